@@ -1,0 +1,34 @@
+"""How the log describes a workspace's files."""
+
+import os
+import re
+
+from msgspec import Struct
+
+
+class FileState(Struct, frozen=True, omit_defaults=True):
+    """A regular file (`blob`, `mode`), a symbolic link (`link`) or a folder (`mode` alone)."""
+
+    blob: str | None = None
+    mode: int | None = None  # Permission bits.
+    link: str | None = None  # The target, spelled by `encode_path`.
+
+
+class FileChange(Struct, frozen=True):
+    """One path's change. None means that nothing was there, never that it was not covered."""
+
+    path: str  # Relative to the workspace, spelled by `encode_path`.
+    before: FileState | None
+    after: FileState | None
+
+    def reversed(self) -> "FileChange":
+        return FileChange(self.path, self.after, self.before)
+
+
+def encode_path(path: str | os.PathLike[str]) -> str:
+    """Spell each byte that is not UTF-8 as NUL and two hex digits: no real path holds a NUL."""
+    return re.sub("[\udc80-\udcff]", lambda m: f"\0{ord(m[0]) - 0xDC00:02x}", os.fspath(path))
+
+
+def decode_path(path: str) -> str:
+    return re.sub("\0([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), path)

@@ -1,0 +1,1 @@
+"""All that touches the user's project: confinement, processes, patches, checkpoints."""
