@@ -1,0 +1,118 @@
+"""$REFOLD_HOME: where the logs are, and which one a name means."""
+
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.blobs import BlobStore
+from refold.events.errors import UsageError
+from refold.events.files import encode_path
+
+_STRING = rb'("(?:[^"\\\n]|\\.)*+")'
+_WORKSPACE = re.compile(rb'"workspace":' + _STRING)
+_TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
+
+
+class Summary(Struct, frozen=True):
+    session: str
+    workspace: str | None  # None when the log is too damaged to tell.
+    title: str
+    updated: float
+    size: int
+
+
+class Home:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.sessions = folder / "sessions"
+        self.blobs = BlobStore(folder / "blobs")
+
+    @classmethod
+    def named_in(cls, environment: Mapping[str, str]) -> "Home":
+        return cls(Path(environment.get("REFOLD_HOME") or "~/.refold").expanduser().resolve())
+
+    def log_path(self, session: str) -> Path:
+        return self.sessions / f"{session}.jsonl"
+
+    def new_log_path(self) -> Path:
+        # Random throughout, so that a short prefix names a session.
+        return self.log_path(os.urandom(6).hex())
+
+    def logs(self) -> list[Path]:
+        """Every log, the latest first."""
+        paths = self.sessions.glob("*.jsonl")
+        return sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+
+    def summaries(self, workspace: Path | None = None) -> Iterator[Summary]:
+        """The sessions of one project, or of all, the latest first."""
+        wanted = workspace and encode_path(workspace)
+        for summary in filter(None, map(summarise, self.logs())):
+            # One that cannot say where it belongs is shown everywhere, rather than nowhere.
+            if wanted is None or summary.workspace in (wanted, None):
+                yield summary
+
+    def find(self, name: str, workspace: Path) -> Path:
+        """The log that `name` means: an id, a unique prefix of one, `last`, or a path."""
+        if name == "last":
+            return self._latest(workspace)
+        if os.sep in name or name.endswith(".jsonl"):
+            if not os.path.isfile(path := workspace / os.path.expanduser(name)):
+                raise UsageError(f"there is no log at {name}. `refold sessions` lists sessions")
+            return path.resolve()
+        matches = [path for path in self.sessions.glob("*.jsonl") if path.stem.startswith(name)]
+        matches = [path for path in matches if path.stem == name] or matches
+        if not matches or not name:
+            raise UsageError(f"there is no session {name!r}. `refold sessions --all` lists them")
+        if len(matches) > 1:
+            some = ", ".join(sorted(path.stem for path in matches)[:5])
+            raise UsageError(f"{name!r} fits {len(matches)} sessions ({some}). Give more of the id")
+        return matches[0]
+
+    def _latest(self, workspace: Path) -> Path:
+        unplaced = None
+        for summary in self.summaries(workspace):
+            if summary.workspace:
+                return self.log_path(summary.session)
+            unplaced = unplaced or summary
+        if unplaced:
+            return self.log_path(unplaced.session)  # Opening it names the damage.
+        raise UsageError(
+            f'there is no session in {workspace} yet. Start one with `refold -p "..."`, '
+            "or find another folder's with `refold sessions --all`"
+        )
+
+
+def summarise(path: Path) -> Summary | None:
+    """Search the bytes rather than parse them, so that a long log costs little to list.
+
+    Quotes inside a JSON string are escaped, so logged text can never match these patterns.
+    """
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
+            if (end := log.rfind(b"\n")) < 0:
+                return None  # Not one whole event.
+            resumed = log.rfind(b'{"type":"session_resumed"', 0, end)
+            workspace = _WORKSPACE.search(log, max(resumed, 0), end)
+            prompt = log.find(b'{"type":"user_message"')
+            title = _TEXT.search(log, prompt) if prompt >= 0 else None
+            return Summary(
+                session=path.stem,
+                workspace=_string(workspace[1]) if workspace else None,
+                title=" ".join((_string(b'"%b"' % title[1]) or "").split()) if title else "",
+                updated=os.fstat(file.fileno()).st_mtime,
+                size=len(log),
+            )
+    except (OSError, ValueError):  # Just deleted, or empty.
+        return None
+
+
+def _string(quoted: bytes) -> str | None:
+    try:
+        return str(json.loads(quoted.decode(errors="ignore")))
+    except ValueError:
+        return None

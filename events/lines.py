@@ -1,0 +1,94 @@
+"""One event as one line, and the hash chain over the lines.
+
+The chain is a running SHA-256 of the file. Each line ends with the first digits of the hash of
+every byte before that field, so the first line that does not match is the one that was changed.
+The head is the hash of the whole file, in full: `sha256sum` prints the same.
+"""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from refold.events.secrets import Secrets
+from refold.events.types import Event, Unknown
+
+_HASH_DIGITS = 12
+_SEAL = b',"hash":"%b"}\n'
+SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
+
+decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_encoder = msgspec.json.Encoder()
+
+
+class _Envelope(msgspec.Struct):
+    type: str
+    seq: int
+    ts: int = 0
+
+
+class HashChain:
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    @property
+    def head(self) -> str:
+        return self._hash.hexdigest()
+
+    def seal(self, encoded: bytes) -> bytes:
+        """Make a JSON object the chain's next line."""
+        content = encoded[:-1]
+        self._hash.update(content)
+        seal = _SEAL % self.head[:_HASH_DIGITS].encode()
+        self._hash.update(seal)
+        return content + seal
+
+    def accept(self, lines: bytes) -> bool:
+        """Move past `lines` if the last is sealed rightly, which vouches for all before it."""
+        ahead = self._hash.copy()
+        ahead.update(memoryview(lines)[:-SEAL_SIZE])
+        seal = _SEAL % ahead.hexdigest()[:_HASH_DIGITS].encode()
+        if not lines.endswith(seal):
+            return False
+        ahead.update(seal)
+        self._hash = ahead
+        return True
+
+
+def encode(event: Event, secrets: Secrets) -> bytes:
+    """The event as JSON, with keys masked and all of its text valid Unicode."""
+    try:
+        encoded = _encoder.encode(event)
+        if not any(_encoder.encode(key)[1:-1] in encoded for key in secrets):
+            return encoded
+    except UnicodeEncodeError:
+        pass
+    return _encoder.encode(_cleaned(msgspec.to_builtins(event), secrets))
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs that arrived in halves, and replace halves that stayed alone."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _cleaned(value: Any, secrets: Secrets) -> Any:
+    match value:
+        case str():
+            return secrets.mask(well_formed(value))
+        case list() | tuple():
+            return [_cleaned(item, secrets) for item in value]
+        case dict():
+            return {_cleaned(k, Secrets({})): _cleaned(v, secrets) for k, v in value.items()}
+    return value
+
+
+def decode(line: bytes) -> Event | None:
+    """The event on a line; `Unknown` if its type or shape is new to us; None if it is no event."""
+    try:
+        try:
+            return decoder.decode(line)
+        except msgspec.ValidationError:
+            envelope = msgspec.json.decode(line, type=_Envelope)
+            return Unknown(seq=envelope.seq, ts=envelope.ts, name=envelope.type)
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,120 @@
+"""Reading a log. Readers never write, so a live or crashed session can be viewed as it is."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from refold.events import lines
+from refold.events.errors import IllegalEvent, RefoldError
+from refold.events.reducer import reduce
+from refold.events.state import State
+from refold.events.types import Event
+
+MAX_LINE_BYTES = 128 * 2**20
+_BLOCK_BYTES = 2**18
+
+
+class DamagedLog(RefoldError):
+    def __init__(self, path: Path, line: int, fault: str) -> None:
+        super().__init__(
+            f"{path} is damaged at line {line}: {fault}. "
+            f"`refold salvage {path.stem}` copies what can be saved into a new session"
+        )
+        self.line = line
+
+
+class LogReader:
+    """One pass over a log, in bounded memory. The attributes describe what has been read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.chain = lines.HashChain()
+        self.seq = 0
+        self.size = 0  # The bytes that hold whole events.
+        self.torn = b""  # What a crash left after them.
+
+    def __iter__(self) -> Iterator[Event]:
+        return chain.from_iterable(map(self._events, self._blocks()))
+
+    def with_lines(self) -> Iterator[tuple[Event, bytes]]:
+        """Each event beside its own bytes. Slower, since it checks every line's hash."""
+        return chain.from_iterable(self._line_by_line(*block) for block in self._blocks())
+
+    def _blocks(self) -> Iterator[tuple[bytes, bool]]:
+        try:
+            with self.path.open("rb") as file:
+                while block := file.read(_BLOCK_BYTES):
+                    if not block.endswith(b"\n"):
+                        rest = file.readline(MAX_LINE_BYTES)
+                        if len(rest) == MAX_LINE_BYTES:
+                            line = self.seq + block.count(b"\n") + 1
+                            raise DamagedLog(self.path, line, "it is longer than 128 MB")
+                        block += rest
+                    # Half a line ends the reading, though a live writer may since have added more.
+                    last = not block.endswith(b"\n") or not file.peek(1)
+                    yield block, last
+                    if last:
+                        return
+        except OSError as error:
+            raise RefoldError(f"cannot read {self.path}: {error.strerror}") from error
+
+    def _events(self, numbered: tuple[bytes, bool]) -> Iterator[Event]:
+        block, last = numbered
+        try:
+            events = lines.decoder.decode_lines(block)
+        except (ValueError, RecursionError):
+            events = []
+        if events and events[-1].seq == self.seq + len(events) and self.chain.accept(block):
+            self.seq += len(events)
+            self.size += len(block)
+            return iter(events)
+        return (event for event, _ in self._line_by_line(block, last))
+
+    def _line_by_line(self, block: bytes, last: bool) -> Iterator[tuple[Event, bytes]]:
+        rest = io.BytesIO(block)
+        for saved in rest:
+            if line := as_written(saved):
+                event = lines.decode(line)
+                if event is None and last and self._is_torn(saved, block[rest.tell() :]):
+                    self.torn = saved + rest.read()
+                    return
+                yield self._checked(event, line), line
+            self.size += len(saved)
+
+    def _is_torn(self, line: bytes, after: bytes) -> bool:
+        stub = line.strip(b"\0\r\n")[:9]
+        return not after.strip(b"\0 \r\n") and (self.seq > 0 or b'{"type":"'.startswith(stub))
+
+    def _checked(self, event: Event | None, line: bytes) -> Event:
+        expected = self.seq + 1
+        if event is None:
+            fault = "it is not an event"
+        elif event.seq != expected:
+            what = "repeated or out of order" if event.seq < expected else "missing or out of order"
+            fault = f"it holds event {event.seq}, so events are {what}"
+        elif not self.chain.accept(line):
+            fault = "its hash does not match, so it was changed"
+        else:
+            self.seq = expected
+            return event
+        raise DamagedLog(self.path, expected, fault)
+
+    def fold(self) -> State | None:
+        """The state after the last whole event; None if there is none."""
+        state = None
+        for event in self:
+            try:
+                state = reduce(state, event)
+            except IllegalEvent as error:
+                # After an event that we do not know, what seems illegal may well be legal.
+                if not (state and state.too_new):
+                    raise DamagedLog(self.path, event.seq, str(error)) from error
+        return state
+
+
+def as_written(saved: bytes) -> bytes:
+    """A line without what editors and checkouts add (a BOM, CR, spaces); empty if it is blank."""
+    line = saved.removeprefix(codecs.BOM_UTF8).strip()
+    return line and line + b"\n"

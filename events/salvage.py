@@ -1,0 +1,68 @@
+"""Copying what is left of a damaged log into a new session."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from refold.events import lines
+from refold.events import types as ev
+from refold.events.errors import IllegalEvent
+from refold.events.journal import Journal
+from refold.events.reader import MAX_LINE_BYTES, as_written
+
+_LONGEST_GAP = 100_000  # A greater jump is a damaged number, not that many lost events.
+_LOST_RESULT = "The record of this call's result was lost, so its outcome is unknown."
+
+
+def salvage(source: Path, target: Journal, new_start: ev.SessionStarted) -> list[int]:
+    """Copy every event that still makes sense, keeping its number. Returns those that were lost.
+
+    `new_start` stands in for the first line if that is the damaged one.
+    """
+    lost: list[int] = []
+
+    def fill_place() -> None:
+        lost.append(target.seq + 1)
+        target.append(ev.EventLost() if target.started else new_start)
+
+    for event in _readable(source):
+        if not target.seq < event.seq <= target.seq + _LONGEST_GAP:
+            continue
+        while target.seq + 1 < event.seq:
+            step = target.state.conversation.step if target.started else None
+            if step and event.seq - target.seq <= _results_owed(target, event) + 1:
+                # The gap is where a result was: without one, nothing after it would be legal.
+                lost.append(target.seq + 1)
+                call_id = step.open_calls[0].id
+                target.append(
+                    ev.ToolFinished(call_id=call_id, outcome="unknown", note=_LOST_RESULT)
+                )
+            else:
+                fill_place()
+        try:
+            target.append(event)
+        except IllegalEvent:
+            fill_place()
+    if not target.started:
+        fill_place()
+    return lost
+
+
+def _results_owed(target: Journal, event: ev.Event) -> int:
+    """How many open calls must have had their result before `event`."""
+    step = target.state.conversation.step
+    ids = [call.id for call in step.open_calls] if step else []
+    if isinstance(event, ev.ToolOutput | ev.PlanUpdated | ev.SessionResumed):
+        return 0
+    call_id = getattr(event, "call_id", None)
+    return ids.index(call_id) if call_id in ids else len(ids)
+
+
+def _readable(source: Path) -> Iterator[ev.Event]:
+    """The events that can be read, put back in order."""
+    events = []
+    with source.open("rb") as file:
+        while line := file.readline(MAX_LINE_BYTES):
+            event = lines.decode(as_written(line.strip(b"\0")))
+            if event and not isinstance(event, ev.Unknown):
+                events.append(event)
+    return iter(sorted(events, key=lambda event: event.seq))

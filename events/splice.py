@@ -1,0 +1,102 @@
+"""Logging a request without copying it, and getting its exact bytes back.
+
+A splice is literal JSON with quotes of logged text in between. Rebuilding one needs the log
+alone, never the renderer, so a past request survives any upgrade.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from refold.events.errors import RefoldError
+from refold.events.history import Item, Step
+from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput, ToolStarted
+from refold.events.values import Quote, Reasoning, ToolCall
+
+Quotable = tuple[Quote, str]
+_SHORTEST_QUOTE = 40  # Below this, a quote is no smaller than the text.
+
+
+def quotable(item: Item) -> Iterator[Quotable]:
+    """The logged texts that any rendering of `item` is likely to hold."""
+    if not isinstance(item, Step):
+        yield Quote(item.seq, "text"), item.text
+        return
+    for index, part in enumerate(item.reply.parts):
+        if isinstance(part, ToolCall):
+            yield Quote(item.seq, f"parts.{index}.arguments"), part.arguments
+            yield Quote(item.seq, f"parts.{index}.arguments", raw=True), part.arguments
+            continue
+        yield Quote(item.seq, f"parts.{index}.text"), part.text
+        if isinstance(part, Reasoning):
+            yield Quote(item.seq, f"parts.{index}.signature"), part.signature
+    for result in item.results:
+        seq, head, tail = result.finished.seq, result.printed.head, result.printed.tail
+        yield Quote(seq, "printed", -len(tail)), tail
+        yield Quote(seq, "printed", 0, len(head)), head
+        yield Quote(seq, "note"), result.finished.note
+
+
+def splice(rendered: bytes, texts: Iterable[Quotable]) -> list[str | Quote]:
+    parts: list[bytes | Quote] = [rendered]
+    for quote, text in texts:
+        if len(text) < _SHORTEST_QUOTE:
+            continue
+        spelled = _spell(quote, text)
+        for index, part in enumerate(parts):
+            if isinstance(part, bytes) and spelled in part:
+                before, _, after = part.partition(spelled)
+                parts[index : index + 1] = before, quote, after
+                break
+    return [part.decode() if isinstance(part, bytes) else part for part in parts if part != b""]
+
+
+def rebuild(events: Sequence[Event], request: ModelRequested) -> bytes:
+    """The body that was sent. `events` is the log from its first line."""
+    lineage = [request]
+    while (seq := lineage[-1].base) and seq < lineage[-1].seq:
+        base = events[seq - 1]
+        if not isinstance(base, ModelRequested):
+            break
+        lineage.append(base)
+    try:
+        body = b"".join(
+            part.encode() if isinstance(part, str) else _spell(part, _quoted(events, part))
+            for logged in reversed(lineage)
+            for part in logged.parts
+        )
+    except (LookupError, TypeError, ValueError, AttributeError):
+        body = b""
+    body += request.tail.encode()
+    if hashlib.sha256(body).hexdigest() != request.sha256:
+        raise RefoldError(f"request {request.seq} cannot be rebuilt: text that it quotes is gone")
+    return body
+
+
+def output_events(events: Sequence[Event], seq: int) -> list[ToolOutput]:
+    """The `tool_output` events of the call that finished at `seq`."""
+    found = []
+    for index in range(seq - 2, -1, -1):
+        event = events[index]
+        if isinstance(event, ToolStarted | ToolFinished):
+            break
+        if isinstance(event, ToolOutput):
+            found.append(event)
+    return found[::-1]
+
+
+def _spell(quote: Quote, text: str) -> bytes:
+    return text.encode() if quote.raw else msgspec.json.encode(text)[1:-1]
+
+
+def _quoted(events: Sequence[Event], quote: Quote) -> str:
+    value: Any = events[quote.seq - 1]
+    if quote.field == "printed":
+        value = "".join(event.text for event in output_events(events, quote.seq)) + value.output
+    else:
+        value = msgspec.to_builtins(value)
+        for name in quote.field.split("."):
+            value = value[int(name) if name.isdigit() else name]
+    return str(value[quote.start : quote.stop])

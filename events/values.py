@@ -1,0 +1,112 @@
+"""The values that events carry."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Wire = Literal["responses", "chat", "messages"]
+Effort = Literal["off", "low", "high", "max"]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Model(Value, frozen=True, kw_only=True):
+    """All that rendering needs to know of a model, so that a log renders without settings."""
+
+    provider: str
+    id: str
+    wire: Wire
+    base_url: str
+    effort: Effort
+    window: int
+    max_output: int
+    options: dict[str, Any] = {}  # noqa: RUF012  Top-level request fields, such as the effort.
+    freeform_tools: bool = False
+    # Set where each earlier reply must come back with reasoning: sent for those that had none.
+    reasoning_filler: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+
+class ToolSpec(Value, frozen=True, kw_only=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    freeform: bool = False  # Takes raw text where the wire allows, else JSON with `input`.
+
+
+class Text(Value, frozen=True, tag="text"):
+    text: str
+
+
+class Reasoning(Value, frozen=True, tag="reasoning"):
+    text: str
+    signature: str = ""  # Signed or encrypted: valid only for the model and wire that made it.
+    id: str = ""
+    redacted: bool = False
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    arguments: str  # As the model wrote them, so perhaps not JSON.
+    freeform: bool = False
+
+
+Part = Reasoning | Text | ToolCall
+
+
+class Usage(Struct, frozen=True):
+    input: int = 0  # Includes cache reads and writes.
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0  # Includes reasoning.
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            self.output + other.output,
+        )
+
+
+class Quote(Value, frozen=True, array_like=True):
+    """Stands for logged text in a request, so that the request never copies it."""
+
+    seq: int
+    field: str  # A dotted path into that event, or "printed" for all of a call's inline output.
+    start: int = 0  # With `stop`, a slice in characters.
+    stop: int | None = None
+    raw: bool = False  # Inserted as it is, not escaped as the inside of a JSON string.
+
+
+class Confinement(Struct, frozen=True):
+    backend: str
+    mode: str = "workspace-write"
+    network: bool = False
+    git: Literal["read-only", "writable", "restored", "none"] = "none"
+
+
+class PatchedFile(Value, frozen=True):
+    path: str
+    action: Literal["added", "modified", "deleted", "moved"]
+    added: int
+    removed: int
+    source: str | None = None
+
+
+class PlanStep(Value, frozen=True):
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class Stored(Value, frozen=True):
+    """Content that went to the blob store."""
+
+    blob: str
+    size: int
