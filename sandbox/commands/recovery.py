@@ -1,0 +1,31 @@
+"""What is left to do when refold died during a command."""
+
+import time
+from pathlib import Path
+
+from refold.sandbox.commands.scratch import Scratch
+
+PATIENCE_S = 3
+
+
+def commands_ended_at(home: Path, session_id: str) -> int | None:
+    """When the session's last command process was gone, in nanoseconds. None if unknown."""
+    scratch = Scratch(home, session_id)
+    deadline = time.monotonic() + PATIENCE_S
+    # After a quick restart, the old supervisor may still be ending the command.
+    while scratch.ended_at() is None and scratch.in_use() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return scratch.ended_at()
+
+
+def recover(workspace: Path, home: Path, session_id: str) -> tuple[str, ...]:
+    """Repair what the command did to git, and remove temporary files. Return notes on it."""
+    scratch = Scratch(home, session_id)
+    ended_at = commands_ended_at(home, session_id)
+    notes: list[str] = []
+    if scratch.owed.exists():
+        from refold.sandbox.commands.git_keeper import settle_after_crash
+
+        notes = settle_after_crash(workspace.resolve(), scratch, ended_at)
+    scratch.tidy(keep_stamp=True)
+    return tuple(notes)

@@ -1,0 +1,82 @@
+"""A session's folder under $REFOLD_HOME/sandbox, which exists while its sandbox does.
+
+stamp   when the last command's processes were all gone, or 0 while one runs
+tmp/    the commands' temporary folder
+git/    copies of the repositories that a command could damage
+owed    present from the start of such a command until its damage is repaired
+"""
+
+import fcntl
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from refold.events.disk import make_private_folder, storing
+
+
+class Scratch:
+    def __init__(self, home: Path, session_id: str) -> None:
+        self.folder = home / "sandbox" / session_id
+        self.stamp = self.folder / "stamp"
+        self.temp = self.folder / "tmp"
+        self.git = self.folder / "git"
+        self.owed = self.folder / "owed"
+        self.set_aside = home / "set-aside" / session_id  # Outlasts the rest.
+
+    def open(self) -> int:
+        """Return the stamp, locked for as long as refold or a supervisor has it open."""
+        with storing(self.folder):
+            make_private_folder(self.folder.parent)
+            self.folder.mkdir(0o700, exist_ok=True)
+            stamp = os.open(self.stamp, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(stamp, fcntl.LOCK_SH)
+            self.temp.mkdir(0o700, exist_ok=True)
+        self._tidy_after_dead_sessions()
+        return stamp
+
+    def in_use(self) -> bool:
+        try:
+            with self.stamp.open("rb") as stamp:
+                fcntl.flock(stamp, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def ended_at(self) -> int | None:
+        try:
+            return int(self.stamp.read_bytes()) or None
+        except (OSError, ValueError):
+            return None
+
+    def tidy(self, *, keep_stamp: bool) -> None:
+        """Remove what is no longer needed. A copy that is still owed may be the only one."""
+        with suppress(OSError):
+            remove(self.temp)
+            if not self.owed.exists():
+                remove(self.git if keep_stamp else self.folder)
+
+    def _tidy_after_dead_sessions(self) -> None:
+        for folder in self.folder.parent.iterdir():
+            other = Scratch(self.folder.parent.parent, folder.name)
+            if other.temp.exists() and not other.in_use():
+                other.tidy(keep_stamp=True)
+
+
+def remove(path: Path) -> None:
+    """Delete whatever is there, however a command left its permissions. Links are not followed."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    unlock(path)
+    for parent, folders, _ in os.walk(path):
+        for name in folders:
+            unlock(Path(parent, name))
+    shutil.rmtree(path)
+
+
+def unlock(folder: Path) -> None:
+    mode = folder.lstat().st_mode
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        folder.chmod(mode | stat.S_IRWXU)
