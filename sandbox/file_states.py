@@ -1,0 +1,130 @@
+"""What is at a logged path, found without following a link or leaving the workspace."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from pathlib import Path
+
+from refold.events.errors import BlobError, RefoldError
+from refold.events.files import FileState, decode_path, encode_path
+
+
+class FileError(RefoldError):
+    """A path in the workspace cannot be read or changed."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(f"{path if path.isprintable() else repr(path)}: {problem}")
+        self.path = path
+        self.problem = problem
+
+
+class StaleFileError(FileError):
+    """Someone changed the path after the change to it was planned."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "it has changed since it was read, so nothing was written")
+
+
+def locate(workspace: Path, logged_path: str) -> Path:
+    """Find a logged path, refusing any that leads elsewhere: the log may be someone else's."""
+    names = names_in(logged_path)
+    with naming(logged_path):
+        if stat.S_ISLNK(obstacle_among(workspace, names[:-1]) or 0):
+            raise FileError(logged_path, "a folder on the way to it is a symbolic link")
+    return workspace.joinpath(*names)
+
+
+def read_state(
+    workspace: Path, logged_path: str, store: Callable[[bytes], str]
+) -> FileState | None:
+    """Describe a path without following links. Nothing is below a link or a file.
+
+    Raises FileError for what cannot be described: a FIFO, a socket, a device, an unreadable file.
+    """
+    names = names_in(logged_path)
+    with naming(logged_path):
+        status = status_of(workspace, names)
+        return describe(workspace.joinpath(*names), status, lambda file: store(file.read()))
+
+
+def is_folder(state: FileState | None) -> bool:
+    return state is not None and state.blob is None and state.link is None
+
+
+def mode_of(state: FileState | None) -> int:
+    return (state and state.mode) or 0
+
+
+def names_in(logged_path: str) -> list[str]:
+    path = decode_path(logged_path)
+    names = path.split("/")
+    if "\0" in path or not {"", ".", ".."}.isdisjoint(names):
+        raise FileError(logged_path, "not a plain path inside the workspace")
+    if ".git" in path.casefold().split("/"):
+        raise FileError(logged_path, "refold never writes git's own files")
+    with naming(logged_path):
+        os.fsencode(path)
+    return names
+
+
+def obstacle_among(workspace: Path, folders: list[str]) -> int | None:
+    """The mode of the first of these nested names that is not a real folder; 0 if it is missing."""
+    path = os.fspath(workspace)
+    for name in folders:
+        path = f"{path}/{name}"
+        try:
+            mode = os.lstat(path).st_mode
+        except FileNotFoundError:
+            return 0
+        if not stat.S_ISDIR(mode):
+            return mode
+    return None
+
+
+def status_of(workspace: Path, names: list[str]) -> os.stat_result | None:
+    if obstacle_among(workspace, names[:-1]) is None:
+        with suppress(FileNotFoundError):
+            return os.lstat(os.path.join(workspace, *names))
+    return None
+
+
+def describe(
+    path: Path, status: os.stat_result | None, digest: Callable[[BufferedReader], str]
+) -> FileState | None:
+    if status is None:
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        return FileState(link=encode_path(os.readlink(path)))
+    if stat.S_ISDIR(status.st_mode):
+        return FileState(mode=stat.S_IMODE(status.st_mode))
+    if stat.S_ISREG(status.st_mode):
+        with (
+            opened(path, os.O_RDONLY) as descriptor,
+            open(descriptor, "rb", closefd=False) as file,
+        ):
+            if stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+                return FileState(blob=digest(file), mode=stat.S_IMODE(mode))
+    raise OSError(errno.EINVAL, "not a file, a link or a folder")
+
+
+@contextmanager
+def opened(path: str | Path, flags: int) -> Iterator[int]:
+    # The path may have become a link or a FIFO since it was looked at.
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def naming(logged_path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(logged_path, error.strerror or str(error)) from error
+    except (BlobError, ValueError) as error:
+        raise FileError(logged_path, str(error)) from error

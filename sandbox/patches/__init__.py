@@ -1,0 +1,6 @@
+"""The `apply_patch` format: from a model's text to a list of file changes."""
+
+from refold.sandbox.patches.errors import PatchError
+from refold.sandbox.patches.plan import PatchPlan, plan_patch
+
+__all__ = ["PatchError", "PatchPlan", "plan_patch"]

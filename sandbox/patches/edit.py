@@ -1,0 +1,109 @@
+"""Applying hunks to a file's bytes. Whatever a hunk does not remove is copied, never respelled."""
+
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from dataclasses import replace
+
+from refold.sandbox.patches import limits
+from refold.sandbox.patches.errors import PatchError, clip
+from refold.sandbox.patches.parse import Hunk, Line
+from refold.sandbox.patches.place import Placer, indentation
+
+_BOM = "\ufeff"
+
+
+def apply_hunks(content: bytes, hunks: list[Hunk], effort: limits.Effort) -> bytes:
+    text = _editable_text(content, hunks)
+    effort.spend(len(content) // 100)
+    bom = _BOM if text.startswith(_BOM) else ""
+    if bom:
+        hunks = [_without_bom(hunk) for hunk in hunks]
+    *whole, unfinished = text.removeprefix(bom).split("\n")
+    lines = [line.removesuffix("\r") for line in whole]
+    endings = ["\r\n" if line.endswith("\r") else "\n" for line in whole]
+    if unfinished:
+        lines.append(unfinished)
+        endings.append(endings[-1] if endings else "\n")
+
+    # Slot 2n holds what is inserted before line n, and slot 2n + 1 that line.
+    slots = [""] * (2 * len(lines) + 1)
+    slots[1::2] = map(str.__add__, lines, endings)
+    inserted: dict[int, list[str]] = {}
+    final_newline = not unfinished
+    placer = Placer(lines, hunks, effort)
+    for written in hunks:
+        index, hunk = placer.place(written)
+        for sign, line in _reindented(hunk, lines[index : index + len(hunk.old)]):
+            if sign == "+":
+                ending = endings[max(index - 1, 0)] if endings else "\n"
+                inserted.setdefault(index, []).append(line + ending)
+                continue
+            if sign == "-":
+                slots[2 * index + 1] = ""
+            index += 1
+        if index == len(lines) and hunk.final_newline is not None:
+            final_newline = hunk.final_newline
+    for index, new_lines in inserted.items():
+        slots[2 * index] = "".join(new_lines)
+
+    result = "".join(slots)
+    # Deleting the last line must not take the newline of the line before it.
+    if not final_newline and any(slots[-2:]):
+        ending = endings[-1] if endings else "\n"
+        if not (result.removesuffix(ending) or "\n").endswith("\n"):
+            result = result.removesuffix(ending)
+    return (bom + result).encode(errors="surrogateescape")
+
+
+def _editable_text(content: bytes, hunks: list[Hunk]) -> str:
+    """Decode reversibly, so that an ASCII edit suits any encoding that extends ASCII."""
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in content:
+        raise PatchError(
+            "it is binary, UTF-16 or UTF-32, which a patch would damage. Edit it with a command "
+            "that keeps its format."
+        )
+    if content.count(b"\n") > limits.FILE_LINES:
+        raise PatchError(f"it has over {limits.FILE_LINES:,} lines. Edit it with a command.")
+    foreign = next((line for hunk in hunks for line in hunk.signed("+") if not line.isascii()), "")
+    if foreign and not is_utf8(content):
+        raise PatchError(
+            f"it is not UTF-8, so only ASCII can be added to it, which {clip(foreign)!r} is not. "
+            "Leave such lines as context, or edit it with a command that names its encoding."
+        )
+    return content.decode(errors="surrogateescape")
+
+
+def is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
+
+
+def _without_bom(hunk: Hunk) -> Hunk:
+    return replace(hunk, lines=[Line(sign, text.removeprefix(_BOM)) for sign, text in hunk.lines])
+
+
+def _reindented(hunk: Hunk, matched: list[str]) -> list[Line]:
+    """If the whole hunk is indented too much or too little, correct its added lines too."""
+    pairs = {
+        (indentation(written), indentation(real))
+        for written, real in zip(hunk.old, matched, strict=True)
+        if real.strip()
+    }
+    added = [indentation(text) for text in hunk.signed("+") if text.strip()]
+    if not pairs or not added:
+        return hunk.lines
+    written, real = min(pairs)
+    excess = written.removesuffix(real) if written.endswith(real) else ""
+    lack = real.removesuffix(written) if real.endswith(written) else ""
+    uniform = all(lack + written == excess + real for written, real in pairs)
+    # The added lines may be right as they are: shift them only if they share the mistake.
+    share_it = added[0] in {written for written, _ in pairs} or (
+        excess == "\t" and added[0] not in {real for _, real in pairs}
+    )
+    only_a_sign_slipped = excess + lack == " " and not hunk.signed("-")
+    if only_a_sign_slipped or not (
+        uniform and share_it and all(a.startswith(excess) for a in added)
+    ):
+        return hunk.lines
+    return [
+        Line(sign, (lack if text.strip() else "") + text.removeprefix(excess))
+        for sign, text in hunk.lines
+    ]

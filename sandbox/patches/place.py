@@ -1,0 +1,198 @@
+"""Deciding the one place in a file that a hunk means, or refusing to guess."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from refold.sandbox.patches.errors import PatchError, clip, excerpt
+from refold.sandbox.patches.limits import Effort
+from refold.sandbox.patches.parse import Hunk
+from refold.sandbox.patches.search import SPELLINGS, Reading
+
+_FIRST_WORD = re.compile(r"\w+|\S")
+_Finder = Callable[[int], Iterator[int]]  # From a line, the places where something begins.
+
+
+def indentation(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+class _Scope:
+    """The lines that an anchor heads: its indented body, or else up to the next line like it."""
+
+    def __init__(self, lines: list[str], anchor: int, effort: Effort) -> None:
+        self._lines, self._anchor, self._effort = lines, anchor, effort
+        self._rest = self._body()
+        self._last = anchor
+
+    def holds(self, index: int) -> bool:
+        while self._last < index and (following := next(self._rest, None)) is not None:
+            self._effort.spend(2)
+            self._last = following
+        return index <= self._last
+
+    def _body(self) -> Iterator[int]:
+        head = self._lines[self._anchor]
+        depth, kind = len(indentation(head)), _FIRST_WORD.search(head)
+        indented = None
+        for index in range(self._anchor + 1, len(self._lines)):
+            line = self._lines[index]
+            # Brackets at the head's own depth continue it: `) -> int:`, or `{` on its own line.
+            if (word := _FIRST_WORD.search(line)) and word[0] not in ")]{}":
+                deeper = word.start() > depth
+                indented = deeper if indented is None else indented
+                alike = kind is not None and word[0] == kind[0]
+                if word.start() < depth or (not deeper and (indented or alike)):
+                    return
+            yield index
+
+
+class Placer:
+    """Places one section's hunks in order, each against the file as the section found it."""
+
+    def __init__(self, lines: list[str], hunks: list[Hunk], effort: Effort) -> None:
+        sought = {text for hunk in hunks for text in (*hunk.old, *hunk.anchors, hunk.heading)}
+        self._lines, self._effort = lines, effort
+        self._readings = [Reading(lines, spell, sought, effort) for spell in SPELLINGS]
+        self._scopes: dict[int, _Scope] = {}
+        self._cursor = 0
+        self._text_end = next((n for n in range(len(lines), 0, -1) if lines[n - 1].strip()), 0)
+        self._removed = bytearray(len(lines))
+
+    def place(self, hunk: Hunk) -> tuple[int, Hunk]:
+        """The index of the hunk's first old line, and the hunk as it matched."""
+        places, matched = self._places(hunk), hunk
+        if not places and (matched := _without_last_blanks(hunk)) != hunk:
+            places = self._places(matched)
+        if not places:
+            raise self._no_match(hunk)
+        if len(places) > 1:
+            raise self._ambiguous(hunk, places)
+        index = places[0]
+        self._cursor = index + len(matched.old)
+        for sign, _ in matched.lines:
+            if sign == "-":
+                self._removed[index] = True
+            index += sign != "+"
+            if sign != " ":
+                self._cursor = index  # The next hunk may share this one's trailing context.
+        return places[0], matched
+
+    def _places(self, hunk: Hunk) -> list[int]:
+        old = hunk.old
+        anchors, scope = self._follow_anchors(hunk)
+        if not old:
+            if anchors and not hunk.at_end and (hunk.anchors or hunk.hint is None):
+                return [anchor + 1 for anchor in anchors]
+            end = len(self._lines)
+            return [end if hunk.at_end or hunk.hint is None else min(hunk.hint, end)]
+        if hunk.at_end:
+            ends = (len(self._lines) - len(old), self._text_end - len(old))
+            return [at for each in self._readings for at in ends if self._fits(each, old, at)][:1]
+        # Models often repeat the anchor among the context lines.
+        start = max(anchors[0] - len(old) + 1, 0) if anchors else 0
+        finders = [partial(self._find_unedited, reading, old) for reading in self._readings]
+        places = self._choose(finders, start, scope)
+        if places and hunk.hint is not None and not (hunk.anchors and len(places) == 1):
+            # Line numbers are often wrong, so they only choose between equally good places.
+            reading = next(each for each in self._readings if each.matches(old, places[0]))
+            if self._fits(reading, old, hunk.hint):
+                return [hunk.hint]
+        if not places and hunk.heading:
+            return self._places(replace(hunk, heading=""))
+        return places
+
+    def _follow_anchors(self, hunk: Hunk) -> tuple[list[int], _Scope | None]:
+        """Where the last anchor may be, and the scope of the last one that is in no doubt."""
+        places: list[int] = []
+        scope = None
+        for anchor in filter(None, [*hunk.anchors, hunk.heading]):
+            finders: list[_Finder] = [partial(each.find, [anchor]) for each in self._readings]
+            finders.append(partial(self._readings[-1].find_words, anchor))
+            found = self._choose(finders, places[0] + 1 if places else 0, scope)
+            if not found and anchor is not hunk.heading:
+                raise PatchError(
+                    f"the anchor {clip(anchor)!r} of {_name(hunk)} is not in the file"
+                    f"{' below the anchor before it' if places else ''}. After '@@', put a line "
+                    f"copied from the file, or nothing.{self._nearest([anchor])}"
+                )
+            places = found or places
+            if len(found) == 1:
+                scope = self._scopes.setdefault(
+                    found[0], _Scope(self._lines, found[0], self._effort)
+                )
+        return places, scope
+
+    def _choose(self, finders: Sequence[_Finder], start: int, scope: _Scope | None) -> list[int]:
+        """Up to two best places: in the scope, then spelled most alike, then past the last hunk."""
+        elsewhere: list[int] = []
+        for find in finders:
+            for origin in dict.fromkeys([max(start, self._cursor), start]):
+                places = [*islice(find(origin), 2)]
+                if inside := [place for place in places if not scope or scope.holds(place)]:
+                    return inside
+                elsewhere = elsewhere or places
+        return elsewhere
+
+    def _find_unedited(self, reading: Reading, old: list[str], start: int) -> Iterator[int]:
+        return (index for index in reading.find(old, start) if self._is_unedited(index, len(old)))
+
+    def _fits(self, reading: Reading, old: list[str], index: int) -> bool:
+        return reading.matches(old, index) and self._is_unedited(index, len(old))
+
+    def _is_unedited(self, index: int, length: int) -> bool:
+        return self._removed.find(1, index, index + length) < 0
+
+    def _ambiguous(self, hunk: Hunk, places: list[int]) -> PatchError:
+        shown = min(len(hunk.old), 4) + 2
+        first, second = (excerpt(self._lines, place - 3, place + shown) for place in places)
+        return PatchError(
+            f"{_name(hunk)} matches in more than one place: at line {places[0] + 1} and at line "
+            f"{places[1] + 1}. Add context lines that differ, or name the enclosing class or "
+            f"function after '@@'.\nFirst place:\n{first}\nSecond place:\n{second}"
+        )
+
+    def _no_match(self, hunk: Hunk) -> PatchError:
+        old = hunk.old
+        index = next(self._readings[-1].find(old, 0), None)
+        if index is None:
+            return PatchError(
+                f"the context and '-' lines of {_name(hunk)} are not in the file. Read it again "
+                f"and copy them exactly.{self._nearest(old)}"
+            )
+        if not self._is_unedited(index, len(old)):
+            problem = "an earlier hunk changes those lines. Merge the two hunks"
+        elif hunk.at_end:
+            problem = "that is not the end of the file. Leave out '*** End of File'"
+        else:
+            problem = "that is above its '@@' anchor. Correct the anchor, or leave it out"
+        return PatchError(f"{_name(hunk)} matches at line {index + 1}, but {problem}.")
+
+    def _nearest(self, block: list[str]) -> str:
+        lenient = self._readings[-1]
+        start = lenient.nearest(block)
+        if start is None:
+            return f"\nNothing in its {len(self._lines)} lines resembles {clip(block[0])!r}."
+        differing = (n for n, line in enumerate(block) if not lenient.matches([line], start + n))
+        offset = next(differing, 0)
+        index = min(max(start + offset, 0), len(self._lines) - 1)
+        return (
+            f"\nThe nearest text is below. It differs at line {index + 1}, where the patch has "
+            f"{clip(block[offset])!r}.\n{excerpt(self._lines, index - 5, index + 6)}"
+        )
+
+
+def _name(hunk: Hunk) -> str:
+    return f"the hunk at line {hunk.number} of the patch"
+
+
+def _without_last_blanks(hunk: Hunk) -> Hunk:
+    """Models take the end of a file's last line for an empty line after it."""
+    lines = hunk.lines
+    cut = max((n for n, (sign, text) in enumerate(lines, 1) if sign != "+" and text), default=0)
+    rest = [line for line in lines[cut:] if line.sign == "+"]
+    if rest and not rest[-1].text and any(line.sign == "-" for line in lines[cut:]):
+        rest.pop()
+    return replace(hunk, lines=lines[:cut] + rest)

@@ -1,0 +1,201 @@
+"""Working out all that a patch would change, without changing anything."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from refold.events.blobs import BlobStore
+from refold.events.files import FileChange, FileState
+from refold.events.types import PatchedFile
+from refold.sandbox.files import FileError
+from refold.sandbox.patches import limits
+from refold.sandbox.patches.edit import apply_hunks, is_utf8
+from refold.sandbox.patches.errors import PatchError, clip
+from refold.sandbox.patches.parse import Add, Delete, Hunk, Section, Update, parse_patch
+from refold.sandbox.patches.tree import Entry, Tree
+
+_LETTERS = {"added": "A", "modified": "M", "moved": "M", "deleted": "D"}
+
+
+@dataclass(frozen=True)
+class PatchPlan:
+    changes: tuple[FileChange, ...]
+    files: tuple[PatchedFile, ...]
+    summary: str
+
+
+def plan_patch(
+    text: str,
+    workspace: Path,
+    blobs: BlobStore,
+    *,
+    folder: Path | None = None,
+    hidden: Sequence[Path] = (),
+) -> PatchPlan:
+    """Plan a patch for `write_changes`, storing old and new contents, or raise PatchError.
+
+    Relative paths start from `folder`. Nothing under a `hidden` path is read or changed.
+    """
+    tree = Tree(workspace, folder, hidden)
+    planner = _Planner(tree)
+    for section in parse_patch(text):
+        with _about(section.path):
+            planner.apply(section)
+    files = tuple(planner.files())
+    if not files:
+        raise PatchError("The patch changes nothing: every file would stay as it is.")
+    changes = tuple(
+        FileChange(tree.name(path), _stored(tree.before[path], blobs), _stored(after, blobs))
+        for path, after in sorted(tree.after.items())
+        if after != tree.before[path]
+    )
+    listing = sorted(files, key=lambda file: "AMD".index(_LETTERS[file.action]))
+    summary = "".join(f"\n{_LETTERS[file.action]} {file.path}" for file in listing)
+    return PatchPlan(changes, files, f"Success. Updated the following files:{summary}")
+
+
+@dataclass
+class _History:
+    """Where a file was before the patch, and the lines that hunks have changed in it."""
+
+    origin: Path | None
+    added: int = 0
+    removed: int = 0
+
+
+class _Planner:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._effort = limits.Effort()
+        self._histories: dict[Path, _History] = {}
+        self._edited_inodes: dict[tuple[int, int], Path] = {}
+
+    def apply(self, section: Section) -> None:
+        match section:
+            case Add(path, text):
+                self._add(self._vacant(path), text)
+            case Delete(path):
+                self._take(self._tree.resolve(path, follow=False))
+            case Update(path, move_to, hunks):
+                if hunks:
+                    self._edit(self._tree.resolve(path, follow=True), hunks)
+                if move_to is not None:
+                    entry, history = self._take(self._tree.resolve(path, follow=False))
+                    with _about(f"cannot move it to {move_to}"):
+                        destination = self._vacant(move_to)
+                        self._tree.create(destination, entry)
+                    self._histories[destination] = history
+
+    def _vacant(self, written: str) -> Path:
+        path = self._tree.resolve(written, follow=False)
+        if self._tree.get(path):
+            raise PatchError(
+                "it already exists. Change it with '*** Update File:', or replace it by putting "
+                "'*** Delete File:' for it earlier in the same patch."
+            )
+        return path
+
+    def _existing(self, path: Path) -> Entry:
+        entry = self._tree.get(path)
+        if entry is None:
+            raise PatchError("no such file. Check the path, or create it with '*** Add File:'.")
+        if entry.is_folder:
+            raise PatchError("it is a folder, and patches work on files. Use a command.")
+        return entry
+
+    def _add(self, path: Path, text: str) -> None:
+        replaced = self._tree.before[path]
+        entry = Entry(text.encode(), 0o666 & ~self._tree.umask)
+        if replaced and replaced.content is not None:
+            if "\ufffd" in text and not is_utf8(replaced.content):
+                raise PatchError(
+                    "it is not UTF-8, and each U+FFFD in the new text stands for a character that "
+                    "would be lost. Use '*** Update File:', which keeps the other lines' bytes."
+                )
+            entry = replace(entry, mode=replaced.mode)
+        self._tree.create(path, entry)
+        self._histories[path] = _History(origin=None)
+
+    def _take(self, path: Path) -> tuple[Entry, _History]:
+        entry = self._existing(path)
+        self._tree.after[path] = None
+        return entry, self._histories.pop(path, _History(path))
+
+    def _edit(self, path: Path, hunks: list[Hunk]) -> None:
+        entry = self._existing(path)
+        history = self._histories.setdefault(path, _History(path))
+        if history.origin:
+            self._check_editable(history.origin)
+        content = apply_hunks(entry.content or b"", hunks, self._effort)
+        if len(content) > limits.FILE_BYTES:
+            raise PatchError(f"it would grow past {limits.FILE_BYTES // limits.MB} MB.")
+        self._tree.after[path] = replace(entry, content=content)
+        history.added += sum(len(hunk.signed("+")) for hunk in hunks)
+        history.removed += sum(len(hunk.signed("-")) for hunk in hunks)
+
+    def _check_editable(self, path: Path) -> None:
+        if not os.access(path, os.W_OK):
+            raise PatchError("it is read-only. If it is meant to change, make it writable first.")
+        status = path.stat()
+        twin = self._edited_inodes.setdefault((status.st_dev, status.st_ino), path)
+        if twin != path:
+            name = clip(self._tree.name(twin))
+            raise PatchError(f"it is the same file as {name}. Put all its hunks under one name.")
+
+    def files(self) -> Iterator[PatchedFile]:
+        """The net effect on each file, however many sections it took."""
+        tree = self._tree
+        before, after = (
+            {path: entry for path, entry in side.items() if entry and not entry.is_folder}
+            for side in (tree.before, tree.after)
+        )
+        sources = {
+            path: history.origin
+            for path, history in self._histories.items()
+            if history.origin and history.origin not in after and path not in before
+        }
+        moved_away = set(sources.values())
+        for path in tree.after:
+            old, new = before.get(path), after.get(path)
+            if old == new or path in moved_away:
+                continue
+            history = self._histories.get(path, _History(origin=None))
+            edited = path in sources or history.origin == path
+            yield PatchedFile(
+                path=tree.name(path),
+                action=(
+                    "moved" if path in sources
+                    else "modified" if old and new
+                    else "added" if new
+                    else "deleted"
+                ),
+                added=history.added if edited else _line_count(new),
+                removed=history.removed if edited else _line_count(old),
+                source=tree.name(sources[path]) if path in sources else None,
+            )  # fmt: skip
+
+
+def _line_count(entry: Entry | None) -> int:
+    content = entry and entry.content
+    return content.count(b"\n") + (not content.endswith(b"\n")) if content else 0
+
+
+def _stored(entry: Entry | None, blobs: BlobStore) -> FileState | None:
+    if entry is None:
+        return None
+    blob = None if entry.content is None else blobs.put(entry.content)
+    return FileState(blob, entry.mode, entry.link)
+
+
+@contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except PatchError as error:
+        raise PatchError(f"{clip(subject)}: {error}") from None
+    except FileError as error:
+        raise PatchError(f"{clip(subject)}: {error.problem}.") from error
+    except OSError as error:
+        raise PatchError(f"{clip(subject)}: {error.strerror}.") from error
