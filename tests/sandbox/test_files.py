@@ -195,11 +195,11 @@ def flatten(place, node, mode, path="top"):
     return {path: FileState(link=node) if isinstance(node, str) else place.file(*node)}
 
 
-@settings(max_examples=60)
-@given(trees, trees, st.permutations([0o755, 0o755, 0o555]), st.randoms())
-def test_any_tree_becomes_any_other_and_back_in_any_order(first, second, modes, random):
-    with tempfile.TemporaryDirectory() as folder:
-        place = Place(Path(folder))
+def test_any_tree_becomes_any_other_and_back_in_any_order(tmp_path):
+    @settings(max_examples=60)
+    @given(trees, trees, st.permutations([0o755, 0o755, 0o555]), st.randoms())
+    def check(first, second, modes, random):
+        place = Place(Path(tempfile.mkdtemp(dir=tmp_path)))
         before, after = flatten(place, first, modes[0]), flatten(place, second, modes[1])
         place.become(before)
         changes = place.changes_to(after)
@@ -209,6 +209,10 @@ def test_any_tree_becomes_any_other_and_back_in_any_order(first, second, modes, 
         assert place.tree() == after
         assert place.settle(backwards(changes)) == ()
         assert place.tree() == before
+        place.become({})
+        assert place.tree() == {}
+
+    check()
 
 
 def test_thousands_of_files_are_written_in_one_go(place):
