@@ -37,6 +37,7 @@ HARMLESS = frozenset({"cat", "cd", "echo", "grep", "head", "ls", "pwd", "tail", 
 
 SEQUENCES = ("program", "list", "pipeline", "redirected_statement")
 SEPARATORS = ("&&", "||", ";", "|", "comment")
+HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|[^\s'"|&;<>]+)(.*)\n""")
 UNKNOWN = "\0"  # Stands for the output of a command substitution. No real word can hold it.
 
 
@@ -68,10 +69,11 @@ def patch_in(command: str) -> ShellPatch | None:
         words = list(_flatten(root))
     except (_NotPlain, RecursionError):
         return None
-    folder = None
-    match words:
-        case [["cd", str(folder)], "&&" | ";", *words] | [["cd", str(folder)], *words]:
-            pass
+    folder: str | None = None
+    if words and words[0][:-1] == ["cd"]:
+        folder = words.pop(0)[-1]
+        if words and words[0] in ("&&", ";"):
+            del words[0]
     match words:
         case [[name]] | [["cat"], "|", [name]] if name in PATCH_COMMANDS and body is not None:
             return ShellPatch(body, folder)
@@ -118,10 +120,11 @@ def _cut_heredoc(command: str) -> tuple[str, str | None]:
     The grammar would look for expansions in the body, and trims its first line. A patch is
     meant literally, whichever way its delimiter is quoted.
     """
-    opening = re.search(r"""(?<!<)<<(-?)[ \t]*(['"]|\\?)([^\s'"|&;<>]+)['"]?(.*)\n""", command)
+    opening = HEREDOC.search(command)
     if opening is None:
         return command, None
-    dash, _, delimiter, rest_of_line = opening.groups()
+    dash, quoted, rest_of_line = opening.groups()
+    delimiter = quoted.strip("'\"\\")
     lines = command[opening.end() :].split("\n")
     if dash:
         lines = [line.lstrip("\t") for line in lines]
@@ -180,7 +183,8 @@ def _git_subcommand(words: Sequence[str]) -> str | None:
         case ["git", subcommand, *rest] if subcommand in GIT_WRITES | GIT_READS:
             unplain = GIT_UNPLAIN.get(subcommand)
             if not any(
-                word.startswith("--output") or (unplain and (unplain.fullmatch(word) or UNKNOWN in word))
+                word.startswith("--output")
+                or (unplain and (unplain.fullmatch(word) or UNKNOWN in word))
                 for word in rest
             ):
                 return subcommand

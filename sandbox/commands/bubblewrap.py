@@ -30,7 +30,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
             mounts[path] = ("--tmpfs",)
             sealed.append(path)
         else:
-            mounts[path] = ("--dev-bind", "/dev/null")
+            mounts[path] = ("--ro-bind", "/dev/null")
 
     # No --die-with-parent: the supervisor outlives refold just long enough to note the time.
     arguments = [_program(policy, environment), "--as-pid-1", "--chdir", "/"]

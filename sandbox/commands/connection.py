@@ -38,7 +38,7 @@ class Connection:
         self._channel, theirs = socket.socketpair()
         python = [os.path.realpath(sys.executable), "-I", "-S", "-", str(theirs.fileno())]
         try:
-            # The source goes in on stdin, because the place where refold is installed may be hidden.
+            # The source goes in on stdin, as the folder that refold is installed in may be hidden.
             with theirs, Path(__file__).with_name("supervisor.py").open("rb") as source:
                 self._process = subprocess.Popen(
                     [*launch.wrapper, *python],
@@ -115,7 +115,7 @@ class Connection:
             selector.register(output, selectors.EVENT_READ)
             selector.register(self._channel, selectors.EVENT_READ)
             while True:
-                await anyio.wait_readable(selector.fileno())  # type: ignore[attr-defined]
+                await anyio.wait_readable(selector.fileno())
                 ready = [key.fileobj for key, _ in selector.select(0)]
                 if ready == [self._channel] or (self._channel in ready and not self.alive):
                     return

@@ -36,16 +36,23 @@ def enclosing(workspace: Path) -> Repository | None:
 
 def at(worktree: Path, workspace: Path) -> Repository | None:
     entry = worktree / ".git"
-    if not os.path.exists(entry):
+    if not os.path.exists(entry) or (worktree != workspace and worktree.resolve() != worktree):
         return None
-    gitdir = entry.resolve() if entry.is_dir() else _follow(entry, "gitdir: ")
+    if os.path.isdir(entry):
+        gitdir: Path | None = entry.resolve() if entry.is_symlink() else entry
+    else:
+        gitdir = _follow(entry, "gitdir: ")
     if gitdir is None or not os.path.isfile(gitdir / "HEAD"):
         return None
-    linked = gitdir.parent.name == "worktrees" and _follow(gitdir / "gitdir") == entry
+    linked = (
+        gitdir.parent.name == "worktrees"
+        and _follow(gitdir / "gitdir") == entry
+        and os.path.isfile(gitdir.parent.parent / "HEAD")
+    )
     common = gitdir.parent.parent if linked else gitdir
     ours = (
         linked
-        or gitdir.is_relative_to(workspace)
+        or workspace in gitdir.parents
         or not worktree.is_relative_to(workspace)
         or any(gitdir.is_relative_to(above / ".git" / "modules") for above in workspace.parents)
     )

@@ -3,10 +3,10 @@
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import anyio
 from msgspec import Struct
@@ -26,7 +26,7 @@ from refold.sandbox.commands.policy import (
 )
 from refold.sandbox.commands.recovery import recover
 from refold.sandbox.commands.scratch import Scratch
-from refold.sandbox.shell import is_plain_git_write
+from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch, is_plain_git_write
 
 if TYPE_CHECKING:
     from refold.sandbox.commands.connection import Connection
@@ -80,6 +80,8 @@ class Prepared:
             self.notes = tuple(notes)
         if ending.left_running:
             notes.append("Processes left in the background were ended when the shell exited.")
+        if calls_apply_patch(self._command):
+            notes.append(PATCH_ALONE)
         if ending.code and not ending.timed_out:
             notes += hints.explain(tail, self.confinement)
         self.notes = tuple(notes)
@@ -153,7 +155,7 @@ class Sandbox:
         self._hidden = secret_paths(self._home, self.environment)
         if self.workspace in self._hidden:
             raise SandboxUnavailable(
-                f"commands are refused: {self.workspace} is hidden from them. Work in another folder"
+                f"commands are refused: {self.workspace} is hidden from them. Use another folder"
             )
         self._scratch = Scratch(self._home, self._session_id)
         if self._scratch.owed.exists():
@@ -166,8 +168,7 @@ class Sandbox:
         from refold.sandbox.commands.connection import Connection
 
         writable = (self.workspace, *git.writable)
-        policy = Policy(self._scratch.temp, writable, git.read_only, self._hidden)
-        basis = (policy, [identity(path) for path in (*writable, *git.read_only, *self._hidden)])
+        basis = {path: identity(path) for path in (*writable, *git.read_only, *self._hidden)}
         if git.plain in self._supervisors:
             built_from, connection = self._supervisors[git.plain]
             if built_from == basis and connection.alive:
@@ -177,6 +178,9 @@ class Sandbox:
         if not self.workspace.is_dir():
             raise SandboxUnavailable(f"commands are refused: {self.workspace} no longer exists")
         assert self._stamp is not None
+        # A link may have appeared on the way to a secret since the session began.
+        hidden = tuple(Path(os.path.realpath(path)) for path in self._hidden)
+        policy = Policy(self._scratch.temp, writable, git.read_only, hidden)
         backend = import_module(f"{__package__}.{git.backend}")
         launch: Launch = backend.launch(policy, self.environment)
         connection = Connection(launch, self._stamp)
@@ -199,10 +203,14 @@ class Sandbox:
                 connection = await self._supervisor(git)
             except Unusable as reason:
                 raise _refusal(f"{git.backend}: {reason}") from reason
-            try:
+            with self._git_keeper().guarding(git, notes) if git.kept else nullcontext():
                 yield connection
-            finally:
-                pass
+
+    def _git_keeper(self) -> "GitKeeper":
+        from refold.sandbox.commands.git_keeper import GitKeeper
+
+        self._keeper = self._keeper or GitKeeper(self.workspace, self._scratch)
+        return self._keeper
 
 
 def _refusal(reasons: str) -> SandboxUnavailable:

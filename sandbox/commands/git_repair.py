@@ -1,0 +1,282 @@
+"""Puts back what a command destroyed in a .git folder, and takes out what it planted.
+
+The user may run git while a command does, and the two cannot be told apart. So a change that
+loses nothing stays: new objects and refs, and a move that the reflog records. And whatever is
+replaced is set aside, never deleted.
+"""
+
+import filecmp
+import hashlib
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection, Set
+from contextlib import suppress
+from pathlib import Path
+
+from refold.sandbox.commands.repositories import SETTINGS
+from refold.sandbox.commands.scratch import remove, unlock
+
+OBJECT = re.compile(r"(^|/)objects/(pack/(pack|loose)-\w+\.\w+|(\w\w/){1,2}[0-9a-f]{38,64})$")
+INNER_GITDIR = re.compile(r"((?:modules|worktrees)/(?!.*/(?:logs|refs)/).+/)HEAD")
+REF_VALUE = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}|ref: refs/\S+")
+PACKED_LINE = re.compile(rb"#.*|\^[0-9a-f]+|([0-9a-f]{40,64}) (refs/\S+)")
+REFS = re.compile(r"refs/|reftable/|HEAD$|packed-refs$")
+GUARDED = (*SETTINGS, "objects/info/alternates", "info/attributes")
+ESSENTIAL = ("objects", "refs", "index", "packed-refs", "shallow")
+NAMES_SHOWN = 8
+
+
+def is_object(name: str) -> bool:
+    return OBJECT.search(name) is not None
+
+
+class Repair:
+    """One root: a .git folder, or a .git file that points to one. Names are paths within it."""
+
+    def __init__(self, root: Path, copy: Path, top: Path, set_aside: Path) -> None:
+        self._root, self._copy = root, copy
+        self._top = top  # No command could have replaced this folder, or one above it.
+        self._label = str(root.relative_to(top)) if root != top else str(root)
+        self._set_aside = set_aside / str(time.time_ns())
+        self._kept: Collection[str] = ()
+        self._spared: Set[str] = set()
+        self._restored: list[str] = []
+        self._removed: list[str] = []
+        self._moves: list[str] = []
+
+    def reach_root(self) -> None:
+        self._make_parents(self._root)
+
+    def run(
+        self, *, kept: Collection[str], touched: Set[str], spared: Set[str], plain: bool
+    ) -> list[str]:
+        """`touched` may differ from the copy. `spared` changed after the command had ended."""
+        self._kept, self._spared = kept, spared
+        if "" not in kept:
+            return []
+        if self._differs("") and "" not in spared:
+            self._put_back("")
+        if _kind(self._copy) == _kind(self._root) == "folder":
+            lost = [n for n in touched if is_object(n) and n in kept and self._damaged(n)]
+            for name in lost:
+                self._put_back(name)
+            inner = [match[1] for name in kept if (match := INNER_GITDIR.fullmatch(name))]
+            for gitdir in ("", *inner):
+                deeper = tuple(each for each in inner if len(each) > len(gitdir))
+                own = (n for n in touched if n.startswith(gitdir) and not n.startswith(deeper))
+                names = sorted(name.removeprefix(gitdir) for name in own)
+                if names:
+                    self._repair(gitdir, names, plain=plain, objects_lost=bool(lost))
+        return self._notes()
+
+    def _repair(self, gitdir: str, touched: list[str], *, plain: bool, objects_lost: bool) -> None:
+        headless = not REF_VALUE.fullmatch(self._live(gitdir + "HEAD").strip())
+        wrecked = headless or objects_lost
+        plain = plain and not wrecked  # Then a hook did more than git would.
+        for name in touched:
+            guarded = any(name == each or name.startswith(each + "/") for each in GUARDED)
+            essential = name in ESSENTIAL and gitdir + name in self._kept
+            if (guarded and self._damaged(gitdir + name)) or (
+                essential and self._ruined(gitdir, name)
+            ):
+                self._put_back(gitdir + name)
+
+        if gitdir + "reftable/tables.list" in self._kept:
+            rewound = self._repair_reftable(gitdir, touched, wrecked)
+        else:
+            rewound = self._repair_refs(gitdir, plain, wrecked)
+        for name in touched:
+            if gitdir + name not in self._kept or name.endswith(".lock"):
+                continue
+            if name.startswith("logs/") and not plain:
+                self._repair_reflog(gitdir + name)
+            elif (headless or rewound) and not REFS.match(name) and self._damaged(gitdir + name):
+                self._put_back(gitdir + name)  # The index, a rebase under way, and the like.
+
+    def _ruined(self, gitdir: str, name: str) -> bool:
+        if self._kind_now(gitdir + name) != _kind(self._copy / gitdir / name):
+            return True
+        if name == "packed-refs":
+            return not all(map(PACKED_LINE.fullmatch, self._live(gitdir + name).splitlines()))
+        return name == "index" and not _is_sound_index(self._live(gitdir + name))
+
+    def _repair_refs(self, gitdir: str, plain: bool, wrecked: bool) -> bool:
+        """True if the checked-out commit had to be set back."""
+        packed_before = _packed(_read(self._copy / gitdir / "packed-refs"))
+        packed_now = _packed(self._live(gitdir + "packed-refs"))
+        inside = (name.removeprefix(gitdir) for name in self._kept if name.startswith(gitdir))
+        loose = [name for name in inside if name.startswith("refs/") and not name.endswith(".lock")]
+        before = packed_before | {
+            name: value
+            for name in ("HEAD", *loose)
+            if REF_VALUE.fullmatch(value := _read(self._copy / gitdir / name).strip())
+        }
+        rewound = False
+        for name, old in before.items():
+            is_loose = self._kind_now(gitdir + name) in ("file", "link")
+            new = self._live(gitdir + name).strip() if is_loose else packed_now.get(name)
+            if new == old:
+                continue
+            log = f"{gitdir}logs/{name}"
+            if new is None:
+                stays = plain and not self._kind_now(log)  # git deletes the two together.
+            else:
+                stays = bool(REF_VALUE.fullmatch(new)) and (
+                    plain
+                    or gitdir + (name if is_loose else "packed-refs") in self._spared
+                    or self._records_move(log, new)
+                    or (log not in self._kept and not wrecked)
+                )
+            if not stays:
+                self._write(gitdir + name, old + b"\n")
+                rewound |= name == "HEAD" or os.fsencode(f"ref: {name}") == before.get("HEAD")
+            if new and not plain and REF_VALUE.fullmatch(new):
+                verb = "moved from {} to {}" if stays else "is back at {}, from {}"
+                self._moves.append(f"{gitdir}{name} {verb.format(*map(os.fsdecode, (old, new)))}")
+        return rewound
+
+    def _records_move(self, log: str, value: bytes) -> bool:
+        """Whether the reflog leads from where the ref was to where it is."""
+        before = _read(self._copy / log).splitlines()
+        known = set(before)
+        added = [line.split()[:2] for line in self._live(log).splitlines() if line not in known]
+        if not before or not added:
+            return False
+        left_old = any(entry[:1] == before[-1].split()[1:2] for entry in added)
+        return left_old and (value.startswith(b"ref:") or added[-1][1:] == [value])
+
+    def _repair_reflog(self, name: str) -> None:
+        before, now = _read(self._copy / name), self._live(name)
+        if not now.startswith(before) and name not in self._spared:
+            added = [line for line in now.splitlines(True) if re.match(rb"[0-9a-f]{40}", line)]
+            self._write(name, b"".join(dict.fromkeys([*before.splitlines(True), *added])))
+
+    def _repair_reftable(self, gitdir: str, touched: list[str], wrecked: bool) -> bool:
+        """These tables are binary, so they go back as a whole, and only after outright damage."""
+        index = gitdir + "reftable/tables.list"
+        tables = os.fsdecode(self._live(index)).split()
+        whole = tables and all(self._kind_now(f"{gitdir}reftable/{name}") for name in tables)
+        if whole and (not wrecked or index in self._spared):
+            return False
+        for name in touched:
+            if REFS.match(name) and gitdir + name in self._kept and self._differs(gitdir + name):
+                self._put_back(gitdir + name)
+        return True
+
+    def _kind_now(self, name: str) -> str | None:
+        """What is at the name. Whatever lies behind a planted link is not ours, so is nothing."""
+        path = self._root / name
+        for _ in range(name.count("/")):
+            if _kind(path := path.parent) != "folder":
+                return None
+        return _kind(self._root / name)
+
+    def _live(self, name: str) -> bytes:
+        return _read(self._root / name) if self._kind_now(name) else b""
+
+    def _damaged(self, name: str) -> bool:
+        return name not in self._spared and self._differs(name)
+
+    def _differs(self, name: str) -> bool:
+        live, copy = self._root / name, self._copy / name
+        kind = _kind(copy)
+        if kind != self._kind_now(name):
+            return True
+        if kind == "file":
+            filecmp.clear_cache()
+            same_mode = live.stat().st_mode == copy.stat().st_mode
+            return not (same_mode and filecmp.cmp(live, copy, shallow=False))
+        return kind == "link" and live.readlink() != copy.readlink()
+
+    def _put_back(self, name: str) -> None:
+        live, copy = self._clear(name), self._copy / name
+        kind = _kind(copy)
+        if kind == "folder":
+            live.mkdir()
+        elif kind:
+            shutil.copy(copy, live, follow_symlinks=False)
+        (self._restored if kind else self._removed).append(name)
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._clear(name).write_bytes(content)
+        self._restored.append(name)
+
+    def _clear(self, name: str) -> Path:
+        path = self._root / name
+        self._make_parents(path)
+        self._move_aside(path)
+        return path
+
+    def _make_parents(self, path: Path) -> None:
+        """refold is not confined, so it must never write through a link that a command made."""
+        for folder in reversed(path.parents):
+            if self._top not in folder.parents:
+                continue
+            if _kind(folder) == "folder":
+                unlock(folder)
+            else:
+                self._move_aside(folder)
+                folder.mkdir()
+
+    def _move_aside(self, path: Path) -> None:
+        if _kind(path) in ("file", "folder", "link"):
+            place = self._set_aside / path.relative_to(self._top)
+            with suppress(PermissionError, shutil.Error):  # The command made it unreadable.
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, place)
+        remove(path)
+
+    def _notes(self) -> list[str]:
+        notes = []
+        objects = sum(map(is_object, self._restored))
+        restored = [name or self._label for name in self._restored if not is_object(name)]
+        restored.sort(key=lambda name: not name.startswith("refs/"))
+        if objects:
+            restored.insert(0, f"{objects} object file{'s' * (objects > 1)}")
+        changes = [f"restored {_some(restored)}"] if restored else []
+        changes += [f"removed {_some(self._removed)}"] if self._removed else []
+        if changes:
+            aside = f" What it replaced is in {self._set_aside}." * self._set_aside.exists()
+            notes.append(
+                "Commands may not destroy git's history or change its hooks or config. "
+                f"In {self._label}, refold {' and '.join(changes)}.{aside}"
+            )
+        if self._moves:
+            notes.append(f"In {self._label}, {_some(self._moves)}.")
+        return notes
+
+
+def _kind(path: Path) -> str | None:
+    if os.path.islink(path):
+        return "link"
+    if os.path.isdir(path):
+        return "folder"
+    return "file" if os.path.isfile(path) else "other" if os.path.exists(path) else None
+
+
+def _read(path: Path) -> bytes:
+    with suppress(OSError):
+        if _kind(path) == "file":
+            return path.read_bytes()
+    return b""
+
+
+def _is_sound_index(content: bytes) -> bool:
+    """A project-wide sed often hits the index. It ends in its own hash, or in zeros if told to."""
+    return content.startswith(b"DIRC") and any(
+        content[-size:] in (bytes(size), hashlib.new(algorithm, content[:-size]).digest())
+        for algorithm, size in (("sha1", 20), ("sha256", 32))
+    )
+
+
+def _packed(content: bytes) -> dict[str, bytes]:
+    lines = filter(None, map(PACKED_LINE.fullmatch, content.splitlines()))
+    # git allows no ".." in a ref's name, and here it would lead out of the repository.
+    return {os.fsdecode(line[2]): line[1] for line in lines if line[2] and b".." not in line[2]}
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
+    return os.fsencode(", ".join(names[:NAMES_SHOWN])).decode(errors="replace") + more
