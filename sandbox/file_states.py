@@ -30,7 +30,7 @@ class StaleFileError(FileError):
 
 def locate(workspace: Path, logged_path: str) -> Path:
     """Find a logged path, refusing any that leads elsewhere: the log may be someone else's."""
-    names = names_in(logged_path)
+    names = split_path(logged_path)
     with naming(logged_path):
         if stat.S_ISLNK(obstacle_among(workspace, names[:-1]) or 0):
             raise FileError(logged_path, "a folder on the way to it is a symbolic link")
@@ -44,7 +44,7 @@ def read_state(
 
     Raises FileError for what cannot be described: a FIFO, a socket, a device, an unreadable file.
     """
-    names = names_in(logged_path)
+    names = split_path(logged_path)
     with naming(logged_path):
         status = status_of(workspace, names)
         return describe(workspace.joinpath(*names), status, lambda file: store(file.read()))
@@ -58,7 +58,8 @@ def mode_of(state: FileState | None) -> int:
     return (state and state.mode) or 0
 
 
-def names_in(logged_path: str) -> list[str]:
+def split_path(logged_path: str) -> list[str]:
+    """The names in a logged path, or FileError if it leaves the workspace or enters a .git."""
     path = decode_path(logged_path)
     names = path.split("/")
     if "\0" in path or not {"", ".", ".."}.isdisjoint(names):

@@ -26,10 +26,10 @@ from refold.sandbox.file_states import (
     describe,
     is_folder,
     mode_of,
-    names_in,
     naming,
     obstacle_among,
     opened,
+    split_path,
     status_of,
 )
 
@@ -62,14 +62,14 @@ class Target:
         self, workspace: Path, change: FileChange, listed: set[str], blobs: BlobStore
     ) -> None:
         self.workspace, self.change, self.after, self.blobs = workspace, change, change.after, blobs
-        self.names = names_in(change.path)
+        self.names = split_path(change.path)
         self.path = workspace.joinpath(*self.names)
         self.parent = change.path.rpartition("/")[0]
         # Scratch files live in the nearest folder that the write itself leaves alone.
         home = self.parent
         while home in listed:
             home = home.rpartition("/")[0]
-        self.home_names = names_in(home) if home else []
+        self.home_names = split_path(home) if home else []
         self.home = workspace.joinpath(*self.home_names)
         stem = f"{self.home}/.refold-{hashlib.sha256(os.fsencode(self.relative)).hexdigest()[:16]}"
         self.draft, self.backup, self.marker = f"{stem}.draft", f"{stem}.backup", f"{stem}.marker"

@@ -15,10 +15,10 @@ from refold.sandbox.file_states import (
     StaleFileError,
     is_folder,
     locate,
-    names_in,
     naming,
     obstacle_among,
     read_state,
+    split_path,
 )
 from refold.sandbox.file_steps import Target, Undo
 
@@ -29,6 +29,7 @@ __all__ = [
     "locate",
     "read_state",
     "settle_changes",
+    "split_path",
     "write_changes",
 ]
 
@@ -72,7 +73,7 @@ def _targets(workspace: Path, changes: Sequence[FileChange], blobs: BlobStore) -
     """Validate the changes, and order them so that a folder comes before what it holds."""
     listed: set[str] = set()
     for change in changes:
-        names_in(change.path)
+        split_path(change.path)
         if change.path in listed:
             raise FileError(change.path, "it is listed twice in one write")
         if change.after and change.after.link is None and change.after.mode not in range(0o10000):
