@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,6 +14,10 @@ class FileState(Struct, frozen=True, omit_defaults=True):
     mode: int | None = None  # Permission bits.
     link: str | None = None  # The target, spelled by `encode_path`.
 
+    @property
+    def is_folder(self) -> bool:
+        return self.blob is None and self.link is None
+
 
 class FileChange(Struct, frozen=True):
     """One path's change. None means that nothing was there, never that it was not covered."""
@@ -23,6 +28,34 @@ class FileChange(Struct, frozen=True):
 
     def reversed(self) -> "FileChange":
         return FileChange(self.path, self.after, self.before)
+
+
+Reason = Literal[
+    "ignored",
+    "too large",
+    "over the cap",
+    "unreadable",
+    "special file",
+    "git's own",
+    "refold's own",
+]
+
+
+class Uncovered(Struct, frozen=True):
+    """A file, or a folder with all of it that is not named elsewhere, of which there is no copy."""
+
+    path: str  # "." is the workspace itself.
+    reason: Reason
+
+
+class Covered(Struct, frozen=True):
+    """A path that was not covered and now is, as it was found. This is not a change."""
+
+    path: str
+    state: FileState | None
+
+
+FileRecord = FileChange | Uncovered | Covered
 
 
 def encode_path(path: str | os.PathLike[str]) -> str:

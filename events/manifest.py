@@ -1,0 +1,127 @@
+"""A manifest: all of a workspace's files at one moment, as blobs of JSON.
+
+Each folder is one listing, which names the listings of its own folders by hash. So the manifests
+of two sessions share every folder that did not change in between.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from refold.events.blobs import BlobStore
+from refold.events.errors import BlobError
+from refold.events.files import Covered, FileChange, FileRecord, FileState, Reason, Uncovered
+
+# Someone else's manifest could name one listing so often that it unfolds without end.
+_PATHS_MAX = 1_000_000
+_PATH_CHARACTERS_MAX = 200_000_000
+
+_T = TypeVar("_T")
+
+
+class _Row(Struct, array_like=True, omit_defaults=True, gc=False):
+    name: str
+    mode: int | None
+    blob: str | None = None
+    link: str | None = None
+    listing: str | None = None
+
+
+class _Manifest(Struct):
+    format: Literal[1]
+    listing: str
+    uncovered: list[Uncovered]
+
+
+class Inventory(Struct):
+    """What the log knows of a workspace at one point."""
+
+    files: dict[str, FileState]
+    uncovered: dict[str, Reason]
+    absent: set[str]  # Known not to exist, even where the folder above is not covered.
+
+    def apply(self, record: FileRecord) -> None:
+        path = record.path
+        match record:
+            case Uncovered(reason=reason):
+                self.uncovered[path] = reason
+                self.absent.discard(path)
+                if (state := self.files.get(path)) and not state.is_folder:
+                    del self.files[path]
+            case Covered(state=state):
+                self.uncovered.pop(path, None)
+                self._set(path, state)
+            case FileChange(after=state):
+                # That a folder was made or removed says nothing of the rest of what it held.
+                if state and not state.is_folder:
+                    self.uncovered.pop(path, None)
+                self._set(path, state)
+
+    def _set(self, path: str, state: FileState | None) -> None:
+        if state:
+            self.files[path] = state
+            self.absent.discard(path)
+        else:
+            self.files.pop(path, None)
+            self.absent.add(path)
+
+
+def write_manifest(
+    folders: Iterable[tuple[str, Mapping[str, FileState]]],
+    uncovered: Iterable[Uncovered],
+    put: Callable[[bytes], str],
+) -> str:
+    """Store each folder's entries by name. A folder comes after those inside it; the top is ""."""
+    listings: dict[str, str] = {}
+    for folder, states in folders:
+        prefix = folder and f"{folder}/"
+        rows = [
+            _Row(name, state.mode, state.blob, state.link, listings.pop(prefix + name, None))
+            for name, state in sorted(states.items())
+        ]
+        listings[folder] = put(msgspec.json.encode(rows))
+    return put(msgspec.json.encode(_Manifest(1, listings[""], list(uncovered))))
+
+
+def read_manifest(manifest: str, blobs: BlobStore) -> dict[str, FileState]:
+    return read_inventory(manifest, (), blobs).files
+
+
+def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStore) -> Inventory:
+    """The manifest, with what was logged after it applied in order."""
+    top = _decode(manifest, _Manifest, blobs)
+    files = {path: FileState(row.blob, row.mode, row.link) for path, row in _rows(top, blobs)}
+    inventory = Inventory(files, {gap.path: gap.reason for gap in top.uncovered}, set())
+    for record in records:
+        inventory.apply(record)
+    return inventory
+
+
+def manifest_blobs(manifest: str, blobs: BlobStore) -> set[str]:
+    """Every blob that a manifest needs, itself included."""
+    top = _decode(manifest, _Manifest, blobs)
+    named = {digest for _, row in _rows(top, blobs) for digest in (row.blob, row.listing) if digest}
+    return named | {manifest, top.listing}
+
+
+def _rows(top: _Manifest, blobs: BlobStore) -> Iterator[tuple[str, _Row]]:
+    pending, paths, characters = [("", top.listing)], 0, 0
+    while pending:
+        prefix, listing = pending.pop()
+        for row in _decode(listing, list[_Row], blobs):
+            path = prefix + row.name
+            paths, characters = paths + 1, characters + len(path)
+            if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
+                raise BlobError("the manifest lists more paths than any checkpoint can hold")
+            if row.listing:
+                pending.append((f"{path}/", row.listing))
+            yield path, row
+
+
+def _decode(digest: str, kind: type[_T], blobs: BlobStore) -> _T:
+    try:
+        return msgspec.json.decode(blobs[digest], type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BlobError(f"blob {digest} is not a manifest that this refold reads") from error

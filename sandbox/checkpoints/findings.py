@@ -1,0 +1,44 @@
+"""Turning a path's old and new entries into what the log is told."""
+
+from refold.events.files import Covered, FileChange, FileState, Reason, Uncovered
+from refold.sandbox.checkpoints.tree import Entry, logged
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._changes: dict[str, tuple[FileState | None, FileState | None]] = {}
+        self._uncovered: dict[str, Reason] = {}
+        self._covered: dict[str, FileState | None] = {}
+
+    def note(self, path: str, old: Entry | None, new: Entry, *, touched: bool = False) -> None:
+        """`old` is None if nothing was known of the path, which is not the same as `ABSENT`."""
+        if old is None or old.reason:
+            # With no "before", there is no change to report: only what is covered from now on.
+            if old and old.reason and touched:
+                self._uncovered[path] = old.reason
+            if not new.reason:
+                self._covered[path] = new.state
+        elif new.mode or not new.reason:
+            self.changed(path, old.state, new.state)
+        if new.reason and (old is None or old.reason != new.reason):
+            self._uncovered[path] = new.reason
+            self._covered.pop(path, None)
+
+    def changed(self, path: str, before: FileState | None, after: FileState | None) -> None:
+        if path in self._covered:
+            self._covered[path] = after
+        elif path:
+            self._changes[path] = (self._changes.get(path, (before,))[0], after)
+
+    def changes(self) -> tuple[FileChange, ...]:
+        return tuple(
+            FileChange(logged(path), before, after)
+            for path, (before, after) in sorted(self._changes.items())
+            if before != after
+        )
+
+    def uncovered(self) -> tuple[Uncovered, ...]:
+        return tuple(Uncovered(logged(path), why) for path, why in sorted(self._uncovered.items()))
+
+    def covered(self) -> tuple[Covered, ...]:
+        return tuple(Covered(logged(path), state) for path, state in sorted(self._covered.items()))

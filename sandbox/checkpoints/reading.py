@@ -1,0 +1,45 @@
+"""Reading files that may be anything, and may be changing."""
+
+import os
+import stat
+from contextlib import suppress
+
+READ_BYTES_MAX = 256 * 1024 * 1024
+
+
+def stamp_of(status: os.stat_result) -> int:
+    """A number that changes with the file. A program can set mtime back, but not ctime."""
+    return hash(
+        (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    )
+
+
+def file_stamp(path: str) -> int:
+    try:
+        return stamp_of(os.stat(path))
+    except (OSError, ValueError):
+        return 0
+
+
+def read_start(
+    path: str | os.PathLike[str], size: int, flags: int = 0, folder: int | None = None
+) -> bytes:
+    """Up to `size` bytes, without waiting if the file has just become a FIFO."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags, dir_fd=folder)
+    try:
+        pieces = []
+        while size and (piece := os.read(descriptor, size)):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+    finally:
+        os.close(descriptor)
+
+
+def read_file(path: str | os.PathLike[str], flags: int = 0) -> bytes:
+    """A regular file's bytes, or none if it cannot be read."""
+    with suppress(OSError, ValueError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= READ_BYTES_MAX:
+            return read_start(path, status.st_size, flags)
+    return b""

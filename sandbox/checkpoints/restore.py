@@ -1,0 +1,222 @@
+"""Planning how to carry logged changes out on the files as they are now. It writes none of them."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.blobs import BlobStore, digest_of
+from refold.events.errors import BlobError
+from refold.events.files import FileChange, FileState, decode_path, encode_path
+from refold.sandbox.checkpoints.reading import READ_BYTES_MAX, read_file
+from refold.sandbox.files import FileError, StaleFileError, is_folder, locate, read_state
+
+_NEW_FOLDER = FileState(mode=0o755)
+
+
+class Conflict(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class RestorePlan(Struct, frozen=True):
+    changes: tuple[FileChange, ...]  # From what is there now. Their reverse is the exact redo.
+    conflicts: tuple[Conflict, ...]  # If there is any, write nothing.
+    kept: tuple[str, ...]  # Spared by `keep`, or a folder that holds something else.
+
+
+class _Clash(Exception):
+    pass
+
+
+def plan_restore(
+    workspace: Path,
+    steps: Sequence[FileChange],
+    blobs: BlobStore,
+    *,
+    keep: Collection[str] = (),
+    force: bool = False,
+    dry_run: bool = False,
+) -> RestorePlan:
+    """Merge each step, in order, with what is there now.
+
+    `force` takes the step's side in a clash. It never removes what could not be stored first, so
+    some conflicts outlast it. Nothing is stored on a dry run or when there is a conflict.
+    """
+    by_path: dict[str, list[FileChange]] = {}
+    for step in steps:
+        by_path.setdefault(step.path, []).append(step)
+    spared = {os.path.normpath(path) for path in keep}
+    planner = _Planner(workspace, blobs, force)
+    for path, changes in sorted(by_path.items()):
+        if "." in spared or not spared.isdisjoint((path, *_folders_above(path))):
+            planner.kept.add(path)
+        else:
+            planner.carry_out(path, changes)
+    planner.provide_folders()
+    planner.spare_occupied_folders()
+    return planner.finish(store=not dry_run)
+
+
+class _Planner:
+    def __init__(self, workspace: Path, blobs: BlobStore, force: bool) -> None:
+        self._workspace, self._blobs, self._force = workspace, blobs, force
+        self._now: dict[str, FileState | None] = {}
+        self._result: dict[str, FileState | None] = {}
+        self._merged: dict[str, bytes] = {}
+        self._conflicts: dict[str, str] = {}
+        self.kept: set[str] = set()
+
+    def carry_out(self, path: str, steps: list[FileChange]) -> None:
+        runs = [run for run in _runs(steps) if run[0] != run[-1]]
+        if not runs:
+            return
+        try:
+            state = self._read(path)
+            for run in runs:
+                state = run[-1] if state in run else self._merge(path, run[0], state, run[-1])
+            self._result[path] = state
+        except _Clash as clash:
+            self._conflicts[path] = str(clash)
+        except FileError as error:
+            self._conflicts[path] = error.problem
+
+    def provide_folders(self) -> None:
+        """Give all that is to exist a folder to be in."""
+        for path in [path for path, state in self._result.items() if state]:
+            for folder in _folders_above(path):
+                try:
+                    now = self._read(folder)
+                except FileError as error:
+                    self._conflicts[folder] = error.problem
+                    break
+                planned = self._result.get(folder, now)
+                if planned is None and is_folder(now):
+                    self._leave(folder)
+                elif planned is None:
+                    self._result[folder] = _NEW_FOLDER
+                elif not is_folder(planned):
+                    if self._force and not is_folder(now) and folder not in self.kept:
+                        self._result[folder] = _NEW_FOLDER
+                    else:
+                        self._conflicts[path] = f"{folder} would not be a folder"
+
+    def spare_occupied_folders(self) -> None:
+        for path in sorted(self._result, reverse=True):  # What a folder holds comes before it.
+            result = self._result[path]
+            if is_folder(self._now[path]) and not is_folder(result) and self._is_occupied(path):
+                self._leave(path)
+                if result:
+                    self._conflicts[path] = "a folder with other files in it is in the way"
+
+    def finish(self, *, store: bool) -> RestorePlan:
+        changes = tuple(
+            FileChange(path, self._now[path], result)
+            for path, result in sorted(self._result.items())
+            if result != self._now[path] and path not in self._conflicts
+        )
+        for change in changes:
+            if change.after and change.after.blob:
+                self._content(change.path, change.after.blob)
+        if store and not self._conflicts:
+            with self._blobs.batch() as put:
+                for change in changes:
+                    if change.before and change.before.blob:
+                        put(self._content(change.path, change.before.blob))
+                    if change.after and change.after.blob:
+                        put(self._content(change.path, change.after.blob))
+        conflicts = tuple(Conflict(*conflict) for conflict in sorted(self._conflicts.items()))
+        return RestorePlan(changes, conflicts, tuple(sorted(self.kept - self._conflicts.keys())))
+
+    def _merge(
+        self, path: str, base: FileState | None, ours: FileState | None, theirs: FileState | None
+    ) -> FileState | None:
+        if is_folder(ours) and is_folder(theirs):
+            return theirs if self._force else ours
+        if is_folder(ours) and is_folder(base):
+            return theirs  # Only its mode was changed, and what it holds is judged separately.
+        if ours is None and is_folder(base) and is_folder(theirs):
+            return None
+        if base and base.blob and ours and ours.blob and theirs and theirs.blob:
+            blob = self._merge_contents(path, base.blob, ours.blob, theirs.blob)
+            # Each bit that the step flips takes the step's value.
+            flipped = (base.mode or 0) ^ (theirs.mode or 0)
+            return FileState(blob, (ours.mode or 0) & ~flipped | (theirs.mode or 0) & flipped)
+        if self._force:
+            return theirs
+        if base is None and ours and theirs and ours.blob and ours.blob == theirs.blob:
+            return ours
+        if ours is None:
+            raise _Clash("it has been deleted since")
+        if base is None:
+            raise _Clash("something else has been put there since")
+        raise _Clash("it has changed since, and would be " + ("replaced" if theirs else "deleted"))
+
+    def _merge_contents(self, path: str, base: str, ours: str, theirs: str) -> str:
+        if theirs in (base, ours):
+            return ours
+        if ours == base:
+            return theirs
+        from refold.sandbox.checkpoints.merge import merge
+
+        versions = [self._content(path, digest) for digest in (base, ours, theirs)]
+        if any(b"\0" in version for version in versions):
+            if self._force:
+                return theirs
+            raise _Clash("it is a binary file and has changed since")
+        merged = merge(*versions, force=self._force)
+        if merged is None:
+            raise _Clash("the same lines have changed since")
+        self._merged[digest := digest_of(merged)] = merged
+        return digest
+
+    def _read(self, path: str) -> FileState | None:
+        if path not in self._now:
+            with suppress(OSError, ValueError):  # read_state names whatever else is wrong.
+                if os.lstat(f"{self._workspace}/{decode_path(path)}").st_size > READ_BYTES_MAX:
+                    raise FileError(path, "it has grown too large to be stored first")
+            self._now[path] = read_state(self._workspace, path, digest_of)
+        return self._now[path]
+
+    def _content(self, path: str, digest: str) -> bytes:
+        if digest in self._merged:
+            return self._merged[digest]
+        if (now := self._now[path]) and now.blob == digest:
+            # Read again rather than held, so that memory does not grow with the plan.
+            content = read_file(locate(self._workspace, path), os.O_NOFOLLOW)
+            if digest_of(content) != digest:
+                raise StaleFileError(path)
+            return content
+        try:
+            return self._blobs[digest]
+        except BlobError as error:
+            raise BlobError(f"cannot restore {path!r}: {error}") from error
+
+    def _is_occupied(self, folder: str) -> bool:
+        try:
+            names = os.listdir(locate(self._workspace, folder))
+        except OSError:
+            return True
+        inside = (f"{folder}/{encode_path(name)}" for name in names)
+        return any(path not in self._result or self._result[path] for path in inside)
+
+    def _leave(self, folder: str) -> None:
+        self._result[folder] = self._now[folder]
+        self.kept.add(folder)
+
+
+def _runs(steps: list[FileChange]) -> list[list[FileState | None]]:
+    """The states that a path goes through, cut wherever someone else changed it in between."""
+    runs: list[list[FileState | None]] = []
+    for step in steps:
+        if not runs or runs[-1][-1] != step.before:
+            runs.append([step.before])
+        runs[-1].append(step.after)
+    return runs
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path

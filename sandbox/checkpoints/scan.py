@@ -1,0 +1,346 @@
+"""One comparison of the disk with the tree, which it brings up to date.
+
+Two rules keep undo honest. What is covered stays covered for as long as it can be read and is not
+too large, whatever the ignore rules become. And a path is reported as created only if it was known
+to be absent.
+"""
+
+import errno
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events.blobs import digest_of
+from refold.events.files import Reason
+from refold.sandbox.checkpoints.findings import Findings
+from refold.sandbox.checkpoints.ignores import RULE_NAMES, Ignores
+from refold.sandbox.checkpoints.reading import read_start, stamp_of
+from refold.sandbox.checkpoints.tree import ABSENT, Entry, Folder, Tree, join
+from refold.sandbox.checkpoints.watch import Watcher
+
+_READ_LAST_BYTES = 256 * 1024  # Larger files wait, so that data cannot crowd out source code.
+_OUTGROWN_FACTOR = 5
+_PROGRESS_EVERY = 500
+# A file written twice within one tick of the file system's clock keeps its stamp.
+_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    paths: int = 200_000  # Files, links and folders.
+    total_bytes: int = 2 * 1024**3
+    file_bytes: int = 20 * 1024**2
+    ignored_file_bytes: int = 1024**2
+    scan_s: float = 60  # After this long, a scan takes on nothing new.
+    watches: int = 250_000  # With 0, every look is a scan.
+    file_watches: int = 10_000
+
+
+class Site(Struct, frozen=True):
+    """What lasts from one scan to the next."""
+
+    workspace: str
+    own_folders: Set[str]
+    limits: Limits
+    tree: Tree
+    ignores: Ignores
+    watcher: Watcher
+
+
+class Scan:
+    def __init__(
+        self,
+        site: Site,
+        put: Callable[[bytes], str],
+        findings: Findings | None,
+        *,
+        cached: Mapping[int, bytes] | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> None:
+        """`cached` is given to a session's first scan, which makes sure of every file's blob."""
+        self._site, self._tree, self._limits = site, site.tree, site.limits
+        self._put, self._findings, self._cached, self._progress = put, findings, cached, progress
+        self._deadline = time.monotonic() + site.limits.scan_s
+        self._is_full = False
+        self._seen = 0
+        self._flagged: dict[
+            str, set[str]
+        ] = {}  # By folder: names whose stamp is not to be trusted.
+        self._visited: set[str] = set()
+        self._folders: deque[tuple[str, Entry | None, os.stat_result]] = deque()
+        self._large: list[tuple[int, str, Entry | None]] = []
+        self._new_rules: set[str] = set()
+
+    def run(self, paths: Set[str]) -> None:
+        """Compare these paths and all below them, by the rules of before, then by today's."""
+        self._compare(paths)
+        if self._site.watcher.found_hard_link and "" not in paths:
+            self._compare({""})  # The file's other names heard nothing.
+        ignores = self._site.ignores
+        for folder in self._new_rules:
+            ignores.load(folder)
+        if ignores.refresh() or self._new_rules:
+            self._compare(
+                path
+                for path, reason in self._tree.gaps()
+                if reason == "ignored" and (ignores.tracked_in(path) or not self._is_ignored(path))
+            )
+
+    def _compare(self, paths: Iterable[str]) -> None:
+        self._visited.clear()
+        starts: dict[str, set[str]] = {}
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            self._flagged.setdefault(folder, set()).add(name)
+            # A folder that is not covered is always compared as a whole.
+            while path and (above := self._tree.get(folder)) and above.reason:
+                path = folder
+                folder, _, name = path.rpartition("/")
+            starts.setdefault(folder, set()).add(name)
+        if "" in starts.get("", ()):
+            self._folders.append(("", self._tree.top, os.stat(self._site.workspace)))
+            self._visit_folders()
+        for folder in sorted(starts):  # Each comes after the folders above it.
+            if folder in self._tree.folders and folder not in self._visited:
+                try:
+                    with self._opened(folder) as descriptor:
+                        for name in sorted(starts[folder]):
+                            self._check(folder, descriptor, name, unlisted=ABSENT)
+                except OSError:
+                    self._site.watcher.unwatched.add(folder)
+                self._visit_folders()
+        self._read_large_files()
+        self._flagged.clear()
+
+    def _visit_folders(self) -> None:
+        while self._folders:  # Breadth first: at a cap, it is the depths that go without.
+            self._visit(*self._folders.popleft())
+
+    def _visit(self, path: str, old: Entry | None, status: os.stat_result) -> None:
+        self._visited.add(path)
+        folder = self._tree.folders.setdefault(path, Folder())
+        is_first_sight, folder.inode = folder.inode is None, (status.st_dev, status.st_ino)
+        reason = self._why_not_list(path, old)
+        names = {*folder.entries, *self._tree.pins.get(path, ())}
+        if reason == "ignored":
+            names.update(self._site.ignores.tracked_in(path))
+        with ExitStack() as stack:
+            listed: set[str] | None = None
+            try:
+                descriptor = stack.enter_context(self._opened(path))
+                if reason != "over the cap" or names:
+                    self._site.watcher.watch_folder(path, status)  # Before reading it.
+                if reason is None and (listed := self._list(folder, descriptor)) is None:
+                    reason = "over the cap"
+            except OSError:
+                # What is known of its contents stands until it can be read again.
+                self._site.watcher.unwatched.add(path)
+                self._record_folder(path, old, status, reason or "unreadable", set())
+                return
+            self._record_folder(path, old, status, reason, names)
+            if listed is not None:
+                if (is_first_sight or (old and old.reason)) and listed & RULE_NAMES:
+                    self._site.ignores.load(path)
+                for name in names - listed:
+                    self._record(join(path, name), folder.entries.get(name, ABSENT), ABSENT)
+            unlisted = ABSENT if old and not old.reason else None
+            for name in sorted(names if listed is None else listed):
+                self._check(path, descriptor, name, unlisted=unlisted)
+
+    def _why_not_list(self, path: str, old: Entry | None) -> Reason | None:
+        if old and old.reason == "over the cap":
+            return old.reason
+        if not path or (old and old.is_folder and not old.reason):
+            return None
+        above = self._tree.get(path.rpartition("/")[0])
+        if above and above.reason == "over the cap":
+            return above.reason
+        if self._is_ignored(path):
+            return "ignored"
+        return "over the cap" if self._is_full or self._is_spent() else None
+
+    def _list(self, folder: Folder, descriptor: int) -> set[str] | None:
+        room = max(self._limits.paths - self._tree.count, 0) + len(folder.entries)
+        with os.scandir(descriptor) as found:
+            names = {entry.name for entry in islice(found, room + 1)}
+        return names if len(names) <= room else None
+
+    def _check(self, folder: str, descriptor: int, name: str, *, unlisted: Entry | None) -> None:
+        """Compare one name. `unlisted` is what was there if the tree has no entry for it."""
+        path = join(folder, name)
+        old = self._tree.folders[folder].entries.get(name, unlisted)
+        self._seen += 1
+        if self._progress and self._seen % _PROGRESS_EVERY == 0:
+            self._progress(self._seen)
+        try:
+            status = os.lstat(name, dir_fd=descriptor)
+        except OSError as error:
+            self._record(path, old, self._after_failure(path, old, error))
+            return
+        if name.casefold() == ".git":
+            self._record(path, old, Entry(reason="git's own"))
+        elif path in self._site.own_folders:
+            self._record(path, old, Entry(reason="refold's own"))
+        elif stat.S_ISDIR(status.st_mode):
+            self._tree.set(path, old or ABSENT)  # It counts towards the cap from now.
+            self._folders.append((path, old, status))
+        elif stat.S_ISREG(status.st_mode):
+            self._site.watcher.watch_file(path, status)
+            is_flagged = name in self._flagged.get(folder, ())
+            if old and old.stamp == stamp_of(status) and not is_flagged:
+                return
+            if status.st_size > _READ_LAST_BYTES:
+                self._tree.set(path, old or ABSENT)
+                self._large.append((status.st_size, path, old))
+            else:
+                self._check_file(path, descriptor, old, status)
+        else:
+            self._check_file(path, descriptor, old, status)
+
+    def _read_large_files(self) -> None:
+        self._large.sort(key=lambda waiting: waiting[:2], reverse=True)
+        while self._large:
+            _, path, old = self._large.pop()
+            folder, _, name = path.rpartition("/")
+            if self._progress:
+                self._progress(self._seen)
+            try:
+                with self._opened(folder) as descriptor:
+                    self._check_file(path, descriptor, old, os.lstat(name, dir_fd=descriptor))
+            except OSError as error:
+                self._record(path, old, self._after_failure(path, old, error))
+
+    def _check_file(
+        self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
+    ) -> None:
+        try:
+            if stat.S_ISREG(status.st_mode):
+                new = self._file_entry(path, descriptor, old, status)
+            elif stat.S_ISLNK(status.st_mode):
+                target = os.readlink(path.rpartition("/")[2], dir_fd=descriptor)
+                new = Entry(stat.S_IFLNK, os.fsencode(target))
+            else:
+                new = Entry(reason="special file")
+        except OSError as error:
+            new = self._after_failure(path, old, error)
+        self._record(path, old, new)
+
+    def _file_entry(
+        self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
+    ) -> Entry:
+        size, stamp = status.st_size, stamp_of(status)
+        was_covered = bool(old and old.mode and not old.reason)
+        reason = self._why_not_read(path, old, size, was_covered)
+        # A file that outgrows its cover is stored one last time, so that this can be undone.
+        if reason and not (was_covered and size <= self._limits.file_bytes * _OUTGROWN_FACTOR):
+            return Entry(stamp=stamp, reason=reason)
+        tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+        is_settled = time.time_ns() - status.st_ctime_ns > tick
+        digest = self._cached.get(stamp) if self._cached else None
+        if digest is None:
+            content = read_start(path.rpartition("/")[2], size, os.O_NOFOLLOW, descriptor)
+            is_stored = self._cached is None and old and old.content.hex() == digest_of(content)
+            digest = old.content if old and is_stored else bytes.fromhex(self._put(content))
+        if reason:
+            return Entry(status.st_mode, digest, 0, stamp, reason)
+        return Entry(status.st_mode, digest, size, stamp if is_settled else 0)
+
+    def _why_not_read(
+        self, path: str, old: Entry | None, size: int, was_covered: bool
+    ) -> Reason | None:
+        limits = self._limits
+        if size > limits.file_bytes:
+            return "too large"
+        if self._tree.is_pinned(path):
+            return None
+        if size > limits.ignored_file_bytes and self._is_ignored(path, is_folder=False):
+            return "ignored"
+        if was_covered:
+            return None
+        if self._tree.size + size > limits.total_bytes:
+            self._is_full |= size <= _READ_LAST_BYTES
+            return "over the cap"
+        was_refused = old and old.reason == "over the cap"
+        return "over the cap" if was_refused or self._is_spent() else None
+
+    def _is_ignored(self, path: str, *, is_folder: bool | None = None) -> bool:
+        ignores, above = self._site.ignores, self._tree.get(path.rpartition("/")[0])
+        if is_folder is None:
+            is_folder = path in self._tree.folders
+        is_inside = above is not None and above.reason == "ignored"
+        is_matched = is_inside or ignores.ignores(path, is_folder=is_folder)
+        return is_matched and not ignores.is_tracked(path)
+
+    def _is_spent(self) -> bool:
+        return self._tree.count > self._limits.paths or time.monotonic() > self._deadline
+
+    def _after_failure(self, path: str, old: Entry | None, error: OSError) -> Entry:
+        if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+            return ABSENT
+        if error.errno != errno.EACCES:
+            self._site.watcher.unwatched.add(path)  # It may pass, with no event to say so.
+        was_replaced = error.errno in (errno.ELOOP, errno.EINVAL, errno.ESTALE)
+        return old if old and was_replaced else Entry(reason="unreadable")
+
+    def _record_folder(
+        self,
+        path: str,
+        old: Entry | None,
+        status: os.stat_result,
+        reason: Reason | None,
+        wanted: Set[str],
+    ) -> None:
+        new = Entry(status.st_mode, stamp=stamp_of(status) if reason else 0, reason=reason)
+        self._tree.set(path, new)
+        if self._findings:
+            touched = bool(old and old.stamp and old.stamp != stamp_of(status))
+            if reason and (flagged := self._flagged.get(path, set()) - {""}):
+                touched = not flagged <= wanted
+            # Making a folder that holds nothing covered is no change that could be undone.
+            told = replace(new, mode=0) if reason and old == ABSENT and not wanted else new
+            self._findings.note(path, old, told, touched=touched)
+
+    def _record(self, path: str, old: Entry | None, new: Entry) -> None:
+        """Record anything but a folder."""
+        if path in self._tree.folders and not new.is_folder:
+            self._forget_folder(path)
+        folder, _, name = path.rpartition("/")
+        if self._findings and old != new:
+            is_stamped = bool(old and old.stamp and old.stamp != new.stamp)
+            self._findings.note(path, old, new, touched=is_stamped or new == ABSENT)
+        if name in RULE_NAMES and old != new and self._cached is None:
+            self._new_rules.add(folder)
+        above = self._tree.get(folder)
+        self._tree.set(path, None if new == ABSENT and not (above and above.reason) else new)
+
+    def _forget_folder(self, path: str) -> None:
+        below = [path]
+        for folder in below:
+            inside = (join(folder, name) for name in self._tree.folders[folder].entries)
+            below.extend(filter(self._tree.folders.__contains__, inside))
+        for folder in reversed(below):
+            entries, old = self._tree.folders[folder].entries, self._tree.get(folder)
+            if self._findings and old and old.reason and any(e.mode for e in entries.values()):
+                self._findings.changed(folder, old.state, None)
+            for name, entry in list(entries.items()):
+                self._record(join(folder, name), entry, ABSENT)
+                self._tree.set(join(folder, name), None)
+            del self._tree.folders[folder]
+
+    @contextmanager
+    def _opened(self, folder: str) -> Iterator[int]:
+        # The dot makes this fail for a folder that can be listed but not entered.
+        descriptor = os.open(f"{self._site.workspace}/{folder}/.", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            status = os.fstat(descriptor)
+            if (status.st_dev, status.st_ino) != self._tree.folders[folder].inode:
+                raise OSError(errno.ESTALE, "replaced, perhaps by a link to elsewhere")
+            yield descriptor
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,46 @@
+"""Which blob each file held when a session last began. The cache may be deleted at any time."""
+
+import os
+import stat
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from refold.events.blobs import BlobStore, digest_of
+from refold.events.disk import make_private_folder
+from refold.sandbox.checkpoints.tree import Tree
+
+_FILES_MIN = 200  # Fewer are read as quickly as the cache is.
+
+
+class StatCache:
+    def __init__(self, home: Path, workspace: str, blobs: BlobStore) -> None:
+        self._path = home / "cache" / "stats" / digest_of(os.fsencode(workspace))[:32]
+        self.digests: dict[int, bytes] = {}  # By stamp, which includes the inode.
+        with suppress(OSError, msgspec.DecodeError):
+            content = self._path.read_bytes()
+            if content[:4] == _checksum(content[4:]):
+                self.digests = msgspec.msgpack.decode(content[4:], type=dict[int, bytes])
+        if self.digests and (missing := blobs.renew(d.hex() for d in self.digests.values())):
+            self.digests = {s: d for s, d in self.digests.items() if d.hex() not in missing}
+
+    def save(self, tree: Tree) -> None:
+        digests = {
+            entry.stamp: entry.content
+            for folder in tree.folders.values()
+            for entry in folder.entries.values()
+            if entry.stamp and stat.S_ISREG(entry.mode)
+        }
+        if len(digests) >= _FILES_MIN and digests != self.digests:
+            content = msgspec.msgpack.encode(digests)
+            # Written in place, so that a kill leaves no draft: the checksum shows a torn one.
+            with suppress(OSError):
+                make_private_folder(self._path.parent)
+                self._path.touch(0o600)
+                self._path.write_bytes(_checksum(content) + content)
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)

@@ -1,0 +1,140 @@
+"""Following a workspace through a session: a first manifest, then what changed at each look."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.blobs import BlobStore
+from refold.events.errors import RefoldError
+from refold.events.files import Covered, FileChange, FileRecord, Uncovered, decode_path
+from refold.events.manifest import read_inventory, write_manifest
+from refold.sandbox.checkpoints.findings import Findings
+from refold.sandbox.checkpoints.ignores import Ignores
+from refold.sandbox.checkpoints.scan import Limits, Scan, Site
+from refold.sandbox.checkpoints.stat_cache import StatCache
+from refold.sandbox.checkpoints.tree import Tree, is_plain
+from refold.sandbox.checkpoints.watch import Watcher
+
+Progress = Callable[[int], None]  # Is told how many paths have been seen, and may raise to stop.
+
+
+class Snapshot(Struct, frozen=True):
+    manifest: str
+    files: int
+    head: str | None
+    branch: str | None
+    uncovered: tuple[Uncovered, ...]
+
+
+class Look(Struct, frozen=True):
+    """What to log. `resume` takes the three lists back in this order."""
+
+    changes: tuple[FileChange, ...]
+    uncovered: tuple[Uncovered, ...]  # Newly not covered, or not covered and seen to be touched.
+    covered: tuple[Covered, ...]
+    head: str | None
+    branch: str | None
+
+
+class Tracker:
+    """For one thread at a time. After any error, `start` or `resume` it again."""
+
+    def __init__(
+        self, workspace: Path, blobs: BlobStore, home: Path, limits: Limits | None = None
+    ) -> None:
+        self._workspace, self._blobs, self._home = workspace, blobs, home
+        self._limits = limits or Limits()
+        self._site: Site | None = None
+        self._findings = Findings()
+
+    def start(self, progress: Progress) -> Snapshot:
+        tree = Tree()
+        with self._blobs.batch() as put:
+            site = self._first_scan(tree, put, None, progress)
+            uncovered = tree.uncovered()
+            manifest = write_manifest(tree.listings(), uncovered, put)
+        self._site = site
+        entries = (entry for folder in tree.folders.values() for entry in folder.entries.values())
+        files = sum(bool(entry.content) for entry in entries)
+        return Snapshot(manifest, files, *_head(site), uncovered)
+
+    def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
+        """Carry on from the log. The next look reports all that differs from it."""
+        tree = Tree.from_inventory(read_inventory(manifest, changes, self._blobs))
+        self._findings = Findings()
+        with self._blobs.batch() as put:
+            site = self._first_scan(tree, put, self._findings, progress)
+        self._site = site
+
+    def look(self, also: Iterable[str] = (), *, scan: bool = False) -> Look:
+        """Report what changed since the last look, with its contents stored.
+
+        `also` names paths to cover from now on, even if they are ignored. `scan` compares every
+        path's stamp, which finds what no notification tells of: a write through a mapping that is
+        still open, and, past `Limits.file_watches`, one through a new hard link from elsewhere.
+        """
+        site = self._site
+        if site is None:
+            raise RuntimeError("the tracker has not been started")
+        was_replaced = self._inode(site.workspace) != site.tree.folders[""].inode
+        paths = site.watcher.drain()
+        if scan or was_replaced:
+            paths.add("")
+        for path in filter(is_plain, map(decode_path, also)):
+            site.tree.pin(path)
+            while path.rpartition("/")[0] not in site.tree.folders:
+                path = path.rpartition("/")[0]
+            paths.add(path)
+        try:
+            with self._blobs.batch() as put:
+                Scan(site, put, self._findings).run(paths)
+        except BaseException:
+            self.close()  # The tree may now name blobs that were never stored.
+            raise
+        found, self._findings = self._findings, Findings()
+        return Look(found.changes(), found.uncovered(), found.covered(), *_head(site))
+
+    def close(self) -> None:
+        if self._site:
+            self._site.watcher.close()
+            self._site = None
+
+    def _first_scan(
+        self, tree: Tree, put: Callable[[bytes], str], findings: Findings | None, progress: Progress
+    ) -> Site:
+        self.close()
+        workspace, limits = os.path.realpath(self._workspace), self._limits
+        self._inode(workspace)
+        own = {
+            os.path.relpath(os.path.realpath(folder), workspace)
+            for folder in (self._home, self._blobs.folder)
+        }
+        if "." in own:
+            raise RefoldError(f"{workspace} holds refold's own state; work in another folder")
+        cache, ignores = StatCache(self._home, workspace, self._blobs), Ignores(workspace)
+        watcher = Watcher(
+            workspace, watches_max=limits.watches, file_watches_max=limits.file_watches
+        )
+        site = Site(workspace, own, limits, tree, ignores, watcher)
+        try:
+            Scan(site, put, findings, cached=cache.digests, progress=progress).run(watcher.drain())
+        except BaseException:
+            watcher.close()
+            raise
+        cache.save(tree)
+        return site
+
+    @staticmethod
+    def _inode(workspace: str) -> tuple[int, int]:
+        try:
+            status = os.stat(f"{workspace}/")
+        except OSError as error:
+            raise RefoldError(f"cannot read the workspace {workspace}: {error.strerror}") from error
+        return status.st_dev, status.st_ino
+
+
+def _head(site: Site) -> tuple[str | None, str | None]:
+    repository = site.ignores.repository
+    return repository.head() if repository else (None, None)

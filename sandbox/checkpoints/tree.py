@@ -1,0 +1,174 @@
+"""What a workspace held at the last look. Paths here are as the OS spells them; the top is ""."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from refold.events.files import FileState, Reason, Uncovered, decode_path, encode_path
+from refold.events.manifest import Inventory
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def logged(path: str) -> str:
+    return (path if path.isascii() else encode_path(path)) or "."
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """One path. There is one for each file of the workspace, so it is kept small."""
+
+    mode: int = 0  # With the type's bits. It is 0 if not even that much is covered.
+    content: bytes = b""  # A file's hash, or a link's target.
+    size: int = 0
+    stamp: int = 0  # It is 0 if only reading can show whether the file has changed.
+    reason: Reason | None = None  # Why it is not covered.
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def state(self) -> FileState | None:
+        if stat.S_ISLNK(self.mode):
+            return FileState(link=encode_path(os.fsdecode(self.content)))
+        return FileState(self.content.hex() or None, stat.S_IMODE(self.mode)) if self.mode else None
+
+
+ABSENT = Entry()
+FOLDER = Entry(stat.S_IFDIR | 0o755)
+
+
+class Folder(Struct):
+    """A name without an entry is absent if the folder is covered, and otherwise unknown."""
+
+    entries: dict[str, Entry] = {}
+    inode: tuple[int, int] | None = None  # With its device. It is None until first seen on disk.
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.top = FOLDER
+        self.folders = {"": Folder()}
+        self.pins: dict[str, set[str]] = {}  # By folder: names to cover even if they are ignored.
+        self.count = 0
+        self.size = 0
+
+    @classmethod
+    def from_inventory(cls, inventory: Inventory) -> "Tree":
+        tree = cls()
+        for path, state in inventory.files.items():
+            tree._restore(path, _entry(state))
+        for path, reason in inventory.uncovered.items():
+            known = None if path == "." else tree.get(decode_path(path))
+            if path == ".":
+                tree.top = Entry(FOLDER.mode, reason=reason)
+            else:
+                tree._restore(path, Entry(known.mode if known else 0, reason=reason))
+        for path in sorted(inventory.absent.difference(inventory.uncovered)):
+            above = tree.get(decode_path(path).rpartition("/")[0])
+            if above and above.reason:
+                tree._restore(path, ABSENT)
+        for path, folder in tree.folders.items():
+            if (entry := tree.get(path)) and entry.reason:
+                for name in [name for name, inside in folder.entries.items() if not inside.reason]:
+                    tree.pin(join(path, name))
+        return tree
+
+    def get(self, path: str) -> Entry | None:
+        above, _, name = path.rpartition("/")
+        folder = self.folders.get(above)
+        return (folder.entries.get(name) if folder else None) if path else self.top
+
+    def set(self, path: str, entry: Entry | None) -> None:
+        if not path:
+            self.top = entry or FOLDER
+            return
+        above, _, name = path.rpartition("/")
+        entries = self.folders[above].entries
+        if old := entries.pop(name, None):
+            self.count -= 1
+            self.size -= old.size
+        if entry:
+            entries[name] = entry
+            self.count += 1
+            self.size += entry.size
+
+    def pin(self, path: str) -> None:
+        while path:
+            path, _, name = path.rpartition("/")
+            self.pins.setdefault(path, set()).add(name)
+
+    def is_pinned(self, path: str) -> bool:
+        above, _, name = path.rpartition("/")
+        return name in self.pins.get(above, ())
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        for path, folder in self.folders.items():
+            for name, entry in folder.entries.items():
+                yield join(path, name), entry
+
+    def gaps(self) -> Iterator[tuple[str, Reason]]:
+        if self.top.reason:
+            yield "", self.top.reason
+        for path, folder in self.folders.items():
+            for name, entry in folder.entries.items():
+                if entry.reason:
+                    yield join(path, name), entry.reason
+
+    def uncovered(self) -> tuple[Uncovered, ...]:
+        return tuple(Uncovered(logged(path), reason) for path, reason in sorted(self.gaps()))
+
+    def listings(self) -> Iterator[tuple[str, dict[str, FileState]]]:
+        """What `write_manifest` takes. A folder that is not covered is in it for what it holds."""
+        listed = set()
+        for path in sorted(self.folders, reverse=True):
+            states = {
+                logged(name): state
+                for name, entry in self.folders[path].entries.items()
+                if (state := entry.state) and (not entry.reason or join(path, name) in listed)
+            }
+            if states or not path:
+                listed.add(path)
+                yield encode_path(path), states
+
+    def _restore(self, logged_path: str, entry: Entry) -> None:
+        path = decode_path(logged_path)
+        if not is_plain(path):
+            return  # The log may be someone else's.
+        folder = ""
+        for name in path.split("/")[:-1]:
+            folder = join(folder, name)
+            if folder not in self.folders:
+                known = self.get(folder)
+                # The log names only some of what this holds, so the rest is unknown.
+                self.set(folder, Entry(FOLDER.mode, reason=(known and known.reason) or "ignored"))
+                self.folders[folder] = Folder()
+        if entry.is_folder:
+            self.folders.setdefault(path, Folder())
+        elif path in self.folders:
+            entry = Entry(FOLDER.mode, reason=entry.reason)
+        self.set(path, entry)
+
+
+def is_plain(path: str) -> bool:
+    """Whether a path stays inside the workspace, and the OS can spell it."""
+    try:
+        return {b"", b".", b".."}.isdisjoint(os.fsencode(path).split(b"/")) and "\0" not in path
+    except UnicodeEncodeError:
+        return False
+
+
+def _entry(state: FileState) -> Entry:
+    mode = (state.mode or 0) & 0o7777
+    try:
+        if state.link is not None:
+            return Entry(stat.S_IFLNK, os.fsencode(decode_path(state.link)))
+        if state.blob is not None:
+            return Entry(stat.S_IFREG | mode, bytes.fromhex(state.blob))
+    except ValueError:
+        return Entry(reason="unreadable")
+    return Entry(stat.S_IFDIR | mode)

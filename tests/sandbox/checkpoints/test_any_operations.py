@@ -1,0 +1,128 @@
+"""Random file operations, checked against a walk of the folder that shares no code with ours."""
+
+import os
+import shutil
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from refold.sandbox.files import write_changes
+from support.workspaces import TrackedFolder, walk
+
+watching = st.sampled_from([{}, {"file_watches": 0}, {"watches": 2}, {"watches": 0}])
+
+
+def batches(names, verbs):
+    paths = st.lists(st.sampled_from(names), min_size=1, max_size=3).map("/".join)
+    operation = st.tuples(st.sampled_from(verbs.split()), paths, paths)
+    return st.lists(st.lists(operation, min_size=1, max_size=5), min_size=2, max_size=8)
+
+
+def perform(root, verb, name, other_name):
+    """Where a path does not suit the verb, the nearest thing that exists is used instead."""
+    path, other = root / name, root / other_name
+    existing = sorted(p for p in root.rglob("*") if not p.is_symlink() or not p.exists())
+    if verb in ("remove", "move", "chmod", "hardlink") and existing and not os.path.lexists(path):
+        path = existing[len(name + other_name) % len(existing)]
+    with suppress(OSError):
+        if verb in ("write", "grow", "mkdir", "symlink", "ignore"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        match verb:
+            case "write":
+                path.write_bytes(os.fsencode(other_name))
+            case "grow":
+                path.write_bytes(b"x" * 60 * len(other_name))
+            case "mkdir":
+                path.mkdir()
+            case "symlink":
+                path.symlink_to("missing/" + other_name)
+            case "ignore":
+                path.with_name(".gitignore").write_text(other.name + "\n")
+            case "remove":
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            case "move":
+                path.rename(other)
+            case "chmod":
+                path.chmod(path.stat().st_mode ^ 0o011)
+            case "hardlink":
+                os.link(path, other)
+
+
+@settings(max_examples=120)
+@given(
+    batches(["a", "b", "\udcff"], "write write mkdir symlink remove move chmod hardlink resume"),
+    watching,
+)
+def test_a_look_agrees_with_a_full_scan(batches, limits):
+    with tempfile.TemporaryDirectory() as root, closing(TrackedFolder(Path(root))) as project:
+        project.start(**limits)
+        before = {}
+        for batch in batches:
+            for operation in batch:
+                perform(project.path, *operation)
+                if operation[0] == "hardlink" and limits:
+                    break  # A link that is gone again by the next look needs a watch on its file.
+            look = project.resume() if batch[0][0] == "resume" else project.look()
+
+            after = walk(project.path)
+            assert {change.path: (change.before, change.after) for change in look.changes} == {
+                path: (before.get(path), after.get(path))
+                for path in {*before, *after}
+                if before.get(path) != after.get(path)
+            }
+            assert all(state.blob in project.blobs for state in after.values() if state.blob)
+            before = after
+
+
+@settings(max_examples=150)
+@given(
+    batches(["a", "b", "venv"], "write write grow mkdir ignore remove move also resume"),
+    watching,
+    st.sampled_from([6, 1000]),
+)
+def test_every_path_is_either_recorded_truly_or_named_as_not_covered(batches, limits, cap):
+    with tempfile.TemporaryDirectory() as root, closing(TrackedFolder(Path(root))) as project:
+        for operation in batches[0]:
+            perform(project.path, *operation)
+        project.start(file_bytes=100, ignored_file_bytes=50, paths=cap, **limits)
+        for batch in batches[1:]:
+            before = walk(project.path)
+            for operation in batch:
+                perform(project.path, *operation)
+            also = [name for verb, name, _ in batch if verb == "also"]
+            look = project.resume() if batch[0][0] == "resume" else project.look(*also)
+
+            after, known = walk(project.path), project.inventory()
+            for change in look.changes:
+                assert (change.before, change.after) == (
+                    before.get(change.path),
+                    after.get(change.path),
+                )
+            for path in {*after, *known.files} - {*known.uncovered}:
+                if known.files.get(path) != after.get(path):
+                    assert path not in known.files
+                    above = (folder.as_posix() for folder in Path(path).parents)
+                    nearest = next(f for f in above if f in {".", *known.files, *known.uncovered})
+                    assert nearest in known.uncovered
+
+
+@settings(max_examples=60)
+@given(batches(["a", "b", "\udcff"], "write write mkdir symlink remove move chmod"))
+def test_undo_restores_the_folder_and_redo_takes_that_back(batches):
+    with tempfile.TemporaryDirectory() as root, closing(TrackedFolder(Path(root))) as project:
+        project.start()
+        looks, states = [], []
+        for batch in batches:
+            for operation in batch:
+                perform(project.path, *operation)
+            looks.append(project.look())
+            states.append(walk(project.path))
+
+        plan = project.undo(*looks[1:])
+        assert walk(project.path) == states[0]
+
+        write_changes(project.path, [change.reversed() for change in plan.changes], project.blobs)
+        assert walk(project.path) == states[-1]

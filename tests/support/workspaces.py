@@ -1,0 +1,104 @@
+"""A real folder under a real tracker, with the log that a session would keep of it."""
+
+import hashlib
+import os
+import shutil
+import stat
+import subprocess
+
+import pytest
+
+from refold.events.blobs import BlobStore
+from refold.events.files import FileState, encode_path
+from refold.events.manifest import read_inventory
+from refold.sandbox.checkpoints.restore import plan_restore
+from refold.sandbox.checkpoints.scan import Limits
+from refold.sandbox.checkpoints.tracker import Tracker
+from refold.sandbox.files import write_changes
+
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+
+
+def walk(folder):
+    """Every path's state, found without the code under test."""
+    states = {}
+    for above, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        for name in folders + files:
+            path = os.path.join(above, name)
+            mode, key = os.lstat(path).st_mode, encode_path(os.path.relpath(path, folder))
+            if stat.S_ISLNK(mode):
+                states[key] = FileState(link=encode_path(os.readlink(path)))
+            elif stat.S_ISDIR(mode):
+                states[key] = FileState(mode=stat.S_IMODE(mode))
+            elif stat.S_ISREG(mode):
+                with open(path, "rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+                states[key] = FileState(digest, stat.S_IMODE(mode))
+    return states
+
+
+def summary(look):
+    return {
+        change.path: "changed" if change.before and change.after else
+        "created" if change.after else "deleted"
+        for change in look.changes
+    }  # fmt: skip
+
+
+def gaps(found):
+    return {gap.path: gap.reason for gap in found.uncovered}
+
+
+class TrackedFolder:
+    def __init__(self, root):
+        self.path, self.home = root / "project", root / "home"
+        self.path.mkdir()
+        self.blobs = BlobStore(self.home / "blobs")
+        self.tracker = None
+
+    def sh(self, script):
+        identity = 'git() { command git -c user.name=t -c user.email=t@example.com "$@"; }\n'
+        command = ["sh", "-ec", identity + script]
+        return subprocess.run(command, cwd=self.path, check=True, stdout=subprocess.PIPE).stdout
+
+    def start(self, script="", **limits):
+        self.sh(script)
+        self.limits, self.records = Limits(**limits), []
+        self.snapshot = self._new_tracker().start(lambda seen: None)
+        return self.snapshot
+
+    def resume(self):
+        self._new_tracker().resume(self.snapshot.manifest, self.records, lambda seen: None)
+        return self.look()
+
+    def look(self, *also, scan=False):
+        look = self.tracker.look(also, scan=scan)
+        self.records += [*look.changes, *look.uncovered, *look.covered]
+        return look
+
+    def run(self, script):
+        self.sh(script)
+        return self.look()
+
+    def inventory(self):
+        return read_inventory(self.snapshot.manifest, self.records, self.blobs)
+
+    def plan_undo(self, *looks, **options):
+        steps = [change.reversed() for look in reversed(looks) for change in look.changes]
+        return plan_restore(self.path, steps, self.blobs, **options)
+
+    def undo(self, *looks, **options):
+        plan = self.plan_undo(*looks, **options)
+        assert plan.conflicts == ()
+        write_changes(self.path, plan.changes, self.blobs)
+        return plan
+
+    def close(self):
+        if self.tracker:
+            self.tracker.close()
+
+    def _new_tracker(self):
+        self.close()
+        self.tracker = Tracker(self.path, self.blobs, self.home, self.limits)
+        return self.tracker
