@@ -20,7 +20,7 @@ from refold.events.state import State
 from refold.events.types import Event
 from refold.events.values import Stored
 
-Listener = Callable[[Event, bytes], None]
+Listener = Callable[[Event, bytes, State], None]  # The event, its line, the state after it.
 E = TypeVar("E", bound=Event)
 
 
@@ -85,7 +85,7 @@ class Journal:
         self._write(lambda: write_all(self._descriptor, line))
         self.seq, self._state = logged.seq, state
         for listener in self.listeners:
-            listener(logged, line)
+            listener(logged, line, state)
         return cast(E, logged)
 
     def sync(self) -> None:

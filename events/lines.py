@@ -6,6 +6,7 @@ The head is the hash of the whole file, in full: `sha256sum` prints the same.
 """
 
 import hashlib
+import re
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from refold.events.types import Event, Unknown
 _HASH_DIGITS = 12
 _SEAL = b',"hash":"%b"}\n'
 SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
+_ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _encoder = msgspec.json.Encoder()
@@ -59,11 +61,18 @@ def encode(event: Event, secrets: Secrets) -> bytes:
     """The event as JSON, with keys masked and all of its text valid Unicode."""
     try:
         encoded = _encoder.encode(event)
-        if not any(_encoder.encode(key)[1:-1] in encoded for key in secrets):
-            return encoded
     except UnicodeEncodeError:
-        pass
-    return _encoder.encode(_cleaned(msgspec.to_builtins(event), secrets))
+        encoded = b""
+    if not encoded or any(_encoder.encode(key)[1:-1] in encoded for key in secrets):
+        encoded = _encoder.encode(_cleaned(msgspec.to_builtins(event), secrets))
+    return inert(encoded)
+
+
+def inert(encoded: bytes) -> bytes:
+    """Escape what JSON allows but terminals obey, or `splitlines` takes for a line's end."""
+    if encoded.isascii():
+        return encoded
+    return _ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
 
 
 def well_formed(text: str) -> str:

@@ -98,6 +98,8 @@ def _converse(state: State, event: ConversationEvent) -> Conversation:
             queued = tuple(waiting for waiting in talk.queued if waiting.seq != event.queued)
             prompts = talk.prompts if talk.turn else talk.prompts.then(event)
             return _say(replace(talk, queued=queued, prompts=prompts, turn=Turn()), event)
+        case ev.ContextAdded(topic="workspace"):
+            return _say(replace(talk, workspace=state.workspace), event)
         case ev.ContextAdded():
             return _say(talk, event)
         case ev.SessionResumed():
@@ -121,7 +123,7 @@ def _start(event: ev.Event) -> State:
         model=event.model,
         instructions=event.instructions,
         tools=event.tools,
-        conversation=Conversation(tokens=tokens),
+        conversation=Conversation(event.workspace, tokens=tokens),
     )
     return replace(state, too_new=_too_new(event, state))
 

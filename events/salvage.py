@@ -5,7 +5,7 @@ from pathlib import Path
 
 from refold.events import lines
 from refold.events import types as ev
-from refold.events.errors import IllegalEvent
+from refold.events.errors import IllegalEvent, RefoldError
 from refold.events.journal import Journal
 from refold.events.reader import MAX_LINE_BYTES, as_written
 
@@ -13,7 +13,7 @@ _LONGEST_GAP = 100_000  # A greater jump is a damaged number, not that many lost
 _LOST_RESULT = "The record of this call's result was lost, so its outcome is unknown."
 
 
-def salvage(source: Path, target: Journal, new_start: ev.SessionStarted) -> list[int]:
+def copy_readable(source: Path, target: Journal, new_start: ev.SessionStarted) -> list[int]:
     """Copy every event that still makes sense, keeping its number. Returns those that were lost.
 
     `new_start` stands in for the first line if that is the damaged one.
@@ -43,7 +43,7 @@ def salvage(source: Path, target: Journal, new_start: ev.SessionStarted) -> list
         except IllegalEvent:
             fill_place()
     if not target.started:
-        fill_place()
+        raise RefoldError(f"{source} holds no event that can be saved")
     return lost
 
 

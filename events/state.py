@@ -1,6 +1,9 @@
 """The fold of a log. Immutable, and sharing structure with the states before it."""
 
+import operator
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from refold.events.chain import Chain
 from refold.events.history import Item, Printed, Step
@@ -34,6 +37,7 @@ class Turn(Struct, frozen=True):
 
 
 class Conversation(Struct, frozen=True):
+    workspace: str  # Where the model was last told that it works.
     history: Chain[Item] = Chain()
     prompts: Chain[UserMessage] = Chain()  # Those that began a turn.
     plan: tuple[PlanStep, ...] = ()
@@ -50,6 +54,15 @@ class Spent(Struct, frozen=True):
     usage: Usage = Usage()
     cost: float = 0.0
     unpriced: int = 0  # Requests whose price is unknown, and so is not in `cost`.
+
+    def __sub__(self, earlier: "Spent") -> "Spent":
+        usage = Usage(*map(operator.sub, astuple(self.usage), astuple(earlier.usage)))
+        cost = round(self.cost - earlier.cost, 10)
+        return Spent(self.steps - earlier.steps, usage, cost, self.unpriced - earlier.unpriced)
+
+    @property
+    def known_cost(self) -> float | None:
+        return None if self.unpriced else round(self.cost, 10)
 
 
 class Budget(Struct, frozen=True):

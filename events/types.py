@@ -98,7 +98,7 @@ class ModelDelta(Fact, frozen=True, kw_only=True, tag="model_delta"):
 
     reasoning: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
-    calls: dict[int, tuple[str, ...]] = {}  # noqa: RUF012  Arguments, by index in the stream.
+    calls: dict[int, tuple[str, ...]] = {}  # Arguments, by index in the stream.
 
 
 class ModelReplied(Fact, frozen=True, kw_only=True, tag="model_replied"):
@@ -135,7 +135,7 @@ class ToolStarted(Fact, frozen=True, kw_only=True, tag="tool_started"):
     tool: str
     command: str | None = None
     confinement: Confinement | None = None
-    git_refs: dict[str, str] = {}  # noqa: RUF012  Before a command that may move them.
+    git_refs: dict[str, str] = {}  # Before a command that may move them.
 
 
 class ToolOutput(Fact, frozen=True, kw_only=True, tag="tool_output"):

@@ -22,7 +22,7 @@ class Model(Value, frozen=True, kw_only=True):
     effort: Effort
     window: int
     max_output: int
-    options: dict[str, Any] = {}  # noqa: RUF012  Top-level request fields, such as the effort.
+    options: dict[str, Any] = {}  # Top-level request fields, such as the effort.
     freeform_tools: bool = False
     # Set where each earlier reply must come back with reasoning: sent for those that had none.
     reasoning_filler: str | None = None

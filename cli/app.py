@@ -1,0 +1,216 @@
+"""The `refold` command: its options, its table of subcommands, and its exit codes."""
+
+import gc
+import importlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from refold.events import VERSION
+from refold.events.errors import RefoldError, UsageError
+
+# Each is imported only when it is used or listed.
+SUBCOMMANDS = {
+    "demo": "demo",
+    "sessions": "reports",
+    "log": "reports",
+    "status": "reports",
+    "salvage": "upkeep",
+}
+
+_EXAMPLES = """\b
+Examples:
+  refold demo                          see it work, with no key or network
+  export DEEPSEEK_API_KEY=...
+  refold -p "fix the failing test"     work in this folder
+  pytest 2>&1 | refold -p "why?" -     add piped text to the prompt
+  refold --continue -p "now the docs"  carry on, also after a crash
+  refold log last                      see what happened
+
+\b
+Exit codes: 0 done, 1 failed, 2 bad usage, 3 limit reached, 130 interrupted.
+Sessions are kept in $REFOLD_HOME (default ~/.refold)."""
+
+
+class Refold(click.Group):
+    """A group whose loose words are a prompt, unless the first one names a subcommand."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUBCOMMANDS:
+            return None
+        module = importlib.import_module(f"refold.cli.{SUBCOMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = list(args)
+        for index, word in enumerate(args):
+            if word in SUBCOMMANDS:
+                break
+            if word in ("-p", "--print"):
+                # A prompt that starts with a dash, such as a Markdown list, is still a prompt.
+                if re.match(r"-[^=]*\s", "".join(args[index + 1 : index + 2])):
+                    args += ["--", args.pop(index + 1)]
+                ctx.allow_interspersed_args = True
+                ctx.meta["words"] = click.Command.parse_args(self, ctx, args)
+                ctx.args = []
+                return []
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in SUBCOMMANDS:
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0], SUBCOMMANDS, n=1)
+            fix = f"Did you mean `{near[0]}`?" if near else 'For a prompt, use: refold -p "..."'
+            raise UsageError(f"there is no command {args[0][:60]!r}. {fix}")
+        return super().resolve_command(ctx, args)
+
+
+def _positive(ctx: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < 10**9:
+        raise click.BadParameter("it must be a number from 0 up")
+    return value
+
+
+@click.group(
+    "refold",
+    cls=Refold,
+    invoke_without_command=True,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    subcommand_metavar="-p PROMPT | COMMAND [ARGS]...",
+)
+@click.option(
+    "-p",
+    "--print",
+    "prompt",
+    is_flag=False,
+    flag_value="",
+    metavar="PROMPT",
+    help="Work on PROMPT, or on piped input. The answer goes to stdout, progress to stderr.",
+)
+@click.option(
+    "-C",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Work in DIR. Goes before any command.",
+)
+@click.option("-c", "--continue", "latest", is_flag=True, help="Resume this folder's last session.")
+@click.option("--resume", metavar="SESSION", help="Resume by id, or by the start of an id.")
+@click.option(
+    "--mode",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="json prints each event as it is logged, then a result line.",
+)
+@click.option("--model", metavar="PROVIDER[/MODEL]", help="Default: deepseek/deepseek-flash.")
+@click.option("--base-url", metavar="URL", help="Another address. The session remembers it.")
+@click.option(
+    "--transport",
+    type=click.Choice(["responses", "chat", "messages"]),
+    help="The API to speak. Default: responses.",
+)
+@click.option(
+    "--effort",
+    type=click.Choice(["off", "low", "high", "max"]),
+    help="How much the model reasons. Default: max.",
+)
+@click.option(
+    "--max-steps", type=int, callback=_positive, metavar="N", help="Stop after N replies."
+)
+@click.option(
+    "--max-cost", type=float, callback=_positive, metavar="USD", help="Stop at this cost."
+)
+@click.version_option(VERSION, "--version", message="refold %(version)s")
+@click.pass_context
+def refold(ctx: click.Context, /, folder: Path | None, prompt: str | None, **options: Any) -> int:
+    """A coding agent whose only state is an append-only log, so that every session resumes.
+
+    It reads, edits and tests in a sandbox that can write only the project and has no network.
+    """
+    try:
+        ctx.obj = (folder or Path()).resolve()
+    except FileNotFoundError:
+        raise UsageError("the current folder is gone. Change to another, or use -C") from None
+    if prompt is not None:
+        return _headless(ctx.obj, prompt, ctx.meta.get("words", []), **options)
+    given = [
+        option.opts[-1]
+        for option in ctx.command.params
+        if option.name in options
+        and ctx.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
+    ]
+    if given:
+        raise UsageError(f'{given[0]} goes with a prompt, as in: refold {given[0]} ... -p "..."')
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help(), err=True)
+        return UsageError.exit_code
+    gc.enable()
+    return 0
+
+
+def _headless(
+    workspace: Path,
+    prompt: str,
+    words: list[str],
+    *,
+    latest: bool,
+    resume: str | None,
+    mode: str,
+    max_steps: int | None,
+    max_cost: float | None,
+    **choice: Any,
+) -> int:
+    if latest and resume is not None:
+        raise UsageError("--continue and --resume each name a session. Use one of them")
+    prompts = [word for word in (prompt, *words) if word not in ("", "-")]
+    if len(prompts) > 1:
+        raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
+
+    import anyio
+
+    from refold.cli.headless import Headless, full_prompt
+    from refold.runtime import ModelChoice
+
+    whole = full_prompt("".join(prompts), wait_for_stdin="-" in (prompt, *words))
+    session = "last" if latest else resume
+    headless = Headless(as_json=mode == "json")
+    return anyio.run(
+        headless.run, whole, workspace, session, ModelChoice(**choice), max_steps, max_cost
+    )
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command line and return its exit code. Whatever goes wrong is said in one line."""
+    # A closed standard stream's number would go to the next file opened: the log.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    try:
+        with refold.make_context("refold", arguments) as ctx:
+            return int(refold.invoke(ctx) or 0)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "refold"
+        message, code = f"{error.format_message()} See `{path} --help`.", UsageError.exit_code
+    except RefoldError as error:
+        message, code = str(error), error.exit_code
+    except BrokenPipeError:
+        return 0  # The reader has all that it wanted, as in `refold log last | head`.
+    except OSError as error:
+        message, code = str(error), 1
+    from refold.cli.terminal import tell
+
+    tell(f"refold: {message}", "red")
+    return code

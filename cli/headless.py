@@ -1,0 +1,146 @@
+"""`refold -p`: one prompt, the answer on stdout, progress on stderr."""
+
+import gc
+import os
+import signal
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from refold.cli import words
+from refold.cli.piped import piped_text
+from refold.cli.progress import Progress
+from refold.cli.terminal import say, say_json, tell, write
+from refold.events import types as ev
+from refold.events.errors import RefoldError
+from refold.events.journal import Listener
+from refold.events.state import State
+from refold.runtime import Answer, ModelChoice, Session
+from refold.runtime.providers.catalog import provider_named
+from refold.runtime.session import MAX_PROMPT_BYTES, check_prompt
+
+EXIT_CODES: dict[ev.Ending, int] = {"done": 0, "budget": 3, "interrupted": 130}
+
+
+def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
+    piped = piped_text(MAX_PROMPT_BYTES, expected=wait_for_stdin or not prompt)
+    whole = (
+        f"{prompt}\n\n<stdin>\n{piped}\n</stdin>" if prompt and piped.strip() else prompt or piped
+    )
+    check_prompt(whole)
+    return whole
+
+
+class Headless:
+    def __init__(self, *, as_json: bool) -> None:
+        self._as_json = as_json
+        self._progress = Progress()
+        self._session: Session | None = None
+        self._last_failure: ev.ModelFailed | None = None
+
+    async def run(
+        self,
+        prompt: str,
+        workspace: Path,
+        resume: str | None,
+        choice: ModelChoice,
+        max_steps: int | None,
+        max_cost: float | None,
+    ) -> int:
+        began = time.monotonic()
+        listeners: list[Listener] = [self._progress, self._notice]
+        async with Session(workspace, resume=resume, choice=choice, listeners=listeners) as session:
+            self._session = session
+            gc.freeze()
+            gc.enable()
+            if session.workspace != workspace:
+                tell(f"Working in {session.workspace}, this session's folder.", "yellow")
+            before = session.state.spent
+            async with attended(session, self._progress):
+                try:
+                    session.limit(max_steps=max_steps, max_cost=max_cost)
+                    answer = await session.run(prompt)
+                except RefoldError as error:
+                    answer = Answer("failed", "", str(error), session.state.spent - before)
+        self._report(session, answer, time.monotonic() - began)
+        return EXIT_CODES.get(answer.reason, 1)
+
+    def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
+        if isinstance(event, ev.ModelFailed):
+            self._last_failure = event
+        if self._as_json:
+            try:
+                write(line)
+            except OSError:  # Whoever wanted this run has gone.
+                if self._session:
+                    self._session.interrupt()
+
+    def _report(self, session: Session, answer: Answer, took_s: float) -> None:
+        try:
+            if self._as_json:
+                say_json(_result(session, answer))
+            elif answer.text:
+                say(answer.text.rstrip())
+        except BrokenPipeError:
+            pass
+        spent = answer.spent
+        tell(f"{words.tokens(spent.usage)} · {words.cost(spent)} · {took_s:.1f} s", "dim")
+        tell(f"session {session.id} · head {session.head}", "dim")
+        if answer.reason == "interrupted":
+            tell('refold: interrupted. Carry on with: refold --continue -p "..."', "yellow")
+        elif answer.reason != "done":
+            failure = self._last_failure
+            if failure and failure.message == answer.message:
+                tell(f"refold: {_explained(failure, session.state)}", "red")
+            else:
+                tell(f"refold: {answer.message}", "red")
+
+
+@asynccontextmanager
+async def attended(session: Session, progress: Progress) -> AsyncIterator[None]:
+    """Show waits, and turn Ctrl-C, SIGTERM and a closed terminal into an interrupt."""
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    wanted = [number for number in endings if signal.getsignal(number) != signal.SIG_IGN]
+
+    async def interrupt_on(signals: AsyncIterator[signal.Signals]) -> None:
+        interrupted = False
+        async for number in signals:
+            if interrupted and number == signal.SIGINT:
+                os._exit(EXIT_CODES["interrupted"])  # The log can take it.
+            interrupted = True
+            session.interrupt()
+
+    with anyio.open_signal_receiver(*wanted) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(interrupt_on, signals)
+            tasks.start_soon(progress.show_waits)
+            yield
+            tasks.cancel_scope.cancel()
+
+
+def _result(session: Session, answer: Answer) -> dict[str, object]:
+    usage = answer.spent.usage
+    return {
+        "type": "result",
+        "session": session.id,
+        "text": answer.text,
+        "usage": {"input": usage.input, "cache_read": usage.cache_read, "output": usage.output},
+        "cost": answer.spent.known_cost,
+        "head": session.head,
+        "reason": answer.reason,
+        "message": answer.message,
+    }
+
+
+def _explained(failure: ev.ModelFailed, state: State) -> str:
+    provider = state.model.provider
+    advice = {
+        "auth": f"Check {provider_named(provider).key_variable}, then use --continue",
+        "quota": "Add credit, then use --continue",
+        "overflow": "The session no longer fits the model's window",
+    }.get(failure.kind, "The session is saved; --continue carries on")
+    status = f" answered {failure.status}" if failure.status else ""
+    return f"{provider}{status}: {' '.join(failure.message.split()).rstrip('.')}. {advice}"

@@ -1,0 +1,59 @@
+"""Writing to the user. Text from models, tools and logs stays text."""
+
+import os
+import re
+import sys
+from typing import Any
+
+import msgspec
+
+from refold.events.lines import inert
+
+STDOUT, STDERR = 1, 2
+_COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+# Control characters other than tab and newline, and the marks that reverse text.
+_ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    text = " ".join(text[: width * 8].split())
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def is_terminal(descriptor: int) -> bool:
+    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+
+
+def write(content: bytes, descriptor: int = STDOUT) -> None:
+    """Unbuffered, so that a closed pipe shows at once, and never again at exit."""
+    rest = memoryview(content)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # A parent process can leave us a non-blocking pipe.
+            import select
+
+            select.select([], [descriptor], [])
+
+
+def say(text: str = "", style: str | None = None, descriptor: int = STDOUT) -> None:
+    text = plain(text)
+    if style and is_terminal(descriptor) and not os.environ.get("NO_COLOR"):
+        text = f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
+    write(f"{text}\n".encode(sys.getfilesystemencoding(), "replace"), descriptor)
+
+
+def tell(text: str = "", style: str | None = None) -> None:
+    """Progress and errors. The work goes on even if nobody can read them."""
+    try:
+        say(text, style, STDERR)
+    except OSError:
+        return
+
+
+def say_json(value: Any) -> None:
+    write(inert(msgspec.json.encode(value)) + b"\n")

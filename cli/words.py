@@ -1,0 +1,109 @@
+"""Events and figures in words, for progress and for `log`."""
+
+import json
+from typing import assert_never
+
+from refold.cli.terminal import one_line
+from refold.events import types as ev
+from refold.events.files import decode_path
+from refold.events.state import Spent
+from refold.events.values import Model, PatchedFile, PlanStep, ToolCall, Usage
+
+_MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def tokens(usage: Usage) -> str:
+    cached = f" ({usage.cache_read / usage.input:.0%} cached)" if usage.input else ""
+    return f"{usage.input:,} tokens in{cached}, {usage.output:,} out"
+
+
+def cost(spent: Spent) -> str:
+    if not spent.unpriced:
+        return f"${spent.cost:.4f}"
+    return f"${spent.cost:.4f} and more at an unknown price" if spent.cost else "cost unknown"
+
+
+def model(profile: Model) -> str:
+    return f"{profile.name}, effort {profile.effort}, {profile.wire} at {profile.base_url}"
+
+
+def patched(file: PatchedFile) -> str:
+    source = f"{decode_path(file.source)} -> " if file.source else ""
+    return f"{file.action} {source}{decode_path(file.path)} (+{file.added} -{file.removed})"
+
+
+def plan(steps: tuple[PlanStep, ...]) -> list[str]:
+    return [f"{_MARKS[step.status]} {one_line(step.step)}" for step in steps]
+
+
+def outcome(event: ev.ToolFinished) -> str:
+    if event.exit_code is not None and event.outcome in ("ok", "failed"):
+        return f"exit {event.exit_code}"
+    return event.outcome.replace("_", " ")
+
+
+def _call(call: ToolCall) -> str:
+    try:
+        return f"{call.name}: {json.loads(call.arguments)['cmd']}"
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return call.name
+
+
+def describe(event: ev.Event) -> str:
+    """What an event says, beyond its type."""
+    match event:
+        case ev.SessionStarted():
+            return f"{event.model.name} in {decode_path(event.workspace)}"
+        case ev.SessionResumed():
+            torn = f"; set aside a torn line of {size(event.torn.size)}" if event.torn else ""
+            return f"in {decode_path(event.workspace)}{torn}"
+        case ev.ModelSwitched():
+            return model(event.model)
+        case ev.BudgetSet():
+            steps = "" if event.max_steps is None else counted(event.max_steps, "more step")
+            money = "" if event.max_cost is None else f"${event.max_cost:g} more"
+            return ", ".join(filter(None, (steps, money)))
+        case ev.UserMessage() | ev.InputQueued() | ev.ContextAdded() | ev.ToolOutput():
+            return event.text
+        case ev.ModelRequested():
+            return size(event.size)
+        case ev.ModelDelta():
+            calls = (piece for pieces in event.calls.values() for piece in pieces)
+            return "".join((*event.reasoning, *event.text, *calls))
+        case ev.ModelReplied():
+            return " | ".join(filter(None, (event.text, *map(_call, event.calls))))
+        case ev.ModelFailed():
+            return f"{event.kind}: {event.message}"
+        case ev.ToolStarted():
+            where = f"[{event.confinement.backend}] " if event.confinement else ""
+            return where + (event.command or event.tool)
+        case ev.PatchStarted():
+            return counted(len(event.changes), "path")
+        case ev.PatchApplied():
+            return ", ".join(map(patched, event.files))
+        case ev.PlanUpdated():
+            return " ".join(plan(event.steps))
+        case ev.ToolFinished():
+            return ": ".join(filter(None, (outcome(event), event.note, event.output)))
+        case ev.TurnEnded():
+            return ": ".join(filter(None, (event.reason, event.message)))
+        case ev.Salvaged():
+            return f"from {event.source}, damaged at line {event.damaged_line}"
+        case ev.Unknown():
+            return "(from a later refold)"
+        case ev.TurnInterrupted() | ev.EventLost():
+            return ""
+        case _:
+            assert_never(event)

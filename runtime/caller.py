@@ -1,0 +1,100 @@
+"""Performs `CallModel`: one request, its deltas, and its reply or failure."""
+
+import time
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from refold.events import types as ev
+from refold.events.journal import Journal
+from refold.events.secrets import MaskedStream
+from refold.runtime.keys import Keys
+from refold.runtime.providers import DIALECTS, catalog
+from refold.runtime.providers.failures import Failure
+from refold.runtime.providers.stream import ReplyStream, check_usable
+from refold.runtime.providers.wire import Channel
+from refold.runtime.pump import flushing
+from refold.runtime.render import Renderer
+
+if TYPE_CHECKING:
+    import httpx
+
+DELTA_BATCH_S = 0.05
+
+
+class ModelCaller:
+    def __init__(
+        self,
+        journal: Journal,
+        keys: Keys,
+        stall_s: float,
+        transport: "httpx.AsyncBaseTransport | None",
+    ) -> None:
+        from refold.runtime.providers.client import Client  # Offline commands never load httpx.
+
+        self._journal, self._keys = journal, keys
+        self._client = Client(stall_s, transport)
+        self._renderer = Renderer()
+
+    async def call(self) -> None:
+        journal, model = self._journal, self._journal.state.model
+        key = self._keys.for_provider(model.provider)
+        request = self._renderer.request(journal.state)
+        journal.append(request.event)
+        journal.sync()
+
+        deltas = _Deltas(journal)
+        assembler = DIALECTS[model.wire].assembler(deltas.add)
+        stream = ReplyStream(assembler)
+        sent_s = time.time()
+        try:
+            try:
+                await flushing(
+                    lambda: self._client.post(model, key, request.chunks, stream),
+                    deltas.flush,
+                    DELTA_BATCH_S,
+                )
+                parts = stream.finish()
+            finally:
+                deltas.flush(last=True)
+            check_usable(parts, assembler.stop)
+        except Failure as failure:
+            journal.append(
+                ev.ModelFailed(
+                    kind=failure.kind,
+                    message=failure.message,
+                    retryable=failure.retryable,
+                    status=failure.status,
+                    retry_after_s=failure.retry_after_s,
+                    usage=assembler.usage,
+                    cost=catalog.cost(model, assembler.usage, sent_s),
+                )
+            )
+        else:
+            usage, stop = assembler.usage, assembler.stop or "end"
+            cost = catalog.cost(model, usage, sent_s)
+            journal.append(ev.ModelReplied(parts=parts, stop=stop, usage=usage, cost=cost))
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+class _Deltas:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._streams: dict[Channel, MaskedStream] = defaultdict(
+            lambda: MaskedStream(journal.secrets)
+        )
+
+    def add(self, channel: Channel, piece: str) -> None:
+        self._streams[channel].add(piece)
+
+    def flush(self, *, last: bool = False) -> None:
+        ready = {
+            channel: pieces
+            for channel, stream in self._streams.items()
+            if (pieces := stream.take(last=last))
+        }
+        if ready:
+            calls = {index: ready[index] for index in ready if isinstance(index, int)}
+            reasoning, text = ready.get("reasoning", ()), ready.get("text", ())
+            self._journal.append(ev.ModelDelta(reasoning=reasoning, text=text, calls=calls))

@@ -1,0 +1,100 @@
+"""Sending one request over HTTP and feeding its response to a stream."""
+
+import sys
+from collections.abc import AsyncIterator, Sequence
+from urllib.parse import urlsplit
+
+import anyio
+
+from refold.events import VERSION
+from refold.events.values import Model
+from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.failures import Failure
+from refold.runtime.providers.stream import ReplyStream
+
+# httpx's own command line, which we never use, would import rich: 50 ms of every start.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+import httpx  # noqa: E402
+
+_CONNECT_TIMEOUT_S = 15
+_DRAIN_S = 0.2  # A connection can be used again only if its response is read to the end.
+_ERROR_BYTES = 2**16
+_CHUNKS_PER_WRITE = 64
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Client:
+    def __init__(self, stall_s: float, transport: httpx.AsyncBaseTransport | None = None) -> None:
+        self._stall_s, self._transport = stall_s, transport
+        self._by_address: dict[str, httpx.AsyncClient] = {}
+
+    async def post(self, model: Model, key: str, body: Sequence[bytes], into: ReplyStream) -> None:
+        """Raises `Failure` for all that can go wrong."""
+        dialect = DIALECTS[model.wire]
+        base = model.base_url
+        url = (base.removesuffix("/v1") if dialect.path.startswith("/v1/") else base) + dialect.path
+        headers = {
+            **dialect.headers(key),
+            "Content-Type": "application/json",
+            "Content-Length": str(sum(map(len, body))),
+            "Accept": "text/event-stream",
+            "User-Agent": f"refold/{VERSION}",
+        }
+        try:
+            async with self._http(base).stream(
+                "POST", url, headers=headers, content=_in_blocks(body)
+            ) as response:
+                await _read(response, into)
+        except httpx.ReadTimeout:
+            if into.assembler.stop is None:
+                raise Failure("network", f"{base} was silent for {self._stall_s:g} s") from None
+        except (httpx.HTTPError, OSError) as error:
+            if into.assembler.stop is None:
+                reason = str(error) or type(error).__name__
+                raise Failure("network", f"the connection to {base} failed: {reason}") from None
+
+    async def aclose(self) -> None:
+        for http in self._by_address.values():
+            await http.aclose()
+
+    def _http(self, address: str) -> httpx.AsyncClient:
+        if address not in self._by_address:
+            parts = urlsplit(address)
+            try:
+                self._by_address[address] = httpx.AsyncClient(
+                    transport=self._transport,
+                    timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S),
+                    verify=parts.scheme == "https",  # Loading the CA bundle takes 20 ms or more.
+                    trust_env=parts.hostname not in _LOOPBACK or parts.scheme == "https",
+                )
+            except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
+                message = f"the proxy or certificate variables cannot be used: {error}"
+                raise Failure("bad_request", message) from None
+        return self._by_address[address]
+
+
+async def _in_blocks(body: Sequence[bytes]) -> AsyncIterator[bytes]:
+    # Given plain bytes, httpx keeps each old body alive in a reference cycle.
+    for start in range(0, len(body), _CHUNKS_PER_WRITE):
+        yield b"".join(body[start : start + _CHUNKS_PER_WRITE])
+
+
+async def _read(response: httpx.Response, into: ReplyStream) -> None:
+    content_type = response.headers.get("content-type", "")
+    if response.status_code != 200 or "json" in content_type or "html" in content_type:
+        content = b""
+        async for received in response.aiter_bytes():
+            content += received
+            if len(content) > _ERROR_BYTES:
+                break
+        failure = Failure.from_response(response.status_code, response.headers, content)
+        if response.status_code < 400 and b'"error"' not in content:
+            failure = Failure("bad_request", f"{response.url} did not answer with an event stream")
+            failure.status = response.status_code
+        raise failure
+    with anyio.CancelScope() as scope:
+        async for received in response.aiter_bytes():
+            into.feed(received)
+            if into.assembler.closed:
+                scope.deadline = min(scope.deadline, anyio.current_time() + _DRAIN_S)

@@ -1,0 +1,135 @@
+"""The Anthropic Messages wire."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from refold.events.state import State
+from refold.events.types import Stop
+from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
+from refold.runtime.providers.failures import Failure
+from refold.runtime.providers.wire import (
+    Answered,
+    Assembler,
+    Dialect,
+    Json,
+    OnDelta,
+    count,
+    joined,
+    json_arguments,
+    string,
+)
+
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refused",
+}
+
+
+@dataclass
+class _Block:
+    start: Json
+    pieces: list[str] = field(default_factory=list)
+    signature: str = ""
+
+
+class MessagesAssembler(Assembler):
+    def __init__(self, on_delta: OnDelta) -> None:
+        super().__init__(on_delta)
+        self._blocks: dict[int, _Block] = {}
+        self._counts: Json = {}
+
+    def feed(self, frame: Json) -> None:
+        kind, index = frame.get("type"), count(frame, "index")
+        if kind == "content_block_delta":
+            self._add(index, self._blocks[index], frame["delta"])
+        elif kind == "content_block_start":
+            block = self._blocks[index] = _Block(frame["content_block"])
+            self._add(index, block, block.start)
+        elif kind == "message_start":
+            self._count(frame["message"].get("usage"))
+        elif kind == "message_delta":
+            self._count(frame.get("usage"))
+            if reason := frame["delta"].get("stop_reason"):
+                self.stop = _STOPS.get(reason, "end")
+        elif kind == "message_stop":
+            self.closed = True
+        elif kind == "error" or frame.get("error"):
+            raise Failure.reported(frame)
+
+    def _add(self, index: int, block: _Block, delta: Json) -> None:
+        match block.start.get("type"):
+            case "text":
+                self._gather(block.pieces, "text", delta.get("text"))
+            case "thinking":
+                self._gather(block.pieces, "reasoning", delta.get("thinking"))
+                block.signature += string(delta, "signature")
+            case "tool_use":  # Not `server_tool_use`, which the provider runs itself.
+                self._gather(block.pieces, index, delta.get("partial_json"))
+
+    def _count(self, usage: Json | None) -> None:
+        # Later numbers replace earlier ones, and `input_tokens` leaves out the cache.
+        self._counts |= {name: value for name, value in (usage or {}).items() if value is not None}
+        read = count(self._counts, "cache_read_input_tokens")
+        written = count(self._counts, "cache_creation_input_tokens")
+        fresh, output = count(self._counts, "input_tokens"), count(self._counts, "output_tokens")
+        self.usage = Usage(fresh + read + written, read, written, output)
+
+    def _parts(self) -> list[Part]:
+        return [part for block in self._blocks.values() if (part := _part(block))]
+
+
+def _part(block: _Block) -> Part | None:
+    start, text = block.start, joined(block.pieces)
+    match start.get("type"):
+        case "text":
+            return Text(text)
+        case "thinking":
+            return Reasoning(text, block.signature)
+        case "redacted_thinking":
+            return Reasoning("", string(start, "data"), redacted=True)
+        case "tool_use":
+            arguments = text or json.dumps(start.get("input") or {}, ensure_ascii=False)
+            return ToolCall(string(start, "id"), string(start, "name"), arguments)
+    return None
+
+
+class Messages(Dialect):
+    path = "/v1/messages"
+    history_field = "messages"
+    max_output_field = "max_tokens"
+    assembler = MessagesAssembler
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"x-api-key": key, "anthropic-version": "2023-06-01"}
+
+    def opening(self, state: State) -> tuple[Json, list[Json]]:
+        tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in state.tools
+        ]
+        return {"tools": tools, "system": state.instructions}, []
+
+    def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
+        reply = {"role": "assistant", "content": [_block(part) for part in parts]}
+        results = [
+            {"type": "tool_result", "tool_use_id": call.id, "content": result.text}
+            for call, result in answered
+        ]
+        return [reply, {"role": "user", "content": results}] if results else [reply]
+
+
+def _block(part: Part) -> Json:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Reasoning(redacted=True):
+            return {"type": "redacted_thinking", "data": part.signature}
+        case Reasoning():
+            return {"type": "thinking", "thinking": part.text, "signature": part.signature}
+        case ToolCall():
+            arguments = msgspec.Raw(json_arguments(part))
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}

@@ -1,0 +1,103 @@
+"""What each wire supplies: a pure way from history to JSON, and one from a stream to a reply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from refold.events.history import Result
+from refold.events.lines import well_formed
+from refold.events.state import State
+from refold.events.types import Stop
+from refold.events.values import Model, Part, Text, ToolCall, Usage
+
+Json = dict[str, Any]
+Channel = Literal["text", "reasoning"] | int  # A number is a tool call's index.
+OnDelta = Callable[[Channel, str], None]
+Answered = Sequence[tuple[ToolCall, Result]]
+
+
+class Assembler(ABC):
+    """Builds one reply from a stream's frames. Frames that it does not know are skipped."""
+
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta = on_delta
+        self.usage = Usage()
+        self.stop: Stop | None = None  # Set once the reply is whole.
+        self.closed = False  # Set once nothing more, not even usage, will follow.
+
+    @abstractmethod
+    def feed(self, frame: Json) -> None:
+        """Take one frame. Raises `Failure` if it reports an error."""
+
+    @abstractmethod
+    def _parts(self) -> list[Part]: ...
+
+    def parts(self) -> tuple[Part, ...]:
+        parts: list[Part] = []
+        ids = {""}
+        for part in self._parts():
+            if isinstance(part, ToolCall):
+                # Some local servers omit or repeat ids.
+                while part.id in ids:
+                    part = replace(part, id=f"{part.id or 'call'}_{len(parts)}")
+                ids.add(part.id)
+            if part != Text(""):
+                parts.append(part)
+        return tuple(parts)
+
+    def _gather(self, pieces: list[str], channel: Channel, piece: object) -> None:
+        if piece and isinstance(piece, str):
+            pieces.append(piece)
+            self._on_delta(channel, piece)
+
+
+class Dialect(ABC):
+    path: str  # Appended to the provider's address.
+    history_field: str
+    max_output_field: str
+    assembler: Callable[[OnDelta], Assembler]
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"}
+
+    @abstractmethod
+    def opening(self, state: State) -> tuple[Json, list[Json]]:
+        """The fields that come before the history, and the history's fixed first entries."""
+
+    def user(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    @abstractmethod
+    def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
+        """A reply and its results. `parts` holds only what `model` may be sent."""
+
+
+def joined(pieces: list[str]) -> str:
+    return well_formed("".join(pieces))
+
+
+def string(holder: Json, name: str) -> str:
+    """A field that may be missing or null."""
+    value = holder.get(name)
+    return value if isinstance(value, str) else ""
+
+
+def count(holder: Any, *path: str) -> int:
+    """A token count that may be missing or null at any level."""
+    for name in path:
+        holder = holder.get(name) if isinstance(holder, dict) else None
+    return holder if type(holder) is int and 0 <= holder < 2**40 else 0
+
+
+def json_arguments(call: ToolCall) -> str:
+    """A call's arguments as a JSON object. Servers reject a history that holds anything else."""
+    if call.freeform:
+        return msgspec.json.encode({"input": call.arguments}).decode()
+    try:
+        msgspec.json.decode(call.arguments, type=dict)
+    except (ValueError, RecursionError):
+        return "{}"
+    return call.arguments

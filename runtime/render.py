@@ -1,0 +1,181 @@
+"""`render(state)`: the request's bytes. Pure, and each one extends the one before."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from refold.events.chain import Chain
+from refold.events.history import Item, Step
+from refold.events.secrets import MASK_OPENING
+from refold.events.splice import Quotable, quotable, splice
+from refold.events.state import State
+from refold.events.types import ContextAdded, ModelRequested
+from refold.events.values import Model, Part, Quote, Reasoning, Text, ToolCall
+from refold.runtime.providers import DIALECTS
+
+_encode = msgspec.json.Encoder().encode
+_PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
+_LEAST_OUTPUT = 4096
+_ESTIMATE_MARGIN = 4096
+
+
+class Request(msgspec.Struct, frozen=True):
+    chunks: list[bytes]  # The body, never joined: it can be many megabytes.
+    event: ModelRequested
+
+
+def render(state: State) -> bytes:
+    return b"".join(Renderer().request(state).chunks)
+
+
+class Renderer:
+    """`render` with a memory: an item is encoded and hashed once, however long the history."""
+
+    def __init__(self) -> None:
+        self._prefix: _Prefix | None = None
+
+    def request(self, state: State) -> Request:
+        if not (self._prefix and self._prefix.grow_to(state)):
+            self._prefix = _Prefix(state)
+        return self._prefix.request(state)
+
+
+class _Prefix:
+    """A body up to the end of its history: one chunk that opens it, then one for each item."""
+
+    def __init__(self, state: State) -> None:
+        self._fixed = state.model, state.instructions, state.tools
+        self._model, self._dialect = state.model, DIALECTS[state.model.wire]
+        self._history: Chain[Item] = Chain()
+        self._items: list[Item] = []
+        self._call_ids: set[str] = set()
+        self._chunks: list[bytes] = []
+        self._size, self._hash = 0, hashlib.sha256()
+        self._by_size: dict[int, tuple[int, hashlib._Hash]] = {}  # After each chunk.
+
+        fields, entries = self._dialect.opening(state)
+        if not state.tools:
+            del fields["tools"]
+        body = {"model": state.model.id, "stream": True, **fields}
+        self._add(_encode({**body, self._dialect.history_field: entries})[: -len(b"]}")])
+        self._has_entries = bool(entries)
+        self.grow_to(state)
+
+    def grow_to(self, state: State) -> bool:
+        """Add the items that are new in `state`. False if it does not extend this prefix."""
+        history = state.conversation.history
+        added = history.since(self._history)
+        if added is None or self._fixed != (state.model, state.instructions, state.tools):
+            return False
+        for item in added:
+            self._items.append(item)
+            self._add(b"," * self._has_entries + self._encode_item(item))
+            self._has_entries = True
+        self._history = history
+        return True
+
+    def request(self, state: State) -> Request:
+        # All that varies between requests goes last, where it disturbs no prefix.
+        fields = {self._dialect.max_output_field: _output_limit(state), **state.model.options}
+        tail = b"]," + _encode(fields)[1:]
+        previous = state.conversation.request
+        shared = self._chunks_shared_with(previous) if previous else 0
+        parts = [
+            part
+            for index in range(shared, len(self._chunks))
+            for part in splice(self._chunks[index], self._quotable(state, index))
+        ]
+        event = ModelRequested(
+            sha256=_ending_with(self._hash, tail),
+            size=self._size + len(tail),
+            base=previous.seq if previous and shared else None,
+            parts=tuple(parts),
+            tail=tail.decode(),
+        )
+        return Request([*self._chunks, tail], event)
+
+    def _add(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self._size += len(chunk)
+        self._hash.update(chunk)
+        self._by_size[self._size] = len(self._chunks), self._hash.copy()
+
+    def _chunks_shared_with(self, previous: ModelRequested) -> int:
+        tail = previous.tail.encode()
+        count, hashed = self._by_size.get(previous.size - len(tail), (0, self._hash))
+        return count if _ending_with(hashed, tail) == previous.sha256 else 0
+
+    def _quotable(self, state: State, index: int) -> Iterator[Quotable]:
+        if index:
+            yield from quotable(self._items[index - 1])
+            return
+        yield Quote(1, "instructions"), state.instructions
+        for position, tool in enumerate(state.tools):
+            yield Quote(1, f"tools.{position}.description"), tool.description
+
+    def _encode_item(self, item: Item) -> bytes:
+        if isinstance(item, ContextAdded):
+            return _encode(self._dialect.user(f"<refold_note>\n{item.text}\n</refold_note>"))
+        if not isinstance(item, Step):
+            return _encode(self._dialect.user(item.text))
+        parts = [
+            self._portable(part, item) if isinstance(part, ToolCall) else part
+            for part in _sendable(item, self._model)
+        ]
+        calls = [part for part in parts if isinstance(part, ToolCall)]
+        answered = list(zip(calls, item.results, strict=True))
+        return _encode(self._dialect.step(self._model, parts, answered))[1:-1]
+
+    def _portable(self, call: ToolCall, step: Step) -> ToolCall:
+        """Give a call a name and an id that the provider will take."""
+        call_id = call.id
+        if not (_made_by(step, self._model) or _PORTABLE_ID.fullmatch(call_id)):
+            call_id = ""
+        attempt = 0
+        while not call_id or call_id in self._call_ids:
+            call_id, attempt = f"call_{step.seq}_{attempt}", attempt + 1
+        self._call_ids.add(call_id)
+        name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
+        return replace(call, id=call_id, name=name)
+
+
+def _made_by(step: Step, model: Model) -> bool:
+    origin = step.model
+    return (origin.provider, origin.id, origin.wire) == (model.provider, model.id, model.wire)
+
+
+def _sendable(step: Step, model: Model) -> list[Part]:
+    """A reply's parts, with reasoning only in the form that `model` can take back."""
+    parts: list[Part] = []
+    filler = model.reasoning_filler
+    for part in step.reply.parts:
+        if isinstance(part, Text) and not part.text.strip():
+            continue
+        if isinstance(part, Reasoning):
+            if step.model.provider != model.provider:
+                continue
+            # A signature holds only for the model that made it, and for the very text.
+            if part.signature and (MASK_OPENING in part.text or not _made_by(step, model)):
+                part = Reasoning(part.text)
+            if not part.text and (filler or not part.signature):
+                continue
+        parts.append(part)
+    if filler and not (parts and isinstance(parts[0], Reasoning)):
+        parts.insert(0, Reasoning(filler))
+    return parts
+
+
+def _output_limit(state: State) -> int:
+    # What is asked for counts towards the window.
+    room = state.model.window - state.conversation.tokens - _ESTIMATE_MARGIN
+    return min(state.model.max_output, max(room, _LEAST_OUTPUT))
+
+
+def _ending_with(hashed: "hashlib._Hash", tail: bytes) -> str:
+    whole = hashed.copy()
+    whole.update(tail)
+    return whole.hexdigest()

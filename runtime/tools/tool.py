@@ -1,0 +1,44 @@
+"""What a tool is, and what it has to work with."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from refold.events.home import Home
+from refold.events.journal import Journal
+from refold.events.types import Outcome
+from refold.events.values import ToolSpec
+
+if TYPE_CHECKING:
+    from refold.sandbox.commands import Sandbox
+
+
+@dataclass(frozen=True)
+class Bench:
+    journal: Journal
+    home: Home
+    workspace: Path
+    sandbox: "Sandbox"
+
+
+@dataclass
+class Call:
+    """One call. Its tool fills in the result as it goes, so an interrupt keeps what is known."""
+
+    id: str
+    outcome: Outcome = "ok"
+    exit_code: int | None = None
+    note: str = ""
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    arguments: type  # A Struct. Calls that do not fit it go back to the model as errors.
+    run: Callable[[Bench, Call, Any], Awaitable[None]]
+
+
+def schema(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required}
