@@ -73,7 +73,11 @@ class GitKeeper:
         return self._watch.changed() or self._copied_for != _state(git)
 
     def _copy(self, root: Path, copy: Path, skipped: Collection[Path]) -> None:
-        before, now = self._listings.pop(root, {}), _list(root, skipped, self._watch.add)
+        def watch(path: str, mode: int) -> None:
+            if stat.S_ISDIR(mode) or path == str(root):
+                self._watch.add(path)
+
+        before, now = self._listings.pop(root, {}), _list(root, skipped, watch)
         if not before:
             remove(copy)
             copy.parent.mkdir(exist_ok=True)
@@ -129,7 +133,7 @@ def _settle(
         with storing(root):
             repair = Repair(root, copy, workspace if inside else root, scratch.set_aside)
             repair.reach_root()
-            before, now = listings.get(root) or _list(copy, ()), _list(root, skipped)
+            before, now = listings.get(root) or _list(copy, ()), _list(root, skipped, unlock)
             notes += repair.run(
                 kept=before.keys(),
                 touched={each for each in before | now if before.get(each) != now.get(each)},
@@ -144,7 +148,7 @@ def _settle(
 
 
 def _list(
-    root: Path, skipped: Collection[Path], watch: Callable[[str], None] | None = None
+    root: Path, skipped: Collection[Path], on_found: Callable[[str, int], None] = lambda *_: None
 ) -> Listing:
     """Parents come before their children, and links are not followed."""
     listing: Listing = {}
@@ -154,19 +158,10 @@ def _list(
         if path in ignored:
             continue
         with suppress(OSError):
-            status = os.lstat(path)
-            folder = stat.S_ISDIR(status.st_mode)
-            if watch and (folder or len(path) < start):
-                watch(path)
-            listing[path[start:]] = (
-                status.st_mode,
-                status.st_size,
-                status.st_ino,
-                status.st_ctime_ns,
-            )
-            if folder:
-                if status.st_mode & stat.S_IRWXU != stat.S_IRWXU and not watch:
-                    unlock(Path(path))
+            found = os.lstat(path)
+            listing[path[start:]] = found.st_mode, found.st_size, found.st_ino, found.st_ctime_ns
+            on_found(path, found.st_mode)
+            if stat.S_ISDIR(found.st_mode):
                 paths += [f"{path}/{name}" for name in os.listdir(path)]
     return listing
 

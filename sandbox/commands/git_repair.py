@@ -90,7 +90,7 @@ class Repair:
         for name in touched:
             if gitdir + name not in self._kept or name.endswith(".lock"):
                 continue
-            if name.startswith("logs/") and not plain:
+            if name.startswith("logs/") and not plain and not rewound:
                 self._repair_reflog(gitdir + name)
             elif (headless or rewound) and not REFS.match(name) and self._damaged(gitdir + name):
                 self._put_back(gitdir + name)  # The index, a rebase under way, and the like.

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -168,7 +168,12 @@ class Sandbox:
         from refold.sandbox.commands.connection import Connection
 
         writable = (self.workspace, *git.writable)
-        basis = {path: identity(path) for path in (*writable, *git.read_only, *self._hidden)}
+        paths = (*writable, *git.read_only, *self._hidden)
+        basis: list[object] = [(path, identity(path)) for path in paths]
+        if git.backend == "landlock":
+            # It grants the home folder entry by entry, and saving ~/.gitconfig makes a new one.
+            with suppress(KeyError, OSError):
+                basis.append(os.stat(self.environment["HOME"]).st_mtime_ns)
         if git.plain in self._supervisors:
             built_from, connection = self._supervisors[git.plain]
             if built_from == basis and connection.alive:

@@ -76,7 +76,9 @@ def remove(path: Path) -> None:
     shutil.rmtree(path)
 
 
-def unlock(folder: Path) -> None:
-    mode = folder.lstat().st_mode
-    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
-        folder.chmod(mode | stat.S_IRWXU)
+def unlock(path: str | Path, mode: int | None = None) -> None:
+    """Give the owner back the use of a folder, or the reading of a file."""
+    mode = mode or os.lstat(path).st_mode
+    needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+    if mode & needed != needed and not stat.S_ISLNK(mode):
+        os.chmod(path, mode | needed)

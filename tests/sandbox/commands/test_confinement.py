@@ -68,6 +68,13 @@ async def test_credentials_saved_during_the_session_are_hidden_too(project):
     assert "s3cret" not in ran.output
 
 
+async def test_settings_that_the_user_saves_during_the_session_can_be_read(project):
+    await project.run("true")
+    project.user("git config --global user.name Me")
+
+    assert (await project.run("git config user.name")).output == "Me\n"
+
+
 async def test_secrets_inside_the_workspace_are_hidden_or_commands_are_refused(project):
     plant_secrets(project)
     project.workspace = project.user_home

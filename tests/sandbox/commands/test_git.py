@@ -177,9 +177,10 @@ async def test_a_submodule_can_be_committed_to_and_is_protected(repository):
 
 
 async def test_refs_kept_in_a_reftable_survive(project):
-    if project.user("git init -q --ref-format=reftable 2>/dev/null || echo old"):
-        pytest.skip("this git has no reftable")
+    project.environment["GIT_DEFAULT_REF_FORMAT"] = "reftable"
     project.make_repository()
+    if not (project.workspace / ".git/reftable").exists():
+        pytest.skip("this git has no reftable")
     assert (await project.run("git commit -qm three --allow-empty")).notes == ""
     before = project.history()
 
