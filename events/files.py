@@ -36,6 +36,7 @@ Reason = Literal[
     "over the cap",
     "unreadable",
     "special file",
+    "moved in",
     "git's own",
     "refold's own",
 ]

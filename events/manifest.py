@@ -40,14 +40,16 @@ class Inventory(Struct):
 
     files: dict[str, FileState]
     uncovered: dict[str, Reason]
-    absent: set[str]  # Known not to exist, even where the folder above is not covered.
+    absent: dict[str, set[str]]  # By folder that is not covered: the paths known not to be in it.
 
     def apply(self, record: FileRecord) -> None:
         path = record.path
         match record:
             case Uncovered(reason=reason):
+                if path not in self.uncovered:
+                    self.absent[path] = set()  # It may be a new folder under an old name.
                 self.uncovered[path] = reason
-                self.absent.discard(path)
+                self._absent_beside(path).discard(path)
                 if (state := self.files.get(path)) and not state.is_folder:
                     del self.files[path]
             case Covered(state=state):
@@ -62,10 +64,14 @@ class Inventory(Struct):
     def _set(self, path: str, state: FileState | None) -> None:
         if state:
             self.files[path] = state
-            self.absent.discard(path)
+            self._absent_beside(path).discard(path)
         else:
             self.files.pop(path, None)
-            self.absent.add(path)
+            self._absent_beside(path).add(path)
+
+    def _absent_beside(self, path: str) -> set[str]:
+        folder = path.rpartition("/")[0] or "."
+        return self.absent.setdefault(folder, set()) if folder in self.uncovered else set()
 
 
 def write_manifest(
@@ -93,7 +99,7 @@ def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStor
     """The manifest, with what was logged after it applied in order."""
     top = _decode(manifest, _Manifest, blobs)
     files = {path: FileState(row.blob, row.mode, row.link) for path, row in _rows(top, blobs)}
-    inventory = Inventory(files, {gap.path: gap.reason for gap in top.uncovered}, set())
+    inventory = Inventory(files, {gap.path: gap.reason for gap in top.uncovered}, {})
     for record in records:
         inventory.apply(record)
     return inventory

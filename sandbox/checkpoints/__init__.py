@@ -4,6 +4,7 @@ tracker      the entry point: a first manifest, then the changes at each look
 scan         one comparison of the disk with the `tree` of the last look, giving `findings`
 watch        tells a scan where to look
 ignores      tells it what to leave out, by what `git` reads from a repository
+arrivals     tells a file that was made from one that was moved in
 stat_cache   spares a new session from reading every file again
 restore      plans a rollback, with `merge`
 materialize  builds a point's files in a new folder

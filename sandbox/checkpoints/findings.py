@@ -1,6 +1,7 @@
 """Turning a path's old and new entries into what the log is told."""
 
 from refold.events.files import Covered, FileChange, FileState, Reason, Uncovered
+from refold.sandbox.checkpoints.arrivals import Arrivals
 from refold.sandbox.checkpoints.tree import Entry, logged
 
 
@@ -9,9 +10,11 @@ class Findings:
         self._changes: dict[str, tuple[FileState | None, FileState | None]] = {}
         self._uncovered: dict[str, Reason] = {}
         self._covered: dict[str, FileState | None] = {}
+        self._arrivals = Arrivals()
 
     def note(self, path: str, old: Entry | None, new: Entry, *, touched: bool = False) -> None:
         """`old` is None if nothing was known of the path, which is not the same as `ABSENT`."""
+        self._arrivals.note(path, old, new)
         if old is None or old.reason:
             # With no "before", there is no change to report: only what is covered from now on.
             if old and old.reason and touched:
@@ -29,6 +32,13 @@ class Findings:
             self._covered[path] = after
         elif path:
             self._changes[path] = (self._changes.get(path, (before,))[0], after)
+
+    def spare_arrivals(self, workspace: str, since_ns: int) -> None:
+        """Take back "created" for what was only moved in, so that no undo deletes it."""
+        for path in self._arrivals.older_than(workspace, since_ns):
+            if path in self._changes and self._changes[path][0] is None:
+                self._uncovered[path] = "moved in"
+                self._covered[path] = self._changes.pop(path)[1]
 
     def changes(self) -> tuple[FileChange, ...]:
         return tuple(

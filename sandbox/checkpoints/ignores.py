@@ -16,7 +16,7 @@ RULE_NAMES = frozenset({".gitignore", ".git"})
 
 # Outside a repository nobody has had a reason to write these down.
 _IGNORED_IN_PLAIN_FOLDERS = frozenset(
-    {".venv", "venv", "node_modules", "__pycache__", ".tox", ".nox"}
+    {".venv", "node_modules", "__pycache__", ".tox", ".nox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 
@@ -119,8 +119,10 @@ class Ignores:
             for pattern in reversed(patterns):
                 if pattern.matches(name, is_folder):
                     return pattern.is_exclude
-        is_plain = scope.repository is None
-        return is_plain and is_folder and path.rpartition("/")[2] in _IGNORED_IN_PLAIN_FOLDERS
+        if scope.repository or not is_folder:
+            return False
+        is_environment = os.path.lexists(f"{path}/pyvenv.cfg")
+        return is_environment or path.rpartition("/")[2] in _IGNORED_IN_PLAIN_FOLDERS
 
 
 def _parse(content: bytes) -> "list[Pattern]":

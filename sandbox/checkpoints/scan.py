@@ -11,7 +11,7 @@ import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import islice
 
 from msgspec import Struct
@@ -28,6 +28,8 @@ from refold.sandbox.checkpoints.watch import Watcher
 _READ_LAST_BYTES = 256 * 1024  # Larger files wait, so that data cannot crowd out source code.
 _OUTGROWN_FACTOR = 5
 _PROGRESS_EVERY = 500
+# The path stopped being what it was a moment ago. The next look will find what it has become.
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ESTALE)
 # A file written twice within one tick of the file system's clock keeps its stamp.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 
@@ -124,34 +126,42 @@ class Scan:
 
     def _visit(self, path: str, old: Entry | None, status: os.stat_result) -> None:
         self._visited.add(path)
+        inode = (status.st_dev, status.st_ino)
+        try:
+            with self._opened(path, inode) as descriptor:
+                self._compare_folder(path, descriptor, old, status)
+        except OSError as error:
+            # What is known of its contents stands until it can be read again.
+            self._site.watcher.unwatched.add(path)
+            if error.errno not in _REPLACED:
+                self._tree.folders.setdefault(path, Folder()).inode = inode
+                self._record_folder(path, old, status, (old and old.reason) or "unreadable", set())
+            elif old in (None, ABSENT):
+                self._record(path, old, ABSENT)
+
+    def _compare_folder(
+        self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
+    ) -> None:
         folder = self._tree.folders.setdefault(path, Folder())
         is_first_sight, folder.inode = folder.inode is None, (status.st_dev, status.st_ino)
         reason = self._why_not_list(path, old)
         names = {*folder.entries, *self._tree.pins.get(path, ())}
         if reason == "ignored":
             names.update(self._site.ignores.tracked_in(path))
-        with ExitStack() as stack:
-            listed: set[str] | None = None
-            try:
-                descriptor = stack.enter_context(self._opened(path))
-                if reason != "over the cap" or names:
-                    self._site.watcher.watch_folder(path, status)  # Before reading it.
-                if reason is None and (listed := self._list(folder, descriptor)) is None:
-                    reason = "over the cap"
-            except OSError:
-                # What is known of its contents stands until it can be read again.
-                self._site.watcher.unwatched.add(path)
-                self._record_folder(path, old, status, reason or "unreadable", set())
-                return
-            self._record_folder(path, old, status, reason, names)
-            if listed is not None:
-                if (is_first_sight or (old and old.reason)) and listed & RULE_NAMES:
-                    self._site.ignores.load(path)
-                for name in names - listed:
-                    self._record(join(path, name), folder.entries.get(name, ABSENT), ABSENT)
-            unlisted = ABSENT if old and not old.reason else None
-            for name in sorted(names if listed is None else listed):
-                self._check(path, descriptor, name, unlisted=unlisted)
+        if reason != "over the cap" or names:
+            self._site.watcher.watch_folder(path, status)  # Before listing it, to leave no gap.
+        listed = None if reason else self._list(folder, descriptor)
+        if listed is None:
+            self._record_folder(path, old, status, reason or "over the cap", names)
+        else:
+            self._record_folder(path, old, status, None, names)
+            if (is_first_sight or (old and old.reason)) and listed & RULE_NAMES:
+                self._site.ignores.load(path)
+            for name in names - listed:
+                self._record(join(path, name), folder.entries.get(name, ABSENT), ABSENT)
+        unlisted = ABSENT if old and not old.reason else None
+        for name in sorted(names if listed is None else listed):
+            self._check(path, descriptor, name, unlisted=unlisted)
 
     def _why_not_list(self, path: str, old: Entry | None) -> Reason | None:
         if old and old.reason == "over the cap":
@@ -224,7 +234,7 @@ class Scan:
                 new = self._file_entry(path, descriptor, old, status)
             elif stat.S_ISLNK(status.st_mode):
                 target = os.readlink(path.rpartition("/")[2], dir_fd=descriptor)
-                new = Entry(stat.S_IFLNK, os.fsencode(target))
+                new = Entry(stat.S_IFLNK, os.fsencode(target), inode=status.st_ino)
             else:
                 new = Entry(reason="special file")
         except OSError as error:
@@ -249,7 +259,7 @@ class Scan:
             digest = old.content if old and is_stored else bytes.fromhex(self._put(content))
         if reason:
             return Entry(status.st_mode, digest, 0, stamp, reason)
-        return Entry(status.st_mode, digest, size, stamp if is_settled else 0)
+        return Entry(status.st_mode, digest, size, stamp if is_settled else 0, inode=status.st_ino)
 
     def _why_not_read(
         self, path: str, old: Entry | None, size: int, was_covered: bool
@@ -285,8 +295,7 @@ class Scan:
             return ABSENT
         if error.errno != errno.EACCES:
             self._site.watcher.unwatched.add(path)  # It may pass, with no event to say so.
-        was_replaced = error.errno in (errno.ELOOP, errno.EINVAL, errno.ESTALE)
-        return old if old and was_replaced else Entry(reason="unreadable")
+        return old if old and error.errno in _REPLACED else Entry(reason="unreadable")
 
     def _record_folder(
         self,
@@ -309,7 +318,7 @@ class Scan:
     def _record(self, path: str, old: Entry | None, new: Entry) -> None:
         """Record anything but a folder."""
         if path in self._tree.folders and not new.is_folder:
-            self._forget_folder(path)
+            self._forget_folder(path, new)
         folder, _, name = path.rpartition("/")
         if self._findings and old != new:
             is_stamped = bool(old and old.stamp and old.stamp != new.stamp)
@@ -319,7 +328,7 @@ class Scan:
         above = self._tree.get(folder)
         self._tree.set(path, None if new == ABSENT and not (above and above.reason) else new)
 
-    def _forget_folder(self, path: str) -> None:
+    def _forget_folder(self, path: str, successor: Entry) -> None:
         below = [path]
         for folder in below:
             inside = (join(folder, name) for name in self._tree.folders[folder].entries)
@@ -327,19 +336,21 @@ class Scan:
         for folder in reversed(below):
             entries, old = self._tree.folders[folder].entries, self._tree.get(folder)
             if self._findings and old and old.reason and any(e.mode for e in entries.values()):
-                self._findings.changed(folder, old.state, None)
+                # It was not covered, but undo has to make it again for the paths that were.
+                new = successor if folder == path else ABSENT
+                self._findings.note(folder, replace(old, reason=None), new)
             for name, entry in list(entries.items()):
                 self._record(join(folder, name), entry, ABSENT)
                 self._tree.set(join(folder, name), None)
             del self._tree.folders[folder]
 
     @contextmanager
-    def _opened(self, folder: str) -> Iterator[int]:
+    def _opened(self, folder: str, inode: tuple[int, int] | None = None) -> Iterator[int]:
         # The dot makes this fail for a folder that can be listed but not entered.
         descriptor = os.open(f"{self._site.workspace}/{folder}/.", os.O_RDONLY | os.O_DIRECTORY)
         try:
             status = os.fstat(descriptor)
-            if (status.st_dev, status.st_ino) != self._tree.folders[folder].inode:
+            if (status.st_dev, status.st_ino) != (inode or self._tree.folders[folder].inode):
                 raise OSError(errno.ESTALE, "replaced, perhaps by a link to elsewhere")
             yield descriptor
         finally:

@@ -10,6 +10,7 @@ from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError
 from refold.events.files import Covered, FileChange, FileRecord, Uncovered, decode_path
 from refold.events.manifest import read_inventory, write_manifest
+from refold.sandbox.checkpoints.arrivals import file_clock_ns
 from refold.sandbox.checkpoints.findings import Findings
 from refold.sandbox.checkpoints.ignores import Ignores
 from refold.sandbox.checkpoints.scan import Limits, Scan, Site
@@ -48,9 +49,10 @@ class Tracker:
         self._limits = limits or Limits()
         self._site: Site | None = None
         self._findings = Findings()
+        self._looked_ns = 0
 
     def start(self, progress: Progress) -> Snapshot:
-        tree = Tree()
+        tree, self._findings, self._looked_ns = Tree(), Findings(), file_clock_ns()
         with self._blobs.batch() as put:
             site = self._first_scan(tree, put, None, progress)
             uncovered = tree.uncovered()
@@ -63,7 +65,7 @@ class Tracker:
     def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
         """Carry on from the log. The next look reports all that differs from it."""
         tree = Tree.from_inventory(read_inventory(manifest, changes, self._blobs))
-        self._findings = Findings()
+        self._findings, self._looked_ns = Findings(), 0  # The log does not keep inodes.
         with self._blobs.batch() as put:
             site = self._first_scan(tree, put, self._findings, progress)
         self._site = site
@@ -79,6 +81,7 @@ class Tracker:
         if site is None:
             raise RuntimeError("the tracker has not been started")
         was_replaced = self._inode(site.workspace) != site.tree.folders[""].inode
+        since_ns, self._looked_ns = self._looked_ns, file_clock_ns()
         paths = site.watcher.drain()
         if scan or was_replaced:
             paths.add("")
@@ -94,6 +97,8 @@ class Tracker:
             self.close()  # The tree may now name blobs that were never stored.
             raise
         found, self._findings = self._findings, Findings()
+        if since_ns and site.watcher.is_all_local:
+            found.spare_arrivals(site.workspace, since_ns)
         return Look(found.changes(), found.uncovered(), found.covered(), *_head(site))
 
     def close(self) -> None:

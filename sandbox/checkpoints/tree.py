@@ -26,6 +26,7 @@ class Entry(Struct, frozen=True, gc=False):
     size: int = 0
     stamp: int = 0  # It is 0 if only reading can show whether the file has changed.
     reason: Reason | None = None  # Why it is not covered.
+    inode: int = 0  # Of a covered file or link.
 
     @property
     def is_folder(self) -> bool:
@@ -68,9 +69,8 @@ class Tree:
                 tree.top = Entry(FOLDER.mode, reason=reason)
             else:
                 tree._restore(path, Entry(known.mode if known else 0, reason=reason))
-        for path in sorted(inventory.absent.difference(inventory.uncovered)):
-            above = tree.get(decode_path(path).rpartition("/")[0])
-            if above and above.reason:
+        for above in inventory.uncovered:
+            for path in inventory.absent.get(above, set()).difference(inventory.uncovered):
                 tree._restore(path, ABSENT)
         for path, folder in tree.folders.items():
             if (entry := tree.get(path)) and entry.reason:

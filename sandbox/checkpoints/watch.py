@@ -72,6 +72,11 @@ class Watcher:
             if not is_watched and path.rpartition("/")[0] not in self.unwatched:
                 self.unwatched.add(path)
 
+    @property
+    def is_all_local(self) -> bool:
+        """Whether the files' times are known to come from this machine's clock."""
+        return bool(self._is_local) and all(self._is_local.values())
+
     def drain(self) -> set[str]:
         """The paths to look at again, each with all that is below it."""
         paths, self.unwatched, self.found_hard_link = self.unwatched, set(), False

@@ -79,7 +79,7 @@ def test_a_look_agrees_with_a_full_scan(batches, limits):
 
 @settings(max_examples=150)
 @given(
-    batches(["a", "b", "venv"], "write write grow mkdir ignore remove move also resume"),
+    batches(["a", "b", ".venv"], "write write grow mkdir ignore remove move also resume"),
     watching,
     st.sampled_from([6, 1000]),
 )

@@ -8,9 +8,9 @@ BUILD = "echo build/ > .gitignore; mkdir -p build/deep; echo 1 > build/a; echo 2
 
 
 def test_a_plain_folder_leaves_out_installed_packages(project):
-    snapshot = project.start("mkdir -p .venv web/node_modules; touch .venv/a web/node_modules/b")
+    snapshot = project.start("mkdir -p .venv web/node_modules env src/venv; touch env/pyvenv.cfg")
 
-    assert gaps(snapshot) == {".venv": "ignored", "web/node_modules": "ignored"}
+    assert gaps(snapshot) == dict.fromkeys([".venv", "env", "web/node_modules"], "ignored")
 
 
 def test_small_ignored_files_are_covered_and_large_ones_are_named(project):
@@ -66,6 +66,23 @@ def test_a_path_that_a_patch_touches_is_covered_from_then_on(project):
     assert project.resume().changes == ()
     project.undo(look)
     assert walk(project.path) == before
+
+
+def test_a_covered_file_comes_back_when_its_ignored_folder_was_replaced(project):
+    project.start(BUILD)
+    project.look("build/deep/b")
+
+    project.undo(project.run("rm -r build; echo 1 > build"))
+
+    assert (project.path / "build/deep/b").read_text() == "2\n"
+
+
+def test_an_ignored_folder_is_not_mistaken_for_an_earlier_one_of_that_name(project):
+    project.start("mkdir out; touch out/f")
+    project.run("rm -r out; echo out > .gitignore")
+    project.run("mkdir out; touch out/f")
+
+    assert project.resume().changes == ()
 
 
 @needs_git

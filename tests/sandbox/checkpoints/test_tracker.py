@@ -1,6 +1,7 @@
 import mmap
 import os
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -122,6 +123,20 @@ def test_a_workspace_that_is_replaced_is_followed_and_one_that_is_gone_is_an_err
     shutil.rmtree(project.path)
     with pytest.raises(RefoldError, match="cannot read the workspace"):
         project.look()
+
+
+def test_undo_never_deletes_what_was_moved_in_from_where_it_cannot_be_put_back(project):
+    project.sh("mkdir -p .venv/deep; echo 1 > .venv/deep/only; echo 2 > a; echo 3 > ../old")
+    if sys.platform != "linux" or project.sh("stat -c %W a").strip() == b"0":
+        pytest.skip("the file system keeps no birth times")
+    let_stamps_settle()
+    project.start()
+
+    look = project.run("mv .venv backup; mv a b; echo more >> b; cp -p ../old copy; ln ../old link")
+
+    assert gaps(look) == {".venv": "ignored", "backup/deep/only": "moved in"}
+    project.undo(look)
+    assert set(walk(project.path)) == {"a", "backup", "backup/deep", "backup/deep/only"}
 
 
 def test_a_fifo_is_named_and_never_opened(project):
