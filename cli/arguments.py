@@ -5,10 +5,7 @@ from pathlib import Path
 
 import click
 
-from refold.events.errors import RefoldError
 from refold.events.home import Home
-from refold.events.reader import LogReader
-from refold.events.state import State
 
 session_argument = click.argument("session", default="last")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -25,9 +22,3 @@ def workspace() -> Path:
 
 def log_named(session: str) -> Path:
     return home().find(session, workspace())
-
-
-def folded(reader: LogReader) -> State:
-    if state := reader.fold():
-        return state
-    raise RefoldError(f"{reader.path} holds no whole event")

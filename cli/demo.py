@@ -42,12 +42,13 @@ _FIX = """\
      return ordered[middle]
 *** End Patch
 """
-_PROMPT = "fix the failing test"
+_WRECK = "rm test_stats.py; sed -i '/return/d' stats.py"
+_USERS_LINE = '"""My own docstring, typed by hand."""'
 
 
 @click.command()
 def demo() -> None:
-    """Watch refold fix a failing test. Needs no key and no network."""
+    """Watch it fix a test and undo a mess. Needs no key or network."""
     import anyio
 
     anyio.run(_demo)
@@ -57,6 +58,7 @@ async def _demo() -> None:
     from refold.cli.demo_model import scripted
     from refold.cli.progress import Progress
     from refold.cli.reports import show_events
+    from refold.cli.travel import show_changes, show_outcome
     from refold.events.history import Step
     from refold.events.reader import LogReader
     from refold.runtime import ModelChoice, Session
@@ -74,11 +76,12 @@ async def _demo() -> None:
             ("It never averages the two middle values.", "apply_patch", {"input": _FIX}),
             ("Now the tests again.", "exec_command", tests),
             ("median() now averages the middle pair of an even count. Both tests pass.", "", {}),
+            ("I tidy with the shell.", "exec_command", {"cmd": _WRECK}),
+            ("Tidied.", "", {}),
         ]
     )
 
     say("The model in this demo is a script. The loop, the sandbox and the log are real.", "bold")
-    say(f'\n$ refold -C {project} -p "{_PROMPT}"\n', "bold")
     async with Session(
         project,
         choice=ModelChoice(
@@ -88,16 +91,41 @@ async def _demo() -> None:
         environment={**os.environ, "PATH": path, "DEEPSEEK_API_KEY": "none"},
         transport=model,
     ) as session:
-        answer = await session.run(_PROMPT)
-    # The script says that the tests pass whatever happens, so look at what did.
-    steps = [item for item in session.state.conversation.history if isinstance(item, Step)]
-    last_run = [result for step in steps for result in step.results][-1]
-    if last_run.finished.exit_code != 0:
-        raise RefoldError(f"the demo's tests did not pass. {last_run.text}")
-    say(answer.text)
+        _heading('1. It fixes a test.\n\n$ refold -p "fix the failing test"')
+        answer = await session.run("fix the failing test")
+        # The script says that the tests pass whatever happens, so look at what did.
+        steps = [item for item in session.state.conversation.history if isinstance(item, Step)]
+        last_run = [result for step in steps for result in step.results][-1]
+        if last_run.finished.exit_code != 0:
+            raise RefoldError(f"the demo's tests did not pass. {last_run.text}")
+        say(answer.text)
 
-    say(f"\n$ refold log {session.id}\n", "bold")
+        _heading('2. A shell command wrecks the project.\n\n$ refold --continue -p "tidy up"')
+        say((await session.run("tidy up")).text)
+
+        _heading("3. You edit the same file, and only then see the damage.")
+        code = project / "stats.py"
+        code.write_text(f"{_USERS_LINE}\n\n\n{code.read_text()}")
+        _show(project)
+
+        _heading("4. Undo repairs the damage, and keeps your edit.\n\n$ refold undo")
+        undone = await session.rollback("undo")
+        show_changes(undone, preview=False)
+        show_outcome(undone, session)
+        _show(project)
+
+    _heading(f"5. All of it is in the log.\n\n$ refold log {session.id}")
     show_events(LogReader(session.path))
     say(f"\nThe log, one JSON event to a line: {session.path}")
     say(f"The project: {project}")
     say('With a real model: export DEEPSEEK_API_KEY=... and run refold -p "your task"')
+
+
+def _heading(text: str) -> None:
+    say(f"\n{text}", "bold")
+
+
+def _show(project: Path) -> None:
+    say("\n$ ls; cat stats.py", "bold")
+    say("  ".join(sorted(path.name for path in project.iterdir())))
+    say((project / "stats.py").read_text().rstrip())

@@ -4,8 +4,8 @@ import gc
 import os
 import signal
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -20,8 +20,10 @@ from refold.events.journal import Listener
 from refold.events.state import State
 from refold.runtime import Answer, ModelChoice, Session
 from refold.runtime.providers.catalog import provider_named
+from refold.runtime.pump import alongside
 from refold.runtime.session import MAX_PROMPT_BYTES, check_prompt
 
+Work = Callable[[Session], Awaitable[Answer]]
 EXIT_CODES: dict[ev.Ending, int] = {"done": 0, "budget": 3, "interrupted": 130}
 
 
@@ -41,28 +43,26 @@ class Headless:
         self._session: Session | None = None
         self._last_failure: ev.ModelFailed | None = None
 
-    async def run(
-        self,
-        prompt: str,
-        workspace: Path,
-        resume: str | None,
-        choice: ModelChoice,
-        max_steps: int | None,
-        max_cost: float | None,
+    def run(self, work: Work, workspace: Path, resume: str | None, choice: ModelChoice) -> int:
+        """Do one piece of work that needs the model, and return the exit code."""
+        return anyio.run(self._run, work, workspace, resume, choice)
+
+    async def _run(
+        self, work: Work, workspace: Path, resume: str | None, choice: ModelChoice
     ) -> int:
-        began = time.monotonic()
-        listeners: list[Listener] = [self._progress, self._notice]
-        async with Session(workspace, resume=resume, choice=choice, listeners=listeners) as session:
+        began, progress = time.monotonic(), self._progress
+        listeners: list[Listener] = [progress, self._notice]
+        async with Session(
+            workspace, resume=resume, choice=choice, listeners=listeners, on_wait=progress.waiting
+        ) as session:
+            session.check_key()
             self._session = session
-            gc.freeze()
-            gc.enable()
             if session.workspace != workspace:
                 tell(f"Working in {session.workspace}, this session's folder.", "yellow")
             before = session.state.spent
-            async with attended(session, self._progress):
+            async with _attended(session, progress):
                 try:
-                    session.limit(max_steps=max_steps, max_cost=max_cost)
-                    answer = await session.run(prompt)
+                    answer = await work(session)
                 except RefoldError as error:
                     answer = Answer("failed", "", str(error), session.state.spent - before)
         self._report(session, answer, time.monotonic() - began)
@@ -71,6 +71,9 @@ class Headless:
     def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
         if isinstance(event, ev.ModelFailed):
             self._last_failure = event
+        elif isinstance(event, ev.ModelRequested) and not gc.isenabled():
+            gc.freeze()  # All that start-up and the log's fold made is here to stay.
+            gc.enable()
         if self._as_json:
             try:
                 write(line)
@@ -79,13 +82,11 @@ class Headless:
                     self._session.interrupt()
 
     def _report(self, session: Session, answer: Answer, took_s: float) -> None:
-        try:
+        with suppress(BrokenPipeError):
             if self._as_json:
                 say_json(_result(session, answer))
             elif answer.text:
                 say(answer.text.rstrip())
-        except BrokenPipeError:
-            pass
         spent = answer.spent
         tell(f"{words.tokens(spent.usage)} · {words.cost(spent)} · {took_s:.1f} s", "dim")
         tell(f"session {session.id} · head {session.head}", "dim")
@@ -100,7 +101,7 @@ class Headless:
 
 
 @asynccontextmanager
-async def attended(session: Session, progress: Progress) -> AsyncIterator[None]:
+async def _attended(session: Session, progress: Progress) -> AsyncIterator[None]:
     """Show waits, and turn Ctrl-C, SIGTERM and a closed terminal into an interrupt."""
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     wanted = [number for number in endings if signal.getsignal(number) != signal.SIG_IGN]
@@ -114,11 +115,8 @@ async def attended(session: Session, progress: Progress) -> AsyncIterator[None]:
             session.interrupt()
 
     with anyio.open_signal_receiver(*wanted) as signals:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(interrupt_on, signals)
-            tasks.start_soon(progress.show_waits)
+        async with alongside(lambda: interrupt_on(signals), progress.show_waits):
             yield
-            tasks.cancel_scope.cancel()
 
 
 def _result(session: Session, answer: Answer) -> dict[str, object]:
@@ -140,7 +138,6 @@ def _explained(failure: ev.ModelFailed, state: State) -> str:
     advice = {
         "auth": f"Check {provider_named(provider).key_variable}, then use --continue",
         "quota": "Add credit, then use --continue",
-        "overflow": "The session no longer fits the model's window",
     }.get(failure.kind, "The session is saved; --continue carries on")
     status = f" answered {failure.status}" if failure.status else ""
     return f"{provider}{status}: {' '.join(failure.message.split()).rstrip('.')}. {advice}"

@@ -8,8 +8,9 @@ import anyio
 from refold.cli import words
 from refold.cli.terminal import STDERR, is_terminal, one_line, tell, write
 from refold.events import types as ev
+from refold.events.files import some_paths
 from refold.events.state import State
-from refold.runtime.decide import MAX_ATTEMPTS, retry_wait_s
+from refold.runtime.decide import attempts_allowed, retry_wait_s
 
 _QUIET_S = 15  # Without a terminal, a wait is reported this often.
 _FAILURE_LINES = 4
@@ -19,9 +20,13 @@ class Progress:
     def __init__(self) -> None:
         self._activity, self._since = "", time.monotonic()
         self._status_shown = False
-        self._printed = ""
+        self._printed = self._detail = ""
+        self._finishing_rollback = False
 
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
+        self._detail = ""
+        if isinstance(event, ev.SessionResumed | ev.RollbackStarted):
+            self._finishing_rollback = isinstance(event, ev.SessionResumed)
         match event:
             case ev.ModelRequested():
                 self._doing("waiting for the model")
@@ -30,8 +35,10 @@ class Progress:
             case ev.ModelReplied() if event.calls and event.text.strip():
                 self._show(event.text.strip())
             case ev.ModelFailed() if turn := state.conversation.turn:
-                if (wait_s := retry_wait_s(turn)) is not None:
-                    attempt = f"attempt {len(turn.failures) + 1} of {MAX_ATTEMPTS}"
+                if event.kind == "overflow":
+                    self._show(one_line(event.message, 300), "yellow")
+                elif (wait_s := retry_wait_s(turn)) is not None:
+                    attempt = f"attempt {len(turn.failures) + 1} of {attempts_allowed(turn)}"
                     reason = one_line(event.message, 300)
                     self._show(f"{reason}; {attempt} in {wait_s:.1f} s", "yellow")
                     self._doing("waiting to try again")
@@ -52,24 +59,42 @@ class Progress:
                     f"as blob {event.torn.blob[:12]}; every whole event is kept.",
                     "yellow",
                 )
-            case ev.ContextAdded():
+            case ev.Checkpoint() if gaps := words.unprotected(event):
+                self._show(f"Undo will not cover {gaps}", "yellow")
+            case ev.CompactionStarted():
+                self._show(f"Compacting {state.conversation.tokens:,} tokens of context…", "dim")
+            case ev.Compacted():
+                self._show(f"Compacted to about {state.conversation.tokens:,} tokens.", "dim")
+            case ev.RolledBack() if self._finishing_rollback:
+                self._show("Finished a rollback that had been cut off.", "yellow")
+                if event.unwritten:
+                    self._show(f"Changed since, so left: {some_paths(event.unwritten)}", "yellow")
+            case ev.ContextAdded(topic="workspace"):
                 self._show(event.text, "yellow")
             case ev.TurnEnded():
                 self._doing("")
                 self._clear_status()
 
+    def waiting(self, what: str) -> None:
+        """Say what is taking time. Safe from any thread, since `show_waits` does the writing."""
+        activity, _, self._detail = what.partition(": ")
+        self._doing(activity)
+
     async def show_waits(self) -> None:
         """Runs until cancelled."""
-        live = is_terminal(STDERR)
+        live, told = is_terminal(STDERR), 0.0
         while True:
-            await anyio.sleep(0.5 if live else _QUIET_S)
-            waited_s = time.monotonic() - self._since
-            if self._activity and waited_s >= (1 if live else _QUIET_S / 2):
-                status = f"{self._activity}… {waited_s:.0f} s"
-                if live:
-                    self._status(status)
-                else:
-                    tell(status)
+            await anyio.sleep(0.5)
+            now = time.monotonic()
+            waited_s = now - self._since
+            if not self._activity or waited_s < 1:
+                continue
+            status = f"{self._activity}… {waited_s:.0f} s {self._detail}".rstrip()
+            if live:
+                self._status(status)
+            elif now - told >= _QUIET_S and (self._detail or waited_s >= _QUIET_S):
+                told = now
+                tell(status)
 
     def _finished(self, event: ev.ToolFinished) -> None:
         printed, self._printed = self._printed + event.output[-2000:], ""

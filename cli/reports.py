@@ -6,14 +6,16 @@ from itertools import islice
 import click
 
 from refold.cli import words
-from refold.cli.arguments import folded, home, json_option, log_named, session_argument, workspace
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
 from refold.cli.terminal import one_line, say, say_json, tell, write
 from refold.events import types as ev
-from refold.events.files import decode_path
+from refold.events.files import shown_path
 from refold.events.reader import LogReader
+from refold.events.state import State
+from refold.events.timeline import Node, point_named, tree
 
 _STYLES = {"user_message": "bold", "model_failed": "red", "patch_applied": "green"}
-_DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted)
+_DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 
 
 @click.command()
@@ -27,7 +29,7 @@ def sessions(everywhere: bool, limit: int | None, as_json: bool) -> None:
         return say_json(found)
     for summary in found:
         updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated))
-        place = f"{decode_path(summary.workspace)}  " if everywhere and summary.workspace else ""
+        place = f"{shown_path(summary.workspace)}  " if everywhere and summary.workspace else ""
         title = one_line(summary.title, 70) if summary.workspace else "(damaged)"
         say(f"{summary.session}  {updated}  {words.size(summary.size):>7}  {place}{title}")
     if found:
@@ -41,14 +43,23 @@ def sessions(everywhere: bool, limit: int | None, as_json: bool) -> None:
 @click.command()
 @session_argument
 @click.option("--all", "everything", is_flag=True, help="Also deltas and pieces of output.")
+@click.option("--tree", "as_tree", is_flag=True, help="Show the turns, on every branch.")
+@click.option("--at", metavar="SEQ", help="Show one event in full, such as a summary.")
 @click.option("--json", "as_json", is_flag=True, help="Print the log's own lines.")
-def log(session: str, everything: bool, as_json: bool) -> None:
+def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: bool) -> None:
     """Show a session's events, one to a line.
 
     SESSION is an id, the start of one, `last` (the default) or a log's path.
     """
-    reader = LogReader(log_named(session))
-    if as_json:
+    path = log_named(session)
+    reader = LogReader(path)
+    if as_tree:
+        _show_tree(reader.state(), as_json)
+    elif at is not None:
+        seq = point_named(at, reader.state(), reader.seq)
+        event, line = next(islice(LogReader(path).with_lines(), seq - 1, None))
+        write(line) if as_json else say(words.describe(event))
+    elif as_json:
         for _, line in reader.with_lines():
             write(line)
     else:
@@ -66,13 +77,50 @@ def show_events(reader: LogReader, *, everything: bool = False) -> None:
             say(text.rstrip(), _STYLES.get(kind))
 
 
+def _show_tree(state: State, as_json: bool) -> None:
+    rows = []
+    # A branch is indented only where it leaves another, so a long session stays flat.
+    pending = _ordered(tree(state), None, 0)
+    while pending:
+        node, parent, depth, branches_off = pending.pop()
+        mark = node.mark
+        text = words.describe(mark)
+        if isinstance(mark, ev.UserMessage):
+            label = f"turn {node.turn}"
+        else:
+            label = "excluded" if isinstance(mark, ev.Excluded) else "compacted"
+        rows.append(
+            {"seq": mark.seq, "parent": parent, "end": node.end, "current": node.is_current}
+            | {"label": label, "text": text}
+        )
+        if not as_json:
+            lines = "│ " * (depth - branches_off) + "├─" * branches_off
+            bullet = "●" if node.is_current else "○"
+            row = f"{node.end:>5}  {lines}{bullet} {label}  {one_line(text, 80)}"
+            say(row, None if node.is_current else "dim")
+        pending += _ordered(node.children, mark.seq, depth)
+    if as_json:
+        return say_json(rows)
+    return tell(
+        "● is the current branch. `refold rollback --to NUMBER` goes to a row's end.", "dim"
+    )
+
+
+def _ordered(
+    nodes: list[Node], parent: int | None, depth: int
+) -> list[tuple[Node, int | None, int, bool]]:
+    """For a stack: the branch that goes straight on is shown last, below those that leave it."""
+    nodes = sorted(nodes, key=lambda node: (node.is_current, node.mark.seq), reverse=True)
+    return [(node, parent, depth + (index > 0), index > 0) for index, node in enumerate(nodes)]
+
+
 @click.command()
 @session_argument
 @json_option
 def status(session: str, as_json: bool) -> None:
     """Show a session's model, context, tokens and cost."""
     reader = LogReader(log_named(session))
-    state = folded(reader)
+    state = reader.state()
     talk, spent, model = state.conversation, state.spent, state.model
     if as_json:
         return say_json(
@@ -83,7 +131,7 @@ def status(session: str, as_json: bool) -> None:
                 "idle": talk.turn is None,
                 "turns": len(talk.prompts),
                 "steps": spent.steps,
-                "context": {"used": talk.tokens, "window": model.window},
+                "context": {"used": talk.tokens, "window": state.window},
                 "usage": spent.usage,
                 "cost": spent.known_cost,
                 "plan": talk.plan,
@@ -93,12 +141,12 @@ def status(session: str, as_json: bool) -> None:
         )
     activity = "a turn is open: running, or cut off" if talk.turn else "idle"
     counts = f"{words.counted(len(talk.prompts), 'turn')}, {words.counted(spent.steps, 'step')}"
-    share = talk.tokens / max(model.window, 1)
+    share = talk.tokens / max(state.window, 1)
     rows = {
         "session": f"{reader.path.stem} ({activity}), {counts}",
-        "workspace": decode_path(state.workspace),
+        "workspace": shown_path(state.workspace),
         "model": words.model(model),
-        "context": f"{talk.tokens:,} of {model.window:,} tokens ({share:.0%})",
+        "context": f"{talk.tokens:,} of {state.window:,} tokens ({share:.0%})",
         "used": words.tokens(spent.usage),
         "cost": words.cost(spent),
         "plan": f"\n{'':<11}".join(words.plan(talk.plan)),

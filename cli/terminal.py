@@ -57,3 +57,12 @@ def tell(text: str = "", style: str | None = None) -> None:
 
 def say_json(value: Any) -> None:
     write(inert(msgspec.json.encode(value)) + b"\n")
+
+
+def can_ask() -> bool:
+    return os.isatty(0) and os.isatty(STDOUT)
+
+
+def agrees(question: str) -> bool:
+    write(f"{plain(question)} [y/N] ".encode(errors="replace"))
+    return os.read(0, 1024).strip().lower() in (b"y", b"yes")

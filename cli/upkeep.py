@@ -3,9 +3,12 @@
 import click
 
 from refold.cli import words
-from refold.cli.arguments import home, log_named, session_argument, workspace
-from refold.cli.terminal import say, tell
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
+from refold.events.errors import RefoldError
+from refold.events.home import summarise
 from refold.runtime import salvage as salvaging
+from refold.runtime import upkeep
 
 
 @click.command()
@@ -21,3 +24,40 @@ def salvage(session: str) -> None:
     tell(f"From line {damaged_line} on, the hashes could not vouch for what was copied.")
     tell(f'Carry on with: refold --resume {new} -p "..."')
     say(new)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def delete(session: str, dry_run: bool, yes: bool) -> None:
+    """Delete a session's log, for good. Its forks stay whole."""
+    path = log_named(session)
+    summary = summarise(path)
+    named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
+    if not (yes or dry_run) and can_ask() and not agrees(f"Delete {named} for good?"):
+        raise RefoldError("nothing was deleted")
+    size = words.size(upkeep.delete(path, home(), dry_run=dry_run))
+    say(f"{'Would delete' if dry_run else 'Deleted'} {named}, {size}. `refold gc` frees its blobs.")
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Show disk use, and delete nothing.")
+@click.option(
+    "--spare",
+    type=click.IntRange(0),
+    default=upkeep.SPARE_S // 60,
+    show_default=True,
+    metavar="MINUTES",
+    help="Keep blobs this recent: a running session may be about to name them.",
+)
+@json_option
+def gc(dry_run: bool, spare: int, as_json: bool) -> None:
+    """Free the blobs that no session needs, and show disk use."""
+    use = upkeep.collect(home(), dry_run=dry_run, spare_s=spare * 60)
+    if as_json:
+        return say_json(use)
+    say(f"logs   {words.size(use.log_bytes)} in {words.counted(use.sessions, 'session')}")
+    say(f"store  {words.size(use.store_bytes)}")
+    freed = f"{words.size(use.freed_bytes)} in {words.counted(use.freed_blobs, 'blob')}"
+    return say(f"{'Would free' if dry_run else 'Freed'} {freed}.")

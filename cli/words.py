@@ -1,11 +1,12 @@
 """Events and figures in words, for progress and for `log`."""
 
 import json
+from collections.abc import Iterable
 from typing import assert_never
 
 from refold.cli.terminal import one_line
 from refold.events import types as ev
-from refold.events.files import decode_path
+from refold.events.files import FileChange, Uncovered, shown_path, some_paths
 from refold.events.state import Spent
 from refold.events.values import Model, PatchedFile, PlanStep, ToolCall, Usage
 
@@ -40,8 +41,28 @@ def model(profile: Model) -> str:
 
 
 def patched(file: PatchedFile) -> str:
-    source = f"{decode_path(file.source)} -> " if file.source else ""
-    return f"{file.action} {source}{decode_path(file.path)} (+{file.added} -{file.removed})"
+    source = f"{shown_path(file.source)} -> " if file.source else ""
+    return f"{file.action} {source}{shown_path(file.path)} (+{file.added} -{file.removed})"
+
+
+def change(changed: FileChange) -> str:
+    """One letter for what happens to a path, as git has it, and the path."""
+    letter = "A" if changed.before is None else "D" if changed.after is None else "M"
+    is_folder = (state := changed.after or changed.before) is not None and state.is_folder
+    return f"{letter} {name(changed.path)}{'/' * is_folder}"
+
+
+def name(path: str) -> str:
+    return shown_path(path).replace("\n", "\\n")
+
+
+def gaps(uncovered: Iterable[Uncovered]) -> str:
+    return some_paths((f"{name(gap.path)} ({gap.reason})" for gap in uncovered), 12)
+
+
+def unprotected(event: ev.Checkpoint) -> str:
+    """What a user would expect to be covered, and is not."""
+    return gaps(gap for gap in event.uncovered if gap.reason in ("too large", "over the cap"))
 
 
 def plan(steps: tuple[PlanStep, ...]) -> list[str]:
@@ -65,10 +86,10 @@ def describe(event: ev.Event) -> str:
     """What an event says, beyond its type."""
     match event:
         case ev.SessionStarted():
-            return f"{event.model.name} in {decode_path(event.workspace)}"
+            return f"{event.model.name} in {shown_path(event.workspace)}"
         case ev.SessionResumed():
             torn = f"; set aside a torn line of {size(event.torn.size)}" if event.torn else ""
-            return f"in {decode_path(event.workspace)}{torn}"
+            return f"in {shown_path(event.workspace)}{torn}"
         case ev.ModelSwitched():
             return model(event.model)
         case ev.BudgetSet():
@@ -99,6 +120,31 @@ def describe(event: ev.Event) -> str:
             return ": ".join(filter(None, (outcome(event), event.note, event.output)))
         case ev.TurnEnded():
             return ": ".join(filter(None, (event.reason, event.message)))
+        case ev.Checkpoint(cause="manifest"):
+            return "all files"
+        case ev.Checkpoint():
+            paths = [record.path for record in event.records]
+            return f"{event.cause}: {some_paths(paths, 8) or 'git moved'}"
+        case ev.RollbackStarted():
+            return counted(len(event.changes), "path")
+        case ev.RolledBack():
+            return f"{event.move} to {event.to}" + f", {event.scope} only" * (event.scope != "both")
+        case ev.RollbackFailed():
+            return event.message
+        case ev.Forked():
+            return f"from {event.parent}, in {shown_path(event.workspace)}"
+        case ev.Imported():
+            return (
+                f"{event.origin} session {event.source_session}, in {shown_path(event.workspace)}"
+            )
+        case ev.Exported() | ev.Purged():
+            return f"{counted(event.redactions, 'redaction')}; the head was {event.old_head}"
+        case ev.CompactionStarted():
+            return f"{event.trigger}, keeping {counted(len(event.keep), 'item')}"
+        case ev.Compacted():
+            return event.summary
+        case ev.Excluded():
+            return f"event {event.target}" + " is back" * event.restored
         case ev.Salvaged():
             return f"from {event.source}, damaged at line {event.damaged_line}"
         case ev.Unknown():

@@ -34,6 +34,15 @@ class Chain(Generic[T]):
             chain = chain.before
         return added[::-1] if chain is start or not start else None
 
+    def shared_with(self, other: "Chain[T]") -> "Chain[T]":
+        """The longest chain that both grew from."""
+        chain = self
+        while chain and other and chain is not other:
+            if len(chain) < len(other):
+                chain, other = other, chain
+            chain = chain.before
+        return chain if chain is other else Chain()
+
     def __len__(self) -> int:
         return self._length
 

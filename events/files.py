@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -66,3 +67,13 @@ def encode_path(path: str | os.PathLike[str]) -> str:
 
 def decode_path(path: str) -> str:
     return re.sub("\0([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), path)
+
+
+def shown_path(path: str) -> str:
+    """A logged path for a person or a model to read."""
+    return path.replace("\0", "\\x")
+
+
+def some_paths(paths: Iterable[str], most: int = 30) -> str:
+    names = sorted(set(map(shown_path, paths)))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -1,6 +1,9 @@
 """What the model's context is made of."""
 
+from collections.abc import Iterator, Set
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events.types import ContextAdded, ModelReplied, ToolFinished, UserMessage
 from refold.events.values import Model, ToolCall
@@ -69,7 +72,46 @@ class Step(Struct, frozen=True):
         return self.reply.calls[len(self.results) :]
 
 
-Item = UserMessage | ContextAdded | Step
+class Summary(Struct, frozen=True):
+    seq: int
+    text: str
+    replaced: "tuple[Item, ...]"  # Out of the context, but not out of `recall`'s reach.
+
+
+Item = UserMessage | ContextAdded | Step | Summary
+REMOVED = "[Removed by the user.]"
+
+
+def without(item: Item, excluded: Set[int]) -> Item | None:
+    """An item less what the user has excluded. A call keeps a result, and a prompt its place."""
+    if not isinstance(item, Step):
+        return replace(item, text=REMOVED) if item.seq in excluded else item
+    if item.seq in excluded:
+        return None
+    if not any(result.finished.seq in excluded for result in item.results):
+        return item
+    results = (
+        Result(replace(result.finished, note=REMOVED), Printed())
+        if result.finished.seq in excluded
+        else result
+        for result in item.results
+    )
+    return replace(item, results=tuple(results))
+
+
+def texts_of(item: Item) -> Iterator[tuple[int, str]]:
+    """An item's texts, each with the seq of the event that it belongs to."""
+    if not isinstance(item, Step):
+        yield item.seq, item.text
+        return
+    parts = item.reply.parts
+    yield item.seq, "\n".join(p.arguments if isinstance(p, ToolCall) else p.text for p in parts)
+    for result in item.results:
+        yield result.finished.seq, result.text
+
+
+def weight(item: Item) -> int:
+    return sum(estimate_tokens(text) for _, text in texts_of(item))
 
 
 def estimate_tokens(text: str) -> int:

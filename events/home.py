@@ -39,6 +39,10 @@ class Home:
     def log_path(self, session: str) -> Path:
         return self.sessions / f"{session}.jsonl"
 
+    def keeps(self, log: Path) -> bool:
+        """Any other log may be someone else's."""
+        return log.parent in (self.sessions, self.sessions.resolve())
+
     def new_log_path(self) -> Path:
         # Random throughout, so that a short prefix names a session.
         return self.log_path(os.urandom(6).hex())
@@ -96,8 +100,10 @@ def summarise(path: Path) -> Summary | None:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
             if (end := log.rfind(b"\n")) < 0:
                 return None  # Not one whole event.
-            resumed = log.rfind(b'{"type":"session_resumed"', 0, end)
-            workspace = _WORKSPACE.search(log, max(resumed, 0), end)
+            bound = 0
+            for kind in (b"session_resumed", b"forked", b"imported"):
+                bound = max(bound, log.rfind(b'{"type":"%b"' % kind, bound, end))
+            workspace = _WORKSPACE.search(log, bound, end)
             prompt = log.find(b'{"type":"user_message"')
             title = _TEXT.search(log, prompt) if prompt >= 0 else None
             return Summary(

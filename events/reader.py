@@ -101,6 +101,11 @@ class LogReader:
             return event
         raise DamagedLog(self.path, expected, fault)
 
+    def state(self) -> State:
+        if state := self.fold():
+            return state
+        raise RefoldError(f"{self.path} holds no whole event")
+
     def fold(self) -> State | None:
         """The state after the last whole event; None if there is none."""
         state = None

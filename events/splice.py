@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
-from refold.events.history import Item, Step
+from refold.events.history import Item, Step, Summary
 from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput, ToolStarted
 from refold.events.values import Quote, Reasoning, ToolCall
 
@@ -22,21 +23,26 @@ _SHORTEST_QUOTE = 40  # Below this, a quote is no smaller than the text.
 def quotable(item: Item) -> Iterator[Quotable]:
     """The logged texts that any rendering of `item` is likely to hold."""
     if not isinstance(item, Step):
-        yield Quote(item.seq, "text"), item.text
+        yield _start_of(item.seq, "summary" if isinstance(item, Summary) else "text", item.text)
         return
     for index, part in enumerate(item.reply.parts):
         if isinstance(part, ToolCall):
-            yield Quote(item.seq, f"parts.{index}.arguments"), part.arguments
-            yield Quote(item.seq, f"parts.{index}.arguments", raw=True), part.arguments
+            quote, text = _start_of(item.seq, f"parts.{index}.arguments", part.arguments)
+            yield from ((quote, text), (replace(quote, raw=True), text))
             continue
-        yield Quote(item.seq, f"parts.{index}.text"), part.text
+        yield _start_of(item.seq, f"parts.{index}.text", part.text)
         if isinstance(part, Reasoning):
             yield Quote(item.seq, f"parts.{index}.signature"), part.signature
     for result in item.results:
         seq, head, tail = result.finished.seq, result.printed.head, result.printed.tail
         yield Quote(seq, "printed", -len(tail)), tail
-        yield Quote(seq, "printed", 0, len(head)), head
+        yield _start_of(seq, "printed", head)
         yield Quote(seq, "note"), result.finished.note
+
+
+def _start_of(seq: int, field: str, text: str) -> Quotable:
+    # With its length, since a request for a summary may hold only the start of a text.
+    return Quote(seq, field, 0, len(text)), text
 
 
 def splice(rendered: bytes, texts: Iterable[Quotable]) -> list[str | Quote]:

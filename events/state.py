@@ -5,48 +5,85 @@ import operator
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from refold.events import types as ev
 from refold.events.chain import Chain
-from refold.events.history import Item, Printed, Step
-from refold.events.types import (
-    Ending,
-    InputQueued,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
-    PatchStarted,
-    ToolStarted,
-    UserMessage,
-)
-from refold.events.values import Model, PlanStep, ToolSpec, Usage
+from refold.events.history import Item, Printed, Step, without
+from refold.events.values import GitHead, Model, PlanStep, ToolCall, ToolSpec, Usage
+
+CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
+
+Mark = ev.UserMessage | ev.CompactionStarted | ev.Excluded
 
 
 class Running(Struct, frozen=True):
     """A call that has started and has no result yet."""
 
-    started: ToolStarted
+    started: ev.ToolStarted
     printed: Printed = Printed()
-    patch: PatchStarted | None = None  # Set while its files may be half written.
+    patch: ev.PatchStarted | None = None  # Until its checkpoint is logged.
+    patch_applied: bool = False
 
 
 class Turn(Struct, frozen=True):
-    """The work on one prompt."""
+    """The work on one prompt, or on a compaction that the user asked for."""
 
-    answer: ModelReplied | None = None  # A reply with no calls, which nothing has followed.
-    failures: tuple[ModelFailed, ...] = ()  # Since the last reply.
-    cut_short: Ending | None = None
+    answer: ev.ModelReplied | None = None  # A reply with no calls, which nothing has followed.
+    failures: tuple[ev.ModelFailed, ...] = ()  # Since the last reply.
+    cut_short: ev.Ending | None = None
+    compaction: ev.CompactionStarted | None = None  # Under way.
+    compactions: tuple[ev.CompactionStarted, ...] = ()  # Since the context last had room.
 
 
 class Conversation(Struct, frozen=True):
+    """All that follows a branch: a rollback swaps it whole."""
+
     workspace: str  # Where the model was last told that it works.
     history: Chain[Item] = Chain()
-    prompts: Chain[UserMessage] = Chain()  # Those that began a turn.
+    excluded: frozenset[int] = frozenset()
+    prompts: Chain[ev.UserMessage] = Chain()  # Those that began a turn, compacted or not.
+    marks: Chain[Mark] = Chain()  # What the user did, and `undo` takes back one at a time.
     plan: tuple[PlanStep, ...] = ()
-    queued: tuple[InputQueued, ...] = ()
+    queued: tuple[ev.InputQueued, ...] = ()
+    untold: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
     turn: Turn | None = None
     step: Step | None = None  # The latest reply, while some of its calls have no result.
     running: Running | None = None
-    request: ModelRequested | None = None  # The latest, which the next is spliced onto.
+    request: ev.ModelRequested | None = None  # The latest, which the next is spliced onto.
     tokens: int = 0  # The provider's last count, plus an estimate of what came after.
+
+    @property
+    def context(self) -> list[Item]:
+        """The history as the model gets it."""
+        return [kept for item in self.history if (kept := without(item, self.excluded))]
+
+
+class Applied(Struct, frozen=True):
+    """A checkpoint of a call, with where it came from."""
+
+    checkpoint: ev.Checkpoint
+    git_before: GitHead
+    session: str
+    prompts: Chain[ev.UserMessage]  # The last is its turn's, and the length that turn's number.
+    model: Model
+    call: ToolCall
+
+
+class Files(Struct, frozen=True):
+    applied: Chain[Applied] = Chain()  # The agent's changes that are in the workspace.
+    # Every change that is known, the user's and rollbacks' too, in the order of the log.
+    checkpoints: Chain[ev.Checkpoint] = Chain()
+
+    @property
+    def git(self) -> GitHead:
+        return self.checkpoints.last.git if self.checkpoints else GitHead()
+
+
+class Moment(Struct, frozen=True):
+    """What can be returned to, as it stood from event `seq` until the next moment."""
+
+    seq: int
+    conversation: Conversation
+    applied: Chain[Applied]
 
 
 class Spent(Struct, frozen=True):
@@ -76,9 +113,17 @@ class State(Struct, frozen=True):
     session: str
     workspace: str
     model: Model
+    window: int  # The model's, unless its server has named a smaller one.
     instructions: str
     tools: tuple[ToolSpec, ...]
     conversation: Conversation
+    files: Files = Files()
+    past: Chain[Moment] = Chain()
+    rollback: ev.RollbackStarted | None = None  # While its files may be half written.
+    redo: Chain[ev.RollbackStarted] = Chain()
     spent: Spent = Spent()
     budget: Budget = Budget()
     too_new: str | None = None  # Why this refold can view the session but not continue it.
+
+    def is_crowded(self, tokens: int) -> bool:
+        return tokens >= self.window * CROWDED_SHARE

@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from refold.events.files import FileChange
+from refold.events.files import Covered, FileChange, FileRecord, Uncovered
 from refold.events.values import Confinement as Confinement
 from refold.events.values import (
+    GitHead,
     Model,
     Part,
     PlanStep,
@@ -25,7 +26,10 @@ FailureKind = Literal[
     "auth", "quota", "overflow", "bad_request", "rate_limit", "server", "network", "empty"
 ]
 Outcome = Literal["ok", "failed", "refused", "timed_out", "interrupted", "not_run", "unknown"]
-Ending = Literal["done", "failed", "budget", "interrupted", "crashed"]
+Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched"]
+Cause = Literal["manifest", "exact", "observed", "uncertain", "outside"]
+Move = Literal["rollback", "undo", "redo"]
+Scope = Literal["both", "files", "conversation"]
 
 
 class Fact(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -91,6 +95,7 @@ class ModelRequested(Fact, frozen=True, kw_only=True, tag="model_requested"):
     base: int | None = None
     parts: tuple[str | Quote, ...] = ()
     tail: str
+    redacted: bool = False  # Text in it has since been replaced: these are not the bytes sent.
 
 
 class ModelDelta(Fact, frozen=True, kw_only=True, tag="model_delta"):
@@ -126,6 +131,7 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
     retryable: bool
     status: int | None = None
     retry_after_s: float | None = None
+    window: int | None = None  # The real one, if an overflow error names it.
     usage: Usage = Usage()
     cost: float | None = 0.0
 
@@ -180,6 +186,100 @@ class TurnEnded(Fact, frozen=True, kw_only=True, tag="turn_ended"):
     message: str = ""
 
 
+class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
+    """All of the workspace's files (`manifest`), or what changed since the checkpoint before."""
+
+    cause: Cause
+    call_id: str | None = None
+    manifest: str | None = None
+    changes: tuple[FileChange, ...] = ()
+    uncovered: tuple[Uncovered, ...] = ()
+    covered: tuple[Covered, ...] = ()
+    git: GitHead = GitHead()
+
+    @property
+    def records(self) -> tuple[FileRecord, ...]:
+        return (*self.changes, *self.uncovered, *self.covered)
+
+
+class RollbackStarted(Fact, frozen=True, kw_only=True, tag="rollback_started"):
+    """The whole plan, logged before the first write, so that a kill halfway can be finished."""
+
+    move: Move
+    to: int
+    scope: Scope
+    changes: tuple[FileChange, ...] = ()
+    note: str = ""  # For the model, when its conversation and the files no longer agree.
+
+
+class RolledBack(Fact, frozen=True, kw_only=True, tag="rolled_back"):
+    move: Move
+    to: int
+    scope: Scope
+    unwritten: tuple[str, ...] = ()  # Planned paths that someone changed first.
+
+
+class RollbackFailed(Fact, frozen=True, kw_only=True, tag="rollback_failed"):
+    """Nothing was written, and nothing moved."""
+
+    message: str
+
+
+class Forked(Fact, frozen=True, kw_only=True, tag="forked"):
+    """The events before this one are a copy of the parent's."""
+
+    session: str
+    parent: str
+    parent_head: str
+    workspace: str
+    note: str = ""  # For the model, when its conversation and the files do not agree.
+
+
+class Imported(Fact, frozen=True, kw_only=True, tag="imported"):
+    """The events before this one came from elsewhere. They are history, never authority."""
+
+    session: str
+    workspace: str
+    origin: str  # "refold", or the program whose session was converted.
+    source_session: str
+    source_sha256: str  # Of the file that was imported.
+    note: str = ""  # For the model.
+
+
+class Exported(Fact, frozen=True, kw_only=True, tag="exported"):
+    """Ends the log in an export. If that is redacted, its chain is a new one."""
+
+    old_head: str
+    redactions: int = 0
+    withheld: tuple[str, ...] = ()  # Paths whose contents were left out.
+
+
+class Purged(Fact, frozen=True, kw_only=True, tag="purged"):
+    """A secret was taken out of the lines before this one, whose chain is a new one."""
+
+    old_head: str
+    redactions: int = 0
+    withheld: tuple[str, ...] = ()
+
+
+class CompactionStarted(Fact, frozen=True, kw_only=True, tag="compaction_started"):
+    """Until `compacted` or the turn's end, each request asks for a summary."""
+
+    trigger: Literal["manual", "threshold", "overflow"]
+    window: int
+    keep: tuple[int, ...]  # The items that are to stay word for word.
+    instruction: str
+
+
+class Compacted(Fact, frozen=True, kw_only=True, tag="compacted"):
+    summary: str
+
+
+class Excluded(Fact, frozen=True, kw_only=True, tag="excluded"):
+    target: int
+    restored: bool = False  # True puts it back.
+
+
 class EventLost(Fact, frozen=True, kw_only=True, tag="event_lost"):
     """Holds the place of a line that salvage could not save, so later numbers stay right."""
 
@@ -218,6 +318,17 @@ Event = (
     | ToolFinished
     | TurnInterrupted
     | TurnEnded
+    | Checkpoint
+    | RollbackStarted
+    | RolledBack
+    | RollbackFailed
+    | Forked
+    | Imported
+    | Exported
+    | Purged
+    | CompactionStarted
+    | Compacted
+    | Excluded
     | EventLost
     | Salvaged
     | Unknown

@@ -23,6 +23,7 @@ class Model(Value, frozen=True, kw_only=True):
     window: int
     max_output: int
     options: dict[str, Any] = {}  # Top-level request fields, such as the effort.
+    summary_options: dict[str, Any] = {}  # In their place when it is asked for a summary.
     freeform_tools: bool = False
     # Set where each earlier reply must come back with reasoning: sent for those that had none.
     reasoning_filler: str | None = None
@@ -90,6 +91,11 @@ class Confinement(Struct, frozen=True):
     mode: str = "workspace-write"
     network: bool = False
     git: Literal["read-only", "writable", "restored", "none"] = "none"
+
+
+class GitHead(Value, frozen=True):
+    commit: str | None = None
+    branch: str | None = None
 
 
 class PatchedFile(Value, frozen=True):

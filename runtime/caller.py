@@ -10,13 +10,15 @@ from refold.events.secrets import MaskedStream
 from refold.runtime.keys import Keys
 from refold.runtime.providers import DIALECTS, catalog
 from refold.runtime.providers.failures import Failure
-from refold.runtime.providers.stream import ReplyStream, check_usable
+from refold.runtime.providers.stream import ReplyStream, check_summary, check_usable
 from refold.runtime.providers.wire import Channel
 from refold.runtime.pump import flushing
 from refold.runtime.render import Renderer
 
 if TYPE_CHECKING:
     import httpx
+
+    from refold.runtime.providers.client import Client
 
 DELTA_BATCH_S = 0.05
 
@@ -29,13 +31,15 @@ class ModelCaller:
         stall_s: float,
         transport: "httpx.AsyncBaseTransport | None",
     ) -> None:
-        from refold.runtime.providers.client import Client  # Offline commands never load httpx.
-
         self._journal, self._keys = journal, keys
-        self._client = Client(stall_s, transport)
+        self._stall_s, self._transport = stall_s, transport
+        self._client: Client | None = None
         self._renderer = Renderer()
 
     async def call(self) -> None:
+        from refold.runtime.providers.client import Client  # Offline commands never load httpx.
+
+        client = self._client = self._client or Client(self._stall_s, self._transport)
         journal, model = self._journal, self._journal.state.model
         key = self._keys.for_provider(model.provider)
         request = self._renderer.request(journal.state)
@@ -49,14 +53,15 @@ class ModelCaller:
         try:
             try:
                 await flushing(
-                    lambda: self._client.post(model, key, request.chunks, stream),
+                    lambda: client.post(model, key, request.chunks, stream),
                     deltas.flush,
                     DELTA_BATCH_S,
                 )
                 parts = stream.finish()
             finally:
                 deltas.flush(last=True)
-            check_usable(parts, assembler.stop)
+            turn = journal.state.conversation.turn
+            (check_summary if turn and turn.compaction else check_usable)(parts, assembler.stop)
         except Failure as failure:
             journal.append(
                 ev.ModelFailed(
@@ -65,6 +70,7 @@ class ModelCaller:
                     retryable=failure.retryable,
                     status=failure.status,
                     retry_after_s=failure.retry_after_s,
+                    window=failure.window,
                     usage=assembler.usage,
                     cost=catalog.cost(model, assembler.usage, sent_s),
                 )
@@ -75,7 +81,8 @@ class ModelCaller:
             journal.append(ev.ModelReplied(parts=parts, stop=stop, usage=usage, cost=cost))
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        if self._client:
+            await self._client.aclose()
 
 
 class _Deltas:

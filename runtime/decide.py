@@ -5,6 +5,7 @@ from msgspec import Struct
 from refold.events import types as ev
 from refold.events.state import Running, State, Turn
 from refold.events.values import ToolCall
+from refold.runtime import compaction
 
 MAX_ATTEMPTS = 5
 FIRST_BACKOFF_S = 0.5
@@ -25,13 +26,20 @@ class RecoverTool(Struct, frozen=True):
     running: Running
 
 
+class FinishRollback(Struct, frozen=True):
+    """Write the rest of a rollback whose process died."""
+
+    plan: ev.RollbackStarted
+
+
 class Record(Struct, frozen=True):
     event: ev.Event
 
 
-Effect = CallModel | RunTool | RecoverTool | Record
+Effect = CallModel | RunTool | RecoverTool | FinishRollback | Record
 
 _NOT_RUN = "Not run: the turn ended before this call."
+_BRANCHED = "Not run to its end: the user cut the history here. Check what it did."
 _STOPPED_EARLY = {
     "length": "the answer was cut off at the model's output limit",
     "refused": "the provider's content filter cut off the answer",
@@ -42,32 +50,39 @@ def decide(state: State) -> Effect | None:
     """None means that the session is idle."""
     talk = state.conversation
     turn = talk.turn
+    # An effect runs to its end, so whoever left a rollback or a call unfinished is gone.
+    if state.rollback:
+        return FinishRollback(state.rollback)
     if turn is None:
         return None
-    if talk.running:  # An effect runs a call to its end, so whoever started this one is gone.
+    if talk.running and turn.cut_short != "branched":
         return RecoverTool(talk.running)
     if talk.step:
         call = talk.step.open_calls[0]
         if turn.cut_short:
-            return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=_NOT_RUN))
+            note = _BRANCHED if talk.running else _NOT_RUN
+            return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=note))
         return RunTool(call)
     if turn.cut_short:
-        return Record(ev.TurnEnded(reason=turn.cut_short))
+        return _end(turn.cut_short)
+    if turn.compaction:
+        return Record(compaction.finish(state, turn.answer)) if turn.answer else _ask(state, turn)
+    if turn.compactions and turn.compactions[-1].trigger == "manual":
+        return _end("done")
     if talk.queued:
         return Record(delivery(talk.queued[0]))
     if turn.answer:
         problem = _STOPPED_EARLY.get(turn.answer.stop, "")
-        return Record(ev.TurnEnded(reason="failed" if problem else "done", message=problem))
-    wait_s = retry_wait_s(turn)
-    if wait_s is None:
-        return Record(ev.TurnEnded(reason="failed", message=turn.failures[-1].message))
-    if limit := _limit_reached(state):
-        return Record(ev.TurnEnded(reason="budget", message=limit))
-    return CallModel(wait_s)
+        return _end("failed" if problem else "done", problem)
+    return _make_room(state, turn) or _ask(state, turn)
 
 
 def delivery(waiting: ev.InputQueued) -> ev.UserMessage:
     return ev.UserMessage(text=waiting.text, queued=waiting.seq)
+
+
+def attempts_allowed(turn: Turn) -> int:
+    return compaction.MAX_SUMMARY_ATTEMPTS if turn.compaction else MAX_ATTEMPTS
 
 
 def retry_wait_s(turn: Turn) -> float | None:
@@ -75,7 +90,13 @@ def retry_wait_s(turn: Turn) -> float | None:
     if not turn.failures:
         return 0.0
     failure = turn.failures[-1]
-    if not failure.retryable or len(turn.failures) >= MAX_ATTEMPTS:
+    if len(turn.failures) >= attempts_allowed(turn):
+        return None
+    if failure.kind == "overflow":
+        # The next request is smaller: it has a shorter history, or asks for less output.
+        first_news = failure.window and len(turn.failures) == 1 and not turn.compactions
+        return 0.0 if turn.compaction or first_news else None
+    if not failure.retryable:
         return None
     if failure.retry_after_s is not None:
         return failure.retry_after_s if failure.retry_after_s <= LONGEST_WAIT_S else None
@@ -83,10 +104,36 @@ def retry_wait_s(turn: Turn) -> float | None:
     return FIRST_BACKOFF_S * 3.0 ** (len(turn.failures) - 1) * jitter
 
 
-def _limit_reached(state: State) -> str | None:
+def _make_room(state: State, turn: Turn) -> Record | None:
+    if turn.failures and turn.failures[-1].kind == "overflow":
+        if any(earlier.trigger == "overflow" for earlier in turn.compactions):
+            return None
+        started = compaction.start(state, "overflow")
+    elif not state.is_crowded(state.conversation.tokens):
+        return None
+    elif len(turn.compactions) >= compaction.MAX_IN_A_ROW:
+        return _end("failed", compaction.why_still_full(state))
+    else:
+        # With nothing to replace, the request goes as it is: our count is only an estimate.
+        started = compaction.start(state, "threshold")
+    return Record(started) if started else None
+
+
+def _ask(state: State, turn: Turn) -> Effect:
+    wait_s = retry_wait_s(turn)
+    if wait_s is None:
+        failure = turn.failures[-1]
+        if turn.compaction:
+            return _end("failed", f"the summary failed, so nothing changed: {failure.message}")
+        cause = f" ({compaction.why_still_full(state)})" if failure.kind == "overflow" else ""
+        return _end("failed", failure.message + cause)
     spent, budget = state.spent, state.budget
     if budget.steps is not None and spent.steps >= budget.steps:
-        return "the step limit is reached. Continue with a new --max-steps"
+        return _end("budget", "the step limit is reached. Continue with a new --max-steps")
     if budget.cost is not None and spent.cost >= budget.cost:
-        return f"the cost limit is reached, at ${spent.cost:.4f}. Continue with a new --max-cost"
-    return None
+        return _end("budget", "the cost limit is reached. Continue with a new --max-cost")
+    return CallModel(wait_s)
+
+
+def _end(reason: ev.Ending, message: str = "") -> Record:
+    return Record(ev.TurnEnded(reason=reason, message=message))

@@ -8,7 +8,15 @@ from refold.events import types as ev
 from refold.events.journal import Journal
 from refold.events.state import Running
 from refold.events.values import ToolCall
-from refold.runtime.decide import CallModel, Effect, Record, RecoverTool, RunTool, decide
+from refold.runtime.decide import (
+    CallModel,
+    Effect,
+    FinishRollback,
+    Record,
+    RecoverTool,
+    RunTool,
+    decide,
+)
 
 
 class Model(Protocol):
@@ -22,6 +30,9 @@ class Tools(Protocol):
 
     async def recover(self, running: Running) -> None:
         """Log the result of a call that an earlier process left unfinished."""
+
+    async def finish_rollback(self, plan: ev.RollbackStarted) -> None:
+        """Write the rest of one that an earlier process left, and log its end."""
 
 
 class Driver:
@@ -40,10 +51,11 @@ class Driver:
                 continue
             # What ends a turn must itself not be interrupted.
             with anyio.CancelScope() as scope:
-                self._effect = None if turn and turn.cut_short else scope
+                self._effect = scope if turn and not turn.cut_short else None
                 await self._perform(effect)
             self._effect = None
-        journal.sync()
+            if journal.state.conversation.turn is None:
+                journal.sync()
 
     def interrupt(self) -> None:
         """Stop the turn that is running, or about to."""
@@ -65,5 +77,7 @@ class Driver:
                 await self._tools.run(call)
             case RecoverTool(running):
                 await self._tools.recover(running)
+            case FinishRollback(plan):
+                await self._tools.finish_rollback(plan)
             case _:
                 assert_never(effect)

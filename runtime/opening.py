@@ -1,15 +1,19 @@
-"""The events with which a process starts a log, or takes one over."""
+"""How a process starts a log, or takes one over."""
 
 import os
 from pathlib import Path
 
 from refold.events import FORMAT, VERSION
 from refold.events import types as ev
+from refold.events.errors import UsageError
 from refold.events.files import decode_path, encode_path
 from refold.events.home import Home
 from refold.events.journal import Journal
+from refold.events.secrets import Secrets
+from refold.events.state import State
 from refold.events.values import Model
 from refold.runtime.prompt import system_prompt
+from refold.runtime.providers.catalog import at_usual_address
 from refold.runtime.tools import TOOLS
 
 
@@ -26,18 +30,19 @@ def first_event(session: str, workspace: Path, model: Model) -> ev.SessionStarte
     )
 
 
-def is_foreign(journal: Journal, home: Home) -> bool:
-    """A log from elsewhere is data: the folder and the address that it names have no authority."""
-    return journal.path.parent != home.sessions
+def open_own(home: Home, path: Path) -> Journal:
+    if not home.keeps(path):
+        raise UsageError(
+            f"{path} is not in {home.sessions}, so it is only read. "
+            f"`refold fork {path}` makes a copy that can be continued"
+        )
+    return Journal(path, home.blobs, Secrets({}))
 
 
-def workspace_of(journal: Journal, home: Home, current: Path) -> Path:
+def workspace_of(state: State, current: Path) -> Path:
     """The session's own folder, unless that is gone."""
-    if journal.started and not is_foreign(journal, home):
-        own = Path(decode_path(journal.state.workspace))
-        if own.is_dir():
-            return own.resolve()
-    return current
+    own = decode_path(state.workspace)
+    return Path(own).resolve() if os.path.isdir(own) else current
 
 
 def take_over(journal: Journal, workspace: Path) -> None:
@@ -47,3 +52,10 @@ def take_over(journal: Journal, workspace: Path) -> None:
             format=FORMAT, version=VERSION, workspace=encode_path(workspace), torn=torn
         )
     )
+
+
+def switch_to(journal: Journal, model: Model, *, trusted: bool = True) -> None:
+    """Someone else's log is data: it does not get to choose where the user's key is sent."""
+    model = model if trusted else at_usual_address(model)
+    if model != journal.state.model:
+        journal.append(ev.ModelSwitched(model=model))

@@ -1,17 +1,31 @@
-"""Logging what a slow operation produces while it is still going."""
+"""Doing two things at once, while only the calling task appends to the log."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import anyio
 
 T = TypeVar("T")
 
 
+@asynccontextmanager
+async def alongside(*works: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Run each work in a task until the block ends. An error in either comes out as itself."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            for work in works:
+                tasks.start_soon(work)
+            yield
+            tasks.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from group.exceptions[0].__cause__
+
+
 async def flushing(
     work: Callable[[], Awaitable[T]], flush: Callable[[], None], every_s: float
 ) -> T:
-    """Run `work` in a task of its own, so that the calling task stays the only one to append."""
+    """Log what a slow operation produces while it is still going."""
     results: list[T] = []
     finished = anyio.Event()
 
@@ -19,14 +33,10 @@ async def flushing(
         results.append(await work())
         finished.set()
 
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(run)
-            while not finished.is_set():
-                with anyio.move_on_after(every_s) as waited:
-                    await finished.wait()
-                if waited.cancelled_caught:
-                    flush()
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+    async with alongside(run):
+        while not finished.is_set():
+            with anyio.move_on_after(every_s) as waited:
+                await finished.wait()
+            if waited.cancelled_caught:
+                flush()
     return results[0]

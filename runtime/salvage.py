@@ -1,17 +1,15 @@
 """Making a session that can be continued out of a damaged log."""
 
-from contextlib import closing
 from pathlib import Path
 
 from refold.events import types as ev
 from refold.events.errors import UsageError
 from refold.events.home import Home
-from refold.events.journal import Journal
 from refold.events.reader import DamagedLog, LogReader
 from refold.events.salvage import copy_readable
-from refold.events.secrets import Secrets
-from refold.runtime.opening import first_event, take_over
-from refold.runtime.providers.catalog import ModelChoice, at_usual_address, choose
+from refold.runtime import opening
+from refold.runtime.fork import new_session
+from refold.runtime.providers.catalog import ModelChoice, choose
 
 
 def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[int]]:
@@ -21,20 +19,12 @@ def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[i
     except DamagedLog as damage:
         line = damage.line
     else:
-        raise UsageError(f"{source} is not damaged. `refold --resume {source.stem}` continues it")
-    with closing(Journal(home.new_log_path(), home.blobs, Secrets({}))) as target:
-        session = target.path.stem
-        try:
-            lost = copy_readable(
-                source, target, first_event(session, workspace, choose(ModelChoice()))
-            )
-        except BaseException:
-            target.path.unlink()
-            raise
+        raise UsageError(f"{source} is not damaged, so there is nothing to salvage")
+    with new_session(home, iter(())) as (session, target):
+        start = opening.first_event(session, workspace, choose(ModelChoice()))
+        lost = copy_readable(source, target, start)
         target.append(ev.Salvaged(session=session, source=source.stem, damaged_line=line))
-        if source.parent != home.sessions:
-            take_over(target, workspace)
-            model = target.state.model
-            target.append(ev.ModelSwitched(model=at_usual_address(model)))
-        target.sync()
+        if not home.keeps(source):
+            opening.take_over(target, workspace)
+            opening.switch_to(target, target.state.model, trusted=False)
     return session, line, lost

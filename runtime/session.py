@@ -1,8 +1,8 @@
 """A session that is open for work: the API that every interface calls."""
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -10,19 +10,21 @@ import anyio
 from msgspec import Struct
 
 from refold.events import types as ev
-from refold.events.errors import UsageError
-from refold.events.files import decode_path
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import shown_path
+from refold.events.history import texts_of
 from refold.events.home import Home
-from refold.events.journal import Journal, Listener
-from refold.events.secrets import Secrets
+from refold.events.journal import Listener
 from refold.events.state import Spent, State
-from refold.events.values import Model
-from refold.runtime import opening
+from refold.events.timeline import point_named
+from refold.runtime import compaction, opening
 from refold.runtime.caller import ModelCaller
-from refold.runtime.decide import delivery
+from refold.runtime.checkpointer import Checkpointer, OnWait
+from refold.runtime.decide import decide, delivery
 from refold.runtime.driver import Driver
 from refold.runtime.keys import Keys
-from refold.runtime.providers.catalog import ModelChoice, at_usual_address, choose
+from refold.runtime.providers.catalog import ModelChoice, choose
+from refold.runtime.pump import alongside
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
 from refold.sandbox.commands import Sandbox
@@ -30,24 +32,26 @@ from refold.sandbox.commands import Sandbox
 if TYPE_CHECKING:
     import httpx
 
+    from refold.runtime.rollback import Rollback
+
 MAX_PROMPT_BYTES = 4 * 2**20
 DEFAULT_STALL_S = 300.0
 
 
 class Answer(Struct, frozen=True):
-    """How one prompt came out."""
+    """How one prompt, or one compaction, came out."""
 
     reason: ev.Ending
     text: str
     message: str  # Why, unless the reason is "done".
-    spent: Spent  # On this prompt.
+    spent: Spent  # On this alone.
 
 
 class Session:
     """Starts a session in `workspace`, or resumes one. Use it in `async with`.
 
-    `resume` is an id, a prefix of one, "last" or a log's path. Listeners see each event once it
-    is in the log. `transport` stands in for the network.
+    `resume` is an id, a prefix of one, or "last". Opening a session logs nothing by itself.
+    Listeners see each event once it is in the log. `transport` stands in for the network.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class Session:
         resume: str | None = None,
         choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
         listeners: Iterable[Listener] = (),
+        on_wait: OnWait = lambda what: None,
         environment: Mapping[str, str] = os.environ,
         transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> None:
@@ -65,34 +70,33 @@ class Session:
         if not self.workspace.is_dir():
             raise UsageError(f"there is no folder {workspace}")
         stall_s = _stall_s(environment)
+        path = home.new_log_path() if resume is None else home.find(resume, self.workspace)
         with ExitStack() as unless_opened:
-
-            def open_log(path: Path) -> Journal:
-                journal = Journal(path, home.blobs, Secrets({}))
-                unless_opened.callback(journal.close)
-                return journal
-
-            # All that can be refused comes first, so that a refusal logs nothing.
-            journal = None if resume is None else open_log(home.find(resume, self.workspace))
+            journal = None if resume is None else opening.open_own(home, path)
+            state = None
             if journal:
-                self.workspace = opening.workspace_of(journal, home, self.workspace)
-            keys = Keys(environment, self.workspace)
-            model = choose(choice, self._current_model(journal) if journal else None)
-            keys.for_provider(model.provider)
-
-            self._journal = journal or open_log(home.new_log_path())
-            self._journal.secrets = keys.secrets
-            self._journal.listeners += [*listeners, self._notice]
-            self._begin(model)
-            self._caller = ModelCaller(self._journal, keys, stall_s, transport)
+                unless_opened.callback(journal.close)
+                if state := journal.state if journal.started else None:
+                    self.workspace = opening.workspace_of(state, self.workspace)
+            self._keys = keys = Keys(environment, self.workspace)
+            self._model = choose(choice, state.model if state else None)
+            backend = environment.get("REFOLD_SANDBOX_BACKEND") or None
+            self._sandbox = Sandbox(
+                self.workspace, home.folder, path.stem, keys.command_environment, backend
+            )
+            if state is None:
+                keys.for_provider(self._model.provider)  # Rather than leave an empty session.
+            self._journal = journal = journal or opening.open_own(home, path)
             unless_opened.pop_all()
-        backend = environment.get("REFOLD_SANDBOX_BACKEND") or None
-        self._sandbox = Sandbox(
-            self.workspace, home.folder, self.id, keys.command_environment, backend
-        )
-        tools = ToolRunner(Bench(self._journal, home, self.workspace, self._sandbox))
-        self._driver = Driver(self._journal, self._caller, tools)
-        self._running = False
+        journal.secrets = keys.secrets
+        journal.listeners += [*listeners, self._notice]
+        self._caller = ModelCaller(journal, keys, stall_s, transport)
+        self._checkpoints = Checkpointer(journal, home, self.workspace, on_wait)
+        bench = Bench(journal, home, self.workspace, self._sandbox, self._checkpoints)
+        self._driver = Driver(journal, self._caller, ToolRunner(bench))
+        self._busy, self._taken_over = False, False
+        if state is None:
+            self._take_over()
 
     @property
     def id(self) -> str:
@@ -114,78 +118,154 @@ class Session:
     async def run(self, prompt: str) -> Answer:
         """Work on `prompt` until the turn ends."""
         check_prompt(prompt)
-        if self._running:
-            raise UsageError("a turn is running. `queue` adds to it")
-        journal, self._running = self._journal, True
-        try:
-            await self._settle()
-            self._text, before = "", self.state.spent
-            for waiting in self.state.conversation.queued:
-                journal.append(delivery(waiting))
-            journal.append(ev.UserMessage(text=prompt))
-            await self._driver.run_until_idle()
-        finally:
-            self._running = False
-            self._driver.forget_interrupt()
-        ended = self._ended
-        return Answer(ended.reason, self._text, ended.message, self.state.spent - before)
+        async with self._asking():
+            state, append = self.state, self._journal.append
+            if state.conversation.workspace != state.workspace:
+                text = f"The working directory is now {shown_path(state.workspace)}"
+                append(ev.ContextAdded(topic="workspace", text=text))
+            for note in dict.fromkeys(state.conversation.untold):
+                append(ev.ContextAdded(topic="files", text=note))
+            for waiting in state.conversation.queued:
+                append(delivery(waiting))
+            async with alongside(self._checkpoints.get_ready):
+                return await self._turn(ev.UserMessage(text=prompt))
+
+    async def compact(self, focus: str = "") -> Answer:
+        """Replace the older history with a summary, which is the answer's text."""
+        async with self._asking():
+            if started := compaction.start(self.state, "manual", focus.strip()):
+                return await self._turn(started)
+        raise RefoldError("there is nothing to compact yet")
 
     def queue(self, text: str) -> None:
         """Say something in the middle of a turn. It is delivered after the calls in hand."""
         check_prompt(text)
+        self._take_over()
         self._journal.append(ev.InputQueued(text=text))
 
     def interrupt(self) -> None:
         """Stop the turn, and any command with it. The session stays usable."""
-        if self._running:
+        if self._busy:
             self._driver.interrupt()
 
     def limit(self, *, max_steps: int | None = None, max_cost: float | None = None) -> None:
-        """Allow this many more requests or US dollars. The limit holds across resumes."""
+        """Allow this many more replies or US dollars. The limit holds across resumes."""
         if max_steps is not None or max_cost is not None:
+            self._take_over()
             self._journal.append(ev.BudgetSet(max_steps=max_steps, max_cost=max_cost))
+
+    async def rollback(
+        self,
+        to: str,
+        *,
+        scope: ev.Scope = "both",
+        keep: Collection[str] = (),
+        force: bool = False,
+        dry_run: bool = False,
+        approve: "Callable[[Rollback], bool]" = lambda planned: True,
+    ) -> "Rollback":
+        """Go to a point: an event's number, "turn:N" or "start"; or "undo" or "redo".
+
+        Nothing is written if the result names conflicts, or if `approve` refuses the plan.
+        """
+        from refold.runtime import rollback
+
+        async with self._settled(), self._checkpoints.locked():
+            journal, move = self._journal, rollback.move_named(to)
+            point = rollback.point_of(move, self.state) or point_named(to, self.state, journal.seq)
+            planned = rollback.plan(
+                journal, self.workspace, move, point, scope, keep, force=force, dry_run=dry_run
+            )
+            if not (dry_run or planned.conflicts) and approve(planned):
+                self._take_over()
+                self._checkpoints.close()
+                rollback.carry_out(journal, self.workspace, planned)
+            return planned
+
+    async def exclude(self, seq: int, *, restore: bool = False) -> None:
+        """Take a prompt, reply, result or summary out of the context, or put it back."""
+        async with self._settled():
+            talk = self.state.conversation
+            if restore and seq not in talk.excluded:
+                raise UsageError(f"event {seq} is not excluded")
+            if not restore and seq in talk.excluded:
+                raise UsageError(f"event {seq} is already excluded")
+            if not restore and all(at != seq for i in talk.history for at, _ in texts_of(i)):
+                raise UsageError(
+                    f"event {seq} is not in the context. Name a user_message, model_replied, "
+                    "tool_finished or compacted event of this branch; `refold log` lists them"
+                )
+            self._take_over()
+            self._journal.append(ev.Excluded(target=seq, restored=restore))
+            self._journal.sync()
+
+    def check_key(self) -> None:
+        """Raise now what `run` would if the model's key is missing."""
+        self._keys.for_provider(self._model.provider)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
+            self._checkpoints.close()
             with anyio.CancelScope(shield=True):
                 await self._sandbox.aclose()
                 await self._caller.aclose()
         finally:
             self._journal.close()
 
-    def _current_model(self, journal: Journal) -> Model | None:
-        if not journal.started:
-            return None
-        model = journal.state.model
-        return at_usual_address(model) if opening.is_foreign(journal, self.home) else model
-
-    def _begin(self, model: Model) -> None:
+    def _take_over(self) -> None:
+        """Comes before this process's first event."""
         journal = self._journal
+        if self._taken_over:
+            return
         if journal.started:
             opening.take_over(journal, self.workspace)
-            if model != self.state.model:
-                journal.append(ev.ModelSwitched(model=model))
         else:
             journal.mend()
-            journal.append(opening.first_event(self.id, self.workspace, model))
+            journal.append(opening.first_event(self.id, self.workspace, self._model))
+        self._taken_over = True
 
-    async def _settle(self) -> None:
-        """Close what a crash or a cancelled `run` left open, and tell the model what is new."""
-        talk = self.state.conversation
-        if talk.turn:
-            if not talk.turn.cut_short:
-                self._journal.append(ev.TurnInterrupted())
-            await self._driver.run_until_idle()
-        if self.state.conversation.workspace != self.state.workspace:
-            text = f"The working directory is now {decode_path(self.state.workspace)}"
-            self._journal.append(ev.ContextAdded(topic="workspace", text=text))
+    @asynccontextmanager
+    async def _settled(self) -> AsyncIterator[None]:
+        """One thing at a time, and first close what a crash or a cancelled task left open."""
+        if self._busy:
+            raise UsageError("a turn is running. `queue` adds to it, and `interrupt` ends it")
+        self._busy = True
+        try:
+            if decide(self.state):
+                self._take_over()
+                if (turn := self.state.conversation.turn) and not turn.cut_short:
+                    self._journal.append(ev.TurnInterrupted())
+                await self._driver.run_until_idle()
+            yield
+            await self._driver.run_until_idle()  # A rollback into a turn leaves its calls open.
+        finally:
+            self._busy = False
+            self._driver.forget_interrupt()
+
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[None]:
+        self.check_key()
+        async with self._settled():
+            self._take_over()
+            opening.switch_to(self._journal, self._model)
+            yield
+
+    async def _turn(self, opener: ev.Event) -> Answer:
+        self._text, before = "", self.state.spent
+        self._journal.append(opener)
+        await self._driver.run_until_idle()
+        ended = self._ended
+        return Answer(ended.reason, self._text, ended.message, self.state.spent - before)
 
     def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
-        if isinstance(event, ev.ModelReplied):
+        turn = state.conversation.turn
+        if isinstance(event, ev.ModelReplied) and not (turn and turn.compaction):
             self._text = "" if event.calls else event.text
+        elif isinstance(event, ev.Compacted) and turn and turn.compactions[-1].trigger == "manual":
+            self._text = event.summary
         elif isinstance(event, ev.TurnEnded):
             self._ended = event
 

@@ -36,10 +36,13 @@ __all__ = [
 _SYNC_THREADS = 8  # Syncs that wait together share one flush of the disk's journal.
 
 
-def write_changes(workspace: Path, changes: Sequence[FileChange], blobs: BlobStore) -> None:
+def write_changes(
+    workspace: Path, changes: Sequence[FileChange], blobs: BlobStore, *, through_links: bool = True
+) -> None:
     """Move every path from `before` to `after`, durably, or raise FileError and move none.
 
     The order of `changes` does not matter. A folder to be deleted stays if it is not empty.
+    Without `through_links`, a file is cut loose from hard links that are not among the changes.
     """
     targets = _targets(workspace, changes, blobs)
     for target in targets:
@@ -48,11 +51,11 @@ def write_changes(workspace: Path, changes: Sequence[FileChange], blobs: BlobSto
             raise StaleFileError(target.change.path)
     if homeless := _without_a_folder(targets, targets):
         raise FileError(homeless[0].change.path, "its folder is missing, or is a link or a file")
-    _write([target for target in targets if target.found != target.after])
+    _write([target for target in targets if target.found != target.after], through_links)
 
 
 def settle_changes(
-    workspace: Path, changes: Sequence[FileChange], blobs: BlobStore
+    workspace: Path, changes: Sequence[FileChange], blobs: BlobStore, *, through_links: bool = True
 ) -> tuple[str, ...]:
     """Finish a write that was killed, or take it back if given the reversed changes.
 
@@ -63,7 +66,7 @@ def settle_changes(
         target.discard(target.draft, target.backup)
     ours = [target for target in targets if target.is_ours_to_finish()]
     blocked = set(_without_a_folder(ours, targets)) | _crowded_folders(ours)
-    _write([target for target in ours if target not in blocked])
+    _write([target for target in ours if target not in blocked], through_links)
     for target in targets:
         target.discard(target.marker)
     return tuple(target.change.path for target in targets if not target.has_arrived())
@@ -114,14 +117,14 @@ def _crowded_folders(moving: list[Target]) -> set[Target]:
     return crowded
 
 
-def _write(targets: list[Target]) -> None:
+def _write(targets: list[Target], through_links: bool) -> None:
     def each(step: Callable[[Target], None], order: Sequence[Target] = targets) -> None:
         for target in order:
             with naming(target.change.path):
                 step(target)
 
     each(Target.check_blobs)
-    _choose_in_place(targets)
+    _choose_in_place(targets, through_links)
     undo = Undo()
     try:
         each(lambda target: target.discard(target.draft, target.backup))
@@ -143,7 +146,7 @@ def _write(targets: list[Target]) -> None:
     each(lambda target: target.discard(target.marker))
 
 
-def _choose_in_place(targets: list[Target]) -> None:
+def _choose_in_place(targets: list[Target], through_links: bool) -> None:
     """Overwrite files that have other names, unless those names are to get different content."""
     names_of: dict[tuple[int, int], list[Target]] = {}
     for target in targets:
@@ -153,7 +156,8 @@ def _choose_in_place(targets: list[Target]) -> None:
     for names in names_of.values():
         agree = len({target.after for target in names}) == 1
         for target in names:
-            target.in_place = agree
+            all_named = bool(target.status and target.status.st_nlink == len(names))
+            target.in_place = agree and (through_links or all_named)
 
 
 def _in_parallel(step: Callable[[Target], None], targets: list[Target]) -> None:

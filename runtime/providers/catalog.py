@@ -119,6 +119,8 @@ def choose(choice: ModelChoice, current: Model | None = None) -> Model:
         window=listing.window,
         max_output=listing.max_output,
         options=provider.effort_fields[wire][effort],
+        # Turning thinking on or off would lose the provider's cache.
+        summary_options=provider.effort_fields[wire]["off" if effort == "off" else "low"],
         freeform_tools=provider.freeform_tools,
         reasoning_filler=None if effort == "off" else provider.reasoning_filler,
     )

@@ -20,6 +20,7 @@ _SIGNS: dict[FailureKind, str] = {
     "rate_limit": r"rate[_ ]limit",
     "bad_request": r"invalid_request_error|requires --jinja",
 }
+_WINDOW = r"(?:length is|context size \(|token limit:?) ?([1-9]\d{2,8})\b|> ([1-9]\d{2,8}) maximum"
 _BY_STATUS: dict[int, FailureKind] = {
     401: "auth",
     402: "quota",
@@ -37,6 +38,8 @@ class Failure(Exception):
         self.kind, self.message, self.status = kind, message, status
         self.retryable = kind in _TRANSIENT
         self.retry_after_s: float | None = None
+        named = re.search(_WINDOW, message, re.IGNORECASE) if kind == "overflow" else None
+        self.window = int(named[1] or named[2]) if named else None
 
     @classmethod
     def reported(cls, body: Any, status: int | None = None) -> "Failure":

@@ -96,3 +96,10 @@ def check_usable(parts: tuple[Part, ...], stop: str | None) -> None:
     if stop == "length":
         raise Failure("bad_request", "the model reached its output limit before it answered")
     raise Failure("empty", "the model gave no answer" + (", only reasoning" if parts else ""))
+
+
+def check_summary(parts: tuple[Part, ...], stop: str | None) -> None:
+    """Only a whole one will do, since it is about to stand for the history."""
+    if stop != "end" or any(isinstance(part, ToolCall) for part in parts):
+        raise Failure("empty", "the model did not write a whole summary")
+    check_usable(parts, stop)

@@ -13,7 +13,7 @@ from refold.runtime.pump import flushing
 from refold.runtime.tools import patch
 from refold.runtime.tools.output import OutputRecorder
 from refold.runtime.tools.tool import Bench, Call, Tool, schema
-from refold.sandbox.shell import patch_in
+from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch, patch_in
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
@@ -28,41 +28,45 @@ class Arguments(Struct):
 
 async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
     command, journal = arguments.cmd, bench.journal
-    if "\0" in command:
-        raise RefoldError("A command cannot hold a NUL character.")
     workdir = _folder(bench.workspace, arguments.workdir)
     if wrapped := patch_in(command):
         await patch.apply(bench, call, wrapped.text, _folder(workdir, wrapped.folder))
         call.exit_code = 0
         return
 
-    prepared = await bench.sandbox.prepare(command)
-    journal.append(
-        ToolStarted(
-            call_id=call.id,
-            tool=EXEC_COMMAND.spec.name,
-            command=command,
-            confinement=prepared.confinement,
-            git_refs=prepared.git_refs,
-        )
-    )
-    journal.sync()
+    if calls_apply_patch(command):
+        raise RefoldError(f"Nothing was run. {PATCH_ALONE}")
     timeout_s = min(arguments.timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS) / 1000
-    output = OutputRecorder(journal)
-    try:
-        ended = await flushing(
-            lambda: prepared.run(workdir=workdir, timeout_s=timeout_s, on_output=output.add),
-            output.flush,
-            OUTPUT_BATCH_S,
+    checkpoints = bench.checkpoints
+    async with checkpoints.locked():
+        prepared = await bench.sandbox.prepare(command)
+        await checkpoints.before()
+        checkpoints.unseen -= {path for path in checkpoints.unseen if Path(path).name in command}
+        journal.append(
+            ToolStarted(
+                call_id=call.id,
+                tool=EXEC_COMMAND.spec.name,
+                command=command,
+                confinement=prepared.confinement,
+                git_refs=prepared.git_refs,
+            )
         )
-    finally:
-        call.output = output.finish()
-    notes = list(ended.notes)
-    call.exit_code, call.outcome = ended.code, "failed" if ended.code else "ok"
+        journal.sync()
+        output = OutputRecorder(journal)
+        try:
+            ended = await flushing(
+                lambda: prepared.run(workdir=workdir, timeout_s=timeout_s, on_output=output.add),
+                output.flush,
+                OUTPUT_BATCH_S,
+            )
+            call.exit_code, call.outcome = ended.code, "failed" if ended.code else "ok"
+        finally:
+            call.output = output.finish()
+            call.notes += prepared.notes
+            checkpoints.after_command(call.id)
     if ended.timed_out:
         call.outcome = "timed_out"
-        notes.insert(0, f"Stopped after {timeout_s:g} s. A larger timeout_ms allows longer.")
-    call.note = "\n".join(notes)
+        call.notes.insert(0, f"Stopped after {timeout_s:g} s. A larger timeout_ms allows longer.")
 
 
 def _folder(base: Path, name: str | None) -> Path:

@@ -1,9 +1,13 @@
 """`apply_patch`: the model's edits, to all files or none."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
+from refold.events.errors import RefoldError
+from refold.events.files import FileChange
 from refold.events.types import PatchApplied, PatchStarted, ToolStarted
 from refold.events.values import ToolSpec
 from refold.runtime.tools.tool import Bench, Call, Tool, schema
@@ -21,15 +25,32 @@ async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
     from refold.sandbox.files import write_changes
     from refold.sandbox.patches import plan_patch
 
-    journal = bench.journal
-    journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.spec.name))
-    hidden = [bench.home.folder]
-    plan = plan_patch(text, bench.workspace, journal.blobs, folder=folder, hidden=hidden)
-    journal.append(PatchStarted(call_id=call.id, changes=plan.changes))
-    journal.sync()
-    write_changes(bench.workspace, plan.changes, journal.blobs)
-    journal.append(PatchApplied(call_id=call.id, files=plan.files))
+    journal, checkpoints = bench.journal, bench.checkpoints
+    async with checkpoints.locked():
+        await checkpoints.before()
+        journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.spec.name))
+        hidden = [bench.home.folder]
+        plan = plan_patch(text, bench.workspace, journal.blobs, folder=folder, hidden=hidden)
+        await checkpoints.before(also=[change.path for change in plan.changes])
+        _refuse_stale_deletions(text, plan.changes, checkpoints.unseen)
+        started = journal.append(PatchStarted(call_id=call.id, changes=plan.changes))
+        journal.sync()
+        write_changes(bench.workspace, plan.changes, journal.blobs)
+        journal.append(PatchApplied(call_id=call.id, files=plan.files))
+        checkpoints.after_patch(started)
     call.output = plan.summary
+
+
+def _refuse_stale_deletions(text: str, changes: Sequence[FileChange], unseen: set[str]) -> None:
+    """An edit must match the file as it is now, but deleting or replacing it need not."""
+    deleted = {Path(name.strip()).name for name in re.findall(r"\*\*\* Delete File:(.*)", text)}
+    stale = [c.path for c in changes if c.path in unseen and Path(c.path).name in deleted]
+    if stale:
+        unseen.difference_update(stale)
+        raise RefoldError(
+            f"Someone else has changed {', '.join(stale[:20])} since you looked. Nothing was "
+            "written. Read it again first, and keep their work."
+        )
 
 
 APPLY_PATCH = Tool(

@@ -1,11 +1,15 @@
 """`recall`: reading what the log has and the context does not."""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from refold.events.errors import RefoldError
+from refold.events.history import Item, Step, Summary, texts_of, without
+from refold.events.journal import Journal
 from refold.events.reader import LogReader
 from refold.events.types import ToolFinished, ToolOutput, ToolStarted
 from refold.events.values import ToolSpec
@@ -17,61 +21,88 @@ _AROUND_CHARS = 150
 
 
 class Arguments(Struct):
-    seq: int
+    seq: int | None = None
     offset: Annotated[int, Meta(ge=0)] = 0
-    query: str = ""
+    query: Annotated[str, Meta(max_length=_AROUND_CHARS)] = ""
 
 
 async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
+    seq, offset, query = arguments.seq, arguments.offset, arguments.query
+    if seq is None and not query:
+        raise RefoldError("Give a query, a seq, or both.")
     bench.journal.append(ToolStarted(call_id=call.id, tool=RECALL.spec.name))
-    text = _whole_output(bench, arguments.seq)
-    if arguments.query:
-        call.output = "\n".join(_hits(text, arguments.query, arguments.offset)) or "No match."
+    texts = _texts(bench.journal, seq)
+    if query:
+        found = (hit for at, text in texts for hit in _hits(at, text, query, offset))
+        hits = list(islice(found, _MOST_HITS + 1))
+        hits[_MOST_HITS:] = ["[There are more. Narrow the query.]"] if hits[_MOST_HITS:] else []
+        call.output = "\n".join(hits) or "No match."
         return
-    stop = arguments.offset + PAGE_CHARS
-    call.output = text[arguments.offset : stop]
-    call.note = (
-        f"Characters {min(arguments.offset, len(text))} to {min(stop, len(text))} of {len(text)}:"
-    )
+    for _, text in texts:
+        call.output = text[offset : offset + PAGE_CHARS]
+        call.notes.append(f"{len(call.output)} of {len(text)} characters, from offset {offset}:")
+        return
+    raise RefoldError(f"Nothing in this conversation has seq {seq}. Use one that a result names.")
 
 
-def _whole_output(bench: Bench, seq: int) -> str:
+def _texts(journal: Journal, seq: int | None) -> Iterator[tuple[int, str]]:
+    """The text at `seq`, or else all that the context lacks. Only of this branch."""
+    talk = journal.state.conversation
+    current = [*talk.history, *([talk.step] if talk.step else [])]
+    in_context = {item.seq for item in current}
+    shortened = set()
+    for item in _with_replaced(current, talk.excluded):
+        results = item.results if isinstance(item, Step) else ()
+        long = {result.finished.seq for result in results if result.printed.omitted}
+        for at, text in texts_of(item):
+            if at in long and seq in (None, at):
+                shortened.add(at)
+            elif at == seq or (seq is None and item.seq not in in_context):
+                yield at, text
+    if shortened:
+        yield from _whole_outputs(journal, shortened)
+
+
+def _with_replaced(items: Iterable[Item], excluded: frozenset[int]) -> Iterator[Item]:
+    pending = list(items)[::-1]
+    while pending:
+        if item := without(pending.pop(), excluded):
+            yield item
+            if isinstance(item, Summary):
+                pending += item.replaced[::-1]
+
+
+def _whole_outputs(journal: Journal, wanted: set[int]) -> Iterator[tuple[int, str]]:
     pieces: list[ToolOutput] = []
-    for event in LogReader(bench.journal.path):
+    for event in LogReader(journal.path):
         if isinstance(event, ToolOutput):
             pieces.append(event)
         elif isinstance(event, ToolFinished):
-            if event.seq == seq:
-                blobs = bench.journal.blobs
+            if event.seq in wanted:
                 texts = (
-                    p.text + (blobs[p.stored.blob].decode() if p.stored else "") for p in pieces
+                    piece.text + (journal.blobs[piece.stored.blob].decode() if piece.stored else "")
+                    for piece in pieces
                 )
-                return "".join(texts) + event.output
-            pieces.clear()
-    raise RefoldError(f"seq {seq} is not a call's result. Use the seq that a result names.")
+                yield event.seq, "".join(texts) + event.output
+            pieces = []
 
 
-def _hits(text: str, query: str, offset: int) -> list[str]:
-    hits: list[str] = []
-    pattern = re.compile(re.escape(query[:_AROUND_CHARS]), re.IGNORECASE)
+def _hits(seq: int, text: str, query: str, offset: int) -> Iterator[str]:
+    pattern = re.compile(re.escape(query), re.IGNORECASE)
     while found := pattern.search(text, offset):
-        if len(hits) == _MOST_HITS:
-            return [*hits, f"[more matches from offset={offset}]"]
         start = max(0, found.start() - _AROUND_CHARS)
         start = max(start, text.rfind("\n", start, found.start()) + 1)
-        rest = text[found.end() : found.end() + _AROUND_CHARS].partition("\n")[0]
-        offset = found.end() + len(rest)
-        hits.append(f"offset={start}: {text[start:offset]}")
-    return hits
+        offset = found.end() + len(text[found.end() : found.end() + _AROUND_CHARS].split("\n")[0])
+        yield f"seq={seq} offset={start}: {text[start:offset]}"
 
 
 RECALL = Tool(
     ToolSpec(
         name="recall",
-        description="Read output that was left out of a result: a page from offset, or the lines "
-        "that contain query.",
+        description="Get back what left your context: compacted history, and the middle of long "
+        "output. query finds the lines that contain it; seq reads one item, a page from offset.",
         parameters=schema(
-            ["seq"], seq={"type": "integer"}, offset={"type": "integer"}, query={"type": "string"}
+            [], query={"type": "string"}, seq={"type": "integer"}, offset={"type": "integer"}
         ),
     ),
     Arguments,

@@ -1,15 +1,19 @@
-"""Performs `RunTool` and `RecoverTool`: every call gets exactly one result."""
+"""Performs the effects that touch the workspace. Every call gets exactly one result."""
 
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import anyio
 import msgspec
 
 from refold.events.errors import RefoldError, StorageError
+from refold.events.files import some_paths
 from refold.events.state import Running
-from refold.events.types import ToolFinished
+from refold.events.types import PatchStarted, RollbackStarted, ToolFinished, ToolStarted
 from refold.events.values import ToolCall
 from refold.runtime.tools import TOOLS
+from refold.runtime.tools.command import MAX_TIMEOUT_MS
 from refold.runtime.tools.tool import Bench, Call, Tool
 from refold.sandbox import commands
 
@@ -31,30 +35,50 @@ class ToolRunner:
             await tool.run(self._bench, call, self._arguments(tool, requested))
         except StorageError:
             raise
-        except commands.SandboxUnavailable as error:
-            call.outcome, call.note = "refused", f"Error: {error}"
         except RefoldError as error:
-            call.outcome, call.note = "failed", f"Error: {error}"
+            call.outcome = "refused" if isinstance(error, commands.SandboxUnavailable) else "failed"
+            call.notes.append(f"Error: {error}")
         except anyio.get_cancelled_exc_class():
             if self._journal.state.conversation.running:
-                call.outcome, call.note = "interrupted", _INTERRUPTED
+                call.outcome = "interrupted"
+                call.notes.insert(0, _INTERRUPTED)
                 self._finish(call)
             raise
         self._finish(call)
 
     async def recover(self, running: Running) -> None:
-        bench, notes = self._bench, [_UNKNOWN]
-        if running.patch:
-            from refold.sandbox.files import settle_changes
+        call = Call(running.started.call_id, "unknown", notes=[_UNKNOWN])
+        async with self._bench.checkpoints.locked():
+            if running.patch:
+                call.notes += self._settle_patch(running.patch, running.patch_applied)
+            elif running.started.command:
+                call.notes += await self._settle_command(running.started)
+        self._finish(call)
 
-            backwards = [change.reversed() for change in reversed(running.patch.changes)]
-            left = settle_changes(bench.workspace, backwards, self._journal.blobs)
-            notes.append("What the patch had written was taken back.")
-            if left:
-                notes.append(f"Left alone, since they changed again: {', '.join(left)}")
-        if running.started.command:
-            notes += commands.recover(bench.workspace, bench.home.folder, self._journal.path.stem)
-        self._finish(Call(running.started.call_id, "unknown", note="\n".join(notes)))
+    async def finish_rollback(self, plan: RollbackStarted) -> None:
+        from refold.runtime import rollback
+
+        async with self._bench.checkpoints.locked():
+            rollback.finish(self._journal, self._bench.workspace, plan)
+
+    def _settle_patch(self, patch: PatchStarted, applied: bool) -> list[str]:
+        from refold.sandbox.files import settle_changes
+
+        if applied:
+            self._bench.checkpoints.log_patch(patch)
+            return ["The patch itself was applied."]
+        backwards = [change.reversed() for change in patch.changes]
+        left = settle_changes(self._bench.workspace, backwards, self._journal.blobs)
+        return ["What the patch had written was taken back.", *_naming("Changed again since", left)]
+
+    async def _settle_command(self, started: ToolStarted) -> list[str]:
+        bench, session = self._bench, self._journal.path.stem
+        ended_ns = commands.commands_ended_at(bench.home.folder, session)
+        notes = commands.recover(bench.workspace, bench.home.folder, session)
+        changes = await bench.checkpoints.after_crash(
+            started.call_id, ended_ns or _over_by(started)
+        )
+        return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]
 
     def _tool(self, name: str) -> Tool:
         offered = [spec.name for spec in self._journal.state.tools]
@@ -84,7 +108,19 @@ class ToolRunner:
                 call_id=call.id,
                 outcome=call.outcome,
                 exit_code=call.exit_code,
-                note=call.note,
+                note="\n".join(call.notes),
                 output=call.output,
             )
         )
+
+
+def _over_by(started: ToolStarted) -> int:
+    """When a command must have ended, if nobody saw it: at its time limit, or with the machine."""
+    started_ns = started.ts * 10**6
+    booted_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    limit_ns = started_ns + MAX_TIMEOUT_MS * 10**6
+    return min(limit_ns, booted_ns) if booted_ns > started_ns else limit_ns
+
+
+def _naming(opening: str, paths: Sequence[str]) -> list[str]:
+    return [f"{opening}: {some_paths(paths)}"] if paths else []

@@ -1,17 +1,16 @@
 """What a tool is, and what it has to work with."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.types import Outcome
 from refold.events.values import ToolSpec
-
-if TYPE_CHECKING:
-    from refold.sandbox.commands import Sandbox
+from refold.runtime.checkpointer import Checkpointer
+from refold.sandbox.commands import Sandbox
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,8 @@ class Bench:
     journal: Journal
     home: Home
     workspace: Path
-    sandbox: "Sandbox"
+    sandbox: Sandbox
+    checkpoints: Checkpointer
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Call:
     id: str
     outcome: Outcome = "ok"
     exit_code: int | None = None
-    note: str = ""
+    notes: list[str] = field(default_factory=list)
     output: str = ""
 
 

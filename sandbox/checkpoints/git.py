@@ -57,6 +57,18 @@ class Repository:
         return self._packed[1]
 
 
+def way_up(folder: str) -> list[str]:
+    """A folder and those above it, as far as the top of its repository, or else the root ("")."""
+    chain = [folder.rstrip("/")]
+    while chain[-1] and not os.path.lexists(f"{chain[-1]}/.git"):
+        chain.append(chain[-1].rpartition("/")[0])
+    return chain
+
+
+def head_of(workspace: os.PathLike[str]) -> tuple[str | None, str | None]:
+    return Repository(way_up(os.fspath(workspace))[-1]).head()
+
+
 def excludes_file(repository: Repository | None) -> str:
     """Where the user's own ignore rules are: `core.excludesFile`, or git's default."""
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from refold.sandbox.checkpoints.git import Repository, excludes_file
+from refold.sandbox.checkpoints.git import Repository, excludes_file, way_up
 from refold.sandbox.checkpoints.reading import file_stamp, read_file
 
 if TYPE_CHECKING:
@@ -95,9 +95,7 @@ class Ignores:
 
     def _load_surroundings(self) -> None:
         """Find the repository that the workspace is part of, if there is one."""
-        chain = [self._workspace]
-        while chain[-1] and not os.path.lexists(f"{chain[-1]}/.git"):
-            chain.append(chain[-1].rpartition("/")[0])
+        chain = way_up(self._workspace)
         if os.path.lexists(f"{chain[-1]}/.git"):
             for folder in chain[1:]:
                 self._load(folder)

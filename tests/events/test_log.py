@@ -17,8 +17,8 @@ from support.logs import add_turn, call, new_journal, open_journal, reply
 
 
 @pytest.fixture
-def log(tmp_path):
-    with closing(new_journal(tmp_path / "sessions" / "s.jsonl")) as journal:
+def log(user):
+    with closing(new_journal(user.home / "sessions" / "s.jsonl")) as journal:
         add_turn(journal, "第一 🙂")
     return journal.path
 

@@ -199,16 +199,16 @@ def test_the_session_remembers_its_address_and_transport(user):
 
 
 def test_someone_elses_log_chooses_neither_the_address_nor_the_folder(user):
-    from refold.runtime import Session
-
-    async def opened():
-        async with Session(user.root, resume=str(copy), environment=user.env) as session:
-            return session.state
-
     user.work("First.")
-    copy = shutil.copy(user.log, user.root / "theirs.jsonl")
-    state = anyio.run(opened)
-    assert (state.model.base_url, state.workspace) == ("https://api.deepseek.com", str(user.root))
+    theirs = shutil.copy(user.log, user.root / "theirs.jsonl")
+    assert "refold fork" in user.ask("Go.", [], "--resume", theirs).expect(2).err
+
+    copy = user.run("-C", user.root, "fork", theirs).expect().out.strip()
+    early = user.run("fork", copy, "--at", "start").expect().out.strip()
+    for session in (copy, early):
+        [status] = user.run("status", session, "--json").lines
+        assert status["model"]["base_url"] == "https://api.deepseek.com"
+        assert status["workspace"] == str(user.root)
 
 
 def test_a_reply_that_arrives_at_once_in_20000_pieces_adds_under_500_kb(user):

@@ -44,7 +44,7 @@ def test_long_output_loses_its_middle_and_recall_gets_it_back(user):
         user,
         tool("recall", seq=seq, offset=offset),
         tool("recall", seq=seq, query="54321"),
-        tool("recall", seq=2),
+        tool("recall", seq=9999),
         resume="last",
     )[1:]
 
@@ -52,8 +52,8 @@ def test_long_output_loses_its_middle_and_recall_gets_it_back(user):
     assert result.startswith("Exit code: 0\n1\n2\n") and result.endswith("99999\n100000\n")
     assert len(result) < 31_000
     assert page.endswith(whole[offset : offset + 20_000])
-    assert hits == f"offset={whole.index('54321')}: 54321"
-    assert "not a call's result" in wrong
+    assert hits == f"seq={seq} offset={whole.index('54321')}: 54321"
+    assert "Nothing in this conversation" in wrong
 
 
 @pytest.mark.parametrize(

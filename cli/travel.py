@@ -1,0 +1,174 @@
+"""`undo`, `redo`, `rollback` and `fork`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+
+from refold.cli import words
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.progress import Progress
+from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
+from refold.events.errors import RefoldError
+from refold.events.types import Scope
+from refold.runtime import Session
+from refold.runtime import fork as forking
+from refold.runtime.pump import alongside
+from refold.runtime.rollback import Rollback
+
+POINTS = (
+    "A point is an event's number (the state just after it), "
+    "turn:N (just before prompt N) or start."
+)
+
+
+def _move_options(command: Callable[..., int]) -> Callable[..., int]:
+    options = [
+        session_argument,
+        click.option("--keep", multiple=True, metavar="PATH", help="Leave this file or folder."),
+        click.option("--dry-run", is_flag=True, help="Show the paths, and change nothing."),
+        click.option("--force", is_flag=True, help="Overwrite conflicts. `redo` brings them back."),
+        click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
+        json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_move_options
+def undo(**options: Any) -> int:
+    """Take back the last turn, and keep your own edits.
+
+    Covers what shell commands did, too. Also takes back a `compact` or an `exclude`.
+    """
+    return anyio.run(lambda: move("undo", **options))
+
+
+@click.command()
+@_move_options
+def redo(**options: Any) -> int:
+    """Take back the last undo or rollback."""
+    return anyio.run(lambda: move("redo", **options))
+
+
+@click.command(epilog=f"{POINTS} `refold log --tree` shows them, on every branch.")
+@click.option("--to", required=True, metavar="POINT", help="Where to go.")
+@click.option("--only", type=click.Choice(["files", "conversation"]), help="Default: both.")
+@_move_options
+def rollback(to: str, only: Scope | None, **options: Any) -> int:
+    """Go back, or to another branch, and keep your own edits."""
+    return anyio.run(lambda: move(to, scope=only or "both", **options))
+
+
+async def move(
+    to: str,
+    *,
+    session: str,
+    keep: tuple[str, ...],
+    dry_run: bool,
+    force: bool,
+    yes: bool,
+    as_json: bool,
+    scope: Scope = "both",
+) -> int:
+    asks = not (yes or as_json) and can_ask()
+    shown = declined = False
+
+    def approve(planned: Rollback) -> bool:
+        nonlocal shown, declined
+        if asks and planned.changes:
+            shown = True
+            show_changes(planned, preview=True)
+            declined = not agrees("Go ahead?")
+        return not declined
+
+    progress = Progress()
+    async with (
+        Session(
+            workspace(), resume=session, listeners=[progress], on_wait=progress.waiting
+        ) as opened,
+        alongside(progress.show_waits),
+    ):
+        # A path is typed from where the user is, which need not be the session's folder.
+        here = workspace() if workspace().is_relative_to(opened.workspace) else opened.workspace
+        planned = await opened.rollback(
+            to,
+            scope=scope,
+            keep=[str(here / path) for path in keep],
+            force=force,
+            dry_run=dry_run,
+            approve=approve,
+        )
+    if as_json:
+        say_json(planned)
+    if planned.conflicts:
+        for conflict in planned.conflicts:
+            tell(f"conflict: {words.name(conflict.path)}: {conflict.reason}", "red")
+        raise RefoldError(
+            "nothing was written. --keep PATH leaves a path as it is; --force overwrites it, "
+            "and `refold redo` then brings it back"
+        )
+    if declined:
+        raise RefoldError("nothing was changed")
+    if not as_json:
+        if not shown:
+            show_changes(planned, preview=dry_run)
+        show_outcome(planned, opened, dry_run=dry_run)
+    return 1 if planned.unrestored else 0
+
+
+def show_changes(planned: Rollback, *, preview: bool) -> None:
+    observed = set(planned.observed) if preview else set()
+    for change in planned.changes:
+        say(words.change(change) + "  (observed)" * (change.path in observed))
+    if observed:
+        say("An observed path changed while a command ran. If that was you, use --keep.", "dim")
+
+
+def show_outcome(planned: Rollback, session: Session, *, dry_run: bool = False) -> None:
+    for path in planned.kept:
+        say(f"kept: {words.name(path)}", "yellow")
+    for left in planned.unrestored:
+        say(f"not restored: {words.name(left.path)} ({left.reason})", "red")
+    if planned.uncovered:
+        say(f"not covered, so left as they are: {words.gaps(planned.uncovered)}", "yellow")
+    if planned.git:
+        say(
+            f"What the agent did to git stays. To take it back: {' && '.join(planned.git)}",
+            "yellow",
+        )
+    paths = words.counted(len(planned.changes), "path")
+    if dry_run:
+        return say(f"This would change {paths}. Nothing was changed.")
+    prompts = session.state.conversation.prompts
+    place = f'turn {len(prompts)}, "{one_line(prompts.last.text, 50)}"' if prompts else "its start"
+    partly = ", but not all was restored" if planned.unrestored else ""
+    back = "" if planned.move == "redo" else " `refold redo` takes this back."
+    return say(f"Changed {paths}{partly}. The conversation is at {place}.{back}")
+
+
+@click.command(epilog=POINTS)
+@session_argument
+@click.option("--at", metavar="POINT", help="Default: the end.")
+@click.option(
+    "--into",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Build that point's files in this new folder, and work there.",
+)
+def fork(session: str, at: str | None, into: Path | None) -> None:
+    """Copy a session up to a point, and print the new id.
+
+    Without --into, no file changes.
+    """
+    made = forking.fork(log_named(session), home(), workspace(), at, into and workspace() / into)
+    if into:
+        tell(f"Built the files of event {made.at} in {made.workspace}.")
+    if made.left_out:
+        tell(f"Not in the log, so not there: {words.gaps(made.left_out)}", "yellow")
+    tell(f'Carry on with: refold --resume {made.session} -p "..."', "dim")
+    say(made.session)

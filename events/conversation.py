@@ -1,0 +1,153 @@
+"""The reducer's other half: what an event does to the conversation of the current branch."""
+
+import msgspec
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.chain import Chain
+from refold.events.errors import IllegalEvent
+from refold.events.history import Item, Printed, Result, Step, Summary, estimate_tokens, weight
+from refold.events.state import Conversation, Running, State, Turn
+
+
+def converse(state: State, event: ev.Event) -> Conversation:
+    talk = state.conversation
+    turn = talk.turn or Turn()
+    match event:
+        case ev.ModelRequested():
+            _between_steps(talk)
+            return replace(talk, request=event)
+        case ev.ModelReplied() if turn.compaction:
+            return replace(talk, turn=replace(turn, answer=event))
+        case ev.ModelReplied():
+            return _reply(state, event, turn)
+        case ev.ToolStarted():
+            _open_step(talk, event.call_id)
+            if talk.running:
+                raise IllegalEvent(f"call {event.call_id!r} has already started")
+            return replace(talk, running=Running(event))
+        case ev.ToolFinished():
+            step = _open_step(talk, event.call_id)
+            printed = talk.running.printed if talk.running else Printed()
+            result = Result(event, printed.then(event.output))
+            talk = replace(talk, running=None, tokens=talk.tokens + estimate_tokens(result.text))
+            return _advance(talk, replace(step, results=(*step.results, result)))
+        case ev.ToolOutput():
+            running = _running(talk)
+            printed = running.printed.then(event.text)
+            if event.stored:
+                printed = printed.skipping(event.stored.size)
+            return replace(talk, running=replace(running, printed=printed))
+        case ev.PatchStarted():
+            return replace(talk, running=replace(_running(talk), patch=event))
+        case ev.PatchApplied():
+            return replace(talk, running=replace(_running(talk), patch_applied=True))
+        case ev.Checkpoint(cause="exact"):
+            return replace(talk, running=replace(_running(talk), patch=None))
+        case ev.PlanUpdated():
+            return replace(talk, plan=event.steps)
+        case ev.ModelFailed():
+            return replace(talk, turn=replace(turn, failures=(*turn.failures, event)))
+        case ev.InputQueued():
+            return replace(talk, queued=(*talk.queued, event))
+        case ev.UserMessage():
+            if talk.turn is None:
+                talk = replace(talk, prompts=talk.prompts.then(event), marks=talk.marks.then(event))
+            queued = tuple(waiting for waiting in talk.queued if waiting.seq != event.queued)
+            return _say(replace(talk, queued=queued, turn=Turn()), event)
+        case ev.ContextAdded(topic="workspace"):
+            return _say(replace(talk, workspace=state.workspace), event)
+        case ev.ContextAdded():
+            untold = tuple(note for note in talk.untold if note != event.text)
+            return _say(replace(talk, untold=untold), event)
+        case ev.CompactionStarted():
+            _between_steps(talk)
+            return replace(talk, turn=Turn(compaction=event, compactions=turn.compactions))
+        case ev.Compacted():
+            return _recount(state, _compact(talk, event, turn))
+        case ev.Excluded():
+            target = {event.target}
+            excluded = talk.excluded - target if event.restored else talk.excluded | target
+            changed = replace(talk, excluded=excluded, marks=talk.marks.then(event))
+            return _recount(state, changed)
+        case ev.SessionResumed():
+            return cut_short(talk, "crashed") if turn.cut_short is None else talk
+        case ev.TurnInterrupted():
+            return cut_short(talk, "interrupted")
+        case ev.TurnEnded():
+            _between_steps(talk)
+            return replace(talk, turn=None)
+    return talk
+
+
+def cut_short(talk: Conversation, reason: ev.Ending) -> Conversation:
+    return replace(talk, turn=replace(talk.turn, cut_short=reason)) if talk.turn else talk
+
+
+def with_note(talk: Conversation, note: str) -> Conversation:
+    return replace(talk, untold=(*talk.untold, note)) if note else talk
+
+
+def fixed_tokens(state: State) -> int:
+    return estimate_tokens(state.instructions + msgspec.json.encode(state.tools).decode())
+
+
+def _reply(state: State, event: ev.ModelReplied, turn: Turn) -> Conversation:
+    talk, step = state.conversation, Step(event, state.model)
+    _between_steps(talk)
+    # Some servers report no usage.
+    tokens = event.usage.input + event.usage.output or talk.tokens + weight(step)
+    turn = Turn(
+        answer=None if event.calls else event,
+        compactions=turn.compactions if state.is_crowded(tokens) else (),
+    )
+    return _advance(replace(talk, turn=turn, tokens=tokens), step)
+
+
+def _compact(talk: Conversation, event: ev.Compacted, turn: Turn) -> Conversation:
+    started = turn.compaction
+    if started is None:
+        raise IllegalEvent("no compaction was started")
+    keep = set(started.keep)
+    replaced = tuple(item for item in talk.history if item.seq not in keep)
+    history = Chain[Item]().then(Summary(event.seq, event.summary, replaced))
+    return replace(
+        talk,
+        history=history.extended(item for item in talk.history if item.seq in keep),
+        marks=talk.marks.then(started) if started.trigger == "manual" else talk.marks,
+        turn=Turn(compactions=(*turn.compactions, started)),
+    )
+
+
+def _recount(state: State, talk: Conversation) -> Conversation:
+    """The provider's last count was of another context, so all of it is an estimate again."""
+    return replace(talk, tokens=fixed_tokens(state) + sum(map(weight, talk.context)))
+
+
+def _say(talk: Conversation, message: ev.UserMessage | ev.ContextAdded) -> Conversation:
+    _between_steps(talk)
+    return replace(talk, history=talk.history.then(message), tokens=talk.tokens + weight(message))
+
+
+def _advance(talk: Conversation, step: Step) -> Conversation:
+    if step.open_calls:
+        return replace(talk, step=step)
+    return replace(talk, step=None, history=talk.history.then(step))
+
+
+def _between_steps(talk: Conversation) -> None:
+    if talk.step:
+        raise IllegalEvent(f"call {talk.step.open_calls[0].id!r} has no result yet")
+
+
+def _open_step(talk: Conversation, call_id: str) -> Step:
+    # Providers reject a call with two results, so a late duplicate must not get in.
+    if talk.step is None or talk.step.open_calls[0].id != call_id:
+        raise IllegalEvent(f"{call_id!r} is not the next open call")
+    return talk.step
+
+
+def _running(talk: Conversation) -> Running:
+    if talk.running is None:
+        raise IllegalEvent("no call is running")
+    return talk.running

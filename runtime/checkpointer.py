@@ -1,0 +1,187 @@
+"""Logging what happens to the workspace's files, and whose doing it is."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import BlobError, RefoldError
+from refold.events.files import FileChange, decode_path
+from refold.events.home import Home
+from refold.events.journal import Journal
+from refold.events.timeline import known_files
+from refold.events.values import GitHead
+from refold.sandbox.checkpoints.lock import workspace_lock
+
+if TYPE_CHECKING:
+    from refold.sandbox.checkpoints.tracker import Tracker
+
+OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
+
+_HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
+_FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
+
+
+class Checkpointer:
+    def __init__(self, journal: Journal, home: Home, workspace: Path, on_wait: OnWait) -> None:
+        self._journal, self._home, self._workspace = journal, home, workspace
+        self._on_wait = on_wait
+        self._lock = workspace_lock(home.folder, workspace)
+        self._tracker: Tracker | None = None
+        self._starting = anyio.Lock(fast_acquire=True)
+        self._manifest: tuple[ev.Checkpoint, float] | None = None  # Taken, but not logged yet.
+        self._awaited = False
+        self._scanned_in_turn: int | None = None
+        self.unseen: set[str] = set()  # Changed by others since a command last named them.
+
+    async def get_ready(self) -> None:
+        """Read the workspace while the model thinks, so that the first call need not wait."""
+        await anyio.sleep(_HEAD_START_S)
+        with suppress(RefoldError):  # The call that needs it will try again, and report.
+            await self._start()
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Be the only one, in any process, who writes to the workspace."""
+        while not self._lock.try_acquire():
+            self._on_wait("waiting for this folder: another session has a call running")
+            await anyio.sleep(0.02)
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    async def before(self, also: Iterable[str] = ()) -> None:
+        """Log what others did since the last call. `also` is covered from now on."""
+        found = await self._first_look(also)
+        self.unseen.update(change.path for change in found.changes)
+        self._log(found)
+
+    def after_command(self, call_id: str) -> None:
+        self._log(replace(self._look(), cause="observed", call_id=call_id))
+
+    def after_patch(self, patch: ev.PatchStarted) -> None:
+        found = self._look()
+        written = {change.path: change.after for change in patch.changes}
+        edits = {(c.before, c.after) for c in patch.changes if c.before and c.after}
+        others = [change for change in found.changes if change.path not in written]
+        # Another name of a hard-linked file changes with it.
+        twins = [c for c in others if (c.before, c.after) in edits and self._links(c.path) > 1]
+        self.log_patch(replace(patch, changes=(*patch.changes, *twins)))
+        rest = [change for change in others if change not in twins] + [
+            FileChange(change.path, written[change.path], change.after)
+            for change in found.changes
+            if written.get(change.path, change.after) != change.after
+        ]
+        self._log(replace(found, changes=tuple(rest)))
+
+    def log_patch(self, patch: ev.PatchStarted) -> None:
+        git = self._journal.state.files.git
+        self._log(
+            ev.Checkpoint(cause="exact", call_id=patch.call_id, changes=patch.changes, git=git)
+        )
+
+    async def after_crash(self, call_id: str, ended_ns: int) -> Sequence[FileChange]:
+        """Log what a command did whose end nobody saw. Returns what it changed, or may have.
+
+        A file that was written after `ended_ns` has the user's work in it, and perhaps the
+        command's too.
+        """
+        found = await self._first_look(())
+        later = {
+            change.path
+            for change in found.changes
+            if change.after and not change.after.is_folder and self._ctime(change.path) > ended_ns
+        }
+        own = tuple(change for change in found.changes if change.path not in later)
+        git = self._journal.state.files.git  # Nor is it known who moved HEAD.
+        self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
+        rest = tuple(change for change in found.changes if change.path in later)
+        self._log(ev.Checkpoint(cause="uncertain", call_id=call_id, changes=rest, git=git))
+        return found.changes
+
+    def close(self) -> None:
+        """Also after a rollback: the next call then starts again from the log."""
+        if self._tracker:
+            self._tracker.close()
+        self._tracker = self._manifest = self._scanned_in_turn = None
+
+    async def _first_look(self, also: Iterable[str]) -> ev.Checkpoint:
+        if self._manifest and time.monotonic() - self._manifest[1] > _FRESH_S:
+            self.close()
+        self._awaited = True
+        turn = len(self._journal.state.conversation.prompts)
+        # Once a turn, also find what no notification tells of, such as a write through a mapping.
+        scan, self._scanned_in_turn = self._scanned_in_turn not in (None, turn), turn
+        try:
+            await self._start()
+        finally:
+            self._awaited = False
+        if self._manifest:
+            self._journal.append(self._manifest[0])
+            self._manifest = None
+        return self._look(also, scan=scan)
+
+    async def _start(self) -> None:
+        async with self._starting:
+            if self._tracker is None:
+                await anyio.to_thread.run_sync(self._read_workspace)
+
+    def _read_workspace(self) -> None:
+        from refold.sandbox.checkpoints.tracker import Tracker
+
+        def progress(paths: int) -> None:
+            anyio.from_thread.check_cancelled()
+            if self._awaited:
+                self._on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
+
+        tracker = Tracker(self._workspace, self._journal.blobs, self._home.folder)
+        if known := known_files(self._journal.state):
+            with suppress(BlobError):  # A lost manifest must not end the session: take another.
+                tracker.resume(*known, progress)
+                self._tracker = tracker
+                return
+        taken = tracker.start(progress)
+        manifest = ev.Checkpoint(
+            cause="manifest",
+            manifest=taken.manifest,
+            uncovered=taken.uncovered,
+            git=GitHead(taken.head, taken.branch),
+        )
+        self._tracker, self._manifest = tracker, (manifest, time.monotonic())
+
+    def _look(self, also: Iterable[str] = (), *, scan: bool = False) -> ev.Checkpoint:
+        assert self._tracker, "`before` comes first"
+        try:
+            look = self._tracker.look(also, scan=scan)
+        except BaseException:
+            self.close()
+            raise
+        return ev.Checkpoint(
+            cause="outside",
+            changes=look.changes,
+            uncovered=look.uncovered,
+            covered=look.covered,
+            git=GitHead(look.head, look.branch),
+        )
+
+    def _log(self, checkpoint: ev.Checkpoint) -> None:
+        if checkpoint.records or checkpoint.git != self._journal.state.files.git:
+            self._journal.append(checkpoint)
+
+    def _status(self, path: str) -> os.stat_result | None:
+        with suppress(OSError):
+            return os.lstat(self._workspace / decode_path(path))
+        return None
+
+    def _links(self, path: str) -> int:
+        return status.st_nlink if (status := self._status(path)) else 0
+
+    def _ctime(self, path: str) -> int:
+        return status.st_ctime_ns if (status := self._status(path)) else time.time_ns()

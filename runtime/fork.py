@@ -1,0 +1,99 @@
+"""A new session that starts as a copy of another, up to a point."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.disk import make_private_folder, storing, sync_folder
+from refold.events.files import FileState, Uncovered, encode_path
+from refold.events.home import Home
+from refold.events.journal import Journal
+from refold.events.manifest import read_inventory
+from refold.events.reader import LogReader
+from refold.events.secrets import Secrets
+from refold.events.state import State
+from refold.events.timeline import known_files, moment_at, point_named, way_between
+from refold.runtime import opening
+from refold.runtime.decide import Record, decide
+from refold.runtime.rollback import files_differ
+from refold.sandbox.checkpoints.materialize import materialize
+from refold.sandbox.checkpoints.tracker import Tracker
+
+
+class Fork(Struct, frozen=True):
+    session: str
+    at: int
+    workspace: Path
+    left_out: tuple[Uncovered, ...] = ()  # What a new folder lacks, since the log never had it.
+
+
+def fork(source: Path, home: Home, current: Path, at: str | None, into: Path | None) -> Fork:
+    """Without `into` no file changes. The parent is only read, so it may be running."""
+    reader = LogReader(source)
+    parent = reader.state()
+    point = reader.seq if at is None else point_named(at, parent, reader.seq)
+    own = opening.workspace_of(parent, current) if home.keeps(source) else current
+    workspace = into.resolve() if into else own
+    ways = way_between(parent.files.applied, moment_at(parent, point).applied)
+    changed = (c.path for way in ways for applied in way for c in applied.checkpoint.changes)
+    left_out: tuple[Uncovered, ...] = ()
+    prefix = (line for _, line in islice(LogReader(source).with_lines(), point))
+    with new_session(home, prefix) as (session, journal):
+        journal.append(
+            ev.Forked(
+                session=session,
+                parent=source.stem,
+                parent_head=journal.head,
+                workspace=encode_path(workspace),
+                note="" if into else files_differ(changed),
+            )
+        )
+        opening.switch_to(journal, parent.model, trusted=home.keeps(source))
+        close_open_turn(journal)
+        if into:
+            files, left_out = files_at(parent, point, home, own)
+            materialize(files, workspace, home.blobs)
+    return Fork(session, point, workspace, left_out)
+
+
+@contextmanager
+def new_session(home: Home, lines: Iterator[bytes]) -> Iterator[tuple[str, Journal]]:
+    """A log that begins with `lines`. It appears whole when the block ends, or not at all."""
+    path = home.new_log_path()
+    draft = path.with_suffix(".draft")
+    try:
+        with storing(draft):
+            make_private_folder(draft.parent)
+            draft.touch(0o600)
+            with draft.open("wb") as copy:
+                copy.writelines(lines)
+        with closing(Journal(draft, home.blobs, Secrets({}))) as journal:
+            yield path.stem, journal
+            journal.sync()
+            with storing(path):
+                draft.rename(path)
+                sync_folder(path.parent)
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def close_open_turn(journal: Journal) -> None:
+    while isinstance(effect := decide(journal.state), Record):
+        journal.append(effect.event)
+
+
+def files_at(
+    state: State, point: int, home: Home, workspace: Path
+) -> tuple[dict[str, FileState], tuple[Uncovered, ...]]:
+    """The files at a point, and what was not covered."""
+    known = known_files(state, point)
+    if known is None:  # No call was ever made, so the files are as the user has them.
+        with closing(Tracker(workspace, home.blobs, home.folder)) as tracker:
+            known = tracker.start(lambda paths: None).manifest, []
+    inventory = read_inventory(*known, home.blobs)
+    return inventory.files, tuple(Uncovered(*gap) for gap in sorted(inventory.uncovered.items()))

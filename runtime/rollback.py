@@ -1,0 +1,253 @@
+"""Moving a session, its files or both to another point: plan first, then write all or nothing."""
+
+import os
+import shlex
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError, StorageError
+from refold.events.files import FileChange, Uncovered, decode_path, encode_path, some_paths
+from refold.events.journal import Journal
+from refold.events.state import Applied, State
+from refold.events.timeline import moment_at, way_between
+from refold.events.values import GitHead
+from refold.sandbox.checkpoints.git import head_of
+from refold.sandbox.checkpoints.restore import Conflict, plan_restore
+from refold.sandbox.files import settle_changes, write_changes
+
+_NOT_THE_USERS = ("git's own", "refold's own")
+
+
+class Rollback(Struct, frozen=True, kw_only=True):
+    """What a move does, or would do."""
+
+    move: ev.Move
+    to: int
+    scope: ev.Scope
+    changes: tuple[FileChange, ...]
+    observed: tuple[str, ...]  # Changed during a command: a save by the user then looks the same.
+    conflicts: tuple[Conflict, ...]  # If there is any, nothing is written.
+    kept: tuple[str, ...]  # Spared on request, or a folder that holds something else.
+    unrestored: tuple[Conflict, ...]  # Changed by the agent, or perhaps so, and left as they are.
+    uncovered: tuple[Uncovered, ...]  # What commands did in these was never recorded.
+    git: tuple[str, ...]  # Commands that take back what the agent did to the repository.
+
+
+def move_named(to: str) -> ev.Move:
+    return "undo" if to == "undo" else "redo" if to == "redo" else "rollback"
+
+
+def point_of(move: ev.Move, state: State) -> int | None:
+    """Where an undo or a redo leads."""
+    if move == "rollback":
+        return None
+    trail = state.conversation.marks if move == "undo" else state.redo
+    if not trail:
+        raise RefoldError(f"there is nothing to {move}")
+    return trail.last.seq - 1
+
+
+def plan(
+    journal: Journal,
+    workspace: Path,
+    move: ev.Move,
+    to: int,
+    scope: ev.Scope,
+    keep: Collection[str],
+    *,
+    force: bool,
+    dry_run: bool,
+) -> Rollback:
+    state = journal.state
+    target = state.files.applied if scope == "conversation" else moment_at(state, to).applied
+    backward, forward = way_between(state.files.applied, target)
+    crossed = backward + forward
+    if move == "redo":
+        # Exactly what was written, so that what a forced rollback overwrote comes back too.
+        steps = [change.reversed() for change in state.redo.last.changes]
+    else:
+        steps = [change.reversed() for change in _certain(backward)] + _certain(forward)
+    spared = [encode_path(_inside(workspace, path)) for path in keep]
+    restore = plan_restore(
+        workspace, steps, journal.blobs, keep=spared, force=force, dry_run=dry_run
+    )
+    conflicts, head = restore.conflicts, GitHead(*head_of(workspace))
+    if not force and not conflicts:
+        conflicts = _over_new_commits(state, head, crossed, steps, restore.changes)
+    observed = {c.path for a in backward if a.checkpoint.cause == "observed" for c in _all(a)}
+    ran_commands = any(applied.checkpoint.cause != "exact" for applied in crossed) or (
+        scope != "conversation" and _commands_since(state, to)
+    )
+    return Rollback(
+        move=move,
+        to=to,
+        scope=scope,
+        changes=restore.changes,
+        observed=tuple(change.path for change in restore.changes if change.path in observed),
+        conflicts=conflicts,
+        kept=restore.kept,
+        unrestored=_unrestored(backward) if move != "redo" else (),
+        uncovered=_uncovered(state, workspace, backward) if ran_commands else (),
+        git=_git_commands(head, backward),
+    )
+
+
+def carry_out(journal: Journal, workspace: Path, planned: Rollback) -> None:
+    started = journal.append(
+        ev.RollbackStarted(
+            move=planned.move,
+            to=planned.to,
+            scope=planned.scope,
+            changes=planned.changes,
+            note=_note(journal.state, planned),
+        )
+    )
+    journal.sync()
+    try:
+        write_changes(workspace, started.changes, journal.blobs, through_links=False)
+    except StorageError:
+        raise
+    except RefoldError as error:
+        journal.append(ev.RollbackFailed(message=str(error)))
+        raise
+    _done(journal, started, ())
+
+
+def finish(journal: Journal, workspace: Path, started: ev.RollbackStarted) -> None:
+    """After a kill: write what is still as the plan found it."""
+    unwritten = settle_changes(workspace, started.changes, journal.blobs, through_links=False)
+    _done(journal, started, unwritten)
+
+
+def _done(journal: Journal, started: ev.RollbackStarted, unwritten: tuple[str, ...]) -> None:
+    journal.append(
+        ev.RolledBack(move=started.move, to=started.to, scope=started.scope, unwritten=unwritten)
+    )
+    journal.sync()
+
+
+def _all(applied: Applied) -> tuple[FileChange, ...]:
+    return applied.checkpoint.changes
+
+
+def _certain(way: Iterable[Applied]) -> list[FileChange]:
+    return [c for applied in way if applied.checkpoint.cause != "uncertain" for c in _all(applied)]
+
+
+def _inside(workspace: Path, path: str) -> str:
+    return os.path.relpath(workspace / path, workspace)
+
+
+def _commands_since(state: State, seq: int) -> bool:
+    for moment in reversed(state.past):
+        if moment.seq <= seq:
+            break
+        if (running := moment.conversation.running) and running.started.command:
+            return True
+    return False
+
+
+def _over_new_commits(
+    state: State,
+    head: GitHead,
+    crossed: Sequence[Applied],
+    steps: Sequence[FileChange],
+    changes: Sequence[FileChange],
+) -> tuple[Conflict, ...]:
+    """Refuse to lay old files over another branch, or over what a pull brought."""
+    if not crossed or not head.commit:
+        return ()
+    since = min(applied.checkpoint.seq for applied in crossed)
+    moves = [(state.files.git, head)] + [
+        (earlier.git, later.git)
+        for earlier, later in pairwise(state.files.checkpoints)
+        if later.seq > since and later.call_id is None
+    ]
+    by_user = [(old, new) for old, new in moves if old.commit and old.commit != new.commit]
+    elsewhere = [a.checkpoint.git for a in crossed if a.checkpoint.git.commit != head.commit]
+    if not by_user or not elsewhere:
+        return ()
+    then = elsewhere[0]
+    other_branch = then.branch != head.branch and any(a.branch != b.branch for a, b in by_user)
+    # Where a file is just as the agent left it, the new commits hold the agent's own work.
+    as_left = {(step.path, step.before) for step in steps}
+    reason = f"git has since moved from {_spelled(then)} to {_spelled(head)}"
+    return tuple(
+        Conflict(change.path, reason)
+        for change in changes
+        if other_branch or (change.path, change.before) not in as_left
+    )
+
+
+def _spelled(git: GitHead) -> str:
+    return f"{git.branch or 'HEAD'} at {(git.commit or 'no commit')[:10]}"
+
+
+def _unrestored(backward: Sequence[Applied]) -> tuple[Conflict, ...]:
+    found = {}
+    for applied in backward:
+        for gap in applied.checkpoint.uncovered:
+            if gap.reason not in ("ignored", *_NOT_THE_USERS):
+                found[gap.path] = f"not covered: {gap.reason}"
+        if applied.checkpoint.cause == "uncertain":
+            found |= {change.path: "who changed it is uncertain" for change in _all(applied)}
+    return tuple(Conflict(*entry) for entry in sorted(found.items()))
+
+
+def _uncovered(state: State, workspace: Path, backward: Sequence[Applied]) -> tuple[Uncovered, ...]:
+    gaps: dict[str, Uncovered] = {}
+    for checkpoint in state.files.checkpoints:
+        gaps |= {gap.path: gap for gap in checkpoint.uncovered}
+        for covered in checkpoint.covered:
+            gaps.pop(covered.path, None)
+    touched = {gap.path for applied in backward for gap in applied.checkpoint.uncovered}
+    return tuple(
+        gap
+        for path, gap in sorted(gaps.items())
+        if gap.reason not in _NOT_THE_USERS
+        and (
+            gap.reason == "ignored"
+            if path in touched
+            else os.path.lexists(workspace / decode_path(path))
+        )
+    )
+
+
+def _git_commands(head: GitHead, backward: Sequence[Applied]) -> tuple[str, ...]:
+    """Commits stay, since they may have been shared. These commands would drop them."""
+    moves = [applied for applied in backward if applied.checkpoint.git != applied.git_before]
+    if not moves or moves[0].checkpoint.git != head:
+        return ()
+    before = moves[-1].git_before
+    ref = shlex.quote(f"refs/heads/{before.branch}")
+    switch = [f"git symbolic-ref HEAD {ref}"] if before.branch not in (None, head.branch) else []
+    if before.commit:
+        return (*switch, f"git reset {shlex.quote(before.commit)}")
+    return ("git update-ref -d HEAD",) if before.branch and head.commit else ()
+
+
+def _note(state: State, planned: Rollback) -> str:
+    """Tell the model wherever the files are not as its conversation says."""
+    if planned.move == "redo":
+        return ""
+    if planned.scope == "files":
+        paths = [change.path for change in planned.changes]
+        return _naming("The user put these files back to how they were at another point", paths)
+    paths = [*planned.kept, *(left.path for left in planned.unrestored)]
+    if planned.scope == "conversation":
+        ways = way_between(state.files.applied, moment_at(state, planned.to).applied)
+        paths = [change.path for way in ways for change in _certain(way)]
+    return files_differ(paths)
+
+
+def files_differ(paths: Iterable[str]) -> str:
+    return _naming("These files may not be as this conversation last left them", paths)
+
+
+def _naming(opening: str, paths: Iterable[str]) -> str:
+    listed = some_paths(paths)
+    return listed and f"{opening}. Read them again before you rely on them: {listed}"
