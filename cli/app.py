@@ -18,7 +18,26 @@ SUBCOMMANDS = {
     "sessions": "reports",
     "log": "reports",
     "status": "reports",
+    "undo": "travel",
+    "redo": "travel",
+    "rollback": "travel",
+    "fork": "travel",
+    "diff": "changes",
+    "blame": "changes",
+    "bisect": "changes",
+    "audit": "audit",
+    "view": "view",
+    "request": "replay",
+    "replay": "replay",
+    "export": "transfer",
+    "import": "transfer",
+    "verify": "integrity",
+    "purge": "integrity",
+    "compact": "context",
+    "exclude": "context",
     "salvage": "upkeep",
+    "delete": "upkeep",
+    "gc": "upkeep",
 }
 
 _EXAMPLES = """\b
@@ -29,6 +48,7 @@ Examples:
   pytest 2>&1 | refold -p "why?" -     add piped text to the prompt
   refold --continue -p "now the docs"  carry on, also after a crash
   refold log last                      see what happened
+  refold undo                          take back the last turn, keep your edits
 
 \b
 Exit codes: 0 done, 1 failed, 2 bad usage, 3 limit reached, 130 interrupted.
@@ -45,8 +65,8 @@ class Refold(click.Group):
         if cmd_name not in SUBCOMMANDS:
             return None
         module = importlib.import_module(f"refold.cli.{SUBCOMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         args = list(args)
@@ -177,17 +197,17 @@ def _headless(
     if len(prompts) > 1:
         raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
 
-    import anyio
-
     from refold.cli.headless import Headless, full_prompt
-    from refold.runtime import ModelChoice
+    from refold.runtime import Answer, ModelChoice, Session
 
     whole = full_prompt("".join(prompts), wait_for_stdin="-" in (prompt, *words))
-    session = "last" if latest else resume
+
+    async def work(session: Session) -> Answer:
+        session.limit(max_steps=max_steps, max_cost=max_cost)
+        return await session.run(whole)
+
     headless = Headless(as_json=mode == "json")
-    return anyio.run(
-        headless.run, whole, workspace, session, ModelChoice(**choice), max_steps, max_cost
-    )
+    return headless.run(work, workspace, "last" if latest else resume, ModelChoice(**choice))
 
 
 def run(arguments: list[str]) -> int:
