@@ -110,6 +110,10 @@ def describe(event: ev.Event) -> str:
         case ev.ToolStarted():
             where = f"[{event.confinement.backend}] " if event.confinement else ""
             return where + (event.command or event.tool)
+        case ev.ApprovalDecided():
+            return f"{event.decision} by {event.by} {event.rule}".rstrip() + f": {event.asked}"
+        case ev.ConnectionMade():
+            return f"{event.host}:{event.port} {'allowed' if event.allowed else 'refused'}"
         case ev.PatchStarted():
             return counted(len(event.changes), "path")
         case ev.PatchApplied():

@@ -136,6 +136,26 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
     cost: float | None = 0.0
 
 
+class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):
+    call_id: str
+    decision: Literal["allowed", "denied"]
+    by: Literal["user", "rule", "mode", "grant", "headless"]
+    asked: str  # What needed a decision.
+    rule: str = ""  # The rule, mode or grant that made it, or that it created.
+    scope: Literal["once", "session", "always"] = "once"
+    reason: str = ""  # For the model.
+    command: str | None = None  # What the user put in the command's place.
+
+
+class ConnectionMade(Fact, frozen=True, kw_only=True, tag="connection"):
+    """A command asked the proxy for a host."""
+
+    call_id: str
+    host: str
+    port: int
+    allowed: bool
+
+
 class ToolStarted(Fact, frozen=True, kw_only=True, tag="tool_started"):
     call_id: str
     tool: str
@@ -310,6 +330,8 @@ Event = (
     | ModelDelta
     | ModelReplied
     | ModelFailed
+    | ApprovalDecided
+    | ConnectionMade
     | ToolStarted
     | ToolOutput
     | PatchStarted
