@@ -115,6 +115,7 @@ def lock_log(path: Path) -> int:
     except BlockingIOError:
         os.close(descriptor)
         raise RefoldError(
-            f"session {path.stem} is open in another refold. Wait for that one, or stop it"
+            f"session {path.stem} is open in another refold. Wait for that one, "
+            f"or work on a copy: refold fork {path.stem}"
         ) from None
     return descriptor

@@ -14,6 +14,7 @@ KEEP_TOKENS = 60_000
 SUMMARY_TOKENS = 32_000
 MAX_SUMMARY_ATTEMPTS = 4
 MAX_IN_A_ROW = 3
+_KEEP_TOKENS_IN_DOUBT = 2000
 _CLIPS = (8000, 2000, 500, 100)  # Characters left of each text, until the history fits.
 
 _INSTRUCTION = """\
@@ -40,11 +41,12 @@ def start(
 ) -> ev.CompactionStarted | None:
     """None if there is nothing that a summary could replace."""
     talk, window = state.conversation, state.window
+    room = min(KEEP_TOKENS, window * 3 // 10)
     if trigger == "overflow" and talk.turn and not talk.turn.failures[-1].window:
-        window = min(window, talk.tokens)  # All that is known is that this much was too much.
+        # All that is known is that this much was too much, and there is only one retry.
+        room = min(room, _KEEP_TOKENS_IN_DOUBT)
     items = talk.context
     weights = [weight(item) for item in items]
-    room = min(KEEP_TOKENS, window * 3 // 10)
     if sum(weights) <= room:
         room = sum(weights) // 2  # A compaction that was called for must free something.
     cut = len(items)
@@ -97,7 +99,7 @@ def shortened_history(state: State, turn: Turn) -> list[Item] | None:
     fits = talk.tokens + summary_limit(window) < window
     if fits and not overflows and started.trigger != "overflow":
         return None
-    room = (min(window, talk.tokens) * 7 // 10 >> overflows) - fixed_tokens(state)
+    room = min(window, talk.tokens) * 7 // 10 // 4**overflows - fixed_tokens(state)
     keep = set(started.keep)
     whole = [i for i in talk.context if i.seq not in keep or isinstance(i, ev.UserMessage)]
     for limit in _CLIPS:

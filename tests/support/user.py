@@ -140,6 +140,17 @@ class User:
         """Every byte that refold keeps."""
         return b"".join(path.read_bytes() for path in self.home.rglob("*") if path.is_file())
 
+    def files(self, *, git=False):
+        """Each path in the project, with its mode and its content or target."""
+        found = {}
+        for path in self.project.rglob("*"):
+            name = path.relative_to(self.project)
+            if git or ".git" not in name.parts:
+                is_link = path.is_symlink()
+                content = path.read_bytes() if path.is_file() and not is_link else None
+                found[str(name)] = path.lstat().st_mode, path.readlink() if is_link else content
+        return found
+
     def write(self, name, content):
         path = self.project / name
         path.parent.mkdir(parents=True, exist_ok=True)
