@@ -42,6 +42,7 @@ def digest_of(content: bytes) -> str:
 class BlobStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.place = folder  # Where messages say that the blobs are.
         self._open_pack: Pack | None = None
 
     def path(self, digest: str) -> Path:
@@ -107,14 +108,14 @@ class BlobStore:
         return missing
 
     def __getitem__(self, digest: str) -> bytes:
-        problem = f"is missing from {self.folder}"
+        problem = f"is missing from {self.place}"
         try:
             for content in self._copies(digest):
                 if digest_of(content) == digest:
                     return content
-                problem = f"in {self.folder} is damaged"
+                problem = f"in {self.place} is damaged"
         except OSError as error:
-            problem = f"in {self.folder} cannot be read: {error.strerror}"
+            problem = f"in {self.place} cannot be read: {error.strerror}"
         raise BlobError(f"blob {digest} {problem}")
 
     def __contains__(self, digest: str) -> bool:
@@ -146,6 +147,25 @@ class BlobStore:
                     if not dry_run:
                         path.unlink()
         return Freed(len(sizes), sum(sizes))
+
+    def copies(self) -> Iterator[tuple[str, bytes]]:
+        """Everything in the store, sound or not, under the hash that it was stored as."""
+        for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
+            with suppress(FileNotFoundError):
+                if DIGEST.fullmatch(digest := path.parent.name + path.name):
+                    yield digest, path.read_bytes()
+        if self._has_pack():
+            yield from self._pack().copies()
+
+    def erase(self, digests: Set[str]) -> None:
+        """Delete these however recent they are, and leave none of their bytes in any file."""
+        with self._locked(fcntl.LOCK_EX):
+            for path in [*map(self.path, digests), *self.folder.glob("*/*.draft")]:
+                with suppress(FileNotFoundError):
+                    path.unlink()
+                    sync_folder(path.parent)
+            if self._has_pack():
+                self._pack().erase(digests)
 
     def _put_all(self, contents: dict[str, bytes]) -> None:
         if len(contents) < _PACKED_COUNT_MIN:

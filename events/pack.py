@@ -19,6 +19,10 @@ CREATE TABLE IF NOT EXISTS blobs (digest BLOB PRIMARY KEY, id INTEGER, used REAL
 """
 _FIND = "SELECT id, content FROM blobs LEFT JOIN contents USING (id) WHERE digest = ?"
 _RENEW = "UPDATE blobs SET used = ? WHERE digest = ?"
+_PAGE = """
+SELECT digest, content FROM blobs JOIN contents USING (id)
+WHERE digest > ? AND typeof(content) = 'blob' ORDER BY digest LIMIT 200
+"""
 _WAIT_S = 120
 
 
@@ -70,9 +74,27 @@ class Pack:
             )
             doomed = [(key, row, size) for key, row, size in old if key.hex() not in keep]
             for key, row, _ in () if dry_run else doomed:
-                database.execute("DELETE FROM blobs WHERE digest = ?", (key,))
-                database.execute("DELETE FROM contents WHERE id = ?", (row,))
+                _delete(database, key, row)
         return [size for _, _, size in doomed]
+
+    def copies(self) -> Iterator[tuple[str, bytes]]:
+        """A few at a time, so that a slow reader never keeps a writer waiting."""
+        after = b""
+        while True:
+            with self._database() as database:
+                rows = database.execute(_PAGE, (after,)).fetchall()
+            if not rows:
+                return
+            yield from ((key.hex(), content) for key, content in rows)
+            after = rows[-1][0]
+
+    def erase(self, digests: Iterable[str]) -> None:
+        with self._database(writing=True) as database:
+            for key in map(bytes.fromhex, digests):
+                if row := database.execute(_FIND, (key,)).fetchone():
+                    _delete(database, key, row[0])
+        with self._database() as database:
+            database.execute("VACUUM")  # A page that was split may keep a stale copy of a row.
 
     @contextmanager
     def _database(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
@@ -94,3 +116,8 @@ class Pack:
                 database.executescript(_SCHEMA)
             self._connection = database
         return self._connection
+
+
+def _delete(database: sqlite3.Connection, key: bytes, row: int) -> None:
+    database.execute("DELETE FROM blobs WHERE digest = ?", (key,))
+    database.execute("DELETE FROM contents WHERE id = ?", (row,))

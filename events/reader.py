@@ -22,7 +22,7 @@ class DamagedLog(RefoldError):
             f"{path} is damaged at line {line}: {fault}. "
             f"`refold salvage {path.stem}` copies what can be saved into a new session"
         )
-        self.line = line
+        self.line, self.fault = line, fault
 
 
 class LogReader:

@@ -1,0 +1,139 @@
+"""The export file: a zip of one log and its blobs. No name in it is ever used as a path."""
+
+import re
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import msgspec
+
+from refold.events.blobs import BlobStore
+from refold.events.errors import RefoldError
+from refold.events.home import Home
+from refold.events.reader import DamagedLog
+
+FORMAT = 1
+MAX_BLOBS = 500_000
+MAX_BLOB_BYTES = 128 * 2**20
+MAX_LOG_BYTES = 2**30
+MAX_TOTAL_BYTES = 4 * 2**30
+MAX_RATIO = 300  # At the level that we write with, deflate stays below this even for zeros.
+
+_LABEL, _LOG = "refold-export.json", "session.jsonl"
+_BLOB = re.compile("blobs/[0-9a-f]{64}")
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
+
+
+class _Label(msgspec.Struct):
+    format: int
+
+
+def is_archive(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PK\3\4"
+    except OSError as error:
+        raise RefoldError(f"cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
+    """A log's path and its blobs, from a bare log or an export. Nothing lasting is written."""
+    if not is_archive(path):
+        beside = path.parent.with_name("blobs") if path.parent.name == "sessions" else None
+        is_other_home = beside and beside.is_dir() and not home.keeps(path)
+        yield path, BlobStore(beside) if beside and is_other_home else home.blobs
+        return
+    with _reading(path):
+        archive = zipfile.ZipFile(path)
+    with archive, TemporaryDirectory(prefix="refold-") as folder:
+        log = Path(folder, f"{path.stem}.jsonl")
+        with _reading(path):
+            _check(archive, path)
+            with archive.open(_LOG) as packed, log.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+        try:
+            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, path)
+        except DamagedLog as damage:
+            raise RefoldError(
+                f"the log in {path} is damaged at line {damage.line}: {damage.fault}. "
+                "Export the session again"
+            ) from damage
+
+
+def write(file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT)))
+        archive.write(log, _LOG)
+        for digest, content in blobs:
+            archive.writestr(f"blobs/{digest}", content)
+        if excess := _excess(archive.infolist()):
+            raise RefoldError(f"the export could not be imported: {excess}. Try --touched-only")
+
+
+class _ArchivedBlobs(BlobStore):
+    """Unpacks a blob only when it is asked for. What is put goes to a temporary folder."""
+
+    def __init__(self, folder: Path, archive: zipfile.ZipFile, place: Path) -> None:
+        super().__init__(folder)
+        self._archive, self.place = archive, place
+
+    def _copies(self, digest: str) -> Iterator[bytes]:
+        try:
+            yield _unpacked(self._archive, f"blobs/{digest}")
+        except KeyError:
+            yield from super()._copies(digest)
+        except _UNREADABLE:
+            yield b"unreadable"  # Has another hash, so it is reported as damaged.
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as member:
+        # Without a size, zipfile would unpack all that is there before it checks the stated one.
+        return member.read(archive.getinfo(name).file_size)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _UNREADABLE as error:
+        raise RefoldError(f"{path} is cut short or damaged: {error}") from error
+
+
+def _check(archive: zipfile.ZipFile, path: Path) -> None:
+    members, names = archive.infolist(), set(archive.namelist())
+    if _LABEL not in names:
+        raise RefoldError(f"{path} is a zip file, but not a session that refold exported")
+    methods = {member.compress_type for member in members}
+    if excess := _excess(members):
+        raise RefoldError(f"{path} is refused: {excess}")
+    if sum(member.file_size for member in members) > MAX_RATIO * path.stat().st_size + 2**20:
+        raise RefoldError(f"{path} is refused: it unpacks to over {MAX_RATIO} times its size")
+    if not methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise RefoldError(f"{path} is refused: it is compressed with something other than deflate")
+    label = msgspec.json.decode(_unpacked(archive, _LABEL), type=_Label)
+    if label.format > FORMAT:
+        raise RefoldError(f"{path} is in the newer export format {label.format}. Upgrade refold")
+    for name in sorted(names - {_LABEL, _LOG, "blobs/"}):
+        if not _BLOB.fullmatch(name):
+            raise RefoldError(f"{path} is refused: {name[:100]!r} does not belong in an export")
+    if _LOG not in names or len(names) != len(members):
+        raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no name twice")
+
+
+def _excess(members: list[zipfile.ZipInfo]) -> str | None:
+    if len(members) > MAX_BLOBS + 2:
+        return f"it holds over {MAX_BLOBS:,} blobs"
+    if sum(member.file_size for member in members) > MAX_TOTAL_BYTES:
+        return f"it unpacks to over {MAX_TOTAL_BYTES >> 30} GB"
+    for member in members:
+        most = MAX_LOG_BYTES if member.filename == _LOG else MAX_BLOB_BYTES
+        if member.file_size > most:
+            return f"{member.filename[:100]!r} unpacks to over {most >> 20:,} MB"
+    return None
