@@ -1,0 +1,37 @@
+"""The session, turn, prompt, model and call behind each of the agent's checkpoints."""
+
+from msgspec import Struct
+
+from refold.events.state import State
+
+_QUOTED_MAX = 1000  # A report may repeat these for every line of a file. The log has the rest.
+
+
+class Origin(Struct, frozen=True):
+    session: str  # Where it happened, also when a fork has inherited it.
+    turn: int
+    prompt: str
+    model: str
+    tool: str
+    call_id: str
+    command: str | None
+    seq: int  # The call's `tool_started`.
+
+
+def origins(state: State) -> dict[int, Origin]:
+    """By the checkpoint's seq, on every branch."""
+    found = {}
+    for moment in state.past:
+        if moment.applied and (applied := moment.applied.last).checkpoint.seq == moment.seq:
+            started = running.started if (running := moment.conversation.running) else None
+            found[moment.seq] = Origin(
+                session=applied.session,
+                turn=len(applied.prompts),
+                prompt=applied.prompts.last.text[:_QUOTED_MAX] if applied.prompts else "",
+                model=applied.model.name,
+                tool=applied.call.name,
+                call_id=applied.call.id,
+                command=started.command[:_QUOTED_MAX] if started and started.command else None,
+                seq=started.seq if started else moment.seq,
+            )
+    return found
