@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from refold.cli.options import access_options, choices, limit_options, model_options
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
 
@@ -35,6 +36,13 @@ SUBCOMMANDS = {
     "purge": "integrity",
     "compact": "context",
     "exclude": "context",
+    "usage": "usage",
+    "models": "models",
+    "login": "login",
+    "logout": "login",
+    "config": "config",
+    "grants": "grants",
+    "doctor": "doctor",
     "salvage": "upkeep",
     "delete": "upkeep",
     "gc": "upkeep",
@@ -95,12 +103,6 @@ class Refold(click.Group):
         return super().resolve_command(ctx, args)
 
 
-def _positive(ctx: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value < 10**9:
-        raise click.BadParameter("it must be a number from 0 up")
-    return value
-
-
 @click.group(
     "refold",
     cls=Refold,
@@ -133,24 +135,9 @@ def _positive(ctx: click.Context, option: click.Parameter, value: float | None) 
     default="text",
     help="json prints each event as it is logged, then a result line.",
 )
-@click.option("--model", metavar="PROVIDER[/MODEL]", help="Default: deepseek/deepseek-flash.")
-@click.option("--base-url", metavar="URL", help="Another address. The session remembers it.")
-@click.option(
-    "--transport",
-    type=click.Choice(["responses", "chat", "messages"]),
-    help="The API to speak. Default: responses.",
-)
-@click.option(
-    "--effort",
-    type=click.Choice(["off", "low", "high", "max"]),
-    help="How much the model reasons. Default: max.",
-)
-@click.option(
-    "--max-steps", type=int, callback=_positive, metavar="N", help="Stop after N replies."
-)
-@click.option(
-    "--max-cost", type=float, callback=_positive, metavar="USD", help="Stop at this cost."
-)
+@model_options
+@access_options
+@limit_options
 @click.version_option(VERSION, "--version", message="refold %(version)s")
 @click.pass_context
 def refold(ctx: click.Context, /, folder: Path | None, prompt: str | None, **options: Any) -> int:
@@ -189,7 +176,7 @@ def _headless(
     mode: str,
     max_steps: int | None,
     max_cost: float | None,
-    **choice: Any,
+    **options: Any,
 ) -> int:
     if latest and resume is not None:
         raise UsageError("--continue and --resume each name a session. Use one of them")
@@ -198,7 +185,7 @@ def _headless(
         raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
 
     from refold.cli.headless import Headless, full_prompt
-    from refold.runtime import Answer, ModelChoice, Session
+    from refold.runtime import Answer, Session
 
     whole = full_prompt("".join(prompts), wait_for_stdin="-" in (prompt, *words))
 
@@ -207,7 +194,7 @@ def _headless(
         return await session.run(whole)
 
     headless = Headless(as_json=mode == "json")
-    return headless.run(work, workspace, "last" if latest else resume, ModelChoice(**choice))
+    return headless.run(work, workspace, "last" if latest else resume, *choices(options))
 
 
 def run(arguments: list[str]) -> int:

@@ -1,28 +1,32 @@
 """`compact` and `exclude`: changing what the model is sent."""
 
+from typing import Any
+
 import anyio
 import click
 
 from refold.cli.arguments import session_argument, workspace
 from refold.cli.headless import Headless
+from refold.cli.options import choices, model_options
 from refold.cli.progress import Progress
 from refold.cli.terminal import say
-from refold.runtime import ModelChoice, Session
+from refold.runtime import Session
 
 
 @click.command()
 @session_argument
 @click.option("--focus", default="", metavar="TEXT", help="What the summary must be sure to keep.")
-@click.option("--base-url", metavar="URL", help="Another address. The session remembers it.")
+@model_options
 @click.option("--json", "as_json", is_flag=True, help="Print the events, then a result line.")
-def compact(session: str, focus: str, base_url: str | None, as_json: bool) -> int:
+def compact(session: str, focus: str, as_json: bool, **options: Any) -> int:
     """Replace older history with a summary, and print it.
 
     The log keeps all of it: `refold undo` brings it back, and the model can search it.
     """
-    choice = ModelChoice(base_url=base_url)
     headless = Headless(as_json=as_json)
-    return headless.run(lambda opened: opened.compact(focus), workspace(), session, choice)
+    return headless.run(
+        lambda opened: opened.compact(focus), workspace(), session, *choices(options)
+    )
 
 
 @click.command()

@@ -18,7 +18,7 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.journal import Listener
 from refold.events.state import State
-from refold.runtime import Answer, ModelChoice, Session
+from refold.runtime import AccessChoice, Answer, ModelChoice, Session
 from refold.runtime.providers.catalog import provider_named
 from refold.runtime.pump import alongside
 from refold.runtime.session import MAX_PROMPT_BYTES, check_prompt
@@ -43,19 +43,38 @@ class Headless:
         self._session: Session | None = None
         self._last_failure: ev.ModelFailed | None = None
 
-    def run(self, work: Work, workspace: Path, resume: str | None, choice: ModelChoice) -> int:
+    def run(
+        self,
+        work: Work,
+        workspace: Path,
+        resume: str | None,
+        choice: ModelChoice,
+        access: AccessChoice,
+    ) -> int:
         """Do one piece of work that needs the model, and return the exit code."""
-        return anyio.run(self._run, work, workspace, resume, choice)
+        return anyio.run(self._run, work, workspace, resume, choice, access)
 
     async def _run(
-        self, work: Work, workspace: Path, resume: str | None, choice: ModelChoice
+        self,
+        work: Work,
+        workspace: Path,
+        resume: str | None,
+        choice: ModelChoice,
+        access: AccessChoice,
     ) -> int:
         began, progress = time.monotonic(), self._progress
         listeners: list[Listener] = [progress, self._notice]
         async with Session(
-            workspace, resume=resume, choice=choice, listeners=listeners, on_wait=progress.waiting
+            workspace,
+            resume=resume,
+            choice=choice,
+            access=access,
+            listeners=listeners,
+            on_wait=progress.waiting,
         ) as session:
-            session.check_key()
+            for warning in session.settings.warnings:
+                tell(f"refold: {warning}", "yellow")
+            session.models.check_key()
             self._session = session
             if session.workspace != workspace:
                 tell(f"Working in {session.workspace}, this session's folder.", "yellow")

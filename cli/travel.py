@@ -9,6 +9,7 @@ import click
 
 from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.options import together
 from refold.cli.progress import Progress
 from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
 from refold.events.errors import RefoldError
@@ -24,18 +25,14 @@ POINTS = (
 )
 
 
-def _move_options(command: Callable[..., int]) -> Callable[..., int]:
-    options = [
-        session_argument,
-        click.option("--keep", multiple=True, metavar="PATH", help="Leave this file or folder."),
-        click.option("--dry-run", is_flag=True, help="Show the paths, and change nothing."),
-        click.option("--force", is_flag=True, help="Overwrite conflicts. `redo` brings them back."),
-        click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
-        json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_move_options: Callable[[Any], Any] = together(
+    session_argument,
+    click.option("--keep", multiple=True, metavar="PATH", help="Leave this file or folder."),
+    click.option("--dry-run", is_flag=True, help="Show the paths, and change nothing."),
+    click.option("--force", is_flag=True, help="Overwrite conflicts. `redo` brings them back."),
+    click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
+    json_option,
+)
 
 
 @click.command()

@@ -55,8 +55,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
                 talk = replace(talk, prompts=talk.prompts.then(event), marks=talk.marks.then(event))
             queued = tuple(waiting for waiting in talk.queued if waiting.seq != event.queued)
             return _say(replace(talk, queued=queued, turn=Turn()), event)
-        case ev.ContextAdded(topic="workspace"):
-            return _say(replace(talk, workspace=state.workspace), event)
+        case ev.ContextAdded(standing=True):
+            return _say(replace(talk, told={**talk.told, event.topic: event}), event)
         case ev.ContextAdded():
             untold = tuple(note for note in talk.untold if note != event.text)
             return _say(replace(talk, untold=untold), event)

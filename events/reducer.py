@@ -68,11 +68,12 @@ def _start(event: ev.Event) -> State:
     state = State(
         session=event.session,
         workspace=event.workspace,
+        first_workspace=event.workspace,
         model=event.model,
         window=event.model.window,
         instructions=event.instructions,
         tools=event.tools,
-        conversation=Conversation(event.workspace),
+        conversation=Conversation(),
     )
     conversation = replace(state.conversation, tokens=fixed_tokens(state))
     return replace(state, conversation=conversation, too_new=_too_new(event, state))

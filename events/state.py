@@ -37,13 +37,13 @@ class Turn(Struct, frozen=True):
 class Conversation(Struct, frozen=True):
     """All that follows a branch: a rollback swaps it whole."""
 
-    workspace: str  # Where the model was last told that it works.
     history: Chain[Item] = Chain()
     excluded: frozenset[int] = frozenset()
     prompts: Chain[ev.UserMessage] = Chain()  # Those that began a turn, compacted or not.
     marks: Chain[Mark] = Chain()  # What the user did, and `undo` takes back one at a time.
     plan: tuple[PlanStep, ...] = ()
     queued: tuple[ev.InputQueued, ...] = ()
+    told: dict[str, ev.ContextAdded] = {}  # The standing notes, by topic.
     untold: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
     turn: Turn | None = None
     step: Step | None = None  # The latest reply, while some of its calls have no result.
@@ -112,6 +112,7 @@ class Budget(Struct, frozen=True):
 class State(Struct, frozen=True):
     session: str
     workspace: str
+    first_workspace: str  # The one that the instructions name.
     model: Model
     window: int  # The model's, unless its server has named a smaller one.
     instructions: str

@@ -8,6 +8,7 @@ from refold.events.files import Covered, FileChange, FileRecord, Uncovered
 from refold.events.values import Confinement as Confinement
 from refold.events.values import (
     GitHead,
+    Image,
     Model,
     Part,
     PlanStep,
@@ -73,11 +74,13 @@ class InputQueued(Fact, frozen=True, kw_only=True, tag="input_queued"):
     """Text typed in the middle of a turn, waiting for a place where it may go."""
 
     text: str
+    images: tuple[Image, ...] = ()
 
 
 class UserMessage(Fact, frozen=True, kw_only=True, tag="user_message"):
     text: str
     queued: int | None = None  # The `input_queued` that this delivers.
+    images: tuple[Image, ...] = ()
 
 
 class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
@@ -85,6 +88,7 @@ class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
 
     topic: str
     text: str
+    standing: bool = False  # It holds until the topic's next, so a compaction keeps it.
 
 
 class ModelRequested(Fact, frozen=True, kw_only=True, tag="model_requested"):

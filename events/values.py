@@ -111,6 +111,12 @@ class PlanStep(Value, frozen=True):
     status: Literal["pending", "in_progress", "completed"]
 
 
+class Image(Value, frozen=True):
+    blob: str
+    media_type: str
+    name: str
+
+
 class Stored(Value, frozen=True):
     """Content that went to the blob store."""
 

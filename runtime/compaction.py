@@ -59,7 +59,7 @@ def start(
         for index, item in enumerate(items)
         if index >= cut
         or (isinstance(item, ev.UserMessage) and asked and item.seq >= asked)
-        or (isinstance(item, ev.ContextAdded) and item.topic == "workspace")
+        or (isinstance(item, ev.ContextAdded) and talk.told.get(item.topic) == item)
     ]
     if len(keep) == len(items):
         return None

@@ -78,7 +78,7 @@ def decide(state: State) -> Effect | None:
 
 
 def delivery(waiting: ev.InputQueued) -> ev.UserMessage:
-    return ev.UserMessage(text=waiting.text, queued=waiting.seq)
+    return ev.UserMessage(text=waiting.text, queued=waiting.seq, images=waiting.images)
 
 
 def attempts_allowed(turn: Turn) -> int:

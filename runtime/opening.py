@@ -11,13 +11,15 @@ from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.secrets import Secrets
 from refold.events.state import State
-from refold.events.values import Model
+from refold.events.values import Model, ToolSpec
 from refold.runtime.prompt import system_prompt
 from refold.runtime.providers.catalog import at_usual_address
 from refold.runtime.tools import TOOLS
 
 
-def first_event(session: str, workspace: Path, model: Model) -> ev.SessionStarted:
+def first_event(
+    session: str, workspace: Path, model: Model, tools: tuple[ToolSpec, ...] | None = None
+) -> ev.SessionStarted:
     system = os.uname()
     return ev.SessionStarted(
         format=FORMAT,
@@ -26,7 +28,7 @@ def first_event(session: str, workspace: Path, model: Model) -> ev.SessionStarte
         workspace=encode_path(workspace),
         model=model,
         instructions=system_prompt(workspace, f"{system.sysname} {system.machine}"),
-        tools=tuple(tool.spec for tool in TOOLS.values()),
+        tools=tools or tuple(tool.spec for tool in TOOLS.values()),
     )
 
 

@@ -18,16 +18,14 @@ from refold.events.journal import Listener
 from refold.events.state import Spent, State
 from refold.events.timeline import point_named
 from refold.runtime import compaction, opening
-from refold.runtime.caller import ModelCaller
-from refold.runtime.checkpointer import Checkpointer, OnWait
+from refold.runtime.checkpointer import OnWait
 from refold.runtime.decide import decide, delivery
 from refold.runtime.driver import Driver
-from refold.runtime.keys import Keys
-from refold.runtime.providers.catalog import ModelChoice, choose
+from refold.runtime.models import Models
+from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
-from refold.runtime.tools.runner import ToolRunner
-from refold.runtime.tools.tool import Bench
-from refold.sandbox.commands import Sandbox
+from refold.runtime.settings import load
+from refold.runtime.workbench import AccessChoice, Approver, Workbench
 
 if TYPE_CHECKING:
     import httpx
@@ -35,7 +33,6 @@ if TYPE_CHECKING:
     from refold.runtime.rollback import Rollback
 
 MAX_PROMPT_BYTES = 4 * 2**20
-DEFAULT_STALL_S = 300.0
 
 
 class Answer(Struct, frozen=True):
@@ -51,6 +48,7 @@ class Session:
     """Starts a session in `workspace`, or resumes one. Use it in `async with`.
 
     `resume` is an id, a prefix of one, or "last". Opening a session logs nothing by itself.
+    Without an `approver`, whatever needs approval is denied.
     Listeners see each event once it is in the log. `transport` stands in for the network.
     """
 
@@ -60,6 +58,8 @@ class Session:
         *,
         resume: str | None = None,
         choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
+        access: AccessChoice = AccessChoice(),  # noqa: B008
+        approver: Approver | None = None,
         listeners: Iterable[Listener] = (),
         on_wait: OnWait = lambda what: None,
         environment: Mapping[str, str] = os.environ,
@@ -69,7 +69,7 @@ class Session:
         self.workspace = Path(workspace).resolve()
         if not self.workspace.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        stall_s = _stall_s(environment)
+        self.settings = settings = load(home.folder, environment)
         path = home.new_log_path() if resume is None else home.find(resume, self.workspace)
         with ExitStack() as unless_opened:
             journal = None if resume is None else opening.open_own(home, path)
@@ -78,25 +78,24 @@ class Session:
                 unless_opened.callback(journal.close)
                 if state := journal.state if journal.started else None:
                     self.workspace = opening.workspace_of(state, self.workspace)
-            self._keys = keys = Keys(environment, self.workspace)
-            self._model = choose(choice, state.model if state else None)
-            backend = environment.get("REFOLD_SANDBOX_BACKEND") or None
-            self._sandbox = Sandbox(
-                self.workspace, home.folder, path.stem, keys.command_environment, backend
+            self.models = models = Models(
+                home, self.workspace, settings, environment, choice, state
+            )
+            self.workbench = bench = Workbench(
+                home, self.workspace, path.stem, settings, models.keys, access, state
             )
             if state is None:
-                keys.for_provider(self._model.provider)  # Rather than leave an empty session.
+                models.check_key()  # Rather than leave an empty session.
             self._journal = journal = journal or opening.open_own(home, path)
             unless_opened.pop_all()
-        journal.secrets = keys.secrets
         journal.listeners += [*listeners, self._notice]
-        self._caller = ModelCaller(journal, keys, stall_s, transport)
-        self._checkpoints = Checkpointer(journal, home, self.workspace, on_wait)
-        bench = Bench(journal, home, self.workspace, self._sandbox, self._checkpoints)
-        self._driver = Driver(journal, self._caller, ToolRunner(bench))
+        models.attach(journal, transport)
+        bench.attach(journal, approver, on_wait)
+        self._driver = Driver(journal, models.caller, bench.runner)
         self._busy, self._taken_over = False, False
         if state is None:
             self._take_over()
+            self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
 
     @property
     def id(self) -> str:
@@ -118,17 +117,11 @@ class Session:
     async def run(self, prompt: str) -> Answer:
         """Work on `prompt` until the turn ends."""
         check_prompt(prompt)
+        message = self.models.message(prompt)
         async with self._asking():
-            state, append = self.state, self._journal.append
-            if state.conversation.workspace != state.workspace:
-                text = f"The working directory is now {shown_path(state.workspace)}"
-                append(ev.ContextAdded(topic="workspace", text=text))
-            for note in dict.fromkeys(state.conversation.untold):
-                append(ev.ContextAdded(topic="files", text=note))
-            for waiting in state.conversation.queued:
-                append(delivery(waiting))
-            async with alongside(self._checkpoints.get_ready):
-                return await self._turn(ev.UserMessage(text=prompt))
+            self._bring_model_up_to_date()
+            async with alongside(self.workbench.checkpoints.get_ready):
+                return await self._turn(message)
 
     async def compact(self, focus: str = "") -> Answer:
         """Replace the older history with a summary, which is the answer's text."""
@@ -140,8 +133,9 @@ class Session:
     def queue(self, text: str) -> None:
         """Say something in the middle of a turn. It is delivered after the calls in hand."""
         check_prompt(text)
+        message = self.models.message(text)
         self._take_over()
-        self._journal.append(ev.InputQueued(text=text))
+        self._journal.append(ev.InputQueued(text=message.text, images=message.images))
 
     def interrupt(self) -> None:
         """Stop the turn, and any command with it. The session stays usable."""
@@ -170,7 +164,7 @@ class Session:
         """
         from refold.runtime import rollback
 
-        async with self._settled(), self._checkpoints.locked():
+        async with self._settled(), self.workbench.checkpoints.locked():
             journal, move = self._journal, rollback.move_named(to)
             point = rollback.point_of(move, self.state) or point_named(to, self.state, journal.seq)
             planned = rollback.plan(
@@ -178,7 +172,7 @@ class Session:
             )
             if not (dry_run or planned.conflicts) and approve(planned):
                 self._take_over()
-                self._checkpoints.close()
+                self.workbench.checkpoints.close()
                 rollback.carry_out(journal, self.workspace, planned)
             return planned
 
@@ -199,19 +193,20 @@ class Session:
             self._journal.append(ev.Excluded(target=seq, restored=restore))
             self._journal.sync()
 
-    def check_key(self) -> None:
-        """Raise now what `run` would if the model's key is missing."""
-        self._keys.for_provider(self._model.provider)
+    def switch(self, choice: ModelChoice) -> None:
+        """Change the model, its address or its effort. The next request uses it."""
+        self.models.switch(choice)
+        self._take_over()
+        self.models.log_changes()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            self._checkpoints.close()
             with anyio.CancelScope(shield=True):
-                await self._sandbox.aclose()
-                await self._caller.aclose()
+                await self.workbench.aclose()
+                await self.models.aclose()
         finally:
             self._journal.close()
 
@@ -224,7 +219,8 @@ class Session:
             opening.take_over(journal, self.workspace)
         else:
             journal.mend()
-            journal.append(opening.first_event(self.id, self.workspace, self._model))
+            model, tools = self.models.model, self.workbench.tool_specs
+            journal.append(opening.first_event(self.id, self.workspace, model, tools))
         self._taken_over = True
 
     @asynccontextmanager
@@ -247,11 +243,25 @@ class Session:
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
-        self.check_key()
+        self.models.check_key()
         async with self._settled():
             self._take_over()
-            opening.switch_to(self._journal, self._model)
+            self.models.log_changes()
+            self.workbench.log_changes()
             yield
+
+    def _bring_model_up_to_date(self) -> None:
+        talk, append = self.state.conversation, self._journal.append
+        notes = self.workbench.standing_notes()
+        if self.state.workspace != self.state.first_workspace or "workspace" in talk.told:
+            notes["workspace"] = f"The working directory is now {shown_path(self.state.workspace)}"
+        for topic, text in notes.items():
+            if topic not in talk.told or talk.told[topic].text != self._journal.secrets.mask(text):
+                append(ev.ContextAdded(topic=topic, text=text, standing=True))
+        for note in dict.fromkeys(talk.untold):
+            append(ev.ContextAdded(topic="files", text=note))
+        for waiting in talk.queued:
+            append(delivery(waiting))
 
     async def _turn(self, opener: ev.Event) -> Answer:
         self._text, before = "", self.state.spent
@@ -275,15 +285,3 @@ def check_prompt(text: str) -> None:
         raise UsageError('the prompt is empty. Give one, as in: refold -p "fix the failing test"')
     if len(text.encode(errors="replace")) > MAX_PROMPT_BYTES:
         raise UsageError("the prompt is over 4 MB. Put the text in a file, and name the file")
-
-
-def _stall_s(environment: Mapping[str, str]) -> float:
-    text = environment.get("REFOLD_STALL_TIMEOUT") or DEFAULT_STALL_S
-    try:
-        if 0 < (seconds := float(text)) < 10**6:
-            return seconds
-    except ValueError:
-        pass
-    raise UsageError(
-        f"REFOLD_STALL_TIMEOUT is {text!r}. Set it to a number of seconds, such as 300"
-    )

@@ -10,6 +10,8 @@ from refold.events.journal import Journal
 from refold.events.types import Outcome
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import Checkpointer
+from refold.runtime.keys import Keys
+from refold.runtime.settings import Settings
 from refold.sandbox.commands import Sandbox
 
 
@@ -20,6 +22,8 @@ class Bench:
     workspace: Path
     sandbox: Sandbox
     checkpoints: Checkpointer
+    settings: Settings
+    keys: Keys
 
 
 @dataclass

@@ -120,7 +120,7 @@ def test_escape_sequences_from_the_model_and_from_commands_stay_text(user):
     [
         (["-p", "Go."], {"DEEPSEEK_API_KEY": " "}, "DEEPSEEK_API_KEY is not set. Export it"),
         (["-p", "Go."], {"DEEPSEEK_API_KEY": "sk-密钥"}, "DEEPSEEK_API_KEY holds"),
-        (["-p", "Go."], {"REFOLD_STALL_TIMEOUT": "soon"}, "number of seconds"),
+        (["-p", "Go."], {"REFOLD_STALL_TIMEOUT": "soon"}, "REFOLD_STALL_TIMEOUT: stall_timeout"),
         (["-p", "Go.", "--contine"], {}, "--continue"),
         (["-p", "Go.", "--mode", "xml"], {}, "json"),
         (["-p", "Go.", "--max-cost", "nan"], {}, "--max-cost"),

@@ -1,0 +1,74 @@
+"""The flags that choose a session's model, its access and its limits."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from refold.runtime import AccessChoice, ModelChoice
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _amount(ctx: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < 10**9:
+        raise click.BadParameter("it must be a number from 0 up")
+    return value
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _one_of(flag: str, choices: str, help: str) -> Callable[[F], F]:
+    return click.option(flag, type=click.Choice(choices.split()), help=help)
+
+
+model_options: Callable[[Any], Any] = together(
+    click.option("--model", metavar="PROVIDER[/MODEL]", help="`refold models` lists them."),
+    click.option("--base-url", metavar="URL", help="Another address. The session remembers it."),
+    _one_of("--transport", "responses chat messages", "The API to speak."),
+    _one_of("--effort", "off low high max", "How much the model reasons."),
+)
+access_options: Callable[[Any], Any] = together(
+    _one_of("--permission", "plan ask auto full", "When you are asked. Default: auto."),
+    _one_of(
+        "--sandbox",
+        "read-only workspace-write danger-full-access",
+        "What commands can reach. Default: workspace-write.",
+    ),
+    click.option("--network/--no-network", default=None, help="Let commands use the network."),
+    click.option(
+        "--allow-host", "allow_hosts", multiple=True, metavar="HOST", help="Or just this host."
+    ),
+    click.option("--writable", multiple=True, metavar="DIR", help="Let commands write here too."),
+    click.option("--hide", "hidden", multiple=True, metavar="PATH", help="Hide from every tool."),
+    _one_of("--harness", "minimal safe", "safe adds tools that read, list, search and check."),
+    click.option("--web/--no-web", default=None, help="Give the model web search and fetch."),
+)
+limit_options: Callable[[Any], Any] = together(
+    click.option(
+        "--max-steps", type=int, callback=_amount, metavar="N", help="Stop after N replies."
+    ),
+    click.option(
+        "--max-cost", type=float, callback=_amount, metavar="USD", help="Stop at this cost."
+    ),
+)
+
+
+def choices(options: dict[str, Any]) -> "tuple[ModelChoice, AccessChoice]":
+    from refold.runtime import AccessChoice, ModelChoice
+
+    def given(fields: tuple[str, ...]) -> dict[str, Any]:
+        return {name: options[name] for name in fields if name in options}
+
+    return (
+        ModelChoice(**given(ModelChoice.__struct_fields__)),
+        AccessChoice(**given(AccessChoice.__struct_fields__)),
+    )

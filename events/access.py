@@ -1,0 +1,17 @@
+"""What a session may do, and when the user is asked."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Permission = Literal["plan", "ask", "auto", "full"]
+SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    permission: Permission = "auto"
+    sandbox: SandboxMode = "workspace-write"
+    network: bool = False
+    allow_hosts: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()

@@ -1,0 +1,141 @@
+"""The user's settings: `config.toml` under the environment. Flags and a session's own go on top."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from refold.events.access import Permission, SandboxMode
+from refold.events.errors import UsageError
+from refold.events.values import Effort
+
+MAX_FILE_BYTES = 2**20
+Harness = Literal["minimal", "safe"]
+
+
+class Rules(Struct, frozen=True):
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+class Values(Struct, frozen=True, kw_only=True):
+    """Every setting. One that is not a list or a table can also come from REFOLD_<NAME>."""
+
+    model: str | None = None
+    effort: Effort | None = None
+    stall_timeout: Annotated[float, Meta(gt=0, lt=10**6)] = 300.0
+    max_steps: Annotated[int, Meta(ge=0)] | None = None
+    max_cost: Annotated[float, Meta(ge=0)] | None = None
+    permission: Permission = "auto"
+    sandbox: SandboxMode = "workspace-write"
+    sandbox_backend: Literal["bubblewrap", "landlock", "seatbelt", "docker"] | None = None
+    sandbox_image: str | None = None
+    network: bool = False
+    allow_hosts: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    rules: Rules = Rules()
+    harness: Harness = "minimal"
+    web: bool = False
+    searxng_url: str | None = None
+    providers: dict[str, dict[str, Any]] = {}
+
+
+class Settings(Struct, frozen=True):
+    values: Values
+    path: Path
+    text: str = ""
+    sources: dict[str, str] = {}  # Where each value that is not a default came from.
+    warnings: tuple[str, ...] = ()
+
+    def place_of(self, *fragments: str) -> str:
+        """The file and the line on which the last fragment stands, each found after the other."""
+        offset = 0
+        for fragment in fragments:
+            pattern = rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(fragment)})(?![\w-])"
+            line_start = self.text.rfind("\n", 0, offset) + 1
+            if found := re.compile(pattern).search(self.text, line_start):
+                offset = found.start(1)
+        return f"{self.path}, line {self.text.count(chr(10), 0, offset) + 1}"
+
+
+def load(home: Path, environment: Mapping[str, str]) -> Settings:
+    """Any fault stops here. Going on with defaults could drop a deny rule."""
+    path = home / "config.toml"
+    return parse(read_text(path), path, environment)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over 1 MB, which is too large for settings")
+        return content.decode("utf-8-sig")
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8") from error
+
+
+def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
+    file, table = Settings(Values(), path, text), _table(text, path)
+    warnings = [
+        f"{file.place_of(*names)}: there is no setting {'.'.join(names)!r}; it is ignored"
+        for names in [(name,) for name in table if name not in Values.__struct_fields__]
+    ]
+    found = {name: table[name] for name in Values.__struct_fields__ if name in table}
+    sources = {name: file.place_of(name) for name in found}
+    rules = found.get("rules")
+    for name in rules if isinstance(rules, dict) else ():
+        if name not in Rules.__struct_fields__:  # Not a warning: it may be a misspelled `deny`.
+            raise UsageError(f"{file.place_of('rules', name)}: rules has only allow, ask and deny")
+    for name in Values.__struct_fields__:
+        variable = f"REFOLD_{name.upper()}"
+        if environment.get(variable, "").strip():
+            found[name], sources[name] = environment[variable], variable
+    return Settings(_values(found, sources), path, text, sources, tuple(warnings))
+
+
+def _table(text: str, path: Path) -> dict[str, Any]:
+    if not text:
+        return {}
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        last_line = f"at line {len(text.splitlines())}, its end"
+        raise UsageError(f"{path}: {str(error).replace('at end of document', last_line)}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: it is nested too deeply") from None
+
+
+def _values(found: dict[str, Any], sources: Mapping[str, str]) -> Values:
+    try:
+        # Not strict, since the environment has only text.
+        return msgspec.convert({k: _trimmed(v) for k, v in found.items()}, Values, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).rpartition(" - at `$.")
+        name = re.split(r"\W", where)[0]
+        choices = re.findall(r"'([\w-]+)'", str(Values.__annotations__[name]))
+        fix = f". Use one of: {', '.join(choices)}" if choices else ""
+        raise UsageError(f"{sources[name]}: {name}: {problem}{fix}") from None
+
+
+def _trimmed(value: Any) -> Any:
+    match value:
+        case str():
+            return value.strip()
+        case list():
+            return [_trimmed(item) for item in value]
+        case dict():
+            return {name: _trimmed(item) for name, item in value.items()}
+    return value
