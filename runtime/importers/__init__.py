@@ -1,0 +1,45 @@
+"""Other agents' sessions as refold logs. docs/importing.md says what is kept.
+
+A reader for each program (`claude`, `codex`, `pi`) turns a `Source` into a `Transcript`, and
+`writer` turns that into events.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.home import Home
+from refold.runtime.importers import claude, codex, pi
+from refold.runtime.importers.source import Source
+from refold.runtime.importers.writer import write
+from refold.runtime.keys import Keys
+
+_NO_FILES = (
+    "The files of that time are not in the log, so a rollback into the imported part restores "
+    "none of its changes."
+)
+
+
+class Converted(Struct, frozen=True):
+    session: str
+    notes: tuple[str, ...]  # What was left out, for the user.
+
+
+def convert(
+    path: Path, home: Home, workspace: Path, environment: Mapping[str, str] = os.environ
+) -> Converted | None:
+    """Make a new session of `path`, bound to `workspace`. None if no reader knows the file."""
+    source = Source(path)
+    for record in source.opening():
+        for reader in (pi, codex, claude):
+            if reader.recognises(record):
+                try:
+                    transcript = reader.read(source)
+                except RecursionError:
+                    raise source.refusal("its JSON is nested too deeply") from None
+                secrets = Keys(environment, workspace).secrets
+                session = write(transcript, source, home, workspace, secrets)
+                return Converted(session, (*source.notes, _NO_FILES))
+    return None

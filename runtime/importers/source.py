@@ -1,0 +1,114 @@
+"""Another program's JSONL file: its records, the limits on it, and what was left out of it."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from refold.events.errors import RefoldError
+from refold.runtime.importers.fields import decoded, objects
+from refold.runtime.providers.wire import Json, string
+
+MAX_FILE_BYTES = 1024 * 2**20
+MAX_LINE_BYTES = 64 * 2**20
+MAX_REWRITES = 2000
+_OPENING_LINES = 20
+_TEXT_BLOCKS = {"text", "input_text", "output_text", "summary_text", "reasoning_text"}
+
+DEAD_BRANCHES = "Abandoned branches were left out, with their commands and usage."
+SEALED_REASONING = "Encrypted reasoning was left out."
+STRAY_RESULTS = "Results whose calls are not in the file were left out."
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: dict[str, None] = {}  # An ordered set.
+        self.ts = 0  # Of the latest record that has a time.
+        self._rewrites = 0
+        self._hash = hashlib.sha256()
+
+    @property
+    def sha256(self) -> str:
+        return self._hash.hexdigest()
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def refusal(self, reason: str) -> RefoldError:
+        return RefoldError(f"cannot import {self.path}: {reason}")
+
+    def count_rewrite(self) -> None:
+        """A compaction or an exclusion costs as much as the whole context that it changes."""
+        self._rewrites += 1
+        if self._rewrites > MAX_REWRITES:
+            raise self.refusal(f"it has over {MAX_REWRITES:,} compactions and context edits")
+
+    def opening(self) -> Iterator[Json]:
+        """The first few records, which tell whose file it is."""
+        if not os.path.isfile(self.path):
+            return
+        with self._opened() as file:
+            for _ in range(_OPENING_LINES):
+                line = file.readline(MAX_LINE_BYTES)
+                yield _record(line)
+                if not line.endswith(b"\n"):
+                    return
+
+    def __iter__(self) -> Iterator[Json]:
+        unreadable = []
+        with self._opened() as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise self.refusal("it is over 1 GB")
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+                if len(line) == MAX_LINE_BYTES:
+                    raise self.refusal(f"line {number} is over 64 MB")
+                self._hash.update(line)
+                if record := _record(line):
+                    self.ts = _time(string(record, "timestamp")) or self.ts
+                    yield record
+                elif line.strip():
+                    unreadable.append(number)
+        if unreadable:
+            more = f" and {len(unreadable) - 5} more" if unreadable[5:] else ""
+            numbers = ", ".join(map(str, unreadable[:5]))
+            self.note(f"Torn or damaged lines were left out: {numbers}{more}.")
+
+    def texts(self, content: object) -> list[str]:
+        """The texts in a string or a list of blocks. Any other block leaves a mark."""
+        if isinstance(content, str):
+            return [content]
+        return [text for block in objects(content) if (text := self._text(block))]
+
+    def text(self, content: object) -> str:
+        return "\n".join(self.texts(content))
+
+    def _text(self, block: Json) -> str:
+        kind = string(block, "type")
+        if kind in _TEXT_BLOCKS:
+            return string(block, "text")
+        self.note("Images and other content that is not text were left out, each marked in place.")
+        return f"[{kind.removeprefix('input_') or 'content'} not imported]"
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        try:
+            with self.path.open("rb") as file:
+                yield file
+        except OSError as error:
+            raise self.refusal(error.strerror or "it cannot be read") from error
+
+
+def _record(line: bytes) -> Json:
+    return decoded(line.decode("utf-8-sig", "replace"))
+
+
+def _time(text: str) -> int:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        if 1970 <= moment.year < 3000:
+            return max(0, round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000))
+    return 0
