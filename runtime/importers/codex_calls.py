@@ -16,7 +16,7 @@ from refold.runtime.importers import edits
 from refold.runtime.importers.fields import command_line, decoded, exit_code, nested
 from refold.runtime.importers.source import STRAY_RESULTS, Source
 from refold.runtime.importers.transcript import Call, Pairing, Result
-from refold.runtime.providers.wire import Json, count, string
+from refold.runtime.providers.wire import Json, string
 
 _HEADER = re.compile(r"(?:Chunk ID|Exit code|Wall time)\b(?:.{0,200}\n){1,8}?Output:\n?")
 _EXIT = re.compile(r"^(?:Exit code:|Process exited with code) (-?[0-9]{1,10})$", re.M)
@@ -60,7 +60,8 @@ class Calls:
     def add_event(self, event: Json) -> None:
         item = nested(event, "item") if event.get("type") == "item_completed" else event
         call = self._pairing.calls.get(string(item, "call_id") or string(item, "id"))
-        call = call or self._script_at(count(event, "started_at_ms") or self._source.ts)
+        started = event.get("started_at_ms")
+        call = call or self._script_at(started if isinstance(started, int) else self._source.ts)
         if call is None or item.get("status") == "declined" or item.get("source") == "user_shell":
             return
         match item.get("type"):
