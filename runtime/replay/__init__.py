@@ -1,0 +1,1 @@
+"""Running a recorded session through today's code, with no key or network."""

@@ -1,0 +1,52 @@
+"""What a replay found."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+OnCall = Callable[[int, str], None]  # Is told the seq and the command of a call that is to run.
+Kind = Literal["decision", "result", "files", "wording", "output"]
+SERIOUS: frozenset[Kind] = frozenset({"decision", "result", "files"})
+
+
+class Difference(Struct):
+    """The first of its kind."""
+
+    kind: Kind
+    seq: int
+    summary: str
+    diff: str
+    count: int = 1  # Of this kind, in the whole session.
+
+
+class Translation(Struct, frozen=True):
+    """One request, rendered for another model."""
+
+    seq: int
+    model: str
+    wire: str
+    size: int
+    sha256: str
+    extends: bool  # Whether it begins with the one before, so that a cache could hit.
+    fits: bool  # In that model's window.
+
+
+class Report(Struct):
+    decisions: int = 0  # These three count what was compared.
+    requests: int = 0
+    calls: int | None = None  # None unless they were run again.
+    differences: list[Difference] = []
+    notes: list[str] = []  # What could not be compared, and why.
+    translations: list[Translation] = []
+
+    def add(self, kind: Kind, seq: int, summary: str, diff: Callable[[], str] = str) -> None:
+        """A diff may cost as much as the whole history, so only the first of a kind has one."""
+        if first := next((found for found in self.differences if found.kind == kind), None):
+            first.count += 1
+        else:
+            self.differences.append(Difference(kind, seq, summary, diff()))
+            self.differences.sort(key=lambda found: (found.kind not in SERIOUS, found.seq))
+
+    def passes(self, *, strict: bool = False) -> bool:
+        return not any(strict or found.kind in SERIOUS for found in self.differences)
