@@ -1,0 +1,298 @@
+"""What a session did, on every branch: a read-only view of its log."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import IllegalEvent, RefoldError
+from refold.events.files import FileChange, FileState, Uncovered, shown_path
+from refold.events.reader import LogReader
+from refold.events.reducer import reduce
+from refold.events.state import Spent, State
+from refold.events.values import Confinement, GitHead, Model, ToolCall, Usage
+
+Author = Literal["agent", "user", "uncertain", "rollback"]
+_AUTHORS: dict[ev.Cause, Author] = {"exact": "agent", "observed": "agent", "outside": "user"}
+
+
+class File(Struct, frozen=True):
+    path: str
+    by: Author
+    before: FileState | None
+    after: FileState | None
+
+    @property
+    def change(self) -> FileChange:
+        return FileChange(self.path, self.before, self.after)
+
+
+class Entry(Struct, kw_only=True, tag_field="kind"):
+    session: str = ""  # Where it happened: for what a fork inherited, the parent.
+    seq: int = 0
+    ts: int = 0
+    turn: int = 0
+    abandoned: bool = False  # The conversation was rolled back to before it.
+    inherited: bool = False
+    files: list[File] = []
+
+
+class Prompt(Entry, kw_only=True, tag="prompt"):
+    text: str
+
+
+class Call(Entry, kw_only=True, tag="call"):
+    call_id: str
+    tool: str
+    command: str | None = None
+    started: bool = False
+    confinement: Confinement | None = None
+    outcome: ev.Outcome | None = None  # None while it runs, or if refold died meanwhile.
+    exit_code: int | None = None
+    duration_ms: int | None = None
+    finished: int | None = None  # The seq of its result.
+    approvals: list[ev.ApprovalDecided] = []
+    connections: list[ev.ConnectionMade] = []
+    uncovered: list[Uncovered] = []
+    git: GitHead | None = None  # Where it left HEAD, if it moved it.
+
+
+class Edit(Entry, kw_only=True, tag="edit"):
+    """Files that changed while no call ran."""
+
+
+class Rollback(Entry, kw_only=True, tag="rollback"):
+    move: ev.Move
+    to: int
+    scope: ev.Scope
+
+
+class ModelChosen(Entry, kw_only=True, tag="model"):
+    model: Model
+
+
+class Request(Entry, kw_only=True, tag="request"):
+    model: str
+    base_url: str
+    usage: Usage = Usage()
+    cost: float | None = 0.0
+    answered: int | None = None  # The seq of the reply.
+    failure: ev.FailureKind | None = None
+
+
+class Audit(Struct):
+    entries: list[Entry]
+    problems: list[RefoldError]  # Each log that could not be read to its end.
+
+
+def walk(events: Iterable[ev.Event], log: Path) -> Iterator[tuple[ev.Event, State]]:
+    """Each event but the deltas, with the state after it. A report leaves none out."""
+    state = None
+    for event in events:
+        if isinstance(event, ev.ModelDelta):
+            continue
+        try:
+            state = reduce(state, event)
+        except IllegalEvent as error:
+            if state is None:
+                raise RefoldError(f"{log} is not a session that refold reads: {error}") from error
+        yield event, state
+    if state is None:
+        raise RefoldError(f"{log} holds no whole event")
+
+
+class Branch:
+    """Which events still lead to the present, after these rollbacks."""
+
+    def __init__(self, rollbacks: Sequence[Rollback]) -> None:
+        self._gaps: list[tuple[int, int]] = []  # Each rollback that counts: its seq and target.
+        for rollback in reversed(rollbacks):
+            if not self._gaps or rollback.seq <= self._gaps[-1][1]:
+                self._gaps.append((rollback.seq, rollback.to))
+        self._gaps.reverse()
+
+    def abandons(self, seq: int) -> bool:
+        index = bisect_left(self._gaps, (seq + 1,))
+        return index < len(self._gaps) and self._gaps[index][1] < seq
+
+
+class Auditor:
+    """Takes a log's events in order, and gathers each call's into one entry."""
+
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+        self._asked: dict[str, ToolCall] = {}
+        self._calls: dict[str, Call] = {}
+        self._request: Request | None = None
+        self._planned: Sequence[FileChange] = ()
+        self._git = GitHead()
+        self._forked = 0
+
+    def add(self, event: ev.Event, state: State) -> None:
+        match event:
+            case ev.SessionStarted() | ev.ModelSwitched():
+                self._enter(ModelChosen(model=event.model), event, state)
+            case ev.UserMessage():
+                self._enter(Prompt(text=event.text), event, state)
+            case ev.ModelRequested():
+                self._request = self._new_request(event, state)
+            case ev.ModelReplied() | ev.ModelFailed():
+                self._answer(event, state)
+            case ev.ApprovalDecided():
+                self._call(event.call_id, event, state).approvals.append(event)
+            case ev.ConnectionMade():
+                self._call(event.call_id, event, state).connections.append(event)
+            case ev.ToolStarted():
+                call = self._call(event.call_id, event, state)
+                call.seq, call.ts, call.started = event.seq, event.ts, True
+                call.tool, call.command = event.tool, event.command
+                call.confinement = event.confinement
+            case ev.ToolFinished():
+                call = self._call(event.call_id, event, state)
+                call.outcome, call.exit_code = event.outcome, event.exit_code
+                call.finished = event.seq
+                if call.started and event.outcome != "unknown":
+                    call.duration_ms = event.ts - call.ts
+            case ev.Checkpoint():
+                self._checkpoint(event, state)
+            case ev.RollbackStarted():
+                self._planned = event.changes
+            case ev.RolledBack():
+                unwritten = set(event.unwritten)
+                files = _files((c for c in self._planned if c.path not in unwritten), "rollback")
+                moved = Rollback(move=event.move, to=event.to, scope=event.scope, files=files)
+                self._enter(moved, event, state)
+            case ev.Forked():
+                self._forked = event.seq
+
+    def branch(self, of: Literal["conversation", "files"] = "conversation") -> Branch:
+        rollbacks = (entry for entry in self._entries if isinstance(entry, Rollback))
+        return Branch([rollback for rollback in rollbacks if rollback.scope in (of, "both")])
+
+    def entries(self) -> list[Entry]:
+        branch = self.branch()
+        for entry in self._entries:
+            entry.inherited = entry.seq < self._forked
+            # The user's edits and choice of model follow the whole log.
+            if isinstance(entry, Prompt | Call | Request):
+                entry.abandoned = branch.abandons(entry.seq)
+        return sorted(self._entries, key=lambda entry: entry.seq)
+
+    def _enter(self, entry: Entry, event: ev.Event, state: State) -> None:
+        entry.session, entry.seq, entry.ts = state.session, event.seq, event.ts
+        entry.turn = len(state.conversation.prompts)
+        self._entries.append(entry)
+
+    def _new_request(self, event: ev.Event, state: State) -> Request:
+        request = Request(model=state.model.name, base_url=state.model.base_url)
+        self._enter(request, event, state)
+        return request
+
+    def _answer(self, event: ev.ModelReplied | ev.ModelFailed, state: State) -> None:
+        # Another program's session has replies, and no record of its requests.
+        request, self._request = self._request or self._new_request(event, state), None
+        request.usage, request.cost = event.usage, event.cost
+        if isinstance(event, ev.ModelFailed):
+            request.failure = event.kind
+            return
+        request.answered = event.seq
+        for asked in event.calls:
+            self._asked[asked.id] = asked
+            self._calls.pop(asked.id, None)  # Some servers number each reply's calls afresh.
+
+    def _call(self, call_id: str, event: ev.Event, state: State) -> Call:
+        call = self._calls.get(call_id)
+        # A rollback to the middle of a reply gives its calls a second result, on another branch.
+        if call is None or (call.finished and isinstance(event, ev.ToolFinished | ev.ToolStarted)):
+            asked = self._asked.get(call_id, ToolCall(call_id, "unknown", ""))
+            call = Call(call_id=call_id, tool=asked.name, command=_command(asked))
+            self._calls[call_id] = call
+            self._enter(call, event, state)
+        return call
+
+    def _checkpoint(self, event: ev.Checkpoint, state: State) -> None:
+        files = _files(event.changes, _AUTHORS.get(event.cause, "uncertain"))
+        if event.call_id is not None:
+            call = self._call(event.call_id, event, state)
+            call.files += files
+            call.uncovered += event.uncovered
+            call.git = call.git if event.git == self._git else event.git
+        elif files:
+            self._enter(Edit(files=files), event, state)
+        self._git = event.git
+
+
+def _files(changes: Iterable[FileChange], by: Author) -> list[File]:
+    return [File(change.path, by, change.before, change.after) for change in changes]
+
+
+def _command(call: ToolCall) -> str | None:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if isinstance(command := json.loads(call.arguments)["cmd"], str):
+            return command.encode(errors="replace").decode()  # JSON can spell half a character.
+    return None
+
+
+def audit(logs: Iterable[Path]) -> Audit:
+    """The entries of each log in turn. What several of them share, as forks do, is there once."""
+    found: dict[tuple[str, int, int], Entry] = {}
+    problems = []
+    for log in logs:
+        auditor = Auditor()
+        try:
+            for event, state in walk(LogReader(log), log):
+                auditor.add(event, state)
+        except RefoldError as error:
+            problems.append(error)
+        for entry in auditor.entries():
+            key = entry.session, entry.seq, entry.ts
+            if key not in found or entry.session == log.stem:
+                found[key] = entry
+    began: dict[str, int] = {}
+    for entry in found.values():
+        began[entry.session] = min(entry.ts, began.get(entry.session, entry.ts))
+    return Audit(
+        sorted(found.values(), key=lambda e: (began[e.session], e.session, e.seq)), problems
+    )
+
+
+class Filter(Struct, frozen=True):
+    tools: Sequence[str] = ()
+    paths: Sequence[str] = ()  # Files, folders or patterns, from the top of the workspace.
+    since_ms: int | None = None
+    until_ms: int | None = None
+
+    def select(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        for entry in entries:
+            if self.since_ms is not None and entry.ts < self.since_ms:
+                continue
+            if self.until_ms is not None and entry.ts >= self.until_ms:
+                continue
+            if self.tools and not (isinstance(entry, Call) and entry.tool in self.tools):
+                continue
+            if not self.paths:
+                yield entry
+            elif files := [file for file in entry.files if self._covers(shown_path(file.path))]:
+                yield replace(entry, files=files)
+
+    def _covers(self, path: str) -> bool:
+        return any(
+            wanted == "." or f"{path}/".startswith(f"{wanted}/") or fnmatchcase(path, wanted)
+            for wanted in self.paths
+        )
+
+
+def spent_on(requests: Sequence[Request]) -> Spent:
+    return Spent(
+        steps=sum(request.answered is not None for request in requests),
+        usage=sum((request.usage for request in requests), Usage()),
+        cost=round(sum(request.cost or 0.0 for request in requests), 10),
+        unpriced=sum(request.cost is None for request in requests),
+    )
