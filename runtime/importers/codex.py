@@ -1,9 +1,12 @@
 """Codex: the model's history item by item, among events that mostly repeat it for display."""
 
+from itertools import chain
+
 from msgspec.structs import replace
 
 from refold.events.values import Reasoning, Text, ToolCall, Usage
 from refold.runtime.importers.codex_calls import Calls
+from refold.runtime.importers.codex_forks import inherited_lines
 from refold.runtime.importers.fields import call_with, nested, objects
 from refold.runtime.importers.source import DEAD_BRANCHES, SEALED_REASONING, Source
 from refold.runtime.importers.transcript import (
@@ -40,6 +43,10 @@ def read(source: Source) -> Transcript:
     return _Reader(source).read()
 
 
+def _payload(line: Json) -> Json:
+    return nested(line, "payload") or line  # The oldest files have no envelope.
+
+
 class _Reader:
     def __init__(self, source: Source) -> None:
         self._source, self._transcript = source, Transcript(origin="codex")
@@ -53,12 +60,14 @@ class _Reader:
         self._has_usage_records = False
 
     def read(self) -> Transcript:
-        for line in self._source:
-            payload = nested(line, "payload") or line  # The oldest files have no envelope.
-            if recognises(line):
-                self._meta(payload)
-                continue
+        source, transcript = self._source, self._transcript
+        meta = _payload(next(filter(recognises, source.opening()), {}))
+        transcript.session, transcript.folder = string(meta, "id"), string(meta, "cwd")
+        for line in chain(inherited_lines(source, meta), source):
+            payload = _payload(line)
             match line.get("type"):
+                case "session_meta" if provider := string(payload, "model_provider"):
+                    self._speaker = replace(self._speaker, provider=provider)
                 case "turn_context":
                     model, effort = string(payload, "model"), string(payload, "effort")
                     self._speaker = replace(self._speaker, model=model, effort=effort)
@@ -72,13 +81,7 @@ class _Reader:
                 case kind if kind == "response_item" or payload is line:
                     self._item(payload)
         self._calls.finish()
-        return self._transcript
-
-    def _meta(self, meta: Json) -> None:
-        if self._transcript.session:
-            return  # A fork carries its parent's too.
-        self._transcript.session, self._transcript.folder = string(meta, "id"), string(meta, "cwd")
-        self._speaker = replace(self._speaker, provider=string(meta, "model_provider") or "openai")
+        return transcript
 
     def _event(self, event: Json) -> None:
         ts = self._source.ts

@@ -16,6 +16,7 @@ MAX_FILE_BYTES = 1024 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
 MAX_REWRITES = 2000
 _OPENING_LINES = 20
+_LINES_NAMED = 3
 _TEXT_BLOCKS = {"text", "input_text", "output_text", "summary_text", "reasoning_text"}
 
 DEAD_BRANCHES = "Abandoned branches were left out, with their commands and usage."
@@ -28,7 +29,7 @@ class Source:
         self.path = path
         self.notes: dict[str, None] = {}  # An ordered set.
         self.ts = 0  # Of the latest record that has a time.
-        self._rewrites = 0
+        self._size = self._rewrites = 0
         self._hash = hashlib.sha256()
 
     @property
@@ -51,7 +52,7 @@ class Source:
         """The first few records, which tell whose file it is."""
         if not os.path.isfile(self.path):
             return
-        with self._opened() as file:
+        with self._opened(self.path) as file:
             for _ in range(_OPENING_LINES):
                 line = file.readline(MAX_LINE_BYTES)
                 yield _record(line)
@@ -59,23 +60,27 @@ class Source:
                     return
 
     def __iter__(self) -> Iterator[Json]:
-        unreadable = []
-        with self._opened() as file:
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+        return self.records(self.path)
+
+    def records(self, path: Path) -> Iterator[Json]:
+        """Those of this file, or of one that it continues."""
+        unreadable = 0
+        with self._opened(path) as file:
+            self._size += os.fstat(file.fileno()).st_size
+            if self._size > MAX_FILE_BYTES:
                 raise self.refusal("it is over 1 GB")
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
                     raise self.refusal(f"line {number} is over 64 MB")
-                self._hash.update(line)
+                if path is self.path:
+                    self._hash.update(line)
                 if record := _record(line):
                     self.ts = _time(string(record, "timestamp")) or self.ts
                     yield record
+                elif line.strip() and (unreadable := unreadable + 1) <= _LINES_NAMED:
+                    self.note(f"Line {number} of {path.name} is torn or damaged, and was left out.")
                 elif line.strip():
-                    unreadable.append(number)
-        if unreadable:
-            more = f" and {len(unreadable) - 5} more" if unreadable[5:] else ""
-            numbers = ", ".join(map(str, unreadable[:5]))
-            self.note(f"Torn or damaged lines were left out: {numbers}{more}.")
+                    self.note("More lines are damaged, and were left out.")
 
     def texts(self, content: object) -> list[str]:
         """The texts in a string or a list of blocks. Any other block leaves a mark."""
@@ -94,9 +99,9 @@ class Source:
         return f"[{kind.removeprefix('input_') or 'content'} not imported]"
 
     @contextmanager
-    def _opened(self) -> Iterator[BinaryIO]:
+    def _opened(self, path: Path) -> Iterator[BinaryIO]:
         try:
-            with self.path.open("rb") as file:
+            with path.open("rb") as file:
                 yield file
         except OSError as error:
             raise self.refusal(error.strerror or "it cannot be read") from error

@@ -85,7 +85,7 @@ def test_a_bom_crlf_blank_lines_and_a_torn_end_change_nothing(origin, imported):
     session = imported(content)
 
     assert (session.prompts, session.commands) == (["FIRST", "SECOND"], COMMANDS)
-    assert f"damaged lines were left out: {2 * len(SAMPLES[origin]) + 1}." in session.notes
+    assert f"Line {2 * len(SAMPLES[origin]) + 1} of theirs.jsonl is torn" in session.notes
 
 
 @each_program
@@ -93,7 +93,7 @@ def test_a_damaged_line_costs_only_itself(origin, imported):
     session = imported(as_bytes(origin).replace(b'ANSWER"', b"ANS"))
 
     assert (session.prompts, session.commands) == (["FIRST", "SECOND"], COMMANDS)
-    assert "damaged lines" in session.notes
+    assert "torn or damaged" in session.notes
 
 
 @each_program

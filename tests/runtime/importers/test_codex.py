@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from refold.events.errors import RefoldError
+from refold.events.home import Home
+from refold.runtime.importers import convert
 from support.foreign import FOLDER, TIME, TIME_MS, text
 from support.foreign import Codex as C
 
@@ -142,3 +145,40 @@ def test_a_compaction_leaves_the_context_that_codex_had(message, history, summar
     first, *rest = session.context()
     assert first.count(summary) == 1 and rest == kept
     assert inputs(session) == ([10, 20] if message else [10])
+
+
+def rollout(folder, name, prompts, parent=None):
+    """Each fork leaves its parent after one prompt."""
+    base = parent and {"thread_id": parent, "end_ordinal_exclusive": 2}
+    lines = [C.line("session_meta", id=name, history_base=base), *map(C.user, prompts)]
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"rollout-2026-03-01T10-00-00-{name}.jsonl"
+    path.write_text("".join(json.dumps({**x, "ordinal": n}) + "\n" for n, x in enumerate(lines)))
+    return path
+
+
+def test_a_fork_gets_its_earlier_history_from_its_ancestors(user):
+    codex = user.root / ".codex"
+    rollout(codex / "archived_sessions", "a", ["A", "AFTER THE FORK"])
+    rollout(codex / "sessions/2026/02/28", "b", ["B"], parent="a")
+    fork = rollout(codex / "sessions/2026/03/01", "c", ["C"], parent="b")
+
+    convert(fork, Home(user.home), user.project)
+
+    assert [event["text"] for event in user.events("user_message")] == ["A", "B", "C"]
+    assert user.events("imported")[0]["source_session"] == "c"
+
+
+@pytest.mark.parametrize("parent", ["gone", "*", "../a"])
+def test_a_fork_without_its_parent_says_so(parent, user):
+    rollout(user.root, "a", ["A"])
+
+    converted = convert(rollout(user.root, "b", ["B"], parent), Home(user.home), user.project)
+
+    assert "earlier history was not found" in converted.notes[0]
+    assert [event["text"] for event in user.events("user_message")] == ["B"]
+
+
+def test_a_fork_of_itself_is_refused(user):
+    with pytest.raises(RefoldError, match="circle"):
+        convert(rollout(user.root, "a", ["A"], parent="a"), Home(user.home), user.project)
