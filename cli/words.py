@@ -6,6 +6,7 @@ from typing import assert_never
 
 from refold.cli.terminal import one_line
 from refold.events import types as ev
+from refold.events.access import Access
 from refold.events.files import FileChange, Uncovered, shown_path, some_paths
 from refold.events.state import Spent
 from refold.events.values import Model, PatchedFile, PlanStep, ToolCall, Usage
@@ -38,6 +39,14 @@ def cost(spent: Spent) -> str:
 
 def model(profile: Model) -> str:
     return f"{profile.name}, effort {profile.effort}, {profile.wire} at {profile.base_url}"
+
+
+def access(modes: Access) -> str:
+    hosts = f"network to {', '.join(modes.allow_hosts)}" if modes.allow_hosts else "no network"
+    parts = [modes.permission, modes.sandbox, "network" if modes.network else hosts]
+    parts += [f"{name(path)} writable" for path in modes.writable]
+    parts += [f"{name(path)} hidden" for path in modes.hidden]
+    return ", ".join(parts + ["safe harness"] * (modes.harness == "safe") + ["web"] * modes.web)
 
 
 def patched(file: PatchedFile) -> str:
@@ -92,6 +101,10 @@ def describe(event: ev.Event) -> str:
             return f"in {shown_path(event.workspace)}{torn}"
         case ev.ModelSwitched():
             return model(event.model)
+        case ev.AccessSet():
+            return access(event.access)
+        case ev.ToolsChanged():
+            return ", ".join(tool.name for tool in event.tools)
         case ev.BudgetSet():
             steps = "" if event.max_steps is None else counted(event.max_steps, "more step")
             money = "" if event.max_cost is None else f"${event.max_cost:g} more"
@@ -112,6 +125,13 @@ def describe(event: ev.Event) -> str:
             return where + (event.command or event.tool)
         case ev.ApprovalDecided():
             return f"{event.decision} by {event.by} {event.rule}".rstrip() + f": {event.asked}"
+        case ev.GrantRevoked():
+            return event.rule
+        case ev.JobStarted():
+            return f"job {event.job}"
+        case ev.JobEnded():
+            code = "" if event.exit_code is None else f", exit {event.exit_code}"
+            return f"job {event.job}" + (", with refold" if event.with_refold else code)
         case ev.ConnectionMade():
             return f"{event.host}:{event.port} {'allowed' if event.allowed else 'refused'}"
         case ev.PatchStarted():

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Permission = Literal["plan", "ask", "auto", "full"]
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
+Harness = Literal["minimal", "safe"]
 
 
 class Access(Struct, frozen=True, kw_only=True):
@@ -13,5 +14,7 @@ class Access(Struct, frozen=True, kw_only=True):
     sandbox: SandboxMode = "workspace-write"
     network: bool = False
     allow_hosts: tuple[str, ...] = ()
-    writable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()  # These two may start with ~, or from the workspace.
     hidden: tuple[str, ...] = ()
+    harness: Harness = "minimal"
+    web: bool = False

@@ -9,6 +9,8 @@ from refold.events.errors import IllegalEvent
 from refold.events.history import Item, Printed, Result, Step, Summary, estimate_tokens, weight
 from refold.events.state import Conversation, Running, State, Turn
 
+_JOB_GONE = "Background job {} is gone: it ended when refold did. Start it again if you need it."
+
 
 def converse(state: State, event: ev.Event) -> Conversation:
     talk = state.conversation
@@ -22,28 +24,29 @@ def converse(state: State, event: ev.Event) -> Conversation:
         case ev.ModelReplied():
             return _reply(state, event, turn)
         case ev.ToolStarted():
-            _open_step(talk, event.call_id)
-            if talk.running:
-                raise IllegalEvent(f"call {event.call_id!r} has already started")
-            return replace(talk, running=Running(event))
+            if not talk.unstarted or talk.unstarted[0].id != event.call_id:
+                raise IllegalEvent(f"{event.call_id!r} is not the next call to start")
+            return replace(talk, started=(*talk.started, Running(event)))
         case ev.ToolFinished():
-            step = _open_step(talk, event.call_id)
+            step = open_step(talk, event.call_id)
             printed = talk.running.printed if talk.running else Printed()
             result = Result(event, printed.then(event.output))
-            talk = replace(talk, running=None, tokens=talk.tokens + estimate_tokens(result.text))
+            tokens = talk.tokens + estimate_tokens(result.text)
+            talk = replace(talk, started=talk.started[1:], tokens=tokens)
             return _advance(talk, replace(step, results=(*step.results, result)))
         case ev.ToolOutput():
-            running = _running(talk)
-            printed = running.printed.then(event.text)
+            printed = running_call(talk).printed.then(event.text)
             if event.stored:
                 printed = printed.skipping(event.stored.size)
-            return replace(talk, running=replace(running, printed=printed))
+            return _progress(talk, printed=printed)
         case ev.PatchStarted():
-            return replace(talk, running=replace(_running(talk), patch=event))
+            return _progress(talk, patch=event)
         case ev.PatchApplied():
-            return replace(talk, running=replace(_running(talk), patch_applied=True))
+            return _progress(talk, patch_applied=True)
         case ev.Checkpoint(cause="exact"):
-            return replace(talk, running=replace(_running(talk), patch=None))
+            return _progress(talk, patch=None)
+        case ev.JobEnded(with_refold=True):
+            return with_note(talk, _JOB_GONE.format(event.job))
         case ev.PlanUpdated():
             return replace(talk, plan=event.steps)
         case ev.ModelFailed():
@@ -135,19 +138,23 @@ def _advance(talk: Conversation, step: Step) -> Conversation:
     return replace(talk, step=None, history=talk.history.then(step))
 
 
+def _progress(talk: Conversation, **changes: object) -> Conversation:
+    return replace(talk, started=(replace(running_call(talk), **changes), *talk.started[1:]))
+
+
 def _between_steps(talk: Conversation) -> None:
     if talk.step:
         raise IllegalEvent(f"call {talk.step.open_calls[0].id!r} has no result yet")
 
 
-def _open_step(talk: Conversation, call_id: str) -> Step:
+def open_step(talk: Conversation, call_id: str) -> Step:
     # Providers reject a call with two results, so a late duplicate must not get in.
     if talk.step is None or talk.step.open_calls[0].id != call_id:
         raise IllegalEvent(f"{call_id!r} is not the next open call")
     return talk.step
 
 
-def _running(talk: Conversation) -> Running:
+def running_call(talk: Conversation) -> Running:
     if talk.running is None:
         raise IllegalEvent("no call is running")
     return talk.running

@@ -5,9 +5,26 @@ from msgspec.structs import replace
 from refold.events import FORMAT
 from refold.events import types as ev
 from refold.events.chain import Chain
-from refold.events.conversation import converse, cut_short, fixed_tokens, with_note
+from refold.events.conversation import (
+    converse,
+    cut_short,
+    fixed_tokens,
+    open_step,
+    running_call,
+    with_note,
+)
 from refold.events.errors import IllegalEvent
-from refold.events.state import Applied, Budget, Conversation, Files, Moment, Spent, State
+from refold.events.state import (
+    Applied,
+    Authority,
+    Budget,
+    Conversation,
+    Files,
+    Job,
+    Moment,
+    Spent,
+    State,
+)
 from refold.events.timeline import moment_at
 
 
@@ -38,6 +55,16 @@ def _follow(state: State, event: ev.Event) -> State:
             return replace(state, workspace=event.workspace, too_new=_too_new(event, state))
         case ev.ModelSwitched():
             return replace(state, model=event.model, window=event.model.window)
+        case ev.AccessSet() | ev.ApprovalDecided() | ev.GrantRevoked():
+            return replace(state, authority=_authorise(state.authority, event))
+        case ev.ToolsChanged():
+            return replace(state, tools=event.tools, tools_seq=event.seq)
+        case ev.JobStarted():
+            call = open_step(state.conversation, event.call_id).open_calls[0]
+            job = Job(event.job, call, running_call(state.conversation).started)
+            return replace(state, jobs=(*state.jobs, job), last_job=job.id)
+        case ev.JobEnded():
+            return replace(state, jobs=tuple(job for job in state.jobs if job.id != event.job))
         case ev.BudgetSet():
             return replace(state, budget=_budget(state, event))
         case ev.RollbackStarted():
@@ -50,11 +77,12 @@ def _follow(state: State, event: ev.Event) -> State:
             return replace(state, rollback=None)
         case ev.Forked():
             # What the parent spent stays the parent's.
-            return replace(_become_own(state, event), spent=Spent())
+            return replace(_become_own(state, event, event.trusted), spent=Spent())
         case ev.Imported():
-            return _become_own(state, event)
+            return _become_own(state, event, trusted=False)
         case ev.Salvaged():
-            return replace(state, session=event.session)
+            authority = state.authority if event.trusted else Authority()
+            return replace(state, session=event.session, authority=authority)
         case ev.Unknown():
             return replace(state, too_new=f"line {event.seq} is an unknown {event.name!r} event")
         case ev.SessionStarted():
@@ -74,21 +102,37 @@ def _start(event: ev.Event) -> State:
         instructions=event.instructions,
         tools=event.tools,
         conversation=Conversation(),
+        authority=Authority(event.access),
     )
     conversation = replace(state.conversation, tokens=fixed_tokens(state))
     return replace(state, conversation=conversation, too_new=_too_new(event, state))
+
+
+def _authorise(
+    authority: Authority, event: ev.AccessSet | ev.ApprovalDecided | ev.GrantRevoked
+) -> Authority:
+    match event:
+        case ev.AccessSet():
+            if authority.access and authority.access.permission != "plan":
+                authority = replace(authority, before_plan=authority.access.permission)
+            return replace(authority, access=event.access)
+        case ev.ApprovalDecided():
+            return replace(authority, grants=tuple(dict.fromkeys(authority.grants + event.granted)))
+        case ev.GrantRevoked():
+            return replace(authority, grants=tuple(g for g in authority.grants if g != event.rule))
 
 
 def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
     files, talk = state.files, state.conversation
     applied = files.applied
     if event.call_id is not None:
-        if talk.step is None or talk.step.open_calls[0].id != event.call_id:
-            raise IllegalEvent(f"{event.call_id!r} is not the next open call")
-        call = talk.step.open_calls[0]
-        applied = applied.then(
-            Applied(event, files.git, state.session, talk.prompts, talk.step.model, call)
-        )
+        jobs = [job for job in state.jobs if job.call.id == event.call_id]
+        if jobs and event.cause == "uncertain":
+            model, call = state.model, jobs[-1].call
+        else:
+            step = open_step(talk, event.call_id)
+            model, call = step.model, step.open_calls[0]
+        applied = applied.then(Applied(event, files.git, state.session, talk.prompts, model, call))
     return Files(applied, files.checkpoints.then(event))
 
 
@@ -123,12 +167,13 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
     )
 
 
-def _become_own(state: State, event: ev.Forked | ev.Imported) -> State:
+def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> State:
     return replace(
         state,
         session=event.session,
         workspace=event.workspace,
         conversation=with_note(cut_short(state.conversation, "branched"), event.note),
+        authority=state.authority if trusted else Authority(),
         rollback=None,
         redo=Chain(),
         budget=Budget(),

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from refold.events import types as ev
+from refold.events.access import Access, Permission
 from refold.events.chain import Chain
 from refold.events.history import Item, Printed, Step, without
 from refold.events.values import GitHead, Model, PlanStep, ToolCall, ToolSpec, Usage
@@ -47,14 +48,39 @@ class Conversation(Struct, frozen=True):
     untold: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
     turn: Turn | None = None
     step: Step | None = None  # The latest reply, while some of its calls have no result.
-    running: Running | None = None
+    started: tuple[Running, ...] = ()  # The first of its open calls. Only readers run together.
     request: ev.ModelRequested | None = None  # The latest, which the next is spliced onto.
     tokens: int = 0  # The provider's last count, plus an estimate of what came after.
+
+    @property
+    def running(self) -> Running | None:
+        """The first open call, if it has started. Output and results come in the calls' order."""
+        return self.started[0] if self.started else None
+
+    @property
+    def unstarted(self) -> tuple[ToolCall, ...]:
+        return self.step.open_calls[len(self.started) :] if self.step else ()
 
     @property
     def context(self) -> list[Item]:
         """The history as the model gets it."""
         return [kept for item in self.history if (kept := without(item, self.excluded))]
+
+
+class Job(Struct, frozen=True):
+    """A command that outlived its call, and is not known to have ended."""
+
+    id: int
+    call: ToolCall
+    started: ev.ToolStarted
+
+
+class Authority(Struct, frozen=True):
+    """What the user has allowed. It follows the whole log, and never comes from someone else's."""
+
+    access: Access | None = None  # With None, the settings decide.
+    before_plan: Permission | None = None  # What accepting a plan goes back to.
+    grants: tuple[str, ...] = ()
 
 
 class Applied(Struct, frozen=True):
@@ -118,6 +144,10 @@ class State(Struct, frozen=True):
     instructions: str
     tools: tuple[ToolSpec, ...]
     conversation: Conversation
+    tools_seq: int = 1  # The event whose `tools` these are.
+    authority: Authority = Authority()
+    jobs: tuple[Job, ...] = ()
+    last_job: int = 0
     files: Files = Files()
     past: Chain[Moment] = Chain()
     rollback: ev.RollbackStarted | None = None  # While its files may be half written.

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from refold.events.access import Access
 from refold.events.files import Covered, FileChange, FileRecord, Uncovered
 from refold.events.values import Confinement as Confinement
 from refold.events.values import (
@@ -26,7 +27,9 @@ Stop = Literal["end", "length", "refused"]
 FailureKind = Literal[
     "auth", "quota", "overflow", "bad_request", "rate_limit", "server", "network", "empty"
 ]
-Outcome = Literal["ok", "failed", "refused", "timed_out", "interrupted", "not_run", "unknown"]
+Outcome = Literal[
+    "ok", "failed", "running", "denied", "refused", "timed_out", "interrupted", "not_run", "unknown"
+]
 Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched"]
 Cause = Literal["manifest", "exact", "observed", "uncertain", "outside"]
 Move = Literal["rollback", "undo", "redo"]
@@ -48,6 +51,7 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     model: Model
     instructions: str
     tools: tuple[ToolSpec, ...]
+    access: Access | None = None
 
 
 class SessionResumed(Fact, frozen=True, kw_only=True, tag="session_resumed"):
@@ -61,6 +65,16 @@ class SessionResumed(Fact, frozen=True, kw_only=True, tag="session_resumed"):
 
 class ModelSwitched(Fact, frozen=True, kw_only=True, tag="model_switched"):
     model: Model
+
+
+class AccessSet(Fact, frozen=True, kw_only=True, tag="access_set"):
+    access: Access
+
+
+class ToolsChanged(Fact, frozen=True, kw_only=True, tag="tools_changed"):
+    """The model is offered these from now on. It breaks the cached prefix."""
+
+    tools: tuple[ToolSpec, ...]
 
 
 class BudgetSet(Fact, frozen=True, kw_only=True, tag="budget_set"):
@@ -141,7 +155,7 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
 
 
 class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):
-    call_id: str
+    call_id: str  # Empty for a plan, which is no call.
     decision: Literal["allowed", "denied"]
     by: Literal["user", "rule", "mode", "grant", "headless"]
     asked: str  # What needed a decision.
@@ -149,6 +163,11 @@ class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):
     scope: Literal["once", "session", "always"] = "once"
     reason: str = ""  # For the model.
     command: str | None = None  # What the user put in the command's place.
+    granted: tuple[str, ...] = ()  # Allow rules that hold for the rest of the session.
+
+
+class GrantRevoked(Fact, frozen=True, kw_only=True, tag="grant_revoked"):
+    rule: str
 
 
 class ConnectionMade(Fact, frozen=True, kw_only=True, tag="connection"):
@@ -167,12 +186,33 @@ class ToolStarted(Fact, frozen=True, kw_only=True, tag="tool_started"):
     confinement: Confinement | None = None
     git_refs: dict[str, str] = {}  # Before a command that may move them.
 
+    @property
+    def may_write(self) -> bool:
+        """Whether it is a command that can change the workspace."""
+        read_only = self.confinement and self.confinement.mode == "read-only"
+        return self.command is not None and not read_only
+
 
 class ToolOutput(Fact, frozen=True, kw_only=True, tag="tool_output"):
-    """More of the running call's output: `text`, then what was too long and is `stored`."""
+    """More of the first open call's output: `text`, then what was too long and is `stored`."""
 
     text: str = ""
     stored: Stored | None = None  # Its size counts characters.
+
+
+class JobStarted(Fact, frozen=True, kw_only=True, tag="job_started"):
+    """The call's command, or something that it started, goes on after the call."""
+
+    call_id: str
+    job: int
+
+
+class JobEnded(Fact, frozen=True, kw_only=True, tag="job_ended"):
+    """What it wrote is in the checkpoints before this."""
+
+    job: int
+    exit_code: int | None = None
+    with_refold: bool = False  # It was still running when refold closed or died.
 
 
 class PatchStarted(Fact, frozen=True, kw_only=True, tag="patch_started"):
@@ -257,6 +297,7 @@ class Forked(Fact, frozen=True, kw_only=True, tag="forked"):
     parent_head: str
     workspace: str
     note: str = ""  # For the model, when its conversation and the files do not agree.
+    trusted: bool = False  # The parent is the user's own, so its modes and grants still hold.
 
 
 class Imported(Fact, frozen=True, kw_only=True, tag="imported"):
@@ -314,6 +355,7 @@ class Salvaged(Fact, frozen=True, kw_only=True, tag="salvaged"):
     session: str
     source: str
     damaged_line: int
+    trusted: bool = False  # As in `forked`.
 
 
 class Unknown(Fact, frozen=True, kw_only=True, tag="unknown"):
@@ -326,6 +368,8 @@ Event = (
     SessionStarted
     | SessionResumed
     | ModelSwitched
+    | AccessSet
+    | ToolsChanged
     | BudgetSet
     | InputQueued
     | UserMessage
@@ -335,9 +379,12 @@ Event = (
     | ModelReplied
     | ModelFailed
     | ApprovalDecided
+    | GrantRevoked
     | ConnectionMade
     | ToolStarted
     | ToolOutput
+    | JobStarted
+    | JobEnded
     | PatchStarted
     | PatchApplied
     | PlanUpdated

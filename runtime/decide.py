@@ -3,11 +3,13 @@
 from msgspec import Struct
 
 from refold.events import types as ev
-from refold.events.state import Running, State, Turn
+from refold.events.history import Step
+from refold.events.state import Conversation, Running, State, Turn
 from refold.events.values import ToolCall
 from refold.runtime import compaction
 
 MAX_ATTEMPTS = 5
+MAX_SAME_FAILURES = 5
 FIRST_BACKOFF_S = 0.5
 LONGEST_WAIT_S = 120  # Asked to wait longer, we stop: the user can continue later.
 
@@ -17,6 +19,8 @@ class CallModel(Struct, frozen=True):
 
 
 class RunTool(Struct, frozen=True):
+    """Run a call. If it only reads, so may those after it that do, side by side."""
+
     call: ToolCall
 
 
@@ -40,6 +44,11 @@ Effect = CallModel | RunTool | RecoverTool | FinishRollback | Record
 
 _NOT_RUN = "Not run: the turn ended before this call."
 _BRANCHED = "Not run to its end: the user cut the history here. Check what it did."
+_FAILURES = ("failed", "denied", "refused", "timed_out")
+_STUCK = (
+    "the model made the same failing {} call {} times in a row, so the turn was ended. "
+    "`refold log` shows the error; continue with a hint, or allow what it needs"
+)
 _STOPPED_EARLY = {
     "length": "the answer was cut off at the model's output limit",
     "refused": "the provider's content filter cut off the answer",
@@ -55,14 +64,13 @@ def decide(state: State) -> Effect | None:
         return FinishRollback(state.rollback)
     if turn is None:
         return None
+    if talk.unstarted and not turn.cut_short:
+        return RunTool(talk.unstarted[0])
     if talk.running and turn.cut_short != "branched":
         return RecoverTool(talk.running)
     if talk.step:
-        call = talk.step.open_calls[0]
-        if turn.cut_short:
-            note = _BRANCHED if talk.running else _NOT_RUN
-            return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=note))
-        return RunTool(call)
+        call, note = talk.step.open_calls[0], _BRANCHED if talk.running else _NOT_RUN
+        return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=note))
     if turn.cut_short:
         return _end(turn.cut_short)
     if turn.compaction:
@@ -74,7 +82,7 @@ def decide(state: State) -> Effect | None:
     if turn.answer:
         problem = _STOPPED_EARLY.get(turn.answer.stop, "")
         return _end("failed" if problem else "done", problem)
-    return _make_room(state, turn) or _ask(state, turn)
+    return _give_up(talk) or _make_room(state, turn) or _ask(state, turn)
 
 
 def delivery(waiting: ev.InputQueued) -> ev.UserMessage:
@@ -102,6 +110,22 @@ def retry_wait_s(turn: Turn) -> float | None:
         return failure.retry_after_s if failure.retry_after_s <= LONGEST_WAIT_S else None
     jitter = 0.75 + failure.ts % 251 / 1000  # From the log, so that a replay waits the same.
     return FIRST_BACKOFF_S * 3.0 ** (len(turn.failures) - 1) * jitter
+
+
+def _give_up(talk: Conversation) -> Record | None:
+    """End a turn whose last replies all made the same calls, in vain."""
+    attempts = set()
+    for count, item in enumerate(reversed(talk.history), 1):
+        if not isinstance(item, Step):
+            break
+        results = zip(item.reply.calls, item.results, strict=True)
+        failed = [call.name for call, result in results if result.finished.outcome in _FAILURES]
+        attempts.add(tuple((call.name, call.arguments) for call in item.reply.calls))
+        if not failed or len(attempts) > 1:
+            break
+        if count == MAX_SAME_FAILURES:
+            return _end("failed", _STUCK.format(failed[0][:80], count))
+    return None
 
 
 def _make_room(state: State, turn: Turn) -> Record | None:

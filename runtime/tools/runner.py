@@ -32,7 +32,10 @@ class ToolRunner:
         call = Call(requested.id)
         try:
             tool = self._tool(requested.name)
-            await tool.run(self._bench, call, self._arguments(tool, requested))
+            arguments = self._arguments(tool, requested)
+            if tool.read_only:
+                self._journal.append(ToolStarted(call_id=call.id, tool=requested.name))
+            await tool.run(self._bench, call, arguments)
         except StorageError:
             raise
         except RefoldError as error:

@@ -42,6 +42,9 @@ class Tool:
     spec: ToolSpec
     arguments: type  # A Struct. Calls that do not fit it go back to the model as errors.
     run: Callable[[Bench, Call, Any], Awaitable[None]]
+    # It changes nothing, so it may run beside others, in a task of its own. The runner logs its
+    # start, and `run` only fills in the call: it appends no event.
+    read_only: bool = False
 
 
 def schema(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:
