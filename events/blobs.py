@@ -118,6 +118,12 @@ class BlobStore:
             problem = f"in {self.place} cannot be read: {error.strerror}"
         raise BlobError(f"blob {digest} {problem}")
 
+    def get(self, digest: str) -> bytes | None:
+        """None if the blob is missing or damaged."""
+        with suppress(BlobError):
+            return self[digest]
+        return None
+
     def __contains__(self, digest: str) -> bool:
         """Whether there is a copy. Only reading it shows whether it is sound."""
         with suppress(OSError, BlobError):

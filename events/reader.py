@@ -2,18 +2,20 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 from refold.events import lines
 from refold.events.errors import IllegalEvent, RefoldError
 from refold.events.reducer import reduce
 from refold.events.state import State
-from refold.events.types import Event
+from refold.events.types import Event, ModelDelta
 
 MAX_LINE_BYTES = 128 * 2**20
 _BLOCK_BYTES = 2**18
+_SEQ = attrgetter("seq")
 
 
 class DamagedLog(RefoldError):
@@ -26,10 +28,21 @@ class DamagedLog(RefoldError):
 
 
 class LogReader:
-    """One pass over a log, in bounded memory. The attributes describe what has been read."""
+    """One pass over a log, in bounded memory. The attributes describe what has been read.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    A block's last hash vouches for the block, unless someone has sealed the lines after their
+    edit again: `every_line` checks them all. `on_event` sees what `fold` folds, which is all but
+    the deltas.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        every_line: bool = False,
+        on_event: Callable[[Event], None] | None = None,
+    ) -> None:
+        self.path, self._every_line, self._on_event = path, every_line, on_event
         self.chain = lines.HashChain()
         self.seq = 0
         self.size = 0  # The bytes that hold whole events.
@@ -66,11 +79,17 @@ class LogReader:
             events = lines.decoder.decode_lines(block)
         except (ValueError, RecursionError):
             events = []
-        if events and events[-1].seq == self.seq + len(events) and self.chain.accept(block):
+        if events and events[-1].seq == self.seq + len(events) and self._accept(block, events):
             self.seq += len(events)
             self.size += len(block)
             return iter(events)
         return (event for event, _ in self._line_by_line(block, last))
+
+    def _accept(self, block: bytes, events: list[Event]) -> bool:
+        if not self._every_line:
+            return self.chain.accept(block)
+        in_order = list(map(_SEQ, events)) == list(range(self.seq + 1, events[-1].seq + 1))
+        return in_order and self.chain.accept_each(block, len(events))
 
     def _line_by_line(self, block: bytes, last: bool) -> Iterator[tuple[Event, bytes]]:
         rest = io.BytesIO(block)
@@ -110,12 +129,16 @@ class LogReader:
         """The state after the last whole event; None if there is none."""
         state = None
         for event in self:
+            if state and type(event) is ModelDelta:
+                continue  # Most of a log, and no change to the state.
             try:
                 state = reduce(state, event)
             except IllegalEvent as error:
                 # After an event that we do not know, what seems illegal may well be legal.
                 if not (state and state.too_new):
                     raise DamagedLog(self.path, event.seq, str(error)) from error
+            if self._on_event:
+                self._on_event(event)
         return state
 
 

@@ -2,22 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, Literal, TypeVar, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
+from refold.events import values
 from refold.events.files import Covered, FileChange, FileState
 from refold.events.types import Event
-from refold.events.values import Stored
 
-T = TypeVar("T")
+Kinds = type | tuple[type, ...]
+
+# The values that keep something other than a workspace's file in the store.
+ATTACHMENTS = tuple(
+    kind for kind in vars(values).values() if "blob" in getattr(kind, "__struct_fields__", ())
+)
 
 # What refold computes or chooses from a list. No secret is in them, and a mask would break them.
 _NOT_TEXT = {"blob", "manifest", "sha256", "source_sha256", "old_head", "parent_head", "provider"}
 
 
-def values_in(value: Any, kind: type[T] | tuple[type[T], ...]) -> Iterator[T]:
+def values_in(value: Any, kind: Kinds) -> Iterator[Any]:
     """Every value of a kind, at any depth."""
     if isinstance(value, kind):
         yield value
@@ -29,7 +34,7 @@ def values_in(value: Any, kind: type[T] | tuple[type[T], ...]) -> Iterator[T]:
             yield from values_in(item, kind)
 
 
-def mapped(value: Any, kind: type[T], change: Callable[[T, str], T], field: str = "") -> Any:
+def mapped(value: Any, kind: Kinds, change: Callable[[Any, str], Any], field: str = "") -> Any:
     """A copy in which `change` has had each value of a kind, with the name of its field."""
     if isinstance(value, kind):
         return change(value, field)
@@ -48,22 +53,23 @@ def mapped(value: Any, kind: type[T], change: Callable[[T, str], T], field: str 
 
 def states_in(event: Event) -> Iterator[tuple[str, FileState | None]]:
     """Each state of a file that an event records, with its path."""
-    for record in _records(event):
+    for record in values_in(event, (FileChange, Covered)):
         if isinstance(record, FileChange):
             yield from ((record.path, record.before), (record.path, record.after))
         else:
             yield record.path, record.state
 
 
-def _records(event: Event) -> Iterator[FileChange | Covered]:
-    kinds: tuple[type[FileChange | Covered], ...] = (FileChange, Covered)
-    return values_in(event, kinds)
+def may_name_blobs(event: Event) -> bool:
+    """Known from its type alone, so most events need no walk."""
+    return _can_hold_blob(type(event))
 
 
-def blobs_in(event: Event) -> Iterator[tuple[str, str | None]]:
-    """The blobs that an event names, other than a manifest, each with its file's path if any."""
-    yield from ((state.blob, path) for path, state in states_in(event) if state and state.blob)
-    yield from ((stored.blob, None) for stored in values_in(event, Stored))
+@cache
+def _can_hold_blob(kind: Any) -> bool:
+    if isinstance(kind, type) and issubclass(kind, Struct):
+        return any(f.name in ("blob", "manifest") or _can_hold_blob(f.type) for f in fields(kind))
+    return any(map(_can_hold_blob, get_args(kind)))
 
 
 @cache

@@ -1,0 +1,100 @@
+"""A session's current branch as Markdown. Nothing logged becomes HTML, a link or an image."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from refold.cli import words
+from refold.cli.terminal import one_line, plain
+from refold.events import types as ev
+from refold.events.history import Item, Step, Summary
+from refold.events.state import State
+from refold.events.values import Reasoning, Text, ToolCall
+
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([\w+-]*)[^`]*")
+_MARKUP = re.compile(r"[\\`<\[]")
+
+
+def transcript(state: State) -> str:
+    talk, spent = state.conversation, state.spent
+    title = one_line(next(iter(talk.prompts)).text, 80) if talk.prompts else "No prompt"
+    facts = f"Session {state.session} · {state.model.name} · {words.tokens(spent.usage)}"
+    items = [*talk.history, *([talk.step] if talk.step else [])]
+    blocks = [f"# {_inert(title)}", _inert(one_line(f"{facts} · {words.cost(spent)}", 300))]
+    for item in _uncompacted(items):
+        blocks += _blocks(item, excluded=item.seq in talk.excluded)
+    return plain("\n\n".join(blocks)) + "\n"
+
+
+def _uncompacted(items: Iterable[Item]) -> list[Item]:
+    found = list(items)
+    for item in found:  # It grows as it is walked.
+        found += item.replaced if isinstance(item, Summary) else ()
+    return sorted(found, key=lambda item: item.seq)
+
+
+def _blocks(item: Item, *, excluded: bool) -> Iterator[str]:
+    mark = f"(event {item.seq}{', excluded since' * excluded})"
+    match item:
+        case ev.UserMessage():
+            yield from (f"## User {mark}", _prose(item.text))
+        case ev.ContextAdded():
+            yield _folded(f"Note to the model {mark}", item.text)
+        case Summary():
+            yield _folded(f"The above was compacted to this summary {mark}", item.text)
+        case Step():
+            yield f"### {_inert(one_line(item.model.name))} {mark}"
+            results = iter(item.results)
+            for part in item.reply.parts:
+                if isinstance(part, Reasoning) and part.text.strip():
+                    yield _folded("Reasoning", part.text)
+                elif isinstance(part, Text) and part.text.strip():
+                    yield _prose(part.text)
+                elif isinstance(part, ToolCall):
+                    yield _call(part)
+                    if result := next(results, None):
+                        yield _folded(f"Result: {words.outcome(result.finished)}", result.text)
+
+
+def _call(call: ToolCall) -> str:
+    try:
+        arguments = json.loads(call.arguments)
+        text = arguments.get("cmd") or arguments["input"]
+    except (ValueError, LookupError, AttributeError, RecursionError):
+        text = None
+    text = text if isinstance(text, str) else call.arguments
+    language = {"exec_command": "sh", "apply_patch": "diff"}.get(call.name, "")
+    return f"**{_inert(one_line(call.name))}**\n\n{_fenced(text, language)}"
+
+
+def _folded(label: str, text: str) -> str:
+    return f"<details><summary>{label}</summary>\n\n{_fenced(text)}\n\n</details>"
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _prose(text: str) -> str:
+    """Its code blocks are fenced again by us, so that no reader can disagree on where they end."""
+    out: list[str] = []
+    lines = iter(plain(text).strip().split("\n"))
+    for line in lines:
+        if opening := _FENCE.fullmatch(line):
+            code = []
+            for inner in lines:
+                if inner.strip().startswith(opening[1]) and not inner.strip().strip(opening[1]):
+                    break
+                code.append(inner)
+            out += "", _fenced("\n".join(code), opening[2]), ""
+        else:
+            out.append(_inert(line))
+    return "\n".join(out)
+
+
+def _inert(line: str) -> str:
+    """Inline code is kept where the line holds nothing that could be taken for more."""
+    if not re.search(r"<|\[|```|~~~", line):
+        return line
+    return _MARKUP.sub(r"\\\g<0>", line).replace("~", r"\~")

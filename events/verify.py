@@ -1,0 +1,169 @@
+"""Checking a log, the blobs that it needs and the requests that it records."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.blobs import BlobStore
+from refold.events.errors import BlobError
+from refold.events.files import shown_path
+from refold.events.needs import Needs
+from refold.events.reader import DamagedLog, LogReader
+from refold.events.splice import _quoted, _spell
+
+_REWRITES = (ev.Purged, ev.Exported)
+
+
+class Fault(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["line", "blob", "request", "head"]
+    seq: int | None
+    message: str
+    blob: str | None = None
+    path: str | None = None
+
+
+class Anchor(Struct, frozen=True):
+    """How the log stands to a head that was noted earlier."""
+
+    status: Literal["same", "grown", "purged", "exported", "unknown"]
+    seq: int | None = None  # The event that it was the head after, or that names it.
+
+
+class Verdict(Struct, frozen=True):
+    ok: bool
+    events: int  # Up to the first damaged line.
+    blobs: int
+    requests: int
+    head: str
+    faults: tuple[Fault, ...]
+    anchor: Anchor | None
+    rewrites: tuple[int, ...]  # The purges and exports that changed what is before them.
+    torn_bytes: int  # Half a last line, as a crash or a running session leaves it.
+    too_new: str | None
+
+
+def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
+    """`head` is an earlier head, or the start of one."""
+    needs, requests = Needs(blobs), _Requests()
+    rewrites: list[ev.Purged | ev.Exported] = []
+
+    def check(event: ev.Event) -> None:
+        needs.add(event)
+        requests.add(event)
+        if isinstance(event, _REWRITES):
+            rewrites.append(event)
+
+    reader = LogReader(path, every_line=True, on_event=check)
+    faults, too_new = [], None
+    try:
+        too_new = reader.state().too_new
+        events = reader.seq
+    except DamagedLog as damage:
+        events = damage.line - 1
+        faults.append(Fault("line", damage.line, f"line {damage.line} is damaged: {damage.fault}"))
+    anchor = None
+    if head and not faults:
+        anchor = _anchor(reader, head, rewrites)
+        faults += _head_faults(anchor, rewrites)
+    faults += _blob_faults(needs, blobs) + requests.faults
+    return Verdict(
+        ok=not faults,
+        events=events,
+        blobs=len(needs.digests()),
+        requests=requests.count,
+        head=reader.chain.head,
+        faults=tuple(faults),
+        anchor=anchor,
+        rewrites=tuple(event.seq for event in rewrites if event.redactions or event.withheld),
+        torn_bytes=len(reader.torn),
+        too_new=too_new,
+    )
+
+
+class _Requests:
+    """Rebuilds each request from the hash of its base, so that the cost is that of the log."""
+
+    def __init__(self) -> None:
+        self._events: list[Any] = []  # By seq, with None for each delta.
+        self._bodies: dict[int, tuple[hashlib._Hash, int]] = {}  # Without their tails.
+        self.faults: list[Fault] = []
+        self.count = 0
+
+    def add(self, event: ev.Event) -> None:
+        self._events += [None] * (event.seq - 1 - len(self._events))
+        self._events.append(event)
+        if type(event) is ev.ModelRequested:
+            self.count += 1
+            if not self._rebuilds(event):
+                message = f"request {event.seq} does not rebuild to the bytes that were sent"
+                self.faults.append(Fault("request", event.seq, message))
+
+    def _rebuilds(self, request: ev.ModelRequested) -> bool:
+        try:
+            base, size = self._bodies[request.base] if request.base else (hashlib.sha256(), 0)
+            body = base.copy()
+            for part in request.parts:
+                added = (
+                    part.encode()
+                    if isinstance(part, str)
+                    else _spell(part, _quoted(self._events, part))
+                )
+                body.update(added)
+                size += len(added)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return False
+        self._bodies[request.seq] = body.copy(), size
+        body.update(tail := request.tail.encode())
+        return (body.hexdigest(), size + len(tail)) == (request.sha256, request.size)
+
+
+def _blob_faults(needs: Needs, blobs: BlobStore) -> list[Fault]:
+    faults = [
+        Fault("blob", seq, f"the list of files at event {seq} cannot be read: {error}")
+        for seq, error in needs.unreadable_manifests.items()
+    ]
+    first: dict[str, tuple[int, str | None]] = {d: (s, None) for d, s in needs.attachments.items()}
+    for version in needs.versions:
+        if version.blob:
+            first.setdefault(version.blob, (version.seq, version.path))
+    for digest, (seq, path) in first.items():
+        try:
+            blobs[digest]
+        except BlobError as error:
+            purpose = f" for {shown_path(path)}" if path else ""
+            faults.append(
+                Fault("blob", seq, f"{error}; event {seq} needs it{purpose}", digest, path)
+            )
+    return sorted(faults, key=lambda fault: fault.seq or 0)
+
+
+def _anchor(reader: LogReader, head: str, rewrites: list[ev.Purged | ev.Exported]) -> Anchor:
+    if reader.chain.head.startswith(head):
+        return Anchor("same", reader.seq)
+    again = LogReader(reader.path)
+    for event, _ in again.with_lines():
+        if again.chain.head.startswith(head):
+            return Anchor("grown", event.seq)
+    for rewrite in rewrites:
+        if rewrite.old_head.startswith(head):
+            return Anchor("purged" if isinstance(rewrite, ev.Purged) else "exported", rewrite.seq)
+    return Anchor("unknown")
+
+
+def _head_faults(anchor: Anchor, rewrites: list[ev.Purged | ev.Exported]) -> list[Fault]:
+    if anchor.status in ("same", "grown"):
+        return []
+    if anchor.seq:
+        act = "purge" if anchor.status == "purged" else "export"
+        message = (
+            f"the log was {anchor.status} since: event {anchor.seq} names that as its old head. "
+            f"Anyone could write such an event, so check against the head that the {act} printed"
+        )
+    else:
+        message = "the log never had that head: its tail was cut off, or it was rewritten"
+        if rewrites:
+            message += f". Heads from before event {rewrites[-1].seq}, a purge or export, are void"
+    return [Fault("head", anchor.seq, message)]

@@ -1,0 +1,63 @@
+"""The files in refold's home that are neither logs nor blobs, and may hold a secret too."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from refold.events.disk import storing, sync_folder
+from refold.events.home import Home
+from refold.events.redaction import Redactor, as_bytes, as_text
+from refold.sandbox.commands.scratch import Scratch
+
+_BLOCK_BYTES = 2**24
+_OVERLAP_BYTES = 2**17  # More than the longest secret.
+
+
+def holding(home: Home, redactor: Redactor) -> Iterator[Path]:
+    for folder, inner, names in os.walk(home.folder):
+        if Path(folder) == home.blobs.folder:
+            inner.clear()
+            continue
+        for path in (Path(folder, name) for name in names):
+            is_log = home.keeps(path) and path.suffix == ".jsonl"
+            if not is_log and holds(path, redactor):
+                yield path
+
+
+def holds(path: Path, redactor: Redactor) -> bool:
+    with suppress(OSError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            with path.open("rb") as file:
+                block = b""
+                while more := file.read(_BLOCK_BYTES):
+                    block = block[-_OVERLAP_BYTES:] + more
+                    if redactor.spans(as_text(block)):
+                        return True
+    return False
+
+
+def can_clean(path: Path, home: Home) -> bool:
+    """Settings are the user's, and a sandbox that is in use or owes a repair needs its files."""
+    area, *inside = path.relative_to(home.folder).parts
+    if area == "sandbox" and inside:
+        scratch = Scratch(home.folder, inside[0])
+        return not (scratch.in_use() or scratch.owed.exists())
+    return area in ("cache", "set-aside") or (home.keeps(path) and path.suffix == ".draft")
+
+
+def clean(path: Path, home: Home, redactor: Redactor) -> None:
+    """What was set aside may be the only copy of someone's work, so it is masked and kept."""
+    with storing(path):
+        if path.is_relative_to(home.folder / "set-aside"):
+            draft = path.with_name(f"{path.name}.draft")
+            draft.touch(0o600)
+            with draft.open("wb") as file:
+                file.write(as_bytes(redactor.text(as_text(path.read_bytes()))))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+        else:
+            path.unlink(missing_ok=True)
+        sync_folder(path.parent)

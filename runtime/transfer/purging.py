@@ -1,0 +1,227 @@
+"""Removing secrets from sessions in place: the one time that a log is rewritten.
+
+Logs are replaced first, each in one rename, and blobs erased after. So a kill at any point leaves
+every session valid, and the same purge can be run again.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Set
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events import credentials
+from refold.events import types as ev
+from refold.events.disk import storing, sync_folder
+from refold.events.errors import RefoldError, UsageError
+from refold.events.home import Home
+from refold.events.journal import lock_log
+from refold.events.needs import Needs
+from refold.events.reader import LogReader
+from refold.events.redaction import Redactor, Span, Unescaped, as_text
+from refold.runtime.keys import Keys
+from refold.runtime.opening import workspace_of
+from refold.runtime.transfer import leftovers
+from refold.runtime.transfer.masking import Masker
+from refold.runtime.transfer.rewriting import Draft, Rewrite, Source
+from refold.runtime.transfer.withholding import Withholder
+
+
+class PurgedLog(Struct, frozen=True):
+    session: str
+    redactions: int
+    withheld: tuple[str, ...]
+    old_head: str
+    head: str
+
+
+class Purge(Struct, frozen=True):
+    dry_run: bool
+    sessions: tuple[PurgedLog, ...] = ()
+    blobs: int = 0
+    files: tuple[str, ...] = ()  # Others in refold's home, such as copies that were set aside.
+    other_sessions: tuple[str, ...] = ()  # These still hold the secret,
+    other_files: tuple[str, ...] = ()  # and so do these.
+
+    @property
+    def found(self) -> bool:
+        return bool(self.sessions or self.blobs or self.files)
+
+
+class _Survey(Struct):
+    """What one log has to do with the secret."""
+
+    holds: bool
+    needs: set[str]
+    ancestors: set[str]
+    is_readable: bool
+
+
+def purge(
+    path: Path,
+    home: Home,
+    current: Path,
+    secrets: Collection[str],
+    environment: Mapping[str, str] = os.environ,
+    *,
+    everywhere: bool = False,
+    dry_run: bool = False,
+) -> Purge:
+    """With no `secrets`, those that can be recognised in the session at `path`."""
+    if not home.keeps(path):
+        raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
+    path = home.log_path(path.stem)
+    source = Source(path, home.blobs)  # A damaged log is refused here, before any work.
+    secrets = secrets or _recognised(source, home, current, environment)
+    if not secrets:
+        return Purge(dry_run)
+    redactor = Redactor(secrets, guess=False)
+    gone = {digest for digest, blob in home.blobs.copies() if redactor.spans(as_text(blob))}
+    surveys = {log: _survey(log, home, redactor, gone) for log in home.logs()}
+    targets = _targets(path, surveys, gone, everywhere=everywhere)
+    others = {log: survey for log, survey in surveys.items() if log not in targets}
+    files = list(leftovers.holding(home, redactor))
+    cleanable = [file for file in files if leftovers.can_clean(file, home)]
+
+    with ExitStack() as locks:
+        for log in () if dry_run else targets:
+            locks.callback(os.close, lock_log(log))
+        for file in () if dry_run else cleanable:
+            leftovers.clean(file, home, redactor)
+        kept = set[str]().union(*(survey.needs for survey in others.values()))
+        logs = []
+        for log in targets:
+            rewrite = _rewrite(log, home, redactor, gone)
+            _write(rewrite, home, locks, dry_run=dry_run)
+            logs.append(_summary(rewrite))
+            # What was masked in stored output may be only part of the secret.
+            gone |= rewrite.source.needs.attachments.keys() - rewrite.needs.digests()
+        if not dry_run:
+            home.blobs.erase(gone - kept)
+    return Purge(
+        dry_run=dry_run,
+        sessions=tuple(reversed(logs)),
+        blobs=len(gone - kept),
+        files=tuple(map(str, cleanable)),
+        other_sessions=tuple(log.stem for log, survey in others.items() if survey.holds),
+        other_files=tuple(str(file) for file in files if file not in cleanable),
+    )
+
+
+def _recognised(
+    source: Source, home: Home, current: Path, environment: Mapping[str, str]
+) -> set[str]:
+    workspace = workspace_of(source.state, current)
+    known = set(Keys(environment, workspace).secrets)
+    files = {(version.path, version.blob) for version in source.needs.versions if version.blob}
+    for path, digest in files:
+        if credentials.is_env_file(path):
+            known.update(credentials.in_env_file(path, home.blobs.get(digest) or b""))
+    redactor, found = Redactor(known, workspace), set()
+
+    def note(text: str) -> list[Span]:
+        for start, stop in redactor.spans(text):
+            # A short password is an ordinary word too, unless what stands beside it goes with it.
+            margin = int(stop - start < 2 * credentials.SHORTEST_SECRET and text[stop:][:1] == "@")
+            secret = text[max(0, start - margin) : stop + margin]
+            found.add(secret if secret in redactor.known else Unescaped(secret).text)
+        return []
+
+    for digest in {digest for _, digest in files}:
+        note(as_text(home.blobs.get(digest) or b""))
+    _scan(source.events(), Masker(Draft(home.blobs), note))
+    note(as_text(source.torn))
+    return found
+
+
+def _scan(events: Iterable[ev.Event], masker: Masker) -> None:
+    for _ in masker.events(events):
+        pass
+
+
+def _survey(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> _Survey:
+    needs, ancestors = Needs(home.blobs), set()
+    masker, reader = Masker(Draft(home.blobs), redactor.spans), LogReader(log)
+
+    def seen(event: ev.Event) -> ev.Event:
+        needs.add(event)
+        match event:
+            case (
+                ev.Forked(parent=name) | ev.Salvaged(source=name) | ev.Imported(source_session=name)
+            ):
+                ancestors.add(name)
+        return event
+
+    is_readable = False
+    with suppress(RefoldError):
+        _scan(map(seen, reader), masker)
+        is_readable = not LogReader(log).state().too_new
+    digests = needs.digests()
+    holds = (
+        masker.count
+        or masker.holds_in_torn(as_text(reader.torn))
+        or not gone.isdisjoint(digests)
+        or leftovers.holds(log, redactor)
+    )
+    return _Survey(bool(holds), digests, ancestors, is_readable)
+
+
+def _targets(
+    path: Path, surveys: Mapping[Path, _Survey], gone: Set[str], *, everywhere: bool
+) -> list[Path]:
+    """The session, its copies, and whoever shares a blob that must go. The session comes last."""
+    chosen = [path]
+    for log in chosen:  # It grows as it is walked.
+        shared = surveys[log].needs & gone
+        chosen += [
+            other
+            for other, survey in surveys.items()
+            if other not in chosen
+            and survey.is_readable
+            and (everywhere or log.stem in survey.ancestors or not shared.isdisjoint(survey.needs))
+        ]
+    return [log for log in reversed(chosen) if surveys[log].holds]
+
+
+def _rewrite(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> Rewrite:
+    source, blobs = Source(log, home.blobs), Draft(home.blobs)
+    withholder = Withholder(source.needs, blobs, redactor.spans, gone)
+    return Rewrite(source, blobs, Masker(blobs, redactor.spans), withholder)
+
+
+def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:
+    log, lines = rewrite.source.path, rewrite.lines(ev.Purged)
+    if dry_run:
+        for _ in lines:
+            pass
+        return
+    draft = log.with_suffix(".draft")
+    locks.callback(os.close, lock_log(draft))  # The lock stays with the file as it is renamed.
+    try:
+        with storing(draft), draft.open("wb") as file:
+            file.writelines(lines)
+            if not rewrite.masker.holds_in_torn(as_text(rewrite.source.torn)):
+                file.write(rewrite.source.torn)  # For the next writer to set aside and report.
+            file.flush()
+            os.fsync(file.fileno())
+        with home.blobs.batch() as put:
+            for content in rewrite.blobs.added.values():
+                put(content)
+        with storing(log):
+            status = log.stat()
+            os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` goes by it.
+            draft.rename(log)
+            sync_folder(log.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _summary(rewrite: Rewrite) -> PurgedLog:
+    return PurgedLog(
+        session=rewrite.source.path.stem,
+        redactions=rewrite.masker.count,
+        withheld=rewrite.withholder.paths,
+        old_head=rewrite.source.head,
+        head=rewrite.chain.head,
+    )
