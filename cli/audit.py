@@ -12,8 +12,9 @@ from itertools import groupby
 import click
 
 from refold.cli import call_words, words
-from refold.cli.arguments import home, json_option, log_named, workspace
+from refold.cli.arguments import home, json_option, workspace
 from refold.cli.terminal import one_line, say, say_json, tell
+from refold.cli.transfer import source_named
 from refold.cli.waiting import waiting
 from refold.events import audit as audited
 from refold.events.audit import Call, Edit, Entry, File, ModelChosen, Prompt, Request, Rollback
@@ -76,11 +77,11 @@ def audit(
         raise UsageError("--all is every session of this folder. Use it, or name one session")
     wanted = audited.Filter(tools, [_in_workspace(path) for path in paths], since, until)
     with ExitStack() as stack:
-        with waiting("Reading"):
+        with waiting("reading"):
             if everything:
                 logs = [home().log_path(one.session) for one in home().summaries(workspace())]
             else:
-                logs = [stack.enter_context(opened(log_named(session or "last"), home()))[0]]
+                logs = [stack.enter_context(opened(source_named(session or "last"), home()))[0]]
             found = audited.audit(logs)
         _report(found, wanted, with_parents=everything, as_json=as_json)
         for problem in found.problems[:-1]:

@@ -1,0 +1,41 @@
+// The session's events, and its requests rebuilt from their splices as events/splice.py does it.
+
+const session = JSON.parse(byId("session").textContent);
+const events = new Map(session.events.map((event) => [event.seq, event]));
+
+/** The position of the last of `list` that is not after `seq`. */
+const positionAt = (list, seq) => Math.max(0, list.findLastIndex((entry) => entry.seq <= seq));
+
+function quoted([seq, field, start = 0, stop = null, raw = false]) {
+  const event = events.get(seq);
+  const text =
+    field === "printed"
+      ? session.pieces[seq].map((piece) => events.get(piece).text ?? "").join("") + (event.output ?? "")
+      : field.split(".").reduce((value, name) => value[name], event);
+  // A range counts code points, and a string here counts halves of some.
+  const hasHalves = /[\ud800-\udfff]/.test(text);
+  const part = hasHalves
+    ? [...text].slice(start, stop ?? undefined).join("")
+    : text.slice(start, stop ?? undefined);
+  return raw ? part : JSON.stringify(part).slice(1, -1);
+}
+
+/** The body, or null if text that it quotes is gone. */
+function rebuild(request) {
+  const lineage = [request];
+  for (let last = request; last.base && last.base < last.seq; lineage.push(last)) {
+    last = events.get(last.base);
+    if (last?.type !== "model_requested") return null;
+  }
+  try {
+    const parts = lineage.reverse().flatMap((logged) => logged.parts ?? []);
+    return parts.map((part) => (typeof part === "string" ? part : quoted(part))).join("") + request.tail;
+  } catch {
+    return null;
+  }
+}
+
+async function sha256(text) {
+  const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text));
+  return [...new Uint8Array(digest)].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}

@@ -1,0 +1,150 @@
+"""All that the page is given about a session."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from refold.cli import words
+from refold.cli.terminal import one_line
+from refold.cli.view.diffs import Diffs
+from refold.cli.view.items import Item, Items
+from refold.events import VERSION, audit
+from refold.events import types as ev
+from refold.events.blobs import BlobStore
+from refold.events.chain import Chain
+from refold.events.reader import LogReader
+from refold.events.splice import output_events
+from refold.events.state import Applied, State
+
+History = Sequence[tuple[ev.Event, State]]
+_AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exported, ev.Purged)
+
+
+def session_data(log: Path, blobs: BlobStore) -> dict[str, Any]:
+    reader = LogReader(log)
+    events, lines = [], []
+    for event, line in reader.with_lines():
+        events.append(event)
+        if not isinstance(event, ev.ModelDelta):  # The reply holds their text.
+            lines.append(msgspec.Raw(line.strip()))
+    history = list(audit.walk(events, log))
+    auditor = audit.Auditor()
+    for event, state in history:
+        auditor.add(event, state)
+    entries = auditor.entries()
+    withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
+    items = list(Items(auditor, Diffs(blobs), withheld).of(history))
+    finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
+    return {
+        "summary": _summary(history, entries),
+        "provenance": _provenance(history, reader),
+        "events": lines,
+        "pieces": {seq: [piece.seq for piece in output_events(events, seq)] for seq in finished},
+        "items": items,
+        "files": _edits_by_file(items, auditor.branch("files")),
+        "steps": [
+            {"seq": e.answered, "usage": e.usage, "cost": e.cost, "abandoned": e.abandoned}
+            for e in entries
+            if isinstance(e, audit.Request) and e.answered
+        ],
+        **_states(history),
+    }
+
+
+def _summary(history: History, entries: Sequence[audit.Entry]) -> dict[str, Any]:
+    state = history[-1][1]
+    prompt = next((prompt.text for prompt in state.conversation.prompts), "")
+    requests = [entry for entry in entries if isinstance(entry, audit.Request)]
+    ran = [e for e in entries if isinstance(e, audit.Call) and e.started and e.command]
+    notices = [
+        state.too_new and f"A later refold wrote some of this: {state.too_new}.",
+        state.conversation.turn and "The last turn is open: it was running, or was cut off.",
+        any(request.inherited for request in requests)
+        and "This is a fork. Its figures include what it inherited.",
+    ]
+    return {
+        "title": one_line(prompt.strip().partition("\n")[0], 120) or f"Session {state.session}",
+        "project": words.name(PurePosixPath(state.workspace).name or "/"),
+        "models": list(dict.fromkeys(request.model for request in requests)) or [state.model.name],
+        "began": history[0][0].ts % (2**33 * 1000),
+        "working_ms": _working_ms(history),
+        "turns": len(state.conversation.prompts),
+        "commands": {"run": len(ran), "failed": sum(call.outcome != "ok" for call in ran)},
+        "spent": audit.spent_on(requests),
+        "notices": list(filter(None, notices)),
+    }
+
+
+def _working_ms(history: History) -> int:
+    """The time inside turns, without the wait between a crash and the resume."""
+    return sum(
+        max(0, event.ts - earlier.ts)
+        for (earlier, state), (event, _) in pairwise(history)
+        if state.conversation.turn and not isinstance(event, _AFTER_A_PAUSE)
+    )
+
+
+def _provenance(history: History, reader: LogReader) -> str:
+    last, state = history[-1]
+    head, redaction = reader.chain.head, "Not redacted."
+    if isinstance(last, ev.Exported):
+        head = last.old_head
+        withheld = words.counted(len(last.withheld), "file")
+        redaction = f"{words.counted(last.redactions, 'redaction')}; {withheld} withheld."
+    return f"Session {state.session}, drawn by refold {VERSION}. {redaction} The log's head: {head}"
+
+
+def _edits_by_file(items: Iterable[Item], branch: audit.Branch) -> list[dict[str, Any]]:
+    """The lines that calls added and removed, summed, less the calls that were rolled back."""
+    totals: dict[str, dict[str, Any]] = {}
+    for item in items:
+        if item["kind"] != "call" or branch.abandons(item["seq"]):
+            continue
+        for file in item["files"]:
+            total = totals.setdefault(file.path, {"path": file.path, "added": 0, "removed": 0})
+            total["added"] += file.added
+            total["removed"] += file.removed
+    return [totals[path] for path in sorted(totals)]
+
+
+def _states(history: History) -> dict[str, Any]:
+    """The state after each event. What many states share is listed once, and they point to it."""
+    models: dict[str, int] = {}
+    plans: dict[object, int] = {}
+    applied_before: dict[int, int | None] = {}
+    states = []
+    for _, state in history:
+        talk, applied = state.conversation, state.files.applied
+        if applied:
+            applied_before[applied.last.checkpoint.seq] = _last_seq(applied.before)
+        states.append(
+            {
+                "turn": len(talk.prompts),
+                "activity": "a call is running"
+                if talk.running
+                else "working"
+                if talk.turn
+                else "idle",
+                "model": models.setdefault(words.model(state.model), len(models)),
+                "plan": plans.setdefault(talk.plan, len(plans)),
+                "tokens": talk.tokens,
+                "window": state.window,
+                "items": len(talk.history),
+                "spent": state.spent,
+                "request": talk.request and talk.request.seq,
+                "applied": _last_seq(applied),
+            }
+        )
+    return {
+        "states": states,
+        "models": list(models),
+        "plans": list(plans),
+        "applied_before": applied_before,
+    }
+
+
+def _last_seq(applied: Chain[Applied]) -> int | None:
+    return applied.last.checkpoint.seq if applied else None

@@ -1,0 +1,64 @@
+"""Changed files as the page shows them, within a size that can still be attached to something."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from refold.cli import words
+from refold.events.audit import Author, File
+from refold.events.blobs import BlobStore
+from refold.events.errors import BlobError
+from refold.runtime.changes.unified import file_diff
+
+FILE_BYTES_MAX = 100_000
+PAGE_BYTES_MAX = 5_000_000
+
+
+class ShownFile(Struct):
+    path: str
+    action: str
+    by: Author
+    diff: str = ""  # Its hunks.
+    added: int = 0
+    removed: int = 0
+    note: str = ""
+
+
+def withheld_file(path: str) -> ShownFile:
+    return ShownFile(words.name(path), "changed", "agent", note="contents withheld")
+
+
+class Diffs:
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs, self._room = blobs, PAGE_BYTES_MAX
+
+    def of(self, files: Iterable[File]) -> list[ShownFile]:
+        """Folders are left out, as git leaves them out."""
+        return [
+            self._shown(file)
+            for file in files
+            if any(state and not state.is_folder for state in (file.before, file.after))
+        ]
+
+    def _shown(self, file: File) -> ShownFile:
+        before, after = file.before, file.after
+        action = "added" if before is None else "deleted" if after is None else "changed"
+        shown = ShownFile(words.name(file.path), action, file.by)
+        try:
+            patch = file_diff(file.change, self._blobs, binary=False)
+        except BlobError:
+            shown.note = "contents missing"
+            return shown
+        header, opening, rest = patch.partition(b"\n@@ ")
+        hunks = opening + rest
+        shown.added, shown.removed = hunks.count(b"\n+"), hunks.count(b"\n-")
+        if b"\nBinary files " in header:
+            shown.note = "binary"
+        elif before and after and before.mode and after.mode and before.mode != after.mode:
+            shown.note = f"mode {before.mode:o} → {after.mode:o}"
+        if len(hunks) > min(FILE_BYTES_MAX, self._room):
+            shown.note = "too much to show; `refold diff` has it"
+        else:
+            self._room -= len(hunks)
+            shown.diff = hunks.decode(errors="replace").removeprefix("\n").removesuffix("\n")
+        return shown

@@ -1,0 +1,125 @@
+"""The rows of the page's timeline. Long texts stay in the events, where the page looks them up."""
+
+from collections.abc import Iterator, Sequence, Set
+from typing import Any
+
+from msgspec.structs import replace
+
+from refold.cli import call_words, words
+from refold.cli.view import markdown
+from refold.cli.view.diffs import Diffs, withheld_file
+from refold.events import audit
+from refold.events import types as ev
+from refold.events.state import State
+from refold.events.values import ToolCall
+
+Item = dict[str, Any]
+
+# These are part of another row, or say nothing to a reader. Any other event gets a row.
+_WITHOUT_A_ROW = (
+    ev.SessionStarted,
+    ev.SessionResumed,
+    ev.ModelRequested,
+    ev.ApprovalDecided,
+    ev.ConnectionMade,
+    ev.ToolStarted,
+    ev.ToolOutput,
+    ev.PatchStarted,
+    ev.PatchApplied,
+    ev.ToolFinished,
+    ev.Checkpoint,
+    ev.RollbackStarted,
+    ev.Exported,
+)
+# These follow the whole log, so no rollback abandons them.
+_ON_EVERY_BRANCH = (ev.ModelSwitched, ev.BudgetSet, ev.Forked, ev.Imported, ev.Purged, ev.Salvaged)
+
+
+class Items:
+    def __init__(self, auditor: audit.Auditor, diffs: Diffs, withheld: Set[str]) -> None:
+        self._entries = {entry.seq: entry for entry in auditor.entries()}
+        self._branch, self._diffs, self._withheld = auditor.branch(), diffs, withheld
+        self._asked: dict[str, tuple[int, int]] = {}  # The reply and the part that hold a call.
+        self._running: Item | None = None
+
+    def of(self, history: Sequence[tuple[ev.Event, State]]) -> Iterator[Item]:
+        for event, state in history:
+            if item := self._item(event, state):
+                abandoned = self._branch.abandons(event.seq)
+                item.setdefault("abandoned", abandoned and not isinstance(event, _ON_EVERY_BRANCH))
+                item["seq"] = event.seq
+                yield item
+            if isinstance(event, ev.ToolFinished):
+                self._running = None
+
+    def _item(self, event: ev.Event, state: State) -> Item | None:
+        match self._entries.get(event.seq):
+            case audit.Call() as call:
+                self._running = self._call(call)
+                return self._running
+            case audit.Edit() | audit.Rollback() as entry:
+                return self._changes(entry)
+        talk = state.conversation
+        match event:
+            case ev.UserMessage():
+                begins = talk.prompts and talk.prompts.last is event
+                label = f"Turn {len(talk.prompts)}" + ("" if begins else ", typed meanwhile")
+                return {"kind": "prompt", "label": label}
+            case ev.ModelReplied():
+                return self._reply(event, is_summary=bool(talk.turn and talk.turn.compaction))
+            case ev.ToolOutput() if self._running:
+                self._running["pieces"].append(event.seq)
+            case ev.PlanUpdated() if self._running:
+                self._running["plan"] = event.steps
+                return None
+            case ev.TurnEnded(reason="done"):
+                return None
+        return None if isinstance(event, _WITHOUT_A_ROW) else _note(event)
+
+    def _reply(self, reply: ev.ModelReplied, *, is_summary: bool) -> Item | None:
+        for index, part in enumerate(reply.parts):
+            if isinstance(part, ToolCall):
+                self._asked[part.id] = reply.seq, index
+        if reply.calls and reply.stop == "end" and not (reply.text + reply.reasoning).strip():
+            return None
+        prose = markdown.tree(reply.text)
+        return {"kind": "reply", "prose": prose, "stop": reply.stop, "summary": is_summary}
+
+    def _call(self, call: audit.Call) -> Item:
+        # Redaction turns a change to a private file into a gap. It was a change all the same.
+        hidden = [gap.path for gap in call.uncovered if gap.path in self._withheld]
+        call = replace(call, uncovered=[g for g in call.uncovered if g.path not in self._withheld])
+        return {
+            "kind": "call",
+            "tool": call.tool,
+            "command": call.command,
+            "asked": self._asked.get(call.call_id),
+            "result": call_words.outcome(call),
+            "outcome": call.outcome,
+            "tone": None if call.outcome == "ok" else "bad",
+            "duration_ms": call.duration_ms,
+            "confinement": call.confinement and call_words.confinement(call.confinement),
+            "network": bool(call.confinement and call.confinement.network),
+            "remarks": [*call_words.permissions(call), *call_words.traces(call)],
+            "pieces": [],
+            "finished": call.finished,
+            "files": [*self._diffs.of(call.files), *map(withheld_file, hidden)],
+        }
+
+    def _changes(self, entry: audit.Edit | audit.Rollback) -> Item:
+        item = {"kind": "changes", "abandoned": False, "files": self._diffs.of(entry.files)}
+        if isinstance(entry, audit.Edit):
+            return item | {"label": "Edited outside the agent", "text": "while no call ran"}
+        label = f"{entry.move.capitalize()} to #{entry.to}"
+        scope = "files and conversation" if entry.scope == "both" else f"{entry.scope} only"
+        return item | {"label": label, "text": scope, "move": True, "tone": "warn"}
+
+
+def _note(event: ev.Event) -> Item:
+    failed = isinstance(event, ev.ModelFailed | ev.TurnEnded | ev.RollbackFailed | ev.EventLost)
+    return {
+        "kind": "note",
+        "label": ev.type_of(event).replace("_", " ").capitalize(),
+        "text": words.describe(event),
+        "tone": "bad" if failed else None,
+    }

@@ -1,0 +1,40 @@
+"""One HTML file, with a policy that lets it run its own script and load nothing."""
+
+import hashlib
+import html
+from base64 import b64encode
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import msgspec
+
+from refold.cli.terminal import plain
+from refold.events.lines import inert
+
+# Joined in this order into one script.
+_SCRIPTS = ("dom", "log", "timeline", "search", "summary", "inspector", "main")
+
+
+def page(session: dict[str, Any]) -> bytes:
+    style, script = _asset("page.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    policy = (
+        f"default-src 'none'; script-src {_allowing(script)}; style-src {_allowing(style)}; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    # Without a "<", nothing in the data can end its element or open a comment.
+    data = inert(msgspec.json.encode(session)).replace(b"<", b"\\u003c").decode(errors="replace")
+    title = html.escape(plain(session["summary"]["title"]))
+    return (
+        Template(_asset("page.html"))
+        .substitute(policy=policy, title=title, style=style, script=script, session=data)
+        .encode()
+    )
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def _allowing(source: str) -> str:
+    return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
