@@ -40,29 +40,19 @@ def compare(recording: Recording) -> Report:
         report.notes.append(
             f"Nothing to compare in events {gap.first} to {gap.last}: they {_GAPS[gap.reason]}."
         )
-    redacted = any(request.redacted for request in recording.requests)
-    unsure = []
     for state, event, _ in recording.steps():
         if recording.in_gap(event.seq) or not _was_decided(state, event):
             continue
         effect = decide(state)
         if not _carries_out(event, effect):
-            if redacted and _depends_on_length(event, effect):
-                unsure.append(event.seq)
-                continue
             _add_decision(report, event, effect)
         elif isinstance(event, ev.ModelRequested):
             request = renderer.request(state)
-            if not _is_same(request, event):
+            if request.event.sha256 != event.sha256:
                 diff = partial(_request_diff, recording, event, request)
                 report.add("wording", event.seq, "the same request is worded differently", diff)
             report.requests += 1
         report.decisions += 1
-    if unsure:
-        report.notes.append(
-            f"Redaction changed the size of the context, so {len(unsure)} decision(s) about "
-            f"compacting it cannot be compared, from event {unsure[0]}."
-        )
     return report
 
 
@@ -104,11 +94,6 @@ def _carries_out(event: ev.Event, effect: Effect | None) -> bool:
     return False
 
 
-def _depends_on_length(event: ev.Event, effect: Effect | None) -> bool:
-    wanted = effect.event if isinstance(effect, Record) else None
-    return isinstance(event, ev.CompactionStarted) or isinstance(wanted, ev.CompactionStarted)
-
-
 def _add_decision(report: Report, event: ev.Event, effect: Effect | None) -> None:
     if not (isinstance(effect, Record) and type(effect.event) is type(event)):
         summary = f"today refold would {intent(effect)}, but the recording has {_named(event)}"
@@ -147,10 +132,6 @@ def intent(effect: Effect | None) -> str:
 def _named(event: ev.Event) -> str:
     details = (getattr(event, name, "") for name in ("reason", "outcome", "trigger", "tool"))
     return ev.type_of(event) + "".join(f" ({detail})" for detail in details if detail)
-
-
-def _is_same(request: Request, recorded: ev.ModelRequested) -> bool:
-    return request.event.sha256 == recorded.sha256
 
 
 def _request_diff(recording: Recording, recorded: ev.ModelRequested, today: Request) -> str:

@@ -157,8 +157,9 @@ class _Rerun:
             self._report.add("output", seq, f"`{name}`", lambda: diff_text(printed[0], printed[1]))
         if patches:
             summary = f"after `{name}`: {some_paths(patches)}"
-            patch = b"".join(patches.values())
-            self._report.add("files", seq, summary, lambda: patch.decode(errors="replace"))
+            patch = b"".join(patches.values()).decode(errors="replace")
+            # Unlike the log, the store keeps files as they were, keys and all.
+            self._report.add("files", seq, summary, lambda: self._scratch.secrets.mask(patch))
 
     async def _perform(
         self, state: State, call: ToolCall, recorded: Result

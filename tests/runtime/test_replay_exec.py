@@ -1,0 +1,171 @@
+"""`replay --exec`. A command that reads $MOOD stands for one whose world has changed."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.scripted_provider import Patch, Reply, ToolCall
+from support.user import DONE, KEY, User, shell
+
+
+def patching(*lines):
+    return Reply(calls=[Patch("\n".join(["*** Begin Patch", *lines, "*** End Patch"]))])
+
+
+def again(user, *arguments, code=0):
+    return user.run("replay", "--exec", "--json", *arguments).expect(code).lines[0]
+
+
+def files_in(folder):
+    paths = filter(os.path.isfile, folder.rglob("*"))
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+
+def git(user, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", *identity, *arguments], cwd=user.project, env=user.env, check=True)
+
+
+def test_calls_run_on_the_files_of_their_time_and_leave_nothing_behind(user):
+    user.write("a.txt", "one\n")
+    user.write("old/b.txt", "b\n")
+    user.write(".gitignore", "build/\n")
+    script = [
+        patching("*** Update File: a.txt", "@@", "-one", "+two"),
+        shell("mkdir build; cp a.txt build", "cat build/a.txt; rm -r old; ln -s a.txt link"),
+        DONE,
+    ]
+    user.work("first", script)
+    user.run("undo").expect()
+    user.write("mine/c.txt", "by the user\n")
+    user.write("old/b.txt", "changed by the user\n")
+    second = [shell("cat a.txt mine/* old/*"), patching("*** Delete File: old/b.txt"), DONE]
+    user.work("second", second, resume="last")
+    shutil.rmtree(user.project / "mine")
+    (user.root / "temp").mkdir()
+    user.env["TMPDIR"] = str(user.root / "temp")
+    before = files_in(user.root)
+
+    report = again(user, "--strict")
+
+    assert (report["calls"], report["differences"]) == (5, [])
+    assert files_in(user.root) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "code", "shown"),
+    [
+        ("test $MOOD = then", "result", 1, "-Exit code: 0\n+Exit code: 1\n"),
+        ("echo $MOOD > mood.txt", "files", 1, "-then\n+now\n"),
+        ("touch $MOOD", "files", 1, "deleted file mode"),
+        ("echo $MOOD", "output", 0, "-then\n+now\n"),
+    ],
+)
+def test_a_difference_is_shown_once_and_does_not_spread(user, command, kind, code, shown):
+    user.env["MOOD"] = "then"
+    user.work("go", [shell(command, "ls; cat *"), DONE])
+    user.env["MOOD"] = "now"
+
+    (found,) = again(user, code=code)["differences"]
+
+    assert (found["kind"], found["count"]) == (kind, 1)
+    assert found["seq"] == user.events("tool_finished")[0]["seq"]
+    assert shown in found["diff"]
+
+
+def test_absolute_paths_work_and_never_reach_the_project(user):
+    here = user.project
+    user.write("run.sh", f"echo ran >> {here}/ran.txt\n")
+    script = [
+        patching(f"*** Add File: {here}/sub/new.txt", f"+{here}", f"+{here}-other"),
+        patching("*** Update File: sub/new.txt", "@@", f" {here}", "+more"),
+        shell(f"cd {here} && sh run.sh && pwd | tee where.txt; ln -s {here}/run.sh link"),
+        Reply(calls=[ToolCall("exec_command", {"cmd": "cat *", "workdir": f"{here}/sub"})]),
+        DONE,
+    ]
+    user.work("go", script)
+    assert {event["outcome"] for event in user.events("tool_finished")} == {"ok"}
+    before = files_in(here)
+    user.run("export", "last", "-o", user.root / "s.refold").expect()
+    colleague = User(user.root / "their home")
+    colleague.project = colleague.project.rename(colleague.root / "my project")
+
+    for report in (again(user, "--strict"), again(colleague, user.root / "s.refold", "--strict")):
+        assert (report["calls"], report["differences"]) == (4, [])
+    assert files_in(here) == before
+    assert files_in(colleague.project) == {}
+
+
+def test_an_ignored_folder_is_named_and_can_be_lent_but_not_written(user):
+    user.write(".venv/tool", "lent\n")
+    user.write(".gitignore", ".venv/\n")
+    script = [shell("cat .venv/tool", "touch .venv/new || true"), DONE]
+    user.work("go", script)
+    (user.project / ".venv/new").unlink()
+
+    without = again(user, code=1)
+    lent = again(user, "--link", ".venv")
+
+    assert ".venv. `--link PATH` lends one" in without["notes"][0]
+    assert [found["kind"] for found in lent["differences"]] == ["output"]
+    assert not (user.project / ".venv/new").exists()
+
+
+def test_a_patch_cannot_write_through_a_lent_folder(user):
+    user.write(".venv/tool", "lent\n")
+    user.write(".gitignore", ".venv/\n")
+    user.work("go", [patching("*** Add File: .venv/new", "+text"), DONE])
+    (user.project / ".venv/new").unlink()
+
+    again(user, "--link", ".venv", code=1)
+
+    assert not (user.project / ".venv/new").exists()
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+def test_git_calls_answer_from_the_recording_and_the_repository_is_never_written(user):
+    user.write("a.txt", "one\n")
+    git(user, "init", "-q")
+    git(user, "add", ".")
+    git(user, "commit", "-qm", "First")
+    commands = ("echo two > a.txt", "git checkout a.txt", "git ls-files", "cat a.txt")
+    user.work("go", [shell(*commands), DONE])
+    before = files_in(user.project)
+
+    without, lent = again(user, "--strict"), again(user, "--strict", "--link", ".git")
+
+    assert (without["calls"], lent["calls"]) == (2, 3)
+    assert any("need .git" in note for note in without["notes"])
+    assert files_in(user.project) == before
+
+
+def test_commands_see_neither_keys_nor_other_sessions(user):
+    user.work("go", [shell(f"cat {user.home}/sessions/*; echo key=$DEEPSEEK_API_KEY"), DONE])
+    assert "session_started" not in user.events("tool_finished")[0]["output"]
+
+    assert again(user, "--strict")["calls"] == 1
+
+
+def test_pythons_bytecode_makes_no_difference(user):
+    user.write(".git/HEAD", "ref: refs/heads/main\n")  # So that bytecode is not ignored.
+    check = f"{os.path.realpath(sys.executable)} -c 'import a; print(a.n)'"
+    user.work("go", [shell("echo n = 1 > a.py", check), DONE])
+    user.work(
+        "go on", [shell("echo n = 2 > a.py; touch -d 2020-01-01 a.py", check), DONE], resume="last"
+    )
+    assert b"__pycache__/a." in user.logged()
+
+    assert again(user, "--strict")["calls"] == 4
+
+
+def test_a_diff_of_a_file_shows_no_key(user):
+    user.write(".env", f"DEEPSEEK_API_KEY={KEY}\n")
+    user.work("go", [shell("echo MOOD=$MOOD >> .env"), DONE])
+    user.env["MOOD"] = "now"
+
+    (found,) = again(user, code=1)["differences"]
+
+    assert "+MOOD=now" in found["diff"] and KEY not in found["diff"]
