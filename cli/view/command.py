@@ -56,7 +56,7 @@ def _page(log: Path, *, redact: bool) -> bytes:
 
 def _is_someone_elses(target: Path) -> bool:
     if not target.is_file():
-        return False
+        return target.exists()
     with target.open("rb") as file:
         start = file.read(256)
     return bool(start) and _OUR_MARK not in start

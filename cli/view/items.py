@@ -66,7 +66,8 @@ class Items:
                 label = f"Turn {len(talk.prompts)}" + ("" if begins else ", typed meanwhile")
                 return {"kind": "prompt", "label": label}
             case ev.ModelReplied():
-                return self._reply(event, is_summary=bool(talk.turn and talk.turn.compaction))
+                # A summary is shown once, by its `compacted`.
+                return None if talk.turn and talk.turn.compaction else self._reply(event)
             case ev.ToolOutput() if self._running:
                 self._running["pieces"].append(event.seq)
             case ev.PlanUpdated() if self._running:
@@ -76,14 +77,14 @@ class Items:
                 return None
         return None if isinstance(event, _WITHOUT_A_ROW) else _note(event)
 
-    def _reply(self, reply: ev.ModelReplied, *, is_summary: bool) -> Item | None:
+    def _reply(self, reply: ev.ModelReplied) -> Item | None:
         for index, part in enumerate(reply.parts):
             if isinstance(part, ToolCall):
                 self._asked[part.id] = reply.seq, index
         if reply.calls and reply.stop == "end" and not (reply.text + reply.reasoning).strip():
             return None
         prose = markdown.tree(reply.text)
-        return {"kind": "reply", "prose": prose, "stop": reply.stop, "summary": is_summary}
+        return {"kind": "reply", "prose": prose, "stop": reply.stop}
 
     def _call(self, call: audit.Call) -> Item:
         # Redaction turns a change to a private file into a gap. It was a change all the same.

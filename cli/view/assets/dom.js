@@ -43,7 +43,8 @@ const whole = new Intl.NumberFormat("en").format;
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (part, all) => (all ? `${Math.round((100 * part) / all)}%` : "–");
-const dollars = (cost) => (cost === null ? "unknown" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`);
+const decimals = (cost) => (cost >= 1 || !cost ? 2 : cost >= 0.0001 ? 4 : 6);
+const dollars = (cost) => (cost === null ? "unknown" : `$${cost.toFixed(decimals(cost))}`);
 const spending = ({ cost, unpriced }) =>
   unpriced ? (cost ? `over ${dollars(cost)}` : "unknown") : dollars(cost);
 const firstLine = (text) => text.slice(0, 400).trim().split("\n")[0];

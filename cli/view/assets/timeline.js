@@ -46,7 +46,8 @@ function fileRow(file, mayOpen) {
 
 function fileList(files, mayOpen = false) {
   const list = () => files.map((file) => fileRow(file, mayOpen && files.length <= 3));
-  return files.length > 8 ? fold("details.file", counted(files.length, "path"), list) : list();
+  const count = el("span.action", counted(files.length, "file"));
+  return files.length > 8 ? fold("details.file", count, list) : list();
 }
 
 function outputOf(call) {
@@ -64,7 +65,8 @@ function inputOf({ command, asked }) {
 }
 
 function callRow(call) {
-  const headline = call.command ? firstLine(call.command) : call.tool;
+  // A folded command must not look as if its first line were all of it.
+  const headline = call.command ? call.command.trim().slice(0, 400).replaceAll("\n", " ↵ ") : call.tool;
   const note = events.get(call.finished)?.note;
   const summary = [
     el(call.command ? "code.command" : "code.tool", headline),
@@ -90,16 +92,13 @@ function callRow(call) {
 function replyRow(reply) {
   const reasoning = reasoningOf(reply);
   return [
-    reply.summary && el("div.label", "Summary for compaction"),
     reasoning &&
       fold(
         "details.reasoning",
         [el("span", "Reasoning"), el("span.preview", firstLine(reasoning))],
         () => el("div.typed", reasoning),
       ),
-    reply.summary
-      ? fold("details.reasoning", "Text", () => prose(reply.prose))
-      : reply.prose.length > 0 && prose(reply.prose),
+    reply.prose.length > 0 && prose(reply.prose),
     reply.stop !== "end" && chip(reply.stop === "length" ? "cut off" : reply.stop, "bad"),
   ];
 }
