@@ -155,7 +155,7 @@ def _result(session: Session, answer: Answer) -> dict[str, object]:
 def _explained(failure: ev.ModelFailed, state: State) -> str:
     provider = state.model.provider
     advice = {
-        "auth": f"Check {provider_named(provider).key_variable}, then use --continue",
+        "auth": f"Check {provider_named(provider).key_variables[0]}, then use --continue",
         "quota": "Add credit, then use --continue",
     }.get(failure.kind, "The session is saved; --continue carries on")
     status = f" answered {failure.status}" if failure.status else ""

@@ -27,6 +27,15 @@ class Model(Value, frozen=True, kw_only=True):
     freeform_tools: bool = False
     # Set where each earlier reply must come back with reasoning: sent for those that had none.
     reasoning_filler: str | None = None
+    signed_reasoning: bool = False  # It takes back only reasoning that it signed or encrypted.
+    bound_signatures: bool = False  # A signature also covers all that came before it.
+    vision: bool = False
+    max_output_field: str | None = None  # If not the wire's own. Empty: it takes no limit.
+    developer_prompt: bool = False  # The system prompt goes first in the history, as `developer`.
+    cache_marks: bool = False
+    cache_key: bool = False
+    # Set when the user gave `base_url`, which holds only while this is the provider's address.
+    usual_url: str | None = None
 
     @property
     def name(self) -> str:
@@ -42,6 +51,8 @@ class ToolSpec(Value, frozen=True, kw_only=True):
 
 class Text(Value, frozen=True, tag="text"):
     text: str
+    item_id: str = ""  # Ties it to the encrypted reasoning before it.
+    phase: str = ""  # OpenAI's: "commentary" or "final_answer".
 
 
 class Reasoning(Value, frozen=True, tag="reasoning"):
@@ -49,6 +60,9 @@ class Reasoning(Value, frozen=True, tag="reasoning"):
     signature: str = ""  # Signed or encrypted: valid only for the model and wire that made it.
     id: str = ""
     redacted: bool = False
+    bound_to: str = ""  # The hash of the history that the signature covers, where it does.
+    field: str = ""  # The Chat field that it came in, unless that was `reasoning_content`.
+    detail: dict[str, Any] = {}  # The rest of its entry in `reasoning_details`.
 
 
 class ToolCall(Value, frozen=True, tag="tool_call"):
@@ -56,6 +70,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     name: str
     arguments: str  # As the model wrote them, so perhaps not JSON.
     freeform: bool = False
+    item_id: str = ""  # As in `Text`.
 
 
 Part = Reasoning | Text | ToolCall
@@ -84,6 +99,7 @@ class Quote(Value, frozen=True, array_like=True):
     start: int = 0  # With `stop`, a slice in characters.
     stop: int | None = None
     raw: bool = False  # Inserted as it is, not escaped as the inside of a JSON string.
+    base64: bool = False  # The field is a blob's hash, and stands for the blob in base64.
 
 
 class Confinement(Struct, frozen=True):

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from refold.events import types as ev
 from refold.events.journal import Journal
 from refold.events.secrets import MaskedStream
+from refold.events.values import Model, Usage
 from refold.runtime.keys import Keys
 from refold.runtime.providers import DIALECTS, catalog
 from refold.runtime.providers.failures import Failure
+from refold.runtime.providers.prices import cost, prices_at
 from refold.runtime.providers.stream import ReplyStream, check_summary, check_usable
 from refold.runtime.providers.wire import Channel
 from refold.runtime.pump import flushing
@@ -72,17 +74,22 @@ class ModelCaller:
                     retry_after_s=failure.retry_after_s,
                     window=failure.window,
                     usage=assembler.usage,
-                    cost=catalog.cost(model, assembler.usage, sent_s),
+                    cost=_cost(model, assembler.usage, sent_s),
                 )
             )
         else:
             usage, stop = assembler.usage, assembler.stop or "end"
-            cost = catalog.cost(model, usage, sent_s)
+            cost = _cost(model, usage, sent_s)
             journal.append(ev.ModelReplied(parts=parts, stop=stop, usage=usage, cost=cost))
 
     async def aclose(self) -> None:
         if self._client:
             await self._client.aclose()
+
+
+def _cost(model: Model, usage: Usage, at_s: float) -> float | None:
+    prices = prices_at(catalog.providers(), model, at_s, usage.input)
+    return cost(prices, usage) if prices else 0.0 if usage == Usage() else None
 
 
 class _Deltas:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from refold.events.errors import UsageError
 from refold.events.secrets import Secrets
-from refold.runtime.providers.catalog import PROVIDERS, provider_named
+from refold.runtime.providers.catalog import provider_named, providers
 
 # Any provider's key is a secret, whether or not refold can use it.
-KEY_VARIABLES = {provider.key_variable for provider in PROVIDERS.values()} | {
+KEY_VARIABLES = {name for row in providers().values() for name in row.key_variables} | {
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "GEMINI_API_KEY",
@@ -46,7 +46,10 @@ class Keys:
         }
 
     def for_provider(self, name: str) -> str:
-        variable = provider_named(name).key_variable
+        variables = provider_named(name).key_variables
+        if not variables:
+            return ""
+        variable = next((each for each in variables if each in self._by_variable), variables[0])
         key = self._by_variable.get(variable)
         if key is None:
             raise UsageError(

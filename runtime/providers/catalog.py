@@ -1,78 +1,18 @@
-"""The providers that refold knows, as data, and the choice of a model among them."""
+"""All the providers that a user has, and the choice of a model among them."""
 
-import time
-from collections.abc import Callable
-from urllib.parse import urlsplit
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.errors import UsageError
-from refold.events.values import Effort, Model, Usage, Wire
-from refold.runtime.providers.wire import Json
+from refold.events.values import Effort, Model, Wire
+from refold.runtime.providers.addresses import checked_address
+from refold.runtime.providers.known import KNOWN
+from refold.runtime.providers.rows import Provider as Provider
+from refold.runtime.settings import Settings
 
-
-class Prices(Struct, frozen=True):
-    """US dollars for a million tokens."""
-
-    input: float
-    cache_read: float
-    output: float
-
-
-class Listing(Struct, frozen=True):
-    window: int
-    max_output: int
-    prices: Prices | None = None
-
-
-class Provider(Struct, frozen=True, kw_only=True):
-    key_variable: str
-    addresses: dict[Wire, str]  # The first is the default.
-    models: dict[str, Listing]  # The first is the default.
-    unlisted: Listing  # For a model id that is not among them.
-    effort: Effort
-    effort_fields: dict[Wire, dict[Effort, Json]]  # What each effort adds to a request.
-    freeform_tools: bool = False
-    reasoning_filler: str | None = None
-    # Outside these UTC hours of Monday to Friday, prices are multiplied by `off_peak_factor`.
-    peak_hours: tuple[int, ...] = ()
-    off_peak_factor: float = 1.0
-
-
-def _efforts(off: Json, at: Callable[[str], Json]) -> dict[Effort, Json]:
-    return {"off": off, "low": at("low"), "high": at("high"), "max": at("max")}
-
-
-_NO_THINKING = {"thinking": {"type": "disabled"}}
-
-PROVIDERS = {
-    "deepseek": Provider(
-        key_variable="DEEPSEEK_API_KEY",
-        addresses={
-            "responses": "https://api.deepseek.com",
-            "chat": "https://api.deepseek.com",
-            "messages": "https://api.deepseek.com/anthropic",
-        },
-        models={  # Prices as of 2026-10-12.
-            "deepseek-flash": Listing(1_000_000, 384_000, Prices(0.30, 0.006, 1.20)),
-            "deepseek-v4-pro": Listing(1_000_000, 384_000, Prices(1.32, 0.044, 3.96)),
-        },
-        unlisted=Listing(1_000_000, 64_000),
-        effort="max",
-        effort_fields={
-            "responses": _efforts(
-                {"reasoning": {"effort": "none"}}, lambda level: {"reasoning": {"effort": level}}
-            ),
-            "chat": _efforts(_NO_THINKING, lambda level: {"reasoning_effort": level}),
-            "messages": _efforts(_NO_THINKING, lambda level: {"output_config": {"effort": level}}),
-        },
-        freeform_tools=True,
-        reasoning_filler="(no reasoning)",
-        peak_hours=(1, 2, 3, 6, 7, 8, 9),
-        off_peak_factor=0.5,
-    ),
-}
+_MAX_ID_CHARS = 256
 
 
 class ModelChoice(Struct, frozen=True, kw_only=True):
@@ -84,83 +24,139 @@ class ModelChoice(Struct, frozen=True, kw_only=True):
     effort: Effort | None = None
 
 
-def provider_named(name: str) -> Provider:
-    if name not in PROVIDERS:
-        raise UsageError(
-            f"there is no provider {name!r}. Use --model PROVIDER or PROVIDER/MODEL, "
-            f"with one of: {', '.join(PROVIDERS)}"
-        )
-    return PROVIDERS[name]
+class _Catalog(Mapping[str, Provider]):
+    """Lists each provider once, and finds it by its aliases too."""
+
+    def __init__(self, rows: dict[str, Provider]) -> None:
+        self._rows = rows
+        self._by_any_name = {n: row for row in rows.values() for n in (row.name, *row.aliases)}
+
+    def __getitem__(self, name: str) -> Provider:
+        return self._by_any_name[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
 
-def choose(choice: ModelChoice, current: Model | None = None) -> Model:
+def providers(settings: Settings | None = None) -> Mapping[str, Provider]:
+    """The built-in rows, then the user's. Raises `UsageError` for a fault in the settings."""
+    rows = {row.name: row for row in KNOWN}
+    if settings and settings.values.providers:
+        from refold.runtime.providers.custom import rows_in
+
+        rows |= rows_in(settings)
+    return _Catalog(rows)
+
+
+def provider_named(name: str, settings: Settings | None = None) -> Provider:
+    rows = providers(settings)
+    if name in rows:
+        return rows[name]
+    owner = next((row.name for row in rows.values() if name in row.models), None)
+    fix = f"Use --model PROVIDER or PROVIDER/MODEL, with one of: {', '.join(rows)}"
+    raise UsageError(
+        f"there is no provider {name[:60]!r}. {f'Did you mean {owner}/{name}?' if owner else fix}"
+    )
+
+
+def default_model(settings: Settings, has_key: Callable[[str], bool]) -> str:
+    """What a new session uses when no model is named: PROVIDER or PROVIDER/MODEL."""
+    rows = providers(settings)
+    if saved := settings.values.model:
+        try:
+            choose(ModelChoice(model=saved), settings=settings)
+        except UsageError as error:
+            raise UsageError(f"{settings.sources['model']}: model: {error}") from None
+        return saved
+    usable = (name for name, row in rows.items() if row.needs_key and row.models and has_key(name))
+    return next(usable, KNOWN[0].name)
+
+
+def choose(
+    choice: ModelChoice, current: Model | None = None, settings: Settings | None = None
+) -> Model:
     if current and choice == ModelChoice():
         return current
-    name, _, model_id = (choice.model or "").strip().partition("/")
-    name = name or (current.provider if current else next(iter(PROVIDERS)))
-    provider = provider_named(name)
+    name, model_id = _split(choice.model)
+    provider = provider_named(name or (current.provider if current else KNOWN[0].name), settings)
     # Address, transport and model id belong to their provider.
-    kept = current if current and current.provider == name else None
-    model_id = model_id or (kept.id if kept else next(iter(provider.models)))
-    wire = choice.transport or (kept.wire if kept else next(iter(provider.addresses)))
-    effort = choice.effort or (kept.effort if kept else provider.effort)
-    address = provider.addresses[wire]
+    kept = current if current and current.provider == provider.name else None
+    model_id = _checked_id(model_id or (kept.id if kept else _usual_id(provider, settings)))
+    wire = choice.transport or next(iter(provider.endpoints))
+    if kept and not choice.transport and kept.wire in provider.endpoints:
+        wire = kept.wire
+    if wire not in provider.endpoints:
+        raise UsageError(f"{provider.name} takes --transport {' or '.join(provider.endpoints)}")
+    saved_effort = settings.values.effort if settings else None
+    effort = choice.effort or (kept.effort if kept else saved_effort or provider.effort)
+    model = _profile(provider, model_id, wire, effort)
     if choice.base_url is not None:
-        address = _checked_address(choice.base_url)
-    elif kept and kept.base_url not in provider.addresses.values():
+        address = checked_address(choice.base_url, provider, "--base-url")
+    elif kept and kept.usual_url in (each.address for each in provider.endpoints.values()):
         address = kept.base_url
-    listing = provider.models.get(model_id, provider.unlisted)
-    return Model(
-        provider=name,
-        id=model_id,
-        wire=wire,
-        base_url=address,
-        effort=effort,
-        window=listing.window,
-        max_output=listing.max_output,
-        options=provider.effort_fields[wire][effort],
-        # Turning thinking on or off would lose the provider's cache.
-        summary_options=provider.effort_fields[wire]["off" if effort == "off" else "low"],
-        freeform_tools=provider.freeform_tools,
-        reasoning_filler=None if effort == "off" else provider.reasoning_filler,
-    )
+    else:
+        return model
+    if address == model.base_url:
+        return model
+    return replace(model, base_url=address, usual_url=model.base_url)
 
 
 def at_usual_address(model: Model) -> Model:
-    """For a model that someone else's log names: a key goes only where the user has chosen."""
-    return replace(model, base_url=provider_named(model.provider).addresses[model.wire])
+    """For a model that someone else's log names: a key goes only where the user has chosen.
+
+    One that is not built in gets its address from the user's settings when it is next used.
+    """
+    row = providers().get(model.provider)
+    endpoint = row.endpoints.get(model.wire) if row else None
+    return replace(model, base_url=endpoint.address if endpoint else "", usual_url=None)
 
 
-def _checked_address(text: str) -> str:
-    address = text.strip().rstrip("/")
-    try:
-        parts = urlsplit(address)
-        plain = not (parts.username or parts.password or parts.query or parts.fragment)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        plain = valid = False
-    if not (valid and plain and address.isascii() and address.isprintable() and " " not in address):
-        # The address goes into the log, so it may hold no secret; nor is it repeated here.
-        raise UsageError(
-            "--base-url takes an address such as http://localhost:8080/v1, "
-            "without a password or a query"
-        )
-    return address
+def _split(named: str | None) -> tuple[str, str]:
+    provider, _, model_id = (named or "").partition("/")
+    return provider.strip(), model_id.strip()
 
 
-def cost(model: Model, usage: Usage, at_s: float) -> float | None:
-    """What a request cost in US dollars; None if the price is unknown."""
-    if usage == Usage():
-        return 0.0
-    provider = provider_named(model.provider)
-    prices = provider.models.get(model.id, provider.unlisted).prices
-    if prices is None:
-        return None
-    moment = time.gmtime(at_s)
-    peak = moment.tm_wday < 5 and moment.tm_hour in provider.peak_hours
-    per_million = (
-        max(0, usage.input - usage.cache_read) * prices.input
-        + usage.cache_read * prices.cache_read
-        + usage.output * prices.output
+def _usual_id(provider: Provider, settings: Settings | None) -> str:
+    name, saved_id = _split(settings.values.model if settings else None)
+    if saved_id and name.lower() in (provider.name, *provider.aliases):
+        return saved_id
+    if not provider.models:
+        raise UsageError(f"{provider.name} has no default model. Name one: {provider.name}/MODEL")
+    return next(iter(provider.models))
+
+
+def _checked_id(model_id: str) -> str:
+    if len(model_id) > _MAX_ID_CHARS or not model_id.isprintable():
+        raise UsageError(f"a model's id is at most {_MAX_ID_CHARS} printable characters")
+    return model_id
+
+
+def _profile(provider: Provider, model_id: str, wire: Wire, effort: Effort) -> Model:
+    endpoint, listing = provider.endpoints[wire], provider.listing(model_id)
+    levels = endpoint.levels if listing.levels is None else listing.levels
+    level = listing.instead.get(effort, effort)
+    # Turning thinking on or off would lose any provider's cache.
+    summary_level = "low" if provider.cheap_summaries and level != "off" else level
+    return Model(
+        provider=provider.name,
+        id=model_id,
+        wire=wire,
+        base_url=endpoint.address,
+        effort=effort,
+        window=listing.window,
+        max_output=listing.max_output,
+        options=levels.get(level, {}) | endpoint.options | listing.options,
+        summary_options=levels.get(summary_level, {}) | endpoint.options | listing.options,
+        freeform_tools=endpoint.freeform_tools,
+        reasoning_filler=None if level == "off" else endpoint.reasoning_filler,
+        signed_reasoning=endpoint.signed_reasoning,
+        bound_signatures=listing.bound_signatures,
+        vision=listing.vision,
+        max_output_field=endpoint.max_output_field,
+        developer_prompt=endpoint.developer_prompt,
+        cache_marks=endpoint.cache_marks,
+        cache_key=endpoint.cache_key,
     )
-    return round(per_million / 1e6 * (1.0 if peak else provider.off_peak_factor), 10)

@@ -75,7 +75,7 @@ class ScriptedModel(httpx.AsyncBaseTransport):
         environment: Mapping[str, str] = os.environ,
     ) -> Session:
         """A real session that talks to this model. Use it in `async with`."""
-        own = {provider_named(choose(_CHOICE).provider).key_variable: "none"}
+        own = {provider_named(choose(_CHOICE).provider).key_variables[0]: "none"}
         if self._home:
             own["REFOLD_HOME"] = str(self._home)
         return Session(
