@@ -12,6 +12,7 @@ from refold.events.access import Permission, SandboxMode
 from refold.events.errors import UsageError
 from refold.events.values import Effort
 
+FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 2**20
 Harness = Literal["minimal", "safe"]
 
@@ -65,7 +66,7 @@ class Settings(Struct, frozen=True):
 
 def load(home: Path, environment: Mapping[str, str]) -> Settings:
     """Any fault stops here. Going on with defaults could drop a deny rule."""
-    path = home / "config.toml"
+    path = home / FILE_NAME
     return parse(read_text(path), path, environment)
 
 
@@ -86,7 +87,7 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
-    file, table = Settings(Values(), path, text), _table(text, path)
+    file, table = Settings(Values(), path, text), table_of(text, path)
     warnings = [
         f"{file.place_of(*names)}: there is no setting {'.'.join(names)!r}; it is ignored"
         for names in [(name,) for name in table if name not in Values.__struct_fields__]
@@ -104,7 +105,23 @@ def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
     return Settings(_values(found, sources), path, text, sources, tuple(warnings))
 
 
-def _table(text: str, path: Path) -> dict[str, Any]:
+def check(settings: Settings) -> None:
+    """Raises for the settings that other parts of refold read for themselves."""
+    from refold.runtime.providers.catalog import providers
+
+    providers(settings)
+
+
+def check_name(name: str) -> None:
+    if name not in Values.__struct_fields__:
+        from difflib import get_close_matches
+
+        near = get_close_matches(name, Values.__struct_fields__, n=1)
+        fix = f"Did you mean {near[0]}?" if near else "`refold config` lists them"
+        raise UsageError(f"there is no setting {name[:40]!r}. {fix}")
+
+
+def table_of(text: str, path: Path) -> dict[str, Any]:
     if not text:
         return {}
     import tomllib

@@ -1,0 +1,64 @@
+"""Changing one setting in `config.toml`, and leaving the rest as its owner wrote it."""
+
+import codecs
+import re
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from refold.events.errors import UsageError
+from refold.runtime import settings
+from refold.runtime.replacing import lock_for, replace_file
+
+
+def save(home_folder: Path, dotted_name: str, value: Any) -> bool:
+    """None removes the setting. Returns whether the file changed.
+
+    Nothing is written unless the result loads. A bad value can be put right this way.
+    """
+    path, names = home_folder / settings.FILE_NAME, names_in(dotted_name)
+    if value is not None:
+        settings.check_name(names[0])
+    with lock_for(path):
+        before = settings.read_text(path)
+        settings.table_of(before, path)  # A syntax error is reported as at any start.
+        after = _edited(before, names, value)
+        if after == before:
+            return False
+        try:
+            settings.check(settings.parse(after, path, {}))
+        except UsageError as error:
+            raise UsageError(f"{error}. The file was not changed") from None
+        has_bom = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
+        replace_file(path, after.encode("utf-8-sig" if has_bom else "utf-8"), keep_mode=True)
+    return True
+
+
+def names_in(dotted_name: str) -> list[str]:
+    """As in TOML, a part that holds a dot is quoted: providers.zai.models."glm-5.1".window."""
+    part = r'[\w/:@+-]+|"[^"\n]+"'
+    if not re.fullmatch(rf"(?:{part})(?:\.(?:{part})){{0,9}}", dotted_name.strip()):
+        raise UsageError("that is not a setting's name. `refold config` lists them")
+    return [name.strip('"') for name in re.findall(part, dotted_name)]
+
+
+def _edited(text: str, names: list[str], value: Any) -> str:
+    ending = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+    document = tomlkit.parse(text if text.endswith("\n") or not text else text + ending)
+    table: Any = document
+    for index, name in enumerate(names[:-1]):
+        if name not in table:
+            if value is None:
+                return text
+            table[name] = tomlkit.table(is_super_table=index < len(names) - 2)
+        table = table[name]
+        if not isinstance(table, MutableMapping):
+            raise UsageError(f"{'.'.join(names[: index + 1])} is a value, not a table")
+    if value is not None:
+        table[names[-1]] = list(value) if isinstance(value, tuple) else value
+    elif table.pop(names[-1], None) is None:
+        return text
+    edited = tomlkit.dumps(document)
+    return edited if ending == "\n" else re.sub(r"(?<!\r)\n", ending, edited)
