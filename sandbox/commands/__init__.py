@@ -1,7 +1,19 @@
-"""Runs shell commands in confinement. docs/sandbox.md says what each backend guarantees."""
+"""Runs shell commands in confinement. docs/security.md says what each backend guarantees."""
 
+from refold.sandbox.commands.diagnosis import Diagnosis, diagnose
+from refold.sandbox.commands.job import Exit, Job
 from refold.sandbox.commands.policy import SandboxUnavailable
 from refold.sandbox.commands.recovery import commands_ended_at, recover
-from refold.sandbox.commands.sandbox import Exit, Prepared, Sandbox
+from refold.sandbox.commands.sandbox import Prepared, Sandbox
 
-__all__ = ["Exit", "Prepared", "Sandbox", "SandboxUnavailable", "commands_ended_at", "recover"]
+__all__ = [
+    "Diagnosis",
+    "Exit",
+    "Job",
+    "Prepared",
+    "Sandbox",
+    "SandboxUnavailable",
+    "commands_ended_at",
+    "diagnose",
+    "recover",
+]

@@ -1,30 +1,34 @@
 """Turns a policy into bubblewrap's arguments."""
 
 import os
-import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from refold.sandbox.commands.policy import Launch, Policy, Unusable
+from refold.sandbox.commands.policy import Launch, Policy, innermost, pinned, trusted_program
 
 TMP = Path("/tmp")
 
 
 def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
-    temp = Path("/var/tmp") if TMP in policy.writable else TMP
+    temp = Path("/var/tmp") if TMP in (policy.workspace, *policy.writable) else TMP
     mounts: dict[Path, tuple[str | Path, ...]] = {Path("/"): ("--ro-bind", "/")}
     for path in _needed_from_tmp(policy, environment):
         mounts[path] = ("--ro-bind", path)
-    for path in (*policy.writable, *_pinned(policy)):
+    for path in policy.caches:
+        mounts[path] = ("--overlay-src", path, "--tmp-overlay")
+    mounts[policy.workspace] = ("--ro-bind", policy.workspace)
+    for path in (*policy.writable, *pinned(policy)):
         mounts[path] = ("--bind", path)
     for path in policy.read_only:
         mounts[path] = ("--ro-bind", path)
+    for path, stand_in in policy.stand_ins:
+        mounts[path] = ("--ro-bind", stand_in)
     mounts |= {Path("/dev"): ("--dev",), Path("/proc"): ("--proc",), temp: ("--bind", policy.temp)}
 
     sealed = [Path("/proc")]  # Root can write the kernel's settings there without a capability.
     for path in policy.hidden:
-        if not os.path.exists(path) or _innermost(path, mounts) == temp:
+        if not os.path.exists(path) or innermost(path, mounts) == temp:
             continue
         if path.is_dir():
             mounts[path] = ("--tmpfs",)
@@ -33,42 +37,31 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
             mounts[path] = ("--ro-bind", "/dev/null")
 
     # No --die-with-parent: the supervisor outlives refold just long enough to note the time.
-    arguments = [_program(policy, environment), "--as-pid-1", "--chdir", "/"]
-    arguments += ["--unshare-pid", "--unshare-net", "--unshare-ipc"]
+    arguments = [trusted_program("bwrap", policy, environment), "--as-pid-1", "--chdir", "/"]
+    arguments += ["--unshare-pid", "--unshare-ipc"]
+    if not policy.network and not policy.loopback:
+        arguments.append("--unshare-net")
+    elif not policy.network and os.getuid():
+        # It starts in the first launch's namespaces, where bubblewrap made the user root.
+        arguments += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
     for path in sorted(mounts):
         arguments += map(str, (*mounts[path], path))
     for path in sealed:
         arguments += ["--remount-ro", str(path)]
-    return Launch(temp=temp, wrapper=(*arguments, "--"), own_namespaces=True)
-
-
-def _program(policy: Policy, environment: Mapping[str, str]) -> str:
-    """Find bwrap, but never one that a command could have written."""
-    for folder in map(Path, os.get_exec_path(environment)):
-        program = shutil.which(folder / "bwrap") if folder.is_absolute() else None
-        if program and not _innermost(Path(program).resolve(), set(policy.writable) - {Path("/")}):
-            return str(program)
-    raise Unusable("not installed")
-
-
-def _innermost(path: Path, folders: Iterable[Path]) -> Path | None:
-    return max((folder for folder in folders if path.is_relative_to(folder)), default=None)
-
-
-def _pinned(policy: Policy) -> set[Path]:
-    """The folders above a protected path. As mount points they cannot be renamed."""
-    protected = [path for path in (*policy.read_only, *policy.hidden) if os.path.exists(path)]
-    return {
-        folder
-        for path in protected
-        for folder in path.parents
-        if _innermost(folder, (*policy.writable, *protected)) in policy.writable
-    }
+    return Launch(
+        temp=temp,
+        wrapper=(*arguments, "--"),
+        filtered=True,
+        network=policy.network,
+        own_namespaces=True,
+        caches=policy.caches,
+    )
 
 
 def _needed_from_tmp(policy: Policy, environment: Mapping[str, str]) -> set[Path]:
     """The folders of the real /tmp that hold the project or something the environment names."""
     named = [Path(part) for value in environment.values() for part in value.split(os.pathsep)]
-    paths = [*policy.writable, *policy.read_only, Path(sys.executable).resolve(), *named]
+    paths = [policy.workspace, *policy.writable, *policy.read_only, *named]
+    paths.append(Path(sys.executable).resolve())
     tops = {Path(*path.parts[:3]) for path in paths if TMP in path.parents}
     return {top for top in tops if top.name != ".." and os.path.exists(top)}

@@ -2,39 +2,27 @@
 
 import marshal
 import os
-import selectors
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
-from msgspec import Struct
 
 from refold.sandbox.commands import seccomp
 from refold.sandbox.commands.policy import Launch, Unusable
 
 START_LIMIT_S = 10
 STOP_LIMIT_S = 3
-CHUNK = 1 << 16
-KILLED = 128 + signal.SIGKILL
-
-
-class Ending(Struct, frozen=True):
-    code: int
-    timed_out: bool = False
-    left_running: bool = False
+MOST_DESCRIPTORS = 8
 
 
 class Connection:
-    """Runs one command at a time."""
-
-    def __init__(self, launch: Launch, stamp: int) -> None:
+    def __init__(self, launch: Launch, before_start: Callable[[], None] | None = None) -> None:
         self._launch = launch
-        self._stamp = stamp
         self._channel, theirs = socket.socketpair()
         python = [os.path.realpath(sys.executable), "-I", "-S", "-", str(theirs.fileno())]
         try:
@@ -47,31 +35,24 @@ class Connection:
                     stderr=subprocess.PIPE,
                     cwd="/",
                     env={"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")},
-                    pass_fds=list(filter(None, (theirs.fileno(), stamp, launch.ruleset))),
+                    pass_fds=[theirs.fileno()],
                     start_new_session=True,
+                    preexec_fn=before_start,
                 )
-        except OSError as error:
+        except (OSError, subprocess.SubprocessError) as error:
             self._channel.close()
-            raise Unusable(f"cannot run {error.filename}: {error.strerror}") from error
-        finally:
-            if launch.ruleset is not None:
-                os.close(launch.ruleset)
+            raise Unusable(f"does not start ({error})") from error
 
-    async def start(self, environment: Mapping[str, str]) -> None:
-        """Find out whether the backend works, by using it."""
+    async def start(self, stamp: int, *, new_network: bool = False) -> dict[str, int]:
+        """Find out whether the backend works, by using it. Return what the supervisor opened."""
+        launch = self._launch
         try:
-            self._send(
-                {
-                    "environment": {os.fsencode(k): os.fsencode(v) for k, v in environment.items()},
-                    "seccomp": seccomp.program(self._launch, self._process.pid),
-                    "ruleset": self._launch.ruleset,
-                    "stamp": self._stamp,
-                }
-            )
+            filters = seccomp.filters(launch, self._process.pid) if launch.filtered else []
+            settings = {"filters": filters, "new_network": new_network}
+            self.send(settings, {"stamp": stamp, "scope": launch.scope})
             with anyio.move_on_after(START_LIMIT_S):
-                await anyio.wait_readable(self._channel)
-                if self._receive():
-                    return
+                if (opened := await receive_descriptors(self._channel)) is not None:
+                    return opened
         except BaseException:
             self.close()
             raise
@@ -80,85 +61,22 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._channel.fileno() >= 0 and self._process.poll() is None
 
-    async def run(
-        self,
-        arguments: Sequence[bytes],
-        workdir: Path,
-        timeout_s: float,
-        on_output: Callable[[bytes], None],
-    ) -> Ending:
-        """However this ends, all of the command's processes have ended first."""
-        output, theirs = os.pipe()
-        os.set_blocking(output, False)
-        self._send((list(arguments), os.fsencode(workdir)), theirs)
-        os.close(theirs)
+    @property
+    def has_hung_up(self) -> bool:
+        """It says nothing here after its start, so this shows its death before `alive` does."""
         try:
-            with anyio.move_on_after(timeout_s):
-                await self._relay(output, on_output)
-                return self._ending()
-        except anyio.get_cancelled_exc_class():
-            await self._stop(output, on_output)
-            raise
-        except BaseException:
-            await self._stop(output, lambda _: None)  # It may be on_output that failed.
-            raise
-        else:
-            return Ending((await self._stop(output, on_output)).code, timed_out=True)
-        finally:
-            os.close(output)
+            return not self._channel.recv(1, socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
-    async def _relay(self, output: int, on_output: Callable[[bytes], None]) -> None:
-        """Hand over output until the supervisor has answered and the pipe is empty."""
-        with selectors.DefaultSelector() as selector:
-            selector.register(output, selectors.EVENT_READ)
-            selector.register(self._channel, selectors.EVENT_READ)
-            while True:
-                await anyio.wait_readable(selector.fileno())
-                ready = [key.fileobj for key, _ in selector.select(0)]
-                if ready == [self._channel] or (self._channel in ready and not self.alive):
-                    return
-                if output in ready:
-                    if chunk := os.read(output, CHUNK):
-                        on_output(chunk)
-                    else:
-                        selector.unregister(output)
-
-    async def _stop(self, output: int, on_output: Callable[[bytes], None]) -> Ending:
-        self._send(None)
-        ending = None
-        try:
-            with anyio.move_on_after(STOP_LIMIT_S, shield=True):
-                await self._relay(output, on_output)
-                ending = self._ending()
-        finally:
-            if ending is None:
-                self.close()
-        return ending or Ending(KILLED)
-
-    def _ending(self) -> Ending:
-        if answer := self._receive():
-            code, left_running = map(int, answer.split())
-            return Ending(code, left_running=bool(left_running))
-        self.close()
-        return Ending(KILLED)
-
-    def _send(self, message: object, *descriptors: int) -> None:
-        body = b"" if message is None else marshal.dumps(message)  # type: ignore[arg-type]
+    def send(self, message: Mapping[str, object], descriptors: Mapping[str, int | None]) -> None:
+        given = {name: number for name, number in descriptors.items() if number is not None}
+        body = marshal.dumps({**message, "descriptors": list(given)})
         with suppress(OSError):  # A supervisor that is gone shows when its answer is read.
-            header = len(body).to_bytes(4)
-            if descriptors:
-                socket.send_fds(self._channel, [header], descriptors)
-                self._channel.sendall(body)
-            else:
-                self._channel.sendall(header + body)
-
-    def _receive(self) -> bytes:
-        try:
-            return self._channel.recv(64)
-        except OSError:
-            return b""
+            socket.send_fds(self._channel, [len(body).to_bytes(4)], list(given.values()))
+            self._channel.sendall(body)
 
     def close(self) -> str:
         """End the supervisor and all beneath it. Return what it said on stderr."""
@@ -170,13 +88,27 @@ class Connection:
             complaint = self._process.communicate(timeout=STOP_LIMIT_S)[1]
         if self._process.returncode != 0:
             _kill_session(self._process.pid)
+            self._process.kill()
             self._process.wait()
         return complaint.decode(errors="replace")
 
 
+async def receive_descriptors(channel: socket.socket) -> dict[str, int] | None:
+    """None if the supervisor is gone."""
+    await anyio.wait_readable(channel)
+    try:
+        header, numbers, _, _ = socket.recv_fds(channel, 4, MOST_DESCRIPTORS)
+        names = marshal.loads(channel.recv(int.from_bytes(header)))["descriptors"]
+    except (OSError, EOFError):
+        return None
+    for number in numbers:
+        os.set_inheritable(number, False)
+    return dict(zip(names, numbers, strict=True))
+
+
 def _kill_session(leader: int) -> None:
     """Do the work of a supervisor that hangs, or was itself killed from outside."""
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if os.getsid(pid) == leader:
+            if os.getsid(pid := int(path.name)) == leader:
                 os.kill(pid, signal.SIGKILL)

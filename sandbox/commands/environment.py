@@ -6,6 +6,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from refold.sandbox.commands import caches
+from refold.sandbox.commands.policy import Launch, Policy
+
 UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -20,20 +23,26 @@ UNATTENDED = {
 }
 PROMPTERS = ("GIT_ASKPASS", "SSH_ASKPASS", "SUDO_ASKPASS", "GPG_TTY")
 GIT_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false"}  # Housekeeping prunes objects.
-CACHES = ("UV_CACHE_DIR", "GOCACHE", "CCACHE_DIR", "npm_config_cache")  # Fatal if read-only.
 ARGUMENT_LIMIT = 100_000  # Linux refuses a single argument over 128 KiB.
 
 
-def for_commands(given: Mapping[str, str], workspace: Path, temp: Path) -> dict[str, str]:
+def for_commands(
+    given: Mapping[str, str], policy: Policy, launch: Launch, *, confined: bool
+) -> dict[str, str]:
     environment = {name: value for name, value in given.items() if name not in PROMPTERS}
     environment |= UNATTENDED
-    environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temp))
-    environment |= {name: str(temp / ".cache" / name.lower()) for name in CACHES}
-    if os.geteuid() == 0:
-        environment.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot chown in here.
+    environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(launch.temp))
+    if confined:
+        environment |= caches.redirections(given, policy, launch)
+        if os.geteuid() == 0:
+            environment.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot chown in here.
     _add_git_settings(environment)
-    _demote_own_virtualenv(environment, workspace)
+    _demote_own_virtualenv(environment, policy.workspace)
     return environment
+
+
+def encoded(environment: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
 
 
 def shell_arguments(command: str, environment: Mapping[str, str]) -> list[bytes]:

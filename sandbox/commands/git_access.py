@@ -9,6 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from refold.sandbox.commands.backends import UNCONFINED
+from refold.sandbox.commands.policy import innermost
 from refold.sandbox.commands.repositories import SETTINGS, Repository
 
 
@@ -22,15 +24,17 @@ class GitAccess(Struct, frozen=True):
 
 
 def git_access(
-    backend: str, workspace: Path, repositories: Sequence[Repository], *, plain: bool
+    backend: str, writable: Sequence[Path], repositories: Sequence[Repository], *, plain: bool
 ) -> GitAccess:
     if not repositories:
         return GitAccess(backend, plain, "none")
+    if backend == UNCONFINED:
+        return GitAccess(backend, plain, "writable")
     folders = _outermost(each.common for each in repositories if each.ours)
     pointers = tuple(each.pointer for each in repositories if each.pointer)
     # Plain calls are backed by a copy too, since a hook or filter can run the project's own code.
     if backend == "landlock":
-        inside = tuple(path for path in (*folders, *pointers) if path.is_relative_to(workspace))
+        inside = tuple(path for path in (*folders, *pointers) if innermost(path, writable))
         if plain:
             return GitAccess(backend, plain, "writable", folders, kept=_outermost(folders + inside))
         return GitAccess(backend, plain, "restored" if inside else "read-only", kept=inside)

@@ -7,8 +7,8 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -41,9 +41,23 @@ class GitKeeper:
         self._boot = _boot()
         self._listings: dict[Path, Listing] = {}
         self._copied_for: object = None
+        self._guarded: tuple[GitAccess, Debt] | None = None
 
-    @contextmanager
-    def guarding(self, git: GitAccess, notes: list[str]) -> Iterator[None]:
+    def guard(self, running: Sequence[GitAccess], notes: list[str]) -> None:
+        """Repair what was done since the last call, then cover the jobs that are running now."""
+        guarded, self._guarded = self._guarded, None
+        if guarded:
+            git, debt = guarded
+            if self._may_have_changed(git):
+                self._copied_for = None
+                notes += _settle(debt, self._workspace, self._scratch, self._listings, None)
+            self._scratch.owed.unlink()
+        if running:
+            # Plain calls reach the most, and what they change must not be taken for damage.
+            git = max(reversed(running), key=lambda each: each.plain)
+            self._guarded = git, self._cover(git)
+
+    def _cover(self, git: GitAccess) -> Debt:
         debt = Debt(
             os.fsencode(self._workspace),
             [os.fsencode(os.path.relpath(root, self._workspace)) for root in git.kept],
@@ -58,13 +72,7 @@ class GitKeeper:
                     self._copy(root, _copy_of(name, self._scratch), git.read_only)
                 self._copied_for = _state(git)
             self._scratch.owed.write_bytes(msgspec.json.encode(debt))
-        try:
-            yield
-        finally:
-            if self._may_have_changed(git):
-                self._copied_for = None
-                notes += _settle(debt, self._workspace, self._scratch, self._listings, None)
-            self._scratch.owed.unlink()
+        return debt
 
     def close(self) -> None:
         self._watch.close()
@@ -175,4 +183,8 @@ def _copy_of(root: bytes, scratch: Scratch) -> Path:
 
 
 def _boot() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text()
+    """Where the system does not say, each answer differs, as after a restart."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return os.urandom(8).hex()

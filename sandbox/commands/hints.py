@@ -1,39 +1,98 @@
-"""Tells a failure that the sandbox caused from one that the command did."""
+"""Tells a failure that the sandbox caused from one that the command did, and says what to allow."""
 
-from refold.events.types import Confinement
+import os
+from collections.abc import Iterator, Sequence
 
-DENIED = (b"Read-only file system", b"Permission denied", b"Device or resource busy")
+from refold.events.values import Confinement
+from refold.sandbox.commands.backends import UNCONFINED
+from refold.sandbox.commands.policy import Policy
+
+DENIED = ("read-only file system", "permission denied", "device or resource busy")
+REFUSED = "operation not permitted"
 OFFLINE = (
-    b"Network is unreachable",
-    b"Could not resolve host",
-    b"Temporary failure in name resolution",
-    b"EAI_AGAIN",
-    b"dns error",
+    "network is unreachable",
+    "could not resolve host",
+    "temporary failure in name resolution",
+    "nodename nor servname",
+    "eai_again",
+    "enetunreach",
+    "dns error",
+    "dial udp",
 )
-REFUSED = b"Operation not permitted"
+NO_SERVER = ("connection refused", "econnrefused", "connect to server", "cannot connect to")
+WAY_OUT = (
+    "If the command needs that, call exec_command again with `outside_sandbox: true` and a "
+    "reason, and the user will be asked."
+)
 
 
-def explain(output: bytes, confinement: Confinement) -> list[str]:
+def explain(output: bytes, confinement: Confinement, policy: Policy, brokered: bool) -> list[str]:
     """Notes on the end of a failed command's output."""
-    denials = [line for line in output.splitlines() if any(sign in line for sign in DENIED)]
-    notes = []
-    if any(b".git" in line for line in denials):
-        notes.append(
+    if confinement.backend == UNCONFINED:
+        return []
+    text = output.decode(errors="replace").lower()
+    notes = [*_files(text, confinement, policy), *_network(text, confinement, policy, brokered)]
+    if REFUSED in text and not notes:
+        notes.append("This may be the sandbox: it refuses root's privileges and some sockets.")
+    return [f"{' '.join(notes)} {WAY_OUT}"] if notes else []
+
+
+def refused_hosts(hosts: Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys(hosts))[:5]
+    flags = " ".join(f"--allow-host {name}" for name in names)
+    note = f"The sandbox refused a connection to {', '.join(names)}. The user can pass {flags}."
+    return [note] if names else []
+
+
+def _files(text: str, confinement: Confinement, policy: Policy) -> Iterator[str]:
+    signs = (*DENIED, REFUSED) if confinement.backend == "seatbelt" else DENIED
+    denials = "\n".join(line for line in text.splitlines() if any(sign in line for sign in signs))
+    if not denials:
+        return
+    hidden = [path for path in policy.hidden if path.name.lower() in denials]
+    if path := next(filter(os.path.exists, hidden), None):
+        yield f"The sandbox hides {path} from commands."
+    elif confinement.mode == "read-only":
+        yield (
+            "The sandbox is read-only: commands can write only $TMPDIR. "
+            "The user can change that with --sandbox workspace-write."
+        )
+    elif policy.stand_ins and ".env" in denials:
+        yield (
+            "The sandbox shows .env without the user's provider key, and read-only so that the "
+            "key is not lost. Change it with apply_patch."
+        )
+    elif ".git" in denials:
+        yield (
             "The sandbox lets .git change only in a command made of plain git calls (add, commit, "
-            "switch, stash, merge, rebase, reset), so run those on their own. Pruning history and "
-            "changing git's hooks or config are never allowed; `git -c user.name=...` works."
+            "switch, stash, merge, rebase, reset), so run those on their own. It never allows "
+            "pruning history or changing git's hooks or config; `git -c user.name=...` works."
         )
-    elif denials:
-        notes.append(
-            "This may be the sandbox: commands can write only the workspace and $TMPDIR, "
-            "and cannot read credentials."
+    else:
+        yield (
+            "This may be the sandbox: commands can write only the workspace and $TMPDIR, and "
+            "cannot read credentials. The user can add a folder to the `writable` setting."
         )
-    if any(sign in output for sign in OFFLINE):
-        notes.append("The sandbox has no network.")
-    elif REFUSED in output:
-        loopback = ", and on Landlock loopback too" if confinement.backend == "landlock" else ""
-        notes.append(
-            f"This may be the sandbox: it refuses root's privileges, the network, named Unix "
-            f"sockets{loopback}."
+
+
+def _network(text: str, confinement: Confinement, policy: Policy, brokered: bool) -> Iterator[str]:
+    no_loopback = not brokered and confinement.backend in ("landlock", "seatbelt")
+    if any(sign in text for sign in NO_SERVER):
+        if not policy.network:
+            yield (
+                "If that server runs outside the sandbox, commands cannot reach it: the host's "
+                "loopback needs --network, and its Unix sockets are always closed."
+            )
+        elif "sock" in text:
+            yield "The host's Unix sockets are closed to the sandbox, even with --network."
+    elif policy.network:
+        return
+    elif any(sign in text for sign in OFFLINE):
+        yield (
+            "The sandbox reaches only the allowed hosts, and only through $HTTPS_PROXY."
+            if policy.proxy_port
+            else "The sandbox has no network. The user can pass --allow-host HOST or --network."
         )
-    return notes
+    elif no_loopback and REFUSED in text:
+        fix = "bubblewrap or --network" if confinement.backend == "landlock" else "--network"
+        yield f"This may be the sandbox: here it refuses loopback too, which needs {fix}."

@@ -5,14 +5,15 @@ granting its siblings at each level, and nothing can be hidden or made read-only
 writable folder.
 """
 
-import ctypes
 import os
 import stat
 import struct
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from refold.sandbox.commands.kernel import syscall
 from refold.sandbox.commands.policy import Launch, Policy, Unusable
 
 CREATE_RULESET, ADD_RULE = 444, 445
@@ -30,12 +31,12 @@ REFER_ABI, TRUNCATE_ABI, SIGNAL_ABI = 2, 3, 6
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 SHARED_MEMORY = Path("/dev/shm")  # POSIX semaphores live here, and multiprocessing needs them.
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
 
 def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
+    if sys.platform != "linux":
+        raise Unusable("needs Linux")
     try:
-        abi = _syscall(CREATE_RULESET, None, 0, ASK_VERSION)
+        abi = syscall(CREATE_RULESET, None, 0, ASK_VERSION)
     except OSError as error:
         raise Unusable(f"not offered by this kernel ({error.strerror})") from error
     return launch_with_abi(policy, abi)
@@ -43,16 +44,29 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
 
 def launch_with_abi(policy: Policy, abi: int) -> Launch:
     for secret in filter(os.path.exists, policy.hidden):
-        if any(secret.is_relative_to(folder) for folder in policy.writable):
-            raise Unusable(f"cannot hide {secret}, which is inside the workspace")
+        if any(secret.is_relative_to(folder) for folder in (policy.workspace, *policy.writable)):
+            raise Unusable(
+                f"cannot hide {secret}, which is inside the workspace or a writable folder"
+            )
 
     handled = FIRST_RIGHTS | REFER * (abi >= REFER_ABI) | TRUNCATE * (abi >= TRUNCATE_ABI)
-    attributes = struct.pack("QQQ", handled, 0, SCOPE_SIGNAL * (abi >= SIGNAL_ABI))
-    ruleset = _syscall(CREATE_RULESET, attributes, len(attributes), 0)
+    ruleset = _ruleset(handled, 0)
     for path, rights in _grants(policy):
         with suppress(OSError):  # What is gone or out of reach needs no grant.
             _grant(ruleset, path, rights & handled)
-    return Launch(temp=policy.temp, ruleset=ruleset, landlock_abi=abi)
+    return Launch(
+        temp=policy.temp,
+        filtered=True,
+        network=policy.network,
+        ruleset=ruleset,
+        scope=_ruleset(0, SCOPE_SIGNAL) if abi >= SIGNAL_ABI else None,
+        landlock_abi=abi,
+    )
+
+
+def _ruleset(handled: int, scoped: int) -> int:
+    attributes = struct.pack("QQQ", handled, 0, scoped)
+    return syscall(CREATE_RULESET, attributes, len(attributes), 0)
 
 
 def _grants(policy: Policy) -> Iterator[tuple[Path, int]]:
@@ -60,6 +74,7 @@ def _grants(policy: Policy) -> Iterator[tuple[Path, int]]:
     # Disks and the user's terminals are in /dev.
     for path in _all_but({*policy.hidden, Path("/dev")}):
         yield path, READ_FILE | EXECUTE
+    yield policy.workspace, READ_FILE | EXECUTE  # It may lie in a hidden folder.
     for name in DEVICES:
         yield Path("/dev", name), FILE_RIGHTS
     writable = [policy.temp, *policy.writable]
@@ -83,14 +98,6 @@ def _grant(ruleset: int, path: Path, rights: int) -> None:
     try:
         if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
             rights &= FILE_RIGHTS
-        _syscall(ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
+        syscall(ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
     finally:
         os.close(descriptor)
-
-
-def _syscall(*arguments: int | bytes | None) -> int:
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    result: int = _libc.syscall(*words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

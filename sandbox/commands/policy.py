@@ -1,69 +1,70 @@
-"""What a command may reach, said without reference to any backend."""
+"""What a command may reach, said without reference to any backend, and a backend's answer."""
 
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
 
-CREDENTIALS = (
-    ".ssh",
-    ".aws",
-    ".azure",
-    ".oci",
-    ".kube",
-    ".config/gcloud",
-    ".config/gh",
-    ".config/git/credentials",
-    ".docker/config.json",
-    ".git-credentials",
-    ".netrc",
-    ".pypirc",
-)
-CREDENTIAL_VARIABLES = (
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AZURE_CONFIG_DIR",
-    "CLOUDSDK_CONFIG",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-)
-
 
 class SandboxUnavailable(RefoldError):
-    """No backend can confine commands here, so none is run."""
+    """No backend can confine the command as asked, so it is not run."""
 
 
 class Unusable(Exception):
     """Why one backend cannot enforce a policy on this machine."""
 
 
-class Policy(Struct, frozen=True):
+class Policy(Struct, frozen=True, kw_only=True):
     """Whatever is not named can be read and not written. Paths hold no symbolic links."""
 
+    workspace: Path
     temp: Path
-    writable: tuple[Path, ...]
-    read_only: tuple[Path, ...]  # Inside writable folders.
-    hidden: tuple[Path, ...]
+    writable: tuple[Path, ...] = ()
+    read_only: tuple[Path, ...] = ()  # Also inside writable folders.
+    hidden: tuple[Path, ...] = ()
+    stand_ins: tuple[tuple[Path, Path], ...] = ()  # A file, and what to show in its place.
+    caches: tuple[Path, ...] = ()  # Worth showing as writable, if the writes can be thrown away.
+    network: bool = False
+    proxy_port: int | None = None  # On the host's loopback.
+    image: str | None = None
+    # An earlier launch of this session made a loopback, which this one is to share.
+    loopback: str | None = None
 
 
-class Launch(Struct, frozen=True):
-    """A backend's answer to a policy: how to start the supervisor, and what it must add."""
+class Command(Struct, frozen=True, kw_only=True):
+    arguments: list[bytes]
+    workdir: Path
+    environment: dict[bytes, bytes]
+    stdin: bool = False
+    tty: bool = False
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """How to start the supervisor, and what to add to each command. The defaults confine nothing."""
 
     temp: Path  # Where commands find the temporary folder.
     wrapper: tuple[str, ...] = ()  # Arguments that go before the supervisor's own.
-    own_namespaces: bool = False  # Its own loopback and process ids.
+    filtered: bool = False  # By seccomp.
+    network: bool = False
+    own_namespaces: bool = False  # Its own process ids and, without the network, loopback.
     ruleset: int | None = None  # A Landlock ruleset for each command to enter.
+    scope: int | None = None  # One for the supervisor, which keeps signals among its commands.
     landlock_abi: int = 0
+    caches: tuple[Path, ...] = ()  # Those of the policy's that commands can write.
+    loopback: str | None = None  # For the next policy.
+    holder: tuple[str, ...] = ()  # Runs for as long as the sandbox, and prints a line when ready.
 
+    def confine(self, command: Command) -> tuple[Command, Command | None]:
+        """What the supervisor runs, and what stops that if a signal does not."""
+        return command, None
 
-def secret_paths(home: Path, environment: Mapping[str, str]) -> tuple[Path, ...]:
-    """Everything to hide, whether or not it exists yet."""
-    user_homes = {os.path.expanduser("~"), environment.get("HOME", "")}
-    paths = [home, *(Path(folder, name) for folder in user_homes for name in CREDENTIALS)]
-    paths += [Path(environment.get(name, "")) for name in CREDENTIAL_VARIABLES]
-    real = {Path(os.path.realpath(path)) for path in paths if path.is_absolute()}
-    return tuple(sorted(path for path in real if not path.is_relative_to("/dev/null")))
+    def close(self) -> None:
+        for descriptor in filter(None, (self.ruleset, self.scope)):
+            os.close(descriptor)
 
 
 def identity(path: Path) -> tuple[int, int] | None:
@@ -73,3 +74,30 @@ def identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def innermost(path: Path, folders: Iterable[Path]) -> Path | None:
+    return max((folder for folder in folders if path.is_relative_to(folder)), default=None)
+
+
+def pinned(policy: Policy) -> set[Path]:
+    """The writable folders above a protected path, which must not be renamed."""
+    protected = [*policy.read_only, *policy.hidden, *dict(policy.stand_ins)]
+    protected = list(filter(os.path.exists, protected))
+    return {
+        folder
+        for path in protected
+        for folder in path.parents
+        if innermost(folder, (*policy.writable, *protected)) in policy.writable
+    }
+
+
+def trusted_program(name: str, policy: Policy, environment: Mapping[str, str]) -> str:
+    """Find a backend's program, but never one that a command could have written."""
+    exposed = {policy.workspace, *policy.writable} - {Path("/")}
+    for folder in map(Path, os.get_exec_path(environment)):
+        program = shutil.which(folder / name) if folder.is_absolute() else None
+        places = [folder.resolve(), Path(program).resolve()] if program else []
+        if places and not any(innermost(place, exposed) for place in places):
+            return str(program)
+    raise Unusable("not installed")

@@ -1,95 +1,133 @@
 """A session's sandbox: chooses the backend, and the confinement of each command."""
 
 import os
-import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext, suppress
-from importlib import import_module
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-from msgspec import Struct
+from msgspec.structs import replace
 
-from refold.events.errors import UsageError
-from refold.events.types import Confinement
-from refold.sandbox.commands import hints, repositories
-from refold.sandbox.commands.environment import for_commands, shell_arguments
+from refold.events.access import Access
+from refold.events.values import Confinement
+from refold.sandbox.commands import backends, hints, keyless, repositories
+from refold.sandbox.commands.enclosures import Enclosure, Enclosures
+from refold.sandbox.commands.environment import encoded, shell_arguments
 from refold.sandbox.commands.git_access import GitAccess, git_access, list_refs, parse_refs
-from refold.sandbox.commands.policy import (
-    Launch,
-    Policy,
-    SandboxUnavailable,
-    Unusable,
-    identity,
-    secret_paths,
-)
+from refold.sandbox.commands.hosts import parse_host
+from refold.sandbox.commands.job import Exit, Job
+from refold.sandbox.commands.network import Network, OnConnection
+from refold.sandbox.commands.paths import Paths
+from refold.sandbox.commands.policy import Command, Policy, SandboxUnavailable, Unusable
 from refold.sandbox.commands.recovery import recover
 from refold.sandbox.commands.scratch import Scratch
 from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch, is_plain_git_write
 
 if TYPE_CHECKING:
-    from refold.sandbox.commands.connection import Connection
     from refold.sandbox.commands.git_keeper import GitKeeper
 
-BACKENDS = ("bubblewrap", "landlock")  # In order of preference. Each is a module with launch().
-FIX = (
-    "Install bubblewrap (apt install bubblewrap, or your system's equivalent) and let it create "
-    "user namespaces (on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)"
-)
+DEFAULT_ACCESS = Access()
 TAIL_BYTES = 4096
-LIST_REFS_LIMIT_S = 30
-
-
-class Exit(Struct, frozen=True):
-    code: int  # 128 + N after signal N.
-    timed_out: bool = False
-    notes: tuple[str, ...] = ()  # For the model and the user.
+LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
+NO_BROKER = "seccomp cannot be supervised here"
 
 
 class Prepared:
     """A command whose confinement is settled, so that it can be logged before it runs."""
 
     def __init__(
-        self, sandbox: "Sandbox", command: str, git: GitAccess, git_refs: dict[str, str]
+        self, sandbox: "Sandbox", command: str, access: Access, git: GitAccess, tag: str
     ) -> None:
-        self.confinement = Confinement(backend=git.backend, git=git.summary)
-        self.git_refs = git_refs
+        self.confinement = Confinement(
+            backend=git.backend,
+            mode=access.sandbox,
+            network=access.network or git.backend == backends.UNCONFINED,
+            git=git.summary,
+        )
+        self.git_refs: dict[str, str] = {}
         self.notes: tuple[str, ...] = ()  # As in Exit, but there after a cancellation too.
-        self._sandbox, self._command, self._git = sandbox, command, git
+        self._sandbox, self._command, self._access = sandbox, command, access
+        self._git, self._tag = git, tag
+
+    async def start(
+        self,
+        *,
+        workdir: Path,
+        on_output: Callable[[bytes], None],
+        stdin: bool = False,
+        tty: bool = False,
+    ) -> Job:
+        """A terminal is also the job's input."""
+        sandbox, tail = self._sandbox, bytearray()
+        refused: list[str] = []
+
+        def relay(chunk: bytes) -> None:
+            tail[:] = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
+            on_output(chunk)
+
+        def take_notes() -> list[str]:
+            assert job.exit
+            notes = [*sandbox._repairs, *hints.refused_hosts(refused)]
+            notes += [PATCH_ALONE] * calls_apply_patch(self._command)
+            if job.exit.code and not job.stopped:
+                notes += hints.explain(bytes(tail), self.confinement, policy, network.brokered)
+            sandbox._repairs.clear()
+            notes = [note for note in notes if note not in job.exit.notes]
+            self.notes = (*job.exit.notes, *notes)
+            return notes
+
+        async with sandbox._turn:
+            enclosures, network = sandbox._open(), sandbox._network
+            try:
+                policy, enclosure = await sandbox._enclose(self._access, self._git)
+            except Unusable as reason:
+                raise backends.refusal({self._git.backend: reason}) from reason
+            job = Job(enclosure.connection, relay)
+            job.take_notes = take_notes
+            environment = enclosure.environment
+            if policy.proxy_port:
+                hosts = self._access.allow_hosts
+                variables, revoke = await network.admit(enclosure.launch, hosts, self._tag, refused)
+                environment = environment | encoded(variables)
+                job.on_change.append(lambda: job.alive or revoke())
+            command = Command(
+                arguments=shell_arguments(self._command, sandbox.environment),
+                workdir=Path(os.path.realpath(policy.workspace / workdir)),
+                environment=environment,
+                stdin=stdin,
+                tty=tty,
+            )
+            if self._git.kept:
+                sandbox._guard_git(job, self._git)
+            await enclosures.start(enclosure, command, job)
+        return job
 
     async def run(
         self, *, workdir: Path, timeout_s: float, on_output: Callable[[bytes], None]
     ) -> Exit:
-        """Run to the end. When cancelled, end every process and repair git before leaving."""
-        tail = b""
-
-        def relay(chunk: bytes) -> None:
-            nonlocal tail
-            tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
-            on_output(chunk)
-
-        sandbox = self._sandbox
-        arguments = shell_arguments(self._command, sandbox.environment)
-        workdir = Path(os.path.realpath(sandbox.workspace / workdir))
-        notes: list[str] = []
+        """Run to the end, and leave no process. When cancelled, also repair git before leaving."""
+        job = await self.start(workdir=workdir, on_output=on_output)
         try:
-            async with sandbox._confined(self._git, notes) as connection:
-                ending = await connection.run(arguments, workdir, timeout_s, relay)
+            with anyio.move_on_after(timeout_s) as limit:
+                await job.wait()
+            if job.exit and job.alive:
+                with anyio.move_on_after(LINGER_S):
+                    await job.wait_for_all()
+            left_running = bool(job.exit and job.alive)
         finally:
-            self.notes = tuple(notes)
-        if ending.left_running:
-            notes.append("Processes left in the background were ended when the shell exited.")
-        if calls_apply_patch(self._command):
-            notes.append(PATCH_ALONE)
-        if ending.code and not ending.timed_out:
-            notes += hints.explain(tail, self.confinement)
-        self.notes = tuple(notes)
-        return Exit(ending.code, ending.timed_out, self.notes)
+            ending = await job.stop()
+        if left_running:
+            self.notes += ("Processes left in the background were ended when the shell exited.",)
+        return replace(ending, timed_out=limit.cancelled_caught, notes=self.notes)
 
 
 class Sandbox:
-    """Nothing starts, and nothing is read or written, before the first command."""
+    """Nothing starts, and nothing is read or written, before the first command.
+
+    `secrets` are keys to leave out of the project's .env. `on_connection` hears of each host that
+    a command asks the proxy for.
+    """
 
     def __init__(
         self,
@@ -98,125 +136,145 @@ class Sandbox:
         session_id: str,
         environment: Mapping[str, str],
         backend: str | None = None,
+        *,
+        image: str | None = None,
+        secrets: Iterable[str] = (),
+        on_connection: OnConnection | None = None,
     ) -> None:
-        if backend not in (None, *BACKENDS):
-            raise UsageError(f"no sandbox backend is called {backend}: use {' or '.join(BACKENDS)}")
         self.workspace = workspace
         self.environment = environment
         self._home, self._session_id = home, session_id
-        self._backends = (backend,) if backend else BACKENDS
+        self._backends = backends.candidates(backend, image)
+        self._image, self._secrets, self._on_connection = image, secrets, on_connection
         self._scratch = Scratch(home, session_id)
-        self._stamp: int | None = None
-        self._hidden: tuple[Path, ...] = ()
+        self._network = Network(on_connection)
+        self._enclosures: Enclosures | None = None
         self._nested: list[Path] = []
         self._keeper: GitKeeper | None = None
-        # One supervisor for plain git calls and one for the rest, with what each was built from.
-        self._supervisors: dict[bool, tuple[object, Connection]] = {}
+        self._guarded: dict[Job, GitAccess] = {}
+        self._repairs: list[str] = []  # Notes on them, for the next job that exits.
         self._turn = anyio.Lock(fast_acquire=True)
 
-    async def prepare(self, command: str) -> Prepared:
+    def hidden_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
+        """Real paths, whether or not they exist. The workspace may lie inside one."""
+        return self._paths.hidden(access)
+
+    def is_hidden(self, path: Path | str, access: Access = DEFAULT_ACCESS) -> bool:
+        """Links are followed, and a relative path starts at the workspace."""
+        return self._paths.is_hidden(Path(path), access)
+
+    def writable_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
+        return self._paths.writable(access)
+
+    async def prepare(
+        self, command: str, access: Access = DEFAULT_ACCESS, *, tag: str = ""
+    ) -> Prepared:
         async with self._turn:
-            self._open()
-            found = [repositories.enclosing(self.workspace)]
-            found += [repositories.at(folder, self.workspace) for folder in self._nested]
+            enclosures, workspace = self._open(), self._paths.workspace
+            found = [repositories.enclosing(workspace)]
+            found += [repositories.at(folder, workspace) for folder in self._nested]
             present = tuple(filter(None, found))
-            plain = any(each.ours for each in present) and is_plain_git_write(command)
-            reasons = []
-            for backend in self._backends:
-                git = git_access(backend, self.workspace, present, plain=plain)
+            unconfined = access.sandbox == "danger-full-access"
+            writable = () if unconfined else self._paths.writable(access)
+            plain = (
+                access.sandbox != "read-only"
+                and any(each.ours for each in present)
+                and is_plain_git_write(command)
+            )
+            reasons: dict[str, Unusable] = {}
+            for backend in (backends.UNCONFINED,) if unconfined else self._backends:
+                git = git_access(backend, writable, present, plain=plain)
                 try:
-                    connection = await self._supervisor(git)
+                    _, enclosure = await self._enclose(access, git)
                 except Unusable as reason:
-                    reasons.append(f"{backend}: {reason}")
+                    reasons[backend] = reason
                     continue
-                self._backends = (backend,)
-                refs = await self._refs(connection, present) if plain else {}
-                return Prepared(self, command, git, refs)
-        raise _refusal("; ".join(reasons))
+                if not unconfined:
+                    self._backends = (backend,)
+                prepared = Prepared(self, command, access, git, tag)
+                if plain:
+                    script = list_refs(workspace, present)
+                    prepared.git_refs = parse_refs(
+                        await enclosures.ask(enclosure, script, workspace)
+                    )
+                return prepared
+        raise backends.refusal(reasons) from next(iter(reasons.values()))
+
+    async def check(self, access: Access = DEFAULT_ACCESS) -> tuple[str, ...]:
+        """Raise if commands would be refused. Return what this machine makes them do without."""
+        backend = (await self.prepare("true", access)).confinement.backend
+        lost = {"bubblewrap": "named Unix sockets", "landlock": "loopback or named Unix sockets"}
+        if backend in lost and not self._network.brokered:
+            return (f"Commands have no {lost[backend]}, as {NO_BROKER}",)
+        return ()
 
     async def aclose(self) -> None:
-        while self._supervisors:
-            self._supervisors.popitem()[1][1].close()
+        """End every job. A later command starts the sandbox again."""
+        enclosures, self._enclosures = self._enclosures, None
+        if enclosures:
+            await enclosures.aclose()
+        self._network.close()
         if self._keeper:
             self._keeper.close()
         self._scratch.tidy(keep_stamp=False)
-        if self._stamp is not None:
-            os.close(self._stamp)
-        self._stamp = self._keeper = None
+        self._network, self._keeper = Network(self._on_connection), None
 
-    def _open(self) -> None:
-        if self._stamp is not None:
-            return
-        if sys.platform != "linux":
+    @cached_property
+    def _paths(self) -> Paths:
+        return Paths(self.workspace, self._home, self.environment)
+
+    def _open(self) -> Enclosures:
+        if not self._enclosures:
+            workspace, home = self._paths.workspace, self._paths.home
+            self._scratch = Scratch(home, self._session_id)
+            if self._scratch.owed.exists():
+                recover(workspace, home, self._session_id)
+            self._enclosures = Enclosures(self._scratch, self.environment, self._network)
+            self._nested = repositories.nested_worktrees(workspace)
+        return self._enclosures
+
+    async def _enclose(self, access: Access, git: GitAccess) -> tuple[Policy, Enclosure]:
+        policy = await self._policy(access, git)
+        enclosure = await self._open().get(git.backend, policy, role=(access.sandbox, git.plain))
+        if policy.proxy_port and git.backend == "landlock" and not self._network.brokered:
+            raise Unusable(f"cannot keep commands to the allowed hosts, as {NO_BROKER}")
+        return policy, enclosure
+
+    async def _policy(self, access: Access, git: GitAccess) -> Policy:
+        workspace, temp = self._paths.workspace, self._scratch.temp
+        if not workspace.is_dir():
+            raise SandboxUnavailable(f"commands are refused: {workspace} no longer exists")
+        if git.backend == backends.UNCONFINED:
+            return Policy(workspace=workspace, temp=temp, network=True)
+        hidden = self._paths.hidden(access)
+        if workspace in hidden:
             raise SandboxUnavailable(
-                "commands are refused: the sandbox needs Linux. Use WSL2, a container or a VM"
+                f"commands are refused: {workspace} is hidden from them. Use another folder"
             )
-        self.workspace, self._home = self.workspace.resolve(), self._home.resolve()
-        self._hidden = secret_paths(self._home, self.environment)
-        if self.workspace in self._hidden:
-            raise SandboxUnavailable(
-                f"commands are refused: {self.workspace} is hidden from them. Use another folder"
-            )
-        self._scratch = Scratch(self._home, self._session_id)
-        if self._scratch.owed.exists():
-            recover(self.workspace, self._home, self._session_id)
-        self._stamp = self._scratch.open()
-        self._nested = repositories.nested_worktrees(self.workspace)
+        proxied = [parse_host(host) for host in access.allow_hosts] and not access.network
+        return Policy(
+            workspace=workspace,
+            temp=temp,
+            writable=(*self._paths.writable(access), *git.writable),
+            read_only=git.read_only,
+            hidden=hidden,
+            stand_ins=keyless.stand_ins(workspace, self._secrets, self._scratch.folder),
+            network=access.network,
+            proxy_port=await self._network.proxy_port() if proxied else None,
+            image=self._image,
+        )
 
-    async def _supervisor(self, git: GitAccess) -> "Connection":
-        """The running supervisor if its confinement still fits the disk, or else a new one."""
-        from refold.sandbox.commands.connection import Connection
-
-        writable = (self.workspace, *git.writable)
-        paths = (*writable, *git.read_only, *self._hidden)
-        basis: list[object] = [(path, identity(path)) for path in paths]
-        if git.backend == "landlock":
-            # It grants the home folder entry by entry, and saving ~/.gitconfig makes a new one.
-            with suppress(KeyError, OSError):
-                basis.append(os.stat(self.environment["HOME"]).st_mtime_ns)
-        if git.plain in self._supervisors:
-            built_from, connection = self._supervisors[git.plain]
-            if built_from == basis and connection.alive:
-                return connection
-            del self._supervisors[git.plain]
-            connection.close()
-        if not self.workspace.is_dir():
-            raise SandboxUnavailable(f"commands are refused: {self.workspace} no longer exists")
-        assert self._stamp is not None
-        # A link may have appeared on the way to a secret since the session began.
-        hidden = tuple(Path(os.path.realpath(path)) for path in self._hidden)
-        policy = Policy(self._scratch.temp, writable, git.read_only, hidden)
-        backend = import_module(f"{__package__}.{git.backend}")
-        launch: Launch = backend.launch(policy, self.environment)
-        connection = Connection(launch, self._stamp)
-        await connection.start(for_commands(self.environment, self.workspace, launch.temp))
-        self._supervisors[git.plain] = basis, connection
-        return connection
-
-    async def _refs(
-        self, connection: "Connection", present: tuple[repositories.Repository, ...]
-    ) -> dict[str, str]:
-        listing = bytearray()
-        arguments = shell_arguments(list_refs(self.workspace, present), self.environment)
-        await connection.run(arguments, self.workspace, LIST_REFS_LIMIT_S, listing.extend)
-        return parse_refs(listing.decode(errors="replace"))
-
-    @asynccontextmanager
-    async def _confined(self, git: GitAccess, notes: list[str]) -> AsyncIterator["Connection"]:
-        async with self._turn:
-            try:
-                connection = await self._supervisor(git)
-            except Unusable as reason:
-                raise _refusal(f"{git.backend}: {reason}") from reason
-            with self._git_keeper().guarding(git, notes) if git.kept else nullcontext():
-                yield connection
-
-    def _git_keeper(self) -> "GitKeeper":
+    def _guard_git(self, job: Job, git: GitAccess) -> None:
+        """Keep a copy of .git for as long as the job could damage it."""
         from refold.sandbox.commands.git_keeper import GitKeeper
 
-        self._keeper = self._keeper or GitKeeper(self.workspace, self._scratch)
-        return self._keeper
+        keeper = self._keeper = self._keeper or GitKeeper(self._paths.workspace, self._scratch)
 
+        def settle() -> None:
+            if not job.alive:
+                del self._guarded[job]
+            keeper.guard(list(self._guarded.values()), self._repairs)
 
-def _refusal(reasons: str) -> SandboxUnavailable:
-    return SandboxUnavailable(f"commands are refused, as no sandbox works here ({reasons}). {FIX}")
+        keeper.guard([*self._guarded.values(), git], self._repairs)
+        self._guarded[job] = git
+        job.on_change.append(settle)

@@ -3,6 +3,8 @@
 stamp   when the last command's processes were all gone, or 0 while one runs
 tmp/    the commands' temporary folder
 git/    copies of the repositories that a command could damage
+proof/  where an untried backend shows that it can refuse a write
+env-*   the project's .env without its keys
 owed    present from the start of such a command until its damage is repaired
 """
 
@@ -22,6 +24,7 @@ class Scratch:
         self.stamp = self.folder / "stamp"
         self.temp = self.folder / "tmp"
         self.git = self.folder / "git"
+        self.proof = self.folder / "proof"
         self.owed = self.folder / "owed"
         self.set_aside = home / "set-aside" / session_id  # Outlasts the rest.
 
@@ -33,6 +36,7 @@ class Scratch:
             stamp = os.open(self.stamp, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(stamp, fcntl.LOCK_SH)
             self.temp.mkdir(0o700, exist_ok=True)
+            self.proof.mkdir(exist_ok=True)
         self._tidy_after_dead_sessions()
         return stamp
 
@@ -53,7 +57,8 @@ class Scratch:
     def tidy(self, *, keep_stamp: bool) -> None:
         """Remove what is no longer needed. A copy that is still owed may be the only one."""
         with suppress(OSError):
-            remove(self.temp)
+            for path in (self.temp, *self.folder.glob("env-*")):
+                remove(path)
             if not self.owed.exists():
                 remove(self.git if keep_stamp else self.folder)
 

@@ -5,17 +5,23 @@ import os
 import socket
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from refold.sandbox.commands.landlock import SIGNAL_ABI, TRUNCATE_ABI
+from refold.sandbox.commands.kernel import syscall
+from refold.sandbox.commands.landlock import TRUNCATE_ABI
 from refold.sandbox.commands.policy import Launch, Unusable
 
 # Each machine's column in CALLS, and the number by which the kernel names its architecture.
 MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 CALLS = {
     "add_key": (248, 217),
+    "connect": (42, 203),
+    "fcntl": (72, 25),
     "io_uring_setup": (425, 425),
     "keyctl": (250, 219),
     "kill": (62, 129),
+    "listen": (50, 201),
     "open": (2, None),
     "openat": (257, 56),
     "openat2": (437, 437),
@@ -24,6 +30,11 @@ CALLS = {
     "request_key": (249, 218),
     "rt_sigqueueinfo": (129, 138),
     "rt_tgsigqueueinfo": (297, 240),
+    "seccomp": (317, 277),
+    "sendmmsg": (307, 269),
+    "sendmsg": (46, 211),
+    "sendto": (44, 206),
+    "setpgid": (109, 154),
     "socket": (41, 198),
     "socketpair": (53, 199),
     "tgkill": (234, 131),
@@ -36,29 +47,85 @@ NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # Offsets in the kernel's seccomp_da
 X32_CALLS = 0x40000000
 WORD = 0xFFFFFFFF
 SOCKET_TYPE = 0xF
+INTERNET = (socket.AF_INET, socket.AF_INET6)
+FAST_OPEN, SET_SIGNAL = 0x20000000, 10
+PIDFD_GETFD = 438
+LISTENER, WAIT_KILLABLE = (
+    1 << 3,
+    1 << 5,
+)  # The second, from Linux 5.19, keeps a call from repeating.
 ALLOW = 0x7FFF0000
+ASK_BROKER = 0x7FC00000
 REFUSE = 0x50000 | errno.EPERM
 ABSENT = 0x50000 | errno.ENOSYS  # Programs take this as a cue to use an older call.
 
 
-def program(launch: Launch, supervisor_pid: int) -> bytes:
-    machine = os.uname().machine
-    if machine not in MACHINES:
-        raise Unusable(f"no system call filter for {machine}")
-    column, architecture = MACHINES[machine]
+def filters(launch: Launch, supervisor_pid: int) -> list[tuple[int, int, bytes]]:
+    """In order of preference, each with the number of seccomp() and its flags.
+
+    The last has no broker, and so refuses the sockets that would need one.
+    """
+    if os.uname().machine not in MACHINES:
+        raise Unusable(f"no system call filter for {os.uname().machine}")
+    choices = [LISTENER | WAIT_KILLABLE, LISTENER, 0] if can_reach_into_commands() else [0]
+    return [
+        (number_of("seccomp"), flags, _program(launch, supervisor_pid, brokered=bool(flags)))
+        for flags in choices
+    ]
+
+
+def number_of(name: str) -> int:
+    return CALLS[name][MACHINES[os.uname().machine][0]] or -1
+
+
+def can_reach_into_commands() -> bool:
+    """Containers often refuse the call that the broker needs, and so does a strict Yama."""
+    with suppress(OSError):
+        if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
+            return False
+    try:
+        syscall(PIDFD_GETFD, -1, 0, 0)
+    except OSError as error:
+        return error.errno == errno.EBADF
+    return False
+
+
+def _program(launch: Launch, supervisor_pid: int, *, brokered: bool) -> bytes:
+    architecture = MACHINES[os.uname().machine][1]
     code = [_op(LOAD, ARCHITECTURE), _op(IF_EQUAL, architecture, 1), _op(RETURN, ABSENT)]
     code += [_op(LOAD, NUMBER), _op(IF_AT_LEAST, X32_CALLS, 0, 1), _op(RETURN, ABSENT)]
-    for name, verdict in _rules(launch, supervisor_pid):
-        if (number := CALLS[name][column]) is not None:
+    for name, verdict in (*_socket_rules(launch, brokered), *_rules(launch, supervisor_pid)):
+        if (number := number_of(name)) >= 0:
             code += [_op(IF_EQUAL, number, 0, len(verdict)), *verdict]
     return b"".join([*code, _op(RETURN, ALLOW)])
 
 
+def _socket_rules(launch: Launch, brokered: bool) -> Iterator[tuple[str, list[bytes]]]:
+    # A named Unix socket is reachable through a read-only mount. The broker sees each connect(),
+    # but a datagram needs none.
+    streams = _match(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], ALLOW, SOCKET_TYPE)
+    yield "socketpair", streams
+    families: dict[int, list[bytes]] = {socket.AF_NETLINK: [_op(RETURN, ALLOW)]}
+    if launch.network or launch.own_namespaces:
+        families |= dict.fromkeys(INTERNET, families[socket.AF_NETLINK])
+    elif brokered:
+        is_stream = [*_load(1, SOCKET_TYPE), _op(IF_EQUAL, socket.SOCK_STREAM, 1)]
+        is_tcp = _match(2, [0, socket.IPPROTO_TCP], ALLOW)
+        families |= dict.fromkeys(INTERNET, [*is_stream, _op(RETURN, REFUSE), *is_tcp])
+        for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            yield name, _match(flags, [FAST_OPEN], REFUSE, FAST_OPEN)  # It connects as it sends.
+    if brokered:
+        families[socket.AF_UNIX] = streams
+        yield "connect", [_op(RETURN, ASK_BROKER)]
+        yield "listen", [_op(RETURN, ASK_BROKER)]
+        yield "seccomp", _match(1, [LISTENER], REFUSE, LISTENER)  # A rival would be asked first.
+    verdict = _load(0)
+    for family, rule in families.items():
+        verdict += [_op(IF_EQUAL, family, 0, len(rule)), *rule]
+    yield "socket", [*verdict, _op(RETURN, REFUSE)]
+
+
 def _rules(launch: Launch, supervisor_pid: int) -> Iterator[tuple[str, list[bytes]]]:
-    # A named Unix socket is reachable through a read-only mount, and from a datagram pair.
-    loopback = [socket.AF_INET, socket.AF_INET6] if launch.own_namespaces else []
-    yield "socket", _match(0, [socket.AF_NETLINK, *loopback], ALLOW)
-    yield "socketpair", _match(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], ALLOW, SOCKET_TYPE)
     # io_uring opens sockets unseen, and the kernel's keyrings hold credentials.
     for name in ("io_uring_setup", "add_key", "keyctl", "request_key"):
         yield name, [_op(RETURN, ABSENT)]
@@ -67,11 +134,12 @@ def _rules(launch: Launch, supervisor_pid: int) -> Iterator[tuple[str, list[byte
     yield "prlimit64", _match(0, ours, REFUSE)
     if launch.own_namespaces:
         return
-    if launch.landlock_abi < SIGNAL_ABI:
-        yield "kill", _match(0, [*ours, -1, -supervisor_pid, -os.getpgrp()], REFUSE)
-        for name in ("tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
-            yield name, _match(0, ours, REFUSE)
-        yield "pidfd_send_signal", [_op(RETURN, ABSENT)]
+    yield "kill", _match(0, [*ours, -1, -supervisor_pid, -os.getpgrp()], REFUSE)
+    for name in ("tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
+        yield name, _match(0, ours, REFUSE)
+    yield "pidfd_send_signal", [_op(RETURN, ABSENT)]
+    yield "setpgid", _match(1, [supervisor_pid], REFUSE)  # Then `kill 0` would reach it.
+    yield "fcntl", _match(1, [SET_SIGNAL], REFUSE)
     if launch.landlock_abi < TRUNCATE_ABI:
         # These would empty a file without opening it for writing.
         unwritable = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE]
@@ -85,8 +153,11 @@ def _match(argument: int, values: Sequence[int], verdict: int, mask: int = WORD)
     """Give the verdict if the argument has one of the values, and the opposite if not."""
     tests = [_op(IF_EQUAL, value, len(values) - index) for index, value in enumerate(values)]
     otherwise = REFUSE if verdict == ALLOW else ALLOW
-    load = [_op(LOAD, ARGUMENTS + 8 * argument), _op(AND, mask)]
-    return [*load, *tests, _op(RETURN, otherwise), _op(RETURN, verdict)]
+    return [*_load(argument, mask), *tests, _op(RETURN, otherwise), _op(RETURN, verdict)]
+
+
+def _load(argument: int, mask: int = WORD) -> list[bytes]:
+    return [_op(LOAD, ARGUMENTS + 8 * argument), _op(AND, mask)]
 
 
 def _op(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:

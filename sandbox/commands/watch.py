@@ -10,15 +10,18 @@ _libc = ctypes.CDLL(None)
 
 
 class Watch:
-    """Where inotify's limits are used up, the answer is always yes: slower, and as safe."""
+    """Without inotify, or past its limits, the answer is always yes: slower, and as safe."""
 
     def __init__(self) -> None:
-        self._events: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._events: int = -1
+        if hasattr(_libc, "inotify_init1"):
+            self._events = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._blind: bool = self._events < 0
 
     def add(self, path: str) -> None:
-        if _libc.inotify_add_watch(self._events, os.fsencode(path), ANY_CHANGE | DONT_FOLLOW) < 0:
-            self._blind = True
+        if not self._blind:
+            wanted = ANY_CHANGE | DONT_FOLLOW
+            self._blind = _libc.inotify_add_watch(self._events, os.fsencode(path), wanted) < 0
 
     def changed(self) -> bool:
         """Whether anything happened since the last call."""

@@ -1,0 +1,78 @@
+"""Gives package managers a cache that they can write, and that is never the user's own.
+
+Offline, the user's caches are the only source of packages, so bubblewrap shows them with a
+throwaway layer on top. Otherwise each tool is pointed at a folder that lasts for the session.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from refold.sandbox.commands.policy import Launch, Policy, innermost
+
+CARGO_SETTINGS = ("config", "config.toml")
+GO_PROXY = "https://proxy.golang.org,direct"  # Go's own default.
+
+
+def worth_showing(environment: Mapping[str, str], others: Iterable[Path]) -> tuple[Path, ...]:
+    """The caches that exist, less those inside another one or inside one of the `others`."""
+    found = set(filter(os.path.isdir, _places(environment).values()))
+    covering = [*found, *others]
+    return tuple(
+        path
+        for path in sorted(found)
+        if not any(each in path.parents for each in covering) and covering.count(path) == 1
+    )
+
+
+def redirections(environment: Mapping[str, str], policy: Policy, launch: Launch) -> dict[str, str]:
+    places = _places(environment)
+    usable = (*launch.caches, *policy.writable)
+    moved = {
+        name: str(_private(launch.temp, name))
+        for name, place in places.items()
+        if not innermost(place, usable)
+    }
+    if not policy.network and not policy.proxy_port and os.path.isdir(places["CARGO_HOME"]):
+        moved.pop("CARGO_HOME", None)  # cargo builds from a cache that it can only read.
+    downloads = places["GOMODCACHE"] / "cache/download"
+    if "GOMODCACHE" in moved and os.path.isdir(downloads):
+        # A module cache is laid out like a proxy.
+        moved["GOPROXY"] = f"{downloads.as_uri()},{environment.get('GOPROXY') or GO_PROXY}"
+    # A hard link into a cache fails across mounts, and uv would warn each time.
+    return moved | {"UV_LINK_MODE": "copy"}
+
+
+def furnish(temp: Path, environment: Mapping[str, str]) -> None:
+    """cargo keeps its settings with its cache."""
+    for name in CARGO_SETTINGS:
+        if os.path.isfile(settings := _places(environment)["CARGO_HOME"] / name):
+            with suppress(OSError):
+                folder = _private(temp, "CARGO_HOME")
+                folder.parent.mkdir()  # If it is there, a command has run, and this fails.
+                folder.mkdir()
+                (folder / name).symlink_to(settings)
+
+
+def _private(temp: Path, variable: str) -> Path:
+    return temp / ".cache" / variable.lower()
+
+
+def _places(environment: Mapping[str, str]) -> dict[str, Path]:
+    """Where the user's caches are, by the variable that moves each."""
+    home = Path(environment.get("HOME") or os.path.expanduser("~"))
+    general = Path(environment.get("XDG_CACHE_HOME") or home / ".cache")
+    native = home / "Library/Caches" if sys.platform == "darwin" else general
+    go = Path(environment.get("GOPATH", "").partition(os.pathsep)[0] or home / "go")
+    usual = {
+        "UV_CACHE_DIR": general / "uv",
+        "PIP_CACHE_DIR": native / "pip",
+        "npm_config_cache": Path(environment.get("NPM_CONFIG_CACHE") or home / ".npm"),
+        "CARGO_HOME": home / ".cargo",
+        "GOCACHE": native / "go-build",
+        "GOMODCACHE": go / "pkg/mod",
+        "CCACHE_DIR": native / "ccache",
+    }
+    return {name: Path(os.path.realpath(environment.get(name) or usual[name])) for name in usual}

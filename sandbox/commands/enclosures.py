@@ -1,0 +1,232 @@
+"""The places in which a session's commands run, each set up once for a policy and then reused.
+
+Under bubblewrap the confinement is the supervisor's own, so each policy has one. Other backends
+confine command by command, and share them.
+"""
+
+import os
+import shlex
+import time
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events.disk import storing
+from refold.sandbox.commands import backends, caches
+from refold.sandbox.commands.connection import Connection
+from refold.sandbox.commands.environment import encoded, for_commands, shell_arguments
+from refold.sandbox.commands.job import Job
+from refold.sandbox.commands.network import Network
+from refold.sandbox.commands.policy import Command, Launch, Policy, Unusable, identity
+from refold.sandbox.commands.scratch import Scratch
+
+CHORE_LIMIT_S = 30
+
+
+class Enclosure(Struct, kw_only=True):
+    basis: object  # The policy, and the state of the disk that it was set up for.
+    launch: Launch
+    connection: Connection
+    environment: dict[bytes, bytes]
+    holder: Job | None = None
+
+    @property
+    def works(self) -> bool:
+        return self.connection.alive and (not self.holder or self.holder.alive)
+
+
+class Enclosures:
+    def __init__(self, scratch: Scratch, environment: Mapping[str, str], network: Network) -> None:
+        self._scratch, self._environment, self._network = scratch, environment, network
+        self._stamp = scratch.open()
+        caches.furnish(scratch.temp, environment)
+        self._current: dict[Hashable, Enclosure] = {}
+        self._shared: dict[Hashable, Connection] = {}
+        self._connections: list[Connection] = []
+        self._jobs: dict[Job, Connection] = {}
+        self._holders: list[Job] = []
+        self._proven: set[str] = set()
+        self._overlays_work = True
+
+    async def get(self, backend: str, policy: Policy, role: Hashable) -> Enclosure:
+        """The one last used in this role if it still fits, or else a new one in its place."""
+        paths = (*policy.writable, *policy.read_only, *policy.hidden, *dict(policy.stand_ins))
+        basis: list[object] = [backend, policy, *map(identity, paths)]
+        if backend == "landlock":
+            # It grants the home folder entry by entry, and saving ~/.gitconfig makes a new one.
+            with suppress(KeyError, OSError):
+                basis.append(os.stat(self._environment["HOME"]).st_mtime_ns)
+        if old := self._current.get(role):
+            if old.basis == basis and old.works:
+                return old
+            self._current.pop(role).launch.close()
+        try:
+            self._current[role] = await self._set_up(backend, policy, basis)
+        finally:
+            self._close_unused()
+        return self._current[role]
+
+    async def start(self, enclosure: Enclosure, command: Command, job: Job) -> None:
+        confined, stopper = enclosure.launch.confine(command)
+        if stopper:
+            job.before_stop = partial(self._run, enclosure.connection, stopper)
+        if not self._jobs:
+            self._note_time(0)
+        self._jobs[job] = enclosure.connection
+        job.on_change.insert(0, partial(self._forget, job))
+        await job.start(confined, enclosure.launch.ruleset)
+
+    async def ask(self, enclosure: Enclosure, script: str, workdir: Path) -> str:
+        """Run a short script of refold's own in the sandbox, and return what it prints."""
+        arguments = shell_arguments(script, self._environment)
+        command = Command(arguments=arguments, workdir=workdir, environment=enclosure.environment)
+        confined, _ = enclosure.launch.confine(command)
+        return await self._run(enclosure.connection, confined, enclosure.launch.ruleset)
+
+    async def aclose(self) -> None:
+        async def stop(job: Job) -> None:
+            with suppress(Exception):  # Nobody is left to be told.
+                await job.stop()
+
+        for job in self._holders:
+            job.close_stdin()
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as group:
+                for job in (*self._jobs, *self._holders):
+                    group.start_soon(stop, job)
+        for enclosure in self._current.values():
+            enclosure.launch.close()
+        for connection in self._connections:
+            connection.close()
+        os.close(self._stamp)
+
+    async def _set_up(self, backend: str, policy: Policy, basis: object) -> Enclosure:
+        untried = backend != backends.UNCONFINED and not backends.BACKENDS[backend].tried
+        policy = replace(
+            policy,
+            # A link may have appeared on the way to a secret since the session began.
+            hidden=tuple(Path(os.path.realpath(path)) for path in policy.hidden),
+            read_only=(*policy.read_only, *[self._scratch.proof] * untried),
+            caches=self._caches(policy),
+            loopback=self._network.loopback,
+        )
+        launch = backends.launch(backend, policy, self._environment)
+        try:
+            connection = await self._connect(launch)
+        except Unusable:
+            launch.close()
+            if not launch.caches:
+                raise
+            self._overlays_work = False  # They need bubblewrap 0.11, and suit few file systems.
+            return await self._set_up(backend, policy, basis)
+
+        confined = backend != backends.UNCONFINED
+        environment = for_commands(self._environment, policy, launch, confined=confined)
+        enclosure = Enclosure(
+            basis=basis, launch=launch, connection=connection, environment=encoded(environment)
+        )
+        if launch.holder:
+            enclosure.holder = await self._hold(enclosure)
+        if untried and backend not in self._proven:
+            await self._prove(enclosure, policy)
+            self._proven.add(backend)
+        self._network.loopback = launch.loopback or self._network.loopback
+        return enclosure
+
+    def _caches(self, policy: Policy) -> tuple[Path, ...]:
+        """A throwaway layer is held in memory, which is no place for downloads."""
+        if policy.network or policy.proxy_port or not self._overlays_work:
+            return ()
+        others = (policy.workspace, *policy.writable, *policy.hidden)
+        return caches.worth_showing(self._environment, others)
+
+    async def _connect(self, launch: Launch) -> Connection:
+        kind = launch.filtered, launch.network
+        shared = None if launch.wrapper else self._shared.get(kind)
+        if shared and shared.alive:
+            return shared
+        isolated = launch.own_namespaces and not launch.network
+        joins = isolated and bool(self._network.loopback)
+        connection = Connection(launch, self._network.join if joins else None)
+        opened = await connection.start(self._stamp, new_network=isolated and not joins)
+        self._connections.append(connection)
+        self._network.adopt(opened, launch)
+        if not launch.wrapper:
+            self._shared[kind] = connection
+        return connection
+
+    async def _hold(self, enclosure: Enclosure) -> Job:
+        said, spoke = bytearray(), anyio.Event()
+
+        def hear(chunk: bytes) -> None:
+            said.extend(chunk)
+            if b"ready" in said.split():
+                spoke.set()
+
+        job = Job(enclosure.connection, hear)
+        job.on_change.append(spoke.set)
+        arguments = list(map(os.fsencode, enclosure.launch.holder))
+        environment = encoded(self._environment)
+        command = Command(
+            arguments=arguments, workdir=Path("/"), environment=environment, stdin=True
+        )
+        await job.start(command, None)
+        self._holders.append(job)
+        with anyio.move_on_after(CHORE_LIMIT_S):
+            await spoke.wait()
+        if job.exit or not spoke.is_set():
+            await job.stop()
+            raise Unusable(f"does not start ({_first_line(said.decode(errors='replace'))})")
+        return job
+
+    async def _prove(self, enclosure: Enclosure, policy: Policy) -> None:
+        """Have it run a command, with a write that it must refuse."""
+        target = self._scratch.proof / "written"
+        script = f"touch {shlex.quote(str(target))}; echo ran"
+        said = await self.ask(enclosure, script, policy.workspace)
+        if target.exists():
+            target.unlink()
+            raise Unusable("it allowed a write that it had to refuse")
+        if "ran" not in said.splitlines():
+            raise Unusable(f"does not start ({_first_line(said)})")
+
+    async def _run(
+        self, connection: Connection, command: Command, ruleset: int | None = None
+    ) -> str:
+        said = bytearray()
+        job = Job(connection, said.extend)
+        await job.start(command, ruleset)
+        try:
+            with anyio.move_on_after(CHORE_LIMIT_S):
+                await job.wait()
+        finally:
+            await job.stop()
+        return said.decode(errors="replace")
+
+    def _forget(self, job: Job) -> None:
+        if not job.alive:
+            del self._jobs[job]
+            if not self._jobs:
+                self._note_time(time.time_ns())
+            self._close_unused()
+
+    def _note_time(self, nanoseconds: int) -> None:
+        with storing(self._scratch.stamp):
+            os.pwrite(self._stamp, b"%20d" % nanoseconds, 0)
+
+    def _close_unused(self) -> None:
+        """A supervisor that was replaced stays until its last job has ended."""
+        used = {each.connection for each in self._current.values()}
+        used |= {*self._shared.values(), *self._jobs.values()}
+        for connection in [each for each in self._connections if each not in used]:
+            self._connections.remove(connection)
+            connection.close()
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0] or "no reason given"

@@ -1,0 +1,45 @@
+"""Allowed hosts: `example.com`, `*.example.com` for its subdomains, either with a `:port`."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+
+from refold.events.errors import UsageError
+
+AUTHORITY = (
+    r"(?P<authority>(?P<host>[A-Za-z0-9_.-]{1,254}|\[[0-9A-Fa-f:.]{2,45}\])"
+    r"(?::(?P<port>[0-9]{1,5}))?)"
+)
+
+
+def parse_host(pattern: str) -> tuple[str, int | None]:
+    text = pattern.strip().lower()
+    match = re.fullmatch(rf"(\*\.)?{AUTHORITY}", text)
+    name = match["host"].strip("[]").removesuffix(".") if match else ""
+    if not match or "" in name.split("."):
+        raise UsageError(
+            f"cannot allow the host {pattern!r}: write example.com, *.example.com or example.com:443"
+        )
+    return (match[1] or "") + name, int(match["port"]) if match["port"] else None
+
+
+def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
+    """With no port, whether any is allowed."""
+    return any(
+        (host.endswith(name[1:]) and not _is_address(host) if name[0] == "*" else host == name)
+        and (port is None or only_port in (None, port))
+        for name, only_port in map(parse_host, patterns)
+    )
+
+
+def is_local_name(host: str) -> bool:
+    """Whether the name says by itself where it leads, with no name server to trust."""
+    return host.rpartition(".")[2] == "localhost" or _is_address(host)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

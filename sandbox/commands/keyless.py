@@ -1,0 +1,38 @@
+"""The project's .env without its keys, for backends that can show one file in place of another.
+
+The stand-in is read-only. A write to it would have to be merged into the real file, and a wrong
+merge could lose the user's only copy of a key.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from refold.events.disk import storing
+
+LARGEST = 1 << 20
+
+
+def stand_ins(
+    workspace: Path, secrets: Iterable[str], folder: Path
+) -> tuple[tuple[Path, Path], ...]:
+    """The stand-in is named for its content, so an edit of the real file gives a new one."""
+    keys = [os.fsencode(key) for key in secrets if key]
+    file = workspace / ".env"
+    try:
+        if not keys or not os.path.isfile(file):
+            return ()
+        with file.open("rb") as stream:
+            lines = stream.read(LARGEST).splitlines(keepends=True)
+    except OSError:
+        return ()
+    kept = [line for line in lines if not any(key in line for key in keys)]
+    if len(kept) == len(lines):
+        return ()
+    content = b"".join(kept)
+    copy = folder / f"env-{hashlib.sha256(content).hexdigest()[:16]}"
+    if not copy.exists():
+        with storing(copy):
+            copy.write_bytes(content)
+    return ((file.resolve(), copy),)

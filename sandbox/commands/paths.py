@@ -1,0 +1,101 @@
+"""Turns the paths that an Access names into real ones, for commands and file tools alike."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from refold.events.access import Access
+from refold.sandbox.commands.policy import SandboxUnavailable, innermost
+
+CREDENTIALS = (
+    ".ssh",
+    ".aws",
+    ".azure",
+    ".oci",
+    ".kube",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/git/credentials",
+    ".docker/config.json",
+    ".git-credentials",
+    ".netrc",
+    ".pypirc",
+    "Library/Keychains",
+)
+CREDENTIAL_VARIABLES = (
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AZURE_CONFIG_DIR",
+    "CLOUDSDK_CONFIG",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+)
+
+
+class Paths:
+    def __init__(self, workspace: Path, home: Path, environment: Mapping[str, str]) -> None:
+        self.workspace, self.home = _real(workspace), _real(home)
+        self._environment = environment
+        self._ever_hidden: dict[str, set[Path]] = {}
+
+    def hidden(self, access: Access) -> tuple[Path, ...]:
+        """Everything to hide, whether or not it exists yet."""
+        named: set[Path] = set()
+        for name in access.hidden:
+            # What a link once led to stays hidden after a command removes the link.
+            known = self._ever_hidden.setdefault(name, set())
+            known.add(_real(self._spelled(name)))
+            named |= known
+        return (*self._credentials, *sorted(named.difference(self._credentials)))
+
+    def is_hidden(self, path: Path, access: Access) -> bool:
+        real = _real(self.workspace / path)
+        hider = innermost(real, map(_real, self.hidden(access)))
+        # A workspace may itself lie in a hidden folder, as a subagent's does.
+        return hider is not None and not (
+            real.is_relative_to(self.workspace) and hider in self.workspace.parents
+        )
+
+    def writable(self, access: Access) -> tuple[Path, ...]:
+        """The workspace, then the extra folders that exist and are not hidden."""
+        if access.sandbox == "read-only":
+            return ()
+        spelled = {path: _real(path) for path in map(self._spelled, access.writable)}
+        for path, real in spelled.items():
+            others = [self.workspace, *(each for each in spelled.values() if each != real)]
+            links = filter(os.path.islink, (path, *path.parents))
+            if not innermost(real, others) and any(
+                innermost(_real(link.parent), others) for link in links
+            ):
+                raise SandboxUnavailable(
+                    f"commands are refused: {path} cannot be made writable, as it goes through a "
+                    f"link that a command could have made. If you mean {real}, name that"
+                )
+        extra = {
+            real
+            for real in spelled.values()
+            if os.path.exists(real)
+            and not real.is_relative_to(self.workspace)
+            and not self.is_hidden(real, access)
+        }
+        return (self.workspace, *sorted(extra))
+
+    @cached_property
+    def _credentials(self) -> tuple[Path, ...]:
+        user_homes = {os.path.expanduser("~"), self._environment.get("HOME", "")}
+        paths = [self.home, *(Path(folder, name) for folder in user_homes for name in CREDENTIALS)]
+        paths += [Path(self._environment.get(name, "")) for name in CREDENTIAL_VARIABLES]
+        real = {_real(path) for path in paths if path.is_absolute()}
+        return tuple(sorted(path for path in real if not path.is_relative_to("/dev/null")))
+
+    def _spelled(self, name: str) -> Path:
+        if "\0" in name:
+            raise SandboxUnavailable(f"commands are refused: {name!r} is not a path")
+        if name.partition("/")[0] == "~" and "HOME" in self._environment:
+            name = self._environment["HOME"] + name[1:]
+        return self.workspace / os.path.expanduser(name)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
