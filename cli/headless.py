@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 
 from refold.cli import words
+from refold.cli.advice import explained
 from refold.cli.piped import piped_text
 from refold.cli.progress import Progress
 from refold.cli.terminal import say, say_json, tell, write
@@ -19,7 +20,6 @@ from refold.events.errors import RefoldError
 from refold.events.journal import Listener
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
-from refold.runtime.providers.catalog import provider_named
 from refold.runtime.pump import alongside
 from refold.runtime.session import MAX_PROMPT_BYTES, check_prompt
 
@@ -113,8 +113,9 @@ class Headless:
             tell('refold: interrupted. Carry on with: refold --continue -p "..."', "yellow")
         elif answer.reason != "done":
             failure = self._last_failure
-            if failure and failure.message == answer.message:
-                tell(f"refold: {_explained(failure, session.state)}", "red")
+            if failure and failure.message in answer.message:
+                model, provider = session.models.model, session.models.provider
+                tell(f"refold: {explained(failure, model, provider, answer.message)}", "red")
             else:
                 tell(f"refold: {answer.message}", "red")
 
@@ -150,13 +151,3 @@ def _result(session: Session, answer: Answer) -> dict[str, object]:
         "reason": answer.reason,
         "message": answer.message,
     }
-
-
-def _explained(failure: ev.ModelFailed, state: State) -> str:
-    provider = state.model.provider
-    advice = {
-        "auth": f"Check {provider_named(provider).key_variables[0]}, then use --continue",
-        "quota": "Add credit, then use --continue",
-    }.get(failure.kind, "The session is saved; --continue carries on")
-    status = f" answered {failure.status}" if failure.status else ""
-    return f"{provider}{status}: {' '.join(failure.message.split()).rstrip('.')}. {advice}"

@@ -6,10 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.types import ContextAdded, ModelReplied, ToolFinished, UserMessage
-from refold.events.values import Model, ToolCall
+from refold.events.values import Image, Model, ToolCall
 
 HEAD_CHARS = 10_000
 TAIL_CHARS = 20_000  # Verdicts and errors come last.
+IMAGE_TOKENS = 1600  # Providers scale a large image down to about this.
 
 
 class Printed(Struct, frozen=True):
@@ -85,7 +86,9 @@ REMOVED = "[Removed by the user.]"
 def without(item: Item, excluded: Set[int]) -> Item | None:
     """An item less what the user has excluded. A call keeps a result, and a prompt its place."""
     if not isinstance(item, Step):
-        return replace(item, text=REMOVED) if item.seq in excluded else item
+        if item.seq not in excluded:
+            return item
+        return replace(item, text=REMOVED, **({"images": ()} if images_of(item) else {}))
     if item.seq in excluded:
         return None
     if not any(result.finished.seq in excluded for result in item.results):
@@ -110,8 +113,13 @@ def texts_of(item: Item) -> Iterator[tuple[int, str]]:
         yield result.finished.seq, result.text
 
 
+def images_of(item: Item) -> tuple[Image, ...]:
+    return item.images if isinstance(item, UserMessage) else ()
+
+
 def weight(item: Item) -> int:
-    return sum(estimate_tokens(text) for _, text in texts_of(item))
+    of_text = sum(estimate_tokens(text) for _, text in texts_of(item))
+    return of_text + IMAGE_TOKENS * len(images_of(item))
 
 
 def estimate_tokens(text: str) -> int:

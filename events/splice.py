@@ -1,18 +1,19 @@
 """Logging a request without copying it, and getting its exact bytes back.
 
 A splice is literal JSON with quotes of logged text in between. Rebuilding one needs the log
-alone, never the renderer, so a past request survives any upgrade.
+and the images that it names, never the renderer, so a past request survives any upgrade.
 """
 
 import hashlib
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
-from refold.events.errors import RefoldError
-from refold.events.history import Item, Step, Summary
+from refold.events.errors import BlobError, RefoldError
+from refold.events.history import Item, Step, Summary, images_of
 from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput, ToolStarted
 from refold.events.values import Quote, Reasoning, ToolCall
 
@@ -20,8 +21,23 @@ Quotable = tuple[Quote, str]
 _SHORTEST_QUOTE = 40  # Below this, a quote is no smaller than the text.
 
 
-def quotable(item: Item) -> Iterator[Quotable]:
+class Blobs(Protocol):
+    def __getitem__(self, digest: str, /) -> bytes: ...
+
+
+def in_base64(blobs: Blobs | None, digest: str) -> str:
+    """Empty if the blob is gone."""
+    try:
+        return "" if blobs is None else b64encode(blobs[digest]).decode()
+    except (BlobError, KeyError):
+        return ""
+
+
+def quotable(item: Item, blobs: Blobs | None = None) -> Iterator[Quotable]:
     """The logged texts that any rendering of `item` is likely to hold."""
+    for index, image in enumerate(images_of(item)):
+        quote = Quote(item.seq, f"images.{index}.blob", raw=True, base64=True)
+        yield quote, in_base64(blobs, image.blob)
     if not isinstance(item, Step):
         yield _start_of(item.seq, "summary" if isinstance(item, Summary) else "text", item.text)
         return
@@ -59,7 +75,7 @@ def splice(rendered: bytes, texts: Iterable[Quotable]) -> list[str | Quote]:
     return [part.decode() if isinstance(part, bytes) else part for part in parts if part != b""]
 
 
-def rebuild(events: Sequence[Event], request: ModelRequested) -> bytes:
+def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | None = None) -> bytes:
     """The body that was sent. `events` is the log from its first line."""
     lineage = [request]
     while (seq := lineage[-1].base) and seq < lineage[-1].seq:
@@ -69,7 +85,7 @@ def rebuild(events: Sequence[Event], request: ModelRequested) -> bytes:
         lineage.append(base)
     try:
         body = b"".join(
-            part.encode() if isinstance(part, str) else _spell(part, _quoted(events, part))
+            part.encode() if isinstance(part, str) else _spell(part, _quoted(events, part, blobs))
             for logged in reversed(lineage)
             for part in logged.parts
         )
@@ -77,7 +93,9 @@ def rebuild(events: Sequence[Event], request: ModelRequested) -> bytes:
         body = b""
     body += request.tail.encode()
     if hashlib.sha256(body).hexdigest() != request.sha256:
-        raise RefoldError(f"request {request.seq} cannot be rebuilt: text that it quotes is gone")
+        raise RefoldError(
+            f"request {request.seq} cannot be rebuilt: an image or text that it quotes is gone"
+        )
     return body
 
 
@@ -97,7 +115,7 @@ def _spell(quote: Quote, text: str) -> bytes:
     return text.encode() if quote.raw else msgspec.json.encode(text)[1:-1]
 
 
-def _quoted(events: Sequence[Event], quote: Quote) -> str:
+def _quoted(events: Sequence[Event], quote: Quote, blobs: Blobs | None) -> str:
     value: Any = events[quote.seq - 1]
     if quote.field == "printed":
         value = "".join(event.text for event in output_events(events, quote.seq)) + value.output
@@ -105,4 +123,4 @@ def _quoted(events: Sequence[Event], quote: Quote) -> str:
         value = msgspec.to_builtins(value)
         for name in quote.field.split("."):
             value = value[int(name) if name.isdigit() else name]
-    return str(value[quote.start : quote.stop])
+    return in_base64(blobs, value) if quote.base64 else str(value[quote.start : quote.stop])

@@ -2,18 +2,25 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from refold.events import types as ev
+from refold.events.errors import RefoldError
+from refold.events.history import images_of
 from refold.events.journal import Journal
 from refold.events.secrets import MaskedStream
-from refold.events.values import Model, Usage
+from refold.events.values import Model, Part, Usage
 from refold.runtime.keys import Keys
-from refold.runtime.providers import DIALECTS, catalog
+from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.prices import cost, prices_at
+from refold.runtime.providers.rows import Provider
+from refold.runtime.providers.sendable import bound
 from refold.runtime.providers.stream import ReplyStream, check_summary, check_usable
-from refold.runtime.providers.wire import Channel
+from refold.runtime.providers.wire import Assembler, Channel
 from refold.runtime.pump import flushing
 from refold.runtime.render import Renderer
 
@@ -30,66 +37,104 @@ class ModelCaller:
         self,
         journal: Journal,
         keys: Keys,
+        providers: Mapping[str, Provider],
+        environment: Mapping[str, str],
         stall_s: float,
         transport: "httpx.AsyncBaseTransport | None",
     ) -> None:
-        self._journal, self._keys = journal, keys
-        self._stall_s, self._transport = stall_s, transport
+        self._journal, self._keys, self._providers = journal, keys, providers
+        self._client_options = stall_s, transport, environment
         self._client: Client | None = None
-        self._renderer = Renderer()
+        self._renderer = Renderer(journal.blobs)
+        self._calling = False
+        self._next_model: Model | None = None
+
+    @property
+    def model(self) -> Model:
+        """The one that the next request goes to."""
+        return self._next_model or self._journal.state.model
+
+    def switch_to(self, model: Model) -> None:
+        """Waits for a reply that is on its way, which belongs to the model that was asked."""
+        self._next_model = model if self._calling else None
+        if not self._calling and model != self._journal.state.model:
+            self._journal.append(ev.ModelSwitched(model=model))
 
     async def call(self) -> None:
-        from refold.runtime.providers.client import Client  # Offline commands never load httpx.
-
-        client = self._client = self._client or Client(self._stall_s, self._transport)
-        journal, model = self._journal, self._journal.state.model
-        key = self._keys.for_provider(model.provider)
-        request = self._renderer.request(journal.state)
-        journal.append(request.event)
-        journal.sync()
-
-        deltas = _Deltas(journal)
-        assembler = DIALECTS[model.wire].assembler(deltas.add)
-        stream = ReplyStream(assembler)
-        sent_s = time.time()
+        self._calling = True
         try:
-            try:
-                await flushing(
-                    lambda: client.post(model, key, request.chunks, stream),
-                    deltas.flush,
-                    DELTA_BATCH_S,
-                )
-                parts = stream.finish()
-            finally:
-                deltas.flush(last=True)
-            turn = journal.state.conversation.turn
-            (check_summary if turn and turn.compaction else check_usable)(parts, assembler.stop)
-        except Failure as failure:
-            journal.append(
-                ev.ModelFailed(
-                    kind=failure.kind,
-                    message=failure.message,
-                    retryable=failure.retryable,
-                    status=failure.status,
-                    retry_after_s=failure.retry_after_s,
-                    window=failure.window,
-                    usage=assembler.usage,
-                    cost=_cost(model, assembler.usage, sent_s),
-                )
-            )
-        else:
-            usage, stop = assembler.usage, assembler.stop or "end"
-            cost = _cost(model, usage, sent_s)
-            journal.append(ev.ModelReplied(parts=parts, stop=stop, usage=usage, cost=cost))
+            self._journal.append(await self._outcome(self._journal.state.model))
+        finally:
+            self._calling = False
+            self.switch_to(self.model)
 
     async def aclose(self) -> None:
         if self._client:
             await self._client.aclose()
 
+    async def _outcome(self, model: Model) -> ev.ModelReplied | ev.ModelFailed:
+        deltas = _Deltas(self._journal)
+        assembler, sent_s = DIALECTS[model.wire].assembler(deltas.add), time.time()
+        try:
+            parts = await self._ask(model, assembler, deltas)
+        except Failure as failure:
+            if failure.blames_an_image and self._sent_images(model):
+                # Or else every later request would fail too.
+                self._next_model = self._next_model or replace(model, vision=False)
+                failure.retryable = True
+                failure.message += " (images are left out from here on)"
+            return ev.ModelFailed(
+                kind=failure.kind,
+                message=failure.message,
+                retryable=failure.retryable,
+                status=failure.status,
+                retry_after_s=failure.retry_after_s,
+                window=failure.window,
+                usage=assembler.usage,
+                cost=0.0 if assembler.usage == Usage() else self._cost(model, assembler, sent_s),
+            )
+        return ev.ModelReplied(
+            parts=parts,
+            stop=assembler.stop or "end",
+            usage=assembler.usage,
+            cost=self._cost(model, assembler, sent_s),
+        )
 
-def _cost(model: Model, usage: Usage, at_s: float) -> float | None:
-    prices = prices_at(catalog.providers(), model, at_s, usage.input)
-    return cost(prices, usage) if prices else 0.0 if usage == Usage() else None
+    async def _ask(self, model: Model, assembler: Assembler, deltas: "_Deltas") -> tuple[Part, ...]:
+        from refold.runtime.providers.client import Client  # Offline commands never load httpx.
+
+        client = self._client = self._client or Client(*self._client_options)
+        journal, key = self._journal, await self._credential(model)
+        request, stream = self._renderer.request(journal.state), ReplyStream(assembler)
+        journal.append(request.event)
+        journal.sync()
+        try:
+            await flushing(
+                lambda: client.post(model, key, request.chunks, stream), deltas.flush, DELTA_BATCH_S
+            )
+            parts = stream.finish()
+        finally:
+            deltas.flush(last=True)
+        turn = journal.state.conversation.turn
+        (check_summary if turn and turn.compaction else check_usable)(parts, assembler.stop)
+        return bound(parts, request.history) if model.bound_signatures else parts
+
+    async def _credential(self, model: Model) -> str:
+        try:
+            return await self._keys.credential(model.provider)
+        except RefoldError as error:
+            raise Failure("auth", str(error)) from None
+
+    def _sent_images(self, model: Model) -> bool:
+        return model.vision and any(map(images_of, self._journal.state.conversation.context))
+
+    def _cost(self, model: Model, reply: Assembler, sent_s: float) -> float | None:
+        if reply.cost is not None and self._providers[model.provider].reports_cost:
+            return reply.cost
+        prices = prices_at(self._providers, model, sent_s, reply.usage.input)
+        if prices is None or (reply.usage == Usage() and (prices.input or prices.output)):
+            return None  # Some servers report no usage, which does not make a reply free.
+        return cost(prices, reply.usage)
 
 
 class _Deltas:

@@ -1,4 +1,4 @@
-"""`render(state)`: the request's bytes. Pure, and each one extends the one before."""
+"""`render(state, blobs)`: the request's bytes. Pure, and each one extends the one before."""
 
 import hashlib
 import re
@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from refold.events.chain import Chain
 from refold.events.conversation import fixed_tokens
 from refold.events.history import Item, Step, Summary, weight, without
-from refold.events.secrets import MASK_OPENING
-from refold.events.splice import Quotable, quotable, splice
+from refold.events.splice import Blobs, Quotable, in_base64, quotable, splice
 from refold.events.state import State
-from refold.events.types import ContextAdded, ModelRequested
-from refold.events.values import Model, Part, Quote, Reasoning, Text, ToolCall
+from refold.events.types import ContextAdded, ModelRequested, UserMessage
+from refold.events.values import Quote, ToolCall
 from refold.runtime.compaction import shortened_history, summary_limit
 from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.sendable import made_by, sendable
+from refold.runtime.providers.wire import Picture
 
 _encode = msgspec.json.Encoder().encode
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
@@ -34,16 +35,19 @@ _SUMMARY_TAG = re.compile(r"<(\s*/?\s*compacted_session_history)", re.IGNORECASE
 class Request(msgspec.Struct, frozen=True):
     chunks: list[bytes]  # The body, never joined: it can be many megabytes.
     event: ModelRequested
+    history: str  # A hash of all that the reply will follow.
 
 
-def render(state: State) -> bytes:
-    return b"".join(Renderer().request(state).chunks)
+def render(state: State, blobs: Blobs | None = None) -> bytes:
+    """An image that is not in `blobs` becomes a line of text."""
+    return b"".join(Renderer(blobs).request(state).chunks)
 
 
 class Renderer:
     """`render` with a memory: an item is encoded and hashed once, however long the history."""
 
-    def __init__(self) -> None:
+    def __init__(self, blobs: Blobs | None = None) -> None:
+        self._blobs = blobs
         self._prefix: _Prefix | None = None
 
     def request(self, state: State) -> Request:
@@ -52,17 +56,19 @@ class Renderer:
             history = Chain[Item]().extended(shortened)
             tokens = fixed_tokens(state) + sum(map(weight, shortened))
             state = replace(state, conversation=replace(talk, history=history, tokens=tokens))
+            state = replace(state, model=replace(state.model, vision=False))
         if not (self._prefix and self._prefix.grow_to(state)):
-            self._prefix = _Prefix(state)
+            self._prefix = _Prefix(state, self._blobs)
         return self._prefix.request(state)
 
 
 class _Prefix:
     """A body up to the end of its history: one chunk that opens it, then one for each item."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, blobs: Blobs | None) -> None:
         self._fixed = _fixed(state)
         self._model, self._dialect = state.model, DIALECTS[state.model.wire]
+        self._blobs = blobs if state.model.vision else None
         self._history: Chain[Item] = Chain()
         self._items: list[Item] = []
         self._call_ids: set[str] = set()
@@ -108,7 +114,7 @@ class _Prefix:
             parts=tuple(parts),
             tail=tail.decode(),
         )
-        return Request([*self._chunks, tail], event)
+        return Request([*self._chunks, tail], event, self._history_hash())
 
     def _tail(self, state: State) -> bytes:
         model, turn = state.model, state.conversation.turn
@@ -116,8 +122,13 @@ class _Prefix:
         if turn and (started := turn.compaction):
             last = b"," * self._has_entries + self._note(started.instruction)
             options, most = model.summary_options, min(most, summary_limit(started.window))
-        fields = {self._dialect.max_output_field: min(most, _room_for_output(state)), **options}
-        return last + b"]," + _encode(fields)[1:]
+        fields = self._dialect.closing(model, options, min(most, _room_for_output(state)))
+        if model.cache_key:
+            fields = {"prompt_cache_key": state.session, **fields}
+        return last + b"]" + b"," * bool(fields) + _encode(fields)[1:]
+
+    def _history_hash(self) -> str:
+        return self._hash.hexdigest()[:16]
 
     def _note(self, text: str) -> bytes:
         return _encode(self._dialect.user(f"<refold_note>\n{text}\n</refold_note>"))
@@ -135,11 +146,11 @@ class _Prefix:
 
     def _quotable(self, state: State, index: int) -> Iterator[Quotable]:
         if index:
-            yield from quotable(self._items[index - 1])
+            yield from quotable(self._items[index - 1], self._blobs)
             return
         yield Quote(1, "instructions"), state.instructions
         for position, tool in enumerate(state.tools):
-            yield Quote(1, f"tools.{position}.description"), tool.description
+            yield Quote(state.tools_seq, f"tools.{position}.description"), tool.description
 
     def _encode_item(self, item: Item) -> bytes:
         if isinstance(item, ContextAdded):
@@ -148,20 +159,29 @@ class _Prefix:
             # Nothing in it can close the wrapper and pass for the user's words.
             text = _SUMMARY_TAG.sub(r"&lt;\1", item.text)
             return _encode(self._dialect.user(_SUMMARY.format(text)))
-        if not isinstance(item, Step):
-            return _encode(self._dialect.user(item.text))
+        if isinstance(item, UserMessage):
+            return self._prompt(item)
         parts = [
             self._portable(part, item) if isinstance(part, ToolCall) else part
-            for part in _sendable(item, self._model)
+            for part in sendable(item, self._model, self._history_hash())
         ]
         calls = [part for part in parts if isinstance(part, ToolCall)]
         answered = list(zip(calls, item.results, strict=True))
         return _encode(self._dialect.step(self._model, parts, answered))[1:-1]
 
+    def _prompt(self, message: UserMessage) -> bytes:
+        text, pictures = message.text, []
+        for image in message.images:
+            if data := in_base64(self._blobs, image.blob):
+                pictures.append(Picture(image.media_type, data))
+            else:
+                text += f"\n[The image {image.name} cannot be shown to you.]"
+        return _encode(self._dialect.user(text, pictures))
+
     def _portable(self, call: ToolCall, step: Step) -> ToolCall:
         """Give a call a name and an id that the provider will take."""
         call_id = call.id
-        if not (_made_by(step, self._model) or _PORTABLE_ID.fullmatch(call_id)):
+        if not (made_by(step, self._model) or _PORTABLE_ID.fullmatch(call_id)):
             call_id = ""
         attempt = 0
         while not call_id or call_id in self._call_ids:
@@ -169,32 +189,6 @@ class _Prefix:
         self._call_ids.add(call_id)
         name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
         return replace(call, id=call_id, name=name)
-
-
-def _made_by(step: Step, model: Model) -> bool:
-    origin = step.model
-    return (origin.provider, origin.id, origin.wire) == (model.provider, model.id, model.wire)
-
-
-def _sendable(step: Step, model: Model) -> list[Part]:
-    """A reply's parts, with reasoning only in the form that `model` can take back."""
-    parts: list[Part] = []
-    filler = model.reasoning_filler
-    for part in step.reply.parts:
-        if isinstance(part, Text) and not part.text.strip():
-            continue
-        if isinstance(part, Reasoning):
-            if step.model.provider != model.provider:
-                continue
-            # A signature holds only for the model that made it, and for the very text.
-            if part.signature and (MASK_OPENING in part.text or not _made_by(step, model)):
-                part = Reasoning(part.text)
-            if not part.text and (filler or not part.signature):
-                continue
-        parts.append(part)
-    if filler and not (parts and isinstance(parts[0], Reasoning)):
-        parts.insert(0, Reasoning(filler))
-    return parts
 
 
 def _fixed(state: State) -> object:

@@ -95,7 +95,7 @@ def choose(
     model = _profile(provider, model_id, wire, effort)
     if choice.base_url is not None:
         address = checked_address(choice.base_url, provider, "--base-url")
-    elif kept and kept.usual_url in (each.address for each in provider.endpoints.values()):
+    elif kept and any(kept.usual_url == each.address for each in provider.endpoints.values()):
         address = kept.base_url
     else:
         return model

@@ -13,6 +13,8 @@ from refold.runtime.providers.wire import (
     Dialect,
     Json,
     OnDelta,
+    Picture,
+    billed,
     count,
     joined,
     json_arguments,
@@ -20,6 +22,13 @@ from refold.runtime.providers.wire import (
 )
 
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refused", "sensitive": "refused"}
+_USUAL_FIELD = "reasoning_content"
+# By an entry's type: the fields for its text and for its signature.
+_DETAIL_FIELDS = {
+    "reasoning.text": ("text", "signature"),
+    "reasoning.summary": ("summary", ""),
+    "reasoning.encrypted": ("", "data"),
+}
 _FAILED = {
     "error",
     "insufficient_system_resource",
@@ -35,23 +44,40 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
 
 
+@dataclass
+class _Detail:
+    """An entry of OpenRouter's `reasoning_details`, which arrives in fragments."""
+
+    rest: Json
+    text: list[str] = field(default_factory=list)
+    signature: str = ""
+
+
 class ChatAssembler(Assembler):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._reasoning_field = ""
+        self._details: list[_Detail] = []
         self._calls: list[_Call] = []
         self._position_by_index: dict[int, int] = {}
 
     def feed(self, frame: Json) -> None:
-        if usage := frame.get("usage"):
-            self.usage = _usage(usage)
+        choices = frame.get("choices") or ()
+        if usage := frame.get("usage") or (choices and choices[0].get("usage")):  # Kimi's place.
+            self.usage, self.cost = _usage(usage), billed(usage)
         if frame.get("error"):
             raise Failure.reported(frame)
-        for choice in (frame.get("choices") or ())[:1]:
+        for choice in choices[:1]:
             delta = choice.get("delta") or {}
-            thought = delta.get("reasoning_content") or delta.get("reasoning")
-            self._gather(self._reasoning, "reasoning", thought)
+            if thought := delta.get(_USUAL_FIELD):
+                self._gather(self._reasoning, "reasoning", thought)
+            elif thought := delta.get("reasoning"):
+                self._gather(self._reasoning, "reasoning", thought)
+                self._reasoning_field = "reasoning"
+            for fragment in delta.get("reasoning_details") or ():
+                self._add_detail(fragment)
             self._gather(self._text, "text", delta.get("content") or delta.get("refusal"))
             for fragment in delta.get("tool_calls") or ():
                 self._add_to_call(fragment)
@@ -59,6 +85,25 @@ class ChatAssembler(Assembler):
                 if reason in _FAILED:
                     raise Failure.reported({"message": f"the reply ended with {reason}"})
                 self.stop = _STOPS.get(reason, "end")
+
+    def _add_detail(self, fragment: Json) -> None:
+        if (names := _DETAIL_FIELDS.get(string(fragment, "type"))) is None:
+            return
+        text, signature = (string(fragment, name) for name in names)
+        rest: Json = {
+            name: fragment[name] for name in ("type", "id", "format", "index") if name in fragment
+        }
+        last = self._details[-1] if self._details else None
+        # A signature ends an entry, and so an encrypted one stays whole.
+        if (
+            not last
+            or last.signature
+            or any(last.rest.get(n) != rest.get(n) for n in ("type", "index"))
+        ):
+            self._details.append(last := _Detail(rest))
+        last.rest = rest | last.rest
+        last.text.append(text)
+        last.signature = signature
 
     def _add_to_call(self, fragment: Json) -> None:
         index, call_id = count(fragment, "index"), string(fragment, "id")
@@ -74,7 +119,9 @@ class ChatAssembler(Assembler):
         self._gather(call.arguments, position, function.get("arguments"))
 
     def _parts(self) -> list[Part]:
-        thought = [Reasoning(joined(self._reasoning))] if self._reasoning else []
+        thought = [Reasoning(joined(d.text), d.signature, detail=d.rest) for d in self._details]
+        if self._reasoning and not any(part.text for part in thought):  # Else it is a copy.
+            thought.insert(0, Reasoning(joined(self._reasoning), field=self._reasoning_field))
         calls = [ToolCall(call.id, call.name, joined(call.arguments)) for call in self._calls]
         return [*thought, Text(joined(self._text)), *calls]
 
@@ -114,11 +161,19 @@ class Chat(Dialect):
         fields = {"stream_options": {"include_usage": True}, "tools": tools}
         return fields, [{"role": "system", "content": state.instructions}]
 
+    def illustrated(self, text: str, pictures: Sequence[Picture]) -> list[Json]:
+        images = [{"type": "image_url", "image_url": {"url": each.url}} for each in pictures]
+        return [*images, {"type": "text", "text": text}]
+
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
         text = "".join(part.text for part in parts if isinstance(part, Text))
         reply: Json = {"role": "assistant", "content": text}  # Never null: DeepSeek refuses it.
-        if thought := "".join(part.text for part in parts if isinstance(part, Reasoning)):
-            reply["reasoning_content"] = thought
+        thoughts = [part for part in parts if isinstance(part, Reasoning)]
+        if details := [_detail(thought) for thought in thoughts if thought.detail]:
+            reply["reasoning_details"] = details
+        elif reasoning := "".join(thought.text for thought in thoughts):
+            # In the field that it came in: some servers refuse the other.
+            reply[thoughts[0].field or _USUAL_FIELD] = reasoning
         if answered:
             reply["tool_calls"] = [
                 {
@@ -133,3 +188,11 @@ class Chat(Dialect):
             for call, result in answered
         ]
         return [reply, *results]
+
+
+def _detail(thought: Reasoning) -> Json:
+    text, signature = _DETAIL_FIELDS.get(string(thought.detail, "type"), ("", ""))
+    entry = {**thought.detail, text: thought.text}
+    if thought.signature:
+        entry[signature] = thought.signature
+    return {name: value for name, value in entry.items() if name}

@@ -1,32 +1,38 @@
 """Sending one request over HTTP and feeding its response to a stream."""
 
 import sys
-from collections.abc import AsyncIterator, Sequence
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 import anyio
 
 from refold.events import VERSION
+from refold.events.errors import UsageError
 from refold.events.values import Model
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.failures import Failure
+from refold.runtime.providers.network import certificates, proxy_for
 from refold.runtime.providers.stream import ReplyStream
 
 # httpx's own command line, which we never use, would import rich: 50 ms of every start.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 import httpx  # noqa: E402
+from socksio import SOCKSError  # noqa: E402
 
 _CONNECT_TIMEOUT_S = 15
 _DRAIN_S = 0.2  # A connection can be used again only if its response is read to the end.
 _ERROR_BYTES = 2**16
 _CHUNKS_PER_WRITE = 64
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Client:
-    def __init__(self, stall_s: float, transport: httpx.AsyncBaseTransport | None = None) -> None:
-        self._stall_s, self._transport = stall_s, transport
+    def __init__(
+        self,
+        stall_s: float,
+        transport: httpx.AsyncBaseTransport | None,
+        environment: Mapping[str, str],
+    ) -> None:
+        self._stall_s, self._transport, self._environment = stall_s, transport, environment
         self._by_address: dict[str, httpx.AsyncClient] = {}
 
     async def post(self, model: Model, key: str, body: Sequence[bytes], into: ReplyStream) -> None:
@@ -49,10 +55,12 @@ class Client:
         except httpx.ReadTimeout:
             if into.assembler.stop is None:
                 raise Failure("network", f"{base} was silent for {self._stall_s:g} s") from None
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx.HTTPError, OSError, SOCKSError) as error:
             if into.assembler.stop is None:
                 reason = str(error) or type(error).__name__
-                raise Failure("network", f"the connection to {base} failed: {reason}") from None
+                failure = Failure("network", f"the connection to {base} failed: {reason}")
+                failure.retryable = "CERTIFICATE_VERIFY_FAILED" not in reason
+                raise failure from None
 
     async def aclose(self) -> None:
         for http in self._by_address.values():
@@ -60,18 +68,27 @@ class Client:
 
     def _http(self, address: str) -> httpx.AsyncClient:
         if address not in self._by_address:
-            parts = urlsplit(address)
             try:
-                self._by_address[address] = httpx.AsyncClient(
-                    transport=self._transport,
-                    timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S),
-                    verify=parts.scheme == "https",  # Loading the CA bundle takes 20 ms or more.
-                    trust_env=parts.hostname not in _LOOPBACK or parts.scheme == "https",
-                )
-            except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
-                message = f"the proxy or certificate variables cannot be used: {error}"
-                raise Failure("bad_request", message) from None
+                self._by_address[address] = self._connect(address)
+            except (UsageError, httpx.InvalidURL) as error:
+                failure = Failure("network", str(error))
+                failure.retryable = False
+                raise failure from None
         return self._by_address[address]
+
+    def _connect(self, address: str) -> httpx.AsyncClient:
+        proxy = None if self._transport else proxy_for(address, self._environment)
+        secure_proxy = bool(proxy and proxy.startswith("https:"))
+        # Loading the certificates takes 20 ms or more.
+        secure = secure_proxy or address.lower().startswith("https:")
+        trusted = certificates(self._environment) if secure else None
+        return httpx.AsyncClient(
+            transport=self._transport,
+            proxy=proxy and httpx.Proxy(proxy, ssl_context=trusted if secure_proxy else None),
+            timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S),
+            verify=trusted or False,
+            trust_env=False,
+        )
 
 
 async def _in_blocks(body: Sequence[bytes]) -> AsyncIterator[bytes]:

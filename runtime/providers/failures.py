@@ -13,9 +13,11 @@ _TRANSIENT: set[FailureKind] = {"rate_limit", "server", "network", "empty"}
 
 # Searched in an error's message, type and code. The first that fits wins.
 _SIGNS: dict[FailureKind, str] = {
-    "quota": r"insufficient[_ ](quota|balance)|credit balance is too low|usage_limit_reached",
+    "quota": r"insufficient[_ ](quota|balance)|credit balance is too low|usage_not_included"
+    r"|usage_limit_(reached|exceeded)|exceeded_current_quota|spend(ing)?[_ ]limit"
+    r"|(available|any) credits|\(2056\)| code:(1008|1113|1304|1308|1309|1310|1311|1313)$",
     "overflow": r"context[_ ](length|size|window)|prompt (is )?too long|request_too_large"
-    r"|maximum prompt length|exceeded model token limit|prompt exceeds max length",
+    r"|maximum prompt length|exceeded model token limit|prompt exceeds max length| code:1261$",
     "auth": r"authentication_error|(incorrect|invalid)[_ ]api[_ ]key",
     "rate_limit": r"rate[_ ]limit",
     "bad_request": r"invalid_request_error|requires --jinja",
@@ -41,6 +43,11 @@ class Failure(Exception):
         named = re.search(_WINDOW, message, re.IGNORECASE) if kind == "overflow" else None
         self.window = int(named[1] or named[2]) if named else None
 
+    @property
+    def blames_an_image(self) -> bool:
+        refused = self.kind in ("bad_request", "server")
+        return refused and bool(re.search(r"image|vision\b|multi-?modal", self.message, re.I))
+
     @classmethod
     def reported(cls, body: Any, status: int | None = None) -> "Failure":
         """From an error body or frame. Providers nest them in several ways."""
@@ -48,7 +55,7 @@ class Failure(Exception):
         fields = error if isinstance(error, dict) else {"message": error}
         message = str(fields.get("message") or fields.get("detail") or json.dumps(error))
         code = fields.get("code")
-        signs = f"{message} {fields.get('type')} {code}".lower()
+        signs = f"{message} {fields.get('type')} {fields.get('details')} code:{code}".lower()
         kind = _kind(signs, status or (code if code in range(400, 600) else None))
         return cls(kind, message[:_MESSAGE_CHARS], status)
 

@@ -16,12 +16,14 @@ from refold.runtime.providers.wire import (
     Dialect,
     Json,
     OnDelta,
+    Picture,
     count,
     joined,
     json_arguments,
     string,
 )
 
+_LEAST_BUDGET = 1024
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -104,14 +106,36 @@ class Messages(Dialect):
     assembler = MessagesAssembler
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"x-api-key": key, "anthropic-version": "2023-06-01"}
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
     def opening(self, state: State) -> tuple[Json, list[Json]]:
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in state.tools
         ]
-        return {"tools": tools, "system": state.instructions}, []
+        # The mark that moves along with the history is among the model's options. This one keeps
+        # the tools and the prompt cached through a compaction, and for the next session.
+        marked = {
+            "type": "text",
+            "text": state.instructions,
+            "cache_control": {"type": "ephemeral"},
+        }
+        system = [marked] if state.model.cache_marks else state.instructions
+        return {"tools": tools, "system": system}, []
+
+    def closing(self, model: Model, options: Json, max_output: int) -> Json:
+        match options:
+            case {"thinking": {"budget_tokens": int(budget)}} if budget > max_output // 2:
+                # The budget must be under the limit, and leave room for an answer.
+                less = {"type": "enabled", "budget_tokens": max_output // 2}
+                fits = max_output // 2 >= _LEAST_BUDGET
+                options = options | {"thinking": less if fits else {"type": "disabled"}}
+        return super().closing(model, options, max_output)
+
+    def illustrated(self, text: str, pictures: Sequence[Picture]) -> list[Json]:
+        sources = ({"type": "base64", "media_type": kind, "data": data} for kind, data in pictures)
+        images = [{"type": "image", "source": source} for source in sources]
+        return [*images, {"type": "text", "text": text}]
 
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
         reply = {"role": "assistant", "content": [_block(part) for part in parts]}

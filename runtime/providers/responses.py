@@ -13,6 +13,8 @@ from refold.runtime.providers.wire import (
     Dialect,
     Json,
     OnDelta,
+    Picture,
+    billed,
     count,
     joined,
     json_arguments,
@@ -37,6 +39,7 @@ class ResponsesAssembler(Assembler):
         self._done: list[Part] = []
         self._text: list[str] = []  # Of an item that is not done, and never is if it is cut off.
         self._other: list[str] = []
+        self._tied = False  # An item's id matters only after encrypted reasoning.
 
     def feed(self, frame: Json) -> None:
         kind = string(frame, "type")
@@ -46,10 +49,12 @@ class ResponsesAssembler(Assembler):
         elif kind in _CALL_DELTAS:
             self._gather(self._other, count(frame, "output_index"), frame.get("delta"))
         elif kind == "response.output_item.done":
-            if part := _part(frame["item"]):
+            if part := _part(frame["item"], tied=self._tied):
                 self._done.append(part)
             if isinstance(part, Text):
                 self._text.clear()
+            elif isinstance(part, Reasoning) and part.signature:
+                self._tied = True
         elif kind in _ENDINGS:
             self._end(kind, frame.get("response") or {})
         elif kind == "error" or frame.get("error"):
@@ -63,6 +68,7 @@ class ResponsesAssembler(Assembler):
             cache_write=count(usage, "input_tokens_details", "cache_write_tokens"),
             output=count(usage, "output_tokens"),
         )
+        self.cost = billed(usage)
         if kind == "response.failed":
             raise Failure.reported(response)
         stop: Stop = "end"
@@ -75,18 +81,19 @@ class ResponsesAssembler(Assembler):
         return [*self._done, Text(joined(self._text))]
 
 
-def _part(item: Json) -> Part | None:
+def _part(item: Json, *, tied: bool) -> Part | None:
     call_id, name = string(item, "call_id"), string(item, "name")
+    item_id = string(item, "id") if tied else ""
     match item.get("type"):
         case "message":
-            return Text(_text_of(item.get("content")))
+            return Text(_text_of(item.get("content")), item_id, string(item, "phase"))
         case "reasoning":
             text = _text_of(item.get("content")) or _text_of(item.get("summary"))
             return Reasoning(text, string(item, "encrypted_content"), string(item, "id"))
         case "function_call":
-            return ToolCall(call_id, name, string(item, "arguments"))
+            return ToolCall(call_id, name, string(item, "arguments"), item_id=item_id)
         case "custom_tool_call":
-            return ToolCall(call_id, name, string(item, "input"), freeform=True)
+            return ToolCall(call_id, name, string(item, "input"), freeform=True, item_id=item_id)
     return None
 
 
@@ -102,21 +109,23 @@ class Responses(Dialect):
 
     def opening(self, state: State) -> tuple[Json, list[Json]]:
         tools = [_tool(state.model, tool) for tool in state.tools]
+        if state.model.developer_prompt:
+            return {"tools": tools}, [{"role": "developer", "content": state.instructions}]
         return {"tools": tools, "instructions": state.instructions}, []
 
+    def illustrated(self, text: str, pictures: Sequence[Picture]) -> list[Json]:
+        images = [{"type": "input_image", "image_url": p.url, "detail": "auto"} for p in pictures]
+        return [*images, {"type": "input_text", "text": text}]
+
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
-        # Reasoning, message, all calls, all outputs: a message between two calls is a 400.
-        items = [_reasoning(part) for part in parts if isinstance(part, Reasoning)]
-        items += [_message(part) for part in parts if isinstance(part, Text)]
-        outputs = []
-        for call, result in answered:
-            if call.freeform and model.freeform_tools:
-                kind, content = "custom_tool_call", {"input": call.arguments}
-            else:
-                kind, content = "function_call", {"arguments": json_arguments(call)}
-            items.append({"type": kind, "call_id": call.id, "name": call.name, **content})
-            outputs.append({"type": f"{kind}_output", "call_id": call.id, "output": result.text})
-        return items + outputs
+        if not (model.signed_reasoning and any(isinstance(part, Reasoning) for part in parts)):
+            # Reasoning, message, all calls: to DeepSeek, a message between two calls is a 400.
+            parts = sorted(parts, key=lambda part: (Reasoning, Text, ToolCall).index(type(part)))
+        outputs = [
+            {"type": f"{_kind(model, call)}_output", "call_id": call.id, "output": result.text}
+            for call, result in answered
+        ]
+        return [_item(model, part) for part in parts] + outputs
 
 
 def _tool(model: Model, tool: ToolSpec) -> Json:
@@ -127,11 +136,45 @@ def _tool(model: Model, tool: ToolSpec) -> Json:
     return {"type": "function", **named, "parameters": tool.parameters, "strict": False}
 
 
-def _reasoning(part: Reasoning) -> Json:
-    content = [{"type": "reasoning_text", "text": part.text}]
-    return {"type": "reasoning", "summary": [], "content": content}
+def _kind(model: Model, call: ToolCall) -> str:
+    return "custom_tool_call" if call.freeform and model.freeform_tools else "function_call"
 
 
-def _message(part: Text) -> Json:
-    content = [{"type": "output_text", "text": part.text}]
-    return {"type": "message", "role": "assistant", "content": content}
+def _item(model: Model, part: Part) -> Json:
+    match part:
+        case Reasoning():
+            return _reasoning(model, part)
+        case Text():
+            return _message(model, part)
+        case ToolCall():
+            return _call(model, part)
+
+
+def _reasoning(model: Model, part: Reasoning) -> Json:
+    if not model.signed_reasoning:
+        content = [{"type": "reasoning_text", "text": part.text}]
+        return {"type": "reasoning", "summary": [], "content": content}
+    summary = [{"type": "summary_text", "text": part.text}] if part.text else []
+    sealed = {"id": part.id, "summary": summary, "encrypted_content": part.signature}
+    return {"type": "reasoning", **sealed}
+
+
+def _message(model: Model, part: Text) -> Json:
+    message: Json = {"type": "message", "role": "assistant"}
+    block = {"type": "output_text", "text": part.text}
+    if not model.signed_reasoning:
+        return message | {"content": [block]}
+    if part.phase and model.developer_prompt:  # Both are OpenAI's alone.
+        message["phase"] = part.phase
+    if not part.item_id:
+        return message | {"content": part.text}
+    content = [{**block, "annotations": []}]
+    return message | {"id": part.item_id, "status": "completed", "content": content}
+
+
+def _call(model: Model, call: ToolCall) -> Json:
+    item: Json = {"type": _kind(model, call), "call_id": call.id, "name": call.name}
+    tied = {"id": call.item_id} if model.signed_reasoning and call.item_id else {}
+    if item["type"] == "custom_tool_call":
+        return item | {"input": call.arguments, **tied}
+    return item | {"arguments": json_arguments(call), **(tied and {**tied, "status": "completed"})}

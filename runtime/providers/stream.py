@@ -3,6 +3,9 @@
 import codecs
 import json
 import re
+from typing import Any
+
+import msgspec
 
 from refold.events.values import Part, Text, ToolCall
 from refold.runtime.providers.failures import Failure
@@ -72,14 +75,20 @@ class ReplyStream:
             self.assembler.closed = True
             return
         try:
-            # The standard library reads half a surrogate pair, which models do send.
-            frame = json.loads(data)
+            frame = _parsed(data)
             if self._is_error:
                 raise Failure.reported(frame)
             self.assembler.feed(frame)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             what = "" if self._is_error else "the stream holds a frame that makes no sense: "
             raise Failure("server", what + data[:300]) from None
+
+
+def _parsed(data: str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return json.loads(data)  # Slower, but it reads half a surrogate pair, which models send.
 
 
 def check_usable(parts: tuple[Part, ...], stop: str | None) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -19,12 +19,22 @@ OnDelta = Callable[[Channel, str], None]
 Answered = Sequence[tuple[ToolCall, Result]]
 
 
+class Picture(NamedTuple):
+    media_type: str
+    base64: str
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
 class Assembler(ABC):
     """Builds one reply from a stream's frames. Frames that it does not know are skipped."""
 
     def __init__(self, on_delta: OnDelta) -> None:
         self._on_delta = on_delta
         self.usage = Usage()
+        self.cost: float | None = None  # In US dollars, if the provider names it.
         self.stop: Stop | None = None  # Set once the reply is whole.
         self.closed = False  # Set once nothing more, not even usage, will follow.
 
@@ -61,14 +71,23 @@ class Dialect(ABC):
     assembler: Callable[[OnDelta], Assembler]
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"}
+        return {"Authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
     def opening(self, state: State) -> tuple[Json, list[Json]]:
         """The fields that come before the history, and the history's fixed first entries."""
 
-    def user(self, text: str) -> Json:
-        return {"role": "user", "content": text}
+    def closing(self, model: Model, options: Json, max_output: int) -> Json:
+        """The fields that come after the history."""
+        name = self.max_output_field if model.max_output_field is None else model.max_output_field
+        return {name: max_output, **options} if name else options
+
+    def user(self, text: str, pictures: Sequence[Picture] = ()) -> Json:
+        return {"role": "user", "content": self.illustrated(text, pictures) if pictures else text}
+
+    @abstractmethod
+    def illustrated(self, text: str, pictures: Sequence[Picture]) -> list[Json]:
+        """The content of a user's message that has images."""
 
     @abstractmethod
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
@@ -90,6 +109,19 @@ def count(holder: Any, *path: str) -> int:
     for name in path:
         holder = holder.get(name) if isinstance(holder, dict) else None
     return holder if type(holder) is int and 0 <= holder < 2**40 else 0
+
+
+def billed(usage: Any) -> float | None:
+    """The cost in a usage report of xAI's or OpenRouter's."""
+    if ticks := count(usage, "cost_in_usd_ticks"):
+        return ticks / 1e10
+    if not isinstance(usage, dict):
+        return None
+    amounts: list[Any] = [usage.get("cost")]
+    if usage.get("is_byok"):  # With the user's own key, `cost` is only OpenRouter's fee.
+        amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    known = all(type(amount) in (int, float) and 0 <= amount < 10**6 for amount in amounts)
+    return float(sum(amounts)) if known else None
 
 
 def json_arguments(call: ToolCall) -> str:
