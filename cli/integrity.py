@@ -136,7 +136,10 @@ def _secrets(text: str | None, variable: str | None) -> list[str]:
         if os.isatty(0):
             from getpass import getpass
 
-            text = getpass("Secret (hidden; none for whatever looks like a credential): ")
+            try:
+                text = getpass("Secret (hidden; none for whatever looks like a credential): ")
+            except EOFError:
+                raise RefoldError("nothing was changed") from None
         else:
             text = piped_text(_SECRET_BYTES_MAX, expected=True)
         if not text:

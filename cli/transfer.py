@@ -105,7 +105,7 @@ def _import_ours(path: Path) -> str:
     if made.missing:
         named = "all files" if "." in made.missing else some_paths(made.missing)
         tell(f"The log came without their contents, so not covered: {named}", "yellow")
-    tell(f"It will use {made.model} at {made.address}.")
+    tell(f"It will use {made.model} at {made.address or 'the address in your settings'}.")
     if "." not in made.missing:
         tell(f"To build its files in a new folder: refold fork {made.session} --into DIR", "dim")
     return made.session

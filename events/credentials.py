@@ -30,7 +30,7 @@ _TOKENS = {
     "GOCSPX-": r"[\w-]{24,}+",
     "dop_v1_": r"[0-9a-f]{64}",  # DigitalOcean
     "SG.": r"[\w-]{22}\.[\w-]{43}",  # SendGrid
-    "eyJ": r"[\w-]{8,4000}+\.eyJ[\w-]{8,8000}+\.[\w-]{16,}+",  # A signed JSON web token
+    "eyJ": r"[\w-]{8,1000}+\.eyJ[\w-]{8,8000}+\.[\w-]{16,}+",  # A signed JSON web token
 }
 _ASSIGNED = r"""["']?\s{0,4}[=:]\s{0,4}["']?"""
 _AFTER_A_LABEL = {

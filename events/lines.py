@@ -7,6 +7,7 @@ The head is the hash of the whole file, in full: `sha256sum` prints the same.
 
 import hashlib
 import re
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -18,8 +19,8 @@ from refold.events.types import Event, Unknown
 _HASH_DIGITS = 12
 _SEAL = b',"hash":"%b"}\n'
 SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
-_BEFORE_SEAL = re.compile(rb'(?=,"hash":"[0-9a-f]{%d}"\}\n)' % _HASH_DIGITS)
-_DIGITS = itemgetter(slice(_SEAL.index(b"%"), _SEAL.index(b"%") + _HASH_DIGITS))
+_SEAL_START = _SEAL.partition(b"%")[0]
+_DIGITS = itemgetter(slice(_HASH_DIGITS))
 _SEALED_PART, _SECOND = itemgetter(slice(_HASH_DIGITS // 2)), itemgetter(1)
 _ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
@@ -62,13 +63,15 @@ class HashChain:
 
     def accept_each(self, lines: bytes, count: int) -> bool:
         """Like `accept`, but each of the `count` lines must be sealed rightly."""
+        *pieces, last = lines.split(_SEAL_START)  # Each ends a line's seal and holds the next line.
+        if len(pieces) != count or len(_SEAL_START + last) != SEAL_SIZE:
+            return False
         ahead = self._hash.copy()
-        # Each piece is one line's seal and the next one's content. The loops all run in C.
-        pieces = _BEFORE_SEAL.split(lines)
-        last = pieces.pop()
-        digests = zip(map(ahead.update, pieces), iter(ahead.digest, None), strict=False)
-        due = b"".join(map(_SEALED_PART, map(_SECOND, digests))).hex().encode()
-        if len(pieces) != count or due != b"".join(map(_DIGITS, (*pieces[1:], last))):
+        # For each line: hash up to its seal, take the digest, hash on. As a loop in C, for speed.
+        steps = map(ahead.update, pieces), iter(ahead.digest, None)
+        digests = map(_SECOND, zip(*steps, map(ahead.update, repeat(_SEAL_START)), strict=False))
+        due = b"".join(map(_SEALED_PART, digests)).hex().encode()
+        if due != b"".join(map(_DIGITS, (*pieces[1:], last))):
             return False
         ahead.update(last)
         self._hash = ahead

@@ -3,11 +3,14 @@
 from typing import NamedTuple
 
 from refold.events.blobs import BlobStore
-from refold.events.errors import BlobError
+from refold.events.errors import BlobError, RefoldError
 from refold.events.files import FileState
 from refold.events.manifest import manifest_blobs, read_manifest
 from refold.events.types import Checkpoint, Event
 from refold.events.walk import ATTACHMENTS, may_name_blobs, states_in, values_in
+
+# Someone else's log could name one large manifest on every line.
+MAX_VERSIONS = 3_000_000
 
 
 class Version(NamedTuple):
@@ -32,7 +35,7 @@ class Needs:
         self._in_manifests: set[str] = set()
 
     def add(self, event: Event) -> None:
-        if not may_name_blobs(event):
+        if not may_name_blobs(type(event)):
             return
         if isinstance(event, Checkpoint) and event.manifest:
             try:
@@ -44,6 +47,8 @@ class Needs:
         for path, state in states_in(event):
             self.versions.append(Version(event.seq, path, state))
             self.touched.add(path)
+        if len(self.versions) > MAX_VERSIONS:
+            raise RefoldError(f"the log records over {MAX_VERSIONS:,} versions of files")
         for attachment in values_in(event, ATTACHMENTS):
             self.attachments.setdefault(attachment.blob, event.seq)
 

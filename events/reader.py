@@ -1,8 +1,10 @@
 """Reading a log. Readers never write, so a live or crashed session can be viewed as it is."""
 
 import codecs
+import gc
 import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -20,11 +22,24 @@ _SEQ = attrgetter("seq")
 
 class DamagedLog(RefoldError):
     def __init__(self, path: Path, line: int, fault: str) -> None:
+        name = path.stem if path.parent.name == "sessions" else path
         super().__init__(
             f"{path} is damaged at line {line}: {fault}. "
-            f"`refold salvage {path.stem}` copies what can be saved into a new session"
+            f"`refold salvage {name}` copies what can be saved into a new session"
         )
         self.line, self.fault = line, fault
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A fold makes no cycles, and searching its growing state for them would triple its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class LogReader:
@@ -125,6 +140,7 @@ class LogReader:
             return state
         raise RefoldError(f"{self.path} holds no whole event")
 
+    @_without_collection()
     def fold(self) -> State | None:
         """The state after the last whole event; None if there is none."""
         state = None

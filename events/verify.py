@@ -15,6 +15,7 @@ from refold.events.reader import DamagedLog, LogReader
 from refold.events.splice import _quoted, _spell
 
 _REWRITES = (ev.Purged, ev.Exported)
+_REQUEST_BYTES_MAX = 2**30  # Quotes could make a short line unfold without end.
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):
@@ -47,7 +48,7 @@ class Verdict(Struct, frozen=True):
 
 def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
     """`head` is an earlier head, or the start of one."""
-    needs, requests = Needs(blobs), _Requests()
+    needs, requests = Needs(blobs), _Requests(blobs)
     rewrites: list[ev.Purged | ev.Exported] = []
 
     def check(event: ev.Event) -> None:
@@ -86,14 +87,16 @@ def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
 class _Requests:
     """Rebuilds each request from the hash of its base, so that the cost is that of the log."""
 
-    def __init__(self) -> None:
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs = blobs
         self._events: list[Any] = []  # By seq, with None for each delta.
         self._bodies: dict[int, tuple[hashlib._Hash, int]] = {}  # Without their tails.
         self.faults: list[Fault] = []
         self.count = 0
 
     def add(self, event: ev.Event) -> None:
-        self._events += [None] * (event.seq - 1 - len(self._events))
+        if deltas := event.seq - 1 - len(self._events):
+            self._events += [None] * deltas
         self._events.append(event)
         if type(event) is ev.ModelRequested:
             self.count += 1
@@ -109,10 +112,11 @@ class _Requests:
                 added = (
                     part.encode()
                     if isinstance(part, str)
-                    else _spell(part, _quoted(self._events, part))
+                    else _spell(part, _quoted(self._events, part, self._blobs))
                 )
                 body.update(added)
-                size += len(added)
+                if (size := size + len(added)) > min(request.size, _REQUEST_BYTES_MAX):
+                    return False
         except (LookupError, TypeError, ValueError, AttributeError):
             return False
         self._bodies[request.seq] = body.copy(), size

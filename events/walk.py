@@ -12,6 +12,7 @@ from refold.events.files import Covered, FileChange, FileState
 from refold.events.types import Event
 
 Kinds = type | tuple[type, ...]
+_SEQUENCES = (tuple, list)
 
 # The values that keep something other than a workspace's file in the store.
 ATTACHMENTS = tuple(
@@ -22,16 +23,20 @@ ATTACHMENTS = tuple(
 _NOT_TEXT = {"blob", "manifest", "sha256", "source_sha256", "old_head", "parent_head", "provider"}
 
 
-def values_in(value: Any, kind: Kinds) -> Iterator[Any]:
-    """Every value of a kind, at any depth."""
-    if isinstance(value, kind):
-        yield value
-    elif isinstance(value, Struct):
-        for name in _open_fields(type(value)):
-            yield from values_in(getattr(value, name), kind)
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from values_in(item, kind)
+def values_in(value: Any, kind: Kinds) -> list[Any]:
+    """Every struct of a kind, at any depth."""
+    found, pending = [], [value]
+    for item in pending:  # It grows as it is walked.
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, _SEQUENCES):
+            pending += item
+        elif isinstance(item, dict):
+            pending += item.values()
+        else:
+            for name in _fields_holding(type(item), kind):
+                pending.append(getattr(item, name))
+    return found
 
 
 def mapped(value: Any, kind: Kinds, change: Callable[[Any, str], Any], field: str = "") -> Any:
@@ -41,7 +46,7 @@ def mapped(value: Any, kind: Kinds, change: Callable[[Any, str], Any], field: st
     if isinstance(value, Struct):
         names = _open_fields(type(value))
         return replace(value, **{n: mapped(getattr(value, n), kind, change, n) for n in names})
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return type(value)(mapped(item, kind, change, field) for item in value)
     if isinstance(value, dict):
         return {
@@ -60,16 +65,25 @@ def states_in(event: Event) -> Iterator[tuple[str, FileState | None]]:
             yield record.path, record.state
 
 
-def may_name_blobs(event: Event) -> bool:
-    """Known from its type alone, so most events need no walk."""
-    return _can_hold_blob(type(event))
+@cache
+def may_name_blobs(kind: type) -> bool:
+    """Known from an event's type, so that most events need no walk."""
+    return _can_hold(kind, (FileState, *ATTACHMENTS))
 
 
 @cache
-def _can_hold_blob(kind: Any) -> bool:
-    if isinstance(kind, type) and issubclass(kind, Struct):
-        return any(f.name in ("blob", "manifest") or _can_hold_blob(f.type) for f in fields(kind))
-    return any(map(_can_hold_blob, get_args(kind)))
+def _fields_holding(holder: type, kind: Kinds) -> tuple[str, ...]:
+    if not issubclass(holder, Struct):
+        return ()
+    return tuple(field.name for field in fields(holder) if _can_hold(field.type, kind))
+
+
+def _can_hold(annotation: Any, kind: Kinds) -> bool:
+    if arguments := get_args(annotation):
+        return any(_can_hold(argument, kind) for argument in arguments)
+    return isinstance(annotation, type) and (
+        issubclass(annotation, kind) or bool(_fields_holding(annotation, kind))
+    )
 
 
 @cache

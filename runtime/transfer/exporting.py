@@ -83,7 +83,7 @@ def redacted(
     ):
         source, blobs = _WithoutTornLines(log, stored), Draft(stored)
         workspace = workspace_of(source.state, current) if home.keeps(log) else current
-        private = privacy(source, stored, workspace, Keys(environment, workspace).secrets)
+        private = privacy(source, stored, workspace, Keys(environment, workspace, home).secrets)
         secrets = private.redactor.spans
         withholder = Withholder(
             source.needs, blobs, secrets, private.blobs, private.paths, touched_only=touched_only

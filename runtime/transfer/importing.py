@@ -9,15 +9,13 @@ from msgspec import Struct
 
 from refold.events import types as ev
 from refold.events.blobs import BlobStore
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import RefoldError
 from refold.events.files import decode_path, encode_path, shown_path
 from refold.events.home import Home
-from refold.events.journal import Journal
 from refold.events.reader import as_written
 from refold.events.verify import verify
 from refold.runtime import opening
 from refold.runtime.fork import close_open_turn, new_session
-from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.transfer import archive
 from refold.runtime.transfer.masking import Masker
 from refold.runtime.transfer.rewriting import Draft, Rewrite, Source
@@ -75,7 +73,7 @@ def import_session(path: Path, home: Home, workspace: Path) -> Import:
                     note=_NOTE,
                 )
             )
-            _distrust_address(journal)
+            opening.switch_to(journal, journal.state.model, trusted=False)
             close_open_turn(journal)
             model = journal.state.model
         exports = (event for event in source.events() if isinstance(event, ev.Exported))
@@ -105,19 +103,14 @@ def _check_paths(source: Source, path: Path) -> None:
 def _checked(source: Source, stored: BlobStore, path: Path, *, is_bare: bool) -> Rewrite:
     """An export must be whole. A bare log comes without blobs: its files become not covered."""
     faults = verify(source.path, stored).faults
+    gone = {fault.blob for fault in faults if fault.blob}
+    # A request cannot rebuild without its images.
+    excused = ("blob",) if gone.isdisjoint(source.needs.attachments) else ("blob", "request")
     for fault in faults:
-        if not (is_bare and fault.kind == "blob"):
+        if not (is_bare and fault.kind in excused):
             raise RefoldError(f"{path} is refused: {fault.message}")
     if source.torn and not is_bare:
         raise RefoldError(f"{path} is refused: its log ends in half a line")
     blobs = Draft(stored)
-    gone = {fault.blob for fault in faults if fault.blob}
     withholder = Withholder(source.needs, blobs, lambda text: [], gone)
     return Rewrite(source, blobs, Masker(blobs, lambda text: []), withholder)
-
-
-def _distrust_address(journal: Journal) -> None:
-    try:
-        opening.switch_to(journal, journal.state.model, trusted=False)
-    except (UsageError, KeyError):  # A provider, or a wire of one, that is not set up here.
-        opening.switch_to(journal, choose(ModelChoice()))

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from refold.events import types as ev
 from refold.events.blobs import BlobStore
 from refold.events.redaction import Span, as_bytes, as_text, masked, merged
-from refold.events.values import Reasoning
+from refold.events.values import Reasoning, Stored
 from refold.events.walk import ATTACHMENTS, mapped
 
 Finder = Callable[[str], list[Span]]
@@ -101,6 +101,11 @@ class Masker:
             # A signature holds for the very text, and may be that text, encrypted.
             return value if changed == value else Reasoning(changed.text)
         text = self._stored(value.blob)
+        if not isinstance(value, Stored):
+            # A mask would break an image. An empty one is sent as a line that says it is gone.
+            is_kept = self._blobs.get(value.blob) is not None and not self.secrets(text)
+            self.count += not is_kept
+            return changed if is_kept else replace(changed, blob=self._put(""))
         # A torn line may hold a secret in the pieces of a delta. Nothing reads it but a person.
         if field == "torn" and self.holds_in_torn(text):
             self.count += 1

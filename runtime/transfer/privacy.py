@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from refold.events import credentials
 from refold.events import types as ev
-from refold.events.blobs import BlobStore
+from refold.events.blobs import BlobStore, digest_of
 from refold.events.errors import BlobError
 from refold.events.files import decode_path, encode_path
+from refold.events.needs import Version
 from refold.events.redaction import Redactor, as_text
 from refold.events.state import Files
 from refold.events.values import ToolCall
@@ -24,7 +25,8 @@ from refold.runtime.changes.ignored import ignored_among
 from refold.runtime.transfer.phrases import Phrases, phrases_of
 from refold.runtime.transfer.rewriting import Source
 
-_SHORTEST_LINE, _SHORTEST_ENV_LINE = 8, 3  # Shorter ones, such as "else:", are in any text.
+# Short lines, such as "else:", are in any text. In a .env file or a tiny one, they are the secret.
+_SHORTEST_LINE, _SHORTEST_SECRET_LINE, _TINY_FILE_BYTES = 8, 3, 64
 _READ_BYTES_MAX = 4 * 2**20  # As much of a command's output as is kept.
 _MATCHES_MAX = 1000
 _ARGUMENT = re.compile(r"""(?:\\[nt])?([^\s"'\\;|&<>(){},=:`]{2,300})""")
@@ -32,8 +34,12 @@ _GREP_PREFIX = re.compile(r"^([\w./@+-]{2,300}):", re.MULTILINE)
 
 
 class _Private(NamedTuple):
+    """One version of a private file."""
+
     seq: int  # Where the log first has it.
+    blob: str
     phrases: set[str]
+    secrets: set[str]
 
 
 class Privacy(NamedTuple):
@@ -44,50 +50,53 @@ class Privacy(NamedTuple):
 
 
 def privacy(source: Source, blobs: BlobStore, workspace: Path, known: Iterable[str]) -> Privacy:
-    needs = source.needs
-    files = {v.path for v in needs.versions if v.state and not v.state.is_folder}
-    named = _named_files(source, workspace)
-    private_paths = _private_among(files | named, source, blobs, workspace)
-
-    secrets, private = set(known), []
-    logged = {(v.path, v.blob): v.seq for v in reversed(needs.versions) if v.path in private_paths}
-    contents = [
-        *((seq, path, blobs.get(blob)) for (path, blob), seq in logged.items() if blob),
-        *((source.seq, path, _read(workspace, path)) for path in private_paths),
-    ]
-    for seq, path, content in contents:
-        is_env = credentials.is_env_file(path)
-        if content and is_env:
-            secrets.update(credentials.in_env_file(path, content))
-        if content and b"\0" not in content:
-            shortest = _SHORTEST_ENV_LINE if is_env else _SHORTEST_LINE
-            private.append(_Private(seq, phrases_of(as_text(content), shortest)))
-
-    redactor = Redactor(secrets, workspace)
+    versions = source.needs.versions
+    files = {version.path for version in versions if version.state and not version.state.is_folder}
+    paths = _private_among(files | _named_files(source, workspace), source, blobs, workspace)
+    private = [_private(source.seq, path, _read(workspace, path)) for path in paths]
+    private += (
+        _private(version.seq, version.path, blobs.get(blob))
+        for group in (set(filter(credentials.is_env_file, paths)), paths)
+        for blob, version in _first_seen(v for v in versions if v.path in group).items()
+    )
+    redactor = Redactor(set(known).union(*(file.secrets for file in private)), workspace)
     hidden = set[str]().union(*(file.phrases for file in private))
     finder, gone = Phrases(hidden), set()
-    shared = finder.found_in("\n".join(files))
-    first_private = {blob: seq for (_, blob), seq in sorted(logged.items(), key=lambda e: -e[1])}
-    seen = set()
-    for version in needs.versions:
-        if not version.blob or version.path in private_paths or version.blob in seen:
-            continue
-        seen.add(version.blob)
-        content = blobs.get(version.blob)
+    shared = finder.found_in("\n".join(files))  # The lines that the export holds anyway.
+    for blob, version in _first_seen(v for v in versions if v.path not in paths).items():
+        content = blobs.get(blob)
         text = as_text(content or b"")
         found = finder.found_in(text)
-        is_copy = bool(text.strip()) and (
-            first_private.get(version.blob, version.seq) < version.seq
-            or any(
-                file.seq < version.seq and file.phrases <= found and not file.phrases <= shared
-                for file in (private if found else ())
-            )
+        earlier = (file for file in private if file.seq < version.seq)
+        is_copy = bool(text.strip()) and any(
+            file.blob == blob or (file.phrases <= found and not file.phrases <= shared)
+            for file in earlier
         )
         if content is None or is_copy or redactor.spans(text):
-            gone.add(version.blob)
+            gone.add(blob)
         else:
-            shared |= found  # The export holds these lines anyway.
-    return Privacy(redactor, Phrases(hidden - shared), private_paths & files, gone)
+            shared |= found
+    return Privacy(redactor, Phrases(hidden - shared), paths & files, gone)
+
+
+def _first_seen(versions: Iterable[Version]) -> dict[str, Version]:
+    first: dict[str, Version] = {}
+    for version in versions:
+        if version.blob:
+            first.setdefault(version.blob, version)
+    return first
+
+
+def _private(seq: int, path: str, content: bytes | None) -> _Private:
+    content, is_env = content or b"", credentials.is_env_file(path)
+    is_terse = is_env or len(content) <= _TINY_FILE_BYTES
+    text = "" if b"\0" in content else as_text(content)
+    return _Private(
+        seq,
+        digest_of(content),
+        phrases_of(text, _SHORTEST_SECRET_LINE if is_terse else _SHORTEST_LINE),
+        set(credentials.in_env_file(path, content)) if is_env else set(),
+    )
 
 
 def _private_among(paths: set[str], source: Source, blobs: BlobStore, workspace: Path) -> set[str]:

@@ -99,6 +99,8 @@ def purge(
             gone |= rewrite.source.needs.attachments.keys() - rewrite.needs.digests()
         if not dry_run:
             home.blobs.erase(gone - kept)
+            # What is part of the format itself, such as an event's type, cannot be masked.
+            files += (log for log in targets if leftovers.holds(log, redactor))
     return Purge(
         dry_run=dry_run,
         sessions=tuple(reversed(logs)),
@@ -113,7 +115,7 @@ def _recognised(
     source: Source, home: Home, current: Path, environment: Mapping[str, str]
 ) -> set[str]:
     workspace = workspace_of(source.state, current)
-    known = set(Keys(environment, workspace).secrets)
+    known = set(Keys(environment, workspace, home).secrets)
     files = {(version.path, version.blob) for version in source.needs.versions if version.blob}
     for path, digest in files:
         if credentials.is_env_file(path):

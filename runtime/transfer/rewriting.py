@@ -71,7 +71,7 @@ class Rewrite:
     ) -> None:
         self.source, self.blobs, self.masker, self.withholder = source, blobs, masker, withholder
         self.needs, self.chain = Needs(blobs), lines.HashChain()
-        self._renderer = Renderer()
+        self._renderer = Renderer(blobs)
 
     def lines(self, ending: type[ev.Exported | ev.Purged] | None) -> Iterator[bytes]:
         state = None

@@ -55,7 +55,7 @@ class Withholder:
     def event(self, event: ev.Event) -> ev.Event:
         if isinstance(event, ev.Checkpoint):
             return self._checkpoint(event)
-        if not may_name_blobs(event):
+        if not may_name_blobs(type(event)):
             return event
         # A patch's or a rollback's plan. The checkpoints around it say what is not covered.
         plans: dict[str, Any] = {
