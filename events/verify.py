@@ -12,7 +12,7 @@ from refold.events.errors import BlobError
 from refold.events.files import shown_path
 from refold.events.needs import Needs
 from refold.events.reader import DamagedLog, LogReader
-from refold.events.splice import _quoted, _spell
+from refold.events.splice import bytes_of
 
 _REWRITES = (ev.Purged, ev.Exported)
 _REQUEST_BYTES_MAX = 2**30  # Quotes could make a short line unfold without end.
@@ -109,11 +109,7 @@ class _Requests:
             base, size = self._bodies[request.base] if request.base else (hashlib.sha256(), 0)
             body = base.copy()
             for part in request.parts:
-                added = (
-                    part.encode()
-                    if isinstance(part, str)
-                    else _spell(part, _quoted(self._events, part, self._blobs))
-                )
+                added = bytes_of(self._events, part, self._blobs)
                 body.update(added)
                 if (size := size + len(added)) > min(request.size, _REQUEST_BYTES_MAX):
                     return False
