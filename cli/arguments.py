@@ -21,4 +21,5 @@ def workspace() -> Path:
 
 
 def log_named(session: str) -> Path:
-    return home().find(session, workspace())
+    is_file = "." in session and "/" not in session and os.path.isfile(workspace() / session)
+    return home().find(f"./{session}" if is_file else session, workspace())

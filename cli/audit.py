@@ -12,9 +12,8 @@ from itertools import groupby
 import click
 
 from refold.cli import call_words, words
-from refold.cli.arguments import home, json_option, workspace
+from refold.cli.arguments import home, json_option, log_named, workspace
 from refold.cli.terminal import one_line, say, say_json, tell
-from refold.cli.transfer import source_named
 from refold.cli.waiting import waiting
 from refold.events import audit as audited
 from refold.events.audit import Call, Edit, Entry, File, ModelChosen, Prompt, Request, Rollback
@@ -81,7 +80,7 @@ def audit(
             if everything:
                 logs = [home().log_path(one.session) for one in home().summaries(workspace())]
             else:
-                logs = [stack.enter_context(opened(source_named(session or "last"), home()))[0]]
+                logs = [stack.enter_context(opened(log_named(session or "last"), home()))[0]]
             found = audited.audit(logs)
         _report(found, wanted, with_parents=everything, as_json=as_json)
         for problem in found.problems[:-1]:
@@ -197,7 +196,7 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
     ]
     by_model = defaultdict(list)
     for request in paid:
-        by_model[f"{request.model} at {request.base_url}"].append(request)
+        by_model[" at ".join(filter(None, (request.model, request.base_url)))].append(request)
     for name, requests in by_model.items():
         spent, count = audited.spent_on(requests), words.counted(len(requests), "request")
         rows += [

@@ -9,7 +9,6 @@ import click
 from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
 from refold.cli.terminal import agrees, can_ask, say, say_json
-from refold.cli.transfer import source_named
 from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
@@ -37,7 +36,7 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
 
     if head is not None and not re.fullmatch("[0-9a-f]{8,64}", head := head.strip().lower()):
         raise UsageError("--head takes 8 to 64 hexadecimal digits, as a run prints them")
-    source = source_named(session)
+    source = log_named(session)
     with waiting("verifying"), opened(source, home()) as (log, blobs):
         verdict = verifying.verify(log, blobs, head)
     if as_json:

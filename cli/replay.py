@@ -70,10 +70,10 @@ def replay(
     if watch or step or speed is not None:
         if execute or strict or as_json or any(choice.values()):
             raise UsageError("--watch only plays the recording. It takes --speed or --step")
-        return _watch(_source(session), 1.0 if speed is None else speed, step)
+        return _watch(log_named(session), 1.0 if speed is None else speed, step)
     with waiting("replaying"):
         report = run.replay(
-            _source(session),
+            log_named(session),
             home(),
             workspace(),
             execute=execute,
@@ -115,7 +115,7 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
     is_translated = any(choice.values())
     if diff and is_translated:
         raise UsageError("--diff compares what was sent, so it takes no --model or --transport")
-    with waiting("reading the log"), opened(_source(session), home()) as (path, _):
+    with waiting("reading the log"), opened(log_named(session), home()) as (path, _):
         recording = Recording(path)
         asked = requests.request_at(recording, at)
     if asked.redacted:
@@ -163,9 +163,3 @@ def _watch(source: Path, speed: float, step: bool) -> int:
     with opened(source, home()) as (path, _):
         watch.step(path) if step else watch.play(path, speed)
     return 0
-
-
-def _source(session: str) -> Path:
-    return log_named(
-        session if os.sep in session or not session.endswith(".refold") else f"./{session}"
-    )

@@ -5,17 +5,11 @@ from pathlib import Path
 import click
 
 from refold.cli import words
-from refold.cli.arguments import home, json_option, session_argument, workspace
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
 from refold.cli.terminal import say, say_json, tell, write
 from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
-
-
-def source_named(session: str) -> Path:
-    """Like `log_named`, but an export in the current folder needs no `./`."""
-    is_file = (workspace() / session).is_file() and "." in session
-    return home().find(f"./{session}" if is_file and "/" not in session else session, workspace())
 
 
 @click.command()
@@ -40,7 +34,7 @@ def export(
     """
     from refold.runtime import transfer
 
-    source = source_named(session)
+    source = log_named(session)
     if markdown:
         if as_json:
             raise UsageError("--markdown and --json each choose the output. Use one of them")

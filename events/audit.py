@@ -162,6 +162,9 @@ class Auditor:
                     call.duration_ms = event.ts - call.ts
             case ev.Checkpoint():
                 self._checkpoint(event, state)
+            case ev.PatchApplied() if not state.files.checkpoints:
+                # Another agent's session names the files, but has none of their contents.
+                self._call(event.call_id, event, state).files += map(_unseen, event.files)
             case ev.RollbackStarted():
                 self._planned = event.changes
             case ev.RolledBack():
@@ -231,6 +234,12 @@ class Auditor:
 
 def _files(changes: Iterable[FileChange], by: Author) -> list[File]:
     return [File(change.path, by, change.before, change.after) for change in changes]
+
+
+def _unseen(file: ev.PatchedFile) -> File:
+    some = FileState(blob="")
+    before, after = (None if file.action == lacking else some for lacking in ("added", "deleted"))
+    return File(file.path, "agent", before, after)
 
 
 def _command(call: ToolCall) -> str | None:

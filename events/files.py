@@ -38,6 +38,7 @@ Reason = Literal[
     "unreadable",
     "special file",
     "moved in",
+    "withheld",  # From an export, or by a purge.
     "git's own",
     "refold's own",
 ]

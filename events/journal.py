@@ -4,6 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -118,4 +119,8 @@ def lock_log(path: Path) -> int:
             f"session {path.stem} is open in another refold. Wait for that one, "
             f"or work on a copy: refold fork {path.stem}"
         ) from None
-    return descriptor
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            return descriptor
+    os.close(descriptor)
+    raise RefoldError(f"session {path.stem} has just been purged or deleted. Try again")

@@ -124,7 +124,7 @@ class LogReader:
     def _checked(self, event: Event | None, line: bytes) -> Event:
         expected = self.seq + 1
         if event is None:
-            fault = "it is not an event"
+            fault = "it is not an event" + ", so this may not be a session at all" * (expected == 1)
         elif event.seq != expected:
             what = "repeated or out of order" if event.seq < expected else "missing or out of order"
             fault = f"it holds event {event.seq}, so events are {what}"

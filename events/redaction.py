@@ -97,7 +97,8 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def masked(text: str, spans: Iterable[Span]) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for start, stop in merged(spans):
         pieces += text[done:start], mask_for(text[start:stop])
         done = stop

@@ -1,10 +1,12 @@
 """Masking of known keys."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 # Shorter values are stand-ins for local servers ("none", "ollama"), and also ordinary words.
 SHORTEST_KEY = 8
 MASK_OPENING = "[masked "
+_STARRED = re.compile(rf"{re.escape(MASK_OPENING)}\*+\]?")
 
 
 class Secrets:
@@ -26,7 +28,9 @@ class Secrets:
         return text
 
     def mask_in(self, text: str) -> str | None:
-        """The first of our masks that `text` holds."""
+        """The first of our masks that `text` holds, be it ours, an export's or a purge's."""
+        if starred := _STARRED.search(text):
+            return starred[0]
         return next((mask for mask in self._masks.values() if mask in text), None)
 
     def open_ended(self, text: str) -> int:

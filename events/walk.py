@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, cast, get_args, get_origin
 
 from msgspec import Struct
 from msgspec.structs import fields, replace
@@ -34,7 +34,8 @@ def values_in(value: Any, kind: Kinds) -> list[Any]:
         elif isinstance(item, dict):
             pending += item.values()
         else:
-            for name in _fields_holding(type(item), kind):
+            holder: type = type(item)
+            for name in _fields_holding(holder, kind):
                 pending.append(getattr(item, name))
     return found
 
@@ -82,7 +83,7 @@ def _can_hold(annotation: Any, kind: Kinds) -> bool:
     if arguments := get_args(annotation):
         return any(_can_hold(argument, kind) for argument in arguments)
     return isinstance(annotation, type) and (
-        issubclass(annotation, kind) or bool(_fields_holding(annotation, kind))
+        issubclass(annotation, kind) or bool(_fields_holding(cast(type, annotation), kind))
     )
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import click
 
 from refold.cli import words
-from refold.cli.arguments import home, session_argument, workspace
+from refold.cli.arguments import home, log_named, session_argument, workspace
 from refold.cli.terminal import say, tell, write
-from refold.cli.transfer import source_named
 from refold.cli.waiting import waiting
 from refold.events.errors import UsageError
 
@@ -28,7 +27,7 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
     """
     from refold.runtime.transfer.exporting import replacing
 
-    log = source_named(session)
+    log = log_named(session)
     if output == "-":
         return write(_page(log, redact=not no_redact))
     target = workspace() / (output or f"refold-{log.stem}.html")

@@ -18,7 +18,7 @@ from refold.events.walk import may_name_blobs
 from refold.runtime.transfer.masking import Finder
 
 PRIVATE: Reason = "ignored"
-WITHHELD: Reason = "unreadable"
+WITHHELD: Reason = "withheld"
 _ALWAYS = 2**63
 
 

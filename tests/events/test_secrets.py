@@ -26,3 +26,8 @@ def test_a_key_is_masked_however_it_is_split(words, size):
 def test_pieces_that_only_look_like_a_keys_start_keep_their_boundaries():
     pieces = ["it", " works", " a", "sk", "-", "abs", "none"]
     assert streamed(pieces) == pieces
+
+
+def test_the_masks_of_an_export_or_a_purge_are_recognised_too():
+    assert SECRETS.mask_in("KEY=[masked ******] # and more") == "[masked ******]"
+    assert SECRETS.mask_in("the word [masked] alone") is None

@@ -88,3 +88,5 @@ def test_dscode_commands_and_patches_are_read(imported):
     assert session.commands == [("make", "failed", 2)]
     assert session.files == [("a", "deleted", 0, 0)]
     assert session.values("imported", "origin") == ["dscode"]
+    assert "1 path changed" in session.user.run("audit").expect().out
+    assert "deleted" in session.user.run("view", "-o", "-").expect().out
