@@ -1,5 +1,6 @@
 """`sessions`, `log` and `status`: they read, and never write."""
 
+import os
 import time
 from itertools import islice
 
@@ -13,6 +14,7 @@ from refold.events.files import shown_path
 from refold.events.reader import LogReader
 from refold.events.state import State
 from refold.events.timeline import Node, point_named, tree
+from refold.events.usage import CacheUse, Ledger
 
 _STYLES = {"user_message": "bold", "model_failed": "red", "patch_applied": "green"}
 _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
@@ -118,22 +120,30 @@ def _ordered(
 @session_argument
 @json_option
 def status(session: str, as_json: bool) -> None:
-    """Show a session's model, context, tokens and cost."""
-    reader = LogReader(log_named(session))
+    """Show a session's model, access, context, tokens and cost."""
+    from refold.runtime import settings
+    from refold.runtime.savings import cache_use
+
+    ledger = Ledger()
+    reader = LogReader(log_named(session), on_event=ledger)
     state = reader.state()
     talk, spent, model = state.conversation, state.spent, state.model
+    access = state.authority.access
+    cache = cache_use(ledger.since_fork, settings.load(home().folder, os.environ))
     if as_json:
         return say_json(
             {
                 "session": reader.path.stem,
                 "workspace": state.workspace,
                 "model": model,
+                "access": access,
                 "idle": talk.turn is None,
                 "turns": len(talk.prompts),
                 "steps": spent.steps,
                 "context": {"used": talk.tokens, "window": state.window},
                 "usage": spent.usage,
                 "cost": spent.known_cost,
+                "cache": cache,
                 "plan": talk.plan,
                 "events": reader.seq,
                 "head": reader.chain.head,
@@ -146,8 +156,10 @@ def status(session: str, as_json: bool) -> None:
         "session": f"{reader.path.stem} ({activity}), {counts}",
         "workspace": shown_path(state.workspace),
         "model": words.model(model),
+        "access": words.access(access) if access else "as the settings say when it is resumed",
         "context": f"{talk.tokens:,} of {state.window:,} tokens ({share:.0%})",
         "used": words.tokens(spent.usage),
+        "cache": cache_words(cache),
         "cost": words.cost(spent),
         "plan": f"\n{'':<11}".join(words.plan(talk.plan)),
         "log": f"{reader.path} ({words.counted(reader.seq, 'event')}, {words.size(reader.size)})",
@@ -158,3 +170,14 @@ def status(session: str, as_json: bool) -> None:
         if value:
             say(f"{name:<11}{value}")
     return None
+
+
+def cache_words(cache: CacheUse) -> str:
+    if cache.latest is None or cache.overall is None:
+        return ""
+    rates = f"{cache.latest:.0%} of the latest request, {cache.overall:.0%} overall"
+    if cache.saved is None:
+        return f"{rates}; the saving is unknown"
+    if cache.saved < 0:
+        return f"{rates}; writing to it has cost ${-cache.saved:.4f} more than it saved"
+    return f"{rates}; it saved ${cache.saved:.4f}"

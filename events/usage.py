@@ -39,6 +39,12 @@ class Bill(Struct, frozen=True):
         return date.fromtimestamp(self.at_s)
 
 
+class CacheUse(Struct, frozen=True):
+    latest: float | None  # The share of input tokens that the cache held; None before any.
+    overall: float | None
+    saved: float | None  # US dollars; None if a price is unknown.
+
+
 class Ledger:
     """Is shown one log's events, in order, and keeps its bills."""
 
@@ -46,7 +52,7 @@ class Ledger:
         self.session = ""
         self.bills: list[Bill] = []
         self.inherited = 0  # The first so many were copied from another log.
-        self.before_fork = 0  # The first so many are no part of `State.spent`.
+        self.since_fork: list[Bill] = []  # Those that `State.spent` adds up.
         self._workspace = ""
         self._model: Model | None = None
 
@@ -56,7 +62,8 @@ class Ledger:
                 pass
             case ev.ModelReplied() | ev.ModelFailed() if self._model:
                 place = event.seq, event.ts, self._workspace
-                self.bills.append(Bill(*place, self._model, event.usage, event.cost))
+                self.bills.append(bill := Bill(*place, self._model, event.usage, event.cost))
+                self.since_fork.append(bill)
             case ev.SessionStarted():
                 self.session, self._model = event.session, event.model
             case ev.ModelSwitched():
@@ -64,7 +71,7 @@ class Ledger:
             case ev.Forked() | ev.Imported() | ev.Salvaged():
                 self.session, self.inherited = event.session, len(self.bills)
                 if isinstance(event, ev.Forked):
-                    self.before_fork = len(self.bills)
+                    self.since_fork = []
         self._workspace = getattr(event, "workspace", self._workspace)
 
 

@@ -83,7 +83,8 @@ class Keys:
         if login.grant and login.grant.is_due:
             from refold.runtime.sign_in import renewed
 
-            login = self._remember(row.name, await renewed(self._credentials, row.name))
+            login = await renewed(self._credentials, row.name, self.command_environment)
+            self._remember(row.name, login)
         return login.key
 
     def _row(self, provider: str) -> Provider:

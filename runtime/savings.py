@@ -1,15 +1,20 @@
 """What the provider's cache has saved."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from refold.events.usage import Bill
+from refold.events.usage import Bill, CacheUse, hit_rate, total
 from refold.events.values import Usage
 from refold.runtime.providers.catalog import providers
 from refold.runtime.providers.prices import cost, prices_at
 from refold.runtime.settings import Settings
 
 
-def cache_saving(bills: Iterable[Bill], settings: Settings) -> float | None:
+def cache_use(bills: Sequence[Bill], settings: Settings) -> CacheUse:
+    latest = next((bill.usage for bill in reversed(bills) if bill.usage.input), Usage())
+    return CacheUse(hit_rate(latest), hit_rate(total(bills).usage), _saving(bills, settings))
+
+
+def _saving(bills: Sequence[Bill], settings: Settings) -> float | None:
     """What the requests would have cost with no cache, less what they cost with it.
 
     Below zero while paid cache writes have not been earned back. None if a price is unknown.

@@ -1,7 +1,7 @@
 """The user's settings: `config.toml` under the environment. Flags and a session's own go on top."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +14,7 @@ from refold.events.values import Effort
 
 FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 2**20
+DEFAULT = "default"
 Harness = Literal["minimal", "safe"]
 
 
@@ -42,7 +43,7 @@ class Values(Struct, frozen=True, kw_only=True):
     rules: Rules = Rules()
     harness: Harness = "minimal"
     web: bool = False
-    searxng_url: str | None = None
+    searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
     providers: dict[str, dict[str, Any]] = {}
 
 
@@ -62,6 +63,23 @@ class Settings(Struct, frozen=True):
             if found := re.compile(pattern).search(self.text, line_start):
                 offset = found.start(1)
         return f"{self.path}, line {self.text.count(chr(10), 0, offset) + 1}"
+
+    def entries(self) -> Iterator[tuple[str, Any, str]]:
+        """Each setting's dotted name, its value, and where that came from."""
+        in_file = dict(_leaves(table_of(self.text, self.path), ()))
+        for names, value in _leaves(msgspec.to_builtins(self.values), ()):
+            source = self.sources.get(names[0], DEFAULT)
+            if len(names) > 1:
+                source = self.place_of(*names) if names in in_file else DEFAULT
+            yield ".".join(f'"{n}"' if "." in n else n for n in names), value, source
+
+
+def _leaves(table: dict[str, Any], names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*names, name))
+        else:
+            yield (*names, name), value
 
 
 def load(home: Path, environment: Mapping[str, str]) -> Settings:
@@ -107,9 +125,12 @@ def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
 
 def check(settings: Settings) -> None:
     """Raises for the settings that other parts of refold read for themselves."""
-    from refold.runtime.providers.catalog import providers
+    from refold.runtime.permissions.rules import from_settings
+    from refold.runtime.providers.catalog import default_model
 
-    providers(settings)
+    default_model(settings, lambda provider: False)
+    for name in Rules.__struct_fields__:
+        from_settings(settings, name)
 
 
 def check_name(name: str) -> None:
@@ -143,6 +164,7 @@ def _values(found: dict[str, Any], sources: Mapping[str, str]) -> Values:
         problem, _, where = str(error).rpartition(" - at `$.")
         name = re.split(r"\W", where)[0]
         choices = re.findall(r"'([\w-]+)'", str(Values.__annotations__[name]))
+        problem = "it must start with http:// or https://" if "regex" in problem else problem
         fix = f". Use one of: {', '.join(choices)}" if choices else ""
         raise UsageError(f"{sources[name]}: {name}: {problem}{fix}") from None
 

@@ -2,11 +2,13 @@
 
 import codecs
 import re
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable
 
 from refold.events.errors import UsageError
 from refold.runtime import settings
@@ -27,10 +29,10 @@ def save(home_folder: Path, dotted_name: str, value: Any) -> bool:
         after = _edited(before, names, value)
         if after == before:
             return False
-        try:
-            settings.check(settings.parse(after, path, {}))
-        except UsageError as error:
-            raise UsageError(f"{error}. The file was not changed") from None
+        if fault := _fault(after, path):
+            if not _fault(before, path):  # Then its line is one that was never written.
+                fault = re.sub(rf"^{re.escape(str(path))}, line \d+: ", "", fault)
+            raise UsageError(f"{fault.rstrip('.')}. The file was not changed")
         has_bom = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
         replace_file(path, after.encode("utf-8-sig" if has_bom else "utf-8"), keep_mode=True)
     return True
@@ -44,6 +46,31 @@ def names_in(dotted_name: str) -> list[str]:
     return [name.strip('"') for name in re.findall(part, dotted_name)]
 
 
+def value_from(dotted_name: str, words: Sequence[str]) -> Any:
+    """What a user typed: TOML, except that text needs no quotes and a list no brackets."""
+    default: Any = settings.Values()
+    for name in names_in(dotted_name):
+        default = getattr(default, name, None)
+    is_list = isinstance(default, tuple)
+    if len(words) > 1 and not is_list:
+        raise UsageError(f"{dotted_name} takes one value. Put it in quotes if it has spaces")
+    try:
+        value = tomlkit.value(words[0].strip()).unwrap()
+    except (ValueError, RecursionError, TOMLKitError):
+        value = words[0].strip()
+    if is_list and not (len(words) == 1 and isinstance(value, list)):
+        return [word.strip() for word in words]
+    return value
+
+
+def _fault(text: str, path: Path) -> str | None:
+    try:
+        settings.check(settings.parse(text, path, {}))
+    except UsageError as error:
+        return str(error)
+    return None
+
+
 def _edited(text: str, names: list[str], value: Any) -> str:
     ending = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
     document = tomlkit.parse(text if text.endswith("\n") or not text else text + ending)
@@ -52,11 +79,16 @@ def _edited(text: str, names: list[str], value: Any) -> str:
         if name not in table:
             if value is None:
                 return text
-            table[name] = tomlkit.table(is_super_table=index < len(names) - 2)
+            within_a_line = isinstance(table, InlineTable)
+            only_tables = index < len(names) - 2
+            table[name] = tomlkit.inline_table() if within_a_line else tomlkit.table(only_tables)
         table = table[name]
         if not isinstance(table, MutableMapping):
             raise UsageError(f"{'.'.join(names[: index + 1])} is a value, not a table")
-    if value is not None:
+    if isinstance(value, dict):
+        table[names[-1]] = tomlkit.inline_table()
+        table[names[-1]].update(value)
+    elif value is not None:
         table[names[-1]] = list(value) if isinstance(value, tuple) else value
     elif table.pop(names[-1], None) is None:
         return text

@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -51,7 +52,10 @@ class _Tokens(Struct, frozen=True):
 class Attempt:
     """One sign-in: send the user to `url`, and give `finish` the address that they come back to."""
 
-    def __init__(self, home_folder: Path, port: int, issuer: str = ISSUER) -> None:
+    def __init__(
+        self, home_folder: Path, environment: Mapping[str, str], port: int, issuer: str = ISSUER
+    ) -> None:
+        self._client = http.Client(environment)
         self._issuer, self._path = _checked_issuer(issuer), home_folder / "installation.json"
         self._installation = _installation(self._path)
         self._client_id = self._installation.client_ids.get(self._issuer, _NEW_CLIENT)
@@ -93,6 +97,7 @@ class Attempt:
         if client_id in ("", _NEW_CLIENT):
             raise Refused("the sign-in came back without a client id")
         tokens = await _tokens(
+            self._client,
             self._issuer,
             grant_type="authorization_code",
             client_id=client_id,
@@ -113,8 +118,10 @@ class Attempt:
         import jwt
 
         try:
-            described = await _json(f"{self._issuer}/.well-known/openid-configuration")
-            key_set = jwt.PyJWKSet.from_dict(await _json(described["jwks_uri"]))
+            described = await _json(
+                self._client, f"{self._issuer}/.well-known/openid-configuration"
+            )
+            key_set = jwt.PyJWKSet.from_dict(await _json(self._client, described["jwks_uri"]))
             claims: dict[str, Any] = jwt.decode(
                 id_token,
                 key_set[jwt.get_unverified_header(id_token)["kid"]],
@@ -131,7 +138,7 @@ class Attempt:
         return claims
 
 
-async def renewed(credentials: Credentials, provider: str) -> Login:
+async def renewed(credentials: Credentials, provider: str, environment: Mapping[str, str]) -> Login:
     """A refresh token works once, so one process uses it, and the others take what it saved."""
     lock = lock_for(credentials.path)
     while not lock.try_acquire():
@@ -143,7 +150,7 @@ async def renewed(credentials: Credentials, provider: str) -> Login:
         if login.grant and login.grant.is_due:
             # An interrupt between the request and the save would lose the sign-in.
             with anyio.CancelScope(shield=True):
-                login = await _refreshed(provider, login, login.grant)
+                login = await _refreshed(http.Client(environment), provider, login, login.grant)
                 in_keyring = isinstance(credentials.entries().get(provider), InKeyring)
                 credentials.save(provider, login, try_keyring=in_keyring)
         return login
@@ -151,9 +158,10 @@ async def renewed(credentials: Credentials, provider: str) -> Login:
         lock.release()
 
 
-async def _refreshed(provider: str, login: Login, grant: Grant) -> Login:
+async def _refreshed(client: http.Client, provider: str, login: Login, grant: Grant) -> Login:
     try:
         tokens = await _tokens(
+            client,
             grant.issuer,
             grant_type="refresh_token",
             client_id=grant.client_id,
@@ -178,9 +186,9 @@ def _login(tokens: _Tokens, issuer: str, client_id: str, old_refresh_token: str)
     return Login(tokens.access_token, grant)
 
 
-async def _tokens(issuer: str, **form: str) -> _Tokens:
+async def _tokens(client: http.Client, issuer: str, **form: str) -> _Tokens:
     address = f"{issuer}/api/accounts/oauth/token"
-    answer = await http.ask("POST", address, data=form | {"resource": _RESOURCE})
+    answer = await client.ask("POST", address, data=form | {"resource": _RESOURCE})
     if answer.status in (400, 401, 403):
         # The body is not shown: it could repeat a token.
         raise Refused(f"{issuer} did not accept the sign-in (status {answer.status})")
@@ -190,8 +198,8 @@ async def _tokens(issuer: str, **form: str) -> _Tokens:
         raise http.Unreachable(f"{issuer} sent no token (status {answer.status})") from None
 
 
-async def _json(address: str) -> dict[str, Any]:
-    answer = await http.ask("GET", address)
+async def _json(client: http.Client, address: str) -> dict[str, Any]:
+    answer = await client.ask("GET", address)
     if answer.status != 200:
         raise RefoldError(f"{address} answered with status {answer.status}")
     return msgspec.json.decode(answer.body, type=dict[str, Any])
@@ -204,11 +212,11 @@ def _query(address: str) -> dict[str, str]:
 def _checked_issuer(address: str) -> str:
     try:
         parts = urlsplit(address)
-        if parts.hostname and (parts.scheme == "https" or parts.hostname in http.LOOPBACK):
+        if parts.hostname and (parts.scheme == "https" or parts.hostname == "127.0.0.1"):
             return address.rstrip("/")
     except ValueError:
         pass
-    raise UsageError("the issuer must be an https:// address, or one on this machine")
+    raise UsageError("the issuer must be an https:// address, or one on 127.0.0.1")
 
 
 def _installation(path: Path) -> _Installation:

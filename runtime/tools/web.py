@@ -38,10 +38,12 @@ async def _search(bench: Bench, call: Call, arguments: SearchArguments) -> None:
 
 async def _fetch(bench: Bench, call: Call, arguments: FetchArguments) -> None:
     from refold.runtime.web.fetch import fetch
+    from refold.runtime.web.http import Client
 
     _refuse_keys(bench, arguments.url)
     access = bench.journal.state.authority.access
-    page = await fetch(arguments.url, access.allow_hosts if access else ())
+    client = Client(bench.keys.command_environment)
+    page = await fetch(client, arguments.url, access.allow_hosts if access else ())
     text, stop = bench.keys.secrets.mask(page.text), arguments.start + PART_CHARS
     call.output = text[arguments.start : stop]
     if page.redirected_to:
@@ -58,7 +60,8 @@ async def _fetch(bench: Bench, call: Call, arguments: FetchArguments) -> None:
 
 def _refuse_keys(bench: Bench, text: str) -> None:
     secrets = bench.keys.secrets
-    if any(secrets.mask_in(secrets.mask(form)) for form in (text, unquote(text))):
+    forms = text, unquote(text), unquote(unquote(text))
+    if any(secrets.mask(form) != form for form in forms):
         raise RefoldError("That holds one of the user's keys. Nothing was sent.")
 
 

@@ -34,12 +34,14 @@ async def _look_up(host: str) -> list[str]:
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
-async def fetch(address: str, allow_hosts: Collection[str], resolve: Resolver = _look_up) -> Page:
+async def fetch(
+    client: http.Client, address: str, allow_hosts: Collection[str], resolve: Resolver = _look_up
+) -> Page:
     """A host that `allow_hosts` names in full may be private."""
     with http.bounded(address[:200]):
         url = httpx.URL(address.strip())
         for redirects in range(MAX_REDIRECTS + 1):
-            answer = await _get(url, await _checked_addresses(url, allow_hosts, resolve))
+            answer = await _get(client, url, await _checked_addresses(url, allow_hosts, resolve))
             if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
                 text = await _text(answer, url)
                 return Page(text, str(url) if redirects else None, answer.cut_short)
@@ -65,16 +67,16 @@ async def _checked_addresses(
     return addresses
 
 
-async def _get(url: httpx.URL, addresses: list[str]) -> http.Answer:
+async def _get(client: http.Client, url: httpx.URL, addresses: list[str]) -> http.Answer:
     """Connects to an address that was checked: a second look-up could give another."""
     headers = {"Host": url.netloc.decode(), "Accept": _ACCEPT}
-    proxy = http.proxy_for(url)
+    proxy = client.proxy_for(url)
     if proxy and url.scheme == "https":
         # A tunnel needs the name. Wherever it leads must then hold that name's certificate.
-        return await http.send("GET", url, proxy, headers)
+        return await client.send("GET", url, proxy, headers)
 
     async def get_from(address: str) -> http.Answer:
-        return await http.send(
+        return await client.send(
             "GET",
             url.copy_with(host=address),
             proxy,

@@ -30,13 +30,14 @@ class _Results(Struct):
 async def search(
     query: str, count: int, model: Model, keys: Keys, searxng_url: str | None
 ) -> list[Result]:
+    client = http.Client(keys.command_environment)
     if searxng_url:
         address = searxng_url.rstrip("/").removesuffix("/search") + "/search"
-        answer = await http.ask("GET", address, params={"q": query, "format": "json"})
+        answer = await client.ask("GET", address, params={"q": query, "format": "json"})
         if answer.status == 403:
             raise RefoldError("SearXNG refused. Its settings.yml must list json in search.formats.")
     elif model.provider == "deepseek":
-        answer = await _ask_deepseek(query, count, model, keys)
+        answer = await _ask_deepseek(client, query, count, model, keys)
     else:
         raise RefoldError(
             f"refold knows no search service for {model.provider}. web_fetch still works. "
@@ -50,12 +51,14 @@ async def search(
         raise RefoldError("The search service's answer is not a list of results.") from None
 
 
-async def _ask_deepseek(query: str, count: int, model: Model, keys: Keys) -> http.Answer:
+async def _ask_deepseek(
+    client: http.Client, query: str, count: int, model: Model, keys: Keys
+) -> http.Answer:
     if len(query) > _DEEPSEEK_QUERY_CHARS:
         raise RefoldError(f"A query can have at most {_DEEPSEEK_QUERY_CHARS} characters.")
     # The key goes only where the session already sends it.
     root = model.base_url.removesuffix("/v1").removesuffix("/anthropic")
-    return await http.ask(
+    return await client.ask(
         "POST",
         f"{root}/v1/tools/search",
         headers={"Authorization": f"Bearer {await keys.credential(model.provider)}"},

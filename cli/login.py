@@ -1,0 +1,162 @@
+"""`login` and `logout`."""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from refold.cli.arguments import home, workspace
+from refold.cli.terminal import can_ask, say, tell
+from refold.cli.waiting import waiting
+from refold.events.errors import RefoldError, UsageError
+
+if TYPE_CHECKING:
+    from refold.runtime.credentials import Login
+    from refold.runtime.providers.catalog import Provider
+
+_MAX_KEY_CHARS = 8192
+_SIGN_IN_S = 600
+
+
+@click.command()
+@click.argument("provider", required=False)
+@click.option("--no-keyring", is_flag=True, help="Keep it in an owner-only file.")
+@click.option("--no-browser", is_flag=True, help="For a sign-in: only print the address.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=1455,
+    show_default=True,
+    metavar="N",
+    help="For a sign-in: where the browser comes back to.",
+)
+@click.option("--issuer", metavar="URL", help="For a sign-in: another OAuth server.")
+def login(
+    provider: str | None, no_keyring: bool, no_browser: bool, port: int, issuer: str | None
+) -> None:
+    """Keep a provider's key, or sign in with a ChatGPT plan.
+
+    The key is read from a hidden prompt, or from stdin. It goes to the system's keyring, else to
+    an owner-only file. PROVIDER is the default model's, unless it is given.
+    """
+    import anyio
+
+    from refold.runtime import settings
+    from refold.runtime.credentials import Credentials, Login
+    from refold.runtime.keys import STORED, Keys
+    from refold.runtime.providers.catalog import default_model, provider_named
+    from refold.runtime.replacing import lock_for
+
+    loaded, credentials = settings.load(home().folder, os.environ), Credentials(home().folder)
+    row = provider_named(provider or default_model(loaded, lambda _: False).split("/")[0], loaded)
+    credentials.entries()  # A damaged file should stop us before the user has done anything.
+    if row.sign_in:
+        new = anyio.run(_sign_in, port, issuer, not no_browser)
+    else:
+        new = Login(_read_key(row))
+    with waiting("Saving"), lock_for(credentials.path):
+        in_keyring = credentials.save(row.name, new, try_keyring=not no_keyring)
+    place = "the keyring" if in_keyring else f"{credentials.path}, which only you can read"
+    say(f"Saved the login for {row.title} in {place}.")
+    source = Keys(os.environ, workspace(), home(), loaded).source(row.name)
+    if source != STORED:
+        tell(f"{source} is set, and is used instead until you unset it.", "yellow")
+    else:
+        tell(f"`refold doctor --provider {row.name}` tries it.", "dim")
+
+
+@click.command()
+@click.argument("provider", required=False)
+def logout(provider: str | None) -> None:
+    """Forget what `login` kept. PROVIDER can be left out if there is only one login."""
+    from refold.runtime import settings
+    from refold.runtime.credentials import Credentials
+    from refold.runtime.keys import Keys
+    from refold.runtime.providers.catalog import provider_named
+    from refold.runtime.replacing import lock_for
+
+    loaded, credentials = settings.load(home().folder, os.environ), Credentials(home().folder)
+    kept = list(credentials.entries())
+    if provider is None and len(kept) > 1:
+        raise UsageError(f"name the login to forget: {', '.join(kept)}")
+    name = provider or next(iter(kept), None)
+    if name and name not in kept:  # One that is kept may have left the settings since.
+        name = provider_named(name, loaded).name
+    if name in kept:
+        with waiting("Deleting"), lock_for(credentials.path):
+            credentials.remove(name)
+        say(f"Forgot the login for {name}. It stays valid at the provider until you revoke it.")
+    else:
+        say(f"There is no login for {name}." if name else "There are no logins.")
+    if name and (source := Keys(os.environ, workspace(), home(), loaded).source(name)):
+        tell(f"{source} is still set, and will be used.", "yellow")
+
+
+def _read_key(row: "Provider") -> str:
+    from refold.runtime.keys import check_key
+
+    if os.isatty(0):
+        import getpass
+
+        try:
+            text = getpass.getpass(f"Key for {row.title} (hidden): ")
+        except EOFError:
+            text = ""
+    else:
+        with waiting(f"Waiting for the key for {row.title} on stdin"), open(0, "rb") as stdin:
+            text = stdin.read(_MAX_KEY_CHARS + 1).decode("utf-8-sig", "replace")
+    if len(text.split()) != 1 or len(text) > _MAX_KEY_CHARS:
+        raise UsageError("give the key alone, on one line. Nothing was saved")
+    check_key(text.strip(), "what you gave")
+    return text.strip()
+
+
+async def _sign_in(port: int, issuer: str | None, use_browser: bool) -> "Login":
+    import anyio
+
+    from refold.runtime import callback, sign_in
+
+    listener, port = await callback.listen(port)
+    answers: list[str] = []
+    async with listener:
+        attempt = sign_in.Attempt(home().folder, os.environ, port, issuer or sign_in.ISSUER)
+        tell(f"Sign in at this address:\n\n{attempt.url}\n")
+        tell("If the browser then cannot connect, paste the address that it shows here.")
+
+        def deliver(address: str) -> None:
+            answers.append(address)
+            tasks.cancel_scope.cancel()
+
+        with anyio.move_on_after(_SIGN_IN_S):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(callback.serve, listener, attempt.is_answered_by, deliver)
+                if use_browser:
+                    _open_browser(attempt.url)
+                while line := await anyio.to_thread.run_sync(_line, abandon_on_cancel=True):
+                    if attempt.is_answered_by(line):
+                        deliver(line)
+                    elif line.strip():
+                        tell("That is not this sign-in's address. Paste all of it.", "yellow")
+    if not answers:
+        raise RefoldError(f"nobody signed in within {_SIGN_IN_S // 60} minutes")
+    with waiting("Signing in"):
+        new, account = await attempt.finish(answers[0])
+    say(f"Signed in as {account}.")
+    return new
+
+
+def _line() -> str:
+    # Unbuffered: a thread left inside sys.stdin would abort the interpreter at exit.
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        return stdin.readline(2**16).decode(errors="replace")
+
+
+def _open_browser(url: str) -> None:
+    """Only on a desktop: a text browser would take over the terminal."""
+    has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+    if has_desktop and can_ask():
+        import threading
+        import webbrowser
+
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()

@@ -1,0 +1,195 @@
+"""Checks of an installation. Each problem comes with its fix."""
+
+import os
+import shlex
+import shutil
+import stat
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.access import Access
+from refold.events.errors import UsageError
+from refold.events.home import Home
+from refold.events.state import Spent
+from refold.events.values import Model, ToolSpec
+from refold.runtime import opening, settings
+from refold.runtime.credentials import Credentials
+from refold.runtime.keys import Keys
+from refold.runtime.models import Models
+from refold.runtime.permissions import modes
+from refold.runtime.providers.catalog import (
+    ModelChoice,
+    Provider,
+    default_model,
+    provider_named,
+    providers,
+)
+from refold.runtime.settings import Settings
+from refold.runtime.tools.tool import schema
+from refold.sandbox.commands import Diagnosis, diagnose
+from refold.sandbox.commands.backends import candidates
+
+_LITTLE_SPACE = 200 * 10**6
+_PING = ToolSpec(
+    name="ping",
+    description="Shows that tool calls work.",
+    parameters=schema(["word"], word={"type": "string"}),
+)
+
+
+class Problem(Struct, frozen=True):
+    area: Literal["settings", "keys", "sandbox", "store"]
+    cause: str
+    fix: str
+
+
+class Store(Struct, frozen=True):
+    folder: str
+    sessions: int
+    log_bytes: int
+    blob_bytes: int
+    free_bytes: int
+
+
+class Report(Struct, frozen=True):
+    settings_file: str
+    settings: dict[str, str]  # Where each one that is not a default came from.
+    model: str | None  # Of a new session.
+    keys: dict[str, str]  # Where each provider's key is.
+    access: Access  # Of a new session.
+    sandboxes: list[Diagnosis]
+    store: Store
+    problems: list[Problem]
+
+
+async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -> Report:
+    """Goes on after a problem, so that one run shows them all. Contacts no provider."""
+    problems: list[Problem] = []
+    loaded = _settings(home, environment, problems)
+    model, found, for_commands = None, {}, {"PATH": environment.get("PATH", os.defpath)}
+    try:
+        keys = Keys(environment, workspace, home, loaded)
+        for_commands = keys.command_environment
+        found = {name: source for name in providers(loaded) if (source := keys.source(name))}
+        model = default_model(loaded, keys.has)
+        problems += _key_problems(keys, {*found, model.partition("/")[0]}, loaded)
+    except UsageError as error:
+        problems.append(Problem("keys", *_cause_and_fix(error)))
+    store = _store(home, problems)
+    access = modes.choose(modes.AccessChoice(), None, loaded.values)
+    sandboxes = await _sandboxes(home, workspace, for_commands, loaded, access, problems)
+    path = str(loaded.path)
+    return Report(path, loaded.sources, model, found, access, sandboxes, store, problems)
+
+
+def _settings(home: Home, environment: Mapping[str, str], problems: list[Problem]) -> Settings:
+    try:
+        loaded = settings.load(home.folder, environment)
+        settings.check(loaded)
+    except UsageError as error:
+        fix = "Correct it. No session starts until then, and the other checks assume defaults"
+        problems.append(Problem("settings", str(error), fix))
+        return Settings(settings.Values(), home.folder / settings.FILE_NAME)
+    problems += [
+        Problem("settings", text, "Correct or delete that line") for text in loaded.warnings
+    ]
+    return loaded
+
+
+def _key_problems(keys: Keys, names: set[str], loaded: Settings) -> list[Problem]:
+    problems = []
+    for name in sorted({provider_named(name.strip(), loaded).name for name in names}):
+        try:
+            keys.for_provider(name)
+        except UsageError as error:
+            problems.append(Problem("keys", *_cause_and_fix(error)))
+    return problems
+
+
+def _cause_and_fix(error: UsageError) -> tuple[str, str]:
+    cause, _, fix = str(error).partition(". ")
+    return cause, fix or "Correct that, and run `refold doctor` again"
+
+
+async def _sandboxes(
+    home: Home,
+    workspace: Path,
+    environment: Mapping[str, str],
+    loaded: Settings,
+    access: Access,
+    problems: list[Problem],
+) -> list[Diagnosis]:
+    values = loaded.values
+    access = modes.in_force(access, values.hidden)
+    backend, image = values.sandbox_backend, values.sandbox_image
+    found = await diagnose(workspace, home.folder, environment, backend, image=image, access=access)
+    if values.sandbox == "danger-full-access":
+        return [replace(each, in_use=False) for each in found]
+    if not any(each.in_use for each in found):
+        problems += [
+            Problem("sandbox", f"commands are refused: {each.problem}", each.fix or "")
+            for each in found
+            if each.backend in candidates(backend, image)
+        ]
+    return found
+
+
+def _store(home: Home, problems: list[Problem]) -> Store:
+    folder = home.folder
+    existing = next(place for place in (folder, *folder.parents) if os.path.exists(place))
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        fix = "Set REFOLD_HOME to a folder of your own"
+        problems.append(Problem("store", f"{existing} is not a folder that you can write", fix))
+        return Store(str(folder), 0, 0, 0, 0)
+    for path in (folder, Credentials(folder).path):
+        if path.exists() and path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            fix = f"Run `chmod go-rwx {shlex.quote(str(path))}`"
+            problems.append(Problem("store", f"{path} is open to other users", fix))
+    free = shutil.disk_usage(existing).free
+    if free < _LITTLE_SPACE:
+        fix = "Free some space. `refold delete SESSION` and then `refold gc` free refold's"
+        problems.append(Problem("store", f"the disk of {folder} is nearly full", fix))
+    sizes = [path.stat().st_size for path in home.logs()]
+    return Store(str(folder), len(sizes), sum(sizes), home.blobs.size(), free)
+
+
+class Trial(Struct, frozen=True):
+    model: Model
+    provider: Provider
+    seconds: float
+    spent: Spent
+    failure: ev.ModelFailed | None
+    called_tool: bool
+
+
+async def try_provider(
+    home: Home, workspace: Path, environment: Mapping[str, str], choice: ModelChoice
+) -> Trial:
+    """One request, made as a session makes it. No tool is run, and no session is left."""
+    loaded = settings.load(home.folder, environment)
+    models = Models(home, workspace, loaded, environment, choice, None)
+    models.check_key()
+    with TemporaryDirectory(prefix="refold-doctor-") as folder:
+        scratch = Home(Path(folder))
+        with closing(opening.open_own(scratch, scratch.new_log_path())) as journal:
+            models.attach(journal, None)
+            first = opening.first_event(journal.path.stem, Path(), models.model, (_PING,))
+            journal.append(replace(first, instructions="This is a test of the connection."))
+            journal.append(ev.UserMessage(text='Call the tool ping with the word "hello".'))
+            began = time.monotonic()
+            try:
+                await models.caller.call()
+            finally:
+                await models.aclose()
+            talk, seconds = journal.state.conversation, time.monotonic() - began
+    failure = talk.turn.failures[-1] if talk.turn and talk.turn.failures else None
+    called = any(call.name == _PING.name for call in talk.unstarted)
+    return Trial(models.model, models.provider, seconds, journal.state.spent, failure, called)
