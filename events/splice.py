@@ -84,11 +84,8 @@ def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | Non
             break
         lineage.append(base)
     try:
-        body = b"".join(
-            part.encode() if isinstance(part, str) else _spell(part, _quoted(events, part, blobs))
-            for logged in reversed(lineage)
-            for part in logged.parts
-        )
+        parts = (part for logged in reversed(lineage) for part in logged.parts)
+        body = b"".join(bytes_of(events, part, blobs) for part in parts)
     except (LookupError, TypeError, ValueError, AttributeError):
         body = b""
     body += request.tail.encode()
@@ -97,6 +94,10 @@ def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | Non
             f"request {request.seq} cannot be rebuilt: an image or text that it quotes is gone"
         )
     return body
+
+
+def bytes_of(events: Sequence[Event], part: str | Quote, blobs: Blobs | None = None) -> bytes:
+    return part.encode() if isinstance(part, str) else _spell(part, _quoted(events, part, blobs))
 
 
 def output_events(events: Sequence[Event], seq: int) -> list[ToolOutput]:
@@ -115,7 +116,7 @@ def _spell(quote: Quote, text: str) -> bytes:
     return text.encode() if quote.raw else msgspec.json.encode(text)[1:-1]
 
 
-def _quoted(events: Sequence[Event], quote: Quote, blobs: Blobs | None) -> str:
+def _quoted(events: Sequence[Event], quote: Quote, blobs: Blobs | None = None) -> str:
     value: Any = events[quote.seq - 1]
     if quote.field == "printed":
         value = "".join(event.text for event in output_events(events, quote.seq)) + value.output

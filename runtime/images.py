@@ -15,8 +15,8 @@ MAX_TOTAL_BYTES = 20 * 2**20  # In base64, that stays under the 32 MB that Anthr
 _SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
 # In quotes, or with its spaces escaped as a terminal does for a dropped file.
 _MENTION = re.compile(
-    rf"""(?<!\S)@(?:(["'])([^\n]{{1,1024}}?{_SUFFIX})\1"""
-    rf"""|((?:\\.|[^\s\\]){{1,1024}}?{_SUFFIX})(?=[.,;:!?)]*(?:\s|$)))""",
+    rf"""(?<!\S)(?<!\\\s)@(?:(["'])((?:(?!\1).){{1,1024}}?{_SUFFIX})\1"""
+    rf"""|((?:\\.|[^\s\\]){{1,1024}}?{_SUFFIX})(?=[.,;:!?)]*+(?:\s|$)))""",
     re.IGNORECASE,
 )
 # Piped text and code are other people's words, which must not pick files to send.

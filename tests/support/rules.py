@@ -4,12 +4,14 @@ import json
 import re
 
 WIRES = ("responses", "chat", "messages")
+_INSIST_ON_REASONING = ("deepseek", "kimi", "k3")
 
 
 def check_request(body, *, reasoning_required=True):
     """Assert that a body is valid. Returns its history as (kind, id, text) entries."""
     request = json.loads(body.decode())
     json.dumps(request, ensure_ascii=False).encode()  # No lone surrogates.
+    reasoning_required &= request["model"].startswith(_INSIST_ON_REASONING)
     if "input" in request:
         entries = list(_responses(request["input"]))
     elif "system" in request:
@@ -49,12 +51,28 @@ def _function(name, arguments):
     return arguments
 
 
+def _prompt(content):
+    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        match part:
+            case {"type": "text" | "input_text", "text": text}:
+                yield "user", None, text
+            case {"image_url": {"url": url}} | {"image_url": url}:
+                assert re.match(r"data:image/\w+;base64,", url)
+                yield "image", None, url.partition(",")[2]
+            case _:
+                raise AssertionError(f"not valid content: {part}")
+
+
 def _responses(items):
     kinds = {}
     for item in items:
         match item:
-            case {"role": "user", "content": str(text)}:
-                yield "user", None, text
+            case {"role": "developer"} if item is items[0]:
+                pass
+            case {"role": "user", "content": content}:
+                yield from _prompt(content)
+            case {"role": "assistant", "content": str(text)}:
+                yield "assistant", None, text
             case {"role": "assistant", "content": [{"type": "output_text", "text": text}]}:
                 yield "assistant", None, text
             case {"type": "reasoning", "summary": [], "content": [{"text": text}]} if text:
@@ -75,14 +93,19 @@ def _responses(items):
 
 def _chat(messages):
     for message in messages:
-        if message["role"] != "assistant":
-            kind = {"user": "user", "tool": "result"}[message["role"]]
-            yield kind, message.get("tool_call_id"), message["content"]
+        if message["role"] == "user":
+            yield from _prompt(message["content"])
             continue
+        if message["role"] == "tool":
+            yield "result", message["tool_call_id"], message["content"]
+            continue
+        assert message["role"] == "assistant"
         assert isinstance(message["content"], str)
         assert message["content"] or message["tool_calls"]
-        if "reasoning_content" in message:
-            yield "reasoning", None, message["reasoning_content"]
+        for name in {"reasoning_content", "reasoning"} & message.keys():
+            yield "reasoning", None, message[name]
+        for detail in message.get("reasoning_details", ()):
+            yield "reasoning", None, detail.get("text", "")
         if message["content"]:
             yield "assistant", None, message["content"]
         for call in message.get("tool_calls", ()):
@@ -103,6 +126,8 @@ def _messages(messages):
             match block["type"]:
                 case "text":
                     yield message["role"], None, block["text"]
+                case "image":
+                    yield "image", None, block["source"]["data"]
                 case "thinking" | "redacted_thinking":
                     yield "reasoning", None, block.get("thinking", "")
                 case "tool_use":

@@ -1,0 +1,121 @@
+import json
+from datetime import datetime
+
+import pytest
+
+from refold.events.values import Usage
+from refold.runtime import ModelChoice
+from refold.runtime.providers.catalog import choose, providers
+from refold.runtime.providers.failures import Failure
+from refold.runtime.providers.prices import cost, prices_at
+from support import scripted_provider
+from support.scripted_provider import HttpError, Raw, Reply
+from support.strict_hosts import configure, give_keys
+from support.user import DONE
+
+MILLION = 10**6
+PEAK = "2027-01-04T02:00Z"
+
+
+def billed(user, model, usage):
+    give_keys(user)
+    frame = {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"}], "usage": usage}
+    stream = Raw(f"data: {json.dumps(frame)}\n\n".encode())
+    return user.work("Go.", [stream], model=model, transport="chat")[0].spent.known_cost
+
+
+@pytest.mark.parametrize(
+    ("model", "when", "usage", "dollars"),
+    [
+        ("deepseek", PEAK, Usage(MILLION, 0, 0, MILLION), 1.50),
+        ("deepseek", PEAK, Usage(MILLION, MILLION), 0.006),
+        ("deepseek", "2027-01-04T04:00Z", Usage(MILLION), 0.15),
+        ("deepseek", "2027-01-04T09:59Z", Usage(MILLION), 0.30),
+        ("deepseek", "2027-01-02T02:00Z", Usage(MILLION), 0.15),  # A Saturday.
+        ("deepseek/deepseek-v4-flash", PEAK, Usage(MILLION), 0.30),
+        ("anthropic", "2027-01-02T02:00Z", Usage(3 * MILLION, MILLION, MILLION), 2 + 0.10 + 2.50),
+        ("openai", PEAK, Usage(272_000, 0, 0, MILLION), 0.544 + 10),
+        ("openai", PEAK, Usage(300_000, 100_000, 0, MILLION), 0.8 + 0.02 + 15),
+        ("anthropic/claude-haiku-5-5", PEAK, Usage(200_000), 0.10),
+        ("zai-coding", PEAK, Usage(MILLION), 0),
+    ],
+)
+def test_each_token_is_priced_once_by_the_hour_and_the_prompts_length(model, when, usage, dollars):
+    at_s = datetime.fromisoformat(when).timestamp()
+    prices = prices_at(providers(), choose(ModelChoice(model=model)), at_s, usage.input)
+    assert cost(prices, usage) == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "dollars"),
+    [
+        ("openrouter", {"prompt_tokens": 9, "cost": 0.25}, 0.25),
+        (
+            "openrouter",
+            {"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}},
+            3,
+        ),
+        ("openrouter", {"prompt_tokens": 9, "cost": -1}, None),
+        ("xai", {"prompt_tokens": 9, "cost_in_usd_ticks": 5 * 10**9}, 0.5),
+        ("kimi", {"prompt_tokens": MILLION, "cached_tokens": MILLION, "cost": 77}, 0.20),
+        ("kimi", None, None),
+        ("kimi/next", {"prompt_tokens": 9}, None),
+        ("llamacpp", None, 0),
+    ],
+)
+def test_a_cost_is_the_providers_own_or_the_lists_or_unknown(user, model, usage, dollars):
+    assert billed(user, model, usage) == dollars
+
+
+def test_prices_in_the_settings_hold_at_every_hour(user):
+    configure(user, "[providers.deepseek.models.deepseek-flash]\nprices = {input = 2, output = 3}")
+    usage = {"prompt_tokens": 500_000, "prompt_cache_hit_tokens": 9, "completion_tokens": MILLION}
+    assert billed(user, "deepseek", usage) == 4
+
+
+def test_a_cost_limit_is_refused_where_it_could_not_be_kept(user):
+    run = user.ask("Go.", [DONE], "--model", "deepseek/next", "--max-cost", "1")
+    assert run.code and run.requests == [] and "price of deepseek/next is unknown" in run.err
+
+    configure(user, '[providers.deepseek.models."next"]\nprices = { input = 1.5, output = 6 }')
+    script = [Reply(text="Hi.", usage=scripted_provider.Usage(1000, 200_000))]
+    user.ask("Go.", script, "--continue").expect()
+    user.ask("Go.", script, "--continue").expect(3)
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (429, {"code": "1113", "message": "余额不足"}, "quota"),
+        (429, {"code": "1302", "message": "High concurrency"}, "rate_limit"),
+        (400, {"code": "1261", "message": "超长"}, "overflow"),
+        (429, {"type": "exceeded_current_quota_error", "message": "No"}, "quota"),
+        (429, {"type": "engine_overloaded_error", "message": "No"}, "rate_limit"),
+        (429, {"message": "usage limit exceeded (2056)"}, "quota"),
+        (429, {"code": "subscription_sharing_usage_limit_exceeded", "message": "No"}, "quota"),
+        (503, {"code": "subscription_sharing_usage_unavailable", "message": "No"}, "server"),
+        (
+            429,
+            {"message": "No", "details": {"error_code": "enforced_spend_limit_reached"}},
+            "quota",
+        ),
+        (403, "Your team has used all available credits", "quota"),
+        (429, {"message": "Rate limit: over the context length for a minute"}, "rate_limit"),
+    ],
+)
+def test_running_out_of_money_is_told_from_a_rate_limit(status, error, kind):
+    assert Failure.reported({"error": error}, status).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (HttpError(401, "Bad key"), "Check DEEPSEEK_API_KEY"),
+        (HttpError(402, "Insufficient Balance"), "Add credit"),
+        (HttpError(429, "Later", {"Retry-After": "600"}), "Wait 10 minutes"),
+        (HttpError(400, "prompt is too long"), "refold compact"),
+    ],
+)
+def test_a_failure_is_shown_with_what_to_do_next(user, error, advice):
+    last_line = user.ask("Go.", [error] * 3).expect(1).err.splitlines()[-1]
+    assert f"deepseek answered {error.status}: {error.message}" in last_line and advice in last_line
