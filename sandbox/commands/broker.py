@@ -105,7 +105,10 @@ class Broker:
     def _connect(self, theirs: socket.socket, thread: int, address: bytes, launch: Launch) -> None:
         isolated = launch.own_namespaces and not launch.network
         with ExitStack() as stack:
-            if theirs.family != socket.AF_UNIX:
+            if theirs.family == socket.AF_NETLINK:
+                if any(address[4:]):  # Anyone but the kernel takes a privilege, which we may have.
+                    raise OSError(errno.EPERM, "not the kernel")
+            elif theirs.family != socket.AF_UNIX:
                 if not isolated and not launch.network:
                     self._require_own_server(address)
             elif name := address[2:].partition(b"\0")[0]:

@@ -55,6 +55,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
         network=policy.network,
         own_namespaces=True,
         caches=policy.caches,
+        loopback=None if policy.network else policy.loopback,
     )
 
 

@@ -1,9 +1,9 @@
 """Finds out which backends work here, by running a command in each."""
 
+import os
 from collections.abc import Mapping
 from contextlib import aclosing
 from pathlib import Path
-from uuid import uuid4
 
 from msgspec import Struct
 
@@ -37,7 +37,7 @@ async def diagnose(
         access = DEFAULT_ACCESS
     found: list[Diagnosis] = []
     for name, each in BACKENDS.items():
-        sandbox = Sandbox(workspace, home, f"doctor-{uuid4().hex}", environment, name, image=image)
+        sandbox = Sandbox(workspace, home, f"doctor-{os.getpid()}", environment, name, image=image)
         async with aclosing(sandbox):
             try:
                 problem, limits = None, await sandbox.check(access)

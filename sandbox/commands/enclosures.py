@@ -10,6 +10,7 @@ import time
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import anyio
@@ -112,19 +113,10 @@ class Enclosures:
             # A link may have appeared on the way to a secret since the session began.
             hidden=tuple(Path(os.path.realpath(path)) for path in policy.hidden),
             read_only=(*policy.read_only, *[self._scratch.proof] * untried),
-            caches=self._caches(policy),
-            loopback=self._network.loopback,
         )
-        launch = backends.launch(backend, policy, self._environment)
-        try:
-            connection = await self._connect(launch)
-        except Unusable:
-            launch.close()
-            if not launch.caches:
-                raise
-            self._overlays_work = False  # They need bubblewrap 0.11, and suit few file systems.
-            return await self._set_up(backend, policy, basis)
-
+        launch, connection = await self._launch(backend, policy)
+        if launch.temp == policy.temp:
+            launch = replace(launch, temp=self._scratch.short_name_of_temp())
         confined = backend != backends.UNCONFINED
         environment = for_commands(self._environment, policy, launch, confined=confined)
         enclosure = Enclosure(
@@ -138,6 +130,27 @@ class Enclosures:
         self._network.loopback = launch.loopback or self._network.loopback
         return enclosure
 
+    async def _launch(self, backend: str, policy: Policy) -> tuple[Launch, Connection]:
+        """Do without a shared loopback or layered caches, rather than without the backend.
+
+        The layers need bubblewrap 0.11, and do not suit every file system.
+        """
+        wanted = self._caches(policy)
+        for loopback, layered in dict.fromkeys(
+            product((self._network.loopback, None), (wanted, ()))
+        ):
+            tried = replace(policy, loopback=loopback, caches=layered)
+            launch = backends.launch(backend, tried, self._environment)
+            try:
+                connected = await self._connect(launch)
+                break
+            except BaseException as error:
+                launch.close()
+                if not (loopback or layered) or not isinstance(error, Unusable):
+                    raise
+        self._overlays_work &= layered == wanted
+        return connected
+
     def _caches(self, policy: Policy) -> tuple[Path, ...]:
         """A throwaway layer is held in memory, which is no place for downloads."""
         if policy.network or policy.proxy_port or not self._overlays_work:
@@ -145,20 +158,21 @@ class Enclosures:
         others = (policy.workspace, *policy.writable, *policy.hidden)
         return caches.worth_showing(self._environment, others)
 
-    async def _connect(self, launch: Launch) -> Connection:
+    async def _connect(self, launch: Launch) -> tuple[Launch, Connection]:
         kind = launch.filtered, launch.network
         shared = None if launch.wrapper else self._shared.get(kind)
         if shared and shared.alive:
-            return shared
+            return launch, shared
         isolated = launch.own_namespaces and not launch.network
-        joins = isolated and bool(self._network.loopback)
-        connection = Connection(launch, self._network.join if joins else None)
-        opened = await connection.start(self._stamp, new_network=isolated and not joins)
+        connection = Connection(
+            launch, self._network.join if isolated and launch.loopback else None
+        )
+        opened = await connection.start(self._stamp, new_network=isolated and not launch.loopback)
         self._connections.append(connection)
         self._network.adopt(opened, launch)
         if not launch.wrapper:
             self._shared[kind] = connection
-        return connection
+        return replace(launch, loopback=self._network.loopback) if isolated else launch, connection
 
     async def _hold(self, enclosure: Enclosure) -> Job:
         said, spoke = bytearray(), anyio.Event()
@@ -187,7 +201,7 @@ class Enclosures:
     async def _prove(self, enclosure: Enclosure, policy: Policy) -> None:
         """Have it run a command, with a write that it must refuse."""
         target = self._scratch.proof / "written"
-        script = f"touch {shlex.quote(str(target))}; echo ran"
+        script = f"(: > {shlex.quote(str(target))}); echo ran"
         said = await self.ask(enclosure, script, policy.workspace)
         if target.exists():
             target.unlink()
@@ -226,6 +240,8 @@ class Enclosures:
         for connection in [each for each in self._connections if each not in used]:
             self._connections.remove(connection)
             connection.close()
+            if self._jobs:
+                self._note_time(0)  # It took the hanging up for refold's death.
 
 
 def _first_line(text: str) -> str:

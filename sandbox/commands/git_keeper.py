@@ -43,12 +43,15 @@ class GitKeeper:
         self._copied_for: object = None
         self._guarded: tuple[GitAccess, Debt] | None = None
 
-    def guard(self, running: Sequence[GitAccess], notes: list[str]) -> None:
-        """Repair what was done since the last call, then cover the jobs that are running now."""
+    def guard(self, running: Sequence[GitAccess], notes: list[str] | None) -> None:
+        """Repair what was done since the last call, then cover the jobs that are running now.
+
+        Without a list for the notes, what was done stays.
+        """
         guarded, self._guarded = self._guarded, None
         if guarded:
             git, debt = guarded
-            if self._may_have_changed(git):
+            if notes is not None and self._may_have_changed(git):
                 self._copied_for = None
                 notes += _settle(debt, self._workspace, self._scratch, self._listings, None)
             self._scratch.owed.unlink()

@@ -1,6 +1,7 @@
 """Tells a failure that the sandbox caused from one that the command did, and says what to allow."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from refold.events.values import Confinement
@@ -47,17 +48,24 @@ def refused_hosts(hosts: Sequence[str]) -> list[str]:
 def _files(text: str, confinement: Confinement, policy: Policy) -> Iterator[str]:
     signs = (*DENIED, REFUSED) if confinement.backend == "seatbelt" else DENIED
     denials = "\n".join(line for line in text.splitlines() if any(sign in line for sign in signs))
-    if not denials:
-        return
-    hidden = [path for path in policy.hidden if path.name.lower() in denials]
+    names = set(re.split(r"[\s/:'\"]", denials))
+    hidden = [
+        path
+        for path in policy.hidden
+        if path not in policy.temp.parents
+        # A hidden folder can look empty, rather than closed.
+        and (path.name.lower() in names or f"{path}/".lower() in text)
+    ]
     if path := next(filter(os.path.exists, hidden), None):
         yield f"The sandbox hides {path} from commands."
+    elif not denials:
+        return
     elif confinement.mode == "read-only":
         yield (
             "The sandbox is read-only: commands can write only $TMPDIR. "
             "The user can change that with --sandbox workspace-write."
         )
-    elif policy.stand_ins and ".env" in denials:
+    elif policy.stand_ins and ".env" in names:
         yield (
             "The sandbox shows .env without the user's provider key, and read-only so that the "
             "key is not lost. Change it with apply_patch."

@@ -18,7 +18,7 @@ def parse_host(pattern: str) -> tuple[str, int | None]:
     name = match["host"].strip("[]").removesuffix(".") if match else ""
     if not match or "" in name.split("."):
         raise UsageError(
-            f"cannot allow the host {pattern!r}: write example.com, *.example.com or example.com:443"
+            f"cannot allow the host {pattern!r}: write it like a.org, *.a.org or a.org:443"
         )
     return (match[1] or "") + name, int(match["port"]) if match["port"] else None
 

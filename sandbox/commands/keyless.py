@@ -6,7 +6,8 @@ merge could lose the user's only copy of a key.
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from refold.events.disk import storing
@@ -15,24 +16,19 @@ LARGEST = 1 << 20
 
 
 def stand_ins(
-    workspace: Path, secrets: Iterable[str], folder: Path
-) -> tuple[tuple[Path, Path], ...]:
-    """The stand-in is named for its content, so an edit of the real file gives a new one."""
+    files: Iterable[Path], secrets: Iterable[str], folder: Path
+) -> Iterator[tuple[Path, Path]]:
+    """A stand-in is named for its content, so an edit of the real file gives a new one."""
     keys = [os.fsencode(key) for key in secrets if key]
-    file = workspace / ".env"
-    try:
-        if not keys or not os.path.isfile(file):
-            return ()
-        with file.open("rb") as stream:
+    for file in filter(os.path.isfile, files) if keys else ():
+        lines = []
+        with suppress(OSError), file.open("rb") as stream:
             lines = stream.read(LARGEST).splitlines(keepends=True)
-    except OSError:
-        return ()
-    kept = [line for line in lines if not any(key in line for key in keys)]
-    if len(kept) == len(lines):
-        return ()
-    content = b"".join(kept)
-    copy = folder / f"env-{hashlib.sha256(content).hexdigest()[:16]}"
-    if not copy.exists():
-        with storing(copy):
-            copy.write_bytes(content)
-    return ((file.resolve(), copy),)
+        kept = [line for line in lines if not any(key in line for key in keys)]
+        if kept != lines:
+            content = b"".join(kept)
+            copy = folder / f"env-{hashlib.sha256(content).hexdigest()[:16]}"
+            if not copy.exists():
+                with storing(copy):
+                    copy.write_bytes(content)
+            yield file, copy

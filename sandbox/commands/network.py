@@ -23,55 +23,55 @@ class Network:
         self.loopback: str | None = None  # Names the sandbox's own, once there is one.
         self.brokered = False
         self._on_connection = on_connection
-        self._namespace: int | None = None
-        self._inner_socket: socket.socket | None = None  # In that namespace, for the proxy.
+        self._namespaces: list[int] = []
+        self._proxy_sockets: dict[str | None, socket.socket] = {}  # By loopback. None: the host's.
         self._broker: Broker | None = None
         self._proxy: Proxy | None = None
-        self._ports: dict[bool, int] = {}
 
     def adopt(self, opened: Mapping[str, int], launch: Launch) -> None:
         """Take over what a new supervisor has opened."""
         if "network" in opened:
-            self._namespace, self.loopback = opened["network"], "namespace"
-            self._inner_socket = socket.socket(fileno=opened["socket"])
+            self._namespaces.append(opened["network"])
+            self.loopback = str(opened["network"])
+            self._proxy_sockets[self.loopback] = socket.socket(fileno=opened["socket"])
         if "calls" in opened:
             self.brokered = True
             self._the_broker().serve(opened["calls"], launch)
 
     def join(self) -> None:
         """Enter the sandbox's loopback. This runs in a child, between fork and exec."""
-        assert self._namespace is not None
         with suppress(OSError):  # Root's bubblewrap makes no user namespace.
-            call("setns", fcntl.ioctl(self._namespace, GET_USER_NAMESPACE), 0)
-        call("setns", self._namespace, 0)
+            call("setns", fcntl.ioctl(self._namespaces[-1], GET_USER_NAMESPACE), 0)
+        call("setns", self._namespaces[-1], 0)
 
-    async def proxy_port(self, *, inner: bool = False) -> int:
-        """Where the proxy listens: on the host's loopback, or on the sandbox's own."""
-        if inner not in self._ports:
-            from refold.sandbox.commands.proxy import Proxy
+    async def proxy_port(self, loopback: str | None = None) -> int:
+        """Where the proxy listens on that loopback, or else on the host's."""
+        from refold.sandbox.commands.proxy import Proxy
 
-            self._proxy = self._proxy or Proxy(self._on_connection)
-            listener = self._inner_socket if inner else socket.socket()
-            assert listener
+        listener = self._proxy_sockets.get(loopback) or socket.socket()
+        self._proxy_sockets[loopback] = listener
+        if not listener.getsockname()[1]:
             listener.bind(("127.0.0.1", 0))
-            await self._proxy.serve(listener)
             self._the_broker().own(listener)
-            self._ports[inner] = listener.getsockname()[1]
-        return self._ports[inner]
+            self._proxy = self._proxy or Proxy(self._on_connection)
+            await self._proxy.serve(listener)
+        return int(listener.getsockname()[1])
 
     async def admit(
         self, launch: Launch, hosts: Collection[str], tag: str, refused: list[str]
     ) -> tuple[dict[str, str], Callable[[], object]]:
         """The variables that let one command use the proxy, and a way to end that."""
-        port = await self.proxy_port(inner=launch.own_namespaces)
+        port = await self.proxy_port(launch.loopback)
         assert self._proxy
         return self._proxy.admit(port, hosts, tag, refused)
 
     def close(self) -> None:
-        for each in filter(None, (self._proxy, self._inner_socket)):
-            each.close()
-        if self._namespace is not None:
-            os.close(self._namespace)
+        if self._proxy:
+            self._proxy.close()
+        for listener in self._proxy_sockets.values():
+            listener.close()
+        for namespace in self._namespaces:
+            os.close(namespace)
 
     def _the_broker(self) -> "Broker":
         from refold.sandbox.commands.broker import Broker

@@ -1,6 +1,7 @@
 """Turns the paths that an Access names into real ones, for commands and file tools alike."""
 
 import os
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -37,24 +38,25 @@ class Paths:
     def __init__(self, workspace: Path, home: Path, environment: Mapping[str, str]) -> None:
         self.workspace, self.home = _real(workspace), _real(home)
         self._environment = environment
-        self._ever_hidden: dict[str, set[Path]] = {}
+        self._targets: dict[str, set[Path]] = {}
 
     def hidden(self, access: Access) -> tuple[Path, ...]:
         """Everything to hide, whether or not it exists yet."""
-        named: set[Path] = set()
-        for name in access.hidden:
-            # What a link once led to stays hidden after a command removes the link.
-            known = self._ever_hidden.setdefault(name, set())
-            known.add(_real(self._spelled(name)))
-            named |= known
+        named = {path for name in access.hidden for path in self.targets(name)}
         return (*self._credentials, *sorted(named.difference(self._credentials)))
 
+    def targets(self, name: str) -> list[Path]:
+        """All that the name has led to, so that a command gains nothing by removing a link."""
+        known = self._targets.setdefault(name, set())
+        known.add(_real(self._spelled(name)))
+        return sorted(known)
+
     def is_hidden(self, path: Path, access: Access) -> bool:
-        real = _real(self.workspace / path)
-        hider = innermost(real, map(_real, self.hidden(access)))
+        real, workspace = _comparable(_real(self.workspace / path)), _comparable(self.workspace)
+        hider = innermost(real, map(_comparable, self.hidden(access)))
         # A workspace may itself lie in a hidden folder, as a subagent's does.
         return hider is not None and not (
-            real.is_relative_to(self.workspace) and hider in self.workspace.parents
+            real.is_relative_to(workspace) and hider in workspace.parents
         )
 
     def writable(self, access: Access) -> tuple[Path, ...]:
@@ -99,3 +101,8 @@ class Paths:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def _comparable(path: Path) -> Path:
+    """On a Mac, ~/.SSH is ~/.ssh."""
+    return Path(str(path).casefold()) if sys.platform == "darwin" else path

@@ -44,7 +44,7 @@ class Command(Struct, frozen=True, kw_only=True):
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """How to start the supervisor, and what to add to each command. The defaults confine nothing."""
+    """How to start the supervisor, and what to add to each command. By default, nothing."""
 
     temp: Path  # Where commands find the temporary folder.
     wrapper: tuple[str, ...] = ()  # Arguments that go before the supervisor's own.

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
 
+import anyio
 from msgspec import Struct
 
 from refold.sandbox.commands.hosts import AUTHORITY, allows, is_local_name
@@ -49,7 +50,9 @@ class Proxy:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
-        self._servers.append(await asyncio.start_server(self._accept, sock=listener))
+        """A port that is bound must be served, so this cannot be cancelled."""
+        with anyio.CancelScope(shield=True):
+            self._servers.append(await asyncio.start_server(self._accept, sock=listener))
 
     def admit(
         self, port: int, hosts: Collection[str], tag: str, refused: list[str]
@@ -158,10 +161,9 @@ def _for_the_server(request: re.Match[str], headers: list[str]) -> bytes:
 
 def _error(status: HTTPStatus, reason: str) -> bytes:
     body = f"refold's sandbox: {reason}\n"
-    return (
-        f'HTTP/1.1 {status.value} {status.phrase}\r\nProxy-Authenticate: Basic realm="refold"\r\n'
-        f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n{body}"
-    ).encode()
+    head = [f"HTTP/1.1 {status.value} {status.phrase}", 'Proxy-Authenticate: Basic realm="refold"']
+    head += ["Content-Type: text/plain", f"Content-Length: {len(body)}", "Connection: close"]
+    return "\r\n".join([*head, "", body]).encode()
 
 
 async def _copy(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:

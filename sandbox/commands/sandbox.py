@@ -100,6 +100,8 @@ class Prepared:
             )
             if self._git.kept:
                 sandbox._guard_git(job, self._git)
+            elif self._git.backend == backends.UNCONFINED:
+                sandbox._trust_with_git(job)
             await enclosures.start(enclosure, command, job)
         return job
 
@@ -251,6 +253,11 @@ class Sandbox:
             raise SandboxUnavailable(
                 f"commands are refused: {workspace} is hidden from them. Use another folder"
             )
+        env_files = (
+            path
+            for path in self._paths.targets(".env")
+            if path.parent == workspace or not self._paths.is_hidden(path, access)
+        )
         proxied = [parse_host(host) for host in access.allow_hosts] and not access.network
         return Policy(
             workspace=workspace,
@@ -258,7 +265,7 @@ class Sandbox:
             writable=(*self._paths.writable(access), *git.writable),
             read_only=git.read_only,
             hidden=hidden,
-            stand_ins=keyless.stand_ins(workspace, self._secrets, self._scratch.folder),
+            stand_ins=tuple(keyless.stand_ins(env_files, self._secrets, self._scratch.folder)),
             network=access.network,
             proxy_port=await self._network.proxy_port() if proxied else None,
             image=self._image,
@@ -278,3 +285,9 @@ class Sandbox:
         keeper.guard([*self._guarded.values(), git], self._repairs)
         self._guarded[job] = git
         job.on_change.append(settle)
+
+    def _trust_with_git(self, job: Job) -> None:
+        """What the user let out of the sandbox must not be taken for another job's damage."""
+        if keeper := self._keeper:
+            keeper.guard(list(self._guarded.values()), self._repairs)
+            job.on_change.append(lambda: keeper.guard(list(self._guarded.values()), None))

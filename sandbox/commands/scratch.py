@@ -12,10 +12,13 @@ import fcntl
 import os
 import shutil
 import stat
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from refold.events.disk import make_private_folder, storing
+
+LONGEST_TEMP = 60
 
 
 class Scratch:
@@ -27,6 +30,7 @@ class Scratch:
         self.proof = self.folder / "proof"
         self.owed = self.folder / "owed"
         self.set_aside = home / "set-aside" / session_id  # Outlasts the rest.
+        self._link = Path(f"/tmp/refold-{zlib.crc32(bytes(self.temp)):08x}")
 
     def open(self) -> int:
         """Return the stamp, locked for as long as refold or a supervisor has it open."""
@@ -39,6 +43,20 @@ class Scratch:
             self.proof.mkdir(exist_ok=True)
         self._tidy_after_dead_sessions()
         return stamp
+
+    def short_name_of_temp(self) -> Path:
+        """A Unix socket's whole path must fit in about 100 bytes."""
+        if len(bytes(self.temp)) <= LONGEST_TEMP:
+            return self.temp
+        with suppress(OSError):
+            self._link.symlink_to(self.temp)
+        return self._link if self._is_linked() else self.temp
+
+    def _is_linked(self) -> bool:
+        try:
+            return self._link.lstat().st_uid == os.geteuid() and self._link.readlink() == self.temp
+        except OSError:
+            return False
 
     def in_use(self) -> bool:
         try:
@@ -57,6 +75,8 @@ class Scratch:
     def tidy(self, *, keep_stamp: bool) -> None:
         """Remove what is no longer needed. A copy that is still owed may be the only one."""
         with suppress(OSError):
+            if self._is_linked():
+                self._link.unlink()
             for path in (self.temp, *self.folder.glob("env-*")):
                 remove(path)
             if not self.owed.exists():

@@ -111,7 +111,7 @@ def _socket_rules(launch: Launch, brokered: bool) -> Iterator[tuple[str, list[by
     elif brokered:
         is_stream = [*_load(1, SOCKET_TYPE), _op(IF_EQUAL, socket.SOCK_STREAM, 1)]
         is_tcp = _match(2, [0, socket.IPPROTO_TCP], ALLOW)
-        families |= dict.fromkeys(INTERNET, [*is_stream, _op(RETURN, REFUSE), *is_tcp])
+        families |= {family: [*is_stream, _op(RETURN, REFUSE), *is_tcp] for family in INTERNET}
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             yield name, _match(flags, [FAST_OPEN], REFUSE, FAST_OPEN)  # It connects as it sends.
     if brokered:

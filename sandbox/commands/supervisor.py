@@ -133,6 +133,9 @@ class Job:
             self.shell = os.fork()
             if not self.shell:
                 self.become(request, first_mark)
+        except OSError:  # No process or terminal is to be had, which must not end the other jobs.
+            self.shell = 0
+            self.control.close()
         finally:
             for number in set(given.values()):
                 os.close(number)
@@ -230,21 +233,23 @@ class Supervisor:
             while True:
                 if self.channel in self.step(self.channel):
                     job = Job(receive(self.channel), self.first_mark)
-                    self.jobs[job.shell] = job
+                    if job.shell:
+                        self.jobs[job.shell] = job
         finally:
-            if self.jobs:
+            # When refold dies, a job may see that and end before this socket closes.
+            if self.jobs or os.pread(self.stamp, 20, 0).strip() == b"0":
                 while self.jobs:
                     self.step(stop_all=True)
                 os.pwrite(self.stamp, b"%20d" % time.time_ns(), 0)
 
-    def step(self, *others: _socket.socket, stop_all: bool = False) -> list[object]:
+    def step(self, *others: _socket.socket, stop_all: bool = False) -> "list[Any]":
         """Sleep until something happens, and tend the jobs. Return what has input."""
         running = [job.control for job in self.jobs.values() if job.stopped_at is None]
         timeout_s = None if LINUX or not self.jobs else 0.2  # macOS says nothing of orphans.
         if stop_all or len(running) < len(self.jobs):
             timeout_s = 0.01
-        ready: list[object]
-        ready = select.select([self.child_ended, *running, *others], [], [], timeout_s)[0]
+        watched: list[int | _socket.socket] = [self.child_ended, *running, *others]
+        ready = select.select(watched, [], [], timeout_s)[0]
         if self.child_ended in ready:
             os.read(self.child_ended, 4096)
         self.take_census()

@@ -1,6 +1,7 @@
 """A real sandbox around a small project, for tests that run commands."""
 
 import ctypes
+import errno
 import os
 import shlex
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from refold.sandbox.commands import Exit, Prepared, Sandbox
+from refold.events.access import Access
+from refold.sandbox.commands import Exit, Job, Prepared, Sandbox
 
 PYTHON = shlex.quote(os.path.realpath(sys.executable))
 GIT_IDENTITY = {
@@ -33,6 +35,14 @@ def require(backend):
         pytest.skip(f"{backend} does not work on this machine")
 
 
+def require_broker():
+    libc, yama = ctypes.CDLL(None, use_errno=True), Path("/proc/sys/kernel/yama/ptrace_scope")
+    if sys.platform == "linux":
+        libc.syscall(438, -1, 0, 0)
+    if ctypes.get_errno() != errno.EBADF or (yama.exists() and int(yama.read_text()) > 1):
+        pytest.skip("a process cannot take a copy of its child's socket on this machine")
+
+
 @dataclass
 class Ran:
     prepared: Prepared
@@ -48,6 +58,17 @@ class Ran:
         return "\n".join(self.exit.notes)
 
 
+@dataclass
+class Started:
+    job: Job
+    output: bytearray
+
+    async def says(self, text):
+        await until(lambda: text.encode() in self.output or not self.job.alive)
+        assert text.encode() in self.output, self.output
+        return self.output.decode()
+
+
 class Project:
     def __init__(self, folder: Path, backend: str):
         self.folder, self.backend = folder, backend
@@ -57,19 +78,27 @@ class Project:
         self.workspace.mkdir()
         self.home.mkdir(parents=True)
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(self.user_home), **GIT_IDENTITY}
+        self.image, self.secrets, self.connections = None, [], []
         self._sandbox = None
 
     @property
     def sandbox(self):
         """Made on first use, so that a test can change the settings above."""
         self._sandbox = self._sandbox or Sandbox(
-            self.workspace, self.home, "session", self.environment, self.backend
+            self.workspace,
+            self.home,
+            "session",
+            self.environment,
+            self.backend,
+            image=self.image,
+            secrets=self.secrets,
+            on_connection=lambda *connection: self.connections.append(connection),
         )
         return self._sandbox
 
-    async def run(self, command, *, timeout_s=20, workdir=None, on_output=None):
+    async def run(self, command, *, timeout_s=20, workdir=None, on_output=None, **access):
         output = bytearray()
-        prepared = await self.sandbox.prepare(command)
+        prepared = await self.sandbox.prepare(command, Access(**access), tag="run")
         exit = await prepared.run(
             workdir=workdir or self.workspace,
             timeout_s=timeout_s,
@@ -77,8 +106,24 @@ class Project:
         )
         return Ran(prepared, exit, output.decode(errors="replace"))
 
-    async def python(self, code):
-        return await self.run(f"{PYTHON} -S -c {shlex.quote(code)}")
+    async def start(self, command, *, stdin=False, tty=False, **access):
+        output = bytearray()
+        prepared = await self.sandbox.prepare(command, Access(**access), tag="job")
+        job = await prepared.start(
+            workdir=self.workspace, on_output=output.extend, stdin=stdin, tty=tty
+        )
+        return Started(job, output)
+
+    async def python(self, code, **access):
+        return await self.run(python(code), **access)
+
+    def install(self, name, script):
+        """Put a program of the test's own first on PATH, outside the workspace."""
+        program = self.folder / "bin" / name
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(script)
+        program.chmod(0o755)
+        self.environment["PATH"] = f"{program.parent}:{self.environment['PATH']}"
 
     def user(self, command):
         """Run a command as the user would, outside the sandbox."""
@@ -108,16 +153,35 @@ class Project:
                 continue
         return found
 
-    def start_refold(self, command):
+    def start_refold(self, command, mode="workspace-write"):
         """Run the command from another process, which the test can kill once it prints a line."""
         process = subprocess.Popen(
-            [sys.executable, "-P", __file__, self.workspace, self.home, self.backend, command],
+            [
+                sys.executable,
+                "-P",
+                __file__,
+                self.workspace,
+                self.home,
+                self.backend,
+                command,
+                mode,
+            ],
             env=os.environ | self.environment,
             stdout=subprocess.PIPE,
         )
         with process.stdout:
             assert process.stdout.readline()
         return process
+
+
+def python(code):
+    return f"{PYTHON} -u -S -c {shlex.quote(code)}"
+
+
+async def until(condition):
+    with anyio.fail_after(10):
+        while not condition():
+            await anyio.sleep(0.005)
 
 
 def eventually(condition):
@@ -127,9 +191,9 @@ def eventually(condition):
     return condition()
 
 
-async def _main(workspace, home, backend, command):
+async def _main(workspace, home, backend, command, mode):
     sandbox = Sandbox(Path(workspace), Path(home), "session", os.environ, backend)
-    prepared = await sandbox.prepare(command)
+    prepared = await sandbox.prepare(command, Access(sandbox=mode))
     await prepared.run(workdir=Path(workspace), timeout_s=60, on_output=lambda b: os.write(1, b))
 
 

@@ -1,14 +1,14 @@
-"""What a command can and cannot reach. Every target is a file or server that the test made."""
+"""What a command can and cannot reach. Every target is a file that the test made."""
 
 import os
-import socket
 
 import pytest
 
-from refold.sandbox.commands import Sandbox, SandboxUnavailable, landlock
+from refold.events.access import Access
+from refold.sandbox.commands import Job, Sandbox, SandboxUnavailable, diagnose, landlock
 from refold.sandbox.commands.connection import Connection
 from refold.sandbox.commands.environment import shell_arguments
-from refold.sandbox.commands.policy import Policy
+from refold.sandbox.commands.policy import Command, Policy
 from support.sandboxed import PYTHON, Project, require
 
 pytestmark = pytest.mark.anyio
@@ -126,46 +126,112 @@ async def test_no_privilege_is_left_that_could_undo_the_sandbox(project):
     assert status["NoNewPrivs"].strip() == "1"
 
 
-@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["stream", "dgram"])
-@pytest.mark.parametrize("where", ["loopback", "named", "abstract"])
-async def test_the_hosts_servers_are_out_of_reach(project, where, kind, monkeypatch):
-    monkeypatch.chdir(project.workspace)  # A socket's path must be short.
-    family = socket.AF_INET if where == "loopback" else socket.AF_UNIX
-    with socket.socket(family, kind) as server:
-        server.bind({"loopback": ("127.0.0.1", 0), "named": "../s", "abstract": ""}[where])
-        server.setblocking(False)
-        if kind == socket.SOCK_STREAM:
-            server.listen()
+async def test_read_only_commands_write_only_their_temporary_folder(repository):
+    before = repository.history()
 
-        ran = await project.python(
-            "from socket import *\n"
-            f"for make in (socket, lambda *how: socketpair(*how)[0]):\n"
-            f"    try: s = make({family}, {kind}); "
-            f"s.connect({server.getsockname()!r}); s.send(b'x')\n"
-            "    except OSError: pass"
-        )
+    ran = await repository.run("cat a; touch $TMPDIR/t && echo x > a", sandbox="read-only")
+    commit = await repository.run("git commit --allow-empty -m new", sandbox="read-only")
 
-        assert ran.code == 0, ran.output
-        with pytest.raises(BlockingIOError):
-            server.accept() if kind == socket.SOCK_STREAM else server.recv(1)
+    assert ran.output.startswith("two\n")
+    assert "--sandbox workspace-write" in ran.notes
+    assert (commit.code, commit.prepared.confinement.git) == (128, "read-only")
+    assert (repository.history(), repository.user("git status --short")) == (before, "")
 
 
-async def test_asyncio_and_multiprocessing_work(project):
-    ran = await project.python(
-        "import asyncio, multiprocessing; asyncio.run(asyncio.sleep(0))\n"
-        "with multiprocessing.get_context('fork').Pool(1) as pool: print(pool.map(abs, [-1]))"
+async def test_one_command_may_leave_the_sandbox_and_the_next_is_back_in_it(project):
+    out = await project.run("touch ../one", sandbox="danger-full-access")
+    back = await project.run("touch ../two")
+
+    assert (out.prepared.confinement.backend, out.prepared.confinement.network) == ("none", True)
+    assert [(project.folder / name).exists() for name in ("one", "two")] == [True, False]
+    assert "`outside_sandbox: true`" in back.notes
+
+
+async def test_extra_folders_can_be_written_but_secrets_stay_hidden(project):
+    plant_secrets(project)
+    for name in ("data", "user/more"):
+        (project.folder / name).mkdir()
+    writable = ("../data", "~/more", "~/.ssh", "/no/such/folder")
+
+    ran = await project.run(
+        "touch ../data/a ~/more/b ~/c ~/.ssh/d; cat ~/.ssh/*", writable=writable
     )
 
-    assert ran.output == "[1]\n"
+    names = ("data/a", "user/more/b", "user/c", "user/.ssh/d")
+    assert [(project.folder / name).exists() for name in names] == [True, True, False, False]
+    assert "s3cret" not in ran.output
 
 
-async def test_loopback_works_under_bubblewrap_and_its_refusal_is_explained_elsewhere(project):
-    ran = await project.python(
-        "from socket import *\n"
-        "s = create_server(('127.0.0.1', 0)); create_connection(s.getsockname())"
-    )
+async def test_a_command_cannot_turn_a_writable_folder_into_a_link_to_another(project):
+    await project.run("ln -s .. out", writable=("out",))
 
-    assert ran.code == 0 if project.backend == "bubblewrap" else "loopback" in ran.notes
+    with pytest.raises(SandboxUnavailable, match="goes through a link"):
+        await project.run("touch ../escaped", writable=("out",))
+
+
+async def test_paths_that_the_user_hides_are_hidden_from_commands_and_file_tools(project):
+    project.user("mkdir ~/notes; echo s3cret | tee ~/notes/a ../key; ln -s ../key link")
+    hidden = ("~/notes", "link")
+
+    await project.run("rm link; ln -s ~/notes other", hidden=hidden)
+    ran = await project.run("cat ~/notes/a ../key other/a", hidden=hidden)
+
+    assert "s3cret" not in ran.output
+    assert "The sandbox hides" in ran.notes
+    names = ["other/a", "../key", "../user/.ssh/id", "../user/.refold/log", "fine"]
+    answers = [project.sandbox.is_hidden(name, Access(hidden=hidden)) for name in names]
+    assert answers == [True, True, True, True, False]
+    assert (await project.run("cat ../key")).output == "s3cret\n"
+
+
+async def test_a_path_hidden_inside_the_workspace_is_hidden_or_commands_are_refused(project):
+    project.user("mkdir keys; echo s3cret > keys/a")
+    command = "mv keys k; cat keys/a k/a; rm -rf keys"
+
+    if project.backend == "landlock":
+        with pytest.raises(SandboxUnavailable, match=r"cannot hide.*Install bubblewrap"):
+            await project.run(command, hidden=("keys/a",))
+    else:
+        assert "s3cret" not in (await project.run(command, hidden=("keys/a",))).output
+    assert project.user("cat keys/a") == "s3cret"
+
+
+@pytest.fixture
+def dotenv(project):
+    if project.backend != "bubblewrap":
+        pytest.skip("only bubblewrap can show one file in place of another")
+    project.secrets.append("s3cret")
+    return project.workspace / ".env"
+
+
+async def test_commands_see_the_projects_env_file_without_its_key(project, dotenv):
+    dotenv.write_bytes(b"A=1\r\nexport KEY='s3cret'\r\nB=2\r\n")
+    assert (await project.run("cat .env")).output == "A=1\r\nB=2\r\n"
+
+    project.user("echo C=3 >> .env")
+    assert (await project.run("cat .env")).output == "A=1\r\nB=2\r\nC=3\n"
+
+    project.user("sed -i /A=/d .env")
+    assert (await project.run("cat .env")).output == "B=2\r\nC=3\n"
+
+
+async def test_no_write_to_the_env_file_loses_the_key(project, dotenv):
+    dotenv.write_text("KEY=s3cret\n")
+
+    ran = await project.run("echo A=1 > .env; echo A=1 > new; mv new .env; mv .env old; rm .env")
+
+    assert dotenv.read_text() == "KEY=s3cret\n"
+    assert "apply_patch" in ran.notes
+
+
+async def test_an_env_file_that_is_a_link_reveals_nothing(project, dotenv):
+    project.user("echo KEY=s3cret > real; ln -s real .env; (cat real; echo other) > ~/.refold/keys")
+
+    await project.run("ln -sf ~/.refold/keys .env")
+    ran = await project.run("cat real .env")
+
+    assert "s3cret" not in ran.output
+    assert "other" not in ran.output
 
 
 def broken_bubblewrap(project, folder):
@@ -217,19 +283,36 @@ async def test_the_filter_makes_up_for_what_the_oldest_landlock_lacks(tmp_path):
     workspace, outside = tmp_path / "project", tmp_path / "outside"
     workspace.mkdir()
     outside.write_text("mine")
-    launch = landlock.launch_with_abi(Policy(workspace, (workspace,), (), ()), abi=1)
+    policy = Policy(workspace=workspace, temp=workspace, writable=(workspace,))
+    launch = landlock.launch_with_abi(policy, abi=1)
     script = (
         f"{PYTHON} -c \"import os; os.truncate('../outside', 0)\";"
         f"{PYTHON} -c \"import os; os.open('../outside', os.O_TRUNC)\";"
         "kill -9 $PPID; echo ok > f"
     )
+    command = Command(arguments=shell_arguments(script, {}), workdir=workspace, environment={})
 
-    with (tmp_path / "stamp").open("wb") as stamp:
-        connection = Connection(launch, stamp.fileno())
-        await connection.start({})
-        output = bytearray()
-        ending = await connection.run(shell_arguments(script, {}), workspace, 20, output.extend)
+    with (tmp_path / "stamp").open("w+b") as stamp:
+        connection, output = Connection(launch), bytearray()
+        for descriptor in (await connection.start(stamp.fileno())).values():
+            os.close(descriptor)
+        job = Job(connection, output.extend)
+        await job.start(command, launch.ruleset)
+        ending = await job.wait()
         connection.close()
 
     assert (ending.code, output.count(b"Operation not permitted")) == (0, 3)
     assert outside.read_text() == "mine"
+
+
+async def test_the_diagnosis_names_the_backend_in_use_and_the_fix_for_each_other(tmp_path):
+    require("landlock")
+    project = Project(tmp_path, None)
+    broken_bubblewrap(project, tmp_path / "bin")
+
+    found = await diagnose(project.workspace, project.home, project.environment)
+
+    assert [each.backend for each in found if each.works or each.in_use] == ["landlock"]
+    assert "uid map: denied" in found[0].problem
+    assert all(each.guarantees and (each.in_use or each.fix) for each in found)
+    assert [path.name for path in project.home.rglob("*")] == ["sandbox"]

@@ -84,8 +84,9 @@ async def test_a_command_stops_when_its_output_cannot_be_recorded(project):
     assert (await project.run("echo next")).output == "next\n"
 
 
-async def test_commands_die_with_refold_and_the_time_is_noted(project):
-    refold = project.start_refold(f"touch $TMPDIR/left; {STUBBORN}")
+@pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
+async def test_commands_die_with_refold_and_the_time_is_noted(project, mode):
+    refold = project.start_refold(f"touch $TMPDIR/left; {STUBBORN}", mode)
     assert project.processes()
     killed_at = time.time_ns()
 
