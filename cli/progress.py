@@ -14,14 +14,16 @@ from refold.runtime.decide import attempts_allowed, retry_wait_s
 
 _QUIET_S = 15  # Without a terminal, a wait is reported this often.
 _FAILURE_LINES = 4
+_SHOWN = ("read_file", "list_files", "search_files", "web_search", "web_fetch")
 
 
 class Progress:
     def __init__(self) -> None:
         self._activity, self._since = "", time.monotonic()
         self._status_shown = False
+        self._refused_hosts: set[str] = set()
         self._printed = self._detail = ""
-        self._finishing_rollback = False
+        self._finishing_rollback = self._answered = False
 
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
         self._detail = ""
@@ -32,8 +34,11 @@ class Progress:
                 self._doing("waiting for the model")
             case ev.ModelDelta():
                 self._doing("thinking" if event.reasoning else "writing")
-            case ev.ModelReplied() if event.calls and event.text.strip():
-                self._show(event.text.strip())
+            case ev.ModelReplied():
+                turn = state.conversation.turn
+                self._answered = not (event.calls or (turn and turn.compaction))
+                if event.calls and event.text.strip():
+                    self._show(event.text.strip())
             case ev.ModelFailed() if turn := state.conversation.turn:
                 if event.kind == "overflow":
                     self._show(one_line(event.message, 300), "yellow")
@@ -42,6 +47,23 @@ class Progress:
                     reason = one_line(event.message, 300)
                     self._show(f"{reason}; {attempt} in {wait_s:.1f} s", "yellow")
                     self._doing("waiting to try again")
+            case ev.AccessSet():
+                self._show(f"Access: {words.access(event.access)}", "dim")
+            case ev.ApprovalDecided(decision="denied"):
+                self._show(f"Denied {one_line(event.asked, 200)}", "yellow")
+            case ev.ConnectionMade(allowed=False) if event.host not in self._refused_hosts:
+                self._refused_hosts.add(event.host)
+                self._show(f"Refused a connection. --allow-host {event.host} allows it.", "yellow")
+            case ev.JobStarted():
+                self._show(f"  goes on in the background, as job {event.job}", "dim")
+            case ev.JobEnded():
+                self._show(f"Ended: {words.describe(event)}", "dim")
+            case ev.ToolStarted(tool="write_stdin", command=str(command)):
+                self._show(f"… {one_line(command, 200)}", "dim")
+                self._doing("running")
+            case ev.ToolStarted(tool=str(tool)) if event.command is None and tool in _SHOWN:
+                self._show(one_line(_last_started(state), 200), "cyan")
+                self._doing("running")
             case ev.ToolStarted(command=str(command)):
                 self._show(f"$ {one_line(command, 200)}", "cyan")
                 self._doing("running")
@@ -74,6 +96,14 @@ class Progress:
             case ev.TurnEnded():
                 self._doing("")
                 self._clear_status()
+                access = state.authority.access
+                if (
+                    self._answered
+                    and event.reason == "done"
+                    and access
+                    and access.permission == "plan"
+                ):
+                    self._show(_how_to_accept(state), "yellow")
 
     def waiting(self, what: str) -> None:
         """Say what is taking time. Safe from any thread, since `show_waits` does the writing."""
@@ -98,6 +128,8 @@ class Progress:
 
     def _finished(self, event: ev.ToolFinished) -> None:
         printed, self._printed = self._printed + event.output[-2000:], ""
+        if event.outcome == "running":
+            return
         if event.outcome != "ok":
             lines = [text for text in printed.splitlines() if text.strip()][-_FAILURE_LINES:]
             for text in lines:
@@ -123,3 +155,18 @@ class Progress:
         self._status_shown = bool(text)
         with suppress(OSError):
             write(f"\r\x1b[K{text}".encode(), STDERR)
+
+
+def _last_started(state: State) -> str:
+    talk = state.conversation
+    assert talk.step
+    call = talk.step.open_calls[len(talk.started) - 1]
+    return f"{call.name} {call.arguments}"
+
+
+def _how_to_accept(state: State) -> str:
+    mode = state.authority.before_plan or "auto"
+    return (
+        "Plan mode changed nothing. To carry out the plan: "
+        f'refold --resume {state.session} --permission {mode} -p "Go ahead"'
+    )

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +11,12 @@ import anyio
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.chain import Chain
 from refold.events.errors import BlobError, RefoldError
-from refold.events.files import FileChange, decode_path
+from refold.events.files import FileChange, Reason, decode_path
 from refold.events.home import Home
 from refold.events.journal import Journal
+from refold.events.manifest import Inventory
 from refold.events.timeline import known_files
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.lock import workspace_lock
@@ -39,6 +41,19 @@ class Checkpointer:
         self._awaited = False
         self._scanned_in_turn: int | None = None
         self.unseen: set[str] = set()  # Changed by others since a command last named them.
+        self._inventory, self._inventory_of = Inventory({}, {}, {}), Chain[ev.Checkpoint]()
+
+    @property
+    def gaps(self) -> Mapping[str, Reason]:
+        """What is not covered, as of the last look."""
+        checkpoints = self._journal.state.files.checkpoints
+        for checkpoint in checkpoints.since(self._inventory_of) or ():
+            if checkpoint.manifest:
+                self._inventory = Inventory({}, {}, {})
+            for record in checkpoint.records:
+                self._inventory.apply(record)
+        self._inventory_of = checkpoints
+        return self._inventory.uncovered
 
     async def get_ready(self) -> None:
         """Read the workspace while the model thinks, so that the first call need not wait."""
@@ -62,6 +77,16 @@ class Checkpointer:
         found = await self._first_look(also)
         self.unseen.update(change.path for change in found.changes)
         self._log(found)
+
+    async def survey(self, *, afresh: bool = False) -> None:
+        """Make sure that `gaps` is known, or with `afresh` that it is so now."""
+        if afresh or not self._journal.state.files.checkpoints:
+            await self.before()
+
+    async def shown(self, text: str) -> None:
+        """Like `before`, for a call that may show the model the files that `text` names."""
+        await self.before()
+        self.unseen -= {path for path in self.unseen if Path(path).name in text}
 
     def after_command(self, call_id: str) -> None:
         self._log(replace(self._look(), cause="observed", call_id=call_id))
@@ -172,6 +197,13 @@ class Checkpointer:
         )
 
     def _log(self, checkpoint: ev.Checkpoint) -> None:
+        state = self._journal.state
+        writers = [job.call.id for job in state.jobs if job.started.may_write]
+        if writers and checkpoint.cause == "outside" and checkpoint.changes:
+            # The user's doing or a job's. A move of HEAD still counts as the user's.
+            git = state.files.git
+            self._log(replace(checkpoint, cause="uncertain", call_id=writers[-1], git=git))
+            checkpoint = ev.Checkpoint(cause="outside", git=checkpoint.git)
         if checkpoint.records or checkpoint.git != self._journal.state.files.git:
             self._journal.append(checkpoint)
 

@@ -1,5 +1,7 @@
 """The loop: decide, perform, and decide again on what was logged."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Protocol, assert_never
 
 import anyio
@@ -26,7 +28,7 @@ class Model(Protocol):
 
 class Tools(Protocol):
     async def run(self, call: ToolCall) -> None:
-        """Log the call's result. Once it has started, do so even when cancelled."""
+        """Log its result, and that of each call run beside it: once started, even if cancelled."""
 
     async def recover(self, running: Running) -> None:
         """Log the result of a call that an earlier process left unfinished."""
@@ -36,8 +38,13 @@ class Tools(Protocol):
 
 
 class Driver:
-    def __init__(self, journal: Journal, model: Model, tools: Tools) -> None:
+    """`between_steps` is called once a reply has all its results, and may add context."""
+
+    def __init__(
+        self, journal: Journal, model: Model, tools: Tools, between_steps: Callable[[], None]
+    ) -> None:
         self._journal, self._model, self._tools = journal, model, tools
+        self._between_steps = between_steps
         self._effect: anyio.CancelScope | None = None
         self._interrupted = False
 
@@ -50,12 +57,19 @@ class Driver:
                 self._interrupted = False
                 continue
             # What ends a turn must itself not be interrupted.
-            with anyio.CancelScope() as scope:
-                self._effect = scope if turn and not turn.cut_short else None
+            with self.interruptible() if turn and not turn.cut_short else nullcontext():
                 await self._perform(effect)
-            self._effect = None
             if journal.state.conversation.turn is None:
                 journal.sync()
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """`interrupt` ends the block."""
+        with anyio.CancelScope() as self._effect:
+            try:
+                yield
+            finally:
+                self._effect = None
 
     def interrupt(self) -> None:
         """Stop the turn that is running, or about to."""
@@ -75,6 +89,8 @@ class Driver:
                 await self._model.call()
             case RunTool(call):
                 await self._tools.run(call)
+                if not self._journal.state.conversation.step:
+                    self._between_steps()
             case RecoverTool(running):
                 await self._tools.recover(running)
             case FinishRollback(plan):

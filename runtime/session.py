@@ -8,24 +8,28 @@ from typing import TYPE_CHECKING, Self
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
-from refold.events.files import shown_path
 from refold.events.history import texts_of
 from refold.events.home import Home
 from refold.events.journal import Listener
-from refold.events.state import Spent, State
+from refold.events.state import Job, Spent, State
 from refold.events.timeline import point_named
 from refold.runtime import compaction, opening
 from refold.runtime.checkpointer import OnWait
 from refold.runtime.decide import decide, delivery
 from refold.runtime.driver import Driver
 from refold.runtime.models import Models
+from refold.runtime.permissions import grants
+from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
+from refold.runtime.permissions.questions import Approver, Decision
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
 from refold.runtime.settings import load
-from refold.runtime.workbench import AccessChoice, Approver, Workbench
+from refold.runtime.workbench import Workbench
 
 if TYPE_CHECKING:
     import httpx
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from refold.runtime.rollback import Rollback
 
 MAX_PROMPT_BYTES = 4 * 2**20
+PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
 class Answer(Struct, frozen=True):
@@ -91,7 +96,7 @@ class Session:
         journal.listeners += [*listeners, self._notice]
         models.attach(journal, transport)
         bench.attach(journal, approver, on_wait)
-        self._driver = Driver(journal, models.caller, bench.runner)
+        self._driver = Driver(journal, models.caller, bench.runner, bench.tell_model)
         self._busy, self._taken_over = False, False
         if state is None:
             self._take_over()
@@ -114,14 +119,31 @@ class Session:
         """The SHA-256 of the log so far."""
         return self._journal.head
 
+    @property
+    def access(self) -> Access:
+        return self.workbench.access
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        """The commands that are running in the background."""
+        return tuple(job for job in self.state.jobs if job.id in self.workbench.jobs.alive)
+
+    @property
+    def grants(self) -> tuple[str, ...]:
+        """The allow rules in force: the settings', then this session's."""
+        return self.workbench.gate.judge.allowed + self.state.authority.grants
+
     async def run(self, prompt: str) -> Answer:
-        """Work on `prompt` until the turn ends."""
+        """Work on `prompt` until the turn ends. A plan that the user accepts is carried out."""
         check_prompt(prompt)
-        message = self.models.message(prompt)
-        async with self._asking():
-            self._bring_model_up_to_date()
-            async with alongside(self.workbench.checkpoints.get_ready):
-                return await self._turn(message)
+        message: ev.UserMessage | None = self.models.message(prompt)
+        before = self.state.spent
+        async with self._asking(), alongside(self.workbench.checkpoints.get_ready):
+            while message:
+                self._bring_model_up_to_date()
+                answer = await self._turn(message)
+                message = await self._review_plan(answer)
+        return replace(answer, spent=self.state.spent - before)
 
     async def compact(self, focus: str = "") -> Answer:
         """Replace the older history with a summary, which is the answer's text."""
@@ -166,6 +188,9 @@ class Session:
 
         async with self._settled(), self.workbench.checkpoints.locked():
             journal, move = self._journal, rollback.move_named(to)
+            if self.state.jobs and not dry_run:  # So that what they changed is listed.
+                self._take_over()
+                await self.workbench.jobs.catch_up()
             point = rollback.point_of(move, self.state) or point_named(to, self.state, journal.seq)
             planned = rollback.plan(
                 journal, self.workspace, move, point, scope, keep, force=force, dry_run=dry_run
@@ -199,6 +224,24 @@ class Session:
         self._take_over()
         self.models.log_changes()
 
+    def set_access(self, choice: AccessChoice) -> None:
+        """Change the modes, also in the middle of a turn. They hold from the next call on."""
+        self.workbench.switch(choice)
+        self._take_over()
+        self.workbench.log_changes()
+
+    def revoke(self, rule: str) -> None:
+        """Take back one of `grants`."""
+        if is_own := rule in self.state.authority.grants:
+            self._take_over()
+        grants.revoke(rule, self.settings, self._journal if is_own else None)
+        judge = self.workbench.gate.judge
+        judge.allowed = tuple(other for other in judge.allowed if other != rule)
+
+    async def stop_job(self, job: int) -> None:
+        """The model can still read what it printed."""
+        await self.workbench.jobs.named(job).stop()
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -220,7 +263,8 @@ class Session:
         else:
             journal.mend()
             model, tools = self.models.model, self.workbench.tool_specs
-            journal.append(opening.first_event(self.id, self.workspace, model, tools))
+            first = opening.first_event(self.id, self.workspace, model, tools)
+            journal.append(replace(first, access=self.access))
         self._taken_over = True
 
     @asynccontextmanager
@@ -248,16 +292,12 @@ class Session:
             self._take_over()
             self.models.log_changes()
             self.workbench.log_changes()
+            await self.workbench.jobs.catch_up()
             yield
 
     def _bring_model_up_to_date(self) -> None:
         talk, append = self.state.conversation, self._journal.append
-        notes = self.workbench.standing_notes()
-        if self.state.workspace != self.state.first_workspace or "workspace" in talk.told:
-            notes["workspace"] = f"The working directory is now {shown_path(self.state.workspace)}"
-        for topic, text in notes.items():
-            if topic not in talk.told or talk.told[topic].text != self._journal.secrets.mask(text):
-                append(ev.ContextAdded(topic=topic, text=text, standing=True))
+        self.workbench.tell_model()
         for note in dict.fromkeys(talk.untold):
             append(ev.ContextAdded(topic="files", text=note))
         for waiting in talk.queued:
@@ -269,6 +309,19 @@ class Session:
         await self._driver.run_until_idle()
         ended = self._ended
         return Answer(ended.reason, self._text, ended.message, self.state.spent - before)
+
+    async def _review_plan(self, answer: Answer) -> ev.UserMessage | None:
+        """In plan mode an answer is a plan. Returns what the user's verdict tells the model."""
+        if self.access.permission != "plan" or answer.reason != "done" or not answer.text:
+            return None
+        decision = Decision(allowed=False)
+        with self._driver.interruptible():
+            decision = await self.workbench.gate.plan(answer.text)
+        if decision.allowed and self.access.permission == "plan":
+            earlier = permission_after_plan(self.state, self.settings.values)
+            self.set_access(AccessChoice(permission=earlier))
+        said = f"{PLAN_ACCEPTED * decision.allowed}\n\n{decision.reason}".strip()
+        return ev.UserMessage(text=said) if said else None
 
     def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
         turn = state.conversation.turn

@@ -1,60 +1,31 @@
 """A session's side that faces the workspace: its tools, and what they may do."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Literal
 
-from msgspec import Struct
-
-from refold.events.access import Permission, SandboxMode
+from refold.events import types as ev
+from refold.events.access import Access
+from refold.events.errors import UsageError
+from refold.events.files import shown_path, some_paths
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.state import State
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.keys import Keys
-from refold.runtime.settings import Harness, Settings
-from refold.runtime.tools import TOOLS
+from refold.runtime.permissions import modes
+from refold.runtime.permissions.judge import Judge
+from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.permissions.questions import Approver
+from refold.runtime.settings import Settings
+from refold.runtime.tools import tools_for
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
 from refold.sandbox.commands import Sandbox
-
-
-class AccessChoice(Struct, frozen=True, kw_only=True):
-    """What the user asked for. None, or nothing, leaves a thing as it is."""
-
-    permission: Permission | None = None
-    sandbox: SandboxMode | None = None
-    network: bool | None = None
-    allow_hosts: tuple[str, ...] = ()
-    writable: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
-    harness: Harness | None = None
-    web: bool | None = None
-
-
-class Question(Struct, frozen=True, kw_only=True):
-    """Something that only the user can allow."""
-
-    call_id: str
-    kind: Literal["command", "patch", "leave sandbox", "tool", "plan"]
-    subject: str  # All of the command, the diff or the plan.
-    why: str
-    rule: str | None = None  # What "for the session" and "always" would allow from now on.
-
-
-class Decision(Struct, frozen=True, kw_only=True):
-    allowed: bool
-    scope: Literal["once", "session", "always"] = "once"
-    reason: str = ""  # For the model.
-    command: str | None = None  # To run in place of the model's.
-
-
-Approver = Callable[[Question], Awaitable[Decision]]
+from refold.sandbox.commands.hosts import parse_host
 
 
 class Workbench:
-    """Logs nothing until `log_changes`."""
+    """Logs nothing until `log_changes`, so that a choice which cannot work leaves no trace."""
 
     def __init__(
         self,
@@ -67,28 +38,86 @@ class Workbench:
         resumed: State | None,
     ) -> None:
         self._home, self._workspace, self._settings, self._keys = home, workspace, settings, keys
-        backend = settings.values.sandbox_backend
-        self._sandbox = Sandbox(workspace, home.folder, session, keys.command_environment, backend)
+        self._always_hidden = Judge(settings, workspace).hidden  # A malformed rule stops here.
+        self._sandbox = Sandbox(
+            workspace,
+            home.folder,
+            session,
+            keys.command_environment,
+            settings.values.sandbox_backend,
+            image=settings.values.sandbox_image,
+            secrets=keys.secrets,
+            on_connection=lambda *connection: self.jobs.connected(*connection),
+        )
+        own = resumed.authority.access if resumed else None
+        self.access = modes.choose(choice, own, settings.values)
+        if not resumed or choice != AccessChoice():  # Else it can still be rolled back.
+            self._check(self.access)
 
     def attach(self, journal: Journal, approver: Approver | None, on_wait: OnWait) -> None:
-        home, workspace = self._home, self._workspace
+        home, workspace, self._journal = self._home, self._workspace, journal
         self.checkpoints = Checkpointer(journal, home, workspace, on_wait)
         bench = Bench(
-            journal, home, workspace, self._sandbox, self.checkpoints, self._settings, self._keys
+            journal,
+            home,
+            workspace,
+            self._sandbox,
+            self.checkpoints,
+            self._settings,
+            self._keys,
+            approver,
         )
-        self.runner = ToolRunner(bench)
+        self.runner, self.gate, self.jobs = ToolRunner(bench), bench.gate, bench.jobs
 
     @property
     def tool_specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for tool in TOOLS.values())
+        return tuple(tool.spec for tool in tools_for(self.access).values())
+
+    def switch(self, choice: AccessChoice) -> None:
+        """Raises, and keeps the current access, if the new one cannot work."""
+        self._check(access := modes.choose(choice, self.access, self._settings.values))
+        self.access = access
 
     def log_changes(self) -> None:
         """Log the modes and the tools, where the session has others."""
+        self._check(self.access)
+        if self.access != self._journal.state.authority.access:
+            self._journal.append(ev.AccessSet(access=self.access))
+        if (tools := self.tool_specs) != self._journal.state.tools:
+            self._journal.append(ev.ToolsChanged(tools=tools))
 
     def standing_notes(self) -> dict[str, str]:
         """What the model must know now, by topic. Each is appended when it changes."""
-        return {}
+        state, notes = self._journal.state, {}
+        told = state.conversation.told
+        if state.workspace != state.first_workspace or "workspace" in told:
+            notes["workspace"] = f"The working directory is now {shown_path(state.workspace)}"
+        if (access := modes.for_the_model(self.gate.access)) or "access" in told:
+            notes["access"] = access or modes.USUAL
+        return notes
+
+    def tell_model(self) -> None:
+        """Append the standing notes that have changed."""
+        told, mask = self._journal.state.conversation.told, self._journal.secrets.mask
+        for topic, text in self.standing_notes().items():
+            if topic not in told or told[topic].text != mask(text):
+                self._journal.append(ev.ContextAdded(topic=topic, text=text, standing=True))
 
     async def aclose(self) -> None:
-        self.checkpoints.close()
-        await self._sandbox.aclose()
+        try:
+            await self.jobs.aclose()
+        finally:
+            self.checkpoints.close()
+            await self._sandbox.aclose()
+
+    def _check(self, access: Access) -> None:
+        for host in access.allow_hosts:
+            parse_host(host)
+        if access.writable:
+            self._sandbox.writable_paths(access)
+        access = modes.in_force(access, self._always_hidden)
+        if access.hidden and access.sandbox == "danger-full-access":
+            raise UsageError(
+                f"without a sandbox, {some_paths(access.hidden)} cannot be hidden from commands. "
+                "Use --sandbox workspace-write, with --network and --writable as needed"
+            )

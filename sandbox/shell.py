@@ -1,4 +1,4 @@
-"""The one place that reads shell text. What it cannot follow, it does not recognise."""
+"""Recognises plain git calls and patches in shell text. What it cannot follow is neither."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ def is_plain_git_write(command: str) -> bool:
     """Whether the command changes a repository, and does so by everyday git calls alone."""
     if "git" not in command or not any(name in command for name in GIT_WRITES):
         return False
-    root = _parse(command)
+    root = parse(command)
     try:
         return not root.has_error and not GIT_WRITES.isdisjoint(list(_git_calls(root)))
     except (_NotPlain, RecursionError):
@@ -62,7 +62,7 @@ def patch_in(command: str) -> ShellPatch | None:
     if not any(name in command for name in PATCH_COMMANDS):
         return None
     script, body = _cut_heredoc(command.strip())
-    root = _parse(script)
+    root = parse(script)
     if root.has_error:
         return None
     try:
@@ -86,9 +86,9 @@ def calls_apply_patch(command: str) -> bool:
     """Whether apply_patch is run anywhere in the command, rather than merely mentioned."""
     if not any(name in command for name in PATCH_COMMANDS):
         return False
-    nodes = [_parse(command)]
+    nodes = [parse(command)]
     for node in nodes:
-        if node.type == "command_name" and _text(node) in PATCH_COMMANDS:
+        if node.type == "command_name" and text_of(node) in PATCH_COMMANDS:
             return True
         nodes += node.children
     return False
@@ -106,11 +106,11 @@ def _parser() -> "Parser":
     return Parser(Language(tree_sitter_bash.language()))
 
 
-def _parse(script: str) -> "Node":
+def parse(script: str) -> "Node":
     return _parser().parse(script.encode(errors="replace")).root_node
 
 
-def _text(node: "Node") -> str:
+def text_of(node: "Node") -> str:
     return (node.text or b"").decode(errors="replace")
 
 
@@ -157,14 +157,14 @@ def _git_calls(node: "Node") -> Iterator[str]:
         for child in node.children:
             yield from _git_calls(child)
     elif node.type == "heredoc_redirect":
-        quoted = any(c.type == "heredoc_start" and _text(c)[0] in "'\"\\" for c in node.children)
+        quoted = any(c.type == "heredoc_start" and text_of(c)[0] in "'\"\\" for c in node.children)
         for child in node.named_children:
             if not child.type.startswith("heredoc_"):
                 yield from _git_calls(child)  # The rest of the line that opens the document.
-            elif not quoted and re.search(r"[$`]", _text(child)):
+            elif not quoted and re.search(r"[$`]", text_of(child)):
                 raise _NotPlain
     elif node.type == "file_redirect":
-        if not re.fullmatch(r"[12&]?>>? ?/dev/null|[12]?>&[12]|< ?[\w./-]+", _text(node)):
+        if not re.fullmatch(r"[12&]?>>? ?/dev/null|[12]?>&[12]|< ?[\w./-]+", text_of(node)):
             raise _NotPlain
     elif node.type not in SEPARATORS:
         raise _NotPlain
@@ -193,7 +193,7 @@ def _git_subcommand(words: Sequence[str]) -> str | None:
 
 def _word(node: "Node") -> str:
     """What the shell makes of one word, short of expanding patterns."""
-    text = _text(node)
+    text = text_of(node)
     match node.type:
         case "word" | "number" | "variable_name" | "=":
             return re.sub(r"\\(.)", r"\1", text)

@@ -1,75 +1,148 @@
-"""`exec_command`: a shell command in the sandbox."""
+"""`exec_command` and `write_stdin`: a shell command in the sandbox, and the job it may become."""
 
 import os
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.types import ToolStarted
 from refold.events.values import ToolSpec
+from refold.runtime.permissions.judge import Reach
+from refold.runtime.permissions.programs import only_reads
 from refold.runtime.pump import flushing
 from refold.runtime.tools import patch
-from refold.runtime.tools.output import OutputRecorder
-from refold.runtime.tools.tool import Bench, Call, Tool, schema
+from refold.runtime.tools.jobs import Job
+from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, Bench, Call, Tool, Work, schema
 from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch, patch_in
 
-DEFAULT_TIMEOUT_MS = 120_000
-MAX_TIMEOUT_MS = 3_600_000
+YIELD_MS = 10_000
+YIELD_AFTER_INPUT_MS = 1000
+MAX_WAIT_MS = 3_600_000
 OUTPUT_BATCH_S = 0.1
+_INTERRUPT = "\x03"
 
 
 class Arguments(Struct):
     cmd: Annotated[str, Meta(min_length=1)]
     workdir: str | None = None
+    yield_time_ms: Annotated[float, Meta(ge=0)] | None = None
     timeout_ms: Annotated[float, Meta(gt=0)] | None = None
+    stdin: bool = False
+    tty: bool = False
+    network: bool = False
+    outside_sandbox: bool = False
+    reason: str = ""
 
 
-async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
-    command, journal = arguments.cmd, bench.journal
-    workdir = _folder(bench.workspace, arguments.workdir)
-    if wrapped := patch_in(command):
-        await patch.apply(bench, call, wrapped.text, _folder(workdir, wrapped.folder))
+class StdinArguments(Struct):
+    session_id: int | None = None
+    chars: str = ""
+    yield_time_ms: Annotated[float, Meta(ge=0)] | None = None
+    terminate: bool = False
+
+
+async def _exec(bench: Bench, call: Call, arguments: Arguments) -> None:
+    workdir = folder_in(bench.workspace, arguments.workdir)
+    if wrapped := patch_in(arguments.cmd):
+        await patch.apply(bench, call, wrapped.text, folder_in(workdir, wrapped.folder))
         call.exit_code = 0
-        return
-
-    if calls_apply_patch(command):
+    elif calls_apply_patch(arguments.cmd):
         raise RefoldError(f"Nothing was run. {PATCH_ALONE}")
-    timeout_s = min(arguments.timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS) / 1000
-    checkpoints = bench.checkpoints
-    async with checkpoints.locked():
-        prepared = await bench.sandbox.prepare(command)
-        await checkpoints.before()
-        checkpoints.unseen -= {path for path in checkpoints.unseen if Path(path).name in command}
-        journal.append(
-            ToolStarted(
-                call_id=call.id,
-                tool=EXEC_COMMAND.spec.name,
-                command=command,
-                confinement=prepared.confinement,
-                git_refs=prepared.git_refs,
-            )
+    else:
+        await run(bench, call, arguments, workdir)
+
+
+async def run(bench: Bench, call: Call, arguments: Arguments, workdir: Path) -> None:
+    reach = _reach(bench.gate.access, arguments.outside_sandbox, arguments.network)
+    if reach == "leave sandbox" and not arguments.reason.strip():
+        raise RefoldError("Nothing was run. outside_sandbox needs a reason, for the user.")
+    command, access = await bench.gate.command(
+        call.id, arguments.cmd, workdir, reach, arguments.reason
+    )
+    if command != arguments.cmd:
+        call.notes.append(f"The user changed the command. This ran instead: {command}")
+    async with _guarding(bench, access):
+        await bench.checkpoints.shown(command)
+        job, work = await _begin(bench, call, replace(arguments, cmd=command), workdir, access)
+        await _attend(bench, call, job, work)
+
+
+def is_reader(bench: Bench, arguments: Arguments) -> bool:
+    """Whether the read-only sandbox would give the same result as the session's own."""
+    wants_more = arguments.network or arguments.outside_sandbox or arguments.stdin or arguments.tty
+    is_confined = bench.gate.access.sandbox != "danger-full-access"
+    return is_confined and not wants_more and only_reads(arguments.cmd)
+
+
+async def begin_reader(bench: Bench, call: Call, arguments: Arguments) -> tuple[Job, Work] | None:
+    """In the read-only sandbox, which needs no lock. None unless it is allowed without asking."""
+    workdir = folder_in(bench.workspace, arguments.workdir)
+    verdict = await bench.gate.weigh(arguments.cmd, workdir)
+    if verdict.answer != "allow":
+        return None
+    await bench.gate.settle(call.id, verdict, arguments.cmd)
+    await bench.checkpoints.shown(arguments.cmd)
+    access = replace(bench.gate.access, sandbox="read-only")
+    return await _begin(bench, call, arguments, workdir, access)
+
+
+async def _begin(
+    bench: Bench, call: Call, arguments: Arguments, workdir: Path, access: Access
+) -> tuple[Job, Work]:
+    """Log a command's start. Returns what runs it until it ends or yields."""
+    bench.jobs.check_room()
+    prepared = await bench.sandbox.prepare(arguments.cmd, access, tag=call.id)
+    bench.journal.append(
+        ToolStarted(
+            call_id=call.id,
+            tool=call.tool,
+            command=arguments.cmd,
+            confinement=prepared.confinement,
+            git_refs=prepared.git_refs,
         )
-        journal.sync()
-        output = OutputRecorder(journal)
-        try:
-            ended = await flushing(
-                lambda: prepared.run(workdir=workdir, timeout_s=timeout_s, on_output=output.add),
-                output.flush,
-                OUTPUT_BATCH_S,
-            )
-            call.exit_code, call.outcome = ended.code, "failed" if ended.code else "ok"
-        finally:
-            call.output = output.finish()
-            call.notes += prepared.notes
-            checkpoints.after_command(call.id)
-    if ended.timed_out:
-        call.outcome = "timed_out"
-        call.notes.insert(0, f"Stopped after {timeout_s:g} s. A larger timeout_ms allows longer.")
+    )
+    bench.journal.sync()
+    job = Job(bench.journal, arguments.cmd, workdir, access, prepared.confinement)
+
+    async def work() -> None:
+        limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
+        await job.start(prepared, stdin=arguments.stdin, tty=arguments.tty, timeout_s=limit_s)
+        await job.wait(_seconds(arguments.yield_time_ms, YIELD_MS))
+
+    return job, work
 
 
-def _folder(base: Path, name: str | None) -> Path:
+def report(bench: Bench, call: Call, job: Job) -> None:
+    """Fill in the first open call with what is new of its job."""
+    alive = job.alive
+    call.output = job.output.finish(last=not alive)
+    if job.exit and not job.exit_reported:
+        call.exit_code, call.outcome = job.exit.code, "failed" if job.exit.code else "ok"
+        job.exit_reported = True
+    call.notes += job.new_notes()
+    if not alive:
+        if job.timed_out_after_s is not None:
+            call.outcome = "timed_out"
+            call.notes.insert(0, f"Stopped after {job.timed_out_after_s:g} s, its timeout_ms.")
+        elif job.id and call.exit_code is None:
+            call.notes.append(f"Job {job.id} has ended.")
+        bench.jobs.drop(job)
+        return
+    if job.id is None:
+        bench.jobs.keep(job, call.id)
+    if call.exit_code is None:
+        call.outcome = "running"
+    what = "What it left in the background is" if job.exit else "Process"
+    call.notes.append(f"{what} running with session ID {job.id}. write_stdin polls or stops it.")
+
+
+def folder_in(base: Path, name: str | None) -> Path:
     if not name:
         return base
     if not os.path.isdir(base / name):
@@ -77,18 +150,106 @@ def _folder(base: Path, name: str | None) -> Path:
     return base / name
 
 
+async def _write_stdin(bench: Bench, call: Call, arguments: StdinArguments) -> None:
+    started = ToolStarted(call_id=call.id, tool=call.tool)
+    if arguments.session_id is None:
+        bench.journal.append(started)
+        call.output = bench.jobs.listing()
+        return
+    job = bench.jobs.named(arguments.session_id)
+    stopping = arguments.terminate or (arguments.chars == _INTERRUPT and not job.has_terminal)
+    text = arguments.chars if job.alive and not stopping else ""
+    if text:
+        await _allow_input(bench, call, job, text)
+
+    async def work() -> None:
+        if stopping:
+            await job.stop()
+        elif text:
+            await job.feed(text)
+        usual_ms = YIELD_AFTER_INPUT_MS if text else YIELD_MS
+        await job.wait(_seconds(arguments.yield_time_ms, usual_ms))
+
+    async with _guarding(bench, job.access):
+        await bench.checkpoints.before()
+        bench.journal.append(replace(started, command=job.command, confinement=job.confinement))
+        bench.journal.sync()
+        await _attend(bench, call, job, work)
+    if stopping:
+        call.outcome = "ok"
+
+
+async def _allow_input(bench: Bench, call: Call, job: Job, text: str) -> None:
+    if not (job.process and job.process.accepts_input):
+        raise RefoldError("Its input is closed. Start the command with stdin or tty to feed it.")
+    # Feeding a job uses all that it can reach, which may be more than the session now allows.
+    access, own = bench.gate.access, job.access
+    is_freer = own.sandbox == "danger-full-access" or not set(access.hidden) <= set(own.hidden)
+    outside = is_freer or (access.sandbox == "read-only" and own.sandbox != "read-only")
+    await bench.gate.input(call.id, text, job.workdir, _reach(access, outside, own.network))
+
+
+async def _attend(bench: Bench, call: Call, job: Job, work: Work) -> None:
+    """Log a job's output as it comes. What changes in the meantime is its doing."""
+    try:
+        await flushing(work, partial(_flush, bench, job), OUTPUT_BATCH_S)
+    finally:
+        if job.access.sandbox != "read-only":
+            bench.checkpoints.after_command(call.id)
+        report(bench, call, job)
+
+
+def _flush(bench: Bench, job: Job) -> None:
+    job.output.flush()
+    bench.jobs.log_connections()
+
+
+def _guarding(bench: Bench, access: Access) -> AbstractAsyncContextManager[None]:
+    return nullcontext() if access.sandbox == "read-only" else bench.checkpoints.locked()
+
+
+def _reach(access: Access, outside: bool, network: bool) -> Reach:
+    """What a command wants beyond what it has."""
+    if access.sandbox == "danger-full-access":
+        return "command"
+    return (
+        "leave sandbox" if outside else "network" if network and not access.network else "command"
+    )
+
+
+def _seconds(given_ms: float | None, usual_ms: float) -> float:
+    return min(usual_ms if given_ms is None else given_ms, MAX_WAIT_MS) / 1000
+
+
 EXEC_COMMAND = Tool(
     ToolSpec(
         name="exec_command",
-        description="Run a command in a new bash shell, without input or a terminal. Returns the "
-        "exit code and the output; long output loses its middle.",
+        description="Run a command in a new bash shell. Long output loses its middle. After "
+        f"yield_time_ms ({YIELD_MS}) it goes on as a job. Input is closed unless stdin or tty. "
+        "network and outside_sandbox ask the user: give a reason.",
         parameters=schema(
             ["cmd"],
-            cmd={"type": "string"},
-            workdir={"type": "string"},
-            timeout_ms={"type": "integer", "description": f"Default {DEFAULT_TIMEOUT_MS}."},
+            cmd=TEXT,
+            workdir=TEXT,
+            yield_time_ms=NUMBER,
+            timeout_ms=NUMBER,
+            stdin=FLAG,
+            tty=FLAG,
+            network=FLAG,
+            outside_sandbox=FLAG,
+            reason=TEXT,
         ),
     ),
     Arguments,
-    _run,
+    _exec,
+)
+WRITE_STDIN = Tool(
+    ToolSpec(
+        name="write_stdin",
+        description="Wait for a job's new output, send it chars (\\u0004 ends input), or terminate "
+        "it. Without session_id, list jobs.",
+        parameters=schema([], session_id=NUMBER, chars=TEXT, yield_time_ms=NUMBER, terminate=FLAG),
+    ),
+    StdinArguments,
+    _write_stdin,
 )

@@ -34,19 +34,21 @@ class OutputRecorder:
         if text := self._store_middle("".join(self._unlogged.take())):
             self._journal.append(ToolOutput(text=text))
 
-    def finish(self) -> str:
-        """The rest of the output, which no event holds yet."""
-        dropped = self._size - KEPT_BYTES - len(self._end)
-        if dropped <= 0:
-            self._add_text(self._decoder.decode(self._end, final=True))
-            text = "".join(self._unlogged.take(last=True))
-        else:
+    def finish(self, *, last: bool = True) -> str:
+        """The output that no event holds yet. Unless `last`, a later call reads on from here."""
+        dropped, text = self._size - KEPT_BYTES - len(self._end), ""
+        end = self._decoder.decode(self._end, final=last)
+        if dropped > 0:
             # Either cut may run through a key, so the text beside each one goes too.
-            secrets = self._journal.secrets
-            end = secrets.mask(self._end.decode(errors="replace"))[secrets.longest :]
-            gap = f"\n[about {dropped} bytes of output were not kept]\n"
-            text = "".join(self._unlogged.take()) + gap + end
-        return self._store_middle(text)
+            secrets, gap = (
+                self._journal.secrets,
+                f"\n[about {dropped} bytes of output were not kept]\n",
+            )
+            text, end = "".join(self._unlogged.take()) + gap, secrets.mask(end)[secrets.longest :]
+            self._unlogged = MaskedStream(secrets)
+        self._add_text(end)
+        self._size, self._end = 0, bytearray()
+        return self._store_middle(text + "".join(self._unlogged.take(last=last)))
 
     def _add_text(self, text: str) -> None:
         # What may be the start of a key is held back a piece at a time: keep that piece small.

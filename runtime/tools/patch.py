@@ -3,14 +3,18 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
-from refold.events.files import FileChange
+from refold.events.files import FileChange, some_paths
 from refold.events.types import PatchApplied, PatchStarted, ToolStarted
 from refold.events.values import ToolSpec
 from refold.runtime.tools.tool import Bench, Call, Tool, schema
+
+if TYPE_CHECKING:
+    from refold.sandbox.patches import PatchPlan
 
 
 class Arguments(Struct):
@@ -23,14 +27,18 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
 
 async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
     from refold.sandbox.files import write_changes
-    from refold.sandbox.patches import plan_patch
 
     journal, checkpoints = bench.journal, bench.checkpoints
+    approved = await _approved(bench, call, text, folder)
     async with checkpoints.locked():
         await checkpoints.before()
         journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.spec.name))
-        hidden = [bench.home.folder]
-        plan = plan_patch(text, bench.workspace, journal.blobs, folder=folder, hidden=hidden)
+        plan = _plan(bench, text, folder)
+        if approved is not None and (moved := set(plan.changes) ^ set(approved)):
+            raise RefoldError(
+                f"{some_paths(change.path for change in moved)} changed while approval was "
+                "pending. Nothing was written. Read it again first, and keep the new work."
+            )
         await checkpoints.before(also=[change.path for change in plan.changes])
         _refuse_stale_deletions(text, plan.changes, checkpoints.unseen)
         started = journal.append(PatchStarted(call_id=call.id, changes=plan.changes))
@@ -39,6 +47,38 @@ async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
         journal.append(PatchApplied(call_id=call.id, files=plan.files))
         checkpoints.after_patch(started)
     call.output = plan.summary
+
+
+async def _approved(
+    bench: Bench, call: Call, text: str, folder: Path
+) -> Sequence[FileChange] | None:
+    """The very changes that may be made. None if any may."""
+    if not await bench.gate.judges_patches(call.id):
+        return None
+    changes = _plan(bench, text, folder).changes
+    await bench.gate.patch(call.id, changes, lambda: _diff(bench, changes))
+    return changes
+
+
+def _plan(bench: Bench, text: str, folder: Path) -> "PatchPlan":
+    from refold.sandbox.patches import PatchError, plan_patch
+
+    access = bench.gate.access
+    try:
+        hidden = bench.hidden_paths()
+        return plan_patch(text, bench.workspace, bench.journal.blobs, folder=folder, hidden=hidden)
+    except PatchError as error:
+        reaches_out = access.writable or access.sandbox == "danger-full-access"
+        if reaches_out and "outside the workspace" in str(error):
+            raise PatchError(f"{error} Use a command for the other writable folders.") from None
+        raise
+
+
+def _diff(bench: Bench, changes: Sequence[FileChange]) -> str:
+    from refold.runtime.changes.unified import file_diff
+
+    diff = b"".join(file_diff(change, bench.journal.blobs, binary=False) for change in changes)
+    return bench.journal.secrets.mask(diff.decode(errors="replace"))
 
 
 def _refuse_stale_deletions(text: str, changes: Sequence[FileChange], unseen: set[str]) -> None:

@@ -11,7 +11,7 @@ from refold.events.errors import RefoldError
 from refold.events.history import Item, Step, Summary, texts_of, without
 from refold.events.journal import Journal
 from refold.events.reader import LogReader
-from refold.events.types import ToolFinished, ToolOutput, ToolStarted
+from refold.events.types import ToolFinished, ToolOutput
 from refold.events.values import ToolSpec
 from refold.runtime.tools.tool import Bench, Call, Tool, schema
 
@@ -30,7 +30,6 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
     seq, offset, query = arguments.seq, arguments.offset, arguments.query
     if seq is None and not query:
         raise RefoldError("Give a query, a seq, or both.")
-    bench.journal.append(ToolStarted(call_id=call.id, tool=RECALL.spec.name))
     texts = _texts(bench.journal, seq)
     if query:
         found = (hit for at, text in texts for hit in _hits(at, text, query, offset))
@@ -107,4 +106,5 @@ RECALL = Tool(
     ),
     Arguments,
     _run,
+    read_only=True,
 )

@@ -1,62 +1,48 @@
 """Performs the effects that touch the workspace. Every call gets exactly one result."""
 
-import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import anyio
 import msgspec
 
 from refold.events.errors import RefoldError, StorageError
-from refold.events.files import some_paths
 from refold.events.state import Running
-from refold.events.types import PatchStarted, RollbackStarted, ToolFinished, ToolStarted
+from refold.events.types import RollbackStarted, ToolFinished, ToolStarted
 from refold.events.values import ToolCall
-from refold.runtime.tools import TOOLS
-from refold.runtime.tools.command import MAX_TIMEOUT_MS
-from refold.runtime.tools.tool import Bench, Call, Tool
-from refold.sandbox import commands
+from refold.runtime.permissions.gate import Denied
+from refold.runtime.pump import alongside
+from refold.runtime.tools import command, recovery, tools_for
+from refold.runtime.tools.jobs import Job
+from refold.runtime.tools.tool import Bench, Call, Tool, Work
+from refold.sandbox.commands import SandboxUnavailable
 
+SIDE_BY_SIDE = 4
 _INTERRUPTED = "The user interrupted this call. It may have done part of its work."
-_UNKNOWN = (
-    "refold was stopped while this call was running, so its outcome is unknown. It was not run "
-    "again. Check what it did before you repeat it."
-)
+
+
+class _Reader(NamedTuple):
+    """A call that has been logged as started, and whose work appends no event."""
+
+    call: Call
+    work: Work
+    job: Job | None
+    done: anyio.Event
 
 
 class ToolRunner:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._journal = bench, bench.journal
 
-    async def run(self, requested: ToolCall) -> None:
-        call = Call(requested.id)
-        try:
-            tool = self._tool(requested.name)
-            arguments = self._arguments(tool, requested)
-            if tool.read_only:
-                self._journal.append(ToolStarted(call_id=call.id, tool=requested.name))
-            await tool.run(self._bench, call, arguments)
-        except StorageError:
-            raise
-        except RefoldError as error:
-            call.outcome = "refused" if isinstance(error, commands.SandboxUnavailable) else "failed"
-            call.notes.append(f"Error: {error}")
-        except anyio.get_cancelled_exc_class():
-            if self._journal.state.conversation.running:
-                call.outcome = "interrupted"
-                call.notes.insert(0, _INTERRUPTED)
-                self._finish(call)
-            raise
-        self._finish(call)
+    async def run(self, first: ToolCall) -> None:
+        if not await self._run_readers():
+            await self._run_alone(first)
 
     async def recover(self, running: Running) -> None:
-        call = Call(running.started.call_id, "unknown", notes=[_UNKNOWN])
-        async with self._bench.checkpoints.locked():
-            if running.patch:
-                call.notes += self._settle_patch(running.patch, running.patch_applied)
-            elif running.started.command:
-                call.notes += await self._settle_command(running.started)
-        self._finish(call)
+        notes = await recovery.settle(self._bench, running)
+        self._finish(Call(running.started.call_id, running.started.tool, "unknown", notes=notes))
 
     async def finish_rollback(self, plan: RollbackStarted) -> None:
         from refold.runtime import rollback
@@ -64,32 +50,86 @@ class ToolRunner:
         async with self._bench.checkpoints.locked():
             rollback.finish(self._journal, self._bench.workspace, plan)
 
-    def _settle_patch(self, patch: PatchStarted, applied: bool) -> list[str]:
-        from refold.sandbox.files import settle_changes
+    async def _run_alone(self, requested: ToolCall) -> None:
+        bench, call = self._bench, Call(requested.id, requested.name)
+        try:
+            with _reporting_to(call):
+                tool, arguments = self._resolve(requested)
+                await bench.jobs.catch_up()
+                await bench.gate.tool(requested)
+                if tool.read_only:
+                    await self._begin_reading(tool, call, requested)
+                await tool.run(bench, call, arguments)
+        except anyio.get_cancelled_exc_class():
+            if self._journal.state.conversation.running:
+                self._finish(call, interrupted=True)
+            raise
+        self._finish(call)
 
-        if applied:
-            self._bench.checkpoints.log_patch(patch)
-            return ["The patch itself was applied."]
-        backwards = [change.reversed() for change in patch.changes]
-        left = settle_changes(self._bench.workspace, backwards, self._journal.blobs)
-        return ["What the patch had written was taken back.", *_naming("Changed again since", left)]
+    async def _run_readers(self) -> bool:
+        """Run the next calls side by side, if at least two of them only read."""
+        waiting = self._journal.state.conversation.unstarted[:SIDE_BY_SIDE]
+        if len(waiting) < 2 or not all(map(self._only_reads, waiting[:2])):
+            return False
+        readers: list[_Reader] = []
+        try:
+            for requested in waiting:
+                if not (reader := await self._begin(requested)):
+                    break
+                readers.append(reader)
+            began = bool(readers)
+            async with alongside(*(partial(_work, reader) for reader in readers)):
+                while readers:
+                    await readers[0].done.wait()
+                    self._finish_reader(readers.pop(0))
+        except anyio.get_cancelled_exc_class():
+            for reader in readers:
+                self._finish_reader(reader)
+            raise
+        return began
 
-    async def _settle_command(self, started: ToolStarted) -> list[str]:
-        bench, session = self._bench, self._journal.path.stem
-        ended_ns = commands.commands_ended_at(bench.home.folder, session)
-        notes = commands.recover(bench.workspace, bench.home.folder, session)
-        changes = await bench.checkpoints.after_crash(
-            started.call_id, ended_ns or _over_by(started)
-        )
-        return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]
+    def _only_reads(self, requested: ToolCall) -> bool:
+        with suppress(RefoldError):
+            tool, arguments = self._resolve(requested)
+            if self._bench.gate.judge.tool(requested.name, self._bench.gate.case).answer == "allow":
+                is_command = tool is command.EXEC_COMMAND
+                return command.is_reader(self._bench, arguments) if is_command else tool.read_only
+        return False
 
-    def _tool(self, name: str) -> Tool:
+    async def _begin(self, requested: ToolCall) -> _Reader | None:
+        """None if it must wait its turn: it may write, needs the user, or cannot start."""
+        if not self._only_reads(requested):
+            return None
+        bench, call = self._bench, Call(requested.id, requested.name)
+        tool, arguments = self._resolve(requested)
+        try:
+            if tool.read_only:
+                await self._begin_reading(tool, call, requested)
+                return _Reader(call, partial(tool.run, bench, call, arguments), None, anyio.Event())
+            began = await command.begin_reader(bench, call, arguments)
+        except StorageError:
+            raise
+        except RefoldError:
+            return None  # Running it alone will report this.
+        return began and _Reader(call, began[1], began[0], anyio.Event())
+
+    async def _begin_reading(self, tool: Tool, call: Call, requested: ToolCall) -> None:
+        if tool.shows_files:
+            await self._bench.checkpoints.shown(requested.arguments)
+        self._journal.append(ToolStarted(call_id=call.id, tool=call.tool))
+
+    def _finish_reader(self, reader: _Reader) -> None:
+        if reader.job:
+            command.report(self._bench, reader.call, reader.job)
+        self._finish(reader.call, interrupted=not reader.done.is_set())
+
+    def _resolve(self, call: ToolCall) -> tuple[Tool, Any]:
         offered = [spec.name for spec in self._journal.state.tools]
-        if name not in offered or name not in TOOLS:
-            raise RefoldError(f"There is no tool {name[:80]!r}. The tools: {', '.join(offered)}.")
-        return TOOLS[name]
-
-    def _arguments(self, tool: Tool, call: ToolCall) -> Any:
+        tool = tools_for(self._bench.gate.access).get(call.name)
+        if call.name not in offered or not tool:
+            raise RefoldError(
+                f"There is no tool {call.name[:80]!r}. The tools: {', '.join(offered)}."
+            )
         if mask := self._journal.secrets.mask_in(call.arguments):
             raise RefoldError(
                 f"{mask} stands for a secret that you cannot see, and writing it would destroy "
@@ -97,33 +137,43 @@ class ToolRunner:
             )
         try:
             if call.freeform:
-                return msgspec.convert({"input": call.arguments}, tool.arguments)
-            return msgspec.json.decode(call.arguments or "{}", type=tool.arguments)
+                return tool, msgspec.convert({"input": call.arguments}, tool.arguments)
+            return tool, msgspec.json.decode(call.arguments or "{}", type=tool.arguments)
         except msgspec.ValidationError as error:
             problem = f"The arguments do not fit {call.name}: {error}"
         except (ValueError, RecursionError) as error:
             problem = f"The arguments are not valid JSON, and may have been cut off: {error}"
         raise RefoldError(f"{problem[:500]}. Nothing was run.")
 
-    def _finish(self, call: Call) -> None:
+    def _finish(self, call: Call, *, interrupted: bool = False) -> None:
+        self._bench.jobs.log_connections()
         self._journal.append(
             ToolFinished(
                 call_id=call.id,
-                outcome=call.outcome,
-                exit_code=call.exit_code,
-                note="\n".join(call.notes),
+                outcome="interrupted" if interrupted else call.outcome,
+                exit_code=None if interrupted else call.exit_code,
+                note="\n".join([_INTERRUPTED] * interrupted + call.notes),
                 output=call.output,
             )
         )
 
 
-def _over_by(started: ToolStarted) -> int:
-    """When a command must have ended, if nobody saw it: at its time limit, or with the machine."""
-    started_ns = started.ts * 10**6
-    booted_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-    limit_ns = started_ns + MAX_TIMEOUT_MS * 10**6
-    return min(limit_ns, booted_ns) if booted_ns > started_ns else limit_ns
+async def _work(reader: _Reader) -> None:
+    with _reporting_to(reader.call):
+        await reader.work()
+    reader.done.set()
 
 
-def _naming(opening: str, paths: Sequence[str]) -> list[str]:
-    return [f"{opening}: {some_paths(paths)}"] if paths else []
+@contextmanager
+def _reporting_to(call: Call) -> Iterator[None]:
+    """A failure becomes a result that the model reads, unless nothing more can be logged."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except Denied as denial:
+        call.outcome = "denied"
+        call.notes.append(str(denial))
+    except RefoldError as error:
+        call.outcome = "refused" if isinstance(error, SandboxUnavailable) else "failed"
+        call.notes.append(f"Error: {error}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,14 @@ from refold.events.types import Outcome
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.keys import Keys
+from refold.runtime.permissions.gate import Gate
+from refold.runtime.permissions.questions import Approver
 from refold.runtime.settings import Settings
+from refold.runtime.tools.jobs import Jobs
 from refold.sandbox.commands import Sandbox
+
+Work = Callable[[], Awaitable[None]]
+TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,20 @@ class Bench:
     checkpoints: Checkpointer
     settings: Settings
     keys: Keys
+    approver: Approver | None = None
+
+    @cached_property
+    def gate(self) -> Gate:
+        return Gate(self.journal, self.workspace, self.settings, self.checkpoints, self.approver)
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        return Jobs(self.journal, self.checkpoints)
+
+    def hidden_paths(self) -> list[Path]:
+        """The workspace may itself lie inside a hidden folder, and is then an exception to it."""
+        hidden = self.sandbox.hidden_paths(self.gate.access)
+        return [path for path in hidden if path not in self.workspace.parents]
 
 
 @dataclass
@@ -31,6 +52,7 @@ class Call:
     """One call. Its tool fills in the result as it goes, so an interrupt keeps what is known."""
 
     id: str
+    tool: str
     outcome: Outcome = "ok"
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
@@ -45,6 +67,7 @@ class Tool:
     # It changes nothing, so it may run beside others, in a task of its own. The runner logs its
     # start, and `run` only fills in the call: it appends no event.
     read_only: bool = False
+    shows_files: bool = False  # The model has then seen those that its arguments name.
 
 
 def schema(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:

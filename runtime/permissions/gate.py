@@ -1,0 +1,184 @@
+"""Acting on a verdict: asking the user if need be, and logging the decision."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from refold.events.access import Access
+from refold.events.errors import RefoldError
+from refold.events.files import FileChange, decode_path, some_paths
+from refold.events.journal import Journal
+from refold.events.types import ApprovalDecided
+from refold.events.values import ToolCall
+from refold.runtime.checkpointer import Checkpointer
+from refold.runtime.permissions import grants
+from refold.runtime.permissions.judge import Case, Judge, Reach, Verdict
+from refold.runtime.permissions.losses import may_destroy
+from refold.runtime.permissions.modes import in_force
+from refold.runtime.permissions.questions import Approver, Decision, Question
+from refold.runtime.settings import Settings
+
+_QUOTED_CHARS = 200  # The call has all of it.
+
+
+class Denied(RefoldError):
+    """The call may not run. The message is for the model."""
+
+
+class Gate:
+    """Its methods return if the call may run. None may be called with the workspace locked."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        workspace: Path,
+        settings: Settings,
+        checkpoints: Checkpointer,
+        approver: Approver | None,
+    ) -> None:
+        self._journal, self._workspace, self._checkpoints = journal, workspace, checkpoints
+        self._settings, self._approver = settings, approver
+        self.judge = Judge(settings, workspace)
+
+    @property
+    def access(self) -> Access:
+        """As it is in force now."""
+        return in_force(self._journal.state.authority.access or Access(), self.judge.hidden)
+
+    @property
+    def case(self) -> Case:
+        return Case(self.access, self._journal.state.authority.grants, self._checkpoints.gaps)
+
+    async def tool(self, call: ToolCall) -> None:
+        verdict = self.judge.tool(call.name, self.case)
+        await self.settle(call.id, verdict, f"{call.name} {call.arguments}")
+
+    async def weigh(self, command: str, workdir: Path, reach: Reach = "command") -> Verdict:
+        if self.access.sandbox != "read-only":
+            await self._checkpoints.survey(afresh=may_destroy(command))
+        return self.judge.command(command, workdir, reach, self.case)
+
+    async def command(
+        self, call_id: str, command: str, workdir: Path, reach: Reach, reason: str
+    ) -> tuple[str, Access]:
+        """What to run, since the user may edit it, and how it is to be confined."""
+        verdict = await self.weigh(command, workdir, reach)
+        if reason and verdict.answer == "ask":
+            verdict = replace(verdict, why=f"{verdict.why}. The model says: {reason[:500]!r}")
+        if edited := (await self.settle(call_id, verdict, command)).command:
+            command = edited
+            if (again := self.judge.command(edited, workdir, reach, self.case)).answer == "deny":
+                await self.settle(call_id, again, edited)
+        access = self.access
+        if verdict.kind == "leave sandbox":
+            return command, replace(access, sandbox="danger-full-access", network=True, hidden=())
+        return command, replace(access, network=access.network or verdict.kind == "network")
+
+    async def input(self, call_id: str, text: str, workdir: Path, reach: Reach) -> None:
+        """The job may be a shell, so what it is fed counts as a command."""
+        verdict = await self.weigh(text, workdir, reach)
+        await self.settle(call_id, replace(verdict, kind="input", offer=()), text)
+
+    async def judges_patches(self, call_id: str) -> bool:
+        """Whether a patch must be shown to `patch`. Raises if none may be applied."""
+        await self._refuse_if_read_only(call_id)
+        await self._checkpoints.survey()
+        return self.judge.may_stop_patches(self.case)
+
+    async def patch(
+        self, call_id: str, changes: Sequence[FileChange], diff: Callable[[], str]
+    ) -> None:
+        names = [change.path for change in changes]
+        verdict = self.judge.patch([self._workspace / decode_path(n) for n in names], self.case)
+        subject = diff() if verdict.answer == "ask" and self._approver else ""
+        await self.settle(call_id, verdict, subject, some_paths(names))
+        await self._refuse_if_read_only(call_id)  # The mode may have changed in the meantime.
+
+    async def plan(self, text: str) -> Decision:
+        """Unlike the others, it returns a refusal."""
+        if not self._approver:
+            return Decision(allowed=False)
+        why = "accepting the plan leaves plan mode and starts the work"
+        question = Question(call_id="", kind="plan", subject=text, why=why)
+        return await self._ask(self._approver, question, "the plan")
+
+    async def settle(
+        self, call_id: str, verdict: Verdict, subject: str, in_brief: str = ""
+    ) -> Decision:
+        asked = f"{verdict.kind}: {(in_brief or subject)[:_QUOTED_CHARS]}"
+        if verdict.answer == "ask" and self._approver:
+            question = Question(
+                call_id=call_id,
+                kind=verdict.kind,
+                subject=subject,
+                why=verdict.why,
+                rules=verdict.offer,
+            )
+            decision = await self._ask(self._approver, question, asked)
+            if not decision.allowed:
+                said = (
+                    f"They say: {decision.reason}" if decision.reason else "Do not work around it."
+                )
+                raise Denied(f"The user refused this, so nothing was done. {said}")
+            return decision
+        allowed = verdict.answer == "allow"
+        if verdict.by or not allowed:
+            self._journal.append(
+                ApprovalDecided(
+                    call_id=call_id,
+                    decision="allowed" if allowed else "denied",
+                    by=verdict.by or "headless",
+                    asked=asked,
+                    rule=verdict.rule,
+                    reason=verdict.why,
+                )
+            )
+        if not allowed:
+            raise Denied(_refusal(verdict))
+        return Decision(allowed=True)
+
+    async def _refuse_if_read_only(self, call_id: str) -> None:
+        if (access := self.access).sandbox == "read-only":
+            mode = "plan" if access.permission == "plan" else "read-only"
+            flag = "--permission auto" if mode == "plan" else "--sandbox workspace-write"
+            why = f"no file may change in {mode} mode, which {flag} ends"
+            await self.settle(call_id, Verdict("deny", "mode", mode, why, "patch"), "any file")
+
+    async def _ask(self, approver: Approver, question: Question, asked: str) -> Decision:
+        self._journal.sync()  # The answer may be hours away.
+        decision = await approver(question)
+        edited = (decision.command or "").strip() if question.editable else ""
+        edited = edited if decision.allowed and edited != question.subject.strip() else ""
+        # The rules on offer were drawn from the model's command, not from the user's.
+        scope = decision.scope if decision.allowed and question.rules and not edited else "once"
+        reason = decision.reason
+        if scope == "always":
+            try:
+                grants.save(self._settings, question.rules)
+                self.judge.allowed += question.rules
+            except RefoldError as error:
+                scope, reason = "session", f"It could not be saved: {error}"
+        self._journal.append(
+            ApprovalDecided(
+                call_id=question.call_id,
+                decision="allowed" if decision.allowed else "denied",
+                by="user",
+                asked=asked,
+                rule="" if scope == "once" else ", ".join(question.rules),
+                scope=scope,
+                reason=reason,
+                command=edited or None,
+                granted=question.rules if scope == "session" else (),
+            )
+        )
+        return replace(decision, scope=scope, command=edited or None)
+
+
+def _refusal(verdict: Verdict) -> str:
+    if verdict.answer == "deny":
+        return f"Denied, so nothing was done: {verdict.why}. Do not work around it."
+    return (
+        f"Denied, so nothing was done: it needs approval and nobody can be asked. {verdict.fix} "
+        f"would allow it. Why: {verdict.why}. Do not work around it; tell the user."
+    )

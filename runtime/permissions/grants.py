@@ -1,0 +1,36 @@
+"""The allow rules that approvals leave behind: in the settings for good, or in a session's log."""
+
+from collections.abc import Sequence
+
+from refold.events.errors import UsageError
+from refold.events.journal import Journal
+from refold.events.types import GrantRevoked
+from refold.runtime import settings as loading
+from refold.runtime.settings import Settings
+
+
+def save(settings: Settings, rules: Sequence[str]) -> None:
+    _store(settings, list(dict.fromkeys((*saved(settings), *rules))))
+
+
+def saved(settings: Settings) -> tuple[str, ...]:
+    """As the file is now: another session may have changed it."""
+    return loading.load(settings.path.parent, {}).values.rules.allow
+
+
+def revoke(rule: str, settings: Settings, journal: Journal | None) -> None:
+    """Wherever it is. `journal` is that of a session that holds it, and has been taken over."""
+    allowed = saved(settings)
+    if rule in allowed:
+        _store(settings, [other for other in allowed if other != rule])
+    elif not journal:
+        raise UsageError(f"there is no grant {rule[:200]!r}. `refold grants` lists them")
+    if journal:
+        journal.append(GrantRevoked(rule=rule))
+        journal.sync()
+
+
+def _store(settings: Settings, rules: list[str]) -> None:
+    from refold.runtime import settings_file
+
+    settings_file.save(settings.path.parent, "rules.allow", rules)

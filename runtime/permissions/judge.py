@@ -1,0 +1,209 @@
+"""What a call needs before it may run. Nothing is logged or asked here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from refold.events.access import Access
+from refold.events.files import Reason
+from refold.runtime.permissions import rules
+from refold.runtime.permissions.losses import Losses, may_destroy, prunes_git
+from refold.runtime.permissions.programs import stays_local, written_by
+from refold.runtime.permissions.questions import Kind
+from refold.runtime.permissions.rules import Rule, RuleSet, parse_rule, suggested
+from refold.runtime.settings import Settings
+from refold.sandbox.scripts import Part, Script, read_script
+
+Reach = Literal["command", "network", "leave sandbox"]  # What a command asks for, least first.
+
+_FULL = "--permission full"
+
+
+class Verdict(Struct, frozen=True):
+    """With no `by`, the call is what the mode allows anyway, and nothing was decided."""
+
+    answer: Literal["allow", "ask", "deny"] = "allow"
+    by: Literal["rule", "mode", "grant"] | None = None
+    rule: str = ""  # The rule, grant or mode that decided.
+    why: str = ""
+    kind: Kind = "command"
+    fix: str = ""  # What would allow it with nobody to ask.
+    offer: tuple[str, ...] = ()  # The allow rules that would.
+
+
+class Case(Struct, frozen=True):
+    """What a verdict depends on, besides the call and the settings."""
+
+    access: Access  # In force.
+    grants: tuple[str, ...]
+    gaps: Mapping[str, Reason]  # What checkpoints do not cover.
+
+
+class _Need(Struct, frozen=True):
+    """One reason to ask, unless an allow rule answers it."""
+
+    why: str
+    fix: str
+    offer: str | None = None
+    met_by: Rule | None = None
+
+
+class Judge:
+    def __init__(self, settings: Settings, workspace: Path) -> None:
+        self._workspace, self._losses = workspace, Losses(workspace)
+        self._ask = RuleSet(rules.from_settings(settings, "ask"))
+        self._deny = RuleSet(rules.from_settings(settings, "deny"))
+        self.allowed = tuple(rule.text for rule in rules.from_settings(settings, "allow"))
+        unreadable = (rule.words[0] for rule in self._deny.every("read"))
+        self.hidden = (*settings.values.hidden, *unreadable)
+
+    def tool(self, name: str, case: Case) -> Verdict:
+        return self._by_rule(self._deny.for_tool(name), self._ask.for_tool(name), "tool", case)
+
+    def may_stop_patches(self, case: Case) -> bool:
+        return bool(_why_ask(case)) or self._deny.has("edit") or self._ask.has("edit")
+
+    def patch(self, paths: Sequence[Path], case: Case) -> Verdict:
+        denied, asked = (self._for_paths(each, paths) for each in (self._deny, self._ask))
+        ruled = self._by_rule(denied, asked, "patch", case)
+        if ruled.answer != "allow":
+            return ruled
+        return self._weigh(
+            [self._edit_need(path, case) for path in paths if _why_ask(case)], "patch", case
+        )
+
+    def command(self, text: str, workdir: Path, reach: Reach, case: Case) -> Verdict:
+        has_rules = any(each.has("run", "network", "edit") for each in (self._deny, self._ask))
+        if not (has_rules or reach != "command" or _why_ask(case) or may_destroy(text)):
+            return Verdict()
+        script, access = read_script(text), case.access
+        pruning = any(map(prunes_git, script.parts))
+        if pruning and access.sandbox == "workspace-write" and access.permission != "full":
+            reach = "leave sandbox"  # No sandbox lets history be pruned.
+        denied, asked = (
+            self._for_script(each, script, workdir, reach) for each in (self._deny, self._ask)
+        )
+        ruled = self._by_rule(denied, asked, reach, case)
+        if ruled.answer == "deny":
+            return ruled
+        if access.permission == "plan" and reach == "leave sandbox":
+            return Verdict("deny", "mode", "plan", "plan mode stays in the sandbox", reach)
+        if reach == "leave sandbox":
+            return _leaving(access, pruning)
+        if access.permission == "full":
+            return Verdict(by=None if reach == "command" else "mode", rule="full", kind=reach)
+        if ruled.answer == "ask":
+            return ruled
+        return self._weigh(list(self._needs(script, workdir, reach, case)), reach, case)
+
+    def _needs(self, script: Script, workdir: Path, reach: Reach, case: Case) -> Iterator[_Need]:
+        allow, access = self._allow(case), case.access
+        parts = [part for part in script.parts if not part.guessed]
+
+        def need(kind: str, part: Part, why: str, fix: str, *, exact: bool = False) -> _Need:
+            if not script.clear or part.guessed:
+                return _Need(why, fix)
+            return _Need(why, fix, suggested(kind, part, exact=exact), allow.covering(kind, part))
+
+        if reach == "network":
+            fix = "--network or --allow-host HOST"
+            users = [part for part in parts if not stays_local(part)]
+            yield from (need("network", part, "it asks for the network", fix) for part in users)
+            yield from [_Need("it asks for the network", fix)] * (not users)
+        if access.sandbox != "read-only":
+            for part, lost in self._losses.of(script, workdir, case.gaps, access):
+                why = f"it would destroy {lost}, which a rollback could not bring back"
+                yield (
+                    _Need(why, _FULL)
+                    if part.is_redirection
+                    else need("run", part, why, _FULL, exact=True)
+                )
+            for part in filter(prunes_git, script.parts):
+                yield need("run", part, "it prunes git's history", _FULL, exact=True)
+        if why := _why_ask(case):
+            yield from [_Need(why, _fix(case))] * (not script.clear)
+            for part in parts:
+                if not part.is_redirection:
+                    yield need("run", part, why, _fix(case))
+                elif paths := list(written_by(part, script, workdir)):
+                    yield from (self._edit_need(path, case) for path in paths)
+                else:
+                    yield _Need(why, _fix(case))
+
+    def _edit_need(self, path: Path, case: Case) -> _Need:
+        inside = path.is_relative_to(self._workspace)
+        met_by = self._allow(case).for_path(path, self._workspace)
+        return _Need(_why_ask(case), _fix(case), "edit(./**)" if inside else None, met_by)
+
+    def _weigh(self, needs: Sequence[_Need], kind: Kind, case: Case) -> Verdict:
+        if unmet := [need for need in needs if not need.met_by]:
+            offers = tuple(dict.fromkeys(need.offer or "" for need in unmet))
+            why = "; ".join(list(dict.fromkeys(need.why for need in unmet))[:3])
+            fixes = dict.fromkeys(need.fix for need in unmet)
+            fix = _FULL if _FULL in fixes else " with ".join(fixes)
+            return Verdict("ask", why=why, kind=kind, fix=fix, offer=offers * all(offers))
+        used = dict.fromkeys(need.met_by.text for need in needs if need.met_by)
+        by: Literal["rule", "grant"] = "rule" if used.keys().isdisjoint(case.grants) else "grant"
+        return Verdict(by=by if used else None, rule=", ".join(used), kind=kind)
+
+    def _by_rule(self, denied: Rule | None, asked: Rule | None, kind: Kind, case: Case) -> Verdict:
+        if denied:
+            return Verdict(
+                "deny", "rule", denied.text, f"the user's rules deny {denied.text}", kind
+            )
+        if asked and case.access.permission != "full":
+            return Verdict(
+                "ask", None, asked.text, f"the user's rules ask about {asked.text}", kind, _FULL
+            )
+        return Verdict()
+
+    def _for_script(
+        self, among: RuleSet, script: Script, workdir: Path, reach: Reach
+    ) -> Rule | None:
+        found = among.touching("run", script)
+        if not found and reach != "command":
+            found = among.touching("network", script)
+        if not found and among.has("edit"):
+            paths = [path for part in script.parts for path in written_by(part, script, workdir)]
+            found = self._for_paths(among, paths)
+        return found
+
+    def _for_paths(self, among: RuleSet, paths: Sequence[Path]) -> Rule | None:
+        return next(filter(None, (among.for_path(path, self._workspace) for path in paths)), None)
+
+    def _allow(self, case: Case) -> RuleSet:
+        return _rule_set(self.allowed + case.grants)
+
+
+def _leaving(access: Access, pruning: bool) -> Verdict:
+    """No rule allows this, and each time is asked anew."""
+    if access.permission == "full" and not access.hidden:
+        return Verdict(by="mode", rule="full", kind="leave sandbox")
+    why = "it prunes git's history, which only works" if pruning else "it asks to run"
+    why += " outside the sandbox, where it can read and change anything"
+    why += ", hidden paths too" * bool(access.hidden)
+    fix = f"{_FULL} with no hidden paths" if access.hidden else _FULL
+    return Verdict("ask", why=why, kind="leave sandbox", fix=fix)
+
+
+def _why_ask(case: Case) -> str:
+    """Why every command and patch needs approval, if it does."""
+    access = case.access
+    if access.permission == "ask":
+        return "the permission mode is ask"
+    over_the_caps = access.sandbox != "read-only" and "over the cap" in case.gaps.values()
+    if access.permission == "auto" and over_the_caps:
+        return "the folder is too large for checkpoints to cover, so a rollback may not undo this"
+    return ""
+
+
+def _fix(case: Case) -> str:
+    return "--permission auto" if case.access.permission == "ask" else _FULL
+
+
+@lru_cache(maxsize=2)
+def _rule_set(texts: tuple[str, ...]) -> RuleSet:
+    return RuleSet(map(parse_rule, texts))

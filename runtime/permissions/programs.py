@@ -1,0 +1,100 @@
+"""What well-known programs do to files. The sandbox, not this, is what holds a command back."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+
+from refold.sandbox.scripts import APPEND, REPLACE, Part, Script, read_script
+from refold.sandbox.shell import GIT_READS, UNKNOWN
+
+REMOVERS = ("rm", "unlink", "shred", "mv")
+_MOST_MATCHES = 10_000
+_READERS = re.compile(
+    r"cat|head|tail|ls|wc|[ef]?grep|pwd|echo|printf|true|false|test|nl|cut|tr|stat|file|du|df"
+    r"|diff|cmp|comm|basename|dirname|realpath|readlink|which|seq|sleep|jq|od|(md5|sha\d+)sum"
+)
+# Programs that only read, unless one of their arguments is like this.
+_READERS_UNLESS = {
+    "find": r"-(delete|exec|ok|fls|fprint).*",
+    "git": r"-c|-O.*|--(output|ext-diff|open).*",
+    "rg": r"--pre.*",
+    "sed": r"-(?!n$).*",
+    "sort": r"-\w*o.*|--(o|co).*",
+    "tree": r"-\w*o.*",
+}
+
+
+def only_reads(command: str) -> bool:
+    script = read_script(command)
+    return script.clear and all(map(_only_reads, script.parts))
+
+
+def stays_local(part: Part) -> bool:
+    """As the `tail` in `npm install | tail` does."""
+    return not part.words[1].startswith("/dev/") if part.is_redirection else _only_reads(part)
+
+
+def git_call(part: Part) -> Sequence[str]:
+    """The subcommand and its arguments. If there is none, the empty word."""
+    words, start = part.words, 1
+    while start < len(words) and words[start].startswith("-"):
+        start += 1 + (words[start] in ("-C", "-c", "--git-dir", "--work-tree"))
+    return (words[start:] if part.program == "git" else ()) or ("",)
+
+
+def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
+    """The real paths that a part removes or writes, with all that is inside them."""
+    folder = workdir if UNKNOWN in part.folder else workdir / os.path.expanduser(part.folder)
+
+    def meant(word: str) -> list[Path]:
+        # What `rm $name` or `xargs rm` is given was most likely said elsewhere in the command.
+        guesses = script.mentioned if part.program in REMOVERS else ()
+        words = islice(guesses, _MOST_MATCHES) if UNKNOWN in word else [word]
+        return [path for each in words for path in _paths(each, folder)]
+
+    for path in _written(part, meant):
+        yield path if part.program in REMOVERS else Path(os.path.realpath(path))
+
+
+def _only_reads(part: Part) -> bool:
+    name, *rest = part.words
+    if name not in _READERS_UNLESS:
+        return bool(_READERS.fullmatch(name))
+    if any(UNKNOWN in word or re.fullmatch(_READERS_UNLESS[name], word) for word in rest):
+        return False
+    if name == "sed":
+        return bool(re.match(r"-n ([\d,$]+p;?)+( |$)", " ".join(rest)))
+    return name != "git" or git_call(part)[0] in GIT_READS | {"grep"}
+
+
+def _written(part: Part, meant: Callable[[str], list[Path]]) -> list[Path]:
+    program, rest = part.program, part.words[1:]
+    operands = [word for word in rest if not word.startswith("-")]
+    if program in ("cp", "mv", "install", "rsync") and operands:
+        sources = [path for word in operands[:-1] for path in meant(word)]
+        targets = meant(operands[-1])
+        if all(map(os.path.isdir, targets)) and not any(w.startswith("--del") for w in rest):
+            targets = [folder / source.name for folder in targets[:1] for source in sources]
+        return targets + sources * (program == "mv")
+    if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]*i|--in-", word) for word in rest):
+        operands = operands[1:]
+    elif program == "dd":
+        operands = [word.removeprefix("of=") for word in rest if word.startswith("of=")]
+    elif program == "find" and ("-delete" in rest or "rm" in rest):
+        operands = list(takewhile(lambda word: word[:1] not in "-(!", rest)) or ["."]
+    elif program not in (*REMOVERS, "truncate", "tee", "touch", REPLACE, APPEND):
+        return []
+    return [path for word in operands for path in meant(word)]
+
+
+def _paths(word: str, folder: Path) -> list[Path]:
+    """What a word names on the disk, with patterns expanded. A link at its end is not followed."""
+    if not word or UNKNOWN in word:
+        return []
+    word = os.path.expanduser(word)
+    found = list(islice(glob.iglob(word, root_dir=folder), _MOST_MATCHES)) or [word]
+    places = (os.path.split(os.path.join(folder, each)) for each in found)
+    return [Path(os.path.normpath(Path(os.path.realpath(above), name))) for above, name in places]

@@ -1,0 +1,33 @@
+"""What an interface is asked on the user's behalf, and what it answers."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["command", "input", "patch", "network", "leave sandbox", "tool", "plan"]
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """Something that only the user can allow."""
+
+    call_id: str
+    kind: Kind
+    subject: str  # All of the command, the input to a job, the diff, the call or the plan.
+    why: str
+    # What "for the session" and "always" would allow from now on. With none, there is only "once".
+    rules: tuple[str, ...] = ()
+
+    @property
+    def editable(self) -> bool:
+        return self.kind in ("command", "network", "leave sandbox")
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    allowed: bool
+    scope: Literal["once", "session", "always"] = "once"
+    reason: str = ""  # For the model. A plan that is refused with one is worked on further.
+    command: str | None = None  # To run in place of the model's, if the question is `editable`.
+
+
+Approver = Callable[[Question], Awaitable[Decision]]

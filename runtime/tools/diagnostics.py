@@ -1,0 +1,80 @@
+"""`language_diagnostics`: the checkers that are already installed, run as one command."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.errors import RefoldError
+from refold.events.values import ToolSpec
+from refold.runtime.tools import command
+from refold.runtime.tools.tool import TEXT, Bench, Call, Tool, schema
+
+LIMIT_MS = 180_000
+# By language: the files that show it is in use, and its checkers in order of preference.
+_LANGUAGES = {
+    "python": (
+        ("pyproject.toml", "setup.py", "*.py"),
+        ("pyright", "mypy --cache-dir=/dev/null .", "ruff check --no-cache --no-fix ."),
+    ),
+    "typescript": (("tsconfig.json",), ("tsc --noEmit --pretty false",)),
+    "rust": (("Cargo.toml",), ("cargo check --offline --message-format short",)),
+    "go": (("go.mod",), ("go vet ./...",)),
+    "swift": (("Package.swift",), ("swift build",)),
+}
+_OWN_PROGRAMS = (".venv/bin", "node_modules/.bin")
+
+
+class Arguments(Struct):
+    path: str = ""
+    languages: tuple[str, ...] = ()
+
+
+async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
+    if bench.sandbox.is_hidden(arguments.path.replace("\0", ""), bench.gate.access):
+        raise RefoldError("That path is hidden from you.")
+    folder = command.folder_in(bench.workspace, arguments.path)
+    found = [name for name, (signs, _) in _LANGUAGES.items() if _has_any(folder, signs)]
+    languages = [name.lower() for name in arguments.languages] or found
+    if not languages or not _LANGUAGES.keys() >= set(languages):
+        raise RefoldError(f"Name a project's folder, or some of: {', '.join(_LANGUAGES)}.")
+    checks = []
+    for language in dict.fromkeys(languages):
+        choices = _LANGUAGES[language][1]
+        if check := next(filter(None, (_installed(bench, folder, c) for c in choices)), None):
+            checks.append(f"echo {shlex.quote(f'$ {check}')}; {check} || status=$?")
+        else:
+            names = ", ".join(choice.split()[0] for choice in choices)
+            call.notes.append(f"{language} was not checked: none of {names} is installed.")
+    if not checks:
+        raise RefoldError("Nothing was checked.")
+    script = "\n".join(["status=0", *checks, 'test "$status" = 0'])
+    run = command.Arguments(script, yield_time_ms=command.MAX_WAIT_MS, timeout_ms=LIMIT_MS)
+    await command.run(bench, call, run, folder)
+
+
+def _has_any(folder: Path, patterns: tuple[str, ...]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
+
+
+def _installed(bench: Bench, folder: Path, check: str) -> str | None:
+    """The check, with the project's own copy of its program if there is one."""
+    program, _, rest = check.partition(" ")
+    own = [str(base / name) for base in (folder, bench.workspace) for name in _OWN_PROGRAMS]
+    if path := shutil.which(program, path=os.pathsep.join(own)):
+        return f"{shlex.quote(os.path.relpath(path, folder))} {rest}".strip()
+    return check if shutil.which(program, path=bench.sandbox.environment.get("PATH")) else None
+
+
+LANGUAGE_DIAGNOSTICS = Tool(
+    ToolSpec(
+        name="language_diagnostics",
+        description="Run the installed type checker or compiler check of each language in the "
+        f"folder at path: {', '.join(_LANGUAGES)}.",
+        parameters=schema([], path=TEXT, languages={"type": "array", "items": TEXT}),
+    ),
+    Arguments,
+    _run,
+)

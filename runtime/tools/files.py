@@ -1,0 +1,150 @@
+"""`read_file`, `list_files` and `search_files`, which the safe harness adds."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from refold.events.errors import RefoldError
+from refold.events.history import HEAD_CHARS, TAIL_CHARS
+from refold.events.secrets import Secrets
+from refold.events.values import ToolSpec
+from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, Bench, Call, Tool, schema
+from refold.sandbox import search
+from refold.sandbox.browse import READ_BYTES, Bounds, open_text
+
+PAGE_LINES = 500
+_PAGE_CHARS = HEAD_CHARS + TAIL_CHARS  # The model is shown this much whole.
+_LINE_CHARS = 2000
+
+_Positive = Annotated[int, Meta(ge=1)]
+_Short = Annotated[str, Meta(max_length=1000)]
+
+
+class ReadArguments(Struct):
+    path: str
+    line_start: _Positive = 1
+    line_end: _Positive | None = None
+
+
+class ListArguments(Struct):
+    path: str = "."
+    pattern: _Short = ""
+    limit: _Positive = 200
+
+
+class SearchArguments(Struct):
+    query: Annotated[str, Meta(min_length=1, max_length=1000)]
+    path: str = "."
+    glob: _Short = ""
+    literal: bool = False
+    limit: _Positive = 100
+
+
+async def _read(bench: Bench, call: Call, arguments: ReadArguments) -> None:
+    path, first = _bounds(bench).resolve(arguments.path), arguments.line_start
+    last = arguments.line_end or first + PAGE_LINES - 1
+    if last < first:
+        raise RefoldError("line_end comes before line_start.")
+    call.output, note = await anyio.to_thread.run_sync(
+        _page, path, first, last, bench.journal.secrets, abandon_on_cancel=True
+    )
+    call.notes += [note] * bool(note)
+
+
+def _page(path: Path, first: int, last: int, secrets: Secrets) -> tuple[str, str]:
+    """Numbered lines, and what was left out."""
+    page, number = "", 0
+    with open_text(path) as text:
+        for number, (line, passed) in enumerate(text, 1):
+            if number < first:
+                continue
+            line = secrets.mask(line)  # Before it is cut, since a cut could run through a key.
+            if left_out := passed + len(line[_LINE_CHARS:].encode()):
+                line = f"{line[:_LINE_CHARS]} [about {left_out:,} more bytes left out]"
+            numbered = f"{number}\t{line}\n"
+            if number > last or len(page) + len(numbered) > _PAGE_CHARS:
+                return page, f"There is more, from line_start={number}."
+            page += numbered
+    if text.cut_short:
+        return page, f"Only the first {READ_BYTES >> 20} MB can be read here. Use a command."
+    return page, "" if page else f"The file has {number} lines."
+
+
+async def _list(bench: Bench, call: Call, arguments: ListArguments) -> None:
+    bounds = _bounds(bench)
+    start, most = bounds.resolve(arguments.path), min(arguments.limit, 2000)
+    with anyio.move_on_after(search.LIMIT_S):
+        found = bounds.walk(start, arguments.pattern, anyio.from_thread.check_cancelled)
+        names = await anyio.to_thread.run_sync(list, map(bounds.name, islice(found, most + 1)))
+        return _fill(call, names, most)
+    raise RefoldError("The folder is too large to go through. Give a narrower path.")
+
+
+async def _search(bench: Bench, call: Call, arguments: SearchArguments) -> None:
+    bounds, most = _bounds(bench), min(arguments.limit, 1000)
+    pattern = re.escape(arguments.query) if arguments.literal else arguments.query
+    start, keys = str(bounds.resolve(arguments.path)), tuple(bench.journal.secrets)
+    hits, ended = await search.run(
+        search.Search(bounds, start, pattern, arguments.glob, most + 1, keys)
+    )
+    if not ended:
+        call.outcome = "timed_out"
+        call.notes.append(f"Stopped after {search.LIMIT_S} s. Simplify the query, or narrow path.")
+    _fill(call, hits, most)
+
+
+def _fill(call: Call, lines: Iterable[str], most: int) -> None:
+    for count, line in enumerate(lines):
+        if count == most or len(call.output) + len(line) >= _PAGE_CHARS:
+            call.notes.append(f"Only the first {count} are shown. Narrow it down for the rest.")
+            break
+        call.output += f"{line}\n"
+    if not (call.output or call.notes):
+        call.notes.append("Nothing was found. What git ignores is left out, unless path names it.")
+
+
+def _bounds(bench: Bench) -> Bounds:
+    access = replace(bench.gate.access, sandbox="workspace-write")
+    roots = (bench.workspace, *bench.sandbox.writable_paths(access))
+    hidden = bench.sandbox.hidden_paths(access)
+    return Bounds(tuple(map(str, roots)), tuple(map(str, hidden)))
+
+
+READ_FILE = Tool(
+    ToolSpec(
+        name="read_file",
+        description=f"Read a text file, with line numbers: {PAGE_LINES} lines unless line_end.",
+        parameters=schema(["path"], path=TEXT, line_start=NUMBER, line_end=NUMBER),
+    ),
+    ReadArguments,
+    _read,
+    read_only=True,
+    shows_files=True,
+)
+LIST_FILES = Tool(
+    ToolSpec(
+        name="list_files",
+        description="List the files under path that git does not ignore. pattern is a glob.",
+        parameters=schema([], path=TEXT, pattern=TEXT, limit=NUMBER),
+    ),
+    ListArguments,
+    _list,
+    read_only=True,
+)
+SEARCH_FILES = Tool(
+    ToolSpec(
+        name="search_files",
+        description="Find the lines that match a Python regular expression, in the text files "
+        "under path that git does not ignore. Start with (?i) to ignore case.",
+        parameters=schema(["query"], query=TEXT, path=TEXT, glob=TEXT, literal=FLAG, limit=NUMBER),
+    ),
+    SearchArguments,
+    _search,
+    read_only=True,
+)

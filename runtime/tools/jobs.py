@@ -1,0 +1,179 @@
+"""Commands as they run, and the table of those that outlived their call."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from refold.events.access import Access
+from refold.events.errors import RefoldError
+from refold.events.journal import Journal
+from refold.events.types import ConnectionMade, JobEnded, JobStarted
+from refold.events.values import Confinement
+from refold.runtime.checkpointer import Checkpointer
+from refold.runtime.tools.output import OutputRecorder
+from refold.sandbox import commands
+
+MAX_JOBS = 32
+_LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
+_END_OF_INPUT = "\x04"
+
+
+class Job:
+    """One command. It appends no event, so any task may wait for it."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        command: str,
+        workdir: Path,
+        access: Access,
+        confinement: Confinement,
+    ) -> None:
+        self.command, self.workdir, self.access = command, workdir, access
+        self.confinement = confinement
+        self.output = OutputRecorder(journal)
+        self.id: int | None = None  # Once it has outlived its call.
+        self.process: commands.Job | None = None
+        self.has_terminal = False
+        self.timed_out_after_s: float | None = None
+        self.exit_reported = False
+        self._notes_reported = 0
+        self._timer: asyncio.Task[None] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.process is not None and self.process.alive
+
+    @property
+    def exit(self) -> commands.Exit | None:
+        return self.process.exit if self.process else None
+
+    async def start(
+        self, prepared: commands.Prepared, *, stdin: bool, tty: bool, timeout_s: float | None
+    ) -> None:
+        self.has_terminal = tty
+        self.process = await prepared.start(
+            workdir=self.workdir, on_output=self.output.add, stdin=stdin, tty=tty
+        )
+        if timeout_s is not None:
+            # The limit outlasts this call, and so any task group that could hold it.
+            self._timer = asyncio.create_task(self._stop_after(timeout_s))
+
+    async def wait(self, seconds: float) -> None:
+        """For the shell to exit or, if it has already, for what it left. Cancelling stops it."""
+        assert self.process
+        try:
+            with anyio.move_on_after(seconds):
+                await self.process.wait()
+                if self.alive:
+                    with anyio.move_on_after(None if self.exit_reported else _LINGER_S):
+                        await self.process.wait_for_all()
+        except anyio.get_cancelled_exc_class():
+            await self.stop()
+            raise
+
+    async def stop(self) -> None:
+        if self.process:
+            await self.process.stop()
+
+    async def feed(self, text: str) -> None:
+        """A terminal knows what ^D means. For a pipe, it is the end of the input."""
+        assert self.process
+        closing = text.endswith(_END_OF_INPUT) and not self.has_terminal
+        await self.process.write((text[:-1] if closing else text).encode())
+        if closing:
+            self.process.close_stdin()
+
+    def new_notes(self) -> tuple[str, ...]:
+        notes = self.exit.notes[self._notes_reported :] if self.exit else ()
+        self._notes_reported += len(notes)
+        return notes
+
+    def forget_limit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    async def _stop_after(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+        if self.alive:
+            self.timed_out_after_s = seconds
+            await self.stop()
+
+
+class Jobs:
+    """The log knows which jobs may be alive. This holds their processes and unread output."""
+
+    def __init__(self, journal: Journal, checkpoints: Checkpointer) -> None:
+        self._journal, self._checkpoints = journal, checkpoints
+        self._by_id: dict[int, Job] = {}
+        self._connections: deque[ConnectionMade] = deque()
+
+    @property
+    def alive(self) -> dict[int, Job]:
+        return {number: job for number, job in self._by_id.items() if job.alive}
+
+    def named(self, number: int) -> Job:
+        if number not in self._by_id:
+            raise RefoldError(f"There is no job {number}: it has ended. {self.listing()}")
+        return self._by_id[number]
+
+    def listing(self) -> str:
+        lines = [f"{number}: {job.command[:200]}" for number, job in self.alive.items()]
+        return "\n".join(["Running jobs:", *lines]) if lines else "No job is running."
+
+    def check_room(self) -> None:
+        if len(self.alive) >= MAX_JOBS:
+            raise RefoldError(f"Too many jobs: stop one with write_stdin. {self.listing()}")
+
+    def keep(self, job: Job, call_id: str) -> None:
+        """The first open call is about to finish, and its command is not."""
+        job.id = self._journal.state.last_job + 1
+        self._journal.append(JobStarted(call_id=call_id, job=job.id))
+        self._by_id[job.id] = job
+        for unread in [each for each in self._by_id.values() if not each.alive][:-MAX_JOBS]:
+            self.drop(unread)
+
+    def drop(self, job: Job) -> None:
+        job.forget_limit()
+        self._by_id.pop(job.id or 0, None)
+
+    def connected(self, call_id: str, host: str, port: int, allowed: bool) -> None:
+        """For the proxy, from any task or thread."""
+        self._connections.append(
+            ConnectionMade(call_id=call_id, host=host, port=port, allowed=allowed)
+        )
+
+    def log_connections(self) -> None:
+        while self._connections:
+            self._journal.append(self._connections.popleft())
+
+    async def catch_up(self, cut_off: frozenset[int] = frozenset()) -> None:
+        """Log what jobs have done since the last look, and then which of them have ended.
+
+        `cut_off` are those that refold has just stopped because it is closing.
+        """
+        self.log_connections()
+        known = self._journal.state.jobs
+        ended = [job.id for job in known if job.id not in self.alive]
+        if any(job.started.may_write for job in known):
+            await self._checkpoints.before()
+        for number in ended:
+            job = self._by_id.get(number)
+            code = job.exit.code if job and job.exit else None
+            gone = job is None or number in cut_off
+            self._journal.append(JobEnded(job=number, exit_code=code, with_refold=gone))
+
+    async def aclose(self) -> None:
+        alive = self.alive
+        async with anyio.create_task_group() as tasks:
+            for job in alive.values():
+                tasks.start_soon(job.stop)
+        for job in self._by_id.values():
+            job.forget_limit()
+        if self._by_id or self._connections:
+            with suppress(RefoldError):  # The next session to open this log will do it.
+                await self.catch_up(frozenset(alive))
+                self._journal.sync()
