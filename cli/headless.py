@@ -78,14 +78,15 @@ class Headless:
             self._session = session
             if session.workspace != workspace:
                 tell(f"Working in {session.workspace}, this session's folder.", "yellow")
-            before = session.state.spent
+            before, code = session.state.spent, 1
             async with _attended(session, progress):
                 try:
                     answer = await work(session)
                 except RefoldError as error:
                     answer = Answer("failed", "", str(error), session.state.spent - before)
+                    code = error.exit_code
         self._report(session, answer, time.monotonic() - began)
-        return EXIT_CODES.get(answer.reason, 1)
+        return EXIT_CODES.get(answer.reason, code)
 
     def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
         if isinstance(event, ev.ModelFailed):

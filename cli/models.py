@@ -35,7 +35,7 @@ def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
     keyed = [name for name, row in rows.items() if row.needs_key and keys.has(name)]
     keyless = [name for name, row in rows.items() if not row.needs_key]
     own = [name for name in keyless if name in settings.values.providers]
-    wanted = {*keyed, *own, default.provider} if (keyed or own) and not everything else {*rows}
+    wanted = {*rows} if everything else {*keyed, *own, default.provider}
     found = [
         _entry(row, model_id, settings)
         | {"usable": name in keyed + keyless, "default": f"{name}/{model_id}" == default.name}
@@ -47,8 +47,8 @@ def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
         return say_json(found)
     _show(found)
     if others := [name for name in rows if name not in wanted and name not in keyless]:
-        tell(f"With a key: {', '.join(others)}. --all lists their models.", "dim")
-    tell(f"With none: {', '.join(keyless)}. Any id works, as in --model ollama/qwen3.", "dim")
+        tell(f"Others need a key: {', '.join(others)}. --all lists their models.", "dim")
+    tell(f"These need none: {', '.join(keyless)}. Any id works, as in --model ollama/qwen3.", "dim")
     return None
 
 

@@ -116,7 +116,7 @@ def _spell(quote: Quote, text: str) -> bytes:
     return text.encode() if quote.raw else msgspec.json.encode(text)[1:-1]
 
 
-def _quoted(events: Sequence[Event], quote: Quote, blobs: Blobs | None = None) -> str:
+def _quoted(events: Sequence[Event], quote: Quote, blobs: Blobs | None) -> str:
     value: Any = events[quote.seq - 1]
     if quote.field == "printed":
         value = "".join(event.text for event in output_events(events, quote.seq)) + value.output

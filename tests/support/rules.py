@@ -11,7 +11,7 @@ def check_request(body, *, reasoning_required=True):
     """Assert that a body is valid. Returns its history as (kind, id, text) entries."""
     request = json.loads(body.decode())
     json.dumps(request, ensure_ascii=False).encode()  # No lone surrogates.
-    reasoning_required &= request["model"].startswith(_INSIST_ON_REASONING)
+    reasoning_required &= request.get("model", "").startswith(_INSIST_ON_REASONING)
     if "input" in request:
         entries = list(_responses(request["input"]))
     elif "system" in request:

@@ -75,7 +75,7 @@ def test_prices_in_the_settings_hold_at_every_hour(user):
 
 def test_a_cost_limit_is_refused_where_it_could_not_be_kept(user):
     run = user.ask("Go.", [DONE], "--model", "deepseek/next", "--max-cost", "1")
-    assert run.code and run.requests == [] and "price of deepseek/next is unknown" in run.err
+    assert run.code == 2 and run.requests == [] and "price of deepseek/next is unknown" in run.err
 
     configure(user, '[providers.deepseek.models."next"]\nprices = { input = 1.5, output = 6 }')
     script = [Reply(text="Hi.", usage=scripted_provider.Usage(1000, 200_000))]
