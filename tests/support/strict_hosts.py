@@ -24,6 +24,7 @@ class Host:
     reasoning_field: str = "reasoning_content"
     sees: bool = True
     signed: dict = field(default_factory=dict)  # By signature: the text, and all that preceded it.
+    followers: dict = field(default_factory=dict)  # By signature: the type of the next item.
     refusals: list = field(default_factory=list)
 
     @property
@@ -49,6 +50,7 @@ class Host:
         thought = f"thought of {self.provider} number {number}, long enough to be quoted"
         signature = f"seal-{number}-" + "x" * 40
         self.signed[signature] = thought, _preamble(body), _history(body)
+        self.followers[signature] = "message" if text else "function_call"
         plan = {"plan": [{"step": f"step {number}", "status": "pending"}]}
         return Reply(
             reasoning=[thought[:9], thought[9:]] if thinks and self.reasoning != "none" else (),
@@ -77,7 +79,7 @@ class Host:
         if self.reasoning in ("signed", "bound"):
             self._check_signatures(body)
         if self.wire == "responses" and self.reasoning == "signed":
-            _check_item_ids(body)
+            _check_item_ids(body, self.followers)
         if self.wire == "chat":
             others = {"reasoning_content", "reasoning", "reasoning_details"} - {
                 self.reasoning_field
@@ -113,11 +115,12 @@ def _sealed_in(entry):
             yield block["signature"], block["thinking"]
 
 
-def _check_item_ids(body):
+def _check_item_ids(body, followers):
     assert body["store"] is False and body["include"] == ["reasoning.encrypted_content"]
     for earlier, item in pairwise([{}, *body["input"], {}]):
         if earlier.get("type") == "reasoning":
-            assert "id" in item, "reasoning without its required following item"
+            follows = "id" in item and item["type"] == followers[earlier["encrypted_content"]]
+            assert follows, "reasoning without its required following item"
         if "id" in item and item["type"] != "reasoning":
             assert "id" in earlier, "an item without its reasoning"
 
