@@ -8,14 +8,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from refold.events.access import Permission, SandboxMode
+from refold.events.access import Harness, Permission, SandboxMode
 from refold.events.errors import UsageError
 from refold.events.values import Effort
 
 FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 2**20
 DEFAULT = "default"
-Harness = Literal["minimal", "safe"]
 
 
 class Rules(Struct, frozen=True):
@@ -127,10 +126,16 @@ def check(settings: Settings) -> None:
     """Raises for the settings that other parts of refold read for themselves."""
     from refold.runtime.permissions.rules import from_settings
     from refold.runtime.providers.catalog import default_model
+    from refold.sandbox.commands.hosts import parse_host
 
     default_model(settings, lambda provider: False)
     for name in Rules.__struct_fields__:
         from_settings(settings, name)
+    for host in settings.values.allow_hosts:
+        try:
+            parse_host(host)
+        except UsageError as error:
+            raise UsageError(f"{settings.place_of('allow_hosts', host)}: {error}") from None
 
 
 def check_name(name: str) -> None:

@@ -2,13 +2,14 @@
 
 import codecs
 import re
-from collections.abc import MutableMapping, Sequence
+import tomllib
+from collections.abc import Callable, MutableMapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable
 
 from refold.events.errors import UsageError
 from refold.runtime import settings
@@ -72,25 +73,48 @@ def _fault(text: str, path: Path) -> str | None:
 
 
 def _edited(text: str, names: list[str], value: Any) -> str:
+    wanted = tomllib.loads(text)
+    if not _put(wanted, names, value, lambda holds_tables: {}):
+        return text
     ending = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
-    document = tomlkit.parse(text if text.endswith("\n") or not text else text + ending)
-    table: Any = document
-    for index, name in enumerate(names[:-1]):
+    whole = text if text.endswith("\n") or not text else text + ending
+    # A new [header] reads best, but among dotted keys it would capture those that follow it.
+    for new_table in (tomlkit.table, lambda holds_tables: tomlkit.inline_table()):
+        with suppress(ValueError, TOMLKitError):
+            document = tomlkit.parse(whole)
+            _put(document, names, _on_one_line(value), new_table)
+            edited = tomlkit.dumps(document)
+            if _without_empty(tomllib.loads(edited)) == _without_empty(wanted):
+                return edited if ending == "\n" else re.sub(r"(?<!\r)\n", ending, edited)
+    raise UsageError(f"{'.'.join(names)} cannot be saved like that. Edit the file by hand")
+
+
+def _put(table: Any, names: list[str], value: Any, new_table: Callable[[bool], Any]) -> bool:
+    """False if there was nothing to remove."""
+    for depth, name in enumerate(names[:-1], 1):
         if name not in table:
             if value is None:
-                return text
-            within_a_line = isinstance(table, InlineTable)
-            only_tables = index < len(names) - 2
-            table[name] = tomlkit.inline_table() if within_a_line else tomlkit.table(only_tables)
+                return False
+            table[name] = new_table(depth < len(names) - 1)
         table = table[name]
         if not isinstance(table, MutableMapping):
-            raise UsageError(f"{'.'.join(names[: index + 1])} is a value, not a table")
-    if isinstance(value, dict):
-        table[names[-1]] = tomlkit.inline_table()
-        table[names[-1]].update(value)
-    elif value is not None:
-        table[names[-1]] = list(value) if isinstance(value, tuple) else value
-    elif table.pop(names[-1], None) is None:
-        return text
-    edited = tomlkit.dumps(document)
-    return edited if ending == "\n" else re.sub(r"(?<!\r)\n", ending, edited)
+            raise UsageError(f"{'.'.join(names[:depth])} is a value, not a table")
+    if value is None:
+        return table.pop(names[-1], None) is not None
+    table[names[-1]] = list(value) if isinstance(value, tuple) else value
+    return True
+
+
+def _on_one_line(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    table = tomlkit.inline_table()
+    table.update(value)
+    return table
+
+
+def _without_empty(value: Any) -> Any:
+    """A table made of dotted keys goes with the last of them."""
+    if not isinstance(value, dict):
+        return value
+    return {name: kept for name, item in value.items() if (kept := _without_empty(item)) != {}}

@@ -13,6 +13,7 @@ import httpx
 from refold.events.errors import RefoldError
 from refold.runtime.web import http
 from refold.runtime.web.addresses import is_public
+from refold.sandbox.commands.hosts import allows
 
 MAX_REDIRECTS = 5
 _CONNECT_S = 8
@@ -57,8 +58,7 @@ async def _checked_addresses(
         raise RefoldError("Only http:// and https:// addresses without a password can be fetched.")
     host = url.raw_host.decode()
     addresses = await resolve(host)
-    spelled = f"[{host}]" if ":" in host else host
-    named = {host, spelled, f"{spelled}:{port}"} & {entry.lower() for entry in allow_hosts}
+    named = allows((entry for entry in allow_hosts if "*" not in entry), host, port)
     if not named and not all(map(is_public, addresses)):
         raise RefoldError(
             f"{host} is a private address, so it was not fetched. "

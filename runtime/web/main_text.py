@@ -7,6 +7,8 @@ def main() -> None:
     import trafilatura
 
     page = sys.stdin.buffer.read()
+    if b"<html" not in page.lower():  # HTML may leave the tag out, but the library needs it.
+        page = b"<html><body>" + page
     text = trafilatura.extract(
         page, url=sys.argv[1], output_format="markdown", include_links=True, favor_recall=True
     )
