@@ -110,23 +110,25 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
     from refold.runtime.render import render
     from refold.runtime.replay import requests
     from refold.runtime.replay.recording import Recording
+    from refold.runtime.settings import load
     from refold.runtime.transfer import opened
 
     is_translated = any(choice.values())
     if diff and is_translated:
         raise UsageError("--diff compares what was sent, so it takes no --model or --transport")
-    with waiting("reading the log"), opened(log_named(session), home()) as (path, _):
-        recording = Recording(path)
-        asked = requests.request_at(recording, at)
-    if asked.redacted:
-        tell("Text in this request was redacted later, so it is not exactly as sent.", "yellow")
-    if diff:
-        return _show_change(recording, asked, as_json)
-    if is_translated:
-        state = requests.state_before(recording, asked)
-        body = render(requests.with_model(state, ModelChoice(**choice)))
-    else:
-        body = requests.body_of(recording, asked)
+    with opened(log_named(session), home()) as (path, blobs):
+        with waiting("reading the log"):
+            recording = Recording(path, blobs)
+            asked = requests.request_at(recording, at)
+        if asked.redacted:
+            tell("Text in this request was redacted later, so it is not exactly as sent.", "yellow")
+        if diff:
+            return _show_change(recording, asked, as_json)
+        if is_translated:
+            state, settings = requests.state_before(recording, asked), load(home().folder, {})
+            body = render(requests.with_model(state, ModelChoice(**choice), settings), blobs)
+        else:
+            body = requests.body_of(recording, asked)
     if as_json:
         facts = {"seq": asked.seq, "size": len(body), "sha256": hashlib.sha256(body).hexdigest()}
         return say_json(facts | {"redacted": asked.redacted, "body": body.decode()})
@@ -156,10 +158,12 @@ def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool)
 
 def _watch(source: Path, speed: float, step: bool) -> int:
     from refold.cli import watch
+    from refold.runtime.replay.recording import Recording
     from refold.runtime.transfer import opened
 
     if not speed > 0:
         raise UsageError("--speed must be more than 0")
-    with opened(source, home()) as (path, _):
-        watch.step(path) if step else watch.play(path, speed)
+    with opened(source, home()) as (path, blobs):
+        recording = Recording(path, blobs)
+        watch.step(recording) if step else watch.play(recording, speed)
     return 0

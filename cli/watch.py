@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from refold.cli import words
 from refold.cli.terminal import one_line, plain, say, tell, write
@@ -18,9 +17,9 @@ _LONGEST_IDLE_S = 1.0  # Nobody wants to watch the user's lunch break.
 _UNSHOWN = ev.ModelRequested | ev.PatchStarted | ev.RollbackStarted | ev.Checkpoint
 
 
-def play(path: Path, speed: float) -> None:
+def play(recording: Recording, speed: float) -> None:
     screen, clock = _Screen(), None
-    for event, state in _with_states(path):
+    for event, state in _with_states(recording):
         pause_s = max(0, event.ts - (clock or event.ts)) / 1000
         if screen.is_idle or isinstance(event, ev.SessionResumed | ev.Forked | ev.Imported):
             pause_s = min(pause_s, _LONGEST_IDLE_S)
@@ -30,11 +29,11 @@ def play(path: Path, speed: float) -> None:
     screen.end_line()
 
 
-def step(path: Path) -> None:
+def step(recording: Recording) -> None:
     """Waits for a line of input after each event. When input ends, it runs to the end."""
     tell("Enter shows the next event, a number runs to that event, and q quits.", "dim")
     until = 0
-    for event, state in _with_states(path):
+    for event, state in _with_states(recording):
         say(f"{event.seq:>5}  {ev.type_of(event):<16} {one_line(words.describe(event), 200)}")
         if state and not isinstance(event, ev.ModelDelta):
             say(f"{'':>7}{_described(state)}", "dim")
@@ -45,10 +44,10 @@ def step(path: Path) -> None:
             until = int(typed) if typed.isdigit() else 0
 
 
-def _with_states(path: Path) -> Iterator[tuple[ev.Event, State | None]]:
+def _with_states(recording: Recording) -> Iterator[tuple[ev.Event, State | None]]:
     """Every event, deltas too, with the state after it. The first has none."""
-    steps, state = Recording(path).steps(), None
-    for event in LogReader(path):
+    steps, state = recording.steps(), None
+    for event in LogReader(recording.path):
         if event.seq > 1 and not isinstance(event, ev.ModelDelta):
             if (following := next(steps, None)) is None:
                 return  # The session is live, and has grown since.

@@ -43,6 +43,14 @@ def session_data(log: Path, blobs: BlobStore) -> dict[str, Any]:
         "provenance": _provenance(history, reader),
         "events": lines,
         "pieces": {seq: [piece.seq for piece in output_events(events, seq)] for seq in finished},
+        "images": {
+            image.blob: blobs[image.blob]  # Bytes are encoded as base64, as in a request.
+            for event in events
+            # A picture cannot be redacted, so a page that is leaves them out.
+            if isinstance(event, ev.UserMessage) and not isinstance(events[-1], ev.Exported)
+            for image in event.images
+            if image.blob in blobs
+        },
         "items": items,
         "files": _edits_by_file(items, auditor.branch("files")),
         "steps": [

@@ -35,7 +35,7 @@ _GAPS = {
 
 
 def compare(recording: Recording) -> Report:
-    report, renderer = Report(), Rerenderer()
+    report, renderer = Report(), Rerenderer(recording)
     for gap in recording.gaps:
         report.notes.append(
             f"Nothing to compare in events {gap.first} to {gap.last}: they {_GAPS[gap.reason]}."
@@ -136,6 +136,8 @@ def _named(event: ev.Event) -> str:
 
 def _request_diff(recording: Recording, recorded: ev.ModelRequested, today: Request) -> str:
     try:
-        return diff_json(rebuild(recording.events, recorded), b"".join(today.chunks))
+        return diff_json(
+            rebuild(recording.events, recorded, recording.blobs), b"".join(today.chunks)
+        )
     except RefoldError as error:
         return f"No diff, since {error}.\n"

@@ -44,7 +44,9 @@ def _reasons(
 ) -> list[str]:
     old, new = state_before(recording, previous), state_before(recording, request)
     between = recording.events[previous.seq : request.seq - 1]
-    causes = [f"at event {e.seq}, {cause}" for e in between if (cause := _cause(e, old, new))]
+    causes = [
+        f"at event {e.seq}, {cause}" for e in between if (cause := _cause(recording, e, old, new))
+    ]
     if causes:
         return causes
     if any(turn and turn.compaction for turn in (old.conversation.turn, new.conversation.turn)):
@@ -56,12 +58,12 @@ def _reasons(
     return ["no event accounts for it, so the way that refold renders requests changed"]
 
 
-def _cause(event: ev.Event, old: State, new: State) -> str:
+def _cause(recording: Recording, event: ev.Event, old: State, new: State) -> str:
     """Only what made a difference: neither a new address, nor an undo that was redone."""
     then, now = old.conversation, new.conversation
     match event:
-        case ev.ModelSwitched(model=model) if _prefix(old) != _prefix(
-            replace(old, model=new.model)
+        case ev.ModelSwitched(model=model) if _prefix(recording, old) != _prefix(
+            recording, replace(old, model=new.model)
         ):
             return f"the model became {model.name} ({model.wire}, effort {model.effort})"
         case ev.Compacted():
@@ -77,5 +79,5 @@ def _cause(event: ev.Event, old: State, new: State) -> str:
     return ""
 
 
-def _prefix(state: State) -> list[bytes]:
-    return Renderer().request(state).chunks[:-1]
+def _prefix(recording: Recording, state: State) -> list[bytes]:
+    return Renderer(recording.blobs).request(state).chunks[:-1]

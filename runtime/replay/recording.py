@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from refold.events import types as ev
+from refold.events.blobs import BlobStore
 from refold.events.errors import IllegalEvent, RefoldError
 from refold.events.reader import DamagedLog, LogReader
 from refold.events.reducer import reduce
@@ -26,8 +27,8 @@ class Gap(Struct, frozen=True):
 
 
 class Recording:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, blobs: BlobStore) -> None:
+        self.path, self.blobs = path, blobs
         self.events = [_ANY_DELTA if isinstance(e, ev.ModelDelta) else e for e in LogReader(path)]
         if not self.events:
             raise RefoldError(f"{path} holds no whole event")

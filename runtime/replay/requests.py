@@ -13,6 +13,7 @@ from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.render import Renderer, Request, render
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.report import Translation
+from refold.runtime.settings import Settings
 
 
 class Rerenderer:
@@ -21,8 +22,8 @@ class Rerenderer:
     One that differs from the logged request before it would be spliced again from its start.
     """
 
-    def __init__(self) -> None:
-        self._renderer = Renderer()
+    def __init__(self, recording: Recording) -> None:
+        self._renderer = Renderer(recording.blobs)
         self._last: ev.ModelRequested | None = None
 
     def request(self, state: State) -> Request:
@@ -32,11 +33,13 @@ class Rerenderer:
         return request
 
 
-def translated(recording: Recording, choice: ModelChoice) -> Iterator[Translation]:
-    renderer = Rerenderer()
+def translated(
+    recording: Recording, choice: ModelChoice, settings: Settings
+) -> Iterator[Translation]:
+    renderer = Rerenderer(recording)
     for state, event, _ in recording.steps():
         if isinstance(event, ev.ModelRequested):
-            state = with_model(state, choice)
+            state = with_model(state, choice, settings)
             made = renderer.request(state).event
             yield Translation(
                 seq=event.seq,
@@ -49,8 +52,8 @@ def translated(recording: Recording, choice: ModelChoice) -> Iterator[Translatio
             )
 
 
-def with_model(state: State, choice: ModelChoice) -> State:
-    model = choose(choice, state.model)
+def with_model(state: State, choice: ModelChoice, settings: Settings) -> State:
+    model = choose(choice, state.model, settings)
     return state if model == state.model else replace(state, model=model, window=model.window)
 
 
@@ -82,10 +85,10 @@ def state_before(recording: Recording, request: ev.ModelRequested) -> State:
 
 def body_of(recording: Recording, request: ev.ModelRequested) -> bytes:
     try:
-        return rebuild(recording.events, request)
+        return rebuild(recording.events, request, recording.blobs)
     except RefoldError:
         # Salvage may have lost the request that this one was spliced onto.
         state = state_before(recording, request)
-        if Renderer().request(state).event.sha256 != request.sha256:
+        if Renderer(recording.blobs).request(state).event.sha256 != request.sha256:
             raise
-        return render(state)
+        return render(state, recording.blobs)

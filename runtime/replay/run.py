@@ -12,6 +12,7 @@ from refold.runtime.replay.compare import compare
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.report import OnCall, Report
 from refold.runtime.replay.requests import translated
+from refold.runtime.settings import load
 from refold.runtime.transfer import opened
 
 
@@ -27,8 +28,8 @@ def replay(
 ) -> Report:
     """`links` are lent from the session's own folder, or else from `current`."""
     with opened(source, home) as (path, blobs):
-        recording = Recording(path)
-        translations = list(translated(recording, choice)) if choice else []
+        recording = Recording(path, blobs)
+        translations = list(translated(recording, choice, load(home.folder, {}))) if choice else []
         report = compare(recording)
         report.translations = translations
         if execute:

@@ -4,6 +4,7 @@ import pytest
 
 from support.rules import WIRES
 from support.scripted_provider import Reply, ScriptedProvider
+from support.strict_hosts import PNG
 from support.user import DONE, shell
 
 
@@ -82,3 +83,11 @@ def test_a_break_in_the_prefix_is_explained(user, act, choice, reason):
 
     assert not change["extends"]
     assert len(change["reasons"]) == 1 and reason in change["reasons"][0]
+
+
+def test_a_request_with_an_image_is_rebuilt_and_replayed(user):
+    user.write("a.png", PNG)
+    sent = user.ask("Look at @a.png").expect().last_body
+
+    assert user.run("request").expect().out.encode() == sent
+    user.run("replay", "--strict").expect()

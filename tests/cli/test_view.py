@@ -11,6 +11,7 @@ from support import showcase
 from support.browser import CHROMIUM, chromium
 from support.foreign_logs import append_lines
 from support.scripted_provider import HttpError, Patch, Reply, Shell
+from support.strict_hosts import PNG
 from support.user import DONE, KEY, User, shell
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
@@ -137,7 +138,8 @@ def test_each_request_is_rebuilt_byte_for_byte(visit, user, transport):
     odd = '😀 "quoted" \\ \x01\x7f\u2028 é ' * 5
     flood = "for i in 1 2; do yes '😀 line' | head -4000; sleep 0.2; done; echo 😀end"
     script = [Reply(odd, odd + "why", [Shell(flood)]), Reply(odd)]
-    first = user.ask(odd, script, "--transport", transport).requests
+    user.write("a.png", PNG)
+    first = user.ask(f"@a.png {odd}", script, "--transport", transport).requests
     user.run("undo").expect()
     second = user.ask("again " + odd, [shell(f"echo '{odd}'"), DONE], "-c").requests
     page = visit(view(user, "--no-redact"))

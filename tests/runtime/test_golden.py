@@ -13,24 +13,26 @@ from refold.runtime.render import render
 from refold.runtime.replay.outline import outline
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.requests import translated, with_model
+from refold.runtime.settings import parse
 from refold.runtime.transfer import opened
 from support.rules import WIRES, check_request
 
 pytest_plugins = ["pytester"]
 
 GOLDEN = Path(__file__).resolve().parents[2] / "fixtures" / "golden"
+DEFAULTS = parse("", Path("config.toml"), {})
 NAMES = sorted(path.stem for path in GOLDEN.glob("*.refold"))
 
 
 def recorded(name, tmp_path):
-    with opened(GOLDEN / f"{name}.refold", Home(tmp_path)) as (path, _):
-        return Recording(path)
+    with opened(GOLDEN / f"{name}.refold", Home(tmp_path)) as (path, blobs):
+        return Recording(path, blobs)
 
 
 def requests_on(wire, recording):
     for state, event, _ in recording.steps():
         if isinstance(event, ev.ModelRequested):
-            state = with_model(state, ModelChoice(transport=wire))
+            state = with_model(state, ModelChoice(transport=wire), DEFAULTS)
             yield state, render(state)
 
 
@@ -76,7 +78,9 @@ def test_renders(name, wire, snapshot, tmp_path):
         check_request(body, reasoning_required=state.model.effort != "off")
 
     # A request that the next one extends is part of that one, so it is left out.
-    extended = [each.extends for each in translated(recording, ModelChoice(transport=wire))][1:]
+    extended = [
+        each.extends for each in translated(recording, ModelChoice(transport=wire), DEFAULTS)
+    ][1:]
     pairs = zip(requests, [*extended, False], strict=True)
     assert "\n".join(in_brief(*request) for request, skip in pairs if not skip) == snapshot
 

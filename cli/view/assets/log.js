@@ -6,12 +6,13 @@ const events = new Map(session.events.map((event) => [event.seq, event]));
 /** The position of the last of `list` that is not after `seq`. */
 const positionAt = (list, seq) => Math.max(0, list.findLastIndex((entry) => entry.seq <= seq));
 
-function quoted([seq, field, start = 0, stop = null, raw = false]) {
+function quoted([seq, field, start = 0, stop = null, raw = false, image = false]) {
   const event = events.get(seq);
   const text =
     field === "printed"
       ? session.pieces[seq].map((piece) => events.get(piece).text ?? "").join("") + (event.output ?? "")
       : field.split(".").reduce((value, name) => value[name], event);
+  if (image) return session.images[text].toString();
   // A range counts code points, and a string here counts halves of some.
   const hasHalves = /[\ud800-\udfff]/.test(text);
   const part = hasHalves
