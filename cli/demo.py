@@ -61,7 +61,7 @@ async def _demo() -> None:
     from refold.cli.travel import show_changes, show_outcome
     from refold.events.history import Step
     from refold.events.reader import LogReader
-    from refold.runtime import ModelChoice, Session
+    from refold.runtime import AccessChoice, ModelChoice, Session
 
     project = Path(tempfile.mkdtemp(prefix="refold-demo-"))
     for name, text in _PROJECT.items():
@@ -84,11 +84,10 @@ async def _demo() -> None:
     say("The model in this demo is a script. The loop, the sandbox and the log are real.", "bold")
     async with Session(
         project,
-        choice=ModelChoice(
-            model="deepseek/scripted-demo", transport="chat", base_url="http://scripted.invalid"
-        ),
+        choice=ModelChoice(model="llamacpp/scripted-demo", base_url="http://scripted.invalid"),
+        access=AccessChoice(permission="auto", sandbox="workspace-write"),
         listeners=[Progress()],
-        environment={**os.environ, "PATH": path, "DEEPSEEK_API_KEY": "none"},
+        environment={**os.environ, "PATH": path},
         transport=model,
     ) as session:
         _heading('1. It fixes a test.\n\n$ refold -p "fix the failing test"')

@@ -123,7 +123,10 @@ class ModelCaller:
         try:
             return await self._keys.credential(model.provider)
         except RefoldError as error:
-            raise Failure("auth", str(error)) from None
+            from refold.runtime.web.http import Unreachable
+
+            kind: ev.FailureKind = "network" if isinstance(error, Unreachable) else "auth"
+            raise Failure(kind, str(error)) from None
 
     def _sent_images(self, model: Model) -> bool:
         return model.vision and any(map(images_of, self._journal.state.conversation.context))
