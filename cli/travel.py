@@ -1,6 +1,6 @@
 """`undo`, `redo`, `rollback` and `fork`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from refold.runtime import Session
 from refold.runtime import fork as forking
 from refold.runtime.pump import alongside
 from refold.runtime.rollback import Rollback
+
+Line = tuple[str, str | None]  # With its style.
 
 POINTS = (
     "A point is an event's number (the state just after it), "
@@ -103,8 +105,8 @@ async def move(
     if as_json:
         say_json(planned)
     if planned.conflicts:
-        for conflict in planned.conflicts:
-            tell(f"conflict: {words.name(conflict.path)}: {conflict.reason}", "red")
+        for line in conflicts_of(planned):
+            tell(*line)
         raise RefoldError(
             "nothing was written. --keep PATH leaves a path as it is; --force overwrites it, "
             "and `refold redo` then brings it back"
@@ -119,33 +121,49 @@ async def move(
 
 
 def show_changes(planned: Rollback, *, preview: bool) -> None:
-    observed = set(planned.observed) if preview else set()
-    for change in planned.changes:
-        say(words.change(change) + "  (observed)" * (change.path in observed))
-    if observed:
-        say("An observed path changed while a command ran. If that was you, use --keep.", "dim")
+    for line in changes_of(planned, preview=preview):
+        say(*line)
 
 
 def show_outcome(planned: Rollback, session: Session, *, dry_run: bool = False) -> None:
+    for line in (*leftovers_of(planned), (outcome_of(planned, session, dry_run=dry_run), None)):
+        say(*line)
+
+
+def changes_of(planned: Rollback, *, preview: bool) -> Iterator[Line]:
+    observed = set(planned.observed) if preview else set()
+    for change in planned.changes:
+        yield words.change(change) + "  (observed)" * (change.path in observed), None
+    if observed:
+        yield "An observed path changed while a command ran. If that was you, use --keep.", "dim"
+
+
+def conflicts_of(planned: Rollback) -> Iterator[Line]:
+    for conflict in planned.conflicts:
+        yield f"conflict: {words.name(conflict.path)}: {conflict.reason}", "red"
+
+
+def leftovers_of(planned: Rollback) -> Iterator[Line]:
     for path in planned.kept:
-        say(f"kept: {words.name(path)}", "yellow")
+        yield f"kept: {words.name(path)}", "yellow"
     for left in planned.unrestored:
-        say(f"not restored: {words.name(left.path)} ({left.reason})", "red")
+        yield f"not restored: {words.name(left.path)} ({left.reason})", "red"
     if planned.uncovered:
-        say(f"not covered, so left as they are: {words.gaps(planned.uncovered)}", "yellow")
+        yield f"not covered, so left as they are: {words.gaps(planned.uncovered)}", "yellow"
     if planned.git:
-        say(
-            f"What the agent did to git stays. To take it back: {' && '.join(planned.git)}",
-            "yellow",
-        )
+        commands = " && ".join(planned.git)
+        yield f"What the agent did to git stays. To take it back: {commands}", "yellow"
+
+
+def outcome_of(planned: Rollback, session: Session, *, dry_run: bool = False) -> str:
     paths = words.counted(len(planned.changes), "path")
     if dry_run:
-        return say(f"This would change {paths}. Nothing was changed.")
+        return f"This would change {paths}. Nothing was changed."
     prompts = session.state.conversation.prompts
     place = f'turn {len(prompts)}, "{one_line(prompts.last.text, 50)}"' if prompts else "its start"
     partly = ", but not all was restored" if planned.unrestored else ""
     back = "" if planned.move == "redo" else " `refold redo` takes this back."
-    return say(f"Changed {paths}{partly}. The conversation is at {place}.{back}")
+    return f"Changed {paths}{partly}. The conversation is at {place}.{back}"
 
 
 @click.command(epilog=POINTS)
@@ -167,5 +185,5 @@ def fork(session: str, at: str | None, into: Path | None) -> None:
         tell(f"Built the files of event {made.at} in {made.workspace}.")
     if made.left_out:
         tell(f"Not in the log, so not there: {words.gaps(made.left_out)}", "yellow")
-    tell(f'Carry on with: refold --resume {made.session} -p "..."', "dim")
+    tell(f"Carry on with: refold --resume {made.session}", "dim")
     say(made.session)

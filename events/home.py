@@ -5,8 +5,10 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from refold.events.blobs import BlobStore
@@ -16,12 +18,14 @@ from refold.events.files import encode_path
 _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
 _TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
+_NAME = re.compile(rb'"name":' + _STRING)
+_LONGEST_RECALLED = 2**18
 
 
 class Summary(Struct, frozen=True):
     session: str
     workspace: str | None  # None when the log is too damaged to tell.
-    title: str
+    title: str  # Its name, else its first prompt.
     updated: float
     size: int
 
@@ -78,15 +82,16 @@ class Home:
         return matches[0]
 
     def _latest(self, workspace: Path) -> Path:
-        unplaced = None
+        lesser = []
         for summary in self.summaries(workspace):
-            if summary.workspace:
+            if summary.workspace and summary.title:
                 return self.log_path(summary.session)
-            unplaced = unplaced or summary
-        if unplaced:
-            return self.log_path(unplaced.session)  # Opening it names the damage.
+            lesser.append(summary)
+        # One with no prompt yet, as in a terminal just opened. Else opening it names the damage.
+        if best := min(lesser, key=lambda each: each.workspace is None, default=None):
+            return self.log_path(best.session)
         raise UsageError(
-            f'there is no session in {workspace} yet. Start one with `refold -p "..."`, '
+            f"there is no session in {workspace} yet. Start one with `refold`, "
             "or find another folder's with `refold sessions --all`"
         )
 
@@ -105,16 +110,36 @@ def summarise(path: Path) -> Summary | None:
                 bound = max(bound, log.rfind(b'{"type":"%b"' % kind, bound, end))
             workspace = _WORKSPACE.search(log, bound, end)
             prompt = log.find(b'{"type":"user_message"')
-            title = _TEXT.search(log, prompt) if prompt >= 0 else None
+            first = _TEXT.search(log, prompt) if prompt >= 0 else None
+            named = log.rfind(b'{"type":"session_named"', 0, end)
+            name = _NAME.search(log, named, end) if named >= 0 else None
+            title = name[1] if name else b'"%b"' % first[1] if first else b'""'
             return Summary(
                 session=path.stem,
                 workspace=_string(workspace[1]) if workspace else None,
-                title=" ".join((_string(b'"%b"' % title[1]) or "").split()) if title else "",
+                title=" ".join((_string(title) or "").split()),
                 updated=os.fstat(file.fileno()).st_mtime,
                 size=len(log),
             )
     except (OSError, ValueError):  # Just deleted, or empty.
         return None
+
+
+def prompts_in(path: Path) -> Iterator[str]:
+    """What the user said, on any branch, the latest first. As cheap as `summarise`."""
+    with (
+        suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log,
+    ):
+        start = len(log)
+        while (start := log.rfind(b'\n{"type":"user_message"', 0, start)) >= 0:
+            if (end := log.find(b"\n", start + 1, start + _LONGEST_RECALLED)) >= 0:
+                yield msgspec.json.decode(log[start:end], type=_Said).text
+
+
+class _Said(Struct):
+    text: str
 
 
 def _string(quoted: bytes) -> str | None:

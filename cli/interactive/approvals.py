@@ -1,0 +1,73 @@
+"""Asking the user. All of the subject goes into the scrollback, however long it is."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from rich.text import Text
+
+from refold.cli.interactive import blocks
+from refold.cli.interactive.ink import label, paragraphs
+from refold.cli.interactive.screen import Menu, Option
+from refold.cli.terminal import plain
+from refold.runtime import Decision, Question
+
+if TYPE_CHECKING:
+    from refold.cli.interactive.desk import Desk
+
+_TITLES = {
+    "command": "Run this command?",
+    "input": "Send this to the job?",
+    "patch": "Apply this patch?",
+    "network": "Run this command with the network?",
+    "leave sandbox": "Run this command OUTSIDE THE SANDBOX?",
+    "tool": "Call this tool?",
+    "plan": "Carry out this plan?",
+}
+_EXPLAIN, _EDIT = Decision(allowed=False, reason="?"), Decision(allowed=True, command="?")
+
+
+async def approve(desk: "Desk", question: Question) -> Decision:
+    screen, answers = desk.screen, _answers(question)
+    _show(desk, question)
+    screen.ring()
+    menu = Menu(_TITLES[question.kind], [option for option, _ in answers], unbidden=True)
+    while True:
+        chosen = await screen.choose(menu)
+        decision = Decision(allowed=False) if chosen is None else answers[chosen][1]
+        if decision is _EXPLAIN:
+            if reason := await screen.ask("What should it do instead?"):
+                return replace(decision, reason=reason)
+        elif decision is _EDIT:
+            if command := await screen.ask("The command to run instead", question.subject):
+                return replace(decision, command=command)
+        else:
+            return decision
+
+
+def _answers(question: Question) -> list[tuple[Option, Decision]]:
+    answers = [(Option("Yes"), Decision(allowed=True))]
+    if rules := label(", ".join(question.rules)):
+        answers += [
+            (Option("Yes, for this session", rules), Decision(allowed=True, scope="session")),
+            (Option("Yes, always", rules), Decision(allowed=True, scope="always")),
+        ]
+    if question.editable:
+        answers.append((Option("Edit it first"), _EDIT))
+    return [
+        *answers,
+        (Option("No"), Decision(allowed=False)),
+        (Option("No, and say why"), _EXPLAIN),
+    ]
+
+
+def _show(desk: "Desk", question: Question) -> None:
+    if question.kind == "plan":
+        return  # It is the answer just above.
+    width, subject = desk.screen.width, plain(question.subject)
+    if question.kind == "patch":
+        rows = list(blocks.diff(subject, width))
+    else:
+        rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
+    why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))
+    # The subject comes last, so that nothing the model wrote stands between it and the question.
+    desk.transcript.show([*why, *rows])

@@ -1,0 +1,156 @@
+"""How a prompt, a call, a diff and a plan look."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.text import Text
+
+from refold.cli import words
+from refold.cli.interactive.ink import ACCENT, cropped, paragraphs, printed, safe, wrapped
+from refold.cli.interactive.prose import highlighted
+from refold.cli.terminal import one_line
+from refold.events import types as ev
+from refold.events.history import Result
+from refold.events.values import PlanStep, ToolCall
+
+OUTPUT_ROWS = 5
+_COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS = 6, 30, 16
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
+_SIGNS = {"+": "green", "-": "red"}
+_STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
+_DOTS = {"ok": "green", "running": ACCENT, "failed": "red", "timed_out": "red"}
+
+
+class Folder:
+    """Cuts long things short, unless `is_open`, and knows whether it has."""
+
+    def __init__(self, *, is_open: bool = False) -> None:
+        self.is_open, self.has_cut = is_open, False
+
+    def fold(self, rows: Iterable[Text], most: int, margin: str, *, tail: int = 0) -> list[Text]:
+        rows = list(rows)
+        if self.is_open or len(rows) <= most + 1:
+            return rows
+        self.has_cut = True
+        gap = Text(f"{margin}… {len(rows) - most:,} more lines (Ctrl-O)", "dim")
+        return [*rows[: most - tail], gap, *rows[len(rows) - tail :]]
+
+
+def prompt(message: ev.UserMessage, width: int, folder: Folder) -> list[Text]:
+    rows = typed(message.text, width)
+    images = [safe(f"  [image: {image.name}]", "dim") for image in message.images]
+    return folder.fold(rows, _PROMPT_ROWS, "  ", tail=4) + images
+
+
+def typed(text: str, width: int) -> list[Text]:
+    return paragraphs(text, width, "bold", Text("› ", f"bold {ACCENT}"))
+
+
+def command(text: str, first: Text | str = "  ") -> list[Text]:
+    """Never broken into lines by us, so that what is approved or copied is what runs."""
+    head, *rest = highlighted(text, "bash")
+    return [Text.assemble(first, ("$ ", "dim"), head), *(Text("    ") + row for row in rest)]
+
+
+def heading(call: ToolCall, ran: str | None, colour: str, width: int, folder: Folder) -> list[Text]:
+    dot, arguments = Text("● ", colour), _arguments(call)
+    if isinstance(ran := ran or arguments.get("cmd"), str):
+        return folder.fold(command(ran, dot), _COMMAND_ROWS, "    ")
+    given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key != "input")
+    row = Text.assemble(dot, safe(one_line(call.name), "bold"), " ", safe(one_line(given), "dim"))
+    return [cropped(row, width)]
+
+
+def called(
+    call: ToolCall, ran: str | None, result: Result, width: int, folder: Folder
+) -> list[Text]:
+    finished, ends = result.finished, result.printed
+    rows = heading(call, ran, _DOTS.get(finished.outcome, "yellow"), width, folder)
+    gap = f"\n[{ends.omitted:,} characters are only in the log]\n" * bool(ends.omitted)
+    rows += output(ends.head + gap + ends.tail, width, folder)
+    if finished.outcome == "ok" and not finished.note:
+        return rows
+    style = (
+        "red" if finished.outcome == "failed" else "dim" if finished.outcome == "ok" else "yellow"
+    )
+    # A note speaks to the model. Of a turn that was stopped, it tells the user nothing new.
+    note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
+    verdict = ": ".join(filter(None, (words.outcome(finished), note)))
+    return rows + folder.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
+
+
+def output(text: str, width: int, folder: Folder) -> list[Text]:
+    lines = printed(text)
+    rows = (safe(f"  │ {line}", "dim") for line in lines)
+    shown = folder.fold(rows, OUTPUT_ROWS, "  │ ", tail=OUTPUT_ROWS - 1)
+    if folder.is_open:
+        return shown
+    folder.has_cut |= any(row.cell_len >= width for row in shown)
+    return [cropped(row, width) for row in shown]
+
+
+def edited(path: str, patch: str, width: int, folder: Folder) -> list[Text]:
+    body = patch[patch.find("\n@@") + 1 :] if "\n@@" in patch else ""
+    is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
+    verb = "Edited" if is_new == is_gone else "Added" if is_new else "Deleted"
+    added, removed = body.count("\n+"), body.count("\n-")
+    counts = ((f" +{added:,}" * bool(added), "green"), (f" -{removed:,}" * bool(removed), "red"))
+    title = Text.assemble(("● ", "green"), (f"{verb} ", "bold"), safe(words.name(path)), *counts)
+    most = OUTPUT_ROWS if verb == "Deleted" else _DIFF_ROWS
+    return [title, *folder.fold(diff(body, width), most, "       ")]
+
+
+def diff(patch: str, width: int) -> Iterator[Text]:
+    """A unified diff, of any number of files, with line numbers."""
+    old = new = hunks = 0
+    for line in patch.removesuffix("\n").split("\n") if patch else ():
+        if line.startswith("diff "):
+            hunks = 0
+            yield safe(f"  {line}", "bold")
+        elif hunk := _HUNK.match(line):
+            if hunks:
+                yield Text("     ⋮", "dim")
+            old, new, hunks = int(hunk[1]), int(hunk[2]), hunks + 1
+        elif not hunks or line.startswith("\\"):
+            if not line.startswith(("index ", "--- ", "+++ ")):
+                yield safe(f"  {line}", "dim")
+        else:
+            sign, style = line[:1], _SIGNS.get(line[:1], "")
+            margin = Text.assemble(
+                (f"{old if sign == '-' else new:>6} ", "dim"), (sign, style), " "
+            )
+            yield from wrapped(safe(line[1:].removesuffix("\r"), style), width, margin)
+            old, new = old + (sign != "+"), new + (sign != "-")
+
+
+def plan(steps: Sequence[PlanStep], width: int) -> list[Text]:
+    done = sum(step.status == "completed" for step in steps)
+    rows = [Text.assemble(("● ", ACCENT), ("Plan", "bold"), (f" {done} of {len(steps)}", "dim"))]
+    for step in steps:
+        mark, style = _STEPS[step.status]
+        rows += wrapped(safe(step.step, style), width, Text(f"  {mark} ", style))
+    return rows
+
+
+def table(rows: Iterable[tuple[str, str]], width: int) -> list[Text]:
+    """Names in a column, and what goes with each beside it."""
+    pairs = [(safe(name, ACCENT), safe(value)) for name, value in rows]
+    column = min(max((name.cell_len for name, _ in pairs), default=0) + 2, width // 3)
+    drawn: list[Text] = []
+    for name, value in pairs:
+        if name.cell_len >= column:
+            drawn += [*wrapped(name, width), *wrapped(value, width, " " * (column + 2))]
+        else:
+            drawn += wrapped(
+                value, width, Text.assemble("  ", name, " " * (column - name.cell_len))
+            )
+    return drawn
+
+
+def _arguments(call: ToolCall) -> dict[str, object]:
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}

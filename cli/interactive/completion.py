@@ -1,0 +1,121 @@
+"""Completing /commands, their arguments, and @files."""
+
+import asyncio
+import heapq
+import os
+import re
+import threading
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from refold.cli import words
+from refold.cli.interactive.commands import BY_NAME, COMMANDS
+from refold.cli.interactive.screen import Completion, Option
+from refold.cli.terminal import plain
+
+if TYPE_CHECKING:
+    from refold.cli.interactive.desk import Desk
+
+_MOST_FILES, _MOST_SHOWN = 50_000, 50
+_COMMAND = re.compile(r"/([\w-]*)(?: +(\S*))?")
+_MENTION = re.compile(r"(?<![!-~])@([^\s@]{0,200})\Z")  # Chinese has no space before it.
+
+
+class Completer:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self._files: list[str] = []
+        self._is_stale = True
+
+    def forget_files(self) -> None:
+        """They are listed again at the next @."""
+        self._is_stale = True
+
+    def complete(self, typed: str) -> list[Completion]:
+        if command := _COMMAND.fullmatch(typed):
+            return (
+                self._commands(command[1])
+                if command[2] is None
+                else self._values(*command.groups())
+            )
+        if mention := _MENTION.search(typed[-202:]):
+            is_glued = typed[: -len(mention[0])][-1:].strip() != ""
+            return [
+                Completion(
+                    Option(plain(words.name(path))), len(mention[0]), _mention(path, is_glued)
+                )
+                for path in self._paths(mention[1])
+            ]
+        return []
+
+    def _commands(self, start: str) -> list[Completion]:
+        fitting = [c for c in COMMANDS if any(n.startswith(start) for n in (c.name, *c.aliases))]
+        fitting.sort(key=lambda command: start not in (command.name, *command.aliases))
+        return [
+            Completion(Option(f"/{c.name}", c.summary), len(start), c.name, sends=True)
+            for c in fitting
+        ]
+
+    def _values(self, name: str, start: str) -> list[Completion]:
+        values = BY_NAME[name].values(self._desk) if name in BY_NAME else ()
+        fitting = [value for value in values if value.startswith(start)]
+        return (
+            []
+            if start in fitting
+            else [Completion(Option(plain(v)), len(start), v) for v in fitting]
+        )
+
+    def _paths(self, typed: str) -> list[str]:
+        workspace = self._desk.session.workspace
+        if typed.startswith(("/", "~", "../")):
+            return _beside(workspace, typed)
+        if self._is_stale:
+            self._is_stale = False
+            self._list_files(workspace)
+        if typed in self._files:
+            return []  # It is whole, so Enter should send.
+        wanted = typed.casefold()
+        found = (path for path in self._files if wanted in path.casefold())
+
+        def remoteness(path: str) -> tuple[bool, int, int]:
+            return (
+                not os.path.basename(path).casefold().startswith(wanted),
+                path.count("/"),
+                len(path),
+            )
+
+        return heapq.nsmallest(_MOST_SHOWN, islice(found, 5000), key=remoteness)
+
+    def _list_files(self, workspace: Path) -> None:
+        loop = asyncio.get_running_loop()
+
+        def walk() -> None:
+            from refold.sandbox.browse import Bounds
+
+            paths = Bounds((str(workspace),), (str(self._desk.session.home.folder),)).walk(
+                workspace
+            )
+            top = len(os.path.join(workspace, ""))
+            self._files = [str(path)[top:] for path in islice(paths, _MOST_FILES)]
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(self._desk.screen.suggest)
+
+        threading.Thread(target=walk, daemon=True).start()
+
+
+def _beside(workspace: Path, typed: str) -> list[str]:
+    """Outside the project, a folder at a time, as a shell does."""
+    folder, start = os.path.split(typed)
+    try:
+        with os.scandir(workspace / os.path.expanduser(folder)) as entries:
+            fitting = [e for e in islice(entries, _MOST_FILES) if e.name.startswith(start)]
+            names = sorted(entry.name + "/" * entry.is_dir() for entry in fitting)
+    except (OSError, ValueError):
+        return []
+    return [] if start in names else [os.path.join(folder, name) for name in names[:_MOST_SHOWN]]
+
+
+def _mention(path: str, is_glued: bool) -> str:
+    escaped = path.replace(" ", "\\ ")
+    return f"{' ' * is_glued}@{escaped}{' ' * (not path.endswith('/'))}"

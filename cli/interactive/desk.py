@@ -1,0 +1,255 @@
+"""Carrying out what the user asks, on one session at a time."""
+
+import asyncio
+import re
+import signal
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+import anyio
+
+from refold.cli import words
+from refold.cli.advice import explained
+from refold.cli.interactive import blocks, modes, outside, sessions, travel
+from refold.cli.interactive.approvals import approve
+from refold.cli.interactive.commands import BY_NAME
+from refold.cli.interactive.dashboard import Dashboard, duration
+from refold.cli.interactive.inputs import Inputs
+from refold.cli.interactive.screen import Intent, Launch, Screen
+from refold.cli.interactive.transcript import Transcript
+from refold.events import types as ev
+from refold.events.errors import RefoldError, UsageError
+from refold.events.state import State
+from refold.runtime import AccessChoice, Answer, ModelChoice, Session
+
+_LONG_TURN_S = 10
+_SLASH = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)  # Not a path, such as /usr/bin.
+
+
+class Desk:
+    session: Session
+
+    def __init__(self, screen: Screen, launch: Launch) -> None:
+        self.screen, self.launch = screen, launch
+        self.transcript = Transcript(screen)
+        self.dashboard = Dashboard(self)
+        self.inputs = Inputs(self)
+        self.working_since: float | None = None
+        self.is_open = False
+        self._job: asyncio.Task[None] | None = None
+        self._waiting: anyio.CancelScope | None = None
+        self._serving = anyio.CancelScope()
+        self._failure: ev.ModelFailed | None = None
+        self._is_lent, self._exit_code = False, 0
+
+    async def work(self) -> int:
+        """Until the user leaves. Returns the exit code."""
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(lambda _, context: self._report(context.get("exception")))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                loop.add_signal_handler(number, self._signalled, number)
+        try:
+            with self._serving:
+                if await sessions.begin(self):
+                    await self._serve()
+        finally:
+            self.inputs.close()
+            await sessions.close(self, for_good=True)
+        return self._exit_code
+
+    def leave(self) -> None:
+        self._serving.cancel()
+
+    def new_session(self, resume: str | None, choice: ModelChoice, access: AccessChoice) -> Session:
+        return Session(
+            self.session.workspace if self.is_open else self.launch.workspace,
+            resume=resume,
+            choice=choice,
+            access=access,
+            approver=lambda question: approve(self, question),
+            listeners=[self._listen],
+            on_wait=self.transcript.waiting,
+        )
+
+    def use(self, session: Session) -> None:
+        self.session = self.transcript.session = session
+        self.is_open, self.screen.view = True, self.dashboard
+        self.dashboard.completer.forget_files()
+
+    def say(self, text: str, *, follow_up: bool = False) -> None:
+        """Start a turn, or add to the one that is running."""
+        if self._job:
+            self.session.queue(text, follow_up=follow_up)
+        else:
+            self.start(lambda: self.session.run(text), unsent=text)
+
+    def start(self, work: Callable[[], Awaitable[Answer | None]], *, unsent: str = "") -> None:
+        """Work in the background, while the user goes on typing."""
+        self.check_idle()
+        self.working_since, self.transcript.activity = time.monotonic(), "Starting"
+        self._job = asyncio.create_task(self._attend(work, unsent))
+
+    def check_idle(self) -> None:
+        if self._job:
+            raise UsageError("that has to wait for the end of the turn. Esc stops it")
+
+    def stop(self) -> None:
+        if self._waiting:
+            self._waiting.cancel()
+        elif self._job:
+            self.session.interrupt()
+
+    async def settle(self) -> None:
+        """Stop the turn, and wait for its end."""
+        while self._job:
+            self.session.interrupt()
+            await asyncio.wait([self._job], timeout=0.1)
+
+    @contextmanager
+    def waiting(self, activity: str) -> Iterator[None]:
+        """For what may take a while between turns. Esc cancels the block."""
+        self.working_since, self.transcript.activity = time.monotonic(), activity
+        self.screen.refresh()
+        try:
+            with anyio.CancelScope() as self._waiting:
+                yield
+        finally:
+            self.working_since = self._waiting = None
+
+    async def refold(self, *arguments: str) -> int:
+        """Run one of refold's own subcommands, and return its exit code."""
+        workspace = self.session.workspace if self.is_open else self.launch.workspace
+        self.screen.print([""])
+        self._is_lent = True
+        try:
+            async with self.screen.lent():
+                return await outside.refold(workspace, arguments)
+        finally:
+            await anyio.lowlevel.cancel_shielded_checkpoint()  # Its Ctrl-C reaches us too.
+            self._is_lent = False
+
+    def take_back(self) -> None:
+        """What is queued returns to the draft."""
+        if texts := self.session.withdraw():
+            self.screen.offer("\n".join(texts))
+
+    async def _serve(self) -> None:
+        if self.launch.prompt:
+            self.say(self.launch.prompt)
+        while True:
+            self.screen.refresh()
+            intent = await self.screen.intents.get()
+            with self._surviving(unsent=intent.text):
+                await self._carry_out(intent)
+
+    async def _carry_out(self, intent: Intent) -> None:
+        match intent.action:
+            case "send" | "follow_up":
+                await self._send(intent.text, follow_up=intent.action == "follow_up")
+            case "take_back":
+                self.take_back()
+            case "rewind":
+                await travel.rewind(self, "")
+            case "recall":
+                await self.inputs.search_history()
+            case "attach":
+                await self.inputs.attach_clipboard()
+            case "unfold":
+                self.transcript.unfold()
+            case "next_mode":
+                modes.next_mode(self)
+            case "leave":
+                self.leave()
+
+    async def _send(self, typed: str, *, follow_up: bool) -> None:
+        text = typed.strip("\n").rstrip()
+        self.inputs.sent.append(text)
+        if slash := _SLASH.fullmatch(text):
+            await self._command(slash[1].lower(), slash[2] or "")
+        elif text.startswith(("!", "！")) and (command := text[1:].lstrip("!").strip()):
+            is_private = text.startswith("!!")
+            self.start(lambda: self.session.run_own(command, private=is_private), unsent=text)
+        else:
+            self.say(text, follow_up=follow_up)
+
+    async def _command(self, name: str, argument: str) -> None:
+        if (command := BY_NAME.get(name)) is None:
+            near = get_close_matches(name, BY_NAME, n=1)
+            fix = f"Did you mean /{near[0]}?" if near else "/help lists them."
+            raise UsageError(f"there is no command /{name[:40]}. {fix}")
+        if not command.mid_turn:
+            self.check_idle()
+        typed = self.session.models.keys.secrets.mask(f"/{command.name} {argument}")
+        self.transcript.echo(blocks.typed(typed, self.screen.width))
+        await command.run(self, argument)
+
+    async def _attend(self, work: Callable[[], Awaitable[Answer | None]], unsent: str) -> None:
+        session, began = self.session, time.monotonic()
+        try:
+            with self._surviving(unsent=unsent):
+                answer = await self._timed(work())
+                while session.state.conversation.queued and (not answer or answer.reason == "done"):
+                    answer = await self._timed(session.run_queued())
+            with self._surviving():
+                self.take_back()  # It was written for a turn that would go on.
+        finally:
+            self._job = self.working_since = None
+            self.dashboard.completer.forget_files()
+            if time.monotonic() - began > _LONG_TURN_S:
+                self.screen.ring()
+            self.screen.refresh()
+
+    async def _timed(self, work: Awaitable[Answer | None]) -> Answer | None:
+        began = self.working_since = time.monotonic()
+        if (answer := await work) is None:
+            return None
+        failure, models = self._failure, self.session.models
+        if answer.reason == "interrupted":
+            self.transcript.note("Stopped. Say what to do instead, or /undo.", "yellow")
+        elif answer.reason == "failed" and failure and failure.message in answer.message:
+            self.transcript.error(explained(failure, models.model, models.provider, answer.message))
+        elif answer.reason != "done":
+            self.transcript.error(answer.message)
+        if (spent := answer.spent).steps:
+            took = duration(time.monotonic() - began)
+            self.transcript.note(f"{words.tokens(spent.usage)} · {words.cost(spent)} · {took}")
+        return answer
+
+    def _listen(self, event: ev.Event, line: bytes, state: State) -> None:
+        if isinstance(event, ev.ModelFailed):
+            self._failure = event
+        if self.is_open and state.session == self.session.state.session:
+            with self._surviving():  # A fault in drawing must not end the turn.
+                self.transcript(event, state)
+
+    @contextmanager
+    def _surviving(self, *, unsent: str = "") -> Iterator[None]:
+        """No error ends the session, and text that it kept from being sent is given back."""
+        marks = self.session.state.conversation.marks
+        try:
+            yield
+        except Exception as error:
+            self._report(error)
+            if unsent and self.is_open and self.session.state.conversation.marks is marks:
+                self.screen.offer(unsent)
+            if not self.is_open:
+                self._exit_code = 1
+                self.leave()
+
+    def _report(self, error: BaseException | None) -> None:
+        if isinstance(error, RefoldError | OSError):
+            self.transcript.error(str(error))
+        elif error:
+            self.transcript.error(f"a fault in refold itself: {error!r}. The session is saved")
+
+    def _signalled(self, number: signal.Signals) -> None:
+        if number == signal.SIGINT and self._is_lent:
+            return
+        if number == signal.SIGINT and self.working_since is not None:
+            self.stop()
+        else:
+            self._exit_code = 128 + number
+            self.leave()

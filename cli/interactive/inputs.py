@@ -1,0 +1,57 @@
+"""Where a draft can come from, other than the keys: earlier prompts, and the clipboard."""
+
+import shutil
+import tempfile
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from refold.cli.interactive.ink import label
+from refold.cli.interactive.outside import clipboard_image
+from refold.cli.interactive.screen import Menu, Option
+from refold.events.errors import UsageError
+from refold.events.home import Home, prompts_in
+
+if TYPE_CHECKING:
+    from refold.cli.interactive.desk import Desk
+
+_MOST_PROMPTS, _MOST_SESSIONS = 1000, 200
+
+
+class Inputs:
+    """The history is read from the logs, so what `delete` and `purge` remove leaves it too."""
+
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self.sent: list[str] = []
+        self._images: Path | None = None
+
+    def remember(self, prompts: list[str]) -> None:
+        self.sent[:0] = prompts
+        self._desk.screen.remember(prompts)
+
+    async def search_history(self) -> None:
+        texts = list(dict.fromkeys(reversed(self.sent)))
+        if not texts:
+            raise UsageError("there are no earlier prompts in this folder")
+        menu = Menu("Earlier prompts", [Option(label(text)) for text in texts], searchable=True)
+        if (chosen := await self._desk.screen.choose(menu)) is not None:
+            self._desk.screen.insert(texts[chosen])
+
+    async def attach_clipboard(self) -> None:
+        content = await clipboard_image()
+        self._images = self._images or Path(tempfile.mkdtemp(prefix="refold-"))
+        path = self._images / f"clipboard-{len(list(self._images.iterdir())) + 1}.png"
+        path.write_bytes(content)
+        self._desk.screen.insert(str(path))
+
+    def close(self) -> None:
+        if self._images:  # Those that were sent are in the store.
+            shutil.rmtree(self._images, ignore_errors=True)
+
+
+def earlier_prompts(home: Home, workspace: Path) -> list[str]:
+    """The oldest first."""
+    logs = (home.log_path(s.session) for s in islice(home.summaries(workspace), _MOST_SESSIONS))
+    latest = islice(chain.from_iterable(map(prompts_in, logs)), _MOST_PROMPTS)
+    return list(dict.fromkeys(latest))[::-1]

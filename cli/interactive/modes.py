@@ -1,0 +1,97 @@
+"""What the agent may do and spend: /permissions, /plan, /budget and /jobs."""
+
+import re
+from typing import TYPE_CHECKING
+
+from refold.cli import words
+from refold.cli.interactive.ink import label
+from refold.cli.interactive.screen import Menu, Option
+from refold.events.access import Permission
+from refold.events.errors import UsageError
+from refold.runtime import AccessChoice
+from refold.runtime.permissions.modes import permission_after_plan
+
+if TYPE_CHECKING:
+    from refold.cli.interactive.desk import Desk
+
+CHOICES = {
+    "auto": (AccessChoice(permission="auto"), "ask only for what undo cannot take back"),
+    "ask": (AccessChoice(permission="ask"), "ask before each command and patch"),
+    "plan": (AccessChoice(permission="plan"), "change nothing, and propose a plan"),
+    "full": (AccessChoice(permission="full"), "never ask, not even to leave the sandbox"),
+    "network": (AccessChoice(network=True), "let commands use the network"),
+    "no-network": (AccessChoice(network=False), "keep commands off the network"),
+    "read-only": (AccessChoice(sandbox="read-only"), "commands and patches cannot write"),
+    "workspace-write": (AccessChoice(sandbox="workspace-write"), "they can write the project"),
+}
+# One key never leads to `full`.
+_NEXT: dict[Permission, Permission] = {"auto": "plan", "plan": "ask", "ask": "auto", "full": "auto"}
+_LIMIT = re.compile(r"(?P<usd>\$) *(\d{1,6}(?:\.\d+)?|\.\d+)|(\d{1,8})(?: *steps?)?", re.ASCII)
+
+
+def next_mode(desk: "Desk") -> None:
+    desk.session.set_access(AccessChoice(permission=_NEXT[desk.session.access.permission]))
+
+
+async def permissions(desk: "Desk", argument: str) -> None:
+    session, access = desk.session, desk.session.access
+    if not argument:
+        needless = (access.sandbox, "network" if access.network else "no-network")
+        names, grants = [name for name in CHOICES if name not in needless], session.grants
+        options = [Option(name, CHOICES[name][1]) for name in names]
+        options += [Option(label(f"revoke {rule}"), "it runs without asking") for rule in grants]
+        menu = Menu(label(f"Now: {words.access(access)}"), options, names.index(access.permission))
+        if (chosen := await desk.screen.choose(menu)) is None:
+            return
+        if chosen >= len(names):
+            session.revoke(rule := grants[chosen - len(names)])
+            desk.transcript.note(f"Revoked {rule}")
+            return
+        argument = names[chosen]
+    if argument not in CHOICES:
+        raise UsageError(f"/permissions takes one of: {', '.join(CHOICES)}")
+    _set(desk, CHOICES[argument][0])
+
+
+async def plan(desk: "Desk", argument: str) -> None:
+    session = desk.session
+    if session.access.permission == "plan" and not argument:
+        earlier = permission_after_plan(session.state, session.settings.values)
+        _set(desk, AccessChoice(permission=earlier))
+    else:
+        _set(desk, AccessChoice(permission="plan"))
+    if argument:
+        desk.say(argument)
+
+
+async def budget(desk: "Desk", argument: str) -> None:
+    if limit := _LIMIT.fullmatch(argument):
+        desk.session.limit(
+            max_cost=float(limit[2]) if limit["usd"] else None,
+            max_steps=None if limit["usd"] else int(limit[3]),
+        )
+    elif argument:
+        raise UsageError("give dollars or steps, as in `/budget $2` or `/budget 50`")
+    allowed, spent, left = desk.session.state.budget, desk.session.state.spent, []
+    if allowed.steps is not None:
+        left.append(words.counted(max(allowed.steps - spent.steps, 0), "step"))
+    if allowed.cost is not None:
+        left.append(f"${max(allowed.cost - spent.cost, 0):.2f}")
+    unlimited = "There is no limit. `/budget $2` or `/budget 50` (steps) sets one."
+    desk.transcript.note(f"Left to spend: {' and '.join(left)}." if left else unlimited)
+
+
+async def jobs(desk: "Desk", argument: str) -> None:
+    if not (running := desk.session.jobs):
+        desk.transcript.note("No job is running in the background.")
+        return
+    options = [Option(label(f"Stop {job.started.command}"), f"job {job.id}") for job in running]
+    menu = Menu("Background jobs", [Option("Leave them running"), *options])
+    if chosen := await desk.screen.choose(menu):
+        await desk.session.stop_job(number := running[chosen - 1].id)
+        desk.transcript.note(f"Stopped job {number}.")
+
+
+def _set(desk: "Desk", choice: AccessChoice) -> None:
+    desk.session.set_access(choice)
+    desk.transcript.note(f"Access: {words.access(desk.session.access)}")

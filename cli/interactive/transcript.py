@@ -1,0 +1,266 @@
+"""A session's events as text: what is finished is printed, and the rest is `live`."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
+
+from rich.text import Text
+
+from refold.cli import words
+from refold.cli.interactive import blocks
+from refold.cli.interactive.blocks import Folder
+from refold.cli.interactive.ink import cropped, painted, paragraphs, printed, safe
+from refold.cli.interactive.prose import Prose, markdown
+from refold.cli.interactive.screen import Screen
+from refold.cli.interactive.wording import here
+from refold.cli.progress import Progress
+from refold.events import types as ev
+from refold.events.errors import BlobError
+from refold.events.files import FileChange
+from refold.events.history import Item, Result, Step, Summary
+from refold.events.state import State
+from refold.events.values import ToolCall
+from refold.runtime import Session
+from refold.runtime.changes.unified import file_diff
+
+Block = Callable[[Folder], list[Text]]
+
+_THOUGHT_ROWS = 3
+_RECENT_TURNS, _RECENT_ITEMS = 3, 30
+_DIFFED_FILES = 20
+
+
+class Transcript:
+    session: Session
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self.activity = ""
+        self._is_unfolded = False
+        self._folded: list[Block] = []  # Since the latest prompt.
+        self._prose: Prose | None = None
+        self._is_mid_answer, self._owes_blank = False, False
+        self._thought: list[str] = []
+        self._asked_at, self._argument_chars = 0.0, 0
+        self._commands: dict[str, str | None] = {}  # What ran, which the user may have edited.
+        self._notices = _Notices(self.note)
+
+    def show(self, rows: Sequence[Text]) -> None:
+        """Print a block, with a blank line before it."""
+        if rows:
+            self._screen.print(["", *painted(rows)])
+            self._is_mid_answer = False
+
+    def echo(self, rows: Sequence[Text]) -> None:
+        """What the user typed, unless the terminal has shown it by itself."""
+        if not self._screen.echoes:
+            self.show(rows)
+
+    def waiting(self, what: str) -> None:
+        """Safe from any thread."""
+        self.activity = what[:1].upper() + what[1:]
+
+    def note(self, text: str, style: str | None = "dim") -> None:
+        self.notes([(text, style)])
+
+    def notes(self, lines: Iterable[tuple[str, str | None]]) -> None:
+        width = self._screen.width
+        self.show([r for text, style in lines for r in paragraphs(here(text), width, style or "")])
+
+    def error(self, message: str) -> None:
+        text = here(message[:1].upper() + message[1:] if message[1:2].islower() else message)
+        self.show(paragraphs(text, self._screen.width, "red", Text("✗ ", "red")))
+
+    def foldable(self, block: Block) -> None:
+        folder = Folder(is_open=self._is_unfolded)
+        self.show(block(folder))
+        self._folded += [block] * folder.has_cut
+
+    def unfold(self) -> None:
+        """The scrollback is never redrawn, so what was folded is printed again."""
+        self._is_unfolded, folded, self._folded = not self._is_unfolded, self._folded, []
+        for block in folded:
+            self.foldable(block)
+        state = "shown in full" if self._is_unfolded else "folded"
+        self.note(f"Reasoning and long output are {state} from here on. Ctrl-O changes that.")
+
+    def __call__(self, event: ev.Event, state: State) -> None:
+        talk, width = state.conversation, self._screen.width
+        match event:
+            case ev.UserMessage():
+                self._folded = []
+                if not self._screen.echoes:
+                    self._item(event, state)
+            case ev.ModelRequested():
+                self.activity, self._asked_at = "Waiting for the model", time.monotonic()
+                self._argument_chars = 0
+            case ev.ModelDelta() if talk.turn and talk.turn.compaction:
+                self.activity = "Summarising"
+            case ev.ModelDelta():
+                self._delta(event, width)
+            case ev.ModelReplied() if not (talk.turn and talk.turn.compaction):
+                self._end_reply(event)
+            case ev.ModelFailed() | ev.TurnInterrupted() | ev.TurnEnded():
+                self._end_reply()
+                self.activity = "Stopping" if isinstance(event, ev.TurnInterrupted) else "Waiting"
+            case ev.ToolStarted():
+                self.activity, self._commands[event.call_id] = "Running", event.command
+            case ev.PlanUpdated():
+                self.show(blocks.plan(event.steps, width))
+            case ev.ToolFinished():
+                step = talk.step or talk.history.last
+                assert isinstance(step, Step)
+                self._call(step, len(step.results) - 1, state)
+        self._notices(event, b"", state)
+        self._screen.refresh()
+
+    def recap(self, state: State) -> None:
+        """The last few turns of the current branch."""
+        talk = state.conversation
+        prompts = list(talk.prompts)
+        since = prompts[-_RECENT_TURNS].seq if len(prompts) > _RECENT_TURNS else 0
+        recent = list(takewhile(lambda item: item.seq >= since, reversed(talk.history)))
+        items = [*recent[:_RECENT_ITEMS][::-1], *filter(None, [talk.step])]
+        if since or len(recent) > _RECENT_ITEMS:
+            self.note(f"… the end of {words.counted(len(prompts), 'turn')}. /export has them all.")
+        for item in items:
+            self._item(item, state)
+        if any(step.status != "completed" for step in talk.plan):
+            self.show(blocks.plan(talk.plan, self._screen.width))
+
+    def live(self, width: int) -> list[Text]:
+        talk, rows = self.session.state.conversation, []
+        if self._thought:
+            tail = "".join(self._thought[-200:])[-width * _THOUGHT_ROWS * 2 :]
+            thinking = paragraphs(" ".join(tail.split()), width, "dim italic")
+            rows += [Text(), *thinking[-_THOUGHT_ROWS:]]
+        if self._prose and (preview := self._prose.preview(width)):
+            rows += [Text()] * (self._owes_blank or not self._is_mid_answer) + preview
+        if talk.step and (running := talk.running):
+            call, ran = talk.step.open_calls[0], running.started.command
+            rows += [Text(), *blocks.heading(call, ran, "dim", width, Folder())]
+            rows += output_tail(running.printed.head + running.printed.tail, width)
+        return rows
+
+    def _delta(self, event: ev.ModelDelta, width: int) -> None:
+        if event.reasoning:
+            self.activity = "Thinking"
+            self._thought += event.reasoning
+        if event.text:
+            self.activity = "Writing"
+            self._end_thought()
+            self._prose = self._prose or Prose()
+            self._answer(self._prose.feed("".join(event.text), width))
+        if event.calls:
+            self._end_thought()
+            self._argument_chars += sum(len(p) for pieces in event.calls.values() for p in pieces)
+            self.activity = f"Writing a call, {words.size(self._argument_chars)}"
+
+    def _answer(self, rows: Iterable[Text]) -> None:
+        """Blank lines wait for what follows them, so that there is never more than one."""
+        ready: list[Text] = []
+        for row in rows:
+            if row.plain.strip() or row.plain.startswith("    "):  # Those in code all count.
+                ready += [Text()] * (self._owes_blank or not self._is_mid_answer) + [row]
+                self._is_mid_answer, self._owes_blank = True, False
+            else:
+                self._owes_blank = True
+        self._screen.print(painted(ready))
+
+    def _end_thought(self) -> None:
+        thought, self._thought = "".join(self._thought).strip(), []
+        if thought:
+            self._reasoning(thought, f"Thought for {time.monotonic() - self._asked_at:.0f} s")
+
+    def _reasoning(self, thought: str, title: str) -> None:
+        def block(folder: Folder) -> list[Text]:
+            width, folder.has_cut = self._screen.width, not folder.is_open
+            if folder.is_open:
+                return paragraphs(f"{title}:\n{thought}", width, "dim italic")
+            gist = " ".join(thought[: width * 2].split())
+            return [cropped(safe(f"  {title}: {gist}", "dim italic"), width)]
+
+        self.foldable(block)
+
+    def _end_reply(self, reply: ev.ModelReplied | None = None) -> None:
+        self._end_thought()
+        if self._prose:
+            self._answer(self._prose.finish(self._screen.width))
+        elif reply and reply.text.strip():  # Some servers send the text only at the end.
+            self._answer(markdown(reply.text, self._screen.width))
+        self._prose, self._is_mid_answer = None, False
+
+    def _item(self, item: Item, state: State) -> None:
+        match item:
+            case ev.UserMessage():
+                self.foldable(lambda folder: blocks.prompt(item, self._screen.width, folder))
+            case Summary():
+                self.note("What came before was compacted. /context shows the summary's size.")
+            case Step():
+                self._end_reply(item.reply)
+                for index in range(len(item.results)):
+                    self._call(item, index, state)
+
+    def _call(self, step: Step, index: int, state: State) -> None:
+        call, result = step.reply.calls[index], step.results[index]
+        ran = self._commands.pop(call.id, None)
+        if call.name == "update_plan" and result.finished.outcome == "ok":
+            return
+        later = takewhile(lambda a: a.checkpoint.seq > step.seq, reversed(state.files.applied))
+        own = [a.checkpoint for a in later if a.call is call][::-1]
+        patched = [c for each in own if each.cause == "exact" for c in each.changes]
+        observed = [c for each in own if each.cause == "observed" for c in each.changes]
+        if patched:
+            self._patch(patched)
+        else:
+            self.foldable(lambda folder: self._result(call, ran, result, observed, folder))
+
+    def _result(
+        self,
+        call: ToolCall,
+        ran: str | None,
+        result: Result,
+        changes: list[FileChange],
+        folder: Folder,
+    ) -> list[Text]:
+        rows = blocks.called(call, ran, result, self._screen.width, folder)
+        changed = (safe(f"    {words.change(change)}", "yellow") for change in changes)
+        return rows + folder.fold(changed, blocks.OUTPUT_ROWS, "    ")
+
+    def _patch(self, changes: Sequence[FileChange]) -> None:
+        files = [c for c in changes if any(s and not s.is_folder for s in (c.before, c.after))]
+        for change in files[:_DIFFED_FILES]:
+            self._diff(change)
+        if rest := files[_DIFFED_FILES:]:
+            self.note(f"… and {words.counted(len(rest), 'more file')}. /diff shows them.")
+
+    def _diff(self, change: FileChange) -> None:
+        try:
+            patch = file_diff(change, self.session.home.blobs, binary=False)
+        except BlobError:
+            patch = b""  # An export left the contents out.
+        text = self.session.models.keys.secrets.mask(patch.decode(errors="replace"))
+        self.foldable(lambda folder: blocks.edited(change.path, text, self._screen.width, folder))
+
+
+def output_tail(text: str, width: int) -> list[Text]:
+    lines = printed(text[-4000:])[-blocks.OUTPUT_ROWS :]
+    return [cropped(safe(f"  │ {line}", "dim"), width) for line in lines]
+
+
+class _Notices(Progress):
+    def __init__(self, show):
+        super().__init__()
+        self._show = show
+
+    def __call__(self, event, line, state):
+        if isinstance(
+            event,
+            ev.ModelFailed
+            | ev.SessionResumed
+            | ev.Checkpoint
+            | ev.Compacted
+            | ev.RollbackStarted
+            | ev.RolledBack,
+        ):
+            super().__call__(event, line, state)

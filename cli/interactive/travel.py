@@ -1,0 +1,170 @@
+"""Time travel: /rewind, /undo, /redo, /tree and /checkpoints."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from refold.cli import travel, words
+from refold.cli.interactive.ink import label
+from refold.cli.interactive.screen import Menu, Option
+from refold.cli.tree import Row, rows_of
+from refold.events import types as ev
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import decode_path, some_paths
+from refold.events.state import State
+from refold.events.timeline import finish_of
+from refold.runtime.rollback import Rollback
+
+if TYPE_CHECKING:
+    from refold.cli.interactive.desk import Desk
+
+
+class _Way(NamedTuple):
+    """How to make a move."""
+
+    scope: ev.Scope = "both"
+    keep: tuple[str, ...] = ()
+    force: bool = False
+
+
+async def undo(desk: "Desk", argument: str) -> None:
+    await _move(desk, "undo")
+
+
+async def redo(desk: "Desk", argument: str) -> None:
+    await _move(desk, "redo")
+
+
+async def rewind(desk: "Desk", argument: str) -> None:
+    desk.check_idle()
+    if argument:
+        await _move(desk, f"turn:{argument}" if argument.isdigit() else argument)
+        return
+    rows = [row for row in rows_of(desk.session.state) if isinstance(row.node.mark, ev.UserMessage)]
+    if row := await _pick(desk, "Rewind to just before", rows):
+        scope = await _move(desk, str(row.node.mark.seq - 1))
+        if scope and scope != "files":
+            desk.screen.offer(words.describe(row.node.mark))
+
+
+async def tree(desk: "Desk", argument: str) -> None:
+    rows = list(rows_of(desk.session.state))
+    if row := await _pick(desk, "Go to the end of (● is this branch)", rows):
+        await _move(desk, str(row.node.end))
+
+
+async def checkpoints(desk: "Desk", argument: str) -> None:
+    state = desk.session.state
+    if not (applied := list(state.files.applied)):
+        raise UsageError("the agent has changed no file on this branch")
+    options = [
+        Option(
+            label(f"turn {len(each.prompts)}  {words.call(each.call)}"),
+            label(some_paths(map(words.change, each.checkpoint.changes), 3)),
+        )
+        for each in applied
+    ]
+    menu = Menu("Go to just after", options, len(options) - 1, searchable=True)
+    if (chosen := await desk.screen.choose(menu)) is not None:
+        await _move(desk, str(finish_of(state, applied[chosen])))
+
+
+async def _pick(desk: "Desk", title: str, rows: Sequence[Row]) -> Row | None:
+    if not rows:
+        raise UsageError("there is no prompt to go back to yet")
+    changed = _changed_by_prompt(desk.session.state, rows)
+    options = [
+        Option(
+            f"{row.lines} {row.label}  {label(words.describe(row.node.mark))}",
+            words.counted(len(paths), "path") if (paths := changed[row.node.mark.seq]) else "",
+        )
+        for row in rows
+    ]
+    now = max((at for at, row in enumerate(rows) if row.node.is_current), default=len(rows) - 1)
+    chosen = await desk.screen.choose(Menu(title, options, now, searchable=True))
+    return None if chosen is None else rows[chosen]
+
+
+def _changed_by_prompt(state: State, rows: Iterable[Row]) -> dict[int, set[str]]:
+    ends, seen = {row.node.end for row in rows}, set()
+    changed: dict[int, set[str]] = defaultdict(set)
+    for moment in state.past:
+        for each in reversed(moment.applied) if moment.seq in ends else ():
+            if each.checkpoint.seq in seen or not each.prompts:
+                break
+            seen.add(each.checkpoint.seq)
+            changed[each.prompts.last.seq].update(c.path for c in each.checkpoint.changes)
+    return changed
+
+
+async def _move(desk: "Desk", to: str) -> ev.Scope | None:
+    """Preview, ask and move. Returns what moved."""
+    way = _Way()
+    while planned := await _rollback(desk, to, way, None):
+        chosen = await _ask(desk, planned, way) if planned.changes or planned.conflicts else way
+        if chosen is None:
+            break
+        if (chosen.keep, chosen.force) != (way.keep, way.force):
+            way = chosen
+        elif done := await _rollback(desk, to, chosen, planned):
+            outcome = travel.outcome_of(done, desk.session)
+            desk.transcript.notes([*travel.leftovers_of(done), (outcome, "green")])
+            desk.dashboard.completer.forget_files()
+            return chosen.scope
+        else:
+            break
+    desk.transcript.note("Nothing was changed.")
+    return None
+
+
+async def _rollback(desk: "Desk", to: str, way: _Way, shown: Rollback | None) -> Rollback | None:
+    """A dry run, until a plan has been `shown`. None if Esc ends a wait for the folder."""
+
+    def is_as_shown(planned: Rollback) -> bool:
+        known = {change.path for change in shown.changes} if shown else set()
+        return not planned.conflicts and all(change.path in known for change in planned.changes)
+
+    with desk.waiting("Comparing files"):
+        planned = await desk.session.rollback(
+            to, **way._asdict(), dry_run=shown is None, approve=is_as_shown
+        )
+        if shown and not is_as_shown(planned):
+            raise RefoldError("the files changed after the preview, so nothing was written")
+        return planned
+    return None
+
+
+async def _ask(desk: "Desk", planned: Rollback, way: _Way) -> _Way | None:
+    ways: dict[Option, _Way | None]
+    talk_only = {Option("Conversation only", "no file changes"): way._replace(scope="conversation")}
+    if planned.conflicts:
+        desk.transcript.notes(travel.conflicts_of(planned))
+        title = "These have changed since. Nothing is written yet"
+        paths = tuple(decode_path(conflict.path) for conflict in planned.conflicts)
+        ways = {
+            Option("Keep them as they are", "and restore the rest"): way._replace(
+                keep=way.keep + paths
+            ),
+            Option("Overwrite them", "/redo brings them back"): way._replace(force=True),
+        }
+    else:
+        desk.transcript.notes(travel.changes_of(planned, preview=True))
+        title = f"This changes {words.counted(len(planned.changes), 'path')}. Your own edits stay"
+        title = title.partition(".")[0] if way.force else title
+        ways = {Option("Files and conversation"): way}
+        if planned.move != "redo":
+            ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
+    if planned.move != "redo":
+        ways |= talk_only
+    if not planned.conflicts:
+        ways[Option("Keep a path…", "leave it as it is now")] = None
+    if (chosen := await desk.screen.choose(Menu(title, list(ways)))) is None:
+        return None
+    return list(ways.values())[chosen] or await _spare(desk, planned, way)
+
+
+async def _spare(desk: "Desk", planned: Rollback, way: _Way) -> _Way | None:
+    options = [Option(label(words.change(change))) for change in planned.changes]
+    if (chosen := await desk.screen.choose(Menu("Keep", options, searchable=True))) is None:
+        return None
+    return way._replace(keep=(*way.keep, decode_path(planned.changes[chosen].path)))
