@@ -79,7 +79,7 @@ def _files(text: str, confinement: Confinement, policy: Policy) -> Iterator[str]
     else:
         yield (
             "This may be the sandbox: commands can write only the workspace and $TMPDIR, and "
-            "cannot read credentials. The user can add a folder to the `writable` setting."
+            "cannot read credentials. The user can add a folder with --writable DIR."
         )
 
 

@@ -243,3 +243,13 @@ async def test_without_a_broker_what_needs_one_is_refused(project):
     assert "refuses loopback too, which needs bubblewrap" in ran.output
     assert "cannot keep commands to the allowed hosts" in ran.output
     assert "Install bubblewrap" in ran.output
+
+
+async def test_an_allowed_name_that_turns_out_to_be_this_machine_is_refused(project, site):
+    name = "127.1"  # Not an address as written, yet it resolves to one with no name server.
+    code = f"import urllib.request as r; r.urlopen('http://{name}:{site.server_port}')"
+
+    ran = await project.python(code, allow_hosts=(name,))
+
+    assert "403" in ran.output
+    assert (project.connections, site.requests) == ([("run", name, site.server_port, False)], [])

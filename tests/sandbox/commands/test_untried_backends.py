@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import subprocess
 import sys
 from contextlib import aclosing
 
@@ -170,3 +171,17 @@ async def test_containers_share_a_loopback_and_end_with_the_sandbox(faked):
     networks = [values(words, "--network")[0] for words in others]
     assert networks == [f"container:{values(first, '--name')[0]}", "host"]
     assert eventually(lambda: not project.processes())
+
+
+def test_a_system_without_linuxs_interfaces_imports_every_module_and_chooses_seatbelt():
+    code = """
+import anyio, asyncio, ctypes, importlib, os, pkgutil, select, socket, sys, uuid
+sys.platform = "darwin"
+del socket.AF_NETLINK, socket.SOCK_NONBLOCK, socket.SO_PEERCRED, socket.SO_BINDTODEVICE
+del os.O_PATH, os.pipe2, select.poll
+from refold.sandbox import commands
+for module in pkgutil.iter_modules(commands.__path__):
+    importlib.import_module(f"{commands.__name__}.{module.name}")
+print(*commands.backends.candidates(None, None))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "seatbelt\n"
