@@ -48,6 +48,10 @@ def git_call(part: Part) -> Sequence[str]:
 def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
     """The real paths that a part removes or writes, with all that is inside them."""
     folder = workdir if UNKNOWN in part.folder else workdir / os.path.expanduser(part.folder)
+    if folder.is_relative_to(workdir) and not (
+        os.path.isdir(folder) or "mkdir" in script.mentioned
+    ):
+        folder = workdir  # As in `cd typo; rm -rf *`.
 
     def meant(word: str) -> list[Path]:
         # What `rm $name` or `xargs rm` is given was most likely said elsewhere in the command.
