@@ -67,8 +67,13 @@ def _read(path: Path, name: str) -> bytes:
     return content
 
 
+def media_type(content: bytes) -> str | None:
+    """None unless it is an image that providers take."""
+    fitting = (kind for kind, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL))
+    return next(fitting, None)
+
+
 def _media_type(content: bytes, name: str) -> str:
-    for media_type, signature in _SIGNATURES.items():
-        if re.match(signature, content, re.DOTALL):
-            return media_type
+    if kind := media_type(content):
+        return kind
     raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. {_OR_JUST_NAME_IT}")
