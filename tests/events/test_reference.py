@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from refold.events import types as ev
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in get_args(ev.Event) if kind is not ev.Unknown])
+def test_the_reference_has_every_event_with_all_its_fields(kind):
+    reference = (ROOT / "docs/events.md").read_text(encoding="utf-8")
+    row = re.search(rf"^\| `{kind.__struct_config__.tag}` \|(.*?)\|", reference, re.MULTILINE)
+
+    assert row and set(re.findall(r"\w+", row[1])) == set(kind.__struct_fields__) - {"seq", "ts"}
+
+
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=str)
+def test_links_between_pages_lead_somewhere(page):
+    text = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+
+    assert [target for target in targets if not (page.parent / target).exists()] == []
