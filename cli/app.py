@@ -13,6 +13,8 @@ from refold.cli.options import access_options, choices, limit_options, model_opt
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
 
+COMPLETION_VARIABLE = "_REFOLD_COMPLETE"
+
 # Each is imported only when it is used or listed.
 SUBCOMMANDS = {
     "demo": "demo",
@@ -43,6 +45,7 @@ SUBCOMMANDS = {
     "config": "config",
     "grants": "grants",
     "doctor": "doctor",
+    "completion": "completion",
     "salvage": "upkeep",
     "delete": "upkeep",
     "gc": "upkeep",
@@ -51,8 +54,9 @@ SUBCOMMANDS = {
 _EXAMPLES = """\b
 Examples:
   refold demo                          see it work, with no key or network
-  export DEEPSEEK_API_KEY=...
-  refold -p "fix the failing test"     work in this folder
+  refold                               work in this folder, interactively
+  refold --resume                      pick an earlier session
+  refold -p "fix the failing test"     one prompt, for scripts
   pytest 2>&1 | refold -p "why?" -     add piped text to the prompt
   refold --continue -p "now the docs"  carry on, also after a crash
   refold log last                      see what happened
@@ -85,22 +89,35 @@ class Refold(click.Group):
                 # A prompt that starts with a dash, such as a Markdown list, is still a prompt.
                 if re.match(r"-[^=]*\s", "".join(args[index + 1 : index + 2])):
                     args += ["--", args.pop(index + 1)]
-                ctx.allow_interspersed_args = True
-                ctx.meta["words"] = click.Command.parse_args(self, ctx, args)
-                ctx.args = []
-                return []
+                return self._parse_prompt(ctx, args)
+        if args and not ctx.resilient_parsing:
+            loose = self.make_parser(ctx).parse_args(list(args))[1]
+            if loose and loose[0] not in SUBCOMMANDS:
+                _refuse_a_typo(loose[0])
+                return self._parse_prompt(ctx, args)
         return super().parse_args(ctx, args)
 
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in SUBCOMMANDS:
-            from difflib import get_close_matches
+    def _parse_prompt(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.allow_interspersed_args = True
+        ctx.meta["words"] = click.Command.parse_args(self, ctx, args)
+        ctx.args = []
+        return []
 
-            near = get_close_matches(args[0], SUBCOMMANDS, n=1)
-            fix = f"Did you mean `{near[0]}`?" if near else 'For a prompt, use: refold -p "..."'
-            raise UsageError(f"there is no command {args[0][:60]!r}. {fix}")
-        return super().resolve_command(ctx, args)
+
+def _refuse_a_typo(word: str) -> None:
+    """Taken for a prompt, a mistyped subcommand would cost money and set an agent to work."""
+    if re.fullmatch(r"[\w-]{1,60}", word, re.ASCII):
+        from difflib import get_close_matches
+
+        if near := get_close_matches(word.lower(), [*SUBCOMMANDS, "--help", "--version"], n=1):
+            raise UsageError(f"there is no command {word!r}. Did you mean `{near[0]}`?")
+
+
+def _session_ids(ctx: click.Context, option: click.Parameter, start: str) -> list[str]:
+    from refold.cli.arguments import home
+
+    found = home().summaries((ctx.params.get("folder") or Path()).resolve())
+    return [summary.session for summary in found if summary.session.startswith(start)]
 
 
 @click.group(
@@ -109,7 +126,7 @@ class Refold(click.Group):
     invoke_without_command=True,
     epilog=_EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    subcommand_metavar="-p PROMPT | COMMAND [ARGS]...",
+    subcommand_metavar="[PROMPT] | -p PROMPT | COMMAND [ARGS]...",
 )
 @click.option(
     "-p",
@@ -128,7 +145,14 @@ class Refold(click.Group):
     help="Work in DIR. Goes before any command.",
 )
 @click.option("-c", "--continue", "latest", is_flag=True, help="Resume this folder's last session.")
-@click.option("--resume", metavar="SESSION", help="Resume by id, or by the start of an id.")
+@click.option(
+    "--resume",
+    is_flag=False,
+    flag_value="",
+    metavar="[SESSION]",
+    shell_complete=_session_ids,
+    help="Resume by id, or by the start of an id. With none, pick from a list.",
+)
 @click.option(
     "--mode",
     type=click.Choice(["text", "json"]),
@@ -149,8 +173,8 @@ def refold(ctx: click.Context, /, folder: Path | None, prompt: str | None, **opt
         ctx.obj = (folder or Path()).resolve()
     except FileNotFoundError:
         raise UsageError("the current folder is gone. Change to another, or use -C") from None
-    if prompt is not None:
-        return _headless(ctx.obj, prompt, ctx.meta.get("words", []), **options)
+    if ctx.invoked_subcommand is None:
+        return _work(ctx.obj, prompt, ctx.meta.get("words", []), **options)
     given = [
         option.opts[-1]
         for option in ctx.command.params
@@ -159,42 +183,61 @@ def refold(ctx: click.Context, /, folder: Path | None, prompt: str | None, **opt
     ]
     if given:
         raise UsageError(f'{given[0]} goes with a prompt, as in: refold {given[0]} ... -p "..."')
-    if ctx.invoked_subcommand is None:
-        click.echo(ctx.get_help(), err=True)
-        return UsageError.exit_code
     gc.enable()
     return 0
+
+
+def _work(
+    workspace: Path,
+    prompt: str | None,
+    words: list[str],
+    *,
+    latest: bool,
+    resume: str | None,
+    **options: Any,
+) -> int:
+    if latest and resume is not None:
+        raise UsageError("--continue and --resume each name a session. Use one of them")
+    prompts = [word for word in (prompt, *words) if word and word != "-"]
+    if len(prompts) > 1:
+        raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
+    text, resume = "".join(prompts), "last" if latest else resume
+    if prompt is None:
+        return _interactive(workspace, text, resume, options)
+    if resume == "":
+        raise UsageError("with -p, --resume needs a session. `refold sessions` lists them")
+    return _headless(workspace, text, resume, options, wait_for_stdin="-" in (prompt, *words))
+
+
+def _interactive(workspace: Path, prompt: str, resume: str | None, options: dict[str, Any]) -> int:
+    if options["mode"] == "json":
+        raise UsageError('--mode json goes with a prompt, as in: refold --mode json -p "..."')
+    if not (os.isatty(0) and os.isatty(1)):
+        raise UsageError('without a terminal, refold goes with a prompt, as in: refold -p "..."')
+    from refold.cli import interactive
+
+    return interactive.run(interactive.Launch(workspace, prompt, resume, options))
 
 
 def _headless(
     workspace: Path,
     prompt: str,
-    words: list[str],
-    *,
-    latest: bool,
     resume: str | None,
-    mode: str,
-    max_steps: int | None,
-    max_cost: float | None,
-    **options: Any,
+    options: dict[str, Any],
+    *,
+    wait_for_stdin: bool,
 ) -> int:
-    if latest and resume is not None:
-        raise UsageError("--continue and --resume each name a session. Use one of them")
-    prompts = [word for word in (prompt, *words) if word not in ("", "-")]
-    if len(prompts) > 1:
-        raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
-
     from refold.cli.headless import Headless, full_prompt
     from refold.runtime import Answer, Session
 
-    whole = full_prompt("".join(prompts), wait_for_stdin="-" in (prompt, *words))
+    whole = full_prompt(prompt, wait_for_stdin=wait_for_stdin)
 
     async def work(session: Session) -> Answer:
-        session.limit(max_steps=max_steps, max_cost=max_cost)
+        session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
         return await session.run(whole)
 
-    headless = Headless(as_json=mode == "json")
-    return headless.run(work, workspace, "last" if latest else resume, *choices(options))
+    headless = Headless(as_json=options["mode"] == "json")
+    return headless.run(work, workspace, resume, *choices(options))
 
 
 def run(arguments: list[str]) -> int:
@@ -203,6 +246,10 @@ def run(arguments: list[str]) -> int:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
+    if instruction := os.environ.get(COMPLETION_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(refold, {}, "refold", COMPLETION_VARIABLE, instruction)
     try:
         with refold.make_context("refold", arguments) as ctx:
             return int(refold.invoke(ctx) or 0)

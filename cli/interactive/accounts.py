@@ -62,8 +62,8 @@ async def login(desk: "Desk", argument: str) -> None:
             return
         name = rows[chosen].name
     name = catalog.provider_named(name, session.settings).name
-    if await desk.refold("login", name) == 0:
-        session.models.keys.reload()
+    if await desk.may_close() and await desk.refold("login", name) == 0:
+        await desk.reopen()  # A session reads the keys when it opens.
         if name != session.models.model.provider:
             desk.transcript.note(f"/model {name} switches to it.")
 

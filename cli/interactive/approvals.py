@@ -69,5 +69,7 @@ def _show(desk: "Desk", question: Question) -> None:
     else:
         rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
     why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))
+    if len(rules := ", ".join(question.rules)) > width // 3:  # The menu would cut them short.
+        why += paragraphs(f"A lasting yes allows: {rules}", width, "dim")
     # The subject comes last, so that nothing the model wrote stands between it and the question.
     desk.transcript.show([*why, *rows])

@@ -15,7 +15,8 @@ from refold.events.history import Result
 from refold.events.values import PlanStep, ToolCall
 
 OUTPUT_ROWS = 5
-_COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS = 6, 30, 16
+OWN = Text("! ", "bold magenta")
+_COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS, _OWN_ROWS = 6, 30, 16, 60
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _SIGNS = {"+": "green", "-": "red"}
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
@@ -47,16 +48,16 @@ def typed(text: str, width: int) -> list[Text]:
     return paragraphs(text, width, "bold", Text("› ", f"bold {ACCENT}"))
 
 
-def command(text: str, first: Text | str = "  ") -> list[Text]:
+def command(text: str, first: Text | str = "  ", sign: str = "$ ") -> list[Text]:
     """Never broken into lines by us, so that what is approved or copied is what runs."""
     head, *rest = highlighted(text, "bash")
-    return [Text.assemble(first, ("$ ", "dim"), head), *(Text("    ") + row for row in rest)]
+    return [Text.assemble(first, (sign, "dim"), head), *(Text("    ") + row for row in rest)]
 
 
 def heading(call: ToolCall, ran: str | None, colour: str, width: int, folder: Folder) -> list[Text]:
     dot, arguments = Text("● ", colour), _arguments(call)
-    if isinstance(ran := ran or arguments.get("cmd"), str):
-        return folder.fold(command(ran, dot), _COMMAND_ROWS, "    ")
+    if isinstance(text := ran or arguments.get("cmd"), str):
+        return folder.fold(command(text, dot), _COMMAND_ROWS, "    ")
     given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key != "input")
     row = Text.assemble(dot, safe(one_line(call.name), "bold"), " ", safe(one_line(given), "dim"))
     return [cropped(row, width)]
@@ -69,6 +70,8 @@ def called(
     rows = heading(call, ran, _DOTS.get(finished.outcome, "yellow"), width, folder)
     gap = f"\n[{ends.omitted:,} characters are only in the log]\n" * bool(ends.omitted)
     rows += output(ends.head + gap + ends.tail, width, folder)
+    if finished.outcome == "running":
+        return [*rows, Text("  └ left running in the background (/jobs)", "dim")]
     if finished.outcome == "ok" and not finished.note:
         return rows
     style = (
@@ -78,6 +81,13 @@ def called(
     note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
     verdict = ": ".join(filter(None, (words.outcome(finished), note)))
     return rows + folder.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
+
+
+def own(ran: str, finished: ev.UserCommandFinished, width: int, folder: Folder) -> list[Text]:
+    """The user ran it to read its output, so much more of that is shown."""
+    rows = (safe(f"  {line}") for line in printed(finished.output))
+    shown = command(ran, OWN, "") + folder.fold(rows, _OWN_ROWS, "  ", tail=_OWN_ROWS // 2)
+    return shown + [Text(f"  └ {words.describe(finished)}", "red")] * (finished.exit_code != 0)
 
 
 def output(text: str, width: int, folder: Folder) -> list[Text]:

@@ -1,5 +1,6 @@
 """The slash commands. A new one is a row of COMMANDS: help and completion follow from it."""
 
+import os
 import shlex
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -75,7 +76,9 @@ async def _export(desk: "Desk", argument: str) -> None:
         raise UsageError("give a file's name that ends in .html, .md or .refold")
     kinds = {"md": ("export", "--markdown"), "refold": ("export",)}
     command = kinds.get(argument.rpartition(".")[2].lower(), ("view",))
-    await desk.refold(*command, desk.session.id, *(("-o", argument) if argument else ()))
+    await desk.refold(
+        *command, desk.session.id, *(("-o", os.path.expanduser(argument)) if argument else ())
+    )
 
 
 async def _help(desk: "Desk", argument: str) -> None:
@@ -123,7 +126,8 @@ COMMANDS = (
     Command("init", "Draft an AGENTS.md for this project", prompt(_INIT)),
     Command("review", "Review the uncommitted changes", prompt(_REVIEW), "[FOCUS]"),
     Command("login", "Keep a provider's key", accounts.login, "[PROVIDER]"),
-    Command("doctor", "Check the sandbox, keys and settings", subcommand("doctor", of_session=False)),
+    Command("doctor", "Check the sandbox, keys and settings",
+            subcommand("doctor", of_session=False)),
     Command("quit", "Leave. The session is saved", _quit, aliases=("exit",), mid_turn=True),
 )
 # fmt: on

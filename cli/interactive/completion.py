@@ -94,7 +94,7 @@ class Completer:
             from refold.sandbox.browse import Bounds
 
             paths = Bounds((str(workspace),), (str(self._desk.session.home.folder),)).walk(
-                workspace
+                workspace, ""
             )
             top = len(os.path.join(workspace, ""))
             self._files = [str(path)[top:] for path in islice(paths, _MOST_FILES)]

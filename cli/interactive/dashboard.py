@@ -9,6 +9,7 @@ from refold.cli import words
 from refold.cli.interactive.completion import Completer
 from refold.cli.interactive.ink import ACCENT, cropped, painted, safe
 from refold.cli.interactive.screen import Completion, View
+from refold.cli.interactive.wording import duration
 from refold.cli.terminal import one_line
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Dashboard(View):
         status = Text.assemble(spinner, safe(desk.transcript.activity), rest)
         rows = [*desk.transcript.live(width), Text(), status]
         for queued in desk.session.state.conversation.queued[-_QUEUED_ROWS:]:
-            when = "after this turn" if getattr(queued, "follow_up", False) else "next"
+            when = "after this turn" if queued.follow_up else "next"
             rows.append(Text.assemble((f"  ↳ {when}: ", "dim"), safe(one_line(queued.text, width))))
         return painted(cropped(row, width) for row in rows)
 
@@ -74,7 +75,7 @@ class Dashboard(View):
             (5, Text(f"{share:.0%} context", "yellow" if share > 0.75 else "dim")),
             (1, Text(cached, "dim")),
             (4, Text(cost, "dim")),
-            (0, safe(one_line(getattr(state, "name", ""), 40), "dim")),
+            (0, safe(one_line(state.name, 40), "dim")),
         ]
         for lowest in range(len(parts)):
             shown = [text for rank, text in parts if rank >= lowest and text.plain]
@@ -82,8 +83,3 @@ class Dashboard(View):
             if row.cell_len < desk.screen.width:
                 break
         return painted([row])[0]
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import signal
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -15,10 +16,11 @@ from refold.cli.advice import explained
 from refold.cli.interactive import blocks, modes, outside, sessions, travel
 from refold.cli.interactive.approvals import approve
 from refold.cli.interactive.commands import BY_NAME
-from refold.cli.interactive.dashboard import Dashboard, duration
+from refold.cli.interactive.dashboard import Dashboard
 from refold.cli.interactive.inputs import Inputs
-from refold.cli.interactive.screen import Intent, Launch, Screen
+from refold.cli.interactive.screen import Intent, Launch, Menu, Option, Screen, View
 from refold.cli.interactive.transcript import Transcript
+from refold.cli.interactive.wording import duration
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.events.state import State
@@ -38,16 +40,21 @@ class Desk:
         self.inputs = Inputs(self)
         self.working_since: float | None = None
         self.is_open = False
+        self.is_blank = False  # It was made here, and holds nothing of the user's.
         self._job: asyncio.Task[None] | None = None
         self._waiting: anyio.CancelScope | None = None
         self._serving = anyio.CancelScope()
         self._failure: ev.ModelFailed | None = None
+        self._accepted = 0  # How many of the user's texts have reached a log.
         self._is_lent, self._exit_code = False, 0
 
     async def work(self) -> int:
         """Until the user leaves. Returns the exit code."""
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda _, context: self._report(context.get("exception")))
+        threading.excepthook = lambda fault: loop.call_soon_threadsafe(
+            self._report, fault.exc_value
+        )
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 loop.add_signal_handler(number, self._signalled, number)
@@ -74,10 +81,32 @@ class Desk:
             on_wait=self.transcript.waiting,
         )
 
-    def use(self, session: Session) -> None:
+    def use(self, session: Session, *, is_blank: bool) -> None:
+        self.is_blank = is_blank
         self.session = self.transcript.session = session
         self.is_open, self.screen.view = True, self.dashboard
         self.dashboard.completer.forget_files()
+
+    async def put_down(self) -> None:
+        """Stop the turn, and close the session."""
+        while self._job:
+            self.session.interrupt()
+            await asyncio.wait([self._job], timeout=0.1)
+        try:
+            await self.session.__aexit__()
+        finally:
+            self.is_open, self.screen.view = False, View()
+
+    async def reopen(self) -> None:
+        await self.put_down()
+        session = self.new_session(self.session.id, ModelChoice(), AccessChoice())
+        self.use(session, is_blank=self.is_blank)
+
+    async def may_close(self) -> bool:
+        if not (jobs := self.session.jobs):
+            return True
+        title = f"That stops {words.counted(len(jobs), 'background job')}"
+        return await self.screen.choose(Menu(title, [Option("Go ahead"), Option("Stay")])) == 0
 
     def say(self, text: str, *, follow_up: bool = False) -> None:
         """Start a turn, or add to the one that is running."""
@@ -102,17 +131,12 @@ class Desk:
         elif self._job:
             self.session.interrupt()
 
-    async def settle(self) -> None:
-        """Stop the turn, and wait for its end."""
-        while self._job:
-            self.session.interrupt()
-            await asyncio.wait([self._job], timeout=0.1)
-
     @contextmanager
     def waiting(self, activity: str) -> Iterator[None]:
         """For what may take a while between turns. Esc cancels the block."""
         self.working_since, self.transcript.activity = time.monotonic(), activity
-        self.screen.refresh()
+        if self.is_open:
+            self.screen.refresh()
         try:
             with anyio.CancelScope() as self._waiting:
                 yield
@@ -170,8 +194,8 @@ class Desk:
         if slash := _SLASH.fullmatch(text):
             await self._command(slash[1].lower(), slash[2] or "")
         elif text.startswith(("!", "！")) and (command := text[1:].lstrip("!").strip()):
-            is_private = text.startswith("!!")
-            self.start(lambda: self.session.run_own(command, private=is_private), unsent=text)
+            private, show = text.startswith("!!"), self.transcript.own_output
+            self.start(lambda: self.session.run_own(command, show, private=private), unsent=text)
         else:
             self.say(text, follow_up=follow_up)
 
@@ -221,6 +245,8 @@ class Desk:
     def _listen(self, event: ev.Event, line: bytes, state: State) -> None:
         if isinstance(event, ev.ModelFailed):
             self._failure = event
+        elif isinstance(event, ev.UserMessage | ev.UserCommandStarted | ev.SessionNamed):
+            self.is_blank, self._accepted = False, self._accepted + 1
         if self.is_open and state.session == self.session.state.session:
             with self._surviving():  # A fault in drawing must not end the turn.
                 self.transcript(event, state)
@@ -228,12 +254,12 @@ class Desk:
     @contextmanager
     def _surviving(self, *, unsent: str = "") -> Iterator[None]:
         """No error ends the session, and text that it kept from being sent is given back."""
-        marks = self.session.state.conversation.marks
+        accepted = self._accepted
         try:
             yield
         except Exception as error:
             self._report(error)
-            if unsent and self.is_open and self.session.state.conversation.marks is marks:
+            if unsent and self._accepted == accepted:
                 self.screen.offer(unsent)
             if not self.is_open:
                 self._exit_code = 1
@@ -246,8 +272,8 @@ class Desk:
             self.transcript.error(f"a fault in refold itself: {error!r}. The session is saved")
 
     def _signalled(self, number: signal.Signals) -> None:
-        if number == signal.SIGINT and self._is_lent:
-            return
+        if number == signal.SIGINT and (self._is_lent or not self.screen.echoes):
+            return  # It was meant for another program: on that screen, our Ctrl-C is a key.
         if number == signal.SIGINT and self.working_since is not None:
             self.stop()
         else:

@@ -75,10 +75,10 @@ def listed(
     for index, option in enumerate(shown, first):
         is_chosen = is_active and index == selected
         style = f"bold {ACCENT}" if is_chosen else "" if is_active else FAINT
-        label = _fitted(option.label, column)
+        label = fitted(option.label, column)
         gap = " " * (column + 2 - get_cwidth(label))
         parts += [(style, f"{'›' if is_chosen else ' '} {label}"), ("", gap)]
-        parts += [(FAINT, _fitted(option.detail, width - column - 5)), ("", "\n")]
+        parts += [(FAINT, fitted(option.detail, width - column - 5)), ("", "\n")]
     return parts[:-1]
 
 
@@ -87,13 +87,13 @@ def rows_needed(text: str, width: int, most: int) -> int:
     rows = 0
     for line in text.split("\n", most):
         rows, used = rows + 1, 0
-        for cells in map(get_cwidth, line[: width * most] + " "):
+        for cells in map(get_cwidth, line[: width * most].expandtabs(4) + " "):
             if (used := used + cells) > width:
                 rows, used = rows + 1, cells
     return min(rows, most)
 
 
-def _fitted(text: str, width: int) -> str:
+def fitted(text: str, width: int) -> str:
     if get_cwidth(text) <= width:
         return text
     text = text[: max(width, 0)]

@@ -25,11 +25,12 @@ from prompt_toolkit.layout import (
     Layout,
     Window,
 )
-from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
+from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor, TabsProcessor
+from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
-from refold.cli.interactive.dialog import ACCENT, FAINT, Dialog, listed, rows_needed
+from refold.cli.interactive.dialog import ACCENT, FAINT, Dialog, fitted, listed, rows_needed
 from refold.cli.interactive.draft import Draft
 from refold.cli.interactive.keys import Keyboard
 from refold.cli.interactive.screen import Intent, Menu, View
@@ -37,6 +38,11 @@ from refold.cli.interactive.screen import Intent, Menu, View
 _QUIET_S = 0.6  # The keyboard rests this long before a question that came unbidden listens.
 _SPIN_S = 0.12
 _LIST_ROWS = 8
+
+# It shows control characters in a draft by itself, but not the marks that reverse text.
+Char.display_mappings |= dict.fromkeys(
+    map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))), "�"
+)
 
 
 class _Output(Vt100_Output):
@@ -54,6 +60,10 @@ class _Output(Vt100_Output):
         self._in_frame = False
         self.write_raw("\x1b[?2026l")
         self.flush()
+
+    def erase_down(self) -> None:
+        """From the second column: tmux copies a screen erased from its corner to the scrollback."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
 
     def flush(self) -> None:
         if not self._in_frame:
@@ -275,10 +285,9 @@ class InlineScreen:
             rows = rows_needed(buffer.text, size.columns - 2, max(size.rows // 2, 1))
             return Dimension(1, rows, preferred=rows)
 
-        hint = AfterInput(lambda: [(FAINT, invitation()[: max(self.width - 4, 0)])])
-        control = BufferControl(
-            buffer, [ConditionalProcessor(hint, Condition(lambda: not buffer.text))]
-        )
+        hint = AfterInput(lambda: [(FAINT, fitted(invitation(), self.width - 4))])
+        when_empty = ConditionalProcessor(hint, Condition(lambda: not buffer.text))
+        control = BufferControl(buffer, [TabsProcessor(char1=" ", char2=" "), when_empty])
         return Window(control, height=height, wrap_lines=True, get_line_prefix=prefix)
 
     def _is_searching(self) -> bool:

@@ -51,7 +51,7 @@ class Keyboard:
         add(Keys.BracketedPaste)(self._paste)
         for keys, step in ((("up", "c-p"), -1), (("down", "c-n"), 1)):
             for key in keys:
-                add(key)(lambda event, step=step: self._move(step))  # type: ignore[misc]
+                add(key)(lambda event, step=step: self._move(step))
 
         add("enter", filter=answering)(self._answer)
         add(Keys.Any, filter=in_menu)(self._type_in_menu)
@@ -62,7 +62,7 @@ class Keyboard:
         add("c-d", filter=~answering)(self._delete_or_leave)
         add("c-g", filter=~answering)(lambda event: screen.edit_outside())
         for key, action in _INTENTS.items():
-            add(key, filter=~answering)(lambda event, a=action: self._intend(a))  # type: ignore[misc]
+            add(key, filter=~answering)(lambda event, a=action: self._intend(a))
 
     def _intend(self, action: Action, text: str = "") -> None:
         self._screen.intents.put_nowait(Intent(action, text))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import anyio
 
+from refold.cli.terminal import say
 from refold.events.errors import RefoldError
 
 _CLIPBOARDS = {
@@ -24,7 +26,10 @@ _CLIPBOARDS = {
 async def refold(workspace: Path, arguments: Sequence[str]) -> int:
     """Run a subcommand on the terminal, in a process of its own, which Ctrl-C can end."""
     # -P: nothing in the project can pass for one of our modules.
-    return await _run(sys.executable, "-P", "-m", "refold.cli", "-C", str(workspace), *arguments)
+    code = await _run(sys.executable, "-P", "-m", "refold.cli", "-C", str(workspace), *arguments)
+    if code in (-signal.SIGINT, 128 + signal.SIGINT):
+        say()  # It stopped in the middle of a line.
+    return code
 
 
 async def edited(text: str) -> tuple[str, str]:

@@ -25,7 +25,7 @@ _ITEM = re.compile(r"( *)(?:[-*+]|(\d{1,9}[.)])) +(.*)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _QUOTE = re.compile(r" {0,3}> ?(.*)")
 _DIVIDER = re.compile(r":?-+:?")
-# Unlike CommonMark, this leaves __init__ alone, and takes **注意：**文字 for bold.
+# Unlike CommonMark, this leaves __init__ alone, and lets bold end on Chinese punctuation.
 _INLINE = re.compile(
     r"(?P<ticks>`{1,3})(?P<code>.{1,500}?)(?P=ticks)"
     r"|\\(?P<escaped>[*_`|~\[\]])"

@@ -1,6 +1,8 @@
 """Opening, changing and closing the desk's session."""
 
 import asyncio
+import importlib
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +17,7 @@ from refold.cli.arguments import home
 from refold.cli.interactive import accounts
 from refold.cli.interactive.ink import ACCENT, label, safe, wrapped
 from refold.cli.interactive.inputs import earlier_prompts
-from refold.cli.interactive.screen import Menu, Option, View
+from refold.cli.interactive.screen import Menu, Option
 from refold.cli.options import choices
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
@@ -38,6 +40,7 @@ async def begin(desk: "Desk") -> bool:
     await _open(desk, resume, choice if resume else found or choice, access)
     _limit(desk)
     session = desk.session
+    threading.Thread(target=_load_the_rest, daemon=True).start()
     desk.inputs.remember(await asyncio.to_thread(earlier_prompts, session.home, session.workspace))
     return True
 
@@ -48,7 +51,7 @@ async def new(desk: "Desk", argument: str) -> None:
     choice = ModelChoice(
         model=model.name, base_url=address, transport=model.wire, effort=model.effort
     )
-    if await _may_close(desk):
+    if await desk.may_close():
         await _open(desk, None, choice, access)
         _limit(desk)
 
@@ -57,7 +60,7 @@ async def resume(desk: "Desk", argument: str) -> None:
     named = argument or await _pick(desk, desk.session.workspace)
     if named and home().find(named, desk.session.workspace) == desk.session.path:
         raise UsageError("that is this session")
-    if named and await _may_close(desk):
+    if named and await desk.may_close():
         await _open(desk, named, ModelChoice(), AccessChoice())
 
 
@@ -65,8 +68,8 @@ async def fork(desk: "Desk", argument: str) -> None:
     from refold.runtime import fork as forking
 
     parent = desk.session
-    if await _may_close(desk):
-        with desk.waiting("Copying"):
+    if await desk.may_close():
+        with desk.waiting("Copying"), anyio.CancelScope(shield=True):
             made = await anyio.to_thread.run_sync(
                 forking.fork, parent.path, parent.home, parent.workspace, argument or None, None
             )
@@ -85,10 +88,8 @@ async def close(desk: "Desk", *, for_good: bool = False) -> None:
     if not desk.is_open:
         return
     session = desk.session
-    await desk.settle()
-    await session.__aexit__()
-    desk.is_open, desk.screen.view = False, View()
-    if session.is_blank:
+    await desk.put_down()
+    if desk.is_blank:
         with suppress(RefoldError, OSError):
             upkeep.delete(session.path, session.home)
     elif for_good:
@@ -109,7 +110,7 @@ async def _open(
         try:
             await close(desk)
         finally:
-            desk.use(session)
+            desk.use(session, is_blank=resume is None)
     _greet(desk, session, is_new=resume is None)
     if resume and recap:
         desk.transcript.recap(session.state)
@@ -117,7 +118,12 @@ async def _open(
         cut_off = "Its last turn was cut off. Nothing is run again; send a message to go on."
         desk.transcript.note(cut_off, "yellow")
     desk.take_back()
-    session.models.get_ready()
+
+
+def _load_the_rest() -> None:
+    """While the user types, so that the first request need not wait for it."""
+    for module in ("refold.runtime.providers.client", "httpcore", "anyio._core._sockets"):
+        importlib.import_module(module)
 
 
 def _greet(desk: "Desk", session: Session, *, is_new: bool) -> None:
@@ -134,13 +140,6 @@ def _greet(desk: "Desk", session: Session, *, is_new: bool) -> None:
 def _limit(desk: "Desk") -> None:
     options = desk.launch.options
     desk.session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
-
-
-async def _may_close(desk: "Desk") -> bool:
-    if not (jobs := desk.session.jobs):
-        return True
-    title = f"That stops {words.counted(len(jobs), 'background job')}"
-    return await desk.screen.choose(Menu(title, [Option("Go ahead"), Option("Stay here")])) == 0
 
 
 async def _pick(desk: "Desk", workspace: Path) -> str | None:

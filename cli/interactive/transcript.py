@@ -12,8 +12,8 @@ from refold.cli.interactive.blocks import Folder
 from refold.cli.interactive.ink import cropped, painted, paragraphs, printed, safe
 from refold.cli.interactive.prose import Prose, markdown
 from refold.cli.interactive.screen import Screen
-from refold.cli.interactive.wording import here
-from refold.cli.progress import Progress
+from refold.cli.interactive.wording import duration, here
+from refold.cli.notices import Notices
 from refold.events import types as ev
 from refold.events.errors import BlobError
 from refold.events.files import FileChange
@@ -28,6 +28,7 @@ Block = Callable[[Folder], list[Text]]
 _THOUGHT_ROWS = 3
 _RECENT_TURNS, _RECENT_ITEMS = 3, 30
 _DIFFED_FILES = 20
+_TAIL_CHARS = 4000
 
 
 class Transcript:
@@ -43,7 +44,8 @@ class Transcript:
         self._thought: list[str] = []
         self._asked_at, self._argument_chars = 0.0, 0
         self._commands: dict[str, str | None] = {}  # What ran, which the user may have edited.
-        self._notices = _Notices(self.note)
+        self._notices = Notices()
+        self._own, self._own_output = "", ""  # The user's command, while it runs.
 
     def show(self, rows: Sequence[Text]) -> None:
         """Print a block, with a blank line before it."""
@@ -60,6 +62,9 @@ class Transcript:
         """Safe from any thread."""
         self.activity = what[:1].upper() + what[1:]
 
+    def own_output(self, text: str) -> None:
+        self._own_output = (self._own_output + text)[-_TAIL_CHARS:]
+
     def note(self, text: str, style: str | None = "dim") -> None:
         self.notes([(text, style)])
 
@@ -68,8 +73,7 @@ class Transcript:
         self.show([r for text, style in lines for r in paragraphs(here(text), width, style or "")])
 
     def error(self, message: str) -> None:
-        text = here(message[:1].upper() + message[1:] if message[1:2].islower() else message)
-        self.show(paragraphs(text, self._screen.width, "red", Text("✗ ", "red")))
+        self.show(paragraphs(here(message), self._screen.width, "red", Text("✗ ", "red")))
 
     def foldable(self, block: Block) -> None:
         folder = Folder(is_open=self._is_unfolded)
@@ -111,7 +115,12 @@ class Transcript:
                 step = talk.step or talk.history.last
                 assert isinstance(step, Step)
                 self._call(step, len(step.results) - 1, state)
-        self._notices(event, b"", state)
+            case ev.UserCommandStarted():
+                self.activity, self._own, self._own_output = "Running", event.command, ""
+            case ev.UserCommandFinished():
+                own, self._own = self._own, ""
+                self.foldable(lambda folder: blocks.own(own, event, self._screen.width, folder))
+        self.notes(self._notices.about(event, state))
         self._screen.refresh()
 
     def recap(self, state: State) -> None:
@@ -136,6 +145,9 @@ class Transcript:
             rows += [Text(), *thinking[-_THOUGHT_ROWS:]]
         if self._prose and (preview := self._prose.preview(width)):
             rows += [Text()] * (self._owes_blank or not self._is_mid_answer) + preview
+        if self._own:
+            rows += [Text(), *blocks.command(self._own, blocks.OWN, "")]
+            rows += output_tail(self._own_output, width)
         if talk.step and (running := talk.running):
             call, ran = talk.step.open_calls[0], running.started.command
             rows += [Text(), *blocks.heading(call, ran, "dim", width, Folder())]
@@ -170,7 +182,7 @@ class Transcript:
     def _end_thought(self) -> None:
         thought, self._thought = "".join(self._thought).strip(), []
         if thought:
-            self._reasoning(thought, f"Thought for {time.monotonic() - self._asked_at:.0f} s")
+            self._reasoning(thought, f"Thought for {duration(time.monotonic() - self._asked_at)}")
 
     def _reasoning(self, thought: str, title: str) -> None:
         def block(folder: Folder) -> list[Text]:
@@ -244,23 +256,5 @@ class Transcript:
 
 
 def output_tail(text: str, width: int) -> list[Text]:
-    lines = printed(text[-4000:])[-blocks.OUTPUT_ROWS :]
+    lines = printed(text[-_TAIL_CHARS:])[-blocks.OUTPUT_ROWS :]
     return [cropped(safe(f"  │ {line}", "dim"), width) for line in lines]
-
-
-class _Notices(Progress):
-    def __init__(self, show):
-        super().__init__()
-        self._show = show
-
-    def __call__(self, event, line, state):
-        if isinstance(
-            event,
-            ev.ModelFailed
-            | ev.SessionResumed
-            | ev.Checkpoint
-            | ev.Compacted
-            | ev.RollbackStarted
-            | ev.RolledBack,
-        ):
-            super().__call__(event, line, state)

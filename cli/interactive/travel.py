@@ -28,21 +28,21 @@ class _Way(NamedTuple):
 
 
 async def undo(desk: "Desk", argument: str) -> None:
-    await _move(desk, "undo")
+    await _move(desk, "undo", "Undoing")
 
 
 async def redo(desk: "Desk", argument: str) -> None:
-    await _move(desk, "redo")
+    await _move(desk, "redo", "Redoing")
 
 
 async def rewind(desk: "Desk", argument: str) -> None:
     desk.check_idle()
     if argument:
-        await _move(desk, f"turn:{argument}" if argument.isdigit() else argument)
+        await _move(desk, f"turn:{argument}" if argument.isdigit() else argument, "Rewinding")
         return
     rows = [row for row in rows_of(desk.session.state) if isinstance(row.node.mark, ev.UserMessage)]
     if row := await _pick(desk, "Rewind to just before", rows):
-        scope = await _move(desk, str(row.node.mark.seq - 1))
+        scope = await _move(desk, str(row.node.mark.seq - 1), f"Rewinding to before {row.label}")
         if scope and scope != "files":
             desk.screen.offer(words.describe(row.node.mark))
 
@@ -50,7 +50,7 @@ async def rewind(desk: "Desk", argument: str) -> None:
 async def tree(desk: "Desk", argument: str) -> None:
     rows = list(rows_of(desk.session.state))
     if row := await _pick(desk, "Go to the end of (● is this branch)", rows):
-        await _move(desk, str(row.node.end))
+        await _move(desk, str(row.node.end), f"Going to the end of {row.label}")
 
 
 async def checkpoints(desk: "Desk", argument: str) -> None:
@@ -66,7 +66,7 @@ async def checkpoints(desk: "Desk", argument: str) -> None:
     ]
     menu = Menu("Go to just after", options, len(options) - 1, searchable=True)
     if (chosen := await desk.screen.choose(menu)) is not None:
-        await _move(desk, str(finish_of(state, applied[chosen])))
+        await _move(desk, str(finish_of(state, applied[chosen])), "Going there")
 
 
 async def _pick(desk: "Desk", title: str, rows: Sequence[Row]) -> Row | None:
@@ -97,11 +97,13 @@ def _changed_by_prompt(state: State, rows: Iterable[Row]) -> dict[int, set[str]]
     return changed
 
 
-async def _move(desk: "Desk", to: str) -> ev.Scope | None:
+async def _move(desk: "Desk", to: str, doing: str) -> ev.Scope | None:
     """Preview, ask and move. Returns what moved."""
     way = _Way()
     while planned := await _rollback(desk, to, way, None):
-        chosen = await _ask(desk, planned, way) if planned.changes or planned.conflicts else way
+        chosen = (
+            await _ask(desk, planned, way, doing) if planned.changes or planned.conflicts else way
+        )
         if chosen is None:
             break
         if (chosen.keep, chosen.force) != (way.keep, way.force):
@@ -134,7 +136,7 @@ async def _rollback(desk: "Desk", to: str, way: _Way, shown: Rollback | None) ->
     return None
 
 
-async def _ask(desk: "Desk", planned: Rollback, way: _Way) -> _Way | None:
+async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way | None:
     ways: dict[Option, _Way | None]
     talk_only = {Option("Conversation only", "no file changes"): way._replace(scope="conversation")}
     if planned.conflicts:
@@ -148,9 +150,11 @@ async def _ask(desk: "Desk", planned: Rollback, way: _Way) -> _Way | None:
             Option("Overwrite them", "/redo brings them back"): way._replace(force=True),
         }
     else:
-        desk.transcript.notes(travel.changes_of(planned, preview=True))
-        title = f"This changes {words.counted(len(planned.changes), 'path')}. Your own edits stay"
-        title = title.partition(".")[0] if way.force else title
+        desk.transcript.notes(
+            [(f"{doing} would change:", "bold"), *travel.changes_of(planned, preview=True)]
+        )
+        title = f"This changes {words.counted(len(planned.changes), 'path')}"
+        title += ", over your own edits" if way.force else ". Your own edits stay"
         ways = {Option("Files and conversation"): way}
         if planned.move != "redo":
             ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")

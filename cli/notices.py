@@ -1,0 +1,52 @@
+"""What any interface must tell the user as it happens, apart from the work itself."""
+
+from collections.abc import Iterator
+
+from refold.cli import words
+from refold.cli.terminal import one_line
+from refold.events import types as ev
+from refold.events.files import some_paths
+from refold.events.state import State
+from refold.runtime.decide import attempts_allowed, retry_wait_s
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._refused_hosts: set[str] = set()
+        self._finishing_rollback = False
+
+    def about(self, event: ev.Event, state: State) -> Iterator[tuple[str, str]]:
+        """Lines, each with its style."""
+        if isinstance(event, ev.SessionResumed | ev.RollbackStarted):
+            self._finishing_rollback = isinstance(event, ev.SessionResumed)
+        match event:
+            case ev.ModelFailed() if turn := state.conversation.turn:
+                reason = one_line(event.message, 300)
+                if event.kind == "overflow":
+                    yield reason, "yellow"
+                elif (wait_s := retry_wait_s(turn)) is not None:
+                    attempt = f"attempt {len(turn.failures) + 1} of {attempts_allowed(turn)}"
+                    yield f"{reason}; {attempt} in {wait_s:.1f} s", "yellow"
+            case ev.ConnectionMade(allowed=False) if event.host not in self._refused_hosts:
+                self._refused_hosts.add(event.host)
+                yield f"Refused a connection. --allow-host {event.host} allows it.", "yellow"
+            case ev.JobEnded():
+                yield f"Ended: {words.describe(event)}", "dim"
+            case ev.SessionResumed() if event.torn:
+                yield (
+                    f"The log's last line was torn. Its {event.torn.size} bytes were set aside "
+                    f"as blob {event.torn.blob[:12]}; every whole event is kept.",
+                    "yellow",
+                )
+            case ev.Checkpoint() if gaps := words.unprotected(event):
+                yield f"Undo will not cover {gaps}", "yellow"
+            case ev.CompactionStarted():
+                yield f"Compacting {state.conversation.tokens:,} tokens of context…", "dim"
+            case ev.Compacted():
+                yield f"Compacted to about {state.conversation.tokens:,} tokens.", "dim"
+            case ev.RolledBack() if self._finishing_rollback:
+                yield "Finished a rollback that had been cut off.", "yellow"
+                if event.unwritten:
+                    yield f"Changed since, so left: {some_paths(event.unwritten)}", "yellow"
+            case ev.ContextAdded(topic="workspace"):
+                yield event.text, "yellow"
