@@ -1,0 +1,16 @@
+"""`refold acp`: the Agent Client Protocol, for editors. docs/editors.md is the manual.
+
+server   the process: routing, errors, and the end of it all
+wire     lines of JSON on stdin and stdout
+agent    the protocol's methods, and our own
+thread   one open session, as the editor drives it
+feed     its events as updates
+calls    how a tool call looks
+asking   a question as a permission request
+prompts  content blocks as a prompt
+menus    the modes, models and commands on offer
+"""
+
+from refold.cli.acp.command import acp
+
+__all__ = ["acp"]

@@ -1,0 +1,175 @@
+"""A session's events as updates: live, or from its state when it is loaded."""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+
+from acp import schema
+from pydantic import BaseModel
+
+from refold.cli.acp import calls, menus
+from refold.cli.acp.wire import Wire
+from refold.cli.notices import Notices
+from refold.cli.terminal import plain
+from refold.events import types as ev
+from refold.events.files import FileChange
+from refold.events.history import Item, Step, Summary
+from refold.events.state import Applied, State
+from refold.runtime import Question, Session
+
+_LIVE_OUTPUT_CHARS = 4000  # Each update replaces the last, so it carries only the end.
+
+
+class Feed:
+    session: Session  # Set once it has opened. Until then the client cannot know of it.
+
+    def __init__(self, wire: Wire, *, shows_notices: bool) -> None:
+        self._wire, self._shows_notices = wire, shows_notices
+        self._notices = Notices()
+        self._streamed: set[str] = set()
+        self._open_plan = ""
+        self.last_response: ev.ModelReplied | ev.ModelFailed | None = None
+
+    def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
+        if not hasattr(self, "session"):
+            return
+        talk = state.conversation
+        is_summarising = bool(talk.turn and talk.turn.compaction)
+        if isinstance(event, ev.ModelReplied | ev.ModelFailed):
+            self.last_response = event
+        match event:
+            case ev.ModelRequested():
+                self._streamed.clear()
+            case ev.ModelDelta() if not is_summarising:
+                self._stream(reasoning="".join(event.reasoning), text="".join(event.text))
+            case ev.ModelReplied() if not is_summarising:
+                self._reply(talk.step or Step(event, state.model))
+                self._usage(state)
+            case ev.ToolStarted() if talk.step:
+                call_id = calls.id_of(talk.step, event.call_id)
+                self.send(schema.ToolCallProgress(tool_call_id=call_id, status="in_progress"))
+            case ev.ToolOutput() if talk.step and (running := talk.running):
+                call_id = calls.id_of(talk.step, running.started.call_id)
+                end = calls.as_content(
+                    calls.fenced(calls.output(running.printed)[-_LIVE_OUTPUT_CHARS:])
+                )
+                self.send(schema.ToolCallProgress(tool_call_id=call_id, content=[end]))
+            case ev.ToolFinished():
+                step = talk.step or talk.history.last
+                assert isinstance(step, Step)
+                latest = reversed(state.files.applied)
+                since = list(takewhile(lambda each: each.checkpoint.seq > step.seq, latest))
+                self._result(step, len(step.results) - 1, since[::-1])
+            case ev.ApprovalDecided(call_id=""):
+                self.close_plan(accepted=event.decision == "allowed")
+            case ev.PlanUpdated():
+                self._plan(state)
+            case ev.RolledBack() | ev.Compacted():
+                self._plan(state)
+                self._usage(state)
+            case ev.AccessSet() | ev.ModelSwitched():
+                self.send(schema.CurrentModeUpdate(current_mode_id=self.session.access.permission))
+                self.send(schema.ConfigOptionUpdate(config_options=[*menus.options(self.session)]))
+        for text, style in self._notices.about(event, state):
+            self.notice(text, "warning" if style == "yellow" else "info")
+
+    def replay(self) -> None:
+        """The current branch, with what was compacted."""
+        state = self.session.state
+        talk, by_call = state.conversation, dict[int, list[Applied]]()
+        for applied in state.files.applied:
+            by_call.setdefault(id(applied.call), []).append(applied)
+        items = [*_unfolded(talk.history), *filter(None, [talk.step])]
+        for item in sorted(items, key=lambda item: item.seq):
+            if isinstance(item, ev.UserMessage):
+                self._prompt(item)
+            elif isinstance(item, Step):
+                self._streamed.clear()
+                self._reply(item)
+                for index, call in enumerate(item.reply.calls[: len(item.results)]):
+                    self._result(item, index, by_call.get(id(call), ()))
+        if talk.plan:
+            self._plan(state)
+        self._usage(state)
+
+    def about(self, question: Question) -> schema.ToolCallStart:
+        """The call that a question is about. A plan is none, so it is announced as one."""
+        talk = self.session.state.conversation
+        if talk.step:
+            call = next(call for call in talk.step.open_calls if call.id == question.call_id)
+            return calls.announced(talk.step, call)
+        self._open_plan = f"{talk.history.last.seq}:plan"
+        plan = schema.ToolCallStart(
+            tool_call_id=self._open_plan, title="Carry out the plan", kind="switch_mode"
+        )
+        self.send(plan)
+        return plan
+
+    def close_plan(self, *, accepted: bool) -> None:
+        if call_id := self._open_plan:
+            status: schema.ToolCallStatus = "completed" if accepted else "failed"
+            self.send(schema.ToolCallProgress(tool_call_id=call_id, status=status))
+        self._open_plan = ""
+
+    def send(self, update: BaseModel) -> None:
+        self._wire.update(self.session.id, update)
+
+    def say(self, markdown: str) -> None:
+        self.send(schema.AgentMessageChunk(content=schema.TextContentBlock(text=markdown)))
+
+    def notice(self, text: str, severity: str = "warning") -> None:
+        """Something that refold itself has to say."""
+        if self._shows_notices:
+            self.send(schema.SessionUpdateNotice(severity=severity, title=plain(text)))
+        else:
+            self.say(f"\n\n{calls.fenced(f'refold: {text}')}\n\n")
+
+    def _stream(self, reasoning: str = "", text: str = "") -> None:
+        if reasoning:
+            self._streamed.add("reasoning")
+            self.send(schema.AgentThoughtChunk(content=schema.TextContentBlock(text=reasoning)))
+        if text:
+            self._streamed.add("text")
+            self.say(text)
+
+    def _reply(self, step: Step) -> None:
+        whole = {"reasoning": step.reply.reasoning, "text": step.reply.text}
+        self._stream(**{kind: text for kind, text in whole.items() if kind not in self._streamed})
+        for call in step.reply.calls:
+            self.send(calls.announced(step, call))
+
+    def _result(self, step: Step, index: int, candidates: Sequence[Applied]) -> None:
+        call, changes = step.reply.calls[index], list[FileChange]()
+        for applied in candidates:
+            if applied.call is call and applied.checkpoint.cause != "uncertain":
+                changes += applied.checkpoint.changes
+        self.send(calls.finished(step, step.results[index], changes, self.session))
+
+    def _prompt(self, message: ev.UserMessage) -> None:
+        self.send(schema.UserMessageChunk(content=schema.TextContentBlock(text=message.text)))
+        for image in message.images:
+            if content := self.session.home.blobs.get(image.blob):
+                data = base64.b64encode(content).decode()
+                block = schema.ImageContentBlock(data=data, mime_type=image.media_type)
+                self.send(schema.UserMessageChunk(content=block))
+
+    def _plan(self, state: State) -> None:
+        entries = [
+            schema.PlanEntry(content=step.step, status=step.status, priority="medium")
+            for step in state.conversation.plan
+        ]
+        self.send(schema.AgentPlanUpdate(entries=entries))
+
+    def _usage(self, state: State) -> None:
+        amount = state.spent.known_cost
+        cost = None if amount is None else schema.Cost(amount=amount, currency="USD")
+        self.send(schema.UsageUpdate(used=state.conversation.tokens, size=state.window, cost=cost))
+
+
+def _unfolded(history: Iterable[Item]) -> Iterator[Item]:
+    waiting = list(history)
+    while waiting:
+        if isinstance(item := waiting.pop(), Summary):
+            waiting += item.replaced
+        else:
+            yield item

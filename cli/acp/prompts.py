@@ -1,0 +1,86 @@
+"""A prompt's content blocks as the text that a session takes."""
+
+import base64
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from acp import schema
+
+from refold.events.errors import UsageError
+
+Block = (
+    schema.TextContentBlock
+    | schema.ImageContentBlock
+    | schema.AudioContentBlock
+    | schema.ResourceContentBlock
+    | schema.EmbeddedResourceContentBlock
+)
+
+_SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/webp": "webp"}
+
+
+@contextmanager
+def prompt_of(blocks: Sequence[Block], workspace: Path) -> Iterator[str]:
+    """Images are named with `@path`, so they are files until the block ends."""
+    said: list[str] = []
+    quoted: list[str] = []
+    images: list[tuple[str | None, str]] = []
+    for block in blocks:
+        part = block.resource if isinstance(block, schema.EmbeddedResourceContentBlock) else block
+        match part:
+            case schema.TextContentBlock():
+                said.append(part.text)
+            case schema.ResourceContentBlock():
+                said.append(_name(part.uri, workspace))
+            case schema.TextResourceContents():
+                said.append(name := _name(part.uri, workspace))
+                quoted.append(f"<file name={name}>\n{part.text}\n</file>")
+            case schema.ImageContentBlock():
+                images.append((part.mime_type, part.data))
+            case schema.BlobResourceContents():
+                images.append((part.mime_type, part.blob))
+            case _:
+                raise UsageError("refold takes text, images and files in a prompt, but no audio")
+    with ExitStack() as files:
+        folder = Path(files.enter_context(tempfile.TemporaryDirectory())) if images else workspace
+        saved = [_saved(*image, folder / f"image-{n}") for n, image in enumerate(images, 1)]
+        # As with piped text, nothing after this tag can name an image to be sent.
+        attached = ["<stdin>", *quoted, "</stdin>"] if quoted else []
+        yield "\n".join([_joined(said), *(f'@"{path}"' for path in saved), *attached]).strip()
+
+
+def _joined(pieces: Sequence[str]) -> str:
+    """Some editors cut a sentence at each mention, and others send a block for each paragraph."""
+    gaps = (
+        "\n" * bool(before[-1:].strip() and piece[:1].strip())
+        for before, piece in zip(["", *pieces], pieces, strict=False)
+    )
+    return "".join(map(str.__add__, gaps, pieces))
+
+
+def _name(uri: str, workspace: Path) -> str:
+    if uri.startswith("file:///"):
+        parts = urlsplit(uri)
+        path = Path(unquote(parts.path))
+        shown = path.relative_to(workspace) if path.is_relative_to(workspace) else path
+        uri = f"{shown}#{parts.fragment}" if parts.fragment else str(shown)
+    # Escaped, so that a file's name cannot pass for the mention of an image.
+    return re.sub(r"(?<=\s)@", r"\\u0040", json.dumps(uri, ensure_ascii=False))
+
+
+def _saved(media_type: str | None, data: str, stem: Path) -> Path:
+    if media_type not in _SUFFIXES:
+        kind = (media_type or "data of no named type")[:60]
+        raise UsageError(f"{kind} cannot be sent. Attach text, or a PNG, JPEG, GIF or WebP image")
+    try:
+        content = base64.b64decode(data)
+    except ValueError:
+        raise UsageError(f"{stem.name} is not valid base64") from None
+    path = stem.with_suffix(f".{_SUFFIXES[media_type]}")
+    path.write_bytes(content)
+    return path
