@@ -45,6 +45,7 @@ SUBCOMMANDS = {
     "config": "config",
     "grants": "grants",
     "doctor": "doctor",
+    "acp": "acp",
     "completion": "completion",
     "salvage": "upkeep",
     "delete": "upkeep",
