@@ -14,6 +14,7 @@ from msgspec import Struct
 from refold.events.errors import UsageError
 
 MAX_FILE_BYTES = 2**20
+NOT_THE_PROJECTS = (".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__")
 
 T = TypeVar("T")
 
@@ -38,11 +39,14 @@ class SettingsFile(Struct, frozen=True):
         """The object that the file holds. An empty file holds an empty one."""
         try:
             found = json.loads(self.text.rstrip() or "{}", object_pairs_hook=self._object)
+            msgspec.json.encode(found)  # JSON can spell what no log can hold.
         except json.JSONDecodeError as error:
             problem = error.msg.removesuffix(" at").removesuffix(" starting")
             raise UsageError(f"{self.path}, line {error.lineno}: bad JSON: {problem}") from None
         except RecursionError:
             raise UsageError(f"{self.path}: it is nested too deeply") from None
+        except UnicodeEncodeError:
+            raise UsageError(f"{self.path}: a \\u escape in it is half of a character") from None
         except ValueError:
             raise UsageError(f"{self.path}: a number in it is too long") from None
         if not isinstance(found, dict):
@@ -53,7 +57,7 @@ class SettingsFile(Struct, frozen=True):
         """`value`, which stands under the keys `names`, as a `shape`."""
         try:
             return msgspec.convert(value, shape, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
+        except msgspec.ValidationError as error:
             problem, _, where = str(error).partition(" - at `$")
             keys = (*names, *re.findall(r"\.(\w+)", where))
             raise UsageError(f"{self.place_of(*keys)}: {'.'.join(keys)}: {problem}") from None

@@ -1,12 +1,13 @@
 """Project trust: the user's word that a folder's settings, exactly as they stand, may act."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events.disk import storing
 from refold.events.files import encode_path
@@ -26,11 +27,12 @@ SETTINGS_FILES = (
 
 
 class Trusted(Struct, frozen=True):
-    """What the user trusted in one folder."""
+    """What the user has said of one folder."""
 
     workspace: str
     files: dict[str, bytes] = {}
     outside: tuple[str, ...] = ()  # Files elsewhere that its instructions may bring in.
+    refused: str = ""  # The digest of what they last said no to.
 
 
 class Project:
@@ -41,32 +43,56 @@ class Project:
     """
 
     def __init__(self, workspace: Path, home: Home, environment: Mapping[str, str]) -> None:
-        self.workspace, self._home = workspace, home
+        self.workspace, self.home = workspace, home
+        self.user_folder = user_folder(environment)
         self.files: dict[str, SettingsFile] = {}
         # In the home folder these files are the user's own, and are read as such.
-        for name in SETTINGS_FILES if workspace != user_folder(environment) else ():
+        for name in SETTINGS_FILES if workspace != self.user_folder else ():
             path = workspace / name
             if path.parent != home.folder and (file := read_file(path)):
                 self.files[name] = file
-        self.earlier = _read(_record_of(workspace, home))
-        self.trusted = self._contents == (self.earlier.files if self.earlier else {})
+        self._record = _read(_record_of(workspace, home)) or Trusted(encode_path(workspace))
+        self.trusted = self._contents == self._record.files
+        self._wholly = False
 
-    def trust(self, outside: tuple[str, ...] = (), *, remember: bool) -> None:
-        """For this process, or with `remember` until the settings change."""
+    @property
+    def files_last_trusted(self) -> dict[str, SettingsFile]:
+        return {n: SettingsFile(self.workspace / n, c) for n, c in self._record.files.items()}
+
+    def may_bring_in(self, outside: str) -> bool:
+        return self._wholly or (self.trusted and outside in self._record.outside)
+
+    def trust_for_now(self) -> None:
+        self.trusted = self._wholly = True
+
+    def trust(self, outside: Iterable[str] = ()) -> None:
+        """Until the settings change."""
+        self._save(Trusted(self._record.workspace, self._contents, tuple(outside)))
         self.trusted = True
-        self.earlier = Trusted(encode_path(self.workspace), self._contents, outside)
-        if remember:
-            from refold.runtime.replacing import replace_file
 
-            replace_file(_record_of(self.workspace, self._home), msgspec.json.encode(self.earlier))
+    def refuse(self, outside: Iterable[str]) -> None:
+        self._save(replace(self._record, refused=self._digest(outside)))
+
+    def was_refused(self, outside: Iterable[str]) -> bool:
+        return self._record.refused == self._digest(outside)
 
     @property
     def _contents(self) -> dict[str, bytes]:
         return {name: file.content for name, file in self.files.items()}
 
+    def _digest(self, outside: Iterable[str]) -> str:
+        return hashlib.sha256(msgspec.json.encode([self._contents, sorted(outside)])).hexdigest()
+
+    def _save(self, record: Trusted) -> None:
+        from refold.runtime.replacing import replace_file
+
+        replace_file(_record_of(self.workspace, self.home), msgspec.json.encode(record))
+        self._record = record
+
 
 def trusted_folders(home: Home) -> Iterator[Trusted]:
-    return filter(None, map(_read, (home.folder / "trust").glob("*.json")))
+    records = map(_read, (home.folder / "trust").glob("*.json"))
+    return (record for record in records if record and (record.files or record.outside))
 
 
 def revoke(workspace: Path, home: Home) -> bool:

@@ -1,0 +1,40 @@
+"""The fields at the top of a skill or a command.
+
+They look like YAML, but other agents accept much that YAML refuses, such as
+`description: Use when: ...`. Only top-level text is wanted, so each field is read by itself.
+"""
+
+import json
+import re
+from contextlib import suppress
+
+_MARK = re.compile(r"(?m)^[ \t]*---[ \t]*$")
+_KEY = re.compile(r"(?m)^([\w-]+)[ \t]*:")
+_BLOCK = re.compile(r"[|>][+\d-]*[ \t]*(?:#.*)?\n")
+_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+')(?: #.*)?""")
+
+
+def split(text: str) -> tuple[dict[str, str], str]:
+    """The fields, each on one line, and the body. Raises ValueError."""
+    text = text.strip()
+    if not (opening := _MARK.match(text)):
+        return {}, text
+    if not (closing := _MARK.search(text, opening.end())):
+        raise ValueError("its front matter has no closing ---")
+    pieces = _KEY.split(text[opening.end() : closing.start()])
+    fields = {key: _text(value) for key, value in zip(pieces[1::2], pieces[2::2], strict=True)}
+    return fields, text[closing.end() :].strip()
+
+
+def _text(value: str) -> str:
+    if block := _BLOCK.match(value := value.strip() + "\n"):
+        return " ".join(value[block.end() :].split())
+    lines = (line for line in value.split("\n") if not line.startswith("#"))
+    value = " ".join(word for line in lines for word in line.split())
+    if not (quoted := _QUOTED.fullmatch(value)):
+        return value.partition(" # ")[0]
+    if value[0] == "'":
+        return quoted[1][1:-1].replace("''", "'")
+    with suppress(ValueError):
+        return " ".join(json.loads(quoted[1]).encode(errors="replace").decode().split())
+    return quoted[1][1:-1]

@@ -1,0 +1,86 @@
+"""One run of a hook, as the log has it: its start, what it changed, and its end."""
+
+import json
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events.access import Access
+from refold.events.errors import RefoldError, StorageError
+from refold.events.types import HookFinished, HookStarted
+from refold.runtime.extensions import hook_process
+from refold.runtime.extensions.hook_answers import Answer, answer_of
+from refold.runtime.extensions.hook_settings import Hook
+from refold.runtime.tools.tool import Bench
+from refold.sandbox.commands.sandbox import Prepared
+
+MAX_SAID_CHARS = 10_000
+
+
+async def run_hook(bench: Bench, hook: Hook, payload: Mapping[str, Any], call_id: str) -> Answer:
+    """Never with the workspace locked."""
+    journal, access = bench.journal, _access(bench)
+    command = " ".join((hook.command, *(hook.args or ())))
+    started = HookStarted(hook=hook.event, command=command, source=hook.source, call_id=call_id)
+    ran = hook_process.Ran(None, "", "")
+    try:
+        if hook.fault:
+            raise RefoldError(hook.fault)
+        script = journal.secrets.mask(hook_process.shell_command(hook, payload, bench.workspace))
+        prepared = await bench.sandbox.prepare(script, access, tag=call_id)
+        given = journal.secrets.mask(json.dumps(payload)).encode() + b"\n"
+        ran = await _watched(bench, hook, prepared, started, b"" if hook.dscode_event else given)
+        answer = answer_of(hook, ran)
+    except StorageError:
+        raise
+    except RefoldError as error:
+        answer = Answer(outcome="broken", reason=str(error))
+    except anyio.get_cancelled_exc_class():
+        if journal.state.hook:
+            journal.append(HookFinished(outcome="interrupted"))
+        raise
+
+    def clipped(text: str) -> str:
+        text = journal.secrets.mask(text)
+        return text[:MAX_SAID_CHARS] + " [cut]" * (len(text) > MAX_SAID_CHARS)
+
+    if hook.advisory and answer.outcome != "ok":
+        answer = Answer(outcome="failed", reason=answer.reason)
+    answer = replace(answer, reason=clipped(answer.reason), for_model=clipped(answer.for_model))
+    if not journal.state.hook:
+        journal.append(started)
+    journal.append(
+        HookFinished(
+            outcome=answer.outcome,
+            exit_code=ran.code,
+            message=clipped(f"{answer.reason}\n{answer.for_user}".strip()),
+            output=clipped(ran.output),
+        )
+    )
+    return answer
+
+
+async def _watched(
+    bench: Bench, hook: Hook, prepared: Prepared, started: HookStarted, given: bytes
+) -> hook_process.Ran:
+    may_write = prepared.confinement.mode != "read-only"
+    async with AsyncExitStack() as ending:
+        if may_write:
+            await ending.enter_async_context(bench.checkpoints.locked())
+            await bench.checkpoints.before()
+        started = bench.journal.append(replace(started, confinement=prepared.confinement))
+        bench.journal.sync()
+        if may_write:
+            ending.callback(bench.checkpoints.after_command, started.as_call.call_id)
+        return await hook_process.run(prepared, given, bench.workspace, hook.timeout_s)
+
+
+def _access(bench: Bench) -> Access:
+    """A command's, since the model can edit what a hook runs. Plan mode only binds the model."""
+    if bench.settings.values.hooks == "unconfined":
+        return Access(sandbox="danger-full-access", network=True)
+    chosen = bench.journal.state.authority.access or Access()
+    return replace(bench.gate.access, sandbox=chosen.sandbox)

@@ -1,0 +1,92 @@
+"""All that the user and the project have set up for one folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from refold.events.access import Access
+from refold.events.files import some_paths
+from refold.events.home import Home
+from refold.runtime.extensions import layers
+from refold.runtime.extensions.briefing import Briefing
+from refold.runtime.extensions.library import Library
+from refold.runtime.extensions.trust import Project
+from refold.runtime.permissions.judge import Judge
+from refold.runtime.permissions.questions import Question
+from refold.runtime.settings import Settings
+from refold.sandbox.commands.paths import Paths
+
+
+class Setup:
+    """Nothing is started or logged here. With `trust`, the project is trusted for this process."""
+
+    def __init__(
+        self, home: Home, workspace: Path, environment: Mapping[str, str], *, trust: bool = False
+    ) -> None:
+        self.project, self._environment = Project(workspace, home, environment), environment
+        if trust:
+            self.project.trust_for_now()
+        self._paths = Paths(workspace, home.folder, environment)
+        self.hidden: tuple[str, ...] = ()  # By the session, on top of the settings.
+        self._load()
+
+    @property
+    def settings(self) -> Settings:
+        return self.layers.settings
+
+    @property
+    def warnings(self) -> list[str]:
+        """Whatever is skipped, and why."""
+        warnings = [*self.settings.warnings, *self.briefing.survey().problems]
+        if withheld := self.layers.withheld:
+            warnings.append(
+                f"this folder is not trusted, so of {some_paths(withheld)} only what restricts "
+                "applies. `refold trust` shows it and trusts it; --trust does so for one run"
+            )
+        return warnings
+
+    def question(self, *, again: bool = False) -> Question | None:
+        """None if nothing waits for trust, or the user has refused it and is not asked `again`.
+
+        It shows the very bytes that the answer is bound to.
+        """
+        project, withheld, outside = self.project, self.layers.withheld, self._outside
+        if not withheld and all(map(project.may_bring_in, outside)):
+            return None
+        if project.was_refused(outside) and not again:
+            return None
+        texts = {
+            n: f.content.decode("utf-8-sig", errors="replace") for n, f in project.files.items()
+        }
+        texts = dict.fromkeys(sorted(withheld), "(deleted)") | texts
+        shown = [f"==> {name} <==\n{text.strip()}" for name, text in texts.items()]
+        if outside:
+            shown.append(
+                f"Its instructions or skills bring in: {some_paths(outside, len(outside))}"
+            )
+        why = "this folder's settings can start programs, widen permissions and change addresses"
+        if not withheld:
+            why = "this project wants the model to read files outside it"
+        elif project.files_last_trusted:
+            why = f"{some_paths(withheld)} changed since you trusted this folder"
+        return Question(call_id="", kind="trust", subject="\n\n".join(shown), why=why)
+
+    def answer(self, *, trusted: bool) -> None:
+        """It is remembered until the project's settings change."""
+        if trusted:
+            self.project.trust(self._outside)
+            self._load()
+        else:
+            self.project.refuse(self._outside)
+
+    @property
+    def _outside(self) -> list[str]:
+        return list(self.briefing.survey().outside)
+
+    def _load(self) -> None:
+        self.layers = layers.load(self.project, self._environment)
+        always = Judge(self.settings, self.project.workspace).hidden
+
+        def is_hidden(path: Path) -> bool:
+            return self._paths.is_hidden(path, Access(hidden=always + self.hidden))
+
+        self.briefing = Briefing(Library(self.project, is_hidden))

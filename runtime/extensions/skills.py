@@ -1,0 +1,129 @@
+"""Agent Skills and Claude Code's commands: finding them, listing them, and `/name arguments`."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.files import encode_path
+from refold.runtime.extensions import front_matter
+from refold.runtime.extensions.library import Library
+
+MAX_DESCRIPTION = 1024
+MAX_LISTED_CHARS = 30_000  # Past this the model gets only names and places.
+MAX_ENTRIES = 2000  # Looked at in one folder of skills or commands.
+_MAX_DEPTH = 3
+_PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
+_USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
+_COMMANDS = ".claude/commands"
+_NAME = re.compile(r"\w[\w.:-]{0,99}")
+_INVOCATION = re.compile(r"\s*/(?:skill:)?([\w.:-]+)(?:\s+(.*))?", re.DOTALL)
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS|\$(\d)(?![\d]|[.,]\d)")
+_HOW = (
+    "Skills. When a task fits one, read its file first and follow it. Paths in it start at its "
+    "folder."
+)
+
+
+class Skill(Struct, frozen=True):
+    name: str
+    description: str
+    path: Path
+    body: str
+    takes: str  # A hint at its arguments.
+    for_model: bool
+    for_user: bool
+
+
+def find(library: Library) -> dict[str, Skill]:
+    """Of two with one name the first wins, so that no project replaces a skill of the user's."""
+    found: dict[str, Skill] = {}
+    home = library.project.user_folder
+    places = [(home, _USERS, True)] if home else []
+    for base, names, is_users in (*places, *((f, _PROJECTS, False) for f in library.folders[::-1])):
+        for name in (*names, _COMMANDS):
+            for path, usual_name in _files(base / name, name == _COMMANDS, library):
+                if skill := _load(library, path, usual_name, name == _COMMANDS, is_users):
+                    found.setdefault(skill.name, skill)
+    return found
+
+
+def listing(skills: Mapping[str, Skill], library: Library) -> str:
+    lines, size = [], 0
+    for skill in (skill for skill in skills.values() if skill.for_model):
+        line = f"- {skill.name} ({library.name_of(skill.path)})"
+        size += len(line) + len(skill.description)
+        lines.append(f"{line}: {skill.description}" if size <= MAX_LISTED_CHARS else line)
+    return "\n".join([_HOW, *lines]) if lines else ""
+
+
+def invoked(prompt: str, skills: Mapping[str, Skill]) -> tuple[Skill, str] | None:
+    """The skill that a prompt such as `/review src` calls, and its arguments."""
+    found = _INVOCATION.fullmatch(prompt)
+    skill = skills.get(found[1].lower()) if found else None
+    return (skill, (found[2] or "").strip()) if found and skill and skill.for_user else None
+
+
+def expansion(skill: Skill, arguments: str, library: Library) -> str:
+    words = arguments.split()
+    with suppress(ValueError):
+        words = shlex.split(arguments) if len(arguments) < 10_000 else words
+
+    def filled(found: re.Match[str]) -> str:
+        if (index := found[1] or found[2]) is None:
+            return arguments
+        return words[int(index)] if int(index) < len(words) else found[0]
+
+    body = skill.body.replace("${CLAUDE_SKILL_DIR}", encode_path(skill.path.parent))
+    how = f"The user's /{skill.name} means what follows, from {library.name_of(skill.path)}."
+    how += " Paths in it start at that folder." * (skill.path.name == "SKILL.md")
+    how += " Where it has !`command`, run that yourself first." * ("!`" in body)
+    return f"{how}\n\n{_PLACEHOLDER.sub(filled, body)}"
+
+
+def _files(top: Path, are_commands: bool, library: Library) -> Iterator[tuple[Path, str]]:
+    """Each file, with the name that its place gives it. Folders may group them."""
+    waiting: list[tuple[str, ...]] = [()]
+    for count, parts in enumerate(waiting):
+        path = top.joinpath(*parts)
+        if count > MAX_ENTRIES:
+            library.skip(f"all but the first {MAX_ENTRIES:,} entries of {top}")
+            return
+        if are_commands and path.suffix == ".md":
+            yield path, ":".join(parts).removesuffix(".md")
+        elif not are_commands and parts and os.path.isfile(file := path / "SKILL.md"):
+            yield file, parts[-1]
+        elif len(parts) < _MAX_DEPTH:
+            with suppress(OSError):
+                waiting += [(*parts, n) for n in sorted(os.listdir(path)) if not n.startswith(".")]
+
+
+def _load(
+    library: Library, path: Path, usual_name: str, is_command: bool, is_users: bool
+) -> Skill | None:
+    if (text := library.read(path, is_users=is_users)) is None:
+        return None
+    try:
+        fields, body = front_matter.split(text)
+        description = fields.get("description") or body.partition("\n")[0].lstrip("# ") * is_command
+        if not description:
+            raise ValueError("it is empty" if is_command else "its front matter has no description")
+        names = ("" if is_command else fields.get("name", ""), "-".join(usual_name.split()))
+        if not (name := next(filter(_NAME.fullmatch, names), None)):
+            raise ValueError("a name is made of letters, digits and hyphens")
+    except ValueError as error:
+        library.skip(f"{path}: {error}")
+        return None
+    return Skill(
+        name=name.lower(),
+        description=description[:MAX_DESCRIPTION],
+        path=path,
+        body=body,
+        takes=fields.get("argument-hint", "")[:60],
+        for_model=not is_command and fields.get("disable-model-invocation", "").lower() != "true",
+        for_user=fields.get("user-invocable", "").lower() != "false",
+    )
