@@ -145,7 +145,7 @@ class Auditor:
                 self._request = self._new_request(event, state)
             case ev.ModelReplied() | ev.ModelFailed():
                 self._answer(event, state)
-            case ev.ApprovalDecided():
+            case ev.ApprovalDecided() if event.call_id:  # A plan is no call.
                 self._call(event.call_id, event, state).approvals.append(event)
             case ev.ConnectionMade():
                 self._call(event.call_id, event, state).connections.append(event)

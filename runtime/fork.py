@@ -15,7 +15,7 @@ from refold.events.journal import Journal
 from refold.events.manifest import read_inventory
 from refold.events.reader import LogReader
 from refold.events.secrets import Secrets
-from refold.events.state import State
+from refold.events.state import Authority, State
 from refold.events.timeline import known_files, moment_at, point_named, way_between
 from refold.runtime import opening
 from refold.runtime.decide import Record, decide
@@ -50,14 +50,26 @@ def fork(source: Path, home: Home, current: Path, at: str | None, into: Path | N
                 parent_head=journal.head,
                 workspace=encode_path(workspace),
                 note="" if into else files_differ(changed),
+                trusted=home.keeps(source),
             )
         )
         opening.switch_to(journal, parent.model, trusted=home.keeps(source))
+        if home.keeps(source):
+            _keep_authority(journal, parent.authority)
         close_open_turn(journal)
         if into:
             files, left_out = files_at(parent, point, home, own)
             materialize(files, workspace, home.blobs)
     return Fork(session, point, workspace, left_out)
+
+
+def _keep_authority(journal: Journal, latest: Authority) -> None:
+    """Going back in time brings back nothing that the user has since taken away."""
+    if latest.access and latest.access != journal.state.authority.access:
+        journal.append(ev.AccessSet(access=latest.access))
+    for rule in journal.state.authority.grants:
+        if rule not in latest.grants:
+            journal.append(ev.GrantRevoked(rule=rule))
 
 
 @contextmanager

@@ -23,8 +23,11 @@ def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[i
     with new_session(home, iter(())) as (session, target):
         start = opening.first_event(session, workspace, choose(ModelChoice()))
         lost = copy_readable(source, target, start)
-        target.append(ev.Salvaged(session=session, source=source.stem, damaged_line=line))
-        if not home.keeps(source):
+        own = home.keeps(source)
+        target.append(
+            ev.Salvaged(session=session, source=source.stem, damaged_line=line, trusted=own)
+        )
+        if not own:
             opening.take_over(target, workspace)
             opening.switch_to(target, target.state.model, trusted=False)
     return session, line, lost

@@ -116,7 +116,7 @@ class _Rerun:
         confinement = running.started.confinement
         if finished.outcome not in ("ok", "failed"):
             reason = "they did not run to their end"
-        elif confinement and (confinement.network or confinement.mode != "workspace-write"):
+        elif confinement and (confinement.network or _had_another_sandbox(state, confinement.mode)):
             reason = "they had the network, or another sandbox"
         elif is_plain_git_write(running.started.command or ""):
             reason = "they change git's history, which the log does not hold"
@@ -201,6 +201,14 @@ class _Rerun:
                 f"{some_paths(self._mirror.lacking, 12)}. `--link PATH` lends one, read-only."
             )
         notes += self._scratch.warnings()
+
+
+def _had_another_sandbox(state: State, mode: str) -> bool:
+    """Commands that ran side by side were read-only too, but would do the same in any sandbox."""
+    access = state.authority.access
+    if mode == "read-only" and access:
+        return access.sandbox == "read-only" or access.permission == "plan"
+    return mode != "workspace-write"
 
 
 def _last_result(state: State) -> Result:

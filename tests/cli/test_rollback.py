@@ -187,7 +187,8 @@ def test_what_could_not_be_restored_is_named_and_is_no_success(user):
     user.write("build/out", "x")
     with (user.project / "data.bin").open("wb") as big:
         big.truncate(21 * 2**20)
-    run = user.ask("Go.", [shell("rm data.bin build/out; touch made"), DONE]).expect()
+    script = [shell("rm data.bin build/out; touch made"), DONE]
+    run = user.ask("Go.", script, "--permission", "full").expect()
 
     undone = user.run("undo").expect(1).out
     assert "Undo will not cover data.bin (too large)" in run.err

@@ -49,7 +49,7 @@ def test_the_history_arrives_with_its_commands_times_and_origin(origin, imported
 def test_it_continues_on_every_wire_without_foreign_reasoning(origin, imported, user):
     for body in imported(SAMPLES[origin]).on_every_wire():
         assert "Exit code: 3\\ntwo" in body and "outcome is unknown" in body
-        assert "Your tools are now: exec_command, apply_patch" in body
+        assert "Your tools are now: exec_command, write_stdin, apply_patch" in body
         assert f"The working directory is now {user.project}" in body
         assert "THOUGHT" not in body
     assert b"THOUGHT" in user.stored() and b"SIGNED" not in user.stored()
