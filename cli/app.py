@@ -44,6 +44,7 @@ SUBCOMMANDS = {
     "logout": "login",
     "config": "config",
     "grants": "grants",
+    "mcp": "mcp",
     "doctor": "doctor",
     "acp": "acp",
     "completion": "completion",

@@ -30,6 +30,8 @@ class Notices:
             case ev.ConnectionMade(allowed=False) if event.host not in self._refused_hosts:
                 self._refused_hosts.add(event.host)
                 yield f"Refused a connection. --allow-host {event.host} allows it.", "yellow"
+            case ev.Warned():
+                yield event.text, "yellow"
             case ev.JobEnded():
                 yield f"Ended: {words.describe(event)}", "dim"
             case ev.SessionResumed() if event.torn:

@@ -47,6 +47,8 @@ class Progress:
                     reason = one_line(event.message, 300)
                     self._show(f"{reason}; {attempt} in {wait_s:.1f} s", "yellow")
                     self._doing("waiting to try again")
+            case ev.Warned():
+                self._show(event.text, "yellow")
             case ev.AccessSet():
                 self._show(f"Access: {words.access(event.access)}", "dim")
             case ev.ApprovalDecided(decision="denied"):
@@ -61,7 +63,7 @@ class Progress:
             case ev.ToolStarted(tool="write_stdin", command=str(command)):
                 self._show(f"… {one_line(command, 200)}", "dim")
                 self._doing("running")
-            case ev.ToolStarted(tool=str(tool)) if event.command is None and tool in _SHOWN:
+            case ev.ToolStarted(command=None) if event.tool in _SHOWN or event.confinement:
                 self._show(one_line(_last_started(state), 200), "cyan")
                 self._doing("running")
             case ev.ToolStarted(command=str(command)):

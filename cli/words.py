@@ -109,7 +109,9 @@ def describe(event: ev.Event) -> str:
             steps = "" if event.max_steps is None else counted(event.max_steps, "more step")
             money = "" if event.max_cost is None else f"${event.max_cost:g} more"
             return ", ".join(filter(None, (steps, money)))
-        case ev.UserMessage() | ev.InputQueued() | ev.ContextAdded() | ev.ToolOutput():
+        case (
+            ev.UserMessage() | ev.InputQueued() | ev.ContextAdded() | ev.ToolOutput() | ev.Warned()
+        ):
             return event.text
         case ev.ModelRequested():
             return size(event.size)

@@ -31,7 +31,7 @@ def converse(state: State, event: ev.Event) -> Conversation:
             step = open_step(talk, event.call_id)
             printed = talk.running.printed if talk.running else Printed()
             result = Result(event, printed.then(event.output))
-            tokens = talk.tokens + estimate_tokens(result.text)
+            tokens = talk.tokens + result.tokens
             talk = replace(talk, started=talk.started[1:], tokens=tokens)
             return _advance(talk, replace(step, results=(*step.results, result)))
         case ev.ToolOutput():

@@ -52,6 +52,10 @@ class Result(Struct, frozen=True):
         # Some providers refuse an empty result.
         return "\n".join(filter(None, lines)) or "(no output)"
 
+    @property
+    def tokens(self) -> int:
+        return estimate_tokens(self.text) + IMAGE_TOKENS * len(self.finished.images)
+
 
 class Step(Struct, frozen=True):
     """A reply with the results of its calls, in order.
@@ -94,7 +98,7 @@ def without(item: Item, excluded: Set[int]) -> Item | None:
     if not any(result.finished.seq in excluded for result in item.results):
         return item
     results = (
-        Result(replace(result.finished, note=REMOVED), Printed())
+        Result(replace(result.finished, note=REMOVED, images=()), Printed())
         if result.finished.seq in excluded
         else result
         for result in item.results
@@ -113,8 +117,14 @@ def texts_of(item: Item) -> Iterator[tuple[int, str]]:
         yield result.finished.seq, result.text
 
 
-def images_of(item: Item) -> tuple[Image, ...]:
-    return item.images if isinstance(item, UserMessage) else ()
+def image_holders(item: Item) -> list[UserMessage | ToolFinished]:
+    if isinstance(item, Step):
+        return [result.finished for result in item.results]
+    return [item] if isinstance(item, UserMessage) else []
+
+
+def images_of(item: Item) -> list[Image]:
+    return [image for holder in image_holders(item) for image in holder.images]
 
 
 def weight(item: Item) -> int:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from refold.events.errors import BlobError, RefoldError
-from refold.events.history import Item, Step, Summary, images_of
+from refold.events.history import Item, Step, Summary, image_holders
 from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput, ToolStarted
 from refold.events.values import Quote, Reasoning, ToolCall
 
@@ -35,9 +35,10 @@ def in_base64(blobs: Blobs | None, digest: str) -> str:
 
 def quotable(item: Item, blobs: Blobs | None = None) -> Iterator[Quotable]:
     """The logged texts that any rendering of `item` is likely to hold."""
-    for index, image in enumerate(images_of(item)):
-        quote = Quote(item.seq, f"images.{index}.blob", raw=True, base64=True)
-        yield quote, in_base64(blobs, image.blob)
+    for holder in image_holders(item):
+        for index, image in enumerate(holder.images):
+            quote = Quote(holder.seq, f"images.{index}.blob", raw=True, base64=True)
+            yield quote, in_base64(blobs, image.blob)
     if not isinstance(item, Step):
         yield _start_of(item.seq, "summary" if isinstance(item, Summary) else "text", item.text)
         return

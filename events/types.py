@@ -105,6 +105,12 @@ class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
     standing: bool = False  # It holds until the topic's next, so a compaction keeps it.
 
 
+class Warned(Fact, frozen=True, kw_only=True, tag="warned"):
+    """Something that the user set up does not work. The model is not told."""
+
+    text: str
+
+
 class ModelRequested(Fact, frozen=True, kw_only=True, tag="model_requested"):
     """The body is that of request `base` without its tail, then `parts`, then `tail`."""
 
@@ -188,9 +194,9 @@ class ToolStarted(Fact, frozen=True, kw_only=True, tag="tool_started"):
 
     @property
     def may_write(self) -> bool:
-        """Whether it is a command that can change the workspace."""
+        """Whether it is a command, or an added tool, that can change the workspace."""
         read_only = self.confinement and self.confinement.mode == "read-only"
-        return self.command is not None and not read_only
+        return (self.command is not None or self.confinement is not None) and not read_only
 
 
 class ToolOutput(Fact, frozen=True, kw_only=True, tag="tool_output"):
@@ -239,6 +245,7 @@ class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
     exit_code: int | None = None
     note: str = ""  # What refold has to say about the call.
     output: str = ""  # What no `tool_output` has logged already.
+    images: tuple[Image, ...] = ()
 
 
 class TurnInterrupted(Fact, frozen=True, kw_only=True, tag="turn_interrupted"):
@@ -374,6 +381,7 @@ Event = (
     | InputQueued
     | UserMessage
     | ContextAdded
+    | Warned
     | ModelRequested
     | ModelDelta
     | ModelReplied

@@ -1,8 +1,20 @@
 """The loop and the public API."""
 
+from refold.events.errors import RefoldError
+from refold.runtime.mcp.config import McpServer
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session import Answer, Session
 
-__all__ = ["AccessChoice", "Answer", "Approver", "Decision", "ModelChoice", "Question", "Session"]
+__all__ = [
+    "AccessChoice",
+    "Answer",
+    "Approver",
+    "Decision",
+    "McpServer",
+    "ModelChoice",
+    "Question",
+    "RefoldError",
+    "Session",
+]

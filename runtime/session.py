@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
 from msgspec import Struct
@@ -22,6 +22,7 @@ from refold.runtime import compaction, opening
 from refold.runtime.checkpointer import OnWait
 from refold.runtime.decide import decide, delivery
 from refold.runtime.driver import Driver
+from refold.runtime.extensions.trust import Project
 from refold.runtime.models import Models
 from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
@@ -29,12 +30,19 @@ from refold.runtime.permissions.questions import Approver, Decision
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
 from refold.runtime.settings import load
+from refold.runtime.toolbox import Toolbox
 from refold.runtime.workbench import Workbench
 
 if TYPE_CHECKING:
     import httpx
 
+    from refold.runtime.fork import Fork
+    from refold.runtime.mcp.config import McpServer
+    from refold.runtime.mcp.servers import Servers
     from refold.runtime.rollback import Rollback
+    from refold.runtime.turns import Turn
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_PROMPT_BYTES = 4 * 2**20
 PLAN_ACCEPTED = "The plan is accepted. Carry it out."
@@ -65,6 +73,8 @@ class Session:
         choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
         access: AccessChoice = AccessChoice(),  # noqa: B008
         approver: Approver | None = None,
+        tools: Iterable[Callable[..., Any]] = (),
+        mcp_servers: "Mapping[str, McpServer] | None" = None,
         listeners: Iterable[Listener] = (),
         on_wait: OnWait = lambda what: None,
         environment: Mapping[str, str] = os.environ,
@@ -86,8 +96,13 @@ class Session:
             self.models = models = Models(
                 home, self.workspace, settings, environment, choice, state
             )
+            self._toolbox = Toolbox(
+                Project(self.workspace, home, environment), settings, models.keys, mcp_servers or {}
+            )
+            for function in tools:
+                self.add_tool(function)
             self.workbench = bench = Workbench(
-                home, self.workspace, path.stem, settings, models.keys, access, state
+                home, self.workspace, path.stem, settings, models.keys, access, state, self._toolbox
             )
             if state is None:
                 models.check_key()  # Rather than leave an empty session.
@@ -98,6 +113,7 @@ class Session:
         bench.attach(journal, approver, on_wait)
         self._driver = Driver(journal, models.caller, bench.runner, bench.tell_model)
         self._busy, self._taken_over = False, False
+        self._on_wait = on_wait
         if state is None:
             self._take_over()
             self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
@@ -133,12 +149,31 @@ class Session:
         """The allow rules in force: the settings', then this session's."""
         return self.workbench.gate.judge.allowed + self.state.authority.grants
 
+    @property
+    def mcp(self) -> "Servers":
+        """The MCP servers. They start at the first prompt, or with `mcp.start()`."""
+        return self._toolbox.servers
+
+    def add_tool(
+        self, function: F, *, name: str | None = None, ask: bool = False, read_only: bool = False
+    ) -> F:
+        """Offer a typed function to the model, from the next prompt on."""
+        self._toolbox.add(function, name=name, ask=ask, read_only=read_only)
+        return function
+
+    def turn(self, prompt: str) -> "AbstractAsyncContextManager[Turn]":
+        """Like `run`, for `async with`: iterate over the turn for its events as they come."""
+        from refold.runtime.turns import streamed
+
+        return streamed(lambda: self.run(prompt), self._journal.listeners, self.interrupt)
+
     async def run(self, prompt: str) -> Answer:
         """Work on `prompt` until the turn ends. A plan that the user accepts is carried out."""
         check_prompt(prompt)
         message: ev.UserMessage | None = self.models.message(prompt)
         before = self.state.spent
         async with self._asking(), alongside(self.workbench.checkpoints.get_ready):
+            await self._start_servers()
             while message:
                 self._bring_model_up_to_date()
                 answer = await self._turn(message)
@@ -200,6 +235,12 @@ class Session:
                 self.workbench.checkpoints.close()
                 rollback.carry_out(journal, self.workspace, planned)
             return planned
+
+    def fork(self, at: str | None = None, *, into: Path | str | None = None) -> "Fork":
+        """Copy the session up to a point. With `into`, its files are built in that new folder."""
+        from refold.runtime.fork import fork
+
+        return fork(self.path, self.home, self.workspace, at, None if into is None else Path(into))
 
     async def exclude(self, seq: int, *, restore: bool = False) -> None:
         """Take a prompt, reply, result or summary out of the context, or put it back."""
@@ -294,6 +335,13 @@ class Session:
             self.workbench.log_changes()
             await self.workbench.jobs.catch_up()
             yield
+
+    async def _start_servers(self) -> None:
+        with self._driver.interruptible():
+            await self.mcp.start(self._on_wait)
+        self.workbench.log_changes()
+        for text in self.mcp.news():
+            self._journal.append(ev.Warned(text=text))
 
     def _bring_model_up_to_date(self) -> None:
         talk, append = self.state.conversation, self._journal.append

@@ -44,6 +44,7 @@ class Values(Struct, frozen=True, kw_only=True):
     web: bool = False
     searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
     providers: dict[str, dict[str, Any]] = {}
+    mcp_servers: dict[str, Any] = {}
 
 
 class Settings(Struct, frozen=True):
@@ -70,6 +71,8 @@ class Settings(Struct, frozen=True):
             source = self.sources.get(names[0], DEFAULT)
             if len(names) > 1:
                 source = self.place_of(*names) if names in in_file else DEFAULT
+            if names[0] == "mcp_servers" and len(names) > 3:  # A variable or a header.
+                value = "(not shown)"
             yield ".".join(f'"{n}"' if "." in n else n for n in names), value, source
 
 

@@ -17,6 +17,7 @@ from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Approver
 from refold.runtime.settings import Settings
+from refold.runtime.toolbox import Toolbox
 from refold.runtime.tools import tools_for
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
@@ -36,7 +37,9 @@ class Workbench:
         keys: Keys,
         choice: AccessChoice,
         resumed: State | None,
+        toolbox: Toolbox,
     ) -> None:
+        self.toolbox = toolbox
         self._home, self._workspace, self._settings, self._keys = home, workspace, settings, keys
         self._always_hidden = Judge(settings, workspace).hidden  # A malformed rule stops here.
         self._sandbox = Sandbox(
@@ -68,10 +71,11 @@ class Workbench:
             approver,
         )
         self.runner, self.gate, self.jobs = ToolRunner(bench), bench.gate, bench.jobs
+        self._added = bench.added
 
     @property
     def tool_specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for tool in tools_for(self.access).values())
+        return tuple(tool.spec for tool in (tools_for(self.access) | self._added).values())
 
     def switch(self, choice: AccessChoice) -> None:
         """Raises, and keeps the current access, if the new one cannot work."""
@@ -83,6 +87,8 @@ class Workbench:
         self._check(self.access)
         if self.access != self._journal.state.authority.access:
             self._journal.append(ev.AccessSet(access=self.access))
+        self._added.clear()
+        self._added |= self.toolbox.offered(self.access, self._journal.state.tools)
         if (tools := self.tool_specs) != self._journal.state.tools:
             self._journal.append(ev.ToolsChanged(tools=tools))
 
@@ -94,7 +100,7 @@ class Workbench:
             notes["workspace"] = f"The working directory is now {shown_path(state.workspace)}"
         if (access := modes.for_the_model(self.gate.access)) or "access" in told:
             notes["access"] = access or modes.USUAL
-        return notes
+        return notes | self.toolbox.notes(self.access, told)
 
     def tell_model(self) -> None:
         """Append the standing notes that have changed."""
@@ -105,6 +111,7 @@ class Workbench:
 
     async def aclose(self) -> None:
         try:
+            await self.toolbox.aclose()
             await self.jobs.aclose()
         finally:
             self.checkpoints.close()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 
-from refold.cli.interactive import accounts, blocks, modes, sessions, travel, window
+from refold.cli.interactive import accounts, blocks, mcp, modes, sessions, travel, window
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
@@ -111,6 +111,8 @@ COMMANDS = (
     Command("budget", "Allow this much more: $2, or 50 steps", modes.budget, "[LIMIT]",
             mid_turn=True),
     Command("jobs", "List and stop background commands", modes.jobs, mid_turn=True),
+    Command("mcp", "Show MCP servers, their logs and prompts; restart one", mcp.mcp, "[ACTION]",
+            mid_turn=True, values=mcp.arguments),
     Command("status", "Show the model, access, tokens and cost", subcommand("status"),
             mid_turn=True),
     Command("context", "Show what fills the window", window.context, mid_turn=True),

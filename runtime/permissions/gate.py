@@ -50,8 +50,8 @@ class Gate:
     def case(self) -> Case:
         return Case(self.access, self._journal.state.authority.grants, self._checkpoints.gaps)
 
-    async def tool(self, call: ToolCall) -> None:
-        verdict = self.judge.tool(call.name, self.case)
+    async def tool(self, call: ToolCall, asks: str | None = None) -> None:
+        verdict = self.judge.tool(call.name, self.case, asks)
         await self.settle(call.id, verdict, f"{call.name} {call.arguments}")
 
     async def weigh(self, command: str, workdir: Path, reach: Reach = "command") -> Verdict:

@@ -60,8 +60,17 @@ class Judge:
         unreadable = (rule.words[0] for rule in self._deny.every("read"))
         self.hidden = (*settings.values.hidden, *unreadable)
 
-    def tool(self, name: str, case: Case) -> Verdict:
-        return self._by_rule(self._deny.for_tool(name), self._ask.for_tool(name), "tool", case)
+    def tool(self, name: str, case: Case, asks: str | None = None) -> Verdict:
+        """`asks` is `Tool.asks`. Our own tools are judged further by what they are to do."""
+        ruled = self._by_rule(self._deny.for_tool(name), self._ask.for_tool(name), "tool", case)
+        if ruled.answer != "allow" or asks is None or not (why := asks or _why_ask(case)):
+            return ruled
+        if case.access.permission == "full":
+            return Verdict(by="mode", rule="full", kind="tool")
+        rule = f"tool({name})"
+        fix = f"The allow rule {rule} or {_FULL}"
+        need = _Need(why, fix, rule, self._allow(case).for_tool(name))
+        return self._weigh([need], "tool", case)
 
     def may_stop_patches(self, case: Case) -> bool:
         return bool(_why_ask(case)) or self._deny.has("edit") or self._ask.has("edit")

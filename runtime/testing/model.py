@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 import anyio
 import httpx
 
-from refold.events.journal import Listener
 from refold.runtime.providers.catalog import ModelChoice, choose, provider_named
 from refold.runtime.providers.wire import Json
 from refold.runtime.session import Answer, Session
@@ -50,7 +49,7 @@ Step = Reply | Call | HttpError | str  # A call or a string alone is a reply wit
 
 
 class ScriptedModel(httpx.AsyncBaseTransport):
-    """Answers each request with the next step. Its sessions are kept in `home`, if given."""
+    """Answers each request with the next step. With `home`, nothing of the user's is used."""
 
     def __init__(self, *steps: Step, home: Path | None = None) -> None:
         self.remaining = deque(steps)
@@ -70,28 +69,25 @@ class ScriptedModel(httpx.AsyncBaseTransport):
         self,
         workspace: Path | str,
         *,
-        resume: str | None = None,
-        listeners: Iterable[Listener] = (),
         environment: Mapping[str, str] = os.environ,
+        **options: Any,
     ) -> Session:
-        """A real session that talks to this model. Use it in `async with`."""
-        own = {provider_named(choose(_CHOICE).provider).key_variables[0]: "none"}
+        """A real session that talks to this model. `options` are those of `Session`."""
+        key = provider_named(choose(_CHOICE).provider).key_variables[0]
+        environment = {**environment, key: environment.get(key) or "none"}
         if self._home:
-            own["REFOLD_HOME"] = str(self._home)
+            # Without HOME, none of the developer's own servers, hooks or skills is found.
+            environment.pop("HOME", None)
+            environment["REFOLD_HOME"] = str(self._home)
         return Session(
-            workspace,
-            resume=resume,
-            choice=_CHOICE,
-            listeners=listeners,
-            environment={**environment, **own},
-            transport=self,
+            workspace, choice=_CHOICE, environment=environment, transport=self, **options
         )
 
-    def run(self, prompt: str, workspace: Path | str, *, resume: str | None = None) -> Answer:
+    def run(self, prompt: str, workspace: Path | str, **options: Any) -> Answer:
         """One turn, for a test that is not async."""
 
         async def turn() -> Answer:
-            async with self.session(workspace, resume=resume) as session:
+            async with self.session(workspace, **options) as session:
                 return await session.run(prompt)
 
         return anyio.run(turn)

@@ -40,6 +40,8 @@ def _settle_patch(bench: Bench, patch: PatchStarted, applied: bool) -> list[str]
 async def _settle_command(bench: Bench, started: ToolStarted) -> list[str]:
     session = bench.journal.path.stem
     ended_ns = commands.commands_ended_at(bench.home.folder, session)
+    if started.command is None:  # An added tool. Nothing tells its writes from the user's since.
+        ended_ns = 1
     notes = commands.recover(bench.workspace, bench.home.folder, session)
     changes = await bench.checkpoints.after_crash(started.call_id, ended_ns or _over_by(started))
     return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]

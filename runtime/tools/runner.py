@@ -56,7 +56,7 @@ class ToolRunner:
             with _reporting_to(call):
                 tool, arguments = self._resolve(requested)
                 await bench.jobs.catch_up()
-                await bench.gate.tool(requested)
+                await bench.gate.tool(requested, tool.asks)
                 if tool.read_only:
                     await self._begin_reading(tool, call, requested)
                 await tool.run(bench, call, arguments)
@@ -91,7 +91,8 @@ class ToolRunner:
     def _only_reads(self, requested: ToolCall) -> bool:
         with suppress(RefoldError):
             tool, arguments = self._resolve(requested)
-            if self._bench.gate.judge.tool(requested.name, self._bench.gate.case).answer == "allow":
+            gate = self._bench.gate
+            if gate.judge.tool(requested.name, gate.case).answer == "allow" and not tool.asks:
                 is_command = tool is command.EXEC_COMMAND
                 return command.is_reader(self._bench, arguments) if is_command else tool.read_only
         return False
@@ -125,7 +126,7 @@ class ToolRunner:
 
     def _resolve(self, call: ToolCall) -> tuple[Tool, Any]:
         offered = [spec.name for spec in self._journal.state.tools]
-        tool = tools_for(self._bench.gate.access).get(call.name)
+        tool = (self._bench.added | tools_for(self._bench.gate.access)).get(call.name)
         if call.name not in offered or not tool:
             raise RefoldError(
                 f"There is no tool {call.name[:80]!r}. The tools: {', '.join(offered)}."
@@ -154,6 +155,7 @@ class ToolRunner:
                 exit_code=None if interrupted else call.exit_code,
                 note="\n".join([_INTERRUPTED] * interrupted + call.notes),
                 output=call.output,
+                images=tuple(call.images),
             )
         )
 

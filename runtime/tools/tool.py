@@ -9,7 +9,7 @@ from typing import Any
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.types import Outcome
-from refold.events.values import ToolSpec
+from refold.events.values import Image, ToolSpec
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.keys import Keys
 from refold.runtime.permissions.gate import Gate
@@ -32,6 +32,7 @@ class Bench:
     settings: Settings
     keys: Keys
     approver: Approver | None = None
+    added: dict[str, "Tool"] = field(default_factory=dict)  # Those on offer that are not our own.
 
     @cached_property
     def gate(self) -> Gate:
@@ -57,6 +58,7 @@ class Call:
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
     output: str = ""
+    images: list[Image] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Tool:
     # start, and `run` only fills in the call: it appends no event.
     read_only: bool = False
     shows_files: bool = False  # The model has then seen those that its arguments name.
+    # For an added tool, which the gate judges by name alone: why `auto` asks, or "" if it does not.
+    asks: str | None = None
 
 
 def schema(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:

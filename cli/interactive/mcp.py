@@ -1,0 +1,53 @@
+"""/mcp: this session's servers."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from refold.cli.mcp import lines
+from refold.events.errors import UsageError
+
+if TYPE_CHECKING:
+    from refold.cli.interactive.desk import Desk
+
+_USAGE = "write /mcp, /mcp logs NAME, /mcp restart NAME or /mcp prompt NAME PROMPT [KEY=VALUE]..."
+_LOG_LINES = 100
+
+
+async def mcp(desk: "Desk", argument: str) -> None:
+    servers, transcript = desk.session.mcp, desk.transcript
+    try:
+        words = shlex.split(argument)
+    except ValueError:
+        raise UsageError(f"a quote is not closed. Then {_USAGE}") from None
+    match words:
+        case []:
+            if any(server.state == "not started" for server in servers):
+                desk.check_idle()
+                with desk.waiting("Starting MCP servers"):
+                    await servers.start()
+            transcript.notes(lines([server.status for server in servers], servers.problems))
+        case ["logs", name]:
+            logged = servers[name].log.text.strip().splitlines()[-_LOG_LINES:]
+            transcript.note("\n".join(logged) or "It has written nothing.", None)
+        case ["restart", name]:
+            desk.check_idle()
+            with desk.waiting("Starting the MCP server"):
+                await servers[name].restart()
+            transcript.notes(lines([servers[name].status], []))
+        case ["prompt", name, prompt, *given]:
+            desk.check_idle()
+            text = ""
+            with desk.waiting("Asking the MCP server"):
+                text = await servers[name].prompt(prompt, given)
+            if text:  # To be read first: a server's words could name files to attach.
+                desk.screen.offer(text)
+        case _:
+            raise UsageError(_USAGE)
+
+
+def arguments(desk: "Desk") -> Iterator[str]:
+    for server in desk.session.mcp:
+        name = shlex.quote(server.entry.name)
+        yield from (f"logs {name}", f"restart {name}")
+        yield from (f"prompt {name} {shlex.quote(each.name)}" for each in server.status.prompts)

@@ -1,0 +1,246 @@
+"""A session's servers, and the tools that they add to it."""
+
+import asyncio
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import msgspec
+
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import some_paths
+from refold.events.values import ToolSpec
+from refold.runtime.added import Returned, added_tool
+from refold.runtime.checkpointer import OnWait
+from refold.runtime.extensions.trust import Project
+from refold.runtime.keys import Keys
+from refold.runtime.mcp.config import Configuration, Entry, McpServer, label
+from refold.runtime.mcp.status import Log, Offer, State, Status
+from refold.runtime.settings import Settings
+from refold.runtime.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from refold.runtime.mcp.connection import Connection
+
+MAX_TOOLS = 110  # Providers take 128 in all.
+_WHY_ASK = "an MCP server runs outside the sandbox, so a rollback may not undo what it does"
+
+
+class Server:
+    def __init__(self, entry: Entry, workspace: Path, keys: Keys) -> None:
+        given = msgspec.json.encode(entry.server).decode()
+        if keys.secrets.mask(given) != given:
+            why = f"{entry.source}: it would be given a provider's key. Give it one of its own"
+            entry = Entry(entry.name, entry.source, notes=(why,))
+        self.entry, self._workspace, self._keys = entry, workspace, keys
+        self.prefix = f"mcp__{label(entry.name)}__"
+        self.log = Log(keys.secrets)
+        self.connection: Connection | None = None
+
+    @property
+    def offer(self) -> Offer | None:
+        return self.connection.offer if self.connection else None
+
+    @property
+    def state(self) -> State:
+        if not self.entry.server:
+            return "disabled" if self.entry.disabled else "skipped"
+        if not self.connection:
+            return "not started"
+        return "failed" if self.connection.failure else "ready" if self.offer else "starting"
+
+    @property
+    def status(self) -> Status:
+        entry, offer = self.entry, self.offer or Offer({}, (), "", ())
+        failure = self.connection.failure if self.connection else ""
+        return Status(
+            name=entry.name,
+            source=entry.source,
+            state=self.state,
+            failure=failure and self._with_last_words(failure),
+            notes=entry.notes + offer.notes,
+            tools=tuple(sorted(offer.tools)),
+            prompts=offer.prompts,
+        )
+
+    async def start(self) -> None:
+        """Returns once it is ready or has failed. One that has failed is not tried again."""
+        if not self.entry.server:
+            return
+        if not self.connection:
+            # It takes most of a second, in which a terminal must go on working.
+            await anyio.to_thread.run_sync(importlib.import_module, f"{__package__}.connection")
+            from refold.runtime.mcp.connection import Connection
+
+            self.connection = self.connection or Connection(
+                self.entry.server,
+                self.prefix,
+                self._workspace,
+                self._keys.command_environment,
+                self.log,
+            )
+        connection = self.connection
+        await connection.settled.wait()
+        await connection.refresh()
+
+    async def stop(self) -> None:
+        if connection := self.connection:
+            await connection.aclose()
+            if self.connection is connection:
+                self.connection = None
+
+    async def restart(self) -> None:
+        await self.stop()
+        self.log = Log(self._keys.secrets)
+        await self.start()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Returned:
+        try:
+            return await (await self._ready()).call(tool, arguments)
+        except RefoldError as error:
+            raise self._blamed(error) from None
+
+    async def prompt(self, name: str, words: Iterable[str]) -> str:
+        """`words` are NAME=VALUE, or values in the order of the prompt's arguments."""
+        try:
+            connection = await self._ready()
+            return await connection.prompt(name, _prompt_arguments(self.status, name, words))
+        except RefoldError as error:
+            raise self._blamed(error) from None
+
+    async def _ready(self) -> "Connection":
+        """A server that is down gets another chance each time that it is needed."""
+        if self.state != "ready":
+            await (self.restart if self.state == "failed" else self.start)()
+        if not self.connection or self.connection.failure:
+            idle = ": ".join((f"it is {self.state}", *self.entry.notes))
+            why = self.connection.failure if self.connection else idle
+            raise RefoldError(f"nothing was sent, since {why}")
+        return self.connection
+
+    def _blamed(self, error: RefoldError) -> RefoldError:
+        text = self._with_last_words(str(error)) if self.state == "failed" else str(error)
+        return type(error)(f"MCP server {self.entry.name}: {text}")
+
+    def _with_last_words(self, text: str) -> str:
+        return self._keys.secrets.mask(f"{text}\n{self.log.end}".strip())
+
+
+class Servers:
+    """None is started before `start`, so a session that is only rolled back runs none."""
+
+    def __init__(self, by_label: Mapping[str, Server], problems: list[str]) -> None:
+        self._servers, self.problems = dict(sorted(by_label.items())), problems
+        self._over_the_limit: list[str] = []
+        self._reported: set[str] = set()
+
+    def __iter__(self) -> Iterator[Server]:
+        return iter(self._servers.values())
+
+    def __getitem__(self, name: str) -> Server:
+        if label(name) not in self._servers:
+            known = some_paths([server.entry.name for server in self])
+            fix = f"There are: {known}" if known else "None is configured"
+            raise UsageError(f"there is no MCP server {name[:80]!r}. {fix}")
+        return self._servers[label(name)]
+
+    async def start(self, on_wait: OnWait = lambda what: None) -> None:
+        """Start them side by side. Returns once each is ready or has failed."""
+        pending = {asyncio.create_task(s.start()): s.entry.name for s in self if s.entry.server}
+        try:
+            while late := [task for task in pending if not task.done()]:
+                if still := (await asyncio.wait(late, timeout=0.5))[1]:
+                    on_wait(f"starting MCP servers: {some_paths([pending[t] for t in still])}")
+            for task in pending:
+                task.result()
+        finally:
+            for task in pending:
+                task.cancel()  # That ends the wait, and not a server that is starting.
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.stop() for server in self if server.connection))
+
+    def tools(self, logged: Iterable[ToolSpec]) -> dict[str, Tool]:
+        """In a fixed order. A server that is down keeps those that were `logged` for it.
+
+        Any other list would break the cached prefix.
+        """
+        found: list[tuple[ToolSpec, Server]] = []
+        for server in (server for server in self if server.entry.server):
+            kept = {spec.name: spec for spec in logged if spec.name.startswith(server.prefix)}
+            specs = server.offer.tools if server.offer else kept
+            found += ((specs[name], server) for name in sorted(specs))
+        self._over_the_limit = [spec.name for spec, _ in found[MAX_TOOLS:]]
+        return {
+            spec.name: added_tool(
+                spec, dict[str, Any], partial(server.call, spec.name), asks=_WHY_ASK
+            )
+            for spec, server in found[:MAX_TOOLS]
+        }
+
+    def instructions(self, told: bool) -> str | None:
+        """What the servers ask that the model be told. None leaves what it was told as it is."""
+        if told and any(server.entry.server and not server.offer for server in self):
+            return None
+        return "\n\n".join(
+            f"The MCP server {server.entry.name} says this of its tools:\n{offer.instructions}"
+            for server in self
+            if (offer := server.offer) and offer.instructions
+        )
+
+    def news(self) -> list[str]:
+        """What the user should know, and has not been given by this method yet."""
+        lines = list(self.problems)
+        for status in (server.status for server in self):
+            skipped = " is skipped" * (status.state == "skipped")
+            lines += (f"MCP server {status.name}{skipped}: {note}" for note in status.notes)
+            if status.failure:
+                lines.append(f"MCP server {status.name} failed: {status.failure}")
+        if self._over_the_limit:
+            lines.append(
+                f"MCP tools past the first {MAX_TOOLS} are left out: "
+                f"{some_paths(self._over_the_limit)}. `enabled_tools` chooses a server's"
+            )
+        fresh = [line for line in lines if line not in self._reported]
+        self._reported = set(lines)
+        return fresh
+
+
+def configured(
+    project: Project,
+    settings: Settings,
+    keys: Keys,
+    given: Mapping[str, McpServer] = {},
+    earlier: Iterable[Server] = (),
+) -> Servers:
+    """Those of `earlier` that have been started stay as they are."""
+    configuration = Configuration(keys.command_environment)
+    configuration.read(settings, project)
+    for name, server in given.items():
+        configuration.give(name, server)
+    servers = {
+        k: Server(entry, project.workspace, keys) for k, entry in configuration.entries.items()
+    }
+    servers |= {label(server.entry.name): server for server in earlier if server.connection}
+    return Servers(servers, configuration.problems)
+
+
+def _prompt_arguments(status: Status, name: str, words: Iterable[str]) -> dict[str, str]:
+    prompts = {each.name: each for each in status.prompts}
+    if name not in prompts:
+        raise UsageError(f"it has no prompt {name[:80]!r}. It has: {', '.join(prompts) or 'none'}")
+    wanted, given, loose = prompts[name].arguments, {}, []
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals and key in wanted:
+            given[key] = value
+        else:
+            loose.append(word)
+    free = [key for key in wanted if key not in given]
+    given |= zip(free, loose, strict=False)
+    if len(loose) > len(free) or any(wanted[key] and key not in given for key in wanted):
+        raise UsageError(f"the prompt {name} takes {prompts[name].usage or 'no arguments'}")
+    return given

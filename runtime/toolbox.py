@@ -1,0 +1,62 @@
+"""What a session adds to refold's own tools: Python functions, and MCP servers' tools."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from refold.events.access import Access
+from refold.events.errors import UsageError
+from refold.events.values import ToolSpec
+from refold.runtime.extensions.trust import Project
+from refold.runtime.keys import Keys
+from refold.runtime.settings import Settings
+from refold.runtime.tools import tools_for
+from refold.runtime.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from refold.runtime.mcp.config import McpServer
+    from refold.runtime.mcp.servers import Servers
+
+
+class Toolbox:
+    def __init__(
+        self, project: Project, settings: Settings, keys: Keys, given: "Mapping[str, McpServer]"
+    ) -> None:
+        self._project, self._sources = project, (settings, keys, given)
+        self._servers: Servers | None = None
+        self._was_trusted = False
+        self._functions: dict[str, Tool] = {}
+
+    @property
+    def servers(self) -> "Servers":
+        from refold.runtime.mcp.servers import configured
+
+        # The user may trust the project after its servers were first looked for.
+        if self._servers is None or self._was_trusted != self._project.trusted:
+            self._was_trusted = self._project.trusted
+            self._servers = configured(self._project, *self._sources, self._servers or ())
+        return self._servers
+
+    def add(self, function: Callable[..., Any], **options: Any) -> None:
+        from refold.runtime.functions import function_tool
+
+        tool = function_tool(function, **options)
+        if tool.spec.name in self._functions | tools_for(Access(harness="safe", web=True)):
+            raise UsageError(f"there is already a tool {tool.spec.name}. Give this one a `name`")
+        self._functions[tool.spec.name] = tool
+
+    def offered(self, access: Access, logged: Collection[ToolSpec]) -> dict[str, Tool]:
+        """No sandbox holds these back, so plan mode hides all that may write."""
+        every = dict(sorted(self._functions.items())) | self.servers.tools(logged)
+        planning = access.permission == "plan"
+        return {name: tool for name, tool in every.items() if tool.read_only or not planning}
+
+    def notes(self, access: Access, told: Collection[str]) -> dict[str, str]:
+        """For the model, by topic."""
+        text = None if access.permission == "plan" else self.servers.instructions("mcp" in told)
+        if text is None or not (text or "mcp" in told):
+            return {}
+        return {"mcp": text or "No MCP server has instructions any more."}
+
+    async def aclose(self) -> None:
+        if self._servers:
+            await self._servers.aclose()
