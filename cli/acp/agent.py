@@ -24,8 +24,7 @@ from refold.events import VERSION
 from refold.events.errors import UsageError
 from refold.events.files import shown_path
 from refold.events.types import Scope
-from refold.runtime import ModelChoice, Session
-from refold.runtime.fork import fork
+from refold.runtime import McpServer, ModelChoice, Session
 
 P = TypeVar("P")
 
@@ -63,6 +62,7 @@ class Agent:
         capabilities = {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True},
             "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
             "_meta": {"refold": {"methods": ["_refold/rollback", "_refold/fork"]}},
         }
@@ -75,7 +75,6 @@ class Agent:
 
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None, **_: Any) -> Json:
         thread = await self._open(cwd, None, mcp_servers)
-        self._wire.hold(thread.session.id)
         thread.greet()
         return {"sessionId": thread.session.id, **menus.of(thread.session)}
 
@@ -144,9 +143,8 @@ class Agent:
         return {"done": not (asked.dry_run or planned.conflicts), **msgspec.to_builtins(planned)}
 
     def _fork(self, asked: ForkParams) -> Json:
-        parent = self._thread(asked.session_id).session
         into = None if asked.into is None else _absolute(asked.into)
-        made = fork(parent.path, parent.home, parent.workspace, asked.at, into)
+        made = self._thread(asked.session_id).session.fork(asked.at, into=into)
         place = {"cwd": str(made.workspace), "leftOut": msgspec.to_builtins(made.left_out)}
         return {"sessionId": made.session, "at": made.at, **place}
 
@@ -156,8 +154,14 @@ class Agent:
         if resume is not None and not (is_id and home().log_path(resume).is_file()):
             raise RequestError(_NOT_FOUND, f"there is no session {resume[:60]!r}")
         folder, (model, access) = _absolute(cwd), choices(self._options)
+        given = {server.name: _mcp_server(server) for server in servers or ()}
         opener = partial(
-            Session, folder, resume=resume, choice=ModelChoice() if resume else model, access=access
+            Session,
+            folder,
+            resume=resume,
+            choice=ModelChoice() if resume else model,
+            access=access,
+            mcp_servers={name: server for name, server in given.items() if server},
         )
         thread = Thread(self._wire, self._connection, shows_notices=self._shows_notices)
         await thread.open(opener)
@@ -167,12 +171,26 @@ class Agent:
                 raise RequestError.request_cancelled()
             raise UsageError(f"that session works in {thread.session.workspace}. Open it there")
         self._threads[thread.session.id] = thread
+        if resume is None:
+            self._wire.hold(thread.session.id)
+        for name in (name for name, server in given.items() if not server):
+            thread.feed.notice(f"The MCP server {name!r} is skipped. Use stdio or http, not sse")
         return thread
 
     def _thread(self, session_id: str) -> Thread:
         if session_id not in self._threads:
             raise RequestError(_NOT_FOUND, f"session {session_id[:60]!r} is not open. Load it")
         return self._threads[session_id]
+
+
+def _mcp_server(given: object) -> McpServer | None:
+    match given:
+        case schema.McpServerStdio():
+            variables = {variable.name: variable.value for variable in given.env}
+            return McpServer(command=given.command, args=tuple(given.args), env=variables)
+        case schema.HttpMcpServer():
+            return McpServer(url=given.url, headers={h.name: h.value for h in given.headers})
+    return None
 
 
 def _absolute(path: str) -> Path:

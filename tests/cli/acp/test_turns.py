@@ -5,6 +5,7 @@ import json
 import pytest
 from acp import RequestError, schema
 
+from support.mcp_user import small
 from support.rules import texts
 from support.scripted_provider import HttpError, Patch, Reply, ToolCall
 from support.user import DONE, KEY, shell
@@ -246,3 +247,17 @@ async def test_a_summary_is_not_shown_as_an_answer_and_loading_shows_what_it_rep
 
     assert "Compacted" in client.text() and "SUMMARY" not in client.text()
     assert client.text("user_message_chunk") == "One.Two."
+
+
+async def test_the_editors_mcp_servers_are_used_and_one_that_cannot_be_is_named(editor):
+    servers = [
+        schema.McpServerStdio(name="s", env=[], **small()),
+        schema.SseMcpServer(name="old", url="http://127.0.0.1/unused", headers=[]),
+    ]
+    echo = Reply(calls=[ToolCall("mcp__s__echo", {"text": "hello"})])
+    async with editor([echo, DONE], answers=["once"]) as client:
+        await client.new(mcp_servers=servers)
+        await client.say("Go.")
+
+    assert client.calls[0]["status"] == "completed" and "hello" in shown(client.calls[0])
+    assert "old" in client.text() and "sse" in client.text()
