@@ -148,7 +148,7 @@ class Configuration:
             try:
                 entry = self._resolved(entry, written)
             except UsageError as error:
-                entry = replace(entry, notes=(f"{path}: {error}",))
+                entry = replace(entry, notes=(f"{error}, in {path}",))
             if trusted:
                 self._add(entry)
             elif label(entry.name) not in self.entries:  # Nor may it displace one of the user's.

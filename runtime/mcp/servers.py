@@ -133,8 +133,7 @@ class Servers:
     """None is started before `start`, so a session that is only rolled back runs none."""
 
     def __init__(self, by_label: Mapping[str, Server], problems: list[str]) -> None:
-        self._servers, self.problems = dict(sorted(by_label.items())), problems
-        self._over_the_limit: list[str] = []
+        self._servers, self._unread = dict(sorted(by_label.items())), problems
         self._reported: set[str] = set()
 
     def __iter__(self) -> Iterator[Server]:
@@ -146,6 +145,16 @@ class Servers:
             fix = f"There are: {known}" if known else "None is configured"
             raise UsageError(f"there is no MCP server {name[:80]!r}. {fix}")
         return self._servers[label(name)]
+
+    @property
+    def problems(self) -> list[str]:
+        """Those that are not one server's."""
+        left_out = [name for server in self for name in server.status.tools][MAX_TOOLS:]
+        too_many = (
+            f"MCP tools past the first {MAX_TOOLS} are left out: {some_paths(left_out)}. "
+            "`enabled_tools` chooses a server's"
+        )
+        return self._unread + [too_many] * bool(left_out)
 
     async def start(self, on_wait: OnWait = lambda what: None) -> None:
         """Start them side by side. Returns once each is ready or has failed."""
@@ -173,7 +182,6 @@ class Servers:
             kept = {spec.name: spec for spec in logged if spec.name.startswith(server.prefix)}
             specs = server.offer.tools if server.offer else kept
             found += ((specs[name], server) for name in sorted(specs))
-        self._over_the_limit = [spec.name for spec, _ in found[MAX_TOOLS:]]
         return {
             spec.name: added_tool(
                 spec, dict[str, Any], partial(server.call, spec.name), asks=_WHY_ASK
@@ -193,17 +201,12 @@ class Servers:
 
     def news(self) -> list[str]:
         """What the user should know, and has not been given by this method yet."""
-        lines = list(self.problems)
+        lines = self.problems
         for status in (server.status for server in self):
             skipped = " is skipped" * (status.state == "skipped")
             lines += (f"MCP server {status.name}{skipped}: {note}" for note in status.notes)
             if status.failure:
                 lines.append(f"MCP server {status.name} failed: {status.failure}")
-        if self._over_the_limit:
-            lines.append(
-                f"MCP tools past the first {MAX_TOOLS} are left out: "
-                f"{some_paths(self._over_the_limit)}. `enabled_tools` chooses a server's"
-            )
         fresh = [line for line in lines if line not in self._reported]
         self._reported = set(lines)
         return fresh

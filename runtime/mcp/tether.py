@@ -14,6 +14,7 @@ import threading
 from contextlib import suppress
 
 GRACE_S = 0.5  # Between SIGTERM and SIGKILL.
+ROUNDS = 100  # Each kills one more generation.
 SET_CHILD_SUBREAPER = 36
 STDERR = 2
 
@@ -30,22 +31,22 @@ def await_refolds_end(over: threading.Event) -> None:
     over.set()
 
 
-def await_exit(server: "subprocess.Popen[bytes]", over: threading.Event) -> None:
-    code = server.wait()
-    if not over.is_set():
-        say(f"it exited with code {code}" if code >= 0 else f"signal {-code} ended it")
-    over.set()
+def reap(server: int, over: threading.Event) -> None:
+    """Returns once no child is left."""
+    with suppress(ChildProcessError):
+        while ended := os.wait():
+            if ended[0] == server and not over.is_set():
+                code = os.waitstatus_to_exitcode(ended[1])
+                say(f"it exited with code {code}" if code >= 0 else f"signal {-code} ended it")
+                over.set()
 
 
 def kill_children() -> None:
     """On Linux orphans become our children, so those that left the group are found too."""
-    with suppress(OSError):  # Also ends the loop, once there is no child to wait for.
-        while True:
-            with open(f"/proc/self/task/{os.getpid()}/children") as listing:
-                for child in listing.read().split():
-                    with suppress(ProcessLookupError):
-                        os.kill(int(child), signal.SIGKILL)
-            os.wait()
+    with suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as listing:
+        for child in listing.read().split():
+            with suppress(OSError):
+                os.kill(int(child), signal.SIGKILL)
 
 
 def main(command: list[str]) -> None:
@@ -58,13 +59,18 @@ def main(command: list[str]) -> None:
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}")
         return
-    waiter = threading.Thread(target=await_exit, args=(server, over))
-    waiter.start()
+    reaper = threading.Thread(target=reap, args=(server.pid, over))
+    reaper.start()
     threading.Thread(target=await_refolds_end, args=(over,), daemon=True).start()
-    over.wait()
+    while not over.wait(1):  # A signal that reaches another thread does not wake this one.
+        pass
     os.killpg(0, signal.SIGTERM)
-    waiter.join(GRACE_S)
-    kill_children()
+    reaper.join(GRACE_S)
+    for _ in range(ROUNDS):
+        kill_children()
+        reaper.join(0.01)
+        if not reaper.is_alive():
+            break
     os.killpg(0, signal.SIGKILL)
 
 
