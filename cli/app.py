@@ -44,6 +44,7 @@ SUBCOMMANDS = {
     "logout": "login",
     "config": "config",
     "grants": "grants",
+    "trust": "trust",
     "mcp": "mcp",
     "doctor": "doctor",
     "acp": "acp",
@@ -238,7 +239,7 @@ def _headless(
         session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
         return await session.run(whole)
 
-    headless = Headless(as_json=options["mode"] == "json")
+    headless = Headless(as_json=options["mode"] == "json", trust=options["trust"])
     return headless.run(work, workspace, resume, *choices(options))
 
 

@@ -27,9 +27,10 @@ def config(ctx: click.Context, as_json: bool) -> None:
     """
     if ctx.invoked_subcommand:
         return
-    from refold.runtime.settings import DEFAULT, load
+    from refold.runtime.extensions.layers import in_force
+    from refold.runtime.settings import DEFAULT
 
-    settings = load(home().folder, os.environ)
+    settings = in_force(home(), workspace(), os.environ).settings
     mask = _masker(settings)
     entries = [(mask(name), mask(value), source) for name, value, source in settings.entries()]
     if as_json:

@@ -25,12 +25,13 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
     """List what is allowed without asking: always, and for a session."""
     if ctx.invoked_subcommand:
         return
+    from refold.runtime.extensions.layers import in_force
     from refold.runtime.permissions.rules import from_settings
-    from refold.runtime.settings import load
 
-    settings, state = load(home().folder, os.environ), _state(session)
+    layers, state = in_force(home(), workspace(), os.environ), _state(session)
+    settings, source_of = layers.settings, layers.allowed_by.get
     rows = [
-        {"rule": rule.text, "scope": "always", "source": str(settings.path)}
+        {"rule": rule.text, "scope": "always", "source": source_of(rule.text, str(settings.path))}
         for rule in from_settings(settings, "allow")
     ]
     if state:
@@ -54,11 +55,13 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
 def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     """Take back a rule, spelled as `refold grants` shows it."""
     from refold.runtime import opening
+    from refold.runtime.extensions.layers import in_force
     from refold.runtime.permissions import grants as granted
-    from refold.runtime.settings import load
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)
-    rule, settings, state = rule.strip(), load(home().folder, os.environ), _state(session)
+    rule, layers, state = rule.strip(), in_force(home(), workspace(), os.environ), _state(session)
+    layers.check_revocable(rule)
+    settings = layers.settings
     if state and rule in state.authority.grants:
         with closing(opening.open_own(home(), log_named(session or "last"))) as journal:
             opening.take_over(journal, opening.workspace_of(journal.state, workspace()))

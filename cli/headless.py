@@ -37,8 +37,8 @@ def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
 
 
 class Headless:
-    def __init__(self, *, as_json: bool) -> None:
-        self._as_json = as_json
+    def __init__(self, *, as_json: bool, trust: bool = False) -> None:
+        self._as_json, self._trust = as_json, trust
         self._progress = Progress()
         self._session: Session | None = None
         self._last_failure: ev.ModelFailed | None = None
@@ -69,6 +69,7 @@ class Headless:
             resume=resume,
             choice=choice,
             access=access,
+            trust=self._trust,
             listeners=listeners,
             on_wait=progress.waiting,
         ) as session:

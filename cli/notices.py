@@ -14,6 +14,7 @@ class Notices:
     def __init__(self) -> None:
         self._refused_hosts: set[str] = set()
         self._finishing_rollback = False
+        self._hook: ev.HookStarted | None = None
 
     def about(self, event: ev.Event, state: State) -> Iterator[tuple[str, str]]:
         """Lines, each with its style."""
@@ -30,6 +31,10 @@ class Notices:
             case ev.ConnectionMade(allowed=False) if event.host not in self._refused_hosts:
                 self._refused_hosts.add(event.host)
                 yield f"Refused a connection. --allow-host {event.host} allows it.", "yellow"
+            case ev.HookStarted():
+                self._hook = event
+            case ev.HookFinished() if news := words.hook_news(self._hook, event):
+                yield news, "yellow"
             case ev.Warned():
                 yield event.text, "yellow"
             case ev.JobEnded():

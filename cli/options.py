@@ -51,6 +51,7 @@ access_options: Callable[[Any], Any] = together(
     click.option("--hide", "hidden", multiple=True, metavar="PATH", help="Hide from every tool."),
     _one_of("--harness", "minimal safe", "safe adds tools that read, list, search and check."),
     click.option("--web/--no-web", default=None, help="Give the model web search and fetch."),
+    click.option("--trust", is_flag=True, help="Let this project's own settings act, this once."),
 )
 limit_options: Callable[[Any], Any] = together(
     click.option(

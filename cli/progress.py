@@ -23,6 +23,7 @@ class Progress:
         self._status_shown = False
         self._refused_hosts: set[str] = set()
         self._printed = self._detail = ""
+        self._hook: ev.HookStarted | None = None
         self._finishing_rollback = self._answered = False
 
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
@@ -49,6 +50,11 @@ class Progress:
                     self._doing("waiting to try again")
             case ev.Warned():
                 self._show(event.text, "yellow")
+            case ev.HookStarted():
+                self._hook = event
+                self._doing(f"running a {event.hook} hook")
+            case ev.HookFinished() if news := words.hook_news(self._hook, event):
+                self._show(news, "yellow")
             case ev.AccessSet():
                 self._show(f"Access: {words.access(event.access)}", "dim")
             case ev.ApprovalDecided(decision="denied"):

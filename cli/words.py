@@ -84,6 +84,16 @@ def outcome(event: ev.ToolFinished) -> str:
     return event.outcome.replace("_", " ")
 
 
+def hook_news(started: ev.HookStarted | None, event: ev.HookFinished) -> str:
+    """What the user should hear of a hook's run. Most have nothing to say."""
+    if not started or not (event.message or event.outcome == "unknown"):
+        return ""
+    verbs = {"ok": "says", "asked": "asks", "broken": "broke", "unknown": "was cut off"}
+    what = f"The {started.hook} hook `{one_line(started.command, 60)}`".removesuffix(" ``")
+    said = one_line(event.message, 600)
+    return f"{what} {verbs.get(event.outcome, event.outcome)}: {said}".removesuffix(": ")
+
+
 def _call(call: ToolCall) -> str:
     try:
         return f"{call.name}: {json.loads(call.arguments)['cmd']}"
@@ -175,7 +185,15 @@ def describe(event: ev.Event) -> str:
             return f"from {event.source}, damaged at line {event.damaged_line}"
         case ev.Unknown():
             return "(from a later refold)"
-        case ev.TurnInterrupted() | ev.EventLost():
+        case ev.HookStarted():
+            return f"{event.hook}: {describe(event.as_call)}"
+        case ev.HookFinished():
+            return ": ".join(filter(None, (event.outcome, event.message or event.output)))
+        case ev.InputWithdrawn():
+            return f"event {event.queued}"
+        case ev.TurnInterrupted():
+            return event.why
+        case ev.EventLost():
             return ""
         case _:
             assert_never(event)

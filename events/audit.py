@@ -21,6 +21,12 @@ from refold.events.values import Confinement, GitHead, Model, ToolCall, Usage
 
 Author = Literal["agent", "user", "uncertain", "rollback"]
 _AUTHORS: dict[ev.Cause, Author] = {"exact": "agent", "observed": "agent", "outside": "user"}
+_HOOK_OUTCOMES: dict[str, ev.Outcome] = {
+    "ok": "ok",
+    "asked": "ok",
+    "interrupted": "interrupted",
+    "unknown": "unknown",
+}
 
 
 class File(Struct, frozen=True):
@@ -134,6 +140,7 @@ class Auditor:
         self._planned: Sequence[FileChange] = ()
         self._git = GitHead()
         self._forked = 0
+        self._hook: ev.ToolStarted | None = None
 
     def add(self, event: ev.Event, state: State) -> None:
         match event:
@@ -160,6 +167,15 @@ class Auditor:
                 call.finished = event.seq
                 if call.started and event.outcome != "unknown":
                     call.duration_ms = event.ts - call.ts
+            case ev.HookStarted():
+                self._hook = event.as_call
+                self.add(self._hook, state)
+            case ev.HookFinished() if self._hook:
+                outcome = _HOOK_OUTCOMES.get(event.outcome, "failed")
+                ended = ev.ToolFinished(
+                    call_id=self._hook.call_id, outcome=outcome, exit_code=event.exit_code
+                )
+                self.add(replace(ended, seq=event.seq, ts=event.ts), state)
             case ev.Checkpoint():
                 self._checkpoint(event, state)
             case ev.PatchApplied() if not state.files.checkpoints:

@@ -53,6 +53,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
             return replace(talk, turn=replace(turn, failures=(*turn.failures, event)))
         case ev.InputQueued():
             return replace(talk, queued=(*talk.queued, event))
+        case ev.InputWithdrawn():
+            return replace(talk, queued=tuple(q for q in talk.queued if q.seq != event.queued))
         case ev.UserMessage():
             if talk.turn is None:
                 talk = replace(talk, prompts=talk.prompts.then(event), marks=talk.marks.then(event))
@@ -60,6 +62,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
             return _say(replace(talk, queued=queued, turn=Turn()), event)
         case ev.ContextAdded(standing=True):
             return _say(replace(talk, told={**talk.told, event.topic: event}), event)
+        case ev.ContextAdded(wants_reply=True):
+            return _say(replace(talk, turn=replace(turn, answer=None)), event)
         case ev.ContextAdded():
             untold = tuple(note for note in talk.untold if note != event.text)
             return _say(replace(talk, untold=untold), event)
@@ -76,15 +80,15 @@ def converse(state: State, event: ev.Event) -> Conversation:
         case ev.SessionResumed():
             return cut_short(talk, "crashed") if turn.cut_short is None else talk
         case ev.TurnInterrupted():
-            return cut_short(talk, "interrupted")
+            return cut_short(talk, "failed" if event.why else "interrupted", event.why)
         case ev.TurnEnded():
             _between_steps(talk)
             return replace(talk, turn=None)
     return talk
 
 
-def cut_short(talk: Conversation, reason: ev.Ending) -> Conversation:
-    return replace(talk, turn=replace(talk.turn, cut_short=reason)) if talk.turn else talk
+def cut_short(talk: Conversation, reason: ev.Ending, why: str = "") -> Conversation:
+    return replace(talk, turn=replace(talk.turn, cut_short=reason, why=why)) if talk.turn else talk
 
 
 def with_note(talk: Conversation, note: str) -> Conversation:

@@ -1,5 +1,6 @@
 """`reduce(state, event)`: the only place where state changes. No clock, disk or randomness."""
 
+import msgspec
 from msgspec.structs import replace
 
 from refold.events import FORMAT
@@ -26,6 +27,7 @@ from refold.events.state import (
     State,
 )
 from refold.events.timeline import moment_at
+from refold.events.values import ToolCall
 
 
 def reduce(state: State | None, event: ev.Event) -> State:
@@ -65,6 +67,10 @@ def _follow(state: State, event: ev.Event) -> State:
             return replace(state, jobs=(*state.jobs, job), last_job=job.id)
         case ev.JobEnded():
             return replace(state, jobs=tuple(job for job in state.jobs if job.id != event.job))
+        case ev.HookStarted():
+            return replace(state, hook=event)
+        case ev.HookFinished():
+            return replace(state, hook=None)
         case ev.BudgetSet():
             return replace(state, budget=_budget(state, event))
         case ev.RollbackStarted():
@@ -127,7 +133,10 @@ def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
     applied = files.applied
     if event.call_id is not None:
         jobs = [job for job in state.jobs if job.call.id == event.call_id]
-        if jobs and event.cause == "uncertain":
+        if state.hook and (hook := state.hook.as_call).call_id == event.call_id:
+            arguments = msgspec.json.encode({"cmd": hook.command}).decode()
+            model, call = state.model, ToolCall(hook.call_id, hook.tool, arguments)
+        elif jobs and event.cause == "uncertain":
             model, call = state.model, jobs[-1].call
         else:
             step = open_step(talk, event.call_id)
@@ -174,6 +183,7 @@ def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> 
         workspace=event.workspace,
         conversation=with_note(cut_short(state.conversation, "branched"), event.note),
         authority=state.authority if trusted else Authority(),
+        hook=None,
         rollback=None,
         redo=Chain(),
         budget=Budget(),

@@ -31,6 +31,7 @@ class Turn(Struct, frozen=True):
     answer: ev.ModelReplied | None = None  # A reply with no calls, which nothing has followed.
     failures: tuple[ev.ModelFailed, ...] = ()  # Since the last reply.
     cut_short: ev.Ending | None = None
+    why: str = ""  # It was cut short.
     compaction: ev.CompactionStarted | None = None  # Under way.
     compactions: tuple[ev.CompactionStarted, ...] = ()  # Since the context last had room.
 
@@ -148,6 +149,7 @@ class State(Struct, frozen=True):
     authority: Authority = Authority()
     jobs: tuple[Job, ...] = ()
     last_job: int = 0
+    hook: ev.HookStarted | None = None  # While it runs.
     files: Files = Files()
     past: Chain[Moment] = Chain()
     rollback: ev.RollbackStarted | None = None  # While its files may be half written.

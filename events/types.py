@@ -97,12 +97,19 @@ class UserMessage(Fact, frozen=True, kw_only=True, tag="user_message"):
     images: tuple[Image, ...] = ()
 
 
+class InputWithdrawn(Fact, frozen=True, kw_only=True, tag="input_withdrawn"):
+    """Queued text that will not be delivered."""
+
+    queued: int
+
+
 class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
     """Something that refold tells the model. Appended, so that the cached prefix survives."""
 
     topic: str
     text: str
     standing: bool = False  # It holds until the topic's next, so a compaction keeps it.
+    wants_reply: bool = False  # It follows an answer, and the turn goes on.
 
 
 class Warned(Fact, frozen=True, kw_only=True, tag="warned"):
@@ -163,7 +170,7 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
 class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):
     call_id: str  # Empty for a plan, which is no call.
     decision: Literal["allowed", "denied"]
-    by: Literal["user", "rule", "mode", "grant", "headless"]
+    by: Literal["user", "rule", "mode", "grant", "hook", "headless"]
     asked: str  # What needed a decision.
     rule: str = ""  # The rule, mode or grant that made it, or that it created.
     scope: Literal["once", "session", "always"] = "once"
@@ -248,8 +255,39 @@ class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
     images: tuple[Image, ...] = ()
 
 
+class HookStarted(Fact, frozen=True, kw_only=True, tag="hook_started"):
+    """A program of the user's runs. It does so between calls, and one at a time."""
+
+    hook: str  # The occasion, such as "PreToolUse".
+    command: str
+    source: str  # The settings file.
+    call_id: str = ""  # The call that it is about.
+    confinement: Confinement | None = None  # None if it could not be started.
+
+    @property
+    def as_call(self) -> ToolStarted:
+        """Checkpoints, recovery and reports treat it as a command of its own."""
+        return ToolStarted(
+            seq=self.seq,
+            ts=self.ts,
+            call_id=f"hook-{self.seq}",
+            tool=f"{self.hook} hook",
+            command=self.command,
+            confinement=self.confinement,
+        )
+
+
+class HookFinished(Fact, frozen=True, kw_only=True, tag="hook_finished"):
+    outcome: Literal[
+        "ok", "blocked", "asked", "stopped", "failed", "broken", "interrupted", "unknown"
+    ]
+    exit_code: int | None = None
+    message: str = ""  # For the user. What the model is told has events of its own.
+    output: str = ""
+
+
 class TurnInterrupted(Fact, frozen=True, kw_only=True, tag="turn_interrupted"):
-    pass
+    why: str = ""  # When a hook did it, and not the user.
 
 
 class TurnEnded(Fact, frozen=True, kw_only=True, tag="turn_ended"):
@@ -379,6 +417,7 @@ Event = (
     | ToolsChanged
     | BudgetSet
     | InputQueued
+    | InputWithdrawn
     | UserMessage
     | ContextAdded
     | Warned
@@ -397,6 +436,8 @@ Event = (
     | PatchApplied
     | PlanUpdated
     | ToolFinished
+    | HookStarted
+    | HookFinished
     | TurnInterrupted
     | TurnEnded
     | Checkpoint

@@ -30,6 +30,12 @@ class RecoverTool(Struct, frozen=True):
     running: Running
 
 
+class RecoverHook(Struct, frozen=True):
+    """The same for a hook."""
+
+    started: ev.HookStarted
+
+
 class FinishRollback(Struct, frozen=True):
     """Write the rest of a rollback whose process died."""
 
@@ -40,7 +46,7 @@ class Record(Struct, frozen=True):
     event: ev.Event
 
 
-Effect = CallModel | RunTool | RecoverTool | FinishRollback | Record
+Effect = CallModel | RunTool | RecoverTool | RecoverHook | FinishRollback | Record
 
 _NOT_RUN = "Not run: the turn ended before this call."
 _BRANCHED = "Not run to its end: the user cut the history here. Check what it did."
@@ -62,6 +68,8 @@ def decide(state: State) -> Effect | None:
     # An effect runs to its end, so whoever left a rollback or a call unfinished is gone.
     if state.rollback:
         return FinishRollback(state.rollback)
+    if state.hook:
+        return RecoverHook(state.hook)
     if turn is None:
         return None
     if talk.unstarted and not turn.cut_short:
@@ -72,7 +80,7 @@ def decide(state: State) -> Effect | None:
         call, note = talk.step.open_calls[0], _BRANCHED if talk.running else _NOT_RUN
         return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=note))
     if turn.cut_short:
-        return _end(turn.cut_short)
+        return _end(turn.cut_short, turn.why)
     if turn.compaction:
         return Record(compaction.finish(state, turn.answer)) if turn.answer else _ask(state, turn)
     if turn.compactions and turn.compactions[-1].trigger == "manual":

@@ -22,6 +22,7 @@ from refold.events.state import Spent
 from refold.events.values import Model, ToolSpec
 from refold.runtime import opening, settings
 from refold.runtime.credentials import Credentials
+from refold.runtime.extensions.setup import Setup
 from refold.runtime.keys import Keys
 from refold.runtime.models import Models
 from refold.runtime.permissions import modes
@@ -73,7 +74,7 @@ class Report(Struct, frozen=True):
 async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -> Report:
     """Goes on after a problem, so that one run shows them all. Contacts no provider."""
     problems: list[Problem] = []
-    loaded = _settings(home, environment, problems)
+    loaded = _settings(home, workspace, environment, problems)
     model, found, for_commands = None, {}, {"PATH": environment.get("PATH", os.defpath)}
     try:
         keys = Keys(environment, workspace, home, loaded)
@@ -90,10 +91,12 @@ async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -
     return Report(path, loaded.sources, model, found, access, sandboxes, store, problems)
 
 
-def _settings(home: Home, environment: Mapping[str, str], problems: list[Problem]) -> Settings:
+def _settings(
+    home: Home, workspace: Path, environment: Mapping[str, str], problems: list[Problem]
+) -> Settings:
     try:
-        loaded = settings.load(home.folder, environment)
-        settings.check(loaded)
+        setup = Setup(home, workspace, environment)
+        settings.check(loaded := setup.settings)
     except UsageError as error:
         fix = "Correct it. No session starts until then, and the other checks assume defaults"
         problems.append(Problem("settings", str(error), fix))
@@ -101,6 +104,8 @@ def _settings(home: Home, environment: Mapping[str, str], problems: list[Problem
     problems += [
         Problem("settings", text, "Correct or delete that line") for text in loaded.warnings
     ]
+    for text in setup.warnings[len(loaded.warnings) :]:
+        problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))
     return loaded
 
 
@@ -174,7 +179,7 @@ async def try_provider(
     home: Home, workspace: Path, environment: Mapping[str, str], choice: ModelChoice
 ) -> Trial:
     """One request, made as a session makes it. No tool is run, and no session is left."""
-    loaded = settings.load(home.folder, environment)
+    loaded = Setup(home, workspace, environment).settings
     models = Models(home, workspace, loaded, environment, choice, None)
     models.check_key()
     with TemporaryDirectory(prefix="refold-doctor-") as folder:

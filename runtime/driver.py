@@ -1,6 +1,6 @@
 """The loop: decide, perform, and decide again on what was logged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Protocol, assert_never
 
@@ -15,6 +15,7 @@ from refold.runtime.decide import (
     Effect,
     FinishRollback,
     Record,
+    RecoverHook,
     RecoverTool,
     RunTool,
     decide,
@@ -33,18 +34,29 @@ class Tools(Protocol):
     async def recover(self, running: Running) -> None:
         """Log the result of a call that an earlier process left unfinished."""
 
+    async def recover_hook(self, started: ev.HookStarted) -> None:
+        """The same for a hook."""
+
     async def finish_rollback(self, plan: ev.RollbackStarted) -> None:
         """Write the rest of one that an earlier process left, and log its end."""
 
 
 class Driver:
-    """`between_steps` is called once a reply has all its results, and may add context."""
+    """`between_steps` is called once a reply has all its results, and may add context.
+
+    `before` is shown each effect of a turn that is going on. What it logs may lead to another.
+    """
 
     def __init__(
-        self, journal: Journal, model: Model, tools: Tools, between_steps: Callable[[], None]
+        self,
+        journal: Journal,
+        model: Model,
+        tools: Tools,
+        between_steps: Callable[[], None],
+        before: Callable[[Effect], Awaitable[None]] | None = None,
     ) -> None:
         self._journal, self._model, self._tools = journal, model, tools
-        self._between_steps = between_steps
+        self._between_steps, self._before = between_steps, before
         self._effect: anyio.CancelScope | None = None
         self._interrupted = False
 
@@ -57,7 +69,12 @@ class Driver:
                 self._interrupted = False
                 continue
             # What ends a turn must itself not be interrupted.
-            with self.interruptible() if turn and not turn.cut_short else nullcontext():
+            goes_on = turn and not turn.cut_short
+            with self.interruptible() if goes_on else nullcontext():
+                if goes_on and self._before:
+                    await self._before(effect)
+                    if self._interrupted or decide(journal.state) != effect:
+                        continue
                 await self._perform(effect)
             if journal.state.conversation.turn is None:
                 journal.sync()
@@ -93,6 +110,8 @@ class Driver:
                     self._between_steps()
             case RecoverTool(running):
                 await self._tools.recover(running)
+            case RecoverHook(started):
+                await self._tools.recover_hook(started)
             case FinishRollback(plan):
                 await self._tools.finish_rollback(plan)
             case _:

@@ -16,20 +16,20 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.history import texts_of
 from refold.events.home import Home
 from refold.events.journal import Listener
-from refold.events.state import Job, Spent, State
+from refold.events.state import Budget, Job, Spent, State
 from refold.events.timeline import point_named
 from refold.runtime import compaction, opening
 from refold.runtime.checkpointer import OnWait
 from refold.runtime.decide import decide, delivery
 from refold.runtime.driver import Driver
-from refold.runtime.extensions.trust import Project
+from refold.runtime.extensions.setup import Setup
 from refold.runtime.models import Models
 from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
 from refold.runtime.permissions.questions import Approver, Decision
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
-from refold.runtime.settings import load
+from refold.runtime.settings import Settings
 from refold.runtime.toolbox import Toolbox
 from refold.runtime.workbench import Workbench
 
@@ -61,7 +61,8 @@ class Session:
     """Starts a session in `workspace`, or resumes one. Use it in `async with`.
 
     `resume` is an id, a prefix of one, or "last". Opening a session logs nothing by itself.
-    Without an `approver`, whatever needs approval is denied.
+    Without an `approver`, whatever needs approval is denied. `trust` lets the project's own
+    settings act, as they do once the user has trusted them.
     Listeners see each event once it is in the log. `transport` stands in for the network.
     """
 
@@ -73,6 +74,7 @@ class Session:
         choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
         access: AccessChoice = AccessChoice(),  # noqa: B008
         approver: Approver | None = None,
+        trust: bool = False,
         tools: Iterable[Callable[..., Any]] = (),
         mcp_servers: "Mapping[str, McpServer] | None" = None,
         listeners: Iterable[Listener] = (),
@@ -84,7 +86,6 @@ class Session:
         self.workspace = Path(workspace).resolve()
         if not self.workspace.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        self.settings = settings = load(home.folder, environment)
         path = home.new_log_path() if resume is None else home.find(resume, self.workspace)
         with ExitStack() as unless_opened:
             journal = None if resume is None else opening.open_own(home, path)
@@ -93,27 +94,28 @@ class Session:
                 unless_opened.callback(journal.close)
                 if state := journal.state if journal.started else None:
                     self.workspace = opening.workspace_of(state, self.workspace)
+            self.setup = setup = Setup(home, self.workspace, environment, trust=trust)
+            settings = setup.settings
             self.models = models = Models(
                 home, self.workspace, settings, environment, choice, state
             )
-            self._toolbox = Toolbox(
-                Project(self.workspace, home, environment), settings, models.keys, mcp_servers or {}
-            )
+            self._toolbox = Toolbox(setup.project, settings, models.keys, mcp_servers or {})
             for function in tools:
                 self.add_tool(function)
-            self.workbench = bench = Workbench(
-                home, self.workspace, path.stem, settings, models.keys, access, state, self._toolbox
-            )
+            self.workbench = Workbench(setup, path.stem, models.keys, access, state, self._toolbox)
             if state is None:
                 models.check_key()  # Rather than leave an empty session.
             self._journal = journal = journal or opening.open_own(home, path)
             unless_opened.pop_all()
         journal.listeners += [*listeners, self._notice]
-        models.attach(journal, transport)
-        bench.attach(journal, approver, on_wait)
-        self._driver = Driver(journal, models.caller, bench.runner, bench.tell_model)
-        self._busy, self._taken_over = False, False
-        self._on_wait = on_wait
+        self._approver, self._on_wait = approver, on_wait
+        self._environment, self._transport = environment, transport
+        self._attach()
+        self._busy, self._taken_over, self._trust_asked = False, False, False
+        self._is_new = state is None
+        # While these are all that the user has chosen, settings trusted later still count.
+        self._first_choice = choice if state is None else None
+        self._first_access = access if state is None else None
         if state is None:
             self._take_over()
             self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
@@ -134,6 +136,11 @@ class Session:
     def head(self) -> str:
         """The SHA-256 of the log so far."""
         return self._journal.head
+
+    @property
+    def settings(self) -> Settings:
+        """The user's, with the project's on top as far as it is trusted."""
+        return self.setup.settings
 
     @property
     def access(self) -> Access:
@@ -174,9 +181,12 @@ class Session:
         before = self.state.spent
         async with self._asking(), alongside(self.workbench.checkpoints.get_ready):
             await self._start_servers()
+            if not await self._admit(prompt):
+                return Answer("interrupted", "", "", self.state.spent - before)
+            invoked = filter(None, [self.setup.briefing.invocation(prompt)])
             while message:
                 self._bring_model_up_to_date()
-                answer = await self._turn(message)
+                answer = await self._turn(message, *invoked)
                 message = await self._review_plan(answer)
         return replace(answer, spent=self.state.spent - before)
 
@@ -184,8 +194,17 @@ class Session:
         """Replace the older history with a summary, which is the answer's text."""
         async with self._asking():
             if started := compaction.start(self.state, "manual", focus.strip()):
+                if hooks := self.workbench.hooks:
+                    with self._driver.interruptible():
+                        if why := await hooks.before_compaction("manual", focus.strip()):
+                            raise RefoldError(why)
                 return await self._turn(started)
         raise RefoldError("there is nothing to compact yet")
+
+    async def ask_trust(self) -> None:
+        """Ask whether the project's settings may act, if need be. The first prompt does too."""
+        async with self._settled():
+            await self._settle_trust()
 
     def queue(self, text: str) -> None:
         """Say something in the middle of a turn. It is delivered after the calls in hand."""
@@ -262,17 +281,20 @@ class Session:
     def switch(self, choice: ModelChoice) -> None:
         """Change the model, its address or its effort. The next request uses it."""
         self.models.switch(choice)
+        self._first_choice = None
         self._take_over()
         self.models.log_changes()
 
     def set_access(self, choice: AccessChoice) -> None:
         """Change the modes, also in the middle of a turn. They hold from the next call on."""
         self.workbench.switch(choice)
+        self._first_access = None
         self._take_over()
         self.workbench.log_changes()
 
     def revoke(self, rule: str) -> None:
         """Take back one of `grants`."""
+        self.setup.layers.check_revocable(rule)
         if is_own := rule in self.state.authority.grants:
             self._take_over()
         grants.revoke(rule, self.settings, self._journal if is_own else None)
@@ -289,10 +311,75 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         try:
             with anyio.CancelScope(shield=True):
+                await self._toolbox.aclose()
                 await self.workbench.aclose()
                 await self.models.aclose()
         finally:
             self._journal.close()
+
+    def _attach(self) -> None:
+        journal, bench = self._journal, self.workbench
+        self.models.attach(journal, self._transport)
+        bench.attach(journal, self._approver, self._on_wait)
+        before = bench.hooks.before if bench.hooks else None
+        self._driver = Driver(journal, self.models.caller, bench.runner, bench.tell_model, before)
+
+    async def _settle_trust(self) -> None:
+        if self._approver and not self._trust_asked and (question := self.setup.question()):
+            self._take_over()
+            with self._driver.interruptible():
+                if decision := await self.workbench.gate.trust(question):
+                    self.setup.answer(trusted=decision.allowed)
+        self._trust_asked = True
+        if self.workbench.layers is not self.setup.layers:
+            await self._adopt_settings()
+
+    async def _adopt_settings(self) -> None:
+        """Go on as if the project had been trusted when the session opened."""
+        self.models.log_changes()
+        self.workbench.log_changes()
+        settings, state, choice, access = (
+            self.settings,
+            self.state,
+            self._first_choice,
+            self._first_access,
+        )
+        models = Models(
+            self.home,
+            self.workspace,
+            settings,
+            self._environment,
+            choice or ModelChoice(),
+            None if choice else state,
+        )
+        bench = Workbench(
+            self.setup,
+            self.id,
+            models.keys,
+            access or AccessChoice(),
+            None if access else state,
+            self._toolbox,
+        )
+        bench.succeed(self.workbench)
+        with anyio.CancelScope(shield=True):
+            await self.workbench.aclose()
+            await self.models.aclose()
+        self.models, self.workbench = models, bench
+        self._toolbox.use(settings, models.keys)
+        self._attach()
+        if self._is_new and state.budget == Budget():
+            self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
+
+    async def _admit(self, prompt: str) -> bool:
+        """Raises if a hook holds the prompt back. False if the user did not wait for them."""
+        self.setup.briefing.look_again()
+        if not (hooks := self.workbench.hooks):
+            return True
+        with self._driver.interruptible():
+            await hooks.begin("startup" if self._is_new else "resume")
+            await hooks.check_prompt(prompt)
+            return True
+        return False
 
     def _take_over(self) -> None:
         """Comes before this process's first event."""
@@ -330,6 +417,9 @@ class Session:
     async def _asking(self) -> AsyncIterator[None]:
         self.models.check_key()
         async with self._settled():
+            await self._settle_trust()
+            if self.workbench.hooks:
+                self.workbench.hooks.new_turn()
             self._take_over()
             self.models.log_changes()
             self.workbench.log_changes()
@@ -351,9 +441,10 @@ class Session:
         for waiting in talk.queued:
             append(delivery(waiting))
 
-    async def _turn(self, opener: ev.Event) -> Answer:
+    async def _turn(self, *openers: ev.Event) -> Answer:
         self._text, before = "", self.state.spent
-        self._journal.append(opener)
+        for opener in openers:
+            self._journal.append(opener)
         await self._driver.run_until_idle()
         ended = self._ended
         return Answer(ended.reason, self._text, ended.message, self.state.spent - before)

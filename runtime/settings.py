@@ -43,6 +43,7 @@ class Values(Struct, frozen=True, kw_only=True):
     harness: Harness = "minimal"
     web: bool = False
     searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
+    hooks: Literal["sandboxed", "unconfined", "off"] = "sandboxed"
     providers: dict[str, dict[str, Any]] = {}
     mcp_servers: dict[str, Any] = {}
 
@@ -53,6 +54,7 @@ class Settings(Struct, frozen=True):
     text: str = ""
     sources: dict[str, str] = {}  # Where each value that is not a default came from.
     warnings: tuple[str, ...] = ()
+    other_files: dict[tuple[str, ...], list[str]] = {}  # That add to a table's entry.
 
     def place_of(self, *fragments: str) -> str:
         """The file and the line on which the last fragment stands, each found after the other."""
@@ -70,7 +72,9 @@ class Settings(Struct, frozen=True):
         for names, value in _leaves(msgspec.to_builtins(self.values), ()):
             source = self.sources.get(names[0], DEFAULT)
             if len(names) > 1:
-                source = self.place_of(*names) if names in in_file else DEFAULT
+                places = [self.place_of(*names)] * (names in in_file)
+                places += self.other_files.get(names[:2], ())
+                source = "; ".join(places) or DEFAULT
             if names[0] == "mcp_servers" and len(names) > 3:  # A variable or a header.
                 value = "(not shown)"
             yield ".".join(f'"{n}"' if "." in n else n for n in names), value, source

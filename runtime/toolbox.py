@@ -36,6 +36,10 @@ class Toolbox:
             self._servers = configured(self._project, *self._sources, self._servers or ())
         return self._servers
 
+    def use(self, settings: Settings, keys: Keys) -> None:
+        """Those of a project that has just been trusted."""
+        self._sources = (settings, keys, self._sources[2])
+
     def add(self, function: Callable[..., Any], **options: Any) -> None:
         from refold.runtime.functions import function_tool
 

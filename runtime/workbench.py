@@ -1,22 +1,21 @@
 """A session's side that faces the workspace: its tools, and what they may do."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.files import shown_path, some_paths
-from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.state import State
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import Checkpointer, OnWait
+from refold.runtime.extensions.setup import Setup
 from refold.runtime.keys import Keys
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.permissions.questions import Approver
-from refold.runtime.settings import Settings
+from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.toolbox import Toolbox
 from refold.runtime.tools import tools_for
 from refold.runtime.tools.runner import ToolRunner
@@ -24,22 +23,24 @@ from refold.runtime.tools.tool import Bench
 from refold.sandbox.commands import Sandbox
 from refold.sandbox.commands.hosts import parse_host
 
+if TYPE_CHECKING:
+    from refold.runtime.extensions.hooks import Hooks
+
 
 class Workbench:
     """Logs nothing until `log_changes`, so that a choice which cannot work leaves no trace."""
 
     def __init__(
         self,
-        home: Home,
-        workspace: Path,
+        setup: Setup,
         session: str,
-        settings: Settings,
         keys: Keys,
         choice: AccessChoice,
         resumed: State | None,
         toolbox: Toolbox,
     ) -> None:
-        self.toolbox = toolbox
+        self.toolbox, self.setup, self.layers = toolbox, setup, setup.layers
+        home, workspace, settings = setup.project.home, setup.project.workspace, setup.settings
         self._home, self._workspace, self._settings, self._keys = home, workspace, settings, keys
         self._always_hidden = Judge(settings, workspace).hidden  # A malformed rule stops here.
         self._sandbox = Sandbox(
@@ -54,12 +55,22 @@ class Workbench:
         )
         own = resumed.authority.access if resumed else None
         self.access = modes.choose(choice, own, settings.values)
+        setup.hidden = self.access.hidden
+        self._warned = set(settings.warnings)  # An interface shows these when it opens.
+        self.hooks: Hooks | None = None
         if not resumed or choice != AccessChoice():  # Else it can still be rolled back.
             self._check(self.access)
 
     def attach(self, journal: Journal, approver: Approver | None, on_wait: OnWait) -> None:
         home, workspace, self._journal = self._home, self._workspace, journal
         self.checkpoints = Checkpointer(journal, home, workspace, on_wait)
+
+        async def ask(question: Question) -> Decision:
+            assert approver
+            if self.hooks and question.kind != "trust":
+                await self.hooks.notify(question)
+            return await approver(question)
+
         bench = Bench(
             journal,
             home,
@@ -68,9 +79,13 @@ class Workbench:
             self.checkpoints,
             self._settings,
             self._keys,
-            approver,
+            ask if approver else None,
         )
-        self.runner, self.gate, self.jobs = ToolRunner(bench), bench.gate, bench.jobs
+        if self.layers.hooks and self._settings.values.hooks != "off":
+            from refold.runtime.extensions import hooks
+
+            self.hooks = hooks.Hooks(bench, self.layers.hooks)
+        self.runner, self.gate, self.jobs = ToolRunner(bench, self.hooks), bench.gate, bench.jobs
         self._added = bench.added
 
     @property
@@ -80,7 +95,7 @@ class Workbench:
     def switch(self, choice: AccessChoice) -> None:
         """Raises, and keeps the current access, if the new one cannot work."""
         self._check(access := modes.choose(choice, self.access, self._settings.values))
-        self.access = access
+        self.access, self.setup.hidden = access, access.hidden
 
     def log_changes(self) -> None:
         """Log the modes and the tools, where the session has others."""
@@ -100,6 +115,9 @@ class Workbench:
             notes["workspace"] = f"The working directory is now {shown_path(state.workspace)}"
         if (access := modes.for_the_model(self.gate.access)) or "access" in told:
             notes["access"] = access or modes.USUAL
+        notes |= self.setup.briefing.notes(state.conversation)
+        if self.hooks and self.hooks.briefing:
+            notes["session start"] = f"From a hook: {self.hooks.briefing}"
         return notes | self.toolbox.notes(self.access, told)
 
     def tell_model(self) -> None:
@@ -108,10 +126,19 @@ class Workbench:
         for topic, text in self.standing_notes().items():
             if topic not in told or told[topic].text != mask(text):
                 self._journal.append(ev.ContextAdded(topic=topic, text=text, standing=True))
+        for text in self.setup.warnings:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._journal.append(ev.Warned(text=text))
+
+    def succeed(self, earlier: "Workbench") -> None:
+        """What the user has been told, they need not be told again."""
+        self._warned = earlier._warned
 
     async def aclose(self) -> None:
         try:
-            await self.toolbox.aclose()
+            if self.hooks:
+                await self.hooks.end()
             await self.jobs.aclose()
         finally:
             self.checkpoints.close()

@@ -1,8 +1,11 @@
 """The session, turn, prompt, model and call behind each of the agent's checkpoints."""
 
+import json
+
 from msgspec import Struct
 
 from refold.events.state import State
+from refold.events.types import ToolStarted
 
 _QUOTED_MAX = 1000  # A report may repeat these for every line of a file. The log has the rest.
 
@@ -24,6 +27,9 @@ def origins(state: State) -> dict[int, Origin]:
     for moment in state.past:
         if moment.applied and (applied := moment.applied.last).checkpoint.seq == moment.seq:
             started = running.started if (running := moment.conversation.running) else None
+            if applied.call.name.endswith(" hook"):  # No tool's name has a space.
+                hook = json.loads(applied.call.arguments)["cmd"]
+                started = ToolStarted(seq=moment.seq, call_id="", tool="", command=hook)
             found[moment.seq] = Origin(
                 session=applied.session,
                 turn=len(applied.prompts),

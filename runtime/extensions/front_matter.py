@@ -27,10 +27,10 @@ def split(text: str) -> tuple[dict[str, str], str]:
 
 
 def _text(value: str) -> str:
-    if block := _BLOCK.match(value := value.strip() + "\n"):
+    value = re.sub(r"\n#.*", "", value).strip()
+    if block := _BLOCK.match(value + "\n"):
         return " ".join(value[block.end() :].split())
-    lines = (line for line in value.split("\n") if not line.startswith("#"))
-    value = " ".join(word for line in lines for word in line.split())
+    value = " ".join(value.split())
     if not (quoted := _QUOTED.fullmatch(value)):
         return value.partition(" # ")[0]
     if value[0] == "'":

@@ -25,7 +25,6 @@ from refold.sandbox.scripts import read_script
 MAX_CARRY_ONS = 8  # Of one turn, at the wish of Stop hooks.
 _MODES = {"ask": "default", "auto": "acceptEdits", "plan": "plan", "full": "bypassPermissions"}
 _AROUND_TOOLS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
-_NOT_RUN = ("denied", "refused", "interrupted", "not_run", "unknown")
 
 
 class Hooks:
@@ -121,8 +120,6 @@ class Hooks:
         step = talk.step or talk.history.last
         assert isinstance(step, Step)
         result = step.results[-1]
-        if result.finished.outcome in _NOT_RUN:
-            return
         is_ok, printed = result.finished.outcome in ("ok", "running"), result.printed
         for use in tool_names.uses_in(call, self._bench.workspace):
             response = {"stdout": printed.head + printed.tail, "stderr": "", "interrupted": False}

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from refold.events.errors import UsageError
+from refold.events.home import Home
 from refold.runtime import settings as loading
 from refold.runtime.extensions.files import SettingsFile, read_file
 from refold.runtime.extensions.trust import Project
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 _CONFIG = ".refold/config.toml"
 _USERS = (".claude/settings.json", ".claude/settings.local.json", ".dscode/hooks.json")
 _PROJECTS = (*_USERS, ".refold/hooks.json")
+_APART = ("rules", "mcp_servers")  # Each is gathered in its own way.
 _ADDED_UP = ("allow_hosts", "writable", "hidden")
 
 
@@ -26,6 +29,10 @@ class Layers(Struct):
     hooks: "list[Hook]" = []
     allowed_by: dict[str, str] = {}  # The file of each allow rule that is not in config.toml.
     withheld: set[str] = set()  # The project's files that would do more if it were trusted.
+
+    def check_revocable(self, rule: str) -> None:
+        if file := self.allowed_by.get(rule):
+            raise UsageError(f"{rule} comes from {file}. Take it out there")
 
 
 def load(project: Project, environment: Mapping[str, str]) -> Layers:
@@ -41,6 +48,10 @@ def load(project: Project, environment: Mapping[str, str]) -> Layers:
     return stack.finish()
 
 
+def in_force(home: Home, workspace: Path, environment: Mapping[str, str]) -> Layers:
+    return load(Project(workspace, home, environment), environment)
+
+
 def _users(project: Project) -> Iterator[SettingsFile]:
     paths = [project.user_folder / name for name in _USERS] if project.user_folder else []
     return filter(None, map(read_file, (*paths, project.home.folder / "hooks.json")))
@@ -52,6 +63,7 @@ class _Stack:
         self._values, self._sources = asdict(settings.values), dict(settings.sources)
         self._rules = {name: list(rules) for name, rules in asdict(settings.values.rules).items()}
         self._warnings = list(settings.warnings)
+        self._other_files: dict[tuple[str, ...], list[str]] = {}
         self._unreadable: list[str] = []  # Patterns.
 
     def add_project(self, files: Mapping[str, SettingsFile], *, trusted: bool) -> None:
@@ -87,6 +99,8 @@ class _Stack:
             self._warnings += found.warnings
             reads = [r for r in (*found.rules.deny, *found.rules.ask) if r.startswith("read(")]
             self._unreadable += (rule[5:-1] for rule in reads)
+            if reads:
+                self._sources.setdefault("hidden", str(file.path))
             rest = {
                 k: tuple(r for r in v if r not in reads) for k, v in asdict(found.rules).items()
             }
@@ -111,8 +125,9 @@ class _Stack:
         rules = Rules(**{name: tuple(dict.fromkeys(each)) for name, each in self._rules.items()})
         layers.settings = replace(
             layers.settings,
-            values=Values(**self._values | {"rules": rules}),
+            values=replace(Values(**self._values), rules=rules),
             sources=self._sources,
+            other_files=self._other_files,
             warnings=tuple(dict.fromkeys(self._warnings)),
         )
         return layers
@@ -123,17 +138,20 @@ class _Stack:
         self._warnings += own.warnings
         for name, place in own.sources.items():
             is_exported = self._sources.get(name, "").startswith("REFOLD_")
-            if (trusted or name == "hidden") and not is_exported:
+            if (trusted or name == "hidden") and not is_exported and name not in _APART:
                 self._values[name] = _merged(name, self._values[name], getattr(own.values, name))
                 self._sources[name] = place
+        for name in own.values.providers if trusted else ():
+            self._other_files["providers", name] = [own.place_of("providers", name)]
         allows = self._add_rules(own.values.rules, file, trusted)
         return allows or bool(own.sources.keys() - {"rules", "hidden"})
 
     def _add_rules(self, rules: Rules, file: SettingsFile, trusted: bool) -> bool:
-        self._rules["deny"] += rules.deny
-        self._rules["ask"] += rules.ask
+        for name, texts in asdict(rules).items():
+            if texts and (trusted or name != "allow"):
+                self._rules[name] += texts
+                self._other_files.setdefault(("rules", name), []).append(str(file.path))
         if trusted:
-            self._rules["allow"] += rules.allow
             self.layers.allowed_by |= dict.fromkeys(rules.allow, str(file.path))
         return bool(rules.allow)
 

@@ -103,6 +103,11 @@ class Gate:
         question = Question(call_id="", kind="plan", subject=text, why=why)
         return await self._ask(self._approver, question, "the plan")
 
+    async def trust(self, question: Question) -> Decision | None:
+        """None if nobody can be asked."""
+        asked = f"trust: {question.why}"
+        return await self._ask(self._approver, question, asked) if self._approver else None
+
     async def settle(
         self, call_id: str, verdict: Verdict, subject: str, in_brief: str = ""
     ) -> Decision:

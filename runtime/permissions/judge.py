@@ -26,7 +26,7 @@ class Verdict(Struct, frozen=True):
     """With no `by`, the call is what the mode allows anyway, and nothing was decided."""
 
     answer: Literal["allow", "ask", "deny"] = "allow"
-    by: Literal["rule", "mode", "grant"] | None = None
+    by: Literal["rule", "mode", "grant", "hook"] | None = None
     rule: str = ""  # The rule, grant or mode that decided.
     why: str = ""
     kind: Kind = "command"
@@ -85,7 +85,8 @@ class Judge:
         )
 
     def command(self, text: str, workdir: Path, reach: Reach, case: Case) -> Verdict:
-        has_rules = any(each.has("run", "network", "edit") for each in (self._deny, self._ask))
+        kinds = ("run", "network", "edit", "text")
+        has_rules = any(each.has(*kinds) for each in (self._deny, self._ask))
         if not (has_rules or reach != "command" or _why_ask(case) or may_destroy(text)):
             return Verdict()
         script, access = read_script(text), case.access
@@ -93,7 +94,8 @@ class Judge:
         if pruning and access.sandbox == "workspace-write" and access.permission != "full":
             reach = "leave sandbox"  # No sandbox lets history be pruned.
         denied, asked = (
-            self._for_script(each, script, workdir, reach) for each in (self._deny, self._ask)
+            each.in_text(text) or self._for_script(each, script, workdir, reach)
+            for each in (self._deny, self._ask)
         )
         ruled = self._by_rule(denied, asked, reach, case)
         if ruled.answer == "deny":

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["command", "input", "patch", "network", "leave sandbox", "tool", "plan"]
+Kind = Literal["command", "input", "patch", "network", "leave sandbox", "tool", "plan", "trust"]
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -13,7 +13,7 @@ class Question(Struct, frozen=True, kw_only=True):
 
     call_id: str
     kind: Kind
-    subject: str  # All of the command, the input to a job, the diff, the call or the plan.
+    subject: str  # All of the command, input to a job, diff, call, plan or settings.
     why: str
     # What "for the session" and "always" would allow from now on. With none, there is only "once".
     rules: tuple[str, ...] = ()

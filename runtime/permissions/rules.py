@@ -15,8 +15,9 @@ from refold.runtime.settings import Settings
 from refold.sandbox.scripts import Part, Script
 from refold.sandbox.shell import UNKNOWN
 
-_FORM = re.compile(r"(run|network|edit|read|tool)\((.*)\)", re.DOTALL)
+_FORM = re.compile(r"(run|network|edit|read|tool|text)\((.*)\)", re.DOTALL)
 _FORMS = "Write run(git push *), network(npm install *), edit(src/**), read(.env) or tool(NAME)"
+_OPERATOR, _APART = re.compile(r"""[;&|<>(){}`'"]"""), r" \g<0> "
 _SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+")
 _SUBCOMMANDS = re.compile(
     r"git|gh|npm|pnpm|yarn|bun|npx|cargo|go|uv|uvx|pip3?|poetry|make|docker|kubectl|bundle|dotnet"
@@ -40,6 +41,8 @@ def parse_rule(text: str) -> Rule:
     if not form or not form[2].strip():
         raise ValueError(_FORMS)
     kind, inside = form[1], form[2].strip()
+    if kind == "text":
+        return Rule(text, kind, (f"*{_spaced(inside)}*",))
     if kind not in ("run", "network"):
         return Rule(text, kind, (re.sub(r"(?<=.)/(\*\*)?$", "", inside),))
     quoted = re.search(r"""['"\\]""", inside)
@@ -82,8 +85,12 @@ class RuleSet:
                     return rule
         return None
 
+    def in_text(self, command: str) -> Rule | None:
+        spaced = _spaced(command) if self.has("text") else ""
+        return self._first("text", "", lambda rule: fnmatchcase(spaced, rule.words[0]))
+
     def for_path(self, path: Path, workspace: Path) -> Rule | None:
-        return self._first("edit", "", lambda rule: _holds(rule.words[0], path, workspace))
+        return self._first("edit", "", lambda rule: holds(rule.words[0], path, workspace))
 
     def for_tool(self, name: str) -> Rule | None:
         return self._first("tool", "", lambda rule: fnmatchcase(name, rule.words[0]))
@@ -104,6 +111,8 @@ def from_settings(settings: Settings, name: str) -> list[Rule]:
             rules.append(rule := parse_rule(text))
             if rule.kind == "read" and (name == "ask" or glob.has_magic(rule.words[0])):
                 raise ValueError("The sandbox can only deny reading, and only of a file or folder")
+            if rule.kind == "text" and name == "allow":
+                raise ValueError("A text rule can only deny or ask")
         except ValueError as error:
             spelled = re.split(r"""["'\\\n]""", text)[0]  # From there on, TOML may have escapes.
             place = settings.place_of("rules", name, *filter(None, [spelled]))
@@ -156,7 +165,12 @@ def _may_be(patterns: Sequence[str], words: Sequence[str], mentioned: frozenset[
     return not wanted
 
 
-def _holds(pattern: str, path: Path, workspace: Path) -> bool:
+def _spaced(command: str) -> str:
+    """With one space around each word and operator, so that `a|b` is `a | b`."""
+    return f" {' '.join(_OPERATOR.sub(_APART, command).split())} "
+
+
+def holds(pattern: str, path: Path, workspace: Path) -> bool:
     """Whether a path, or a folder above it, fits. A bare pattern such as *.lock fits anywhere."""
     if "/" not in pattern and glob.has_magic(pattern):
         pattern = f"**/{pattern}"

@@ -17,6 +17,7 @@ from refold.runtime.decide import (
     Effect,
     FinishRollback,
     Record,
+    RecoverHook,
     RecoverTool,
     RunTool,
     decide,
@@ -123,6 +124,8 @@ def intent(effect: Effect | None) -> str:
             return f"run {call.name} ({call.id})"
         case RecoverTool():
             return "find out what a call that was cut off had done"
+        case RecoverHook():
+            return "find out what a hook that was cut off had done"
         case FinishRollback():
             return "finish the rollback"
         case Record(event):

@@ -3,12 +3,13 @@
 Each call starts from the files that it had at the time.
 """
 
+import json
 import os
 import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from refold.events import types as ev
@@ -89,7 +90,7 @@ class _Rerun:
         for before, event, after in self._recording.steps():
             if after.files.checkpoints is not before.files.checkpoints:
                 checkpoint = after.files.checkpoints.last
-                if held or checkpoint.call_id:
+                if held or (checkpoint.call_id and not after.hook):
                     held.append(checkpoint)
                 else:
                     self._follow([checkpoint])
@@ -134,7 +135,8 @@ class _Rerun:
         seq, name = recorded.finished.seq, " ".join((started.command or started.tool).split())[:200]
         on_call(seq, name)
         await self._mirror.catch_up()
-        result, changed = await self._perform(before, step.open_calls[0], recorded)
+        call = _as_it_ran(step.open_calls[0], started)
+        result, changed = await self._perform(before, call, recorded)
 
         for checkpoint in checkpoints:
             if checkpoint.call_id:
@@ -209,6 +211,15 @@ def _had_another_sandbox(state: State, mode: str) -> bool:
     if mode == "read-only" and access:
         return access.sandbox == "read-only" or access.permission == "plan"
     return mode != "workspace-write"
+
+
+def _as_it_ran(call: ToolCall, started: ev.ToolStarted) -> ToolCall:
+    """The user or a hook may have put another command in the place of the model's."""
+    if started.command is not None:
+        with suppress(ValueError, TypeError):
+            given = json.loads(call.arguments) | {"cmd": started.command}
+            return ToolCall(call.id, call.name, json.dumps(given, ensure_ascii=False))
+    return call
 
 
 def _last_result(state: State) -> Result:

@@ -3,14 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 import msgspec
 
 from refold.events.errors import RefoldError, StorageError
 from refold.events.state import Running
-from refold.events.types import RollbackStarted, ToolFinished, ToolStarted
+from refold.events.types import (
+    HookFinished,
+    HookStarted,
+    RollbackStarted,
+    ToolFinished,
+    ToolStarted,
+)
 from refold.events.values import ToolCall
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.pump import alongside
@@ -18,6 +24,9 @@ from refold.runtime.tools import command, recovery, tools_for
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.tool import Bench, Call, Tool, Work
 from refold.sandbox.commands import SandboxUnavailable
+
+if TYPE_CHECKING:
+    from refold.runtime.extensions.hooks import Hooks
 
 SIDE_BY_SIDE = 4
 _INTERRUPTED = "The user interrupted this call. It may have done part of its work."
@@ -33,8 +42,8 @@ class _Reader(NamedTuple):
 
 
 class ToolRunner:
-    def __init__(self, bench: Bench) -> None:
-        self._bench, self._journal = bench, bench.journal
+    def __init__(self, bench: Bench, hooks: "Hooks | None" = None) -> None:
+        self._bench, self._journal, self._hooks = bench, bench.journal, hooks
 
     async def run(self, first: ToolCall) -> None:
         if not await self._run_readers():
@@ -43,6 +52,11 @@ class ToolRunner:
     async def recover(self, running: Running) -> None:
         notes = await recovery.settle(self._bench, running)
         self._finish(Call(running.started.call_id, running.started.tool, "unknown", notes=notes))
+
+    async def recover_hook(self, started: HookStarted) -> None:
+        if started.confinement:
+            await recovery.settle(self._bench, Running(started.as_call))
+        self._journal.append(HookFinished(outcome="unknown"))
 
     async def finish_rollback(self, plan: RollbackStarted) -> None:
         from refold.runtime import rollback
@@ -56,6 +70,9 @@ class ToolRunner:
             with _reporting_to(call):
                 tool, arguments = self._resolve(requested)
                 await bench.jobs.catch_up()
+                if self._hooks:
+                    requested = await self._hooks.before_tool(requested)
+                    tool, arguments = self._resolve(requested)
                 await bench.gate.tool(requested, tool.asks)
                 if tool.read_only:
                     await self._begin_reading(tool, call, requested)
@@ -64,7 +81,10 @@ class ToolRunner:
             if self._journal.state.conversation.running:
                 self._finish(call, interrupted=True)
             raise
+        has_run = self._journal.state.conversation.running
         self._finish(call)
+        if self._hooks and has_run:
+            await self._hooks.after_tool(requested)
 
     async def _run_readers(self) -> bool:
         """Run the next calls side by side, if at least two of them only read."""
@@ -91,6 +111,8 @@ class ToolRunner:
     def _only_reads(self, requested: ToolCall) -> bool:
         with suppress(RefoldError):
             tool, arguments = self._resolve(requested)
+            if self._hooks and self._hooks.watch(requested):
+                return False
             gate = self._bench.gate
             if gate.judge.tool(requested.name, gate.case).answer == "allow" and not tool.asks:
                 is_command = tool is command.EXEC_COMMAND

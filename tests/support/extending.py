@@ -1,0 +1,30 @@
+"""A user's own files for other agents, and hooks to put in them."""
+
+import json
+
+AS_SAVED = {
+    "clean": lambda text: text.encode(),
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "stray space": lambda text: ("\n\n" + text.replace("\n", "  \n\n") + " \n").encode(),
+}
+
+
+def keep(user, name, content):
+    """Write a file in the user's home folder."""
+    path = user.home.parent / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def hook(command, matcher="", **more):
+    return {"matcher": matcher, "hooks": [{"type": "command", "command": command, **more}]}
+
+
+def with_hooks(user, **events):
+    groups = {name: each if isinstance(each, list) else [each] for name, each in events.items()}
+    keep(user, ".claude/settings.json", json.dumps({"hooks": groups}, indent=1))
+
+
+def printing(**answer):
+    return f"echo '{json.dumps(answer)}'"
