@@ -161,6 +161,7 @@ class Agent:
             resume=resume,
             choice=ModelChoice() if resume else model,
             access=access,
+            trust=self._options["trust"],
             mcp_servers={name: server for name, server in given.items() if server},
         )
         thread = Thread(self._wire, self._connection, shows_notices=self._shows_notices)

@@ -1,6 +1,9 @@
 """A question as a permission request."""
 
+from collections.abc import Iterator
+
 from acp import schema
+from msgspec.structs import replace
 
 from refold.cli.acp.calls import as_content, fenced
 from refold.cli.terminal import one_line, plain
@@ -13,21 +16,13 @@ def request_for(
     question: Question, session: str, call: schema.ToolCallStart
 ) -> tuple[schema.RequestPermissionRequest, dict[str, Decision]]:
     """The request, and what each of its options means."""
-    rules = one_line(plain(", ".join(question.rules)), 1000)
-    offers: list[tuple[schema.PermissionOptionKind, str, Decision]] = [
-        ("allow_once", "Allow", Decision(allowed=True)),
-        ("allow_always", f"For this session: {rules}", Decision(allowed=True, scope="session")),
-        ("allow_always", f"Always: {rules}", Decision(allowed=True, scope="always")),
-        ("reject_once", "Refuse", Decision(allowed=False)),
-    ]
     options, decisions = [], dict[str, Decision]()
-    for kind, name, decision in offers:
-        if rules or decision.scope == "once":
-            decisions[option_id := decision.scope if decision.allowed else "no"] = decision
-            options.append(schema.PermissionOption(option_id=option_id, name=name, kind=kind))
+    for option_id, kind, name, decision in _offers(question):
+        decisions[option_id] = decision
+        options.append(schema.PermissionOption(option_id=option_id, name=name, kind=kind))
     shown = [fenced(f"Needs your approval: {question.why}")]
     if question.kind != "plan":  # That is the answer just above.
-        shown.append(fenced(question.subject, "diff" if question.kind == "patch" else "sh"))
+        shown.append(fenced(question.subject, "diff" if question.kind == "patch" else ""))
     about = schema.ToolCallUpdate(
         tool_call_id=call.tool_call_id,
         title=_WARNINGS.get(question.kind, "") + call.title,
@@ -37,3 +32,16 @@ def request_for(
     )
     request = schema.RequestPermissionRequest(session_id=session, tool_call=about, options=options)
     return request, decisions
+
+
+def _offers(question: Question) -> Iterator[tuple[str, schema.PermissionOptionKind, str, Decision]]:
+    yes, no = Decision(allowed=True), Decision(allowed=False)
+    if question.kind == "trust":  # Either answer is remembered.
+        yield "trust", "allow_always", "Trust them until they change", yes
+        yield "no", "reject_always", "Go on without them", no
+        return
+    yield "once", "allow_once", "Allow", yes
+    if rules := one_line(plain(", ".join(question.rules)), 1000):
+        yield "session", "allow_always", f"For this session: {rules}", replace(yes, scope="session")
+        yield "always", "allow_always", f"Always: {rules}", replace(yes, scope="always")
+    yield "no", "reject_once", "Refuse", no

@@ -27,7 +27,7 @@ class Feed:
         self._wire, self._shows_notices = wire, shows_notices
         self._notices = Notices()
         self._streamed: set[str] = set()
-        self._open_plan = ""
+        self._open_question = ""
         self.last_response: ev.ModelReplied | ev.ModelFailed | None = None
 
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
@@ -61,7 +61,7 @@ class Feed:
                 since = list(takewhile(lambda each: each.checkpoint.seq > step.seq, latest))
                 self._result(step, len(step.results) - 1, since[::-1])
             case ev.ApprovalDecided(call_id=""):
-                self.close_plan(accepted=event.decision == "allowed")
+                self.close_question(allowed=event.decision == "allowed")
             case ev.PlanUpdated():
                 self._plan(state)
             case ev.RolledBack() | ev.Compacted():
@@ -93,23 +93,25 @@ class Feed:
         self._usage(state)
 
     def about(self, question: Question) -> schema.ToolCallStart:
-        """The call that a question is about. A plan is none, so it is announced as one."""
-        talk = self.session.state.conversation
-        if talk.step:
-            call = next(call for call in talk.step.open_calls if call.id == question.call_id)
-            return calls.announced(talk.step, call)
-        self._open_plan = f"{talk.history.last.seq}:plan"
-        plan = schema.ToolCallStart(
-            tool_call_id=self._open_plan, title="Carry out the plan", kind="switch_mode"
+        """The call that a question is about. One that is about none is announced as a call."""
+        if step := self.session.state.conversation.step:
+            call = next(call for call in step.open_calls if call.id == question.call_id)
+            return calls.announced(step, call)
+        self._open_question = f"{question.kind}:{self.session.head[:12]}"
+        is_plan = question.kind == "plan"
+        stand_in = schema.ToolCallStart(
+            tool_call_id=self._open_question,
+            title="Carry out the plan" if is_plan else "Trust this folder's settings",
+            kind="switch_mode" if is_plan else "other",
         )
-        self.send(plan)
-        return plan
+        self.send(stand_in)
+        return stand_in
 
-    def close_plan(self, *, accepted: bool) -> None:
-        if call_id := self._open_plan:
-            status: schema.ToolCallStatus = "completed" if accepted else "failed"
+    def close_question(self, *, allowed: bool) -> None:
+        if call_id := self._open_question:
+            status: schema.ToolCallStatus = "completed" if allowed else "failed"
             self.send(schema.ToolCallProgress(tool_call_id=call_id, status=status))
-        self._open_plan = ""
+        self._open_question = ""
 
     def send(self, update: BaseModel) -> None:
         self._wire.update(self.session.id, update)

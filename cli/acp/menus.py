@@ -17,16 +17,22 @@ _MODES = {
     "auto": "Asks only for what undo could not take back",
     "full": "Never asks",
 }
-COMMANDS = [
-    schema.AvailableCommand.model_validate(
-        {"name": name, "description": description, "input": {"hint": hint}}
-    )
-    for name, description, hint in (
-        ("undo", "Take back the last turn, and keep your own edits", "force, past conflicts"),
-        ("redo", "Take back the last undo", "force, past conflicts"),
-        ("compact", "Replace the older history with a summary", "what to keep"),
-    )
-]
+_COMMANDS = {
+    "undo": ("Take back the last turn, and keep your own edits", "force, past conflicts"),
+    "redo": ("Take back the last undo", "force, past conflicts"),
+    "compact": ("Replace the older history with a summary", "what to keep"),
+}
+
+
+def commands(session: Session) -> list[schema.AvailableCommand]:
+    skills = session.setup.briefing.skills.values()
+    offered = {skill.name: (skill.description, skill.takes) for skill in skills if skill.for_user}
+    return [
+        schema.AvailableCommand.model_validate(
+            {"name": name, "description": description, "input": {"hint": hint}}
+        )
+        for name, (description, hint) in (offered | _COMMANDS).items()
+    ]
 
 
 def of(session: Session) -> Json:

@@ -70,7 +70,9 @@ class Thread:
         await asyncio.shield(self._life)
 
     def greet(self) -> None:
-        self.feed.send(schema.AvailableCommandsUpdate(available_commands=menus.COMMANDS))
+        self.feed.send(
+            schema.AvailableCommandsUpdate(available_commands=menus.commands(self.session))
+        )
         for warning in self.session.settings.warnings:
             self.feed.notice(warning)
 
@@ -101,7 +103,7 @@ class Thread:
                 if not self._is_cancelled:
                     answer = await self._carry_out(text, limits)
             if self._is_cancelled:
-                self.feed.close_plan(accepted=False)
+                self.feed.close_question(allowed=False)
                 return "cancelled"
             return self._stop_reason(answer) if answer else "end_turn"
 

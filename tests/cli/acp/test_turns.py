@@ -261,3 +261,28 @@ async def test_the_editors_mcp_servers_are_used_and_one_that_cannot_be_is_named(
 
     assert client.calls[0]["status"] == "completed" and "hello" in shown(client.calls[0])
     assert "old" in client.text() and "sse" in client.text()
+
+
+@pytest.mark.parametrize(("answer", "runs"), [("trust", True), ("no", False), (None, False)])
+async def test_a_projects_hook_runs_only_once_the_user_trusts_it(user, editor, answer, runs):
+    hook = {"hooks": [{"type": "command", "command": "touch ran"}]}
+    user.write(".claude/settings.json", json.dumps({"hooks": {"UserPromptSubmit": [hook]}}))
+    async with editor([DONE], answers=[answer]) as client:
+        await client.new()
+        assert await client.say("Go.") == ("end_turn" if answer else "cancelled")
+
+    [(question, _)] = client.questions
+    assert "touch ran" in question.content[-1].content.text
+    assert client.calls[0]["status"] == ("completed" if runs else "failed")
+    assert ("ran" in user.files()) == runs
+
+
+async def test_a_skill_is_offered_as_a_command(user, editor):
+    user.write(".claude/skills/ship/SKILL.md", "---\ndescription: Release it\n---\nTag $ARGUMENTS.")
+    async with editor([DONE]) as client:
+        await client.new()
+        await client.say("/ship v2")
+
+    [offered] = client.updates("available_commands_update")
+    assert {each["name"] for each in offered["availableCommands"]} >= {"ship", "undo"}
+    assert b"Tag v2." in client.provider.turns[0].body
