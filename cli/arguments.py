@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from refold.events.home import Home
+from refold.events.projects import find_log
 
 session_argument = click.argument("session", default="last")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -22,4 +23,4 @@ def workspace() -> Path:
 
 def log_named(session: str) -> Path:
     is_file = "." in session and "/" not in session and os.path.isfile(workspace() / session)
-    return home().find(f"./{session}" if is_file else session, workspace())
+    return find_log(home(), f"./{session}" if is_file else session, workspace())

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
 
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
+_FILE_CLOCK_LAG_NS = 20_000_000
 _FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
 
 
@@ -112,22 +113,15 @@ class Checkpointer:
             ev.Checkpoint(cause="exact", call_id=patch.call_id, changes=patch.changes, git=git)
         )
 
-    async def after_crash(self, call_id: str, ended_ns: int) -> Sequence[FileChange]:
-        """Log what a command did whose end nobody saw. Returns what it changed, or may have.
-
-        A file that was written after `ended_ns` has the user's work in it, and perhaps the
-        command's too.
-        """
-        found = await self._first_look(())
-        later = {
-            change.path
-            for change in found.changes
-            if change.after and not change.after.is_folder and self._ctime(change.path) > ended_ns
-        }
-        own = tuple(change for change in found.changes if change.path not in later)
+    async def after_crash(self, started: ev.ToolStarted, ended_ns: int) -> Sequence[FileChange]:
+        """Log what a command did whose end nobody saw. Returns what it changed, or may have."""
+        found, call_id = await self._first_look(()), started.call_id
+        began_ns = started.ts * 10**6 - _FILE_CLOCK_LAG_NS
+        doubtful = self._not_written_between(found.changes, began_ns, ended_ns)
+        own = tuple(change for change in found.changes if change.path not in doubtful)
         git = self._journal.state.files.git  # Nor is it known who moved HEAD.
         self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
-        rest = tuple(change for change in found.changes if change.path in later)
+        rest = tuple(change for change in found.changes if change.path in doubtful)
         self._log(ev.Checkpoint(cause="uncertain", call_id=call_id, changes=rest, git=git))
         return found.changes
 
@@ -206,6 +200,24 @@ class Checkpointer:
             checkpoint = ev.Checkpoint(cause="outside", git=checkpoint.git)
         if checkpoint.records or checkpoint.git != self._journal.state.files.git:
             self._journal.append(checkpoint)
+
+    def _not_written_between(
+        self, changes: Sequence[FileChange], began_ns: int, ended_ns: int
+    ) -> set[str]:
+        """A later file has the user's work in it. An earlier one came with a folder that was moved:
+        by the command, perhaps, if it has gone from another place, and otherwise from outside.
+        """
+        departed = {change.before for change in changes if change.before}
+        doubtful, made_in = set(), set()
+        for change in sorted(changes, key=lambda change: change.path, reverse=True):
+            if (after := change.after) is None or change.path in made_in:
+                continue
+            was_moved = after in departed and not after.is_folder
+            if (0 if was_moved else began_ns) <= self._ctime(change.path) <= ended_ns:
+                made_in.update(map(str, Path(change.path).parents))
+            else:
+                doubtful.add(change.path)
+        return doubtful
 
     def _status(self, path: str) -> os.stat_result | None:
         with suppress(OSError):

@@ -3,21 +3,31 @@
 import os
 import shlex
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
 
 from refold.events import types as ev
-from refold.events.errors import RefoldError, StorageError
-from refold.events.files import FileChange, Uncovered, decode_path, encode_path, some_paths
+from refold.events.blobs import digest_of
+from refold.events.errors import RefoldError, StorageError, UsageError
+from refold.events.files import (
+    FileChange,
+    Uncovered,
+    decode_path,
+    encode_path,
+    shown_path,
+    some_paths,
+)
 from refold.events.journal import Journal
+from refold.events.manifest import read_inventory
 from refold.events.state import Applied, State
-from refold.events.timeline import moment_at, way_between
+from refold.events.timeline import known_files, moment_at, point_named, way_between
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.git import head_of
 from refold.sandbox.checkpoints.restore import Conflict, plan_restore
-from refold.sandbox.files import settle_changes, write_changes
+from refold.sandbox.files import FileError, read_state, settle_changes, write_changes
 
 _NOT_THE_USERS = ("git's own", "refold's own")
 
@@ -29,26 +39,68 @@ class Rollback(Struct, frozen=True, kw_only=True):
     to: int
     scope: ev.Scope
     changes: tuple[FileChange, ...]
-    observed: tuple[str, ...]  # Changed during a command: a save by the user then looks the same.
-    conflicts: tuple[Conflict, ...]  # If there is any, nothing is written.
-    kept: tuple[str, ...]  # Spared on request, or a folder that holds something else.
-    unrestored: tuple[Conflict, ...]  # Changed by the agent, or perhaps so, and left as they are.
-    uncovered: tuple[Uncovered, ...]  # What commands did in these was never recorded.
-    git: tuple[str, ...]  # Commands that take back what the agent did to the repository.
+    # Changed during a command: a save by the user then looks the same.
+    observed: tuple[str, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()  # If there is any, nothing is written.
+    kept: tuple[str, ...] = ()  # Spared on request, or a folder that holds something else.
+    unrestored: tuple[Conflict, ...] = ()  # Changed by the agent, or perhaps so, and left.
+    uncovered: tuple[Uncovered, ...] = ()  # What commands did in these was never recorded.
+    git: tuple[str, ...] = ()  # Commands that take back what the agent did to the repository.
 
 
 def move_named(to: str) -> ev.Move:
     return "undo" if to == "undo" else "redo" if to == "redo" else "rollback"
 
 
-def point_of(move: ev.Move, state: State) -> int | None:
-    """Where an undo or a redo leads."""
+def point_of(to: str, journal: Journal) -> int:
+    """Where a point's name, an undo or a redo leads."""
+    move, state = move_named(to), journal.state
     if move == "rollback":
-        return None
+        return point_named(to, state, journal.seq)
     trail = state.conversation.marks if move == "undo" else state.redo
     if not trail:
         raise RefoldError(f"there is nothing to {move}")
     return trail.last.seq - 1
+
+
+def check_folder(journal: Journal, workspace: Path) -> None:
+    """A session whose folder is gone follows the user, who may be in quite another project."""
+    state = journal.state
+    if state.workspace == encode_path(workspace) or not (known := known_files(state)):
+        return
+    paths = read_inventory(*known, journal.blobs).files
+    if sum(os.path.lexists(workspace / decode_path(path)) for path in paths) * 2 < len(paths):
+        raise RefoldError(
+            f"this session's folder, {shown_path(state.workspace)}, is gone, and {workspace} "
+            "lacks most of its files. Run this where the project is now, or add --force. "
+            f"`refold fork {journal.path.stem} --into DIR` builds its files again"
+        )
+
+
+def is_repeat(journal: Journal, to: str, scope: ev.Scope) -> bool:
+    """Whoever asks again for a move that was cut off wants it finished, not a second one."""
+    started = journal.state.rollback
+    if started is None or (started.move, started.scope) != (move_named(to), scope):
+        return False
+    return started.to == point_of(to, journal)
+
+
+def as_finished(started: ev.RollbackStarted, workspace: Path) -> Rollback:
+    """What became of a move that an earlier process planned."""
+    left = {change.path for change in started.changes if not _has_arrived(workspace, change)}
+    return Rollback(
+        move=started.move,
+        to=started.to,
+        scope=started.scope,
+        changes=tuple(change for change in started.changes if change.path not in left),
+        unrestored=tuple(Conflict(path, "it has changed since") for path in sorted(left)),
+    )
+
+
+def _has_arrived(workspace: Path, change: FileChange) -> bool:
+    with suppress(FileError):
+        return read_state(workspace, change.path, digest_of) == change.after
+    return False
 
 
 def plan(
@@ -71,7 +123,7 @@ def plan(
         steps = [change.reversed() for change in state.redo.last.changes]
     else:
         steps = [change.reversed() for change in _certain(backward)] + _certain(forward)
-    spared = [encode_path(_inside(workspace, path)) for path in keep]
+    spared = [path for typed in keep for path in _spared(workspace, typed, steps)]
     restore = plan_restore(
         workspace, steps, journal.blobs, keep=spared, force=force, dry_run=dry_run
     )
@@ -138,8 +190,17 @@ def _certain(way: Iterable[Applied]) -> list[FileChange]:
     return [c for applied in way if applied.checkpoint.cause != "uncertain" for c in _all(applied)]
 
 
-def _inside(workspace: Path, path: str) -> str:
-    return os.path.relpath(workspace / path, workspace)
+def _spared(workspace: Path, typed: str, steps: Sequence[FileChange]) -> list[str]:
+    """The paths that a name stands for, through links too. A typo must not cost the real file."""
+    place = workspace / typed
+    spellings = place, Path(os.path.realpath(place.parent), place.name), os.path.realpath(place)
+    paths = [encode_path(os.path.relpath(spelling, workspace)) for spelling in spellings]
+    if not (paths := [path for path in paths if path.partition("/")[0] != ".."]):
+        raise UsageError(f"cannot keep {typed}: it is outside the session's folder, {workspace}")
+    tops = tuple(f"{path}/" for path in paths)
+    if not (os.path.lexists(place) or any(f"{step.path}/".startswith(tops) for step in steps)):
+        raise UsageError(f"cannot keep {typed}: there is no such path. Nothing was written")
+    return paths
 
 
 def _commands_since(state: State, seq: int) -> bool:
@@ -241,7 +302,9 @@ def _note(state: State, planned: Rollback) -> str:
     if planned.scope == "conversation":
         ways = way_between(state.files.applied, moment_at(state, planned.to).applied)
         paths = [change.path for way in ways for change in _certain(way)]
-    return files_differ(paths)
+    # The conversation that is left may hold the note of an earlier move, still untold.
+    earlier = state.redo.last.note.split("\n") if state.redo else []
+    return "\n".join(filter(None, dict.fromkeys([*earlier, files_differ(paths)])))
 
 
 def files_differ(paths: Iterable[str]) -> str:

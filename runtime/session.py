@@ -16,8 +16,8 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.history import texts_of
 from refold.events.home import Home
 from refold.events.journal import Listener
+from refold.events.projects import find_log
 from refold.events.state import Budget, Job, Spent, State
-from refold.events.timeline import point_named
 from refold.runtime import compaction, opening
 from refold.runtime.checkpointer import OnWait
 from refold.runtime.decide import decide, delivery
@@ -86,7 +86,7 @@ class Session:
         self.workspace = Path(workspace).resolve()
         if not self.workspace.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        path = home.new_log_path() if resume is None else home.find(resume, self.workspace)
+        path = home.new_log_path() if resume is None else find_log(home, resume, self.workspace)
         with ExitStack() as unless_opened:
             journal = None if resume is None else opening.open_own(home, path)
             state = None
@@ -240,12 +240,17 @@ class Session:
         """
         from refold.runtime import rollback
 
+        journal, move = self._journal, rollback.move_named(to)
+        if not force and scope != "conversation":
+            rollback.check_folder(journal, self.workspace)
+        cut_off = self.state.rollback if rollback.is_repeat(journal, to, scope) else None
         async with self._settled(), self.workbench.checkpoints.locked():
-            journal, move = self._journal, rollback.move_named(to)
+            if cut_off and not dry_run:
+                return rollback.as_finished(cut_off, self.workspace)
             if self.state.jobs and not dry_run:  # So that what they changed is listed.
                 self._take_over()
                 await self.workbench.jobs.catch_up()
-            point = rollback.point_of(move, self.state) or point_named(to, self.state, journal.seq)
+            point = rollback.point_of(to, journal)
             planned = rollback.plan(
                 journal, self.workspace, move, point, scope, keep, force=force, dry_run=dry_run
             )

@@ -43,7 +43,7 @@ async def _settle_command(bench: Bench, started: ToolStarted) -> list[str]:
     if started.command is None:  # An added tool. Nothing tells its writes from the user's since.
         ended_ns = 1
     notes = commands.recover(bench.workspace, bench.home.folder, session)
-    changes = await bench.checkpoints.after_crash(started.call_id, ended_ns or _over_by(started))
+    changes = await bench.checkpoints.after_crash(started, ended_ns or _over_by(started))
     return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]
 
 

@@ -168,13 +168,30 @@ def test_a_rollback_that_is_killed_halfway_is_finished_and_can_be_reversed(user)
     assert user.files() == before
 
 
-def test_a_killed_commands_changes_roll_back_and_the_users_later_ones_stay(user):
-    user.write("a.txt", LINES)
-    with user.asking("Go.", [shell("rm a.txt; touch made; echo UP-$((6*7)); sleep 60")]) as process:
+def test_a_killed_undo_that_is_run_again_takes_back_one_turn_and_not_two(user):
+    turn(user, "touch first")
+    turn(user, "touch second third")
+    user.run("undo").expect()
+    user.log.write_bytes(b"".join(user.logged().splitlines(keepends=True)[:-1]))
+    user.write("second", "")
+    user.write("third", "mine")
+
+    again = user.run("undo").expect(1)
+    assert sorted(os.listdir(user.project)) == ["first", "third"]
+    assert "D second" in again.out and "not restored: third" in again.out
+
+
+def killed_in(user, command):
+    with user.asking("Go.", [shell(f"{command}; echo UP-$((6*7)); sleep 60")]) as process:
         wait_until(lambda: b"UP-42" in user.logged())
         process.send_signal(signal.SIGKILL)
     wait_until(lambda: any(path.stat().st_size for path in user.home.glob("sandbox/*/stamp")))
     time.sleep(0.05)  # File times come from a coarse clock.
+
+
+def test_a_killed_commands_changes_roll_back_and_the_users_later_ones_stay(user):
+    user.write("a.txt", LINES)
+    killed_in(user, "rm a.txt; touch made")
     user.write("mine.txt", "written after the crash")
 
     undone = user.run("undo")
@@ -344,3 +361,74 @@ def test_in_the_home_folder_the_store_is_never_snapshotted(user):
 
     changes = [c["path"] for event in user.events("checkpoint") for c in event.get("changes", ())]
     assert changes == ["made", "more"]
+
+
+def test_a_folder_that_the_user_brings_in_after_a_crash_is_not_the_commands(user):
+    user.write("old/inner/code", LINES)
+    user.write("../photos/2019/cat", "the only copy")
+    killed_in(user, "mv old new")
+    (user.root / "photos").rename(user.project / "photos")
+    (user.project / "empty").mkdir()
+
+    user.run("undo").expect(1)
+    assert sorted(os.listdir(user.project)) == ["empty", "old", "photos"]
+    assert user.read("photos/2019/cat") == "the only copy" and user.read("old/inner/code") == LINES
+
+
+def test_a_session_whose_folder_is_gone_does_not_undo_in_another_project(user):
+    for name in ("README", "a", "b", "../other/README", "../other/thesis"):
+        user.write(name, name)
+    killed_in(user, "rm a")
+    moved, other, logged = user.root / "moved", user.root / "other", user.logged()
+    user.project.rename(moved)
+
+    assert "is gone" in user.run("undo", user.log.stem, cwd=other).expect(1).err
+    assert sorted(os.listdir(other)) == ["README", "thesis"] and user.logged() == logged
+    user.run("undo", user.log.stem, cwd=moved).expect()
+    assert (moved / "a").read_text() == "a"
+
+
+def test_keep_follows_links_and_a_typo_in_it_writes_nothing(user):
+    user.write("dir/notes", "old")
+    (user.project / "link").symlink_to("dir")
+    (user.root / "alias").symlink_to(user.project)
+    turn(user, "echo new > dir/notes")
+
+    for wrong in ("dir/ntoes", "../home"):
+        assert wrong in user.run("undo", "--keep", wrong).expect(2).err
+    for spelling in ("link/notes", user.root / "alias/dir/notes"):
+        assert "kept: dir/notes" in user.run("undo", "--keep", spelling, "--dry-run").expect().out
+    assert user.read("dir/notes") == "new\n"
+
+
+def test_the_model_hears_of_a_kept_file_after_a_second_undo_too(user):
+    turn(user, "touch first")
+    turn(user, "touch spared.txt")
+    user.run("undo", "--keep", "spared.txt").expect()
+    user.run("undo").expect()
+
+    assert b"spared.txt" in next_request(user)
+
+
+def test_last_is_found_from_a_subfolder_but_not_from_another_repository(user):
+    user.write("src/deep/a", "old\n")
+    user.write("vendor/.git/HEAD", "")
+    turn(user, "echo new > src/deep/a")
+    deep = user.project / "src/deep"
+
+    assert "+new" in user.run("diff", "a", cwd=deep).expect().out
+    user.run("undo", cwd=user.project / "vendor").expect(2)
+    user.run("undo", cwd=deep).expect()
+    assert user.read("src/deep/a") == "old\n"
+    user.env["HOME"] = str(user.project)
+    user.run("redo", cwd=deep).expect(2)
+
+
+def test_an_older_session_never_stands_in_for_a_last_one_whose_start_is_damaged(user):
+    turn(user, "touch older")
+    user.work("Another.")
+    damaged = user.log
+    damaged.write_bytes(user.logged().partition(b"\n")[2])
+
+    assert f"salvage {damaged.stem}" in user.run("undo").expect(1).err
+    assert os.listdir(user.project) == ["older"]
