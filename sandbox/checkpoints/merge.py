@@ -3,10 +3,9 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
-_COMPARED_PAIRS_MAX = 1_000_000  # difflib's cost grows with the product of the two lengths.
+_STEPS_PER_LINE_MAX = 200  # Of the search for the fewest edits, whose cost is their square.
 _ANCHOR_DEPTH_MAX = 8
 
 
@@ -16,6 +15,15 @@ class _Hunk(NamedTuple):
     start: int
     end: int
     lines: tuple[bytes, ...]
+
+
+class _Run(NamedTuple):
+    """The old lines from `start` up to `end` are in the new version, `shift` lines further on."""
+
+    start: int
+    end: int
+    shift: int
+    before: "_Run | None"
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes, *, force: bool = False) -> bytes | None:
@@ -65,7 +73,8 @@ def matching_lines(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int
     """The positions, in order, of the lines that two versions share.
 
     This is a patience diff: lines that occur once on each side cut the work into small pieces. A
-    large piece without any counts as wholly changed, which can cost a conflict but never an edit.
+    piece without any is aligned by the fewest edits. If those are too many to find, it counts as
+    wholly changed, which can cost a conflict but never an edit.
     """
     matches = []
     pieces = [(range(len(old)), range(len(new)), 0)]
@@ -84,10 +93,42 @@ def matching_lines(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int
                 pieces.append((left[i + 1 :], right[j + 1 :], depth + 1))
                 left, right = left[:i], right[:j]
             pieces.append((left, right, depth + 1))
-        elif len(a) * len(b) <= _COMPARED_PAIRS_MAX:
-            for i, j, length in SequenceMatcher(None, a, b).get_matching_blocks():
-                matches += zip(left[i : i + length], right[j : j + length], strict=True)
+        elif not set(a).isdisjoint(b):
+            matches += ((left[i], right[j]) for i, j in _aligned(a, b))
     return sorted(matches)
+
+
+def _aligned(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+    """The lines that the fewest edits leave alone, by Ukkonen's search along diagonals.
+
+    Replacing a line is one edit. As a deletion and an insertion, the two could land far apart
+    among equal lines, and a merge would then shift every row of data between them.
+    """
+    steps_left = _STEPS_PER_LINE_MAX * (len(old) + len(new))
+    # By diagonal (position in new less position in old): the run that gets furthest along it.
+    reached: dict[int, _Run] = {}
+    starts: dict[int, tuple[int, _Run | None]] = {0: (0, None)}
+    while steps_left > 0:
+        for shift, (start, before) in starts.items():
+            end, limit = start, min(len(old), len(new) - shift)
+            while end < limit and old[end] == new[end + shift]:
+                end += 1
+            steps_left -= 4 + end - start
+            reached[shift] = _Run(start, end, shift, before)
+        run = reached.get(len(new) - len(old))
+        if run and run.end == len(old):
+            while run:
+                yield from ((i, i + run.shift) for i in range(run.start, run.end))
+                run = run.before
+            return
+        moved, starts = [reached[shift] for shift in starts], {}
+        for in_old, in_new in ((1, 1), (1, 0), (0, 1)):  # Replace, delete, insert.
+            for run in moved:
+                start, shift = run.end + in_old, run.shift + in_new - in_old
+                best = reached[shift].end if shift in reached else -1
+                best = starts[shift][0] if shift in starts else best
+                if best < start <= len(old) and start + shift <= len(new):
+                    starts[shift] = start, run if run.end > run.start else run.before
 
 
 def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int]]:

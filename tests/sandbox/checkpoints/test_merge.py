@@ -63,3 +63,15 @@ def test_a_large_file_changed_throughout_merges():
     ours, theirs = base.replace(b"3\n", b"three\n"), base.replace(b"7\n", b"seven\n")
 
     assert merge(base, ours, theirs) == ours.replace(b"7\n", b"seven\n")
+
+
+@pytest.mark.parametrize("rows", [30, 300, 20_000])
+@pytest.mark.parametrize("period", [1, 2, 7])
+def test_edits_among_lines_that_all_repeat_land_on_their_own_rows(rows, period):
+    def version(edits):
+        return b"".join(edits.get(n, b"%d\n" % (n % period)) for n in range(rows))
+
+    ours, theirs = {rows // 2: b"ours\n"}, {3: b"x\n", rows // 3: b"x\n", rows - 4: b"x\n"}
+
+    assert merge(version({}), version(ours), version(theirs)) == version(ours | theirs)
+    assert merge(version(theirs), version(ours | theirs), version({})) == version(ours)
