@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from refold.events.blobs import digest_of
@@ -9,42 +11,56 @@ from refold.events.disk import make_private_folder, storing
 
 
 class WorkspaceLock:
-    """It dies with its process. `with` waits for it; `try_acquire` never does."""
+    """It dies with its process. `with` waits for it; `try_acquire` never does.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._descriptor: int | None = None
+    It also keeps out the holders of the locks `around` it, but not others within those.
+    """
+
+    def __init__(self, path: Path, around: Sequence[Path] = ()) -> None:
+        self._wanted = [*((outer, fcntl.LOCK_SH) for outer in around), (path, fcntl.LOCK_EX)]
+        self._held: list[int] = []
 
     def try_acquire(self) -> bool:
         """False if anyone holds it, this object included."""
-        return self._acquire(fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return self._acquire(fcntl.LOCK_NB)
 
     def release(self) -> None:
-        if self._descriptor is not None:
-            descriptor, self._descriptor = self._descriptor, None
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was just forked has it open too.
-            os.close(descriptor)
+        _let_go(self._held)
 
     def __enter__(self) -> None:
-        self._acquire(fcntl.LOCK_EX)
+        self._acquire(0)
 
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def _acquire(self, how: int) -> bool:
-        with storing(self._path):
-            make_private_folder(self._path.parent)
-            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.flock(descriptor, how)
-            except BaseException as error:
-                os.close(descriptor)
-                if isinstance(error, BlockingIOError):
-                    return False
-                raise
-        self._descriptor = descriptor
-        return True
+    def _acquire(self, flags: int) -> bool:
+        opened: list[int] = []
+        own = self._wanted[-1][0]
+        try:
+            with storing(own), suppress(BlockingIOError):
+                make_private_folder(own.parent)
+                for path, kind in self._wanted:
+                    opened.append(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+                    fcntl.flock(opened[-1], kind | flags)
+                self._held, opened = opened, []
+                return True
+        finally:
+            _let_go(opened)
+        return False
+
+
+def _let_go(descriptors: list[int]) -> None:
+    while descriptors:
+        descriptor = descriptors.pop()
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was just forked has it open too.
+        os.close(descriptor)
 
 
 def workspace_lock(home: Path, workspace: Path) -> WorkspaceLock:
-    return WorkspaceLock(home / "locks" / digest_of(os.fsencode(workspace.resolve()))[:32])
+    """A session in a folder above sees the same files, and would take our writes for its own."""
+    folder = workspace.resolve()
+    *around, own = (
+        home / "locks" / digest_of(os.fsencode(each))[:32]
+        for each in (*reversed(folder.parents), folder)
+    )
+    return WorkspaceLock(own, around)

@@ -27,7 +27,8 @@ def test_the_lock_holds_across_processes_and_dies_with_its_owner(project, tmp_pa
 
 
 def test_only_one_call_in_a_process_holds_a_workspace(project, tmp_path):
-    lock, elsewhere = (workspace_lock(project.home, path) for path in (project.path, tmp_path))
+    lock = workspace_lock(project.home, project.path)
+    elsewhere = workspace_lock(project.home, tmp_path / "beside")
 
     with lock:
         assert not lock.try_acquire()
@@ -36,3 +37,12 @@ def test_only_one_call_in_a_process_holds_a_workspace(project, tmp_path):
     assert lock.try_acquire()
     lock.release()
     elsewhere.release()
+
+
+def test_a_folder_and_one_inside_it_are_never_held_together(project):
+    outer = workspace_lock(project.home, project.path)
+    inner = workspace_lock(project.home, project.path / "deep" / "inside")
+
+    for first, second in (outer, inner), (inner, outer):
+        with first:
+            assert not second.try_acquire()
