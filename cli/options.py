@@ -37,7 +37,12 @@ model_options: Callable[[Any], Any] = together(
     _one_of("--effort", "off low high max", "How much the model reasons."),
 )
 access_options: Callable[[Any], Any] = together(
-    _one_of("--permission", "plan ask auto full", "When you are asked. Default: auto."),
+    _one_of(
+        "--permission",
+        "plan ask auto full",
+        "When you are asked. Default: auto. full never asks: a command that requests it gets "
+        "the network, or leaves the sandbox.",
+    ),
     _one_of(
         "--sandbox",
         "read-only workspace-write danger-full-access",

@@ -226,6 +226,7 @@ class JobEnded(Fact, frozen=True, kw_only=True, tag="job_ended"):
     job: int
     exit_code: int | None = None
     with_refold: bool = False  # It was still running when refold closed or died.
+    note: str = ""  # What no result has told yet, such as a repair of .git.
 
 
 class PatchStarted(Fact, frozen=True, kw_only=True, tag="patch_started"):

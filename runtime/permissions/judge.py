@@ -10,11 +10,12 @@ from msgspec import Struct
 from refold.events.access import Access
 from refold.events.files import Reason
 from refold.runtime.permissions import rules
-from refold.runtime.permissions.losses import Losses, may_destroy, prunes_git
+from refold.runtime.permissions.losses import Losses, may_destroy
 from refold.runtime.permissions.programs import stays_local, written_by
 from refold.runtime.permissions.questions import Kind
 from refold.runtime.permissions.rules import Rule, RuleSet, parse_rule, suggested
 from refold.runtime.settings import Settings
+from refold.sandbox.git_calls import prunes_git
 from refold.sandbox.scripts import Part, Script, read_script
 
 Reach = Literal["command", "network", "leave sandbox"]  # What a command asks for, least first.

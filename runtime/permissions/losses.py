@@ -7,7 +7,8 @@ from pathlib import Path
 
 from refold.events.access import Access
 from refold.events.files import Reason, decode_path, encode_path, shown_path
-from refold.runtime.permissions.programs import REMOVERS, git_call, written_by
+from refold.runtime.permissions.programs import REMOVERS, written_by
+from refold.sandbox.git_calls import git_call
 from refold.sandbox.scripts import APPEND, Part, Script
 from refold.sandbox.shell import UNKNOWN
 
@@ -17,21 +18,11 @@ _SIGNS = re.compile(
     r"|(?<!>)>(?![>&]| ?/dev/null)"
 )
 _CACHE = re.compile(r"__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|.*\.(py[co]|egg-info)")
-_PRUNING = re.compile(
-    r"(gc|prune|prune-packed|filter-branch|filter-repo|reflog (expire|delete)|stash clear)( .*)?"
-    r"|repack .*-\w*d.*|branch (.* )?-[a-zA-Z]*D.*",
-    re.DOTALL,
-)
 _TEMPORARY = ("/tmp", "/dev")
 
 
 def may_destroy(command: str) -> bool:
     return bool(_SIGNS.search(command))
-
-
-def prunes_git(part: Part) -> bool:
-    words = git_call(part)
-    return bool(_PRUNING.fullmatch(" ".join(words))) and not {"-n", "--dry-run"} & set(words)
 
 
 class Losses:

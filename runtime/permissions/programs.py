@@ -3,12 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
+from refold.sandbox.git_calls import READS, git_call
 from refold.sandbox.scripts import APPEND, REPLACE, Part, Script, read_script
-from refold.sandbox.shell import GIT_READS, UNKNOWN
+from refold.sandbox.shell import UNKNOWN
 
 REMOVERS = ("rm", "unlink", "shred", "mv")
 _MOST_MATCHES = 10_000
@@ -37,14 +38,6 @@ def stays_local(part: Part) -> bool:
     return not part.words[1].startswith("/dev/") if part.is_redirection else _only_reads(part)
 
 
-def git_call(part: Part) -> Sequence[str]:
-    """The subcommand and its arguments. If there is none, the empty word."""
-    words, start = part.words, 1
-    while start < len(words) and words[start].startswith("-"):
-        start += 1 + (words[start] in ("-C", "-c", "--git-dir", "--work-tree"))
-    return (words[start:] if part.program == "git" else ()) or ("",)
-
-
 def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
     """The real paths that a part removes or writes, with all that is inside them."""
     folder = workdir if UNKNOWN in part.folder else workdir / os.path.expanduser(part.folder)
@@ -71,7 +64,7 @@ def _only_reads(part: Part) -> bool:
         return False
     if name == "sed":
         return bool(re.match(r"-n ([\d,$]+p;?)+( |$)", " ".join(rest)))
-    return name != "git" or git_call(part)[0] in GIT_READS | {"grep"}
+    return name != "git" or git_call(part)[0] in READS
 
 
 def _written(part: Part, meant: Callable[[str], list[Path]]) -> list[Path]:

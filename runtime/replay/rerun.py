@@ -35,7 +35,7 @@ from refold.runtime.tools.command import EXEC_COMMAND
 from refold.runtime.tools.patch import APPLY_PATCH
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
-from refold.sandbox.shell import is_plain_git_write
+from refold.sandbox.git_calls import is_plain_git_write
 
 _RUN_AGAIN = (EXEC_COMMAND.spec.name, APPLY_PATCH.spec.name)
 _CALLS_GIT = re.compile(r"(?<![\w.-])git\s")

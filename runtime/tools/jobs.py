@@ -87,8 +87,12 @@ class Job:
         if closing:
             self.process.close_stdin()
 
+    @property
+    def untold(self) -> tuple[str, ...]:
+        return self.exit.notes[self._notes_reported :] if self.exit else ()
+
     def new_notes(self) -> tuple[str, ...]:
-        notes = self.exit.notes[self._notes_reported :] if self.exit else ()
+        notes = self.untold
         self._notes_reported += len(notes)
         return notes
 
@@ -133,6 +137,8 @@ class Jobs:
         job.id = self._journal.state.last_job + 1
         self._journal.append(JobStarted(call_id=call_id, job=job.id))
         self._by_id[job.id] = job
+        if job.process:
+            job.process.to_background()
         for unread in [each for each in self._by_id.values() if not each.alive][:-MAX_JOBS]:
             self.drop(unread)
 
@@ -164,7 +170,8 @@ class Jobs:
             job = self._by_id.get(number)
             code = job.exit.code if job and job.exit else None
             gone = job is None or number in cut_off
-            self._journal.append(JobEnded(job=number, exit_code=code, with_refold=gone))
+            note = " ".join(job.untold) if job else ""
+            self._journal.append(JobEnded(job=number, exit_code=code, with_refold=gone, note=note))
 
     async def aclose(self) -> None:
         alive = self.alive

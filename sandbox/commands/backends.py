@@ -26,7 +26,7 @@ class Backend(Struct, frozen=True, kw_only=True):
 _WRITES = "Commands write only the workspace, the extra writable folders and a private $TMPDIR"
 _SECRETS = "Credentials, refold's own data and hidden paths cannot be read"
 _OFFLINE = "No network, and none of the host's servers or sockets, unless allowed"
-_GIT = ".git is read-only except to plain git calls, and its hooks and config always are"
+_GIT = ".git is read-only except to commands with plain git calls; hooks and config always are"
 _KEYLESS = "The project's .env is shown without its provider keys"
 _KEYED = "Commands can read a provider key in the project's .env, though it is masked in output"
 

@@ -36,7 +36,10 @@ def for_commands(
         environment |= caches.redirections(given, policy, launch)
         if os.geteuid() == 0:
             environment.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot chown in here.
-    _add_git_settings(environment)
+    settings = dict(GIT_SETTINGS)
+    if any(path.match("objects/pack") for path in policy.read_only):
+        settings["fetch.unpackLimit"] = str(2**31 - 1)  # Then a fetch writes no pack.
+    _add_git_settings(environment, settings)
     _demote_own_virtualenv(environment, policy.workspace)
     return environment
 
@@ -57,12 +60,12 @@ def shell_arguments(command: str, environment: Mapping[str, str]) -> list[bytes]
     return [*start, b'eval "set --; %s"' % joined, name, *pieces]
 
 
-def _add_git_settings(environment: dict[str, str]) -> None:
+def _add_git_settings(environment: dict[str, str], settings: Mapping[str, str]) -> None:
     count = environment.get("GIT_CONFIG_COUNT", "")
     first = int(count) if count.isdecimal() else 0
-    for index, (key, value) in enumerate(GIT_SETTINGS.items(), first):
+    for index, (key, value) in enumerate(settings.items(), first):
         environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    environment["GIT_CONFIG_COUNT"] = str(first + len(GIT_SETTINGS))
+    environment["GIT_CONFIG_COUNT"] = str(first + len(settings))
 
 
 def _demote_own_virtualenv(environment: dict[str, str], workspace: Path) -> None:

@@ -16,11 +16,12 @@ from refold.sandbox.commands.repositories import SETTINGS, Repository
 
 class GitAccess(Struct, frozen=True):
     backend: str
-    plain: bool  # The command is made of plain git calls.
+    plain: bool  # The command makes plain git calls.
     summary: Literal["read-only", "writable", "restored", "none"]
     writable: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()
     kept: tuple[Path, ...] = ()  # Copied before the command, and repaired after it.
+    shared: bool = False  # It runs in the background, so the user is likely to use git meanwhile.
 
 
 def git_access(
@@ -32,7 +33,7 @@ def git_access(
         return GitAccess(backend, plain, "writable")
     folders = _outermost(each.common for each in repositories if each.ours)
     pointers = tuple(each.pointer for each in repositories if each.pointer)
-    # Plain calls are backed by a copy too, since a hook or filter can run the project's own code.
+    # Plain calls are backed by a copy too, since other programs may run beside them or as hooks.
     if backend == "landlock":
         inside = tuple(path for path in (*folders, *pointers) if innermost(path, writable))
         if plain:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from refold.events.disk import storing
 from refold.sandbox.commands.git_access import GitAccess
@@ -32,6 +33,7 @@ class Debt(msgspec.Struct):
     skipped: list[bytes]
     plain: bool
     boot: str
+    shared: bool = False
 
 
 class GitKeeper:
@@ -58,6 +60,7 @@ class GitKeeper:
         if running:
             # Plain calls reach the most, and what they change must not be taken for damage.
             git = max(reversed(running), key=lambda each: each.plain)
+            git = replace(git, shared=all(each.shared for each in running))
             self._guarded = git, self._cover(git)
 
     def _cover(self, git: GitAccess) -> Debt:
@@ -67,6 +70,7 @@ class GitKeeper:
             [os.fsencode(os.path.relpath(path, self._workspace)) for path in git.read_only],
             git.plain,
             self._boot,
+            git.shared,
         )
         with storing(self._scratch.git):
             if self._may_have_changed(git):
@@ -154,6 +158,7 @@ def _settle(
                     if spare_after is not None and changed_at > spare_after
                 },
                 plain=debt.plain,
+                shared=debt.shared,
             )
     return notes
 

@@ -2,7 +2,8 @@
 
 The user may run git while a command does, and the two cannot be told apart. So a change that
 loses nothing stays: new objects and refs, and a move that the reflog records. And whatever is
-replaced is set aside, never deleted.
+replaced is set aside, never deleted. Where only background jobs ran, a change is most likely the
+user's, so all that git itself does to refs stays, as do settings that can do no harm.
 """
 
 import filecmp
@@ -25,6 +26,12 @@ PACKED_LINE = re.compile(rb"#.*|\^[0-9a-f]+|([0-9a-f]{40,64}) (refs/\S+)")
 REFS = re.compile(r"refs/|reftable/|HEAD$|packed-refs$")
 GUARDED = (*SETTINGS, "objects/info/alternates", "info/attributes")
 ESSENTIAL = ("objects", "refs", "index", "packed-refs", "shallow")
+# Sections whose keys neither run a program nor name an address.
+HARMLESS_SETTINGS = {
+    rb'branch "[^"\\]+"': rb"(push)?remote *= *(\.|[\w-]+)|(merge|rebase|[\w-]+-base) *=[^\\]*",
+    rb"user": rb"(name|email) *=[^\\]*",
+    rb"pull|push|fetch": rb"(rebase|ff|default|autosetupremote|prune) *= *\w+",
+}
 NAMES_SHOWN = 8
 
 
@@ -42,6 +49,7 @@ class Repair:
         self._set_aside = set_aside / str(time.time_ns())
         self._kept: Collection[str] = ()
         self._spared: Set[str] = set()
+        self._shared = False
         self._restored: list[str] = []
         self._removed: list[str] = []
         self._moves: list[str] = []
@@ -50,10 +58,16 @@ class Repair:
         self._make_parents(self._root)
 
     def run(
-        self, *, kept: Collection[str], touched: Set[str], spared: Set[str], plain: bool
+        self,
+        *,
+        kept: Collection[str],
+        touched: Set[str],
+        spared: Set[str],
+        plain: bool,
+        shared: bool,
     ) -> list[str]:
         """`touched` may differ from the copy. `spared` changed after the command had ended."""
-        self._kept, self._spared = kept, spared
+        self._kept, self._spared, self._shared = kept, spared, shared
         if "" not in kept:
             return []
         if self._differs("") and "" not in spared:
@@ -73,11 +87,15 @@ class Repair:
 
     def _repair(self, gitdir: str, touched: list[str], *, plain: bool, objects_lost: bool) -> None:
         headless = not REF_VALUE.fullmatch(self._live(gitdir + "HEAD").strip())
-        wrecked = headless or objects_lost
-        plain = plain and not wrecked  # Then a hook did more than git would.
+        refless = gitdir + "refs" in self._kept and self._ruined(gitdir, "refs")
+        wrecked = headless or refless or objects_lost
+        plain = plain and not wrecked  # Then something did more than git would.
+        by_git = plain or (self._shared and not wrecked)
         for name in touched:
             guarded = any(name == each or name.startswith(each + "/") for each in GUARDED)
             essential = name in ESSENTIAL and gitdir + name in self._kept
+            if name == "config" and self._shared and self._is_harmless(gitdir + name):
+                continue
             if (guarded and self._damaged(gitdir + name)) or (
                 essential and self._ruined(gitdir, name)
             ):
@@ -86,14 +104,18 @@ class Repair:
         if gitdir + "reftable/tables.list" in self._kept:
             rewound = self._repair_reftable(gitdir, touched, wrecked)
         else:
-            rewound = self._repair_refs(gitdir, plain, wrecked)
+            rewound = self._repair_refs(gitdir, plain, by_git, wrecked)
         for name in touched:
             if gitdir + name not in self._kept or name.endswith(".lock"):
                 continue
-            if name.startswith("logs/") and not plain and not rewound:
+            if name.startswith("logs/") and not by_git and not rewound:
                 self._repair_reflog(gitdir + name)
             elif (headless or rewound) and not REFS.match(name) and self._damaged(gitdir + name):
                 self._put_back(gitdir + name)  # The index, a rebase under way, and the like.
+
+    def _is_harmless(self, name: str) -> bool:
+        before, now = _read(self._copy / name), self._live(name)
+        return bool(now) and _potent_settings(before) == _potent_settings(now)
 
     def _ruined(self, gitdir: str, name: str) -> bool:
         if self._kind_now(gitdir + name) != _kind(self._copy / gitdir / name):
@@ -102,7 +124,7 @@ class Repair:
             return not all(map(PACKED_LINE.fullmatch, self._live(gitdir + name).splitlines()))
         return name == "index" and not _is_sound_index(self._live(gitdir + name))
 
-    def _repair_refs(self, gitdir: str, plain: bool, wrecked: bool) -> bool:
+    def _repair_refs(self, gitdir: str, plain: bool, by_git: bool, wrecked: bool) -> bool:
         """True if the checked-out commit had to be set back."""
         packed_before = _packed(_read(self._copy / gitdir / "packed-refs"))
         packed_now = _packed(self._live(gitdir + "packed-refs"))
@@ -121,10 +143,10 @@ class Repair:
                 continue
             log = f"{gitdir}logs/{name}"
             if new is None:
-                stays = plain and not self._kind_now(log)  # git deletes the two together.
+                stays = by_git and not self._kind_now(log)  # git deletes the two together.
             else:
                 stays = bool(REF_VALUE.fullmatch(new)) and (
-                    plain
+                    by_git
                     or gitdir + (name if is_loose else "packed-refs") in self._spared
                     or self._records_move(log, new)
                     or (log not in self._kept and not wrecked)
@@ -135,6 +157,8 @@ class Repair:
             if new and not plain and REF_VALUE.fullmatch(new):
                 verb = "moved from {} to {}" if stays else "is back at {}, from {}"
                 self._moves.append(f"{gitdir}{name} {verb.format(*map(os.fsdecode, (old, new)))}")
+            elif stays and not plain:
+                self._moves.append(f"{gitdir}{name} was deleted, at {os.fsdecode(old)}")
         return rewound
 
     def _records_move(self, log: str, value: bytes) -> bool:
@@ -269,6 +293,22 @@ def _is_sound_index(content: bytes) -> bool:
         content[-size:] in (bytes(size), hashlib.new(algorithm, content[:-size]).digest())
         for algorithm, size in (("sha1", 20), ("sha256", 32))
     )
+
+
+def _potent_settings(content: bytes) -> list[tuple[bytes, bytes]]:
+    """The lines of a config file, each with its section, less those known to be harmless."""
+    found, section = [], b""
+    for line in map(bytes.strip, content.split(b"\n")):
+        if line.startswith(b"["):
+            section = line
+            if any(re.fullmatch(rb"\[(%b)\]" % each, line) for each in HARMLESS_SETTINGS):
+                continue
+        if line and not any(
+            re.fullmatch(rb"\[(%b)\]" % each, section) and re.fullmatch(keys, line, re.IGNORECASE)
+            for each, keys in HARMLESS_SETTINGS.items()
+        ):
+            found.append((section, line))
+    return found
 
 
 def _packed(content: bytes) -> dict[str, bytes]:

@@ -21,21 +21,32 @@ OFFLINE = (
     "dial udp",
 )
 NO_SERVER = ("connection refused", "econnrefused", "connect to server", "cannot connect to")
-WAY_OUT = (
-    "If the command needs that, call exec_command again with `outside_sandbox: true` and a "
-    "reason, and the user will be asked."
-)
+RETRY = "If the command needs that, call exec_command again with `{}: true` and a reason."
+LAST_LINES = 10
+
+
+def sure_signs(output: bytes) -> bytes:
+    """What counts in the output of a command that did not fail, and may merely quote an error."""
+    signs = "|".join((DENIED[0], f"{DENIED[1]}$", *OFFLINE))
+    lines = output.lower().splitlines()[-LAST_LINES:]
+    return b"\n".join(line for line in lines if re.search(rf"[:)\]\w] ({signs})".encode(), line))
 
 
 def explain(output: bytes, confinement: Confinement, policy: Policy, brokered: bool) -> list[str]:
     """Notes on the end of a failed command's output."""
     if confinement.backend == UNCONFINED:
         return []
-    text = output.decode(errors="replace").lower()
-    notes = [*_files(text, confinement, policy), *_network(text, confinement, policy, brokered)]
-    if REFUSED in text and not notes:
+    said = output.decode(errors="replace")
+    text = said.lower()
+    notes = [*_files(text, confinement, policy), *_host_tmp(said, confinement, policy)]
+    offline = list(_network(text, confinement, policy, brokered))
+    if confinement.backend == "landlock" and re.search("out of pty devices|/dev/ptmx", text):
+        notes.append("The sandbox lets no command open a terminal here. bubblewrap would.")
+    if REFUSED in text and not (notes or offline):
         notes.append("This may be the sandbox: it refuses root's privileges and some sockets.")
-    return [f"{' '.join(notes)} {WAY_OUT}"] if notes else []
+    only_offline = not (notes or policy.network or re.search(r"\.sock\b|unix:", text))
+    needed = "network" if only_offline else "outside_sandbox"
+    return [" ".join([*notes, *offline, RETRY.format(needed)])] if notes or offline else []
 
 
 def refused_hosts(hosts: Sequence[str]) -> list[str]:
@@ -72,15 +83,30 @@ def _files(text: str, confinement: Confinement, policy: Policy) -> Iterator[str]
         )
     elif ".git" in denials:
         yield (
-            "The sandbox lets .git change only in a command made of plain git calls (add, commit, "
-            "switch, stash, merge, rebase, reset), so run those on their own. It never allows "
-            "pruning history or changing git's hooks or config; `git -c user.name=...` works."
+            "The sandbox lets .git change only in a command that itself has a plain git call (add, "
+            "commit, switch, stash, merge, rebase, reset, pull), so run git directly. It never "
+            "allows pruning or changing git's hooks or config; `git -c user.name=...` works."
+        )
+    elif confinement.backend != "bubblewrap" and re.search(r"(?<![\w/])/tmp\b", denials):
+        yield (
+            "The sandbox keeps /tmp read-only here: use $TMPDIR. For a program that insists on "
+            "/tmp, the user can pass --writable /tmp."
         )
     else:
         yield (
             "This may be the sandbox: commands can write only the workspace and $TMPDIR, and "
             "cannot read credentials. The user can add a folder with --writable DIR."
         )
+
+
+def _host_tmp(said: str, confinement: Confinement, policy: Policy) -> Iterator[str]:
+    if confinement.backend != "bubblewrap":
+        return
+    missing = "\n".join(line for line in said.splitlines() if "no such file" in line.lower())
+    for name in re.findall(r"(?<![\w/])/tmp/([^\s:'\"\0]+)", missing):
+        if os.path.exists(f"/tmp/{name}") and not os.path.lexists(policy.temp / name):
+            yield f"The sandbox has a /tmp of its own, and does not show the user's /tmp/{name}."
+            return
 
 
 def _network(text: str, confinement: Confinement, policy: Policy, brokered: bool) -> Iterator[str]:

@@ -38,6 +38,7 @@ class Job:
         self.stopped = False
         # Called when the shell exits, and again if other processes outlast it.
         self.on_change: list[Callable[[], object]] = []
+        self.on_background: Callable[[], object] = tuple
         self.take_notes: Callable[[], Sequence[str]] = tuple
         self.before_stop: Callable[[], Awaitable[object]] | None = None
         self._connection, self._on_output = connection, on_output
@@ -84,6 +85,10 @@ class Job:
             await self.stop()
         assert self.exit
         return self.exit
+
+    def to_background(self) -> None:
+        """Nobody waits for it any longer, so the user may work beside it."""
+        self._guarded(self.on_background)
 
     async def wait_for_all(self) -> None:
         await self._ended.wait()
@@ -168,13 +173,11 @@ class Job:
             self.alive = False
             self._release()
             self._ended.set()
-        first = self.exit is None
         self.exit = self.exit or Exit(code)
         self._exited.set()
         for listener in self.on_change:
             self._guarded(listener)
-        if first:
-            self._add_notes()
+        self._add_notes()
 
     def _add_notes(self) -> Exit:
         assert self.exit

@@ -22,7 +22,12 @@ CREDENTIALS = (
     ".config/git/credentials",
     ".docker/config.json",
     ".git-credentials",
+    ".gnupg/private-keys-v1.d",
     ".netrc",
+    ".pgpass",
+    ".vault-token",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
     ".pypirc",
     "Library/Keychains",
 )

@@ -22,7 +22,9 @@ from refold.sandbox.commands.paths import Paths
 from refold.sandbox.commands.policy import Command, Policy, SandboxUnavailable, Unusable
 from refold.sandbox.commands.recovery import recover
 from refold.sandbox.commands.scratch import Scratch
-from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch, is_plain_git_write
+from refold.sandbox.git_calls import is_plain_git_write, prunes_git
+from refold.sandbox.scripts import read_script
+from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch
 
 if TYPE_CHECKING:
     from refold.sandbox.commands.git_keeper import GitKeeper
@@ -69,9 +71,13 @@ class Prepared:
         def take_notes() -> list[str]:
             assert job.exit
             notes = [*sandbox._repairs, *hints.refused_hosts(refused)]
+            if sandbox._repairs and any(map(prunes_git, read_script(self._command).parts)):
+                notes.append(hints.RETRY.format("outside_sandbox"))
             notes += [PATCH_ALONE] * calls_apply_patch(self._command)
-            if job.exit.code and not job.stopped:
-                notes += hints.explain(bytes(tail), self.confinement, policy, network.brokered)
+            # After a pipe, as in `npm install | tail`, a failure has the exit code 0.
+            if (job.exit.code or "|" in self._command) and not job.stopped:
+                output = bytes(tail) if job.exit.code else hints.sure_signs(bytes(tail))
+                notes += hints.explain(output, self.confinement, policy, network.brokered)
             sandbox._repairs.clear()
             notes = [note for note in notes if note not in job.exit.notes]
             self.notes = (*job.exit.notes, *notes)
@@ -282,8 +288,14 @@ class Sandbox:
                 del self._guarded[job]
             keeper.guard(list(self._guarded.values()), self._repairs)
 
+        def share() -> None:
+            if job.alive:
+                self._guarded[job] = replace(git, shared=True)
+                settle()
+
         keeper.guard([*self._guarded.values(), git], self._repairs)
         self._guarded[job] = git
+        job.on_background = share
         job.on_change.append(settle)
 
     def _trust_with_git(self, job: Job) -> None:

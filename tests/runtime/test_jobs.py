@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import anyio
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from refold.events import types as ev
 from support.approving import YES, call, command, configure, opened, turn
 from support.rules import texts
+from support.sandboxed import require
 from support.scripted_provider import Reply
 from support.user import DONE, KEY, shell, wait_until
 
@@ -145,3 +147,17 @@ def test_a_refused_connection_is_an_event_of_its_call(user):
     [event] = user.events("connection")
     assert (event["host"], event["allowed"]) == ("refused.invalid", False)
     assert event["call_id"] == user.events("tool_started")[0]["call_id"]
+
+
+async def test_the_user_is_told_what_was_set_aside_while_a_job_ran(user):
+    require("landlock")
+    user.env["REFOLD_SANDBOX_BACKEND"] = "landlock"
+    subprocess.run("git init -q", shell=True, cwd=user.project, env=user.env, check=True)
+    async with opened(user, [job("sleep 60"), DONE]) as (session, _):
+        await session.run("Go.")
+        user.write(".git/config", user.read(".git/config") + "[user]\n\tname = Me\n")
+        user.write(".git/hooks/pre-push", "mine")
+
+    assert "name = Me" in user.read(".git/config")
+    assert "removed hooks/pre-push" in user.events("job_ended")[0]["note"]
+    assert [path.read_text() for path in user.home.glob("set-aside/**/pre-push")] == ["mine"]

@@ -2,64 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refold.sandbox.shell import ShellPatch, calls_apply_patch, is_plain_git_write, patch_in
+from refold.sandbox.shell import ShellPatch, calls_apply_patch, patch_in
 
 PATCH = '*** Begin Patch\n*** Add File: a\n+$HOME `date` $(x \\n "é" <<B\n*** End Patch\n'
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "git add -A",
-        "git add . && git commit -m 'a; rm -rf b' && git status --short",
-        "cd sub; git -C .. --no-pager stash pop 2>&1 | tail -3\ngit log -1 >/dev/null # check",
-        "git commit -m \"$(cat <<'EOF'\nIt's $(not) run\nEOF\n)\"",
-        "git commit -F - <<'EOF' && git log -1\n`text`\nEOF",
-        'git commit -m "two\n\nlines, \\"quoted\\""',
-        "GIT_EDITOR=true git rebase --continue",
-        'git -c user.name="A B" -c user.email=a@example.com commit -m one',
-        "git reset --hard HEAD@{1}",
-        "git checkout stash@{0} -- *.py",
-        "git add \\\n  a b",
-        "git branch -d merged || true",
-    ],
-)
-def test_everyday_git_is_plain(command):
-    assert is_plain_git_write(command)
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "git status && git log --grep add",
-        "echo git add",
-        "git add . && make",
-        "git add . && git gc --prune=now",
-        "git add . && git reflog expire --all",
-        "git stash clear",
-        "git stash cl\\ear",
-        "git stash $(echo clear)",
-        "git branch -D side",
-        "git rebase -x 'rm -rf .git' main",
-        "git -c core.hooksPath=x commit",
-        "git -c alias.add='!sh' add",
-        "PATH=. git add .",
-        "./git add .",
-        "git add $(rm -rf .git)",
-        'git commit -m "`rm -rf .git`"',
-        "git commit -F - <<EOF\n`rm -rf .git`\nEOF",
-        "git commit -F - <<'EOF' && rm -rf .git\ntext\nEOF",
-        "git add . > .git/HEAD",
-        "git add .; git diff --output=.git/HEAD",
-        "git add <(sh x)",
-        "git() { rm -rf .git; }; git add",
-        "git add 'unclosed",
-        "git add a && " * 5000 + "make",
-    ],
-    ids=lambda command: command[:40],
-)
-def test_anything_else_is_not(command):
-    assert not is_plain_git_write(command)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tempfile
 
 import pytest
 
@@ -129,3 +130,42 @@ async def test_npm_installs_from_the_users_cache_where_it_can_be_layered(project
 
     assert ran.code == 0, ran.output
     assert (project.workspace / "node_modules/dep/package.json").read_bytes() == manifest
+
+
+@pytest.mark.parametrize("network", [False, True])
+async def test_any_tool_can_start_a_cache_and_read_what_the_user_downloaded(project, network):
+    project.user("mkdir -p ~/.cache/browser ~/.cache/pre-commit; echo got > ~/.cache/browser/x")
+    project.user("echo hooks > ~/.cache/pre-commit/db.db")
+    before = contents(project.user_home)
+
+    ran = await project.run(
+        "cd ${XDG_CACHE_HOME:-~/.cache} && mkdir tool && cat browser/x && "
+        "cd ${PRE_COMMIT_HOME:-pre-commit} && cat db.db && echo more >> db.db && touch patch",
+        network=network,
+    )
+    await project.sandbox.aclose()
+
+    assert (ran.code, ran.output) == (0, "got\nhooks\n")
+    (project.home / "sandbox").rmdir()
+    assert contents(project.user_home) == before
+
+
+async def test_a_denial_behind_a_pipe_is_explained_and_a_quoted_one_is_not(project):
+    denied = await project.run("touch ~/x 2>&1 | tail -1")
+    quoted = await project.run("echo 'raise Error(\"Permission denied\")' | head")
+
+    assert denied.code == 0 and "--writable" in denied.notes
+    assert quoted.notes == ""
+
+
+async def test_trouble_with_the_users_tmp_is_explained(project):
+    with tempfile.NamedTemporaryFile(dir="/tmp") as users:
+        ran = await project.run(f"cat {users.name} && echo x > {users.name}")
+
+    assert ("/tmp of its own" if project.backend == "bubblewrap" else "use $TMPDIR") in ran.notes
+
+
+async def test_a_command_can_open_a_terminal_or_is_told_why_not(project):
+    ran = await project.python("import pty; pty.openpty()")
+
+    assert ran.code == 0 if project.backend == "bubblewrap" else "open a terminal" in ran.notes

@@ -248,3 +248,77 @@ async def test_recovery_keeps_what_the_user_did_after_the_crash(repository):
     assert repository.user("git log -1 --format=%s; git status --short") == "mine"
     assert repository.user("git log -1 --format=%s side; git config user.name") == "one\nMe"
     assert not (repository.workspace / ".git/hooks/pre-push").exists()
+
+
+async def test_git_calls_work_beside_other_programs(repository):
+    for command in (
+        "echo three > a && sh -c true && git commit -qam three",
+        "echo dirty > a; git stash -q",
+        "git stash pop -q && test -s a",
+    ):
+        ran = await repository.run(command)
+        assert (ran.code, ran.notes) == (0, ""), ran.output
+
+    assert repository.user("git log -1 --format=%s; git stash list; cat a") == "three\ndirty"
+
+
+@pytest.mark.parametrize("damage", [*DESTRUCTION[3:6], "git config core.fsmonitor x"])
+async def test_a_program_beside_a_git_call_cannot_destroy_history(repository, damage):
+    (repository.workspace / "script").write_text(damage)
+    before = repository.history(), repository.user("git config --local -l")
+
+    await repository.run("git add a; sh script")
+
+    assert (repository.history(), repository.user("git config --local -l")) == before
+
+
+async def test_a_pull_of_many_objects_works(repository):
+    repository.user(
+        "git clone -q . up; cd up; for n in $(seq 150); do echo $n > f$n; done;"
+        "git add .; git commit -qm many"
+    )
+
+    ran = await repository.run("git pull -q ./up main")
+
+    assert (ran.code, ran.notes) == (0, ""), ran.output
+    assert repository.user("git fsck --no-dangling; git log -1 --format=%s") == "many"
+
+
+async def test_what_the_user_does_with_git_beside_a_background_job_stays(repository):
+    repository.user("for n in 1 2; do echo $n > a; git stash -q; done")
+    (await repository.start("sleep 60")).job.to_background()
+
+    repository.user(
+        "git branch -qd side; git stash pop -q; git config user.name Me;"
+        "git switch -qc topic --track main"
+    )
+    look = "git config --local -l; git branch; git stash list"
+    before = repository.user(look)
+    await repository.run("true")
+    await repository.sandbox.aclose()
+
+    assert repository.user(look) == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "rm -rf .git/refs .git/packed-refs .git/logs",
+        "git config core.fsmonitor x",
+        "git config branch.main.remote https://example.com/",
+        "printf '[user] [core] pager = x' >> .git/config",
+    ],
+)
+async def test_a_background_job_cannot_wreck_refs_or_plant_settings(repository, damage):
+    before = repository.history(), repository.user("git config --local -l")
+    job = (await repository.start(f"read; {damage}", stdin=True)).job
+    job.to_background()
+
+    job.close_stdin()
+    await job.wait()
+
+    assert (repository.history(), repository.user("git config --local -l")) == before
+
+
+async def test_pruning_that_the_sandbox_stops_says_how_to_do_it(repository):
+    assert "`outside_sandbox: true`" in (await repository.run("git branch -D side")).notes

@@ -110,7 +110,7 @@ async def test_the_hosts_loopback_is_a_grant_and_a_block_says_so(project, site):
 
     blocked, granted = await project.python(code), await project.python(code, network=True)
 
-    assert "--network" in blocked.notes
+    assert "--network" in blocked.notes and "`network: true`" in blocked.notes
     assert (granted.code, granted.prepared.confinement.network) == (0, True)
 
 
