@@ -94,7 +94,9 @@ class Session:
                 unless_opened.callback(journal.close)
                 if state := journal.state if journal.started else None:
                     self.workspace = opening.workspace_of(state, self.workspace)
-            self.setup = setup = Setup(home, self.workspace, environment, trust=trust)
+            self.setup = setup = Setup(
+                home, self.workspace, environment, trust=trust, patient=bool(state)
+            )
             settings = setup.settings
             self.models = models = Models(
                 home, self.workspace, settings, environment, choice, state
@@ -343,12 +345,8 @@ class Session:
         """Go on as if the project had been trusted when the session opened."""
         self.models.log_changes()
         self.workbench.log_changes()
-        settings, state, choice, access = (
-            self.settings,
-            self.state,
-            self._first_choice,
-            self._first_access,
-        )
+        settings, state = self.settings, self.state
+        choice, access = self._first_choice, self._first_access
         models = Models(
             self.home,
             self.workspace,
@@ -382,6 +380,7 @@ class Session:
             return True
         with self._driver.interruptible():
             await hooks.begin("startup" if self._is_new else "resume")
+            await hooks.check_waiting()
             await hooks.check_prompt(prompt)
             return True
         return False
@@ -422,6 +421,7 @@ class Session:
     async def _asking(self) -> AsyncIterator[None]:
         self.models.check_key()
         async with self._settled():
+            self.setup.check()
             await self._settle_trust()
             if self.workbench.hooks:
                 self.workbench.hooks.new_turn()

@@ -73,8 +73,9 @@ class SettingsFile(Struct, frozen=True):
         """JSON lets the last of two equal keys win, which could drop a list of deny rules."""
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key.strip(), value) != value:
+            if key.strip() in found and found[key.strip()] != value:
                 raise UsageError(f"{self.place_of(key)}: {key[:80]!r} is given twice. Merge them")
+            found[key.strip()] = value
         return found
 
 

@@ -19,7 +19,7 @@ _DIVIDER = b"\0errors\0"
 _WRAPPER = """\
 export CLAUDE_PROJECT_DIR={folder} REFOLD_PROJECT_DIR={folder}
 errors=$(mktemp "$TMPDIR/hook.XXXXXX") || exit 126
-"$BASH" -c {script} 2>"$errors"
+"${{BASH:-sh}}" -c {script} 2>"$errors"
 code=$?
 printf '\\0errors\\0'; cat "$errors"; rm -f "$errors"; exit $code"""
 

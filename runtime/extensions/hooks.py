@@ -58,6 +58,11 @@ class Hooks:
             raise RefoldError(f"a UserPromptSubmit hook held the prompt back: {refusal}")
         self._tell(answers)
 
+    async def check_waiting(self) -> None:
+        """Text that an earlier turn left in the queue goes before the next prompt."""
+        for waiting in self._journal.state.conversation.queued:
+            await self._on_queued(waiting.text, waiting.seq)
+
     async def notify(self, question: Question) -> None:
         kind, message = "permission_prompt", f"refold needs your approval: {question.why}"
         await self._fire("Notification", {"message": message, "notification_type": kind}, kind)

@@ -37,6 +37,8 @@ class Layers(Struct):
 
 def load(project: Project, environment: Mapping[str, str]) -> Layers:
     """Raises for any fault that could drop a deny rule, whether or not the project is trusted."""
+    if project.fault:
+        raise project.fault
     stack = _Stack(project, loading.load(project.home.folder, environment))
     for file in _users(project):
         stack.add_json(file, file.path.parent, trusted=True)

@@ -1,6 +1,7 @@
 """Which files may be read into the model's context, and what went wrong in trying."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,7 +35,7 @@ class Library:
                 return self.skip(f"{real} is outside the project, which is not trusted with it")
         try:
             file = read_file(path)
-            return file.text.replace("\r\n", "\n") if file else None
+            return as_note(file.text) if file else None
         except UsageError as error:
             return self.skip(str(error))
 
@@ -46,6 +47,11 @@ class Library:
         """As a command would name it."""
         workspace = self.project.workspace
         return shown_path(encode_path(str(path).removeprefix(f"{workspace}/")))
+
+
+def as_note(text: str) -> str:
+    """Someone else's text cannot end its note, and go on as refold or the user."""
+    return re.sub(r"(?i)<(?=/?refold_note)", "&lt;", re.sub(r"\r\n?", "\n", text))
 
 
 def _from_the_root_down(workspace: Path, user_folder: Path | None) -> list[Path]:

@@ -1,9 +1,10 @@
 """Finding the paths that `read` rules with patterns mean. The sandbox can only hide paths."""
 
 import glob
+import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import translate
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from refold.runtime.extensions.files import NOT_THE_PROJECTS
 from refold.runtime.permissions.rules import holds
 
-MAX_ENTRIES = 200_000  # Looked at below one folder.
+MAX_ENTRIES = 200_000  # Looked at in all.
 _MAGIC = re.compile(r"\[([*?[])\]|([*?[])")  # An escaped character, or a real pattern.
 
 
@@ -30,28 +31,32 @@ def hidden_by(
             yield str(top)
         else:
             by_top.setdefault(Path(os.path.normpath(workspace / top)), []).append(pattern)
-    for top, below in by_top.items():
-        yield from _search(top, below, workspace, warnings)
+    looked_at = itertools.count()
+    # The deepest first, as they cost the least.
+    for top in sorted(by_top, key=lambda top: -len(top.parts)):
+        if not (yield from _search(top, by_top[top], workspace, looked_at)):
+            warnings.append(
+                f"deny Read({by_top[top][0]}) hides only what is among the first {MAX_ENTRIES:,} "
+                "paths. Name the folder that it means"
+            )
 
 
 def _is_pattern(part: str) -> bool:
     return any(found[2] for found in _MAGIC.finditer(part))
 
 
-def _search(top: Path, patterns: list[str], workspace: Path, warnings: list[str]) -> Iterator[str]:
+def _search(
+    top: Path, patterns: list[str], workspace: Path, looked_at: Iterator[int]
+) -> Generator[str, None, bool]:
+    """Returns whether it saw all."""
     may_fit = re.compile("|".join(translate(Path(pattern).name) for pattern in patterns)).match
     depth = max(len((workspace / each).parts) + 1000 * ("**" in each) for each in patterns)
-    folders, count = [(str(top), len(top.parts) + 1)], 0
+    folders = [(str(top), len(top.parts) + 1)]
     for folder, level in folders:
-        if count > MAX_ENTRIES:
-            warnings.append(
-                f"deny Read({patterns[0]}) hides only what is among the first {MAX_ENTRIES:,} "
-                f"paths in {top}. Name the folder that it means"
-            )
-            return
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                count += 1
+                if next(looked_at) > MAX_ENTRIES:
+                    return False
                 if may_fit(entry.name) and any(
                     holds(pattern, Path(entry.path), workspace) for pattern in patterns
                 ):
@@ -62,3 +67,4 @@ def _search(top: Path, patterns: list[str], workspace: Path, warnings: list[str]
                     and entry.is_dir(follow_symlinks=False)
                 ):
                     folders.append((entry.path, level + 1))
+    return True

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from refold.events.access import Access
+from refold.events.errors import UsageError
 from refold.events.files import some_paths
 from refold.events.home import Home
 from refold.runtime.extensions import layers
@@ -12,22 +13,44 @@ from refold.runtime.extensions.library import Library
 from refold.runtime.extensions.trust import Project
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.questions import Question
-from refold.runtime.settings import Settings
+from refold.runtime.settings import Settings, load
 from refold.sandbox.commands.paths import Paths
 
 
 class Setup:
-    """Nothing is started or logged here. With `trust`, the project is trusted for this process."""
+    """Nothing is started or logged here. With `trust`, the project is trusted for this process.
+
+    With `patient`, a fault in a project's settings waits for `check`: the agent may have caused
+    it, and then the session must still open to be rolled back.
+    """
 
     def __init__(
-        self, home: Home, workspace: Path, environment: Mapping[str, str], *, trust: bool = False
+        self,
+        home: Home,
+        workspace: Path,
+        environment: Mapping[str, str],
+        *,
+        trust: bool = False,
+        patient: bool = False,
     ) -> None:
         self.project, self._environment = Project(workspace, home, environment), environment
         if trust:
             self.project.trust_for_now()
         self._paths = Paths(workspace, home.folder, environment)
         self.hidden: tuple[str, ...] = ()  # By the session, on top of the settings.
-        self._load()
+        self._fault: UsageError | None = None
+        try:
+            self._use(layers.load(self.project, environment))
+        except UsageError as error:
+            if not patient:
+                raise
+            self._fault = error
+            self._use(layers.Layers(load(home.folder, environment)))
+
+    def check(self) -> None:
+        """Raises unless the model may be set to work."""
+        if self._fault:
+            raise UsageError(f"{self._fault}. Mend it or `refold undo`, and open the session again")
 
     @property
     def settings(self) -> Settings:
@@ -74,7 +97,7 @@ class Setup:
         """It is remembered until the project's settings change."""
         if trusted:
             self.project.trust(self._outside)
-            self._load()
+            self._use(layers.load(self.project, self._environment))
         else:
             self.project.refuse(self._outside)
 
@@ -82,8 +105,8 @@ class Setup:
     def _outside(self) -> list[str]:
         return list(self.briefing.survey().outside)
 
-    def _load(self) -> None:
-        self.layers = layers.load(self.project, self._environment)
+    def _use(self, loaded: layers.Layers) -> None:
+        self.layers = loaded
         always = Judge(self.settings, self.project.workspace).hidden
 
         def is_hidden(path: Path) -> bool:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.disk import storing
+from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.runtime.extensions.files import SettingsFile, read_file, user_folder
@@ -46,11 +47,15 @@ class Project:
         self.workspace, self.home = workspace, home
         self.user_folder = user_folder(environment)
         self.files: dict[str, SettingsFile] = {}
+        self.fault: UsageError | None = None  # With a file that cannot be read.
         # In the home folder these files are the user's own, and are read as such.
         for name in SETTINGS_FILES if workspace != self.user_folder else ():
             path = workspace / name
-            if path.parent != home.folder and (file := read_file(path)):
-                self.files[name] = file
+            try:
+                if path.parent != home.folder and (file := read_file(path)):
+                    self.files[name] = file
+            except UsageError as error:
+                self.fault = error
         self._record = _read(_record_of(workspace, home)) or Trusted(encode_path(workspace))
         self.trusted = self._contents == self._record.files
         self._wholly = False

@@ -7,6 +7,7 @@ from refold.events.errors import RefoldError
 from refold.runtime.pump import alongside
 from support.approving import YES, adding, call, command, configure, opened, turn
 from support.extending import AS_SAVED, hook, keep, printing, with_hooks
+from support.mcp_user import McpUser, small, use
 from support.scripted_provider import Patch, Reply
 from support.user import DONE, KEY, shell, wait_until
 
@@ -53,6 +54,20 @@ def test_a_hook_blocks_a_call_and_the_model_hears_why(user, script, saved):
     outcome = turn(user, command("touch made"), permission="full")
 
     assert "because" in outcome.results[0] and not (user.project / "made").exists()
+
+
+@pytest.mark.anyio
+async def test_hooks_fire_for_mcp_tools(tmp_path):
+    user = McpUser(tmp_path)
+    user.serve(s=small())
+    guard = hook("! grep -q forbidden || exit 2", "mcp__s__.*")
+    with_hooks(user, PreToolUse=guard, PostToolUse=hook(RECORD, "mcp__s__echo"))
+
+    refused, echoed = await user.turn(use("echo", text="forbidden"), use("echo", text="fine"))
+
+    (after,) = seen(user)
+    assert "Denied" in refused and echoed == "fine" == after["tool_response"]["stdout"]
+    assert (after["tool_name"], after["tool_input"]) == ("mcp__s__echo", {"text": "fine"})
 
 
 def test_calls_that_only_read_are_guarded_too(user):

@@ -102,6 +102,17 @@ def test_a_fault_in_the_projects_config_names_its_line(user):
         turn(user)
 
 
+@pytest.mark.parametrize("breaking", ["echo { >", "mkdir"])
+def test_settings_that_the_agent_broke_stop_its_work_but_not_an_undo(user, breaking):
+    turn(user, command(f"mkdir .claude; {breaking} .claude/settings.json"))
+
+    with pytest.raises(UsageError, match=r"settings\.json"):
+        turn(user, resume="last")
+    user.run("undo").expect()
+
+    assert turn(user, resume="last").answer.reason == "done"
+
+
 @pytest.mark.parametrize("by_link", [False, True])
 def test_each_file_from_outside_needs_trust(user, by_link):
     for name in ("a", "b"):
