@@ -136,7 +136,7 @@ def _headline(entry: Entry) -> tuple[str, str, str | None]:
         case Prompt():
             return "prompt", f"turn {entry.turn}: {one_line(entry.text)}", "bold"
         case Call():
-            kind = "command" if entry.command else "call"
+            kind = "yours" if entry.tool == "user" else "command" if entry.command else "call"
             return kind, one_line(_result(entry), 200), None if entry.outcome == "ok" else "red"
         case Rollback():
             only = f", {entry.scope} only" * (entry.scope != "both")

@@ -6,11 +6,11 @@ from contextlib import suppress
 import anyio
 
 from refold.cli import words
+from refold.cli.notices import Notices
 from refold.cli.terminal import STDERR, is_terminal, one_line, tell, write
 from refold.events import types as ev
-from refold.events.files import some_paths
 from refold.events.state import State
-from refold.runtime.decide import attempts_allowed, retry_wait_s
+from refold.runtime.decide import retry_wait_s
 
 _QUIET_S = 15  # Without a terminal, a wait is reported this often.
 _FAILURE_LINES = 4
@@ -21,15 +21,14 @@ class Progress:
     def __init__(self) -> None:
         self._activity, self._since = "", time.monotonic()
         self._status_shown = False
-        self._refused_hosts: set[str] = set()
+        self._notices = Notices()
         self._printed = self._detail = ""
-        self._hook: ev.HookStarted | None = None
-        self._finishing_rollback = self._answered = False
+        self._answered = False
 
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
         self._detail = ""
-        if isinstance(event, ev.SessionResumed | ev.RollbackStarted):
-            self._finishing_rollback = isinstance(event, ev.SessionResumed)
+        for notice in self._notices.about(event, state):
+            self._show(*notice)
         match event:
             case ev.ModelRequested():
                 self._doing("waiting for the model")
@@ -41,31 +40,16 @@ class Progress:
                 if event.calls and event.text.strip():
                     self._show(event.text.strip())
             case ev.ModelFailed() if turn := state.conversation.turn:
-                if event.kind == "overflow":
-                    self._show(one_line(event.message, 300), "yellow")
-                elif (wait_s := retry_wait_s(turn)) is not None:
-                    attempt = f"attempt {len(turn.failures) + 1} of {attempts_allowed(turn)}"
-                    reason = one_line(event.message, 300)
-                    self._show(f"{reason}; {attempt} in {wait_s:.1f} s", "yellow")
+                if event.kind != "overflow" and retry_wait_s(turn) is not None:
                     self._doing("waiting to try again")
-            case ev.Warned():
-                self._show(event.text, "yellow")
             case ev.HookStarted():
-                self._hook = event
                 self._doing(f"running a {event.hook} hook")
-            case ev.HookFinished() if news := words.hook_news(self._hook, event):
-                self._show(news, "yellow")
             case ev.AccessSet():
                 self._show(f"Access: {words.access(event.access)}", "dim")
             case ev.ApprovalDecided(decision="denied"):
                 self._show(f"Denied {one_line(event.asked, 200)}", "yellow")
-            case ev.ConnectionMade(allowed=False) if event.host not in self._refused_hosts:
-                self._refused_hosts.add(event.host)
-                self._show(f"Refused a connection. --allow-host {event.host} allows it.", "yellow")
             case ev.JobStarted():
                 self._show(f"  goes on in the background, as job {event.job}", "dim")
-            case ev.JobEnded():
-                self._show(f"Ended: {words.describe(event)}", "dim")
             case ev.ToolStarted(tool="write_stdin", command=str(command)):
                 self._show(f"… {one_line(command, 200)}", "dim")
                 self._doing("running")
@@ -83,24 +67,6 @@ class Progress:
                 self._show("\n".join(words.plan(event.steps)), "dim")
             case ev.ToolFinished():
                 self._finished(event)
-            case ev.SessionResumed() if event.torn:
-                self._show(
-                    f"The log's last line was torn. Its {event.torn.size} bytes were set aside "
-                    f"as blob {event.torn.blob[:12]}; every whole event is kept.",
-                    "yellow",
-                )
-            case ev.Checkpoint() if gaps := words.unprotected(event):
-                self._show(f"Undo will not cover {gaps}", "yellow")
-            case ev.CompactionStarted():
-                self._show(f"Compacting {state.conversation.tokens:,} tokens of context…", "dim")
-            case ev.Compacted():
-                self._show(f"Compacted to about {state.conversation.tokens:,} tokens.", "dim")
-            case ev.RolledBack() if self._finishing_rollback:
-                self._show("Finished a rollback that had been cut off.", "yellow")
-                if event.unwritten:
-                    self._show(f"Changed since, so left: {some_paths(event.unwritten)}", "yellow")
-            case ev.ContextAdded(topic="workspace"):
-                self._show(event.text, "yellow")
             case ev.TurnEnded():
                 self._doing("")
                 self._clear_status()

@@ -94,11 +94,11 @@ def hook_news(started: ev.HookStarted | None, event: ev.HookFinished) -> str:
     return f"{what} {verbs.get(event.outcome, event.outcome)}: {said}".removesuffix(": ")
 
 
-def _call(call: ToolCall) -> str:
+def call(called: ToolCall) -> str:
     try:
-        return f"{call.name}: {json.loads(call.arguments)['cmd']}"
+        return f"{called.name}: {json.loads(called.arguments)['cmd']}"
     except (ValueError, LookupError, TypeError, RecursionError):
-        return call.name
+        return called.name
 
 
 def describe(event: ev.Event) -> str:
@@ -123,13 +123,19 @@ def describe(event: ev.Event) -> str:
             ev.UserMessage() | ev.InputQueued() | ev.ContextAdded() | ev.ToolOutput() | ev.Warned()
         ):
             return event.text
+        case ev.UserCommandStarted():
+            return event.command
+        case ev.UserCommandFinished():
+            return "stopped" if event.exit_code is None else f"exit {event.exit_code}"
+        case ev.SessionNamed():
+            return event.name
         case ev.ModelRequested():
             return size(event.size)
         case ev.ModelDelta():
             calls = (piece for pieces in event.calls.values() for piece in pieces)
             return "".join((*event.reasoning, *event.text, *calls))
         case ev.ModelReplied():
-            return " | ".join(filter(None, (event.text, *map(_call, event.calls))))
+            return " | ".join(filter(None, (event.text, *map(call, event.calls))))
         case ev.ModelFailed():
             return f"{event.kind}: {event.message}"
         case ev.ToolStarted():

@@ -137,6 +137,7 @@ class Auditor:
         self._asked: dict[str, ToolCall] = {}
         self._calls: dict[str, Call] = {}
         self._request: Request | None = None
+        self._own: Call | None = None  # The user's latest command.
         self._planned: Sequence[FileChange] = ()
         self._git = GitHead()
         self._forked = 0
@@ -176,6 +177,13 @@ class Auditor:
                     call_id=self._hook.call_id, outcome=outcome, exit_code=event.exit_code
                 )
                 self.add(replace(ended, seq=event.seq, ts=event.ts), state)
+            case ev.UserCommandStarted():
+                self._own = Call(call_id="", tool="user", command=event.command, started=True)
+                self._own.confinement = Confinement("none", "danger-full-access", network=True)
+                self._enter(self._own, event, state)
+            case ev.UserCommandFinished(exit_code=code) if own := self._own:
+                own.outcome = "interrupted" if code is None else "failed" if code else "ok"
+                own.exit_code, own.finished, own.duration_ms = code, event.seq, event.ts - own.ts
             case ev.Checkpoint():
                 self._checkpoint(event, state)
             case ev.PatchApplied() if not state.files.checkpoints:

@@ -71,6 +71,8 @@ def _follow(state: State, event: ev.Event) -> State:
             return replace(state, hook=event)
         case ev.HookFinished():
             return replace(state, hook=None)
+        case ev.SessionNamed():
+            return replace(state, name=event.name)
         case ev.BudgetSet():
             return replace(state, budget=_budget(state, event))
         case ev.RollbackStarted():

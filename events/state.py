@@ -63,6 +63,11 @@ class Conversation(Struct, frozen=True):
         return self.step.open_calls[len(self.started) :] if self.step else ()
 
     @property
+    def steering(self) -> tuple[ev.InputQueued, ...]:
+        """What is queued for this turn."""
+        return tuple(waiting for waiting in self.queued if not waiting.follow_up)
+
+    @property
     def context(self) -> list[Item]:
         """The history as the model gets it."""
         return [kept for item in self.history if (kept := without(item, self.excluded))]
@@ -156,6 +161,7 @@ class State(Struct, frozen=True):
     redo: Chain[ev.RollbackStarted] = Chain()
     spent: Spent = Spent()
     budget: Budget = Budget()
+    name: str = ""
     too_new: str | None = None  # Why this refold can view the session but not continue it.
 
     def is_crowded(self, tokens: int) -> bool:

@@ -89,6 +89,7 @@ class InputQueued(Fact, frozen=True, kw_only=True, tag="input_queued"):
 
     text: str
     images: tuple[Image, ...] = ()
+    follow_up: bool = False  # It waits for the turn's end, and begins the next.
 
 
 class UserMessage(Fact, frozen=True, kw_only=True, tag="user_message"):
@@ -101,6 +102,21 @@ class InputWithdrawn(Fact, frozen=True, kw_only=True, tag="input_withdrawn"):
     """Queued text that will not be delivered."""
 
     queued: int
+
+
+class UserCommandStarted(Fact, frozen=True, kw_only=True, tag="user_command_started"):
+    """The user's own, unconfined. What it changes is theirs: an `outside` checkpoint."""
+
+    command: str
+
+
+class UserCommandFinished(Fact, frozen=True, kw_only=True, tag="user_command_finished"):
+    exit_code: int | None = None  # None if it was stopped.
+    output: str = ""  # Its two ends, if it was long.
+
+
+class SessionNamed(Fact, frozen=True, kw_only=True, tag="session_named"):
+    name: str
 
 
 class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
@@ -418,6 +434,9 @@ Event = (
     | ToolsChanged
     | BudgetSet
     | InputQueued
+    | UserCommandStarted
+    | UserCommandFinished
+    | SessionNamed
     | InputWithdrawn
     | UserMessage
     | ContextAdded

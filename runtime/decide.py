@@ -49,6 +49,7 @@ class Record(Struct, frozen=True):
 Effect = CallModel | RunTool | RecoverTool | RecoverHook | FinishRollback | Record
 
 _NOT_RUN = "Not run: the turn ended before this call."
+_STEERED = "Not run: the user has sent a message. Read it, then call again if this still applies."
 _BRANCHED = "Not run to its end: the user cut the history here. Check what it did."
 _FAILURES = ("failed", "denied", "refused", "timed_out")
 _STUCK = (
@@ -72,12 +73,13 @@ def decide(state: State) -> Effect | None:
         return RecoverHook(state.hook)
     if turn is None:
         return None
-    if talk.unstarted and not turn.cut_short:
+    if talk.unstarted and not (turn.cut_short or _is_steered(talk)):
         return RunTool(talk.unstarted[0])
     if talk.running and turn.cut_short != "branched":
         return RecoverTool(talk.running)
     if talk.step:
-        call, note = talk.step.open_calls[0], _BRANCHED if talk.running else _NOT_RUN
+        call = talk.step.open_calls[0]
+        note = _BRANCHED if talk.running else _NOT_RUN if turn.cut_short else _STEERED
         return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=note))
     if turn.cut_short:
         return _end(turn.cut_short, turn.why)
@@ -85,8 +87,8 @@ def decide(state: State) -> Effect | None:
         return Record(compaction.finish(state, turn.answer)) if turn.answer else _ask(state, turn)
     if turn.compactions and turn.compactions[-1].trigger == "manual":
         return _end("done")
-    if talk.queued:
-        return Record(delivery(talk.queued[0]))
+    if talk.steering:
+        return Record(delivery(talk.steering[0]))
     if turn.answer:
         problem = _STOPPED_EARLY.get(turn.answer.stop, "")
         return _end("failed" if problem else "done", problem)
@@ -118,6 +120,13 @@ def retry_wait_s(turn: Turn) -> float | None:
         return failure.retry_after_s if failure.retry_after_s <= LONGEST_WAIT_S else None
     jitter = 0.75 + failure.ts % 251 / 1000  # From the log, so that a replay waits the same.
     return FIRST_BACKOFF_S * 3.0 ** (len(turn.failures) - 1) * jitter
+
+
+def _is_steered(talk: Conversation) -> bool:
+    """Whether the user spoke before the last call ended, and so may not want those after it."""
+    if talk.running or not (talk.steering and talk.step and talk.step.results):
+        return False
+    return talk.steering[0].seq < talk.step.results[-1].finished.seq
 
 
 def _give_up(talk: Conversation) -> Record | None:

@@ -103,7 +103,8 @@ class Driver:
                 self._journal.append(event)
             case CallModel(after_s):
                 await anyio.sleep(after_s)
-                await self._model.call()
+                if decide(self._journal.state) == effect:  # The user may have spoken meanwhile.
+                    await self._model.call()
             case RunTool(call):
                 await self._tools.run(call)
                 if not self._journal.state.conversation.step:

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_PROMPT_BYTES = 4 * 2**20
+MAX_NAME_CHARS = 200
 PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
@@ -179,18 +180,29 @@ class Session:
     async def run(self, prompt: str) -> Answer:
         """Work on `prompt` until the turn ends. A plan that the user accepts is carried out."""
         check_prompt(prompt)
-        message: ev.UserMessage | None = self.models.message(prompt)
-        before = self.state.spent
-        async with self._asking(), alongside(self.workbench.checkpoints.get_ready):
-            await self._start_servers()
-            if not await self._admit(prompt):
-                return Answer("interrupted", "", "", self.state.spent - before)
-            invoked = filter(None, [self.setup.briefing.invocation(prompt)])
-            while message:
-                self._bring_model_up_to_date()
-                answer = await self._turn(message, *invoked)
-                message = await self._review_plan(answer)
-        return replace(answer, spent=self.state.spent - before)
+        return await self._run(self.models.message(prompt))
+
+    async def run_queued(self) -> Answer:
+        """Begin a turn with the first text that the last one left queued, such as a follow-up."""
+        if not (queued := self.state.conversation.queued):
+            raise UsageError("nothing is queued")
+        return await self._run(delivery(queued[0]))
+
+    async def run_own(
+        self, command: str, on_output: Callable[[str], None], *, private: bool = False
+    ) -> None:
+        """Run the user's command, unconfined. No rollback takes back what it changes.
+
+        The model is told of it and its output, unless it is `private`.
+        """
+        from refold.runtime import own_command
+
+        check_prompt(command)
+        async with self._settled():
+            self._take_over()
+            with self._driver.interruptible():
+                await own_command.run(self.workbench.bench, command, on_output, private=private)
+            self._journal.sync()
 
     async def compact(self, focus: str = "") -> Answer:
         """Replace the older history with a summary, which is the answer's text."""
@@ -208,12 +220,31 @@ class Session:
         async with self._settled():
             await self._settle_trust()
 
-    def queue(self, text: str) -> None:
-        """Say something in the middle of a turn. It is delivered after the calls in hand."""
+    def queue(self, text: str, *, follow_up: bool = False) -> None:
+        """Say something in the middle of a turn. It is delivered after the call that is running.
+
+        A `follow_up` stays queued until the turn's end, for `run_queued`.
+        """
         check_prompt(text)
         message = self.models.message(text)
         self._take_over()
-        self._journal.append(ev.InputQueued(text=message.text, images=message.images))
+        self._journal.append(
+            ev.InputQueued(text=message.text, images=message.images, follow_up=follow_up)
+        )
+
+    def withdraw(self) -> list[str]:
+        """Take back all that is queued, and return it."""
+        for waiting in (queued := self.state.conversation.queued):
+            self._take_over()
+            self._journal.append(ev.InputWithdrawn(queued=waiting.seq))
+        return [waiting.text for waiting in queued]
+
+    def rename(self, name: str) -> None:
+        """Listings show the name in place of the first prompt."""
+        if not 0 < len(name := " ".join(name.split())) <= MAX_NAME_CHARS:
+            raise UsageError(f"a name has 1 to {MAX_NAME_CHARS} characters")
+        self._take_over()
+        self._journal.append(ev.SessionNamed(name=name))
 
     def interrupt(self) -> None:
         """Stop the turn, and any command with it. The session stays usable."""
@@ -431,6 +462,20 @@ class Session:
             await self.workbench.jobs.catch_up()
             yield
 
+    async def _run(self, first: ev.UserMessage) -> Answer:
+        message: ev.UserMessage | None = first
+        prompt, before = first.text, self.state.spent
+        async with self._asking(), alongside(self.workbench.checkpoints.get_ready):
+            await self._start_servers()
+            if not await self._admit(prompt):
+                return Answer("interrupted", "", "", self.state.spent - before)
+            invoked = filter(None, [self.setup.briefing.invocation(prompt)])
+            while message:
+                self._bring_model_up_to_date(message)
+                answer = await self._turn(message, *invoked)
+                message = await self._review_plan(answer)
+        return replace(answer, spent=self.state.spent - before)
+
     async def _start_servers(self) -> None:
         with self._driver.interruptible():
             await self.mcp.start(self._on_wait)
@@ -438,12 +483,12 @@ class Session:
         for text in self.mcp.news():
             self._journal.append(ev.Warned(text=text))
 
-    def _bring_model_up_to_date(self) -> None:
+    def _bring_model_up_to_date(self, message: ev.UserMessage) -> None:
         talk, append = self.state.conversation, self._journal.append
         self.workbench.tell_model()
         for note in dict.fromkeys(talk.untold):
             append(ev.ContextAdded(topic="files", text=note))
-        for waiting in talk.queued:
+        for waiting in () if message.queued else talk.steering:
             append(delivery(waiting))
 
     async def _turn(self, *openers: ev.Event) -> Answer:

@@ -71,7 +71,7 @@ class Workbench:
                 await self.hooks.notify(question)
             return await approver(question)
 
-        bench = Bench(
+        self.bench = bench = Bench(
             journal,
             home,
             workspace,
