@@ -98,13 +98,13 @@ def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
     from refold.runtime.extensions import layers
     from refold.runtime.extensions.trust import Project
     from refold.runtime.keys import Keys
-    from refold.runtime.mcp.servers import configured
+    from refold.runtime.mcp.servers import find
 
     project, ctx = Project(workspace(), home(), os.environ), click.get_current_context()
     if any(each and each.params.get("trust") for each in (ctx, ctx.parent)):
         project.trust_for_now()
     settings = layers.load(project, os.environ).settings
-    servers = configured(project, settings, Keys(os.environ, workspace(), home(), settings))
+    servers = find(project, settings, Keys(os.environ, workspace(), home(), settings))
 
     async def run() -> T:
         try:

@@ -78,6 +78,7 @@ class Session:
         trust: bool = False,
         tools: Iterable[Callable[..., Any]] = (),
         mcp_servers: "Mapping[str, McpServer] | None" = None,
+        configured_servers: bool = True,
         listeners: Iterable[Listener] = (),
         on_wait: OnWait = lambda what: None,
         environment: Mapping[str, str] = os.environ,
@@ -102,7 +103,13 @@ class Session:
             self.models = models = Models(
                 home, self.workspace, settings, environment, choice, state
             )
-            self._toolbox = Toolbox(setup.project, settings, models.keys, mcp_servers or {})
+            self._toolbox = Toolbox(
+                setup.project,
+                settings,
+                models.keys,
+                mcp_servers or {},
+                configured=configured_servers,
+            )
             for function in tools:
                 self.add_tool(function)
             self.workbench = Workbench(setup, path.stem, models.keys, access, state, self._toolbox)

@@ -19,26 +19,32 @@ if TYPE_CHECKING:
 
 class Toolbox:
     def __init__(
-        self, project: Project, settings: Settings, keys: Keys, given: "Mapping[str, McpServer]"
+        self,
+        project: Project,
+        settings: Settings,
+        keys: Keys,
+        given: "Mapping[str, McpServer]",
+        *,
+        configured: bool,
     ) -> None:
-        self._project, self._sources = project, (settings, keys, given)
+        self._project, self._given, self._configured = project, given, configured
         self._servers: Servers | None = None
-        self._was_trusted = False
         self._functions: dict[str, Tool] = {}
+        self.use(settings, keys)
 
     @property
     def servers(self) -> "Servers":
-        from refold.runtime.mcp.servers import configured
+        from refold.runtime.mcp.servers import find
 
-        # The user may trust the project after its servers were first looked for.
-        if self._servers is None or self._was_trusted != self._project.trusted:
-            self._was_trusted = self._project.trusted
-            self._servers = configured(self._project, *self._sources, self._servers or ())
+        if self._servers is None or self._is_stale:
+            settings, earlier = self._settings if self._configured else None, self._servers or ()
+            self._servers = find(self._project, settings, self._keys, self._given, earlier)
+            self._is_stale = False
         return self._servers
 
     def use(self, settings: Settings, keys: Keys) -> None:
-        """Those of a project that has just been trusted."""
-        self._sources = (settings, keys, self._sources[2])
+        """They change when the user trusts the project, which may bring more servers."""
+        self._settings, self._keys, self._is_stale = settings, keys, True
 
     def add(self, function: Callable[..., Any], **options: Any) -> None:
         from refold.runtime.functions import function_tool

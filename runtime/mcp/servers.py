@@ -212,16 +212,17 @@ class Servers:
         return fresh
 
 
-def configured(
+def find(
     project: Project,
-    settings: Settings,
+    settings: Settings | None,
     keys: Keys,
     given: Mapping[str, McpServer] = {},
     earlier: Iterable[Server] = (),
 ) -> Servers:
-    """Those of `earlier` that have been started stay as they are."""
+    """Without `settings`, no file is read. Those of `earlier` that were started stay."""
     configuration = Configuration(keys.command_environment)
-    configuration.read(settings, project)
+    if settings:
+        configuration.read(settings, project)
     for name, server in given.items():
         configuration.give(name, server)
     servers = {

@@ -334,3 +334,23 @@ def test_without_a_server_the_package_is_not_imported(user):
     }
 
     assert "httpx" in imported and not imported & {"mcp", "pydantic", "docstring_parser"}
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_a_projects_server_waits_for_the_users_word(user, trusted):
+    user.write(".mcp.json", json.dumps({"mcpServers": {"s": small()}}))
+
+    async def answer(question):
+        return Decision(allowed=trusted)
+
+    [result] = await user.turn(use("echo"), approver=answer)
+
+    assert ("echo: " if trusted else "There is no tool") in result
+
+
+async def test_a_caller_can_leave_the_configured_servers_out(user):
+    user.serve(s=small())
+
+    await user.turn(configured_servers=False)
+
+    assert not offered(user.model.requests[0])
