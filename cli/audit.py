@@ -156,7 +156,8 @@ def _result(call: Call) -> str:
     if not call.started:
         return f"{result}, never started"
     took = "" if call.duration_ms is None else f" in {call.duration_ms / 1000:.1f} s"
-    return f"{result}{took} ({call_words.confinement(call.confinement)})"
+    hook = f"{call.tool}: " * call.tool.endswith(" hook")
+    return f"{hook}{result}{took} ({call_words.confinement(call.confinement)})"
 
 
 def _details(entry: Entry) -> Iterator[str]:

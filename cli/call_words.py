@@ -13,6 +13,7 @@ _DECIDERS = {
     "rule": "by the rule",
     "mode": "by the mode",
     "grant": "by an earlier grant",
+    "hook": "by the hook",
     "headless": "with nobody to ask",
 }
 _SCOPES = {"once": "", "session": ", for the session", "always": ", for good"}

@@ -101,9 +101,9 @@ def _settings(
         fix = "Correct it. No session starts until then, and the other checks assume defaults"
         problems.append(Problem("settings", str(error), fix))
         return Settings(settings.Values(), home.folder / settings.FILE_NAME)
-    problems += [
-        Problem("settings", text, "Correct or delete that line") for text in loaded.warnings
-    ]
+    # What is meant for another agent is named when a session opens, and is no fault.
+    faults = [text for text in loaded.warnings if ": skipped" not in text]
+    problems += [Problem("settings", text, "Correct or delete that line") for text in faults]
     for text in setup.warnings[len(loaded.warnings) :]:
         problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))
     return loaded

@@ -20,10 +20,11 @@ _MAX_NAMES = 500  # Looked up for one file or one call.
 _USERS = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".dscode/AGENTS.md", ".agents/AGENTS.md")
 _CLAUDES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 _OF_THE_USER, _IN = "instructions of the user", "instructions in "
-_IMPORT = re.compile(r"`[^`\n]*`|(?<![^\s(*])@((?:\\ |[^\s`])+)")
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
-_PATCHED = re.compile(r"(?m)^\s*\*\*\* ?(?:\w+ File|Move to):(.+)")
-_WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'";&|<>()=]+)""")
+# Not compiled here, so that a session with none of these files does not pay for them.
+_IMPORT = r"`[^`\n]*`|(?<![^\s(*])@((?:\\ |[^\s`])+)"
+_FENCE = r"\s*(`{3,}|~{3,})"
+_PATCHED = r"(?m)^\s*\*\*\* ?(?:\w+ File|Move to):(.+)"
+_WORD = r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'";&|<>()=]+)"""
 
 
 def notes(library: Library, talk: Conversation) -> dict[str, str]:
@@ -99,10 +100,10 @@ class _Reader:
 def _imports(text: str) -> Iterator[str]:
     fence = ""
     for line in text.split("\n") if "@" in text else ():
-        if found := _FENCE.match(line):
+        if found := re.match(_FENCE, line):
             fence = "" if fence and found[1].startswith(fence) else fence or found[1]
         elif not fence:
-            yield from filter(None, _IMPORT.findall(line))
+            yield from filter(None, re.findall(_IMPORT, line))
 
 
 def _subfolders(workspace: Path, talk: Conversation) -> set[Path]:
@@ -125,8 +126,8 @@ def _named_by(call: ToolCall) -> list[str]:
     with suppress(ValueError, AttributeError, RecursionError):
         given = {k: v for k, v in json.loads(call.arguments).items() if isinstance(v, str)}
     command = given.get("cmd", "")
-    names = [name.strip() for name in _PATCHED.findall(given.get("input", command))]
-    names = names or ["".join(groups) for groups in _WORD.findall(command)]
+    names = [name.strip() for name in re.findall(_PATCHED, given.get("input", command))]
+    names = names or ["".join(groups) for groups in re.findall(_WORD, command)]
     return [
         os.path.join(given.get("workdir", ""), name) for name in (given.get("path", ""), *names)
     ]

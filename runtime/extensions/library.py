@@ -1,7 +1,6 @@
 """Which files may be read into the model's context, and what went wrong in trying."""
 
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -51,7 +50,9 @@ class Library:
 
 def as_note(text: str) -> str:
     """Someone else's text cannot end its note, and go on as refold or the user."""
-    return re.sub(r"(?i)<(?=/?refold_note)", "&lt;", re.sub(r"\r\n?", "\n", text))
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("refold_note>", "refold_note&gt;")
 
 
 def _from_the_root_down(workspace: Path, user_folder: Path | None) -> list[Path]:

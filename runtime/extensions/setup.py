@@ -1,6 +1,7 @@
 """All that the user and the project have set up for one folder."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from refold.events.access import Access
@@ -109,7 +110,14 @@ class Setup:
         self.layers = loaded
         always = Judge(self.settings, self.project.workspace).hidden
 
-        def is_hidden(path: Path) -> bool:
-            return self._paths.is_hidden(path, Access(hidden=always + self.hidden))
+        @cache
+        def starts(access: Access) -> tuple[str, ...]:
+            return tuple(str(path).casefold() for path in self._paths.hidden(access))
+
+        def is_hidden(real: Path) -> bool:
+            access = Access(hidden=always + self.hidden)
+            # The exact test is too slow to make for each of a hundred skills.
+            may_be = str(real).casefold().startswith(starts(access))
+            return may_be and self._paths.is_hidden(real, access)
 
         self.briefing = Briefing(Library(self.project, is_hidden))

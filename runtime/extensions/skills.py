@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.files import encode_path
-from refold.runtime.extensions import front_matter
 from refold.runtime.extensions.library import Library
 
 MAX_DESCRIPTION = 1024
@@ -20,9 +19,10 @@ _MAX_DEPTH = 3
 _PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
 _USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
 _COMMANDS = ".claude/commands"
-_NAME = re.compile(r"\w[\w.:-]{0,99}")
-_INVOCATION = re.compile(r"\s*/(?:skill:)?([\w.:-]+)(?:\s+(.*))?", re.DOTALL)
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS|\$(\d)(?![\d]|[.,]\d)")
+# Not compiled here, so that a session with none of these files does not pay for them.
+_NAME = r"\w[\w.:-]{0,99}"
+_INVOCATION = r"\s*/(?:skill:)?([\w.:-]+)(?:\s+((?s:.*)))?"
+_PLACEHOLDER = r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS|\$(\d)(?![\d]|[.,]\d)"
 _HOW = (
     "Skills. When a task fits one, read its file first and follow it. Paths in it start at its "
     "folder."
@@ -63,7 +63,7 @@ def listing(skills: Mapping[str, Skill], library: Library) -> str:
 
 def invoked(prompt: str, skills: Mapping[str, Skill]) -> tuple[Skill, str] | None:
     """The skill that a prompt such as `/review src` calls, and its arguments."""
-    found = _INVOCATION.fullmatch(prompt)
+    found = re.fullmatch(_INVOCATION, prompt) if skills else None
     skill = skills.get(found[1].lower()) if found else None
     return (skill, (found[2] or "").strip()) if found and skill and skill.for_user else None
 
@@ -82,7 +82,7 @@ def expansion(skill: Skill, arguments: str, library: Library) -> str:
     how = f"The user's /{skill.name} means what follows, from {library.name_of(skill.path)}."
     how += " Paths in it start at that folder." * (skill.path.name == "SKILL.md")
     how += " Where it has !`command`, run that yourself first." * ("!`" in body)
-    return f"{how}\n\n{_PLACEHOLDER.sub(filled, body)}"
+    return f"{how}\n\n{re.sub(_PLACEHOLDER, filled, body)}"
 
 
 def _files(top: Path, are_commands: bool, library: Library) -> Iterator[tuple[Path, str]]:
@@ -105,6 +105,8 @@ def _files(top: Path, are_commands: bool, library: Library) -> Iterator[tuple[Pa
 def _load(
     library: Library, path: Path, usual_name: str, is_command: bool, is_users: bool
 ) -> Skill | None:
+    from refold.runtime.extensions import front_matter
+
     if (text := library.read(path, is_users=is_users)) is None:
         return None
     try:
@@ -113,7 +115,7 @@ def _load(
         if not description:
             raise ValueError("it is empty" if is_command else "its front matter has no description")
         names = ("" if is_command else fields.get("name", ""), "-".join(usual_name.split()))
-        if not (name := next(filter(_NAME.fullmatch, names), None)):
+        if not (name := next((each for each in names if re.fullmatch(_NAME, each)), None)):
             raise ValueError("a name is made of letters, digits and hyphens")
     except ValueError as error:
         library.skip(f"{path}: {error}")

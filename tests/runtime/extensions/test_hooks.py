@@ -56,6 +56,14 @@ def test_a_hook_blocks_a_call_and_the_model_hears_why(user, script, saved):
     assert "because" in outcome.results[0] and not (user.project / "made").exists()
 
 
+def test_the_audit_names_the_hook_that_denied_a_call(user):
+    with_hooks(user, PreToolUse=hook("exit 2"))
+    turn(user, command("touch made"))
+
+    audit = user.run("audit", "last").expect().out
+    assert "PreToolUse hook: exit 2" in audit and "denied by the hook `exit 2`" in audit
+
+
 @pytest.mark.anyio
 async def test_hooks_fire_for_mcp_tools(tmp_path):
     user = McpUser(tmp_path)
@@ -66,7 +74,7 @@ async def test_hooks_fire_for_mcp_tools(tmp_path):
     refused, echoed = await user.turn(use("echo", text="forbidden"), use("echo", text="fine"))
 
     (after,) = seen(user)
-    assert "Denied" in refused and echoed == "fine" == after["tool_response"]["stdout"]
+    assert "Denied" in refused and echoed == "echo: fine" == after["tool_response"]["stdout"]
     assert (after["tool_name"], after["tool_input"]) == ("mcp__s__echo", {"text": "fine"})
 
 
