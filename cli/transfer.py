@@ -29,8 +29,8 @@ def export(
 ) -> None:
     """Write a session to one file, with its project's files and without secrets.
 
-    Credentials are masked. Ignored files, .env files and files that hold a credential are left
-    out, and named. The file can be viewed, replayed, verified and imported.
+    Credentials are masked. Ignored, hidden and .env files, and those that hold a credential, are
+    left out, and named. The file can be viewed, replayed, verified and imported.
     """
     from refold.runtime import transfer
 

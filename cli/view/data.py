@@ -18,6 +18,8 @@ from refold.events.chain import Chain
 from refold.events.reader import LogReader
 from refold.events.splice import output_events
 from refold.events.state import Applied, State
+from refold.events.values import Image
+from refold.events.walk import values_in
 
 History = Sequence[tuple[ev.Event, State]]
 _AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exported, ev.Purged)
@@ -45,10 +47,9 @@ def session_data(log: Path, blobs: BlobStore) -> dict[str, Any]:
         "pieces": {seq: [piece.seq for piece in output_events(events, seq)] for seq in finished},
         "images": {
             image.blob: blobs[image.blob]  # Bytes are encoded as base64, as in a request.
-            for event in events
             # A picture cannot be redacted, so a page that is leaves them out.
-            if isinstance(event, ev.UserMessage) and not isinstance(events[-1], ev.Exported)
-            for image in event.images
+            for event in (() if isinstance(events[-1], ev.Exported) else events)
+            for image in values_in(event, Image)
             if image.blob in blobs
         },
         "items": items,

@@ -20,7 +20,6 @@ _WITHOUT_A_ROW = (
     ev.SessionStarted,
     ev.SessionResumed,
     ev.ModelRequested,
-    ev.ApprovalDecided,
     ev.ConnectionMade,
     ev.ToolStarted,
     ev.ToolOutput,
@@ -32,7 +31,10 @@ _WITHOUT_A_ROW = (
     ev.Exported,
 )
 # These follow the whole log, so no rollback abandons them.
-_ON_EVERY_BRANCH = (ev.ModelSwitched, ev.BudgetSet, ev.Forked, ev.Imported, ev.Purged, ev.Salvaged)
+_ON_EVERY_BRANCH = (
+    *(ev.ModelSwitched, ev.BudgetSet, ev.AccessSet, ev.GrantRevoked, ev.ToolsChanged),
+    *(ev.Forked, ev.Imported, ev.Purged, ev.Salvaged),
+)
 
 
 class Items:
@@ -40,7 +42,7 @@ class Items:
         self._entries = {entry.seq: entry for entry in auditor.entries()}
         self._branch, self._diffs, self._withheld = auditor.branch(), diffs, withheld
         self._asked: dict[str, tuple[int, int]] = {}  # The reply and the part that hold a call.
-        self._running: Item | None = None
+        self._calls: dict[int, Item] = {}
 
     def of(self, history: Sequence[tuple[ev.Event, State]]) -> Iterator[Item]:
         for event, state in history:
@@ -49,17 +51,16 @@ class Items:
                 item.setdefault("abandoned", abandoned and not isinstance(event, _ON_EVERY_BRANCH))
                 item["seq"] = event.seq
                 yield item
-            if isinstance(event, ev.ToolFinished):
-                self._running = None
 
     def _item(self, event: ev.Event, state: State) -> Item | None:
         match self._entries.get(event.seq):
             case audit.Call() as call:
-                self._running = self._call(call)
-                return self._running
+                return self._calls.setdefault(call.seq, self._call(call))
             case audit.Edit() | audit.Rollback() as entry:
                 return self._changes(entry)
         talk = state.conversation
+        # Of calls that run side by side, only the first logs anything.
+        running = talk.running and self._calls.get(talk.running.started.seq)
         match event:
             case ev.UserMessage():
                 begins = talk.prompts and talk.prompts.last is event
@@ -68,10 +69,12 @@ class Items:
             case ev.ModelReplied():
                 # A summary is shown once, by its `compacted`.
                 return None if talk.turn and talk.turn.compaction else self._reply(event)
-            case ev.ToolOutput() if self._running:
-                self._running["pieces"].append(event.seq)
-            case ev.PlanUpdated() if self._running:
-                self._running["plan"] = event.steps
+            case ev.ToolOutput() if running:
+                running["pieces"].append(event.seq)
+            case ev.PlanUpdated() if running:
+                running["plan"] = event.steps
+                return None
+            case ev.ApprovalDecided() if event.call_id:  # It is in its call's row. A plan has none.
                 return None
             case ev.TurnEnded(reason="done"):
                 return None

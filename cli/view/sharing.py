@@ -30,13 +30,14 @@ _WITHHELD = "This refold cannot redact it. --no-redact shows it."
 @contextmanager
 def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, BlobStore]]:
     with opened(log, home) as (path, blobs), TemporaryDirectory(prefix="refold-") as folder:
-        reader, scratch = LogReader(path), Home(Path(folder))
-        state, scratch.blobs = reader.state(), blobs
+        # The user's own home, whose logins and settings say what is private, with this log's blobs.
+        reader, lent = LogReader(path), Home(home.folder)
+        state, lent.blobs = reader.state(), blobs
         workspace = workspace_of(state, current) if home.keeps(path) else current
         taken_out: dict[int, str] = {}
         if state.too_new:
-            path = _sealed(scratch.folder / path.name, _readable(LogReader(path), taken_out))
-        with redacted(path, scratch, workspace) as (copy, rewrite):
+            path = _sealed(Path(folder, path.name), _readable(LogReader(path), taken_out))
+        with redacted(path, lent, workspace) as (copy, rewrite):
             if state.too_new:
                 restored = _with_types(LogReader(copy), taken_out, reader.chain.head)
                 copy = _sealed(path, restored)

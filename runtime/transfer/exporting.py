@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.events.home import Home
-from refold.runtime.keys import Keys
 from refold.runtime.opening import workspace_of
 from refold.runtime.transfer import archive
 from refold.runtime.transfer.masking import Masker
@@ -83,7 +82,7 @@ def redacted(
     ):
         source, blobs = _WithoutTornLines(log, stored), Draft(stored)
         workspace = workspace_of(source.state, current) if home.keeps(log) else current
-        private = privacy(source, stored, workspace, Keys(environment, workspace, home).secrets)
+        private = privacy(source, stored, workspace, home, environment)
         secrets = private.redactor.spans
         withholder = Withholder(
             source.needs, blobs, secrets, private.blobs, private.paths, touched_only=touched_only

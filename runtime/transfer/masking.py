@@ -38,33 +38,64 @@ class Masker:
     def events(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
         """Requests pass as they are: they only repeat what other events say."""
         held: list[ev.Event] = []
-        for event in events:
+        for event in self._across_polls(events):
             held.append(event)
             if isinstance(event, _ENDS_A_STREAM):
                 yield from self._stretch(held)
                 held = []
         yield from self._stretch(held)
 
+    def _across_polls(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
+        """A job's output is read a call at a time, for as long as the process that began it."""
+        held: list[ev.Event] = []
+        has_jobs = False
+        for event in events:
+            held.append(event)
+            has_jobs = has_jobs or isinstance(event, ev.JobStarted)
+            if isinstance(event, ev.SessionResumed if has_jobs else ev.ModelRequested):
+                yield from self._by_command(held) if has_jobs else held
+                held, has_jobs = [], False
+        yield from self._by_command(held) if has_jobs else held
+
+    def _by_command(self, events: list[ev.Event]) -> Iterator[ev.Event]:
+        running: dict[str, str] = {}  # Each open call's command. Output belongs to the first.
+        outputs: dict[str, list[ev.Event]] = defaultdict(list)
+        for event in events:
+            if isinstance(event, ev.ToolStarted):
+                running[event.call_id] = event.command or event.call_id
+            elif isinstance(event, ev.ToolOutput | ev.ToolFinished) and running:
+                outputs[next(iter(running.values()))].append(event)
+                if isinstance(event, ev.ToolFinished):
+                    running.pop(event.call_id, None)
+        changed = {event.seq: event for each in outputs.values() for event in self._output(each)}
+        return (changed.get(event.seq, event) for event in events)
+
     def _stretch(self, events: list[ev.Event]) -> Iterator[ev.Event]:
         deltas = iter(self._deltas([e for e in events if isinstance(e, ev.ModelDelta)]))
-        printed = [piece for event in events for piece in self._printed(event)]
-        output = iter(self._joined(printed))
-        for event in events:
+        for event in self._output(events):
             match event:
                 case ev.ModelDelta():
                     yield next(deltas)
-                case ev.ModelRequested():
+                case ev.ModelRequested() | ev.ToolOutput():
                     yield event
+                case ev.ToolFinished():
+                    yield replace(self._whole(replace(event, output="")), output=event.output)
+                case _:
+                    yield self._whole(event)
+
+    def _output(self, events: list[ev.Event]) -> Iterator[ev.Event]:
+        """What these events printed is masked as one text."""
+        output = iter(self._joined([piece for event in events for piece in self._printed(event)]))
+        for event in events:
+            match event:
                 case ev.ToolOutput(stored=stored):
                     text = next(output)
                     stored = stored and replace(stored, blob=self._put(next(output)))
-                    yield replace(
-                        self._whole(replace(event, text="", stored=None)), text=text, stored=stored
-                    )
+                    yield replace(event, text=text, stored=stored)
                 case ev.ToolFinished():
-                    yield replace(self._whole(replace(event, output="")), output=next(output))
+                    yield replace(event, output=next(output))
                 case _:
-                    yield self._whole(event)
+                    yield event
 
     def _printed(self, event: ev.Event) -> Iterator[str]:
         if isinstance(event, ev.ToolOutput):

@@ -1,9 +1,9 @@
-"""What an export must not hold: credentials, and the contents of ignored and .env files."""
+"""What an export must not hold: credentials, and what is in ignored, hidden and .env files."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -13,17 +13,23 @@ from msgspec.structs import replace
 
 from refold.events import credentials
 from refold.events import types as ev
+from refold.events.access import Access
 from refold.events.blobs import BlobStore, digest_of
 from refold.events.errors import BlobError
 from refold.events.files import decode_path, encode_path
+from refold.events.home import Home
 from refold.events.needs import Version
 from refold.events.redaction import Redactor, as_text
 from refold.events.state import Files
 from refold.events.values import ToolCall
 from refold.events.walk import values_in
 from refold.runtime.changes.ignored import ignored_among
+from refold.runtime.keys import Keys
+from refold.runtime.permissions.judge import Judge
+from refold.runtime.settings import load
 from refold.runtime.transfer.phrases import Phrases, phrases_of
 from refold.runtime.transfer.rewriting import Source
+from refold.sandbox.commands.paths import Paths
 
 # Short lines, such as "else:", are in any text. In a .env file or a tiny one, they are the secret.
 _SHORTEST_LINE, _SHORTEST_SECRET_LINE, _TINY_FILE_BYTES = 8, 3, 64
@@ -49,16 +55,21 @@ class Privacy(NamedTuple):
     blobs: set[str]  # Other files' versions that hold something private, or that are missing.
 
 
-def privacy(source: Source, blobs: BlobStore, workspace: Path, known: Iterable[str]) -> Privacy:
+def privacy(
+    source: Source, blobs: BlobStore, workspace: Path, home: Home, environment: Mapping[str, str]
+) -> Privacy:
     versions = source.needs.versions
     files = {version.path for version in versions if version.state and not version.state.is_folder}
-    paths = _private_among(files | _named_files(source, workspace), source, blobs, workspace)
+    candidates = files | _named_files(source, workspace)
+    paths = _private_among(candidates, source, blobs, workspace)
+    paths |= _hidden_among(candidates, source, workspace, home, environment)
     private = [_private(source.seq, path, _read(workspace, path)) for path in paths]
     private += (
         _private(version.seq, version.path, blobs.get(blob))
         for group in (set(filter(credentials.is_env_file, paths)), paths)
         for blob, version in _first_seen(v for v in versions if v.path in group).items()
     )
+    known = Keys(environment, workspace, home).secrets
     redactor = Redactor(set(known).union(*(file.secrets for file in private)), workspace)
     hidden = set[str]().union(*(file.phrases for file in private))
     finder, gone = Phrases(hidden), set()
@@ -109,6 +120,26 @@ def _private_among(paths: set[str], source: Source, blobs: BlobStore, workspace:
         with suppress(BlobError):  # Then the files of that time are not exported either.
             private |= ignored_among(inside - private, workspace, state, seq, blobs)
     return private
+
+
+def _hidden_among(
+    paths: set[str], source: Source, workspace: Path, home: Home, environment: Mapping[str, str]
+) -> set[str]:
+    """Hidden from the model at any time, or by today's settings. Checkpoints still hold them."""
+    names = {*Judge(load(home.folder, environment), workspace).hidden}
+    folders = {workspace}
+    for event in source.events():
+        if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:
+            names.update(event.access.hidden)
+        if folder := getattr(event, "workspace", None):
+            folders.add(Path(decode_path(folder)))
+    access = Access(hidden=tuple(name for name in names if "\0" not in name))
+    hidden = tuple(
+        f"{encode_path(os.path.relpath(target, folder))}/"
+        for target in Paths(workspace, home.folder, environment).hidden(access)
+        for folder in folders
+    )
+    return {path for path in paths if f"{path}/".startswith(hidden)}
 
 
 def _named_files(source: Source, workspace: Path) -> set[str]:

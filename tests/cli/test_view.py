@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from refold.events import types as ev
+from refold.runtime import Decision
 from support import showcase
+from support.approving import NO, YES, command, configure, turn
 from support.browser import CHROMIUM, chromium
 from support.foreign_logs import append_lines
 from support.scripted_provider import HttpError, Patch, Reply, Shell
@@ -153,6 +155,51 @@ def test_each_request_is_rebuilt_byte_for_byte(visit, user, transport):
     with page.expect_download() as saving:
         page.get_by_role("button", name="Save").click()
     assert saving.value.path().read_bytes() == second[-1].body
+
+
+def test_calls_that_ran_side_by_side_keep_their_own_output(visit, user):
+    user.write("last.txt", "the last\n")
+    user.ask("go", [shell("seq 20000", "cat last.txt"), DONE])
+    assert len(user.events("tool_output")) == 1
+    page = visit(view(user))
+    unfold_all(page)
+
+    first, last = texts(page, ".output")
+    assert first.startswith("1\n2\n") and first.endswith("20000\n") and last == "the last\n"
+
+
+def test_each_approval_is_shown_with_who_gave_it_and_what_ran(visit, user):
+    def record():
+        edited = Decision(allowed=True, command="touch mine")
+        turn(user, command("touch theirs"), command("ls"), answers=[edited, NO], permission="ask")
+        turn(user, Reply("A plan."), answers=[YES], permission="plan", resume="last")
+
+    with ThreadPoolExecutor() as thread:
+        thread.submit(record).result()
+    page = visit(view(user))
+
+    assert texts(page, "code.command") == ["touch mine", "ls"]
+    assert texts(page, ".card > .remark") == [
+        "allowed by the user: command: touch theirs; the user changed it to: touch mine",
+        "denied by the user: command: ls",
+    ]
+    assert "the plan" in page.inner_text("#timeline")
+
+
+def test_a_key_that_only_the_settings_make_known_is_not_in_the_page(user):
+    user.env["ACME_KEY"] = "quince-and-medlar"
+    user.ask("go", [shell("echo $ACME_KEY"), DONE])
+    configure(user, '[providers.acme]\nbase_url = "http://acme.test"\nkey_variable = "ACME_KEY"')
+
+    assert b"quince" in user.logged() and b"quince" not in view(user).read_bytes()
+
+
+def test_images_are_in_the_page_unless_it_is_redacted(user):
+    user.write("a.png", PNG)
+    user.ask("@a.png")
+
+    assert base64.b64encode(PNG) in view(user, "--no-redact").read_bytes()
+    assert base64.b64encode(PNG) not in view(user).read_bytes()
 
 
 def test_markup_and_escapes_in_any_logged_text_stay_text(visit, user):

@@ -7,6 +7,8 @@ from refold.events import types as ev
 from refold.events.home import Home
 from refold.events.verify import verify
 from refold.runtime.transfer import opened
+from support.approving import call as calling
+from support.approving import command, configure, turn
 from support.exports import TOKEN, events_in, members, unpacked
 from support.logs import call, new_journal, open_journal, reply
 from support.scripted_provider import Patch, Reply, ScriptedProvider
@@ -231,3 +233,48 @@ def test_an_export_never_replaces_its_own_log(user):
     assert "cannot write" in user.run("export", "-o", "no/such/folder/x.refold").expect(1).err
     assert json.loads(user.run("export", "--json").expect().out)["redactions"] == 0
     assert user.log.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("hidden", "settings"),
+    [
+        ("vault", ""),
+        ("{project}/vault/plan.txt", ""),
+        ("link", ""),
+        (None, 'hidden = ["vault"]'),
+        (None, 'rules.deny = ["read(vault/plan.txt)"]'),
+    ],
+)
+def test_what_is_hidden_from_the_model_stays_behind(user, exported, hidden, settings):
+    user.write("vault/plan.txt", "the launch word is tangerine\n")
+    user.write("vault.txt", "anyone may read this\n")
+    (user.project / "link").symlink_to("vault")
+    turn(user, command("ls"), hidden=(hidden.format(project=user.project),) if hidden else ())
+    configure(user, settings)
+    user.write("vault/plan.txt", "the launch word is now clementine\n")
+    turn(user, command("ls"), resume="last")
+
+    export = exported()
+
+    for content in (unpacked(export), user.run("view", "-o", "-").expect().out.encode()):
+        assert b"tangerine" not in content and b"clementine" not in content
+    assert b"anyone may read this" in unpacked(export)
+    assert_sound(export, user)
+
+
+def test_a_credential_that_a_job_printed_across_two_calls_is_masked(user, exported):
+    user.write("halves", f"{TOKEN[:20]}\n{TOKEN[20:]}\n")
+    halves = "head -1 halves | tr -d '\\n'; read line; tail -1 halves"
+    turn(
+        user,
+        command(halves, stdin=True, yield_time_ms=1000),
+        command("echo meanwhile"),
+        calling("write_stdin", session_id=1, chars="\n", yield_time_ms=30_000),
+    )
+    assert TOKEN.encode() not in user.logged() and TOKEN[:20].encode() in user.logged()
+
+    log = members(export := exported())["session.jsonl"]
+
+    assert TOKEN[:20].encode() not in log and TOKEN[20:].encode() not in log
+    assert b"meanwhile\\n" in log
+    assert_sound(export, user)

@@ -2,6 +2,11 @@ import json
 import os
 import pty
 import select
+import shutil
+import signal
+import subprocess
+import sys
+from itertools import count
 
 import pytest
 
@@ -16,6 +21,17 @@ from support.scripted_provider import Reply
 from support.user import DONE, KEY, shell
 
 SECRET = "heliotrope-walrus-91"
+DYING = """
+import os, runpy, signal, sys
+
+def count_down(event, arguments, left=[int(sys.argv.pop(1))]):
+    if event in ("os.rename", "os.remove", "sqlite3.connect"):
+        left[0] -= 1
+        left[0] or os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(count_down)
+runpy.run_module("refold.cli", run_name="__main__")
+"""
 
 
 def purged(user, log, secrets=(SECRET,), **options):
@@ -67,6 +83,25 @@ def test_a_purge_leaves_no_trace_and_sessions_that_work(user, leaked):
     assert user.read("config.ini") == f"password = {SECRET}\n"
     _, requests = user.work("Go on.", resume=leaked.stem)
     assert SECRET.encode() not in requests[0].body and b"The password is" in requests[0].body
+
+
+def test_a_purge_that_is_killed_at_any_step_breaks_nothing_and_can_be_run_again(user, leaked):
+    fork(leaked, Home(user.home), user.project, None, None)
+    shutil.copytree(user.home, original := user.root / "original")
+    for step in count(1):
+        shutil.rmtree(user.home)
+        shutil.copytree(original, user.home)
+        command = [sys.executable, "-B", "-c", DYING, str(step), "purge", leaked.stem]
+        options = {"cwd": user.project, "env": user.env, "capture_output": True}
+        if (code := subprocess.run(command, input=SECRET.encode(), **options).returncode) == 0:
+            break
+        assert code == -signal.SIGKILL
+        assert [verify(log, Home(user.home).blobs).faults for log in user.logs()] == [(), ()]
+
+        purged(user, leaked)
+
+        assert_gone(user)
+    assert step > 4
 
 
 def test_a_dry_run_says_the_same_and_changes_nothing(user, leaked):
