@@ -15,6 +15,8 @@ from refold.runtime.importers import claude, codex, pi
 from refold.runtime.importers.source import Source
 from refold.runtime.importers.writer import write
 from refold.runtime.keys import Keys
+from refold.runtime.providers.catalog import ModelChoice, choose, default_model
+from refold.runtime.settings import load
 
 _NO_FILES = (
     "The files of that time are not in the log, so a rollback into the imported part restores "
@@ -39,7 +41,8 @@ def convert(
                     transcript = reader.read(source)
                 except RecursionError:
                     raise source.refusal("its JSON is nested too deeply") from None
-                secrets = Keys(environment, workspace).secrets
-                session = write(transcript, source, home, workspace, secrets)
+                settings, keys = load(home.folder, environment), Keys(environment, workspace, home)
+                model = choose(ModelChoice(model=default_model(settings, keys.has)), None, settings)
+                session = write(transcript, source, home, workspace, keys.secrets, model)
                 return Converted(session, (*source.notes, _NO_FILES))
     return None

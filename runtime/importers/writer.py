@@ -25,7 +25,6 @@ from refold.runtime.importers.transcript import (
     Speaker,
     Transcript,
 )
-from refold.runtime.providers.catalog import ModelChoice, choose
 
 MAX_CALLS_IN_A_REPLY = 1000
 _MOST_FAILURES_IN_A_TURN = 100  # The state holds them all, so each costs more than the last.
@@ -50,13 +49,17 @@ _HANDOVER = (
 
 
 def write(
-    transcript: Transcript, source: Source, home: Home, workspace: Path, secrets: Secrets
+    transcript: Transcript,
+    source: Source,
+    home: Home,
+    workspace: Path,
+    secrets: Secrets,
+    default: Model,
 ) -> str:
-    """Returns the new session's id. It appears whole, or not at all."""
+    """Returns the id of a session that goes on with `default`. It appears whole, or not at all."""
     entries = transcript.entries
     replies = [entry for entry in entries if isinstance(entry, Reply)]
     _check(entries, replies, source)
-    default = choose(ModelChoice())
     named = (_model(reply.speaker, default) for reply in replies if reply.speaker.model)
     began = next((entry.ts for entry in entries if entry.ts), 0)
     with new_session(home, iter(())) as (session, journal):
