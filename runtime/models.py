@@ -101,5 +101,5 @@ class Models:
             raise UsageError(
                 f"a cost limit cannot be kept, since the price of {model.name} is unknown. "
                 f'Add it to {self._settings.path}: [providers.{provider.name}.models."{model.id}"] '
-                "and below it, for example, prices = { input = 1.5, output = 6 }"
+                "and below it, for example, prices = { input = 1.5, output = 6 } (0 if it is free)"
             )

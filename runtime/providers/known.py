@@ -22,6 +22,20 @@ _FILLER = "(no reasoning)"
 _NO_THINKING = {"thinking": {"type": "disabled"}}
 _ALWAYS_THINKS: dict[Effort, str] = {"off": "low"}
 _CACHE_ALL = {"cache_control": {"type": "ephemeral"}}  # Marks the request's last block.
+# China's public holidays that fall on weekdays. Renew them with the prices.
+_CHINESE_HOLIDAYS = frozenset(
+    f"2027-{month:02}-{day:02}"
+    for month, days in {
+        1: (1,),
+        2: (5, 8, 9, 10, 11, 12),
+        4: (5,),
+        5: (3, 4, 5),
+        6: (9,),
+        9: (15,),
+        10: (1, 4, 5, 6, 7),
+    }.items()
+    for day in days
+)
 
 
 def _usd(
@@ -72,7 +86,8 @@ def _reasoning(level: str) -> Fields:
 
 
 def _deepseek(input: float, cache_read: float, output: float, *, vision: bool) -> Listing:
-    tariff = replace(_usd(input, cache_read, output), peak_hours=(1, 2, 3, 6, 7, 8, 9))
+    peak = _usd(input, cache_read, output)
+    tariff = replace(peak, peak_hours=(1, 2, 3, 6, 7, 8, 9), holidays=_CHINESE_HOLIDAYS)
     return Listing(_MILLION, 384_000, tariff, vision)
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from refold.events.values import Model, Usage
-from refold.runtime.providers.rows import Prices, Provider
+from refold.runtime.providers.rows import Prices, Provider, Tariff
 
 _OFF_PEAK_SHARE = 0.5
 
@@ -17,9 +17,7 @@ def prices_at(
     tariff = row.listing(model.id).tariff if row else None
     if tariff is None:
         return None
-    moment = time.gmtime(at_s)
-    peak = not tariff.peak_hours or (moment.tm_wday < 5 and moment.tm_hour in tariff.peak_hours)
-    on_input = on_output = 1.0 if peak else _OFF_PEAK_SHARE
+    on_input = on_output = _OFF_PEAK_SHARE if _is_off_peak(tariff, time.gmtime(at_s)) else 1.0
     if tariff.long_prompt and input_tokens > tariff.long_prompt[0]:
         on_input *= tariff.long_prompt[1]
         on_output *= tariff.long_prompt[2]
@@ -30,6 +28,11 @@ def prices_at(
         listed.cache_write * on_input,
         listed.output * on_output,
     )
+
+
+def _is_off_peak(tariff: Tariff, moment: time.struct_time) -> bool:
+    is_day_off = moment.tm_wday >= 5 or time.strftime("%Y-%m-%d", moment) in tariff.holidays
+    return bool(tariff.peak_hours) and (is_day_off or moment.tm_hour not in tariff.peak_hours)
 
 
 def cost(prices: Prices, usage: Usage) -> float:

@@ -24,8 +24,9 @@ class Tariff(Struct, frozen=True):
     as_of: str = ""  # A date, unless the user set the prices or there is nothing to pay.
     # A prompt of more tokens than this multiplies the prices of input and of output.
     long_prompt: tuple[int, float, float] | None = None
-    # Outside these UTC hours of Monday to Friday, everything costs half.
+    # Outside these UTC hours of Monday to Friday, and on these dates, everything costs half.
     peak_hours: tuple[int, ...] = ()
+    holidays: frozenset[str] = frozenset()
 
 
 class Listing(Struct, frozen=True):

@@ -32,6 +32,7 @@ def billed(user, model, usage):
         ("deepseek", "2027-01-04T04:00Z", Usage(MILLION), 0.15),
         ("deepseek", "2027-01-04T09:59Z", Usage(MILLION), 0.30),
         ("deepseek", "2027-01-02T02:00Z", Usage(MILLION), 0.15),  # A Saturday.
+        ("deepseek", "2027-02-08T02:00Z", Usage(MILLION), 0.15),  # A Monday of the Spring Festival.
         ("deepseek/deepseek-v4-flash", PEAK, Usage(MILLION), 0.30),
         ("anthropic", "2027-01-02T02:00Z", Usage(3 * MILLION, MILLION, MILLION), 2 + 0.10 + 2.50),
         ("openai", PEAK, Usage(272_000, 0, 0, MILLION), 0.544 + 10),
