@@ -8,13 +8,13 @@ from refold.cli import words
 from refold.cli.terminal import one_line, plain, say, tell, write
 from refold.events import types as ev
 from refold.events.reader import LogReader
-from refold.events.state import State
+from refold.events.state import Running, State
 from refold.runtime.decide import decide
 from refold.runtime.replay.compare import intent
 from refold.runtime.replay.recording import Recording
 
 _LONGEST_IDLE_S = 1.0  # Nobody wants to watch the user's lunch break.
-_UNSHOWN = ev.ModelRequested | ev.PatchStarted | ev.RollbackStarted | ev.Checkpoint
+_UNSHOWN = ev.ModelRequested | ev.ToolStarted | ev.PatchStarted | ev.RollbackStarted | ev.Checkpoint
 
 
 def play(recording: Recording, speed: float) -> None:
@@ -25,6 +25,7 @@ def play(recording: Recording, speed: float) -> None:
             pause_s = min(pause_s, _LONGEST_IDLE_S)
         time.sleep(min(pause_s / speed, 86_400))
         screen.show(event)
+        screen.announce(state.conversation.running if state else None)
         screen.is_idle, clock = state is not None and not state.conversation.turn, event.ts
     screen.end_line()
 
@@ -78,6 +79,14 @@ class _Screen:
         self.is_idle = True
         self._channel = ""  # What is streaming.
         self._mid_line = False
+        self._announced = 0
+
+    def announce(self, running: Running | None) -> None:
+        """Calls that ran side by side are shown in turn, each above its own output."""
+        if running and (started := running.started).seq != self._announced:
+            self._announced = started.seq
+            is_new = started.command and started.tool != "write_stdin"
+            self._line(f"$ {started.command}" if is_new else started.tool, "cyan")
 
     def show(self, event: ev.Event) -> None:
         match event:
@@ -90,8 +99,6 @@ class _Screen:
                 self.end_line()
             case ev.UserMessage():
                 self._line(f"\n> {event.text}", "bold")
-            case ev.ToolStarted():
-                self._line(f"$ {event.command}" if event.command else event.tool, "cyan")
             case ev.ToolOutput():
                 gap = f"\n[{event.stored.size:,} characters]\n" if event.stored else ""
                 self._stream("output", event.text + gap)

@@ -214,6 +214,16 @@ def test_watching_plays_the_session_and_escapes_stay_text(user):
     assert out.endswith(ending)
 
 
+def test_calls_that_ran_side_by_side_are_watched_each_above_its_output(user):
+    user.write("a", "one\n")
+    user.write("b", "two\n")
+    user.work("go", [shell("cat a", "cat b"), DONE])
+
+    out = user.run("replay", "--watch", "--speed", "100").expect().out
+
+    assert "$ cat a\none\n$ cat b\ntwo\n" in out
+
+
 def test_stepping_shows_the_state_and_stops_when_told(user):
     user.work("go", [shell("true"), DONE])
     reply = user.events("model_replied")[0]["seq"]
