@@ -30,6 +30,7 @@ class Toolbox:
         self._project, self._given, self._configured = project, given, configured
         self._servers: Servers | None = None
         self._functions: dict[str, Tool] = {}
+        self._is_stale = True
         self.use(settings, keys)
 
     @property
