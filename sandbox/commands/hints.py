@@ -89,8 +89,8 @@ def _files(text: str, confinement: Confinement, policy: Policy) -> Iterator[str]
         )
     elif confinement.backend != "bubblewrap" and re.search(r"(?<![\w/])/tmp\b", denials):
         yield (
-            "The sandbox keeps /tmp read-only here: use $TMPDIR. For a program that insists on "
-            "/tmp, the user can pass --writable /tmp."
+            "The sandbox keeps /tmp read-only here: use $TMPDIR. For a program that insists, the "
+            "user can add its folder with --writable DIR."
         )
     else:
         yield (

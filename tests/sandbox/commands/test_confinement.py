@@ -316,3 +316,12 @@ async def test_the_diagnosis_names_the_backend_in_use_and_the_fix_for_each_other
     assert "uid map: denied" in found[0].problem
     assert all(each.guarantees and (each.in_use or each.fix) for each in found)
     assert [path.name for path in project.home.rglob("*")] == ["sandbox"]
+
+
+async def test_other_programs_keys_are_hidden(project):
+    names = "~/.codex/auth.json ~/.claude/.credentials.json ~/.gnupg/private-keys-v1.d/k ~/.pgpass"
+    project.user(f"for f in {names}; do mkdir -p $(dirname $f); echo SECRET > $f; done")
+
+    ran = await project.run(f"cat {names}")
+
+    assert "SECRET" not in ran.output and "The sandbox hides" in ran.notes
