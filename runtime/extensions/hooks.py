@@ -33,6 +33,7 @@ class Hooks:
     def __init__(self, bench: Bench, hooks: Sequence[Hook]) -> None:
         self._bench, self._journal, self._hooks = bench, bench.journal, hooks
         self._untold: list[str] = []  # For the model, at the next place where a note may go.
+        self._passed: list[str] = []  # Queued text that has been checked already.
         self._stop = ""  # Why a hook wants the turn ended.
         self._carry_ons, self._has_begun = 0, False
         self.briefing = ""  # What SessionStart hooks printed.
@@ -48,10 +49,13 @@ class Hooks:
             await self._fire("SessionEnd", {"reason": "other"}, "other")
 
     def new_turn(self) -> None:
-        self._untold, self._stop, self._carry_ons = [], "", 0
+        self._untold, self._passed, self._stop, self._carry_ons = [], [], "", 0
 
     async def check_prompt(self, prompt: str) -> None:
         """Raises if the prompt is not to be sent."""
+        if prompt in self._passed:
+            self._passed.remove(prompt)
+            return
         answers = await self._fire("UserPromptSubmit", {"prompt": prompt})
         if refusal := _said(answers, "blocked", "stopped", "broken"):
             self._stop = ""
@@ -59,9 +63,10 @@ class Hooks:
         self._tell(answers)
 
     async def check_waiting(self) -> None:
-        """Text that an earlier turn left in the queue goes before the next prompt."""
+        """Text that an earlier turn left in the queue goes before the next prompt, or is it."""
         for waiting in self._journal.state.conversation.queued:
             await self._on_queued(waiting.text, waiting.seq)
+        self._passed = [waiting.text for waiting in self._journal.state.conversation.queued]
 
     async def notify(self, question: Question) -> None:
         kind, message = "permission_prompt", f"refold needs your approval: {question.why}"

@@ -218,6 +218,17 @@ async def test_text_typed_in_the_middle_of_a_turn_is_checked_too(user):
     assert b"text-public" in requests[-1].body and b"text-private" not in requests[-1].body
 
 
+@pytest.mark.anyio
+async def test_a_follow_up_is_checked_once(user):
+    with_hooks(user, UserPromptSubmit=hook(RECORD))
+
+    async with opened(user, [DONE]) as (session, _):
+        session.queue("Next.", follow_up=True)
+        await session.run_queued()
+
+    assert [each["prompt"] for each in seen(user)] == ["Next."]
+
+
 def test_a_stop_hook_keeps_the_model_working_but_not_forever(user):
     with_hooks(user, Stop=hook(f"{RECORD}; {printing(decision='block', reason='tests fail')}"))
 
