@@ -63,9 +63,11 @@ def start(
     ]
     if len(keep) == len(items):
         return None
+    if items[cut:]:  # A recent reply that is excluded can still be put back.
+        keep += (i.seq for i in talk.history if i.seq > items[cut].seq and i.seq in talk.excluded)
     instruction = _INSTRUCTION + (f"\n\nThe user wants the focus on: {focus}" if focus else "")
     return ev.CompactionStarted(
-        trigger=trigger, window=window, keep=tuple(keep), instruction=instruction
+        trigger=trigger, window=window, keep=tuple(sorted(set(keep))), instruction=instruction
     )
 
 

@@ -190,3 +190,14 @@ def test_an_exclusion_is_undone_like_a_turn_and_a_wrong_number_is_refused(user):
     user.run("undo").expect()
 
     assert texts(next_body(user), "user") == ["Do alpha.", "Do beta.", "Do gamma.", "Next."]
+
+
+def test_a_recent_reply_that_is_excluded_can_be_put_back_after_a_compaction(user):
+    three_turns(user)
+    seq = str(user.events("model_replied")[-1]["seq"])
+    user.run("exclude", "last", seq).expect()
+    user.work("Do delta.", resume="last")
+    assert b"Did gamma" not in compact(user).expect().last_body
+
+    user.run("exclude", "last", seq, "--restore").expect()
+    assert b"Did gamma" in next_body(user)
