@@ -101,7 +101,8 @@ def test_a_damaged_log_is_named_and_hides_no_other(user):
 
 def test_keys_are_masked_and_what_has_no_lines_is_refused(user):
     user.write(".env", f"DEEPSEEK_API_KEY={KEY}\n")
-    ask(user, "copy", r"mkdir in; cp .env in/a; printf '\0' >image")
+    user.write("a", f"DEEPSEEK_API_KEY={KEY}\n")
+    ask(user, "copy", r"mkdir in; cp a in/a; printf '\0' >image")
     del user.env["DEEPSEEK_API_KEY"]
 
     assert list(credits(user, cwd=user.project / "in")) == [
