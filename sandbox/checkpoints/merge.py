@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _STEPS_PER_LINE_MAX = 200  # Of the search for the fewest edits, whose cost is their square.
+_STEPS_MAX = 2_000_000  # About a second.
 _ANCHOR_DEPTH_MAX = 8
 
 
@@ -104,7 +105,8 @@ def _aligned(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, 
     Replacing a line is one edit. As a deletion and an insertion, the two could land far apart
     among equal lines, and a merge would then shift every row of data between them.
     """
-    steps_left = _STEPS_PER_LINE_MAX * (len(old) + len(new))
+    lines = len(old) + len(new)
+    steps_left = min(_STEPS_PER_LINE_MAX * lines, _STEPS_MAX + 5 * lines)
     # By diagonal (position in new less position in old): the run that gets furthest along it.
     reached: dict[int, _Run] = {}
     starts: dict[int, tuple[int, _Run | None]] = {0: (0, None)}
