@@ -41,14 +41,17 @@ def way_between(current: Chain[Applied], target: Chain[Applied]) -> tuple[list[A
 def known_files(state: State, seq: int | None = None) -> tuple[str, list[FileRecord]] | None:
     """The manifest and the records after it that give the workspace at a point, or now."""
     checkpoints = list(state.files.checkpoints)
+    records: list[FileRecord] = []
     if seq is not None:
         earlier = [checkpoint for checkpoint in checkpoints if checkpoint.seq <= seq]
         later = checkpoints[len(earlier) : len(earlier) + 1]
         # A turn's first call finds what the user had done before the prompt.
         if later and (not earlier or _opens_turn_after(state, seq, later[0])):
             earlier += later
+        elif later and later[0].seq == seq + 1:
+            # What a rollback overwrote is recorded nowhere but in the rollback itself.
+            records += (change.reversed() for change in later[0].changes)
         checkpoints = earlier
-    records: list[FileRecord] = []
     for checkpoint in reversed(checkpoints):
         if checkpoint.manifest:
             return checkpoint.manifest, records[::-1]

@@ -1,8 +1,9 @@
 """Moving a session, its files or both to another point: plan first, then write all or nothing."""
 
 import os
+import re
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -30,6 +31,7 @@ from refold.sandbox.checkpoints.restore import Conflict, plan_restore
 from refold.sandbox.files import FileError, read_state, settle_changes, write_changes
 
 _NOT_THE_USERS = ("git's own", "refold's own")
+_STAGES = re.compile(r"\bgit\b[^;&|\n]* (add|rm|mv|merge|cherry-pick|revert)( |$)", re.MULTILINE)
 
 
 class Rollback(Struct, frozen=True, kw_only=True):
@@ -124,6 +126,9 @@ def plan(
     else:
         steps = [change.reversed() for change in _certain(backward)] + _certain(forward)
     spared = [path for typed in keep for path in _spared(workspace, typed, steps)]
+    if not force:
+        outputs = _outputs_of_jobs(backward)
+        steps = [step for step in steps if move == "redo" or step.path not in outputs]
     restore = plan_restore(
         workspace, steps, journal.blobs, keep=spared, force=force, dry_run=dry_run
     )
@@ -131,9 +136,10 @@ def plan(
     if not force and not conflicts:
         conflicts = _over_new_commits(state, head, crossed, steps, restore.changes)
     observed = {c.path for a in backward if a.checkpoint.cause == "observed" for c in _all(a)}
-    ran_commands = any(applied.checkpoint.cause != "exact" for applied in crossed) or (
-        scope != "conversation" and _commands_since(state, to)
-    )
+    commands = set() if scope == "conversation" else set(_commands_since(state, to))
+    ran_commands = commands or any(applied.checkpoint.cause != "exact" for applied in crossed)
+    # The index would still hold what is undone, and the user's next commit would take it.
+    staged = backward and head == backward[0].checkpoint.git and any(map(_STAGES.search, commands))
     return Rollback(
         move=move,
         to=to,
@@ -144,7 +150,7 @@ def plan(
         kept=restore.kept,
         unrestored=_unrestored(backward) if move != "redo" else (),
         uncovered=_uncovered(state, workspace, backward) if ran_commands else (),
-        git=_git_commands(head, backward),
+        git=_git_commands(head, backward) or (("git reset",) if staged else ()),
     )
 
 
@@ -203,13 +209,29 @@ def _spared(workspace: Path, typed: str, steps: Sequence[FileChange]) -> list[st
     return paths
 
 
-def _commands_since(state: State, seq: int) -> bool:
+def _outputs_of_jobs(backward: Sequence[Applied]) -> set[str]:
+    """Files that a command made and that went on changing beside a job, as a server's log does.
+
+    They stay, like any uncertain change, and must not hold up the rest as conflicts.
+    """
+    made, outputs, existed = set(), set(), set()
+    for applied in reversed(backward):
+        for change in _all(applied):
+            if applied.checkpoint.cause == "observed" and change.before is None:
+                made.add(change.path)
+            elif change.path not in made:
+                existed.add(change.path)
+            elif applied.checkpoint.cause == "uncertain":
+                outputs.add(change.path)
+    return outputs - existed
+
+
+def _commands_since(state: State, seq: int) -> Iterator[str]:
     for moment in reversed(state.past):
         if moment.seq <= seq:
             break
         if (running := moment.conversation.running) and running.started.command:
-            return True
-    return False
+            yield running.started.command
 
 
 def _over_new_commits(

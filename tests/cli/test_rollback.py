@@ -329,6 +329,11 @@ class TestInARepository:
         assert f"git reset {start}" in user.run("undo").expect().out
         assert user.read("a.txt") == LINES and git(user, "log", "-1", "--format=%s") == "Agent"
 
+    def test_what_the_agent_staged_is_not_passed_over_in_silence(self, user):
+        turn(user, "touch new", "git add new")
+
+        assert "take it back: git reset\n" in user.run("undo").expect().out
+
     def test_old_files_are_not_laid_over_another_branch(self, user):
         turn(user, "touch made")
         git(user, "switch", "-qc", "other")
@@ -432,3 +437,23 @@ def test_an_older_session_never_stands_in_for_a_last_one_whose_start_is_damaged(
 
     assert f"salvage {damaged.stem}" in user.run("undo").expect(1).err
     assert os.listdir(user.project) == ["older"]
+
+
+def test_the_log_of_a_background_job_stays_and_does_not_block_the_undo(user):
+    user.write("a", "old")
+    turn(user, "echo new > a", "(while :; do echo $RANDOM; done > server.log) &")
+
+    assert "not restored: server.log" in user.run("undo").expect(1).out
+    assert user.read("a") == "old" and user.read("server.log")
+
+
+def test_what_force_overwrote_can_be_had_after_redo_is_gone(user):
+    user.write("a", "old")
+    turn(user, "echo new > a")
+    user.write("a", "mine")
+    user.run("undo", "--force").expect()
+    seq = user.events("rolled_back")[0]["seq"]
+    turn(user)
+
+    user.run("fork", "--at", str(seq - 1), "--into", "../saved").expect()
+    assert user.read("../saved/a") == "mine"
