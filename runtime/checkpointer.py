@@ -208,7 +208,7 @@ class Checkpointer:
         by the command, perhaps, if it has gone from another place, and otherwise from outside.
         """
         departed = {change.before for change in changes if change.before}
-        doubtful, made_in = set(), set()
+        doubtful, made_in = set[str](), set[str]()
         for change in sorted(changes, key=lambda change: change.path, reverse=True):
             if (after := change.after) is None or change.path in made_in:
                 continue
