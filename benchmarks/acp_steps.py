@@ -30,7 +30,8 @@ def timed(label, server, method, **params):
 
 def report(label, provider):
     gaps = [after.arrived - before.finished for before, after in pairwise(provider.turns)]
-    print(f"{label}: {statistics.median(gaps) * 1000:.2f} ms a step")
+    best, median = min(gaps) * 1000, statistics.median(gaps) * 1000
+    print(f"{label}: {best:.1f} ms a step at best, {median:.1f} ms median")
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -165,7 +165,7 @@ class Agent:
             mcp_servers={name: server for name, server in given.items() if server},
         )
         thread = Thread(self._wire, self._connection, shows_notices=self._shows_notices)
-        await thread.open(opener)
+        await thread.open(opener, is_new=resume is None)
         if self._is_closing or thread.session.workspace != folder:
             await thread.close()
             if self._is_closing:

@@ -36,7 +36,7 @@ class Thread:
         self._is_cancelled = False
         self._closing = asyncio.Event()
 
-    async def open(self, opener: Callable[..., Session]) -> None:
+    async def open(self, opener: Callable[..., Session], *, is_new: bool) -> None:
         """A request's task ends with its answer, so the session lives in one of its own."""
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -49,7 +49,7 @@ class Thread:
                     await self._closing.wait()
                     await self._idle()
             # Editors open a session with each new panel, and an unused one would be `last`.
-            if self._is_unused():
+            if is_new and self._is_unused():
                 with suppress(RefoldError, OSError):
                     upkeep.delete(session.path, session.home)
 
@@ -167,7 +167,7 @@ class Thread:
         raise AssertionError("the interrupt ends the wait")
 
     def _is_unused(self) -> bool:
-        return not any(moment.conversation.marks for moment in self.session.state.past)
+        return not any(each.conversation.marks or each.applied for each in self.session.state.past)
 
     async def _idle(self) -> None:
         if self._work and not self._work.done():
