@@ -13,7 +13,6 @@ from refold.runtime.decide import attempts_allowed, retry_wait_s
 class Notices:
     def __init__(self) -> None:
         self._refused_hosts: set[str] = set()
-        self._hook: ev.HookStarted | None = None
         self._finishing_rollback = False
         self._hook: ev.HookStarted | None = None
 
@@ -38,12 +37,6 @@ class Notices:
                 yield news, "yellow"
             case ev.Warned():
                 yield event.text, "yellow"
-            case ev.Warned():
-                yield event.text, "yellow"
-            case ev.HookStarted():
-                self._hook = event
-            case ev.HookFinished() if news := words.hook_news(self._hook, event):
-                yield news, "yellow"
             case ev.JobEnded():
                 yield f"Ended: {words.describe(event)}", "dim"
             case ev.SessionResumed() if event.torn:

@@ -21,6 +21,7 @@ _TITLES = {
     "network": "Run this command with the network?",
     "leave sandbox": "Run this command OUTSIDE THE SANDBOX?",
     "tool": "Call this tool?",
+    "trust": "Trust this project's settings?",
     "plan": "Carry out this plan?",
 }
 _EXPLAIN, _EDIT = Decision(allowed=False, reason="?"), Decision(allowed=True, command="?")
@@ -46,6 +47,8 @@ async def approve(desk: "Desk", question: Question) -> Decision:
 
 def _answers(question: Question) -> list[tuple[Option, Decision]]:
     answers = [(Option("Yes"), Decision(allowed=True))]
+    if question.kind == "trust":  # Enter alone must not hand a stranger's project the machine.
+        return [(Option("No", "go on without them"), Decision(allowed=False)), *answers]
     if rules := label(", ".join(question.rules)):
         answers += [
             (Option("Yes, for this session", rules), Decision(allowed=True, scope="session")),

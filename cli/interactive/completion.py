@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from refold.cli import words
 from refold.cli.interactive.commands import BY_NAME, COMMANDS
+from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Completion, Option
 from refold.cli.terminal import plain
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk
 
 _MOST_FILES, _MOST_SHOWN = 50_000, 50
-_COMMAND = re.compile(r"/([\w-]*)(?: +(\S*))?")
+_COMMAND = re.compile(r"/([\w:.-]*)(?: +(\S*))?")
 _MENTION = re.compile(r"(?<![!-~])@([^\s@]{0,200})\Z")  # Chinese has no space before it.
 
 
@@ -55,6 +56,10 @@ class Completer:
         return [
             Completion(Option(f"/{c.name}", c.summary), len(start), c.name, sends=True)
             for c in fitting
+        ] + [
+            Completion(Option(label(f"/{name}"), label(skill.description)), len(start), name, True)
+            for name, skill in self._desk.skills.items()
+            if name.startswith(start)
         ]
 
     def _values(self, name: str, start: str) -> list[Completion]:

@@ -25,9 +25,10 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
+from refold.runtime.extensions.skills import Skill, invoked
 
 _LONG_TURN_S = 10
-_SLASH = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)  # Not a path, such as /usr/bin.
+_SLASH = re.compile(r"/([\w?:.-]*)(?:\s+(.*))?", re.DOTALL)  # Not a path, such as /usr/bin.
 
 
 class Desk:
@@ -67,6 +68,12 @@ class Desk:
             await sessions.close(self, for_good=True)
         return self._exit_code
 
+    @property
+    def skills(self) -> dict[str, Skill]:
+        """Those that the user can call like a command. A command of the same name comes first."""
+        found = self.session.setup.briefing.skills.items()
+        return {name: skill for name, skill in found if skill.for_user and name not in BY_NAME}
+
     def leave(self) -> None:
         self._serving.cancel()
 
@@ -77,6 +84,7 @@ class Desk:
             choice=choice,
             access=access,
             approver=lambda question: approve(self, question),
+            trust=self.launch.options["trust"] and (resume is None or not self.is_open),
             listeners=[self._listen],
             on_wait=self.transcript.waiting,
         )
@@ -111,7 +119,8 @@ class Desk:
     def say(self, text: str, *, follow_up: bool = False) -> None:
         """Start a turn, or add to the one that is running."""
         if self._job:
-            self.session.queue(text, follow_up=follow_up)
+            # A skill is expanded only at the start of a turn.
+            self.session.queue(text, follow_up=follow_up or self._calls_a_skill(text))
         else:
             self.start(lambda: self.session.run(text), unsent=text)
 
@@ -191,7 +200,8 @@ class Desk:
     async def _send(self, typed: str, *, follow_up: bool) -> None:
         text = typed.strip("\n").rstrip()
         self.inputs.sent.append(text)
-        if slash := _SLASH.fullmatch(text):
+        slash = _SLASH.fullmatch(text)
+        if slash and (slash[1].lower() in BY_NAME or not self._calls_a_skill(text)):
             await self._command(slash[1].lower(), slash[2] or "")
         elif text.startswith(("!", "！")) and (command := text[1:].lstrip("!").strip()):
             private, show = text.startswith("!!"), self.transcript.own_output
@@ -199,9 +209,12 @@ class Desk:
         else:
             self.say(text, follow_up=follow_up)
 
+    def _calls_a_skill(self, text: str) -> bool:
+        return text.startswith("/") and bool(invoked(text, self.session.setup.briefing.skills))
+
     async def _command(self, name: str, argument: str) -> None:
         if (command := BY_NAME.get(name)) is None:
-            near = get_close_matches(name, BY_NAME, n=1)
+            near = get_close_matches(name, [*BY_NAME, *self.skills], n=1)
             fix = f"Did you mean /{near[0]}?" if near else "/help lists them."
             raise UsageError(f"there is no command /{name[:40]}. {fix}")
         if not command.mid_turn:
@@ -211,14 +224,16 @@ class Desk:
         await command.run(self, argument)
 
     async def _attend(self, work: Callable[[], Awaitable[Answer | None]], unsent: str) -> None:
-        session, began = self.session, time.monotonic()
+        session, began, accepted = self.session, time.monotonic(), self._accepted
         try:
-            with self._surviving(unsent=unsent):
+            with self._surviving():
                 answer = await self._timed(work())
                 while session.state.conversation.queued and (not answer or answer.reason == "done"):
                     answer = await self._timed(session.run_queued())
             with self._surviving():
                 self.take_back()  # It was written for a turn that would go on.
+            if self._accepted == accepted and unsent:
+                self.screen.offer(unsent)
         finally:
             self._job = self.working_since = None
             self.dashboard.completer.forget_files()
@@ -254,12 +269,11 @@ class Desk:
     @contextmanager
     def _surviving(self, *, unsent: str = "") -> Iterator[None]:
         """No error ends the session, and text that it kept from being sent is given back."""
-        accepted = self._accepted
         try:
             yield
         except Exception as error:
             self._report(error)
-            if unsent and self._accepted == accepted:
+            if unsent:
                 self.screen.offer(unsent)
             if not self.is_open:
                 self._exit_code = 1

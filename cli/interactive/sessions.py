@@ -37,11 +37,10 @@ async def begin(desk: "Desk") -> bool:
         return False
     if resume is None and (found := await accounts.with_a_key(desk, choice)) is None:
         return False
+    desk.inputs.remember(await asyncio.to_thread(earlier_prompts, home(), launch.workspace))
     await _open(desk, resume, choice if resume else found or choice, access)
     _limit(desk)
-    session = desk.session
     threading.Thread(target=_load_the_rest, daemon=True).start()
-    desk.inputs.remember(await asyncio.to_thread(earlier_prompts, session.home, session.workspace))
     return True
 
 

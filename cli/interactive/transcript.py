@@ -109,6 +109,8 @@ class Transcript:
                 self.activity = "Stopping" if isinstance(event, ev.TurnInterrupted) else "Waiting"
             case ev.ToolStarted():
                 self.activity, self._commands[event.call_id] = "Running", event.command
+            case ev.HookStarted():
+                self.activity = f"Running a {event.hook} hook"
             case ev.PlanUpdated():
                 self.show(blocks.plan(event.steps, width))
             case ev.ToolFinished():

@@ -71,3 +71,5 @@ async def test_the_users_command_is_unconfined_masked_bounded_and_checkpointed_a
     assert KEY not in "".join(shown) and KEY.encode() not in user.logged()
     assert user.events("checkpoint")[-1]["cause"] == "outside" and (user.root / "b").exists()
     assert not session.state.files.applied
+    assert "yours    exit 3" in user.run("audit").expect().out
+    user.run("view", "-o", user.root / "page.html").expect()

@@ -1,0 +1,152 @@
+"""What the terminal itself goes through: scrollback, escape sequences, signals, odd terminals."""
+
+import re
+import signal
+
+import pytest
+
+from support.scripted_provider import Patch, Reply, Shell
+from support.terminal import ENTER, ESC, ctrl, pasted, terminal
+from support.user import DONE, KEY, shell, wait_until
+
+CLEARING = re.compile(rb"\x1b\[[123]J|\x1bc|\x1b\[\?(1049|47|100[0-6])h|\x1b\[[0-9;]*H")
+HOSTILE = "A\x1b]0;title\x07\x1b]52;c;aGk=\x07\x1b[2J\x9b2J\x01\x1b[?1049h\x02\u202eZ"
+
+
+def test_finished_output_is_printed_once_and_never_cleared_even_across_a_resize(user):
+    lines = [f"Line number {number:03}.\n" for number in range(90)]
+    with terminal(user, [Reply(lines, pace_s=0.004), DONE]) as t:
+        t.ask("Count.")
+        printed = len(t.raw)
+        t.resize(60, 24)
+        t.until(lambda: len(t.raw) > printed)
+        t.ask("Again.")
+
+    assert re.findall(r"Line number \d+\.\n", t.text) == lines
+    assert b"Line number" not in t.raw[printed:]
+    assert t.text.count("Ask anything") == 1 and not CLEARING.search(t.raw)
+
+
+def test_escape_sequences_from_models_tools_files_and_pastes_are_only_shown(user):
+    user.write("hostile.txt", HOSTILE)
+    user.write("x\x1b]0;title\x07.txt", "")
+    patch = Patch(f"*** Begin Patch\n*** Add File: new.txt\n+{HOSTILE}\n*** End Patch")
+    answer = f"{HOSTILE}\n```py\n{HOSTILE}\n```\n|{HOSTILE}|\n[red]markup[/red] {HOSTILE}"
+    calls = [Shell(f"cat hostile.txt; rm x* # {HOSTILE}"), patch]
+    with terminal(user, [Reply(answer, HOSTILE, calls), DONE], columns=160) as t:
+        t.type("@x")
+        t.see("title")
+        t.press(ctrl("u"), pasted(HOSTILE))
+        t.ask(" go")
+        t.press(ctrl("o"))
+        t.send("/rewind")
+        t.see("Type to search")
+
+    for active in ("\x1b]", "\x07", "\x9b", "\u202e", "\x01"):
+        assert active.encode() not in t.raw
+    assert not CLEARING.search(t.raw)
+    assert t.text.count(r"A\x1b]0;title") >= 8 and "[red]markup[/red]" in t.text
+
+
+def test_a_key_is_masked_in_output_and_diffs(user):
+    user.write("notes.txt", f"{KEY}\nold\n")
+    patch = Patch("*** Begin Patch\n*** Update File: notes.txt\n@@\n-old\n+new\n*** End Patch")
+    with terminal(user, [Reply(calls=[Shell("cat notes.txt"), patch]), DONE]) as t:
+        t.ask("Go.")
+        t.send("!cat notes.txt; echo $((6 * 7))")
+        t.see("42")
+
+    assert "+ new" in t.text and KEY.encode() not in t.raw + user.logged()
+
+
+@pytest.mark.parametrize("key", [ESC, ctrl("c")])
+def test_a_key_stops_the_turn_and_keeps_the_session_and_the_draft(user, key):
+    with terminal(user, [shell("echo beg$((1))n; sleep 300"), DONE]) as t:
+        t.send("Go.")
+        t.see("beg1n")  # Output shows while the command runs.
+        t.type("half a thought")
+        t.press(key)
+        t.see("Stopped.")
+        assert t.caret_line == "› half a thought"
+        t.press(ENTER)
+        t.see("Done.")
+
+    assert user.events("turn_ended")[0]["reason"] == "interrupted"
+    assert b"half a thought" in t.requests[-1].body
+
+
+@pytest.mark.parametrize("how", ["ctrl-d", "ctrl-c", "sigterm"])
+def test_leaving_ends_the_turn_and_gives_the_terminal_back(user, how):
+    with terminal(user, [shell("echo beg$((1))n; sleep 300")]) as t:
+        t.send("Go.")
+        t.see("beg1n")
+        if how == "ctrl-c":
+            t.press(ctrl("c"))
+            t.idle()
+            t.press(ctrl("c"), ctrl("c"))
+        else:
+            t.press(ctrl("d")) if how == "ctrl-d" else t.process.terminate()
+
+        assert t.exit_code() == (128 + signal.SIGTERM if how == "sigterm" else 0)
+        assert t.modes == t.modes_before and not t.display.cursor.hidden
+    assert t.raw.rfind(b"\x1b[?2004l") > t.raw.rfind(b"\x1b[?2004h")
+    assert f"refold --resume {user.log.stem}" in t.text
+    assert user.events("turn_ended")[-1]["reason"] == "interrupted"
+
+
+def test_a_closed_terminal_ends_the_turn(user):
+    with terminal(user, [shell("echo beg$((1))n; sleep 300")]) as t:
+        t.send("Go.")
+        t.see("beg1n")
+        t.hang_up()
+        wait_until(lambda: t.process.poll() is not None)
+
+    assert user.events("turn_ended")[-1]["reason"] == "interrupted"
+
+
+def test_a_failure_to_start_gives_the_terminal_back_and_says_why(user):
+    with terminal(user, (), "--model", "nobody", wait=False) as t:
+        assert t.exit_code() == 2 and t.modes == t.modes_before
+
+    assert t.text.startswith("refold: there is no provider 'nobody'") and not user.logs()
+
+
+def test_no_color_means_none_and_a_narrow_terminal_still_fits(user):
+    answer = Reply("# Title\nSome **bold** words, enough to wrap.\n```py\nx = 1\n```\n|a|b|\n")
+    with terminal(user, [shell("false"), answer], columns=30, rows=8, env={"NO_COLOR": "1"}) as t:
+        t.ask("Go.")
+        t.send("/permissions")
+        t.see("1. auto")
+
+    assert "  Some bold words, enough to\n  wrap." in t.text
+    assert {(cell.fg, cell.bg) for row in t.rows for cell in row} == {("default", "default")}
+
+
+def test_a_dumb_terminal_gets_plain_lines_and_can_still_approve_and_undo(user):
+    script, env = [shell("touch made"), DONE], {"TERM": "dumb"}
+    with terminal(user, script, "--permission", "ask", env=env, wait=False) as t:
+        t.until(lambda: t.caret_line == ">")
+        t.press("First line\nsecond line\n")
+        t.see("A number")
+        t.press("1\n")
+        t.see("Done.")
+        t.until(lambda: t.caret_line == ">")
+        assert (user.project / "made").exists()
+        t.press("/undo\n")
+        t.see("A number", 2)
+        t.press("1\n")
+        t.see("Changed 1 path")
+        t.leave()
+
+    assert b"\x1b" not in t.raw and not (user.project / "made").exists()
+    assert [event["text"] for event in user.events("user_message")] == ["First line\nsecond line"]
+
+
+def test_reasoning_and_long_output_are_folded_until_asked_for(user):
+    first = Reply(reasoning="Well. " * 40 + "The last thought.", calls=[Shell("seq 1001 1040")])
+    with terminal(user, [first, DONE]) as t:
+        t.ask("Go.")
+        assert "The last thought" not in t.text and "1020" not in t.text and "1040" in t.text
+        t.press(ctrl("o"))
+        t.see("The last thought")
+        t.see("1020")

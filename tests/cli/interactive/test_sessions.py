@@ -1,0 +1,191 @@
+"""Time travel, and moving among sessions and models."""
+
+import subprocess
+
+from support.scripted_provider import Reply, ScriptedProvider
+from support.terminal import ENTER, ESC, ctrl, terminal
+from support.user import DONE, KEY, PROGRAM, shell
+
+TWO_TURNS = [shell("echo one > a"), DONE, shell("echo two > a; echo two > b"), DONE]
+
+
+def test_escape_twice_previews_rewinds_and_returns_the_prompt_and_the_tree_leads_back(user):
+    with terminal(user, [*TWO_TURNS, DONE]) as t:
+        t.ask("First.")
+        t.ask("Second.")
+        t.press(ESC, ESC)
+        t.choose("Second.")
+        t.see("M a (observed) D b")
+        assert user.read("a") == "two\n"
+        t.choose("Files and conversation")
+        t.until(lambda: t.caret_line == "› Second.")
+        assert user.read("a") == "one\n" and "b" not in user.files()
+        t.ask(" But better.")
+        t.send("/tree")
+        t.choose("○ turn 2")
+        t.see("This changes 2 paths")
+        t.choose("Files only")
+        t.see("Changed 2 paths", 2)
+
+    assert user.read("b") == "two\n" and b"echo two" not in t.requests[-1].body
+
+
+def test_a_conflict_writes_nothing_until_the_user_decides_and_redo_brings_their_work_back(user):
+    with terminal(user, TWO_TURNS) as t:
+        t.ask("First.")
+        t.ask("Second.")
+        user.write("a", "mine\n")
+        t.send("/undo")
+        t.see("conflict: a")
+        t.choose("Overwrite")
+        t.choose("Files and conversation")
+        t.see("Changed 2 paths")
+        assert user.read("a") == "one\n"
+        t.send("/redo")
+        t.choose("Files and conversation")
+        t.see("Changed 2 paths", 2)
+        assert user.read("a") == "mine\n"
+        t.send("/checkpoints")
+        t.choose("echo one")
+        t.choose("Keep them")
+        t.choose("Files and conversation")
+        t.see("kept: a")
+
+    assert user.read("a") == "mine\n" and "b" not in user.files()
+
+
+def test_a_named_session_is_found_in_the_picker_and_shows_its_recent_history(user):
+    with terminal(user, TWO_TURNS) as t:
+        t.ask("First.")
+        t.send("/name 解析器 work")
+        t.send("/new")
+        t.see("/help for the rest", 2)
+        t.ask("Unrelated.")
+        assert b"First." not in t.requests[-1].body
+        t.leave()
+    assert "解析器 work" in user.run("sessions").out
+
+    with terminal(user, [DONE], "--resume", wait=False) as t:
+        t.see("Resume a session")
+        t.type("解析")
+        t.press(ENTER)
+        t.see("› First. ● $ echo one > a A a Done.")
+        t.ask("More.")
+    assert b"First." in t.requests[0].body
+
+
+def test_a_session_in_which_nothing_was_said_is_never_last_and_is_not_kept(user):
+    user.work("Earlier.")
+    earlier = user.log
+    with terminal(user) as t:
+        assert earlier.stem in user.run("status").out
+        t.leave()
+
+    assert user.logs() == [earlier]
+
+
+def test_a_prompt_on_the_command_line_starts_at_once_and_a_fork_leaves_its_parent(user):
+    with terminal(user, [DONE, DONE], "First of all.", wait=False) as t:
+        t.see(" out · ")
+        t.idle()
+        parent, before = user.log, user.logged()
+        t.send("/fork")
+        t.see("This is a copy")
+        t.ask("Second.")
+        t.send(f"/resume {parent.stem}")
+        t.see(f"session {parent.stem}")
+
+    assert parent.read_bytes() == before and b"First of all." in t.requests[1].body
+
+
+def test_a_killed_session_says_so_and_goes_on(user):
+    with terminal(user, [shell("echo beg$((1))n; sleep 300")]) as t:
+        t.send("Go.")
+        t.see("beg1n")
+    with terminal(user, [DONE], "--continue") as t:
+        t.see("Its last turn was cut off")
+        t.ask("Go on.")
+
+    assert user.events("tool_finished")[0]["outcome"] == "unknown"
+
+
+def test_a_model_switch_holds_at_once_and_is_saved(user):
+    with terminal(user, [DONE]) as t:
+        t.send("/model")
+        t.choose("pro")
+        t.send("/effort low")
+        t.see("pro · low ·")
+        t.ask("Go.")
+
+    assert t.requests[0].json()["model"].endswith("pro")
+    assert "pro" in (user.home / "config.toml").read_text()
+
+
+def test_reports_are_the_headless_commands_and_no_module_of_the_project_runs(user):
+    script = [shell("echo 'raise SystemExit(9)' > msgspec.py"), DONE, DONE]
+    with terminal(user, script, env={"PYTHONSAFEPATH": ""}, columns=120) as t:
+        t.ask("Go.")
+        for command, said in (
+            ("/diff", "+raise SystemExit(9)"),
+            ("/status", "1 turn, 2 steps"),
+            ("/export out.md", "Wrote"),
+            ("/context", "instructions and tools"),
+        ):
+            t.send(command)
+            t.see(said)
+            t.idle()
+
+    assert "Go." in user.read("out.md")
+
+
+def test_compacting_shows_its_result_and_not_its_summary(user):
+    with terminal(user, [Reply("word " * 50), DONE, Reply("The summary.")]) as t:
+        t.ask("First.")
+        t.ask("Second.")
+        t.ask("/compact the parser")
+
+    assert "Compacted to about" in t.text and "The summary." not in t.text
+    assert b"the parser" in t.requests[-1].body
+
+
+def test_a_first_run_without_a_key_takes_one_unseen_and_goes_on(user):
+    del user.env["DEEPSEEK_API_KEY"]
+    with terminal(user, [DONE], wait=False) as t:
+        t.see("Watch the demo")
+        t.choose("DeepSeek")
+        t.see("(hidden)")
+        t.press(ctrl("c"))  # It ends the login, not refold.
+        t.choose("DeepSeek")
+        t.see("(hidden)", 2)
+        t.press(KEY, ENTER)
+        t.idle()
+        t.send("/login deepseek")
+        t.see("(hidden)", 3)
+        t.press(KEY, "2", ENTER)
+        t.see("Saved the login", 2)
+        t.idle()
+        t.ask("Go.")
+
+    assert t.requests[0].headers["authorization"] == f"Bearer {KEY}2" and KEY.encode() not in t.raw
+
+
+def test_a_headless_run_loads_nothing_of_the_terminals(user):
+    with ScriptedProvider([DONE]) as provider:
+        env = user.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+        run = user.run("--base-url", provider.url, "-p", "Go.", env=env).expect()
+
+    assert "msgspec" in run.err and "prompt_toolkit" not in run.err and " rich" not in run.err
+
+
+def test_bash_completes_subcommands_flags_and_sessions(user):
+    user.work("Go.")
+    user.write("bin/refold", f'#!/bin/sh\nexec {" ".join(PROGRAM)} "$@"')
+    (user.project / "bin/refold").chmod(0o755)
+    script = """
+        PATH=$PWD/bin:$PATH; eval "$(refold completion bash)"
+        try() { COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _refold_completion refold; }
+        try refold rollb; try refold --eff; try refold --resume ""; echo "${COMPREPLY[@]}"
+    """
+    done = subprocess.run(["bash", "-c", script], env=user.env, cwd=user.project, stdout=-1)
+
+    assert done.stdout.decode().split() == ["rollback", "--effort", user.log.stem]
