@@ -77,6 +77,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
             excluded = talk.excluded - target if event.restored else talk.excluded | target
             changed = replace(talk, excluded=excluded, marks=talk.marks.then(event))
             return _recount(state, changed)
+        case ev.Imported() if event.origin != "refold":  # Its count had its own prompt and tools.
+            return _recount(state, talk)
         case ev.SessionResumed():
             return cut_short(talk, "crashed") if turn.cut_short is None else talk
         case ev.TurnInterrupted():

@@ -203,6 +203,7 @@ def _budget(state: State, event: ev.BudgetSet) -> Budget:
     return Budget(
         steps=budget.steps if event.max_steps is None else spent.steps + event.max_steps,
         cost=budget.cost if event.max_cost is None else spent.cost + event.max_cost,
+        unpriced=budget.unpriced if event.max_cost is None else spent.unpriced,
     )
 
 

@@ -139,6 +139,7 @@ class Budget(Struct, frozen=True):
 
     steps: int | None = None
     cost: float | None = None
+    unpriced: int = 0  # So many requests had an unknown cost when `cost` was set.
 
 
 class State(Struct, frozen=True):

@@ -56,6 +56,10 @@ _STUCK = (
     "the model made the same failing {} call {} times in a row, so the turn was ended. "
     "`refold log` shows the error; continue with a hint, or allow what it needs"
 )
+_UNPRICED = (
+    "the cost limit cannot be kept, since the provider did not report what a request used. "
+    "Give --max-cost again to go on, or use --max-steps in a new session"
+)
 _STOPPED_EARLY = {
     "length": "the answer was cut off at the model's output limit",
     "refused": "the provider's content filter cut off the answer",
@@ -173,6 +177,8 @@ def _ask(state: State, turn: Turn) -> Effect:
         return _end("budget", "the step limit is reached. Continue with a new --max-steps")
     if budget.cost is not None and spent.cost >= budget.cost:
         return _end("budget", "the cost limit is reached. Continue with a new --max-cost")
+    if budget.cost is not None and spent.unpriced > budget.unpriced:
+        return _end("budget", _UNPRICED)
     return CallModel(wait_s)
 
 

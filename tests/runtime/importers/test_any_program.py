@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from refold.events.conversation import fixed_tokens
 from refold.events.errors import RefoldError
 from refold.events.home import Home
 from refold.events.reducer import reduce
@@ -55,6 +56,13 @@ def test_it_continues_on_every_wire_without_foreign_reasoning(origin, imported, 
         assert "THOUGHT" not in body
     assert b"THOUGHT" in user.stored() and b"SIGNED" not in user.stored()
     assert user.events("tool_started")[-1]["ts"] == TIME_MS  # The open call was not run.
+
+
+@each_program
+def test_the_context_is_counted_as_refold_will_send_it(origin, imported):
+    state = imported(SAMPLES[origin]).state
+
+    assert 0 < state.conversation.tokens - fixed_tokens(state) < 500
 
 
 def test_it_goes_on_with_the_model_that_a_new_session_would_get(imported, user):

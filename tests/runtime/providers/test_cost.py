@@ -84,6 +84,15 @@ def test_a_cost_limit_is_refused_where_it_could_not_be_kept(user):
     user.ask("Go.", script, "--continue").expect(3)
 
 
+def test_a_cost_limit_stops_a_run_whose_provider_reports_no_usage(user):
+    silent = Reply(calls=[scripted_provider.Shell("ls")], usage=scripted_provider.Usage(0, 0))
+
+    run = user.ask("Go.", [silent, DONE], "--max-cost", "1")
+
+    assert (run.code, len(run.requests)) == (3, 1) and "did not report" in run.err
+    user.ask("Go.", [DONE], "--continue", "--max-cost", "1").expect()
+
+
 @pytest.mark.parametrize(
     ("status", "error", "kind"),
     [
