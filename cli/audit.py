@@ -16,8 +16,19 @@ from refold.cli.arguments import home, json_option, log_named, workspace
 from refold.cli.terminal import one_line, say, say_json, tell
 from refold.cli.waiting import waiting
 from refold.events import audit as audited
-from refold.events.audit import Call, Edit, Entry, File, ModelChosen, Prompt, Request, Rollback
+from refold.events.audit import (
+    Call,
+    Edit,
+    Entry,
+    File,
+    ModelChosen,
+    Permission,
+    Prompt,
+    Request,
+    Rollback,
+)
 from refold.events.errors import UsageError
+from refold.events.types import ApprovalDecided, GrantRevoked
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AUTHORS = {
@@ -26,6 +37,7 @@ _AUTHORS = {
     "uncertain": "by the agent or by you",
     "rollback": "by the rollback",
 }
+_WEB_TOOLS = ("web_search", "web_fetch")
 _INDENT = " " * 27
 
 
@@ -143,6 +155,9 @@ def _headline(entry: Entry) -> tuple[str, str, str | None]:
             return entry.move, f"to event {entry.to}{only}", "yellow"
         case ModelChosen():
             return "model", one_line(words.model(entry.model), 300), None
+        case Permission(event=event):
+            revoked = "revoked " * isinstance(event, GrantRevoked)
+            return "access", revoked + one_line(words.describe(event), 300), "yellow"
         case Request():
             return "request", f"failed: {entry.failure}", "red"
     assert isinstance(entry, Edit)
@@ -157,7 +172,8 @@ def _result(call: Call) -> str:
         return f"{result}, never started"
     took = "" if call.duration_ms is None else f" in {call.duration_ms / 1000:.1f} s"
     hook = f"{call.tool}: " * call.tool.endswith(" hook")
-    return f"{hook}{result}{took} ({call_words.confinement(call.confinement)})"
+    job = "" if call.job is None else f", job {call.job}"
+    return f"{hook}{result}{took}{job} ({call_words.confinement(call.confinement)})"
 
 
 def _details(entry: Entry) -> Iterator[str]:
@@ -165,8 +181,10 @@ def _details(entry: Entry) -> Iterator[str]:
         yield from map(_file, entry.files)
         return
     # In full, and each line marked, so that no line of a command can pass for an entry.
-    for number, line in enumerate(entry.command.split("\n") if entry.command else ()):
-        yield f"{'>' if number else '$'} {line}"
+    is_shown = entry.tool != "update_plan" and not (entry.files and entry.confinement is None)
+    given = entry.command or (entry.arguments if is_shown else None)
+    for number, line in enumerate(given.split("\n") if given else ()):
+        yield f"{'>' if number else '$' if entry.command else 'with'} {line}"
     yield from call_words.permissions(entry)
     yield from map(_file, entry.files)
     yield from call_words.traces(entry)
@@ -183,7 +201,10 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
     unknown = sum(call.confinement is None for call in ran)
     hosts = {f"{c.host}:{c.port}" for call in calls for c in call.connections if c.allowed}
     changed = {file.path for call in calls for file in call.files}
-    decisions = [approval.decision for call in calls for approval in call.approvals]
+    answers = [entry.event for entry in entries if isinstance(entry, Permission)]
+    answers += [approval for call in calls for approval in call.approvals]
+    decisions = [answer.decision for answer in answers if isinstance(answer, ApprovalDecided)]
+    web = sum(call.started and call.tool in _WEB_TOOLS for call in calls)
     rows = [
         ("commands", f"{len(ran):,} run, {sum(c.outcome != 'ok' for c in ran):,} did not succeed"),
         ("files", f"{words.counted(len(changed), 'path')} changed by calls"),
@@ -192,7 +213,8 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
             "network",
             f"open to {words.counted(online, 'command')}"
             + f", not recorded for {unknown:,}" * bool(unknown)
-            + f"; reached {', '.join(sorted(hosts))}" * bool(hosts),
+            + f"; reached {', '.join(sorted(hosts))}" * bool(hosts)
+            + f"; {words.counted(web, 'web call')}" * bool(web),
         ),
     ]
     by_model = defaultdict(list)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from refold.cli import words
+from refold.cli.terminal import one_line
 from refold.events.audit import Call
 from refold.events.types import ApprovalDecided, ToolFinished
 from refold.events.values import Confinement
@@ -52,7 +53,8 @@ def traces(call: Call) -> Iterator[str]:
 
 def _approval(event: ApprovalDecided) -> str:
     rule = f" `{event.rule}`" * bool(event.rule)
-    decided = f"{event.decision} {_DECIDERS[event.by]}{rule}{_SCOPES[event.scope]}: {event.asked}"
+    asked = one_line(event.asked, 200)  # The call has all of it.
+    decided = f"{event.decision} {_DECIDERS[event.by]}{rule}{_SCOPES[event.scope]}: {asked}"
     edited = "" if event.command is None else f"; the user changed it to: {event.command}"
     return decided + f" ({event.reason})" * bool(event.reason) + edited
 

@@ -58,6 +58,8 @@ class Call(Entry, kw_only=True, tag="call"):
     call_id: str
     tool: str
     command: str | None = None
+    arguments: str | None = None  # Of a call that is neither a command nor a patch.
+    job: int | None = None  # The one that it became or left. Its end then gives the exit code.
     started: bool = False
     confinement: Confinement | None = None
     outcome: ev.Outcome | None = None  # None while it runs, or if refold died meanwhile.
@@ -78,6 +80,12 @@ class Rollback(Entry, kw_only=True, tag="rollback"):
     move: ev.Move
     to: int
     scope: ev.Scope
+
+
+class Permission(Entry, kw_only=True, tag="permission"):
+    """What was allowed or taken back apart from any call: a mode, a plan, trust or a grant."""
+
+    event: ev.AccessSet | ev.ApprovalDecided | ev.GrantRevoked
 
 
 class ModelChosen(Entry, kw_only=True, tag="model"):
@@ -136,6 +144,7 @@ class Auditor:
         self._entries: list[Entry] = []
         self._asked: dict[str, ToolCall] = {}
         self._calls: dict[str, Call] = {}
+        self._jobs: dict[int, Call] = {}
         self._request: Request | None = None
         self._own: Call | None = None  # The user's latest command.
         self._planned: Sequence[FileChange] = ()
@@ -153,15 +162,25 @@ class Auditor:
                 self._request = self._new_request(event, state)
             case ev.ModelReplied() | ev.ModelFailed():
                 self._answer(event, state)
-            case ev.ApprovalDecided() if event.call_id:  # A plan is no call.
+            case ev.ApprovalDecided() if event.call_id:
                 self._call(event.call_id, event, state).approvals.append(event)
+            case ev.ApprovalDecided() | ev.AccessSet() | ev.GrantRevoked():
+                self._enter(Permission(event=event), event, state)
+            case ev.JobStarted():
+                self._jobs[event.job] = call = self._call(event.call_id, event, state)
+                call.job = event.job
+            case ev.JobEnded() if event.job in self._jobs:
+                _end(self._jobs.pop(event.job), event)
             case ev.ConnectionMade():
                 self._call(event.call_id, event, state).connections.append(event)
             case ev.ToolStarted():
                 call = self._call(event.call_id, event, state)
                 call.seq, call.ts, call.started = event.seq, event.ts, True
-                call.tool, call.command = event.tool, event.command
-                call.confinement = event.confinement
+                call.tool, call.confinement = event.tool, event.confinement
+                # Reading or feeding a job names its command, and does not run that again.
+                call.command = None if event.tool == "write_stdin" else event.command
+                if call.command or call.tool == "apply_patch":
+                    call.arguments = None
             case ev.ToolFinished():
                 call = self._call(event.call_id, event, state)
                 call.outcome, call.exit_code = event.outcome, event.exit_code
@@ -240,6 +259,8 @@ class Auditor:
         if call is None or (call.finished and isinstance(event, ev.ToolFinished | ev.ToolStarted)):
             asked = self._asked.get(call_id, ToolCall(call_id, "unknown", ""))
             call = Call(call_id=call_id, tool=asked.name, command=_command(asked))
+            if not call.command and call.tool != "apply_patch":
+                call.arguments = asked.arguments
             self._calls[call_id] = call
             self._enter(call, event, state)
         return call
@@ -254,6 +275,14 @@ class Auditor:
         elif files:
             self._enter(Edit(files=files), event, state)
         self._git = event.git
+
+
+def _end(call: Call, ended: ev.JobEnded) -> None:
+    if call.outcome == "running" and ended.with_refold:
+        call.outcome, call.duration_ms = "interrupted", None
+    elif call.outcome == "running" and ended.exit_code is not None:
+        call.outcome = "failed" if ended.exit_code else "ok"
+        call.exit_code, call.duration_ms = ended.exit_code, None  # Its end is noticed late.
 
 
 def _files(changes: Iterable[FileChange], by: Author) -> list[File]:

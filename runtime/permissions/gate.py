@@ -19,8 +19,6 @@ from refold.runtime.permissions.modes import in_force
 from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.settings import Settings
 
-_QUOTED_CHARS = 200  # The call has all of it.
-
 
 class Denied(RefoldError):
     """The call may not run. The message is for the model."""
@@ -111,7 +109,8 @@ class Gate:
     async def settle(
         self, call_id: str, verdict: Verdict, subject: str, in_brief: str = ""
     ) -> Decision:
-        asked = f"{verdict.kind}: {(in_brief or subject)[:_QUOTED_CHARS]}"
+        # Never cut: redaction could not recognise the start of a secret.
+        asked = f"{verdict.kind}: {in_brief or subject}"
         if verdict.answer == "ask" and self._approver:
             question = Question(
                 call_id=call_id,

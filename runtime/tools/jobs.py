@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from textwrap import shorten
 
 import anyio
 
@@ -113,6 +114,7 @@ class Jobs:
     def __init__(self, journal: Journal, checkpoints: Checkpointer) -> None:
         self._journal, self._checkpoints = journal, checkpoints
         self._by_id: dict[int, Job] = {}
+        self._dropped: dict[int, Job] = {}  # Those whose end is not logged yet.
         self._connections: deque[ConnectionMade] = deque()
 
     @property
@@ -125,7 +127,11 @@ class Jobs:
         return self._by_id[number]
 
     def listing(self) -> str:
-        lines = [f"{number}: {job.command[:200]}" for number, job in self.alive.items()]
+        # Cut between words, since redaction could not recognise the start of a secret.
+        lines = [
+            f"{number}: {shorten(job.command, 200, break_on_hyphens=False)}"
+            for number, job in self.alive.items()
+        ]
         return "\n".join(["Running jobs:", *lines]) if lines else "No job is running."
 
     def check_room(self) -> None:
@@ -145,6 +151,8 @@ class Jobs:
     def drop(self, job: Job) -> None:
         job.forget_limit()
         self._by_id.pop(job.id or 0, None)
+        if job.id and any(known.id == job.id for known in self._journal.state.jobs):
+            self._dropped[job.id] = job
 
     def connected(self, call_id: str, host: str, port: int, allowed: bool) -> None:
         """For the proxy, from any task or thread."""
@@ -167,7 +175,7 @@ class Jobs:
         if any(job.started.may_write for job in known):
             await self._checkpoints.before()
         for number in ended:
-            job = self._by_id.get(number)
+            job = self._by_id.get(number) or self._dropped.pop(number, None)
             code = job.exit.code if job and job.exit else None
             gone = job is None or number in cut_off
             note = " ".join(job.untold) if job else ""
@@ -180,7 +188,7 @@ class Jobs:
                 tasks.start_soon(job.stop)
         for job in self._by_id.values():
             job.forget_limit()
-        if self._by_id or self._connections:
+        if self._by_id or self._dropped or self._connections:
             with suppress(RefoldError):  # The next session to open this log will do it.
                 await self.catch_up(frozenset(alive))
                 self._journal.sync()

@@ -6,8 +6,11 @@ import pytest
 from refold.events import types as ev
 from refold.events.values import Confinement
 from support import showcase
+from support.approving import YES, command, turn
+from support.approving import call as calling
 from support.foreign_logs import append_lines
 from support.logs import call, new_journal, reply
+from support.scripted_provider import Reply
 from support.user import DONE, User, shell
 
 
@@ -186,3 +189,27 @@ def test_an_export_is_audited_like_its_session(worked, tmp_path):
     stranger = User(tmp_path / "stranger")
 
     assert commands(report(stranger, tmp_path / "session.refold")) == commands(report(worked))
+
+
+def test_a_job_is_one_command_with_its_exit_code_and_all_that_it_was_fed(user):
+    fed = calling("write_stdin", session_id=1, chars="touch a; exit 4\n", yield_time_ms=30_000)
+    turn(user, command("sh", stdin=True, yield_time_ms=0), fed, command("true"))
+    outcome = turn(user, resume="last")
+
+    job, feeding, _ = of_kind("call", report(user))
+
+    assert (job["job"], job["outcome"], job["exit_code"]) == (1, "failed", 4)
+    assert feeding["command"] is None and [file["path"] for file in feeding["files"]] == ["a"]
+    text = user.run("audit").expect().out
+    assert "touch a; exit 4" in text and "2 run, 1 did not succeed" in text
+    assert not any("is gone" in note for note in outcome.said)
+
+
+def test_an_accepted_plan_and_the_change_of_mode_are_listed(user):
+    turn(user, Reply("A plan."), answers=[YES], permission="plan")
+
+    events = [entry["event"] for entry in of_kind("permission", report(user))]
+
+    assert [event["type"] for event in events] == ["approval_decided", "access_set"]
+    text = user.run("audit").expect().out
+    assert "allowed by user: the plan" in text and "1 allowed, 0 denied" in text

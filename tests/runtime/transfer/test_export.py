@@ -7,8 +7,8 @@ from refold.events import types as ev
 from refold.events.home import Home
 from refold.events.verify import verify
 from refold.runtime.transfer import opened
+from support.approving import YES, command, configure, turn
 from support.approving import call as calling
-from support.approving import command, configure, turn
 from support.exports import TOKEN, events_in, members, unpacked
 from support.logs import call, new_journal, open_journal, reply
 from support.scripted_provider import Patch, Reply, ScriptedProvider
@@ -278,3 +278,11 @@ def test_a_credential_that_a_job_printed_across_two_calls_is_masked(user, export
     assert TOKEN[:20].encode() not in log and TOKEN[20:].encode() not in log
     assert b"meanwhile\\n" in log
     assert_sound(export, user)
+
+
+def test_no_copy_of_a_long_command_holds_the_start_of_a_credential(user, exported):
+    long = f": {'x' * 170} {TOKEN}; sleep 60"
+    steps = command(long, yield_time_ms=0), calling("write_stdin")
+    turn(user, *steps, answers=[YES], permission="ask")
+
+    assert TOKEN[:12].encode() not in unpacked(exported())
