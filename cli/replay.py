@@ -125,7 +125,10 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
         if diff:
             return _show_change(recording, asked, as_json)
         if is_translated:
-            state, settings = requests.state_before(recording, asked), load(home().folder, {})
+            state, settings = (
+                requests.state_before(recording, asked),
+                load(home().folder, os.environ),
+            )
             body = render(requests.with_model(state, ModelChoice(**choice), settings), blobs)
         else:
             body = requests.body_of(recording, asked)

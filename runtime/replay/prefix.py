@@ -53,8 +53,6 @@ def _reasons(
         return ["the history was shortened to fit in a request for a summary"]
     if previous.redacted or request.redacted:
         return ["text in it was redacted afterwards"]
-    if old.tools != new.tools:
-        return ["the tools changed"]
     return ["no event accounts for it, so the way that refold renders requests changed"]
 
 
@@ -66,6 +64,8 @@ def _cause(recording: Recording, event: ev.Event, old: State, new: State) -> str
             recording, replace(old, model=new.model)
         ):
             return f"the model became {model.name} ({model.wire}, effort {model.effort})"
+        case ev.ToolsChanged() if old.tools != new.tools:
+            return "the tools changed"
         case ev.Compacted():
             return "a summary replaced the older history"
         case ev.RolledBack() if event.scope != "files" and (

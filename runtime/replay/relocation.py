@@ -38,15 +38,15 @@ class Relocation:
 
     def moved_call(self, call: ToolCall) -> ToolCall:
         if call.freeform:
-            return replace(call, arguments=self._moved_value(call.arguments))
+            return replace(call, arguments=self.moved_value(call.arguments))
         try:
             arguments = msgspec.json.decode(call.arguments, type=dict)
         except (ValueError, RecursionError):
             return call  # The tool will say what is wrong with it.
-        moved = {name: self._moved_value(value) for name, value in arguments.items()}
+        moved = {name: self.moved_value(value) for name, value in arguments.items()}
         return replace(call, arguments=msgspec.json.encode(moved).decode())
 
-    def _moved_value(self, value: Any) -> Any:
+    def moved_value(self, value: Any) -> Any:
         return os.fsdecode(self.moved(value.encode())) if isinstance(value, str) else value
 
 

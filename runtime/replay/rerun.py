@@ -8,22 +8,25 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
 from refold.events import types as ev
+from refold.events.access import Access
 from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError
 from refold.events.files import some_paths
-from refold.events.history import Result, Step
+from refold.events.history import Result
 from refold.events.home import Home
 from refold.events.journal import Journal
-from refold.events.state import State
 from refold.events.values import ToolCall, Usage
 from refold.runtime import opening
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.keys import Keys
+from refold.runtime.permissions.judge import Judge
+from refold.runtime.permissions.questions import Decision, Question
+from refold.runtime.replay.attempts import Attempt, attempts, last_result
 from refold.runtime.replay.diffs import diff_text
 from refold.runtime.replay.mirror import Mirror
 from refold.runtime.replay.recording import Recording
@@ -31,17 +34,15 @@ from refold.runtime.replay.relocation import Relocation
 from refold.runtime.replay.report import OnCall, Report
 from refold.runtime.scratch import Scratch, open_scratch
 from refold.runtime.settings import load
-from refold.runtime.tools.command import EXEC_COMMAND
-from refold.runtime.tools.patch import APPLY_PATCH
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
 from refold.sandbox.git_calls import is_plain_git_write
 
-_RUN_AGAIN = (EXEC_COMMAND.spec.name, APPLY_PATCH.spec.name)
 _CALLS_GIT = re.compile(r"(?<![\w.-])git\s")
 # A replay can change a file twice within a second, and Python would then run the older bytecode.
 _NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
 _Moves = ev.SessionStarted | ev.SessionResumed | ev.Forked | ev.Imported
+_LEAST_WAIT_MS, _SLOWER_AT_MOST = 60_000, 10
 
 
 async def rerun(
@@ -54,28 +55,44 @@ async def rerun(
     on_call: OnCall,
 ) -> None:
     """Add what differs to `report`. `links` are lent from `workspace`, which is only read."""
+    always_hidden = Judge(load(home.folder, os.environ), workspace).hidden
     with tempfile.TemporaryDirectory(prefix="refold-replay-") as folder:
         own = Home(Path(folder))
         hidden = Home(home.folder)  # Commands must not see the user's, but the files are ours.
         hidden.blobs = own.blobs
         async with open_scratch(hidden, workspace, os.environ | _NO_BYTECODE, links) as scratch:
             with closing(Journal(own.new_log_path(), own.blobs, scratch.secrets)) as journal:
-                bench = _bench(journal, own, scratch, Keys(os.environ, workspace))
+                bench = _bench(journal, own, scratch, Keys(os.environ, workspace, home))
                 with closing(bench.checkpoints):
-                    await _Rerun(recording, blobs, report, scratch, bench).run(on_call)
+                    await _Rerun(
+                        recording, blobs, report, scratch, bench, workspace, always_hidden
+                    ).run(on_call)
 
 
 def _bench(journal: Journal, home: Home, scratch: Scratch, keys: Keys) -> Bench:
     """With default settings: the user's may allow more than someone else's commands should get."""
     checkpoints = Checkpointer(journal, home, scratch.folder, lambda what: None)
-    settings = load(home.folder, {})
-    return Bench(journal, home, scratch.folder, scratch._sandbox, checkpoints, settings, keys)
+    settings, sandbox = load(home.folder, {}), scratch._sandbox
+    return Bench(journal, home, scratch.folder, sandbox, checkpoints, settings, keys, _approve)
+
+
+async def _approve(question: Question) -> Decision:
+    """Nothing in the temporary folder is worth a question. No recording gets more than that."""
+    return Decision(allowed=question.kind in ("command", "patch"))
 
 
 class _Rerun:
     def __init__(
-        self, recording: Recording, blobs: BlobStore, report: Report, scratch: Scratch, bench: Bench
+        self,
+        recording: Recording,
+        blobs: BlobStore,
+        report: Report,
+        scratch: Scratch,
+        bench: Bench,
+        original: Path,
+        always_hidden: tuple[str, ...],
     ) -> None:
+        self._original, self._always_hidden = original, always_hidden
         self._recording, self._report = recording, report
         self._scratch, self._bench = scratch, bench
         workspaces = (event.workspace for event in recording.events if isinstance(event, _Moves))
@@ -86,73 +103,74 @@ class _Rerun:
         self._calls = 0
 
     async def run(self, on_call: OnCall) -> None:
-        held: list[ev.Checkpoint] = []  # From the running call's first change on.
-        for before, event, after in self._recording.steps():
-            if after.files.checkpoints is not before.files.checkpoints:
-                checkpoint = after.files.checkpoints.last
-                if held or (checkpoint.call_id and not after.hook):
-                    held.append(checkpoint)
+        for item in attempts(self._recording):
+            if isinstance(item, ev.Checkpoint):
+                self._follow(item)
+                continue
+            if not self._recording.in_gap(item.finished.seq):
+                if reason := self._why_not_again(item):
+                    self._skipped[reason].append(item.finished.seq)
                 else:
-                    self._follow([checkpoint])
-            if isinstance(event, ev.ToolFinished):
-                if self._can_run_again(before, event):
-                    await self._compare_call(before, after, held, on_call)
-                self._follow(held)
-                held = []
+                    await self._compare(item, on_call)
+            for checkpoint in item.checkpoints:
+                self._follow(checkpoint)
         self._report.calls = self._calls
         self._add_notes()
 
-    def _follow(self, checkpoints: Iterable[ev.Checkpoint]) -> None:
-        for checkpoint in checkpoints:
-            self._mirror.follow(checkpoint)
-            if checkpoint.call_id is None:
-                self._by_others.update(change.path for change in checkpoint.changes)
+    def _follow(self, checkpoint: ev.Checkpoint) -> None:
+        self._mirror.follow(checkpoint)
+        if checkpoint.cause in ("outside", "uncertain"):
+            self._by_others.update(change.path for change in checkpoint.changes)
 
-    def _can_run_again(self, state: State, finished: ev.ToolFinished) -> bool:
-        running = state.conversation.running
-        if self._recording.in_gap(finished.seq):
-            return False
-        if not running or running.started.tool not in _RUN_AGAIN:
-            return False
-        confinement = running.started.confinement
-        if finished.outcome not in ("ok", "failed"):
-            reason = "they did not run to their end"
-        elif confinement and (confinement.network or _had_another_sandbox(state, confinement.mode)):
-            reason = "they had the network, or another sandbox"
-        elif is_plain_git_write(running.started.command or ""):
-            reason = "they change git's history, which the log does not hold"
-        else:
-            return True
-        self._skipped[reason].append(finished.seq)
-        return False
+    def _why_not_again(self, attempt: Attempt) -> str:
+        if attempt.finished.outcome == "running":
+            return "they went on as jobs, beside other calls or with input"
+        if attempt.finished.outcome not in ("ok", "failed"):
+            return "they did not run to their end"
+        if _had_other_access(attempt):
+            return "they had the network, or another sandbox"
+        if is_plain_git_write(attempt.started.command or ""):
+            return "they change git's history, which the log does not hold"
+        if self._scratch.secrets.mask_in(_as_it_ran(attempt).arguments):
+            return "a secret in them was masked"
+        return ""
 
-    async def _compare_call(
-        self, before: State, after: State, checkpoints: Sequence[ev.Checkpoint], on_call: OnCall
-    ) -> None:
-        step, running = before.conversation.step, before.conversation.running
-        assert step and running
-        started, recorded = running.started, _last_result(after)
-        seq, name = recorded.finished.seq, " ".join((started.command or started.tool).split())[:200]
+    def _excuse(self, attempt: Attempt) -> str:
+        """Why a difference would say nothing."""
+        started, access = attempt.started, attempt.state.authority.access
+        had_git = started.confinement is not None and started.confinement.git != "none"
+        has_git = os.path.lexists(self._scratch.folder / ".git")
+        if had_git and not has_git and _CALLS_GIT.search(started.command or ""):
+            return "they need .git, which `--link .git` lends as it is today"
+        if attempt.beside_a_job:
+            return "they differ without the background job that ran beside them"
+        if started.command and access and access.writable:
+            return "they differ without the other folders that they could write"
+        return ""
+
+    async def _compare(self, attempt: Attempt, on_call: OnCall) -> None:
+        started, recorded = attempt.started, attempt.results
+        seq, name = attempt.finished.seq, " ".join((started.command or started.tool).split())[:200]
         on_call(seq, name)
         await self._mirror.catch_up()
-        call = _as_it_ran(step.open_calls[0], started)
-        result, changed = await self._perform(before, call, recorded)
+        result, changed = await self._perform(attempt)
 
-        for checkpoint in checkpoints:
-            if checkpoint.call_id:
-                self._mirror.follow(checkpoint)
+        for checkpoint in filter(attempt.caused, attempt.checkpoints):
+            self._mirror.follow(checkpoint)
+            if checkpoint.cause != "uncertain":  # That may be the user's own edit.
                 changed += (change.path for change in checkpoint.changes)
         patches = self._mirror.differences(changed)
-        then, now = _ending(recorded.finished), _ending(result.finished)
-        printed = [self._printed(recorded), self._printed(result)]
-        if (then != now or patches or printed[0] != printed[1]) and self._lacked_git(started):
-            self._skipped["they need .git, which `--link .git` lends as it is today"].append(seq)
+        then, now = _ending(attempt.finished), _ending(result.finished)
+        printed = [self._printed(recorded), self._printed([result])]
+        if (then != now or patches or printed[0] != printed[1]) and (why := self._excuse(attempt)):
+            self._skipped[why].append(seq)
             return
         self._calls += 1
         if then != now:
             summary = f"`{name}` ended with {then}, and today with {now}"
             old, new = (
-                self._relocation.restored(f"{r.text}\n".encode()) for r in (recorded, result)
+                self._relocation.restored("".join(f"{r.text}\n" for r in each).encode())
+                for each in (recorded, [result])
             )
             self._report.add("result", seq, summary, lambda: diff_text(old, new))
         elif printed[0] != printed[1]:
@@ -163,34 +181,37 @@ class _Rerun:
             # Unlike the log, the store keeps files as they were, keys and all.
             self._report.add("files", seq, summary, lambda: self._scratch.secrets.mask(patch))
 
-    async def _perform(
-        self, state: State, call: ToolCall, recorded: Result
-    ) -> tuple[Result, list[str]]:
+    async def _perform(self, attempt: Attempt) -> tuple[Result, list[str]]:
         """The call's result today, and the paths that it changed."""
         bench, journal = self._bench, self._bench.journal
         if not journal.started:
-            journal.append(opening.first_event(journal.path.stem, bench.workspace, state.model))
+            model = attempt.state.model
+            journal.append(opening.first_event(journal.path.stem, bench.workspace, model))
+        journal.append(ev.AccessSet(access=Access(hidden=self._hidden(attempt))))
         await bench.checkpoints.before()
         # A patch is refused if it would delete what others changed. Catching up is no such change.
-        refused = recorded.finished.outcome == "failed"
+        refused = attempt.finished.outcome == "failed"
         bench.checkpoints.unseen = set(self._by_others) if refused else set()
         known = journal.state.files.checkpoints
-        call = self._relocation.moved_call(call)
+        call = self._relocation.moved_call(_as_it_ran(attempt))
         journal.append(ev.ModelReplied(parts=(call,), stop="end", usage=Usage(), cost=0.0))
         await ToolRunner(bench).run(call)
-        result = _last_result(journal.state)
+        result = last_result(journal.state)
+        await bench.jobs.aclose()  # What they wrote later is in the recording.
         if result.finished.outcome == "refused":
             raise RefoldError(result.finished.note.removeprefix("Error: "))
         added = journal.state.files.checkpoints.since(known) or ()
         return result, [change.path for checkpoint in added for change in checkpoint.changes]
 
-    def _printed(self, result: Result) -> bytes:
-        return self._relocation.restored((result.printed.head + result.printed.tail).encode())
+    def _hidden(self, attempt: Attempt) -> tuple[str, ...]:
+        """What the session hid and what the user hides today, in the copy and in the original."""
+        names = (*(attempt.state.authority.access or Access()).hidden, *self._always_hidden)
+        originals = [n if n.startswith("~") else os.path.join(self._original, n) for n in names]
+        return tuple(dict.fromkeys((*originals, *map(self._relocation.moved_value, names))))
 
-    def _lacked_git(self, started: ev.ToolStarted) -> bool:
-        had_git = started.confinement is not None and started.confinement.git != "none"
-        has_git = os.path.lexists(self._scratch.folder / ".git")
-        return had_git and not has_git and bool(_CALLS_GIT.search(started.command or ""))
+    def _printed(self, results: Iterable[Result]) -> bytes:
+        text = "".join(result.printed.head + result.printed.tail for result in results)
+        return self._relocation.restored(text.encode())
 
     def _add_notes(self) -> None:
         notes = self._report.notes
@@ -205,27 +226,27 @@ class _Rerun:
         notes += self._scratch.warnings()
 
 
-def _had_another_sandbox(state: State, mode: str) -> bool:
-    """Commands that ran side by side were read-only too, but would do the same in any sandbox."""
-    access = state.authority.access
-    if mode == "read-only" and access:
+def _had_other_access(attempt: Attempt) -> bool:
+    confinement, access = attempt.started.confinement, attempt.state.authority.access
+    if confinement is None:
+        return False
+    if confinement.network or attempt.reached_a_host:
+        return True
+    # Commands that ran side by side were read-only too, but would do the same in any sandbox.
+    if confinement.mode == "read-only" and access:
         return access.sandbox == "read-only" or access.permission == "plan"
-    return mode != "workspace-write"
+    return confinement.mode != "workspace-write"
 
 
-def _as_it_ran(call: ToolCall, started: ev.ToolStarted) -> ToolCall:
-    """The user or a hook may have put another command in the place of the model's."""
+def _as_it_ran(attempt: Attempt) -> ToolCall:
+    """The user or a hook may have changed the command. It gets time to end, on a slow machine."""
+    call, started = attempt.call, attempt.started
     if started.command is not None:
-        with suppress(ValueError, TypeError):
-            given = json.loads(call.arguments) | {"cmd": started.command}
+        wait_ms = max(_LEAST_WAIT_MS, _SLOWER_AT_MOST * (attempt.finished.ts - started.ts))
+        with suppress(ValueError, TypeError, RecursionError):
+            given = json.loads(call.arguments) | {"cmd": started.command, "yield_time_ms": wait_ms}
             return ToolCall(call.id, call.name, json.dumps(given, ensure_ascii=False))
     return call
-
-
-def _last_result(state: State) -> Result:
-    step = state.conversation.step or state.conversation.history.last
-    assert isinstance(step, Step)
-    return step.results[-1]
 
 
 def _ending(finished: ev.ToolFinished) -> str:

@@ -1,5 +1,6 @@
 """A whole replay of a log or an export, for the command line and for pytest."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def replay(
     """`links` are lent from the session's own folder, or else from `current`."""
     with opened(source, home) as (path, blobs):
         recording = Recording(path, blobs)
-        translations = list(translated(recording, choice, load(home.folder, {}))) if choice else []
+        settings = load(home.folder, os.environ)
+        translations = list(translated(recording, choice, settings)) if choice else []
         report = compare(recording)
         report.translations = translations
         if execute:

@@ -32,7 +32,7 @@ def recorded(name, tmp_path):
 def requests_on(wire, recording):
     for state, event, _ in recording.steps():
         if isinstance(event, ev.ModelRequested):
-            state = with_model(state, ModelChoice(transport=wire), DEFAULTS)
+            state = with_model(state, ModelChoice(model="deepseek", transport=wire), DEFAULTS)
             yield state, render(state)
 
 
@@ -79,7 +79,8 @@ def test_renders(name, wire, snapshot, tmp_path):
 
     # A request that the next one extends is part of that one, so it is left out.
     extended = [
-        each.extends for each in translated(recording, ModelChoice(transport=wire), DEFAULTS)
+        each.extends
+        for each in translated(recording, ModelChoice(model="deepseek", transport=wire), DEFAULTS)
     ][1:]
     pairs = zip(requests, [*extended, False], strict=True)
     assert "\n".join(in_brief(*request) for request, skip in pairs if not skip) == snapshot

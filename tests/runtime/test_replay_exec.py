@@ -7,8 +7,11 @@ import sys
 
 import pytest
 
+from refold.runtime import Decision
+from support.approving import YES, call, command, configure, turn
+from support.exports import TOKEN, sealed
 from support.scripted_provider import Patch, Reply, ToolCall
-from support.user import DONE, KEY, User, shell
+from support.user import DONE, KEY, User, shell, wait_until
 
 
 def patching(*lines):
@@ -56,7 +59,7 @@ def test_calls_run_on_the_files_of_their_time_and_leave_nothing_behind(user):
 
 
 @pytest.mark.parametrize(
-    ("command", "kind", "code", "shown"),
+    ("text", "kind", "code", "shown"),
     [
         ("test $MOOD = then", "result", 1, "-Exit code: 0\n+Exit code: 1\n"),
         ("echo $MOOD > mood.txt", "files", 1, "-then\n+now\n"),
@@ -64,9 +67,9 @@ def test_calls_run_on_the_files_of_their_time_and_leave_nothing_behind(user):
         ("echo $MOOD", "output", 0, "-then\n+now\n"),
     ],
 )
-def test_a_difference_is_shown_once_and_does_not_spread(user, command, kind, code, shown):
+def test_a_difference_is_shown_once_and_does_not_spread(user, text, kind, code, shown):
     user.env["MOOD"] = "then"
-    user.work("go", [shell(command, "ls; cat *"), DONE])
+    user.work("go", [shell(text, "ls; cat *"), DONE])
     user.env["MOOD"] = "now"
 
     (found,) = again(user, code=code)["differences"]
@@ -162,10 +165,82 @@ def test_pythons_bytecode_makes_no_difference(user):
 
 
 def test_a_diff_of_a_file_shows_no_key(user):
-    user.write(".env", f"DEEPSEEK_API_KEY={KEY}\n")
-    user.work("go", [shell("echo MOOD=$MOOD >> .env"), DONE])
+    user.write("notes", f"DEEPSEEK_API_KEY={KEY}\n")
+    user.work("go", [shell("echo MOOD=$MOOD >> notes"), DONE])
     user.env["MOOD"] = "now"
 
     (found,) = again(user, code=1)["differences"]
 
     assert "+MOOD=now" in found["diff"] and KEY not in found["diff"]
+
+
+def test_what_the_user_approved_or_edited_runs_as_it_did(user):
+    user.write(".gitignore", "build/\n")
+    steps = command("touch theirs"), command("mkdir build; touch build/a"), command("rm -r build")
+    edited = Decision(allowed=True, command="touch mine")
+    turn(user, *steps, answers=[edited, YES, YES], permission="ask")
+
+    assert again(user, "--strict")["calls"] == 3
+
+
+def test_a_recording_cannot_leave_the_sandbox_by_lying_about_its_confinement(user):
+    leaving = command(f"touch {user.root}/out", outside_sandbox=True, reason="because")
+    turn(user, leaving, permission="full")
+    (user.root / "out").unlink()
+    events = user.events()
+    for event in events:
+        if event["type"] == "tool_started":
+            event["confinement"] |= {"mode": "workspace-write", "network": False}
+    user.log.write_bytes(sealed(events))
+
+    (found,) = again(user, code=1)["differences"]
+
+    assert "denied" in found["summary"] and not (user.root / "out").exists()
+
+
+@pytest.mark.parametrize("by_settings", [False, True])
+def test_hidden_paths_stay_hidden(user, by_settings):
+    user.write("vault", "tangerine\n")
+    configure(user, 'hidden = ["vault"]' * by_settings)
+    turn(user, command("cat vault"), hidden=() if by_settings else ("vault",))
+
+    assert again(user, "--strict")["calls"] == 1
+
+
+def test_a_slow_command_that_was_only_waited_for_is_run_again_whole(user):
+    user.env["MOOD"] = "then"
+    user.write(".gitignore", "build/\n")
+    slow = "echo a; mkdir build; sleep 0.5; echo b > build/b; echo c; test $MOOD = then"
+    wait = call("write_stdin", session_id=1, yield_time_ms=30_000)
+    turn(user, command(slow, yield_time_ms=0), wait, command("cat build/b"))
+
+    assert again(user, "--strict")["calls"] == 2
+    user.env["MOOD"] = "now"
+    assert [found["kind"] for found in again(user, code=1)["differences"]] == ["result"]
+
+
+def test_what_a_job_wrote_between_calls_is_there_for_the_next(user):
+    async def once_it_has_written():
+        (user.project / "go").touch()
+        wait_until((user.project / "made").exists)
+        return YES
+
+    user.write(".gitignore", "build/\n")
+    job = "until test -e go; do sleep 0.02; done; mkdir build; touch build/x made; sleep 60"
+    steps = command(job, yield_time_ms=200), command("ls made"), command("ls build/x")
+    turn(user, *steps, answers=[YES, once_it_has_written, YES], permission="ask")
+    assert "uncertain" in [event["cause"] for event in user.events("checkpoint")]
+
+    report = again(user, "--strict")
+
+    assert report["calls"] == 1
+    assert "went on as jobs" in report["notes"][0] and "background job" in report["notes"][1]
+
+
+def test_a_call_that_an_export_masked_is_not_taken_for_a_difference(user):
+    user.work("go", [shell(f": {TOKEN}", "echo a > a"), DONE])
+    user.run("export", "last", "-o", export := user.root / "s.refold").expect()
+
+    report = again(user, export, "--strict")
+
+    assert report["calls"] == 1 and "was masked" in report["notes"][0]
