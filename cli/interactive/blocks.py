@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 
 from rich.text import Text
 
@@ -17,6 +18,7 @@ from refold.events.values import PlanStep, ToolCall
 OUTPUT_ROWS = 5
 OWN = Text("! ", "bold magenta")
 _COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS, _OWN_ROWS = 6, 30, 16, 60
+_DRAWN_ROWS = 200
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _SIGNS = {"+": "green", "-": "red"}
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
@@ -108,7 +110,10 @@ def edited(path: str, patch: str, width: int, folder: Folder) -> list[Text]:
     counts = ((f" +{added:,}" * bool(added), "green"), (f" -{removed:,}" * bool(removed), "red"))
     title = Text.assemble(("● ", "green"), (f"{verb} ", "bold"), safe(words.name(path)), *counts)
     most = OUTPUT_ROWS if verb == "Deleted" else _DIFF_ROWS
-    return [title, *folder.fold(diff(body, width), most, "       ")]
+    rows: Iterable[Text] = diff(body, width)
+    if not folder.is_open and (lines := body.count("\n")) > _DRAWN_ROWS:
+        rows = chain(islice(rows, most), repeat(Text(), lines - most))  # The rest is only counted.
+    return [title, *folder.fold(rows, most, "       ")]
 
 
 def diff(patch: str, width: int) -> Iterator[Text]:

@@ -111,10 +111,10 @@ class Keyboard:
         dialog = self._screen.dialog
         if dialog and dialog.has_keys:
             self._screen.turn_to_draft()
-        elif self._is_pasted(event):
-            self._draft.buffer.insert_text("\t")
         elif self._draft.completions:
             self._draft.accept_completion()
+        elif self._is_pasted(event):
+            self._draft.buffer.insert_text("\t")
         elif dialog:
             dialog.has_keys = True
         else:
