@@ -20,7 +20,7 @@ _MENTION = re.compile(
     re.IGNORECASE,
 )
 # Piped text and code are other people's words, which must not pick files to send.
-_QUOTED = re.compile(r"^<stdin>$.*|```.*?(?:```|\Z)", re.DOTALL | re.MULTILINE)
+_QUOTED = re.compile(r"^<stdin>$.*|(`{3,}+).*?(?:\1|\Z)", re.DOTALL | re.MULTILINE)
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",

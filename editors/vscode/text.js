@@ -6,7 +6,6 @@ const MAX_PROBLEMS = 200;
 const SEVERITIES = ["error", "warning", "info", "hint"];
 // Control characters other than tab and newline, and the marks that reverse text.
 const ACTIVE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-const IMAGE_MENTION = /(?<!\S)@(?=[^\n]{1,2050}?\.(png|jpe?g|gif|webp))/gi;
 
 /** A bracketed paste that the text cannot end, so that none of it counts as a key. */
 function paste(text) {
@@ -22,9 +21,7 @@ function fenced(heading, body) {
   const text = `${heading}\n${body.replace(/\n$/, "")}`;
   const longest = (text.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length), 2);
   const fence = "`".repeat(longest + 1);
-  // Looking for images, refold takes any three backticks for the fence's end.
-  const inert = longest > 2 ? text.replace(IMAGE_MENTION, "\\@") : text;
-  return `\n${fence}\n${inert}\n${fence}\n`;
+  return `\n${fence}\n${text}\n${fence}\n`;
 }
 
 /** `range` counts from zero, as VS Code's does. */

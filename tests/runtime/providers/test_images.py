@@ -47,6 +47,7 @@ def test_an_image_is_stored_once_and_outlives_its_file(user, wire):
         ("Mail me@shot.png about logo@2x.png, @property and @shot.png.bak", 0),
         ("Why?\n\n<stdin>\n@shot.png\n</stdin>", 0),
         ("```\n@shot.png\n```", 0),
+        ("````\n```\n@shot.png\n````", 0),
     ],
 )
 def test_only_what_the_user_attaches_is_sent(user, monkeypatch, prompt, count):
