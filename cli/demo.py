@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from refold.cli.arguments import home
 from refold.cli.terminal import say
 from refold.events.errors import RefoldError
 
@@ -87,7 +88,10 @@ async def _demo() -> None:
         choice=ModelChoice(model="llamacpp/scripted-demo", base_url="http://scripted.invalid"),
         access=AccessChoice(permission="auto", sandbox="workspace-write"),
         listeners=[Progress()],
-        environment={**os.environ, "PATH": path},
+        # None of the user's own instructions, hooks or servers belong in it.
+        configured_servers=False,
+        environment={"REFOLD_HOME": str(home().folder), "REFOLD_HOOKS": "off", "PATH": path}
+        | {name: value for name, value in os.environ.items() if name.startswith("REFOLD_SANDBOX_")},
         transport=model,
     ) as session:
         _heading('1. It fixes a test.\n\n$ refold -p "fix the failing test"')
