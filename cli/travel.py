@@ -1,5 +1,6 @@
 """`undo`, `redo`, `rollback` and `fork`."""
 
+import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from refold.events.types import Scope
 from refold.runtime import Session
 from refold.runtime import fork as forking
 from refold.runtime.pump import alongside
-from refold.runtime.rollback import Rollback
+from refold.runtime.rollback import UNCERTAIN, Rollback
 
 Line = tuple[str, str | None]  # With its style.
 
@@ -32,6 +33,7 @@ _move_options: Callable[[Any], Any] = together(
     click.option("--keep", multiple=True, metavar="PATH", help="Leave this file or folder."),
     click.option("--dry-run", is_flag=True, help="Show the paths, and change nothing."),
     click.option("--force", is_flag=True, help="Overwrite conflicts. `redo` brings them back."),
+    click.option("--uncertain", is_flag=True, help="Also what changed beside a background job."),
     click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
     json_option,
 )
@@ -70,6 +72,7 @@ async def move(
     keep: tuple[str, ...],
     dry_run: bool,
     force: bool,
+    uncertain: bool,
     yes: bool,
     as_json: bool,
     scope: Scope = "both",
@@ -82,7 +85,10 @@ async def move(
         if asks and planned.changes:
             shown = True
             show_changes(planned, preview=True)
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait.
             declined = not agrees("Go ahead?")
+        # Stopping now would hide that the files moved, and invite a second undo.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         return not declined
 
     progress = Progress()
@@ -99,6 +105,7 @@ async def move(
             scope=scope,
             keep=[str(here / path) for path in keep],
             force=force,
+            uncertain=uncertain,
             dry_run=dry_run,
             approve=approve,
         )
@@ -148,6 +155,8 @@ def leftovers_of(planned: Rollback) -> Iterator[Line]:
         yield f"kept: {words.name(path)}", "yellow"
     for left in planned.unrestored:
         yield f"not restored: {words.name(left.path)} ({left.reason})", "red"
+    if any(left.reason == UNCERTAIN for left in planned.unrestored):
+        yield "To take the uncertain ones too: `refold redo`, then again with --uncertain.", "dim"
     if planned.uncovered:
         yield f"not covered, so left as they are: {words.gaps(planned.uncovered)}", "yellow"
     if planned.git:

@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.blobs import digest_of
@@ -30,6 +31,7 @@ from refold.sandbox.checkpoints.git import head_of
 from refold.sandbox.checkpoints.restore import Conflict, plan_restore
 from refold.sandbox.files import FileError, read_state, settle_changes, write_changes
 
+UNCERTAIN = "who changed it is uncertain"
 _NOT_THE_USERS = ("git's own", "refold's own")
 _STAGES = re.compile(r"\bgit\b[^;&|\n]* (add|rm|mv|merge|cherry-pick|revert)( |$)", re.MULTILINE)
 
@@ -114,11 +116,14 @@ def plan(
     keep: Collection[str],
     *,
     force: bool,
+    uncertain: bool,
     dry_run: bool,
 ) -> Rollback:
     state = journal.state
     target = state.files.applied if scope == "conversation" else moment_at(state, to).applied
     backward, forward = way_between(state.files.applied, target)
+    if uncertain:
+        backward, forward = list(map(_as_observed, backward)), list(map(_as_observed, forward))
     crossed = backward + forward
     if move == "redo":
         # Exactly what was written, so that what a forced rollback overwrote comes back too.
@@ -190,6 +195,12 @@ def _done(journal: Journal, started: ev.RollbackStarted, unwritten: tuple[str, .
 
 def _all(applied: Applied) -> tuple[FileChange, ...]:
     return applied.checkpoint.changes
+
+
+def _as_observed(applied: Applied) -> Applied:
+    if applied.checkpoint.cause != "uncertain":
+        return applied
+    return replace(applied, checkpoint=replace(applied.checkpoint, cause="observed"))
 
 
 def _certain(way: Iterable[Applied]) -> list[FileChange]:
@@ -277,7 +288,7 @@ def _unrestored(backward: Sequence[Applied]) -> tuple[Conflict, ...]:
             if gap.reason not in ("ignored", *_NOT_THE_USERS):
                 found[gap.path] = f"not covered: {gap.reason}"
         if applied.checkpoint.cause == "uncertain":
-            found |= {change.path: "who changed it is uncertain" for change in _all(applied)}
+            found |= {change.path: UNCERTAIN for change in _all(applied)}
     return tuple(Conflict(*entry) for entry in sorted(found.items()))
 
 

@@ -1,48 +1,32 @@
 """A session that is open for work: the API that every interface calls."""
 
-import os
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING
 
-import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
 from refold.events.history import texts_of
-from refold.events.home import Home
-from refold.events.journal import Listener
-from refold.events.projects import find_log
-from refold.events.state import Budget, Job, Spent, State
-from refold.runtime import compaction, opening
-from refold.runtime.checkpointer import OnWait
-from refold.runtime.decide import decide, delivery
-from refold.runtime.driver import Driver
-from refold.runtime.extensions.setup import Setup
-from refold.runtime.models import Models
+from refold.events.state import Job, Spent, State
+from refold.runtime import compaction
+from refold.runtime.decide import delivery
+from refold.runtime.open_session import OpenSession
 from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
-from refold.runtime.permissions.questions import Approver, Decision
+from refold.runtime.permissions.questions import Decision
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
-from refold.runtime.settings import Settings
-from refold.runtime.toolbox import Toolbox
-from refold.runtime.workbench import Workbench
 
 if TYPE_CHECKING:
-    import httpx
 
     from refold.runtime.fork import Fork
-    from refold.runtime.mcp.config import McpServer
     from refold.runtime.mcp.servers import Servers
     from refold.runtime.rollback import Rollback
     from refold.runtime.turns import Turn
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_PROMPT_BYTES = 4 * 2**20
 MAX_NAME_CHARS = 200
@@ -58,7 +42,7 @@ class Answer(Struct, frozen=True):
     spent: Spent  # On this alone.
 
 
-class Session:
+class Session(OpenSession):
     """Starts a session in `workspace`, or resumes one. Use it in `async with`.
 
     `resume` is an id, a prefix of one, or "last". Opening a session logs nothing by itself.
@@ -66,95 +50,6 @@ class Session:
     settings act, as they do once the user has trusted them.
     Listeners see each event once it is in the log. `transport` stands in for the network.
     """
-
-    def __init__(
-        self,
-        workspace: Path | str = ".",
-        *,
-        resume: str | None = None,
-        choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
-        access: AccessChoice = AccessChoice(),  # noqa: B008
-        approver: Approver | None = None,
-        trust: bool = False,
-        tools: Iterable[Callable[..., Any]] = (),
-        mcp_servers: "Mapping[str, McpServer] | None" = None,
-        configured_servers: bool = True,
-        listeners: Iterable[Listener] = (),
-        on_wait: OnWait = lambda what: None,
-        environment: Mapping[str, str] = os.environ,
-        transport: "httpx.AsyncBaseTransport | None" = None,
-    ) -> None:
-        self.home = home = Home.named_in(environment)
-        self.workspace = Path(workspace).resolve()
-        if not self.workspace.is_dir():
-            raise UsageError(f"there is no folder {workspace}")
-        path = home.new_log_path() if resume is None else find_log(home, resume, self.workspace)
-        with ExitStack() as unless_opened:
-            journal = None if resume is None else opening.open_own(home, path)
-            state = None
-            if journal:
-                unless_opened.callback(journal.close)
-                if state := journal.state if journal.started else None:
-                    self.workspace = opening.workspace_of(state, self.workspace)
-            self.setup = setup = Setup(
-                home, self.workspace, environment, trust=trust, patient=bool(state)
-            )
-            settings = setup.settings
-            self.models = models = Models(
-                home, self.workspace, settings, environment, choice, state
-            )
-            self._toolbox = Toolbox(
-                setup.project,
-                settings,
-                models.keys,
-                mcp_servers or {},
-                configured=configured_servers,
-            )
-            for function in tools:
-                self.add_tool(function)
-            self.workbench = Workbench(setup, path.stem, models.keys, access, state, self._toolbox)
-            if state is None:
-                models.check_key()  # Rather than leave an empty session.
-            self._journal = journal = journal or opening.open_own(home, path)
-            unless_opened.pop_all()
-        journal.listeners += [*listeners, self._notice]
-        self._approver, self._on_wait = approver, on_wait
-        self._environment, self._transport = environment, transport
-        self._attach()
-        self._busy, self._taken_over, self._trust_asked = False, False, False
-        self._is_new = state is None
-        # While these are all that the user has chosen, settings trusted later still count.
-        self._first_choice = choice if state is None else None
-        self._first_access = access if state is None else None
-        if state is None:
-            self._take_over()
-            self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
-
-    @property
-    def id(self) -> str:
-        return self._journal.path.stem
-
-    @property
-    def path(self) -> Path:
-        return self._journal.path
-
-    @property
-    def state(self) -> State:
-        return self._journal.state
-
-    @property
-    def head(self) -> str:
-        """The SHA-256 of the log so far."""
-        return self._journal.head
-
-    @property
-    def settings(self) -> Settings:
-        """The user's, with the project's on top as far as it is trusted."""
-        return self.setup.settings
-
-    @property
-    def access(self) -> Access:
-        return self.workbench.access
 
     @property
     def jobs(self) -> tuple[Job, ...]:
@@ -170,13 +65,6 @@ class Session:
     def mcp(self) -> "Servers":
         """The MCP servers. They start at the first prompt, or with `mcp.start()`."""
         return self._toolbox.servers
-
-    def add_tool(
-        self, function: F, *, name: str | None = None, ask: bool = False, read_only: bool = False
-    ) -> F:
-        """Offer a typed function to the model, from the next prompt on."""
-        self._toolbox.add(function, name=name, ask=ask, read_only=read_only)
-        return function
 
     def turn(self, prompt: str) -> "AbstractAsyncContextManager[Turn]":
         """Like `run`, for `async with`: iterate over the turn for its events as they come."""
@@ -258,12 +146,6 @@ class Session:
         if self._busy:
             self._driver.interrupt()
 
-    def limit(self, *, max_steps: int | None = None, max_cost: float | None = None) -> None:
-        """Allow this many more replies or US dollars. The limit holds across resumes."""
-        if max_steps is not None or max_cost is not None:
-            self._take_over()
-            self._journal.append(ev.BudgetSet(max_steps=max_steps, max_cost=max_cost))
-
     async def rollback(
         self,
         to: str,
@@ -271,12 +153,14 @@ class Session:
         scope: ev.Scope = "both",
         keep: Collection[str] = (),
         force: bool = False,
+        uncertain: bool = False,
         dry_run: bool = False,
         approve: "Callable[[Rollback], bool]" = lambda planned: True,
     ) -> "Rollback":
         """Go to a point: an event's number, "turn:N" or "start"; or "undo" or "redo".
 
         Nothing is written if the result names conflicts, or if `approve` refuses the plan.
+        `uncertain` also moves the changes that may be a background job's, or the user's.
         """
         from refold.runtime import rollback
 
@@ -292,7 +176,15 @@ class Session:
                 await self.workbench.jobs.catch_up()
             point = rollback.point_of(to, journal)
             planned = rollback.plan(
-                journal, self.workspace, move, point, scope, keep, force=force, dry_run=dry_run
+                journal,
+                self.workspace,
+                move,
+                point,
+                scope,
+                keep,
+                force=force,
+                uncertain=uncertain,
+                dry_run=dry_run,
             )
             if not (dry_run or planned.conflicts) and approve(planned):
                 self._take_over()
@@ -350,67 +242,6 @@ class Session:
         """The model can still read what it printed."""
         await self.workbench.jobs.named(job).stop()
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        try:
-            with anyio.CancelScope(shield=True):
-                await self._toolbox.aclose()
-                await self.workbench.aclose()
-                await self.models.aclose()
-        finally:
-            self._journal.close()
-
-    def _attach(self) -> None:
-        journal, bench = self._journal, self.workbench
-        self.models.attach(journal, self._transport)
-        bench.attach(journal, self._approver, self._on_wait)
-        before = bench.hooks.before if bench.hooks else None
-        self._driver = Driver(journal, self.models.caller, bench.runner, bench.tell_model, before)
-
-    async def _settle_trust(self) -> None:
-        if self._approver and not self._trust_asked and (question := self.setup.question()):
-            self._take_over()
-            with self._driver.interruptible():
-                if decision := await self.workbench.gate.trust(question):
-                    self.setup.answer(trusted=decision.allowed)
-        self._trust_asked = True
-        if self.workbench.layers is not self.setup.layers:
-            await self._adopt_settings()
-
-    async def _adopt_settings(self) -> None:
-        """Go on as if the project had been trusted when the session opened."""
-        self.models.log_changes()
-        self.workbench.log_changes()
-        settings, state = self.settings, self.state
-        choice, access = self._first_choice, self._first_access
-        models = Models(
-            self.home,
-            self.workspace,
-            settings,
-            self._environment,
-            choice or ModelChoice(),
-            None if choice else state,
-        )
-        bench = Workbench(
-            self.setup,
-            self.id,
-            models.keys,
-            access or AccessChoice(),
-            None if access else state,
-            self._toolbox,
-        )
-        bench.succeed(self.workbench)
-        with anyio.CancelScope(shield=True):
-            await self.workbench.aclose()
-            await self.models.aclose()
-        self.models, self.workbench = models, bench
-        self._toolbox.use(settings, models.keys)
-        self._attach()
-        if self._is_new and state.budget == Budget():
-            self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
-
     async def _admit(self, prompt: str) -> bool:
         """Raises if a hook holds the prompt back. False if the user did not wait for them."""
         self.setup.briefing.look_again()
@@ -422,52 +253,6 @@ class Session:
             await hooks.check_prompt(prompt)
             return True
         return False
-
-    def _take_over(self) -> None:
-        """Comes before this process's first event."""
-        journal = self._journal
-        if self._taken_over:
-            return
-        if journal.started:
-            opening.take_over(journal, self.workspace)
-        else:
-            journal.mend()
-            model, tools = self.models.model, self.workbench.tool_specs
-            first = opening.first_event(self.id, self.workspace, model, tools)
-            journal.append(replace(first, access=self.access))
-        self._taken_over = True
-
-    @asynccontextmanager
-    async def _settled(self) -> AsyncIterator[None]:
-        """One thing at a time, and first close what a crash or a cancelled task left open."""
-        if self._busy:
-            raise UsageError("a turn is running. `queue` adds to it, and `interrupt` ends it")
-        self._busy = True
-        try:
-            if decide(self.state):
-                self._take_over()
-                if (turn := self.state.conversation.turn) and not turn.cut_short:
-                    self._journal.append(ev.TurnInterrupted())
-                await self._driver.run_until_idle()
-            yield
-            await self._driver.run_until_idle()  # A rollback into a turn leaves its calls open.
-        finally:
-            self._busy = False
-            self._driver.forget_interrupt()
-
-    @asynccontextmanager
-    async def _asking(self) -> AsyncIterator[None]:
-        self.models.check_key()
-        async with self._settled():
-            self.setup.check()
-            await self._settle_trust()
-            if self.workbench.hooks:
-                self.workbench.hooks.new_turn()
-            self._take_over()
-            self.models.log_changes()
-            self.workbench.log_changes()
-            await self.workbench.jobs.catch_up()
-            yield
 
     async def _run(self, first: ev.UserMessage) -> Answer:
         message: ev.UserMessage | None = first
@@ -499,12 +284,16 @@ class Session:
             append(delivery(waiting))
 
     async def _turn(self, *openers: ev.Event) -> Answer:
-        self._text, before = "", self.state.spent
-        for opener in openers:
-            self._journal.append(opener)
-        await self._driver.run_until_idle()
-        ended = self._ended
-        return Answer(ended.reason, self._text, ended.message, self.state.spent - before)
+        journal, before, outcome = self._journal, self.state.spent, _Outcome()
+        journal.listeners.append(outcome)
+        try:
+            for opener in openers:
+                journal.append(opener)
+            await self._driver.run_until_idle()
+        finally:
+            journal.listeners.remove(outcome)
+        ended = outcome.ended
+        return Answer(ended.reason, outcome.text, ended.message, self.state.spent - before)
 
     async def _review_plan(self, answer: Answer) -> ev.UserMessage | None:
         """In plan mode an answer is a plan. Returns what the user's verdict tells the model."""
@@ -519,14 +308,21 @@ class Session:
         said = f"{PLAN_ACCEPTED * decision.allowed}\n\n{decision.reason}".strip()
         return ev.UserMessage(text=said) if said else None
 
-    def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
+
+class _Outcome:
+    """Picks a turn's answer and its end out of its events."""
+
+    text = ""
+    ended: ev.TurnEnded
+
+    def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
         turn = state.conversation.turn
         if isinstance(event, ev.ModelReplied) and not (turn and turn.compaction):
-            self._text = "" if event.calls else event.text
+            self.text = "" if event.calls else event.text
         elif isinstance(event, ev.Compacted) and turn and turn.compactions[-1].trigger == "manual":
-            self._text = event.summary
+            self.text = event.summary
         elif isinstance(event, ev.TurnEnded):
-            self._ended = event
+            self.ended = event
 
 
 def check_prompt(text: str) -> None:

@@ -95,6 +95,11 @@ async def test_changes_are_observed_in_a_poll_and_uncertain_between_calls(user):
     assert "between" in undone.out + undone.err and "polled" not in user.files()
     assert {"between", "last", "go", "mine"} <= user.files().keys()
 
+    assert "--uncertain" in undone.out
+    user.run("redo").expect()
+    user.run("rollback", "--to", "start", "--uncertain", "--keep", "go").expect()
+    assert user.files().keys() == {"go", "mine"}
+
 
 def test_after_a_kill_the_model_is_told_that_its_job_is_gone(user):
     script = [job("while true; do date +%N > beat; sleep 0.02; done"), Reply(text="Hm", pace_s=60)]
