@@ -1,5 +1,6 @@
 """The command: which log, redacted or not, and into which file."""
 
+import os
 from pathlib import Path
 
 import click
@@ -18,7 +19,7 @@ _OUR_MARK = b'<meta name="generator" content="refold view">'
 @click.option(
     "-o", "--output", metavar="FILE", help="Default: refold-SESSION.html. A dash is stdout."
 )
-@click.option("--no-redact", is_flag=True, help="Keep secrets and ignored files. Do not share it.")
+@click.option("--no-redact", is_flag=True, help="Mask only provider keys. Do not share it.")
 def view(session: str, output: str | None, no_redact: bool) -> None:
     """Write a session as one HTML page, and print its path.
 
@@ -46,11 +47,19 @@ def _page(log: Path, *, redact: bool) -> bytes:
     from refold.cli.view.data import session_data
     from refold.cli.view.page import page
     from refold.cli.view.sharing import shareable
+    from refold.events.secrets import Secrets
+    from refold.events.state import State
+    from refold.runtime.keys import Keys
+    from refold.runtime.opening import workspace_of
     from refold.runtime.transfer import opened
+
+    def keys_in(state: State) -> Secrets:
+        folder = workspace_of(state, workspace()) if home().keeps(log) else workspace()
+        return Keys(os.environ, folder, home()).secrets
 
     source = shareable(log, home(), workspace()) if redact else opened(log, home())
     with waiting("drawing"), source as (path, blobs):
-        return page(session_data(path, blobs))
+        return page(session_data(path, blobs, keys_in))
 
 
 def _is_someone_elses(target: Path) -> bool:

@@ -1,6 +1,6 @@
 """All that the page is given about a session."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,6 +16,7 @@ from refold.events import types as ev
 from refold.events.blobs import BlobStore
 from refold.events.chain import Chain
 from refold.events.reader import LogReader
+from refold.events.secrets import Secrets
 from refold.events.splice import output_events
 from refold.events.state import Applied, State
 from refold.events.values import Image
@@ -25,7 +26,9 @@ History = Sequence[tuple[ev.Event, State]]
 _AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exported, ev.Purged)
 
 
-def session_data(log: Path, blobs: BlobStore) -> dict[str, Any]:
+def session_data(
+    log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
+) -> dict[str, Any]:
     reader = LogReader(log)
     events, lines = [], []
     for event, line in reader.with_lines():
@@ -38,7 +41,7 @@ def session_data(log: Path, blobs: BlobStore) -> dict[str, Any]:
         auditor.add(event, state)
     entries = auditor.entries()
     withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
-    items = list(Items(auditor, Diffs(blobs), withheld).of(history))
+    items = list(Items(auditor, Diffs(blobs, keys_in(history[-1][1])), withheld).of(history))
     finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
     return {
         "summary": _summary(history, entries),

@@ -8,6 +8,7 @@ from refold.cli import words
 from refold.events.audit import Author, File
 from refold.events.blobs import BlobStore
 from refold.events.errors import BlobError
+from refold.events.secrets import Secrets
 from refold.runtime.changes.unified import file_diff
 
 FILE_BYTES_MAX = 100_000
@@ -29,8 +30,10 @@ def withheld_file(path: str) -> ShownFile:
 
 
 class Diffs:
-    def __init__(self, blobs: BlobStore) -> None:
-        self._blobs, self._room = blobs, PAGE_BYTES_MAX
+    """Unlike the log, the store keeps files as they were, so `keys` are masked here."""
+
+    def __init__(self, blobs: BlobStore, keys: Secrets) -> None:
+        self._blobs, self._keys, self._room = blobs, keys, PAGE_BYTES_MAX
 
     def of(self, files: Iterable[File]) -> list[ShownFile]:
         """Folders are left out, as git leaves them out."""
@@ -60,5 +63,6 @@ class Diffs:
             shown.note = "too much to show; `refold diff` has it"
         else:
             self._room -= len(hunks)
-            shown.diff = hunks.decode(errors="replace").removeprefix("\n").removesuffix("\n")
+            text = self._keys.mask(hunks.decode(errors="replace"))
+            shown.diff = text.removeprefix("\n").removesuffix("\n")
         return shown

@@ -194,6 +194,15 @@ def test_a_key_that_only_the_settings_make_known_is_not_in_the_page(user):
     assert b"quince" in user.logged() and b"quince" not in view(user).read_bytes()
 
 
+def test_even_unredacted_a_diff_shows_no_provider_key(user):
+    user.write("notes", f"{KEY}\n")
+    user.ask("go", [shell("echo more >> notes"), DONE])
+
+    page = view(user, "--no-redact").read_text()
+
+    assert "+more" in page and KEY not in page
+
+
 def test_images_are_in_the_page_unless_it_is_redacted(user):
     user.write("a.png", PNG)
     user.ask("@a.png")
