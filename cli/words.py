@@ -38,7 +38,8 @@ def cost(spent: Spent) -> str:
 
 
 def model(profile: Model) -> str:
-    return f"{profile.name}, effort {profile.effort}, {profile.wire} at {profile.base_url}"
+    address = profile.base_url and f" at {profile.base_url}"  # An imported one has none.
+    return f"{profile.name}, effort {profile.effort}, {profile.wire}{address}"
 
 
 def access(modes: Access) -> str:
