@@ -33,7 +33,14 @@ class Fork(Struct, frozen=True):
 
 def fork(source: Path, home: Home, current: Path, at: str | None, into: Path | None) -> Fork:
     """Without `into` no file changes. The parent is only read, so it may be running."""
-    reader = LogReader(source)
+    arrivals = [0]  # The events before each of these are someone else's.
+
+    def note(event: ev.Event) -> None:
+        match event:
+            case ev.Imported() | ev.Forked(trusted=False) | ev.Salvaged(trusted=False):
+                arrivals.append(event.seq)
+
+    reader = LogReader(source, on_event=note)
     parent = reader.state()
     point = reader.seq if at is None else point_named(at, parent, reader.seq)
     own = opening.workspace_of(parent, current) if home.keeps(source) else current
@@ -50,7 +57,7 @@ def fork(source: Path, home: Home, current: Path, at: str | None, into: Path | N
                 parent_head=journal.head,
                 workspace=encode_path(workspace),
                 note="" if into else files_differ(changed),
-                trusted=home.keeps(source),
+                trusted=home.keeps(source) and point >= arrivals[-1],
             )
         )
         opening.switch_to(journal, parent.model, trusted=home.keeps(source))

@@ -12,6 +12,7 @@ from refold.events.errors import UsageError
 from refold.events.files import FileState, decode_path, encode_path
 from refold.events.home import Home
 from refold.runtime.keys import Keys
+from refold.runtime.settings import load
 from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.checkpoints.reading import read_file, stamp_of
 from refold.sandbox.commands import Exit, Sandbox
@@ -62,7 +63,16 @@ class Scratch:
         }
         if search_path := given.get("PYTHONPATH"):
             given["PYTHONPATH"] = os.pathsep.join(map(self._moved, search_path.split(os.pathsep)))
-        self._sandbox = Sandbox(self.folder, home.folder, root.name, given)
+        settings = load(home.folder, environment).values
+        self.sandbox = Sandbox(
+            self.folder,
+            home.folder,
+            root.name,
+            given,
+            settings.sandbox_backend,
+            image=settings.sandbox_image,
+            secrets=keys.secrets,
+        )
 
     async def move_to(
         self, files: Mapping[str, FileState], written_at: Mapping[str, int] | None = None
@@ -72,7 +82,7 @@ class Scratch:
         `written_at` gives paths the number of the event that wrote them. Their times are then in
         that order, which `make` goes by.
         """
-        await self._sandbox.aclose()  # That also empties the commands' temporary folder.
+        await self.sandbox.aclose()  # That also empties the commands' temporary folder.
         inside_lent = tuple(f"{encode_path(path)}/" for path in self.lent)
         wanted = {p: state for p, state in files.items() if not f"{p}/".startswith(inside_lent)}
         dates = written_at or {}
@@ -100,12 +110,12 @@ class Scratch:
         on_output: Callable[[bytes], None],
     ) -> Exit:
         """Run a shell command. `workdir` is relative to the folder. What it writes stays."""
-        prepared = await self._sandbox.prepare(command)
+        prepared = await self.sandbox.prepare(command)
         return await prepared.run(workdir=Path(workdir), timeout_s=timeout_s, on_output=on_output)
 
     def warnings(self) -> list[str]:
         """Where a command would get today's code instead of the recorded files."""
-        active = self._sandbox.environment.get("VIRTUAL_ENV")
+        active = self.sandbox.environment.get("VIRTUAL_ENV")
         folders = {self._workspace / path for path in self.lent}
         return [
             f"{os.path.relpath(pointer, self._workspace)} points at {self._workspace}, so what is "
@@ -116,7 +126,7 @@ class Scratch:
         ]
 
     async def aclose(self) -> None:
-        await self._sandbox.aclose()
+        await self.sandbox.aclose()
 
     def _prune(
         self, wanted: Mapping[str, FileState], dates: Mapping[str, int]

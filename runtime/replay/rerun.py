@@ -72,7 +72,7 @@ async def rerun(
 def _bench(journal: Journal, home: Home, scratch: Scratch, keys: Keys) -> Bench:
     """With default settings: the user's may allow more than someone else's commands should get."""
     checkpoints = Checkpointer(journal, home, scratch.folder, lambda what: None)
-    settings, sandbox = load(home.folder, {}), scratch._sandbox
+    settings, sandbox = load(home.folder, {}), scratch.sandbox
     return Bench(journal, home, scratch.folder, sandbox, checkpoints, settings, keys, _approve)
 
 

@@ -244,3 +244,10 @@ def test_a_call_that_an_export_masked_is_not_taken_for_a_difference(user):
     report = again(user, export, "--strict")
 
     assert report["calls"] == 1 and "was masked" in report["notes"][0]
+
+
+def test_the_keys_in_a_recorded_env_file_are_kept_from_commands_again(user):
+    user.write(".env", f"DEEPSEEK_API_KEY={KEY}\n")
+    user.work("go", [shell("wc -c .env"), DONE])
+
+    assert again(user, "--strict")["calls"] == 1

@@ -152,3 +152,12 @@ def test_an_image_travels_in_an_export_and_a_bare_log_does_without(user, exporte
 
         assert verify(home.log_path(session), home.blobs).ok
         assert (home.blobs.get(image.blob) == picture) == has_image
+
+
+def test_a_fork_from_before_the_import_gets_none_of_its_authority(user, colleague, exported):
+    user.ask("Go.", [DONE], "--permission", "full", "--sandbox", "danger-full-access").expect()
+    session = colleague.run("import", exported()).expect().out.strip()
+
+    fork = colleague.run("fork", session, "--at", "turn:1").expect().out.strip()
+
+    assert "danger-full-access" not in colleague.run("status", fork).expect().out
