@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from refold.events.home import Home
-from refold.events.projects import find_log
+from refold.events.projects import find_log, project_of
 
 session_argument = click.argument("session", default="last")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -19,6 +19,11 @@ def home() -> Home:
 def workspace() -> Path:
     folder: Path = click.get_current_context().obj
     return folder
+
+
+def project() -> Path:
+    """The folder whose sessions are meant, which may be above the current one."""
+    return project_of(home(), workspace())
 
 
 def log_named(session: str) -> Path:

@@ -12,7 +12,7 @@ from itertools import groupby
 import click
 
 from refold.cli import call_words, words
-from refold.cli.arguments import home, json_option, log_named, workspace
+from refold.cli.arguments import home, json_option, log_named, project, workspace
 from refold.cli.terminal import one_line, say, say_json, tell
 from refold.cli.waiting import waiting
 from refold.events import audit as audited
@@ -90,7 +90,7 @@ def audit(
     with ExitStack() as stack:
         with waiting("reading"):
             if everything:
-                logs = [home().log_path(one.session) for one in home().summaries(workspace())]
+                logs = [home().log_path(one.session) for one in home().summaries(project())]
             else:
                 logs = [stack.enter_context(opened(log_named(session or "last"), home()))[0]]
             found = audited.audit(logs)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from refold.cli.arguments import home, json_option, log_named, workspace
+from refold.cli.arguments import home, json_option, log_named, project, workspace
 from refold.cli.terminal import say, say_json, tell
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
 def _state(session: str | None) -> "State | None":
     from refold.events.reader import LogReader
 
-    if session is None and not any(home().summaries(workspace())):
+    if session is None and not any(home().summaries(project())):
         return None
     log = log_named(session or "last")
     return LogReader(log).state() if home().keeps(log) else None  # Another's log grants nothing.

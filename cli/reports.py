@@ -7,13 +7,14 @@ from itertools import islice
 import click
 
 from refold.cli import words
-from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.arguments import home, json_option, log_named, project, session_argument
 from refold.cli.terminal import one_line, say, say_json, tell, write
+from refold.cli.tree import rows_of
 from refold.events import types as ev
 from refold.events.files import shown_path
 from refold.events.reader import LogReader
 from refold.events.state import State
-from refold.events.timeline import Node, point_named, tree
+from refold.events.timeline import point_named
 from refold.events.usage import CacheUse, Ledger
 
 _STYLES = {"user_message": "bold", "model_failed": "red", "patch_applied": "green"}
@@ -26,7 +27,7 @@ _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 @json_option
 def sessions(everywhere: bool, limit: int | None, as_json: bool) -> None:
     """List this folder's sessions, the latest first."""
-    found = list(islice(home().summaries(None if everywhere else workspace()), limit))
+    found = list(islice(home().summaries(None if everywhere else project()), limit))
     if as_json:
         return say_json(found)
     for summary in found:
@@ -80,40 +81,21 @@ def show_events(reader: LogReader, *, everything: bool = False) -> None:
 
 
 def _show_tree(state: State, as_json: bool) -> None:
-    rows = []
-    # A branch is indented only where it leaves another, so a long session stays flat.
-    pending = _ordered(tree(state), None, 0)
-    while pending:
-        node, parent, depth, branches_off = pending.pop()
-        mark = node.mark
-        text = words.describe(mark)
-        if isinstance(mark, ev.UserMessage):
-            label = f"turn {node.turn}"
-        else:
-            label = "excluded" if isinstance(mark, ev.Excluded) else "compacted"
-        rows.append(
-            {"seq": mark.seq, "parent": parent, "end": node.end, "current": node.is_current}
-            | {"label": label, "text": text}
-        )
-        if not as_json:
-            lines = "│ " * (depth - branches_off) + "├─" * branches_off
-            bullet = "●" if node.is_current else "○"
-            row = f"{node.end:>5}  {lines}{bullet} {label}  {one_line(text, 80)}"
-            say(row, None if node.is_current else "dim")
-        pending += _ordered(node.children, mark.seq, depth)
+    rows = [(row, row.node, words.describe(row.node.mark)) for row in rows_of(state)]
     if as_json:
-        return say_json(rows)
+        return say_json(
+            [
+                {"seq": node.mark.seq, "parent": row.parent, "end": node.end}
+                | {"current": node.is_current, "label": row.label, "text": text}
+                for row, node, text in rows
+            ]
+        )
+    for row, node, text in rows:
+        line = f"{node.end:>5}  {row.lines} {row.label}  {one_line(text, 80)}"
+        say(line, None if node.is_current else "dim")
     return tell(
         "● is the current branch. `refold rollback --to NUMBER` goes to a row's end.", "dim"
     )
-
-
-def _ordered(
-    nodes: list[Node], parent: int | None, depth: int
-) -> list[tuple[Node, int | None, int, bool]]:
-    """For a stack: the branch that goes straight on is shown last, below those that leave it."""
-    nodes = sorted(nodes, key=lambda node: (node.is_current, node.mark.seq), reverse=True)
-    return [(node, parent, depth + (index > 0), index > 0) for index, node in enumerate(nodes)]
 
 
 @click.command()

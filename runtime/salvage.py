@@ -23,7 +23,8 @@ def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[i
     with new_session(home, iter(())) as (session, target):
         start = opening.first_event(session, workspace, choose(ModelChoice()))
         lost = copy_readable(source, target, start)
-        own = home.keeps(source)
+        # With another id, the line that marked where someone else's events end is among the lost.
+        own = home.keeps(source) and target.state.session in (source.stem, session)
         target.append(
             ev.Salvaged(session=session, source=source.stem, damaged_line=line, trusted=own)
         )

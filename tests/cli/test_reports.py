@@ -16,6 +16,8 @@ def test_log_status_and_sessions_tell_what_happened(user):
     assert "1 turn, 2 steps" in status and "1,000 tokens in (50% cached), 100 out" in status
     assert user.run("status", "--json").lines[0]["context"] == {"used": 990, "window": 1_000_000}
     assert user.run("sessions").out.startswith(user.log.stem)
+    user.write("deep/er/file", "")
+    assert user.run("-C", "deep/er", "sessions").out.startswith(user.log.stem)
     assert user.run("-C", user.root, "sessions").out == ""
     assert str(user.project) in user.run("-C", user.root, "sessions", "--all").out
 

@@ -246,3 +246,15 @@ def test_the_checker_of_these_tests_rejects_a_call_without_a_result():
     body = json.dumps({"input": [call, {"role": "user", "content": "Hi"}]}).encode()
     with pytest.raises(AssertionError, match="no result"):
         check_request(body, reasoning_required=False)
+
+
+def test_salvage_trusts_no_stranger_whose_import_mark_is_the_line_that_was_lost(user):
+    user.ask("Theirs.", [DONE], "--permission", "full").expect()
+    theirs = shutil.move(user.log, user.root / "theirs.jsonl")
+    user.run("import", theirs).expect()
+    user.work("Mine.", resume="last")
+    user.log.write_bytes(user.log.read_bytes().replace(b'{"type":"imported"', b"garbled"))
+
+    user.run("salvage").expect()
+    user.work("On.", resume="last")
+    assert LogReader(user.log).state().authority.access.permission == "auto"
