@@ -29,7 +29,9 @@ _NO_CALL = (
 @model_options
 @json_option
 def doctor(provider: str | None, as_json: bool, **options: Any) -> int:
-    """Check the sandbox, keys, settings and store, or try a provider.
+    """Check the set-up, or try a provider.
+
+    The set-up is the sandbox, the keys, the settings and the store.
 
     Nothing is sent anywhere without --provider or --model. Exits 1 if there is a problem.
     """

@@ -26,7 +26,9 @@ _SECRET_BYTES_MAX = 64 * 1024
 @click.option("--head", metavar="HASH", help="A head that a run printed, or its first 8 digits.")
 @json_option
 def verify(session: str, head: str | None, as_json: bool) -> int:
-    """Find an edited, removed or reordered event, and a missing or damaged blob.
+    """Check that a session has not been changed or damaged.
+
+    Finds an edited, removed or reordered event, and a missing or damaged blob.
 
     Also rebuilds every request. SESSION may be an export. The hashes alone cannot show a cut tail
     or a log that was rewritten whole: --head can.
@@ -97,7 +99,7 @@ def purge(
     yes: bool,
     as_json: bool,
 ) -> int:
-    """Remove a secret from a session, its forks and the store, for good.
+    """Remove a secret from a session, its forks and the store.
 
     The secret is asked for, or read from stdin, one a line. With none, whatever looks like a
     credential is removed. Files that held it are no longer covered by undo at those points.

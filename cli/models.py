@@ -21,7 +21,7 @@ _HEADINGS = ("", "model", "window", "images", "input", "cached", "output", "")
 @json_option
 @click.pass_context
 def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
-    """List the models that you can use, with their windows and prices."""
+    """List the usable models, with their windows and prices."""
     if ctx.invoked_subcommand:
         return None
     from refold.runtime.keys import Keys

@@ -55,7 +55,7 @@ def replay(
     as_json: bool,
     **choice: Any,
 ) -> int:
-    """Run a recording through today's refold, and show the first difference.
+    """Replay a session offline, and show the first difference.
 
     SESSION is an id, `last` (the default), a log or an export. It needs no key or network.
     --exec works in a temporary folder, sandboxed. Exits 1 if a decision, an exit code or a

@@ -27,7 +27,7 @@ from refold.events.files import some_paths
 def export(
     session: str, output: Path | None, markdown: bool, touched_only: bool, as_json: bool
 ) -> None:
-    """Write a session to one file, with its project's files and without secrets.
+    """Write a session and its files to one file, without secrets.
 
     Credentials are masked. Ignored, hidden and .env files, and those that hold a credential, are
     left out, and named. The file can be viewed, replayed, verified and imported.

@@ -14,9 +14,9 @@ from refold.runtime import upkeep
 @click.command()
 @session_argument
 def salvage(session: str) -> None:
-    """Copy what can be read of a damaged log into a new session, and print its id.
+    """Save what can be read of a damaged log, as a new session.
 
-    The damaged log is left as it is.
+    Prints the new id. The damaged log is left as it is.
     """
     new, damaged_line, lost = salvaging.salvage(log_named(session), home(), workspace())
     numbers = f": {', '.join(map(str, lost[:20]))}{', …' * (len(lost) > 20)}" if lost else ""
