@@ -1,11 +1,15 @@
-"""The images that a prompt names with `@path`."""
+"""The images that a prompt names with `@path`, or comes with."""
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from refold.events.blobs import BlobStore
 from refold.events.errors import UsageError
+from refold.events.types import UserMessage
 from refold.events.values import Image, Model
 
 MAX_IMAGES = 20
@@ -32,25 +36,53 @@ _OR_JUST_NAME_IT = "To mention the file without attaching it, leave out the @"
 
 def attach(prompt: str, workspace: Path, model: Model, blobs: BlobStore) -> tuple[Image, ...]:
     """Store each image that `prompt` names. Nothing is stored unless all of them can be sent."""
-    names = _names_in(prompt)
-    if names and not model.vision:
-        raise UsageError(
-            f"{model.name} cannot see images such as {names[0]}. `refold models` shows which can. "
-            + _OR_JUST_NAME_IT
-        )
-    contents = [_read(workspace / os.path.expanduser(name), name) for name in names]
-    if sum(map(len, contents)) > MAX_TOTAL_BYTES:
+    paths = {name: workspace / os.path.expanduser(name) for name in _names_in(prompt)}
+    contents = {name: _read(path, name) for name, path in paths.items()}
+    return _stored(contents, model, blobs, _OR_JUST_NAME_IT)
+
+
+def with_images(
+    message: UserMessage, given: Sequence[bytes], model: Model, blobs: BlobStore
+) -> UserMessage:
+    """The limits count those that it already has."""
+    if not given:
+        return message
+    contents = {image.name: blobs[image.blob] for image in message.images}
+    contents |= {f"image {number}": content for number, content in enumerate(given, 1)}
+    return replace(message, images=_stored(contents, model, blobs, "Leave it out"))
+
+
+def _stored(
+    contents: Mapping[str, bytes], model: Model, blobs: BlobStore, advice: str
+) -> tuple[Image, ...]:
+    _check_count(len(contents))
+    kinds = []
+    for name, content in contents.items():
+        if not model.vision:
+            raise UsageError(
+                f"{model.name} cannot see images such as {name}. `refold models` shows which can. "
+                + advice
+            )
+        if len(content) > MAX_IMAGE_BYTES:
+            raise UsageError(f"{name} is over 5 MB. Scale it down or crop it")
+        if not (kind := media_type(content)):
+            raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. {advice}")
+        kinds.append(kind)
+    if sum(map(len, contents.values())) > MAX_TOTAL_BYTES:
         raise UsageError("the images of one prompt may take 20 MB together. Send fewer")
-    kinds = list(map(_media_type, contents, names))
-    return tuple(map(Image, map(blobs.put, contents), kinds, names))
+    return tuple(map(Image, map(blobs.put, contents.values()), kinds, contents))
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise UsageError(f"a prompt may have {MAX_IMAGES} images. Send fewer")
 
 
 def _names_in(prompt: str) -> list[str]:
     names: dict[str, None] = {}
     for found in _MENTION.finditer(_QUOTED.sub(" ", prompt)) if "@" in prompt else ():
         names[found[2] or re.sub(r"\\(.)", r"\1", found[3])] = None
-        if len(names) > MAX_IMAGES:
-            raise UsageError(f"a prompt may have {MAX_IMAGES} images. Send fewer")
+        _check_count(len(names))
     return list(names)
 
 
@@ -59,21 +91,12 @@ def _read(path: Path, name: str) -> bytes:
         raise UsageError(f"there is no image {path}. {_OR_JUST_NAME_IT}")
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_IMAGE_BYTES + 1)
+            return file.read(MAX_IMAGE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
-    if len(content) > MAX_IMAGE_BYTES:
-        raise UsageError(f"{name} is over 5 MB. Scale it down or crop it")
-    return content
 
 
 def media_type(content: bytes) -> str | None:
     """None unless it is an image that providers take."""
     fitting = (kind for kind, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL))
     return next(fitting, None)
-
-
-def _media_type(content: bytes, name: str) -> str:
-    if kind := media_type(content):
-        return kind
-    raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. {_OR_JUST_NAME_IT}")

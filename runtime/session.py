@@ -1,6 +1,6 @@
 """A session that is open for work: the API that every interface calls."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from refold.events.history import texts_of
 from refold.events.state import Job, Spent, State
 from refold.runtime import compaction
 from refold.runtime.decide import delivery
+from refold.runtime.images import with_images
 from refold.runtime.open_session import OpenSession
 from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
@@ -22,7 +23,6 @@ from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
 
 if TYPE_CHECKING:
-
     from refold.runtime.fork import Fork
     from refold.runtime.mcp.servers import Servers
     from refold.runtime.rollback import Rollback
@@ -66,16 +66,23 @@ class Session(OpenSession):
         """The MCP servers. They start at the first prompt, or with `mcp.start()`."""
         return self._toolbox.servers
 
-    def turn(self, prompt: str) -> "AbstractAsyncContextManager[Turn]":
+    def turn(
+        self, prompt: str, *, images: Sequence[bytes] = ()
+    ) -> "AbstractAsyncContextManager[Turn]":
         """Like `run`, for `async with`: iterate over the turn for its events as they come."""
         from refold.runtime.turns import streamed
 
-        return streamed(lambda: self.run(prompt), self._journal.listeners, self.interrupt)
+        listeners = self._journal.listeners
+        return streamed(lambda: self.run(prompt, images=images), listeners, self.interrupt)
 
-    async def run(self, prompt: str) -> Answer:
-        """Work on `prompt` until the turn ends. A plan that the user accepts is carried out."""
+    async def run(self, prompt: str, *, images: Sequence[bytes] = ()) -> Answer:
+        """Work on `prompt` until the turn ends. A plan that the user accepts is carried out.
+
+        `images` are the contents of image files, sent beside those that it names with `@path`.
+        """
         check_prompt(prompt)
-        return await self._run(self.models.message(prompt))
+        message = self.models.message(prompt)
+        return await self._run(with_images(message, images, self.models.model, self._journal.blobs))
 
     async def run_queued(self) -> Answer:
         """Begin a turn with the first text that the last one left queued, such as a follow-up."""

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from acp import schema
 from msgspec.structs import replace
 
-from refold.cli.acp.calls import as_content, fenced
+from refold.cli.acp.calls import as_content, every_diff, fenced
 from refold.cli.terminal import one_line, plain
-from refold.runtime import Decision, Question
+from refold.runtime import Decision, Question, Session
 
 _WARNINGS = {"network": "With the network: ", "leave sandbox": "OUTSIDE THE SANDBOX: "}
 
 
 def request_for(
-    question: Question, session: str, call: schema.ToolCallStart
+    question: Question, session: Session, call: schema.ToolCallStart
 ) -> tuple[schema.RequestPermissionRequest, dict[str, Decision]]:
     """The request, and what each of its options means."""
     options, decisions = [], dict[str, Decision]()
@@ -21,16 +21,19 @@ def request_for(
         decisions[option_id] = decision
         options.append(schema.PermissionOption(option_id=option_id, name=name, kind=kind))
     shown = [fenced(f"Needs your approval: {question.why}")]
-    if question.kind != "plan":  # That is the answer just above.
+    diffs = every_diff(question.changes, session)
+    if question.kind != "plan" and not diffs:  # A plan is the answer just above.
         shown.append(fenced(question.subject, "diff" if question.kind == "patch" else ""))
     about = schema.ToolCallUpdate(
         tool_call_id=call.tool_call_id,
         title=_WARNINGS.get(question.kind, "") + call.title,
         kind=call.kind,
         raw_input=call.raw_input,
-        content=[*map(as_content, shown)],
+        content=[*map(as_content, shown), *diffs],
     )
-    request = schema.RequestPermissionRequest(session_id=session, tool_call=about, options=options)
+    request = schema.RequestPermissionRequest(
+        session_id=session.id, tool_call=about, options=options
+    )
     return request, decisions
 
 

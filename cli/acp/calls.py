@@ -76,7 +76,7 @@ def finished(
     for change in changes:
         if len(diffs) < MAX_DIFFS and (diff := _diff(change, session)):
             diffs.append(diff)
-        elif any(state and not state.is_folder for state in (change.before, change.after)):
+        elif _is_of_a_file(change):
             undiffed.append(words.change(change))
     if rest := undiffed[MAX_DIFFS:]:
         undiffed[MAX_DIFFS:] = [f"… and {words.counted(len(rest), 'more file')}"]
@@ -89,6 +89,21 @@ def finished(
         locations=[schema.ToolCallLocation(path=diff.path) for diff in diffs],
         raw_output={"outcome": event.outcome, "exitCode": event.exit_code, "seq": event.seq},
     )
+
+
+def every_diff(
+    changes: Sequence[FileChange], session: Session
+) -> list[schema.FileEditToolCallContent]:
+    """All or none, so that nobody approves more than they see. A deletion looks like emptying."""
+    files = list(filter(_is_of_a_file, changes))
+    if len(files) > MAX_DIFFS or not all(change.after for change in files):
+        return []
+    diffs = [diff for change in files if (diff := _diff(change, session))]
+    return diffs if len(diffs) == len(files) else []
+
+
+def _is_of_a_file(change: FileChange) -> bool:
+    return any(state and not state.is_folder for state in (change.before, change.after))
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

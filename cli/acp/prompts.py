@@ -1,11 +1,9 @@
-"""A prompt's content blocks as the text that a session takes."""
+"""A prompt's content blocks as the text and images that a session takes."""
 
 import base64
 import json
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -21,15 +19,11 @@ Block = (
     | schema.EmbeddedResourceContentBlock
 )
 
-_SUFFIXES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/webp": "webp"}
 
-
-@contextmanager
-def prompt_of(blocks: Sequence[Block], workspace: Path) -> Iterator[str]:
-    """Images are named with `@path`, so they are files until the block ends."""
+def prompt_of(blocks: Sequence[Block], workspace: Path) -> tuple[str, list[bytes]]:
     said: list[str] = []
     quoted: list[str] = []
-    images: list[tuple[str | None, str]] = []
+    images: list[bytes] = []
     for block in blocks:
         part = block.resource if isinstance(block, schema.EmbeddedResourceContentBlock) else block
         match part:
@@ -41,17 +35,15 @@ def prompt_of(blocks: Sequence[Block], workspace: Path) -> Iterator[str]:
                 said.append(name := _name(part.uri, workspace))
                 quoted.append(f"<file name={name}>\n{part.text}\n</file>")
             case schema.ImageContentBlock():
-                images.append((part.mime_type, part.data))
+                images.append(_decoded(part.mime_type, part.data))
             case schema.BlobResourceContents():
-                images.append((part.mime_type, part.blob))
+                images.append(_decoded(part.mime_type, part.blob))
             case _:
                 raise UsageError("refold takes text, images and files in a prompt, but no audio")
-    with ExitStack() as files:
-        folder = Path(files.enter_context(tempfile.TemporaryDirectory())) if images else workspace
-        saved = [_saved(*image, folder / f"image-{n}") for n, image in enumerate(images, 1)]
-        # As with piped text, nothing after this tag can name an image to be sent.
-        attached = ["<stdin>", *quoted, "</stdin>"] if quoted else []
-        yield "\n".join([_joined(said), *(f'@"{path}"' for path in saved), *attached]).strip()
+    # As with piped text, nothing after this tag can name an image to be sent.
+    attached = ["<stdin>", *quoted, "</stdin>"] if quoted else []
+    text = "\n".join([_joined(said), *attached]).strip()
+    return text or "(see the image)" * bool(images), images
 
 
 def _joined(pieces: Sequence[str]) -> str:
@@ -73,14 +65,11 @@ def _name(uri: str, workspace: Path) -> str:
     return re.sub(r"(?<=\s)@", r"\\u0040", json.dumps(uri, ensure_ascii=False))
 
 
-def _saved(media_type: str | None, data: str, stem: Path) -> Path:
-    if media_type not in _SUFFIXES:
+def _decoded(media_type: str | None, data: str) -> bytes:
+    if not (media_type or "").startswith("image/"):
         kind = (media_type or "data of no named type")[:60]
         raise UsageError(f"{kind} cannot be sent. Attach text, or a PNG, JPEG, GIF or WebP image")
     try:
-        content = base64.b64decode(data)
+        return base64.b64decode(data)
     except ValueError:
-        raise UsageError(f"{stem.name} is not valid base64") from None
-    path = stem.with_suffix(f".{_SUFFIXES[media_type]}")
-    path.write_bytes(content)
-    return path
+        raise UsageError("an image is not valid base64") from None

@@ -98,10 +98,8 @@ class Thread:
 
     async def prompt(self, blocks: Sequence[Block], limits: dict[str, Any]) -> schema.StopReason:
         async def turn() -> schema.StopReason:
-            answer = None
-            with prompt_of(blocks, self.session.workspace) as text:
-                if not self._is_cancelled:
-                    answer = await self._carry_out(text, limits)
+            text, images = prompt_of(blocks, self.session.workspace)
+            answer = None if self._is_cancelled else await self._carry_out(text, images, limits)
             if self._is_cancelled:
                 self.feed.close_question(allowed=False)
                 return "cancelled"
@@ -109,7 +107,9 @@ class Thread:
 
         return await self.work(turn)
 
-    async def _carry_out(self, text: str, limits: dict[str, Any]) -> Answer | None:
+    async def _carry_out(
+        self, text: str, images: list[bytes], limits: dict[str, Any]
+    ) -> Answer | None:
         self.feed.last_response = None
         match text.split(maxsplit=1):
             case [("/undo" | "/redo") as move, *rest]:
@@ -121,7 +121,7 @@ class Thread:
                 self.session.limit(**limits)
                 return await self.session.compact("".join(focus))
         self.session.limit(**limits)
-        return await self.session.run(text)
+        return await self.session.run(text, images=images)
 
     async def _move(self, move: str, *, force: bool) -> None:
         planned = await self.session.rollback(move, force=force)
@@ -149,9 +149,7 @@ class Thread:
         raise RefoldError(answer.message)
 
     async def _ask(self, question: Question) -> Decision:
-        request, decisions = asking.request_for(
-            question, self.session.id, self.feed.about(question)
-        )
+        request, decisions = asking.request_for(question, self.session, self.feed.about(question))
         try:
             reply = await self._connection.send_request(
                 "session/request_permission", as_json(request)

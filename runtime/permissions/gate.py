@@ -87,10 +87,10 @@ class Gate:
     async def patch(
         self, call_id: str, changes: Sequence[FileChange], diff: Callable[[], str]
     ) -> None:
-        names = [change.path for change in changes]
-        verdict = self.judge.patch([self._workspace / decode_path(n) for n in names], self.case)
+        paths = [self._workspace / decode_path(change.path) for change in changes]
+        verdict = self.judge.patch(paths, self.case)
         subject = diff() if verdict.answer == "ask" and self._approver else ""
-        await self.settle(call_id, verdict, subject, some_paths(names))
+        await self.settle(call_id, verdict, subject, changes)
         await self._refuse_if_read_only(call_id)  # The mode may have changed in the meantime.
 
     async def plan(self, text: str) -> Decision:
@@ -107,10 +107,11 @@ class Gate:
         return await self._ask(self._approver, question, asked) if self._approver else None
 
     async def settle(
-        self, call_id: str, verdict: Verdict, subject: str, in_brief: str = ""
+        self, call_id: str, verdict: Verdict, subject: str, changes: Sequence[FileChange] = ()
     ) -> Decision:
         # Never cut: redaction could not recognise the start of a secret.
-        asked = f"{verdict.kind}: {in_brief or subject}"
+        in_brief = some_paths([change.path for change in changes]) if changes else subject
+        asked = f"{verdict.kind}: {in_brief}"
         if verdict.answer == "ask" and self._approver:
             question = Question(
                 call_id=call_id,
@@ -118,6 +119,7 @@ class Gate:
                 subject=subject,
                 why=verdict.why,
                 rules=verdict.offer,
+                changes=tuple(changes),
             )
             decision = await self._ask(self._approver, question, asked)
             if not decision.allowed:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from refold.events.files import FileChange
+
 Kind = Literal["command", "input", "patch", "network", "leave sandbox", "tool", "plan", "trust"]
 
 
@@ -17,6 +19,7 @@ class Question(Struct, frozen=True, kw_only=True):
     why: str
     # What "for the session" and "always" would allow from now on. With none, there is only "once".
     rules: tuple[str, ...] = ()
+    changes: tuple[FileChange, ...] = ()  # Of a patch. Their contents are in the blob store.
 
     @property
     def editable(self) -> bool:

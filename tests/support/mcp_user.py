@@ -1,7 +1,9 @@
 """A user who has MCP servers."""
 
 import json
+import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from refold.runtime import AccessChoice, Session
@@ -15,6 +17,16 @@ FULL = AccessChoice(permission="full")
 def small(*manners, **keys):
     """The entry for our small server."""
     return {"command": sys.executable, "args": ["-S", SERVER, *manners], **keys}
+
+
+@contextmanager
+def http_server():
+    command = [sys.executable, "-S", SERVER, "--http"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp", process
+        finally:
+            process.kill()
 
 
 def use(tool, server="s", **arguments):

@@ -5,7 +5,7 @@ import json
 import pytest
 from acp import RequestError, schema
 
-from support.mcp_user import small
+from support.mcp_user import http_server, small
 from support.rules import texts
 from support.scripted_provider import HttpError, Patch, Reply, ToolCall
 from support.user import DONE, KEY, shell
@@ -93,7 +93,7 @@ async def test_only_what_the_user_allows_is_done(user, editor):
     assert first.tool_call_id == client.calls[0]["toolCallId"]
     assert "touch refused" in first.content[-1].content.text
     assert [option.option_id for option in options] == ["once", "session", "always", "no"]
-    assert "-old\n+new" in patch.content[-1].content.text
+    assert patch.content[-1].new_text == "new\n"
 
 
 async def test_a_question_that_is_not_answered_stops_the_turn_and_decides_nothing(user, editor):
@@ -261,6 +261,46 @@ async def test_the_editors_mcp_servers_are_used_and_one_that_cannot_be_is_named(
 
     assert client.calls[0]["status"] == "completed" and "hello" in shown(client.calls[0])
     assert "old" in client.text() and "sse" in client.text()
+
+
+async def test_the_editors_http_server_gets_its_headers_and_the_log_does_not(user, editor):
+    token = schema.HttpHeader(name="Authorization", value="Bearer sesame")
+    echo = Reply(calls=[ToolCall("mcp__s__echo", {"text": "hello"})])
+    with http_server() as (url, _):
+        async with editor([echo, DONE], answers=["once"]) as client:
+            await client.new(mcp_servers=[schema.HttpMcpServer(name="s", url=url, headers=[token])])
+            await client.say("Go.")
+
+    assert "echo: hello" in shown(client.calls[0])
+    assert b"sesame" not in user.stored()
+
+
+async def test_a_patch_that_waits_is_shown_as_diffs_unless_they_would_hide_a_part(user, editor):
+    user.write("a.txt", f"old\nkey = {KEY}\n")
+    user.write("b.txt", "gone\n")
+    deleting = Patch("*** Begin Patch\n*** Add File: c\n+c\n*** Delete File: b.txt\n*** End Patch")
+    script = [EDIT, Reply(calls=[deleting]), DONE]
+    async with editor(script, "--permission", "ask", answers=["no", "no"]) as client:
+        await client.new()
+        await client.say("Go.")
+
+    edit, deletion = (question.content[-1] for question, _ in client.questions)
+    assert edit.path == str(user.project / "a.txt")
+    assert (edit.old_text[:4], edit.new_text[:4]) == ("old\n", "new\n")
+    assert "-gone" in deletion.content.text and "+c" in deletion.content.text
+    assert KEY not in json.dumps(client.received)
+
+
+async def test_an_image_alone_is_a_prompt_and_leaves_no_path_in_the_log(user, editor):
+    async with editor([DONE]) as client:
+        await client.new()
+        with pytest.raises(RequestError, match="may have 20 images"):
+            await client.say(*[image(PNG)] * 21)
+        await client.say(image(PNG))
+
+    [message] = user.events("user_message")
+    assert "/" not in message["text"] and message["images"][0]["name"] == "image 1"
+    assert PNG.encode() in client.provider.turns[0].body
 
 
 @pytest.mark.parametrize(("answer", "runs"), [("trust", True), ("no", False), (None, False)])
