@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.values import ToolSpec
+from refold.runtime.extensions.library import as_note
 from refold.runtime.extensions.trust import Project
 from refold.runtime.keys import Keys
 from refold.runtime.settings import Settings
@@ -66,7 +67,7 @@ class Toolbox:
         text = None if access.permission == "plan" else self.servers.instructions("mcp" in told)
         if text is None or not (text or "mcp" in told):
             return {}
-        return {"mcp": text or "No MCP server has instructions any more."}
+        return {"mcp": as_note(text) or "No MCP server has instructions any more."}
 
     async def aclose(self) -> None:
         if self._servers:

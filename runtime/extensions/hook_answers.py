@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Struct
 
 from refold.runtime.extensions.hook_process import Ran
-from refold.runtime.extensions.hook_settings import Hook
+from refold.runtime.extensions.hook_settings import GUARDS, Hook
 
 _TELL_THE_MODEL = ("UserPromptSubmit", "SessionStart")  # Whatever they print.
 _CRASH = re.compile(
     r"(?m)^Traceback \(most recent|^ +at .{1,500}:\d+:\d+\)?$|SyntaxError|command not found"
 )
+_NO_PROGRAM = re.compile(r"(?m): (?:command )?not found$")
 _IN_THE_SANDBOX = 'Hooks run in the sandbox, unless you set hooks = "unconfined".'
 
 
@@ -46,11 +47,14 @@ def answer_of(hook: Hook, ran: Ran) -> Answer:
     said = ran.errors or ran.output
     if ran.code is None:
         return Answer(outcome="broken", reason=f"it did not end within {hook.timeout_s:g} s")
-    if ran.code == 0:
-        return Answer() if hook.dscode_event else _from_output(hook, ran.output)
-    if hook.event == "PreToolUse" if hook.dscode_event else ran.code == 2:
+    if ran.code and (hook.event == "PreToolUse" if hook.dscode_event else ran.code == 2):
         return Answer(outcome="blocked", reason=said or "it gave no reason")
-    crashed = ran.code >= 126 or ran.met_the_sandbox or _CRASH.search(ran.errors)
+    printed = Answer() if hook.dscode_event else _from_output(hook, ran.output)
+    # A script goes on past a missing program, such as jq, and then finds nothing to object to.
+    is_blind = hook.event in GUARDS and _NO_PROGRAM.search(ran.errors)
+    if printed.outcome in ("blocked", "asked", "stopped") or not (ran.code or is_blind):
+        return printed
+    crashed = is_blind or ran.code >= 126 or ran.met_the_sandbox or _CRASH.search(ran.errors)
     reason = f"exit code {ran.code}. {said[-1000:]} {_IN_THE_SANDBOX * ran.met_the_sandbox}"
     return Answer(outcome="broken" if crashed else "failed", reason=reason.strip())
 

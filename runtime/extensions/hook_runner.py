@@ -14,6 +14,7 @@ from refold.events.types import HookFinished, HookStarted
 from refold.runtime.extensions import hook_process
 from refold.runtime.extensions.hook_answers import Answer, answer_of
 from refold.runtime.extensions.hook_settings import Hook
+from refold.runtime.extensions.library import as_note
 from refold.runtime.tools.tool import Bench
 from refold.sandbox.commands.sandbox import Prepared
 
@@ -44,7 +45,7 @@ async def run_hook(bench: Bench, hook: Hook, payload: Mapping[str, Any], call_id
         raise
 
     def clipped(text: str) -> str:
-        text = journal.secrets.mask(text)
+        text = as_note(journal.secrets.mask(text))
         return text[:MAX_SAID_CHARS] + " [cut]" * (len(text) > MAX_SAID_CHARS)
 
     if hook.advisory and answer.outcome != "ok":

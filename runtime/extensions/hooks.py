@@ -189,11 +189,13 @@ class Hooks:
         return await self._run(hooks, fields, {"tool": call.name, **dscode}, call.id)
 
     def _chosen(self, event: str, use: Use, call: ToolCall) -> list[Hook]:
+        aliases = [theirs for theirs, ours in tool_names.OURS.items() if ours == call.name]
+        names = (use.name, call.name, *(aliases if use.name in aliases else ()))
         return [
             hook
             for hook in self._hooks
             if hook.event == event
-            and hook.matches(use.name, call.name)
+            and hook.matches(*names)
             and _fits(hook.condition, use, self._bench.workspace)
             and (use.is_first or not hook.dscode_event)
         ]
@@ -208,7 +210,7 @@ class Hooks:
             "cwd": os.fspath(self._bench.workspace),
             "permission_mode": _MODES[self._bench.gate.access.permission],
         }
-        for hook in {(h.command, h.args, h.fault): h for h in hooks}.values():
+        for hook in {(h.command, h.args, h.fault, h.advisory): h for h in hooks}.values():
             payload = {**shared, "hook_event_name": hook.event, **fields}
             if hook.dscode_event:
                 if any(earlier.dscode_event and a.outcome != "ok" for earlier, a in answers):
