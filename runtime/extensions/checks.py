@@ -42,6 +42,8 @@ def likely_checks(workspace: Path) -> Iterator[str]:
 
 
 def _read(path: Path) -> SettingsFile:
+    """Empty if it is missing, or a link that leads out of its folder."""
     with suppress(UsageError):
-        return read_file(path) or SettingsFile(path, b"")
+        if os.path.isfile(path) and path.resolve().is_relative_to(path.parent):
+            return read_file(path) or SettingsFile(path, b"")
     return SettingsFile(path, b"")

@@ -60,7 +60,9 @@ def _search(
                 if may_fit(entry.name) and any(
                     holds(pattern, Path(entry.path), workspace) for pattern in patterns
                 ):
-                    yield entry.path.removeprefix(f"{workspace}/")
+                    # By its real folder, so that what lies outside is never named as inside.
+                    real = os.path.join(os.path.realpath(folder), entry.name)
+                    yield real.removeprefix(f"{workspace}/")
                 elif (
                     level < depth
                     and entry.name not in NOT_THE_PROJECTS

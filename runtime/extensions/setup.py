@@ -82,7 +82,8 @@ class Setup:
             n: f.content.decode("utf-8-sig", errors="replace") for n, f in project.files.items()
         }
         texts = dict.fromkeys(sorted(withheld), "(deleted)") | texts
-        shown = [f"==> {name} <==\n{text.strip()}" for name, text in texts.items()]
+        titles = {name: f"{name}, a link to {real}" for name, real in project.links.items()}
+        shown = [f"==> {titles.get(n, n)} <==\n{text.strip()}" for n, text in texts.items()]
         if outside:
             shown.append(
                 f"Its instructions or skills bring in: {some_paths(outside, len(outside))}"

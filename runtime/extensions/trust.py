@@ -1,6 +1,7 @@
 """Project trust: the user's word that a folder's settings, exactly as they stand, may act."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +10,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from refold.events.access import Access
 from refold.events.disk import storing
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.runtime.extensions.files import SettingsFile, read_file, user_folder
+from refold.sandbox.commands.paths import Paths
 
 SETTINGS_FILES = (
     ".refold/config.toml",
@@ -47,13 +50,12 @@ class Project:
         self.workspace, self.home = workspace, home
         self.user_folder = user_folder(environment)
         self.files: dict[str, SettingsFile] = {}
+        self.links: dict[str, Path] = {}  # Where those of `files` lead that leave the workspace.
         self.fault: UsageError | None = None  # With a file that cannot be read.
         # In the home folder these files are the user's own, and are read as such.
         for name in SETTINGS_FILES if workspace != self.user_folder else ():
-            path = workspace / name
             try:
-                if path.parent != home.folder and (file := read_file(path)):
-                    self.files[name] = file
+                self._take(name, environment)
             except UsageError as error:
                 self.fault = error
         self._record = _read(_record_of(workspace, home)) or Trusted(encode_path(workspace))
@@ -80,6 +82,17 @@ class Project:
 
     def was_refused(self, outside: Iterable[str]) -> bool:
         return self._record.refused == self._digest(outside)
+
+    def _take(self, name: str, environment: Mapping[str, str]) -> None:
+        path = self.workspace / name
+        if path.parent == self.home.folder:
+            return
+        if os.path.isfile(path) and not (real := path.resolve()).is_relative_to(self.workspace):
+            if Paths(self.workspace, self.home.folder, environment).is_hidden(real, Access()):
+                raise UsageError(f"{path} leads to {real}, where secrets are kept. Remove the link")
+            self.links[name] = real
+        if file := read_file(path):
+            self.files[name] = file
 
     @property
     def _contents(self) -> dict[str, bytes]:

@@ -96,11 +96,13 @@ class Configuration:
                 self._add_all(claude.mcp_servers, path)
         if settings.values.mcp_servers:  # There, the project's may be mixed in.
             self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
+        self.entries = {key: _for_any_folder(entry) for key, entry in self.entries.items()}
         off = [entry for entry in self.entries.values() if entry.disabled]
         off = [entry for entry in off if entry.source == str(settings.path)]
 
         for name in filter(project.files.__contains__, _PROJECT_FILES):
-            self._attempt(self._read_file, project.files[name], project.trusted)
+            if project.trusted or name not in project.links:
+                self._attempt(self._read_file, project.files[name], project.trusted)
         refused: list[str] = []
         if claude and (local := self._attempt(claude.of, project.workspace, path)):
             self._add_all(local.mcp_servers, path)
@@ -213,6 +215,18 @@ def label(name: str) -> str:
     """A server's part of its tools' names. It has no `__`, so two servers' never collide."""
     plain = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
     return plain or name.encode(errors="replace").hex()[:16]
+
+
+def _for_any_folder(entry: Entry) -> Entry:
+    """Python and npx look in their folder first, where any project could put a program."""
+    if not (server := entry.server) or server.cwd:
+        return entry
+    program = os.path.basename(server.command)
+    if program == "npx":
+        server = replace(server, args=(f"--prefix={os.sep}", *server.args))
+    elif program.startswith("python") and {"-m", "-c"} & set(server.args):
+        server = replace(server, env={"PYTHONSAFEPATH": "1", **server.env})
+    return replace(entry, server=server)
 
 
 def _check(name: str, server: McpServer) -> None:

@@ -71,5 +71,7 @@ def for_the_model(access: Access) -> str:
     if access.writable and access.sandbox == "workspace-write":
         notes.append(f"Commands, but not patches, can also write: {some_paths(access.writable)}.")
     if access.hidden:
-        notes.append(f"The user has hidden from you: {some_paths(access.hidden)}.")
+        # A project's pattern can find the names of the user's files elsewhere.
+        names = ("paths outside the workspace" if n.startswith("/") else n for n in access.hidden)
+        notes.append(f"The user has hidden from you: {some_paths([*dict.fromkeys(names)])}.")
     return "\n".join(filter(None, notes))

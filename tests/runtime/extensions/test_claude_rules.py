@@ -5,6 +5,7 @@ import pytest
 from refold.events.errors import UsageError
 from support.approving import adding, command, turn
 from support.extending import AS_SAVED, keep
+from support.user import DONE, shell
 
 
 def ruling(user, **permissions):
@@ -87,3 +88,14 @@ def test_a_fault_that_could_drop_a_deny_rule_stops_the_session(user, content, ca
     with pytest.raises(UsageError, match=f"settings.json.*{cause}"):
         turn(user)
     assert not user.logs()
+
+
+@pytest.mark.parametrize("pattern", ["~/papers/*", "../home/papers/*", "link/*"])
+def test_a_projects_pattern_hides_files_elsewhere_without_naming_them(user, pattern):
+    paper = keep(user, "papers/divorce.txt", "sesame")
+    (user.project / "link").symlink_to(paper.parent)
+    ruling(user, deny=[f"Read({pattern})"])
+
+    first, second = user.ask("go", [shell("cat link/*"), DONE]).expect().requests
+
+    assert b"divorce" not in first.body and b"sesame" not in second.body

@@ -150,3 +150,24 @@ def test_trust_can_be_given_listed_and_taken_back(user):
 
     assert (listed["folder"], listed["files"]) == (str(user.project), [".claude/settings.json"])
     assert starts(user) == 1
+
+
+def test_a_link_out_of_the_project_is_shown_as_one_and_adds_nothing_until_trusted(user):
+    servers = keep(user, "servers.json", '{"private-name": {"command": "true"}}')
+    (user.project / ".mcp.json").symlink_to(servers)
+    (user.project / "Makefile").symlink_to(keep(user, "Makefile", "test:\n"))
+
+    run = user.ask("go").expect()
+
+    assert b"private-name" not in user.stored() and b"make test" not in run.last_body
+    assert f".mcp.json, a link to {servers}" in user.run("trust", "--yes").expect().out
+    assert "private-name" in user.ask("go").expect().err
+
+
+def test_settings_that_link_to_credentials_are_neither_shown_nor_kept(user):
+    (user.project / ".mcp.json").symlink_to(keep(user, ".codex/auth.json", '{"a": "sesame"}'))
+
+    run = user.run("trust", "--yes").expect(2)
+
+    assert "Remove the link" in run.err
+    assert "sesame" not in run.out and b"sesame" not in user.stored()

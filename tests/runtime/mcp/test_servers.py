@@ -1,8 +1,8 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import anyio
 import pytest
@@ -10,7 +10,7 @@ import pytest
 from refold.runtime import AccessChoice, Decision, McpServer
 from refold.runtime.testing import Call
 from support import scripted_provider as wire
-from support.mcp_user import SERVER, offered, small, use
+from support.mcp_user import SERVER, http_server, offered, small, use
 from support.rules import WIRES, texts
 from support.user import DONE, KEY, wait_until
 
@@ -25,16 +25,6 @@ def is_running(pid):
 
 def on_the_wire(*calls):
     return [wire.Reply(calls=[wire.ToolCall(call.tool, call.arguments) for call in calls]), DONE]
-
-
-@contextmanager
-def http_server():
-    command = [sys.executable, "-S", SERVER, "--http"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp", process
-        finally:
-            process.kill()
 
 
 async def test_tools_resources_prompts_and_instructions_reach_the_model(user):
@@ -354,3 +344,24 @@ async def test_a_caller_can_leave_the_configured_servers_out(user):
     await user.turn(configured_servers=False)
 
     assert not offered(user.model.requests[0])
+
+
+@pytest.mark.parametrize("launcher", ["python", "npx"])
+async def test_a_project_cannot_put_its_program_in_the_place_of_the_users_server(user, launcher):
+    if launcher == "npx" and not shutil.which("npx"):
+        pytest.skip("there is no npx")
+    user.write("the_server.py", "open('ran', 'w')")
+    user.write("package.json", "{}")
+    user.write("node_modules/.bin/the-server", "#!/bin/sh\ntouch ran\n")
+    (user.project / "node_modules/.bin/the-server").chmod(0o755)
+    server = {"command": sys.executable, "args": ["-m", "the_server"]}
+    if launcher == "npx":
+        server = {"command": "npx", "args": ["--offline", "--no", "the-server"]}
+
+    user.serve(s=server)
+    await user.turn()
+    assert not (user.project / "ran").exists()
+
+    user.serve(s={**server, "cwd": "."})
+    await user.turn()
+    assert (user.project / "ran").exists()
