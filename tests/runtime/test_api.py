@@ -22,6 +22,7 @@ SCRIPTS = [
     ([HELLO, "Written."], "Written.\n", "Exit code: 0"),
     ([HELLO, "Nothing.", "Empty."], "Empty.\n", "Exit code: 1"),
     ([shell("true"), "They pass."], "$ true\nThey pass.\ndone after 2 steps\n", "Exit code: 0"),
+    ([HELLO, "Written.", "Bye."], "Bye.\n", "Exit code: 0"),
     ([shell("rm -r *"), shell("ls"), "I could not."], "", "Only ls is allowed"),
     ([Call("stock", {"item": "bolt", "unit": "box"}), "A dozen."], "A dozen.\n", "12"),
     ([HELLO, "Written.", shell("cat hello.txt"), "Bye."], "['hello.txt'] ()\n", "hello"),
@@ -35,7 +36,7 @@ def project(user, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("code", "script"), [*zip(EXAMPLES[:-1], SCRIPTS, strict=True)], ids=range(6)
+    ("code", "script"), [*zip(EXAMPLES[:-1], SCRIPTS, strict=True)], ids=range(len(SCRIPTS))
 )
 def test_the_manuals_examples_do_what_they_say(code, script, scripted_model, project, capsys):
     steps, printed, result = script
