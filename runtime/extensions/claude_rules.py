@@ -59,6 +59,7 @@ def rules_for(text: str, base: Path, *, allow: bool) -> list[str]:
         raise ValueError("Write Tool or Tool(pattern), as in Bash(git push *) or Read(./.env)")
     tool, inside = form[1].lower(), (form[2] or "").strip()
     if tool == "bash" and inside not in ("", "*", ":*"):
+        inside = re.sub(r"[^\S\n]", " ", inside)  # A rule from a web page has no-break spaces.
         return _for_command(re.sub(r"\s*:\*$", " *", inside), allow)
     if tool in _EDITS:
         return [f"edit({_path(inside or './**', base)})"]

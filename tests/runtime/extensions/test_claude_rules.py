@@ -99,3 +99,11 @@ def test_a_projects_pattern_hides_files_elsewhere_without_naming_them(user, patt
     first, second = user.ask("go", [shell("cat link/*"), DONE]).expect().requests
 
     assert b"divorce" not in first.body and b"sesame" not in second.body
+
+
+def test_a_rule_pasted_with_a_no_break_space_still_denies(user):
+    ruling(user, deny=["Bash(touch\N{NO-BREAK SPACE}made:*)"])
+
+    turn(user, command("touch made"))
+
+    assert outcomes(user) == ["denied"]
