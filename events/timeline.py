@@ -25,7 +25,20 @@ def point_named(name: str, state: State, last_seq: int) -> int:
         raise UsageError(f"there is no turn {number}: this branch has {len(prompts)}")
     if not found[1] and not 1 <= number <= last_seq:
         raise UsageError(f"there is no event {number}: they run from 1 to {last_seq}")
-    return prompts[number - 1].seq - 1 if found[1] else number
+    return point_before(prompts[number - 1], state) if found[1] else number
+
+
+def point_before(mark: Mark, state: State) -> int:
+    """Just before something that the user did. A prompt's hooks are logged ahead of it."""
+    point = mark.seq - 1
+    then = moment_at(state, point)
+    for applied in reversed(then.applied):
+        earlier = moment_at(state, applied.checkpoint.seq - 1).conversation
+        is_same_pause = earlier.turn is None and earlier.marks is then.conversation.marks
+        if not (is_same_pause and applied.call and applied.call.name == "UserPromptSubmit hook"):
+            break
+        point = applied.checkpoint.seq - 1
+    return point
 
 
 def moment_at(state: State, seq: int) -> Moment:

@@ -25,7 +25,7 @@ from refold.events.files import (
 from refold.events.journal import Journal
 from refold.events.manifest import read_inventory
 from refold.events.state import Applied, State
-from refold.events.timeline import known_files, moment_at, point_named, way_between
+from refold.events.timeline import known_files, moment_at, point_before, point_named, way_between
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.git import head_of
 from refold.sandbox.checkpoints.restore import Conflict, plan_restore
@@ -64,7 +64,9 @@ def point_of(to: str, journal: Journal) -> int:
     trail = state.conversation.marks if move == "undo" else state.redo
     if not trail:
         raise RefoldError(f"there is nothing to {move}")
-    return trail.last.seq - 1
+    return (
+        point_before(state.conversation.marks.last, state) if move == "undo" else trail.last.seq - 1
+    )
 
 
 def check_folder(journal: Journal, workspace: Path) -> None:

@@ -327,3 +327,22 @@ def test_a_hook_that_is_cut_off_is_not_run_again_and_can_be_undone(user, ending)
     user.run("replay", "last").expect()
     user.run("rollback", "last", "--to", "start").expect()
     assert not user.files()
+
+
+@pytest.mark.parametrize("back", [("undo",), ("rollback", "last", "--to", "turn:2")])
+def test_taking_a_turn_back_takes_back_what_its_prompt_hooks_changed(user, back):
+    with_hooks(user, UserPromptSubmit=[hook("echo >> prompts"), hook("echo >> more")])
+    user.ask("one").expect()
+    user.ask("two", [shell("touch made"), DONE], "--continue").expect()
+    after = user.files()
+
+    user.run(*back).expect()
+
+    assert (user.read("prompts"), user.read("more")) == ("\n", "\n") and "made" not in user.files()
+    user.run("redo").expect()
+    assert user.files() == after
+    user.run("undo").expect()
+    user.run("undo").expect()
+    assert user.files() == {}
+    user.ask("three", [DONE], "--continue").expect()
+    user.run("replay", "last").expect()
