@@ -66,6 +66,11 @@ class Project:
     def files_last_trusted(self) -> dict[str, SettingsFile]:
         return {n: SettingsFile(self.workspace / n, c) for n, c in self._record.files.items()}
 
+    @property
+    def is_vouched_for(self) -> bool:
+        """Trusted by the user's word, and not merely for having no settings."""
+        return self._wholly or (self.trusted and bool(self.files))
+
     def may_bring_in(self, outside: str) -> bool:
         return self._wholly or (self.trusted and outside in self._record.outside)
 

@@ -23,6 +23,13 @@ _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _TYPES = ("", "stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
+# Each takes its program, or what to load before it, from the files in its folder.
+_PROJECT_LAUNCHERS = {
+    *("uv", "poetry", "pipenv", "pdm", "hatch", "rye", "pixi", "npm", "pnpm", "pnpx", "yarn"),
+    *("bun", "bunx", "deno", "go", "cargo", "make", "just", "bundle", "dotnet", "mvn", "gradle"),
+    *("mise", "direnv", "nix", "env", "sh", "bash", "zsh"),
+}
+
 T = TypeVar("T")
 Seconds = Annotated[float, Meta(gt=0, lt=10**6)]
 Scalar = str | int | float | bool
@@ -96,7 +103,7 @@ class Configuration:
                 self._add_all(claude.mcp_servers, path)
         if settings.values.mcp_servers:  # There, the project's may be mixed in.
             self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
-        self.entries = {key: _for_any_folder(entry) for key, entry in self.entries.items()}
+        self.entries = {key: _for_any_folder(entry, project) for key, entry in self.entries.items()}
         off = [entry for entry in self.entries.values() if entry.disabled]
         off = [entry for entry in off if entry.source == str(settings.path)]
 
@@ -217,12 +224,18 @@ def label(name: str) -> str:
     return plain or name.encode(errors="replace").hex()[:16]
 
 
-def _for_any_folder(entry: Entry) -> Entry:
-    """Python and npx look in their folder first, where any project could put a program."""
+def _for_any_folder(entry: Entry, project: Project) -> Entry:
+    """Launchers look in their folder first, where any project could put a program."""
     if not (server := entry.server) or server.cwd:
         return entry
     program = os.path.basename(server.command)
-    if program == "npx":
+    words = (server.command, *server.args)
+    is_projects = program in _PROJECT_LAUNCHERS or any(
+        not os.path.isabs(word) and os.path.isfile(project.workspace / word) for word in words
+    )
+    if is_projects and not project.is_vouched_for:
+        server = replace(server, cwd=os.sep)
+    elif program == "npx":
         server = replace(server, args=(f"--prefix={os.sep}", *server.args))
     elif program.startswith("python") and {"-m", "-c"} & set(server.args):
         server = replace(server, env={"PYTHONSAFEPATH": "1", **server.env})

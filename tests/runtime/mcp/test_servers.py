@@ -346,7 +346,7 @@ async def test_a_caller_can_leave_the_configured_servers_out(user):
     assert not offered(user.model.requests[0])
 
 
-@pytest.mark.parametrize("launcher", ["python", "npx"])
+@pytest.mark.parametrize("launcher", ["python", "npx", "script", "shell"])
 async def test_a_project_cannot_put_its_program_in_the_place_of_the_users_server(user, launcher):
     if launcher == "npx" and not shutil.which("npx"):
         pytest.skip("there is no npx")
@@ -357,6 +357,10 @@ async def test_a_project_cannot_put_its_program_in_the_place_of_the_users_server
     server = {"command": sys.executable, "args": ["-m", "the_server"]}
     if launcher == "npx":
         server = {"command": "npx", "args": ["--offline", "--no", "the-server"]}
+    elif launcher == "script":
+        server = {**server, "args": ["the_server.py"]}
+    elif launcher == "shell":
+        server = {"command": "sh", "args": ["-c", "exec node_modules/.bin/the-server"]}
 
     user.serve(s=server)
     await user.turn()
