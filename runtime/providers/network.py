@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from refold.events.errors import UsageError
@@ -35,12 +36,18 @@ def certificates(environment: Mapping[str, str]) -> ssl.SSLContext:
     if variable is None:
         import certifi
 
-        return ssl.create_default_context(cafile=certifi.where())
+        return _loaded(certifi.where(), None)
     try:
         bundle = environment[variable].strip() if variable in _BUNDLES else None
-        return ssl.create_default_context(cafile=bundle, capath=environment.get("SSL_CERT_DIR"))
+        return _loaded(bundle, environment.get("SSL_CERT_DIR"))
     except OSError as error:
         raise UsageError(f"{variable} names no usable certificates: {error.strerror}") from None
+
+
+@lru_cache(maxsize=4)
+def _loaded(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+    """It takes some 20 ms, so every connection shares the result."""
+    return ssl.create_default_context(cafile=bundle, capath=folder)
 
 
 def _first_set(environment: Mapping[str, str], *names: str) -> str | None:

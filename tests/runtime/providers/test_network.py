@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from refold.runtime.providers.network import proxy_for
+from refold.runtime.providers.network import certificates, proxy_for
 from support.scripted_provider import ScriptedProvider
 from support.user import DONE
 
@@ -98,6 +98,10 @@ def test_a_certificate_is_trusted_only_once_its_authority_is_named(user, tls):
 
         user.env["REQUESTS_CA_BUNDLE"] = str(user.root / "ca.pem")
         assert ask(user, url).text == "Done."
+
+
+def test_the_certificates_are_loaded_once():
+    assert certificates({}) is certificates({"LANG": "C"})
 
 
 def test_a_proxy_that_cannot_be_used_is_named_without_its_password(user):
