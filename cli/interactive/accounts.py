@@ -62,10 +62,12 @@ async def login(desk: "Desk", argument: str) -> None:
             return
         name = rows[chosen].name
     name = catalog.provider_named(name, session.settings).name
-    if await desk.may_close() and await desk.refold("login", name) == 0:
-        await desk.reopen()  # A session reads the keys when it opens.
-        if name != session.models.model.provider:
-            desk.transcript.note(f"/model {name} switches to it.")
+    if await desk.reopen_after("login", name) and name != session.models.model.provider:
+        desk.transcript.note(f"/model {name} switches to it.")
+
+
+async def logout(desk: "Desk", argument: str) -> None:
+    await desk.reopen_after("logout", "--", *argument.split())
 
 
 async def model(desk: "Desk", argument: str) -> None:
@@ -119,9 +121,13 @@ def _provider(row: Provider, keys: Keys) -> Option:
     )
 
 
+def _usd(price: float) -> str:
+    return f"${price:.2f}" if round(price, 2) == price else f"${price:g}"
+
+
 def _about(desk: "Desk", name: str) -> str:
     loaded = desk.session.settings
     profile = catalog.choose(ModelChoice(model=name), settings=loaded)
     prices = prices_at(catalog.providers(loaded), profile, time.time())
-    price = f" · ${prices.input:g} in, ${prices.output:g} out" if prices else ""
+    price = f" · {_usd(prices.input)} in, {_usd(prices.output)} out" if prices else ""
     return f"{profile.window // 1000:,}k{price}" + " · images" * profile.vision

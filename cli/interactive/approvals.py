@@ -58,7 +58,7 @@ def _answers(question: Question) -> list[tuple[Option, Decision]]:
         answers.append((Option("Edit it first"), _EDIT))
     return [
         *answers,
-        (Option("No"), Decision(allowed=False)),
+        (Option("No", "go on planning" * (question.kind == "plan")), Decision(allowed=False)),
         (Option("No, and say why"), _EXPLAIN),
     ]
 
@@ -68,7 +68,8 @@ def _show(desk: "Desk", question: Question) -> None:
         return  # It is the answer just above.
     width, subject = desk.screen.width, plain(question.subject)
     if question.kind == "patch":
-        rows = list(blocks.diff(subject, width))
+        rows = list(blocks.proposed(question.subject, width))
+        desk.transcript.reviewed = question.call_id
     else:
         rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
     why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))

@@ -1,6 +1,8 @@
 """How a prompt, a call, a diff and a plan look."""
 
+import codecs
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
@@ -10,8 +12,10 @@ from rich.text import Text
 from refold.cli import words
 from refold.cli.interactive.ink import ACCENT, cropped, paragraphs, printed, safe, wrapped
 from refold.cli.interactive.prose import highlighted
+from refold.cli.interactive.wording import here
 from refold.cli.terminal import one_line
 from refold.events import types as ev
+from refold.events.files import encode_path
 from refold.events.history import Result
 from refold.events.values import PlanStep, ToolCall
 
@@ -20,6 +24,8 @@ OWN = Text("! ", "bold magenta")
 _COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS, _OWN_ROWS = 6, 30, 16, 60
 _DRAWN_ROWS = 200
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
+_FILE = re.compile(r"^diff --git (.*)", re.MULTILINE)
+_USUAL = ("diff ", "index ", "--- ", "+++ ", "deleted file ", "new file mode 100644")
 _SIGNS = {"+": "green", "-": "red"}
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
 _DOTS = {"ok": "green", "running": ACCENT, "failed": "red", "timed_out": "red"}
@@ -80,7 +86,7 @@ def called(
         "red" if finished.outcome == "failed" else "dim" if finished.outcome == "ok" else "yellow"
     )
     # A note speaks to the model. Of a turn that was stopped, it tells the user nothing new.
-    note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
+    note = "" if finished.outcome in ("interrupted", "not_run") else here(finished.note)
     verdict = ": ".join(filter(None, (words.outcome(finished), note)))
     return rows + folder.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
 
@@ -103,33 +109,54 @@ def output(text: str, width: int, folder: Folder) -> list[Text]:
 
 
 def edited(path: str, patch: str, width: int, folder: Folder) -> list[Text]:
-    body = patch[patch.find("\n@@") + 1 :] if "\n@@" in patch else ""
-    is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
-    verb = "Edited" if is_new == is_gone else "Added" if is_new else "Deleted"
+    most = OUTPUT_ROWS if _verb(patch) == "Deleted" else _DIFF_ROWS
+    rows: Iterable[Text] = _diff(patch, width)
+    if not folder.is_open and (lines := _hunks(patch).count("\n")) > _DRAWN_ROWS:
+        rows = chain(islice(rows, most), repeat(Text(), lines - most))  # The rest is only counted.
+    return [file_title(path, patch), *folder.fold(rows, most, "       ")]
+
+
+def proposed(patches: str, width: int) -> Iterator[Text]:
+    """All of a diff of any number of files."""
+    _, *parts = _FILE.split(patches)
+    for names, patch in zip(parts[::2], parts[1::2], strict=True):
+        # It is one path twice, quoted as git does.
+        name = names[len(names) // 2 + 1 :].strip('"').removeprefix("b/")
+        path = encode_path(os.fsdecode(codecs.escape_decode(name.encode())[0]))
+        verb = {"Edited": "Edit", "Added": "Add", "Deleted": "Delete"}[_verb(patch)]
+        yield file_title(path, patch, Text(f"  {verb} ", "bold"))
+        yield from _diff(patch.removeprefix("\n"), width)
+
+
+def file_title(path: str, patch: str, lead: Text | None = None) -> Text:
+    body = _hunks(patch)
     added, removed = body.count("\n+"), body.count("\n-")
     counts = ((f" +{added:,}" * bool(added), "green"), (f" -{removed:,}" * bool(removed), "red"))
-    title = Text.assemble(("● ", "green"), (f"{verb} ", "bold"), safe(words.name(path)), *counts)
-    most = OUTPUT_ROWS if verb == "Deleted" else _DIFF_ROWS
-    rows: Iterable[Text] = diff(body, width)
-    if not folder.is_open and (lines := body.count("\n")) > _DRAWN_ROWS:
-        rows = chain(islice(rows, most), repeat(Text(), lines - most))  # The rest is only counted.
-    return [title, *folder.fold(rows, most, "       ")]
+    lead = lead or Text.assemble(("● ", "green"), (f"{_verb(patch)} ", "bold"))
+    return Text.assemble(lead, safe(words.name(path)), *counts)
 
 
-def diff(patch: str, width: int) -> Iterator[Text]:
-    """A unified diff, of any number of files, with line numbers."""
+def _verb(patch: str) -> str:
+    is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
+    return "Edited" if is_new == is_gone else "Added" if is_new else "Deleted"
+
+
+def _hunks(patch: str) -> str:
+    return patch.partition("\n@@")[2]
+
+
+def _diff(patch: str, width: int) -> Iterator[Text]:
+    """One file's unified diff, with line numbers."""
     old = new = hunks = 0
     for line in patch.removesuffix("\n").split("\n") if patch else ():
-        if line.startswith("diff "):
-            hunks = 0
-            yield safe(f"  {line}", "bold")
-        elif hunk := _HUNK.match(line):
+        if hunk := _HUNK.match(line):
             if hunks:
                 yield Text("     ⋮", "dim")
             old, new, hunks = int(hunk[1]), int(hunk[2]), hunks + 1
-        elif not hunks or line.startswith("\\"):
-            if not line.startswith(("index ", "--- ", "+++ ")):
-                yield safe(f"  {line}", "dim")
+        elif not hunks or not line.startswith((" ", "+", "-")):
+            hunks *= not line.startswith("diff ")  # A file that became a link has two headers.
+            if not line.startswith(_USUAL):
+                yield safe(f"  {'Not text' if line.startswith('Binary ') else line}", "dim")
         else:
             sign, style = line[:1], _SIGNS.get(line[:1], "")
             margin = Text.assemble(

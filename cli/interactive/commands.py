@@ -37,7 +37,7 @@ KEYS = (
     ("Ctrl-V", "Attach the clipboard's image"),
     ("Ctrl-D", "Leave"),
     ("@path", "Name a file, or attach an image"),
-    ("!command", "Run it yourself, unsandboxed. The model sees it; with !! it does not"),
+    ("!command", "Run it yourself, unsandboxed. !! hides it from the model"),
 )
 
 
@@ -45,7 +45,7 @@ class Command(NamedTuple):
     name: str
     summary: str
     run: Run
-    takes: str = ""
+    takes: str = ""  # With none, an argument is refused.
     aliases: tuple[str, ...] = ()
     mid_turn: bool = False  # It also works while the agent does.
     values: Callable[["Desk"], Iterable[str]] = lambda desk: ()  # To complete its argument.
@@ -105,7 +105,7 @@ COMMANDS = (
     Command("effort", "Set how much the model reasons", accounts.effort, "[LEVEL]",
             mid_turn=True, values=lambda desk: accounts.EFFORTS),
     Command("permissions", "Set when you are asked, and revoke grants", modes.permissions, "[MODE]",
-            mid_turn=True, values=lambda desk: modes.CHOICES),
+            mid_turn=True, values=lambda desk: (*modes.CHOICES, *modes.ADDITIONS)),
     Command("plan", "Plan before changing anything, or stop planning", modes.plan, "[TASK]",
             mid_turn=True),
     Command("budget", "Allow this much more: $2, or 50 steps", modes.budget, "[LIMIT]",
@@ -113,8 +113,8 @@ COMMANDS = (
     Command("jobs", "List and stop background commands", modes.jobs, mid_turn=True),
     Command("mcp", "Show MCP servers, their logs and prompts; restart one", mcp.mcp, "[ACTION]",
             mid_turn=True, values=mcp.arguments),
-    Command("status", "Show the model, access, tokens and cost", subcommand("status"),
-            mid_turn=True),
+    Command("status", "Show the model, access, tokens and cost", subcommand("status"), "[FLAGS]",
+            aliases=("cost", "usage"), mid_turn=True),
     Command("context", "Show what fills the window", window.context, mid_turn=True),
     Command("compact", "Replace older history with a summary", window.compact, "[FOCUS]"),
     Command("exclude", "Take one item out of the context", window.exclude, "EVENT"),
@@ -123,13 +123,16 @@ COMMANDS = (
     Command("fork", "Go on in a copy of this session", sessions.fork, "[POINT]"),
     Command("name", "Name this session", sessions.name, "[NAME]", mid_turn=True),
     Command("export", "Write it as .html, .md or .refold", _export, "[FILE]", mid_turn=True),
-    Command("audit", "List what ran, and who allowed it", subcommand("audit"), mid_turn=True),
-    Command("log", "List this session's events", subcommand("log"), mid_turn=True),
-    Command("init", "Draft an AGENTS.md for this project", prompt(_INIT)),
+    Command("audit", "List what ran, and who allowed it", subcommand("audit"), "[FLAGS]",
+            mid_turn=True),
+    Command("log", "List this session's events", subcommand("log"), "[FLAGS]", mid_turn=True),
+    Command("init", "Draft an AGENTS.md for this project", prompt(_INIT), "[FOCUS]"),
     Command("review", "Review the uncommitted changes", prompt(_REVIEW), "[FOCUS]"),
     Command("login", "Keep a provider's key", accounts.login, "[PROVIDER]"),
+    Command("logout", "Forget a provider's key", accounts.logout, "[PROVIDER]"),
+    Command("trust", "Show this project's own settings, and let them act", sessions.trust),
     Command("doctor", "Check the sandbox, keys and settings",
-            subcommand("doctor", of_session=False)),
+            subcommand("doctor", of_session=False), "[FLAGS]"),
     Command("quit", "Leave. The session is saved", _quit, aliases=("exit",), mid_turn=True),
 )
 # fmt: on

@@ -6,8 +6,9 @@ import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from pathlib import Path
 
 import anyio
 
@@ -22,7 +23,7 @@ from refold.cli.interactive.screen import Intent, Launch, Menu, Option, Screen, 
 from refold.cli.interactive.transcript import Transcript
 from refold.cli.interactive.wording import duration
 from refold.events import types as ev
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
 from refold.runtime.extensions.skills import Skill, invoked
@@ -42,12 +43,14 @@ class Desk:
         self.working_since: float | None = None
         self.is_open = False
         self.is_blank = False  # It was made here, and holds nothing of the user's.
+        self.trusted_folder: Path | None = None  # By --trust, which holds for no other.
         self._job: asyncio.Task[None] | None = None
         self._waiting: anyio.CancelScope | None = None
         self._serving = anyio.CancelScope()
         self._failure: ev.ModelFailed | None = None
         self._accepted = 0  # How many of the user's texts have reached a log.
         self._is_lent, self._exit_code = False, 0
+        self._write_failed = False
 
     async def work(self) -> int:
         """Until the user leaves. Returns the exit code."""
@@ -65,7 +68,11 @@ class Desk:
                     await self._serve()
         finally:
             self.inputs.close()
-            await sessions.close(self, for_good=True)
+            try:
+                await sessions.close(self, for_good=True)
+            finally:
+                if unsent := self.screen.unsent.strip():
+                    self.transcript.quote(f"Not sent:\n{unsent}")
         return self._exit_code
 
     @property
@@ -74,23 +81,29 @@ class Desk:
         found = self.session.setup.briefing.skills.items()
         return {name: skill for name, skill in found if skill.for_user and name not in BY_NAME}
 
+    @property
+    def is_trusted(self) -> bool:
+        return self.session.workspace == self.trusted_folder
+
     def leave(self) -> None:
         self._serving.cancel()
 
-    def new_session(self, resume: str | None, choice: ModelChoice, access: AccessChoice) -> Session:
+    def new_session(
+        self, resume: str | None, choice: ModelChoice, access: AccessChoice, trust: bool
+    ) -> Session:
         return Session(
             self.session.workspace if self.is_open else self.launch.workspace,
             resume=resume,
             choice=choice,
             access=access,
             approver=lambda question: approve(self, question),
-            trust=self.launch.options["trust"] and (resume is None or not self.is_open),
+            trust=trust,
             listeners=[self._listen],
             on_wait=self.transcript.waiting,
         )
 
     def use(self, session: Session, *, is_blank: bool) -> None:
-        self.is_blank = is_blank
+        self.is_blank, self._write_failed = is_blank, False
         self.session = self.transcript.session = session
         self.is_open, self.screen.view = True, self.dashboard
         self.dashboard.completer.forget_files()
@@ -105,10 +118,11 @@ class Desk:
         finally:
             self.is_open, self.screen.view = False, View()
 
-    async def reopen(self) -> None:
-        await self.put_down()
-        session = self.new_session(self.session.id, ModelChoice(), AccessChoice())
-        self.use(session, is_blank=self.is_blank)
+    async def reopen_after(self, *arguments: str) -> bool:
+        """Run a subcommand that changes what a session reads when it opens. True if it did."""
+        if is_done := await self.may_close() and await self.refold(*arguments) == 0:
+            await self._reopen()
+        return is_done
 
     async def may_close(self) -> bool:
         if not (jobs := self.session.jobs):
@@ -130,9 +144,9 @@ class Desk:
         self.working_since, self.transcript.activity = time.monotonic(), "Starting"
         self._job = asyncio.create_task(self._attend(work, unsent))
 
-    def check_idle(self) -> None:
+    def check_idle(self, what: str = "that") -> None:
         if self._job:
-            raise UsageError("that has to wait for the end of the turn. Esc stops it")
+            raise UsageError(f"{what} has to wait for the end of the turn. Esc stops it")
 
     def stop(self) -> None:
         if self._waiting:
@@ -155,6 +169,8 @@ class Desk:
     async def refold(self, *arguments: str) -> int:
         """Run one of refold's own subcommands, and return its exit code."""
         workspace = self.session.workspace if self.is_open else self.launch.workspace
+        if not workspace.is_dir():
+            raise UsageError(f"the folder {workspace} is gone")
         self.screen.print([""])
         self._is_lent = True
         try:
@@ -169,13 +185,24 @@ class Desk:
         if texts := self.session.withdraw():
             self.screen.offer("\n".join(texts))
 
+    async def _reopen(self) -> None:
+        with suppress(StorageError):  # What it could not log is settled as after a crash.
+            await self.put_down()
+        session = self.new_session(self.session.id, ModelChoice(), AccessChoice(), self.is_trusted)
+        self.use(session, is_blank=self.is_blank)
+        self.take_back()
+
     async def _serve(self) -> None:
         if self.launch.prompt:
             self.say(self.launch.prompt)
         while True:
             self.screen.refresh()
             intent = await self.screen.intents.get()
-            with self._surviving(unsent=intent.text):
+            # A bare command would only be in the way of the next prompt. Up brings it back.
+            is_bare = intent.text.startswith("/") and intent.text[1:].strip() in BY_NAME
+            with self._surviving(unsent="" if is_bare else intent.text):
+                if self._write_failed and intent.action != "leave":
+                    await self._reopen()  # A log takes nothing more after a failed write.
                 await self._carry_out(intent)
 
     async def _carry_out(self, intent: Intent) -> None:
@@ -203,8 +230,10 @@ class Desk:
         slash = _SLASH.fullmatch(text)
         if slash and (slash[1].lower() in BY_NAME or not self._calls_a_skill(text)):
             await self._command(slash[1].lower(), slash[2] or "")
-        elif text.startswith(("!", "！")) and (command := text[1:].lstrip("!").strip()):
-            private, show = text.startswith("!!"), self.transcript.own_output
+        elif text.startswith(("!", "！")):
+            if not (command := text[1:].lstrip("!！").strip()):
+                raise UsageError("put a command after the !, as in: !git status")
+            private, show = text[1] in "!！", self.transcript.own_output
             self.start(lambda: self.session.run_own(command, show, private=private), unsent=text)
         else:
             self.say(text, follow_up=follow_up)
@@ -218,7 +247,9 @@ class Desk:
             fix = f"Did you mean /{near[0]}?" if near else "/help lists them."
             raise UsageError(f"there is no command /{name[:40]}. {fix}")
         if not command.mid_turn:
-            self.check_idle()
+            self.check_idle(f"/{command.name}")
+        if argument and not command.takes:
+            raise UsageError(f"/{command.name} takes nothing after it")
         typed = self.session.models.keys.secrets.mask(f"/{command.name} {argument}")
         self.transcript.echo(blocks.typed(typed, self.screen.width))
         await command.run(self, argument)
@@ -243,11 +274,14 @@ class Desk:
 
     async def _timed(self, work: Awaitable[Answer | None]) -> Answer | None:
         began = self.working_since = time.monotonic()
+        accepted = self._accepted
         if (answer := await work) is None:
             return None
         failure, models = self._failure, self.session.models
         if answer.reason == "interrupted":
-            self.transcript.note("Stopped. Say what to do instead, or /undo.", "yellow")
+            # If no turn began, an undo would take back the one before.
+            advice = " Say what to do instead, or /undo." * (self._accepted > accepted)
+            self.transcript.note(f"Stopped.{advice}", "yellow")
         elif answer.reason == "failed" and failure and failure.message in answer.message:
             self.transcript.error(explained(failure, models.model, models.provider, answer.message))
         elif answer.reason != "done":
@@ -280,6 +314,7 @@ class Desk:
                 self.leave()
 
     def _report(self, error: BaseException | None) -> None:
+        self._write_failed |= isinstance(error, StorageError)
         if isinstance(error, RefoldError | OSError):
             self.transcript.error(str(error))
         elif error:

@@ -6,6 +6,7 @@ Finished output goes into the terminal's own scrollback. Only the few rows below
 import asyncio
 import os
 import sys
+import textwrap
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -113,6 +114,10 @@ class InlineScreen:
     @property
     def width(self) -> int:
         return _size().columns
+
+    @property
+    def unsent(self) -> str:
+        return self.draft.text
 
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
@@ -308,7 +313,8 @@ class InlineScreen:
         return ANSI("\n".join(self._live[-room:]))
 
     def _dialog_title(self) -> AnyFormattedText:
-        return [("bold", self.dialog.menu.title)] if self.dialog else ""
+        title = self.dialog.menu.title if self.dialog else ""
+        return [("bold", textwrap.fill(title, max(self.width - 1, 1)))]
 
     def _dialog_rows(self) -> AnyFormattedText:
         size = _size()

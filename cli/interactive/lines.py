@@ -17,6 +17,7 @@ _MOST_OPTIONS = 30
 
 class LineScreen:
     echoes = True
+    unsent = ""
 
     def __init__(self) -> None:
         self.view = View()

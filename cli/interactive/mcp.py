@@ -29,7 +29,7 @@ async def mcp(desk: "Desk", argument: str) -> None:
             transcript.notes(lines([server.status for server in servers], servers.problems))
         case ["logs", name]:
             logged = servers[name].log.text.strip().splitlines()[-_LOG_LINES:]
-            transcript.note("\n".join(logged) or "It has written nothing.", None)
+            transcript.quote("\n".join(logged) or "It has written nothing.")
         case ["restart", name]:
             desk.check_idle()
             with desk.waiting("Starting the MCP server"):

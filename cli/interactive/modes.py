@@ -24,6 +24,7 @@ CHOICES = {
     "read-only": (AccessChoice(sandbox="read-only"), "commands and patches cannot write"),
     "workspace-write": (AccessChoice(sandbox="workspace-write"), "they can write the project"),
 }
+ADDITIONS = {"allow-host": "HOST", "writable": "DIR"}
 # One key never leads to `full`.
 _NEXT: dict[Permission, Permission] = {"auto": "plan", "plan": "ask", "ask": "auto", "full": "auto"}
 _LIMIT = re.compile(r"(?P<usd>\$) *(\d{1,6}(?:\.\d+)?|\.\d+)|(\d{1,8})(?: *steps?)?", re.ASCII)
@@ -48,9 +49,17 @@ async def permissions(desk: "Desk", argument: str) -> None:
             desk.transcript.note(f"Revoked {rule}")
             return
         argument = names[chosen]
-    if argument not in CHOICES:
-        raise UsageError(f"/permissions takes one of: {', '.join(CHOICES)}")
-    _set(desk, CHOICES[argument][0])
+    # The model knows these as flags, and may pass them on that way.
+    match argument.removeprefix("--").split(maxsplit=1):
+        case [name] | ["permission" | "sandbox", name] if name in CHOICES:
+            _set(desk, CHOICES[name][0])
+        case ["allow-host", host]:
+            _set(desk, AccessChoice(allow_hosts=(*access.allow_hosts, host)))
+        case ["writable", folder]:
+            _set(desk, AccessChoice(writable=(*access.writable, folder)))
+        case _:
+            known = (*CHOICES, *map(" ".join, ADDITIONS.items()))
+            raise UsageError(f"/permissions takes one of: {', '.join(known)}")
 
 
 async def plan(desk: "Desk", argument: str) -> None:

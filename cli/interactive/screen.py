@@ -84,6 +84,10 @@ class Screen(Protocol):
     @property
     def width(self) -> int: ...
 
+    @property
+    def unsent(self) -> str:
+        """The draft, which leaving would lose."""
+
     def shown(self) -> AbstractAsyncContextManager[None]:
         """Takes the terminal, and gives it back as it was, whatever happens."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import threading
 import time
 from contextlib import suppress
@@ -38,7 +39,9 @@ async def begin(desk: "Desk") -> bool:
     if resume is None and (found := await accounts.with_a_key(desk, choice)) is None:
         return False
     desk.inputs.remember(await asyncio.to_thread(earlier_prompts, home(), launch.workspace))
-    await _open(desk, resume, choice if resume else found or choice, access)
+    trust = launch.options["trust"]
+    await _open(desk, resume, choice if resume else found or choice, access, trust=trust)
+    desk.trusted_folder = desk.session.workspace if trust else None
     _limit(desk)
     threading.Thread(target=_load_the_rest, daemon=True).start()
     return True
@@ -51,7 +54,7 @@ async def new(desk: "Desk", argument: str) -> None:
         model=model.name, base_url=address, transport=model.wire, effort=model.effort
     )
     if await desk.may_close():
-        await _open(desk, None, choice, access)
+        await _open(desk, None, choice, access, trust=desk.is_trusted)
         _limit(desk)
 
 
@@ -60,7 +63,7 @@ async def resume(desk: "Desk", argument: str) -> None:
     if named and home().find(named, desk.session.workspace) == desk.session.path:
         raise UsageError("that is this session")
     if named and await desk.may_close():
-        await _open(desk, named, ModelChoice(), AccessChoice())
+        await _open(desk, named, ModelChoice(), AccessChoice(), trust=False)
 
 
 async def fork(desk: "Desk", argument: str) -> None:
@@ -72,7 +75,8 @@ async def fork(desk: "Desk", argument: str) -> None:
             made = await anyio.to_thread.run_sync(
                 forking.fork, parent.path, parent.home, parent.workspace, argument or None, None
             )
-        await _open(desk, made.session, ModelChoice(), AccessChoice(), recap=bool(argument))
+        trust, recap = desk.is_trusted, bool(argument)
+        await _open(desk, made.session, ModelChoice(), AccessChoice(), trust=trust, recap=recap)
         desk.transcript.note(f"This is a copy. No file changed. /resume {parent.id} goes back.")
 
 
@@ -81,6 +85,10 @@ async def name(desk: "Desk", argument: str) -> None:
     if given:
         desk.session.rename(given)
         desk.transcript.note(f"This session is now called {desk.session.state.name}.")
+
+
+async def trust(desk: "Desk", argument: str) -> None:
+    await desk.reopen_after("trust")
 
 
 async def close(desk: "Desk", *, for_good: bool = False) -> None:
@@ -101,11 +109,12 @@ async def _open(
     choice: ModelChoice,
     access: AccessChoice,
     *,
+    trust: bool,
     recap: bool = True,
 ) -> None:
     """If the new one cannot be opened, the old one stays."""
     with desk.waiting("Opening the session"), anyio.CancelScope(shield=True):
-        session = await anyio.to_thread.run_sync(desk.new_session, resume, choice, access)
+        session = await anyio.to_thread.run_sync(desk.new_session, resume, choice, access, trust)
         try:
             await close(desk)
         finally:
@@ -123,6 +132,10 @@ def _load_the_rest() -> None:
     """While the user types, so that the first request need not wait for it."""
     for module in ("refold.runtime.providers.client", "httpcore", "anyio._core._sockets"):
         importlib.import_module(module)
+    from refold.runtime.providers.network import certificates
+
+    with suppress(UsageError):  # The request that needs them will say so.
+        certificates(os.environ)
 
 
 def _greet(desk: "Desk", session: Session, *, is_new: bool) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import takewhile
 
 from rich.text import Text
@@ -9,7 +10,7 @@ from rich.text import Text
 from refold.cli import words
 from refold.cli.interactive import blocks
 from refold.cli.interactive.blocks import Folder
-from refold.cli.interactive.ink import cropped, painted, paragraphs, printed, safe
+from refold.cli.interactive.ink import cropped, lines_of, painted, paragraphs, printed, safe
 from refold.cli.interactive.prose import Prose, markdown
 from refold.cli.interactive.screen import Screen
 from refold.cli.interactive.wording import duration, here
@@ -44,6 +45,7 @@ class Transcript:
         self._thought: list[str] = []
         self._asked_at, self._argument_chars = 0.0, 0
         self._commands: dict[str, str | None] = {}  # What ran, which the user may have edited.
+        self.reviewed: str | None = None  # The call whose diff was shown for approval.
         self._notices = Notices()
         self._own, self._own_output = "", ""  # The user's command, while it runs.
 
@@ -71,6 +73,10 @@ class Transcript:
     def notes(self, lines: Iterable[tuple[str, str | None]]) -> None:
         width = self._screen.width
         self.show([r for text, style in lines for r in paragraphs(here(text), width, style or "")])
+
+    def quote(self, text: str) -> None:
+        """Word for word, and never broken into lines by us, so that it can be copied."""
+        self.show(lines_of(text))
 
     def error(self, message: str) -> None:
         self.show(paragraphs(here(message), self._screen.width, "red", Text("✗ ", "red")))
@@ -225,7 +231,7 @@ class Transcript:
         patched = [c for each in own if each.cause == "exact" for c in each.changes]
         observed = [c for each in own if each.cause == "observed" for c in each.changes]
         if patched:
-            self._patch(patched)
+            self._patch(patched, is_brief=call.id == self.reviewed)
         else:
             self.foldable(lambda folder: self._result(call, ran, result, observed, folder))
 
@@ -241,20 +247,27 @@ class Transcript:
         changed = (safe(f"    {words.change(change)}", "yellow") for change in changes)
         return rows + folder.fold(changed, blocks.OUTPUT_ROWS, "    ")
 
-    def _patch(self, changes: Sequence[FileChange]) -> None:
+    def _patch(self, changes: Sequence[FileChange], *, is_brief: bool) -> None:
         files = [c for c in changes if any(s and not s.is_folder for s in (c.before, c.after))]
-        for change in files[:_DIFFED_FILES]:
-            self._diff(change)
+        diffs = [(change.path, self._diff(change)) for change in files[:_DIFFED_FILES]]
+        if is_brief:
+            self.reviewed = None
+            self.show([blocks.file_title(*diff) for diff in diffs])
+        else:
+            for path, diff in diffs:
+                self.foldable(partial(self._edited, path, diff))
         if rest := files[_DIFFED_FILES:]:
             self.note(f"… and {words.counted(len(rest), 'more file')}. /diff shows them.")
 
-    def _diff(self, change: FileChange) -> None:
+    def _diff(self, change: FileChange) -> str:
         try:
             patch = file_diff(change, self.session.home.blobs, binary=False)
         except BlobError:
-            patch = b""  # An export left the contents out.
-        text = self.session.models.keys.secrets.mask(patch.decode(errors="replace"))
-        self.foldable(lambda folder: blocks.edited(change.path, text, self._screen.width, folder))
+            return ""  # An export left the contents out.
+        return self.session.models.keys.secrets.mask(patch.decode(errors="replace"))
+
+    def _edited(self, path: str, diff: str, folder: Folder) -> list[Text]:
+        return blocks.edited(path, diff, self._screen.width, folder)
 
 
 def output_tail(text: str, width: int) -> list[Text]:

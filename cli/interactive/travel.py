@@ -1,5 +1,6 @@
 """Time travel: /rewind, /undo, /redo, /tree and /checkpoints."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,7 +14,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import decode_path, some_paths
 from refold.events.state import State
 from refold.events.timeline import finish_of
-from refold.runtime.rollback import Rollback
+from refold.runtime.rollback import UNCERTAIN, Rollback
 
 if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk
@@ -25,6 +26,7 @@ class _Way(NamedTuple):
     scope: ev.Scope = "both"
     keep: tuple[str, ...] = ()
     force: bool = False
+    uncertain: bool = False
 
 
 async def undo(desk: "Desk", argument: str) -> None:
@@ -36,15 +38,22 @@ async def redo(desk: "Desk", argument: str) -> None:
 
 
 async def rewind(desk: "Desk", argument: str) -> None:
-    desk.check_idle()
-    if argument:
-        await _move(desk, f"turn:{argument}" if argument.isdigit() else argument, "Rewinding")
-        return
-    rows = [row for row in rows_of(desk.session.state) if isinstance(row.node.mark, ev.UserMessage)]
-    if row := await _pick(desk, "Rewind to just before", rows):
-        scope = await _move(desk, str(row.node.mark.seq - 1), f"Rewinding to before {row.label}")
-        if scope and scope != "files":
-            desk.screen.offer(words.describe(row.node.mark))
+    desk.check_idle("a rewind")
+    state, prompt = desk.session.state, None
+    if turn := re.fullmatch(r"(?:turn:)?([0-9]{1,9})", argument):
+        to, doing = f"turn:{turn[1]}", f"Rewinding to before turn {turn[1]}"
+        prompt = dict(enumerate(state.conversation.prompts, 1)).get(int(turn[1]))
+    elif argument:
+        to, doing = argument, "Rewinding"
+    else:
+        rows = [row for row in rows_of(state) if isinstance(row.node.mark, ev.UserMessage)]
+        if not (row := await _pick(desk, "Rewind to just before", rows)):
+            return
+        assert isinstance(row.node.mark, ev.UserMessage)
+        prompt = row.node.mark
+        to, doing = str(prompt.seq - 1), f"Rewinding to before {row.label}"
+    if await _move(desk, to, doing) in ("both", "conversation") and prompt:
+        desk.screen.offer(prompt.text)
 
 
 async def tree(desk: "Desk", argument: str) -> None:
@@ -101,12 +110,11 @@ async def _move(desk: "Desk", to: str, doing: str) -> ev.Scope | None:
     """Preview, ask and move. Returns what moved."""
     way = _Way()
     while planned := await _rollback(desk, to, way, None):
-        chosen = (
-            await _ask(desk, planned, way, doing) if planned.changes or planned.conflicts else way
-        )
+        needs_asking = planned.changes or planned.conflicts or _uncertain(planned)
+        chosen = await _ask(desk, planned, way, doing) if needs_asking else way
         if chosen is None:
             break
-        if (chosen.keep, chosen.force) != (way.keep, way.force):
+        if chosen._replace(scope=way.scope) != way:
             way = chosen
         elif done := await _rollback(desk, to, chosen, planned):
             outcome = travel.outcome_of(done, desk.session)
@@ -120,15 +128,20 @@ async def _move(desk: "Desk", to: str, doing: str) -> ev.Scope | None:
 
 
 async def _rollback(desk: "Desk", to: str, way: _Way, shown: Rollback | None) -> Rollback | None:
-    """A dry run, until a plan has been `shown`. None if Esc ends a wait for the folder."""
+    """Only plans, until a plan has been `shown`. None if Esc ends a wait for the folder."""
 
     def is_as_shown(planned: Rollback) -> bool:
-        known = {change.path for change in shown.changes} if shown else set()
+        if shown is None:
+            return False
+        known = {change.path for change in shown.changes}
         return not planned.conflicts and all(change.path in known for change in planned.changes)
 
+    # A dry run logs nothing, and so would miss what a job has changed since the last call.
+    state = desk.session.state
+    dry_run = shown is None and (not state.jobs or state.rollback is not None)
     with desk.waiting("Comparing files"):
         planned = await desk.session.rollback(
-            to, **way._asdict(), dry_run=shown is None, approve=is_as_shown
+            to, **way._asdict(), dry_run=dry_run, approve=is_as_shown
         )
         if shown and not is_as_shown(planned):
             raise RefoldError("the files changed after the preview, so nothing was written")
@@ -150,21 +163,33 @@ async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way |
             Option("Overwrite them", "/redo brings them back"): way._replace(force=True),
         }
     else:
-        desk.transcript.notes(
-            [(f"{doing} would change:", "bold"), *travel.changes_of(planned, preview=True)]
-        )
+        heading = f"{doing} would change{':' if planned.changes else ' no file.'}"
+        lines = [(heading, "bold"), *travel.changes_of(planned, preview=True)]
+        if uncertain := _uncertain(planned):
+            lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))
+            lines += [(words.name(path), None) for path in uncertain]
+        desk.transcript.notes(lines)
         title = f"This changes {words.counted(len(planned.changes), 'path')}"
-        title += ", over your own edits" if way.force else ". Your own edits stay"
+        if way.force:
+            title += ", over your own edits"
+        else:
+            title += ", perhaps with edits of yours" if way.uncertain else ". Your own edits stay"
         ways = {Option("Files and conversation"): way}
         if planned.move != "redo":
             ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
     if planned.move != "redo":
         ways |= talk_only
-    if not planned.conflicts:
+    if _uncertain(planned) and not planned.conflicts:
+        ways[Option("Take the job's too…", "/redo brings them back")] = way._replace(uncertain=True)
+    if planned.changes and not planned.conflicts:
         ways[Option("Keep a path…", "leave it as it is now")] = None
     if (chosen := await desk.screen.choose(Menu(title, list(ways)))) is None:
         return None
     return list(ways.values())[chosen] or await _spare(desk, planned, way)
+
+
+def _uncertain(planned: Rollback) -> list[str]:
+    return [left.path for left in planned.unrestored if left.reason == UNCERTAIN]
 
 
 async def _spare(desk: "Desk", planned: Rollback, way: _Way) -> _Way | None:

@@ -52,6 +52,20 @@ def test_all_of_a_long_command_or_diff_is_shown_and_a_refusal_can_carry_a_reason
     assert b"Too many files" in t.requests[1].body and not user.files()
 
 
+def test_a_patch_is_shown_once_under_the_names_of_its_files(user):
+    user.write("old one", "gone\n")
+    user.write("blob", "\0")
+    files = "*** Add File: 新 文件.txt\n+你好\n*** Delete File: old one\n*** Delete File: blob\n"
+    patch = Patch(f"*** Begin Patch\n{files}*** End Patch")
+    with terminal(user, [Reply(calls=[patch]), DONE], *ASK) as t:
+        t.send("Go.")
+        t.see("Delete blob Not text Delete old one -1 1 - gone Add 新 文件.txt +1 1 + 你好")
+        t.choose("Yes")
+        t.see("Added 新 文件.txt +1 Done.")
+
+    assert t.text.count("你好") == 1 and "diff --git" not in t.text
+
+
 def test_a_command_can_be_edited_and_a_grant_can_be_made_and_revoked(user):
     script = [shell("touch wrong"), shell("touch a"), shell("touch a"), DONE]
     with terminal(user, script, *ASK) as t:
