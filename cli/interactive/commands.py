@@ -122,7 +122,8 @@ COMMANDS = (
     Command("resume", "Change to another session", sessions.resume, "[ID]"),
     Command("fork", "Go on in a copy of this session", sessions.fork, "[POINT]"),
     Command("name", "Name this session", sessions.name, "[NAME]", mid_turn=True),
-    Command("export", "Write it as .html, .md or .refold", _export, "[FILE]", mid_turn=True),
+    # Written while a command runs, the file would count as the agent's, and an undo would take it.
+    Command("export", "Write it as .html, .md or .refold", _export, "[FILE]"),
     Command("audit", "List what ran, and who allowed it", subcommand("audit"), "[FLAGS]",
             mid_turn=True),
     Command("log", "List this session's events", subcommand("log"), "[FLAGS]", mid_turn=True),

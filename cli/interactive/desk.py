@@ -280,7 +280,8 @@ class Desk:
         failure, models = self._failure, self.session.models
         if answer.reason == "interrupted":
             # If no turn began, an undo would take back the one before.
-            advice = " Say what to do instead, or /undo." * (self._accepted > accepted)
+            goes_on = self._accepted > accepted and not self._serving.cancel_called
+            advice = " Say what to do instead, or /undo." * goes_on
             self.transcript.note(f"Stopped.{advice}", "yellow")
         elif answer.reason == "failed" and failure and failure.message in answer.message:
             self.transcript.error(explained(failure, models.model, models.provider, answer.message))

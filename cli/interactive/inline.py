@@ -195,6 +195,8 @@ class InlineScreen:
                 await self._app.run_async(handle_sigint=False, set_exception_handler=False)
         finally:
             self._drawn.set()
+            if self.dialog and self._is_modal():  # Nobody is left to answer it.
+                self.dialog.close()
             self.intents.put_nowait(Intent("leave"))
 
     async def _hold(self, menu: Menu, text: str) -> int | None:

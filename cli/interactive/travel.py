@@ -152,6 +152,8 @@ async def _rollback(desk: "Desk", to: str, way: _Way, shown: Rollback | None) ->
 async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way | None:
     ways: dict[Option, _Way | None]
     talk_only = {Option("Conversation only", "no file changes"): way._replace(scope="conversation")}
+    if planned.move == "redo":
+        talk_only = {}
     if planned.conflicts:
         desk.transcript.notes(travel.conflicts_of(planned))
         title = "These have changed since. Nothing is written yet"
@@ -161,31 +163,39 @@ async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way |
                 keep=way.keep + paths
             ),
             Option("Overwrite them", "/redo brings them back"): way._replace(force=True),
+            **talk_only,
         }
     else:
-        heading = f"{doing} would change{':' if planned.changes else ' no file.'}"
-        lines = [(heading, "bold"), *travel.changes_of(planned, preview=True)]
-        if uncertain := _uncertain(planned):
-            lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))
-            lines += [(words.name(path), None) for path in uncertain]
-        desk.transcript.notes(lines)
-        title = f"This changes {words.counted(len(planned.changes), 'path')}"
-        if way.force:
-            title += ", over your own edits"
-        else:
-            title += ", perhaps with edits of yours" if way.uncertain else ". Your own edits stay"
-        ways = {Option("Files and conversation"): way}
-        if planned.move != "redo":
-            ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
-    if planned.move != "redo":
-        ways |= talk_only
-    if _uncertain(planned) and not planned.conflicts:
-        ways[Option("Take the job's too…", "/redo brings them back")] = way._replace(uncertain=True)
-    if planned.changes and not planned.conflicts:
-        ways[Option("Keep a path…", "leave it as it is now")] = None
+        _preview(desk, planned, doing)
+        title, ways = "No other file would change", {Option("Leave them as they are"): way}
+        if planned.changes:
+            title, ways = _extent(planned, way), {Option("Files and conversation"): way}
+            if talk_only:
+                ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
+            ways |= {**talk_only, Option("Keep a path…", "leave it as it is now"): None}
+        if _uncertain(planned):
+            also = Option("Take the job's changes too…", "/redo brings them back")
+            ways[also] = way._replace(uncertain=True)
     if (chosen := await desk.screen.choose(Menu(title, list(ways)))) is None:
         return None
     return list(ways.values())[chosen] or await _spare(desk, planned, way)
+
+
+def _preview(desk: "Desk", planned: Rollback, doing: str) -> None:
+    lines: list[travel.Line] = []
+    if planned.changes:
+        lines += [(f"{doing} would change:", "bold"), *travel.changes_of(planned, preview=True)]
+    if uncertain := _uncertain(planned):
+        lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))
+        lines += [(words.name(path), None) for path in uncertain]
+    desk.transcript.notes(lines)
+
+
+def _extent(planned: Rollback, way: _Way) -> str:
+    changes = f"This changes {words.counted(len(planned.changes), 'path')}"
+    if way.force:
+        return f"{changes}, over your own edits"
+    return changes + (", perhaps with edits of yours" if way.uncertain else ". Your own edits stay")
 
 
 def _uncertain(planned: Rollback) -> list[str]:

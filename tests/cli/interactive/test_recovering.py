@@ -50,7 +50,7 @@ def test_what_changed_beside_a_job_is_named_first_and_taken_only_on_request(user
         wait_until(lambda: user.read("a") == "job\n")
         t.send("/undo")
         t.see("so they stay: a")
-        t.choose("Take the job's too")
+        t.choose("Take the job's changes too")
         t.see("perhaps with edits of yours")
         assert user.read("a") == "job\n"
         t.choose("Files and conversation")
@@ -65,11 +65,13 @@ def test_the_draft_and_queued_text_are_left_on_the_screen_at_an_exit(user):
         t.see("beg1n")
         t.send("queued words", ALT_ENTER)
         t.see("after this turn")
+        t.send("/export")  # Its file would count as the running command's.
+        t.see("/export has to wait")
         t.type("half a thought")
         t.process.terminate()
         t.exit_code()
 
-    assert t.text.endswith("Not sent:\nqueued words\nhalf a thought")
+    assert t.text.endswith("Not sent:\nqueued words\nhalf a thought") and "/undo" not in t.text
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
