@@ -150,7 +150,9 @@ def describe(event: ev.Event) -> str:
             return f"job {event.job}"
         case ev.JobEnded():
             code = "" if event.exit_code is None else f", exit {event.exit_code}"
-            ended = f"job {event.job}" + (", with refold" if event.with_refold else code)
+            ended = f"job {event.job}" + (
+                ", stopped when refold closed" if event.with_refold else code
+            )
             return ". ".join(filter(None, (ended, event.note)))
         case ev.ConnectionMade():
             return f"{event.host}:{event.port} {'allowed' if event.allowed else 'refused'}"

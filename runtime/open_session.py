@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.access import Access
-from refold.events.errors import UsageError
+from refold.events.errors import RefoldError, UsageError
 from refold.events.home import Home
 from refold.events.journal import Listener
 from refold.events.projects import find_log
@@ -238,6 +238,11 @@ class OpenSession:
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
         self.models.check_key()
+        if not self.workspace.is_dir():  # Rather than pay for a reply whose calls must all fail.
+            raise RefoldError(
+                f"{self.workspace} no longer exists. "
+                f"`refold fork {self.id} --into DIR` builds its files again"
+            )
         async with self._settled():
             self.setup.check()
             await self._settle_trust()

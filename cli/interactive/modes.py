@@ -37,7 +37,8 @@ def next_mode(desk: "Desk") -> None:
 async def permissions(desk: "Desk", argument: str) -> None:
     session, access = desk.session, desk.session.access
     if not argument:
-        needless = (access.sandbox, "network" if access.network else "no-network")
+        reach = "network" if access.network else "" if access.allow_hosts else "no-network"
+        needless = (access.sandbox, reach)
         names, grants = [name for name in CHOICES if name not in needless], session.grants
         options = [Option(name, CHOICES[name][1]) for name in names]
         options += [Option(label(f"revoke {rule}"), "it runs without asking") for rule in grants]

@@ -42,6 +42,8 @@ def choose(choice: AccessChoice, own: Access | None, settings: Values) -> Access
     for name, base in (("allow_hosts", usual), ("writable", usual), ("hidden", access)):
         if name in given:
             given[name] = tuple(dict.fromkeys((*getattr(base, name), *given[name])))
+    if choice.network is False:  # No network at all, but for the hosts that are named with it.
+        given["allow_hosts"] = choice.allow_hosts
     return replace(access, **given)
 
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from refold.events.errors import RefoldError
 from refold.events.reader import LogReader
 from refold.runtime.render import render
 from support.logs import add_turn, new_journal
@@ -258,3 +259,22 @@ def test_salvage_trusts_no_stranger_whose_import_mark_is_the_line_that_was_lost(
     user.run("salvage").expect()
     user.work("On.", resume="last")
     assert LogReader(user.log).state().authority.access.permission == "auto"
+
+
+def test_no_network_also_takes_back_the_hosts_that_a_session_was_allowed(user):
+    user.ask("First.", [DONE], "--allow-host", "docs.example.test").expect()
+    user.ask("Second.", [DONE], "--continue").expect()
+    assert LogReader(user.log).state().authority.access.allow_hosts == ("docs.example.test",)
+
+    user.ask("Third.", [DONE], "--continue", "--no-network").expect()
+    assert LogReader(user.log).state().authority.access.allow_hosts == ()
+
+
+@pytest.mark.anyio
+async def test_nothing_is_sent_once_the_folder_is_gone(user):
+    with ScriptedProvider([DONE]) as provider:
+        async with user.session(provider) as session:
+            user.project.rmdir()
+            with pytest.raises(RefoldError, match="no longer exists"):
+                await session.run("Go.")
+    assert not provider.turns
