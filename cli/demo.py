@@ -68,7 +68,7 @@ async def _demo() -> None:
     for name, text in _PROJECT.items():
         (project / name).write_text(text)
     python = Path(sys.executable).resolve()  # The one Python that is sure to be there.
-    path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
+    path = os.pathsep.join([str(python.parent), os.defpath, os.environ.get("PATH", os.defpath)])
     tests: dict[str, object] = {"cmd": f"{shlex.quote(python.name)} -B -m unittest -q"}
     model = scripted(
         [
