@@ -108,7 +108,7 @@ class Pack:
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
-            database = sqlite3.connect(self._path, _WAIT_S, check_same_thread=False)
+            database = sqlite3.connect(self._path, timeout=_WAIT_S, check_same_thread=False)
             weakref.finalize(self, database.close)
             # A commit survives a power cut, and a purged secret does not linger in free pages.
             database.executescript("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON")
