@@ -230,6 +230,8 @@ def _headless(
     *,
     wait_for_stdin: bool,
 ) -> int:
+    import anyio
+
     from refold.cli.headless import Headless, full_prompt
     from refold.runtime import Answer, Session
 
@@ -240,7 +242,7 @@ def _headless(
         return await session.run(whole)
 
     headless = Headless(as_json=options["mode"] == "json", trust=options["trust"])
-    return headless.run(work, workspace, resume, *choices(options))
+    return anyio.run(headless.run, work, workspace, resume, *choices(options))
 
 
 def run(arguments: list[str]) -> int:

@@ -24,8 +24,8 @@ def compact(session: str, focus: str, as_json: bool, **options: Any) -> int:
     The log keeps all of it: `refold undo` brings it back, and the model can search it.
     """
     headless = Headless(as_json=as_json)
-    return headless.run(
-        lambda opened: opened.compact(focus), workspace(), session, *choices(options)
+    return anyio.run(
+        headless.run, lambda opened: opened.compact(focus), workspace(), session, *choices(options)
     )
 
 

@@ -43,7 +43,7 @@ class Headless:
         self._session: Session | None = None
         self._last_failure: ev.ModelFailed | None = None
 
-    def run(
+    async def run(
         self,
         work: Work,
         workspace: Path,
@@ -52,16 +52,6 @@ class Headless:
         access: AccessChoice,
     ) -> int:
         """Do one piece of work that needs the model, and return the exit code."""
-        return anyio.run(self._run, work, workspace, resume, choice, access)
-
-    async def _run(
-        self,
-        work: Work,
-        workspace: Path,
-        resume: str | None,
-        choice: ModelChoice,
-        access: AccessChoice,
-    ) -> int:
         began, progress = time.monotonic(), self._progress
         listeners: list[Listener] = [progress, self._notice]
         async with Session(

@@ -72,8 +72,7 @@ def _folded(label: str, text: str) -> str:
 
 
 def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return words.code_block(text.rstrip(), language)
 
 
 def _prose(text: str) -> str:

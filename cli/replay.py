@@ -1,6 +1,5 @@
 """`replay` and `request`: they need no key or network, and write nothing to the project."""
 
-import hashlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import msgspec
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
 from refold.cli.terminal import STDOUT, one_line, say, say_json, tell, write
 from refold.cli.waiting import waiting
+from refold.events.blobs import digest_of
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
         else:
             body = requests.body_of(recording, asked)
     if as_json:
-        facts = {"seq": asked.seq, "size": len(body), "sha256": hashlib.sha256(body).hexdigest()}
+        facts = {"seq": asked.seq, "size": len(body), "sha256": digest_of(body)}
         return say_json(facts | {"redacted": asked.redacted, "body": body.decode()})
     # A terminal would obey some of what JSON leaves unescaped.
     return say(body.decode()) if os.isatty(STDOUT) else write(body)

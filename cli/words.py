@@ -1,6 +1,7 @@
 """Events and figures in words, for progress and for `log`."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import assert_never
 
@@ -207,3 +208,9 @@ def describe(event: ev.Event) -> str:
             return ""
         case _:
             assert_never(event)
+
+
+def code_block(text: str, language: str = "") -> str:
+    """Markdown, in a fence that no backticks in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -4,7 +4,6 @@ A splice is literal JSON with quotes of logged text in between. Rebuilding one n
 and the images that it names, never the renderer, so a past request survives any upgrade.
 """
 
-import hashlib
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -12,6 +11,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
+from refold.events.blobs import digest_of
 from refold.events.errors import BlobError, RefoldError
 from refold.events.history import Item, Step, Summary, image_holders
 from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput, ToolStarted
@@ -90,7 +90,7 @@ def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | Non
     except (LookupError, TypeError, ValueError, AttributeError):
         body = b""
     body += request.tail.encode()
-    if hashlib.sha256(body).hexdigest() != request.sha256:
+    if digest_of(body) != request.sha256:
         raise RefoldError(
             f"request {request.seq} cannot be rebuilt: an image or text that it quotes is gone"
         )

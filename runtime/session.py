@@ -117,11 +117,6 @@ class Session(OpenSession):
                 return await self._turn(started)
         raise RefoldError("there is nothing to compact yet")
 
-    async def ask_trust(self) -> None:
-        """Ask whether the project's settings may act, if need be. The first prompt does too."""
-        async with self._settled():
-            await self._settle_trust()
-
     def queue(self, text: str, *, follow_up: bool = False) -> None:
         """Say something in the middle of a turn. It is delivered after the call that is running.
 

@@ -51,7 +51,7 @@ def read_state(
 
 
 def is_folder(state: FileState | None) -> bool:
-    return state is not None and state.blob is None and state.link is None
+    return state is not None and state.is_folder
 
 
 def mode_of(state: FileState | None) -> int:

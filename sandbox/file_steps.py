@@ -17,7 +17,7 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
-from refold.events.blobs import BlobStore
+from refold.events.blobs import BlobStore, digest_of
 from refold.events.disk import sync_folder, write_all
 from refold.events.files import FileChange, FileState, decode_path
 from refold.sandbox.file_states import (
@@ -71,7 +71,7 @@ class Target:
             home = home.rpartition("/")[0]
         self.home_names = split_path(home) if home else []
         self.home = workspace.joinpath(*self.home_names)
-        stem = f"{self.home}/.refold-{hashlib.sha256(os.fsencode(self.relative)).hexdigest()[:16]}"
+        stem = f"{self.home}/.refold-{digest_of(os.fsencode(self.relative))[:16]}"
         self.draft, self.backup, self.marker = f"{stem}.draft", f"{stem}.backup", f"{stem}.marker"
         self.status: os.stat_result | None = None
         self.found: FileState | None = None

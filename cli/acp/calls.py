@@ -38,8 +38,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 def fenced(text: str, language: str = "") -> str:
     """Editors render Markdown, and would fetch an image that a command's output names."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{plain(text).rstrip(chr(10))}\n{fence}"
+    return words.code_block(plain(text).rstrip("\n"), language)
 
 
 def as_content(markdown: str) -> schema.ContentToolCallContent:

@@ -1,6 +1,5 @@
 """Project trust: the user's word that a folder's settings, exactly as they stand, may act."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.access import Access
+from refold.events.blobs import digest_of
 from refold.events.disk import storing
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
@@ -104,7 +104,7 @@ class Project:
         return {name: file.content for name, file in self.files.items()}
 
     def _digest(self, outside: Iterable[str]) -> str:
-        return hashlib.sha256(msgspec.json.encode([self._contents, sorted(outside)])).hexdigest()
+        return digest_of(msgspec.json.encode([self._contents, sorted(outside)]))
 
     def _save(self, record: Trusted) -> None:
         from refold.runtime.replacing import replace_file
@@ -128,7 +128,7 @@ def revoke(workspace: Path, home: Home) -> bool:
 
 
 def _record_of(workspace: Path, home: Home) -> Path:
-    return home.folder / "trust" / f"{hashlib.sha256(bytes(workspace)).hexdigest()[:32]}.json"
+    return home.folder / "trust" / f"{digest_of(bytes(workspace))[:32]}.json"
 
 
 def _read(record: Path) -> Trusted | None:

@@ -3,7 +3,6 @@
 They are copies and not hard links, since a link shares a write made in place.
 """
 
-import hashlib
 import os
 import shutil
 import stat
@@ -14,6 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from refold.events.blobs import digest_of
 from refold.events.disk import storing
 from refold.sandbox.commands.git_access import GitAccess
 from refold.sandbox.commands.git_repair import Repair, is_object
@@ -187,7 +187,7 @@ def _state(git: GitAccess) -> object:
 
 
 def _copy_of(root: bytes, scratch: Scratch) -> Path:
-    return scratch.git / hashlib.sha256(root).hexdigest()[:16]
+    return scratch.git / digest_of(root)[:16]
 
 
 def _boot() -> str:

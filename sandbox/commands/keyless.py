@@ -4,12 +4,12 @@ The stand-in is read-only. A write to it would have to be merged into the real f
 merge could lose the user's only copy of a key.
 """
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from refold.events.blobs import digest_of
 from refold.events.disk import storing
 
 LARGEST = 1 << 20
@@ -27,7 +27,7 @@ def stand_ins(
         kept = [line for line in lines if not any(key in line for key in keys)]
         if kept != lines:
             content = b"".join(kept)
-            copy = folder / f"env-{hashlib.sha256(content).hexdigest()[:16]}"
+            copy = folder / f"env-{digest_of(content)[:16]}"
             if not copy.exists():
                 with storing(copy):
                     copy.write_bytes(content)
