@@ -17,10 +17,10 @@ _FILES_MIN = 200  # Fewer are read as quickly as the cache is.
 
 class StatCache:
     def __init__(self, home: Path, workspace: str, blobs: BlobStore) -> None:
-        self._path = home / "cache" / "stats" / digest_of(os.fsencode(workspace))[:32]
+        self._home, self._workspace = home, workspace
         self.digests: dict[int, bytes] = {}  # By stamp, which includes the inode.
         with suppress(OSError, msgspec.DecodeError):
-            content = self._path.read_bytes()
+            content = cache_path(home, workspace).read_bytes()
             if content[:4] == _checksum(content[4:]):
                 self.digests = msgspec.msgpack.decode(content[4:], type=dict[int, bytes])
         if self.digests and (missing := blobs.renew(d.hex() for d in self.digests.values())):
@@ -33,13 +33,22 @@ class StatCache:
             for entry in folder.entries.values()
             if entry.stamp and stat.S_ISREG(entry.mode)
         }
-        if len(digests) >= _FILES_MIN and digests != self.digests:
-            content = msgspec.msgpack.encode(digests)
-            # Written in place, so that a kill leaves no draft: the checksum shows a torn one.
-            with suppress(OSError):
-                make_private_folder(self._path.parent)
-                self._path.touch(0o600)
-                self._path.write_bytes(_checksum(content) + content)
+        if digests != self.digests:
+            write_cache(self._home, self._workspace, digests)
+
+
+def cache_path(home: Path, workspace: str) -> Path:
+    return home / "cache" / "stats" / digest_of(os.fsencode(workspace))[:32]
+
+
+def write_cache(home: Path, workspace: str, digests: dict[int, bytes]) -> None:
+    if len(digests) >= _FILES_MIN:
+        path, content = cache_path(home, workspace), msgspec.msgpack.encode(digests)
+        # Written in place, so that a kill leaves no draft: the checksum shows a torn one.
+        with suppress(OSError):
+            make_private_folder(path.parent)
+            path.touch(0o600)
+            path.write_bytes(_checksum(content) + content)
 
 
 def _checksum(content: bytes) -> bytes:
