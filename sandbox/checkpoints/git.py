@@ -19,10 +19,10 @@ class Repository:
         self.top = top
         # In a submodule or a linked working tree, .git is a file that says where the rest is.
         self._own = _pointed_at(top, ".git", b"gitdir:") or f"{top}/.git"
-        self._common = _pointed_at(self._own, "commondir", b"") or self._own
+        self.common = _pointed_at(self._own, "commondir", b"") or self._own
         self.index = f"{self._own}/index"
-        self.exclude = f"{self._common}/info/exclude"
-        self.config = f"{self._common}/config"
+        self.exclude = f"{self.common}/info/exclude"
+        self.config = f"{self.common}/config"
         self._packed: tuple[tuple[int, bytes], bytes] | None = None
 
     def head(self) -> tuple[str | None, str | None]:
@@ -34,7 +34,7 @@ class Repository:
                 break
             ref = value.removeprefix(b"ref: ")
             branch = encode_path(os.fsdecode(ref.removeprefix(b"refs/heads/")))
-            value = read_file(f"{self._common}/{os.fsdecode(ref)}").strip() or self._packed_ref(ref)
+            value = read_file(f"{self.common}/{os.fsdecode(ref)}").strip() or self._packed_ref(ref)
         return value.decode() if _COMMIT.fullmatch(value) else None, branch
 
     def tracked(self) -> Iterator[str]:
@@ -49,7 +49,7 @@ class Repository:
                 yield from _index_paths(read_file(index), 32 if sha256 else 20)
 
     def _packed_ref(self, ref: bytes) -> bytes:
-        path = f"{self._common}/packed-refs"
+        path = f"{self.common}/packed-refs"
         key = (file_stamp(path), ref)
         if self._packed is None or self._packed[0] != key:
             before, found, _ = read_file(path).partition(b" " + ref + b"\n")
