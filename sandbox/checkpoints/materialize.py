@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from refold.events.blobs import BlobStore
@@ -12,7 +12,13 @@ from refold.events.files import FileState, decode_path
 from refold.sandbox.files import FileError, locate
 
 
-def materialize(files: Mapping[str, FileState], folder: Path, blobs: BlobStore) -> None:
+def materialize(
+    files: Mapping[str, FileState],
+    folder: Path,
+    blobs: BlobStore,
+    *,
+    progress: Callable[[], None] = lambda: None,
+) -> dict[int, bytes]:
     """Fill a folder that is missing or empty. After a failure it is as it was.
 
     Nothing in it can be lost, so this does without the staging and syncing of `write_changes`.
@@ -36,6 +42,7 @@ def materialize(files: Mapping[str, FileState], folder: Path, blobs: BlobStore) 
     for place, state in reversed(made):
         if state.is_folder:  # Only now, because it may be read-only.
             os.chmod(place, (state.mode or 0) & 0o7777)
+    return {}
 
 
 def _create(folder: Path, path: str, state: FileState, blobs: BlobStore) -> str:

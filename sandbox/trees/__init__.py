@@ -1,0 +1,1 @@
+"""Temporary copies of a project, in which commands cannot change the original."""

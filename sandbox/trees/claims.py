@@ -1,0 +1,130 @@
+"""Where temporary project folders are, and whose.
+
+Commands cannot work under $REFOLD_HOME, so each is in the system's temporary folder.
+$REFOLD_HOME/trees/NAME holds its path, and is locked for as long as its owner lives.
+"""
+
+import fcntl
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from refold.events.disk import make_private_folder, storing
+from refold.events.errors import RefoldError, UsageError
+from refold.sandbox.checkpoints.stat_cache import cache_path
+from refold.sandbox.commands.scratch import remove
+
+SPARE_S = 24 * 3600  # A resume may want what a killed run left.
+
+_NAME = re.compile(r"\w[\w.-]{0,199}")
+_ROOT = re.compile(r"refold-tree-[0-9a-f]{12}")
+
+
+class Claim:
+    """A new owner-only `root`. The project goes in `top`, or in `folder` if that is further in."""
+
+    def __init__(self, home: Path, name: str, top: Path, source: Path) -> None:
+        usual = Path(tempfile.gettempdir()).resolve()
+        is_unfit = usual.is_relative_to(top) or usual.is_relative_to(home)
+        place = Path("/var/tmp").resolve() if is_unfit else usual
+        self.root = place / f"refold-tree-{os.urandom(6).hex()}"
+        # Under the project's own name, since some tools go by it.
+        self.top = self.root / "files" / (top.name or "project")
+        self.folder = self.top / source.relative_to(top)
+        self._record = _record(home, name)
+        sweep(home, spare_s=SPARE_S)
+        discard(home, name)
+        with storing(self._record):
+            make_private_folder(self._record.parent)
+            self._lock = os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o600)
+        if not _try_lock(self._lock, fcntl.LOCK_EX):
+            os.close(self._lock)
+            raise RefoldError(f"the working tree {name} is in use by another run")
+        try:
+            with storing(self.root):
+                os.write(self._lock, os.fsencode(self.folder))  # First, so that no kill hides it.
+                self.root.mkdir(0o700)
+                self.folder.mkdir(parents=True)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        try:
+            _remove(self._record)
+        finally:
+            os.close(self._lock)
+
+
+def abandoned(home: Path, name: str) -> Path | None:
+    for record in _unowned(_record(home, name)):
+        folder = _folder(record)
+        return folder if _root(folder) and folder.is_dir() else None
+    return None
+
+
+def discard(home: Path, name: str) -> None:
+    """One whose owner lives is left alone."""
+    for record in _unowned(_record(home, name)):
+        _remove(record)
+
+
+def sweep(home: Path, *, spare_s: float = 0, dry_run: bool = False) -> int:
+    """Remove the folders whose owners are dead, and count them."""
+    count = 0
+    for path in (home / "trees").glob("*"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            # An empty record may be about to be locked.
+            if status.st_mtime <= time.time() - (spare_s if status.st_size else SPARE_S):
+                for record in _unowned(path):
+                    count += 1
+                    if not dry_run:
+                        _remove(record)
+    return count
+
+
+def _record(home: Path, name: str) -> Path:
+    if not _NAME.fullmatch(name):  # It may come from someone else's log.
+        raise UsageError(f"{name!r} cannot name a working tree")
+    return home / "trees" / name
+
+
+def _unowned(record: Path) -> Iterator[Path]:
+    with suppress(FileNotFoundError), record.open("rb") as file:
+        if _try_lock(file.fileno(), fcntl.LOCK_SH):
+            yield record
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _folder(record: Path) -> Path:
+    return Path(os.fsdecode(record.read_bytes()))
+
+
+def _root(folder: Path) -> Path | None:
+    """Once a restart has emptied the temporary folder, anyone may take the name."""
+    with suppress(OSError):
+        for above in folder.parents:
+            if _ROOT.fullmatch(above.name):
+                return above if above.lstat().st_uid == os.geteuid() else None
+    return None
+
+
+def _remove(record: Path) -> None:
+    """If that fails the record stays, for a later sweep."""
+    with suppress(OSError):
+        folder = _folder(record)
+        if root := _root(folder):
+            remove(root)
+        cache_path(record.parent.parent, os.fspath(folder)).unlink(missing_ok=True)
+        record.unlink()
