@@ -35,6 +35,8 @@ class Notices:
                 self._hook = event
             case ev.HookFinished() if news := words.hook_news(self._hook, event):
                 yield news, "yellow"
+            case ev.TaskStarted() | ev.TaskFinished():
+                yield words.task_news(event)
             case ev.Warned():
                 yield event.text, "yellow"
             case ev.JobEnded():

@@ -65,6 +65,11 @@ class Progress:
                 self._show("\n".join(map(words.patched, event.files)), "green")
             case ev.PlanUpdated():
                 self._show("\n".join(words.plan(event.steps)), "dim")
+            case ev.TasksPlanned():
+                self._show("\n".join(map(words.task, event.tasks)), "cyan")
+                self._doing("subagents are working")
+            case ev.TaskStepped() if event.calls or event.failed:
+                self._show(f"[{event.task}] {one_line(words.doing(event), 200)}", "dim")
             case ev.ToolFinished():
                 self._finished(event)
             case ev.TurnEnded():

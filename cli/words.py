@@ -10,7 +10,7 @@ from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.files import FileChange, Uncovered, shown_path, some_paths
 from refold.events.state import Spent
-from refold.events.values import Model, PatchedFile, PlanStep, ToolCall, Usage
+from refold.events.values import Model, PatchedFile, PlanStep, Task, ToolCall, Usage
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
@@ -96,6 +96,23 @@ def hook_news(started: ev.HookStarted | None, event: ev.HookFinished) -> str:
     return f"{what} {verbs.get(event.outcome, event.outcome)}: {said}".removesuffix(": ")
 
 
+def task(planned: Task) -> str:
+    after = f", after {', '.join(planned.after)}" if planned.after else ""
+    return f"[{planned.id}] {planned.role}{after}: {one_line(planned.text, 160)}"
+
+
+def task_news(event: ev.TaskStarted | ev.TaskFinished) -> tuple[str, str]:
+    """A line, with its style."""
+    if isinstance(event, ev.TaskStarted):
+        return f"[{event.task}] {event.role} started, as session {event.session}", "dim"
+    style = "green" if event.outcome in ("done", "applied") else "yellow"
+    return f"[{event.task}] {event.outcome}: {one_line(event.report, 160)}", style
+
+
+def doing(event: ev.TaskStepped) -> str:
+    return "; ".join(event.calls) or ("a request failed" if event.failed else "reporting")
+
+
 def call(called: ToolCall) -> str:
     try:
         return f"{called.name}: {json.loads(called.arguments)['cmd']}"
@@ -163,6 +180,14 @@ def describe(event: ev.Event) -> str:
             return ", ".join(map(patched, event.files))
         case ev.PlanUpdated():
             return " ".join(plan(event.steps))
+        case ev.TasksPlanned():
+            return " ".join(map(task, event.tasks))
+        case ev.TaskStarted():
+            return f"{event.task}: {event.role}, session {event.session}"
+        case ev.TaskStepped():
+            return f"{event.task}: {doing(event)}"
+        case ev.TaskFinished():
+            return f"{event.task}: {event.outcome}: {event.report}"
         case ev.ToolFinished():
             return ": ".join(filter(None, (outcome(event), event.note, event.output)))
         case ev.TurnEnded():

@@ -8,6 +8,7 @@ from refold.events.chain import Chain
 from refold.events.errors import IllegalEvent
 from refold.events.history import Item, Printed, Result, Step, Summary, estimate_tokens, weight
 from refold.events.state import Conversation, Running, State, Turn
+from refold.events.team import delegate
 
 _JOB_GONE = "Background job {} is gone: it ended when refold did. Start it again if you need it."
 
@@ -40,7 +41,7 @@ def converse(state: State, event: ev.Event) -> Conversation:
                 printed = printed.skipping(event.stored.size)
             return _progress(talk, printed=printed)
         case ev.PatchStarted():
-            return _progress(talk, patch=event)
+            return _progress(talk, patch=event, patch_applied=False)
         case ev.PatchApplied():
             return _progress(talk, patch_applied=True)
         case ev.Checkpoint(cause="exact"):
@@ -49,6 +50,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
             return with_note(talk, _JOB_GONE.format(event.job))
         case ev.PlanUpdated():
             return replace(talk, plan=event.steps)
+        case ev.TasksPlanned() | ev.TaskStarted() | ev.TaskStepped() | ev.TaskFinished():
+            return replace(talk, team=delegate(talk.team, event))
         case ev.ModelFailed():
             return replace(talk, turn=replace(turn, failures=(*turn.failures, event)))
         case ev.InputQueued():

@@ -19,6 +19,7 @@ _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
 _TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
 _NAME = re.compile(rb'"name":' + _STRING)
+_PARENT = re.compile(rb'[^\n]{0,200}?"session":"\w+","parent":"(\w+)"')
 _LONGEST_RECALLED = 2**18
 
 
@@ -28,6 +29,7 @@ class Summary(Struct, frozen=True):
     title: str  # Its name, else its first prompt.
     updated: float
     size: int
+    parent: str = ""  # Set for a subagent.
 
 
 class Home:
@@ -57,11 +59,11 @@ class Home:
         return sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
     def summaries(self, workspace: Path | None = None) -> Iterator[Summary]:
-        """The sessions of one project, or of all, the latest first."""
+        """The sessions of one project, or of all, the latest first. No subagent is among them."""
         wanted = workspace and encode_path(workspace)
         for summary in filter(None, map(summarise, self.logs())):
             # One that cannot say where it belongs is shown everywhere, rather than nowhere.
-            if wanted is None or summary.workspace in (wanted, None):
+            if not summary.parent and (wanted is None or summary.workspace in (wanted, None)):
                 yield summary
 
     def find(self, name: str, workspace: Path) -> Path:
@@ -114,12 +116,15 @@ def summarise(path: Path) -> Summary | None:
             named = log.rfind(b'{"type":"session_named"', 0, end)
             name = _NAME.search(log, named, end) if named >= 0 else None
             title = name[1] if name else b'"%b"' % first[1] if first else b'""'
+            parent = _PARENT.match(log)
+            is_subagent = parent and log.find(b'{"type":"forked"', 0, end) < 0
             return Summary(
                 session=path.stem,
                 workspace=_string(workspace[1]) if workspace else None,
                 title=" ".join((_string(title) or "").split()),
                 updated=os.fstat(file.fileno()).st_mtime,
                 size=len(log),
+                parent=parent[1].decode() if parent and is_subagent else "",
             )
     except (OSError, ValueError):  # Just deleted, or empty.
         return None

@@ -57,6 +57,11 @@ class Journal:
         return self._state
 
     @property
+    def is_broken(self) -> bool:
+        """Whether a write has failed, so that nothing more can be logged."""
+        return self._broken is not None
+
+    @property
     def head(self) -> str:
         return self._chain.head
 

@@ -44,7 +44,7 @@ def reduce(state: State | None, event: ev.Event) -> State:
 def _follow(state: State, event: ev.Event) -> State:
     """What follows the whole log rather than one branch, and the moves between branches."""
     match event:
-        case ev.ModelReplied():
+        case ev.ModelReplied() | ev.TaskStepped():
             return replace(state, spent=_spend(state.spent, event))
         case ev.Checkpoint():
             return replace(state, files=_checkpoint(state, event))
@@ -85,7 +85,7 @@ def _follow(state: State, event: ev.Event) -> State:
             return replace(state, rollback=None)
         case ev.Forked():
             # What the parent spent stays the parent's.
-            return replace(_become_own(state, event, event.trusted), spent=Spent())
+            return replace(_become_own(state, event, event.trusted), spent=Spent(), parent="")
         case ev.Imported():
             return _become_own(state, event, trusted=False)
         case ev.Salvaged():
@@ -111,6 +111,7 @@ def _start(event: ev.Event) -> State:
         tools=event.tools,
         conversation=Conversation(),
         authority=Authority(event.access),
+        parent=event.parent,
     )
     conversation = replace(state.conversation, tokens=fixed_tokens(state))
     return replace(state, conversation=conversation, too_new=_too_new(event, state))
@@ -154,7 +155,9 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
     if plan.move == "redo" and not state.redo:
         raise IllegalEvent("there is nothing to redo")
     target, talk, files = moment_at(state, plan.to), state.conversation, state.files
-    if plan.scope != "files":
+    if plan.scope == "files":
+        talk = replace(talk, team=None)  # What its tasks did may be gone, so none counts as done.
+    else:
         talk = target.conversation
         if plan.move != "redo":
             talk = cut_short(replace(talk, queued=()), "branched")
@@ -207,9 +210,10 @@ def _budget(state: State, event: ev.BudgetSet) -> Budget:
     )
 
 
-def _spend(spent: Spent, event: ev.ModelReplied | ev.ModelFailed) -> Spent:
+def _spend(spent: Spent, event: ev.ModelReplied | ev.ModelFailed | ev.TaskStepped) -> Spent:
+    failed = event.failed if isinstance(event, ev.TaskStepped) else type(event) is ev.ModelFailed
     return Spent(
-        steps=spent.steps + isinstance(event, ev.ModelReplied),
+        steps=spent.steps + (not failed),
         usage=spent.usage + event.usage,
         cost=spent.cost + (event.cost or 0.0),
         unpriced=spent.unpriced + (event.cost is None),

@@ -9,6 +9,7 @@ from refold.events import types as ev
 from refold.events.access import Access, Permission
 from refold.events.chain import Chain
 from refold.events.history import Item, Printed, Step, without
+from refold.events.team import Team
 from refold.events.values import GitHead, Model, PlanStep, ToolCall, ToolSpec, Usage
 
 CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
@@ -44,6 +45,7 @@ class Conversation(Struct, frozen=True):
     prompts: Chain[ev.UserMessage] = Chain()  # Those that began a turn, compacted or not.
     marks: Chain[Mark] = Chain()  # What the user did, and `undo` takes back one at a time.
     plan: tuple[PlanStep, ...] = ()
+    team: Team | None = None  # The latest.
     queued: tuple[ev.InputQueued, ...] = ()
     told: dict[str, ev.ContextAdded] = {}  # The standing notes, by topic.
     untold: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
@@ -163,6 +165,7 @@ class State(Struct, frozen=True):
     spent: Spent = Spent()
     budget: Budget = Budget()
     name: str = ""
+    parent: str = ""  # Set while this is a subagent.
     too_new: str | None = None  # Why this refold can view the session but not continue it.
 
     def is_crowded(self, tokens: int) -> bool:

@@ -15,7 +15,9 @@ from refold.events.values import (
     PlanStep,
     Quote,
     Reasoning,
+    Role,
     Stored,
+    Task,
     Text,
     ToolCall,
     ToolSpec,
@@ -32,6 +34,7 @@ Outcome = Literal[
 ]
 Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched"]
 Cause = Literal["manifest", "exact", "observed", "uncertain", "outside"]
+TaskOutcome = Literal["done", "applied", "conflict", "denied", "failed", "skipped", "stopped"]
 Move = Literal["rollback", "undo", "redo"]
 Scope = Literal["both", "files", "conversation"]
 
@@ -47,6 +50,7 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     format: int
     version: str
     session: str
+    parent: str = ""  # The session whose subagent this is.
     workspace: str
     model: Model
     instructions: str
@@ -261,6 +265,45 @@ class PlanUpdated(Fact, frozen=True, kw_only=True, tag="plan_updated"):
     steps: tuple[PlanStep, ...]
 
 
+class TasksPlanned(Fact, frozen=True, kw_only=True, tag="tasks_planned"):
+    """The graph that a `delegate` call is about to run."""
+
+    call_id: str
+    tasks: tuple[Task, ...]
+    review: bool = False
+    # Those that go on from the call before, each with the id that it had there. What was finished
+    # stays so, and a subagent that was stopped keeps its task.
+    continued: dict[str, str] = {}
+
+
+class TaskStarted(Fact, frozen=True, kw_only=True, tag="task_started"):
+    """A subagent takes up a task, or goes on with one that was stopped."""
+
+    task: str
+    role: Role
+    session: str
+    at: int = 0  # Its log's events up to this one belong to an earlier call.
+
+
+class TaskStepped(Fact, frozen=True, kw_only=True, tag="task_stepped"):
+    """One request of a subagent has ended. It is billed here too, as event `at` of that log."""
+
+    task: str
+    at: int
+    usage: Usage
+    cost: float | None
+    failed: bool = False
+    calls: tuple[str, ...] = ()  # What the reply asks for, in brief.
+
+
+class TaskFinished(Fact, frozen=True, kw_only=True, tag="task_finished"):
+    task: str
+    outcome: TaskOutcome
+    report: str
+    session: str = ""  # Empty if it never started.
+    head: str = ""  # Of the subagent's log.
+
+
 class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
     """A call got its one result."""
 
@@ -455,6 +498,10 @@ Event = (
     | PatchStarted
     | PatchApplied
     | PlanUpdated
+    | TasksPlanned
+    | TaskStarted
+    | TaskStepped
+    | TaskFinished
     | ToolFinished
     | HookStarted
     | HookFinished

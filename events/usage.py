@@ -64,6 +64,9 @@ class Ledger:
                 place = event.seq, event.ts, self._workspace
                 self.bills.append(bill := Bill(*place, self._model, event.usage, event.cost))
                 self.since_fork.append(bill)
+            case ev.TaskStepped() if self._model:  # Among all logs, the subagent's own counts.
+                place = event.seq, event.ts, self._workspace
+                self.since_fork.append(Bill(*place, self._model, event.usage, event.cost))
             case ev.SessionStarted():
                 self.session, self._model = event.session, event.model
             case ev.ModelSwitched():

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Wire = Literal["responses", "chat", "messages"]
 Effort = Literal["off", "low", "high", "max"]
+Role = Literal["explorer", "implementer", "reviewer", "tester"]
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
@@ -125,6 +126,17 @@ class PatchedFile(Value, frozen=True):
 class PlanStep(Value, frozen=True):
     step: str
     status: Literal["pending", "in_progress", "completed"]
+
+
+class Task(Value, frozen=True, kw_only=True):
+    id: str
+    role: Role
+    text: str
+    after: tuple[str, ...] = ()  # The ids of the tasks whose results it needs.
+
+    @property
+    def writes(self) -> bool:
+        return self.role in ("implementer", "tester")
 
 
 class Image(Value, frozen=True):

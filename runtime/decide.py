@@ -126,6 +126,16 @@ def retry_wait_s(turn: Turn) -> float | None:
     return FIRST_BACKOFF_S * 3.0 ** (len(turn.failures) - 1) * jitter
 
 
+def limit_reached(state: State, under_way: int = 0) -> str:
+    """Why no further request may be sent, beside those `under_way`. Empty if one may."""
+    spent, budget = state.spent, state.budget
+    if budget.steps is not None and spent.steps + under_way >= budget.steps:
+        return "the step limit is reached. Continue with a new --max-steps"
+    if budget.cost is not None and spent.cost >= budget.cost:
+        return "the cost limit is reached. Continue with a new --max-cost"
+    return _UNPRICED if budget.cost is not None and spent.unpriced > budget.unpriced else ""
+
+
 def _is_steered(talk: Conversation) -> bool:
     """Whether the user spoke before the last call ended, and so may not want those after it."""
     if talk.running or not (talk.steering and talk.step and talk.step.results):
@@ -172,13 +182,8 @@ def _ask(state: State, turn: Turn) -> Effect:
             return _end("failed", f"the summary failed, so nothing changed: {failure.message}")
         cause = f" ({compaction.why_still_full(state)})" if failure.kind == "overflow" else ""
         return _end("failed", failure.message + cause)
-    spent, budget = state.spent, state.budget
-    if budget.steps is not None and spent.steps >= budget.steps:
-        return _end("budget", "the step limit is reached. Continue with a new --max-steps")
-    if budget.cost is not None and spent.cost >= budget.cost:
-        return _end("budget", "the cost limit is reached. Continue with a new --max-cost")
-    if budget.cost is not None and spent.unpriced > budget.unpriced:
-        return _end("budget", _UNPRICED)
+    if why := limit_reached(state):
+        return _end("budget", why)
     return CallModel(wait_s)
 
 

@@ -53,7 +53,7 @@ class Driver:
         model: Model,
         tools: Tools,
         between_steps: Callable[[], None],
-        before: Callable[[Effect], Awaitable[None]] | None = None,
+        before: Callable[[Effect], Awaitable[None]],
     ) -> None:
         self._journal, self._model, self._tools = journal, model, tools
         self._between_steps, self._before = between_steps, before
@@ -71,7 +71,7 @@ class Driver:
             # What ends a turn must itself not be interrupted.
             goes_on = turn and not turn.cut_short
             with self.interruptible() if goes_on else nullcontext():
-                if goes_on and self._before:
+                if goes_on:
                     await self._before(effect)
                     if self._interrupted or decide(journal.state) != effect:
                         continue

@@ -18,15 +18,16 @@ from refold.events.projects import find_log
 from refold.events.state import Budget, State
 from refold.runtime import opening
 from refold.runtime.checkpointer import OnWait
-from refold.runtime.decide import decide
+from refold.runtime.decide import Effect, decide
 from refold.runtime.driver import Driver
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.models import Models
-from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
 from refold.runtime.permissions.questions import Approver
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.settings import Settings
 from refold.runtime.toolbox import Toolbox
+from refold.runtime.tools.tool import Lead
 from refold.runtime.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class OpenSession:
         access: AccessChoice = AccessChoice(),  # noqa: B008
         approver: Approver | None = None,
         trust: bool = False,
+        like: Setup | None = None,
         tools: Iterable[Callable[..., Any]] = (),
         mcp_servers: "Mapping[str, McpServer] | None" = None,
         configured_servers: bool = True,
@@ -61,7 +63,7 @@ class OpenSession:
         self.workspace = Path(workspace).resolve()
         if not self.workspace.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        path = home.new_log_path() if resume is None else find_log(home, resume, self.workspace)
+        path = self._new_log_path() if resume is None else find_log(home, resume, self.workspace)
         with ExitStack() as unless_opened:
             journal = None if resume is None else opening.open_own(home, path)
             state = None
@@ -69,12 +71,14 @@ class OpenSession:
                 unless_opened.callback(journal.close)
                 if state := journal.state if journal.started else None:
                     self.workspace = opening.workspace_of(state, self.workspace)
-            self.setup = setup = Setup(
-                home, self.workspace, environment, trust=trust, patient=bool(state)
+            self.setup = setup = (
+                like.at(self.workspace)
+                if like
+                else Setup(home, self.workspace, environment, trust=trust, patient=bool(state))
             )
             settings = setup.settings
             self.models = models = Models(
-                home, self.workspace, settings, environment, choice, state
+                home, setup.project.workspace, settings, environment, choice, state
             )
             self._toolbox = Toolbox(
                 setup.project,
@@ -100,8 +104,7 @@ class OpenSession:
         self._first_choice = choice if state is None else None
         self._first_access = access if state is None else None
         if state is None:
-            self._take_over()
-            self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
+            self._begin()
 
     @property
     def id(self) -> str:
@@ -142,6 +145,13 @@ class OpenSession:
             self._take_over()
             self._journal.append(ev.BudgetSet(max_steps=max_steps, max_cost=max_cost))
 
+    def set_access(self, choice: AccessChoice) -> None:
+        """Change the modes, also in the middle of a turn. They hold from the next call on."""
+        self.workbench.switch(choice)
+        self._first_access = None
+        self._take_over()
+        self.workbench.log_changes()
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -154,12 +164,45 @@ class OpenSession:
         finally:
             self._journal.close()
 
+    def _new_log_path(self) -> Path:
+        return self.home.new_log_path()
+
+    def _begin(self) -> None:
+        values = self.settings.values
+        self._take_over()
+        self.limit(max_steps=values.max_steps, max_cost=values.max_cost)
+
+    def _first_event(self) -> ev.SessionStarted:
+        model, tools = self.models.model, self.workbench.tool_specs
+        first = opening.first_event(self.id, self.workspace, model, tools)
+        return replace(first, access=self.access)
+
     def _attach(self) -> None:
         journal, bench = self._journal, self.workbench
         self.models.attach(journal, self._transport)
-        bench.attach(journal, self._approver, self._on_wait)
-        before = bench.hooks.before if bench.hooks else None
-        self._driver = Driver(journal, self.models.caller, bench.runner, bench.tell_model, before)
+        bench.attach(journal, self._approver, self._on_wait, self._lead())
+        self._driver = Driver(
+            journal, self.models.caller, bench.runner, bench.tell_model, self._before_effect
+        )
+
+    def _lead(self) -> Lead | None:
+        return Lead(
+            self.setup,
+            self._environment,
+            self._transport,
+            self._approver,
+            self._on_wait,
+            self._leave_plan_mode,
+        )
+
+    async def _before_effect(self, effect: Effect) -> None:
+        if hooks := self.workbench.hooks:
+            await hooks.before(effect)
+
+    def _leave_plan_mode(self) -> None:
+        if self.access.permission == "plan":
+            earlier = permission_after_plan(self.state, self.settings.values)
+            self.set_access(AccessChoice(permission=earlier))
 
     async def _settle_trust(self) -> None:
         if self._approver and not self._trust_asked and (question := self.setup.question()):
@@ -201,7 +244,7 @@ class OpenSession:
         self._toolbox.use(settings, models.keys)
         self._attach()
         if self._is_new and state.budget == Budget():
-            self.limit(max_steps=settings.values.max_steps, max_cost=settings.values.max_cost)
+            self._begin()
 
     def _take_over(self) -> None:
         """Comes before this process's first event."""
@@ -212,9 +255,7 @@ class OpenSession:
             opening.take_over(journal, self.workspace)
         else:
             journal.mend()
-            model, tools = self.models.model, self.workbench.tool_specs
-            first = opening.first_event(self.id, self.workspace, model, tools)
-            journal.append(replace(first, access=self.access))
+            journal.append(self._first_event())
         self._taken_over = True
 
     @asynccontextmanager

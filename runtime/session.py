@@ -17,10 +17,11 @@ from refold.runtime.decide import delivery
 from refold.runtime.images import with_images
 from refold.runtime.open_session import OpenSession
 from refold.runtime.permissions import grants
-from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
+from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.pump import alongside
+from refold.runtime.team import planning
 
 if TYPE_CHECKING:
     from refold.runtime.fork import Fork
@@ -47,7 +48,8 @@ class Session(OpenSession):
 
     `resume` is an id, a prefix of one, or "last". Opening a session logs nothing by itself.
     Without an `approver`, whatever needs approval is denied. `trust` lets the project's own
-    settings act, as they do once the user has trusted them.
+    settings act, as they do once the user has trusted them. With `like`, the workspace is a copy
+    of that project, whose settings, instructions and keys are used.
     Listeners see each event once it is in the log. `transport` stands in for the network.
     """
 
@@ -224,13 +226,6 @@ class Session(OpenSession):
         self._take_over()
         self.models.log_changes()
 
-    def set_access(self, choice: AccessChoice) -> None:
-        """Change the modes, also in the middle of a turn. They hold from the next call on."""
-        self.workbench.switch(choice)
-        self._first_access = None
-        self._take_over()
-        self.workbench.log_changes()
-
     def revoke(self, rule: str) -> None:
         """Take back one of `grants`."""
         self.setup.layers.check_revocable(rule)
@@ -263,7 +258,10 @@ class Session(OpenSession):
             await self._start_servers()
             if not await self._admit(prompt):
                 return Answer("interrupted", "", "", self.state.spent - before)
-            invoked = filter(None, [self.setup.briefing.invocation(prompt)])
+            if (order := planning.order_in(prompt)) and self._approver:
+                self.set_access(AccessChoice(permission="plan"))  # Until the graph is accepted.
+            note = planning.note(order) if order else self.setup.briefing.invocation(prompt)
+            invoked = filter(None, [note])
             while message:
                 self._bring_model_up_to_date(message)
                 answer = await self._turn(message, *invoked)
@@ -304,9 +302,8 @@ class Session(OpenSession):
         decision = Decision(allowed=False)
         with self._driver.interruptible():
             decision = await self.workbench.gate.plan(answer.text)
-        if decision.allowed and self.access.permission == "plan":
-            earlier = permission_after_plan(self.state, self.settings.values)
-            self.set_access(AccessChoice(permission=earlier))
+        if decision.allowed:
+            self._leave_plan_mode()
         said = f"{PLAN_ACCEPTED * decision.allowed}\n\n{decision.reason}".strip()
         return ev.UserMessage(text=said) if said else None
 
@@ -330,5 +327,7 @@ class _Outcome:
 def check_prompt(text: str) -> None:
     if not text.strip():
         raise UsageError('the prompt is empty. Give one, as in: refold -p "fix the failing test"')
+    if planning.order_in(text) and len(text.split()) == 1:
+        raise UsageError(f"name the task, as in: {text.strip()} add a --verbose flag")
     if len(text.encode(errors="replace")) > MAX_PROMPT_BYTES:
         raise UsageError("the prompt is over 4 MB. Put the text in a file, and name the file")

@@ -18,8 +18,9 @@ from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.toolbox import Toolbox
 from refold.runtime.tools import tools_for
+from refold.runtime.tools.delegate import DELEGATE
 from refold.runtime.tools.runner import ToolRunner
-from refold.runtime.tools.tool import Bench
+from refold.runtime.tools.tool import Bench, Lead
 from refold.sandbox.commands import Sandbox
 from refold.sandbox.commands.hosts import parse_host
 
@@ -40,7 +41,7 @@ class Workbench:
         toolbox: Toolbox,
     ) -> None:
         self.toolbox, self.setup, self.layers = toolbox, setup, setup.layers
-        home, workspace, settings = setup.project.home, setup.project.workspace, setup.settings
+        home, workspace, settings = setup.project.home, setup.workspace, setup.settings
         self._home, self._workspace, self._settings, self._keys = home, workspace, settings, keys
         self._always_hidden = Judge(settings, workspace).hidden  # A malformed rule stops here.
         self._sandbox = Sandbox(
@@ -61,7 +62,9 @@ class Workbench:
         if not resumed or choice != AccessChoice():  # Else it can still be rolled back.
             self._check(self.access)
 
-    def attach(self, journal: Journal, approver: Approver | None, on_wait: OnWait) -> None:
+    def attach(
+        self, journal: Journal, approver: Approver | None, on_wait: OnWait, lead: Lead | None
+    ) -> None:
         home, workspace, self._journal = self._home, self._workspace, journal
         self.checkpoints = Checkpointer(journal, home, workspace, on_wait)
 
@@ -80,6 +83,7 @@ class Workbench:
             self._settings,
             self._keys,
             ask if approver else None,
+            lead,
         )
         if self.layers.hooks and self._settings.values.hooks != "off":
             from refold.runtime.extensions import hooks
@@ -90,11 +94,15 @@ class Workbench:
 
     @property
     def tool_specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for tool in (tools_for(self.access) | self._added).values())
+        tools = (tools_for(self.access) | self._added).values()
+        return tuple(tool.spec for tool in tools if self.bench.lead or tool is not DELEGATE)
 
     def switch(self, choice: AccessChoice) -> None:
         """Raises, and keeps the current access, if the new one cannot work."""
-        self._check(access := modes.choose(choice, self.access, self._settings.values))
+        self.adopt(modes.choose(choice, self.access, self._settings.values))
+
+    def adopt(self, access: Access) -> None:
+        self._check(access)
         self.access, self.setup.hidden = access, access.hidden
 
     def log_changes(self) -> None:

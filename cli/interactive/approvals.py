@@ -64,7 +64,7 @@ def _answers(question: Question) -> list[tuple[Option, Decision]]:
 
 
 def _show(desk: "Desk", question: Question) -> None:
-    if question.kind == "plan":
+    if question.kind == "plan" and not question.call_id:
         return  # It is the answer just above.
     width, subject = desk.screen.width, plain(question.subject)
     if question.kind == "patch":

@@ -16,6 +16,7 @@ _TIMEOUTS_S = {
     "PostToolUseFailure": 600,
     "UserPromptSubmit": 30,
     "Stop": 600,
+    "SubagentStop": 600,
     "SessionStart": 600,
     "SessionEnd": 5,
     "PreCompact": 600,

@@ -150,7 +150,8 @@ class Hooks:
             "stop_hook_active": self._carry_ons > 0,
             "last_assistant_message": turn.answer.text,
         }
-        why = _said(await self._fire("Stop", fields), "blocked")
+        event = "SubagentStop" if self._journal.state.parent else "Stop"
+        why = _said(await self._fire(event, fields), "blocked")
         if why and not self._stop and self._carry_ons < MAX_CARRY_ONS:
             self._carry_ons += 1
             text = f"A hook of the user's says that you are not done: {why}"

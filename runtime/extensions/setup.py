@@ -1,8 +1,12 @@
 """All that the user and the project have set up for one folder."""
 
+import glob
 from collections.abc import Mapping
+from copy import copy
 from functools import cache
 from pathlib import Path
+
+from msgspec.structs import astuple, replace
 
 from refold.events.access import Access
 from refold.events.errors import UsageError
@@ -14,7 +18,7 @@ from refold.runtime.extensions.library import Library
 from refold.runtime.extensions.trust import Project
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.questions import Question
-from refold.runtime.settings import Settings, load
+from refold.runtime.settings import Rules, Settings, load
 from refold.sandbox.commands.paths import Paths
 
 
@@ -35,6 +39,7 @@ class Setup:
         patient: bool = False,
     ) -> None:
         self.project, self._environment = Project(workspace, home, environment), environment
+        self.workspace = workspace  # Where the work is done: the project, or a copy of it.
         if trust:
             self.project.trust_for_now()
         self._paths = Paths(workspace, home.folder, environment)
@@ -47,6 +52,31 @@ class Setup:
                 raise
             self._fault = error
             self._use(layers.Layers(load(home.folder, environment)))
+
+    def at(self, folder: Path) -> "Setup":
+        """The same for work in a copy of the project, where nobody is asked for trust again.
+
+        What is hidden or denied in the project is so in both places.
+        """
+        other, values = copy(self), self.settings.values
+        other.workspace = folder
+        if folder != self.workspace:
+            old, new = (f"({glob.escape(str(each))}/" for each in (self.workspace, folder))
+            rules = (
+                tuple(dict.fromkeys((*texts, *(text.replace(old, new) for text in texts))))
+                for texts in astuple(values.rules)
+            )
+            hidden = (*values.hidden, *map(str, self.hidden_paths))
+            values = replace(values, rules=Rules(*rules), hidden=hidden)
+        other._use(replace(self.layers, settings=replace(self.settings, values=values)))
+        return other
+
+    @property
+    def hidden_paths(self) -> list[Path]:
+        """Those that the user has named."""
+        names = Judge(self.settings, self.workspace).hidden + self.hidden
+        paths = Paths(self.workspace, self.project.home.folder, self._environment)
+        return sorted({path for name in names for path in paths.targets(name)})
 
     def check(self) -> None:
         """Raises unless the model may be set to work."""
@@ -75,6 +105,8 @@ class Setup:
         """
         project, withheld, outside = self.project, self.layers.withheld, self._outside
         if not withheld and all(map(project.may_bring_in, outside)):
+            return None
+        if self.workspace != project.workspace:
             return None
         if project.was_refused(outside) and not again:
             return None

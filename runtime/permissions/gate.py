@@ -80,7 +80,7 @@ class Gate:
 
     async def judges_patches(self, call_id: str) -> bool:
         """Whether a patch must be shown to `patch`. Raises if none may be applied."""
-        await self._refuse_if_read_only(call_id)
+        await self.refuse_if_read_only(call_id)
         await self._checkpoints.survey()
         return self.judge.may_stop_patches(self.case)
 
@@ -91,15 +91,30 @@ class Gate:
         verdict = self.judge.patch(paths, self.case)
         subject = diff() if verdict.answer == "ask" and self._approver else ""
         await self.settle(call_id, verdict, subject, changes)
-        await self._refuse_if_read_only(call_id)  # The mode may have changed in the meantime.
+        await self.refuse_if_read_only(call_id)  # The mode may have changed in the meantime.
 
-    async def plan(self, text: str) -> Decision:
+    async def plan(self, text: str, call_id: str = "") -> Decision:
         """Unlike the others, it returns a refusal."""
         if not self._approver:
             return Decision(allowed=False)
         why = "accepting the plan leaves plan mode and starts the work"
-        question = Question(call_id="", kind="plan", subject=text, why=why)
+        question = Question(call_id=call_id, kind="plan", subject=text, why=why)
         return await self._ask(self._approver, question, "the plan")
+
+    def share(self, call_id: str, rules: tuple[str, ...]) -> None:
+        """What the user has granted a subagent holds for its parent, and so for the others."""
+        if rules:
+            self._journal.append(
+                ApprovalDecided(
+                    call_id=call_id,
+                    decision="allowed",
+                    by="user",
+                    asked="a subagent's call",
+                    rule=", ".join(rules),
+                    scope="session",
+                    granted=rules,
+                )
+            )
 
     async def trust(self, question: Question) -> Decision | None:
         """None if nobody can be asked."""
@@ -144,7 +159,7 @@ class Gate:
             raise Denied(_refusal(verdict))
         return Decision(allowed=True)
 
-    async def _refuse_if_read_only(self, call_id: str) -> None:
+    async def refuse_if_read_only(self, call_id: str) -> None:
         if (access := self.access).sandbox == "read-only":
             mode = "plan" if access.permission == "plan" else "read-only"
             flag = "--permission auto" if mode == "plan" else "--sandbox workspace-write"

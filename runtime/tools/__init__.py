@@ -2,13 +2,15 @@
 
 from refold.events.access import Access
 from refold.runtime.tools.command import EXEC_COMMAND, WRITE_STDIN
+from refold.runtime.tools.delegate import DELEGATE
 from refold.runtime.tools.patch import APPLY_PATCH
 from refold.runtime.tools.plan import UPDATE_PLAN
 from refold.runtime.tools.recall import RECALL
 from refold.runtime.tools.tool import Tool
 
 TOOLS = {
-    tool.spec.name: tool for tool in (EXEC_COMMAND, WRITE_STDIN, APPLY_PATCH, UPDATE_PLAN, RECALL)
+    tool.spec.name: tool
+    for tool in (EXEC_COMMAND, WRITE_STDIN, APPLY_PATCH, UPDATE_PLAN, RECALL, DELEGATE)
 }
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from refold.events.errors import RefoldError
 from refold.events.files import FileChange, some_paths
 from refold.events.types import PatchApplied, PatchStarted, ToolStarted
-from refold.events.values import ToolSpec
+from refold.events.values import PatchedFile, ToolSpec
 from refold.runtime.tools.tool import Bench, Call, Tool, schema
 
 if TYPE_CHECKING:
@@ -26,8 +26,6 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
 
 
 async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
-    from refold.sandbox.files import write_changes
-
     journal, checkpoints = bench.journal, bench.checkpoints
     approved = await _approved(bench, call, text, folder)
     async with checkpoints.locked():
@@ -41,12 +39,22 @@ async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
             )
         await checkpoints.before(also=[change.path for change in plan.changes])
         _refuse_stale_deletions(text, plan.changes, checkpoints.unseen)
-        started = journal.append(PatchStarted(call_id=call.id, changes=plan.changes))
-        journal.sync()
-        write_changes(bench.workspace, plan.changes, journal.blobs)
-        journal.append(PatchApplied(call_id=call.id, files=plan.files))
-        checkpoints.after_patch(started)
+        write(bench, call.id, plan.changes, plan.files)
     call.output = plan.summary
+
+
+def write(
+    bench: Bench, call_id: str, changes: tuple[FileChange, ...], files: tuple[PatchedFile, ...]
+) -> None:
+    """With the workspace locked, and after a look that covers these paths."""
+    from refold.sandbox.files import write_changes
+
+    journal = bench.journal
+    started = journal.append(PatchStarted(call_id=call_id, changes=changes))
+    journal.sync()
+    write_changes(bench.workspace, changes, journal.blobs)
+    journal.append(PatchApplied(call_id=call_id, files=files))
+    bench.checkpoints.after_patch(started)
 
 
 async def _approved(
@@ -56,7 +64,7 @@ async def _approved(
     if not await bench.gate.judges_patches(call.id):
         return None
     changes = _plan(bench, text, folder).changes
-    await bench.gate.patch(call.id, changes, lambda: _diff(bench, changes))
+    await bench.gate.patch(call.id, changes, lambda: diff_of(bench, changes))
     return changes
 
 
@@ -74,7 +82,7 @@ def _plan(bench: Bench, text: str, folder: Path) -> "PatchPlan":
         raise
 
 
-def _diff(bench: Bench, changes: Sequence[FileChange]) -> str:
+def diff_of(bench: Bench, changes: Sequence[FileChange]) -> str:
     from refold.runtime.changes.unified import file_diff
 
     diff = b"".join(file_diff(change, bench.journal.blobs, binary=False) for change in changes)

@@ -21,6 +21,7 @@ from refold.events.values import ToolCall
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.pump import alongside
 from refold.runtime.tools import command, recovery, tools_for
+from refold.runtime.tools.delegate import DELEGATE
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.tool import Bench, Call, Tool, Work
 from refold.sandbox.commands import SandboxUnavailable
@@ -51,7 +52,12 @@ class ToolRunner:
 
     async def recover(self, running: Running) -> None:
         notes = await recovery.settle(self._bench, running)
-        self._finish(Call(running.started.call_id, running.started.tool, "unknown", notes=notes))
+        call = Call(running.started.call_id, running.started.tool, "unknown", notes=notes)
+        if call.tool == DELEGATE.spec.name:
+            from refold.runtime.team.recovery import recover
+
+            await recover(self._bench, call)
+        self._finish(call)
 
     async def recover_hook(self, started: HookStarted) -> None:
         if started.confinement:

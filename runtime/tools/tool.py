@@ -1,16 +1,17 @@
 """What a tool is, and what it has to work with."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.types import Outcome
 from refold.events.values import Image, ToolSpec
-from refold.runtime.checkpointer import Checkpointer
+from refold.runtime.checkpointer import Checkpointer, OnWait
+from refold.runtime.extensions.setup import Setup
 from refold.runtime.keys import Keys
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Approver
@@ -18,8 +19,22 @@ from refold.runtime.settings import Settings
 from refold.runtime.tools.jobs import Jobs
 from refold.sandbox.commands import Sandbox
 
+if TYPE_CHECKING:
+    import httpx
+
 Work = Callable[[], Awaitable[None]]
 TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+
+
+class Lead(NamedTuple):
+    """What a session needs to start subagents. A subagent has none."""
+
+    setup: Setup
+    environment: Mapping[str, str]
+    transport: "httpx.AsyncBaseTransport | None"
+    approver: Approver | None
+    on_wait: OnWait
+    leave_plan_mode: Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class Bench:
     settings: Settings
     keys: Keys
     approver: Approver | None = None
+    lead: Lead | None = None
     added: dict[str, "Tool"] = field(default_factory=dict)  # Those on offer that are not our own.
 
     @cached_property

@@ -1,0 +1,50 @@
+"""The reducer's part for subagents: how far a `delegate` call has come."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import IllegalEvent
+
+
+class Team(Struct, frozen=True):
+    """Each mapping is by task. The reviews of task `a` are the tasks `a/review 1` and so on."""
+
+    planned: ev.TasksPlanned
+    started: dict[str, ev.TaskStarted] = {}  # With `at` moved on to the last event that is billed.
+    finished: dict[str, ev.TaskFinished] = {}
+
+    def is_settled(self, task: str) -> bool:
+        """Whether it has come to an end that going on would not change."""
+        return task in self.finished and self.finished[task].outcome not in ("stopped", "skipped")
+
+
+def delegate(
+    team: Team | None, event: ev.TasksPlanned | ev.TaskStarted | ev.TaskStepped | ev.TaskFinished
+) -> Team:
+    if isinstance(event, ev.TasksPlanned):
+        return _continue(team, event) if team else Team(event)
+    if team is None:
+        raise IllegalEvent("no tasks were planned")
+    if isinstance(event, ev.TaskFinished):
+        return replace(team, finished={**team.finished, event.task: event})
+    if isinstance(event, ev.TaskStarted):
+        finished = {name: end for name, end in team.finished.items() if name != event.task}
+        return Team(team.planned, {**team.started, event.task: event}, finished)
+    if event.task not in team.started:
+        raise IllegalEvent(f"task {event.task!r} has not started")
+    billed = replace(team.started[event.task], at=event.at)
+    return replace(team, started={**team.started, event.task: billed})
+
+
+def _continue(earlier: Team, planned: ev.TasksPlanned) -> Team:
+    started, finished = {}, {}
+    today = {old: new for new, old in planned.continued.items()}
+    for old, start in earlier.started.items():
+        task, slash, review = old.partition("/")
+        if task in today:
+            name = today[task] + slash + review
+            started[name] = replace(start, task=name)
+            if earlier.is_settled(old):
+                finished[name] = replace(earlier.finished[old], task=name)
+    return Team(planned, started, finished)

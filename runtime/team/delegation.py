@@ -1,0 +1,75 @@
+"""A `delegate` call: check the graph, have it accepted if it is a plan, and run it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.values import Task
+from refold.runtime.permissions.gate import Denied
+from refold.runtime.pump import alongside
+from refold.runtime.team import briefs, graph, planning, results
+from refold.runtime.team.assignment import Assignment
+from refold.runtime.team.parent import Parent
+from refold.runtime.tools.delegate import Arguments
+from refold.runtime.tools.tool import Bench, Call
+
+SIDE_BY_SIDE = 4
+
+
+async def delegate(bench: Bench, call: Call, arguments: Arguments) -> None:
+    journal, order = bench.journal, planning.order_of_turn(bench.journal.state)
+    planned = graph.planned(call.id, arguments, journal.state.conversation.team)
+    planned = replace(planned, review=planned.review or order == "team")
+    parent = Parent(bench, call.id)
+    journal.append(ev.ToolStarted(call_id=call.id, tool=call.tool))
+    await _have_accepted(parent, planned.tasks, is_ordered=bool(order))
+    journal.append(planned)
+    try:
+        await _run(parent, planned.tasks)
+    finally:
+        if not journal.is_broken:
+            results.conclude(parent, call, "It was interrupted.")
+
+
+async def _have_accepted(parent: Parent, tasks: Sequence[Task], *, is_ordered: bool) -> None:
+    """Without a terminal, a plan that the user ordered is run, unless in plan mode."""
+    gate, writes = parent.bench.gate, any(task.writes for task in tasks)
+    is_planning = gate.access.permission == "plan"
+    if parent.lead.approver and (is_ordered or (is_planning and writes)):
+        decision = await gate.plan(graph.outline(tasks), parent.call_id)
+        if not decision.allowed:
+            if decision.reason:
+                raise Denied(f"Nothing was run. Submit an amended graph: {decision.reason}")
+            parent.bench.journal.append(ev.TurnInterrupted())
+            raise Denied("The user cancelled this plan. Nothing was run.")
+        parent.lead.leave_plan_mode()
+    if writes:
+        await gate.refuse_if_read_only(parent.call_id)
+
+
+async def _run(parent: Parent, tasks: Sequence[Task]) -> None:
+    """Each task begins as soon as those that it needs have ended, and a seat is free."""
+    seats, ends = anyio.Semaphore(SIDE_BY_SIDE), {task.id: anyio.Event() for task in tasks}
+
+    async def run_one(task: Task) -> None:
+        for name in task.after:
+            await ends[name].wait()
+        needed = [parent.team.finished[name] for name in task.after]
+        if task.id in parent.team.finished:
+            pass  # In the call that this one continues.
+        elif lacking := [result for result in needed if result.outcome not in results.SUCCESSES]:
+            why = f"It needs task {lacking[0].task}, whose outcome is {lacking[0].outcome}."
+            parent.bench.journal.append(
+                ev.TaskFinished(task=task.id, outcome="skipped", report=why)
+            )
+        else:
+            async with seats:
+                await Assignment(parent, task).run(briefs.for_task(task, needed))
+        ends[task.id].set()
+
+    async with alongside(*(partial(run_one, task) for task in tasks)):
+        for end in ends.values():
+            await end.wait()

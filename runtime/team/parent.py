@@ -1,0 +1,53 @@
+"""The session that delegates, as its subagents see it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import anyio
+
+from refold.events.errors import RefoldError
+from refold.events.files import FileState
+from refold.events.manifest import read_inventory
+from refold.events.reader import LogReader
+from refold.events.state import State
+from refold.events.team import Team
+from refold.events.timeline import known_files
+from refold.runtime.tools.tool import Bench
+
+
+class Parent:
+    """What the subagents of one call share."""
+
+    def __init__(self, bench: Bench, call_id: str) -> None:
+        assert bench.lead, "a subagent is not offered `delegate`"
+        self.bench, self.lead, self.call_id = bench, bench.lead, call_id
+        self.asking: set[str] = set()  # The tasks whose request is under way.
+        self.attention = anyio.Lock()  # The user is asked one thing at a time.
+        self.files = anyio.Lock()  # For the parent's checkpoints.
+        self._inventory: tuple[object, Mapping[str, FileState]] = None, {}
+
+    @property
+    def team(self) -> Team:
+        team = self.bench.journal.state.conversation.team
+        assert team, "`tasks_planned` comes first"
+        return team
+
+    def subagent_of(self, task: str) -> State | None:
+        """The one that has had this task, if it is ours. That of a fork's parent is history."""
+        home, started = self.bench.home, self.team.started.get(task)
+        if started and home.keeps(log := home.log_path(started.session)):
+            with suppress(RefoldError, OSError):
+                if (state := LogReader(log).state()).parent == self.bench.journal.state.session:
+                    return state
+        return None
+
+    async def current_files(self) -> Mapping[str, FileState]:
+        """With the work that is uncommitted, and that of the tasks merged so far."""
+        journal, checkpoints = self.bench.journal, self.bench.checkpoints
+        async with self.files, checkpoints.locked():
+            await checkpoints.before()
+            if self._inventory[0] is not (logged := journal.state.files.checkpoints):
+                known = known_files(journal.state)
+                assert known, "`before` takes the manifest"
+                self._inventory = logged, read_inventory(*known, journal.blobs).files
+        return self._inventory[1]

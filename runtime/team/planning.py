@@ -1,0 +1,32 @@
+"""`/plan TASK` and `/team TASK`: prompts that have the model draft a graph of tasks."""
+
+import re
+from typing import Literal
+
+from refold.events.state import State
+from refold.events.types import ContextAdded
+
+Order = Literal["plan", "team"]
+
+_DRAFT = (
+    "The user wants this done as a graph of tasks. Look at the project as far as you need to, and "
+    "change nothing yourself. Then submit the graph as one delegate call{}: that call is your "
+    "plan, and it runs once it is accepted. Give each task an id, a text that stands alone, and "
+    "in `after` the tasks that it builds on. Tasks that edit the same lines must not run side by "
+    "side. A small job is one task. Verify the result, and report."
+)
+
+
+def order_in(prompt: str) -> Order | None:
+    if found := re.match(r"\s*/(plan|team)(?!\S)", prompt):
+        return "plan" if found[1] == "plan" else "team"
+    return None
+
+
+def order_of_turn(state: State) -> Order | None:
+    prompts = state.conversation.prompts
+    return order_in(prompts.last.text) if prompts else None
+
+
+def note(order: Order) -> ContextAdded:
+    return ContextAdded(topic=order, text=_DRAFT.format(", with review set" * (order == "team")))

@@ -1,0 +1,50 @@
+"""A `delegate` call's result: what became of each task, in the order in which they were given."""
+
+from refold.events.team import Team
+from refold.events.types import TaskFinished, TaskOutcome
+from refold.runtime.team.parent import Parent
+from refold.runtime.tools.tool import Call
+
+SUCCESSES: tuple[TaskOutcome, ...] = ("done", "applied")
+
+_VERIFY = "Changes were merged into your files, but never tested together. Verify them."
+_RESUME = "Call delegate with resume set to go on with the stopped tasks; finished ones stay done."
+_REPLAN = "Not all went as planned. Read why, then make a new plan for what is left."
+
+
+def conclude(parent: Parent, call: Call, why_cut_off: str) -> None:
+    """Log an end for each task that has none, and fill in the call."""
+    journal, team = parent.bench.journal, parent.team
+    for name in dict.fromkeys((*(task.id for task in team.planned.tasks), *team.started)):
+        if name not in team.finished:
+            session = team.started[name].session if name in team.started else ""
+            state = "Its work so far is kept." if session else "It had not begun."
+            report = f"{why_cut_off} {state}"
+            journal.append(
+                TaskFinished(task=name, outcome="stopped", report=report, session=session)
+            )
+    team = parent.team
+    call.output = _report(team)
+    call.notes += _advice(team)
+    if call.outcome == "ok" and not any(t.outcome in SUCCESSES for t in team.finished.values()):
+        call.outcome = "failed"
+
+
+def _report(team: Team) -> str:
+    sections = []
+    for task in team.planned.tasks:
+        ended = team.finished[task.id]
+        earlier = ", in the earlier call" * (ended.seq < team.planned.seq)
+        sections.append(
+            f"## Task {task.id} ({task.role}): {ended.outcome}{earlier}\n{ended.report}"
+        )
+    return "\n\n".join(sections)
+
+
+def _advice(team: Team) -> list[str]:
+    outcomes = {team.finished[task.id].outcome for task in team.planned.tasks}
+    return [
+        *[_VERIFY] * ("applied" in outcomes),
+        *[_RESUME] * ("stopped" in outcomes),
+        *[_REPLAN] * bool(outcomes & {"failed", "conflict"}),
+    ]

@@ -1,0 +1,173 @@
+"""A session that works for another: with its budget, and never with more permission."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.access import Access
+from refold.events.errors import RefoldError
+from refold.events.history import Step
+from refold.events.state import Spent, State
+from refold.events.values import Model, Role, Task
+from refold.runtime.decide import CallModel, Effect, limit_reached
+from refold.runtime.handover import Work, work_of
+from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.permissions.questions import Decision, Question
+from refold.runtime.providers.catalog import ModelChoice
+from refold.runtime.pump import alongside
+from refold.runtime.session import Answer, Session
+from refold.runtime.team import briefs
+from refold.runtime.team.bills import bill_for
+from refold.runtime.team.parent import Parent
+from refold.runtime.tools.tool import Lead
+
+
+class Place(NamedTuple):
+    folder: Path
+    environment: Mapping[str, str]
+
+
+class Subagent(Session):
+    def __init__(self, parent: Parent, task: Task, place: Place, name: str) -> None:
+        """`name` is the session's id. If there is such a session, it goes on."""
+        self._parent, self._task, self._name, lead = parent, task, name, parent.lead
+        access = self._allowed()
+        super().__init__(
+            place.folder,
+            resume=name if parent.bench.home.log_path(name).exists() else None,
+            choice=_choice(parent.bench.journal.state.model, task.role),
+            access=AccessChoice(permission=access.permission, sandbox=access.sandbox),
+            approver=self._ask_user if lead.approver else None,
+            like=lead.setup,
+            configured_servers=False,
+            environment=place.environment,
+            transport=lead.transport,
+        )
+        self._trust_asked = True
+
+    def take_up(self) -> None:
+        """From here on the parent's log follows this one."""
+        task, journal = self._task, self._parent.bench.journal
+        self._journal.sync()
+        journal.append(
+            ev.TaskStarted(task=task.id, role=task.role, session=self.id, at=self._journal.seq)
+        )
+        self._journal.listeners.append(self._report_step)
+
+    async def answer(self, prompt: str) -> Answer:
+        """One that was stopped has had the prompt, and may even have answered it."""
+        await self.settle()
+        talk = self.state.conversation
+        last = next((i for i in reversed(talk.history) if not isinstance(i, ev.ContextAdded)), None)
+        if isinstance(last, Step) and not last.reply.calls and last.reply.stop == "end":
+            return Answer("done", last.reply.text, "", Spent())
+        return await self.work(briefs.CARRY_ON if talk.prompts else prompt)
+
+    async def work(self, prompt: str) -> Answer:
+        """Another model wrote the prompt, so none of what a user's may invoke applies to it."""
+        message = ev.UserMessage(text=prompt)
+        checkpoints = self.workbench.checkpoints
+        try:
+            async with self._asking(), alongside(*[checkpoints.get_ready] * self._task.writes):
+                self._follow_parent()
+                self._bring_model_up_to_date(message)
+                if "role" not in self.state.conversation.told:
+                    self._journal.append(briefs.for_role(self._task.role))
+                return await self._turn(message)
+        except anyio.get_cancelled_exc_class():
+            with anyio.CancelScope(shield=True), suppress(RefoldError):
+                await self.settle()
+            raise
+        finally:
+            self._parent.asking.discard(self._task.id)
+
+    async def settle(self) -> None:
+        """End the turn that an interrupt or a crash left open."""
+        async with self._settled():
+            pass
+
+    async def result(self) -> Work:
+        """What it has changed. Its jobs are stopped first."""
+        await self.workbench.jobs.aclose()
+        self._journal.sync()
+        return work_of(self.state, self.workspace, self._journal.blobs)
+
+    def _new_log_path(self) -> Path:
+        return self.home.log_path(self._name)
+
+    def _begin(self) -> None:
+        self.workbench.adopt(self._allowed())
+        self._take_over()
+
+    def _first_event(self) -> ev.SessionStarted:
+        return replace(super()._first_event(), parent=self._parent.bench.journal.state.session)
+
+    def _lead(self) -> Lead | None:
+        return None
+
+    async def _before_effect(self, effect: Effect) -> None:
+        self._follow_parent()
+        await super()._before_effect(effect)
+        parent, turn = self._parent, self.state.conversation.turn
+        parent.asking.discard(self._task.id)
+        if isinstance(effect, CallModel) and turn and not turn.cut_short:
+            if why := limit_reached(parent.bench.journal.state, len(parent.asking)):
+                self._journal.append(ev.TurnInterrupted(why=why))
+            else:
+                parent.asking.add(self._task.id)
+
+    def _allowed(self) -> Access:
+        bench = self._parent.bench
+        access = bench.journal.state.authority.access or Access()
+        if self._task.writes:
+            places = (p if p[0] == "~" else os.fspath(bench.workspace / p) for p in access.writable)
+            return replace(access, writable=tuple(places))
+        # With `full` it could leave the sandbox, and write, without asking.
+        permission = "auto" if access.permission == "full" else access.permission
+        return replace(access, permission=permission, sandbox="read-only", writable=())
+
+    def _follow_parent(self) -> None:
+        """The user may change the modes and the grants at any time."""
+        if (allowed := self._allowed()) != self.state.authority.access:
+            self.workbench.adopt(allowed)
+            self.workbench.log_changes()
+        bench, own = self._parent.bench, self.state.authority.grants
+        self.workbench.gate.judge.allowed = tuple(
+            rule.replace(f"({bench.workspace}/", f"({self.workspace}/")
+            for rule in bench.gate.judge.allowed + bench.journal.state.authority.grants
+        )
+        for rule in set(own) - set(bench.journal.state.authority.grants + bench.gate.judge.allowed):
+            self._journal.append(ev.GrantRevoked(rule=rule))
+
+    async def _ask_user(self, question: Question) -> Decision:
+        parent, task = self._parent, self._task
+        assert parent.lead.approver
+        why = f"{question.why} (for task {task.id}, {task.role})"
+        async with parent.attention:
+            decision = await parent.lead.approver(
+                replace(question, call_id=parent.call_id, why=why)
+            )
+        if decision.allowed and decision.scope != "once" and not decision.command:
+            parent.bench.gate.share(parent.call_id, question.rules)
+        return decision
+
+    def _report_step(self, event: ev.Event, line: bytes, state: State) -> None:
+        if bill := bill_for(self._task.id, event):
+            self._parent.asking.discard(self._task.id)
+            self._parent.bench.journal.append(bill)
+
+
+def _choice(model: Model, role: Role) -> ModelChoice:
+    """The parent's model. Looking things up needs little thought."""
+    return ModelChoice(
+        model=model.name,
+        base_url=model.base_url if model.usual_url else None,
+        transport=model.wire,
+        effort="low" if role == "explorer" and model.effort != "off" else model.effort,
+    )
