@@ -123,8 +123,6 @@ async def _search(subject: Subject, lent: list[str], command: str, timeout_s: fl
                 f"Searching {words.counted(len(steps), 'step')} in a temporary folder. "
                 ".git and ignored folders are not in the log."
             )
-        for warning in scratch.warnings():
-            tell(warning, "yellow")
         return await bisector.run()
 
 

@@ -124,6 +124,16 @@ class BlobStore:
             return self[digest]
         return None
 
+    def packed(self, digests: Iterable[str]) -> dict[str, bytes]:
+        """Those of a few hundred blobs that one quick read finds sound. Ask for the rest singly."""
+        with suppress(OSError):
+            if self._has_pack():
+                found = self._pack().get_all(filter(DIGEST.fullmatch, digests))
+                return {
+                    digest: found[digest] for digest in found if digest_of(found[digest]) == digest
+                }
+        return {}
+
     def __contains__(self, digest: str) -> bool:
         """Whether there is a copy. Only reading it shows whether it is sound."""
         with suppress(OSError, BlobError):

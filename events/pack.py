@@ -18,6 +18,10 @@ CREATE TABLE IF NOT EXISTS contents (id INTEGER PRIMARY KEY, content BLOB);
 CREATE TABLE IF NOT EXISTS blobs (digest BLOB PRIMARY KEY, id INTEGER, used REAL) WITHOUT ROWID;
 """
 _FIND = "SELECT id, content FROM blobs LEFT JOIN contents USING (id) WHERE digest = ?"
+_FIND_ALL = """
+SELECT digest, content FROM blobs JOIN contents USING (id)
+WHERE digest IN ({}) AND typeof(content) = 'blob'
+"""
 _RENEW = "UPDATE blobs SET used = ? WHERE digest = ?"
 _PAGE = """
 SELECT digest, content FROM blobs JOIN contents USING (id)
@@ -42,6 +46,12 @@ class Pack:
         with self._database() as database:
             row = database.execute(_FIND, (bytes.fromhex(digest),)).fetchone()
         return row[1] if row and isinstance(row[1], bytes) else None
+
+    def get_all(self, digests: Iterable[str]) -> dict[str, bytes]:
+        keys = list(map(bytes.fromhex, digests))
+        with self._database() as database:
+            rows = database.execute(_FIND_ALL.format(",".join("?" * len(keys))), keys).fetchall()
+        return {key.hex(): content for key, content in rows}
 
     def add(self, contents: Mapping[str, bytes]) -> None:
         now = time.time()

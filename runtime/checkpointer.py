@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+from anyio.lowlevel import RunVar
 from msgspec.structs import replace
 
 from refold.events import types as ev
@@ -29,6 +30,8 @@ OnWait = Callable[[str], None]  # Is told what is taking time. May be called fro
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
 _FILE_CLOCK_LAG_NS = 20_000_000
 _FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
+# Threads that scan side by side fight over the interpreter's lock, and take twice as long in all.
+_ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
 
 
 class Checkpointer:
@@ -150,7 +153,8 @@ class Checkpointer:
     async def _start(self) -> None:
         async with self._starting:
             if self._tracker is None:
-                await anyio.to_thread.run_sync(self._read_workspace)
+                _ONE_SCAN.set(limiter := _ONE_SCAN.get(None) or anyio.CapacityLimiter(1))
+                await anyio.to_thread.run_sync(self._read_workspace, limiter=limiter)
 
     def _read_workspace(self) -> None:
         from refold.sandbox.checkpoints.tracker import Tracker

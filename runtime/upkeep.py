@@ -25,6 +25,7 @@ class DiskUse(Struct, frozen=True):
     store_bytes: int  # Before the collection.
     freed_blobs: int
     freed_bytes: int
+    freed_trees: int  # The working trees that killed runs left.
 
 
 def delete(path: Path, home: Home, *, dry_run: bool = False) -> int:
@@ -43,6 +44,9 @@ def delete(path: Path, home: Home, *, dry_run: bool = False) -> int:
 
 
 def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> DiskUse:
+    from refold.sandbox.trees.claims import sweep
+
+    trees = sweep(home.folder, dry_run=dry_run)
     began = time.time()
     keep: set[str] = set()
     sizes = []
@@ -61,7 +65,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     freed = home.blobs.sweep(
         keep, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
-    return DiskUse(len(sizes), sum(sizes), size, freed.blobs, freed.bytes)
+    return DiskUse(len(sizes), sum(sizes), size, freed.blobs, freed.bytes, trees)
 
 
 def _add_blobs(log: Path, home: Home, keep: set[str]) -> None:

@@ -1,16 +1,17 @@
 """An isolated copy of a project for a session to work in. See docs/working-trees.md."""
 
+import os
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
 
-from refold.events.disk import storing
 from refold.events.files import FileState
 from refold.events.home import Home
 from refold.sandbox.trees import claims
-from refold.sandbox.trees.building import Builder, WorkingTree
+from refold.sandbox.trees.building import Order, WorkingTree, top_of
+from refold.sandbox.trees.worker import carry_out
 
 __all__ = ["WorkingTree", "left_behind", "remove_tree", "sweep", "working_tree"]
 
@@ -31,19 +32,33 @@ async def working_tree(
     It replaces one that a killed run left under this `name`. `commit` is its HEAD, if that is not
     to be the source's. Nothing of the `hidden` paths gets into it.
     """
-    builder = await anyio.to_thread.run_sync(Builder, home, source, files, hidden)
-    async with claimed(home, name, builder.top, builder.source) as claim:
-        with storing(claim.folder):
-            tree = await anyio.to_thread.run_sync(
-                builder.build, claim, environment, commit, anyio.from_thread.check_cancelled
-            )
-        yield tree
+    source = source.resolve()
+    top = await anyio.to_thread.run_sync(top_of, source)
+    async with claimed(home, name, top, source) as claim:
+        order = Order(
+            home=home.folder,
+            blobs=home.blobs.folder,
+            source=source,
+            top=top,
+            place=claim.place,
+            files=dict(files),
+            environment=dict(environment),
+            commit=commit,
+            hidden=[Path(os.path.realpath(path)) for path in hidden],
+        )
+        yield await carry_out(order, claim)
 
 
 @asynccontextmanager
 async def claimed(home: Home, name: str, top: Path, source: Path) -> AsyncIterator[claims.Claim]:
-    with anyio.CancelScope(shield=True):
-        claim = await anyio.to_thread.run_sync(claims.Claim, home.folder, name, top, source)
+    """An empty folder that is gone when the block ends."""
+
+    def make_room() -> None:
+        remove_tree(home, name)
+        sweep(home, spare_s=claims.SPARE_S)
+
+    await anyio.to_thread.run_sync(make_room)
+    claim = claims.Claim(home.folder, name, top, source)
     try:
         yield claim
     finally:

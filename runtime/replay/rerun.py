@@ -223,7 +223,6 @@ class _Rerun:
                 f"Not in the log, so not in the temporary folder: "
                 f"{some_paths(self._mirror.lacking, 12)}. `--link PATH` lends one, read-only."
             )
-        notes += self._scratch.warnings()
 
 
 def _had_other_access(attempt: Attempt) -> bool:

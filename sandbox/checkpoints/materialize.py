@@ -1,7 +1,6 @@
 """Building a point's files in a new folder."""
 
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -9,7 +8,11 @@ from refold.events.blobs import BlobStore
 from refold.events.disk import write_all
 from refold.events.errors import BlobError, UsageError
 from refold.events.files import FileState, decode_path
-from refold.sandbox.files import FileError, locate
+from refold.sandbox.checkpoints.reading import stamp_of
+from refold.sandbox.commands.scratch import remove
+from refold.sandbox.files import FileError, split_path
+
+_FETCHED_TOGETHER = 200
 
 
 def materialize(
@@ -17,11 +20,13 @@ def materialize(
     folder: Path,
     blobs: BlobStore,
     *,
+    date_s: float | None = None,
     progress: Callable[[], None] = lambda: None,
 ) -> dict[int, bytes]:
     """Fill a folder that is missing or empty. After a failure it is as it was.
 
     Nothing in it can be lost, so this does without the staging and syncing of `write_changes`.
+    `progress` may raise to stop. Returns each file's hash by its stamp, for a stat cache.
     """
     existed = folder.exists()
     try:
@@ -30,40 +35,63 @@ def materialize(
             raise UsageError(f"{folder} is not empty; name a new folder")
     except OSError as error:
         raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from error
+    filling = _Filling(os.fspath(folder), blobs, date_s)
     try:
         paths = sorted(files)  # A folder, or a link in its place, comes before what it holds.
-        made = [(_create(folder, path, files[path], blobs), files[path]) for path in paths]
+        for start in range(0, len(paths), _FETCHED_TOGETHER):
+            some = paths[start : start + _FETCHED_TOGETHER]
+            filling.fetched = blobs.packed(filter(None, (files[path].blob for path in some)))
+            for path in some:
+                progress()
+                filling.add(path, files[path])
     except BaseException:
-        for entry in folder.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-        if not existed:
-            folder.rmdir()
+        for entry in folder.iterdir() if existed else [folder]:
+            remove(entry)
         raise
-    for place, state in reversed(made):
-        if state.is_folder:  # Only now, because it may be read-only.
-            os.chmod(place, (state.mode or 0) & 0o7777)
-    return {}
+    for place, mode in reversed(filling.modes):
+        os.chmod(place, mode)
+    return filling.digests
 
 
-def _create(folder: Path, path: str, state: FileState, blobs: BlobStore) -> str:
-    place = os.fspath(locate(folder, path))
-    try:
-        if not os.path.isdir(above := os.path.dirname(place)):
-            os.makedirs(above)
-        if state.link is not None:
-            os.symlink(decode_path(state.link), place)
-        elif state.blob is None:
-            os.mkdir(place, 0o700)
-        else:
-            descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                write_all(descriptor, blobs[state.blob])
+class _Filling:
+    def __init__(self, top: str, blobs: BlobStore, date_s: float | None) -> None:
+        self._top, self._blobs, self._date_s = top, blobs, date_s
+        self._folders = {top}  # Writing only in those made here, it never follows a link.
+        self.modes: list[tuple[str, int]] = []  # They come last, as a folder may be read-only.
+        self.fetched: dict[str, bytes] = {}
+        self.digests: dict[int, bytes] = {}
+
+    def add(self, path: str, state: FileState) -> None:
+        place = self._top
+        try:
+            for name in split_path(path):
+                if place not in self._folders:
+                    os.mkdir(place)
+                    self._folders.add(place)
+                place = f"{place}/{name}"
+            if state.link is not None:
+                os.symlink(decode_path(state.link), place)
+            elif state.blob is None:
+                os.mkdir(place, 0o700)
+                self._folders.add(place)
+                self.modes.append((place, (state.mode or 0) & 0o7777))
+            else:
                 # Someone else's log must not make a program that runs with our rights.
-                os.fchmod(descriptor, (state.mode or 0) & 0o777)
-            finally:
-                os.close(descriptor)
-    except BlobError as error:
-        raise BlobError(f"cannot build {path!r}: {error}") from error
-    except (OSError, ValueError) as error:
-        raise FileError(path, getattr(error, "strerror", None) or str(error)) from error
-    return place
+                self._write(place, state.blob, (state.mode or 0) & 0o777)
+        except BlobError as error:
+            raise BlobError(f"cannot build {path!r}: {error}") from error
+        except FileExistsError as error:
+            raise FileError(path, "a file or a symbolic link is in its way") from error
+        except (OSError, ValueError) as error:
+            raise FileError(path, getattr(error, "strerror", None) or str(error)) from error
+
+    def _write(self, place: str, blob: str, mode: int) -> None:
+        descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            write_all(descriptor, self.fetched[blob] if blob in self.fetched else self._blobs[blob])
+            os.fchmod(descriptor, mode)
+            if self._date_s:
+                os.utime(descriptor, (self._date_s, self._date_s))
+            self.digests[stamp_of(os.fstat(descriptor))] = bytes.fromhex(blob)
+        finally:
+            os.close(descriptor)

@@ -7,11 +7,16 @@ $REFOLD_HOME/trees/NAME holds its path, and is locked for as long as its owner l
 import fcntl
 import os
 import re
+import shutil
+import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec import Struct
 
 from refold.events.disk import make_private_folder, storing
 from refold.events.errors import RefoldError, UsageError
@@ -24,20 +29,25 @@ _NAME = re.compile(r"\w[\w.-]{0,199}")
 _ROOT = re.compile(r"refold-tree-[0-9a-f]{12}")
 
 
+class Place(Struct, frozen=True):
+    root: Path  # Owner-only. It also holds what belongs beside the project.
+    top: Path  # Stands for the top of the project's repository.
+    folder: Path  # Stands for the project.
+
+
 class Claim:
-    """A new owner-only `root`. The project goes in `top`, or in `folder` if that is further in."""
+    """An empty folder for the project `source`, whose repository begins at `top`."""
 
     def __init__(self, home: Path, name: str, top: Path, source: Path) -> None:
         usual = Path(tempfile.gettempdir()).resolve()
         is_unfit = usual.is_relative_to(top) or usual.is_relative_to(home)
-        place = Path("/var/tmp").resolve() if is_unfit else usual
-        self.root = place / f"refold-tree-{os.urandom(6).hex()}"
+        temp = Path("/var/tmp").resolve() if is_unfit else usual
+        root = temp / f"refold-tree-{os.urandom(6).hex()}"
         # Under the project's own name, since some tools go by it.
-        self.top = self.root / "files" / (top.name or "project")
-        self.folder = self.top / source.relative_to(top)
-        self._record = _record(home, name)
-        sweep(home, spare_s=SPARE_S)
-        discard(home, name)
+        own_top = root / "files" / (top.name or "project")
+        self.place = Place(root, own_top, own_top / source.relative_to(top))
+        self.filling = threading.Lock()  # Held by a thread that writes there.
+        self._record, self._is_closed = _record(home, name), False
         with storing(self._record):
             make_private_folder(self._record.parent)
             self._lock = os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -45,19 +55,24 @@ class Claim:
             os.close(self._lock)
             raise RefoldError(f"the working tree {name} is in use by another run")
         try:
-            with storing(self.root):
-                os.write(self._lock, os.fsencode(self.folder))  # First, so that no kill hides it.
-                self.root.mkdir(0o700)
-                self.folder.mkdir(parents=True)
+            with storing(root):
+                os.ftruncate(self._lock, 0)
+                os.write(self._lock, bytes(self.place.folder))  # First, so that no kill hides it.
+                root.mkdir(0o700)
+                self.place.folder.mkdir(parents=True)
         except BaseException:
             self.close()
             raise
 
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise RefoldError(f"{self.place.folder} is no longer wanted")
+
     def close(self) -> None:
-        try:
+        self._is_closed = True
+        with self.filling:
             _remove(self._record)
-        finally:
-            os.close(self._lock)
+        os.close(self._lock)
 
 
 def abandoned(home: Path, name: str) -> Path | None:
@@ -125,6 +140,9 @@ def _remove(record: Path) -> None:
     with suppress(OSError):
         folder = _folder(record)
         if root := _root(folder):
+            # rm is the quicker, above all for several at once, but gives up on a read-only folder.
+            if rm := shutil.which("rm", path=os.defpath):
+                subprocess.run([rm, "-rf", root], capture_output=True)
             remove(root)
         cache_path(record.parent.parent, os.fspath(folder)).unlink(missing_ok=True)
         record.unlink()

@@ -14,6 +14,7 @@ from refold.sandbox.checkpoints.reading import read_file
 from refold.sandbox.commands.paths import CREDENTIAL_VARIABLES
 
 _DEPENDENCIES = re.compile(r"node_modules|bower_components|vendor|Pods|.+\.egg-info")
+_TREE_OF_LINKS = "__editable__."  # What setuptools makes for a strict editable install.
 # These match a path inside a folder of dependencies.
 _SITE = r"lib(64)?(/(python|pypy)[^/]*(/site-packages)?)?"
 _HOLDS_POINTERS = re.compile(rf"\.?bin|@[^/]+|{_SITE}")
@@ -28,7 +29,7 @@ _NAMES_A_REPOSITORY = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJEC
 
 
 def holds_dependencies(folder: Path) -> bool:
-    is_named = bool(_DEPENDENCIES.fullmatch(folder.name))
+    is_named = _DEPENDENCIES.fullmatch(folder.name) or folder.name.startswith(_TREE_OF_LINKS)
     return os.path.isdir(folder) if is_named else os.path.isfile(folder / "pyvenv.cfg")
 
 
@@ -39,6 +40,7 @@ class Lender:
         self._source, self._tree, self._root, self._hidden = source, tree, root, hidden
         self._moves = {source: tree}
         self._has_python = False
+        self.needed: list[Path] = []  # What else commands must be able to read.
 
     def lend(self, path: str) -> None:
         """What the tree already has there stays."""
@@ -52,9 +54,10 @@ class Lender:
             self._fill(origin.resolve(), place, "")
         else:
             self._link(origin, place)
+            self.needed += [origin.resolve()] * origin.is_symlink()
 
-    def environment(self, given: Mapping[str, str], needed: Collection[Path]) -> dict[str, str]:
-        """`given`, leading to the tree's code. Commands can read the `needed` paths."""
+    def environment(self, given: Mapping[str, str]) -> dict[str, str]:
+        """`given`, leading to the tree's code."""
         active = Path(given.get("VIRTUAL_ENV", ""))
         if active.is_absolute() and not active.is_relative_to(self._source):
             self._stand_in_for(active)
@@ -70,7 +73,7 @@ class Lender:
             "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
             "GIT_CEILING_DIRECTORIES": os.fspath(self._root),
             # The sandbox has its own /tmp, and shows of the real one what the environment names.
-            "REFOLD_LENT": os.pathsep.join(map(os.fspath, (*self._moves, *needed))),
+            "REFOLD_LENT": os.pathsep.join(map(os.fspath, (*self._moves, *self.needed))),
         }
 
     def _stand_in_for(self, environment: Path) -> None:
@@ -99,7 +102,9 @@ class Lender:
             path, there, here = inside + entry.name, Path(entry.path), place / entry.name
             if entry.name in _CACHES or self._is_hidden(there):
                 continue
-            if entry.is_dir(follow_symlinks=False) and _HOLDS_POINTERS.fullmatch(path):
+            if entry.is_dir(follow_symlinks=False) and (
+                _HOLDS_POINTERS.fullmatch(path) or _TREE_OF_LINKS in entry.path or here.is_dir()
+            ):
                 self._fill(there, here, f"{path}/")
             elif os.path.lexists(here):
                 continue
@@ -121,10 +126,9 @@ class Lender:
         return True
 
     def _link(self, origin: Path, place: Path) -> None:
-        real = origin.resolve() if self._hidden else origin
-        if self._is_hidden(real):
+        if self._is_hidden(origin):
             return
-        if any(real in secret.parents for secret in self._hidden):
+        if any(Path(os.path.realpath(origin)) in secret.parents for secret in self._hidden):
             if not origin.is_symlink() and _make_folder(place):
                 for entry in _entries(origin):
                     self._link(origin / entry.name, place / entry.name)
@@ -132,20 +136,23 @@ class Lender:
             place.symlink_to(origin)
 
     def _is_hidden(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, self._hidden))
+        return any(Path(os.path.realpath(path)).is_relative_to(each) for each in self._hidden)
 
     def _moved(self, path: Path) -> Path:
         old = max(filter(path.is_relative_to, self._moves), default=None)
         return self._moves[old] / path.relative_to(old) if old else path
 
     def _moved_list(self, name: str, value: str) -> str:
-        def moved(part: str) -> str:
+        parts = []
+        for part in value.split(os.pathsep):
             place = self._moved(Path(part))
-            # A search path may name what has yet to be built. Else the original is better than none.
-            is_wanted = place != Path(part) and (name.endswith("PATH") or os.path.exists(place))
-            return os.fspath(place) if is_wanted else part
-
-        return os.pathsep.join(map(moved, value.split(os.pathsep)))
+            if place == Path(part):
+                parts.append(part)
+            elif os.path.exists(place) or name == "PYTHONPATH":
+                parts.append(os.fspath(place))
+            else:  # It is ignored in the source: tools, or what the tree has yet to build.
+                parts += [os.fspath(place), part] if name.endswith("PATH") else [part]
+        return os.pathsep.join(parts)
 
 
 def _make_folder(place: Path) -> bool:

@@ -1,12 +1,48 @@
-"""Becomes `sitecustomize` for a tree's commands, so it must run on any Python 3, by itself.
+"""Becomes `sitecustomize` for a tree's commands, so it runs by itself, on any Python 3.
 
 An environment that refold cannot know of, such as conda's or Poetry's, may hold an editable install
-of the project. This makes what it would import from the project come from the tree.
+of the project. This makes what that would import from the project come from the tree.
 """
 
 import os
 import sys
+from importlib.machinery import PathFinder
 
 
-def redirect(source, tree):  # type: ignore[no-untyped-def]
-    pass
+def redirect(source: str, tree: str) -> None:
+    def moved(value: object) -> object:
+        if isinstance(value, list):
+            value[:] = map(moved, value)
+        elif isinstance(value, dict):
+            value.update({key: moved(each) for key, each in value.items()})
+        elif isinstance(value, str) and _is_inside(value, source):
+            is_installed = "-packages" in value[len(source) :] or any(
+                _is_inside(prefix, source) and _is_inside(value, prefix)
+                for prefix in (sys.prefix, sys.base_prefix)
+            )
+            return value if is_installed else tree + value[len(source) :]
+        return value
+
+    moved(sys.path)
+    # The finders that build tools install keep tables of paths, in their module or in themselves.
+    holders = [*sys.modules.items(), *((each.__module__, each) for each in sys.meta_path)]
+    for module, holder in holders:
+        for name, table in vars(holder).items() if "editable" in module else ():
+            if not name.startswith("__"):
+                moved(table)
+    _run_the_one_that_this_hides()
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder + "/")
+
+
+def _run_the_one_that_this_hides() -> None:
+    here = os.path.dirname(__file__)
+    later = sys.path[sys.path.index(here) + 1 :] if here in sys.path else []
+    spec = PathFinder.find_spec("sitecustomize", later)
+    if spec and spec.loader:
+        from importlib.util import module_from_spec
+
+        sys.modules["sitecustomize"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)

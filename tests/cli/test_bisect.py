@@ -116,7 +116,6 @@ def test_a_run_that_hangs_has_failed(user):
 
 def test_a_lent_folder_can_be_read_but_not_written_and_no_key_is_given_or_shown(user):
     user.write(".env", f"DEEPSEEK_API_KEY={KEY}\n")
-    user.write(".venv/lib/python3/site-packages/mine.pth", f"{user.project}/src\n")
     user.write(".venv/word", "good\n")
     ask(user, "work", "echo bad >a")
     before = stamps(user.project)
@@ -127,7 +126,6 @@ def test_a_lent_folder_can_be_read_but_not_written_and_no_key_is_given_or_shown(
     lent = user.run("bisect", "--link", ".venv", "--", command).expect()
 
     assert ".venv (ignored)" in without.err
-    assert "mine.pth points at" in lent.err
     assert "key=." in lent.out
     assert KEY not in lent.out
     assert stamps(user.project) == before
