@@ -43,6 +43,8 @@ class Values(Struct, frozen=True, kw_only=True):
     harness: Harness = "minimal"
     web: bool = False
     searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
+    embedding_model: str | None = None
+    embedding_provider: str | None = None
     hooks: Literal["sandboxed", "unconfined", "off"] = "sandboxed"
     providers: dict[str, dict[str, Any]] = {}
     mcp_servers: dict[str, Any] = {}

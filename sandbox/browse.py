@@ -64,23 +64,31 @@ class Bounds(Struct, frozen=True):
         ignores, inside = Ignores(str(root)), start.relative_to(root).parts
         for depth in range(1, len(inside)):
             ignores.load("/".join(inside[:depth]))
-        pending = ["/".join(inside)]
+        for name in self.names(str(root), "/".join(inside), ignores, on_folder):
+            if not pattern or _fits(name, pattern):
+                yield root / name
+
+    def names(
+        self, root: str, start: str, ignores: Ignores, on_folder: Callable[[], None]
+    ) -> Iterator[str]:
+        """The walk itself. `start` and the names are relative to `root`."""
+        pending = [start]
         while pending:
             folder, folders = pending.pop(), []
             on_folder()
             if folder:
                 ignores.load(folder)
-            for entry in _entries(root / folder):
+            for entry in _entries(os.path.join(root, folder)):
                 name = f"{folder}/{entry.name}".lstrip("/")
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if entry.name == ".git" or self.hides(entry.path):
+                if entry.name == ".git" or (self.hidden and self.hides(entry.path)):
                     continue
                 if ignores.ignores(name, is_folder=is_folder):
                     continue
                 if is_folder:
                     folders.append(name)
-                elif not pattern or _fits(name, pattern):
-                    yield Path(entry.path)
+                else:
+                    yield name
             pending += reversed(folders)
 
 
@@ -135,7 +143,7 @@ def _open_without_links(names: Sequence[str]) -> int:
         os.close(folder)
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _entries(folder: str) -> list[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
         return sorted(entries, key=lambda entry: entry.name)
     return []

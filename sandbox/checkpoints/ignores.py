@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,7 @@ class Ignores:
         self._patterns: dict[str, list[Pattern]] = {}  # These two are keyed by absolute path.
         self._scopes: dict[str, _Scope] = {}
         self.repository: Repository | None = None
+        self.fingerprint = 0  # Of all that `load` has taken in, the same in any process.
         self.load("")
 
     def load(self, folder: str) -> None:
@@ -92,6 +94,14 @@ class Ignores:
             self._scopes[folder] = _Scope(Repository(folder))
         else:
             self._scopes.pop(folder, None)
+        self._add_to_fingerprint(folder)
+
+    def _add_to_fingerprint(self, folder: str) -> None:
+        scope, own = self._scopes.get(folder), self._patterns[folder]
+        if scope or own:
+            lines = [bytes(pattern) for pattern in (scope.patterns if scope else []) + own]
+            rules = ascii((folder, bool(scope and scope.repository), lines))
+            self.fingerprint = zlib.crc32(rules.encode(), self.fingerprint)
 
     def _load_surroundings(self) -> None:
         """Find the repository that the workspace is part of, if there is one."""
@@ -105,6 +115,7 @@ class Ignores:
                 return
         self.repository = None
         self._scopes[self._workspace] = _Scope(None)
+        self._add_to_fingerprint(self._workspace)
 
     def _matches(self, path: str, is_folder: bool) -> bool:
         # The nearest .gitignore with a matching line decides, by the last such line.

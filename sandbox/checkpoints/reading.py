@@ -2,9 +2,11 @@
 
 import os
 import stat
+import time
 from contextlib import suppress
 
 READ_BYTES_MAX = 256 * 1024 * 1024
+_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 
 
 def stamp_of(status: os.stat_result) -> int:
@@ -12,6 +14,12 @@ def stamp_of(status: os.stat_result) -> int:
     return hash(
         (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     )
+
+
+def is_settled(status: os.stat_result) -> bool:
+    """A file written twice within one tick of the file system's clock keeps its stamp."""
+    tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    return time.time_ns() - status.st_ctime_ns > tick
 
 
 def file_stamp(path: str) -> int:

@@ -21,7 +21,7 @@ from refold.events.blobs import digest_of
 from refold.events.files import Reason
 from refold.sandbox.checkpoints.findings import Findings
 from refold.sandbox.checkpoints.ignores import RULE_NAMES, Ignores
-from refold.sandbox.checkpoints.reading import read_start, stamp_of
+from refold.sandbox.checkpoints.reading import is_settled, read_start, stamp_of
 from refold.sandbox.checkpoints.tree import ABSENT, Entry, Folder, Tree, join
 from refold.sandbox.checkpoints.watch import Watcher
 
@@ -30,8 +30,6 @@ _OUTGROWN_FACTOR = 5
 _PROGRESS_EVERY = 500
 # The path stopped being what it was a moment ago. The next look will find what it has become.
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ESTALE)
-# A file written twice within one tick of the file system's clock keeps its stamp.
-_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -250,8 +248,7 @@ class Scan:
         # A file that outgrows its cover is stored one last time, so that this can be undone.
         if reason and not (was_covered and size <= self._limits.file_bytes * _OUTGROWN_FACTOR):
             return Entry(stamp=stamp, reason=reason)
-        tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
-        is_settled = time.time_ns() - status.st_ctime_ns > tick
+        lasting_stamp = stamp if is_settled(status) else 0
         digest = self._cached.get(stamp) if self._cached else None
         if digest is None:
             content = read_start(path.rpartition("/")[2], size, os.O_NOFOLLOW, descriptor)
@@ -259,7 +256,7 @@ class Scan:
             digest = old.content if old and is_stored else bytes.fromhex(self._put(content))
         if reason:
             return Entry(status.st_mode, digest, 0, stamp, reason)
-        return Entry(status.st_mode, digest, size, stamp if is_settled else 0, inode=status.st_ino)
+        return Entry(status.st_mode, digest, size, lasting_stamp, inode=status.st_ino)
 
     def _why_not_read(
         self, path: str, old: Entry | None, size: int, was_covered: bool
