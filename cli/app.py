@@ -32,6 +32,8 @@ SUBCOMMANDS = {
     "view": "view",
     "request": "replay",
     "replay": "replay",
+    "compare": "compare",
+    "eval": "evaluate",
     "export": "transfer",
     "import": "transfer",
     "verify": "integrity",

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _amount(ctx: click.Context, option: click.Parameter, value: float | None) -> float | None:
+def amount(ctx: click.Context, option: click.Parameter, value: float | None) -> float | None:
     if value is not None and not 0 <= value < 10**9:
         raise click.BadParameter("it must be a number from 0 up")
     return value
@@ -30,11 +30,14 @@ def _one_of(flag: str, choices: str, help: str) -> Callable[[F], F]:
     return click.option(flag, type=click.Choice(choices.split()), help=help)
 
 
-model_options: Callable[[Any], Any] = together(
-    click.option("--model", metavar="PROVIDER[/MODEL]", help="`refold models` lists them."),
+model_settings: Callable[[Any], Any] = together(
     click.option("--base-url", metavar="URL", help="Another address. The session remembers it."),
     _one_of("--transport", "responses chat messages", "The API to speak."),
     _one_of("--effort", "off low high max", "How much the model reasons."),
+)
+model_options: Callable[[Any], Any] = together(
+    click.option("--model", metavar="PROVIDER[/MODEL]", help="`refold models` lists them."),
+    model_settings,
 )
 access_options: Callable[[Any], Any] = together(
     _one_of(
@@ -60,10 +63,10 @@ access_options: Callable[[Any], Any] = together(
 )
 limit_options: Callable[[Any], Any] = together(
     click.option(
-        "--max-steps", type=int, callback=_amount, metavar="N", help="Stop after N replies."
+        "--max-steps", type=int, callback=amount, metavar="N", help="Stop after N replies."
     ),
     click.option(
-        "--max-cost", type=float, callback=_amount, metavar="USD", help="Stop at this cost."
+        "--max-cost", type=float, callback=amount, metavar="USD", help="Stop at this cost."
     ),
 )
 

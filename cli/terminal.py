@@ -66,3 +66,13 @@ def can_ask() -> bool:
 def agrees(question: str) -> bool:
     write(f"{plain(question)} [y/N] ".encode(errors="replace"))
     return os.read(0, 1024).strip().lower() in (b"y", b"yes")
+
+
+def choose_number(question: str, most: int) -> int | None:
+    """None for an empty answer. Anything else that is not on offer is asked again."""
+    while True:
+        write(f"{plain(question)} [1-{most}] ".encode(errors="replace"))
+        if not (answer := os.read(0, 1024).strip()):
+            return None
+        if answer.isdigit() and 1 <= int(answer) <= most:
+            return int(answer)

@@ -23,6 +23,8 @@ class Row(NamedTuple):
     def label(self) -> str:
         if isinstance(self.node.mark, ev.UserMessage):
             return f"turn {self.node.turn}"
+        if isinstance(self.node.mark, ev.AdoptionStarted):
+            return "adopted"
         return "excluded" if isinstance(self.node.mark, ev.Excluded) else "compacted"
 
 

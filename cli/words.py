@@ -203,6 +203,12 @@ def describe(event: ev.Event) -> str:
             return f"{event.move} to {event.to}" + f", {event.scope} only" * (event.scope != "both")
         case ev.RollbackFailed():
             return event.message
+        case ev.AdoptionStarted():
+            return f"the work of {event.model.name} in session {event.run}"
+        case ev.Checked():
+            ending = "timed out" if event.exit_code is None else f"exit {event.exit_code}"
+            restored = event.restored and f", after putting back {some_paths(event.restored)}"
+            return f"{event.command}: {ending}{restored or ''}\n{event.output}".rstrip()
         case ev.Forked():
             return f"from {event.parent}, in {shown_path(event.workspace)}"
         case ev.Imported():

@@ -203,6 +203,11 @@ class Auditor:
             case ev.UserCommandFinished(exit_code=code) if own := self._own:
                 own.outcome = "interrupted" if code is None else "failed" if code else "ok"
                 own.exit_code, own.finished, own.duration_ms = code, event.seq, event.ts - own.ts
+            case ev.AdoptionStarted():
+                self.add(event.as_call, state)
+                adoption = self._call(event.as_call.call_id, event, state)
+                adoption.arguments = f"the work of {event.model.name} in session {event.run}"
+                adoption.outcome = "ok"
             case ev.Checkpoint():
                 self._checkpoint(event, state)
             case ev.PatchApplied() if not state.files.checkpoints:

@@ -44,7 +44,7 @@ def converse(state: State, event: ev.Event) -> Conversation:
             return _progress(talk, patch=event, patch_applied=False)
         case ev.PatchApplied():
             return _progress(talk, patch_applied=True)
-        case ev.Checkpoint(cause="exact"):
+        case ev.Checkpoint(cause="exact") if talk.running:
             return _progress(talk, patch=None)
         case ev.JobEnded(with_refold=True):
             return with_note(talk, _JOB_GONE.format(event.job))

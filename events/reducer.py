@@ -46,6 +46,12 @@ def _follow(state: State, event: ev.Event) -> State:
     match event:
         case ev.ModelReplied() | ev.TaskStepped():
             return replace(state, spent=_spend(state.spent, event))
+        case ev.AdoptionStarted():
+            if not 1 <= event.at < event.seq:
+                raise IllegalEvent(f"there is no event {event.at} to have begun at")
+            return replace(state, adoption=event)
+        case ev.Checkpoint(cause="exact") if state.adoption:
+            return _adopt(state, state.adoption, event)
         case ev.Checkpoint():
             return replace(state, files=_checkpoint(state, event))
         case ev.UserMessage() | ev.Compacted() | ev.Excluded():
@@ -148,6 +154,23 @@ def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
     return Files(applied, files.checkpoints.then(event))
 
 
+def _adopt(state: State, started: ev.AdoptionStarted, written: ev.Checkpoint) -> State:
+    if not written.changes:
+        return replace(state, adoption=None)
+    files, talk, as_call = state.files, state.conversation, started.as_call
+    prompt = ev.UserMessage(seq=started.seq, ts=started.ts, text=started.prompt)
+    prompts = moment_at(state, started.at).conversation.prompts.then(prompt)
+    call = ToolCall(as_call.call_id, as_call.tool, "{}")
+    applied = Applied(written, files.git, state.session, prompts, started.model, call)
+    return replace(
+        state,
+        conversation=with_note(replace(talk, marks=talk.marks.then(started)), started.note),
+        files=Files(files.applied.then(applied), files.checkpoints.then(written)),
+        adoption=None,
+        redo=Chain(),
+    )
+
+
 def _roll_back(state: State, event: ev.RolledBack) -> State:
     plan = state.rollback
     if plan is None:
@@ -189,6 +212,7 @@ def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> 
         conversation=with_note(cut_short(state.conversation, "branched"), event.note),
         authority=state.authority if trusted else Authority(),
         hook=None,
+        adoption=None,
         rollback=None,
         redo=Chain(),
         budget=Budget(),

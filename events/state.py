@@ -14,7 +14,7 @@ from refold.events.values import GitHead, Model, PlanStep, ToolCall, ToolSpec, U
 
 CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
 
-Mark = ev.UserMessage | ev.CompactionStarted | ev.Excluded
+Mark = ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted
 
 
 class Running(Struct, frozen=True):
@@ -161,6 +161,7 @@ class State(Struct, frozen=True):
     files: Files = Files()
     past: Chain[Moment] = Chain()
     rollback: ev.RollbackStarted | None = None  # While its files may be half written.
+    adoption: ev.AdoptionStarted | None = None  # The same.
     redo: Chain[ev.RollbackStarted] = Chain()
     spent: Spent = Spent()
     budget: Budget = Budget()

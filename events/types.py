@@ -394,6 +394,31 @@ class RollbackFailed(Fact, frozen=True, kw_only=True, tag="rollback_failed"):
     message: str
 
 
+class AdoptionStarted(Fact, frozen=True, kw_only=True, tag="adoption_started"):
+    """A compared model's work is about to be written. An exact checkpoint says what was."""
+
+    run: str  # The session that did the work.
+    model: Model
+    at: int  # The point that it began at.
+    prompt: str
+    changes: tuple[FileChange, ...]
+    note: str = ""  # For the model.
+
+    @property
+    def as_call(self) -> ToolStarted:
+        """Checkpoints and reports treat it as a call of its own."""
+        return ToolStarted(seq=self.seq, ts=self.ts, call_id=f"adopt-{self.seq}", tool="adopt")
+
+
+class Checked(Fact, frozen=True, kw_only=True, tag="checked"):
+    """`compare` or `eval` ran its check on this session's files. The model is not told."""
+
+    command: str
+    exit_code: int | None  # None if it ran out of time.
+    output: str = ""  # Its end, if it was long.
+    restored: tuple[str, ...] = ()  # Protected paths that were put back first.
+
+
 class Forked(Fact, frozen=True, kw_only=True, tag="forked"):
     """The events before this one are a copy of the parent's."""
 
@@ -511,6 +536,8 @@ Event = (
     | RollbackStarted
     | RolledBack
     | RollbackFailed
+    | AdoptionStarted
+    | Checked
     | Forked
     | Imported
     | Exported

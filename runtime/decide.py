@@ -42,11 +42,17 @@ class FinishRollback(Struct, frozen=True):
     plan: ev.RollbackStarted
 
 
+class FinishAdoption(Struct, frozen=True):
+    """The same for an adoption."""
+
+    plan: ev.AdoptionStarted
+
+
 class Record(Struct, frozen=True):
     event: ev.Event
 
 
-Effect = CallModel | RunTool | RecoverTool | RecoverHook | FinishRollback | Record
+Effect = CallModel | RunTool | RecoverTool | RecoverHook | FinishRollback | FinishAdoption | Record
 
 _NOT_RUN = "Not run: the turn ended before this call."
 _STEERED = "Not run: the user has sent a message. Read it, then call again if this still applies."
@@ -73,6 +79,8 @@ def decide(state: State) -> Effect | None:
     # An effect runs to its end, so whoever left a rollback or a call unfinished is gone.
     if state.rollback:
         return FinishRollback(state.rollback)
+    if state.adoption:
+        return FinishAdoption(state.adoption)
     if state.hook:
         return RecoverHook(state.hook)
     if turn is None:

@@ -13,6 +13,7 @@ from refold.events.values import ToolCall
 from refold.runtime.decide import (
     CallModel,
     Effect,
+    FinishAdoption,
     FinishRollback,
     Record,
     RecoverHook,
@@ -39,6 +40,9 @@ class Tools(Protocol):
 
     async def finish_rollback(self, plan: ev.RollbackStarted) -> None:
         """Write the rest of one that an earlier process left, and log its end."""
+
+    async def finish_adoption(self, plan: ev.AdoptionStarted) -> None:
+        """The same for an adoption."""
 
 
 class Driver:
@@ -115,5 +119,7 @@ class Driver:
                 await self._tools.recover_hook(started)
             case FinishRollback(plan):
                 await self._tools.finish_rollback(plan)
+            case FinishAdoption(adoption):
+                await self._tools.finish_adoption(adoption)
             case _:
                 assert_never(effect)

@@ -31,8 +31,19 @@ class Fork(Struct, frozen=True):
     left_out: tuple[Uncovered, ...] = ()  # What a new folder lacks, since the log never had it.
 
 
-def fork(source: Path, home: Home, current: Path, at: str | None, into: Path | None) -> Fork:
-    """Without `into` no file changes. The parent is only read, so it may be running."""
+def fork(
+    source: Path,
+    home: Home,
+    current: Path,
+    at: str | None,
+    into: Path | None,
+    *,
+    built: bool = False,
+) -> Fork:
+    """Without `into` no file changes. The parent is only read, so it may be running.
+
+    With `built`, `into` holds the point's files already.
+    """
     arrivals = [0]  # The events before each of these are someone else's.
 
     def note(event: ev.Event) -> None:
@@ -64,7 +75,7 @@ def fork(source: Path, home: Home, current: Path, at: str | None, into: Path | N
         if home.keeps(source):
             _keep_authority(journal, parent.authority)
         close_open_turn(journal)
-        if into:
+        if into and not built:
             files, left_out = files_at(parent, point, home, own)
             materialize(files, workspace, home.blobs)
     return Fork(session, point, workspace, left_out)

@@ -24,6 +24,7 @@ from refold.runtime.pump import alongside
 from refold.runtime.team import planning
 
 if TYPE_CHECKING:
+    from refold.runtime.adoption import Adoption
     from refold.runtime.fork import Fork
     from refold.runtime.mcp.servers import Servers
     from refold.runtime.rollback import Rollback
@@ -194,6 +195,24 @@ class Session(OpenSession):
                 self._take_over()
                 self.workbench.checkpoints.close()
                 rollback.carry_out(journal, self.workspace, planned)
+            return planned
+
+    async def adopt(self, run: str) -> "Adoption":
+        """Bring in the work of a run that `compare` forked from this session. Undo takes it back.
+
+        Nothing is written if the result names conflicts.
+        """
+        from refold.runtime import adoption
+
+        offer = adoption.offer_of(self.home.find(run, self.workspace), self.home, self.path)
+        checkpoints = self.workbench.checkpoints
+        async with self._settled(), checkpoints.locked():
+            planned = adoption.plan(self._journal, self.workspace, offer)
+            if planned.changes:
+                self._take_over()
+                await checkpoints.before(also=[change.path for change in planned.changes])
+                checkpoints.close()
+                adoption.carry_out(self._journal, self.workspace, offer, planned)
             return planned
 
     def fork(self, at: str | None = None, *, into: Path | str | None = None) -> "Fork":

@@ -30,12 +30,12 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
 
     log = log_named(session)
     if output == "-":
-        return write(_page(log, redact=not no_redact))
+        return write(drawn(log, redact=not no_redact))
     target = workspace() / (output or f"refold-{log.stem}.html")
-    if _is_someone_elses(target):
+    if is_someone_elses(target):
         raise UsageError(f"{target} exists, and is not an earlier view. Name another file with -o")
     with replacing(target, log, home()) as file:
-        size = words.size(file.write(_page(log, redact=not no_redact)))
+        size = words.size(file.write(drawn(log, redact=not no_redact)))
     if no_redact:
         tell(f"{size}, not redacted: do not share it.", "yellow")
     else:
@@ -43,7 +43,7 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
     return say(str(target))
 
 
-def _page(log: Path, *, redact: bool) -> bytes:
+def drawn(log: Path, *, redact: bool) -> bytes:
     from refold.cli.view.data import session_data
     from refold.cli.view.page import page
     from refold.cli.view.sharing import shareable
@@ -62,7 +62,7 @@ def _page(log: Path, *, redact: bool) -> bytes:
         return page(session_data(path, blobs, keys_in))
 
 
-def _is_someone_elses(target: Path) -> bool:
+def is_someone_elses(target: Path) -> bool:
     if not target.is_file():
         return target.exists()
     with target.open("rb") as file:

@@ -32,6 +32,16 @@ def page(session: dict[str, Any]) -> bytes:
     )
 
 
+def static_page(title: str, body: str) -> bytes:
+    """`body` is HTML. No script runs in it."""
+    style = _asset("static.css")
+    policy = f"default-src 'none'; style-src {_allowing(style)}; base-uri 'none'"
+    filled = Template(_asset("static.html")).substitute(
+        policy=policy, title=html.escape(title), style=style, body=body
+    )
+    return filled.encode(errors="replace")
+
+
 def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text("utf-8")
 

@@ -15,6 +15,7 @@ from refold.events.state import State
 from refold.runtime.decide import (
     CallModel,
     Effect,
+    FinishAdoption,
     FinishRollback,
     Record,
     RecoverHook,
@@ -128,6 +129,8 @@ def intent(effect: Effect | None) -> str:
             return "find out what a hook that was cut off had done"
         case FinishRollback():
             return "finish the rollback"
+        case FinishAdoption():
+            return "finish the adoption"
         case Record(event):
             return f"log {_named(event)}"
 

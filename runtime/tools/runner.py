@@ -11,6 +11,7 @@ import msgspec
 from refold.events.errors import RefoldError, StorageError
 from refold.events.state import Running
 from refold.events.types import (
+    AdoptionStarted,
     HookFinished,
     HookStarted,
     RollbackStarted,
@@ -69,6 +70,12 @@ class ToolRunner:
 
         async with self._bench.checkpoints.locked():
             rollback.finish(self._journal, self._bench.workspace, plan)
+
+    async def finish_adoption(self, plan: AdoptionStarted) -> None:
+        from refold.runtime import adoption
+
+        async with self._bench.checkpoints.locked():
+            adoption.finish(self._journal, self._bench.workspace, plan)
 
     async def _run_alone(self, requested: ToolCall) -> None:
         bench, call = self._bench, Call(requested.id, requested.name)

@@ -1,0 +1,22 @@
+"""Trying models on your own work: `compare` on one point of a session, `evaluate` on many tasks.
+
+trial       what a run is given, and what comes of it
+preflight   all that can be refused before anything is paid for
+worker      one run: a working tree, a session, a check
+guarding    keeping a check's tests as they were
+processes   a run in a process of its own, which cleans up if its parent dies
+comparison  forks of one point, side by side
+tasks       the task file
+origins     a task's files, from a folder or a commit
+evaluation  many runs within a budget, each done once
+scores      success rates, and their intervals
+cluster     the same runs on Ray
+"""
+
+from refold.runtime.trials.comparison import Comparison, compare
+from refold.runtime.trials.evaluation import Evaluation, evaluate
+from refold.runtime.trials.scores import Score
+from refold.runtime.trials.tasks import EXAMPLES
+from refold.runtime.trials.trial import Limits, Run
+
+__all__ = ["EXAMPLES", "Comparison", "Evaluation", "Limits", "Run", "Score", "compare", "evaluate"]

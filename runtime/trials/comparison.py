@@ -1,0 +1,118 @@
+"""Several models on one point of a session, side by side."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import anyio
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.errors import UsageError
+from refold.events.files import Uncovered
+from refold.events.home import Home
+from refold.events.projects import find_log
+from refold.events.reader import LogReader
+from refold.events.state import State
+from refold.events.timeline import moment_at, point_named
+from refold.runtime.extensions.setup import Setup
+from refold.runtime.fork import files_at
+from refold.runtime.keys import Keys
+from refold.runtime.opening import workspace_of
+from refold.runtime.permissions import modes
+from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.providers.catalog import ModelChoice, at_usual_address
+from refold.runtime.session import check_prompt
+from refold.runtime.trials import preflight
+from refold.runtime.trials.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial
+from refold.runtime.trials.worker import run_apart
+
+MAX_MODELS = 16
+
+
+class Comparison(Struct, frozen=True):
+    session: str
+    at: int
+    prompt: str
+    runs: list[Run]  # In the order of the models.
+    left_out: tuple[Uncovered, ...]  # What the log never had. Dependencies are lent all the same.
+
+
+async def compare(
+    session: str,
+    models: Sequence[str | ModelChoice],
+    *,
+    workspace: Path | str = ".",
+    at: str | None = None,
+    prompt: str | None = None,
+    check: str | None = None,
+    check_timeout_s: float = CHECK_TIMEOUT_S,
+    access: AccessChoice = AccessChoice(),  # noqa: B008 (frozen)
+    limits: Limits = Limits(),  # noqa: B008
+    trust: bool = False,
+    on_run: OnRun = lambda run: None,
+    environment: Mapping[str, str] = os.environ,
+) -> Comparison:
+    """Nothing is written to the workspace. `Session.adopt` brings in a run's work.
+
+    Without `at`, a `prompt` goes on from the end, and with neither the last turn is done again.
+    """
+    if not 0 < len(models) <= MAX_MODELS:
+        raise UsageError(f"name 1 to {MAX_MODELS} models, as in: --model A --model B")
+    home, here = Home.named_in(environment), Path(workspace).resolve()
+    reader = LogReader(log := find_log(home, session, here))
+    state, is_own = reader.state(), home.keeps(log)
+    source = workspace_of(state, here) if is_own else here
+    if at is None and prompt is None and (turns := len(state.conversation.prompts)):
+        at = f"turn:{turns}"
+    point = reader.seq if at is None else point_named(at, state, reader.seq)
+    message = _prompt_after(state, point) if prompt is None else ev.UserMessage(text=prompt)
+    check_prompt(message.text)
+
+    settings = Setup(home, source, environment, trust=trust).settings
+    limits = limits.within(settings.values.max_steps, settings.values.max_cost)
+    current = state.model if is_own else at_usual_address(state.model)
+    chosen = preflight.contenders(models, settings, current, capped=limits.max_cost is not None)
+    keys = preflight.key_variables(chosen, Keys(environment, source, home, settings), settings)
+    given = modes.choose(access, state.authority.access if is_own else None, settings.values)
+    named, hidden = preflight.hidden_in(source, given, settings, home, environment)
+    confined = preflight.confined(access, given, [*named, *preflight.key_files(source)])
+    test = None if check is None else Check(check, check_timeout_s, preflight.for_the_check(access))
+
+    files, left_out = files_at(state, point, home, source)
+    start = Start(files=files, source=source, hidden=hidden, fork_of=(log, point), trust=trust)
+    # Those that the text names with @ are attached again by their names.
+    images = tuple(home.blobs[i.blob] for i in message.images if i.name not in message.text)
+    runs: dict[int, Run] = {}
+
+    async def run(number: int) -> None:
+        trial = Trial(
+            name=f"compare-{os.urandom(6).hex()}",
+            start=start,
+            prompt=message.text,
+            images=images,
+            contender=chosen[number],
+            access=confined,
+            limits=limits,
+            check=test,
+        )
+        runs[number] = await run_apart(trial, {**environment, **keys})
+        on_run(runs[number])
+
+    async with anyio.create_task_group() as tasks:
+        for number in range(len(chosen)):
+            tasks.start_soon(run, number)
+    return Comparison(state.session, point, message.text, [runs[n] for n in sorted(runs)], left_out)
+
+
+def _prompt_after(state: State, point: int) -> ev.UserMessage:
+    """On the current branch if that goes through the point, and else on the first that does."""
+    then = moment_at(state, point).conversation.prompts
+    later = (moment.conversation.prompts for moment in state.past if moment.seq > point)
+    for prompts in (state.conversation.prompts, *later):
+        if len(prompts) == len(then) + 1 or prompts is state.conversation.prompts:
+            for prompt in prompts.since(then) or ():
+                if prompt.seq > point:
+                    return prompt
+                break
+    raise UsageError(f"no prompt follows event {point}. Give one with --prompt")

@@ -1,0 +1,5 @@
+import prices
+
+
+def recalculate(items):
+    return sum(map(prices.calc, items.values()))

@@ -1,0 +1,217 @@
+"""One run: build its files, let the model work, measure what it changed, and only then check it."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError
+from refold.events.home import Home
+from refold.events.journal import Journal
+from refold.runtime.extensions.setup import Setup
+from refold.runtime.fork import files_at, fork
+from refold.runtime.handover import patched_files, work_of
+from refold.runtime.session import Session
+from refold.runtime.trials import guarding
+from refold.runtime.trials.processes import in_process
+from refold.runtime.trials.trial import Check, Run, Start, Trial
+from refold.runtime.working_tree import WorkingTree, remove_tree, working_tree
+from refold.sandbox.commands import Sandbox
+
+_OUTPUT_CHARS = 20_000
+
+
+async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
+    """Whatever goes wrong is this run's outcome, and no other's."""
+    try:
+        return await in_process(run_trial, trial, dict(environment))
+    except (RefoldError, OSError) as error:
+        return trial.unfinished(str(error))
+    finally:
+        remove_tree(Home.named_in(environment), trial.name)  # If its process was killed.
+
+
+async def run_trial(trial: Trial, environment: Mapping[str, str]) -> Run:
+    home = Home.named_in(environment)
+    async with _tree(trial.start, trial.name, home, environment) as tree:
+        attempt = _Attempt(trial, home, tree, environment)
+        try:
+            await attempt.work()
+            if trial.check and attempt.run.outcome != "error":
+                await attempt.check(trial.check)
+        except (RefoldError, OSError) as error:
+            return replace(attempt.run, outcome="error", why=str(error))
+        return attempt.run
+
+
+@asynccontextmanager
+async def _tree(
+    start: Start, name: str, home: Home, environment: Mapping[str, str]
+) -> AsyncIterator[WorkingTree]:
+    with ExitStack() as stack:
+        if (source := start.source) is None:
+            source = Path(stack.enter_context(TemporaryDirectory(prefix="refold-")), "project")
+            source.mkdir()
+        async with working_tree(
+            home,
+            source,
+            start.files,
+            environment,
+            name=name,
+            commit=start.commit,
+            hidden=start.hidden,
+        ) as tree:
+            stack.close()
+            yield tree
+
+
+class _Attempt:
+    def __init__(
+        self, trial: Trial, home: Home, tree: WorkingTree, environment: Mapping[str, str]
+    ) -> None:
+        self._trial, self._home, self._tree = trial, home, tree
+        self.run = trial.unfinished()
+        self._failure: ev.ModelFailed | None = None  # Unless a reply has come since.
+        self._approvals = 0
+        start, resume, like = trial.start, None, None
+        if start.fork_of and start.source:
+            log, point = start.fork_of
+            resume = fork(log, home, start.source, str(point), tree.folder, built=True).session
+            like = Setup(home, start.source, environment, trust=start.trust)
+        self._session = Session(
+            tree.folder,
+            resume=resume,
+            choice=trial.contender.choice,
+            access=trial.access,
+            like=like,
+            configured_servers=False,
+            environment=tree.environment,
+        )
+
+    async def work(self) -> None:
+        trial, session, limits = self._trial, self._session, self._trial.limits
+        self.run = replace(self.run, session=session.id)
+        async with session:
+            if trial.check:  # Rather than pay for work that cannot be checked.
+                async with aclosing(self._sandbox()) as sandbox:
+                    await sandbox.check(trial.check.access)
+            session.limit(max_steps=limits.max_steps, max_cost=limits.max_cost)
+            since, began = session.state.past.last.seq, time.monotonic()
+            try:
+                with anyio.move_on_after(limits.timeout_s):
+                    async with session.turn(trial.prompt, images=trial.images) as turn:
+                        async for event in turn:
+                            self._notice(event)
+            finally:
+                spent = session.state.spent  # A fork starts from nothing.
+                self.run = replace(
+                    self.run,
+                    seconds=round(time.monotonic() - began, 3),
+                    steps=spent.steps,
+                    usage=spent.usage,
+                    cost=spent.known_cost,
+                    approvals=self._approvals,
+                )
+        self._judge(turn.answer.reason, turn.answer.message)
+        self._measure(since)
+
+    async def check(self, check: Check) -> None:
+        trial, session, folder = self._trial, self._session, self._tree.folder
+        restored: tuple[str, ...] = ()
+        if trial.task:
+            original, state = trial.start.files, session.state
+            now, _ = files_at(state, state.past.last.seq, self._home, folder)
+            paths = guarding.guarded({*original, *now}, original, check, trial.expect)
+            try:
+                restored = guarding.put_back(folder, paths, original, self._home.blobs)
+            except RefoldError as error:
+                why = f"its tests could not be put back: {error}"
+                self.run = replace(self.run, outcome="failed", why=why)
+                return
+        tail = bytearray()
+
+        def keep(chunk: bytes) -> None:
+            tail.extend(chunk)
+            del tail[: -10 * _OUTPUT_CHARS]
+
+        async with aclosing(self._sandbox()) as sandbox:
+            access = replace(check.access, hidden=session.workbench.gate.access.hidden)
+            prepared = await sandbox.prepare(check.command, access)
+            ended = await prepared.run(workdir=folder, timeout_s=check.timeout_s, on_output=keep)
+        secrets = session.models.keys.secrets
+        checked = ev.Checked(
+            command=check.command,
+            exit_code=None if ended.timed_out else ended.code,
+            # Masked before it is cut, since half a key would not be recognised.
+            output=secrets.mask(tail.decode(errors="replace"))[-_OUTPUT_CHARS:],
+            restored=restored,
+        )
+        with closing(Journal(session.path, self._home.blobs, secrets)) as journal:
+            journal.append(checked)
+            journal.sync()
+        self.run = replace(
+            self.run,
+            outcome="passed" if checked.exit_code == 0 else "failed",
+            why=self.run.why or "the check ran out of time" * ended.timed_out,
+            check_exit_code=checked.exit_code,
+            check_output=checked.output,
+        )
+
+    def _notice(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ModelReplied | ev.ModelFailed):
+            self._failure = event if isinstance(event, ev.ModelFailed) else None
+        elif isinstance(event, ev.ApprovalDecided) and event.by == "headless":
+            self._approvals += 1
+
+    def _judge(self, ending: ev.Ending, message: str) -> None:
+        """A model that fills its window, or uses up a limit, has had its chance."""
+        run, failure = replace(self.run, ending=ending), self._failure
+        if failure and failure.kind != "overflow" and ending != "budget":
+            status = f" {failure.status}" if failure.status else ""
+            why = f"the provider failed ({failure.kind}{status}): {failure.message}"
+            self.run = replace(run, why=why)
+        elif ending == "interrupted" and not run.steps:
+            self.run = replace(run, why="the provider did not answer in time")
+        else:
+            stops = {"interrupted": "it ran out of time", "budget": message.partition(". ")[0]}
+            self.run = replace(run, outcome="unchecked", why=stops.get(ending, message))
+
+    def _measure(self, since: int) -> None:
+        trial, blobs = self._trial, self._home.blobs
+        work = work_of(self._session.state, self._tree.folder, blobs, since)
+        files = patched_files(work.proper, blobs)
+        changed = tuple(file.path for file in files)
+        check, expect = trial.check, trial.expect
+        self.run = replace(
+            self.run,
+            changed=changed,
+            added=sum(file.added for file in files),
+            removed=sum(file.removed for file in files),
+            unrelated=(
+                None
+                if expect is None
+                else tuple(path for path in changed if not guarding.matches(path, expect))
+            ),
+            tests_changed=(
+                tuple(guarding.guarded(changed, trial.start.files, check, expect)) if check else ()
+            ),
+        )
+
+    def _sandbox(self) -> Sandbox:
+        """Not the session's: nothing that the model started, or left in /tmp, meets the check."""
+        keys, values = self._session.models.keys, self._session.settings.values
+        return Sandbox(
+            self._tree.folder,
+            self._home.folder,
+            f"check-{os.urandom(6).hex()}",
+            keys.command_environment,
+            values.sandbox_backend,
+            image=values.sandbox_image,
+            secrets=keys.secrets,
+        )
