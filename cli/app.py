@@ -40,6 +40,7 @@ SUBCOMMANDS = {
     "purge": "integrity",
     "compact": "context",
     "exclude": "context",
+    "memory": "memory",
     "usage": "usage",
     "models": "models",
     "login": "login",

@@ -177,6 +177,8 @@ def _result(call: Call) -> str:
 
 
 def _details(entry: Entry) -> Iterator[str]:
+    if isinstance(entry, Prompt):
+        yield from (f"recalled {line}" for line in entry.recalled)
     if not isinstance(entry, Call):
         yield from map(_file, entry.files)
         return

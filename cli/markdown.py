@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from refold.cli import words
 from refold.cli.terminal import one_line, plain
 from refold.events import types as ev
-from refold.events.history import Item, Step, Summary
+from refold.events.history import Item, Step, Summary, uncompacted
 from refold.events.state import State
 from refold.events.values import Reasoning, Text, ToolCall
 
@@ -21,16 +21,9 @@ def transcript(state: State) -> str:
     facts = f"Session {state.session} · {state.model.name} · {words.tokens(spent.usage)}"
     items = [*talk.history, *([talk.step] if talk.step else [])]
     blocks = [f"# {_inert(title)}", _inert(one_line(f"{facts} · {words.cost(spent)}", 300))]
-    for item in _uncompacted(items):
+    for item in uncompacted(items):
         blocks += _blocks(item, excluded=item.seq in talk.excluded)
     return plain("\n\n".join(blocks)) + "\n"
-
-
-def _uncompacted(items: Iterable[Item]) -> list[Item]:
-    found = list(items)
-    for item in found:  # It grows as it is walked.
-        found += item.replaced if isinstance(item, Summary) else ()
-    return sorted(found, key=lambda item: item.seq)
 
 
 def _blocks(item: Item, *, excluded: bool) -> Iterator[str]:

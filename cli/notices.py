@@ -57,5 +57,9 @@ class Notices:
                 yield "Finished a rollback that had been cut off.", "yellow"
                 if event.unwritten:
                     yield f"Changed since, so left: {some_paths(event.unwritten)}", "yellow"
+            case ev.ContextAdded() if event.memories:
+                yield "Recalled " + event.text.partition("\n")[2], "dim"
+            case ev.ContextAdded() if event.forgotten:
+                yield f"Told the model that memory {event.forgotten} is forgotten.", "dim"
             case ev.ContextAdded(topic="workspace"):
                 yield event.text, "yellow"

@@ -52,6 +52,7 @@ class Entry(Struct, kw_only=True, tag_field="kind"):
 
 class Prompt(Entry, kw_only=True, tag="prompt"):
     text: str
+    recalled: list[str] = []  # The lines of the memories that were sent with it.
 
 
 class Call(Entry, kw_only=True, tag="call"):
@@ -158,6 +159,10 @@ class Auditor:
                 self._enter(ModelChosen(model=event.model), event, state)
             case ev.UserMessage():
                 self._enter(Prompt(text=event.text), event, state)
+            case ev.ContextAdded() if event.memories:
+                prompts = (each for each in reversed(self._entries) if isinstance(each, Prompt))
+                if prompt := next(prompts, None):
+                    prompt.recalled += event.text.split("\n")[1:]
             case ev.ModelRequested():
                 self._request = self._new_request(event, state)
             case ev.ModelReplied() | ev.ModelFailed():

@@ -1,6 +1,6 @@
 """What the model's context is made of."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -104,6 +104,14 @@ def without(item: Item, excluded: Set[int]) -> Item | None:
         for result in item.results
     )
     return replace(item, results=tuple(results))
+
+
+def uncompacted(items: Iterable[Item]) -> list[Item]:
+    """The items and all that their summaries replaced, in the order of the log."""
+    found = list(items)
+    for item in found:  # It grows as it is walked.
+        found += item.replaced if isinstance(item, Summary) else ()
+    return sorted(found, key=lambda item: item.seq)
 
 
 def texts_of(item: Item) -> Iterator[tuple[int, str]]:

@@ -37,6 +37,7 @@ class Home:
         self.folder = folder
         self.sessions = folder / "sessions"
         self.blobs = BlobStore(folder / "blobs")
+        self.memories = folder / "memory" / "memories.jsonl"
 
     @classmethod
     def named_in(cls, environment: Mapping[str, str]) -> "Home":

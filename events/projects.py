@@ -29,16 +29,22 @@ def find_log(home: Home, name: str, here: Path) -> Path:
 
 def project_of(home: Home, here: Path) -> Path:
     """The nearest folder that has sessions, from `here` up to its repository's top."""
-    folders, used = [here], set()
+    used = set()
     for summary in home.summaries():
         if summary.workspace == encode_path(here):
             return here
         used.add(summary.workspace)
+    return next((folder for folder in folders_up(here) if encode_path(folder) in used), here)
+
+
+def folders_up(here: Path) -> list[Path]:
+    """Those that may be its project: `here`, and each above it up to its repository's top."""
+    folders = [here]
     for above in here.parents:
         if os.path.lexists(folders[-1] / ".git") or _holds_many_projects(above):
             break
         folders.append(above)
-    return next((folder for folder in folders if encode_path(folder) in used), here)
+    return folders
 
 
 def _holds_many_projects(folder: Path) -> bool:

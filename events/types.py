@@ -130,6 +130,8 @@ class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
     text: str
     standing: bool = False  # It holds until the topic's next, so a compaction keeps it.
     wants_reply: bool = False  # It follows an answer, and the turn goes on.
+    memories: tuple[str, ...] = ()  # The ids of those that it recalls, listed under a heading.
+    forgotten: str = ""  # The id of the memory that it withdraws.
 
 
 class Warned(Fact, frozen=True, kw_only=True, tag="warned"):

@@ -54,6 +54,7 @@ class OpenSession:
         tools: Iterable[Callable[..., Any]] = (),
         mcp_servers: "Mapping[str, McpServer] | None" = None,
         configured_servers: bool = True,
+        memory: bool | None = None,
         listeners: Iterable[Listener] = (),
         on_wait: OnWait = lambda what: None,
         environment: Mapping[str, str] = os.environ,
@@ -97,6 +98,9 @@ class OpenSession:
         journal.listeners += listeners
         self._approver, self._on_wait = approver, on_wait
         self._environment, self._transport = environment, transport
+        # Work in a copy is a subagent's or a trial's, which memory must not sway unasked.
+        self._uses_memory = False if like and memory is None else memory
+        self._memory_warnings: set[ev.Warned] = set()
         self._attach()
         self._busy, self._taken_over, self._trust_asked = False, False, False
         self._is_new = state is None

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from refold.runtime.adoption import Adoption
     from refold.runtime.fork import Fork
     from refold.runtime.mcp.servers import Servers
+    from refold.runtime.memory import Memories
     from refold.runtime.rollback import Rollback
     from refold.runtime.turns import Turn
 
@@ -68,6 +69,13 @@ class Session(OpenSession):
     def mcp(self) -> "Servers":
         """The MCP servers. They start at the first prompt, or with `mcp.start()`."""
         return self._toolbox.servers
+
+    @property
+    def memories(self) -> "Memories":
+        """What the user has saved, for themselves and for this project."""
+        from refold.runtime.memory import Memories
+
+        return Memories(self.setup.project.workspace, environment=self._environment)
 
     def turn(
         self, prompt: str, *, images: Sequence[bytes] = ()
@@ -280,12 +288,24 @@ class Session(OpenSession):
             if (order := planning.order_in(prompt)) and self._approver:
                 self.set_access(AccessChoice(permission="plan"))  # Until the graph is accepted.
             note = planning.note(order) if order else self.setup.briefing.invocation(prompt)
-            invoked = filter(None, [note])
+            invoked = filter(None, [*self._recalled(prompt), note])
             while message:
                 self._bring_model_up_to_date(message)
                 answer = await self._turn(message, *invoked)
                 message = await self._review_plan(answer)
         return replace(answer, spent=self.state.spent - before)
+
+    def _recalled(self, prompt: str) -> list[ev.ContextAdded | ev.Warned]:
+        talk, chosen = self.state.conversation, self._uses_memory
+        is_on = self.settings.values.memory if chosen is None else chosen
+        try:  # An empty file matters only to a conversation that was given what it held.
+            if not (is_on and (self.home.memories.stat().st_size or talk.prompts)):
+                return []
+        except OSError:
+            return []
+        from refold.runtime.memory.recalling import recall
+
+        return recall(self.memories, talk, prompt, self._memory_warnings)
 
     async def _start_servers(self) -> None:
         with self._driver.interruptible():

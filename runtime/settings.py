@@ -41,6 +41,7 @@ class Values(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()
     rules: Rules = Rules()
     harness: Harness = "minimal"
+    memory: bool = True
     web: bool = False
     searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
     embedding_model: str | None = None

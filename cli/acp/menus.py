@@ -21,6 +21,8 @@ _COMMANDS = {
     "undo": ("Take back the last turn, and keep your own edits", "force, past conflicts"),
     "redo": ("Take back the last undo", "force, past conflicts"),
     "compact": ("Replace the older history with a summary", "what to keep"),
+    "save": ("Remember a fact in later sessions", "[--user] [--always] the fact"),
+    "memory": ("List, search or forget saved facts", "search WORDS, or forget ID"),
 }
 
 

@@ -117,6 +117,11 @@ class Thread:
                     raise UsageError(f"write {move}, or `{move} force` to overwrite conflicts")
                 await self._move(move[1:], force=bool(words))
                 return None
+            case [("/save" | "/memory") as name, *rest]:
+                from refold.cli.memory_words import slash
+
+                self.feed.say(fenced(slash(name[1:], "".join(rest), self.session.memories)))
+                return None
             case ["/compact", *focus]:
                 self.session.limit(**limits)
                 return await self.session.compact("".join(focus))

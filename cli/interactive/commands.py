@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 
-from refold.cli.interactive import accounts, blocks, mcp, modes, sessions, travel, window
+from refold.cli.interactive import accounts, blocks, mcp, memory, modes, sessions, travel, window
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
@@ -118,6 +118,10 @@ COMMANDS = (
     Command("context", "Show what fills the window", window.context, mid_turn=True),
     Command("compact", "Replace older history with a summary", window.compact, "[FOCUS]"),
     Command("exclude", "Take one item out of the context", window.exclude, "EVENT"),
+    Command("save", "Remember a fact: here, or with --user everywhere", memory.save, "TEXT",
+            mid_turn=True, values=lambda desk: ("--user", "--always")),
+    Command("memory", "List, search or forget saved facts", memory.memory, "[ACTION]",
+            mid_turn=True, values=lambda desk: ("search", "forget")),
     Command("new", "Start a new session", sessions.new, aliases=("clear",)),
     Command("resume", "Change to another session", sessions.resume, "[ID]"),
     Command("fork", "Go on in a copy of this session", sessions.fork, "[POINT]"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from refold.events.disk import storing, sync_folder
 from refold.events.home import Home
 from refold.events.redaction import Redactor, as_bytes, as_text
+from refold.runtime.memory.shelf import Shelf
 from refold.sandbox.commands.scratch import Scratch
 
 _BLOCK_BYTES = 2**24
@@ -44,11 +45,16 @@ def can_clean(path: Path, home: Home) -> bool:
     if area == "sandbox" and inside:
         scratch = Scratch(home.folder, inside[0])
         return not (scratch.in_use() or scratch.owed.exists())
+    if area == "memory":
+        return Shelf(home).owns(path)
     return area in ("cache", "set-aside") or (home.keeps(path) and path.suffix == ".draft")
 
 
 def clean(path: Path, home: Home, redactor: Redactor) -> None:
     """What was set aside may be the only copy of someone's work, so it is masked and kept."""
+    if path.parent == home.memories.parent:
+        Shelf(home).mask(redactor)
+        return
     with storing(path):
         if path.is_relative_to(home.folder / "set-aside"):
             draft = path.with_name(f"{path.name}.draft")
