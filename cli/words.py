@@ -109,7 +109,9 @@ def task_news(event: ev.TaskStarted | ev.TaskFinished) -> tuple[str, str]:
     return f"[{event.task}] {event.outcome}: {one_line(event.report, 160)}", style
 
 
-def doing(event: ev.TaskStepped) -> str:
+def doing(event: ev.TaskStarted | ev.TaskStepped) -> str:
+    if isinstance(event, ev.TaskStarted):
+        return "reading its task"
     return "; ".join(event.calls) or ("a request failed" if event.failed else "reporting")
 
 

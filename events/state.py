@@ -61,6 +61,12 @@ class Conversation(Struct, frozen=True):
         return self.started[0] if self.started else None
 
     @property
+    def working_team(self) -> Team | None:
+        """That of the call which is running."""
+        team, running = self.team, self.running
+        return team if team and running and team.planned.seq > running.started.seq else None
+
+    @property
     def unstarted(self) -> tuple[ToolCall, ...]:
         return self.step.open_calls[len(self.started) :] if self.step else ()
 

@@ -22,7 +22,7 @@ def request_for(
         options.append(schema.PermissionOption(option_id=option_id, name=name, kind=kind))
     shown = [fenced(f"Needs your approval: {question.why}")]
     diffs = every_diff(question.changes, session)
-    if question.kind != "plan" and not diffs:  # A plan is the answer just above.
+    if (question.kind != "plan" or question.call_id) and not diffs:  # Else it is just above.
         shown.append(fenced(question.subject, "diff" if question.kind == "patch" else ""))
     about = schema.ToolCallUpdate(
         tool_call_id=call.tool_call_id,

@@ -7,10 +7,11 @@ from itertools import takewhile
 from acp import schema
 from pydantic import BaseModel
 
+from refold.cli import words
 from refold.cli.acp import calls, menus
 from refold.cli.acp.wire import Wire
 from refold.cli.notices import Notices
-from refold.cli.terminal import plain
+from refold.cli.terminal import one_line, plain
 from refold.events import types as ev
 from refold.events.files import FileChange
 from refold.events.history import Item, Step, Summary
@@ -28,6 +29,7 @@ class Feed:
         self._notices = Notices()
         self._streamed: set[str] = set()
         self._open_question = ""
+        self._tasks: dict[str, str] = {}  # Each with a line on what its subagent is doing.
         self.last_response: ev.ModelReplied | ev.ModelFailed | None = None
 
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
@@ -50,10 +52,16 @@ class Feed:
                 self.send(schema.ToolCallProgress(tool_call_id=call_id, status="in_progress"))
             case ev.ToolOutput() if talk.step and (running := talk.running):
                 call_id = calls.id_of(talk.step, running.started.call_id)
-                end = calls.as_content(
-                    calls.fenced(calls.output(running.printed)[-_LIVE_OUTPUT_CHARS:])
-                )
-                self.send(schema.ToolCallProgress(tool_call_id=call_id, content=[end]))
+                self._so_far(call_id, calls.output(running.printed)[-_LIVE_OUTPUT_CHARS:])
+            case ev.TasksPlanned():
+                self._tasks = {task.id: words.task(task) for task in event.tasks}
+            case ev.TaskStarted() | ev.TaskStepped() | ev.TaskFinished() if talk.step and talk.team:
+                news = event.outcome if isinstance(event, ev.TaskFinished) else words.doing(event)
+                task = self._tasks.get(event.task, f"[{event.task}]").partition("\n")[0]
+                self._tasks[event.task] = f"{task}\n  {one_line(news, 200)}"
+                call_id = calls.id_of(talk.step, talk.team.planned.call_id)
+                self._so_far(call_id, "\n".join(self._tasks.values()))
+                self._usage(state)
             case ev.ToolFinished():
                 step = talk.step or talk.history.last
                 assert isinstance(step, Step)
@@ -125,6 +133,10 @@ class Feed:
             self.send(schema.SessionUpdateNotice(severity=severity, title=plain(text)))
         else:
             self.say(f"\n\n{calls.fenced(f'refold: {text}')}\n\n")
+
+    def _so_far(self, call_id: str, text: str) -> None:
+        content = calls.as_content(calls.fenced(text))
+        self.send(schema.ToolCallProgress(tool_call_id=call_id, content=[content]))
 
     def _stream(self, reasoning: str = "", text: str = "") -> None:
         if reasoning:

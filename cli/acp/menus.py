@@ -20,6 +20,8 @@ _MODES = {
 _COMMANDS = {
     "undo": ("Take back the last turn, and keep your own edits", "force, past conflicts"),
     "redo": ("Take back the last undo", "force, past conflicts"),
+    "plan": ("Draft a graph of tasks, and run it once you accept it", "the task"),
+    "team": ("Like /plan, with a reviewer for each change", "the task"),
     "compact": ("Replace the older history with a summary", "what to keep"),
     "save": ("Remember a fact in later sessions", "[--user] [--always] the fact"),
     "memory": ("List, search or forget saved facts", "search WORDS, or forget ID"),

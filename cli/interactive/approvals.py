@@ -54,6 +54,12 @@ def _answers(question: Question) -> list[tuple[Option, Decision]]:
             (Option("Yes, for this session", rules), Decision(allowed=True, scope="session")),
             (Option("Yes, always", rules), Decision(allowed=True, scope="always")),
         ]
+    if question.kind == "plan" and question.call_id:  # A graph of tasks.
+        return [
+            (Option("Run it"), Decision(allowed=True)),
+            (Option("Amend it", "say what to change"), _EXPLAIN),
+            (Option("Cancel", "and stay in plan mode"), Decision(allowed=False)),
+        ]
     if question.editable:
         answers.append((Option("Edit it first"), _EDIT))
     return [

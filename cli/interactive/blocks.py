@@ -26,6 +26,7 @@ _DRAWN_ROWS = 200
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _FILE = re.compile(r"^diff --git (.*)", re.MULTILINE)
 _USUAL = ("diff ", "index ", "--- ", "+++ ", "deleted file ", "new file mode 100644")
+_LONG = ("input", "tasks")  # Arguments that are shown in their own way.
 _SIGNS = {"+": "green", "-": "red"}
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
 _DOTS = {"ok": "green", "running": ACCENT, "failed": "red", "timed_out": "red"}
@@ -66,7 +67,7 @@ def heading(call: ToolCall, ran: str | None, colour: str, width: int, folder: Fo
     dot, arguments = Text("● ", colour), _arguments(call)
     if isinstance(text := ran or arguments.get("cmd"), str):
         return folder.fold(command(text, dot), _COMMAND_ROWS, "    ")
-    given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key != "input")
+    given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key not in _LONG)
     row = Text.assemble(dot, safe(one_line(call.name), "bold"), " ", safe(one_line(given), "dim"))
     return [cropped(row, width)]
 

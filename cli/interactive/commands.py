@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 
-from refold.cli.interactive import accounts, blocks, mcp, memory, modes, sessions, travel, window
+from refold.cli.interactive import (
+    accounts,
+    blocks,
+    mcp,
+    memory,
+    modes,
+    sessions,
+    team,
+    travel,
+    window,
+)
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
@@ -106,7 +116,9 @@ COMMANDS = (
             mid_turn=True, values=lambda desk: accounts.EFFORTS),
     Command("permissions", "Set when you are asked, and revoke grants", modes.permissions, "[MODE]",
             mid_turn=True, values=lambda desk: (*modes.CHOICES, *modes.ADDITIONS)),
-    Command("plan", "Plan before changing anything, or stop planning", modes.plan, "[TASK]",
+    Command("plan", "Draft a graph of tasks to accept; or toggle plan mode", modes.plan, "[TASK]",
+            mid_turn=True),
+    Command("team", "Like /plan, with a reviewer for each change", team.order, "TASK",
             mid_turn=True),
     Command("budget", "Allow this much more: $2, or 50 steps", modes.budget, "[LIMIT]",
             mid_turn=True),

@@ -27,6 +27,7 @@ from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
 from refold.runtime.extensions.skills import Skill, invoked
+from refold.runtime.team.planning import order_in
 
 _LONG_TURN_S = 10
 _SLASH = re.compile(r"/([\w?:.-]*)(?:\s+(.*))?", re.DOTALL)  # Not a path, such as /usr/bin.
@@ -133,8 +134,7 @@ class Desk:
     def say(self, text: str, *, follow_up: bool = False) -> None:
         """Start a turn, or add to the one that is running."""
         if self._job:
-            # A skill is expanded only at the start of a turn.
-            self.session.queue(text, follow_up=follow_up or self._calls_a_skill(text))
+            self.session.queue(text, follow_up=follow_up or self._must_begin_a_turn(text))
         else:
             self.start(lambda: self.session.run(text), unsent=text)
 
@@ -228,7 +228,7 @@ class Desk:
         text = typed.strip("\n").rstrip()
         self.inputs.sent.append(text)
         slash = _SLASH.fullmatch(text)
-        if slash and (slash[1].lower() in BY_NAME or not self._calls_a_skill(text)):
+        if slash and (slash[1].lower() in BY_NAME or not self._must_begin_a_turn(text)):
             await self._command(slash[1].lower(), slash[2] or "")
         elif text.startswith(("!", "！")):
             if not (command := text[1:].lstrip("!！").strip()):
@@ -238,8 +238,10 @@ class Desk:
         else:
             self.say(text, follow_up=follow_up)
 
-    def _calls_a_skill(self, text: str) -> bool:
-        return text.startswith("/") and bool(invoked(text, self.session.setup.briefing.skills))
+    def _must_begin_a_turn(self, text: str) -> bool:
+        """Only there is a skill expanded, or a graph of tasks ordered."""
+        skills = self.session.setup.briefing.skills
+        return text.startswith("/") and bool(order_in(text) or invoked(text, skills))
 
     async def _command(self, name: str, argument: str) -> None:
         if (command := BY_NAME.get(name)) is None:

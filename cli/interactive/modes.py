@@ -71,7 +71,7 @@ async def plan(desk: "Desk", argument: str) -> None:
     else:
         _set(desk, AccessChoice(permission="plan"))
     if argument:
-        desk.say(argument)
+        desk.say(f"/plan {argument}")
 
 
 async def budget(desk: "Desk", argument: str) -> None:

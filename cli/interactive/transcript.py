@@ -13,6 +13,7 @@ from refold.cli.interactive.blocks import Folder
 from refold.cli.interactive.ink import cropped, lines_of, painted, paragraphs, printed, safe
 from refold.cli.interactive.prose import Prose, markdown
 from refold.cli.interactive.screen import Screen
+from refold.cli.interactive.team import Board
 from refold.cli.interactive.wording import duration, here
 from refold.cli.notices import Notices
 from refold.events import types as ev
@@ -46,7 +47,7 @@ class Transcript:
         self._asked_at, self._argument_chars = 0.0, 0
         self._commands: dict[str, str | None] = {}  # What ran, which the user may have edited.
         self.reviewed: str | None = None  # The call whose diff was shown for approval.
-        self._notices = Notices()
+        self._notices, self._board = Notices(), Board()
         self._own, self._own_output = "", ""  # The user's command, while it runs.
 
     def show(self, rows: Sequence[Text]) -> None:
@@ -117,6 +118,10 @@ class Transcript:
                 self.activity, self._commands[event.call_id] = "Running", event.command
             case ev.HookStarted():
                 self.activity = f"Running a {event.hook} hook"
+            case ev.TasksPlanned():
+                self.notes((words.task(task), "") for task in event.tasks)
+            case ev.TaskStarted() | ev.TaskStepped():
+                self._board.note(event)
             case ev.PlanUpdated():
                 self.show(blocks.plan(event.steps, width))
             case ev.ToolFinished():
@@ -160,6 +165,7 @@ class Transcript:
             call, ran = talk.step.open_calls[0], running.started.command
             rows += [Text(), *blocks.heading(call, ran, "dim", width, Folder())]
             rows += output_tail(running.printed.head + running.printed.tail, width)
+            rows += self._board.rows(talk.working_team, width) if talk.working_team else []
         return rows
 
     def _delta(self, event: ev.ModelDelta, width: int) -> None:
@@ -232,7 +238,7 @@ class Transcript:
         observed = [c for each in own if each.cause == "observed" for c in each.changes]
         if patched:
             self._patch(patched, is_brief=call.id == self.reviewed)
-        else:
+        if not patched or call.name == "delegate":
             self.foldable(lambda folder: self._result(call, ran, result, observed, folder))
 
     def _result(

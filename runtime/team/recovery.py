@@ -15,9 +15,7 @@ from refold.runtime.working_tree import left_behind, remove_tree
 
 
 async def recover(bench: Bench, call: Call) -> None:
-    team = bench.journal.state.conversation.team
-    running = bench.journal.state.conversation.running
-    if not (team and running and team.planned.seq > running.started.seq):
+    if not (team := bench.journal.state.conversation.working_team):
         return  # It died before its graph was accepted.
     parent = Parent(bench, call.id)
     for name, started in team.started.items():

@@ -138,8 +138,8 @@ def test_caches_and_ignored_by_products_cause_no_conflict(user):
         litter = f"echo {n} > .coverage; mkdir __pycache__; echo {n} > __pycache__/m.pyc; touch {n}"
         return [lambda: (together.wait(), shell(litter))[1], DONE]
 
-    lead = [delegate(("implementer", "A"), ("tester", "B")), DONE]
-    session = work(user, TeamScript(lead, {"A": steps(1), "B": steps(2)}))
+    lead = [delegate(("implementer", "Part A"), ("tester", "Part B")), DONE]
+    session = work(user, TeamScript(lead, {"Part A": steps(1), "Part B": steps(2)}))
 
     assert outcomes(user, session) == {"1": "applied", "2": "applied"}
     assert sorted(user.files()) == [".coverage", ".gitignore", "1", "2"]
@@ -227,8 +227,8 @@ def test_no_more_than_four_run_at_once(user):
 
 def test_each_request_of_a_subagent_counts_once_in_the_totals_and_in_usage(user):
     paid = Reply(text="Found.", usage=Usage(input=1000, output=70))
-    lead = [delegate(("explorer", "A"), ("explorer", "B")), DONE]
-    run = user.ask("go", TeamScript(lead, {"A": [paid], "B": [paid]}), "--mode", "json").expect()
+    lead = [delegate(("explorer", "Part A"), ("explorer", "Part B")), DONE]
+    run = user.ask("go", TeamScript(lead, {"Part A": [paid], "Part B": [paid]}), "--mode", "json").expect()
 
     result = run.lines[-1]
     assert result["usage"] == {"input": 2200, "cache_read": 0, "output": 160}
