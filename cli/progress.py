@@ -14,7 +14,7 @@ from refold.runtime.decide import retry_wait_s
 
 _QUIET_S = 15  # Without a terminal, a wait is reported this often.
 _FAILURE_LINES = 4
-_SHOWN = ("read_file", "list_files", "search_files", "web_search", "web_fetch")
+_SHOWN = ("read_file", "list_files", "search_files", "search_code", "web_search", "web_fetch")
 
 
 class Progress:

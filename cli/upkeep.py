@@ -60,6 +60,8 @@ def gc(dry_run: bool, spare: int, as_json: bool) -> None:
     say(f"logs   {words.size(use.log_bytes)} in {words.counted(use.sessions, 'session')}")
     say(f"store  {words.size(use.store_bytes)}")
     freed = f"{words.size(use.freed_bytes)} in {words.counted(use.freed_blobs, 'blob')}"
+    if use.freed_index_bytes:
+        freed += f", {words.size(use.freed_index_bytes)} in search indexes of folders that are gone"
     if use.freed_trees:
         freed += f", and {words.counted(use.freed_trees, 'working tree')} left by a killed run"
     return say(f"{'Would free' if dry_run else 'Freed'} {freed}.")

@@ -37,7 +37,7 @@ _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
 class Checkpointer:
     def __init__(self, journal: Journal, home: Home, workspace: Path, on_wait: OnWait) -> None:
         self._journal, self._home, self._workspace = journal, home, workspace
-        self._on_wait = on_wait
+        self.on_wait = on_wait
         self._lock = workspace_lock(home.folder, workspace)
         self._tracker: Tracker | None = None
         self._starting = anyio.Lock(fast_acquire=True)
@@ -69,7 +69,7 @@ class Checkpointer:
     async def locked(self) -> AsyncIterator[None]:
         """Be the only one, in any process, who writes to the workspace."""
         while not self._lock.try_acquire():
-            self._on_wait("waiting for this folder: another session has a call running")
+            self.on_wait("waiting for this folder: another session has a call running")
             await anyio.sleep(0.02)
         try:
             yield
@@ -162,7 +162,7 @@ class Checkpointer:
         def progress(paths: int) -> None:
             anyio.from_thread.check_cancelled()
             if self._awaited:
-                self._on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
+                self.on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
 
         tracker = Tracker(self._workspace, self._journal.blobs, self._home.folder)
         if known := known_files(self._journal.state):

@@ -26,6 +26,7 @@ class DiskUse(Struct, frozen=True):
     freed_blobs: int
     freed_bytes: int
     freed_trees: int  # The working trees that killed runs left.
+    freed_index_bytes: int  # In the search indexes of folders that are gone.
 
 
 def delete(path: Path, home: Home, *, dry_run: bool = False) -> int:
@@ -44,9 +45,11 @@ def delete(path: Path, home: Home, *, dry_run: bool = False) -> int:
 
 
 def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> DiskUse:
+    from refold.runtime.index.store import remove_unused
     from refold.sandbox.trees.claims import sweep
 
     trees = sweep(home.folder, dry_run=dry_run)
+    indexes = remove_unused(home, dry_run=dry_run)
     began = time.time()
     keep: set[str] = set()
     sizes = []
@@ -65,7 +68,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     freed = home.blobs.sweep(
         keep, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
-    return DiskUse(len(sizes), sum(sizes), size, freed.blobs, freed.bytes, trees)
+    return DiskUse(len(sizes), sum(sizes), size, freed.blobs, freed.bytes, trees, indexes)
 
 
 def _add_blobs(log: Path, home: Home, keep: set[str]) -> None:

@@ -149,6 +149,7 @@ class Workbench:
                 await self.hooks.end()
             await self.jobs.aclose()
         finally:
+            self.bench.closing.close()
             self.checkpoints.close()
             await self._sandbox.aclose()
 

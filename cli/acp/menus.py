@@ -23,6 +23,8 @@ _COMMANDS = {
     "plan": ("Draft a graph of tasks, and run it once you accept it", "the task"),
     "team": ("Like /plan, with a reviewer for each change", "the task"),
     "compact": ("Replace the older history with a summary", "what to keep"),
+    "search": ("Find code by what it does, or by its name", "query"),
+    "graph": ("Show definitions, callers and subclasses, matched by name", "name"),
     "save": ("Remember a fact in later sessions", "[--user] [--always] the fact"),
     "memory": ("List, search or forget saved facts", "search WORDS, or forget ID"),
 }

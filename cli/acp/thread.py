@@ -10,7 +10,7 @@ from acp import RequestError, schema
 from acp.connection import Connection
 from pydantic import ValidationError
 
-from refold.cli import travel
+from refold.cli import search, travel
 from refold.cli.acp import asking, menus
 from refold.cli.acp.calls import fenced
 from refold.cli.acp.feed import Feed
@@ -121,6 +121,10 @@ class Thread:
                 from refold.cli.memory_words import slash
 
                 self.feed.say(fenced(slash(name[1:], "".join(rest), self.session.memories)))
+                return None
+            case [("/search" | "/graph") as command, *rest]:
+                found = await search.in_session(self.session, command[1:], "".join(rest))
+                self.feed.say(fenced("\n".join(line for line, _ in found.lines())))
                 return None
             case ["/compact", *focus]:
                 self.session.limit(**limits)

@@ -20,8 +20,9 @@ def tools_for(access: Access) -> dict[str, Tool]:
     if access.harness == "safe":
         from refold.runtime.tools.diagnostics import LANGUAGE_DIAGNOSTICS
         from refold.runtime.tools.files import LIST_FILES, READ_FILE, SEARCH_FILES
+        from refold.runtime.tools.search_code import SEARCH_CODE
 
-        more += [READ_FILE, LIST_FILES, SEARCH_FILES, LANGUAGE_DIAGNOSTICS]
+        more += [READ_FILE, LIST_FILES, SEARCH_FILES, SEARCH_CODE, LANGUAGE_DIAGNOSTICS]
     if access.web:
         from refold.runtime.tools.web import WEB_FETCH, WEB_SEARCH
 

@@ -1,6 +1,7 @@
 """What a tool is, and what it has to work with."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,8 @@ from refold.sandbox.commands import Sandbox
 
 if TYPE_CHECKING:
     import httpx
+
+    from refold.runtime.index import CodeIndex
 
 Work = Callable[[], Awaitable[None]]
 TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
@@ -49,6 +52,7 @@ class Bench:
     approver: Approver | None = None
     lead: Lead | None = None
     added: dict[str, "Tool"] = field(default_factory=dict)  # Those on offer that are not our own.
+    closing: ExitStack = field(default_factory=ExitStack)  # What ends with the session.
 
     @cached_property
     def gate(self) -> Gate:
@@ -57,6 +61,13 @@ class Bench:
     @cached_property
     def jobs(self) -> Jobs:
         return Jobs(self.journal, self.checkpoints)
+
+    @cached_property
+    def code_index(self) -> "CodeIndex":
+        from refold.runtime.index import CodeIndex
+
+        index = CodeIndex(self.workspace, self.home, self.settings, self.keys, self.hidden_paths)
+        return self.closing.enter_context(index)
 
     def hidden_paths(self) -> list[Path]:
         """The workspace may itself lie inside a hidden folder, and is then an exception to it."""

@@ -20,6 +20,7 @@ from refold.events.journal import lock_log
 from refold.events.needs import Needs
 from refold.events.reader import LogReader
 from refold.events.redaction import Redactor, Span, Unescaped, as_text
+from refold.runtime.index import store
 from refold.runtime.keys import Keys
 from refold.runtime.opening import workspace_of
 from refold.runtime.transfer import leftovers
@@ -98,6 +99,7 @@ def purge(
             # What was masked in stored output may be only part of the secret.
             gone |= rewrite.source.needs.attachments.keys() - rewrite.needs.digests()
         if not dry_run:
+            store.remove_all(home)
             home.blobs.erase(gone - kept)
             # What is part of the format itself, such as an event's type, cannot be masked.
             files += (log for log in targets if leftovers.holds(log, redactor))

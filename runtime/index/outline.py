@@ -1,0 +1,133 @@
+"""One file's definitions and references, and its text cut into chunks along them."""
+
+import os
+import pkgutil
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
+
+from refold.runtime.index.languages import BY_SUFFIX, Grammar
+
+CHUNK_LINES, CHUNK_CHARS = 60, 4000
+_NAME_CHARS = 200
+_DEEPEST = 200  # In the syntax tree. Below that, a query's cost grows faster than the file.
+_PREAMBLE = ("#", "//", "/*", "*", "@", "template")  # Comments and the like, above a definition.
+_NAME = re.compile(r"[\w$#~-]+")
+_TYPE_ARGUMENTS = re.compile(r"(?<=\w)\s*[<\[(].*?(?=::|$)", re.DOTALL)
+
+
+class Symbol(NamedTuple):
+    kind: str  # function or class, which are definitions, or call or base.
+    name: str
+    within: str  # The definitions around it, joined by dots.
+    start: int  # Lines count from 1.
+    end: int
+
+    @property
+    def full_name(self) -> str:
+        return _dotted(self.within, self.name)
+
+
+class Chunk(NamedTuple):
+    kind: str  # function, class or text.
+    name: str
+    start: int
+    end: int
+    text: str
+
+
+def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
+    """In order, each before those inside it. Syntax errors cost only what they touch."""
+    grammar = BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+    if not grammar:
+        return []
+    encoded = [f"{line}\n".encode() for line in lines]
+    source, starts = b"".join(encoded), [0, *accumulate(map(len, encoded))]
+
+    def names(node: Node) -> list[str]:
+        """`a::B<T>::c` gives a, B and c."""
+        text = source[node.start_byte : node.end_byte][:_NAME_CHARS].decode(errors="replace")
+        return _NAME.findall(text if text.isidentifier() else _TYPE_ARGUMENTS.sub("", text))
+
+    symbols = []
+    around: list[tuple[int, str]] = []  # Where each ends, and its full name.
+    for kind, node, captured in _matches(grammar, source):
+        *path_to, name = names(captured.get("name", [node])[0]) or [""]
+        while around and around[-1][0] <= node.start_byte:
+            around.pop()
+        within = around[-1][1] if around else ""
+        if "owner" in captured:
+            within = "".join(names(captured["owner"][0])[-1:])
+        if "name" in captured:
+            within = _dotted(within, *path_to)
+            around.append((node.end_byte, _dotted(within, name)))
+        if name and kind != "scope":
+            first, last = node.start_byte, node.end_byte - 1
+            symbols.append(
+                Symbol(kind, name, within, bisect_right(starts, first), bisect_right(starts, last))
+            )
+    return list(dict.fromkeys(symbols))
+
+
+def chunks_of(lines: Sequence[str], symbols: Sequence[Symbol]) -> Iterator[Chunk]:
+    """Each line goes to the innermost definition around it. A short function stays whole."""
+    owners: list[Symbol | None] = [None] * len(lines)
+    for symbol in symbols:
+        if symbol.kind not in ("function", "class"):
+            continue
+        first = symbol.start - 1
+        outer = owners[first]
+        if outer and outer.kind == "function" and outer.end - outer.start < CHUNK_LINES:
+            continue
+        while first and owners[first - 1] is outer and _is_preamble(lines[first - 1]):
+            first -= 1
+        owners[first : symbol.end] = [symbol] * (symbol.end - first)
+    for owner, run in groupby(range(len(lines)), owners.__getitem__):
+        kind, name = (owner.kind, owner.full_name) if owner else ("text", "")
+        for start, stop in _pieces(lines, [at for at in run if lines[at].strip()]):
+            text = "\n".join(lines[start:stop])
+            if re.search(r"\w", text):
+                yield Chunk(kind, name, start + 1, stop, text)
+
+
+def _pieces(lines: Sequence[str], filled: Sequence[int]) -> Iterator[tuple[int, int]]:
+    start = stop = size = 0
+    for at in filled:
+        if size and (at - start >= CHUNK_LINES or size + len(lines[at]) > CHUNK_CHARS):
+            yield start, stop
+            size = 0
+        start, stop, size = start if size else at, at + 1, size + len(lines[at])
+    if size:
+        yield start, stop
+
+
+def _matches(grammar: Grammar, source: bytes) -> list[tuple[str, Node, dict[str, list[Node]]]]:
+    language, query = _compiled(grammar)
+    cursor = QueryCursor(query)
+    cursor.set_max_start_depth(_DEEPEST)
+    found = [
+        (kind, nodes[0], captured)
+        for _, captured in cursor.matches(Parser(language).parse(source).root_node)
+        for kind, nodes in captured.items()
+        if kind not in ("name", "owner")
+    ]
+    return sorted(found, key=lambda match: (match[1].start_byte, -match[1].end_byte))
+
+
+@cache
+def _compiled(grammar: Grammar) -> tuple[Language, Query]:
+    language = Language(pkgutil.resolve_name(grammar.loader)())
+    return language, Query(language, grammar.query)
+
+
+def _is_preamble(line: str) -> bool:
+    return line.lstrip().startswith(_PREAMBLE)
+
+
+def _dotted(*names: str) -> str:
+    return ".".join(filter(None, names))[-_NAME_CHARS:]

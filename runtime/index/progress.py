@@ -1,0 +1,24 @@
+"""Telling the caller how long work is going, and letting them stop it."""
+
+import time
+from collections.abc import Callable
+
+_FIRST_S, _EVERY_S = 1, 3
+
+
+class Progress:
+    """`check` raises to stop the work. Quick work is never reported."""
+
+    def __init__(
+        self,
+        report: Callable[[str], None] = lambda activity: None,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._report, self._check = report, check
+        self._due = time.monotonic() + _FIRST_S
+
+    def __call__(self, activity: str) -> None:
+        self._check()
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _EVERY_S
+            self._report(activity)

@@ -1,0 +1,104 @@
+"""Bringing an index up to date with the project's files."""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Mapping, Set
+from pathlib import Path
+
+from refold.events.blobs import digest_of
+from refold.events.secrets import Secrets
+from refold.runtime.index.outline import chunks_of, symbols_in
+from refold.runtime.index.progress import Progress
+from refold.runtime.index.sources import Survey, text_of
+from refold.runtime.index.store import Store
+from refold.runtime.terms import indexed
+from refold.sandbox.browse import Bounds
+
+_COMMIT_S = 2  # A kill loses this much work at most.
+_SAMPLE = 100
+
+
+def update(
+    db: sqlite3.Connection, store: Store, bounds: Bounds, secrets: Secrets, progress: Progress
+) -> None:
+    """Afterwards the index holds the files within `bounds` as they are now, and no others."""
+    known = _stamps(db)
+    survey = Survey(bounds, known, progress)
+    if not known:
+        files = [path for path, is_wanted in survey.changed.items() if is_wanted]
+        store.start_from_a_copy(db, files[:: len(files) // _SAMPLE + 1])
+        known = _stamps(db)
+    gone = known.keys() - survey.stamps.keys()
+    if gone or survey.changed:
+        db.execute("PRAGMA cache_size = -32000")
+        _apply(db, Path(bounds.roots[0]), survey, gone, secrets, progress)
+
+
+def _apply(
+    db: sqlite3.Connection,
+    root: Path,
+    survey: Survey,
+    gone: Set[str],
+    secrets: Secrets,
+    progress: Progress,
+) -> None:
+    paths, committed = [*gone, *survey.changed], time.monotonic()
+    for count, path in enumerate(paths):
+        progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
+        text = secrets.mask(text_of(root / path)) if survey.changed.get(path) else ""
+        _record(db, path, survey.stamps.get(path), text)
+        if time.monotonic() - committed > _COMMIT_S:
+            db.commit()
+            committed = time.monotonic()
+    db.commit()
+
+
+def _stamps(db: sqlite3.Connection) -> Mapping[str, int]:
+    return {os.fsdecode(path): stamp for path, stamp in db.execute("SELECT path, stamp FROM files")}
+
+
+def _record(db: sqlite3.Connection, path: str, stamp: int | None, text: str) -> None:
+    """A path with no stamp is gone. One with no text, such as a folder, only keeps its stamp."""
+    name, digest = os.fsencode(path), digest_of(text.encode())[:32]
+    if old := db.execute("SELECT id, digest FROM files WHERE path = ?", [name]).fetchone():
+        if stamp is not None and old[1] == digest:
+            db.execute("UPDATE files SET stamp = ? WHERE id = ?", [stamp, old[0]])
+            return
+        _remove(db, old[0], path)
+    if stamp is not None:
+        added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
+        if text:
+            _add(db, added.lastrowid, path, text.split("\n"))
+
+
+def _add(db: sqlite3.Connection, file: int | None, path: str, lines: list[str]) -> None:
+    symbols = symbols_in(path, lines)
+    db.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?, ?)", [(file, *s) for s in symbols])
+    for chunk in chunks_of(lines, symbols):
+        # Its vector is found by this, so that it outlives a rename and edits elsewhere in the file.
+        key = hashlib.sha256(f"{chunk.name}\n{chunk.text}".encode()).digest()[:12]
+        row = db.execute(
+            "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [file, key, *chunk]
+        )
+        db.execute(
+            "INSERT INTO terms (rowid, name, path, body) VALUES (?, ?, ?, ?)",
+            [row.lastrowid, *_terms(chunk.name, path, chunk.text)],
+        )
+
+
+def _remove(db: sqlite3.Connection, file: int, path: str) -> None:
+    chunks = db.execute("SELECT id, name, text FROM chunks WHERE file = ?", [file]).fetchall()
+    # The table keeps no copy of a row's terms, so it must be told them again.
+    db.executemany(
+        "INSERT INTO terms (terms, rowid, name, path, body) VALUES ('delete', ?, ?, ?, ?)",
+        [(chunk, *_terms(name, path, text)) for chunk, name, text in chunks],
+    )
+    db.execute("DELETE FROM chunks WHERE file = ?", [file])
+    db.execute("DELETE FROM symbols WHERE file = ?", [file])
+    db.execute("DELETE FROM files WHERE id = ?", [file])
+
+
+def _terms(name: str, path: str, text: str) -> tuple[str, str, str]:
+    return indexed(name), indexed(os.path.splitext(path)[0]), indexed(text)
