@@ -98,12 +98,14 @@ class Lender:
     def _fill(self, origin: Path, place: Path, inside: str) -> None:
         if self._is_hidden(origin) or not _make_folder(place):
             return
+        # Checkpoints may cover the top of an environment, and would take a link for a new file.
+        is_all_real = _TREE_OF_LINKS in str(origin) or os.path.isfile(origin / "pyvenv.cfg")
         for entry in _entries(origin):
             path, there, here = inside + entry.name, Path(entry.path), place / entry.name
             if entry.name in _CACHES or self._is_hidden(there):
                 continue
             if entry.is_dir(follow_symlinks=False) and (
-                _HOLDS_POINTERS.fullmatch(path) or _TREE_OF_LINKS in entry.path or here.is_dir()
+                is_all_real or _HOLDS_POINTERS.fullmatch(path) or here.is_dir()
             ):
                 self._fill(there, here, f"{path}/")
             elif os.path.lexists(here):

@@ -32,7 +32,7 @@ class PrivateRepository:
         self.objects = Path(source.common, "objects").resolve()
 
     def create(self, commit: str | None, hidden: Collection[Path]) -> None:
-        """With a `commit`, it gets nothing of what came later: no other refs, and nothing staged."""
+        """With a `commit`, it gets nothing that came later: no other refs, and nothing staged."""
         if commit and not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
             raise RefoldError(f"{commit!r} is not the full id of a commit")
         top, common = Path(self._source.top), Path(self._source.common)
