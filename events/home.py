@@ -11,15 +11,17 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from refold.events import lines
 from refold.events.blobs import BlobStore
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
+from refold.events.types import Event
 
 _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
 _TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
 _NAME = re.compile(rb'"name":' + _STRING)
-_PARENT = re.compile(rb'[^\n]{0,200}?"session":"\w+","parent":"(\w+)"')
+_PARENT = re.compile(rb'\{"type":"(?:session_started|imported)"[^\n]*?"parent":"(\w+)"')
 _LONGEST_RECALLED = 2**18
 
 
@@ -108,27 +110,39 @@ def summarise(path: Path) -> Summary | None:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
             if (end := log.rfind(b"\n")) < 0:
                 return None  # Not one whole event.
-            bound = 0
-            for kind in (b"session_resumed", b"forked", b"imported"):
-                bound = max(bound, log.rfind(b'{"type":"%b"' % kind, bound, end))
+            begun = max(0, log.find(b"{"))  # The event that made it the session that it is.
+            for kind in (b"forked", b"imported"):
+                begun = max(begun, log.rfind(b'{"type":"%b"' % kind, begun, end))
+            bound = max(begun, log.rfind(b'{"type":"session_resumed"', begun, end))
             workspace = _WORKSPACE.search(log, bound, end)
             prompt = log.find(b'{"type":"user_message"')
             first = _TEXT.search(log, prompt) if prompt >= 0 else None
             named = log.rfind(b'{"type":"session_named"', 0, end)
             name = _NAME.search(log, named, end) if named >= 0 else None
             title = name[1] if name else b'"%b"' % first[1] if first else b'""'
-            parent = _PARENT.match(log)
-            is_subagent = parent and log.find(b'{"type":"forked"', 0, end) < 0
+            parent = _PARENT.match(log, begun)
             return Summary(
                 session=path.stem,
                 workspace=_string(workspace[1]) if workspace else None,
                 title=" ".join((_string(title) or "").split()),
                 updated=os.fstat(file.fileno()).st_mtime,
                 size=len(log),
-                parent=parent[1].decode() if parent and is_subagent else "",
+                parent=parent[1].decode() if parent else "",
             )
     except (OSError, ValueError):  # Just deleted, or empty.
         return None
+
+
+def events_of_type(path: Path, types: str) -> Iterator[Event]:
+    """`types` is a pattern. They are searched for: that is quick, and works in a damaged log."""
+    found = []
+    with (
+        suppress(FileNotFoundError, ValueError),  # Just deleted, or empty.
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log,
+    ):
+        found = re.findall(rb'\{"type":"(?:%b)".*' % types.encode(), log)
+    return filter(None, map(lines.decode, found))
 
 
 def prompts_in(path: Path) -> Iterator[str]:

@@ -93,7 +93,7 @@ def _follow(state: State, event: ev.Event) -> State:
             # What the parent spent stays the parent's.
             return replace(_become_own(state, event, event.trusted), spent=Spent(), parent="")
         case ev.Imported():
-            return _become_own(state, event, trusted=False)
+            return replace(_become_own(state, event, trusted=False), parent=event.parent)
         case ev.Salvaged():
             authority = state.authority if event.trusted else Authority()
             return replace(state, session=event.session, authority=authority)

@@ -52,6 +52,7 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     session: str
     parent: str = ""  # The session whose subagent this is.
     workspace: str
+    project: str = ""  # Set if the workspace is a temporary copy of this folder.
     model: Model
     instructions: str
     tools: tuple[ToolSpec, ...]
@@ -256,6 +257,7 @@ class PatchStarted(Fact, frozen=True, kw_only=True, tag="patch_started"):
 
     call_id: str
     changes: tuple[FileChange, ...]
+    task: str = ""  # Set if this is a subagent's work.
 
 
 class PatchApplied(Fact, frozen=True, kw_only=True, tag="patch_applied"):
@@ -430,6 +432,8 @@ class Forked(Fact, frozen=True, kw_only=True, tag="forked"):
     workspace: str
     note: str = ""  # For the model, when its conversation and the files do not agree.
     trusted: bool = False  # The parent is the user's own, so its modes and grants still hold.
+    project: str = ""  # As in `session_started`.
+    subagents: dict[str, str] = {}  # As in `imported`.
 
 
 class Imported(Fact, frozen=True, kw_only=True, tag="imported"):
@@ -441,6 +445,8 @@ class Imported(Fact, frozen=True, kw_only=True, tag="imported"):
     source_session: str
     source_sha256: str  # Of the file that was imported.
     note: str = ""  # For the model.
+    parent: str = ""  # Set if this is a subagent, which came with that session.
+    subagents: dict[str, str] = {}  # The id that each has here. Empty if its log did not come.
 
 
 class Exported(Fact, frozen=True, kw_only=True, tag="exported"):

@@ -20,7 +20,10 @@ ATTACHMENTS = tuple(
 )
 
 # What refold computes or chooses from a list. No secret is in them, and a mask would break them.
-_NOT_TEXT = {"blob", "manifest", "sha256", "source_sha256", "old_head", "parent_head", "provider"}
+_NOT_TEXT = {
+    *("blob", "manifest", "sha256", "source_sha256", "provider"),
+    *("head", "old_head", "parent_head"),
+}
 
 
 def values_in(value: Any, kind: Kinds) -> list[Any]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from refold.events import types as ev
 from refold.events.disk import make_private_folder, storing, sync_folder
+from refold.events.family import subagents
 from refold.events.files import FileState, Uncovered, encode_path
 from refold.events.home import Home
 from refold.events.journal import Journal
@@ -44,6 +45,8 @@ def fork(
 
     With `built`, `into` holds the point's files already.
     """
+    if into is None:
+        opening.refuse_subagent(source)
     arrivals = [0]  # The events before each of these are someone else's.
 
     def note(event: ev.Event) -> None:
@@ -69,6 +72,8 @@ def fork(
                 workspace=encode_path(workspace),
                 note="" if into else files_differ(changed),
                 trusted=home.keeps(source) and point >= arrivals[-1],
+                project=encode_path(own) if built else "",
+                subagents={m.named: m.session for m in subagents(source) if m.named != m.session},
             )
         )
         opening.switch_to(journal, parent.model, trusted=home.keeps(source))

@@ -41,6 +41,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class OpenSession:
     """What `Session` is built on, and documents."""
 
+    _is_subagent = False
+
     def __init__(
         self,
         workspace: Path | str = ".",
@@ -66,7 +68,7 @@ class OpenSession:
             raise UsageError(f"there is no folder {workspace}")
         path = self._new_log_path() if resume is None else find_log(home, resume, self.workspace)
         with ExitStack() as unless_opened:
-            journal = None if resume is None else opening.open_own(home, path)
+            journal = None if resume is None else opening.open_own(home, path, self._is_subagent)
             state = None
             if journal:
                 unless_opened.callback(journal.close)

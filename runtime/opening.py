@@ -7,7 +7,7 @@ from refold.events import FORMAT, VERSION
 from refold.events import types as ev
 from refold.events.errors import UsageError
 from refold.events.files import decode_path, encode_path
-from refold.events.home import Home
+from refold.events.home import Home, summarise
 from refold.events.journal import Journal
 from refold.events.secrets import Secrets
 from refold.events.state import State
@@ -32,13 +32,25 @@ def first_event(
     )
 
 
-def open_own(home: Home, path: Path) -> Journal:
+def open_own(home: Home, path: Path, as_subagent: bool = False) -> Journal:
     if not home.keeps(path):
         raise UsageError(
             f"{path} is not in {home.sessions}, so it is only read. "
             f"`refold fork {path}` makes a copy that can be continued"
         )
+    if not as_subagent:
+        refuse_subagent(path)
     return Journal(path, home.blobs, Secrets({}))
+
+
+def refuse_subagent(path: Path) -> None:
+    """Its folder is gone or is its parent's, so any other folder would be the wrong one."""
+    if (summary := summarise(path)) and (parent := summary.parent):
+        raise UsageError(
+            f"{path.stem} is a subagent of session {parent}, and has no folder of its own. "
+            f"Resume, undo or roll back {parent}, whose log has the work that was merged; "
+            f"or go on from the subagent's files: refold fork {path.stem} --into DIR"
+        )
 
 
 def workspace_of(state: State, current: Path) -> Path:

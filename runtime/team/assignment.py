@@ -51,7 +51,7 @@ class Assignment:
             return "stopped", f"{answer.message}. Its work so far is kept, and not merged."
         if briefs.admits_failure(answer.text):
             return "failed", _joined(answer.text, unmerged(self._bench, work, "it failed"))
-        outcome, told = await land(self._parent, work)
+        outcome, told = await land(self._parent, self._task.id, work)
         return outcome, _joined(answer.text, verdict, told)
 
     async def _reviewed(self, agent: Subagent, answer: Answer, place: Place) -> tuple[Answer, str]:

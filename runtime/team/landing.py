@@ -16,14 +16,14 @@ from refold.sandbox.checkpoints.restore import RestorePlan
 MAX_DIFF_CHARS = 500_000
 
 
-async def land(parent: Parent, work: Work) -> tuple[TaskOutcome, str]:
+async def land(parent: Parent, task: str, work: Work) -> tuple[TaskOutcome, str]:
     """All of it or none. Returns what the parent's model is told."""
     bench, notes = parent.bench, []
     if work.left_out:
         gaps = (f"{gap.path} ({gap.reason})" for gap in work.left_out)
         notes.append(f"Lost with its copy, as checkpoints do not cover them: {some_paths(gaps)}")
     try:
-        plan = await _merge(parent, work) if work.changes else RestorePlan((), (), ())
+        plan = await _merge(parent, task, work) if work.changes else RestorePlan((), (), ())
     except Denied as denial:
         return "denied", f"Its changes were not merged. {denial}"
     except StorageError:
@@ -44,7 +44,7 @@ def unmerged(bench: Bench, work: Work, why: str) -> str:
     return f"None of its changes were merged: {why}. They are:\n{diff}" if diff else ""
 
 
-async def _merge(parent: Parent, work: Work) -> RestorePlan:
+async def _merge(parent: Parent, task: str, work: Work) -> RestorePlan:
     bench, call_id = parent.bench, parent.call_id
     blobs, paths = bench.journal.blobs, [change.path for change in work.changes]
     while True:
@@ -61,5 +61,5 @@ async def _merge(parent: Parent, work: Work) -> RestorePlan:
             if plan.conflicts or not plan.changes:
                 return plan
             if not is_judged or plan.changes == approved:  # Else the files have changed meanwhile.
-                patch.write(bench, call_id, plan.changes, patched_files(plan.changes, blobs))
+                patch.write(bench, call_id, plan.changes, patched_files(plan.changes, blobs), task)
                 return plan

@@ -34,6 +34,8 @@ class Place(NamedTuple):
 
 
 class Subagent(Session):
+    _is_subagent = True
+
     def __init__(self, parent: Parent, task: Task, place: Place, name: str) -> None:
         """`name` is the session's id. If there is such a session, it goes on."""
         self._parent, self._task, self._name, lead = parent, task, name, parent.lead

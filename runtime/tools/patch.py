@@ -44,13 +44,17 @@ async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
 
 
 def write(
-    bench: Bench, call_id: str, changes: tuple[FileChange, ...], files: tuple[PatchedFile, ...]
+    bench: Bench,
+    call_id: str,
+    changes: tuple[FileChange, ...],
+    files: tuple[PatchedFile, ...],
+    task: str = "",
 ) -> None:
     """With the workspace locked, and after a look that covers these paths."""
     from refold.sandbox.files import write_changes
 
     journal = bench.journal
-    started = journal.append(PatchStarted(call_id=call_id, changes=changes))
+    started = journal.append(PatchStarted(call_id=call_id, changes=changes, task=task))
     journal.sync()
     write_changes(bench.workspace, changes, journal.blobs)
     journal.append(PatchApplied(call_id=call_id, files=files))
