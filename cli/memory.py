@@ -21,6 +21,8 @@ def memory(ctx: click.Context, as_json: bool) -> None:
     """Keep facts that are recalled in later sessions."""
     if not ctx.invoked_subcommand:
         ctx.invoke(list_, as_json=as_json)
+    elif as_json:
+        ctx.default_map = {ctx.invoked_subcommand: {"as_json": True}}
 
 
 @memory.command()

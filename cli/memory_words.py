@@ -47,7 +47,7 @@ def forgot(memories: Sequence[Memory]) -> str:
         return "There was nothing to forget."
     return (
         f"Forgot {count(len(memories))}. The log of a session that recalled one still has its "
-        "text: `refold purge --all` asks for a text, and removes it from every log."
+        "text: `refold purge last --all` asks for a text, and removes it from every log."
     )
 
 
