@@ -35,8 +35,9 @@ class Notices:
                 self._hook = event
             case ev.HookFinished() if news := words.hook_news(self._hook, event):
                 yield news, "yellow"
-            case ev.TaskStarted() | ev.TaskFinished():
-                yield words.task_news(event)
+            case ev.TaskFinished():
+                style = "green" if event.outcome in ("done", "applied") else "yellow"
+                yield f"[{event.task}] {event.outcome}: {one_line(event.report, 160)}", style
             case ev.Warned():
                 yield event.text, "yellow"
             case ev.JobEnded():

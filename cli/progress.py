@@ -68,6 +68,8 @@ class Progress:
             case ev.TasksPlanned():
                 self._show("\n".join(map(words.task, event.tasks)), "cyan")
                 self._doing("subagents are working")
+            case ev.TaskStarted():
+                self._show(f"[{event.task}] started, as session {event.session}", "dim")
             case ev.TaskStepped() if event.calls or event.failed:
                 self._show(f"[{event.task}] {one_line(words.doing(event), 200)}", "dim")
             case ev.ToolFinished():

@@ -101,14 +101,6 @@ def task(planned: Task) -> str:
     return f"[{planned.id}] {planned.role}{after}: {one_line(planned.text, 160)}"
 
 
-def task_news(event: ev.TaskStarted | ev.TaskFinished) -> tuple[str, str]:
-    """A line, with its style."""
-    if isinstance(event, ev.TaskStarted):
-        return f"[{event.task}] {event.role} started, as session {event.session}", "dim"
-    style = "green" if event.outcome in ("done", "applied") else "yellow"
-    return f"[{event.task}] {event.outcome}: {one_line(event.report, 160)}", style
-
-
 def doing(event: ev.TaskStarted | ev.TaskStepped) -> str:
     if isinstance(event, ev.TaskStarted):
         return "reading its task"

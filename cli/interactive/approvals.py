@@ -75,9 +75,10 @@ def _show(desk: "Desk", question: Question) -> None:
     width, subject = desk.screen.width, plain(question.subject)
     if question.kind == "patch":
         rows = list(blocks.proposed(question.subject, width))
-        desk.transcript.reviewed = question.call_id
     else:
         rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
+    if question.kind in ("patch", "plan"):
+        desk.transcript.reviewed = question.call_id
     why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))
     if len(rules := ", ".join(question.rules)) > width // 3:  # The menu would cut them short.
         why += paragraphs(f"A lasting yes allows: {rules}", width, "dim")

@@ -228,7 +228,9 @@ class Desk:
         text = typed.strip("\n").rstrip()
         self.inputs.sent.append(text)
         slash = _SLASH.fullmatch(text)
-        if slash and (slash[1].lower() in BY_NAME or not self._must_begin_a_turn(text)):
+        if slash and slash[2] and order_in(text):
+            self.say(text)
+        elif slash and (slash[1].lower() in BY_NAME or not self._must_begin_a_turn(text)):
             await self._command(slash[1].lower(), slash[2] or "")
         elif text.startswith(("!", "！")):
             if not (command := text[1:].lstrip("!！").strip()):

@@ -118,8 +118,10 @@ class Transcript:
                 self.activity, self._commands[event.call_id] = "Running", event.command
             case ev.HookStarted():
                 self.activity = f"Running a {event.hook} hook"
-            case ev.TasksPlanned():
+            case ev.TasksPlanned() if event.call_id != self.reviewed:
                 self.notes((words.task(task), "") for task in event.tasks)
+            case ev.TasksPlanned():
+                self.reviewed = None  # Its changes have not been.
             case ev.TaskStarted() | ev.TaskStepped():
                 self._board.note(event)
             case ev.PlanUpdated():

@@ -60,6 +60,8 @@ class Assignment:
             prompts = agent.state.conversation.prompts
             sent_back = sum(prompt.text.startswith(briefs.SENT_BACK) for prompt in prompts)
             diff = patch.diff_of(self._bench, (await agent.result()).proper)
+            if not diff and self._task.role == "tester":
+                break
             brief = briefs.for_review(self._task, answer.text, diff or "(no change)")
             task = Task(id=f"{self._task.id}/review {sent_back + 1}", role="reviewer", text=brief)
             review = self._parent.team.finished.get(task.id) if self._stopped else None

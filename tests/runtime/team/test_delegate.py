@@ -228,7 +228,9 @@ def test_no_more_than_four_run_at_once(user):
 def test_each_request_of_a_subagent_counts_once_in_the_totals_and_in_usage(user):
     paid = Reply(text="Found.", usage=Usage(input=1000, output=70))
     lead = [delegate(("explorer", "Part A"), ("explorer", "Part B")), DONE]
-    run = user.ask("go", TeamScript(lead, {"Part A": [paid], "Part B": [paid]}), "--mode", "json").expect()
+    run = user.ask(
+        "go", TeamScript(lead, {"Part A": [paid], "Part B": [paid]}), "--mode", "json"
+    ).expect()
 
     result = run.lines[-1]
     assert result["usage"] == {"input": 2200, "cache_read": 0, "output": 160}
