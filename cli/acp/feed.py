@@ -1,7 +1,7 @@
 """A session's events as updates: live, or from its state when it is loaded."""
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 from acp import schema
@@ -14,7 +14,7 @@ from refold.cli.notices import Notices
 from refold.cli.terminal import one_line, plain
 from refold.events import types as ev
 from refold.events.files import FileChange
-from refold.events.history import Item, Step, Summary
+from refold.events.history import Step, uncompacted
 from refold.events.state import Applied, State
 from refold.runtime import Question, Session
 
@@ -87,8 +87,7 @@ class Feed:
         talk, by_call = state.conversation, dict[int, list[Applied]]()
         for applied in state.files.applied:
             by_call.setdefault(id(applied.call), []).append(applied)
-        items = [*_unfolded(talk.history), *filter(None, [talk.step])]
-        for item in sorted(items, key=lambda item: item.seq):
+        for item in uncompacted([*talk.history, *filter(None, [talk.step])]):
             if isinstance(item, ev.UserMessage):
                 self._prompt(item)
             elif isinstance(item, Step):
@@ -178,12 +177,3 @@ class Feed:
         amount = state.spent.known_cost
         cost = None if amount is None else schema.Cost(amount=amount, currency="USD")
         self.send(schema.UsageUpdate(used=state.conversation.tokens, size=state.window, cost=cost))
-
-
-def _unfolded(history: Iterable[Item]) -> Iterator[Item]:
-    waiting = list(history)
-    while waiting:
-        if isinstance(item := waiting.pop(), Summary):
-            waiting += item.replaced
-        else:
-            yield item
