@@ -28,8 +28,8 @@ def edit(name, old, new):
 
 def test_four_implementers_work_at_once_and_one_undo_takes_all_back(user):
     user.write("shared.txt", "".join(f"line {n}\n" for n in range(8)))
-    for command in ("init -q", "add .", "-c user.name=a -c user.email=a@b commit -qm first"):
-        subprocess.run(["git", *command.split()], cwd=user.project, check=True)
+    for words in ("init -q", "add .", "-c user.name=a -c user.email=a@b commit -qm first"):
+        subprocess.run(["git", *words.split()], cwd=user.project, check=True)
     user.write("uncommitted.txt", "mine\n")
     before, together = user.files(git=True), threading.Barrier(4, timeout=30)
 
