@@ -72,7 +72,7 @@ class Cluster:
         try:
             if self._connected:
                 ray.init(address=self._address, log_to_driver=False, logging_level="ERROR")
-        except (OSError, ValueError, RuntimeError, ImportError) as error:
+        except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
             raise UsageError(f"cannot use Ray at {self._address}: {error}") from None
         # Ray must not try again by itself: each attempt is paid for.
         self._remote = ray.remote(num_cpus=1, max_retries=0)(on_a_worker)
@@ -140,9 +140,12 @@ def on_a_worker(
 async def _in_a_new_home(trial: Trial, parcel: Parcel, keys: dict[str, str]) -> tuple[Run, bytes]:
     access = trial.access
     if access.sandbox != "danger-full-access":
-        access = replace(access, hidden=(*access.hidden, str(Home.named_in(os.environ).folder)))
+        own = Home.named_in(os.environ).folder, os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray")
+        access = replace(access, hidden=(*access.hidden, *map(str, own)))
+    # With Ray's token, a command could run what it likes on the cluster.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     with TemporaryDirectory(prefix="refold-") as folder:
-        environment = {**os.environ, **keys, "REFOLD_HOME": folder}
+        environment = {**inherited, **keys, "REFOLD_HOME": folder}
         home = Home.named_in(environment)
         (home.folder / FILE_NAME).write_text(parcel.settings, "utf-8")
         settings = load(home.folder, {})

@@ -8,6 +8,7 @@ import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -100,7 +101,7 @@ async def evaluate(
     ]
 
     with ExitStack() as stack:
-        runner: Runner = lambda trial: run_apart(trial, {**environment, **variables})  # noqa: E731
+        runner: Runner = partial(run_apart, environment={**environment, **variables})
         if ray is not None:
             from refold.runtime.trials.cluster import Cluster
 
@@ -161,11 +162,11 @@ class _Planner(Struct):
             self.starts[origin] = self._start(Path(task.folder), task.commit)
         start, access, digest = self.starts[origin]
         check_access = preflight.for_the_check(self.access)
-        given = modes.choose(self.access, None, self.settings.values), self.settings.values.rules
-        limits = self.limits.within(task.max_steps)
+        values, limits = self.settings.values, self.limits.within(task.max_steps)
+        allowed = modes.choose(self.access, None, values), values.rules, check_access
         return [
             Trial(
-                name=_hash(VERSION, replace(task, commit=None), digest, contender, given, limits),
+                name=_hash(VERSION, task, digest, contender, allowed, limits),
                 # Whatever repository refold is installed in is no part of its examples.
                 start=replace(start, source=None) if is_example else start,
                 prompt=task.prompt,
@@ -202,7 +203,7 @@ class _Planner(Struct):
         }
         places = [*named, *preflight.key_files(self.here, folder)]
         start = Start(files=files, source=folder, commit=commit, hidden=hidden)
-        return start, preflight.confined(self.access, given, places), _hash(files)
+        return start, preflight.confined(self.access, given, places), _hash(files, commit)
 
 
 class _Queue:
@@ -215,7 +216,7 @@ class _Queue:
         async def work() -> None:
             while self._waiting and (self._money is None or self._money > 0):
                 trial = self._waiting.popleft()
-                finish(trial, await (self._pay if self._money else _free)(runner, trial))
+                finish(trial, await (self._pay(runner, trial) if self._money else runner(trial)))
 
         try:
             async with anyio.create_task_group() as tasks:
@@ -236,10 +237,6 @@ class _Queue:
             self._waiting.clear()  # The rest would get no more, and be cut short too.
             return replace(run, outcome="error", why=_OUT_OF_MONEY)
         return run
-
-
-async def _free(runner: Runner, trial: Trial) -> Run:
-    return await runner(trial)
 
 
 def _finished(home: Home, trials: Sequence[Trial]) -> Iterator[tuple[str, Run]]:

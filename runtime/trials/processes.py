@@ -4,7 +4,6 @@ The child has a session of its own, and watches its input. When that closes, bec
 given up or has been killed, it ends its commands and removes its folders.
 """
 
-import os
 import pickle
 import sys
 import tempfile
@@ -20,15 +19,16 @@ from refold.runtime.pump import alongside
 
 T = TypeVar("T")
 
-_PROGRAM = f"from {__name__} import serve; serve()"
+# Ray kills the direct children of a worker that ends, so a shell stands in between.
+_SHELL = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
+# With -P, a file in the current folder cannot stand in for a module.
+_COMMAND = (*_SHELL, sys.executable, "-P", "-c", f"from {__name__} import serve; serve()")
 
 
 async def in_process(work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
     """The arguments go through a pipe, where no listing of processes shows a key."""
     with tempfile.TemporaryFile() as errors:
-        # With -P, a file in the current folder cannot stand in for a module.
-        command = [sys.executable, "-P", "-c", _PROGRAM]
-        child = await anyio.open_process(command, stderr=errors, start_new_session=True)
+        child = await anyio.open_process(_COMMAND, stderr=errors, start_new_session=True)
         assert child.stdin and child.stdout
         try:
             with suppress(anyio.BrokenResourceError, ConnectionError):
@@ -63,5 +63,4 @@ def serve() -> None:
             with suppress(BrokenPipeError):
                 write_all(1, pickle.dumps(result))
 
-    os.set_inheritable(1, False)
     anyio.run(until_abandoned)

@@ -30,11 +30,11 @@ class Limits(Struct, frozen=True, kw_only=True):
 
     def within(self, max_steps: int | None = None, max_cost: float | None = None) -> "Limits":
         steps = [each for each in (self.max_steps, max_steps) if each is not None]
-        costs = [each for each in (self.max_cost, max_cost) if each is not None]
+        costs = [float(each) for each in (self.max_cost, max_cost) if each is not None]
         return Limits(
             max_steps=min(steps, default=None),
             max_cost=min(costs, default=None),
-            timeout_s=self.timeout_s,
+            timeout_s=float(self.timeout_s),  # The same limit must hash the same.
         )
 
 

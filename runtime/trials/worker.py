@@ -14,6 +14,7 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.home import Home
 from refold.events.journal import Journal
+from refold.events.reader import LogReader
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.fork import files_at, fork
 from refold.runtime.handover import patched_files, work_of
@@ -79,6 +80,7 @@ class _Attempt:
         self.run = trial.unfinished()
         self._failure: ev.ModelFailed | None = None  # Unless a reply has come since.
         self._approvals = 0
+        self._subagents: set[Path] = set()
         start, resume, like = trial.start, None, None
         if start.fork_of and start.source:
             log, point = start.fork_of
@@ -116,7 +118,6 @@ class _Attempt:
                     steps=spent.steps,
                     usage=spent.usage,
                     cost=spent.known_cost,
-                    approvals=self._approvals,
                 )
         self._judge(turn.answer.reason, turn.answer.message)
         self._measure(since)
@@ -166,8 +167,9 @@ class _Attempt:
     def _notice(self, event: ev.Event) -> None:
         if isinstance(event, ev.ModelReplied | ev.ModelFailed):
             self._failure = event if isinstance(event, ev.ModelFailed) else None
-        elif isinstance(event, ev.ApprovalDecided) and event.by == "headless":
-            self._approvals += 1
+        elif isinstance(event, ev.TaskStarted):
+            self._subagents.add(self._home.log_path(event.session))
+        self._approvals += _needed_the_user(event)
 
     def _judge(self, ending: ev.Ending, message: str) -> None:
         """A model that fills its window, or uses up a limit, has had its chance."""
@@ -188,8 +190,10 @@ class _Attempt:
         files = patched_files(work.proper, blobs)
         changed = tuple(file.path for file in files)
         check, expect = trial.check, trial.expect
+        delegated = (event for log in self._subagents if log.exists() for event in LogReader(log))
         self.run = replace(
             self.run,
+            approvals=self._approvals + sum(map(_needed_the_user, delegated)),
             changed=changed,
             added=sum(file.added for file in files),
             removed=sum(file.removed for file in files),
@@ -215,3 +219,7 @@ class _Attempt:
             image=values.sandbox_image,
             secrets=keys.secrets,
         )
+
+
+def _needed_the_user(event: ev.Event) -> bool:
+    return isinstance(event, ev.ApprovalDecided) and event.by == "headless"

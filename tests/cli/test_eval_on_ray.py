@@ -41,7 +41,9 @@ def cluster(user):
     """A head that runs nothing, and two workers with a home of their own and no key."""
     start = [Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"]
     start += ["--node-ip-address=127.0.0.1", "--object-store-memory=80000000"]
-    environment = {name: user.env[name] for name in ("PATH", "LANG", "TMPDIR")}
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
+    environment = {name: user.env[name] for name in ("PATH", "LANG", "TMPDIR")} | token
+    user.env |= token
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         environment |= {"HOME": folder, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"}
@@ -79,9 +81,12 @@ def test_two_workers_give_the_results_of_local_processes(user, request):
         user.run("replay", runs[0]["session"]).expect()
         assert KEY.encode() not in user.stored()
 
-        write_tasks(user, {"name": "one"})
+        write_tasks(user, {"name": "one", "check": "! env | grep -e RAY_ -e LAB_KEY"})
+        [run], _ = results("tasks.toml", *named("cheat"), *on_ray)
+        assert run["outcome"] == "passed", run
+
         with user.start("eval", "tasks.toml", *named("slow"), *on_ray) as process:
             wait_until(is_sleeping, 60)
             process.kill()
-        wait_until(lambda: not (is_sleeping() or leftovers(user)), 90)
+        wait_until(lambda: not (is_sleeping() or leftovers(user)))
     return None
