@@ -7,7 +7,6 @@ $REFOLD_HOME/trees/NAME holds its path, and is locked for as long as its owner l
 import fcntl
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -27,6 +26,7 @@ SPARE_S = 24 * 3600  # A resume may want what a killed run left.
 
 _NAME = re.compile(r"\w[\w.-]{0,199}")
 _ROOT = re.compile(r"refold-tree-[0-9a-f]{12}")
+_REMOVE = '{ rm -rf "$1" || { chmod -R u+rwX "$1"; rm -rf "$1"; } && rm "$2"; } &'
 
 
 class Place(Struct, frozen=True):
@@ -47,6 +47,7 @@ class Claim:
         own_top = root / "files" / (top.name or "project")
         self.place = Place(root, own_top, own_top / source.relative_to(top))
         self.filling = threading.Lock()  # Held by a thread that writes there.
+        self.is_large = False
         self._record, self._is_closed = _record(home, name), False
         with storing(self._record):
             make_private_folder(self._record.parent)
@@ -71,8 +72,28 @@ class Claim:
     def close(self) -> None:
         self._is_closed = True
         with self.filling:
-            _remove(self._record)
+            if not (self.is_large and self._hand_over_removal()):
+                _remove(self._record)
         os.close(self._lock)
+
+    def _hand_over_removal(self) -> bool:
+        """Deleting can take seconds. Move the folder away, and leave rm the lock and the rest."""
+        root = self.place.root
+        with suppress(OSError, subprocess.CalledProcessError):
+            _forget_stamps(self._record, self.place.folder)
+            self.place.top.parent.rename(root / "removed")
+            self._record = self._record.rename(self._record.with_name(root.name))
+            subprocess.run(
+                ["/bin/sh", "-c", _REMOVE, "sh", root, self._record],
+                env={"PATH": os.defpath},
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[self._lock],
+                start_new_session=True,
+                check=True,
+            )
+            return True
+        return False
 
 
 def abandoned(home: Path, name: str) -> Path | None:
@@ -140,9 +161,10 @@ def _remove(record: Path) -> None:
     with suppress(OSError):
         folder = _folder(record)
         if root := _root(folder):
-            # rm is the quicker, above all for several at once, but gives up on a read-only folder.
-            if rm := shutil.which("rm", path=os.defpath):
-                subprocess.run([rm, "-rf", root], capture_output=True)
             remove(root)
-        cache_path(record.parent.parent, os.fspath(folder)).unlink(missing_ok=True)
+        _forget_stamps(record, folder)
         record.unlink()
+
+
+def _forget_stamps(record: Path, folder: Path) -> None:
+    cache_path(record.parent.parent, os.fspath(folder)).unlink(missing_ok=True)

@@ -23,7 +23,8 @@ async def carry_out(order: Order, claim: Claim) -> WorkingTree:
         with claim.filling:
             return build(order, claim.check_open)
 
-    if len(order.files) < PROCESS_FROM_PATHS:
+    claim.is_large = len(order.files) >= PROCESS_FROM_PATHS
+    if not claim.is_large:
         return await anyio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
     ended = await anyio.run_process(
         [sys.executable, "-I", f"-Xutf8={sys.flags.utf8_mode}", "-c", _START, *sys.path],

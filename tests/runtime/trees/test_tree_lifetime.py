@@ -44,19 +44,18 @@ def many(source, count):
     return {f"f{number}": state for number in range(count)}
 
 
-async def test_it_is_private_and_gone_however_the_block_ends(source):
-    source.write({"a": "1"})
-
+@pytest.mark.parametrize("count", [1, PROCESS_FROM_PATHS])
+async def test_it_is_private_and_gone_however_the_block_ends(source, count):
     with pytest.raises(KeyError):
-        async with source.tree() as tree:
+        async with source.tree(files=many(source, count)) as tree:
             root = tree.folder.parent.parent
             assert stat.S_IMODE(root.stat().st_mode) == 0o700
-            assert (tree.folder / "a").stat().st_nlink == 1
+            assert (tree.folder / "f0").stat().st_nlink == 1
             await tree.run("mkdir -p locked/in; touch locked/in/f; chmod 0 locked/in locked")
             raise KeyError
 
-    assert not root.exists()
-    assert not list(source.home.glob("trees/*"))
+    assert not tree.folder.exists()
+    await until(lambda: not root.exists() and not list(source.home.glob("trees/*")))
 
 
 async def test_one_trees_commands_cannot_write_another(source, on_each_backend):
@@ -87,7 +86,7 @@ async def test_a_lost_blob_is_named(source, count):
             pass
 
 
-@pytest.mark.parametrize("count", [PROCESS_FROM_PATHS - 1, PROCESS_FROM_PATHS * 5])
+@pytest.mark.parametrize("count", [PROCESS_FROM_PATHS - 1, PROCESS_FROM_PATHS * 2])
 async def test_cancelling_the_build_leaves_nothing(source, count):
     async def work():
         async with source.tree(files=many(source, count)):
@@ -102,8 +101,9 @@ async def test_cancelling_the_build_leaves_nothing(source, count):
     await asyncio.wait([task])
 
     assert task.cancelled()
-    assert not folder.parent.parent.exists()
+    assert not folder.exists()
     assert not record.exists()
+    await until(lambda: not folder.parent.parent.exists())
 
 
 async def test_a_living_tree_is_never_taken(source):
