@@ -95,7 +95,7 @@ def without(item: Item, excluded: Set[int]) -> Item | None:
         return replace(item, text=REMOVED, **({"images": ()} if images_of(item) else {}))
     if item.seq in excluded:
         return None
-    if not any(result.finished.seq in excluded for result in item.results):
+    if not excluded or not any(result.finished.seq in excluded for result in item.results):
         return item
     results = (
         Result(replace(result.finished, note=REMOVED, images=()), Printed())
@@ -142,4 +142,4 @@ def weight(item: Item) -> int:
 
 def estimate_tokens(text: str) -> int:
     """Three bytes a token: a little high for English and code, about right for Chinese."""
-    return len(text.encode()) // 3 + 4
+    return (len(text) if text.isascii() else len(text.encode())) // 3 + 4

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -102,6 +103,14 @@ class Home:
 
 
 def summarise(path: Path) -> Summary | None:
+    with suppress(OSError):  # Just deleted.
+        status = path.stat()
+        return _summarise(path, status.st_ino, status.st_size, status.st_mtime_ns)
+    return None
+
+
+@lru_cache(maxsize=4096)  # Finding `last` goes over the newest logs more than once.
+def _summarise(path: Path, *version: int) -> Summary | None:
     """Search the bytes rather than parse them, so that a long log costs little to list.
 
     Quotes inside a JSON string are escaped, so logged text can never match these patterns.

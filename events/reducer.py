@@ -44,6 +44,8 @@ def reduce(state: State | None, event: ev.Event) -> State:
 def _follow(state: State, event: ev.Event) -> State:
     """What follows the whole log rather than one branch, and the moves between branches."""
     match event:
+        case ev.ModelRequested() | ev.ToolStarted() | ev.ToolFinished():
+            pass  # Most events. Trying every case on them would double the time of a fold.
         case ev.ModelReplied() | ev.TaskStepped():
             return replace(state, spent=_spend(state.spent, event))
         case ev.AdoptionStarted():

@@ -176,7 +176,7 @@ class ModelReplied(Fact, frozen=True, kw_only=True, tag="model_replied"):
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+        return tuple([part for part in self.parts if type(part) is ToolCall])  # Asked for often.
 
 
 class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
