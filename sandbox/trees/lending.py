@@ -6,6 +6,7 @@ links to local packages. So it becomes a thin real folder of links, with those p
 
 import os
 import re
+import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,12 @@ _MAY_POINT = re.compile(
 )
 _CACHES = frozenset({"__pycache__", ".cache", ".tmp", ".vite", ".vite-temp", ".vitest"})
 _POINTER_BYTES_MAX = 256 * 1024
+_SITECUSTOMIZE = """\
+import sys
+if sys.version_info[0] > 2:
+    import _refold_tree
+    _refold_tree.redirect({!a}, {!a})
+"""
 
 _NEVER_MOVED = re.compile("|".join(("HOME|TMPDIR|TMP|TEMP|(REFOLD|XDG)_.*", *CREDENTIAL_VARIABLES)))
 _NAMES_A_REPOSITORY = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
@@ -90,9 +97,9 @@ class Lender:
     def _write_redirection(self) -> Path:
         folder = self._root / "python"
         folder.mkdir(exist_ok=True)
-        script = Path(__file__).with_name("redirection.py").read_text()
-        call = f"redirect({os.fspath(self._source)!a}, {os.fspath(self._tree)!a})"
-        (folder / "sitecustomize.py").write_text(f"{script}\n\n{call}\n")
+        shutil.copyfile(Path(__file__).with_name("redirection.py"), folder / "_refold_tree.py")
+        folders = os.fspath(self._source), os.fspath(self._tree)
+        (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE.format(*folders))
         return folder
 
     def _fill(self, origin: Path, place: Path, inside: str) -> None:

@@ -1,4 +1,4 @@
-"""Becomes `sitecustomize` for a tree's commands, so it runs by itself, on any Python 3.
+"""Called by the `sitecustomize` of a tree's commands, so it runs by itself, on any Python 3.
 
 An environment that refold cannot know of, such as conda's or Poetry's, may hold an editable install
 of the project. This makes what that would import from the project come from the tree.
