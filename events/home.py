@@ -22,7 +22,7 @@ _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
 _TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
 _NAME = re.compile(rb'"name":' + _STRING)
-_PARENT = re.compile(rb'\{"type":"(?:session_started|imported)"[^\n]*?"parent":"(\w+)"')
+_PARENT = re.compile(rb'\{"type":"(?:session_started".{0,200}?|imported".*?)"parent":"(\w+)"')
 _LONGEST_RECALLED = 2**18
 
 

@@ -11,6 +11,7 @@ from refold.events.walk import ATTACHMENTS, may_name_blobs, states_in, values_in
 
 # Someone else's log could name one large manifest on every line.
 MAX_VERSIONS = 3_000_000
+MAX_TEAM_VERSIONS = 10_000_000  # Each subagent has a manifest of its own.
 
 
 class Version(NamedTuple):
@@ -55,3 +56,10 @@ class Needs:
     def digests(self) -> set[str]:
         files = {version.blob for version in self.versions if version.blob}
         return files | self._in_manifests | self.attachments.keys()
+
+
+def check_team_size(versions: int) -> None:
+    if versions > MAX_TEAM_VERSIONS:
+        raise RefoldError(
+            f"the subagents' logs record over {MAX_TEAM_VERSIONS:,} versions of files"
+        )

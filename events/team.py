@@ -6,6 +6,8 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import IllegalEvent
 
+SHARED_GRANT = "a subagent's call"  # What is `asked` where its grant passes to its parent.
+
 
 class Team(Struct, frozen=True):
     """Each mapping is by task. The reviews of task `a` are the tasks `a/review 1` and so on."""

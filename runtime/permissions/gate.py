@@ -9,6 +9,7 @@ from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.files import FileChange, decode_path, some_paths
 from refold.events.journal import Journal
+from refold.events.team import SHARED_GRANT
 from refold.events.types import ApprovalDecided
 from refold.events.values import ToolCall
 from refold.runtime.checkpointer import Checkpointer
@@ -109,7 +110,7 @@ class Gate:
                     call_id=call_id,
                     decision="allowed",
                     by="user",
-                    asked="a subagent's call",
+                    asked=SHARED_GRANT,
                     rule=", ".join(rules),
                     scope="session",
                     granted=rules,
