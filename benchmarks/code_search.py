@@ -31,9 +31,9 @@ TOP = 5
 FILES_A_FOLDER, DEFINITIONS_A_FILE = 10, 4
 
 
-def ripgrep(folder, query):
-    """Windows as long as our longest chunk, by BM25 over the query's words. It has no index."""
-    scores, size = Counter(), CHUNK_LINES
+def ripgrep(folder, query, size):
+    """Windows of `size` lines, ranked by BM25 over ripgrep's matches of the query's words."""
+    scores = Counter()
     windows = sum(int(line.rpartition(":")[2]) // size + 1 for line in _rg(folder, "-c", ""))
     for word in query_terms(query):
         # Words match as substrings, so dropping an ending finds the word's other forms too.
@@ -70,7 +70,8 @@ def recall(name, folder, environment):
         began = time.perf_counter()
         print(SETS[name]["package"], index.build(), f"in {time.perf_counter() - began:.1f} s")
         methods = {
-            "ripgrep": lambda query: ripgrep(folder, query),
+            "ripgrep, long windows": lambda query: ripgrep(folder, query, CHUNK_LINES),
+            "ripgrep, short windows": lambda query: ripgrep(folder, query, 25),
             "refold": lambda query: [
                 (h.path, h.start, h.end) for h in index.search(query, TOP).hits
             ],

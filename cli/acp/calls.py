@@ -28,7 +28,6 @@ _KINDS: dict[str, schema.ToolKind] = {
     "recall": "read",
     "search_files": "search",
     "search_code": "search",
-    "search_code": "search",
     "web_search": "fetch",
     "web_fetch": "fetch",
     "update_plan": "think",

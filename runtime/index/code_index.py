@@ -22,7 +22,7 @@ from refold.runtime.index.outline import Chunk, Symbol
 from refold.runtime.index.progress import Progress
 from refold.runtime.index.results import Graph, Hit, Place, Results
 from refold.runtime.index.store import Store
-from refold.runtime.index.updating import update
+from refold.runtime.index.updating import Updater
 from refold.runtime.keys import Keys
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.settings import Settings
@@ -53,6 +53,7 @@ class CodeIndex:
     ) -> None:
         self._workspace, self._hidden, self._secrets = workspace, hidden, keys.secrets
         self._store = Store(home, workspace)
+        self._updater = Updater(self._store, keys.secrets)
         self._embedder: Embedder | None = None
         self._unusable = ""  # Why there is no embedder, though the settings ask for one.
         try:
@@ -154,7 +155,8 @@ class CodeIndex:
         return {"files": files, "chunks": chunks, "embedded": chunks if embedder else 0}
 
     def close(self) -> None:
-        """Stop embedding. What is done is kept."""
+        """Stop parsing and embedding. What is done is kept."""
+        self._updater.close()
         if self._embedder:
             self._embedder.close()
 
@@ -166,7 +168,7 @@ class CodeIndex:
 
     def _ask(self, question: Callable[[sqlite3.Connection], T], progress: Progress) -> T:
         def work(db: sqlite3.Connection) -> T:
-            update(db, self._store, self._bounds(), self._secrets, progress)
+            self._updater.update(db, self._bounds(), progress)
             return question(db)
 
         return self._store.use(work, progress)

@@ -6,6 +6,7 @@ or a base is written apart from its type, @owner names the type. A @scope is not
 its @name qualifies those inside it.
 """
 
+import os
 from typing import NamedTuple
 
 
@@ -128,3 +129,9 @@ GRAMMARS = (
     Grammar(".sh .bash", "tree_sitter_bash:language", _SHELL),
 )
 BY_SUFFIX = {suffix: grammar for grammar in GRAMMARS for suffix in grammar.suffixes.split()}
+
+
+def suffix_of(path: str) -> str:
+    """Empty unless it is one of a language's."""
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix if suffix in BY_SUFFIX else ""

@@ -68,9 +68,12 @@ class LocalModel:
         try:
             vocabulary, weights = self._file("tokenizer.json"), self._file(*_WEIGHTS)
             with _IN_NATIVE_CODE:
-                self._tokenizer = import_module("tokenizers").Tokenizer.from_file(vocabulary)
-                self._tokenizer.no_padding()
-                self._tokenizer.enable_truncation(_TOKENS)
+                tokenizers = import_module("tokenizers")
+                self._encode = partial(
+                    tokenizers.Tokenizer.from_file(vocabulary).compile().encode,
+                    padding=None,
+                    truncation=tokenizers.Truncation(max_length=_TOKENS),
+                )
                 runtime = import_module("onnxruntime")
                 options = runtime.SessionOptions()
                 options.log_severity_level = 4
@@ -91,7 +94,7 @@ class LocalModel:
         import numpy as np
 
         with _IN_NATIVE_CODE:
-            ids = np.array([self._tokenizer.encode(text).ids], np.int64)
+            ids = np.array([self._encode(text).ids], np.int64)
             inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
             wanted = [each.name for each in self._session.get_inputs()]
             given = {name: inputs.get(name, np.zeros_like(ids)) for name in wanted}

@@ -1,6 +1,5 @@
 """One file's definitions and references, and its text cut into chunks along them."""
 
-import os
 import pkgutil
 import re
 from bisect import bisect_right
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
-from refold.runtime.index.languages import BY_SUFFIX, Grammar
+from refold.runtime.index.languages import BY_SUFFIX, Grammar, suffix_of
 
 CHUNK_LINES, CHUNK_CHARS = 60, 4000
 _NAME_CHARS = 200
@@ -43,7 +42,7 @@ class Chunk(NamedTuple):
 
 def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
     """In order, each before those inside it. Syntax errors cost only what they touch."""
-    grammar = BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+    grammar = BY_SUFFIX.get(suffix_of(path))
     if not grammar:
         return []
     encoded = [f"{line}\n".encode() for line in lines]

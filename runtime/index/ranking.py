@@ -15,7 +15,6 @@ CANDIDATES = 100
 EXCERPT_LINES = 5
 _BM25 = "bm25(terms, 4, 1, 1)"  # A term weighs this much in a chunk's name, path and text.
 _SCORED_MAX = 5000
-_MEANING_WEIGHT = 1.0
 _ASIDE_WEIGHT = 0.7  # For tests and documents, which repeat the words of the code that is sought.
 _ASIDE = re.compile(rb"(^|[/_.])(tests?|specs?|docs?)[/_.]|Tests?\.|\.(md|rst|txt)$")
 _ASKS_FOR_ASIDE = {"test", "tests", "spec", "doc", "docs", "documentation", "readme"}
@@ -57,7 +56,7 @@ def ranked(
         [json.dumps([*words, *meaning, *_defining(db, query)])],
     ):
         chunk = Chunk(*fields)
-        score = words.get(row, 0) + _MEANING_WEIGHT * meaning.get(row, 0)
+        score = words.get(row, 0) + meaning.get(row, 0)
         score *= aside_weight if _ASIDE.search(path) else 1
         is_named = f".{chunk.name}".endswith(f".{query}")
         scored.append((not is_named, -score, os.fsdecode(path), chunk))

@@ -4,12 +4,13 @@ import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from pathlib import Path
 
 from refold.events.blobs import digest_of
 from refold.events.secrets import Secrets
-from refold.runtime.index.outline import chunks_of, symbols_in
+from refold.runtime.index.outline import Symbol, chunks_of
+from refold.runtime.index.parsing import Outliner
 from refold.runtime.index.progress import Progress
 from refold.runtime.index.sources import Survey, text_of
 from refold.runtime.index.store import Store
@@ -20,61 +21,55 @@ _COMMIT_S = 2  # A kill loses this much work at most.
 _SAMPLE = 100
 
 
-def update(
-    db: sqlite3.Connection, store: Store, bounds: Bounds, secrets: Secrets, progress: Progress
-) -> None:
-    """Afterwards the index holds the files within `bounds` as they are now, and no others."""
-    known = _stamps(db)
-    survey = Survey(bounds, known, progress)
-    if not known:
-        files = [path for path, is_wanted in survey.changed.items() if is_wanted]
-        store.start_from_a_copy(db, files[:: len(files) // _SAMPLE + 1])
+class Updater:
+    def __init__(self, store: Store, secrets: Secrets) -> None:
+        self._store, self._secrets, self._outliner = store, secrets, Outliner()
+
+    def update(self, db: sqlite3.Connection, bounds: Bounds, progress: Progress) -> None:
+        """Afterwards the index holds the files within `bounds` as they are now, and no others."""
         known = _stamps(db)
-    gone = known.keys() - survey.stamps.keys()
-    if gone or survey.changed:
+        survey = Survey(bounds, known, progress)
+        if not known:
+            files = [path for path, is_wanted in survey.changed.items() if is_wanted]
+            self._store.start_from_a_copy(db, files[:: len(files) // _SAMPLE + 1])
+            known = _stamps(db)
+        paths = [*(known.keys() - survey.stamps.keys()), *survey.changed]
+        committed = time.monotonic()
         db.execute("PRAGMA cache_size = -32000")
-        _apply(db, Path(bounds.roots[0]), survey, gone, secrets, progress)
+        for count, path in enumerate(paths):
+            progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
+            text = text_of(Path(bounds.roots[0], path)) if survey.changed.get(path) else ""
+            self._record(db, path, survey.stamps.get(path), self._secrets.mask(text))
+            if time.monotonic() - committed > _COMMIT_S:
+                db.commit()
+                committed = time.monotonic()
+        db.commit()
 
+    def close(self) -> None:
+        self._outliner.close()
 
-def _apply(
-    db: sqlite3.Connection,
-    root: Path,
-    survey: Survey,
-    gone: Set[str],
-    secrets: Secrets,
-    progress: Progress,
-) -> None:
-    paths, committed = [*gone, *survey.changed], time.monotonic()
-    for count, path in enumerate(paths):
-        progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
-        text = secrets.mask(text_of(root / path)) if survey.changed.get(path) else ""
-        _record(db, path, survey.stamps.get(path), text)
-        if time.monotonic() - committed > _COMMIT_S:
-            db.commit()
-            committed = time.monotonic()
-    db.commit()
+    def _record(self, db: sqlite3.Connection, path: str, stamp: int | None, text: str) -> None:
+        """A path with no stamp is gone. One with no text, such as a folder, keeps only a stamp."""
+        name, digest = os.fsencode(path), digest_of(text.encode())[:32]
+        if old := db.execute("SELECT id, digest FROM files WHERE path = ?", [name]).fetchone():
+            if stamp is not None and old[1] == digest:
+                db.execute("UPDATE files SET stamp = ? WHERE id = ?", [stamp, old[0]])
+                return
+            _remove(db, old[0], path)
+        if stamp is not None:
+            added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
+            if text:
+                lines = text.split("\n")
+                _add(db, added.lastrowid, path, lines, self._outliner.symbols_in(path, lines))
 
 
 def _stamps(db: sqlite3.Connection) -> Mapping[str, int]:
     return {os.fsdecode(path): stamp for path, stamp in db.execute("SELECT path, stamp FROM files")}
 
 
-def _record(db: sqlite3.Connection, path: str, stamp: int | None, text: str) -> None:
-    """A path with no stamp is gone. One with no text, such as a folder, only keeps its stamp."""
-    name, digest = os.fsencode(path), digest_of(text.encode())[:32]
-    if old := db.execute("SELECT id, digest FROM files WHERE path = ?", [name]).fetchone():
-        if stamp is not None and old[1] == digest:
-            db.execute("UPDATE files SET stamp = ? WHERE id = ?", [stamp, old[0]])
-            return
-        _remove(db, old[0], path)
-    if stamp is not None:
-        added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
-        if text:
-            _add(db, added.lastrowid, path, text.split("\n"))
-
-
-def _add(db: sqlite3.Connection, file: int | None, path: str, lines: list[str]) -> None:
-    symbols = symbols_in(path, lines)
+def _add(
+    db: sqlite3.Connection, file: int | None, path: str, lines: list[str], symbols: list[Symbol]
+) -> None:
     db.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?, ?)", [(file, *s) for s in symbols])
     for chunk in chunks_of(lines, symbols):
         # Its vector is found by this, so that it outlives a rename and edits elsewhere in the file.

@@ -11,7 +11,7 @@ from refold.runtime.tools.tool import NUMBER, TEXT, Bench, Call, Tool, schema
 
 T = TypeVar("T")
 
-_MOST_HITS = 12  # Of six short lines each, so that the model is shown them whole.
+_MOST_HITS = 20  # Of six short lines each, so that the model is shown them whole.
 
 
 class Arguments(Struct):

@@ -138,6 +138,14 @@ def test_only_the_projects_own_plain_text_is_searched(user):
     assert only.startswith("credentials/caf") and only.isprintable()
 
 
+def test_a_file_that_crashes_its_grammar_is_searched_as_text(user):
+    nested = "".join(f"{' ' * depth}if x:\n" for depth in range(511))
+    user.write("a.py", f"{nested}{' ' * 511}print('apple')\n")
+    user.write("b.py", "def apple(): ...")
+
+    assert [hit.name for hit in opened(user).search("apple").hits] == ["apple", ""]
+
+
 def test_the_index_is_private_and_holds_no_known_key(user):
     user.write("config.py", f"TOKEN = '{KEY}'")
 
