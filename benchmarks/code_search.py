@@ -21,10 +21,11 @@ from pathlib import Path
 
 from refold.events.home import Home
 from refold.runtime.index import CodeIndex, Progress
+from refold.runtime.index.chunks import CHUNK_LINES
 from refold.runtime.index.models import DEFAULT_MODEL
-from refold.runtime.index.outline import CHUNK_LINES, symbols_in
 from refold.runtime.index.store import Store
 from refold.runtime.terms import query_terms
+from refold.sandbox.outline.symbols import symbols_in
 
 SETS = tomllib.loads(Path(__file__).with_name("code_search_queries.toml").read_text())
 TOP = 5

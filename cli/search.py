@@ -72,7 +72,10 @@ def _opened(trust: bool) -> "CodeIndex":
     from refold.runtime.index import CodeIndex
 
     root = click.get_current_context().find_root()
-    return CodeIndex.open(workspace(), trust=trust or bool(root.params.get("trust")))
+    code = CodeIndex.open(workspace(), trust=trust or bool(root.params.get("trust")))
+    for warning in code.warnings:
+        tell(warning, "yellow")
+    return code
 
 
 def _progress() -> "Progress":

@@ -18,7 +18,7 @@ from refold.events.home import Home
 from refold.events.redaction import Redactor
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.index import models, ranking
-from refold.runtime.index.outline import Chunk, Symbol
+from refold.runtime.index.chunks import Chunk
 from refold.runtime.index.progress import Progress
 from refold.runtime.index.results import Graph, Hit, Place, Results
 from refold.runtime.index.store import Store
@@ -28,6 +28,7 @@ from refold.runtime.permissions.judge import Judge
 from refold.runtime.settings import Settings
 from refold.sandbox.browse import Bounds
 from refold.sandbox.commands.paths import Paths
+from refold.sandbox.outline.symbols import Symbol
 
 if TYPE_CHECKING:
     from refold.runtime.index.embedder import Embedder
@@ -52,6 +53,7 @@ class CodeIndex:
         hidden: Callable[[], Iterable[Path]],
     ) -> None:
         self._workspace, self._hidden, self._secrets = workspace, hidden, keys.secrets
+        self.warnings = settings.warnings
         self._store = Store(home, workspace)
         self._updater = Updater(self._store, keys.secrets)
         self._embedder: Embedder | None = None

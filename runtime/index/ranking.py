@@ -6,7 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 
-from refold.runtime.index.outline import Chunk
+from refold.runtime.index.chunks import Chunk
 from refold.runtime.terms import indexed, match_any, query_terms
 
 Scores = Mapping[int, float]  # By chunk.

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from refold.events.blobs import digest_of
 from refold.events.secrets import Secrets
-from refold.runtime.index.outline import Symbol, chunks_of
-from refold.runtime.index.parsing import Outliner
+from refold.runtime.index.chunks import chunks_of
 from refold.runtime.index.progress import Progress
 from refold.runtime.index.sources import Survey, text_of
 from refold.runtime.index.store import Store
 from refold.runtime.terms import indexed
 from refold.sandbox.browse import Bounds
+from refold.sandbox.outline.process import Outliner
+from refold.sandbox.outline.symbols import Symbol
 
 _COMMIT_S = 2  # A kill loses this much work at most.
 _SAMPLE = 100

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refold.runtime.index.languages import GRAMMARS
-from refold.runtime.index.outline import CHUNK_LINES, chunks_of, symbols_in
+from refold.runtime.index.chunks import CHUNK_LINES, chunks_of
+from refold.sandbox.outline.languages import GRAMMARS
+from refold.sandbox.outline.symbols import symbols_in
 
 # In each, Dog derives from Animal, and its `speak` calls `bark`.
 DOGS = {

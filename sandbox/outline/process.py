@@ -11,8 +11,8 @@ from contextlib import suppress
 import msgspec
 
 from refold.events.errors import RefoldError
-from refold.runtime.index.languages import suffix_of
-from refold.runtime.index.outline import Symbol, symbols_in
+from refold.sandbox.outline.languages import suffix_of
+from refold.sandbox.outline.symbols import Symbol, symbols_in
 
 LIMIT_S = 5  # Of processor time, for one file.
 # With -P, no file of the user's can pass for a module.

@@ -1,21 +1,19 @@
-"""One file's definitions and references, and its text cut into chunks along them."""
+"""One file's definitions and references."""
 
 import pkgutil
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple
 
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
-from refold.runtime.index.languages import BY_SUFFIX, Grammar, suffix_of
+from refold.sandbox.outline.languages import BY_SUFFIX, Grammar, suffix_of
 
-CHUNK_LINES, CHUNK_CHARS = 60, 4000
 _NAME_CHARS = 200
 _DEEPEST = 200  # In the syntax tree. Below that, a query's cost grows faster than the file.
-_PREAMBLE = ("#", "//", "/*", "*", "@", "template")  # Comments and the like, above a definition.
 _NAME = re.compile(r"[\w$#~-]+")
 _TYPE_ARGUMENTS = re.compile(r"(?<=\w)\s*[<\[(].*?(?=::|$)", re.DOTALL)
 
@@ -30,14 +28,6 @@ class Symbol(NamedTuple):
     @property
     def full_name(self) -> str:
         return _dotted(self.within, self.name)
-
-
-class Chunk(NamedTuple):
-    kind: str  # function, class or text.
-    name: str
-    start: int
-    end: int
-    text: str
 
 
 def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
@@ -73,38 +63,6 @@ def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
     return list(dict.fromkeys(symbols))
 
 
-def chunks_of(lines: Sequence[str], symbols: Sequence[Symbol]) -> Iterator[Chunk]:
-    """Each line goes to the innermost definition around it. A short function stays whole."""
-    owners: list[Symbol | None] = [None] * len(lines)
-    for symbol in symbols:
-        if symbol.kind not in ("function", "class"):
-            continue
-        first = symbol.start - 1
-        outer = owners[first]
-        if outer and outer.kind == "function" and outer.end - outer.start < CHUNK_LINES:
-            continue
-        while first and owners[first - 1] is outer and _is_preamble(lines[first - 1]):
-            first -= 1
-        owners[first : symbol.end] = [symbol] * (symbol.end - first)
-    for owner, run in groupby(range(len(lines)), owners.__getitem__):
-        kind, name = (owner.kind, owner.full_name) if owner else ("text", "")
-        for start, stop in _pieces(lines, [at for at in run if lines[at].strip()]):
-            text = "\n".join(lines[start:stop])
-            if re.search(r"\w", text):
-                yield Chunk(kind, name, start + 1, stop, text)
-
-
-def _pieces(lines: Sequence[str], filled: Sequence[int]) -> Iterator[tuple[int, int]]:
-    start = stop = size = 0
-    for at in filled:
-        if size and (at - start >= CHUNK_LINES or size + len(lines[at]) > CHUNK_CHARS):
-            yield start, stop
-            size = 0
-        start, stop, size = start if size else at, at + 1, size + len(lines[at])
-    if size:
-        yield start, stop
-
-
 def _matches(grammar: Grammar, source: bytes) -> list[tuple[str, Node, dict[str, list[Node]]]]:
     language, query = _compiled(grammar)
     cursor = QueryCursor(query)
@@ -122,10 +80,6 @@ def _matches(grammar: Grammar, source: bytes) -> list[tuple[str, Node, dict[str,
 def _compiled(grammar: Grammar) -> tuple[Language, Query]:
     language = Language(pkgutil.resolve_name(grammar.loader)())
     return language, Query(language, grammar.query)
-
-
-def _is_preamble(line: str) -> bool:
-    return line.lstrip().startswith(_PREAMBLE)
 
 
 def _dotted(*names: str) -> str:

@@ -1,0 +1,1 @@
+"""The definitions, calls and bases in a source file, by tree-sitter."""
