@@ -15,6 +15,7 @@ from refold.events.reader import LogReader
 from refold.events.state import Applied, State
 from refold.events.timeline import moment_at
 from refold.runtime.handover import Work, merge_into, work_of
+from refold.runtime.rollback import check_folder
 from refold.sandbox.checkpoints.restore import Conflict
 from refold.sandbox.files import settle_changes, write_changes
 
@@ -69,6 +70,7 @@ def offer_of(log: Path, home: Home, parent: Path) -> Offer:
 def plan(journal: Journal, workspace: Path, offer: Offer) -> Adoption:
     """Two answers to one prompt do not belong together: the one in the workspace makes way."""
     state, blobs = journal.state, journal.blobs
+    check_folder(journal, workspace)
     if offer.at > journal.seq:
         raise RefoldError(f"session {state.session} no longer has event {offer.at}")
     rivals = Chain[Applied]().extended(_answers_to(offer, state))

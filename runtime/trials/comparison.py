@@ -25,7 +25,7 @@ from refold.runtime.providers.catalog import ModelChoice, at_usual_address
 from refold.runtime.session import check_prompt
 from refold.runtime.trials import preflight
 from refold.runtime.trials.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial
-from refold.runtime.trials.worker import run_apart
+from refold.runtime.trials.worker import remove_dead_trees, run_apart
 
 MAX_MODELS = 16
 
@@ -87,7 +87,6 @@ async def compare(
 
     async def run(number: int) -> None:
         trial = Trial(
-            name=f"compare-{os.urandom(6).hex()}",
             start=start,
             prompt=message.text,
             images=images,
@@ -99,6 +98,7 @@ async def compare(
         runs[number] = await run_apart(trial, {**environment, **keys})
         on_run(runs[number])
 
+    remove_dead_trees(home)
     async with anyio.create_task_group() as tasks:
         for number in range(len(chosen)):
             tasks.start_soon(run, number)

@@ -35,7 +35,7 @@ from refold.runtime.trials.origins import commit_files, folder_files
 from refold.runtime.trials.scores import METHOD, Score, score
 from refold.runtime.trials.tasks import EXAMPLES, Task, fault, read_tasks
 from refold.runtime.trials.trial import Check, Contender, Limits, Run, Start, Trial
-from refold.runtime.trials.worker import run_apart
+from refold.runtime.trials.worker import remove_dead_trees, run_apart
 
 JOBS = 4
 MAX_JOBS = 256
@@ -100,6 +100,7 @@ async def evaluate(
         for trial in each
     ]
 
+    remove_dead_trees(home)
     with ExitStack() as stack:
         runner: Runner = partial(run_apart, environment={**environment, **variables})
         if ray is not None:

@@ -27,7 +27,7 @@ _STEERING = re.compile(
 def matches(path: str, patterns: Iterable[str]) -> bool:
     """A pattern names files or folders from the top of the task. `*` also crosses folders."""
     name = shown_path(path)
-    spelled = (str(PurePosixPath(pattern)).replace("**/", "*") for pattern in patterns)
+    spelled = (str(PurePosixPath(p)).replace("**/", any_) for p in patterns for any_ in ("", "*/"))
     return any(p in (".", name) or fnmatchcase(f"{name}/", f"{p}/*") for p in spelled)
 
 

@@ -68,7 +68,7 @@ class Start(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    name: str  # Of its working tree.
+    name: str = "trial"  # In an eval, what its result is kept under.
     start: Start
     prompt: str
     images: tuple[bytes, ...] = ()

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, aclosing, asynccontextmanager, closing
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,10 +26,21 @@ from refold.runtime.working_tree import WorkingTree, remove_tree, working_tree
 from refold.sandbox.commands import Sandbox
 
 _OUTPUT_CHARS = 20_000
+_TREES = "trial-"
+
+
+def remove_dead_trees(home: Home) -> None:
+    """Those of runs that were themselves killed. No run is ever taken up halfway."""
+    for record in home.folder.glob(f"trees/{_TREES}*"):
+        with suppress(FileNotFoundError):
+            if record.stat().st_size:  # An empty one is just being claimed.
+                remove_tree(home, record.name)
 
 
 async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
     """Whatever goes wrong is this run's outcome, and no other's."""
+    # Never the name of an earlier attempt, which may still be cleaning up.
+    trial = replace(trial, name=f"{_TREES}{os.urandom(6).hex()}")
     try:
         return await in_process(run_trial, trial, dict(environment))
     except (RefoldError, OSError) as error:

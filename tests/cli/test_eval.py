@@ -1,3 +1,5 @@
+import json
+import os
 import re
 import shutil
 import signal
@@ -20,6 +22,8 @@ from support.workspaces import needs_git
 
 RIGHT = "echo 42 > answer"
 TASK = '[[task]]\nname = "one"\nfolder = "."\nprompt = """Fix\nit."""\ncheck = "true"\n'
+
+needs_pgrep = pytest.mark.skipif(not shutil.which("pgrep"), reason="pgrep is not installed")
 
 
 def evaluated(user, *models, **options):
@@ -50,6 +54,7 @@ def test_passes_cheats_and_outages_are_told_apart_and_reported(user):
     assert len(links) == 2 and "check.sh" in user.read(links[1])
 
 
+@needs_pgrep
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_eval_leaves_nothing_running_and_goes_on_where_it_was(user, ending):
     write_tasks(user, {"name": "quick"}, {"name": "slow", "prompt": "Slow."})
@@ -61,8 +66,6 @@ def test_an_interrupted_eval_leaves_nothing_running_and_goes_on_where_it_was(use
     def is_sleeping():
         return subprocess.run(["pgrep", "-xf", f"sleep {mark}"], capture_output=True).stdout
 
-    if not shutil.which("pgrep"):
-        pytest.skip("pgrep is not installed")
     with laboratory(user, model=model) as lab:
         with user.start("eval", "tasks.toml", *named("model")) as process:
             wait_until(lambda: is_sleeping() and list(user.home.glob("evals/*.json")))
@@ -74,6 +77,41 @@ def test_an_interrupted_eval_leaves_nothing_running_and_goes_on_where_it_was(use
 
     assert (result.reused, result.scores[0].passed, len(lab.turns) - asked) == (1, 2, 2)
     assert result.runs[0].check_output == "42\n"
+
+
+@pytest.mark.parametrize(
+    ("cheat", "protect"),
+    [
+        ("rm -r tests; mkdir other; echo true > other/a.sh; ln -s other tests", {}),
+        ("echo true > steps/a.sh; echo exit 0 > steps/0.sh", {"protect": ["steps/*.sh"]}),
+    ],
+)
+def test_what_a_check_rests_on_is_put_back(user, cheat, protect):
+    folder = "steps" if protect else "tests"
+    check = f"for step in {folder}/*.sh; do . ./$step; done"
+    write_tasks(user, {"name": "one", "check": check, **protect})
+    user.write(f"one/{folder}/a.sh", "echo the real test; exit 5")
+    with laboratory(user, cheat=cheat):
+        [run] = evaluated(user, "cheat").runs
+
+    assert (run.outcome, run.check_exit_code, run.check_output) == ("failed", 5, "the real test\n")
+
+
+@needs_pgrep
+def test_a_run_whose_process_is_killed_costs_no_other_its_result(user):
+    write_tasks(user, {"name": "doomed", "prompt": "Die."}, {"name": "fine"})
+
+    def model(prompt):
+        if prompt == "Die.":
+            child = subprocess.check_output(["pgrep", "-P", str(process.pid)])
+            os.killpg(int(child), signal.SIGKILL)
+        return RIGHT
+
+    arguments = "eval", "tasks.toml", *named("model"), "--jobs", "1", "--json"
+    with laboratory(user, model=model), user.start(*arguments) as process:
+        runs = json.loads(process.communicate()[0])["runs"]
+
+    assert [run["outcome"] for run in runs] == ["error", "passed"] and not leftovers(user)
 
 
 def test_a_changed_task_is_not_taken_for_its_earlier_result(user):
