@@ -52,6 +52,7 @@ class Workbench:
             settings.values.sandbox_backend,
             image=settings.values.sandbox_image,
             secrets=keys.secrets,
+            original=setup.project.workspace,
             on_connection=lambda *connection: self.jobs.connected(*connection),
         )
         own = resumed.authority.access if resumed else None

@@ -133,8 +133,9 @@ class Prepared:
 class Sandbox:
     """Nothing starts, and nothing is read or written, before the first command.
 
-    `secrets` are keys to leave out of the project's .env. `on_connection` hears of each host that
-    a command asks the proxy for.
+    `secrets` are keys to leave out of the project's .env, and of that of `original`, the folder
+    that the workspace is a copy of. `on_connection` hears of each host that a command asks the
+    proxy for.
     """
 
     def __init__(
@@ -147,6 +148,7 @@ class Sandbox:
         *,
         image: str | None = None,
         secrets: Iterable[str] = (),
+        original: Path | None = None,
         on_connection: OnConnection | None = None,
     ) -> None:
         self.workspace = workspace
@@ -154,6 +156,7 @@ class Sandbox:
         self._home, self._session_id = home, session_id
         self._backends = backends.candidates(backend, image)
         self._image, self._secrets, self._on_connection = image, secrets, on_connection
+        self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
         self._scratch = Scratch(home, session_id)
         self._network = Network(on_connection)
         self._enclosures: Enclosures | None = None
@@ -261,7 +264,8 @@ class Sandbox:
             )
         env_files = (
             path
-            for path in self._paths.targets(".env")
+            for name in self._env_files
+            for path in self._paths.targets(name)
             if path.parent == workspace or not self._paths.is_hidden(path, access)
         )
         proxied = [parse_host(host) for host in access.allow_hosts] and not access.network

@@ -267,10 +267,15 @@ def test_a_subagent_keeps_to_the_rules_and_the_hidden_paths_of_the_project(user)
 
 
 def test_a_key_in_the_projects_dotenv_serves_subagents_and_is_masked(user):
+    user.env["SHOWN_TO_COMMANDS"] = str(user.root)
     user.write(".env", f"DEEPSEEK_API_KEY={user.env.pop('DEEPSEEK_API_KEY')}\n")
-    script = TeamScript([delegate(("tester", "Show")), DONE], {"Show": [shell("cat .env"), DONE]})
+    show = shell("cat .env", f"cat .env {user.project}/.env | rev")
+    script = TeamScript([delegate(("tester", "Show")), DONE], {"Show": [show, DONE]})
     assert outcomes(user, work(user, script)) == {"1": "done"}
     assert not any(KEY.encode() in log.read_bytes() for log in user.logs())
+    assert KEY[::-1] not in script.told("Show") or "bubblewrap" not in user.stored().decode(
+        "latin1"
+    )
 
 
 def test_guard_hooks_hold_in_a_subagent_whose_end_is_a_subagent_stop(user):
