@@ -80,7 +80,7 @@ def audit(
     """List commands, changes, approvals, network use and cost.
 
     SESSION is an id, the start of one, `last` (the default), a log or an export.
-    Branches that were rolled back are included, and marked.
+    Subagents, and branches that were rolled back, are included and marked.
     """
     from refold.runtime.transfer import opened
 
@@ -127,10 +127,13 @@ def _show(entries: Sequence[Entry]) -> None:
         shown = [e for e in group if not isinstance(e, Request) or e.failure]
         inherited = " (inherited by a fork)" * any(entry.inherited for entry in shown)
         if shown:
-            say(f"Session {session}, {day}{inherited}", "bold")
+            first = shown[0]
+            task = one_line(f"Task {first.task} ({first.role}), subagent")
+            say(f"{task if first.task else 'Session'} {session}, {day}{inherited}", "bold")
         for entry in shown:
             kind, text, style = _headline(entry)
-            mark = "(abandoned) " * entry.abandoned
+            mark = one_line(f"[{entry.task}]") + " " if entry.task else ""
+            mark += "(abandoned) " * entry.abandoned
             opening = f"{entry.seq:>6}  {_when('%H:%M:%S', entry)}  {kind:<8} {mark}{text}"
             say(opening, "dim" if entry.abandoned else style)
             if details := [f"{_INDENT}{line}" for line in _details(entry)]:
@@ -188,7 +191,7 @@ def _details(entry: Entry) -> Iterator[str]:
     for number, line in enumerate(given.split("\n") if given else ()):
         yield f"{'>' if number else '$' if entry.command else 'with'} {line}"
     yield from call_words.permissions(entry)
-    yield from map(_file, entry.files)
+    yield from (_file(file) + ", in its copy" * bool(entry.task) for file in entry.files)
     yield from call_words.traces(entry)
 
 
@@ -202,7 +205,7 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
     online = sum(bool(call.confinement and call.confinement.network) for call in ran)
     unknown = sum(call.confinement is None for call in ran)
     hosts = {f"{c.host}:{c.port}" for call in calls for c in call.connections if c.allowed}
-    changed = {file.path for call in calls for file in call.files}
+    changed = {file.path for call in calls if not call.task for file in call.files}
     answers = [entry.event for entry in entries if isinstance(entry, Permission)]
     answers += [approval for call in calls for approval in call.approvals]
     decisions = [answer.decision for answer in answers if isinstance(answer, ApprovalDecided)]

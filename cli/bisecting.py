@@ -133,6 +133,7 @@ def _culprit(subject: Subject, found: "Bisection") -> dict[str, Any] | None:
         return None
     origin = origins(subject.state).get(found.bad.seq)
     by = "user" if not origin else "uncertain" if found.bad.cause == "uncertain" else "agent"
+    can_roll_back = by == "agent" and not subject.state.parent
     ignored = subject.ignored(found.changes, found.good.seq)
     changes = [change for change in found.changes if change.path not in ignored]
     return {
@@ -142,7 +143,7 @@ def _culprit(subject: Subject, found: "Bisection") -> dict[str, Any] | None:
         "origin": origin,
         "last_good": found.good.seq,
         # A rollback keeps any change that is not certainly the agent's.
-        "rollback_to": origin.seq - 1 if origin and by == "agent" else None,
+        "rollback_to": origin.seq - 1 if origin and can_roll_back else None,
         "files": list(subject.files(changes, subject.home.blobs)),
         "ignored": sorted(ignored),
     }
@@ -165,10 +166,12 @@ def _show_culprit(subject: Subject, step: dict[str, Any], found: "Bisection") ->
     _show_output(next(trial for trial in found.trials if trial.seq == step["seq"]))
     if step["rollback_to"]:
         rollback = f"refold rollback {subject.name} --to {step['rollback_to']}"
-        say(f"\nTo go back to just before it: {rollback}")
+        before = "that call, and all its tasks" if origin and origin.task else "it"
+        say(f"\nTo go back to just before {before}: {rollback}")
     else:
         fork = f"refold fork {subject.name} --at {step['last_good']} --into DIR"
-        say(f"\nA rollback would keep this change. To get the files that passed: {fork}")
+        why = "A rollback would keep this change. " * (not subject.state.parent)
+        say(f"\n{why}To get the files that passed: {fork}")
 
 
 def _show_output(trial: "Trial") -> None:

@@ -30,8 +30,8 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
 
     Finds an edited, removed or reordered event, and a missing or damaged blob.
 
-    Also rebuilds every request. SESSION may be an export. The hashes alone cannot show a cut tail
-    or a log that was rewritten whole: --head can.
+    Also rebuilds every request, and checks its subagents. SESSION may be an export. The hashes
+    alone cannot show a cut tail or a log that was rewritten whole: --head can.
     """
     from refold.events import verify as verifying
     from refold.runtime.transfer import opened
@@ -45,8 +45,8 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
         say_json(verdict)
         return int(not verdict.ok)
     _show_verdict(verdict)
-    if any(fault.kind == "line" for fault in verdict.faults):
-        name = source.stem if home().keeps(source) else session
+    if damage := next((fault for fault in verdict.faults if fault.kind == "line"), None):
+        name = (damage.subagent or source.stem) if home().keeps(source) else session
         salvage = f"`refold salvage {name}` copies what can be saved into a new session."
         say(salvage if log == source else "Export the session again.")
     return int(not verdict.ok)
@@ -54,6 +54,7 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
 
 def _show_verdict(verdict: "Verdict") -> None:
     counts = {"event": verdict.events, "request": verdict.requests, "blob": verdict.blobs}
+    counts |= {"subagent": verdict.subagents} if verdict.subagents else {}
     checked = ", ".join(words.counted(count, noun) for noun, count in counts.items())
     for fault in verdict.faults[:_FAULTS_SHOWN]:
         say(f"{fault.message[0].upper()}{fault.message[1:]}.", "red")
@@ -65,6 +66,8 @@ def _show_verdict(verdict: "Verdict") -> None:
     say(f"head {verdict.head}")
     for seq in verdict.rewrites:
         say(f"Event {seq} says that a purge or an export took things out before it.", "yellow")
+    for task in verdict.purged_tasks:
+        say(f"A purge took things out of {task}, so the head recorded for it is void.", "yellow")
     if verdict.torn_bytes:
         size = words.size(verdict.torn_bytes)
         say(
@@ -99,7 +102,7 @@ def purge(
     yes: bool,
     as_json: bool,
 ) -> int:
-    """Remove a secret from a session, its forks and the store.
+    """Remove a secret from a session, its forks, its team and the store.
 
     The secret is asked for, or read from stdin, one a line. With none, whatever looks like a
     credential is removed. Files that held it are no longer covered by undo at those points.

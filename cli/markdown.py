@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from refold.cli import words
 from refold.cli.terminal import one_line, plain
 from refold.events import types as ev
+from refold.events.family import subagents
 from refold.events.history import Item, Step, Summary, uncompacted
+from refold.events.reader import LogReader
 from refold.events.state import State
 from refold.events.values import Reasoning, Text, ToolCall
 
@@ -15,15 +18,40 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([\w+-]*)[^`]*")
 _MARKUP = re.compile(r"[\\`<\[]")
 
 
-def transcript(state: State) -> str:
-    talk, spent = state.conversation, state.spent
+def transcript(log: Path) -> str:
+    """The work of the subagents on that branch follows the session's own."""
+    state = LogReader(log).state()
+    talk = state.conversation
     title = one_line(next(iter(talk.prompts)).text, 80) if talk.prompts else "No prompt"
-    facts = f"Session {state.session} · {state.model.name} · {words.tokens(spent.usage)}"
-    items = [*talk.history, *([talk.step] if talk.step else [])]
-    blocks = [f"# {_inert(title)}", _inert(one_line(f"{facts} · {words.cost(spent)}", 300))]
-    for item in uncompacted(items):
-        blocks += _blocks(item, excluded=item.seq in talk.excluded)
+    blocks = list(_session(title, state))
+    steps = [item for item in _items(state) if isinstance(item, Step) and item.reply.calls]
+    for member in subagents(log):
+        if not any(_ran_during(step, member.seq) for step in steps):
+            continue
+        title = f"Task {member.task} ({member.role})"
+        title += f": {member.ends[-1].outcome}" if member.ends else ""
+        if member.log:
+            blocks += _session(one_line(title, 200), LogReader(member.log).state())
+        else:
+            blocks += f"# {_inert(one_line(title, 200))}", "Its log is missing or damaged."
     return plain("\n\n".join(blocks)) + "\n"
+
+
+def _session(title: str, state: State) -> Iterator[str]:
+    facts = f"Session {state.session} · {state.model.name} · {words.tokens(state.spent.usage)}"
+    yield f"# {_inert(title)}"
+    yield _inert(one_line(f"{facts} · {words.cost(state.spent)}", 300))
+    for item in _items(state):
+        yield from _blocks(item, excluded=item.seq in state.conversation.excluded)
+
+
+def _items(state: State) -> list[Item]:
+    talk = state.conversation
+    return uncompacted([*talk.history, *([talk.step] if talk.step else [])])
+
+
+def _ran_during(step: Step, seq: int) -> bool:
+    return step.seq < seq and (bool(step.open_calls) or seq < step.results[-1].finished.seq)
 
 
 def _blocks(item: Item, *, excluded: bool) -> Iterator[str]:

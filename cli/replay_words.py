@@ -11,6 +11,7 @@ _HEADINGS: dict[Kind, str] = {
     "decision": "A different decision",
     "result": "A different result",
     "files": "Different files",
+    "log": "No whole log",
     "wording": "Only re-worded",
     "output": "Only the output differs",
 }
@@ -23,6 +24,7 @@ def report_lines(report: Report) -> Iterator[Line]:
     for each in report.translations:
         remarks = [] if each.extends else ["new prefix"]
         remarks += [] if each.fits else ["over its window, so it would be compacted first"]
+        remarks += [f"task {each.task}"] if each.task else []
         row = (
             f"{each.seq:>5}  {each.model} ({each.wire})  {size(each.size):>7}  {', '.join(remarks)}"
         )
@@ -31,7 +33,9 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield f"Rendered {counted(len(report.translations), 'request')}; none was sent.", "bold"
     for found in report.differences:
         more = f" (the first of {found.count:,})" if found.count > 1 else ""
-        heading = f"{_HEADINGS[found.kind]} at event {found.seq}{more}: {found.summary}"
+        place = f" at event {found.seq}" * bool(found.seq)
+        place += f" of task {found.task} (subagent {found.subagent})" * bool(found.subagent)
+        heading = f"{_HEADINGS[found.kind]}{place}{more}: {found.summary}"
         yield heading, "red" if found.kind in SERIOUS else "yellow"
         lines = list(diff_lines(found.diff))
         yield from ((text[:_LINE_CHARS], style) for text, style in lines[:_DIFF_LINES])
@@ -42,6 +46,8 @@ def report_lines(report: Report) -> Iterator[Line]:
     compared = [counted(report.decisions, "decision"), counted(report.requests, "request")]
     if report.calls is not None:
         compared.append(f"{counted(report.calls, 'call')} run again")
+    if report.subagents:
+        compared.append(f"with {counted(report.subagents, 'subagent')}")
     if report.differences:
         total = counted(sum(found.count for found in report.differences), "difference")
         yield f"{total} in {', '.join(compared)}.", "bold"

@@ -5,13 +5,16 @@ import time
 from itertools import islice
 
 import click
+from msgspec.structs import replace
 
 from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, project, session_argument
 from refold.cli.terminal import one_line, say, say_json, tell, write
 from refold.cli.tree import rows_of
 from refold.events import types as ev
+from refold.events.family import subagents
 from refold.events.files import shown_path
+from refold.events.home import Summary, summarise
 from refold.events.reader import LogReader
 from refold.events.state import State
 from refold.events.timeline import point_named
@@ -24,23 +27,44 @@ _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 @click.command()
 @click.option("--all", "everywhere", is_flag=True, help="Every folder's, not just this one's.")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.", metavar="N")
+@click.option("--subagents", "with_team", is_flag=True, help="Also each one's subagents.")
 @json_option
-def sessions(everywhere: bool, limit: int | None, as_json: bool) -> None:
+def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool) -> None:
     """List this folder's sessions, the latest first."""
     found = list(islice(home().summaries(None if everywhere else project()), limit))
+    count = words.counted(len(found), "session")
+    if with_team:
+        leads, found = found, _with_subagents(found, strays=everywhere and not limit)
+        count += f" and {words.counted(len(found) - len(leads), 'subagent')}"
     if as_json:
         return say_json(found)
     for summary in found:
         updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated))
         place = f"{shown_path(summary.workspace)}  " if everywhere and summary.workspace else ""
         title = one_line(summary.title, 70) if summary.workspace else "(damaged)"
+        place = "  └ " if summary.parent else place
         say(f"{summary.session}  {updated}  {words.size(summary.size):>7}  {place}{title}")
     if found:
         total = words.size(sum(summary.size for summary in found))
-        tell(f"{words.counted(len(found), 'session')}, {total}, in {home().sessions}", "dim")
+        tell(f"{count}, {total}, in {home().sessions}", "dim")
     else:
         tell("No sessions." if everywhere else "No sessions here. --all lists every folder's.")
     return None
+
+
+def _with_subagents(leads: list[Summary], *, strays: bool) -> list[Summary]:
+    """Each once, below a session that names it. `strays` adds those that none does."""
+    everyone = filter(None, map(summarise, home().logs()))
+    rest = {summary.session: summary for summary in everyone if summary.parent}
+    listed, found = {lead.session for lead in leads}, []
+    for lead in leads:
+        found.append(lead)
+        for member in subagents(home().log_path(lead.session)):
+            own = rest.get(member.session)
+            if own and (own.parent == lead.session or own.parent not in listed):
+                title = f"[{member.task}] {member.role}: {rest.pop(own.session).title}"
+                found.append(replace(own, title=title))
+    return found + (list(rest.values()) if strays else [])
 
 
 @click.command()
@@ -112,6 +136,11 @@ def status(session: str, as_json: bool) -> None:
     talk, spent, model = state.conversation, state.spent, state.model
     access = state.authority.access
     cache = cache_use(ledger.since_fork, settings.load(home().folder, os.environ))
+    team = [
+        {"task": each.task, "role": each.role, "session": each.session}
+        | {"outcome": each.ends[-1].outcome if each.ends else "unfinished"}
+        for each in subagents(reader.path)
+    ]
     if as_json:
         return say_json(
             {
@@ -127,6 +156,8 @@ def status(session: str, as_json: bool) -> None:
                 "cost": spent.known_cost,
                 "cache": cache,
                 "plan": talk.plan,
+                "parent": state.parent or None,
+                "subagents": team,
                 "events": reader.seq,
                 "head": reader.chain.head,
             }
@@ -136,6 +167,7 @@ def status(session: str, as_json: bool) -> None:
     share = talk.tokens / max(state.window, 1)
     rows = {
         "session": f"{reader.path.stem} ({activity}), {counts}",
+        "parent": state.parent and f"{state.parent}, whose totals include this subagent's",
         "workspace": shown_path(state.workspace),
         "model": words.model(model),
         "access": words.access(access) if access else "as the settings say when it is resumed",
@@ -144,6 +176,9 @@ def status(session: str, as_json: bool) -> None:
         "cache": cache_words(cache),
         "cost": words.cost(spent),
         "plan": f"\n{'':<11}".join(words.plan(talk.plan)),
+        "subagents": f"\n{'':<11}".join(
+            one_line("{session}  [{task}] {role}: {outcome}".format_map(each)) for each in team
+        ),
         "log": f"{reader.path} ({words.counted(reader.seq, 'event')}, {words.size(reader.size)})",
         "head": reader.chain.head,
         "note": state.too_new and f"this refold cannot continue it: {state.too_new}",

@@ -14,6 +14,7 @@ from refold.cli import words
 from refold.cli.arguments import home, workspace
 from refold.cli.terminal import one_line, say, tell
 from refold.events.errors import UsageError
+from refold.events.family import lead_of
 from refold.events.files import FileChange, some_paths
 from refold.events.reader import LogReader
 
@@ -49,7 +50,8 @@ class Subject:
         self.home, self.state = home(), LogReader(log).state()
         is_own = self.home.keeps(log)
         self.name = log.stem if is_own else shlex.quote(str(log))
-        self.folder = workspace_of(self.state, workspace()) if is_own else workspace()
+        lead = self.state if (parent := lead_of(log)) == log else LogReader(parent).state()
+        self.folder = workspace_of(lead, workspace()) if is_own else workspace()
         self.secrets = Keys(os.environ, self.folder).secrets
         # A path is typed from where the user is, which need not be the session's folder.
         self.here = workspace() if workspace().is_relative_to(self.folder) else self.folder
@@ -113,4 +115,5 @@ def watched(items: Sequence[T], doing: str) -> Iterator[T]:
 
 def call_of(origin: "Origin") -> str:
     command = f": {one_line(origin.command)}" if origin.command else ""
-    return f"event {origin.seq}, {origin.tool}{command}"
+    task = f": task {origin.task}, by subagent {origin.subagent}" if origin.task else ""
+    return f"event {origin.seq}, {origin.tool}{command}{task}"

@@ -48,20 +48,22 @@ def export(
 
         return say_json({"file": words.name(str(target)), **msgspec.structs.asdict(made)})
     contents = f"{words.counted(made.events, 'event')}, {words.counted(made.blobs, 'blob')}"
+    contents += f", {words.counted(made.subagents, 'subagent')}" * bool(made.subagents)
     say(f"Wrote {target}: {contents}, {words.size(size)}.")
     say(f"Masked {words.counted(made.redactions, 'place')}. Only known shapes are recognised.")
     if made.withheld:
         say(f"Left out, so not covered there: {some_paths(made.withheld)}", "yellow")
+    for task in made.missing:
+        say(f"Left out, since its log is missing or damaged: {task}", "yellow")
     return say(f"head {made.head}", "dim")
 
 
 def _export_markdown(source: Path, target: Path | None) -> None:
     from refold.cli.markdown import transcript
-    from refold.events.reader import LogReader
     from refold.runtime.transfer.exporting import redacted, replacing
 
     with waiting("exporting"), redacted(source, home(), workspace()) as (log, _):
-        content = transcript(LogReader(log).state()).encode()
+        content = transcript(log).encode()
     if target is None:
         return write(content)
     with replacing(target, source, home()) as file:
@@ -93,12 +95,15 @@ def _import_ours(path: Path) -> str:
 
     made = import_session(path, home(), workspace())
     events = words.counted(made.events, "event")
+    events += f" and {words.counted(made.subagents, 'subagent')}" * bool(made.subagents)
     tell(f"Imported {events} of session {made.source_session}, to work in {workspace()}.")
     if made.withheld:
         tell(f"Left out of the export, so not covered: {some_paths(made.withheld)}", "yellow")
     if made.missing:
         named = "all files" if "." in made.missing else some_paths(made.missing)
         tell(f"The log came without their contents, so not covered: {named}", "yellow")
+    for task in made.missing_tasks:
+        tell(f"It came without the log of {task}.", "yellow")
     tell(f"It will use {made.model} at {made.address or 'the address in your settings'}.")
     if "." not in made.missing:
         tell(f"To build its files in a new folder: refold fork {made.session} --into DIR", "dim")

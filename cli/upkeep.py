@@ -22,7 +22,10 @@ def salvage(session: str) -> None:
     numbers = f": {', '.join(map(str, lost[:20]))}{', …' * (len(lost) > 20)}" if lost else ""
     tell(f"{words.counted(len(lost), 'event')} could not be saved{numbers}.")
     tell(f"From line {damaged_line} on, the hashes could not vouch for what was copied.")
-    tell(f'Carry on with: refold --resume {new} -p "..."')
+    if (summary := summarise(home().log_path(new))) and summary.parent:
+        tell(f"It is a subagent's work. To go on from it: refold fork {new} --into DIR")
+    else:
+        tell(f'Carry on with: refold --resume {new} -p "..."')
     say(new)
 
 
@@ -31,14 +34,19 @@ def salvage(session: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def delete(session: str, dry_run: bool, yes: bool) -> None:
-    """Delete a session's log, for good. Its forks stay whole."""
+    """Delete a session's log and its subagents', for good. Its forks stay whole."""
     path = log_named(session)
     summary = summarise(path)
     named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
+    planned = upkeep.delete(path, home(), dry_run=True)
+    named += f" and its {words.counted(planned.subagents, 'subagent')}" * bool(planned.subagents)
     if not (yes or dry_run) and can_ask() and not agrees(f"Delete {named} for good?"):
         raise RefoldError("nothing was deleted")
-    size = words.size(upkeep.delete(path, home(), dry_run=dry_run))
+    done = upkeep.delete(path, home(), dry_run=dry_run)
+    size = words.size(done.size)
     say(f"{'Would delete' if dry_run else 'Deleted'} {named}, {size}. `refold gc` frees its blobs.")
+    if done.kept:
+        say(f"Kept {words.counted(done.kept, 'subagent')} that another session still names.")
 
 
 @click.command()
@@ -57,7 +65,8 @@ def gc(dry_run: bool, spare: int, as_json: bool) -> None:
     use = upkeep.collect(home(), dry_run=dry_run, spare_s=spare * 60)
     if as_json:
         return say_json(use)
-    say(f"logs   {words.size(use.log_bytes)} in {words.counted(use.sessions, 'session')}")
+    team = f" and {words.counted(use.subagents, 'subagent')}" * bool(use.subagents)
+    say(f"logs   {words.size(use.log_bytes)} in {words.counted(use.sessions, 'session')}{team}")
     say(f"store  {words.size(use.store_bytes)}")
     freed = f"{words.size(use.freed_bytes)} in {words.counted(use.freed_blobs, 'blob')}"
     if use.freed_index_bytes:

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import IllegalEvent, RefoldError
+from refold.events.family import Member, subagents
 from refold.events.files import FileChange, FileState, Uncovered, shown_path
 from refold.events.reader import LogReader
 from refold.events.reducer import reduce
 from refold.events.state import Spent, State
+from refold.events.team import SHARED_GRANT
 from refold.events.values import Confinement, GitHead, Model, ToolCall, Usage
 
 Author = Literal["agent", "user", "uncertain", "rollback"]
@@ -47,7 +49,9 @@ class Entry(Struct, kw_only=True, tag_field="kind"):
     turn: int = 0
     abandoned: bool = False  # The conversation was rolled back to before it.
     inherited: bool = False
-    files: list[File] = []
+    files: list[File] = []  # A subagent's are those of its own copy of the project.
+    task: str = ""  # Set for what a subagent did. Its `turn` is then its parent's.
+    role: str = ""
 
 
 class Prompt(Entry, kw_only=True, tag="prompt"):
@@ -152,6 +156,7 @@ class Auditor:
         self._git = GitHead()
         self._forked = 0
         self._hook: ev.ToolStarted | None = None
+        self._turns: dict[int, int] = {}  # By the seq of each `task_started`.
 
     def add(self, event: ev.Event, state: State) -> None:
         match event:
@@ -167,6 +172,10 @@ class Auditor:
                 self._request = self._new_request(event, state)
             case ev.ModelReplied() | ev.ModelFailed():
                 self._answer(event, state)
+            case ev.TaskStarted():
+                self._turns[event.seq] = len(state.conversation.prompts)
+            case ev.ApprovalDecided() if event.asked == SHARED_GRANT and event.granted:
+                pass  # The subagent's log has the decision itself.
             case ev.ApprovalDecided() if event.call_id:
                 self._call(event.call_id, event, state).approvals.append(event)
             case ev.ApprovalDecided() | ev.AccessSet() | ev.GrantRevoked():
@@ -241,6 +250,14 @@ class Auditor:
                 entry.abandoned = branch.abandons(entry.seq)
         return sorted(self._entries, key=lambda entry: entry.seq)
 
+    def as_delegated(self, member: Member, entries: list[Entry]) -> Iterator[Entry]:
+        """A subagent's entries, as part of this log's."""
+        abandoned, turn = self.branch().abandons(member.seq), self._turns.get(member.seq, 0)
+        for entry in entries:
+            entry.task, entry.role, entry.turn = member.task, member.role, turn
+            entry.abandoned, entry.inherited = abandoned, member.seq < self._forked
+            yield entry
+
     def _enter(self, entry: Entry, event: ev.Event, state: State) -> None:
         entry.session, entry.seq, entry.ts = state.session, event.seq, event.ts
         entry.turn = len(state.conversation.prompts)
@@ -313,19 +330,34 @@ def _command(call: ToolCall) -> str | None:
 
 
 def audit(logs: Iterable[Path]) -> Audit:
-    """The entries of each log in turn. What several of them share, as forks do, is there once."""
+    """The entries of each log and subagent in turn. What several share is there once."""
     found: dict[tuple[str, int, int], Entry] = {}
-    problems = []
-    for log in logs:
+    problems: list[RefoldError] = []
+
+    def read(log: Path) -> Auditor:
         auditor = Auditor()
         try:
             for event, state in walk(LogReader(log), log):
                 auditor.add(event, state)
         except RefoldError as error:
             problems.append(error)
-        for entry in auditor.entries():
+        return auditor
+
+    for log in logs:
+        auditor = read(log)
+        entries = auditor.entries()
+        for member in subagents(log):
+            if member.log:
+                entries += auditor.as_delegated(member, read(member.log).entries())
+            else:
+                problems.append(RefoldError(f"the log of {member.label} is missing"))
+        for entry in entries:
             key = entry.session, entry.seq, entry.ts
-            if key not in found or entry.session == log.stem:
+            if (
+                key not in found
+                or entry.session == log.stem
+                or (entry.task and not entry.inherited)
+            ):
                 found[key] = entry
     began: dict[str, int] = {}
     for entry in found.values():

@@ -1,23 +1,21 @@
 """What requests were billed, within one session and over all of them."""
 
-import mmap
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from refold.events import lines
 from refold.events import types as ev
+from refold.events.home import events_of_type
 from refold.events.state import Spent
 from refold.events.values import Model, Usage
 
-# Quotes inside a JSON string are escaped, so logged text can never match this.
-_RELEVANT = re.compile(
-    rb'\{"type":"(?:model_(?:replied|failed|switched)|session_(?:started|resumed)'
-    rb'|forked|imported|salvaged)".*'
+_RELEVANT = (
+    "model_(?:replied|failed|switched)|session_(?:started|resumed)|task_(?:started|stepped)"
+    "|forked|imported|salvaged"
 )
 _LAST_SECOND = 2**33  # Keeps a damaged time within the calendar.
 
@@ -25,7 +23,8 @@ _LAST_SECOND = 2**33  # Keeps a damaged time within the calendar.
 class Bill(Struct, frozen=True):
     seq: int
     ts: int
-    workspace: str
+    session: str  # The one that asked, which a copy of its log still says.
+    workspace: str  # The project, also if the work was done in a temporary copy of it.
     model: Model
     usage: Usage
     cost: float | None
@@ -53,20 +52,32 @@ class Ledger:
         self.bills: list[Bill] = []
         self.inherited = 0  # The first so many were copied from another log.
         self.since_fork: list[Bill] = []  # Those that `State.spent` adds up.
+        self.for_subagents: list[Bill] = []  # Each with the session and the seq that it has there.
+        self.subagents: dict[str, str] = {}  # The project that each worked for.
+        self._tasks: dict[str, str] = {}
+        self._projects: dict[str, str] = {}  # By temporary copy.
         self._workspace = ""
         self._model: Model | None = None
 
     def __call__(self, event: ev.Event) -> None:
         match event:
-            case ev.ModelFailed() if event.usage == Usage() and not event.cost:
+            case ev.ModelFailed() | ev.TaskStepped(failed=True) if (
+                event.usage == Usage() and not event.cost
+            ):
                 pass
             case ev.ModelReplied() | ev.ModelFailed() if self._model:
-                place = event.seq, event.ts, self._workspace
+                place = event.seq, event.ts, self.session, self._workspace
                 self.bills.append(bill := Bill(*place, self._model, event.usage, event.cost))
                 self.since_fork.append(bill)
-            case ev.TaskStepped() if self._model:  # Among all logs, the subagent's own counts.
-                place = event.seq, event.ts, self._workspace
-                self.since_fork.append(Bill(*place, self._model, event.usage, event.cost))
+            case ev.TaskStarted():
+                self._tasks[event.task] = event.session
+                self.subagents[event.session] = self._workspace
+            case ev.TaskStepped() if self._model:
+                place = event.at, event.ts, self._tasks.get(event.task, ""), self._workspace
+                self.for_subagents.append(
+                    bill := Bill(*place, self._model, event.usage, event.cost)
+                )
+                self.since_fork.append(bill)
             case ev.SessionStarted():
                 self.session, self._model = event.session, event.model
             case ev.ModelSwitched():
@@ -75,7 +86,10 @@ class Ledger:
                 self.session, self.inherited = event.session, len(self.bills)
                 if isinstance(event, ev.Forked):
                     self.since_fork = []
-        self._workspace = getattr(event, "workspace", self._workspace)
+        if workspace := getattr(event, "workspace", ""):
+            if project := getattr(event, "project", ""):
+                self._projects[workspace] = project
+            self._workspace = self._projects.get(workspace, workspace)
 
 
 def billed(logs: Iterable[Path]) -> list[Bill]:
@@ -96,23 +110,21 @@ def billed(logs: Iterable[Path]) -> list[Bill]:
             if here[mark] > counted[mark]:
                 counted[mark] += 1
                 bills.append(bill)
-    return bills
+    # A subagent's request is in its parent's log too, which counts once its own log is gone.
+    projects = {name: place for ledger in ledgers for name, place in ledger.subagents.items()}
+    rest = {(bill.session, bill.seq): bill for ledger in ledgers for bill in ledger.for_subagents}
+    for index, bill in enumerate(bills):
+        if bill.session in projects:
+            rest.pop((bill.session, bill.seq), None)
+            bills[index] = replace(bill, workspace=projects[bill.session])
+    return [*bills, *(bill for bill in rest.values() if bill.session)]
 
 
 def _ledger(path: Path) -> Ledger:
     ledger = Ledger()
-    for event in filter(None, map(lines.decode, _relevant_lines(path))):
+    for event in events_of_type(path, _RELEVANT):
         ledger(event)
     return ledger
-
-
-def _relevant_lines(path: Path) -> Iterator[bytes]:
-    """Searched for, not folded: that is quick, and a damaged log's requests still count."""
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
-            yield from _RELEVANT.findall(log)
-    except (FileNotFoundError, ValueError):  # Just deleted, or empty.
-        return
 
 
 def total(bills: Sequence[Bill]) -> Spent:

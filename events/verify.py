@@ -5,25 +5,31 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.blobs import BlobStore
 from refold.events.errors import BlobError
+from refold.events.family import Member, heads_of, subagents
 from refold.events.files import shown_path
-from refold.events.needs import Needs
+from refold.events.home import events_of_type
+from refold.events.needs import Needs, check_team_size
 from refold.events.reader import DamagedLog, LogReader
 from refold.events.splice import bytes_of
+
+OTHER_HEAD = "its log never had the head that its parent recorded: it was cut, or rewritten"
 
 _REWRITES = (ev.Purged, ev.Exported)
 _REQUEST_BYTES_MAX = 2**30  # Quotes could make a short line unfold without end.
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):
-    kind: Literal["line", "blob", "request", "head"]
+    kind: Literal["line", "blob", "request", "head", "missing"]
     seq: int | None
     message: str
     blob: str | None = None
     path: str | None = None
+    subagent: str | None = None  # Then `seq` is an event of that log.
 
 
 class Anchor(Struct, frozen=True):
@@ -44,10 +50,57 @@ class Verdict(Struct, frozen=True):
     rewrites: tuple[int, ...]  # The purges and exports that changed what is before them.
     torn_bytes: int  # Half a last line, as a crash or a running session leaves it.
     too_new: str | None
+    subagents: int = 0  # `blobs` and `requests` count theirs too.
+    purged_tasks: tuple[str, ...] = ()  # A purge has voided the heads recorded for these.
 
 
 def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
-    """`head` is an earlier head, or the start of one."""
+    """The log and its subagents'. `head` is an earlier head, or the start of one."""
+    sound: set[str] = set()
+    verdict, needs = _verify_one(path, blobs, head, sound)
+    faults, digests, requests = list(verdict.faults), needs.digests(), verdict.requests
+    members, purged, versions = subagents(path), [], 0
+    for member in members:
+        found = [Fault("missing", None, "its log is missing")]
+        if member.log:
+            own, needs = _verify_one(member.log, blobs, None, sound)
+            check_team_size(versions := versions + len(needs.versions))
+            found, requests = list(own.faults), requests + own.requests
+            digests |= needs.digests()
+            standing = "kept" if any(f.kind == "line" for f in found) else recorded_heads(member)
+            purged += [member.label] * (standing == "purged")
+            found += [Fault("head", None, OTHER_HEAD)] * (standing == "lost")
+        faults += (
+            replace(fault, message=f"{member.label}: {fault.message}", subagent=member.session)
+            for fault in found
+        )
+    return replace(
+        verdict,
+        ok=not faults,
+        faults=tuple(faults),
+        blobs=len(digests),
+        requests=requests,
+        subagents=len(members),
+        purged_tasks=tuple(purged),
+    )
+
+
+def recorded_heads(member: Member) -> Literal["kept", "purged", "lost"]:
+    """Whether a subagent's log has had each head that its parent recorded. It may have grown."""
+    assert member.log
+    lacking = {end.head: end.ts for end in member.ends if end.head}
+    for head in heads_of(member.log):
+        lacking.pop(head, None)
+    if not lacking:
+        return "kept"
+    purges = events_of_type(member.log, "purged")
+    return "purged" if any(purge.ts >= max(lacking.values()) for purge in purges) else "lost"
+
+
+def _verify_one(
+    path: Path, blobs: BlobStore, head: str | None, sound: set[str]
+) -> tuple[Verdict, Needs]:
+    """`sound` holds the blobs that have been read already."""
     needs, requests = Needs(blobs), _Requests(blobs)
     rewrites: list[ev.Purged | ev.Exported] = []
 
@@ -69,8 +122,8 @@ def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
     if head and not faults:
         anchor = _anchor(reader, head, rewrites)
         faults += _head_faults(anchor, rewrites)
-    faults += _blob_faults(needs, blobs) + requests.faults
-    return Verdict(
+    faults += _blob_faults(needs, blobs, sound) + requests.faults
+    verdict = Verdict(
         ok=not faults,
         events=events,
         blobs=len(needs.digests()),
@@ -82,6 +135,7 @@ def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
         torn_bytes=len(reader.torn),
         too_new=too_new,
     )
+    return verdict, needs
 
 
 class _Requests:
@@ -120,7 +174,7 @@ class _Requests:
         return (body.hexdigest(), size + len(tail)) == (request.sha256, request.size)
 
 
-def _blob_faults(needs: Needs, blobs: BlobStore) -> list[Fault]:
+def _blob_faults(needs: Needs, blobs: BlobStore, sound: set[str]) -> list[Fault]:
     faults = [
         Fault("blob", seq, f"the list of files at event {seq} cannot be read: {error}")
         for seq, error in needs.unreadable_manifests.items()
@@ -131,7 +185,9 @@ def _blob_faults(needs: Needs, blobs: BlobStore) -> list[Fault]:
             first.setdefault(version.blob, (version.seq, version.path))
     for digest, (seq, path) in first.items():
         try:
-            blobs[digest]
+            if digest not in sound:
+                blobs[digest]
+                sound.add(digest)
         except BlobError as error:
             purpose = f" for {shown_path(path)}" if path else ""
             faults.append(

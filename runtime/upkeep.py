@@ -8,9 +8,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import BlobError, UsageError
-from refold.events.home import Home
+from refold.events.family import subagents
+from refold.events.home import Home, events_of_type, summarise
 from refold.events.journal import lock_log
 from refold.events.manifest import manifest_blobs
+from refold.events.reader import DamagedLog, LogReader
 from refold.sandbox.commands.scratch import Scratch
 
 SPARE_S = 3600  # A running session may have stored a blob that its log does not name yet.
@@ -27,21 +29,60 @@ class DiskUse(Struct, frozen=True):
     freed_bytes: int
     freed_trees: int  # The working trees that killed runs left.
     freed_index_bytes: int  # In the search indexes of folders that are gone.
+    subagents: int = 0  # Their logs are in `log_bytes`, and not among `sessions`.
 
 
-def delete(path: Path, home: Home, *, dry_run: bool = False) -> int:
-    """Remove one log, and return its size. Its forks are copies, so they stay whole."""
+class Deletion(Struct, frozen=True):
+    size: int
+    subagents: int
+    kept: int  # The subagents that another session still names.
+
+
+def delete(path: Path, home: Home, *, dry_run: bool = False) -> Deletion:
+    """Remove a log, and those of its subagents. Its forks are copies, so they stay whole."""
     if not home.keeps(path):
         raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
-    lock = lock_log(path)
+    lock = lock_log(path)  # So none of its subagents is running.
     try:
-        size = os.fstat(lock).st_size
-        if not dry_run:
-            Scratch(home.folder, path.stem).tidy(keep_stamp=False)
-            path.unlink()
+        team, kept = _team_of(path, home)
+        size = sum(log.stat().st_size for log in (path, *team))
+        # The session goes last, so that deleting it again finishes what a kill cut short.
+        for log in () if dry_run else (*team, path):
+            Scratch(home.folder, log.stem).tidy(keep_stamp=False)
+            log.unlink()
     finally:
         os.close(lock)
-    return size
+    return Deletion(size, len(team), kept)
+
+
+def _team_of(path: Path, home: Home) -> tuple[list[Path], int]:
+    """The subagents that go with it, and how many must stay."""
+    summary = summarise(path)
+    is_subagent = summary is not None and bool(summary.parent)
+    if not (is_subagent or any(events_of_type(path, "tasks_planned"))):
+        return [], 0
+    team = {member.session for member in subagents(path) if member.log}
+    namers: dict[str, str] = {}  # For each subagent, another session that names it.
+    for other in filter(None, map(summarise, home.logs())):
+        if other.parent == path.stem:  # It may have died before it could log this one.
+            team.add(other.session)
+        elif not other.parent and other.session != path.stem:
+            namers |= {m.session: other.session for m in subagents(home.log_path(other.session))}
+    if (namer := namers.get(path.stem)) and not _is_damaged(path):
+        raise UsageError(
+            f"{path.stem} is a subagent of session {namer}, whose replay and audit need it. "
+            f"`refold delete {namer}` takes it along, and `refold purge` removes a secret"
+        )
+    return [home.log_path(name) for name in team - namers.keys()], len(team & namers.keys())
+
+
+def _is_damaged(log: Path) -> bool:
+    """Such a log cannot be purged, so deleting it is the only way to be rid of a secret in it."""
+    try:
+        LogReader(log).fold()
+    except DamagedLog:
+        return True
+    return False
 
 
 def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> DiskUse:
@@ -52,7 +93,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     indexes = remove_unused(home, dry_run=dry_run)
     began = time.time()
     keep: set[str] = set()
-    sizes = []
+    sizes, team = [], 0
     for path in [*home.sessions.glob("*.draft"), *home.sessions.glob("*.jsonl")]:
         try:
             status = path.stat()
@@ -62,13 +103,16 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
                 continue
             _add_blobs(path, home, keep)
             sizes.append(status.st_size)
+            team += bool((summary := summarise(path)) and summary.parent)
         except FileNotFoundError:
             continue
     size = home.blobs.size()
     freed = home.blobs.sweep(
         keep, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
-    return DiskUse(len(sizes), sum(sizes), size, freed.blobs, freed.bytes, trees, indexes)
+    return DiskUse(
+        len(sizes) - team, sum(sizes), size, freed.blobs, freed.bytes, trees, indexes, team
+    )
 
 
 def _add_blobs(log: Path, home: Home, keep: set[str]) -> None:

@@ -47,6 +47,8 @@ def drawn(log: Path, *, redact: bool) -> bytes:
     from refold.cli.view.data import session_data
     from refold.cli.view.page import page
     from refold.cli.view.sharing import shareable
+    from refold.events.family import lead_of
+    from refold.events.reader import LogReader
     from refold.events.secrets import Secrets
     from refold.events.state import State
     from refold.runtime.keys import Keys
@@ -54,6 +56,8 @@ def drawn(log: Path, *, redact: bool) -> bytes:
     from refold.runtime.transfer import opened
 
     def keys_in(state: State) -> Secrets:
+        if (parent := lead_of(log)) != log:
+            state = LogReader(parent).state()
         folder = workspace_of(state, workspace()) if home().keeps(log) else workspace()
         return Keys(os.environ, folder, home()).secrets
 

@@ -15,7 +15,8 @@ from refold.events import VERSION, audit
 from refold.events import types as ev
 from refold.events.blobs import BlobStore
 from refold.events.chain import Chain
-from refold.events.reader import LogReader
+from refold.events.family import Member, subagents
+from refold.events.reader import DamagedLog, LogReader
 from refold.events.secrets import Secrets
 from refold.events.splice import output_events
 from refold.events.state import Applied, State
@@ -29,6 +30,40 @@ _AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exp
 def session_data(
     log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
 ) -> dict[str, Any]:
+    """With each of its subagents' in the same form."""
+    data, keys = _of_one(log, blobs, keys_in)
+    data["tasks"] = [
+        {
+            "task": member.task,
+            "role": member.role,
+            "named": member.named,
+            "seq": member.seq,
+            "outcome": member.ends[-1].outcome if member.ends else "unfinished",
+            "work": _of_subagent(member, blobs, keys),
+        }
+        for member in subagents(log)
+    ]
+    for task in data["tasks"]:
+        if task["work"]:
+            for name, count in task["work"]["summary"]["commands"].items():
+                data["summary"]["commands"][name] += count
+        else:
+            data["summary"]["notices"].append(
+                f"The log of task {task['task']} is missing or damaged."
+            )
+    return data
+
+
+def _of_subagent(member: Member, blobs: BlobStore, keys: Secrets) -> dict[str, Any] | None:
+    try:
+        return _of_one(member.log, blobs, lambda state: keys)[0] if member.log else None
+    except DamagedLog:
+        return None
+
+
+def _of_one(
+    log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
+) -> tuple[dict[str, Any], Secrets]:
     reader = LogReader(log)
     events, lines = [], []
     for event, line in reader.with_lines():
@@ -41,9 +76,10 @@ def session_data(
         auditor.add(event, state)
     entries = auditor.entries()
     withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
-    items = list(Items(auditor, Diffs(blobs, keys_in(history[-1][1])), withheld).of(history))
+    keys = keys_in(history[-1][1])
+    items = list(Items(auditor, Diffs(blobs, keys), withheld).of(history))
     finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
-    return {
+    data = {
         "summary": _summary(history, entries),
         "provenance": _provenance(history, reader),
         "events": lines,
@@ -64,6 +100,7 @@ def session_data(
         ],
         **_states(history),
     }
+    return data, keys
 
 
 def _summary(history: History, entries: Sequence[audit.Entry]) -> dict[str, Any]:
@@ -71,6 +108,13 @@ def _summary(history: History, entries: Sequence[audit.Entry]) -> dict[str, Any]
     prompt = next((prompt.text for prompt in state.conversation.prompts), "")
     requests = [entry for entry in entries if isinstance(entry, audit.Request)]
     ran = [e for e in entries if isinstance(e, audit.Call) and e.started and e.command]
+    delegated = [
+        audit.Request(
+            model="", base_url="", usage=e.usage, cost=e.cost, answered=None if e.failed else e.at
+        )
+        for e, _ in history
+        if isinstance(e, ev.TaskStepped)
+    ]
     notices = [
         state.too_new and f"A later refold wrote some of this: {state.too_new}.",
         state.conversation.turn and "The last turn is open: it was running, or was cut off.",
@@ -85,7 +129,7 @@ def _summary(history: History, entries: Sequence[audit.Entry]) -> dict[str, Any]
         "working_ms": _working_ms(history),
         "turns": len(state.conversation.prompts),
         "commands": {"run": len(ran), "failed": sum(call.outcome != "ok" for call in ran)},
-        "spent": audit.spent_on(requests),
+        "spent": audit.spent_on(requests + delegated),
         "notices": list(filter(None, notices)),
     }
 

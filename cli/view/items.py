@@ -25,6 +25,8 @@ _WITHOUT_A_ROW = (
     ev.ToolOutput,
     ev.PatchStarted,
     ev.PatchApplied,
+    ev.TaskStarted,
+    ev.TaskStepped,
     ev.ToolFinished,
     ev.Checkpoint,
     ev.RollbackStarted,
@@ -76,6 +78,9 @@ class Items:
                 return None
             case ev.ApprovalDecided() if event.call_id:  # It is in its call's row. A plan has none.
                 return None
+            case ev.TaskFinished():
+                tone = "good" if event.outcome in ("done", "applied") else "bad"
+                return {"kind": "task", "outcome_tone": tone}
             case ev.TurnEnded(reason="done"):
                 return None
         return None if isinstance(event, _WITHOUT_A_ROW) else _note(event)

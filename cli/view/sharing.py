@@ -16,6 +16,7 @@ from refold.events import FORMAT
 from refold.events import types as ev
 from refold.events.blobs import BlobStore
 from refold.events.errors import IllegalEvent
+from refold.events.family import subagents
 from refold.events.home import Home
 from refold.events.lines import HashChain
 from refold.events.reader import LogReader
@@ -36,12 +37,15 @@ def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, Blob
         workspace = workspace_of(state, current) if home.keeps(path) else current
         taken_out: dict[int, str] = {}
         if state.too_new:
+            for member in subagents(path):
+                if member.log:
+                    Path(folder, member.log.name).symlink_to(member.log)
             path = _sealed(Path(folder, path.name), _readable(LogReader(path), taken_out))
-        with redacted(path, lent, workspace) as (copy, rewrite):
+        with redacted(path, lent, workspace) as (copy, rewrites):
             if state.too_new:
                 restored = _with_types(LogReader(copy), taken_out, reader.chain.head)
-                copy = _sealed(path, restored)
-            yield copy, rewrite.blobs
+                _sealed(copy, list(restored))
+            yield copy, rewrites[0].blobs
 
 
 def _readable(events: Iterable[ev.Event], taken_out: dict[int, str]) -> Iterator[ev.Event]:

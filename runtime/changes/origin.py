@@ -1,8 +1,10 @@
 """The session, turn, prompt, model and call behind each of the agent's checkpoints."""
 
 import json
+from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events.state import State
 from refold.events.types import ToolStarted
@@ -19,12 +21,14 @@ class Origin(Struct, frozen=True):
     call_id: str
     command: str | None
     seq: int  # The call's `tool_started`.
+    task: str = ""  # Set if a `delegate` call merged a subagent's work,
+    subagent: str = ""  # and this is that session.
 
 
 def origins(state: State) -> dict[int, Origin]:
     """By the checkpoint's seq, on every branch."""
     found = {}
-    for moment in state.past:
+    for earlier, moment in pairwise(state.past):
         if moment.applied and (applied := moment.applied.last).checkpoint.seq == moment.seq:
             started = running.started if (running := moment.conversation.running) else None
             if applied.call.name.endswith(" hook"):  # No tool's name has a space.
@@ -40,4 +44,10 @@ def origins(state: State) -> dict[int, Origin]:
                 command=started.command[:_QUOTED_MAX] if started and started.command else None,
                 seq=started.seq if started else moment.seq,
             )
+            talk = earlier.conversation
+            patch = talk.running.patch if talk.running else None
+            if patch and talk.team and (task := talk.team.started.get(patch.task)):
+                found[moment.seq] = replace(
+                    found[moment.seq], task=task.task, subagent=task.session
+                )
     return found

@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.blobs import BlobStore
@@ -187,7 +189,10 @@ class _Rerun:
         if not journal.started:
             model = attempt.state.model
             journal.append(opening.first_event(journal.path.stem, bench.workspace, model))
-        journal.append(ev.AccessSet(access=Access(hidden=self._hidden(attempt))))
+        access = Access(hidden=self._hidden(attempt))
+        if _is_a_readers(attempt):
+            access = replace(access, sandbox="read-only")
+        journal.append(ev.AccessSet(access=access))
         await bench.checkpoints.before()
         # A patch is refused if it would delete what others changed. Catching up is no such change.
         refused = attempt.finished.outcome == "failed"
@@ -225,12 +230,20 @@ class _Rerun:
             )
 
 
+def _is_a_readers(attempt: Attempt) -> bool:
+    """An explorer's or a reviewer's call, which is run again as it was: read-only."""
+    access = attempt.state.authority.access
+    return bool(attempt.state.parent and access and access.sandbox == "read-only")
+
+
 def _had_other_access(attempt: Attempt) -> bool:
     confinement, access = attempt.started.confinement, attempt.state.authority.access
     if confinement is None:
         return False
     if confinement.network or attempt.reached_a_host:
         return True
+    if _is_a_readers(attempt):
+        return False
     # Commands that ran side by side were read-only too, but would do the same in any sandbox.
     if confinement.mode == "read-only" and access:
         return access.sandbox == "read-only" or access.permission == "plan"

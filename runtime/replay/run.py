@@ -1,12 +1,15 @@
 """A whole replay of a log or an export, for the command line and for pytest."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import anyio
 
+from refold.events.family import Member, lead_of, subagents
 from refold.events.home import Home
+from refold.events.reader import DamagedLog, LogReader
+from refold.events.verify import recorded_heads
 from refold.runtime.opening import workspace_of
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.replay.compare import compare
@@ -27,16 +30,40 @@ def replay(
     choice: ModelChoice | None = None,
     on_call: OnCall = lambda seq, command: None,
 ) -> Report:
-    """`links` are lent from the session's own folder, or else from `current`."""
+    """With its subagents. `links` are lent from the session's own folder, else from `current`."""
     with opened(source, home) as (path, blobs):
-        recording = Recording(path, blobs)
-        settings = load(home.folder, os.environ)
-        translations = list(translated(recording, choice, settings)) if choice else []
-        report = compare(recording)
-        report.translations = translations
-        if execute:
-            from refold.runtime.replay.rerun import rerun
+        settings, workspace = load(home.folder, os.environ), current
+        if execute and home.keeps(path):
+            workspace = workspace_of(LogReader(lead_of(path)).state(), current)
 
-            own = workspace_of(recording.last_state(), current) if home.keeps(path) else current
-            anyio.run(rerun, recording, blobs, report, home, own, links, on_call)
+        def replay_one(log: Path, on_call: OnCall) -> Report:
+            recording = Recording(log, blobs)
+            translations = list(translated(recording, choice, settings)) if choice else []
+            report = compare(recording)
+            report.translations = translations
+            if execute:
+                from refold.runtime.replay.rerun import rerun
+
+                anyio.run(rerun, recording, blobs, report, home, workspace, links, on_call)
+            return report
+
+        report = replay_one(path, on_call)
+        for member in subagents(path):
+            own = _of_subagent(member, replay_one, on_call)
+            report.include(own, member.task, member.session)
         return report
+
+
+def _of_subagent(
+    member: Member, replay_one: Callable[[Path, OnCall], Report], on_call: OnCall
+) -> Report:
+    report, fault = Report(), "it is missing"
+    try:
+        if member.log:
+            report = replay_one(member.log, lambda seq, cmd: on_call(seq, f"[{member.task}] {cmd}"))
+            fault = "it was cut, or rewritten" * (recorded_heads(member) == "lost")
+    except DamagedLog as damage:
+        fault = f"it is damaged at line {damage.line}: {damage.fault}"
+    if fault:
+        report.add("log", 0, fault)
+    return report

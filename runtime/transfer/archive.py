@@ -1,4 +1,7 @@
-"""The export file: a zip of one log and its blobs. No name in it is ever used as a path."""
+"""The export file: a zip of a session's log, its subagents' logs, and their blobs.
+
+No name in it is used as a path, but for a subagent's id once that is known to be one.
+"""
 
 import re
 import shutil
@@ -14,18 +17,21 @@ import msgspec
 
 from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError
+from refold.events.family import SESSION_ID, subagents
 from refold.events.home import Home
 from refold.events.reader import DamagedLog
 
-FORMAT = 1
+FORMAT = 2  # An export without subagents is still written as 1.
+MAX_SUBAGENTS = 10_000
 MAX_BLOBS = 500_000
 MAX_BLOB_BYTES = 128 * 2**20
-MAX_LOG_BYTES = 2**30
+MAX_LOG_BYTES = 2**30  # Of all its logs together.
 MAX_TOTAL_BYTES = 4 * 2**30
 MAX_RATIO = 300  # At the level that we write with, deflate stays below this even for zeros.
 
 _LABEL, _LOG = "refold-export.json", "session.jsonl"
 _BLOB = re.compile("blobs/[0-9a-f]{64}")
+_SUBAGENT = re.compile(rf"subagents/({SESSION_ID.pattern}\.jsonl)")
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
@@ -52,11 +58,14 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
     with _reading(path):
         archive = zipfile.ZipFile(path)
     with archive, TemporaryDirectory(prefix="refold-") as folder:
-        log = Path(folder, f"{path.stem}.jsonl")
         with _reading(path):
             _check(archive, path)
-            with archive.open(_LOG) as packed, log.open("wb") as unpacked:
-                shutil.copyfileobj(packed, unpacked)
+            logs = {log[0]: log[1] for log in map(_SUBAGENT.fullmatch, archive.namelist()) if log}
+            own = f"{path.stem}.jsonl"
+            log = Path(folder, _LOG if own in logs.values() else own)
+            for member, name in (logs | {_LOG: log.name}).items():
+                with archive.open(member) as packed, Path(folder, name).open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
         try:
             yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, path)
         except DamagedLog as damage:
@@ -67,9 +76,12 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
 
 
 def write(file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]]) -> None:
+    team = [member.log for member in subagents(log) if member.log]
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT)))
+        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if team else 1)))
         archive.write(log, _LOG)
+        for subagent in team:
+            archive.write(subagent, f"subagents/{subagent.name}")
         for digest, content in blobs:
             archive.writestr(f"blobs/{digest}", content)
         if excess := _excess(archive.infolist()):
@@ -120,20 +132,25 @@ def _check(archive: zipfile.ZipFile, path: Path) -> None:
     label = msgspec.json.decode(_unpacked(archive, _LABEL), type=_Label)
     if label.format > FORMAT:
         raise RefoldError(f"{path} is in the newer export format {label.format}. Upgrade refold")
-    for name in sorted(names - {_LABEL, _LOG, "blobs/"}):
-        if not _BLOB.fullmatch(name):
+    for name in sorted(names - {_LABEL, _LOG, "blobs/", "subagents/"}):
+        if not (_BLOB.fullmatch(name) or _SUBAGENT.fullmatch(name)):
             raise RefoldError(f"{path} is refused: {name[:100]!r} does not belong in an export")
     if _LOG not in names or len(names) != len(members):
         raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no name twice")
 
 
 def _excess(members: list[zipfile.ZipInfo]) -> str | None:
-    if len(members) > MAX_BLOBS + 2:
+    logs = [each for each in members if each.filename == _LOG or _SUBAGENT.fullmatch(each.filename)]
+    if len(logs) > MAX_SUBAGENTS + 1:
+        return f"it holds over {MAX_SUBAGENTS:,} subagents"
+    if len(members) - len(logs) > MAX_BLOBS + 1:
         return f"it holds over {MAX_BLOBS:,} blobs"
     if sum(member.file_size for member in members) > MAX_TOTAL_BYTES:
         return f"it unpacks to over {MAX_TOTAL_BYTES >> 30} GB"
     for member in members:
-        most = MAX_LOG_BYTES if member.filename == _LOG else MAX_BLOB_BYTES
+        most = MAX_LOG_BYTES if member.filename.endswith(".jsonl") else MAX_BLOB_BYTES
         if member.file_size > most:
             return f"{member.filename[:100]!r} unpacks to over {most >> 20:,} MB"
+    if sum(log.file_size for log in logs) > MAX_LOG_BYTES:
+        return f"its logs unpack to over {MAX_LOG_BYTES >> 20:,} MB"
     return None

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
+from refold.events.family import lead_of, subagents
 from refold.events.home import Home
 from refold.runtime.opening import workspace_of
 from refold.runtime.transfer import archive
 from refold.runtime.transfer.masking import Masker
 from refold.runtime.transfer.privacy import privacy
 from refold.runtime.transfer.rewriting import Draft, Rewrite, Source
+from refold.runtime.transfer.teams import Team, digests_of
 from refold.runtime.transfer.withholding import Withholder
 
 
@@ -29,6 +31,8 @@ class Export(Struct, frozen=True):
     withheld: tuple[str, ...]
     old_head: str
     head: str
+    subagents: int = 0
+    missing: tuple[str, ...] = ()  # The tasks whose logs are gone or damaged.
 
 
 class _WithoutTornLines(Source):
@@ -51,18 +55,21 @@ def export(
     """Write the session at `source` to the file `target`. The session may be running."""
     with (
         replacing(target, source, home) as file,
-        redacted(source, home, current, environment, touched_only=touched_only) as (log, rewrite),
+        redacted(source, home, current, environment, touched_only=touched_only) as (log, rewrites),
     ):
-        digests = sorted(rewrite.needs.digests())
-        archive.write(file, log, ((digest, rewrite.blobs[digest]) for digest in digests))
+        lead, digests = rewrites[0], digests_of(rewrites)
+        archive.write(file, log, ((digest, lead.blobs[digest]) for digest in digests))
+        missing = tuple(member.label for member in subagents(log) if not member.log)
     return Export(
-        session=rewrite.source.state.session,
-        events=rewrite.source.seq + 1,
+        session=lead.source.state.session,
+        events=lead.source.seq + 1,
         blobs=len(digests),
-        redactions=rewrite.masker.count,
-        withheld=rewrite.withholder.paths,
-        old_head=rewrite.source.head,
-        head=rewrite.chain.head,
+        redactions=sum(rewrite.masker.count for rewrite in rewrites),
+        withheld=tuple(sorted({path for each in rewrites for path in each.withholder.paths})),
+        old_head=lead.source.head,
+        head=lead.chain.head,
+        subagents=len(rewrites) - 1,
+        missing=missing,
     )
 
 
@@ -74,24 +81,33 @@ def redacted(
     environment: Mapping[str, str] = os.environ,
     *,
     touched_only: bool = False,
-) -> Iterator[tuple[Path, Rewrite]]:
-    """A temporary copy of a log with nothing private in it, and the rewrite that made it."""
+) -> Iterator[tuple[Path, list[Rewrite]]]:
+    """A temporary copy of a log with nothing private in it, beside those of its subagents.
+
+    The first rewrite made the session's own. They all share their blobs.
+    """
     with (
         archive.opened(path, home) as (log, stored),
         TemporaryDirectory(prefix="refold-") as folder,
     ):
-        source, blobs = _WithoutTornLines(log, stored), Draft(stored)
-        workspace = workspace_of(source.state, current) if home.keeps(log) else current
-        private = privacy(source, stored, workspace, home, environment)
+        team, blobs = Team(log, stored, _WithoutTornLines), Draft(stored)
+        # What one of a team has read, another may repeat.
+        whole = team if (lead := lead_of(log)) == log else Team(lead, stored)
+        workspace = workspace_of(whole.lead.state, current) if home.keeps(log) else current
+        sources = [(member.seq, source) for member, source in whole.members.items()]
+        if log not in (source.path for source in whole.sources):  # Its parent never logged it.
+            sources.append((whole.lead.seq, team.lead))
+        private = privacy(whole.lead, sources, stored, workspace, home, environment)
         secrets = private.redactor.spans
-        withholder = Withholder(
-            source.needs, blobs, secrets, private.blobs, private.paths, touched_only=touched_only
-        )
-        rewrite = Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), withholder)
-        copy = Path(folder, log.name)
-        with copy.open("wb") as file:
-            file.writelines(rewrite.lines(ev.Exported))
-        yield copy, rewrite
+
+        def rewrite(source: Source) -> Rewrite:
+            paths = private.paths & {version.path for version in source.needs.versions}
+            withholder = Withholder(
+                source.needs, blobs, secrets, private.blobs, paths, touched_only=touched_only
+            )
+            return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), withholder)
+
+        yield Path(folder, log.name), team.copy(Path(folder), rewrite, ev.Exported)
 
 
 @contextmanager

@@ -2,23 +2,31 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError
+from refold.events.family import subagents
 from refold.events.files import decode_path, encode_path, shown_path
 from refold.events.home import Home
+from refold.events.journal import Journal
 from refold.events.reader import as_written
+from refold.events.state import State
 from refold.events.verify import verify
 from refold.runtime import opening
 from refold.runtime.fork import close_open_turn, new_session
 from refold.runtime.transfer import archive
 from refold.runtime.transfer.masking import Masker
 from refold.runtime.transfer.rewriting import Draft, Rewrite, Source
+from refold.runtime.transfer.teams import Team, digests_of
 from refold.runtime.transfer.withholding import Withholder
 from refold.sandbox.checkpoints.tree import is_plain
 from refold.sandbox.files import FileError, split_path
@@ -39,6 +47,8 @@ class Import(Struct, frozen=True):
     withheld: tuple[str, ...]  # Paths that the export left out.
     model: str
     address: str
+    subagents: int = 0
+    missing_tasks: tuple[str, ...] = ()  # Their subagents' logs did not come.
 
 
 def is_ours(path: Path) -> bool:
@@ -49,39 +59,68 @@ def is_ours(path: Path) -> bool:
 
 
 def import_session(path: Path, home: Home, workspace: Path) -> Import:
-    with archive.opened(path, home) as (log, stored), TemporaryFile() as copy:
-        if log.stat().st_size > archive.MAX_LOG_BYTES:
+    with archive.opened(path, home) as (log, stored), TemporaryDirectory() as folder:
+        logs = [log, *(member.log for member in subagents(log) if member.log)]
+        if sum(each.stat().st_size for each in logs) > archive.MAX_LOG_BYTES:
             raise RefoldError(f"{path} is refused: it is over {archive.MAX_LOG_BYTES >> 20:,} MB")
-        source = Source(log, stored)
-        _check_paths(source, path)
-        rewrite = _checked(source, stored, path, is_bare=log == path)
-        copy.writelines(rewrite.lines(None))
-        copy.seek(0)
+        team, blobs = Team(log, stored), Draft(stored)
+        gone = _check(team, stored, path, is_bare=log == path)
+        rewrites = team.copy(Path(folder), partial(_without, gone, blobs), None)
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        with new_session(home, copy) as (session, journal):
-            with home.blobs.batch() as put:
-                for digest in rewrite.needs.digests():
-                    put(rewrite.blobs[digest])
-            journal.append(
-                ev.Imported(
-                    session=session,
-                    workspace=encode_path(workspace),
-                    origin="refold",
-                    source_session=source.state.session,
-                    source_sha256=sha256,
-                    note=_NOTE,
-                )
-            )
-            opening.switch_to(journal, journal.state.model, trusted=False)
-            close_open_turn(journal)
-            model = journal.state.model
-        exports = (event for event in source.events() if isinstance(event, ev.Exported))
-        withheld = tuple(sorted({name for event in exports for name in event.withheld}))
-    missing = rewrite.withholder.paths
+        arrival = ev.Imported(
+            session="",
+            workspace=encode_path(workspace),
+            origin="refold",
+            source_session=team.lead.state.session,
+            source_sha256=sha256,
+            note=_NOTE,
+        )
+        with home.blobs.batch() as put:
+            for digest in digests_of(rewrites):
+                put(blobs[digest])
+        state = _admit(team, Path(folder), home, arrival)
+        events = (event for source in team.sources for event in source.events())
+        withheld = {p for event in events if isinstance(event, ev.Exported) for p in event.withheld}
     return Import(
-        session, source.state.session, source.seq, missing, withheld, model.name, model.base_url
+        session=state.session,
+        source_session=arrival.source_session,
+        events=team.lead.seq,
+        missing=tuple(sorted({name for each in rewrites for name in each.withholder.paths})),
+        withheld=tuple(sorted(withheld)),
+        model=state.model.name,
+        address=state.model.base_url,
+        subagents=len(team.members),
+        missing_tasks=tuple(member.label for member in team.missing),
     )
+
+
+def _admit(team: Team, copies: Path, home: Home, arrival: ev.Imported) -> State:
+    """The lead's log appears last, so that it never lacks a subagent."""
+    ids = {member.named: "" for member in team.missing}
+    with ExitStack() as unless_whole:
+        with _begun(copies / team.lead.path.name, home) as (lead, journal):
+            for member, source in team.members.items():
+                with _begun(copies / source.path.name, home) as (session, own):
+                    was = source.state.session
+                    _arrive(own, replace(arrival, session=session, source_session=was, parent=lead))
+                unless_whole.callback(home.log_path(session).unlink)
+                ids[member.named] = session
+            _arrive(journal, replace(arrival, session=lead, subagents=ids))
+        unless_whole.pop_all()
+    return journal.state
+
+
+@contextmanager
+def _begun(copy: Path, home: Home) -> Iterator[tuple[str, Journal]]:
+    with copy.open("rb") as lines, new_session(home, lines) as made:
+        yield made
+
+
+def _arrive(journal: Journal, arrival: ev.Imported) -> None:
+    journal.append(arrival)
+    opening.switch_to(journal, journal.state.model, trusted=False)
+    close_open_turn(journal)
 
 
 def _check_paths(source: Source, path: Path) -> None:
@@ -100,17 +139,24 @@ def _check_paths(source: Source, path: Path) -> None:
         ) from error
 
 
-def _checked(source: Source, stored: BlobStore, path: Path, *, is_bare: bool) -> Rewrite:
-    """An export must be whole. A bare log comes without blobs: its files become not covered."""
-    faults = verify(source.path, stored).faults
+def _check(team: Team, stored: BlobStore, path: Path, *, is_bare: bool) -> set[str]:
+    """An export must be whole. A bare log comes without blobs: this returns those that it lacks."""
+    for source in team.sources:
+        _check_paths(source, path)
+        if source.torn and not is_bare:
+            raise RefoldError(f"{path} is refused: its log ends in half a line")
+    faults = verify(team.lead.path, stored).faults
     gone = {fault.blob for fault in faults if fault.blob}
     # A request cannot rebuild without its images.
-    excused = ("blob",) if gone.isdisjoint(source.needs.attachments) else ("blob", "request")
+    has_images = all(gone.isdisjoint(source.needs.attachments) for source in team.sources)
+    excused = ("blob",) if has_images else ("blob", "request")
     for fault in faults:
-        if not (is_bare and fault.kind in excused):
+        if fault.kind != "missing" and not (is_bare and fault.kind in excused):
             raise RefoldError(f"{path} is refused: {fault.message}")
-    if source.torn and not is_bare:
-        raise RefoldError(f"{path} is refused: its log ends in half a line")
-    blobs = Draft(stored)
+    return gone
+
+
+def _without(gone: set[str], blobs: Draft, source: Source) -> Rewrite:
+    """The files whose blobs are gone become not covered."""
     withholder = Withholder(source.needs, blobs, lambda text: [], gone)
     return Rewrite(source, blobs, Masker(blobs, lambda text: []), withholder)

@@ -20,6 +20,7 @@ Finder = Callable[[str], list[Span]]
 _NAMES = {
     *("path", "source", "link", "workspace", "withheld", "unwritten", "branch", "commit"),
     *("id", "call_id", "tool", "name", "topic", "session", "parent", "source_session"),
+    *("task", "after", "continued", "subagents", "project"),
     *("base_url", "options", "summary_options", "parameters", "media_type", "signature"),
 }
 _ENDS_A_STREAM = (ev.ModelRequested, ev.ModelReplied, ev.ModelFailed, ev.ToolFinished)

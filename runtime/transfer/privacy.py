@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -35,6 +35,7 @@ from refold.sandbox.commands.paths import Paths
 _SHORTEST_LINE, _SHORTEST_SECRET_LINE, _TINY_FILE_BYTES = 8, 3, 64
 _READ_BYTES_MAX = 4 * 2**20  # As much of a command's output as is kept.
 _MATCHES_MAX = 1000
+_SEQS, _TODAY = 2**32, 2**64  # More than a log has, and later than all.
 _ARGUMENT = re.compile(r"""(?:\\[nt])?([^\s"'\\;|&<>(){},=:`]{2,300})""")
 _GREP_PREFIX = re.compile(r"^([\w./@+-]{2,300}):", re.MULTILINE)
 
@@ -56,14 +57,24 @@ class Privacy(NamedTuple):
 
 
 def privacy(
-    source: Source, blobs: BlobStore, workspace: Path, home: Home, environment: Mapping[str, str]
+    source: Source,
+    subagents: Sequence[tuple[int, Source]],
+    blobs: BlobStore,
+    workspace: Path,
+    home: Home,
+    environment: Mapping[str, str],
 ) -> Privacy:
-    versions = source.needs.versions
+    """One answer for a whole team. Each subagent comes with the event that started it."""
+    sources = [source, *(subagent for _, subagent in subagents)]
+    versions = _in_order(source, subagents)
     files = {version.path for version in versions if version.state and not version.state.is_folder}
-    candidates = files | _named_files(source, workspace)
-    paths = _private_among(candidates, source, blobs, workspace)
-    paths |= _hidden_among(candidates, source, workspace, home, environment)
-    private = [_private(source.seq, path, _read(workspace, path)) for path in paths]
+    candidates = files.union(*(_named_files(each, workspace) for each in sources))
+    paths = _hidden_among(candidates, sources, workspace, home, environment)
+    for each in sources:
+        # A subagent begins with its parent's rules.
+        if each is source or any(map(_is_rules, each.needs.touched)):
+            paths |= _private_among(candidates - paths, each, blobs, workspace)
+    private = [_private(_TODAY, path, _read(workspace, path)) for path in paths]
     private += (
         _private(version.seq, version.path, blobs.get(blob))
         for group in (set(filter(credentials.is_env_file, paths)), paths)
@@ -90,6 +101,23 @@ def privacy(
     return Privacy(redactor, Phrases(hidden - shared), paths & files, gone)
 
 
+def _in_order(lead: Source, subagents: Sequence[tuple[int, Source]]) -> list[Version]:
+    """Numbered so that a subagent's come between its start and its parent's next event."""
+    versions = [Version(seq * _SEQS, path, state) for seq, path, state in lead.needs.versions]
+    known = {version[1:] for version in versions}
+    for start, subagent in subagents:
+        versions += (
+            Version(start * _SEQS + seq, path, state)
+            for seq, path, state in subagent.needs.versions
+            if path in subagent.needs.touched or (path, state) not in known
+        )
+    return sorted(versions, key=lambda version: version.seq)
+
+
+def _is_rules(path: str) -> bool:
+    return f"/{path}".endswith("/.gitignore")
+
+
 def _first_seen(versions: Iterable[Version]) -> dict[str, Version]:
     first: dict[str, Version] = {}
     for version in versions:
@@ -114,7 +142,7 @@ def _private_among(paths: set[str], source: Source, blobs: BlobStore, workspace:
     """By today's rules, and by each set of rules that the log recorded."""
     inside = {path for path in paths if not path.startswith(("../", "/"))}
     private = set(filter(credentials.is_env_file, paths))
-    new_rules = {v.seq for v in source.needs.versions if f"/{v.path}".endswith("/.gitignore")}
+    new_rules = {v.seq for v in source.needs.versions if _is_rules(v.path)}
     for seq in {0, *new_rules}:
         state = source.state if seq else replace(source.state, files=Files())
         with suppress(BlobError):  # Then the files of that time are not exported either.
@@ -123,12 +151,16 @@ def _private_among(paths: set[str], source: Source, blobs: BlobStore, workspace:
 
 
 def _hidden_among(
-    paths: set[str], source: Source, workspace: Path, home: Home, environment: Mapping[str, str]
+    paths: set[str],
+    sources: list[Source],
+    workspace: Path,
+    home: Home,
+    environment: Mapping[str, str],
 ) -> set[str]:
     """Hidden from the model at any time, or by today's settings. Checkpoints still hold them."""
     names = {*Judge(load(home.folder, environment), workspace).hidden}
     folders = {workspace}
-    for event in source.events():
+    for event in (event for source in sources for event in source.events()):
         if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:
             names.update(event.access.hidden)
         if folder := getattr(event, "workspace", None):
@@ -152,6 +184,8 @@ def _named_files(source: Source, workspace: Path) -> set[str]:
         elif isinstance(event, ev.ToolOutput | ev.ToolFinished):
             text = event.text if isinstance(event, ev.ToolOutput) else event.output
             words.update(_GREP_PREFIX.findall(text))
+    if source.state.parent:  # Its copy of the project is gone.
+        words = {word.removeprefix(f"{source.state.workspace}/") for word in words}
     paths = (
         workspace / match
         for word in words

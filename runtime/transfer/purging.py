@@ -15,6 +15,7 @@ from refold.events import credentials
 from refold.events import types as ev
 from refold.events.disk import storing, sync_folder
 from refold.events.errors import RefoldError, UsageError
+from refold.events.family import lead_of, subagents
 from refold.events.home import Home
 from refold.events.journal import lock_log
 from refold.events.needs import Needs
@@ -26,6 +27,7 @@ from refold.runtime.opening import workspace_of
 from refold.runtime.transfer import leftovers
 from refold.runtime.transfer.masking import Masker
 from refold.runtime.transfer.rewriting import Draft, Rewrite, Source
+from refold.runtime.transfer.teams import Team
 from refold.runtime.transfer.withholding import Withholder
 
 
@@ -55,7 +57,8 @@ class _Survey(Struct):
 
     holds: bool
     needs: set[str]
-    ancestors: set[str]
+    ancestors: set[str]  # Those that it is a copy of, or a subagent of.
+    subagents: set[str]
     is_readable: bool
 
 
@@ -69,12 +72,14 @@ def purge(
     everywhere: bool = False,
     dry_run: bool = False,
 ) -> Purge:
-    """With no `secrets`, those that can be recognised in the session at `path`."""
+    """With no `secrets`, those that can be recognised in the session and its subagents."""
     if not home.keeps(path):
         raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
     path = home.log_path(path.stem)
-    source = Source(path, home.blobs)  # A damaged log is refused here, before any work.
-    secrets = secrets or _recognised(source, home, current, environment)
+    team = Team(path, home.blobs)  # A damaged log is refused here, before any work.
+    if not secrets:
+        workspace = workspace_of(LogReader(lead_of(path)).state(), current)
+        secrets = _recognised(team.sources, home, workspace, environment)
     if not secrets:
         return Purge(dry_run)
     redactor = Redactor(secrets, guess=False)
@@ -114,11 +119,10 @@ def purge(
 
 
 def _recognised(
-    source: Source, home: Home, current: Path, environment: Mapping[str, str]
+    sources: list[Source], home: Home, workspace: Path, environment: Mapping[str, str]
 ) -> set[str]:
-    workspace = workspace_of(source.state, current)
     known = set(Keys(environment, workspace, home).secrets)
-    files = {(version.path, version.blob) for version in source.needs.versions if version.blob}
+    files = {(v.path, v.blob) for source in sources for v in source.needs.versions if v.blob}
     for path, digest in files:
         if credentials.is_env_file(path):
             known.update(credentials.in_env_file(path, home.blobs.get(digest) or b""))
@@ -134,8 +138,9 @@ def _recognised(
 
     for digest in {digest for _, digest in files}:
         note(as_text(home.blobs.get(digest) or b""))
-    _scan(source.events(), Masker(Draft(home.blobs), note))
-    note(as_text(source.torn))
+    for source in sources:
+        _scan(source.events(), Masker(Draft(home.blobs), note))
+        note(as_text(source.torn))
     return found
 
 
@@ -155,6 +160,8 @@ def _survey(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> _Surve
                 ev.Forked(parent=name) | ev.Salvaged(source=name) | ev.Imported(source_session=name)
             ):
                 ancestors.add(name)
+            case ev.SessionStarted(parent=name):
+                ancestors.add(name)
         return event
 
     is_readable = False
@@ -168,13 +175,24 @@ def _survey(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> _Surve
         or not gone.isdisjoint(digests)
         or leftovers.holds(log, redactor)
     )
-    return _Survey(bool(holds), digests, ancestors, is_readable)
+    team = {member.session for member in subagents(log)}
+    return _Survey(bool(holds), digests, ancestors, team, is_readable)
 
 
 def _targets(
     path: Path, surveys: Mapping[Path, _Survey], gone: Set[str], *, everywhere: bool
 ) -> list[Path]:
-    """The session, its copies, and whoever shares a blob that must go. The session comes last."""
+    """The session, its copies and team, and whoever shares a blob that must go. It comes last."""
+
+    def goes_with(log: Path, other: Path, shared: Set[str]) -> bool:
+        own, survey = surveys[log], surveys[other]
+        return (
+            log.stem in survey.ancestors
+            or other.stem in own.subagents
+            or (log.stem in survey.subagents and (own.holds or log == path))
+            or not shared.isdisjoint(survey.needs)
+        )
+
     chosen = [path]
     for log in chosen:  # It grows as it is walked.
         shared = surveys[log].needs & gone
@@ -183,7 +201,7 @@ def _targets(
             for other, survey in surveys.items()
             if other not in chosen
             and survey.is_readable
-            and (everywhere or log.stem in survey.ancestors or not shared.isdisjoint(survey.needs))
+            and (everywhere or goes_with(log, other, shared))
         ]
     return [log for log in reversed(chosen) if surveys[log].holds]
 

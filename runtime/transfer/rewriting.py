@@ -71,6 +71,7 @@ class Rewrite:
     ) -> None:
         self.source, self.blobs, self.masker, self.withholder = source, blobs, masker, withholder
         self.needs, self.chain = Needs(blobs), lines.HashChain()
+        self.heads: dict[str, str] = {}  # What those of its subagents' logs have become.
         self._renderer = Renderer(blobs)
 
     def lines(self, ending: type[ev.Exported | ev.Purged] | None) -> Iterator[bytes]:
@@ -78,6 +79,8 @@ class Rewrite:
         for event in self.masker.events(map(self.withholder.event, self.source.events())):
             if state and isinstance(event, ev.ModelRequested):
                 event = self._request(state, event)
+            elif isinstance(event, ev.TaskFinished):
+                event = replace(event, head=self.heads.get(event.head, event.head))
             state = reduce(state, event)
             self.needs.add(event)
             yield self._line(event)

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from refold.events import VERSION
 from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
+from refold.events.family import subagents
 from refold.events.home import Home
 from refold.events.needs import Needs
 from refold.events.reader import LogReader
@@ -114,7 +115,9 @@ class Cluster:
         table = {name: getattr(values, name) for name in _SENT_SETTINGS}
         table["rules"] = replace(own.settings.values.rules, allow=values.rules.allow)
         settings = tomlkit.dumps(msgspec.to_builtins(table))
-        return Parcel(Start(files=files, source=None), list(blobs.values()), settings)
+        return Parcel(
+            Start(files=files, source=None, project=start.source), list(blobs.values()), settings
+        )
 
     def _brought_home(self, run: Run, packed: bytes) -> Run:
         """As any log from elsewhere, it is verified, and brings no grants or addresses with it."""
@@ -164,8 +167,9 @@ async def _in_a_new_home(trial: Trial, parcel: Parcel, keys: dict[str, str]) -> 
 
 def _archived(log: Path, home: Home) -> bytes:
     needs, file = Needs(home.blobs), io.BytesIO()
-    for event in LogReader(log):
-        needs.add(event)
+    for each in (log, *(member.log for member in subagents(log) if member.log)):
+        for event in LogReader(each):
+            needs.add(event)
     archive.write(file, log, ((digest, home.blobs[digest]) for digest in needs.digests()))
     return file.getvalue()
 

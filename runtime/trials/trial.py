@@ -65,6 +65,7 @@ class Start(Struct, frozen=True, kw_only=True):
     hidden: tuple[Path, ...] = ()
     fork_of: tuple[Path, int] | None = None  # A log, and the point in it.
     trust: bool = False
+    project: Path | None = None  # What `usage` counts it under, where there is no `source`.
 
 
 class Trial(Struct, frozen=True, kw_only=True):

@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
+from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.reader import LogReader
@@ -83,6 +85,15 @@ async def _tree(
             yield tree
 
 
+class _InACopy(Session):
+    def __init__(self, project: Path | None, folder: Path, **options: Any) -> None:
+        self._project = encode_path(project) if project else ""
+        super().__init__(folder, **options)
+
+    def _first_event(self) -> ev.SessionStarted:
+        return replace(super()._first_event(), project=self._project)
+
+
 class _Attempt:
     def __init__(
         self, trial: Trial, home: Home, tree: WorkingTree, environment: Mapping[str, str]
@@ -97,7 +108,8 @@ class _Attempt:
             log, point = start.fork_of
             resume = fork(log, home, start.source, str(point), tree.folder, built=True).session
             like = Setup(home, start.source, environment, trust=start.trust)
-        self._session = Session(
+        self._session = _InACopy(
+            start.source or start.project,
             tree.folder,
             resume=resume,
             choice=trial.contender.choice,

@@ -117,7 +117,7 @@ function inspect(position, focused = null) {
     el("div.pane", { tabIndex: 0 }, PANES[tab](position)),
   );
   inspector.hidden = false;
-  history.replaceState(null, "", `#e${event.seq}`);
+  history.replaceState(null, "", `${here}e${event.seq}`);
   const row = rowAt(event.seq);
   if (row && !row.hidden) select(row, { focus: false, block: "nearest" });
   (buttons[focused]?.disabled === false ? buttons[focused] : inspector).focus();
@@ -126,6 +126,6 @@ function inspect(position, focused = null) {
 function closeInspector() {
   byId("inspector").hidden = true;
   inspected = null;
-  history.replaceState(null, "", "#");
+  history.replaceState(null, "", here);
   current?.focus({ preventScroll: true });
 }

@@ -1,6 +1,18 @@
 // The session's events, and its requests rebuilt from their splices as events/splice.py does it.
 
-const session = JSON.parse(byId("session").textContent);
+const lead = JSON.parse(byId("session").textContent);
+
+/** The page shows one log at a time: "#t2" is the second task's, and "#t2e15" an event in that. */
+function linked() {
+  const [, number, seq] = /^#?(?:t(\d+))?(?:e(\d+))?/.exec(location.hash);
+  const task = lead.tasks[number - 1];
+  return { task: task?.work ? task : null, seq };
+}
+
+const linkTo = (task) => (task ? `#t${lead.tasks.indexOf(task) + 1}` : "#");
+const shownTask = linked().task;
+const here = linkTo(shownTask);
+const session = shownTask?.work ?? lead;
 const events = new Map(session.events.map((event) => [event.seq, event]));
 
 /** The position of the last of `list` that is not after `seq`. */

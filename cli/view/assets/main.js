@@ -14,8 +14,9 @@ function switchTheme() {
 const inspectSeq = (seq) => inspect(positionAt(session.events, seq));
 
 function followLink() {
-  const named = /^#e(\d+)$/.exec(location.hash);
-  if (named) inspectSeq(Number(named[1]));
+  const { task, seq } = linked();
+  if (task !== shownTask) scrollTo(0, 0), location.reload();
+  else if (seq) inspectSeq(Number(seq));
 }
 
 function move(direction) {

@@ -12,6 +12,10 @@ function drawSummary() {
     [`${lasted(working_ms)} of work`],
   ];
   byId("summary").append(
+    shownTask
+      ? el("p.about", el("span", el("a", { href: "#" }, `← ${lead.summary.title}`)),
+          el("span", `task ${shownTask.task}, ${shownTask.role}: ${shownTask.outcome}`))
+      : "",
     el("h1", title),
     el("p.about", about),
     el("ul.figures", figures.map((figure) => el("li", figure))),
@@ -31,9 +35,14 @@ function drawOutline() {
   const files = session.files.slice(0, 200).map((file) =>
     el("li", el("button", { title: plain(file.path), onclick: () => search(file.path) },
       el("code.path", file.path), tally(file))));
+  const tasks = lead.tasks.map((task) =>
+    el("li", el("button", { disabled: !task.work, onclick: () => (location.hash = linkTo(task)) },
+      el("small", `${task.task}, ${task.role}: ${task.outcome}`),
+      el("span", task.work?.summary.title ?? "No log"))));
   const wide = matchMedia("(min-width: 900px)").matches;
   byId("outline").append(
     fold("details", el("h2.label", "Turns"), () => el("ol.turns", turns), wide),
+    tasks.length ? fold("details", el("h2.label", "Tasks"), () => el("ol.turns", tasks), wide) : "",
     files.length ? fold("details", el("h2.label", "Edits by file"), () => el("ul.files", files), wide) : "",
   );
 }

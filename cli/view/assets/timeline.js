@@ -115,6 +115,19 @@ function noteRow({ label, text }) {
     : fold("details.line", summary, () => el("div.typed", text));
 }
 
+function taskRow(item) {
+  const { task, outcome, report, session: named } = events.get(item.seq);
+  const own = lead.tasks.find((each) => each.named === named);
+  const summary = [
+    el("span.label", `Task ${task}`, own && `, ${own.role}`),
+    el("span.preview", firstLine(report)),
+    chip(outcome, item.outcome_tone),
+  ];
+  return el("div.card",
+    fold("details.call", summary, () => pre(report, "pre.output")),
+    own?.work && el("p.remark", el("a", { href: linkTo(own) }, "Open the subagent's work")));
+}
+
 const promptText = (prompt) => events.get(prompt.seq).text;
 
 // How each kind of item is drawn, and what a search looks through, folded or not.
@@ -135,6 +148,10 @@ const KINDS = {
     draw: (item) => [noteRow(item), item.files.length > 0 && el("div.card", fileList(item.files))],
     texts: (item) => [item.label, item.text],
   },
+  task: {
+    draw: taskRow,
+    texts: ({ seq }) => ["task", "outcome", "report"].map((name) => events.get(seq)[name]),
+  },
   note: { draw: noteRow, texts: (item) => [item.label, item.text] },
 };
 
@@ -143,7 +160,7 @@ function drawTimeline() {
   timeline.classList.toggle("long", session.items.length > 200);
   let branch = null;
   for (const item of session.items) {
-    const link = el("a.seq", { href: `#e${item.seq}`, title: "State and request here" }, `#${item.seq}`);
+    const link = el("a.seq", { href: `${here}e${item.seq}`, title: "State and request here" }, `#${item.seq}`);
     const row = el(`article.${item.kind}`, { tabIndex: -1, item }, el("div.content", KINDS[item.kind].draw(item)), link);
     if (item.tone) row.classList.add(item.tone);
     rows.set(item, row);

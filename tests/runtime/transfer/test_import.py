@@ -49,7 +49,7 @@ SPOILED = [
     (with_path(b"/tmp/outside"), "leaves the folder"),
     (with_path(b".git/hooks/pre-commit"), "enters .git"),
     (lambda contents: contents | {"../outside": b"x"}, "does not belong"),
-    (lambda contents: contents | {"refold-export.json": b'{"format":2}'}, "newer export format"),
+    (lambda contents: contents | {"refold-export.json": b'{"format":99}'}, "newer export format"),
     (newer_log, "newer format"),
     (lambda contents: {"readme.txt": b"hello"}, "not a session"),
     (lambda contents: contents | {LOG: b""}, "no whole event"),
