@@ -187,7 +187,7 @@ def _details(entry: Entry) -> Iterator[str]:
         return
     # In full, and each line marked, so that no line of a command can pass for an entry.
     is_shown = entry.tool != "update_plan" and not (entry.files and entry.confinement is None)
-    given = entry.command or (entry.arguments if is_shown else None)
+    given = entry.command or (entry.arguments if is_shown or entry.tool == "adopt" else None)
     for number, line in enumerate(given.split("\n") if given else ()):
         yield f"{'>' if number else '$' if entry.command else 'with'} {line}"
     yield from call_words.permissions(entry)

@@ -89,7 +89,7 @@ def test_adoption_replaces_the_original_turn_keeps_the_users_edits_and_is_undone
     _, requests = user.work("Go on", resume="last")
     assert b"adopted its work" in requests[0].body
     user.run("replay", original).expect()
-    assert "the work of lab/right" in user.run("audit", original, "--json").expect().out
+    assert "the work of lab/right" in user.run("audit", original).expect().out
 
 
 def test_a_result_is_adopted_later_and_a_conflict_writes_nothing(user, original):
