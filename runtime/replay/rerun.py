@@ -103,6 +103,8 @@ class _Rerun:
         self._skipped: dict[str, list[int]] = defaultdict(list)
         self._by_others: set[str] = set()
         self._calls = 0
+        rewrites = (e for e in recording.events if isinstance(e, ev.Purged | ev.Exported))
+        self._masked_until = max((event.seq for event in rewrites if event.redactions), default=0)
 
     async def run(self, on_call: OnCall) -> None:
         for item in attempts(self._recording):
@@ -144,6 +146,8 @@ class _Rerun:
         has_git = os.path.lexists(self._scratch.folder / ".git")
         if had_git and not has_git and _CALLS_GIT.search(started.command or ""):
             return "they need .git, which `--link .git` lends as it is today"
+        if attempt.finished.seq < self._masked_until and "***" in attempt.call.arguments:
+            return "a secret in them was masked"  # A short mask is only stars.
         if attempt.beside_a_job:
             return "they differ without the background job that ran beside them"
         if started.command and access and access.writable:

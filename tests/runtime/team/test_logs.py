@@ -212,6 +212,12 @@ def test_a_purge_covers_the_team_from_either_end(team, target):
     assert replay(team.lead, team.home, team.project).passes()
 
 
+def test_a_command_that_a_short_mask_has_broken_is_no_difference(team):
+    team.purge(team.lead, "rm scr")
+    report = replay(team.lead, team.home, team.project, execute=True, links=["notes"])
+    assert report.passes() and any("was masked" in note for note in report.notes)
+
+
 def test_a_purge_recognises_a_secret_that_only_a_subagent_holds(team):
     team.purge(team.lead)
     assert TOKEN.encode() not in team.user.stored()
