@@ -74,7 +74,8 @@ async def rerun(
 def _bench(journal: Journal, home: Home, scratch: Scratch, keys: Keys) -> Bench:
     """With default settings: the user's may allow more than someone else's commands should get."""
     checkpoints = Checkpointer(journal, home, scratch.folder, lambda what: None)
-    settings, sandbox = load(home.folder, {}), scratch.sandbox
+    offline = {"REFOLD_EMBEDDING_MODEL": "off"}  # Or a search might download a model.
+    settings, sandbox = load(home.folder, offline), scratch.sandbox
     return Bench(journal, home, scratch.folder, sandbox, checkpoints, settings, keys, _approve)
 
 
