@@ -8,6 +8,7 @@ from refold.events.types import ContextAdded
 
 Order = Literal["plan", "team"]
 
+PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 _DRAFT = (
     "The user wants this done as a graph of tasks. Look at the project as far as you need to, and "
     "change nothing yourself. Then submit the graph as one delegate call{}: that call is your "
@@ -24,8 +25,9 @@ def order_in(prompt: str) -> Order | None:
 
 
 def order_of_turn(state: State) -> Order | None:
-    prompts = state.conversation.prompts
-    return order_in(prompts.last.text) if prompts else None
+    """It outlasts the acceptance of a plan that the model gave in prose."""
+    texts = (prompt.text for prompt in reversed(state.conversation.prompts))
+    return order_in(next((text for text in texts if not text.startswith(PLAN_ACCEPTED)), ""))
 
 
 def note(order: Order) -> ContextAdded:
