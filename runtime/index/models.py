@@ -46,7 +46,9 @@ def chosen(settings: Settings, keys: Keys) -> Model | None:
     if name == OFF or not (name or provider or is_installed):
         return None
     if not is_installed:
-        raise UsageError("embeddings need an extra: pip install 'refold[embeddings]'")
+        raise UsageError(
+            "embeddings need an extra. In refold's folder: pip install '.[embeddings]'"
+        )
     if provider:
         return Endpoint(provider, name, settings, keys)
     return LocalModel(name or DEFAULT_MODEL)

@@ -56,7 +56,7 @@ class User:
         self.root = root
         self.project, self.home = root / "project", root / "home" / ".refold"
         self.project.mkdir(parents=True)
-        self.home.parent.mkdir()
+        self.home.parent.mkdir(exist_ok=True)
         self.env = {
             "HOME": str(self.home.parent),
             "REFOLD_HOME": str(self.home),

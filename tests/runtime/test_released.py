@@ -1,0 +1,79 @@
+"""What each release stored must open whole. These fixtures are never recorded again."""
+
+import hashlib
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from refold.events import types as ev
+from refold.events.home import Home
+from refold.events.reader import LogReader
+from refold.events.splice import rebuild
+from refold.runtime.fork import fork
+from refold.runtime.replay.recording import Recording
+from refold.runtime.upkeep import collect
+from support.user import DONE
+
+RELEASES = sorted((Path(__file__).resolve().parents[2] / "fixtures" / "released").iterdir())
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request, user):
+    """The user has upgraded, and their home is as that release left it."""
+    with tarfile.open(request.param / "home.tar.xz") as archive:
+        archive.extractall(user.home, filter="tar")
+    return request.param
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def test_every_event_request_and_file_comes_back_also_after_a_cleanup(release, user):
+    home, expected = Home(user.home), json.loads((release / "expected.json").read_text())
+    collect(home, spare_s=0)
+
+    for session, held in expected.items():
+        log, built = home.log_path(session), user.root / session
+        events = list(LogReader(log, every_line=True))
+        assert len(events) == held["events"]
+        assert not [event for event in events if isinstance(event, ev.Unknown)]
+        recording = Recording(log, home.blobs)
+        bodies = {str(r.seq): rebuild(recording.events, r, home.blobs) for r in recording.requests}
+        assert {seq: sha256(body) for seq, body in bodies.items()} == held["requests"]
+        if held["files"]:
+            fork(log, home, user.project, None, built)
+            files = filter(Path.is_file, built.rglob("*"))
+            assert {str(f.relative_to(built)): sha256(f.read_bytes()) for f in files} == held[
+                "files"
+            ]
+
+
+def test_every_session_goes_on_with_its_history(release, user):
+    for summary in list(Home(user.home).summaries()):
+        before = LogReader(user.home / "sessions" / f"{summary.session}.jsonl").state()
+        answer, requests = user.work("Still there?", [DONE], resume=summary.session)
+
+        assert answer.reason == "done" or before.budget.steps is not None
+        last_prompt = before.conversation.prompts.last.text
+        assert json.dumps(last_prompt, ensure_ascii=False)[1:-1].encode() in requests[-1].body
+
+
+def test_settings_trust_and_memories_still_hold(release, user):
+    assert "git push" in user.run("config").expect().out
+    assert "extensions" in user.run("trust", "list").expect().out
+    assert "测试用 pytest 运行" in user.run("memory", "list", "--all").expect().out
+
+
+@pytest.mark.parametrize("export", ["session.refold", "team.refold"])
+def test_an_export_is_verified_imported_viewed_and_rolled_back(release, user, export):
+    user.run("verify", release / export).expect()
+    session = user.run("import", release / export).expect().out.strip()
+    assert session in user.run("view", session, "-o", "-").expect().out
+
+    copy = user.run("fork", session, "--into", user.root / "copy").expect().out.strip()
+    assert len(list((user.root / "copy").iterdir())) == 2
+    user.run("rollback", copy, "--to", "start", cwd=user.root / "copy").expect()
+    assert [path.name for path in (user.root / "copy").iterdir()] == ["stats.py"]
