@@ -16,6 +16,7 @@ from refold.events.home import Home
 from refold.events.journal import Listener
 from refold.events.projects import find_log
 from refold.events.state import Budget, State
+from refold.events.values import ToolCall
 from refold.runtime import opening
 from refold.runtime.checkpointer import OnWait
 from refold.runtime.decide import Effect, decide
@@ -199,7 +200,12 @@ class OpenSession:
             self._approver,
             self._on_wait,
             self._leave_plan_mode,
+            self._ask_guards,
         )
+
+    async def _ask_guards(self, call: ToolCall) -> None:
+        if hooks := self.workbench.hooks:
+            await hooks.before_tool(call)
 
     async def _before_effect(self, effect: Effect) -> None:
         if hooks := self.workbench.hooks:

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 MAX_PROMPT_BYTES = 4 * 2**20
 MAX_NAME_CHARS = 200
-PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
 class Answer(Struct, frozen=True):
@@ -343,7 +342,7 @@ class Session(OpenSession):
             decision = await self.workbench.gate.plan(answer.text)
         if decision.allowed:
             self._leave_plan_mode()
-        said = f"{PLAN_ACCEPTED * decision.allowed}\n\n{decision.reason}".strip()
+        said = f"{planning.PLAN_ACCEPTED * decision.allowed}\n\n{decision.reason}".strip()
         return ev.UserMessage(text=said) if said else None
 
 

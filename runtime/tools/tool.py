@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.types import Outcome
-from refold.events.values import Image, ToolSpec
+from refold.events.values import Image, ToolCall, ToolSpec
 from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.keys import Keys
@@ -38,6 +38,7 @@ class Lead(NamedTuple):
     approver: Approver | None
     on_wait: OnWait
     leave_plan_mode: Callable[[], None]
+    ask_guards: Callable[[ToolCall], Awaitable[None]]  # Raises if a hook would stop the call.
 
 
 @dataclass(frozen=True)
