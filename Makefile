@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCE_FOLDERS := $(shell find cli events runtime sandbox -type d -not -name __pycache__)
 
-.PHONY: demo test lint format clean
+.PHONY: demo test lint format race clean
 
 demo: $(VENV)/installed
 	$(BIN)/refold demo
@@ -20,6 +20,14 @@ lint: $(VENV)/installed-dev
 format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# From a wheel, as users have it.
+race:
+	$(PYTHON) -m venv build/race
+	build/race/bin/pip install --quiet --disable-pip-version-check .
+	build/race/bin/python benchmarks/race.py --install --agents codex,pi
+	REFOLD_BIN=$(CURDIR)/build/race/bin/refold build/race/bin/python benchmarks/race.py \
+		--agents refold,codex,pi --scenarios B,C,D,L,W,E
 
 clean:
 	rm -rf $(VENV) build *.egg-info

@@ -30,24 +30,27 @@ sandbox_mode = "workspace-write"
 approval_policy = "never"
 check_for_update_on_startup = false
 analytics.enabled = false
+feedback.enabled = false
 [model_providers.scripted]
 name = "scripted"
 base_url = "{URL}/v1"
 wire_api = "responses"
 env_key = "OPENAI_API_KEY"
 """
-PI_PROVIDER = {
-    "baseUrl": f"{URL}/v1",
-    "api": "openai-completions",
-    "apiKey": "dummy",
-    "models": [{"id": "scripted", "contextWindow": 900_000}],
-}
+
+
+def pi_models(window):
+    models = [{"id": "scripted", "contextWindow": window}]
+    row = {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "dummy", "models": models}
+    return json.dumps({"providers": {"scripted": row}})
+
+
 SETTINGS = {
     ".codex/config.toml": CODEX_CONFIG,
     ".claude/settings.json": json.dumps(
         {"permissions": {"defaultMode": "default", "allow": ["Bash", "Read", "Edit"]}}
     ),
-    ".pi/agent/models.json": json.dumps({"providers": {"scripted": PI_PROVIDER}}),
+    ".pi/agent/models.json": pi_models(window=900_000),
     ".pi/agent/settings.json": json.dumps({"compaction": {"keepRecentTokens": 30}}),
 }
 ENVIRONMENT = {
