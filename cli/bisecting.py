@@ -106,7 +106,8 @@ async def _search(subject: Subject, lent: list[str], command: str, timeout_s: fl
         verdict = "times out" if trial.timed_out else f"fails (exit {trial.exit_code})"
         tell(f"  {'passes' if trial.passed else verdict}", "dim")
 
-    async with open_scratch(subject.home, subject.folder, os.environ, lent) as scratch:
+    hidden = access.hidden if (access := subject.state.authority.access) else ()
+    async with open_scratch(subject.home, subject.folder, os.environ, lent, hidden) as scratch:
         bisector = Bisector(
             subject.state,
             subject.home,

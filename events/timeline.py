@@ -72,6 +72,18 @@ def known_files(state: State, seq: int | None = None) -> tuple[str, list[FileRec
     return None
 
 
+def commit_at(state: State, seq: int) -> str | None:
+    """Git's HEAD with the files that `known_files` gives for that point."""
+    found = None
+    for checkpoint in state.files.checkpoints:
+        if checkpoint.seq > seq:
+            if not found or _opens_turn_after(state, seq, checkpoint):
+                found = checkpoint
+            break
+        found = checkpoint
+    return found.git.commit if found else None
+
+
 def _opens_turn_after(state: State, seq: int, checkpoint: ev.Checkpoint) -> bool:
     before, after, then = (
         moment_at(state, point).conversation for point in (seq, seq + 1, checkpoint.seq)

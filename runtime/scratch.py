@@ -7,9 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.files import FileState, decode_path, encode_path
 from refold.events.home import Home
+from refold.runtime.extensions.setup import Setup
 from refold.runtime.keys import Keys
 from refold.runtime.settings import load
 from refold.runtime.working_tree import claimed
@@ -24,13 +26,20 @@ from refold.sandbox.trees.lending import Lender
 
 @asynccontextmanager
 async def open_scratch(
-    home: Home, workspace: Path, environment: Mapping[str, str], links: Iterable[str] = ()
+    home: Home,
+    workspace: Path,
+    environment: Mapping[str, str],
+    links: Iterable[str] = (),
+    hidden: Iterable[str] = (),
 ) -> AsyncIterator["Scratch"]:
-    """An empty folder that is gone when the block ends. `links` are lent to it, read-only."""
+    """An empty folder that is gone when the block ends. `links` are lent to it, read-only.
+
+    `run` sees neither `hidden` nor what the settings hide, here or in the workspace.
+    """
     lent = _lent_paths(workspace, links)
     async with (
         claimed(home, f"scratch-{os.urandom(6).hex()}", workspace, workspace) as claim,
-        aclosing(Scratch(claim.place, home, workspace, environment, lent)) as scratch,
+        aclosing(Scratch(claim.place, home, workspace, environment, lent, hidden)) as scratch,
     ):
         yield scratch
 
@@ -43,6 +52,7 @@ class Scratch:
         workspace: Path,
         environment: Mapping[str, str],
         lent: list[str],
+        hidden: Iterable[str],
     ) -> None:
         self.folder, self.lent = place.folder, lent
         self._staging, self._home = place.root / "staging", home
@@ -51,6 +61,11 @@ class Scratch:
         keys = Keys(environment, workspace)
         self.secrets = keys.secrets  # A recorded .env may hold one: mask what commands print.
         self._lend()
+        setup = Setup(home, workspace, environment, patient=True)
+        setup.hidden = tuple(hidden)
+        inside = (path for path in setup.hidden_paths if workspace in path.parents)
+        copies = (self.folder / path.relative_to(workspace) for path in inside)
+        self._access = Access(hidden=tuple(map(str, (*setup.hidden_paths, *copies))))
         settings = load(home.folder, environment).values
         self.sandbox = Sandbox(
             self.folder,
@@ -60,6 +75,7 @@ class Scratch:
             settings.sandbox_backend,
             image=settings.sandbox_image,
             secrets=keys.secrets,
+            original=workspace,
         )
 
     async def move_to(
@@ -97,7 +113,7 @@ class Scratch:
         on_output: Callable[[bytes], None],
     ) -> Exit:
         """Run a shell command. `workdir` is relative to the folder. What it writes stays."""
-        prepared = await self.sandbox.prepare(command)
+        prepared = await self.sandbox.prepare(command, self._access)
         return await prepared.run(workdir=Path(workdir), timeout_s=timeout_s, on_output=on_output)
 
     async def aclose(self) -> None:

@@ -53,6 +53,7 @@ class Workbench:
             image=settings.values.sandbox_image,
             secrets=keys.secrets,
             original=setup.project.workspace,
+            veil=setup.project.veil,
             on_connection=lambda *connection: self.jobs.connected(*connection),
         )
         own = resumed.authority.access if resumed else None

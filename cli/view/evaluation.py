@@ -37,6 +37,7 @@ class Report:
         caveats = trial_words.caveats(evaluation.runs)
         scores = (_cells(trial_words.score_row(score)) for score in evaluation.scores)
         body = (
+            "<h1>refold eval</h1>",
             *(f'<p class="caveat">{_text(caveat)}</p>' for caveat in caveats),
             _table(trial_words.SCORE_HEADINGS, scores),
             f"<p>{_text(evaluation.method)}</p><h2>Runs</h2>",

@@ -24,20 +24,20 @@ def page(session: dict[str, Any]) -> bytes:
     )
     # Without a "<", nothing in the data can end its element or open a comment.
     data = inert(msgspec.json.encode(session)).replace(b"<", b"\\u003c").decode(errors="replace")
-    title = html.escape(plain(session["summary"]["title"]))
-    return (
-        Template(_asset("page.html"))
-        .substitute(policy=policy, title=title, style=style, script=script, session=data)
-        .encode()
-    )
+    body = Template(_asset("page.html")).substitute(script=script, session=data)
+    return _framed(session["summary"]["title"], policy, style, body)
 
 
 def static_page(title: str, body: str) -> bytes:
     """`body` is HTML. No script runs in it."""
     style = _asset("static.css")
     policy = f"default-src 'none'; style-src {_allowing(style)}; base-uri 'none'"
-    filled = Template(_asset("static.html")).substitute(
-        policy=policy, title=html.escape(title), style=style, body=body
+    return _framed(title, policy, style, body)
+
+
+def _framed(title: str, policy: str, style: str, body: str) -> bytes:
+    filled = Template(_asset("frame.html")).substitute(
+        policy=policy, title=html.escape(plain(title)), style=style, body=body
     )
     return filled.encode(errors="replace")
 

@@ -17,6 +17,7 @@ from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.runtime.extensions.files import SettingsFile, read_file, user_folder
 from refold.sandbox.commands.paths import Paths
+from refold.sandbox.commands.policy import Veil
 
 SETTINGS_FILES = (
     ".refold/config.toml",
@@ -48,6 +49,7 @@ class Project:
 
     def __init__(self, workspace: Path, home: Home, environment: Mapping[str, str]) -> None:
         self.workspace, self.home = workspace, home
+        self.veil = Veil()  # For all work in copies of it.
         self.user_folder = user_folder(environment)
         self.files: dict[str, SettingsFile] = {}
         self.links: dict[str, Path] = {}  # Where those of `files` lead that leave the workspace.

@@ -20,7 +20,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
     mounts[policy.workspace] = ("--ro-bind", policy.workspace)
     for path in (*policy.writable, *pinned(policy)):
         mounts[path] = ("--bind", path)
-    for path in policy.read_only:
+    for path in (*policy.shown, *policy.read_only):
         mounts[path] = ("--ro-bind", path)
     for path, stand_in in policy.stand_ins:
         mounts[path] = ("--ro-bind", stand_in)

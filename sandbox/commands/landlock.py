@@ -75,6 +75,11 @@ def _grants(policy: Policy) -> Iterator[tuple[Path, int]]:
     for path in _all_but({*policy.hidden, Path("/dev")}):
         yield path, READ_FILE | EXECUTE
     yield policy.workspace, READ_FILE | EXECUTE  # It may lie in a hidden folder.
+    for shown in policy.shown:
+        secrets = {path for path in policy.hidden if shown in path.parents}
+        for path in _all_but(secrets) if secrets else (shown,):
+            if path.is_relative_to(shown):
+                yield path, READ_FILE | EXECUTE
     for name in DEVICES:
         yield Path("/dev", name), FILE_RIGHTS
     writable = [policy.temp, *policy.writable]

@@ -18,6 +18,13 @@ class Unusable(Exception):
     """Why one backend cannot enforce a policy on this machine."""
 
 
+class Veil(Struct, frozen=True):
+    """What work in a copy must not read, though it is no secret: the original holds the answers."""
+
+    covered: tuple[Path, ...] = ()
+    shown: tuple[Path, ...] = ()  # Inside those, and lent to the copy.
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """Whatever is not named can be read and not written. Paths hold no symbolic links."""
 
@@ -26,6 +33,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     writable: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()  # Also inside writable folders.
     hidden: tuple[Path, ...] = ()
+    shown: tuple[Path, ...] = ()  # Readable, though inside a hidden folder.
     stand_ins: tuple[tuple[Path, Path], ...] = ()  # A file, and what to show in its place.
     caches: tuple[Path, ...] = ()  # Worth showing as writable, if the writes can be thrown away.
     network: bool = False

@@ -19,7 +19,7 @@ from refold.sandbox.commands.hosts import parse_host
 from refold.sandbox.commands.job import Exit, Job
 from refold.sandbox.commands.network import Network, OnConnection
 from refold.sandbox.commands.paths import Paths
-from refold.sandbox.commands.policy import Command, Policy, SandboxUnavailable, Unusable
+from refold.sandbox.commands.policy import Command, Policy, SandboxUnavailable, Unusable, Veil
 from refold.sandbox.commands.recovery import recover
 from refold.sandbox.commands.scratch import Scratch
 from refold.sandbox.git_calls import is_plain_git_write, prunes_git
@@ -149,11 +149,12 @@ class Sandbox:
         image: str | None = None,
         secrets: Iterable[str] = (),
         original: Path | None = None,
+        veil: Veil = Veil(),  # noqa: B008 (frozen)
         on_connection: OnConnection | None = None,
     ) -> None:
         self.workspace = workspace
         self.environment = environment
-        self._home, self._session_id = home, session_id
+        self._home, self._session_id, self._veil = home, session_id, veil
         self._backends = backends.candidates(backend, image)
         self._image, self._secrets, self._on_connection = image, secrets, on_connection
         self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
@@ -274,7 +275,12 @@ class Sandbox:
             temp=temp,
             writable=(*self._paths.writable(access), *git.writable),
             read_only=git.read_only,
-            hidden=hidden,
+            hidden=(*hidden, *self._veil.covered),
+            shown=tuple(
+                path
+                for path in self._veil.shown
+                if os.path.exists(path) and not self._paths.is_hidden(path, access)
+            ),
             stand_ins=tuple(keyless.stand_ins(env_files, self._secrets, self._scratch.folder)),
             network=access.network,
             proxy_port=await self._network.proxy_port() if proxied else None,

@@ -23,6 +23,7 @@ def redirect(source: str, tree: str) -> None:
             return value if is_installed else tree + value[len(source) :]
         return value
 
+    sys.path += [path for path in _listed_inside(source) if path not in sys.path]
     moved(sys.path)
     # The finders that build tools install keep tables of paths, in their module or in themselves.
     holders = [*sys.modules.items(), *((each.__module__, each) for each in sys.meta_path)]
@@ -31,6 +32,17 @@ def redirect(source: str, tree: str) -> None:
             if not name.startswith("__"):
                 moved(table)
     _run_the_one_that_this_hides()
+
+
+def _listed_inside(source: str) -> "list[str]":
+    """Python passes over the folders in a .pth file that it cannot see."""
+    listed = []
+    for site in sys.path:
+        for name in os.listdir(site) if site.endswith("-packages") and os.path.isdir(site) else ():
+            if name.endswith(".pth") and os.access(os.path.join(site, name), os.R_OK):
+                with open(os.path.join(site, name), "rb") as file:
+                    listed += map(os.fsdecode, file.read().splitlines())
+    return [path for path in listed if _is_inside(path, source)]
 
 
 def _is_inside(path: str, folder: str) -> bool:

@@ -22,6 +22,7 @@ _CARRIED_OVER = {
     b"extensions": (b"objectformat",),
     b"user": (b"name", b"email"),
 }
+_COMMITS = 100
 _REFS = ("packed-refs", "refs/heads", "refs/remotes", "refs/tags")
 
 
@@ -32,7 +33,10 @@ class PrivateRepository:
         self.objects = Path(source.common, "objects").resolve()
 
     def create(self, commit: str | None, hidden: Collection[Path]) -> None:
-        """With a `commit`, it gets nothing that came later: no other refs, and nothing staged."""
+        """With a `commit`, it gets nothing that came later: no other refs, and nothing staged.
+
+        An empty `commit` is the time before the first.
+        """
         if commit and not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
             raise RefoldError(f"{commit!r} is not the full id of a commit")
         top, common = Path(self._source.top), Path(self._source.common)
@@ -49,17 +53,19 @@ class PrivateRepository:
         self._copy(common, "info/attributes")
         if not secrets:
             self._copy(common, "shallow")
-        if not (commit or secrets):
+        if commit is None and not secrets:
             for name in _REFS:
                 self._copy(common, name)
             own = Path(self._source.index).parent
             for index in (own / "index", *own.glob("sharedindex.*")):
                 self._copy(own, index.name)
         self._write("HEAD", os.fsencode(f"ref: {ref or 'refs/heads/main'}\n"))
-        if (head := commit or head) and (commit or secrets):
+        if (head := head if commit is None else commit) and (commit or secrets):
             self._git("read-tree", head)
         if secrets:
             head = self._start_afresh(secrets, has_commit=bool(head))
+        elif commit is not None:
+            self._keep_only(commit)
         if head:
             self._write(ref or "HEAD", f"{head}\n".encode())
 
@@ -73,6 +79,26 @@ class PrivateRepository:
         """Have git take these tracked paths as unchanged, though they are links or missing."""
         if pathspecs and (paths := self._git("ls-files", "-z", "--", *pathspecs)):
             self._git("update-index", "--skip-worktree", "-z", "--stdin", stdin=paths)
+
+    def _keep_only(self, commit: str) -> None:
+        """The source's objects include later commits, so copy the recent earlier ones."""
+        if commit:
+            listing = self._git("rev-list", "--parents", f"--max-count={_COMMITS}", commit)
+            if not listing:
+                return
+            parents = {line.split()[0]: line.split()[1:] for line in listing.splitlines()}
+            cut = [each + b"\n" for each in parents if set(parents[each]) - parents.keys()]
+            if cut:
+                self._write("shallow", read_file(self._folder / "shallow") + b"".join(cut))
+            pack = (
+                "pack-objects",
+                "--revs",
+                "--window=0",
+                "--compression=1",
+                "--missing=allow-any",
+            )
+            self._git(*pack, ".git/objects/pack/pack", stdin=f"{commit}\n".encode())
+        (self._folder / "objects/info/alternates").unlink()
 
     def _start_afresh(self, secrets: Collection[str], *, has_commit: bool) -> str | None:
         """Any of the source's objects may hold a secret. Take only what the rest of HEAD needs."""

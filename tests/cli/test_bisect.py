@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from support.sandboxed import require
 from support.user import DONE, KEY, shell, wait_until
 
 
@@ -42,6 +43,17 @@ def test_it_names_the_step_and_its_rollback_point_and_leaves_no_trace(user):
     assert not list((user.root / "temp").iterdir())
     user.run(*run.out.rpartition("refold ")[2].split()).expect()
     assert (user.read("a"), user.read("b")) == ("good\n", "3\n")
+
+
+def test_what_the_project_hides_is_hidden_in_both_places(user):
+    user.write(".refold/config.toml", 'hidden = ["secret"]')
+    user.write("secret", "not for commands")
+    user.write(".env", "OPENAI_API_KEY=sk-in-the-project-0123456789")
+    require("bubblewrap")
+    ask(user, "work", "echo 1 >b")
+
+    seen = f"cat secret {user.project}/secret {user.project}/.env | grep -e 'not for' -e sk-"
+    assert bisect(user, f"! {seen}", code=1)["outcome"] == "never_fails"
 
 
 def test_the_step_may_be_an_edit_of_the_users(user):
