@@ -8,6 +8,7 @@ from msgspec import Struct
 from refold.events.blobs import BlobStore
 from refold.events.files import FileChange, FileState, Uncovered
 from refold.events.state import State
+from refold.events.types import Checkpoint
 from refold.events.values import PatchedFile
 from refold.runtime.changes.ignored import ignored_among
 from refold.runtime.changes.unified import is_binary, lines_of
@@ -36,7 +37,7 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
     gaps: dict[str, Uncovered] = {}
     for applied in state.files.applied:
         if (checkpoint := applied.checkpoint).seq > since:
-            gaps |= {gap.path: gap for gap in checkpoint.uncovered if gap.reason in _LOST}
+            gaps |= {gap.path: gap for gap in checkpoint.uncovered if _is_missed(gap, checkpoint)}
             for change in checkpoint.changes:
                 first.setdefault(change.path, change.before)
                 last[change.path] = change.after
@@ -49,6 +50,13 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
     unpatched = {change.path for change in changes} - patched
     ignored = ignored_among(unpatched, workspace, state, state.past.last.seq, blobs)
     return Work(changes, frozenset(ignored), tuple(gaps.values()))
+
+
+def _is_missed(gap: Uncovered, checkpoint: Checkpoint) -> bool:
+    """Of what is ignored, that is the output of a build, and neither a cache nor what was lent."""
+    is_made = checkpoint.cause in ("observed", "uncertain")
+    is_cache = any(name.startswith((".", "__pycache__")) for name in gap.path.split("/"))
+    return gap.reason in _LOST or (gap.reason == "ignored" and is_made and not is_cache)
 
 
 def merge_into(workspace: Path, work: Work, blobs: BlobStore) -> RestorePlan:

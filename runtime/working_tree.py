@@ -46,7 +46,9 @@ async def working_tree(
             commit=commit,
             hidden=[Path(os.path.realpath(path)) for path in hidden],
         )
-        yield await carry_out(order, claim)
+        tree = await carry_out(order, claim)
+        claim.mark_whole()
+        yield tree
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Mapping
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import astuple, replace
@@ -56,11 +56,23 @@ class Setup:
     def at(self, folder: Path) -> "Setup":
         """The same for work in a copy of the project, where nobody is asked for trust again.
 
-        What is hidden or denied in the project is so in both places.
+        What is hidden or denied in the project is so in both places. Hooks act on the copy.
         """
         other, values = copy(self), self.settings.values
-        other.workspace = folder
+        other.workspace, hooks = folder, self.layers.hooks
         if folder != self.workspace:
+            from refold.runtime.copy_paths import into_copy
+
+            moved = partial(into_copy, project=self.workspace, copy=folder)
+            hooks = [
+                replace(
+                    hook,
+                    command=moved(hook.command),
+                    args=hook.args and tuple(map(moved, hook.args)),
+                    condition=moved(hook.condition),
+                )
+                for hook in hooks
+            ]
             old, new = (f"({glob.escape(str(each))}/" for each in (self.workspace, folder))
             rules = (
                 tuple(dict.fromkeys((*texts, *(text.replace(old, new) for text in texts))))
@@ -68,7 +80,8 @@ class Setup:
             )
             hidden = (*values.hidden, *map(str, self.hidden_paths))
             values = replace(values, rules=Rules(*rules), hidden=hidden)
-        other._use(replace(self.layers, settings=replace(self.settings, values=values)))
+        settings = replace(self.settings, values=values)
+        other._use(replace(self.layers, settings=settings, hooks=hooks))
         return other
 
     @property

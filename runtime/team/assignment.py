@@ -11,11 +11,13 @@ from refold.events.files import FileState
 from refold.events.manifest import read_inventory
 from refold.events.timeline import known_files
 from refold.events.values import Task
+from refold.runtime.copy_paths import out_of_copy
 from refold.runtime.session import Answer
 from refold.runtime.team import briefs
 from refold.runtime.team.landing import land, unmerged
 from refold.runtime.team.parent import Parent
 from refold.runtime.team.subagent import Place, Subagent
+from refold.runtime.team.translation import Translation
 from refold.runtime.tools import patch
 from refold.runtime.working_tree import working_tree
 
@@ -35,7 +37,8 @@ class Assignment:
         """Logs its end. A failure is an outcome, unless nothing more can be logged."""
         try:
             async with self._place() as place:
-                self._finish(*await self._work(place, prompt))
+                outcome, report = await self._work(place, prompt)
+                self._finish(outcome, out_of_copy(report, self._bench.workspace, place.folder))
         except RefoldError as error:
             if self._bench.journal.is_broken:
                 raise
@@ -46,13 +49,14 @@ class Assignment:
             answer, verdict = await agent.answer(prompt), ""
             if self._parent.team.planned.review and self._task.writes:
                 answer, verdict = await self._reviewed(agent, answer, place)
-            work = await agent.result()
+            work = Translation(self._bench, place.folder, place.lent).of(await agent.result())
         if answer.reason != "done":
             return "stopped", f"{answer.message}. Its work so far is kept, and not merged."
         if briefs.admits_failure(answer.text):
-            return "failed", _joined(answer.text, unmerged(self._bench, work, "it failed"))
-        outcome, told = await land(self._parent, self._task.id, work)
-        return outcome, _joined(answer.text, verdict, told)
+            landed = unmerged(self._bench, work, "failed", "it failed")
+        else:
+            landed = await land(self._parent, self._task.id, work, agent.patches())
+        return landed.outcome, _joined(landed.warning, verdict, answer.text, landed.details)
 
     async def _reviewed(self, agent: Subagent, answer: Answer, place: Place) -> tuple[Answer, str]:
         """Its last answer, and how the reviewer took that."""
@@ -82,6 +86,9 @@ class Assignment:
         """In the copy of the one whose work it is."""
         async with self._subagent(place) as agent:
             answer = await agent.answer(self._task.text)
+            if answer.reason == "done" and briefs.approves(review := answer.text) is None:
+                answer = await agent.work(briefs.VERDICT_WANTED)
+                answer = replace(answer, text=_joined(answer.text, review))
         if answer.reason != "done":
             return self._finish("stopped", answer.message)
         return self._finish("done", answer.text)
@@ -100,7 +107,7 @@ class Assignment:
         async with working_tree(
             bench.home, bench.workspace, files, lead.environment, name=self._name, hidden=hidden
         ) as tree:
-            yield Place(tree.folder, tree.environment)
+            yield Place(tree.folder, tree.environment, tree.lent)
 
     @asynccontextmanager
     async def _subagent(self, place: Place) -> AsyncIterator[Subagent]:

@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from refold.events.types import ContextAdded, TaskFinished
 from refold.events.values import Role, Task
 
-CARRY_ON = "You were stopped. Your files are as you left them. Carry on with the task."
+CARRY_ON = (
+    "You were stopped. Your edits are kept, but not your commits, ignored folders or files over "
+    "20 MB. Carry on with the task."
+)
+VERDICT_WANTED = "Give your verdict in one word, in English: APPROVED or REJECTED."
 SENT_BACK = "A reviewer has sent your work back. Put it right, and report again.\n\n"
 MAX_QUOTED_CHARS = 40_000  # Of one result or diff, in another subagent's prompt.
 
 _IN_A_COPY = (
-    "You work in a private copy of the project, so use paths relative to it. Your changes are "
-    "merged when you finish. Dependency folders are read-only."
+    "You work in a private copy of the project, so use paths relative to it: {project} is the "
+    "original, and lacks your changes. They are merged when you finish, except for commits and "
+    "what commands put in ignored folders. Dependency folders are read-only."
 )
 _ROLES: dict[Role, str] = {
     "explorer": "Find out what is asked, and change nothing. Cite files and lines.",
@@ -31,8 +37,21 @@ _REVIEW = (
 )
 
 
-def for_role(role: Role) -> ContextAdded:
-    text = f"Your role is {role}. {_ROLES[role]} {_COMMON}"
+# A verdict is a word that begins a line, or follows a label. It stands alone, or is in capitals.
+_LEAD_IN = (
+    r"(?m)^[\W_]{0,12}(?:(?:\w+ )?(?i:verdict|status|result|outcome|结论|结果|状态)[\W_]{1,12})?"
+)
+_ALONE = r"(?=[ *_`]{0,8}(?:$|[:.,!：。，！—–-]))"
+_YES = r"APPROVED?\b(?!\?)|(?:(?i:approved?|lgtm)|(?:审查|审核)?通过|批准)" + _ALONE
+_NO = (
+    r"(?:REJECT(?:ED)?|NOT APPROVED)\b(?!\?)|(?:(?i:reject(?:ed)?|not approved|changes requested"
+    r"|request changes)|(?:审查|审核)?[不未]通过|拒绝|驳回)" + _ALONE
+)
+_FAILED = r"FAILED(?![A-Z])|(?i:failed to )|(?:(?i:failed)|(?:任务)?失败)" + _ALONE
+
+
+def for_role(role: Role, project: Path) -> ContextAdded:
+    text = f"Your role is {role}. {_ROLES[role].format(project=project)} {_COMMON}"
     return ContextAdded(topic="role", text=text, standing=True)
 
 
@@ -47,17 +66,19 @@ def for_review(task: Task, report: str, diff: str) -> str:
 
 
 def admits_failure(report: str) -> bool:
-    return bool(re.match(r"[\W_]*FAILED(?![A-Z])", report))
+    """Only at its start, or under a heading: further down it may quote a test that failed."""
+    opening = re.sub(r"(?i)\A#+ *(?:(?:final |task )?report|summary|报告)\s+", "", report.strip())
+    return bool(re.match(f"{_LEAD_IN}(?:{_FAILED})", opening))
 
 
 def approves(review: str) -> bool | None:
-    """None if it gives no verdict. Models put one first, on a line of its own, or in JSON."""
-    verdict = (
-        re.match(r"(?i)[\W_]*(?:verdict[\W_]*)?(not approved|approve|reject)", review)
-        if not review.lstrip("`json \n").startswith("{")
-        else re.search(r'"approved"\s*:\s*(true|false)', review)
-    ) or re.search(r"(?m)^[\W_]{0,8}(?:Verdict[\W_]{0,8})?(APPROVED|REJECTED)", review)
-    return verdict[1].lower() in ("approve", "approved", "true") if verdict else None
+    """None unless it is beyond doubt. The first line settles it, if that has a verdict."""
+    for text in (review.strip().partition("\n")[0], review):
+        said = {bool(yes) for yes in re.findall(f"{_LEAD_IN}(?:({_YES})|{_NO})", text)}
+        said |= {flag == "true" for flag in re.findall(r'"approved"\s*:\s*(true|false)', text)}
+        if len(said) == 1:
+            return said.pop()
+    return None
 
 
 def clipped(text: str, most: int) -> str:

@@ -21,9 +21,12 @@ SIDE_BY_SIDE = 4
 
 async def delegate(bench: Bench, call: Call, arguments: Arguments) -> None:
     journal, order = bench.journal, planning.order_of_turn(bench.journal.state)
-    planned = graph.planned(call.id, arguments, journal.state.conversation.team)
+    earlier = journal.state.conversation.team
+    planned = graph.planned(call.id, arguments, earlier)
     planned = replace(planned, review=planned.review or order == "team")
     parent = Parent(bench, call.id)
+    texts = {task.text for task in earlier.planned.tasks} if earlier else set()
+    parent.reworded = {task.id for task in planned.tasks if task.text not in texts}
     journal.append(ev.ToolStarted(call_id=call.id, tool=call.tool))
     await _have_accepted(parent, planned.tasks, is_ordered=bool(order))
     journal.append(planned)

@@ -30,10 +30,10 @@ def planned(call_id: str, arguments: Arguments, earlier: Team | None) -> TasksPl
         continued = {task.id: task.id for task in tasks}
     else:
         tasks = _checked(arguments.tasks)
-        continued = _repeated(tasks, earlier) if earlier else {}
+        continued = _repeated(tasks, earlier, by_id=bool(arguments.resume)) if earlier else {}
         if not (earlier and _has_stopped(earlier, continued.values())):
             continued = {}
-    review = arguments.review or bool(earlier and continued and earlier.planned.review)
+    review = bool(arguments.review or (earlier and continued and earlier.planned.review))
     return TasksPlanned(call_id=call_id, tasks=tasks, review=review, continued=continued)
 
 
@@ -42,12 +42,18 @@ def _has_stopped(team: Team, tasks: Iterable[str]) -> bool:
     return any(end is None or end.outcome == "stopped" for end in ends)
 
 
-def _repeated(tasks: Sequence[Task], earlier: Team) -> dict[str, str]:
+def _repeated(tasks: Sequence[Task], earlier: Team, *, by_id: bool) -> dict[str, str]:
     """The earlier ids by today's. What failed, or builds on something new, is done afresh."""
     ids: dict[tuple[str, str], list[str]] = {}
     for task in earlier.planned.tasks:
         ids.setdefault((task.role, task.text), []).append(task.id)
     same = {task.id: left.pop(0) for task in tasks if (left := ids.get((task.role, task.text)))}
+    if by_id:  # A model that says to resume may word the tasks anew.
+        free = {
+            (task.id, task.role) for task in earlier.planned.tasks if task.id not in same.values()
+        }
+        stopped = (t.id for t in tasks if (t.id, t.role) in free and not earlier.is_settled(t.id))
+        same = {name: name for name in stopped} | same
     after = {task.id: task.after for task in tasks}
     repeated: dict[str, str] = {}
     for name in TopologicalSorter(after).static_order():
@@ -96,8 +102,11 @@ def _task(given: Given, number: int) -> Task:
         raise _refusal(f"Task {name!r} has the unknown role {role[:40]!r}. The roles: {roles}")
     if not 0 < len(text) <= MAX_TASK_CHARS:
         raise _refusal(f"Task {name!r} needs a text of 1 to {MAX_TASK_CHARS:,} characters")
-    lists = (given.after, given.dependencies, given.depends_on)
-    after = dict.fromkeys(str(other).strip() for each in lists for other in each or ())
+    said = (given.after, given.dependencies, given.depends_on)
+    lists = (
+        each if isinstance(each, tuple) else (each,) for each in said if each not in (None, "")
+    )
+    after = dict.fromkeys(str(other).strip() for each in lists for other in each)
     return Task(id=name, role=cast(Role, role), text=text, after=tuple(after))
 
 

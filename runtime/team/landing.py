@@ -1,10 +1,13 @@
 """A subagent's changes enter its parent as a patch, so that undo and blame cover them."""
 
+from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from refold.events.errors import RefoldError, StorageError
 from refold.events.files import shown_path, some_paths
 from refold.events.types import TaskOutcome
+from refold.events.values import ToolCall
 from refold.runtime.handover import Work, merge_into, patched_files
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.team.briefs import clipped
@@ -16,32 +19,40 @@ from refold.sandbox.checkpoints.restore import RestorePlan
 MAX_DIFF_CHARS = 500_000
 
 
-async def land(parent: Parent, task: str, work: Work) -> tuple[TaskOutcome, str]:
-    """All of it or none. Returns what the parent's model is told."""
-    bench, notes = parent.bench, []
-    if work.left_out:
-        gaps = (f"{gap.path} ({gap.reason})" for gap in work.left_out)
-        notes.append(f"Lost with its copy, as checkpoints do not cover them: {some_paths(gaps)}")
+class Landing(NamedTuple):
+    outcome: TaskOutcome
+    warning: str = ""  # It goes before the subagent's report, whose start is all that users see.
+    details: str = ""
+
+
+async def land(parent: Parent, task: str, work: Work, patches: Iterable[ToolCall]) -> Landing:
+    """All of it or none."""
+    bench = parent.bench
     try:
+        for call in patches:  # A guard may know the project's paths, and not the copy's.
+            async with parent.attention, parent.files:
+                await parent.lead.ask_guards(call)
         plan = await _merge(parent, task, work) if work.changes else RestorePlan((), (), ())
     except Denied as denial:
-        return "denied", f"Its changes were not merged. {denial}"
+        return Landing("denied", f"Its changes were not merged. {denial}")
     except StorageError:
         raise
     except RefoldError as error:
-        return "conflict", unmerged(bench, work, str(error))
+        return unmerged(bench, work, "conflict", str(error))
     if plan.conflicts:
         clashes = (f"{shown_path(each.path)}: {each.reason}" for each in plan.conflicts[:30])
-        return "conflict", unmerged(bench, work, f"{'; '.join(clashes)}. Merge them yourself")
+        return unmerged(bench, work, "conflict", f"{'; '.join(clashes)}. Merge them by hand")
+    gaps = some_paths(f"{gap.path} ({gap.reason})" for gap in work.left_out)
+    lost = f"Not merged, and gone with its copy: {gaps}." if work.left_out else ""
     if not plan.changes:
-        return "done", "\n".join(notes)
-    merged = f"Merged: {some_paths(change.path for change in plan.changes)}"
-    return "applied", "\n".join([merged, *notes])
+        return Landing("done", lost)
+    return Landing("applied", lost, f"Merged: {some_paths(each.path for each in plan.changes)}")
 
 
-def unmerged(bench: Bench, work: Work, why: str) -> str:
-    diff = clipped(patch.diff_of(bench, work.proper), MAX_DIFF_CHARS)
-    return f"None of its changes were merged: {why}. They are:\n{diff}" if diff else ""
+def unmerged(bench: Bench, work: Work, outcome: TaskOutcome, why: str) -> Landing:
+    if not (diff := clipped(patch.diff_of(bench, work.proper), MAX_DIFF_CHARS)):
+        return Landing(outcome)
+    return Landing(outcome, f"None of its changes were merged: {why}.", f"Its changes:\n{diff}")
 
 
 async def _merge(parent: Parent, task: str, work: Work) -> RestorePlan:

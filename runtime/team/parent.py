@@ -22,6 +22,7 @@ class Parent:
         assert bench.lead, "a subagent is not offered `delegate`"
         self.bench, self.lead, self.call_id = bench, bench.lead, call_id
         self.asking: set[str] = set()  # The tasks whose request is under way.
+        self.reworded: set[str] = set()  # Stopped tasks that go on with another text.
         self.attention = anyio.Lock()  # The user is asked one thing at a time.
         self.files = anyio.Lock()  # For the parent's checkpoints.
         self._inventory: tuple[object, Mapping[str, FileState]] = None, {}

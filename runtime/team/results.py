@@ -7,6 +7,7 @@ from refold.runtime.tools.tool import Call
 
 SUCCESSES: tuple[TaskOutcome, ...] = ("done", "applied")
 
+_SURELY_SHOWN_CHARS = 4000  # The middle of a long result is left for `recall`.
 _VERIFY = "Changes were merged into your files, but never tested together. Verify them."
 _RESUME = "Call delegate with resume set to go on with the stopped tasks; finished ones stay done."
 _REPLAN = "Not all went as planned. Read why, then make a new plan for what is left."
@@ -25,6 +26,9 @@ def conclude(parent: Parent, call: Call, why_cut_off: str) -> None:
             )
     team = parent.team
     call.output = _report(team)
+    if len(call.output) > _SURELY_SHOWN_CHARS:
+        ends = (team.finished[task.id] for task in team.planned.tasks)
+        call.notes.append(f"The tasks: {', '.join(f'{end.task} {end.outcome}' for end in ends)}.")
     call.notes += _advice(team)
     if call.outcome == "ok" and not any(t.outcome in SUCCESSES for t in team.finished.values()):
         call.outcome = "failed"
@@ -42,9 +46,16 @@ def _report(team: Team) -> str:
 
 
 def _advice(team: Team) -> list[str]:
-    outcomes = {team.finished[task.id].outcome for task in team.planned.tasks}
+    ends = [(task, team.finished[task.id]) for task in team.planned.tasks]
+    outcomes = {end.outcome for _, end in ends}
+    kept = [
+        f"`refold diff {end.session}` (task {task.id})"
+        for task, end in ends
+        if task.writes and end.session and end.outcome not in SUCCESSES
+    ]
     return [
         *[_VERIFY] * ("applied" in outcomes),
         *[_RESUME] * ("stopped" in outcomes),
         *[_REPLAN] * bool(outcomes & {"failed", "conflict"}),
+        *[f"The user can see work that was not merged with {', '.join(kept)}."] * bool(kept),
     ]

@@ -1,7 +1,7 @@
 """A session that works for another: with its budget, and never with more permission."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import RefoldError
-from refold.events.history import Step
+from refold.events.history import Step, uncompacted
 from refold.events.state import Spent, State
-from refold.events.values import Model, Role, Task
+from refold.events.values import Model, Role, Task, ToolCall
+from refold.runtime.copy_paths import into_copy, out_of_copy
 from refold.runtime.decide import CallModel, Effect, limit_reached
+from refold.runtime.extensions.tool_names import uses_in
 from refold.runtime.handover import Work, work_of
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision, Question
@@ -31,6 +33,7 @@ from refold.runtime.tools.tool import Lead
 class Place(NamedTuple):
     folder: Path
     environment: Mapping[str, str]
+    lent: tuple[str, ...] = ()
 
 
 class Subagent(Session):
@@ -67,20 +70,25 @@ class Subagent(Session):
         await self.settle()
         talk = self.state.conversation
         last = next((i for i in reversed(talk.history) if not isinstance(i, ev.ContextAdded)), None)
+        if not talk.prompts:
+            return await self.work(prompt)
+        if self._task.id in self._parent.reworded:
+            return await self.work(f"{briefs.CARRY_ON} It is now:\n\n{prompt}")
         if isinstance(last, Step) and not last.reply.calls and last.reply.stop == "end":
             return Answer("done", last.reply.text, "", Spent())
-        return await self.work(briefs.CARRY_ON if talk.prompts else prompt)
+        return await self.work(briefs.CARRY_ON)
 
     async def work(self, prompt: str) -> Answer:
         """Another model wrote the prompt, so none of what a user's may invoke applies to it."""
-        message = ev.UserMessage(text=prompt)
+        project = self._parent.bench.workspace
+        message = ev.UserMessage(text=into_copy(prompt, project, self.workspace))
         checkpoints = self.workbench.checkpoints
         try:
             async with self._asking(), alongside(*[checkpoints.get_ready] * self._task.writes):
                 self._follow_parent()
                 self._bring_model_up_to_date(message)
                 if "role" not in self.state.conversation.told:
-                    self._journal.append(briefs.for_role(self._task.role))
+                    self._journal.append(briefs.for_role(self._task.role, project))
                 return await self._turn(message)
         except anyio.get_cancelled_exc_class():
             with anyio.CancelScope(shield=True), suppress(RefoldError):
@@ -99,6 +107,17 @@ class Subagent(Session):
         await self.workbench.jobs.aclose()
         self._journal.sync()
         return work_of(self.state, self.workspace, self._journal.blobs)
+
+    def patches(self) -> Iterator[ToolCall]:
+        """Those that it has applied, as its parent would have written them."""
+        parent = self._parent
+        history = uncompacted(self.state.conversation.history)
+        for step in (item for item in history if isinstance(item, Step)):
+            for call, result in zip(step.reply.calls, step.results, strict=False):
+                uses = uses_in(call, self.workspace) if result.finished.outcome == "ok" else ()
+                if any(use.name in ("Edit", "Write") for use in uses):
+                    text = out_of_copy(call.arguments, parent.bench.workspace, self.workspace)
+                    yield replace(call, id=parent.call_id, arguments=text)
 
     def _new_log_path(self) -> Path:
         return self.home.log_path(self._name)
@@ -128,8 +147,10 @@ class Subagent(Session):
         bench = self._parent.bench
         access = bench.journal.state.authority.access or Access()
         if self._task.writes:
-            places = (p if p[0] == "~" else os.fspath(bench.workspace / p) for p in access.writable)
-            return replace(access, writable=tuple(places))
+            # Through a folder that holds the project, it could get past the merge, and into .git.
+            project, places = bench.workspace, bench.sandbox.writable_paths(access)
+            apart = (os.fspath(place) for place in places if not project.is_relative_to(place))
+            return replace(access, writable=tuple(apart))
         # With `full` it could leave the sandbox, and write, without asking.
         permission = "auto" if access.permission == "full" else access.permission
         return replace(access, permission=permission, sandbox="read-only", writable=())

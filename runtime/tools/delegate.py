@@ -7,23 +7,25 @@ from msgspec import Struct, field
 from refold.events.values import Role, ToolSpec
 from refold.runtime.tools.tool import FLAG, TEXT, Bench, Call, Tool, schema
 
+Ids = tuple[str | int, ...] | str | int | None
 
-class Given(Struct):
-    """A task as the model wrote it."""
+
+class Given(Struct, forbid_unknown_fields=True):
+    """A task as the model wrote it. An ignored field could be a dependency or an instruction."""
 
     role: str
     task: str
     id: str | int | None = None
-    after: tuple[str | int, ...] | None = None
-    # Other agents' words for the same. Ignoring them would run tasks in the wrong order.
-    dependencies: tuple[str | int, ...] | None = None
-    depends_on: tuple[str | int, ...] | None = None
+    after: Ids = None
+    # Other agents' words for the same.
+    dependencies: Ids = None
+    depends_on: Ids = None
 
 
 class Arguments(Struct):
     tasks: list[Given] = field(default_factory=list)
-    review: bool = False
-    resume: bool = False
+    review: bool | None = None
+    resume: bool | None = None
 
 
 async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:

@@ -23,6 +23,13 @@ from refold.sandbox.trees.repository import PrivateRepository
 
 # Files are dated long ago, so that any write shows, and no cache takes one for its source.
 DATED_FROM_S = 1_000_000_000
+_AGENTS_FOLDERS = (
+    ".refold",
+    ".claude",
+    ".agents",
+    ".codex",
+    ".dscode",
+)  # Hooks run what they hold.
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -129,6 +136,8 @@ class _Gaps:
         origin = self._source / path
         if origin.name == ".git" or self._is_dependency(path) or self._is_large(path):
             yield path
+        elif path.partition("/")[0] in _AGENTS_FOLDERS and origin.is_dir():
+            yield from [path] * self._ignores.ignores(path, is_folder=True)
         elif origin.name == "build":  # Where setuptools keeps a strict editable install.
             yield from (join(path, each.name) for each in origin.glob("__editable__.*"))
 

@@ -17,15 +17,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from refold.events.blobs import digest_of
 from refold.events.disk import make_private_folder, storing
 from refold.events.errors import RefoldError, UsageError
 from refold.sandbox.checkpoints.stat_cache import cache_path
 from refold.sandbox.commands.scratch import remove
 
 SPARE_S = 24 * 3600  # A resume may want what a killed run left.
+ROOT_NAME = re.compile(r"refold-tree-[0-9a-f]{12}")
 
 _NAME = re.compile(r"\w[\w.-]{0,199}")
-_ROOT = re.compile(r"refold-tree-[0-9a-f]{12}")
+_WHOLE = "whole"  # In a root from when it is filled until anything removes old files from it.
 _REMOVE = '{ rm -rf "$1" || { chmod -R u+rwX "$1"; rm -rf "$1"; } && rm "$2"; } &'
 
 
@@ -42,7 +44,10 @@ class Claim:
         usual = Path(tempfile.gettempdir()).resolve()
         is_unfit = usual.is_relative_to(top) or usual.is_relative_to(home)
         temp = Path("/var/tmp").resolve() if is_unfit else usual
-        root = temp / f"refold-tree-{os.urandom(6).hex()}"
+        # The same place as before, if it is free, so that a resumed session's paths still hold.
+        root = temp / f"refold-tree-{digest_of(bytes(_record(home, name)))[:12]}"
+        if os.path.lexists(root) or _record(home, root.name).exists():
+            root = temp / f"refold-tree-{os.urandom(6).hex()}"
         # Under the project's own name, since some tools go by it.
         own_top = root / "files" / (top.name or "project")
         self.place = Place(root, own_top, own_top / source.relative_to(top))
@@ -64,6 +69,10 @@ class Claim:
         except BaseException:
             self.close()
             raise
+
+    def mark_whole(self) -> None:
+        with storing(self.place.root):
+            (self.place.root / _WHOLE).touch()
 
     def check_open(self) -> None:
         if self._is_closed:
@@ -97,9 +106,12 @@ class Claim:
 
 
 def abandoned(home: Path, name: str) -> Path | None:
+    """Not one that a restart or a cleaner may have damaged: the harm would pass for work."""
+    up_s = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
     for record in _unowned(_record(home, name)):
-        folder = _folder(record)
-        return folder if _root(folder) and folder.is_dir() else None
+        with suppress(OSError):
+            if (root := _root(folder := _folder(record))) and folder.is_dir():
+                return folder if (root / _WHOLE).stat().st_mtime > time.time() - up_s else None
     return None
 
 
@@ -151,7 +163,7 @@ def _root(folder: Path) -> Path | None:
     """Once a restart has emptied the temporary folder, anyone may take the name."""
     with suppress(OSError):
         for above in folder.parents:
-            if _ROOT.fullmatch(above.name):
+            if ROOT_NAME.fullmatch(above.name):
                 return above if above.lstat().st_uid == os.geteuid() else None
     return None
 
@@ -161,6 +173,7 @@ def _remove(record: Path) -> None:
     with suppress(OSError):
         folder = _folder(record)
         if root := _root(folder):
+            (root / _WHOLE).unlink(missing_ok=True)
             remove(root)
         _forget_stamps(record, folder)
         record.unlink()

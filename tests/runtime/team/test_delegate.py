@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.approving import command, configure
+from support.approving import call, command, configure
 from support.extending import hook, with_hooks
 from support.scripted_provider import HttpError, Patch, Reply, Usage
 from support.team import (
@@ -293,3 +293,20 @@ def test_guard_hooks_hold_in_a_subagent_whose_end_is_a_subagent_stop(user):
     assert all(text in script.told("Try") for text in ("forbidden", "Run the tests"))
     assert "Ran them." in script.told()
     assert list(user.files()) == ["stops"] and user.read("stops") == "stop\n"
+
+
+def test_a_lone_dependency_is_kept_and_an_unknown_field_is_never_dropped(user):
+    needs = {"role": "explorer", "task": "Look", "needs": ["a"]}
+    fine = delegate(("explorer", "Use", "use", "look"), ("explorer", "Look", "look", ""))
+    lead = [call("delegate", tasks=[needs], review=None), fine, DONE]
+    script = TeamScript(lead, {"Look": [says("It is blue")], "Use": [DONE]})
+    work(user, script)
+    assert "unknown field `needs`" in script.told() and "It is blue" in script.told("Use")
+
+
+def test_long_reports_hide_no_tasks_outcome(user):
+    long = says("a line\n" * 3000)
+    crew = {"Part 1": [long], "Part 2": [says("FAILED")], "Part 3": [long]}
+    script = TeamScript([delegate(*(("explorer", name) for name in crew)), DONE], crew)
+    work(user, script)
+    assert "1 done, 2 failed, 3 done" in script.told()

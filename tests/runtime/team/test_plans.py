@@ -2,6 +2,7 @@ import anyio
 import pytest
 
 from refold.runtime import AccessChoice, Decision
+from refold.runtime.team import briefs
 from support.approving import NO, YES, Answering, command, opened
 from support.team import TeamScript, add_file, delegate, events_of, outcomes, says, work
 from support.terminal import terminal
@@ -155,3 +156,50 @@ def test_the_terminal_shows_the_graph_asks_and_shows_the_work_live(user):
         screen.idle()
         assert screen.text.count("/team add a") == 1
     assert user.read("a.txt") == "a\n"
+
+
+@pytest.mark.parametrize(
+    ("review", "verdict"),
+    [
+        ("APPROVED\nRejected: one idea of mine.", True),
+        ("I read it all.\n\n**Final verdict:** approve", True),
+        ("LGTM!", True),
+        ("结论：通过。", True),
+        ('```json\n{"approved": false}\n```', False),
+        ("## Review\nVerdict: rejected\n- a bug", False),
+        ("Changes requested: add a test", False),
+        ("审查不通过：缺少测试", False),
+        ("Rejection of empty input works now.\nAPPROVED", True),
+        ("Approve only after the crash is fixed", None),
+        ("APPROVED? Not with this bug.", None),
+        ("通过阅读代码，我发现一个错误", None),
+        ("Either:\nAPPROVED\nREJECTED", None),
+    ],
+)
+def test_a_verdict_is_read_however_it_is_worded_and_never_guessed(review, verdict):
+    assert briefs.approves(review) is verdict
+
+
+def test_a_failure_is_told_from_a_report_that_quotes_one():
+    failures = ["Failed: no disk", "Status: FAILED", "## Report\n\nFAILED", "失败：没有权限"]
+    others = ["Fixed.\nFAILED test_a before", "Failed logins now lock it", "失败的测试已修复"]
+    assert list(filter(briefs.admits_failure, failures + others)) == failures
+
+
+def test_a_reviewer_who_gives_no_verdict_is_asked_for_one(user):
+    script = TeamScript(
+        [delegate(("implementer", "Make it")), DONE],
+        {
+            "Make it": [add_file("a.txt", "a"), DONE, shell("echo b > a.txt"), DONE],
+            "Review this": [says("I can't accept: it must be b."), says("REJECTED"), APPROVED],
+        },
+    )
+    work(user, script, "/team add a")
+    assert user.read("a.txt") == "b\n" and "it must be b" in script.told("Make it")
+
+
+def test_a_team_is_reviewed_also_after_a_plan_in_prose(user):
+    lead = [says("I would add a."), delegate(("implementer", "Make it")), DONE]
+    script = TeamScript(lead, crew() | {"Review this": [APPROVED]})
+    work(user, script, "/team add a", approver=Answering([YES, YES]))
+    assert "reviewer approved" in script.told()

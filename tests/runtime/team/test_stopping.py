@@ -1,9 +1,13 @@
+import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from support.team import TeamScript, add_file, delegate, events_of, outcomes, says
+from support.approving import configure
+from support.scripted_provider import HttpError
+from support.team import TeamScript, add_file, delegate, events_of, outcomes, says, work
 from support.user import DONE, shell, wait_until
 
 TASKS = [
@@ -65,3 +69,39 @@ def test_a_task_that_was_done_is_run_again_when_nothing_was_stopped(user):
     script = TeamScript([look, look, delegate(resume=True), DONE], {"Look": [DONE, says("New.")]})
     user.ask("go", script).expect()
     assert "New." in script.told() and "No task is waiting" in script.told()
+
+
+def cleaned(root):
+    for path in [path for path in root.rglob("*") if path.is_file()]:
+        path.unlink()
+
+
+@pytest.mark.parametrize("lose", [shutil.rmtree, cleaned])
+def test_what_a_stopped_copy_has_lost_or_may_no_longer_see_is_not_deleted(user, lose):
+    user.write("mine.txt", "mine\n")
+    user.write("private/plans.txt", "plans\n")
+    slow = [add_file("first.txt", "1"), shell("touch slow.txt; sleep 60"), shell("true"), DONE]
+    script = TeamScript(
+        [delegate(*TASKS[:2]), delegate(resume=True), DONE],
+        {"Quick": [add_file("quick.txt", "q"), DONE], "Slow": slow},
+    )
+    stopped_in_the_middle(user, script, signal.SIGKILL)
+    for record in user.home.glob("trees/*"):
+        with suppress(FileNotFoundError):
+            lose(Path(record.read_text()).parents[1])
+    configure(user, 'hidden = ["private"]')
+
+    user.ask("go on", script, "--continue").expect()
+
+    assert {"mine.txt", "private/plans.txt", "first.txt", "quick.txt"} <= user.files().keys()
+    assert "working directory is now" not in script.told("Slow")
+
+
+def test_a_stopped_task_keeps_its_work_when_it_is_resumed_in_other_words(user):
+    again = delegate(("implementer", "Finish, in French", "a"), resume=True)
+    script = TeamScript(
+        [delegate(("implementer", "Begin", "a")), again, DONE],
+        {"Begin": [add_file("a.txt", "a"), HttpError(400, "down"), DONE]},
+    )
+    work(user, script)
+    assert user.read("a.txt") == "a\n" and "in French" in script.told("Begin")
