@@ -1,6 +1,7 @@
 """Recognises a patch in shell text. What it cannot follow is not one."""
 
 import re
+import time
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,7 +19,9 @@ PATCH_ALONE = (
 
 SEQUENCES = ("program", "list", "pipeline", "redirected_statement")
 SEPARATORS = ("&&", "||", ";", "|", "comment")
-HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|[^\s'"|&;<>]+)(.*)\n""")
+HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|[^\s'"|&;<>]+)(.*)\n?""")
+_PARSE_CPU_S = 0.5
+_PIECE_BYTES = 1024
 UNKNOWN = "\0"  # Stands for what is only known at run time. No real word can hold it.
 
 
@@ -77,7 +80,21 @@ def _parser() -> "Parser":
 
 
 def parse(script: str) -> "Node":
-    return _parser().parse(script.encode(errors="replace")).root_node
+    """A script that would cost too much comes out as a syntax error, which nobody trusts."""
+    source = script.encode(errors="replace")
+    is_affordable = len(source) <= 4 * _PIECE_BYTES or _parses_in_time(source)
+    return _parser().parse(source if is_affordable else b"(").root_node
+
+
+def _parses_in_time(source: bytes) -> bool:
+    """The grammar's cost can grow with the square of the text, and its memory a thousandfold."""
+    deadline = time.thread_time() + _PARSE_CPU_S
+
+    def read(offset: int, _: object) -> bytes:
+        return source[offset : offset + _PIECE_BYTES] if time.thread_time() < deadline else b""
+
+    _parser().parse(read)
+    return time.thread_time() < deadline
 
 
 def text_of(node: "Node") -> str:
@@ -91,7 +108,7 @@ def _cut_heredoc(command: str) -> tuple[str, str | None]:
     meant literally, whichever way its delimiter is quoted.
     """
     opening = HEREDOC.search(command)
-    if opening is None:
+    if opening is None or not opening[0].endswith("\n"):
         return command, None
     dash, quoted, rest_of_line = opening.groups()
     delimiter = quoted.strip("'\"\\")

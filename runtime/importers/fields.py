@@ -7,14 +7,19 @@ from refold.events.values import ToolCall
 from refold.runtime.importers.transcript import Call
 from refold.runtime.providers.wire import Json, string
 
+MAX_VALUES = 3_000_000  # In one JSON text. Parsed, each can take thirty times its bytes.
 _SHELL_TOOLS = {"bash", "powershell", "exec_command", "shell", "shell_command", "local_shell"}
+
+
+def is_too_intricate(text: str) -> bool:
+    return len(text) > MAX_VALUES and sum(map(text.count, "{[,")) > MAX_VALUES
 
 
 def decoded(text: str) -> Json:
     """The object in `text`, else an empty one."""
     try:
         # Not msgspec, which refuses the half surrogate pairs that JavaScript programs write.
-        value = json.loads(text)
+        value = None if is_too_intricate(text) else json.loads(text)
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

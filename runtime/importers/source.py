@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from refold.events.errors import RefoldError
-from refold.runtime.importers.fields import decoded, objects
+from refold.runtime.importers.fields import MAX_VALUES, decoded, is_too_intricate, objects
 from refold.runtime.providers.wire import Json, string
 
 MAX_FILE_BYTES = 1024 * 2**20
@@ -55,7 +55,7 @@ class Source:
         with self._opened(self.path) as file:
             for _ in range(_OPENING_LINES):
                 line = file.readline(MAX_LINE_BYTES)
-                yield _record(line)
+                yield decoded(_text_of(line))
                 if not line.endswith(b"\n"):
                     return
 
@@ -72,9 +72,11 @@ class Source:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
                     raise self.refusal(f"line {number} is over 64 MB")
+                if is_too_intricate(text := _text_of(line)):
+                    raise self.refusal(f"line {number} holds over {MAX_VALUES:,} values")
                 if path is self.path:
                     self._hash.update(line)
-                if record := _record(line):
+                if record := decoded(text):
                     self.ts = _time(string(record, "timestamp")) or self.ts
                     yield record
                 elif line.strip() and (unreadable := unreadable + 1) <= _LINES_NAMED:
@@ -107,8 +109,8 @@ class Source:
             raise self.refusal(error.strerror or "it cannot be read") from error
 
 
-def _record(line: bytes) -> Json:
-    return decoded(line.decode("utf-8-sig", "replace"))
+def _text_of(line: bytes) -> str:
+    return line.decode("utf-8-sig", "replace")
 
 
 def _time(text: str) -> int:

@@ -25,8 +25,8 @@ from refold.runtime.importers.transcript import (
     Speaker,
     Transcript,
 )
+from refold.runtime.providers.wire import MAX_CALLS_IN_A_REPLY
 
-MAX_CALLS_IN_A_REPLY = 1000
 _MOST_FAILURES_IN_A_TURN = 100  # The state holds them all, so each costs more than the last.
 _EFFORTS: dict[str, Effort] = {
     "off": "off",

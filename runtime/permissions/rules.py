@@ -38,7 +38,7 @@ class Rule(Struct, frozen=True):
 def parse_rule(text: str) -> Rule:
     """Raises ValueError, saying what is wrong."""
     form = _FORM.fullmatch(text)
-    if not form or not form[2].strip():
+    if not form or not form[2].strip() or "\0" in text:
         raise ValueError(_FORMS)
     kind, inside = form[1], form[2].strip()
     if kind == "text":

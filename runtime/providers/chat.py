@@ -100,7 +100,9 @@ class ChatAssembler(Assembler):
             or last.signature
             or any(last.rest.get(n) != rest.get(n) for n in ("type", "index"))
         ):
+            self._hold_part(rest)
             self._details.append(last := _Detail(rest))
+        self._hold(len(text) + len(signature))
         last.rest = rest | last.rest
         last.text.append(text)
         last.signature = signature
@@ -113,6 +115,7 @@ class ChatAssembler(Assembler):
         # Some servers give every call the same index, or none: a new id and name tell them apart.
         if position is None or (name and call_id not in ("", self._calls[position].id)):
             position = self._position_by_index[index] = len(self._calls)
+            self._hold_part((call_id, name))
             self._calls.append(_Call())
         call = self._calls[position]
         call.id, call.name = call.id or call_id, call.name or name

@@ -45,6 +45,7 @@ class Client:
             "Content-Type": "application/json",
             "Content-Length": str(sum(map(len, body))),
             "Accept": "text/event-stream",
+            "Accept-Encoding": "gzip",
             "User-Agent": f"refold/{VERSION}",
         }
         try:
@@ -98,11 +99,15 @@ async def _in_blocks(body: Sequence[bytes]) -> AsyncIterator[bytes]:
 
 
 async def _read(response: httpx.Response, into: ReplyStream) -> None:
+    # One read of gzip unpacks to 64 MB at most. Packed twice, or otherwise, it has no such bound.
+    packing = response.headers.get("content-encoding", "").strip().lower()
+    if "," in packing or packing in ("br", "zstd"):
+        raise Failure("bad_request", f"the reply is packed as {packing[:40]}, not as gzip")
     content_type = response.headers.get("content-type", "")
     if response.status_code != 200 or "json" in content_type or "html" in content_type:
         content = b""
         async for received in response.aiter_bytes():
-            content += received
+            content += received[: _ERROR_BYTES + 1]
             if len(content) > _ERROR_BYTES:
                 break
         failure = Failure.from_response(response.status_code, response.headers, content)

@@ -17,6 +17,7 @@ from refold.runtime.providers.wire import (
     Json,
     OnDelta,
     Picture,
+    calls_last,
     count,
     joined,
     json_arguments,
@@ -24,6 +25,12 @@ from refold.runtime.providers.wire import (
 )
 
 _LEAST_BUDGET = 1024
+_COUNTS = (
+    "input_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+    "output_tokens",
+)
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -35,14 +42,14 @@ _STOPS: dict[str, Stop] = {
 class _Block:
     start: Json
     pieces: list[str] = field(default_factory=list)
-    signature: str = ""
+    signature: list[str] = field(default_factory=list)
 
 
 class MessagesAssembler(Assembler):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._blocks: dict[int, _Block] = {}
-        self._counts: Json = {}
+        self._counts = dict.fromkeys(_COUNTS, 0)
 
     def feed(self, frame: Json) -> None:
         kind, index = frame.get("type"), count(frame, "index")
@@ -50,6 +57,7 @@ class MessagesAssembler(Assembler):
             self._add(index, self._blocks[index], frame["delta"])
         elif kind == "content_block_start":
             block = self._blocks[index] = _Block(frame["content_block"])
+            self._hold_part(block.start)
             self._add(index, block, block.start)
         elif kind == "message_start":
             self._count(frame["message"].get("usage"))
@@ -68,16 +76,18 @@ class MessagesAssembler(Assembler):
                 self._gather(block.pieces, "text", delta.get("text"))
             case "thinking":
                 self._gather(block.pieces, "reasoning", delta.get("thinking"))
-                block.signature += string(delta, "signature")
+                if signature := string(delta, "signature"):
+                    self._hold(len(signature))
+                    block.signature.append(signature)
             case "tool_use":  # Not `server_tool_use`, which the provider runs itself.
                 self._gather(block.pieces, index, delta.get("partial_json"))
 
     def _count(self, usage: Json | None) -> None:
         # Later numbers replace earlier ones, and `input_tokens` leaves out the cache.
-        self._counts |= {name: value for name, value in (usage or {}).items() if value is not None}
-        read = count(self._counts, "cache_read_input_tokens")
-        written = count(self._counts, "cache_creation_input_tokens")
-        fresh, output = count(self._counts, "input_tokens"), count(self._counts, "output_tokens")
+        for name in self._counts:
+            if (usage or {}).get(name) is not None:
+                self._counts[name] = count(usage, name)
+        fresh, read, written, output = self._counts.values()
         self.usage = Usage(fresh + read + written, read, written, output)
 
     def _parts(self) -> list[Part]:
@@ -90,7 +100,7 @@ def _part(block: _Block) -> Part | None:
         case "text":
             return Text(text)
         case "thinking":
-            return Reasoning(text, block.signature)
+            return Reasoning(text, "".join(block.signature))
         case "redacted_thinking":
             return Reasoning("", string(start, "data"), redacted=True)
         case "tool_use":
@@ -138,7 +148,7 @@ class Messages(Dialect):
         return [*images, {"type": "text", "text": text}]
 
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
-        reply = {"role": "assistant", "content": [_block(part) for part in parts]}
+        reply = {"role": "assistant", "content": list(map(_block, calls_last(model, parts)))}
         results = [
             {"type": "tool_result", "tool_use_id": call.id, "content": result.text}
             for call, result in answered

@@ -15,6 +15,7 @@ from refold.runtime.providers.wire import (
     OnDelta,
     Picture,
     billed,
+    calls_last,
     count,
     joined,
     json_arguments,
@@ -50,6 +51,7 @@ class ResponsesAssembler(Assembler):
             self._gather(self._other, count(frame, "output_index"), frame.get("delta"))
         elif kind == "response.output_item.done":
             if part := _part(frame["item"], tied=self._tied):
+                self._hold_part(part)
                 self._done.append(part)
             if isinstance(part, Text):
                 self._text.clear()
@@ -118,14 +120,11 @@ class Responses(Dialect):
         return [*images, {"type": "input_text", "text": text}]
 
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
-        if not (model.signed_reasoning and any(isinstance(part, Reasoning) for part in parts)):
-            # Reasoning, message, all calls: to DeepSeek, a message between two calls is a 400.
-            parts = sorted(parts, key=lambda part: (Reasoning, Text, ToolCall).index(type(part)))
         outputs = [
             {"type": f"{_kind(model, call)}_output", "call_id": call.id, "output": result.text}
             for call, result in answered
         ]
-        return [_item(model, part) for part in parts] + outputs
+        return [_item(model, part) for part in calls_last(model, parts)] + outputs
 
 
 def _tool(model: Model, tool: ToolSpec) -> Json:

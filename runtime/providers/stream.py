@@ -13,6 +13,7 @@ from refold.runtime.providers.wire import Assembler
 
 MAX_FRAME_CHARS = 16 * 2**20
 MAX_STREAM_BYTES = 512 * 2**20
+MAX_STREAM_LINES = 4_000_000  # A token takes up to three.
 
 # Not `splitlines`, which also splits at U+2028.
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -30,10 +31,13 @@ class ReplyStream:
         self._data: list[str] = []
         self._is_error = False
         self._after_cr = False
-        self._frame_chars = self._stream_bytes = 0
+        self._frame_chars = self._stream_bytes = self._stream_lines = 0
 
     def feed(self, received: bytes) -> None:
         self._stream_bytes += len(received)
+        self._stream_lines += max(received.count(b"\n"), received.count(b"\r"))
+        if self._stream_lines > MAX_STREAM_LINES:
+            raise Failure("bad_request", f"the reply is over {MAX_STREAM_LINES:,} lines")
         text = self._decoder.decode(received)
         self._frame_chars += len(text)
         if text:

@@ -11,7 +11,12 @@ from refold.events.history import Result
 from refold.events.lines import well_formed
 from refold.events.state import State
 from refold.events.types import Stop
-from refold.events.values import Model, Part, Text, ToolCall, Usage
+from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
+from refold.runtime.providers.failures import Failure
+
+MAX_REPLY_CHARS = 32 * 2**20
+MAX_CALLS_IN_A_REPLY = 1000
+_CHARS_PER_PART = 300  # What holding one costs, however empty it is.
 
 Json = dict[str, Any]
 Channel = Literal["text", "reasoning"] | int  # A number is a tool call's index.
@@ -37,6 +42,7 @@ class Assembler(ABC):
         self.cost: float | None = None  # In US dollars, if the provider names it.
         self.stop: Stop | None = None  # Set once the reply is whole.
         self.closed = False  # Set once nothing more, not even usage, will follow.
+        self._held_chars = 0
 
     @abstractmethod
     def feed(self, frame: Json) -> None:
@@ -56,12 +62,24 @@ class Assembler(ABC):
                 ids.add(part.id)
             if part != Text(""):
                 parts.append(part)
+        if len(ids) - 1 > MAX_CALLS_IN_A_REPLY:
+            raise Failure("bad_request", f"the reply makes over {MAX_CALLS_IN_A_REPLY:,} calls")
         return tuple(parts)
 
     def _gather(self, pieces: list[str], channel: Channel, piece: object) -> None:
         if piece and isinstance(piece, str):
+            self._hold(len(piece))
             pieces.append(piece)
             self._on_delta(channel, piece)
+
+    def _hold_part(self, fields: object) -> None:
+        self._hold(_CHARS_PER_PART + len(repr(fields)))
+
+    def _hold(self, chars: int) -> None:
+        """Call for all that is kept, so that a stream without end cannot fill the memory."""
+        self._held_chars += chars
+        if self._held_chars > MAX_REPLY_CHARS:
+            raise Failure("bad_request", f"the reply is over {MAX_REPLY_CHARS >> 20} MB")
 
 
 class Dialect(ABC):
@@ -92,6 +110,13 @@ class Dialect(ABC):
     @abstractmethod
     def step(self, model: Model, parts: Sequence[Part], answered: Answered) -> list[Json]:
         """A reply and its results. `parts` holds only what `model` may be sent."""
+
+
+def calls_last(model: Model, parts: Sequence[Part]) -> Sequence[Part]:
+    """To DeepSeek, a message between two calls is a 400. Signed reasoning fixes the order."""
+    if model.signed_reasoning and any(isinstance(part, Reasoning) for part in parts):
+        return parts
+    return sorted(parts, key=lambda part: (Reasoning, Text, ToolCall).index(type(part)))
 
 
 def joined(pieces: list[str]) -> str:
