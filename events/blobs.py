@@ -25,6 +25,7 @@ DIGEST = re.compile("[0-9a-f]{64}")
 
 _PACK_NAME = "pack.sqlite"
 _PACKED_BYTES_MAX = 256 * 1024
+_UNCHECKED_BYTES_MAX = 128 * 1024 * 1024  # A larger file is loaded only if its hash is right.
 _PACKED_COUNT_MIN = 4  # Fewer are quicker to sync one by one.
 _BATCH_BYTES_MAX = 4 * 1024 * 1024
 _BATCH_BYTES_PER_BLOB = 256  # What holding one costs, besides its content.
@@ -58,7 +59,7 @@ class BlobStore:
         path = self.path(digest)
         with self._locked(fcntl.LOCK_SH):
             with suppress(OSError):
-                if path.read_bytes() == content:
+                if path.stat().st_size == len(content) and path.read_bytes() == content:
                     os.utime(path)
                     return digest
             make_private_folder(path.parent)
@@ -192,8 +193,11 @@ class BlobStore:
                 self._pack().add(contents)
 
     def _copies(self, digest: str) -> Iterator[bytes]:
-        with suppress(FileNotFoundError):
-            yield self.path(digest).read_bytes()
+        with suppress(FileNotFoundError), self.path(digest).open("rb") as file:
+            is_large = os.fstat(file.fileno()).st_size > _UNCHECKED_BYTES_MAX
+            is_damaged = is_large and hashlib.file_digest(file, "sha256").hexdigest() != digest
+            file.seek(0)
+            yield b"damaged" if is_damaged else file.read()
         if self._has_pack() and (content := self._pack().get(digest)) is not None:
             yield content
 

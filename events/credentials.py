@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+MAX_ENV_BYTES = 2**20
 SHORTEST_SECRET = 6
 
 # Each starts with fixed text, which is quick to find, and never backtracks: the cost is linear.
@@ -106,7 +107,7 @@ def env_values(content: bytes) -> dict[str, str | None]:
     from dotenv import dotenv_values
 
     logging.getLogger("dotenv.main").setLevel(logging.ERROR)  # The file is not ours to judge.
-    text = content.decode("utf-8-sig", "replace")
+    text = content[:MAX_ENV_BYTES].decode("utf-8-sig", "replace")
     return dotenv_values(stream=io.StringIO(text), interpolate=False)
 
 
@@ -125,4 +126,5 @@ def in_env_files(workspace: Path) -> Iterator[str]:
     for path in workspace.glob("*env*"):
         with suppress(OSError):
             if is_env_file(path.name) and path.is_file():
-                yield from in_env_file(path.name, path.read_bytes())
+                with path.open("rb") as file:
+                    yield from in_env_file(path.name, file.read(MAX_ENV_BYTES))

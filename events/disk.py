@@ -1,5 +1,6 @@
-"""Private, durable writes, shared by the log and the store."""
+"""Private, durable writes, shared by the log and the store, and bounded reads."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,14 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def read_at_most(path: Path, megabytes: int) -> bytes:
+    """The whole file. A larger one raises OSError, like any other that cannot be read."""
+    with path.open("rb") as file:
+        if (size := os.fstat(file.fileno()).st_size) > megabytes << 20:
+            raise OSError(errno.EFBIG, f"it is over {megabytes} MB", str(path))
+        return file.read(size)
 
 
 def write_all(descriptor: int, content: bytes) -> None:

@@ -1,6 +1,5 @@
 """Copying what is left of a damaged log into a new session."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from refold.events import lines
@@ -9,7 +8,7 @@ from refold.events.errors import IllegalEvent, RefoldError
 from refold.events.journal import Journal
 from refold.events.reader import MAX_LINE_BYTES, as_written
 
-_LONGEST_GAP = 100_000  # A greater jump is a damaged number, not that many lost events.
+_MOST_MISSING = 100_000  # Lines. A jump past that is a damaged number, not so many lost events.
 _LOST_RESULT = "The record of this call's result was lost, so its outcome is unknown."
 
 
@@ -24,8 +23,9 @@ def copy_readable(source: Path, target: Journal, new_start: ev.SessionStarted) -
         lost.append(target.seq + 1)
         target.append(ev.EventLost() if target.started else new_start)
 
-    for event in _readable(source):
-        if not target.seq < event.seq <= target.seq + _LONGEST_GAP:
+    events, line_count = _readable(source)
+    for event in events:
+        if not target.seq < event.seq <= line_count + _MOST_MISSING:
             continue
         while target.seq + 1 < event.seq:
             step = target.state.conversation.step if target.started else None
@@ -57,12 +57,14 @@ def _results_owed(target: Journal, event: ev.Event) -> int:
     return ids.index(call_id) if call_id in ids else len(ids)
 
 
-def _readable(source: Path) -> Iterator[ev.Event]:
-    """The events that can be read, put back in order."""
-    events = []
+def _readable(source: Path) -> tuple[list[ev.Event], int]:
+    """The events that can be read, put back in order, and how many lines there are."""
+    events, line_count = [], 0
     with source.open("rb") as file:
         while line := file.readline(MAX_LINE_BYTES):
-            event = lines.decode(as_written(line.strip(b"\0")))
+            line_count += 1
+            is_whole = len(line) < MAX_LINE_BYTES
+            event = lines.decode(as_written(line.strip(b"\0"))) if is_whole else None
             if event and not isinstance(event, ev.Unknown):
                 events.append(event)
-    return iter(sorted(events, key=lambda event: event.seq))
+    return sorted(events, key=lambda event: event.seq), line_count

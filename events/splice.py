@@ -6,6 +6,7 @@ and the images that it names, never the renderer, so a past request survives any
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import msgspec
@@ -18,6 +19,7 @@ from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput,
 from refold.events.values import Quote, Reasoning, ToolCall
 
 Quotable = tuple[Quote, str]
+MAX_REQUEST_BYTES = 256 * 2**20  # Quotes could make a short line unfold without end.
 _SHORTEST_QUOTE = 40  # Below this, a quote is no smaller than the text.
 
 
@@ -79,17 +81,18 @@ def splice(rendered: bytes, texts: Iterable[Quotable]) -> list[str | Quote]:
 def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | None = None) -> bytes:
     """The body that was sent. `events` is the log from its first line."""
     lineage = [request]
-    while (seq := lineage[-1].base) and seq < lineage[-1].seq:
+    while (seq := lineage[-1].base) and 0 < seq < lineage[-1].seq:
         base = events[seq - 1]
         if not isinstance(base, ModelRequested):
             break
         lineage.append(base)
-    try:
-        parts = (part for logged in reversed(lineage) for part in logged.parts)
-        body = b"".join(bytes_of(events, part, blobs) for part in parts)
-    except (LookupError, TypeError, ValueError, AttributeError):
-        body = b""
-    body += request.tail.encode()
+    pieces, size = [], 0
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        for part in (part for logged in reversed(lineage) for part in logged.parts):
+            pieces.append(bytes_of(events, part, blobs))
+            if (size := size + len(pieces[-1])) > MAX_REQUEST_BYTES:
+                raise RefoldError(f"request {request.seq} unfolds to over 256 MB")
+    body = b"".join([*pieces, request.tail.encode()])
     if digest_of(body) != request.sha256:
         raise RefoldError(
             f"request {request.seq} cannot be rebuilt: an image or text that it quotes is gone"

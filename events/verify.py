@@ -15,12 +15,11 @@ from refold.events.files import shown_path
 from refold.events.home import events_of_type
 from refold.events.needs import Needs, check_team_size
 from refold.events.reader import DamagedLog, LogReader
-from refold.events.splice import bytes_of
+from refold.events.splice import MAX_REQUEST_BYTES, bytes_of
 
 OTHER_HEAD = "its log never had the head that its parent recorded: it was cut, or rewritten"
 
 _REWRITES = (ev.Purged, ev.Exported)
-_REQUEST_BYTES_MAX = 2**30  # Quotes could make a short line unfold without end.
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):
@@ -165,7 +164,7 @@ class _Requests:
             for part in request.parts:
                 added = bytes_of(self._events, part, self._blobs)
                 body.update(added)
-                if (size := size + len(added)) > min(request.size, _REQUEST_BYTES_MAX):
+                if (size := size + len(added)) > min(request.size, MAX_REQUEST_BYTES):
                     return False
         except (LookupError, TypeError, ValueError, AttributeError):
             return False

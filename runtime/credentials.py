@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from refold.events.disk import read_at_most
 from refold.events.errors import RefoldError, UsageError
 
 FILE_NAME = "credentials.json"
@@ -56,12 +57,14 @@ class Credentials:
     def entries(self) -> dict[str, Login | InKeyring]:
         """By provider."""
         try:
-            return msgspec.json.decode(self.path.read_bytes(), type=dict[str, Login | InKeyring])
+            return msgspec.json.decode(
+                read_at_most(self.path, 1), type=dict[str, Login | InKeyring]
+            )
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
-        except ValueError:
+        except (ValueError, RecursionError):
             raise UsageError(
                 f"{self.path} is damaged. Delete it, then run `refold login` again"
             ) from None

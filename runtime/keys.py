@@ -175,9 +175,11 @@ def _keys_in(source: Mapping[str, str | None], variables: Collection[str]) -> di
 def _dotenv(path: Path) -> Mapping[str, str | None]:
     if not path.is_file():
         return {}
-    from refold.events.credentials import env_values
+    from refold.events.credentials import MAX_ENV_BYTES, env_values
 
     try:
+        if path.stat().st_size > MAX_ENV_BYTES:  # Skipped, its keys would go unmasked.
+            raise UsageError(f"{path} is over 1 MB, which is too large")
         return env_values(path.read_bytes())
     except OSError:
         return {}  # Then commands cannot read it either.

@@ -14,6 +14,9 @@ from refold.events.values import Effort
 
 FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 2**20
+MAX_DEPTH = 100
+_DOTTED = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_MOST_WARNINGS = 20  # Each searches the file for its line.
 DEFAULT = "default"
 
 
@@ -115,9 +118,10 @@ def read_text(path: Path) -> str:
 
 def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
     file, table = Settings(Values(), path, text), table_of(text, path)
+    unknown = [name for name in table if name not in Values.__struct_fields__]
     warnings = [
-        f"{file.place_of(*names)}: there is no setting {'.'.join(names)!r}; it is ignored"
-        for names in [(name,) for name in table if name not in Values.__struct_fields__]
+        f"{file.place_of(name[:200])}: there is no setting {name[:200]!r}; it is ignored"
+        for name in unknown[:_MOST_WARNINGS]
     ]
     found = {name: table[name] for name in Values.__struct_fields__ if name in table}
     sources = {name: file.place_of(name) for name in found}
@@ -162,13 +166,26 @@ def table_of(text: str, path: Path) -> dict[str, Any]:
         return {}
     import tomllib
 
+    too_deep = UsageError(f"{path}: it is nested too deeply")
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    if re.search(f"(?:{_DOTTED}){{{MAX_DEPTH}}}", text):
+        raise too_deep
     try:
-        return tomllib.loads(text)
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         last_line = f"at line {len(text.splitlines())}, its end"
         raise UsageError(f"{path}: {str(error).replace('at end of document', last_line)}") from None
+    except ValueError:
+        raise UsageError(f"{path}: a number in it is too long") from None
     except RecursionError:
-        raise UsageError(f"{path}: it is nested too deeply") from None
+        raise too_deep from None
+    level: list[Any] = [table]
+    for _ in range(MAX_DEPTH):
+        holders = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [inner for each in holders for inner in each if isinstance(inner, dict | list)]
+    if level:
+        raise too_deep
+    return table
 
 
 def _values(found: dict[str, Any], sources: Mapping[str, str]) -> Values:

@@ -12,7 +12,7 @@ from refold.events.family import subagents
 from refold.events.home import Home, events_of_type, summarise
 from refold.events.journal import lock_log
 from refold.events.manifest import manifest_blobs
-from refold.events.reader import DamagedLog, LogReader
+from refold.events.reader import MAX_LINE_BYTES, DamagedLog, LogReader
 from refold.sandbox.commands.scratch import Scratch
 
 SPARE_S = 3600  # A running session may have stored a blob that its log does not name yet.
@@ -117,7 +117,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
 
 def _add_blobs(log: Path, home: Home, keep: set[str]) -> None:
     with log.open("rb") as file:
-        while block := file.read(2**20) + file.readline():
+        while block := file.read(2**20) + file.readline(MAX_LINE_BYTES):
             for field, name in _NAMED.findall(block):
                 digest = name.decode()
                 if field == b"manifest" and digest not in keep:

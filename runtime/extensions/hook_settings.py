@@ -1,7 +1,7 @@
 """Hooks as settings files describe them: in Claude Code's format, or in DSCode's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from refold.events.errors import UsageError
 from refold.runtime.extensions.files import SettingsFile
 
+MAX_FAULTS = 100  # Of one file. Each searches it for its line.
 GUARDS = ("PreToolUse", "UserPromptSubmit")  # These never fail open.
 _TIMEOUTS_S = {
     "PreToolUse": 600,
@@ -69,7 +70,7 @@ class _Entry(Struct):
 
 def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterator[Hook]:
     """A broken guard is kept, with its fault, so that what it guards does not go unchecked."""
-    skipped = []
+    skipped, faults = [], 0
     for key, groups in file.convert(hooks, dict[str, Any], "hooks").items():
         name = key if key in _TIMEOUTS_S or key in _DSCODE else _SPELLED.get(key.lower())
         if name is None:
@@ -79,6 +80,8 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
             for group in groups if isinstance(groups, list) else [groups]:
                 for hook in _group(file, key, event, name * (name in _DSCODE), group):
                     if hook.fault:
+                        if (faults := faults + 1) > MAX_FAULTS:
+                            raise UsageError(f"{file.path}: over {MAX_FAULTS} hooks are broken")
                         is_guard = event in GUARDS and not hook.advisory
                         effect = "What it guards is held back" if is_guard else "It is skipped"
                         warnings.append(f"{hook.fault}. {effect}")
@@ -88,7 +91,9 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
         warnings.append(f"{file.path}: skipped, as refold has no such hooks: {', '.join(skipped)}")
 
 
-def _group(file: SettingsFile, key: str, event: str, dscode_event: str, given: Any) -> list[Hook]:
+def _group(
+    file: SettingsFile, key: str, event: str, dscode_event: str, given: Any
+) -> Iterable[Hook]:
     source, matcher = str(file.path), ""
     try:
         group = _Group([given]) if dscode_event else file.convert(given, _Group, "hooks", key)
@@ -100,7 +105,7 @@ def _group(file: SettingsFile, key: str, event: str, dscode_event: str, given: A
     except (re.error, RecursionError, OverflowError) as error:
         fault = f"{file.place_of('hooks', key, wanted)}: this matcher is no pattern: {error}"
         return [Hook(event=event, source=source, fault=fault)]
-    return [_hook(file, key, event, dscode_event, matcher, each) for each in group.hooks]
+    return (_hook(file, key, event, dscode_event, matcher, each) for each in group.hooks)
 
 
 def _hook(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.blobs import digest_of
-from refold.events.disk import storing
+from refold.events.disk import read_at_most, storing
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.home import Home
@@ -136,5 +136,5 @@ def _record_of(workspace: Path, home: Home) -> Path:
 def _read(record: Path) -> Trusted | None:
     """A record that is damaged trusts nothing."""
     with suppress(OSError, ValueError):
-        return msgspec.json.decode(record.read_bytes(), type=Trusted)
+        return msgspec.json.decode(read_at_most(record, 64), type=Trusted)
     return None

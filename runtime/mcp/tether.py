@@ -12,11 +12,13 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import IO
 
 GRACE_S = 0.5  # Between SIGTERM and SIGKILL.
 ROUNDS = 100  # Each kills one more generation.
 SET_CHILD_SUBREAPER = 36
-STDERR = 2
+STDOUT, STDERR = 1, 2
+MAX_MESSAGE_BYTES = 2**25
 
 
 def say(text: str) -> None:
@@ -29,6 +31,18 @@ def await_refolds_end(over: threading.Event) -> None:
     watch.register(STDERR, select.POLLHUP)
     watch.poll()
     over.set()
+
+
+def relay(output: IO[bytes], over: threading.Event) -> None:
+    """Pass the server's messages on. The client would hold a line of any length."""
+    with suppress(OSError), open(STDOUT, "wb", closefd=False) as client:
+        while line := output.readline(MAX_MESSAGE_BYTES):
+            if len(line) == MAX_MESSAGE_BYTES:
+                say(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB")
+                over.set()
+                return
+            client.write(line)
+            client.flush()
 
 
 def reap(server: int, over: threading.Event) -> None:
@@ -55,12 +69,14 @@ def main(command: list[str]) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, *map(ctypes.c_long, (1, 0, 0, 0)))
     try:
-        server = subprocess.Popen(command)
+        server = subprocess.Popen(command, stdout=subprocess.PIPE)
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}")
         return
     reaper = threading.Thread(target=reap, args=(server.pid, over))
     reaper.start()
+    messages = threading.Thread(target=relay, args=(server.stdout, over), daemon=True)
+    messages.start()
     threading.Thread(target=await_refolds_end, args=(over,), daemon=True).start()
     while not over.wait(1):  # A signal that reaches another thread does not wake this one.
         pass
@@ -71,6 +87,7 @@ def main(command: list[str]) -> None:
         reaper.join(0.01)
         if not reaper.is_alive():
             break
+    messages.join(GRACE_S)  # Its last words.
     os.killpg(0, signal.SIGKILL)
 
 

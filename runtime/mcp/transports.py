@@ -14,11 +14,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from refold.events.errors import RefoldError
 from refold.runtime.mcp.config import McpServer
+from refold.runtime.mcp.tether import MAX_MESSAGE_BYTES
 from refold.runtime.providers.network import certificates, proxy_for
 from refold.runtime.pump import alongside
 
 _TETHER = str(Path(__file__).with_name("tether.py"))
-_MAX_EVENT_BYTES = 2**25
 _CONNECT_S = 30
 
 
@@ -64,6 +64,21 @@ async def process(
         os.close(reading)
 
 
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, body: Any) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in self._body:
+            if (size := size + len(piece)) > MAX_MESSAGE_BYTES:
+                raise RefoldError(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB")
+            yield piece
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
 @asynccontextmanager
 async def http(
     server: McpServer, environment: Mapping[str, str], log: Callable[[bytes], None]
@@ -74,14 +89,24 @@ async def http(
             hint = ". Give it a token in `headers`" * (response.status_code == 401)
             log(f"HTTP {response.status_code} {response.reason_phrase}{hint}\n".encode())
 
+    async def bound(response: httpx2.Response) -> None:
+        """The package limits only the events of a stream."""
+        if response.headers.get("content-encoding", "identity").lower() != "identity":
+            raise RefoldError("it compresses its answers, though asked not to")
+        if (
+            "text/event-stream" not in response.headers.get("content-type", "").lower()
+            or not response.is_success
+        ):
+            response.stream = _Bounded(response.stream)
+
     client = httpx2.AsyncClient(
-        headers=server.headers,
+        headers={**server.headers, "Accept-Encoding": "identity"},
         timeout=httpx2.Timeout(_CONNECT_S, read=None),  # Each request has a limit of its own.
         trust_env=False,
         proxy=proxy_for(server.url, environment),
         verify=certificates(environment),
-        event_hooks={"response": [notice]},
+        event_hooks={"response": [notice, bound]},
     )
-    options: dict[str, Any] = {"max_sse_event_size": _MAX_EVENT_BYTES, "http_client": client}
+    options: dict[str, Any] = {"max_sse_event_size": MAX_MESSAGE_BYTES, "http_client": client}
     async with client, streamable_http_client(server.url, **options) as streams:
         yield streams

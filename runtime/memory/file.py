@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from refold.events.errors import RefoldError
 
 MAX_MEMORIES = 20_000
+MAX_LINES = 5 * MAX_MEMORIES
 MAX_TEXT_BYTES = 1000
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -50,6 +51,8 @@ def read(path: Path) -> list[Line]:
         return []
     except OSError as error:
         raise RefoldError(f"cannot read {path}: {error.strerror}") from error
+    if max(map(content.count, b"\n\r")) > MAX_LINES:
+        raise RefoldError(f"{path} has over {MAX_LINES:,} lines, which is too many for memories")
     lines, ids = [], set[str]()
     for number, raw in enumerate(content.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
         if not raw.strip():

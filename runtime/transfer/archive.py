@@ -3,6 +3,7 @@
 No name in it is used as a path, but for a subagent's id once that is known to be one.
 """
 
+import io
 import re
 import shutil
 import zipfile
@@ -27,6 +28,7 @@ MAX_BLOBS = 500_000
 MAX_BLOB_BYTES = 128 * 2**20
 MAX_LOG_BYTES = 2**30  # Of all its logs together.
 MAX_TOTAL_BYTES = 4 * 2**30
+MAX_LISTING_BYTES = 80 * 2**20  # The zip's own list of its members.
 MAX_RATIO = 300  # At the level that we write with, deflate stays below this even for zeros.
 
 _LABEL, _LOG = "refold-export.json", "session.jsonl"
@@ -37,6 +39,18 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErro
 
 class _Label(msgspec.Struct):
     format: int
+
+
+class _ZipSource(io.BufferedReader):
+    """zipfile loads the list of members in one read, of whatever size the file claims."""
+
+    is_listed = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.is_listed and (size or 0) > MAX_LISTING_BYTES:
+            most = MAX_LISTING_BYTES >> 20
+            raise RefoldError(f"{self.name} is refused: its list of contents is over {most} MB")
+        return super().read(size)
 
 
 def is_archive(path: Path) -> bool:
@@ -55,10 +69,10 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
         is_other_home = beside and beside.is_dir() and not home.keeps(path)
         yield path, BlobStore(beside) if beside and is_other_home else home.blobs
         return
-    with _reading(path):
-        archive = zipfile.ZipFile(path)
-    with archive, TemporaryDirectory(prefix="refold-") as folder:
+    with _ZipSource(io.FileIO(path)) as file, TemporaryDirectory(prefix="refold-") as folder:
         with _reading(path):
+            archive = zipfile.ZipFile(file)
+            file.is_listed = True
             _check(archive, path)
             logs = {log[0]: log[1] for log in map(_SUBAGENT.fullmatch, archive.namelist()) if log}
             own = f"{path.stem}.jsonl"

@@ -13,6 +13,7 @@ from refold.sandbox.checkpoints.reading import file_stamp, read_file
 if TYPE_CHECKING:
     from dulwich.ignore import Pattern
 
+MAX_RULE_BYTES = 2**20  # Of one file. Each rule is tried on each path.
 RULE_NAMES = frozenset({".gitignore", ".git"})
 
 # Outside a repository nobody has had a reason to write these down.
@@ -135,6 +136,8 @@ class Ignores:
 
 
 def _parse(content: bytes) -> "list[Pattern]":
+    if len(content) > MAX_RULE_BYTES:  # No refusal: a command can write it, and must be recorded.
+        content = content[:MAX_RULE_BYTES].rpartition(b"\n")[0]
     content = content.removeprefix(codecs.BOM_UTF8)
     if all(line.startswith(b"#") or not line for line in content.splitlines()):
         return []

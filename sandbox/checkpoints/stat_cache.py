@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from refold.events.blobs import BlobStore, digest_of
-from refold.events.disk import make_private_folder
+from refold.events.disk import make_private_folder, read_at_most
 from refold.sandbox.checkpoints.tree import Tree
 
 _FILES_MIN = 200  # Fewer are read as quickly as the cache is.
@@ -20,7 +20,7 @@ class StatCache:
         self._home, self._workspace = home, workspace
         self.digests: dict[int, bytes] = {}  # By stamp, which includes the inode.
         with suppress(OSError, msgspec.DecodeError):
-            content = cache_path(home, workspace).read_bytes()
+            content = read_at_most(cache_path(home, workspace), 64)
             if content[:4] == _checksum(content[4:]):
                 self.digests = msgspec.msgpack.decode(content[4:], type=dict[int, bytes])
         if self.digests and (missing := blobs.renew(d.hex() for d in self.digests.values())):
