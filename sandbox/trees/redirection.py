@@ -36,7 +36,7 @@ def redirect(source: str, tree: str) -> None:
 
 def _listed_inside(source: str) -> "list[str]":
     """Python passes over the folders in a .pth file that it cannot see."""
-    listed = []
+    listed: list[str] = []
     for site in sys.path:
         for name in os.listdir(site) if site.endswith("-packages") and os.path.isdir(site) else ():
             if name.endswith(".pth") and os.access(os.path.join(site, name), os.R_OK):
