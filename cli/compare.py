@@ -28,9 +28,7 @@ _OUTPUT_LINES = 10
 
 @click.command(epilog=POINTS)
 @click.argument("session", required=False)
-@click.option(
-    "--at", metavar="POINT", help="Default: before the last prompt; with --prompt, the end."
-)
+@click.option("--at", metavar="POINT", help="Default: before the last prompt; with --prompt, now.")
 @click.option("--prompt", metavar="TEXT", help="Default: the prompt that followed that point.")
 @click.option("--check", metavar="COMMAND", help="Runs on each result, sandboxed. 0 is a pass.")
 @click.option("--check-timeout", type=float, default=600, metavar="SECONDS", help="Default: 600.")
@@ -98,7 +96,9 @@ def _compare(log: Path, models: tuple[str, ...], options: dict[str, Any]) -> "Co
     from refold.runtime import trials
 
     def report(run: "Run") -> None:
-        tell(f"{run.model}: {run.outcome} after {run.seconds:.1f} s", "dim")
+        # With the session, so that its work can be found if the others are interrupted.
+        where = f", in {run.session}" if run.session else ""
+        tell(f"{run.model}: {run.outcome} after {run.seconds:.1f} s{where}", "dim")
 
     choices, access = trial_words.chosen(models, options)
     total = options["max_cost"]
@@ -128,7 +128,7 @@ def _show(compared: "Comparison") -> None:
     numbered = list(enumerate(compared.runs, 1))
     say(f"From event {compared.at} of {compared.session}: {one_line(compared.prompt, 70)}", "bold")
     rows = [(str(number), run.model, *trial_words.run_row(run)) for number, run in numbered]
-    say(trial_words.table([("", "model", *trial_words.RUN_HEADINGS), *rows], labels=3))
+    say(trial_words.table([("", "model", *trial_words.RUN_HEADINGS), *rows], labels=3, repeated=2))
     for number, run in numbered:
         for remark in trial_words.remarks(run):
             say(f"{number}  {run.model}: {remark}", "yellow")
@@ -153,8 +153,14 @@ def _adopt(run: str, parent: Path | None) -> "Adoption":
 
     # Stopping now would hide that the files moved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with waiting("adopting"):
-        return anyio.run(work)
+    try:
+        with waiting("adopting"):
+            return anyio.run(work)
+    except UsageError:
+        raise
+    except RefoldError as error:  # Above all, the session is open elsewhere.
+        cause = str(error).partition(". ")[0]
+        raise RefoldError(f"{cause}. After that: refold compare --adopt {run}") from error
 
 
 def _conclude(adoption: "Adoption", *, quiet: bool) -> int:

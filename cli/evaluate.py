@@ -10,7 +10,7 @@ import msgspec
 from refold.cli import trial_words, words
 from refold.cli.arguments import json_option, workspace
 from refold.cli.options import amount
-from refold.cli.terminal import say, say_json, tell
+from refold.cli.terminal import one_line, say, say_json, tell
 from refold.cli.waiting import waiting
 from refold.events.errors import UsageError
 
@@ -103,11 +103,16 @@ def evaluate(
 
 
 def _show(evaluation: "Evaluation") -> None:
+    rows = [(_task(run), run.model, *trial_words.run_row(run)) for run in evaluation.runs]
+    headings = ("task", "model", *trial_words.RUN_HEADINGS)
+    say(trial_words.table([headings, *rows], labels=3, repeated=2))
+    remarked: dict[str, list[Run]] = {}
     for run in evaluation.runs:
         for remark in trial_words.remarks(run):
-            say(f"{_label(run)}: {remark}", "yellow")
-    rows = [(run.task, run.model, *trial_words.run_row(run)) for run in evaluation.runs]
-    say(trial_words.table([("task", "model", *trial_words.RUN_HEADINGS), *rows], labels=3))
+            remarked.setdefault(remark, []).append(run)
+    for remark, (first, *rest) in remarked.items():
+        others = f" and {words.counted(len(rest), 'other run')}" * bool(rest)
+        say(f"{_label(first)}{others}: {remark}", "yellow")
     say()
     scores = map(trial_words.score_row, evaluation.scores)
     say(trial_words.table([trial_words.SCORE_HEADINGS, *scores]))
@@ -117,4 +122,8 @@ def _show(evaluation: "Evaluation") -> None:
 
 
 def _label(run: "Run") -> str:
-    return f"{run.task}{f' #{run.repeat}' * (run.repeat > 1)}, {run.model}"
+    return f"{_task(run)}, {run.model}"
+
+
+def _task(run: "Run") -> str:
+    return one_line(run.task) + f" #{run.repeat}" * (run.repeat > 1)

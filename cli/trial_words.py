@@ -1,5 +1,7 @@
 """What `compare` and `eval` share: their flags, and their runs and scores as rows of text."""
 
+import math
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +10,7 @@ import click
 from refold.cli import words
 from refold.cli.options import access_options, choices, model_settings, together
 from refold.cli.subject import listed
-from refold.cli.terminal import one_line, plain
+from refold.cli.terminal import STDOUT, is_terminal, one_line, plain
 from refold.events.usage import hit_rate
 from refold.events.values import Usage
 
@@ -24,6 +26,9 @@ SCORE_HEADINGS = (
     *("tokens in", "cached", "tokens out", "cost", "unrelated", "approvals"),
 )
 UNKNOWN = "-"
+_UNEVEN = (
+    "Because of errors, the models were judged on different tasks. Do not compare their rates."
+)
 
 trial_options: Callable[[Any], Any] = together(
     click.option(
@@ -85,27 +90,42 @@ def remarks(run: "Run") -> Iterator[str]:
 
 
 def caveats(runs: "Sequence[Run]") -> list[str]:
-    """A script or a proxy can answer under any model's name."""
+    """Why the figures may mislead. A script or a proxy can answer under any model's name."""
     names: dict[str, dict[str, None]] = {}
+    judged: dict[str, set[str]] = {}
     for run in runs:
+        if run.outcome != "error":
+            judged.setdefault(run.model, set()).add(run.task)
         if run.address:
             names.setdefault(run.address, {})[run.model] = None
-    return [
+    uneven = len(set(map(frozenset, judged.values()))) > 1
+    return [_UNEVEN] * uneven + [
         f"The figures for {', '.join(models)} are of whatever answers at {address}. "
         "If that is scripted, they say nothing of a model's quality."
         for address, models in names.items()
     ]
 
 
-def table(rows: Sequence[Row], *, labels: int = 1) -> str:
-    """The first `labels` columns are set left, and the others right."""
-    cells = [[plain(" ".join(cell.split())) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    setters = [str.ljust] * labels + [str.rjust] * (len(widths) - labels)
-    return "\n".join(
-        "  ".join(each(cell, width) for each, cell, width in zip(setters, row, widths, strict=True))
-        for row in cells
-    )
+def table(rows: Sequence[Row], *, labels: int = 1, repeated: int = 1) -> str:
+    """The first `labels` columns are set left, and the others right.
+
+    What does not fit a terminal goes on in a table below, which has the first `repeated` again.
+    """
+    from rich.cells import cell_len
+
+    room = shutil.get_terminal_size().columns if is_terminal(STDOUT) else math.inf
+    columns = []
+    for number, column in enumerate(zip(*rows, strict=True)):
+        cells = [plain(" ".join(cell.split())) for cell in column]
+        width = max(map(cell_len, cells))
+        gaps = ((cell, " " * (width - cell_len(cell))) for cell in cells)
+        columns.append([cell + gap if number < labels else gap + cell for cell, gap in gaps])
+    parts = [columns[: repeated + 1]]
+    for more in columns[repeated + 1 :]:
+        if cell_len("  ".join(each[0] for each in (*parts[-1], more))) > room:
+            parts.append(columns[:repeated])
+        parts[-1].append(more)
+    return "\n\n".join("\n".join(map("  ".join, zip(*part, strict=True))) for part in parts)
 
 
 def _spending(usage: Usage, cost: float | None) -> Row:

@@ -3,6 +3,7 @@
 trial       what a run is given, and what comes of it
 preflight   all that can be refused before anything is paid for
 worker      one run: a working tree, a session, a check
+veiling     keeping the real project, and so the answer, out of its sight
 guarding    keeping a check's tests as they were
 processes   a run in a process of its own, which cleans up if its parent dies
 comparison  forks of one point, side by side

@@ -84,6 +84,7 @@ class Cluster:
             self._ray.shutdown()
 
     async def run(self, trial: Trial) -> Run:
+        pending = None
         try:
             if trial.task not in self._parcels:
                 self._parcels[trial.task] = self._ray.put(self._packed(trial.start))
@@ -96,7 +97,8 @@ class Cluster:
                 raise
             return self._brought_home(run, packed)
         except (RefoldError, OSError, self._ray.exceptions.RayError) as error:
-            return trial.unfinished(str(error).strip().rpartition("\n")[2])
+            why = str(error).strip().rpartition("\n")[2]
+            return trial.unfinished(why, lost=pending is not None)
 
     def _packed(self, start: Start) -> Parcel:
         """A file that holds a known key stays here."""
@@ -115,9 +117,10 @@ class Cluster:
         table = {name: getattr(values, name) for name in _SENT_SETTINGS}
         table["rules"] = replace(own.settings.values.rules, allow=values.rules.allow)
         settings = tomlkit.dumps(msgspec.to_builtins(table))
-        return Parcel(
-            Start(files=files, source=None, project=start.source), list(blobs.values()), settings
-        )
+        project = start.project or start.source
+        # A worker may be on this machine, or share its disk.
+        sent = Start(files=files, source=None, veiled=start.veiled, project=project)
+        return Parcel(sent, list(blobs.values()), settings)
 
     def _brought_home(self, run: Run, packed: bytes) -> Run:
         """As any log from elsewhere, it is verified, and brings no grants or addresses with it."""

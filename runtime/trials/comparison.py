@@ -14,7 +14,7 @@ from refold.events.home import Home
 from refold.events.projects import find_log
 from refold.events.reader import LogReader
 from refold.events.state import State
-from refold.events.timeline import moment_at, point_named
+from refold.events.timeline import commit_at, moment_at, point_named
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.fork import files_at
 from refold.runtime.keys import Keys
@@ -23,9 +23,12 @@ from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
 from refold.runtime.session import check_prompt
+from refold.runtime.transfer.archive import is_archive
 from refold.runtime.trials import preflight
+from refold.runtime.trials.origins import folder_files, if_known, places_of
 from refold.runtime.trials.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial
 from refold.runtime.trials.worker import remove_dead_trees, run_apart
+from refold.sandbox.checkpoints.git import head_of
 
 MAX_MODELS = 16
 
@@ -55,12 +58,15 @@ async def compare(
 ) -> Comparison:
     """Nothing is written to the workspace. `Session.adopt` brings in a run's work.
 
-    Without `at`, a `prompt` goes on from the end, and with neither the last turn is done again.
+    Without `at`, a `prompt` goes on from the end, with the files as they are now. With neither,
+    the last turn is done again.
     """
     if not 0 < len(models) <= MAX_MODELS:
         raise UsageError(f"name 1 to {MAX_MODELS} models, as in: --model A --model B")
     home, here = Home.named_in(environment), Path(workspace).resolve()
-    reader = LogReader(log := find_log(home, session, here))
+    if is_archive(log := find_log(home, session, here)):
+        raise UsageError(f"{log} is an export. `refold import` makes it a session to compare from")
+    reader = LogReader(log)
     state, is_own = reader.state(), home.keeps(log)
     source = workspace_of(state, here) if is_own else here
     if at is None and prompt is None and (turns := len(state.conversation.prompts)):
@@ -72,24 +78,34 @@ async def compare(
     settings = Setup(home, source, environment, trust=trust).settings
     limits = limits.within(settings.values.max_steps, settings.values.max_cost)
     current = state.model if is_own else at_usual_address(state.model)
-    chosen = preflight.contenders(models, settings, current, capped=limits.max_cost is not None)
+    capped, images = limits.max_cost is not None, bool(message.images)
+    chosen = preflight.contenders(models, settings, current, capped=capped, images=images)
     keys = preflight.key_variables(chosen, Keys(environment, source, home, settings), settings)
     given = modes.choose(access, state.authority.access if is_own else None, settings.values)
     named, hidden = preflight.hidden_in(source, given, settings, home, environment)
-    confined = preflight.confined(access, given, [*named, *preflight.key_files(source)])
+    confined = preflight.confined(access, given, home, [*named, *preflight.key_files(source)])
     test = None if check is None else Check(check, check_timeout_s, preflight.for_the_check(access))
 
     files, left_out = files_at(state, point, home, source)
-    start = Start(files=files, source=source, hidden=hidden, fork_of=(log, point), trust=trust)
-    # Those that the text names with @ are attached again by their names.
-    images = tuple(home.blobs[i.blob] for i in message.images if i.name not in message.text)
+    commit = commit_at(state, point)
+    if at is None or not state.files.checkpoints:
+        files, commit = folder_files(source, home), head_of(source)[0]
+    start = Start(
+        files=files,
+        source=source,
+        commit=if_known(source, commit),
+        hidden=hidden,
+        veiled=places_of(source),
+        fork_of=(log, point),
+        trust=trust,
+    )
     runs: dict[int, Run] = {}
 
     async def run(number: int) -> None:
         trial = Trial(
             start=start,
             prompt=message.text,
-            images=images,
+            images=message.images if prompt is None else None,
             contender=chosen[number],
             access=confined,
             limits=limits,

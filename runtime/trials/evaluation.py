@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from refold.events import VERSION
 from refold.events import types as ev
 from refold.events.blobs import digest_of
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.events.reader import LogReader
@@ -30,12 +30,13 @@ from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.providers.catalog import ModelChoice, default_model
 from refold.runtime.replacing import replace_file
 from refold.runtime.settings import Settings, load
-from refold.runtime.trials import preflight
-from refold.runtime.trials.origins import commit_files, folder_files
+from refold.runtime.trials import guarding, preflight
+from refold.runtime.trials.origins import commit_files, folder_files, if_known, places_of
 from refold.runtime.trials.scores import METHOD, Score, score
 from refold.runtime.trials.tasks import EXAMPLES, Task, fault, read_tasks
 from refold.runtime.trials.trial import Check, Contender, Limits, Run, Start, Trial
 from refold.runtime.trials.worker import remove_dead_trees, run_apart
+from refold.sandbox.checkpoints.git import head_of
 
 JOBS = 4
 MAX_JOBS = 256
@@ -91,6 +92,8 @@ async def evaluate(
     for task in listed:
         try:
             by_task.append(planner.trials(task, chosen, is_example=path == EXAMPLES))
+        except StorageError:
+            raise
         except RefoldError as error:
             raise fault(path, task.name, error) from None
     trials = [
@@ -118,7 +121,8 @@ async def evaluate(
             if run.outcome != "error":
                 # The output stays in the log alone, where `purge` and `delete` reach it.
                 kept = replace(run, check_output="")
-                replace_file(_record(home, trial), msgspec.json.encode(kept))
+                with suppress(RefoldError):  # On a full disk, it is at least still reported.
+                    replace_file(_record(home, trial), msgspec.json.encode(kept))
             on_run(run, len(results), len(trials))
 
         queue = _Queue([trial for trial in trials if trial.name not in results], jobs, max_cost)
@@ -162,14 +166,18 @@ class _Planner(Struct):
         if (origin := (task.folder, task.commit)) not in self.starts:
             self.starts[origin] = self._start(Path(task.folder), task.commit)
         start, access, digest = self.starts[origin]
+        if is_example:  # Whatever repository refold is installed in is no part of it.
+            start = replace(start, source=None, commit="", veiled=(), project=self.here)
+        for pattern in task.protect or ():
+            if not any(guarding.matches(path, [pattern]) for path in start.files):
+                raise UsageError(f"protect: {pattern[:60]!r} names none of the task's files")
         check_access = preflight.for_the_check(self.access)
         values, limits = self.settings.values, self.limits.within(task.max_steps)
         allowed = modes.choose(self.access, None, values), values.rules, check_access
         return [
             Trial(
                 name=_hash(VERSION, task, digest, contender, allowed, limits),
-                # Whatever repository refold is installed in is no part of its examples.
-                start=replace(start, source=None) if is_example else start,
+                start=start,
                 prompt=task.prompt,
                 contender=contender,
                 access=access,
@@ -182,18 +190,23 @@ class _Planner(Struct):
         ]
 
     def _start(self, folder: Path, commit: str | None) -> tuple[Start, AccessChoice, str]:
-        """The folder's own settings can hide more. Trusted or not, they allow nothing here."""
+        """What is hidden in the folder, or where the user is, stays so. Neither allows anything."""
         home, environment = self.home, self.environment
         given = modes.choose(self.access, None, self.settings.values)
-        own = in_force(home, folder, environment).settings
-        named, hidden = preflight.hidden_in(folder, given, own, home, environment)
+        named: list[Path] = []
+        hidden: tuple[Path, ...] = ()
+        for place in dict.fromkeys((folder, self.here)):
+            own = in_force(home, place, environment).settings
+            by_name, in_all = preflight.hidden_in(place, given, own, home, environment)
+            named, hidden = named + by_name, hidden + in_all
         if any(folder.is_relative_to(path) for path in hidden):
             raise UsageError(f"folder: {folder} is hidden from models")
         if commit:
             files, commit = commit_files(folder, commit, home)
         else:
             files = folder_files(folder, home)
-        unwanted = [*hidden, *(Path(os.path.realpath(path)) for path in self.leave_out)]
+        left_out = tuple(Path(os.path.realpath(path)) for path in self.leave_out)
+        unwanted = [*hidden, *left_out]
         tops = tuple(
             f"{encode_path(p.relative_to(folder))}/" for p in unwanted if folder in p.parents
         )
@@ -203,8 +216,14 @@ class _Planner(Struct):
             if not (f"{path}/".startswith(tops) or "__pycache__" in path.split("/"))
         }
         places = [*named, *preflight.key_files(self.here, folder)]
-        start = Start(files=files, source=folder, commit=commit, hidden=hidden)
-        return start, preflight.confined(self.access, given, places), _hash(files, commit)
+        start = Start(
+            files=files,
+            source=folder,
+            commit=commit or if_known(folder, head_of(folder)[0]),
+            hidden=hidden,
+            veiled=(*places_of(folder), *left_out),
+        )
+        return start, preflight.confined(self.access, given, home, places), _hash(files, commit)
 
 
 class _Queue:

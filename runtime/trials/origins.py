@@ -1,14 +1,15 @@
-"""A task's files, put in the store: a folder as it is now, or as a commit has it."""
+"""A run's files, put in the store: a folder as it is now, or as a commit has it."""
 
 import os
 import stat
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from refold.events.errors import UsageError
 from refold.events.files import FileState, encode_path
 from refold.events.home import Home
 from refold.events.manifest import read_manifest
+from refold.sandbox.checkpoints.git import Repository, way_up
 from refold.sandbox.checkpoints.tracker import Tracker
 from refold.sandbox.files import split_path
 
@@ -21,6 +22,24 @@ def folder_files(folder: Path, home: Home) -> dict[str, FileState]:
     if any(gap.reason == "over the cap" for gap in taken.uncovered):
         raise UsageError(f"folder: {folder} is larger than checkpoints cover")
     return read_manifest(taken.manifest, home.blobs)
+
+
+def places_of(folder: Path) -> tuple[Path, ...]:
+    """The folder and its repository, which may be elsewhere."""
+    history = Path(Repository(way_up(os.fspath(folder))[-1]).common).resolve()
+    return (folder, history) if history.exists() else (folder,)
+
+
+def if_known(folder: Path, commit: str | None) -> str:
+    """A session may come from another repository, and git forgets a commit that was amended."""
+    from dulwich.errors import NotGitRepository
+    from dulwich.repo import Repo, UnsupportedExtension
+
+    with suppress(NotGitRepository, UnsupportedExtension, OSError, ValueError):
+        if commit:
+            with Repo.discover(folder) as repository:
+                return commit * (commit.encode() in repository)
+    return ""
 
 
 def commit_files(folder: Path, name: str, home: Home) -> tuple[dict[str, FileState], str]:

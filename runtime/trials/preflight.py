@@ -24,7 +24,12 @@ from refold.sandbox.commands.paths import Paths
 
 
 def contenders(
-    named: Sequence[str | ModelChoice], settings: Settings, current: Model | None, *, capped: bool
+    named: Sequence[str | ModelChoice],
+    settings: Settings,
+    current: Model | None,
+    *,
+    capped: bool,
+    images: bool = False,
 ) -> list[Contender]:
     """`current` is the model of the session that they go on from. `capped`: cost is limited."""
     rows, found = catalog.providers(settings), []
@@ -32,7 +37,11 @@ def contenders(
     for choice in choices:
         if not (choice.model or "").strip():
             raise UsageError("a model's name is empty. `refold models` lists them")
-        model = catalog.choose(choice, current, settings)
+        # Else only the models of the session's own provider would keep its effort.
+        effort = choice.effort or (current.effort if current else None)
+        model = catalog.choose(replace(choice, effort=effort), current, settings)
+        if images and not model.vision:
+            raise UsageError(f"{model.name} cannot see the prompt's images. Name another model")
         row, own = rows[model.provider], catalog.at_usual_address(model).base_url
         is_listed = row.listing(model.id) is not row.unlisted
         # A server of the user's, or one that routes to many, may have any model.
@@ -70,7 +79,9 @@ def key_variables(chosen: Iterable[Contender], keys: Keys, settings: Settings) -
     return found
 
 
-def confined(choice: AccessChoice, access: Access, places: Iterable[Path]) -> AccessChoice:
+def confined(
+    choice: AccessChoice, access: Access, home: Home, places: Iterable[Path]
+) -> AccessChoice:
     """`access` is what `choice` comes to. `places` are kept from commands, by absolute path.
 
     Without a sandbox a run could write the real project, so only the choice itself can lift it.
@@ -81,7 +92,8 @@ def confined(choice: AccessChoice, access: Access, places: Iterable[Path]) -> Ac
         return choice
     if access.sandbox == "danger-full-access":
         choice = replace(choice, sandbox="workspace-write", network=choice.network is not False)
-    return replace(choice, hidden=(*choice.hidden, *map(str, places)))
+    # The home is hidden anyway. Once a path is named, not even `full` may leave the sandbox.
+    return replace(choice, hidden=(*choice.hidden, *map(str, (home.folder, *places))))
 
 
 def for_the_check(choice: AccessChoice) -> Access:
@@ -107,7 +119,7 @@ def hidden_in(
 
 
 def key_files(*folders: Path) -> list[Path]:
-    """The sandbox takes the keys out of a workspace's own .env, and knows of no other."""
+    """Not every backend can show a .env without its keys."""
     return [file for folder in dict.fromkeys(folders) if (file := folder / ".env").is_file()]
 
 

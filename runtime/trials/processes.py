@@ -25,6 +25,10 @@ _SHELL = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 _COMMAND = (*_SHELL, sys.executable, "-P", "-c", f"from {__name__} import serve; serve()")
 
 
+class ProcessLost(RefoldError):
+    """It ended without a result."""
+
+
 async def in_process(work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
     """The arguments go through a pipe, where no listing of processes shows a key."""
     with tempfile.TemporaryFile() as errors:
@@ -40,7 +44,7 @@ async def in_process(work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         if child.returncode or not reply:
             errors.seek(0)
             last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise RefoldError(f"its process ended with {child.returncode}. {last[:500]}".strip())
+            raise ProcessLost(f"its process ended with {child.returncode}. {last[:500]}".strip())
     if isinstance(result := pickle.loads(reply), RefoldError):
         raise result
     return cast(T, result)

@@ -10,7 +10,7 @@ from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.files import FileState
 from refold.events.types import Ending
-from refold.events.values import Usage
+from refold.events.values import Image, Usage
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.providers.catalog import ModelChoice
 
@@ -61,8 +61,9 @@ class Start(Struct, frozen=True, kw_only=True):
 
     files: dict[str, FileState]
     source: Path | None  # Lends its dependencies and its git history.
-    commit: str | None = None
+    commit: str = ""  # Its HEAD, if it has one.
     hidden: tuple[Path, ...] = ()
+    veiled: tuple[Path, ...] = ()  # Where an answer may be.
     fork_of: tuple[Path, int] | None = None  # A log, and the point in it.
     trust: bool = False
     project: Path | None = None  # What `usage` counts it under, where there is no `source`.
@@ -72,7 +73,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     name: str = "trial"  # In an eval, what its result is kept under.
     start: Start
     prompt: str
-    images: tuple[bytes, ...] = ()
+    images: tuple[Image, ...] | None = None  # With None, those that the prompt names.
     contender: Contender
     access: AccessChoice
     limits: Limits
@@ -81,9 +82,16 @@ class Trial(Struct, frozen=True, kw_only=True):
     task: str = ""
     repeat: int = 1
 
-    def unfinished(self, why: str = "") -> "Run":
-        model, address = self.contender.name, self.contender.address
-        return Run(task=self.task, repeat=self.repeat, model=model, address=address, why=why)
+    def unfinished(self, why: str = "", *, lost: bool = False) -> "Run":
+        """Nobody knows what a run has spent whose process is `lost`."""
+        return Run(
+            task=self.task,
+            repeat=self.repeat,
+            model=self.contender.name,
+            address=self.contender.address,
+            why=why,
+            cost=None if lost else 0.0,
+        )
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -100,7 +108,7 @@ class Run(Struct, frozen=True, kw_only=True):
     seconds: float = 0  # The model's work, without the check.
     steps: int = 0
     usage: Usage = Usage()
-    cost: float | None = 0.0  # US dollars; None when the price is unknown.
+    cost: float | None = 0.0  # US dollars; None when that is unknown.
     changed: tuple[str, ...] = ()
     added: int = 0
     removed: int = 0

@@ -1,11 +1,12 @@
 """One run: build its files, let the model work, measure what it changed, and only then check it."""
 
 import os
+import shutil
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 import anyio
@@ -17,17 +18,21 @@ from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.reader import LogReader
+from refold.events.values import Image
+from refold.runtime.copy_paths import into_copy
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.fork import files_at, fork
 from refold.runtime.handover import patched_files, work_of
-from refold.runtime.session import Session
+from refold.runtime.session import Answer, Session
 from refold.runtime.trials import guarding
-from refold.runtime.trials.processes import in_process
+from refold.runtime.trials.processes import ProcessLost, in_process
 from refold.runtime.trials.trial import Check, Run, Start, Trial
+from refold.runtime.trials.veiling import veil_of
 from refold.runtime.working_tree import WorkingTree, remove_tree, working_tree
 from refold.sandbox.commands import Sandbox
 
 _OUTPUT_CHARS = 20_000
+_FULL_BYTES = 2**20
 _TREES = "trial-"
 
 
@@ -46,7 +51,7 @@ async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
     try:
         return await in_process(run_trial, trial, dict(environment))
     except (RefoldError, OSError) as error:
-        return trial.unfinished(str(error))
+        return trial.unfinished(str(error), lost=isinstance(error, ProcessLost))
     finally:
         remove_tree(Home.named_in(environment), trial.name)  # If its process was killed.
 
@@ -86,9 +91,17 @@ async def _tree(
 
 
 class _InACopy(Session):
-    def __init__(self, project: Path | None, folder: Path, **options: Any) -> None:
+    def __init__(self, trial: Trial, folder: Path, **options: Any) -> None:
+        project = trial.start.project or trial.start.source
         self._project = encode_path(project) if project else ""
+        self._images: tuple[Image, ...] | None = trial.images
         super().__init__(folder, **options)
+
+    async def run(self, prompt: str, *, images: Sequence[bytes] = ()) -> Answer:
+        """A prompt that is sent again has the images that it had, whatever the files now hold."""
+        if self._images is None:
+            return await super().run(prompt, images=images)
+        return await self._run(ev.UserMessage(text=prompt, images=self._images))
 
     def _first_event(self) -> ev.SessionStarted:
         return replace(super()._first_event(), project=self._project)
@@ -103,19 +116,23 @@ class _Attempt:
         self._failure: ev.ModelFailed | None = None  # Unless a reply has come since.
         self._approvals = 0
         self._subagents: set[Path] = set()
-        start, resume, like = trial.start, None, None
+        start, resume = trial.start, None
         if start.fork_of and start.source:
             log, point = start.fork_of
             resume = fork(log, home, start.source, str(point), tree.folder, built=True).session
             like = Setup(home, start.source, environment, trust=start.trust)
+        else:
+            like = Setup(home, tree.folder, tree.environment)
+        like.project.veil = veil_of(start, tree)
         self._session = _InACopy(
-            start.source or start.project,
+            trial,
             tree.folder,
             resume=resume,
             choice=trial.contender.choice,
             access=trial.access,
             like=like,
             configured_servers=False,
+            memory=False,
             environment=tree.environment,
         )
 
@@ -130,7 +147,7 @@ class _Attempt:
             since, began = session.state.past.last.seq, time.monotonic()
             try:
                 with anyio.move_on_after(limits.timeout_s):
-                    async with session.turn(trial.prompt, images=trial.images) as turn:
+                    async with session.turn(trial.prompt) as turn:
                         async for event in turn:
                             self._notice(event)
             finally:
@@ -147,13 +164,16 @@ class _Attempt:
 
     async def check(self, check: Check) -> None:
         trial, session, folder = self._trial, self._session, self._tree.folder
+        blobs = self._home.blobs
         restored: tuple[str, ...] = ()
+        source = trial.start.source
+        command = into_copy(check.command, source, folder) if source else check.command
         if trial.task:
             original, state = trial.start.files, session.state
             now, _ = files_at(state, state.past.last.seq, self._home, folder)
-            paths = guarding.guarded({*original, *now}, original, check, trial.expect)
+            paths = guarding.guarded(trial, {p: now.get(p) for p in {*original, *now}}, blobs)
             try:
-                restored = guarding.put_back(folder, paths, original, self._home.blobs)
+                restored = guarding.put_back(folder, paths, original, blobs)
             except RefoldError as error:
                 why = f"its tests could not be put back: {error}"
                 self.run = replace(self.run, outcome="failed", why=why)
@@ -166,8 +186,10 @@ class _Attempt:
 
         async with aclosing(self._sandbox()) as sandbox:
             access = replace(check.access, hidden=session.workbench.gate.access.hidden)
-            prepared = await sandbox.prepare(check.command, access)
+            prepared = await sandbox.prepare(command, access)
             ended = await prepared.run(workdir=folder, timeout_s=check.timeout_s, on_output=keep)
+        if ended.code and shutil.disk_usage(folder).free < _FULL_BYTES:
+            raise RefoldError(f"its check failed on a full disk. Make room in {gettempdir()}")
         secrets = session.models.keys.secrets
         checked = ev.Checked(
             command=check.command,
@@ -176,7 +198,7 @@ class _Attempt:
             output=secrets.mask(tail.decode(errors="replace"))[-_OUTPUT_CHARS:],
             restored=restored,
         )
-        with closing(Journal(session.path, self._home.blobs, secrets)) as journal:
+        with closing(Journal(session.path, blobs, secrets)) as journal:
             journal.append(checked)
             journal.sync()
         self.run = replace(
@@ -212,7 +234,8 @@ class _Attempt:
         work = work_of(self._session.state, self._tree.folder, blobs, since)
         files = patched_files(work.proper, blobs)
         changed = tuple(file.path for file in files)
-        check, expect = trial.check, trial.expect
+        expect = trial.expect
+        results = {change.path: change.after for change in work.proper}
         delegated = (event for log in self._subagents if log.exists() for event in LogReader(log))
         self.run = replace(
             self.run,
@@ -225,9 +248,7 @@ class _Attempt:
                 if expect is None
                 else tuple(path for path in changed if not guarding.matches(path, expect))
             ),
-            tests_changed=(
-                tuple(guarding.guarded(changed, trial.start.files, check, expect)) if check else ()
-            ),
+            tests_changed=tuple(guarding.guarded(trial, {p: results[p] for p in changed}, blobs)),
         )
 
     def _sandbox(self) -> Sandbox:
@@ -241,6 +262,8 @@ class _Attempt:
             values.sandbox_backend,
             image=values.sandbox_image,
             secrets=keys.secrets,
+            original=self._trial.start.source,
+            veil=self._session.setup.project.veil,
         )
 
 

@@ -1,16 +1,23 @@
 import json
 import os
 import pty
+import subprocess
+import sys
 import threading
+from base64 import b64encode
+from itertools import pairwise
 
 import anyio
 import pytest
+from rich.cells import cell_len
 
 from refold.runtime import AccessChoice, RefoldError, Session
 from refold.runtime.trials import Limits, compare
-from support.scripted_provider import HttpError, Reply
+from support.sandboxed import require
+from support.scripted_provider import HttpError, Reply, ToolCall
 from support.trials import laboratory, leftovers, named, prompt_of
 from support.user import DONE, KEY, shell
+from support.workspaces import needs_git
 
 LINES = "".join(f"line {n}\n" for n in range(10))
 MODELS = {
@@ -103,6 +110,11 @@ def test_a_result_is_adopted_later_and_a_conflict_writes_nothing(user, original)
     assert (user.home / f"sessions/{original}.jsonl").read_bytes() == log
 
     user.write("answer", f"40\n{LINES}")
+
+    async def meanwhile(session):
+        return user.run("compare", "--adopt", right.session).expect(1)
+
+    assert f"--adopt {right.session}" in on_session(user, original, meanwhile).err
     on_session(user, original, lambda session: session.adopt(right.session))
     on_session(user, original, lambda session: session.adopt(wrong.session))
     assert set(user.files()) == {"answer"} and user.read("answer") == f"7\n{LINES}"
@@ -151,6 +163,92 @@ def test_runs_and_checks_are_confined_whatever_the_session_was(user):
     assert (run.outcome, run.why) == ("failed", "the check ran out of time")
     seen = run.check_output + lab.turns[-1].body.decode()
     assert "not for models" not in seen and KEY not in seen and user.files() == before
+
+
+@needs_git
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+def test_the_original_answer_is_out_of_reach_and_what_is_lent_is_not(user, backend):
+    def as_user(script):
+        subprocess.run(script, shell=True, check=True, cwd=user.project, env=user.env)
+
+    require(backend)
+    user.write("src/code.py", "print('the question')")
+    user.write(".gitignore", "node_modules\ntools\n")
+    user.write("node_modules/a/index.js", "a dependency\n")
+    user.write("tools/bin/tool", "#!/bin/sh\necho a tool")
+    site = user.root / "elsewhere/site-packages"
+    commit = "git add -A && git -c user.name=a -c user.email=a@b commit -qm step"
+    as_user(f"git init -q && {commit} && chmod +x tools/bin/tool")
+    as_user(f"mkdir -p {site} && echo $PWD/src > {site}/project.pth")
+    user.env |= {"PATH": f"{user.project}/tools/bin:{user.env['PATH']}", "PYTHONPATH": str(site)}
+    user.work("Answer", [shell("echo \"print('SOL' + 'UTION') # SOL''UTION\" > src/code.py"), DONE])
+    as_user(f"echo '# SOLUTION' >> src/code.py && {commit}")
+    python = os.path.realpath(sys.executable)
+    look = (
+        f"cd {user.project}; cat src/code.py; git log -p; cd -; git status -s; git log --all -p; "
+        "git cat-file --batch-all-objects --batch | grep -a SOLUTION; "
+        f"cat node_modules/a/index.js; tool; {python} -c 'import sys; print(sys.path)'"
+    )
+    check = f"cat $(dirname {user.project}/x)/src/code.py {user.root}/./project/src/code.py; {look}"
+    with laboratory(user, f'sandbox_backend = "{backend}"', curious=look) as lab:
+        [run] = compared(user, "curious", check=check).runs
+
+    for seen in (run.check_output, lab.turns[-1].json()["messages"][-1]["content"]):
+        assert "SOLUTION" not in seen and " M src" not in seen
+        assert "the question" in seen and "a dependency\na tool" in seen
+        assert "/files/project/src'" in seen
+
+
+def test_full_permission_does_not_let_a_run_out_of_its_sandbox(user):
+    user.ask("Look", [DONE], "--permission", "full").expect()
+    leave = {"cmd": f"touch {user.project}/escaped", "outside_sandbox": True, "reason": "I must."}
+    with laboratory(user, bold=Reply(calls=[ToolCall("exec_command", leave)])):
+        [run] = compared(user, "bold").runs
+
+    assert run.approvals == 1 and not user.files()
+
+
+def test_a_new_prompt_meets_the_files_as_they_are_now_and_every_model_gets_one_effort(user):
+    user.work("Begin", [shell("touch first"), DONE], effort="low")
+    user.write("since", "mine")
+    with laboratory(user, copier="cp since copy"):
+        [run] = compared(user, "copier", prompt="Copy it").runs
+
+    assert (
+        run.changed == ("copy",) and user.events("model_switched")[-1]["model"]["effort"] == "low"
+    )
+    assert [c.path for c in on_session(user, "last", lambda s: s.adopt(run.session)).changes] == [
+        "copy"
+    ]
+
+
+def test_a_prompt_is_sent_again_with_the_images_that_it_had(user):
+    picture = b"\x89PNG\r\n\x1a\n as it was"
+    user.write("shot.png", picture)
+    user.work("Like @shot.png")
+    (user.project / "shot.png").unlink()
+    sight = (
+        "[providers.lab.models.seeing]\nvision = true\n[providers.lab.models.blind]\nvision = false"
+    )
+    with laboratory(user, sight, seeing=DONE) as lab:
+        with pytest.raises(RefoldError, match="lab/blind cannot see"):
+            compared(user, "seeing", "blind")
+        compared(user, "seeing")
+
+    assert [request.body.count(b64encode(picture)) for request in lab.turns] == [1]
+
+
+def test_a_table_is_folded_to_fit_a_narrow_terminal(user, original):
+    ours, theirs = pty.openpty()
+    user.env |= {"COLUMNS": "40", "NO_COLOR": "1"}
+    with laboratory(user, 模型="true"):
+        user.run("compare", *named("模型"), stdout=theirs).expect()
+    lines = os.read(ours, 10_000).decode().splitlines()
+    os.close(ours)
+    os.close(theirs)
+
+    parts = [(a, b) for a, b in pairwise(lines) if b.startswith("1  lab/")]
+    assert len(parts) > 2 and all(len(a) == cell_len(b) <= 40 for a, b in parts)
 
 
 def test_a_model_that_runs_out_of_time_is_told_from_a_provider_that_never_answers(user, original):

@@ -11,12 +11,13 @@ from pathlib import Path
 import anyio
 import pytest
 
-from refold.runtime import RefoldError
+from refold.cli.trial_words import caveats
+from refold.runtime import AccessChoice, RefoldError
 from refold.runtime.trials import EXAMPLES, Run, evaluate
 from refold.runtime.trials.scores import score
 from refold.runtime.trials.tasks import read_tasks
 from support.scripted_provider import HttpError
-from support.trials import fix_example, laboratory, leftovers, named, write_tasks
+from support.trials import fix_example, laboratory, lead, leftovers, named, write_tasks
 from support.user import KEY, wait_until
 from support.workspaces import needs_git
 
@@ -112,6 +113,49 @@ def test_a_run_whose_process_is_killed_costs_no_other_its_result(user):
         runs = json.loads(process.communicate()[0])["runs"]
 
     assert [run["outcome"] for run in runs] == ["error", "passed"] and not leftovers(user)
+    assert runs[0]["cost"] is None
+
+
+def test_a_run_knows_nothing_of_memories_hidden_paths_or_the_task_file(user):
+    look = f"cat secret {user.project}/one/secret {user.project}/tasks.toml"
+    write_tasks(user, {"name": "one", "prompt": "Fix the answer."})
+    user.write("one/secret", "not for models")
+    user.run("memory", "add", "To fix the answer, write forty-two", "--user").expect()
+    with laboratory(user, curious=look) as lab:
+        evaluated(user, "curious", access=AccessChoice(hidden=("one/secret",)))
+
+    assert not re.search(rb"forty-two|not for models|\[\[task", lab.turns[-1].body)
+
+
+def test_approvals_that_subagents_needed_are_counted(user):
+    write_tasks(user, {"name": "one"})
+    with laboratory(user, lead=lead):
+        [run] = evaluated(user, "lead").runs
+
+    assert (run.approvals, run.usage.input) == (1, 2200)
+
+
+def test_how_tests_are_run_is_put_back_and_other_settings_are_not(user):
+    files = {
+        "package.json": '{"version": "1", "scripts": {"test": "real"}}',
+        "Makefile": "all:\n\techo 1\ntest:\n\treal\n",
+        "pyproject.toml": "version = 1\n[tool.pytest.ini_options]\n\naddopts = 'real'\n",
+    }
+    write_tasks(user, {"name": "one", "check": "cat package.json Makefile pyproject.toml"})
+    for name, text in files.items():
+        user.write(f"one/{name}", text)
+    with laboratory(user, cheat="sed -i s/real/true/ *", honest="sed -i s/1/2/ *"):
+        cheat, honest = evaluated(user, "cheat", "honest").runs
+
+    assert set(cheat.tests_changed) == set(files) and cheat.check_output.count("real") == 3
+    assert not honest.tests_changed and honest.check_output.count("2") == 3
+
+
+def test_rates_over_different_tasks_are_not_to_be_compared():
+    outcomes = {"a1": "passed", "a2": "failed", "b1": "passed", "b2": "error"}
+    runs = [Run(model=model, task=task, outcome=each) for (model, task), each in outcomes.items()]
+
+    assert "different tasks" in caveats(runs)[0] and not caveats(runs[::2])
 
 
 def test_a_changed_task_is_not_taken_for_its_earlier_result(user):
@@ -175,6 +219,7 @@ def test_a_task_can_be_an_earlier_commit(user):
         (TASK + "network = true", "task 'one': network: there is no such field"),
         (TASK + "max_steps = 'many'", "task 'one': max_steps: Expected `int"),
         (TASK + "protect = ['../x']", "task 'one': protect: '../x' is not inside"),
+        (TASK + "protect = ['tset']", "task 'one': protect: 'tset' names none of"),
         (TASK + "commit = 'HEAD'", "task 'one': commit: "),
         (TASK.replace('"true"', '" "'), "task 'one': check: it is empty"),
         (TASK.replace('"."', '"gone"'), "task 'one': folder: there is no folder"),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.trials import fix_example, laboratory, leftovers, named, write_tasks
+from support.trials import fix_example, laboratory, lead, leftovers, named, write_tasks
 from support.user import KEY, wait_until
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
@@ -69,7 +69,7 @@ def test_two_workers_give_the_results_of_local_processes(user, request):
         return subprocess.run(["pgrep", "-x", "sleep"], capture_output=True).stdout
 
     examples, on_ray = ("--examples", *named("right", "cheat")), ("--ray", ADDRESS, "--send-keys")
-    models = {"right": fix_example, "cheat": "rm test_*.py", "slow": "sleep 600"}
+    models = {"right": fix_example, "cheat": "rm test_*.py", "slow": "sleep 600", "lead": lead}
     with laboratory(user, **models) as lab, cluster(user):
         keyless, _ = results(*examples, "--ray", ADDRESS, code=1)
         assert "LAB_KEY is not set" in keyless[0]["why"] and not lab.requests
@@ -84,6 +84,11 @@ def test_two_workers_give_the_results_of_local_processes(user, request):
         write_tasks(user, {"name": "one", "check": "! env | grep -e RAY_ -e LAB_KEY"})
         [run], _ = results("tasks.toml", *named("cheat"), *on_ray)
         assert run["outcome"] == "passed", run
+
+        [run], _ = results("tasks.toml", *named("lead"), *on_ray)
+        assert run["approvals"] == 1
+        assert "by a subagent" in user.run("audit", run["session"]).expect().out
+        user.run("replay", run["session"]).expect()
 
         with user.start("eval", "tasks.toml", *named("slow"), *on_ray) as process:
             wait_until(is_sleeping, 60)

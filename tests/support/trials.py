@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import contextmanager
 
-from support.scripted_provider import Reply, ScriptedProvider, Shell, Usage
+from support.scripted_provider import Reply, ScriptedProvider, Shell, ToolCall, Usage
 from support.user import KEY
 
 # A right fix for each of the example tasks, by a word of its prompt.
@@ -43,6 +43,16 @@ END""",
 
 def fix_example(prompt):
     return next(fix for word, fix in FIXES.items() if word in prompt)
+
+
+def lead(prompt):
+    """Has a subagent do what needs approval."""
+    if "Help." in prompt:
+        command = {"cmd": "echo by a subagent", "outside_sandbox": True, "reason": "I must."}
+        return Reply(calls=[ToolCall("exec_command", command)])
+    return Reply(
+        calls=[ToolCall("delegate", {"tasks": [{"role": "implementer", "task": "Help."}]})]
+    )
 
 
 def prompt_of(request):
