@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
+from refold.events.home import summarise
 from refold.events.reader import LogReader
 from refold.events.values import Task
 from refold.runtime.team import results
@@ -11,7 +12,8 @@ from refold.runtime.team.bills import bill_for
 from refold.runtime.team.parent import Parent
 from refold.runtime.team.subagent import Place, Subagent
 from refold.runtime.tools.tool import Bench, Call
-from refold.runtime.working_tree import left_behind, remove_tree
+from refold.runtime.working_tree import left_behind
+from refold.sandbox.trees import claims
 
 
 async def recover(bench: Bench, call: Call) -> None:
@@ -19,11 +21,17 @@ async def recover(bench: Bench, call: Call) -> None:
         return  # It died before its graph was accepted.
     parent = Parent(bench, call.id)
     for name, started in team.started.items():
-        if parent.subagent_of(name):
-            if name not in team.finished:
-                with suppress(RefoldError):  # One must not cost the others their results.
-                    await _settle(parent, started)
-            remove_tree(bench.home, started.session)
+        if name not in team.finished and parent.subagent_of(name):
+            with suppress(RefoldError):  # One must not cost the others their results.
+                await _settle(parent, started)
+
+    def is_spent(tree: str) -> bool:
+        """Ours, or one that was killed before its subagent began, so that no log names it."""
+        log = bench.home.log_path(tree)
+        summary = summarise(log) if log.is_file() else None
+        return not summary or summary.parent == bench.journal.state.session
+
+    claims.sweep(bench.home.folder, among=is_spent)
     results.conclude(parent, call, "refold was stopped.")
 
 

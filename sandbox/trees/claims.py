@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -121,10 +121,16 @@ def discard(home: Path, name: str) -> None:
         _remove(record)
 
 
-def sweep(home: Path, *, spare_s: float = 0, dry_run: bool = False) -> int:
-    """Remove the folders whose owners are dead, and count them."""
+def sweep(
+    home: Path,
+    *,
+    spare_s: float = 0,
+    dry_run: bool = False,
+    among: Callable[[str], bool] = bool,
+) -> int:
+    """Remove the folders whose owners are dead, and count them. `among` chooses by name."""
     count = 0
-    for path in (home / "trees").glob("*"):
+    for path in (path for path in (home / "trees").glob("*") if among(path.name)):
         with suppress(FileNotFoundError):
             status = path.stat()
             # An empty record may be about to be locked.

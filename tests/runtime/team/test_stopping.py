@@ -48,6 +48,8 @@ def test_a_stopped_team_goes_on_with_nothing_lost_and_nothing_run_twice(user, ho
     )
     stopped_in_the_middle(user, script, how)
     assert list(user.files()) == ["quick.txt"]
+    if how == signal.SIGKILL:  # As when the kill comes while a copy is being made.
+        (user.home / "trees/0123456789ab").write_text(str(user.root / "half-made"))
 
     result = user.ask("go on", script, "--continue", "--mode", "json").expect().lines[-1]
 
@@ -59,6 +61,7 @@ def test_a_stopped_team_goes_on_with_nothing_lost_and_nothing_run_twice(user, ho
     assert len(events_of(user, lead, "task_stepped")) == 7
     folders = {events_of(user, log.stem)[0]["workspace"] for log in user.logs()}
     assert [folder for folder in folders if Path(folder).exists()] == [str(user.project)]
+    assert not list(user.home.glob("trees/*"))
     user.run("replay", lead).expect()
     user.run("rollback", lead, "--to", "start").expect()
     assert user.files() == {}
