@@ -199,6 +199,22 @@ def test_the_original_answer_is_out_of_reach_and_what_is_lent_is_not(user, backe
         assert "/files/project/src'" in seen
 
 
+@needs_git
+def test_a_point_before_the_first_commit_has_no_history(user, original):
+    script = "git init -q && git add -A && git -c user.name=a -c user.email=a@b commit -qm later"
+    subprocess.run(script, shell=True, check=True, cwd=user.project, env=user.env)
+    with laboratory(user, **MODELS):
+        [run] = compared(user, "right", check="git cat-file --batch-all-objects --batch").runs
+
+    assert (run.outcome, run.check_output) == ("passed", "")
+
+
+def test_an_export_is_to_be_imported_first(user, original):
+    user.run("export", original, "-o", "all.refold").expect()
+
+    assert "refold import" in user.run("compare", "all.refold", "--model", "deepseek").expect(2).err
+
+
 def test_full_permission_does_not_let_a_run_out_of_its_sandbox(user):
     user.ask("Look", [DONE], "--permission", "full").expect()
     leave = {"cmd": f"touch {user.project}/escaped", "outside_sandbox": True, "reason": "I must."}
