@@ -45,6 +45,7 @@ class Checkpointer:
         self._awaited = False
         self._scanned_in_turn: int | None = None
         self.unseen: set[str] = set()  # Changed by others since a command last named them.
+        self._edited_by_user: set[str] = set()
         self._inventory, self._inventory_of = Inventory({}, {}, {}), Chain[ev.Checkpoint]()
 
     @property
@@ -78,9 +79,26 @@ class Checkpointer:
 
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what others did since the last call. `also` is covered from now on."""
-        found = await self._first_look(also)
-        self.unseen.update(change.path for change in found.changes)
-        self._log(found)
+        self._log_others(await self._first_look(also))
+
+    async def after_wait(self, call_id: str, ended_ns: int | None) -> None:
+        """Log what changed while the model only waited for that call's command, as its doing.
+
+        Not so a file that was written after its end, or that the user is known to be working on.
+        """
+        found = await self._first_look(())
+        if self._lock.was_taken_since:
+            return self._log_others(found)
+        later = self._not_written_between(found.changes, 0, ended_ns) if ended_ns else set()
+        own = tuple(
+            change
+            for change in found.changes
+            if change.path not in later and change.path not in self._edited_by_user
+        )
+        git, claimed = self._journal.state.files.git, {change.path for change in own}
+        self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
+        rest = tuple(change for change in found.changes if change.path not in claimed)
+        return self._log_others(ev.Checkpoint(cause="outside", changes=rest, git=found.git))
 
     async def survey(self, *, afresh: bool = False) -> None:
         """Make sure that `gaps` is known, or with `afresh` that it is so now."""
@@ -194,6 +212,10 @@ class Checkpointer:
             git=GitHead(look.head, look.branch),
         )
 
+    def _log_others(self, found: ev.Checkpoint) -> None:
+        self.unseen.update(change.path for change in found.changes)
+        self._log(found)
+
     def _log(self, checkpoint: ev.Checkpoint) -> None:
         state = self._journal.state
         writers = [job.call.id for job in state.jobs if job.started.may_write]
@@ -202,6 +224,8 @@ class Checkpointer:
             git = state.files.git
             self._log(replace(checkpoint, cause="uncertain", call_id=writers[-1], git=git))
             checkpoint = ev.Checkpoint(cause="outside", git=checkpoint.git)
+        if checkpoint.cause == "outside":
+            self._edited_by_user.update(change.path for change in checkpoint.changes)
         if checkpoint.records or checkpoint.git != self._journal.state.files.git:
             self._journal.append(checkpoint)
 
