@@ -30,7 +30,7 @@ def _next_step(failure: ModelFailed, model: Model, provider: Provider) -> str:
             return "Check that the server is running at that address, then use --continue"
         case "network":
             return "Check the network, HTTPS_PROXY and SSL_CERT_FILE, then use --continue"
-        case "server" | "empty":
+        case "server" | "empty" | "interrupted":
             return f"Use --continue to try again, {_OTHER_MODEL}"
         case "bad_request":
             return (

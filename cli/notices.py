@@ -21,6 +21,8 @@ class Notices:
         if isinstance(event, ev.SessionResumed | ev.RollbackStarted):
             self._finishing_rollback = isinstance(event, ev.SessionResumed)
         match event:
+            case ev.ModelFailed(kind="interrupted"):
+                pass
             case ev.ModelFailed() if turn := state.conversation.turn:
                 reason = one_line(event.message, 300)
                 if event.kind == "overflow":

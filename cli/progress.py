@@ -40,7 +40,7 @@ class Progress:
                 if event.calls and event.text.strip():
                     self._show(event.text.strip())
             case ev.ModelFailed() if turn := state.conversation.turn:
-                if event.kind != "overflow" and retry_wait_s(turn) is not None:
+                if event.kind not in ("overflow", "interrupted") and retry_wait_s(turn) is not None:
                     self._doing("waiting to try again")
             case ev.HookStarted():
                 self._doing(f"running a {event.hook} hook")

@@ -52,7 +52,7 @@ def converse(state: State, event: ev.Event) -> Conversation:
             return replace(talk, plan=event.steps)
         case ev.TasksPlanned() | ev.TaskStarted() | ev.TaskStepped() | ev.TaskFinished():
             return replace(talk, team=delegate(talk.team, event))
-        case ev.ModelFailed():
+        case ev.ModelFailed() if event.kind != "interrupted":  # That one is only a bill.
             return replace(talk, turn=replace(turn, failures=(*turn.failures, event)))
         case ev.InputQueued():
             return replace(talk, queued=(*talk.queued, event))

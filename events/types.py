@@ -27,7 +27,15 @@ from refold.events.values import PatchedFile as PatchedFile
 
 Stop = Literal["end", "length", "refused"]
 FailureKind = Literal[
-    "auth", "quota", "overflow", "bad_request", "rate_limit", "server", "network", "empty"
+    "auth",
+    "quota",
+    "overflow",
+    "bad_request",
+    "rate_limit",
+    "server",
+    "network",
+    "empty",
+    "interrupted",
 ]
 Outcome = Literal[
     "ok", "failed", "running", "denied", "refused", "timed_out", "interrupted", "not_run", "unknown"
@@ -188,6 +196,7 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
     window: int | None = None  # The real one, if an overflow error names it.
     usage: Usage = Usage()
     cost: float | None = 0.0
+    estimated: bool = False  # The reply was cut off before the provider said what it had used.
 
 
 class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import anyio
 from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
-from refold.events.history import images_of
+from refold.events.history import estimate_tokens, images_of
 from refold.events.journal import Journal
 from refold.events.secrets import MaskedStream
+from refold.events.usage import hit_rate
 from refold.events.values import Model, Part, Usage
 from refold.runtime.keys import Keys
 from refold.runtime.providers import DIALECTS
@@ -77,22 +79,26 @@ class ModelCaller:
         assembler, sent_s = DIALECTS[model.wire].assembler(deltas.add), time.time()
         try:
             parts = await self._ask(model, assembler, deltas)
+        except anyio.get_cancelled_exc_class():
+            if deltas.pieces or assembler.usage != Usage():
+                cut = ev.ModelFailed(kind="interrupted", message="cut off", retryable=False)
+                self._journal.append(self._billed(cut, model, assembler, deltas, sent_s))
+            raise
         except Failure as failure:
             if failure.blames_an_image and self._sent_images(model):
                 # Or else every later request would fail too.
                 self._next_model = self._next_model or replace(model, vision=False)
                 failure.retryable = True
                 failure.message += " (images are left out from here on)"
-            return ev.ModelFailed(
+            failed = ev.ModelFailed(
                 kind=failure.kind,
                 message=failure.message,
                 retryable=failure.retryable,
                 status=failure.status,
                 retry_after_s=failure.retry_after_s,
                 window=failure.window,
-                usage=assembler.usage,
-                cost=0.0 if assembler.usage == Usage() else self._cost(model, assembler, sent_s),
             )
+            return self._billed(failed, model, assembler, deltas, sent_s)
         return ev.ModelReplied(
             parts=parts,
             stop=assembler.stop or "end",
@@ -131,6 +137,27 @@ class ModelCaller:
     def _sent_images(self, model: Model) -> bool:
         return model.vision and any(map(images_of, self._journal.state.conversation.context))
 
+    def _billed(
+        self,
+        failed: ev.ModelFailed,
+        model: Model,
+        reply: Assembler,
+        deltas: "_Deltas",
+        sent_s: float,
+    ) -> ev.ModelFailed:
+        """Providers charge for what they wrote, also if the stream ends before they say so."""
+        usage, state = reply.usage, self._journal.state
+        is_final = usage != Usage() and (reply.stop or reply.closed)
+        if deltas.pieces and not is_final:
+            if not usage.input:
+                tokens = state.conversation.tokens
+                usage = Usage(tokens, int(tokens * (hit_rate(state.spent.usage) or 0)))
+            output = max(reply.usage.output, estimate_tokens("".join(deltas.pieces)))
+            reply.usage, failed = replace(usage, output=output), replace(failed, estimated=True)
+        if reply.usage == Usage():
+            return failed
+        return replace(failed, usage=reply.usage, cost=self._cost(model, reply, sent_s))
+
     def _cost(self, model: Model, reply: Assembler, sent_s: float) -> float | None:
         if reply.cost is not None and self._providers[model.provider].reports_cost:
             return reply.cost
@@ -143,11 +170,13 @@ class ModelCaller:
 class _Deltas:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self.pieces: list[str] = []
         self._streams: dict[Channel, MaskedStream] = defaultdict(
             lambda: MaskedStream(journal.secrets)
         )
 
     def add(self, channel: Channel, piece: str) -> None:
+        self.pieces.append(piece)
         self._streams[channel].add(piece)
 
     def flush(self, *, last: bool = False) -> None:

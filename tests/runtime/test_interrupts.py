@@ -50,6 +50,18 @@ def test_a_half_streamed_reply_is_in_the_log_but_not_in_the_next_request(user, e
     assert b"PARTIAL" in user.logged() and not (user.project / "ran").exists()
 
 
+def test_an_interrupted_reply_is_billed_once_and_is_no_failure_to_retry(user):
+    half = Reply(text=["PARTIAL " * 300] * 9, cut_after=6, stall_s=60)
+    with user.asking("First.", [half]) as process:
+        wait_until(lambda: b"PARTIAL" in user.logged())
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 130 and b"attempt" not in process.stderr.read()
+
+    total = user.run("usage", "--json").lines[0]["total"]
+    assert total["requests"] == 1 and total["usage"]["output"] >= 800 and total["cost"] > 0
+    user.run("replay", "--strict").expect()
+
+
 def test_a_back_off_can_be_interrupted(user):
     with user.asking("Go.", [HttpError(429, "Slow down", {"Retry-After": "100"})]) as process:
         assert b"Slow down; attempt 2 of 5 in 100.0 s" in process.stderr.readline()

@@ -166,6 +166,18 @@ def test_a_billed_failure_counts_once(user):
     assert (answer.spent.usage.input, answer.spent.usage.output) == (100, 6)
 
 
+@every_wire
+def test_a_dropped_reply_is_billed_by_estimate_and_counts_against_the_limit(user, wire):
+    cut = Reply(reasoning=["thirty bytes of long thinking " * 10_000] * 9, cut_after=8)
+    run = user.ask("Go.", [cut, DONE], "--transport", wire, "--max-cost", "0.1").expect(3)
+
+    [failed] = user.events("model_failed")
+    streamed = sum(len(piece) for e in user.events("model_delta") for piece in e["reasoning"])
+    assert len(run.requests) == 1 and failed["estimated"] and failed["usage"]["input"]
+    assert failed["usage"]["output"] == pytest.approx(streamed / 3, abs=5)
+    assert user.run("usage", "--json").lines[0]["total"]["cost"] == failed["cost"] > 0.1
+
+
 def test_an_answer_cut_off_at_the_output_limit_is_shown_but_is_no_success(user):
     answer, _ = user.work(
         "Go.", [chat_stream({"content": "Half"}, finish="length")], transport="chat"
