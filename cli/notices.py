@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from refold.cli import words
 from refold.cli.terminal import one_line
 from refold.events import types as ev
-from refold.events.files import some_paths
+from refold.events.files import fate_of, some_paths
 from refold.events.state import State
 from refold.runtime.decide import attempts_allowed, retry_wait_s
 
@@ -50,8 +50,11 @@ class Notices:
                     f"as blob {event.torn.blob[:12]}; every whole event is kept.",
                     "yellow",
                 )
-            case ev.Checkpoint() if gaps := words.unprotected(event):
-                yield f"Undo will not cover {gaps}", "yellow"
+            case ev.Checkpoint():
+                if gaps := words.unprotected(event):
+                    yield f"Undo will not cover {gaps}", "yellow"
+                for path, copy in event.lost.items():
+                    yield f"{words.name(path)}: {fate_of(copy)}", "red"
             case ev.CompactionStarted():
                 yield f"Compacting {state.conversation.tokens:,} tokens of context…", "dim"
             case ev.Compacted():

@@ -158,7 +158,7 @@ def leftovers_of(planned: Rollback) -> Iterator[Line]:
     if any(left.reason == UNCERTAIN for left in planned.unrestored):
         yield "To take the uncertain ones too: `refold redo`, then again with --uncertain.", "dim"
     if planned.uncovered:
-        yield f"not covered, so left as they are: {words.gaps(planned.uncovered)}", "yellow"
+        yield f"not covered, so any change to them stays: {words.gaps(planned.uncovered)}", "yellow"
     if planned.git:
         commands = " && ".join(planned.git)
         yield f"What the agent did to git stays. To take it back: {commands}", "yellow"

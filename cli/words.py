@@ -189,7 +189,7 @@ def describe(event: ev.Event) -> str:
         case ev.Checkpoint(cause="manifest"):
             return "all files"
         case ev.Checkpoint():
-            paths = [record.path for record in event.records]
+            paths = [*(record.path for record in event.records), *event.lost]
             return f"{event.cause}: {some_paths(paths, 8) or 'git moved'}"
         case ev.RollbackStarted():
             return counted(len(event.changes), "path")

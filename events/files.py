@@ -78,3 +78,9 @@ def shown_path(path: str) -> str:
 def some_paths(paths: Iterable[str], most: int = 30) -> str:
     names = sorted(set(map(shown_path, paths)))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def fate_of(copy: str) -> str:
+    """Of an entry in a checkpoint's `lost`."""
+    saved = f"what could be saved is in {shown_path(copy)}" if copy else "there is no copy"
+    return f"deleted, wholly or in part, and not covered; {saved}"

@@ -378,6 +378,8 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
     uncovered: tuple[Uncovered, ...] = ()
     covered: tuple[Covered, ...] = ()
     git: GitHead = GitHead()
+    # Uncovered paths in which it deleted files, each with where those were set aside, if they were.
+    lost: dict[str, str] = {}
 
     @property
     def records(self) -> tuple[FileRecord, ...]:

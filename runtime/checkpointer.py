@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.chain import Chain
 from refold.events.errors import BlobError, RefoldError
-from refold.events.files import FileChange, Reason, decode_path
+from refold.events.files import FileChange, Reason, decode_path, encode_path, fate_of, shown_path
 from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.manifest import Inventory
@@ -23,6 +23,7 @@ from refold.events.values import GitHead
 from refold.sandbox.checkpoints.lock import workspace_lock
 
 if TYPE_CHECKING:
+    from refold.sandbox.checkpoints.lifeline import Lifeline
     from refold.sandbox.checkpoints.tracker import Tracker
 
 OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
@@ -42,6 +43,8 @@ class Checkpointer:
         self._tracker: Tracker | None = None
         self._starting = anyio.Lock(fast_acquire=True)
         self._manifest: tuple[ev.Checkpoint, float] | None = None  # Taken, but not logged yet.
+        self._lifeline: Lifeline | None = None
+        self._has_lifeline = False  # Or needs none, in this turn.
         self._awaited = False
         self._scanned_in_turn: int | None = None
         self.unseen: set[str] = set()  # Changed by others since a command last named them.
@@ -80,6 +83,8 @@ class Checkpointer:
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what others did since the last call. `also` is covered from now on."""
         self._log_others(await self._first_look(also))
+        if not self._has_lifeline and self._journal.state.conversation.turn:
+            self._hold_uncovered()
 
     async def after_wait(self, call_id: str, ended_ns: int | None) -> None:
         """Log what changed while the model only waited for that call's command, as its doing.
@@ -110,8 +115,10 @@ class Checkpointer:
         await self.before()
         self.unseen -= {path for path in self.unseen if Path(path).name in text}
 
-    def after_command(self, call_id: str) -> None:
-        self._log(replace(self._look(), cause="observed", call_id=call_id))
+    def after_command(self, call_id: str) -> list[str]:
+        """Returns notes for the model."""
+        lost = self._log(replace(self._look(), cause="observed", call_id=call_id))
+        return [f"{shown_path(path)}: {fate_of(copy)}" for path, copy in lost.items()]
 
     def after_patch(self, patch: ev.PatchStarted) -> None:
         found = self._look()
@@ -146,8 +153,15 @@ class Checkpointer:
         self._log(ev.Checkpoint(cause="uncertain", call_id=call_id, changes=rest, git=git))
         return found.changes
 
+    def let_go(self) -> None:
+        """Between turns, a file that the user deletes must give its space back."""
+        if self._lifeline:
+            self._lifeline.close()
+        self._lifeline, self._has_lifeline = None, False
+
     def close(self) -> None:
         """Also after a rollback: the next call then starts again from the log."""
+        self.let_go()
         if self._tracker:
             self._tracker.close()
         self._tracker = self._manifest = self._scanned_in_turn = None
@@ -212,11 +226,29 @@ class Checkpointer:
             git=GitHead(look.head, look.branch),
         )
 
+    def _hold_uncovered(self) -> None:
+        self._has_lifeline = True
+        gaps = [
+            decode_path(path) for path, why in self.gaps.items() if why in ("ignored", "too large")
+        ]
+        # On a network's disk, a deleted file that is open keeps its folder from being removed.
+        if gaps and self._tracker and self._tracker.is_local:
+            from refold.sandbox.checkpoints.lifeline import Lifeline
+
+            self._lifeline = Lifeline(self._workspace, gaps)
+
+    def _set_aside(self, lifeline: "Lifeline", found: ev.Checkpoint) -> dict[str, str]:
+        journal = self._journal
+        folder = self._home.folder / "set-aside" / journal.path.stem / str(journal.seq + 1)
+        saved = lifeline.save_deleted(folder, {decode_path(c.path) for c in found.changes})
+        return {encode_path(gap): encode_path(folder / gap) * saved[gap] for gap in sorted(saved)}
+
     def _log_others(self, found: ev.Checkpoint) -> None:
         self.unseen.update(change.path for change in found.changes)
         self._log(found)
 
-    def _log(self, checkpoint: ev.Checkpoint) -> None:
+    def _log(self, checkpoint: ev.Checkpoint) -> dict[str, str]:
+        """Returns what it logged as `lost`."""
         state = self._journal.state
         writers = [job.call.id for job in state.jobs if job.started.may_write]
         if writers and checkpoint.cause == "outside" and checkpoint.changes:
@@ -226,8 +258,13 @@ class Checkpointer:
             checkpoint = ev.Checkpoint(cause="outside", git=checkpoint.git)
         if checkpoint.cause == "outside":
             self._edited_by_user.update(change.path for change in checkpoint.changes)
-        if checkpoint.records or checkpoint.git != self._journal.state.files.git:
+        if self._lifeline and (writers or checkpoint.cause != "outside"):
+            checkpoint = replace(checkpoint, lost=self._set_aside(self._lifeline, checkpoint))
+        elif self._lifeline:
+            self._lifeline.forget_deleted()
+        if checkpoint.records or checkpoint.lost or checkpoint.git != self._journal.state.files.git:
             self._journal.append(checkpoint)
+        return checkpoint.lost
 
     def _not_written_between(
         self, changes: Sequence[FileChange], began_ns: int, ended_ns: int

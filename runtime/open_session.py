@@ -305,4 +305,7 @@ class OpenSession:
             self.models.log_changes()
             self.workbench.log_changes()
             await self.workbench.jobs.catch_up()
-            yield
+            try:
+                yield
+            finally:
+                self.workbench.checkpoints.let_go()

@@ -19,6 +19,7 @@ from refold.events.files import (
     Uncovered,
     decode_path,
     encode_path,
+    fate_of,
     shown_path,
     some_paths,
 )
@@ -291,6 +292,8 @@ def _unrestored(backward: Sequence[Applied]) -> tuple[Conflict, ...]:
                 found[gap.path] = f"not covered: {gap.reason}"
         if applied.checkpoint.cause == "uncertain":
             found |= {change.path: UNCERTAIN for change in _all(applied)}
+    for applied in backward:
+        found |= {path: fate_of(copy) for path, copy in applied.checkpoint.lost.items()}
     return tuple(Conflict(*entry) for entry in sorted(found.items()))
 
 
@@ -300,11 +303,13 @@ def _uncovered(state: State, workspace: Path, backward: Sequence[Applied]) -> tu
         gaps |= {gap.path: gap for gap in checkpoint.uncovered}
         for covered in checkpoint.covered:
             gaps.pop(covered.path, None)
+    lost = {path for applied in backward for path in applied.checkpoint.lost}  # Named already.
     touched = {gap.path for applied in backward for gap in applied.checkpoint.uncovered}
     return tuple(
         gap
         for path, gap in sorted(gaps.items())
         if gap.reason not in _NOT_THE_USERS
+        and path not in lost
         and (
             gap.reason == "ignored"
             if path in touched

@@ -200,7 +200,7 @@ async def _attend(bench: Bench, call: Call, job: Job, work: Work) -> None:
         await flushing(work, partial(_flush, bench, job), OUTPUT_BATCH_S)
     finally:
         if job.access.sandbox != "read-only":
-            bench.checkpoints.after_command(call.id)
+            call.notes += bench.checkpoints.after_command(call.id)
         report(bench, call, job)
 
 

@@ -101,6 +101,11 @@ class Tracker:
             found.spare_arrivals(site.workspace, since_ns)
         return Look(found.changes(), found.uncovered(), found.covered(), *_head(site))
 
+    @property
+    def is_local(self) -> bool:
+        """Whether this is Linux, and the workspace is known to be on its own disks."""
+        return bool(self._site and self._site.watcher.is_all_local)
+
     def close(self) -> None:
         if self._site:
             self._site.watcher.close()
