@@ -57,6 +57,7 @@ class Workbench:
             on_connection=lambda *connection: self.jobs.connected(*connection),
         )
         own = resumed.authority.access if resumed else None
+        self._check_folders(choice, own)
         self.access = modes.choose(choice, own, settings.values)
         setup.hidden = self.access.hidden
         self._warned = set(settings.warnings)  # An interface shows these when it opens.
@@ -101,6 +102,7 @@ class Workbench:
 
     def switch(self, choice: AccessChoice) -> None:
         """Raises, and keeps the current access, if the new one cannot work."""
+        self._check_folders(choice, self.access)
         self.adopt(modes.choose(choice, self.access, self._settings.values))
 
     def adopt(self, access: Access) -> None:
@@ -154,6 +156,12 @@ class Workbench:
             self.bench.closing.close()
             self.checkpoints.close()
             await self._sandbox.aclose()
+
+    def _check_folders(self, choice: AccessChoice, earlier: Access | None) -> None:
+        """One in the settings may be for another machine. One that was just typed is a mistake."""
+        for name in choice.writable:
+            if not (earlier and name in earlier.writable) and not self._sandbox.exists(name):
+                raise UsageError(f"cannot make {name} writable: it does not exist. Create it first")
 
     def _check(self, access: Access) -> None:
         for host in access.allow_hosts:

@@ -28,6 +28,10 @@ CREDENTIALS = (
     ".vault-token",
     ".claude/.credentials.json",
     ".codex/auth.json",
+    ".pi/agent/auth.json",
+    ".dscode/auth.json",
+    ".local/share/opencode/auth.json",
+    ".local/share/keyrings",
     ".pypirc",
     "Library/Keychains",
 )
@@ -53,7 +57,7 @@ class Paths:
     def targets(self, name: str) -> list[Path]:
         """All that the name has led to, so that a command gains nothing by removing a link."""
         known = self._targets.setdefault(name, set())
-        known.add(_real(self._spelled(name)))
+        known.add(_real(self.spelled(name)))
         return sorted(known)
 
     def is_hidden(self, path: Path, access: Access) -> bool:
@@ -68,7 +72,7 @@ class Paths:
         """The workspace, then the extra folders that exist and are not hidden."""
         if access.sandbox == "read-only":
             return ()
-        spelled = {path: _real(path) for path in map(self._spelled, access.writable)}
+        spelled = {path: _real(path) for path in map(self.spelled, access.writable)}
         for path, real in spelled.items():
             others = [self.workspace, *(each for each in spelled.values() if each != real)]
             links = filter(os.path.islink, (path, *path.parents))
@@ -96,7 +100,7 @@ class Paths:
         real = {_real(path) for path in paths if path.is_absolute()}
         return tuple(sorted(path for path in real if not path.is_relative_to("/dev/null")))
 
-    def _spelled(self, name: str) -> Path:
+    def spelled(self, name: str) -> Path:
         if "\0" in name:
             raise SandboxUnavailable(f"commands are refused: {name!r} is not a path")
         if name.partition("/")[0] == "~" and "HOME" in self._environment:

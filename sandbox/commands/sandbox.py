@@ -175,6 +175,10 @@ class Sandbox:
         """Links are followed, and a relative path starts at the workspace."""
         return self._paths.is_hidden(Path(path), access)
 
+    def exists(self, name: str) -> bool:
+        """Of a path as an `Access` names it."""
+        return os.path.exists(self._paths.spelled(name))
+
     def writable_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
         return self._paths.writable(access)
 

@@ -127,6 +127,7 @@ def test_escape_sequences_from_the_model_and_from_commands_stay_text(user):
         (["-p", "Go.", "--model", "nobody/x"], {}, "deepseek"),
         (["-p", "Go.", "--base-url", "localhost:8080"], {}, "http://"),
         (["-p", "Go.", "--base-url", "http://me:secret@localhost"], {}, "without a password"),
+        (["-p", "Go.", "--writable", "~/cahce"], {}, "~/cahce writable: it does not exist"),
         (["-p", "Go.", "--resume", "f00"], {}, "no session 'f00'. `refold sessions"),
         (["-p", "Go.", "--continue"], {}, "no session in"),
         (["-p", "Go.", "--continue", "--resume", "x"], {}, "one of them"),

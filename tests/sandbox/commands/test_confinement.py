@@ -320,6 +320,7 @@ async def test_the_diagnosis_names_the_backend_in_use_and_the_fix_for_each_other
 
 async def test_other_programs_keys_are_hidden(project):
     names = "~/.codex/auth.json ~/.claude/.credentials.json ~/.gnupg/private-keys-v1.d/k ~/.pgpass"
+    names += " ~/.pi/agent/auth.json ~/.local/share/opencode/auth.json ~/.local/share/keyrings/k"
     project.user(f"for f in {names}; do mkdir -p $(dirname $f); echo SECRET > $f; done")
 
     ran = await project.run(f"cat {names}")
