@@ -47,7 +47,7 @@ class Checkpointer:
         self._has_lifeline = False  # Or needs none, in this turn.
         self._awaited = False
         self._scanned_in_turn: int | None = None
-        self.unseen: set[str] = set()  # Changed by others since a command last named them.
+        self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
         self._edited_by_user: set[str] = set()
         self._inventory, self._inventory_of = Inventory({}, {}, {}), Chain[ev.Checkpoint]()
 
@@ -82,7 +82,7 @@ class Checkpointer:
 
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what others did since the last call. `also` is covered from now on."""
-        self._log_others(await self._first_look(also))
+        self._log(await self._first_look(also))
         if not self._has_lifeline and self._journal.state.conversation.turn:
             self._hold_uncovered()
 
@@ -93,7 +93,8 @@ class Checkpointer:
         """
         found = await self._first_look(())
         if self._lock.was_taken_since:
-            return self._log_others(found)
+            self._log(found)
+            return
         later = self._not_written_between(found.changes, 0, ended_ns) if ended_ns else set()
         own = tuple(
             change
@@ -103,17 +104,12 @@ class Checkpointer:
         git, claimed = self._journal.state.files.git, {change.path for change in own}
         self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
         rest = tuple(change for change in found.changes if change.path not in claimed)
-        return self._log_others(ev.Checkpoint(cause="outside", changes=rest, git=found.git))
+        self._log(ev.Checkpoint(cause="outside", changes=rest, git=found.git))
 
     async def survey(self, *, afresh: bool = False) -> None:
         """Make sure that `gaps` is known, or with `afresh` that it is so now."""
         if afresh or not self._journal.state.files.checkpoints:
             await self.before()
-
-    async def shown(self, text: str) -> None:
-        """Like `before`, for a call that may show the model the files that `text` names."""
-        await self.before()
-        self.unseen -= {path for path in self.unseen if Path(path).name in text}
 
     def after_command(self, call_id: str) -> list[str]:
         """Returns notes for the model."""
@@ -242,10 +238,6 @@ class Checkpointer:
         folder = self._home.folder / "set-aside" / journal.path.stem / str(journal.seq + 1)
         saved = lifeline.save_deleted(folder, {decode_path(c.path) for c in found.changes})
         return {encode_path(gap): encode_path(folder / gap) * saved[gap] for gap in sorted(saved)}
-
-    def _log_others(self, found: ev.Checkpoint) -> None:
-        self.unseen.update(change.path for change in found.changes)
-        self._log(found)
 
     def _log(self, checkpoint: ev.Checkpoint) -> dict[str, str]:
         """Returns what it logged as `lost`."""

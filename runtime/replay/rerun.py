@@ -201,7 +201,7 @@ class _Rerun:
         await bench.checkpoints.before()
         # A patch is refused if it would delete what others changed. Catching up is no such change.
         refused = attempt.finished.outcome == "failed"
-        bench.checkpoints.unseen = set(self._by_others) if refused else set()
+        bench.checkpoints.unseen_when_recorded = set(self._by_others) if refused else set()
         known = journal.state.files.checkpoints
         call = self._relocation.moved_call(_as_it_ran(attempt))
         journal.append(ev.ModelReplied(parts=(call,), stop="end", usage=Usage(), cost=0.0))

@@ -72,7 +72,7 @@ async def run(bench: Bench, call: Call, arguments: Arguments, workdir: Path) -> 
     if command != arguments.cmd:
         call.notes.append(f"The user changed the command. This ran instead: {command}")
     async with _guarding(bench, access):
-        await bench.checkpoints.shown(command)
+        await bench.checkpoints.before()
         job, work = await _begin(bench, call, replace(arguments, cmd=command), workdir, access)
         await _attend(bench, call, job, work)
 
@@ -91,7 +91,7 @@ async def begin_reader(bench: Bench, call: Call, arguments: Arguments) -> tuple[
     if verdict.answer != "allow":
         return None
     await bench.gate.settle(call.id, verdict, arguments.cmd)
-    await bench.checkpoints.shown(arguments.cmd)
+    await bench.checkpoints.before()
     access = replace(bench.gate.access, sandbox="read-only")
     return await _begin(bench, call, arguments, workdir, access)
 

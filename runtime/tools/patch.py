@@ -38,7 +38,7 @@ async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
                 "pending. Nothing was written. Read it again first, and keep the new work."
             )
         await checkpoints.before(also=[change.path for change in plan.changes])
-        _refuse_stale_deletions(text, plan.changes, checkpoints.unseen)
+        _refuse_stale_deletions(bench, text, plan.changes)
         write(bench, call.id, plan.changes, plan.files)
     call.output = plan.summary
 
@@ -93,14 +93,17 @@ def diff_of(bench: Bench, changes: Sequence[FileChange]) -> str:
     return bench.journal.secrets.mask(diff.decode(errors="replace"))
 
 
-def _refuse_stale_deletions(text: str, changes: Sequence[FileChange], unseen: set[str]) -> None:
+def _refuse_stale_deletions(bench: Bench, text: str, changes: Sequence[FileChange]) -> None:
     """An edit must match the file as it is now, but deleting or replacing it need not."""
     deleted = {Path(name.strip()).name for name in re.findall(r"\*\*\* Delete File:(.*)", text)}
-    stale = [c.path for c in changes if c.path in unseen and Path(c.path).name in deleted]
-    if stale:
-        unseen.difference_update(stale)
+    if not (paths := {change.path for change in changes if Path(change.path).name in deleted}):
+        return
+    from refold.runtime.tools.stale import REFUSAL, unseen
+
+    recorded = bench.checkpoints.unseen_when_recorded
+    if stale := unseen(bench.journal.state, paths) if recorded is None else paths & recorded:
         raise RefoldError(
-            f"Someone else has changed {', '.join(stale[:20])} since you looked. Nothing was "
+            f"{REFUSAL} {some_paths(stale, 20)} since you looked. Nothing was "
             "written. Read it again first, and keep their work."
         )
 

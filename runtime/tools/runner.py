@@ -89,7 +89,7 @@ class ToolRunner:
                     tool, arguments = self._resolve(requested)
                 await bench.gate.tool(requested, tool.asks)
                 if tool.read_only:
-                    await self._begin_reading(tool, call, requested)
+                    await self._begin_reading(tool, call)
                 await tool.run(bench, call, arguments)
         except anyio.get_cancelled_exc_class():
             if self._journal.state.conversation.running:
@@ -141,7 +141,7 @@ class ToolRunner:
         tool, arguments = self._resolve(requested)
         try:
             if tool.read_only:
-                await self._begin_reading(tool, call, requested)
+                await self._begin_reading(tool, call)
                 return _Reader(call, partial(tool.run, bench, call, arguments), None, anyio.Event())
             began = await command.begin_reader(bench, call, arguments)
         except StorageError:
@@ -150,9 +150,9 @@ class ToolRunner:
             return None  # Running it alone will report this.
         return began and _Reader(call, began[1], began[0], anyio.Event())
 
-    async def _begin_reading(self, tool: Tool, call: Call, requested: ToolCall) -> None:
+    async def _begin_reading(self, tool: Tool, call: Call) -> None:
         if tool.shows_files:
-            await self._bench.checkpoints.shown(requested.arguments)
+            await self._bench.checkpoints.before()
         self._journal.append(ToolStarted(call_id=call.id, tool=call.tool))
 
     def _finish_reader(self, reader: _Reader) -> None:

@@ -243,6 +243,20 @@ def test_a_file_that_the_user_changed_is_not_replaced_from_a_stale_copy(user):
     assert user.read("a.txt") == "old\nmine\n"
 
 
+@pytest.mark.parametrize("since", ["another run", "a read", "a read that was rolled back"])
+def test_what_counts_as_read_outlasts_a_restart_and_follows_the_conversation(user, since):
+    user.write("ä.txt", "old\n")
+    turn(user, "cat ä.txt")
+    user.write("ä.txt", "old\nmine\n")
+    turn(user, "true" if since == "another run" else "cat ä.txt")
+    if "rolled back" in since:
+        user.run("undo").expect()
+    replace = "*** Begin Patch\n*** Delete File: ä.txt\n*** Add File: ä.txt\n+new\n*** End Patch"
+    user.work("On.", [Reply(calls=[Patch(replace)]), DONE], resume="last")
+
+    assert user.read("ä.txt") == ("new\n" if since == "a read" else "old\nmine\n")
+
+
 def test_files_only_tells_the_model_and_keeps_the_conversation(user):
     turn(user, "touch made", prompt="First.")
     user.run("rollback", "--to", "start", "--only", "files").expect()
