@@ -14,6 +14,7 @@ from refold.cli.options import together
 from refold.cli.progress import Progress
 from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
 from refold.events.errors import RefoldError
+from refold.events.files import some_paths
 from refold.events.types import Scope
 from refold.runtime import Session
 from refold.runtime import fork as forking
@@ -159,6 +160,9 @@ def leftovers_of(planned: Rollback) -> Iterator[Line]:
         yield "To take the uncertain ones too: `refold redo`, then again with --uncertain.", "dim"
     if planned.uncovered:
         yield f"not covered, so any change to them stays: {words.gaps(planned.uncovered)}", "yellow"
+    if planned.beyond:
+        calls = some_paths((f"`{one_line(call, 60)}`" for call in planned.beyond), 5)
+        yield f"Whatever these did outside the project or on the network stays: {calls}", "yellow"
     if planned.git:
         commands = " && ".join(planned.git)
         yield f"What the agent did to git stays. To take it back: {commands}", "yellow"

@@ -50,6 +50,7 @@ class Rollback(Struct, frozen=True, kw_only=True):
     kept: tuple[str, ...] = ()  # Spared on request, or a folder that holds something else.
     unrestored: tuple[Conflict, ...] = ()  # Changed by the agent, or perhaps so, and left.
     uncovered: tuple[Uncovered, ...] = ()  # What commands did in these was never recorded.
+    beyond: tuple[str, ...] = ()  # Calls that could reach other folders or the network.
     git: tuple[str, ...] = ()  # Commands that take back what the agent did to the repository.
 
 
@@ -144,7 +145,8 @@ def plan(
     if not force and not conflicts:
         conflicts = _over_new_commits(state, head, crossed, steps, restore.changes)
     observed = {c.path for a in backward if a.checkpoint.cause == "observed" for c in _all(a)}
-    commands = set() if scope == "conversation" else set(_commands_since(state, to))
+    calls = [] if scope == "conversation" else list(_calls_since(state, to))
+    commands = {call.command for call in calls if call.command}
     ran_commands = commands or any(applied.checkpoint.cause != "exact" for applied in crossed)
     # The index would still hold what is undone, and the user's next commit would take it.
     staged = backward and head == backward[0].checkpoint.git and any(map(_STAGES.search, commands))
@@ -158,6 +160,7 @@ def plan(
         kept=restore.kept,
         unrestored=_unrestored(backward) if move != "redo" else (),
         uncovered=_uncovered(state, workspace, backward) if ran_commands else (),
+        beyond=_beyond(state, calls) if move != "redo" else (),
         git=_git_commands(head, backward) or (("git reset",) if staged else ()),
     )
 
@@ -240,12 +243,23 @@ def _outputs_of_jobs(backward: Sequence[Applied]) -> set[str]:
     return outputs - existed
 
 
-def _commands_since(state: State, seq: int) -> Iterator[str]:
+def _calls_since(state: State, seq: int) -> Iterator[ev.ToolStarted]:
     for moment in reversed(state.past):
         if moment.seq <= seq:
             break
-        if (running := moment.conversation.running) and running.started.command:
-            yield running.started.command
+        if running := moment.conversation.running:
+            yield running.started
+
+
+def _beyond(state: State, calls: Sequence[ev.ToolStarted]) -> tuple[str, ...]:
+    access = state.authority.access
+    all_could = access and (access.writable or access.allow_hosts)
+    found = (
+        call.command or call.tool
+        for call in reversed(calls)
+        if call.confinement and (call.confinement.network or (all_could and call.may_write))
+    )
+    return tuple(dict.fromkeys(found))
 
 
 def _over_new_commits(

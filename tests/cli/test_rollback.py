@@ -8,9 +8,10 @@ import time
 import pytest
 
 from refold.events.blobs import BlobStore
+from support.approving import call
 from support.rules import texts
 from support.scripted_provider import Patch, Reply, ToolCall
-from support.user import DONE, shell, wait_until
+from support.user import DONE, KEY, shell, wait_until
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 
@@ -211,6 +212,30 @@ def test_what_could_not_be_restored_is_named_and_is_no_success(user):
     assert "Undo will not cover data.bin (too large)" in run.err
     assert "D made" in undone and "not restored: data.bin" in undone
     assert "build (ignored)" in undone and "not all was restored" in undone
+
+
+def test_calls_that_could_reach_past_the_project_are_named(user):
+    outside = call(
+        "exec_command", cmd="touch ../far", outside_sandbox=True, reason="It belongs there."
+    )
+    script = [
+        outside,
+        call("exec_command", cmd="touch sent", network=True),
+        shell("touch near"),
+        DONE,
+    ]
+    user.ask("Go.", script, "--permission", "full").expect()
+
+    assert "network stays: `touch ../far`, `touch sent`\n" in user.run("undo").expect().out
+    assert (user.root / "far").exists() and not user.files()
+
+
+def test_a_file_with_a_key_comes_back_with_the_key_and_not_its_mask(user):
+    user.write("settings.py", f"key = '{KEY}'\n")
+    turn(user, "cat settings.py; rm settings.py")
+
+    user.run("undo").expect()
+    assert user.read("settings.py") == f"key = '{KEY}'\n" and KEY.encode() not in user.logged()
 
 
 def test_a_new_hard_link_is_undone_without_writing_through_it(user):
