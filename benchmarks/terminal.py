@@ -14,8 +14,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from refold.cli.interactive.ink import painted
 from refold.cli.interactive.prose import Prose
 from support.scripted_provider import Reply
-from support.terminal import ENTER, terminal
-from support.user import DONE, User, wait_until
+from support.terminal import ENTER, ctrl, terminal
+from support.user import DONE, User, shell, wait_until
 
 RUNS, IDLE_S, DELTA_CHARS = 11, 3, 100
 PARAGRAPH = "Some **words** and `code`, 还有一些中文, in a sentence that goes on. "
@@ -51,6 +51,17 @@ def start_and_send_s(user):
         time.sleep(0.2)
         wait_until(lambda: t.requests)
         return start_s, t.requests[0].arrived - pressed
+
+
+def stop_s(user):
+    """From Ctrl-C until the turn has ended, in a command that ignores SIGTERM."""
+    with terminal(user, [shell("trap '' TERM; echo beg$((1))n; sleep 60")]) as t:
+        t.send("Go.")
+        t.see("beg1n")
+        pressed = time.perf_counter()
+        t.press(ctrl("c"))
+        t.see("Stopped.")
+        return time.perf_counter() - pressed
 
 
 def cpu_s(process):
@@ -93,6 +104,7 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"import prompt_toolkit   {floor:.0f} ms")
     print(f"first key drawn         {start:.0f} ms, {start / floor:.2f} times that")
     print(f"Enter to request        {send:.1f} ms")
+    print(f"Ctrl-C to stopped       {1000 * stop_s(user):.0f} ms")
 
     with terminal(user, [DONE]) as t:
         t.ask("Go.")

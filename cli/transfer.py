@@ -60,9 +60,10 @@ def export(
 
 def _export_markdown(source: Path, target: Path | None) -> None:
     from refold.cli.markdown import transcript
-    from refold.runtime.transfer.exporting import redacted, replacing
+    from refold.cli.view.sharing import shareable
+    from refold.runtime.transfer.exporting import replacing
 
-    with waiting("exporting"), redacted(source, home(), workspace()) as (log, _):
+    with waiting("exporting"), shareable(source, home(), workspace()) as (log, _):
         content = transcript(log).encode()
     if target is None:
         return write(content)

@@ -1,4 +1,4 @@
-"""The redacted copy of a log that a page is drawn from.
+"""The redacted copy of a log that a page or a transcript is drawn from.
 
 An export refuses a log that a later refold wrote, and a view must not. So the events that this
 refold cannot read are taken out before redaction, and only their types are put back after it.

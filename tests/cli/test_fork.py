@@ -1,5 +1,7 @@
 import os
+import random
 
+from refold.events.blobs import BlobStore
 from support.rules import texts
 from support.user import DONE, shell, wait_until
 
@@ -48,6 +50,19 @@ def test_a_fork_at_the_start_or_before_any_call_has_the_users_files(user):
     user.run("fork", "--at", "start", "--into", "../start").expect()
 
     assert [(user.root / name / "a.txt").read_text() for name in ("early", "start")] == ["mine"] * 2
+
+
+def test_a_repeated_output_and_a_fork_store_nothing_again(user):
+    user.write("noise", random.Random(0).randbytes(300_000).hex())
+    blobs = BlobStore(user.home / "blobs")
+    user.work("Go.", [shell("cat noise"), DONE])
+    size = blobs.size()
+
+    user.work("Again.", [shell("cat noise"), DONE], resume="last")
+    user.run("fork").expect()
+    user.work("In the fork.", [shell("true"), DONE], resume="last")
+
+    assert blobs.size() - size < 100_000 and user.log.stat().st_size < 200_000
 
 
 def test_a_folder_that_is_not_empty_is_refused_and_no_session_is_left(user):

@@ -17,6 +17,16 @@ def test_each_request_is_printed_byte_for_byte(user, wire):
         assert user.run("request", "--at", str(logged["seq"])).out.encode() == request.body
 
 
+def test_a_past_request_has_the_rules_of_its_time(user):
+    user.write("AGENTS.md", "The old rule.")
+    _, [sent] = user.work("one")
+    user.write("AGENTS.md", "The new rule.")
+    user.work("two", resume="last")
+
+    assert b"The old rule." in sent.body
+    assert user.run("request", "--at", "turn:1").out.encode() == sent.body
+
+
 def test_a_turn_means_its_first_request_and_no_point_the_last(user):
     _, first = user.work("one")
     _, second = user.work("two", [shell("true"), DONE], resume="last")

@@ -14,6 +14,7 @@ from refold.events.files import decode_path, encode_path
 from refold.events.lines import HashChain
 from refold.events.reader import DamagedLog, LogReader
 from support.logs import add_turn, call, new_journal, open_journal, reply
+from support.user import DONE, shell
 
 
 @pytest.fixture
@@ -123,6 +124,15 @@ def test_a_later_refolds_log_can_be_viewed_but_not_continued(user, log, line, ch
     assert "Upgrade refold" in user.ask("Go.", [], "--resume", log).expect(1).err
 
 
+def test_an_unknown_event_stops_neither_the_page_nor_the_transcript(user, log):
+    events = [json.loads(line) for line in log.read_bytes().splitlines()]
+    log.write_bytes(resealed([*events, {"type": "dreamt", "seq": len(events) + 1, "ts": 1}]))
+
+    assert "dreamt" in user.run("view", log, "-o", "-").expect().out
+    assert "第一" in user.run("export", log, "--markdown").expect().out
+    assert "Upgrade refold" in user.run("export", log, "-o", "s.refold").expect(1).err
+
+
 def test_an_impossible_event_is_refused_before_it_is_written(log):
     with closing(open_journal(log)) as journal:
         journal.append(reply(call("a"), call("b")))
@@ -167,3 +177,13 @@ def test_a_hundred_thousand_events_fold_in_bounded_memory(log):
 
 def test_logs_are_private(log):
     assert (log.stat().st_mode & 0o777, log.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+
+
+def test_all_that_a_session_stores_is_private_whatever_the_umask(user):
+    user.write("a", "x" * 100_000)
+    user.ask("Go.", [shell("rm a; seq 50000"), DONE], umask=0).expect()
+
+    kept = [path for name in ("sessions", "blobs") for path in (user.home / name).rglob("*")]
+    assert len(kept) > 2 and not user.files()
+    for path in (user.home, user.home / "sessions", user.home / "blobs", *kept):
+        assert path.stat().st_mode & 0o777 == (0o700 if path.is_dir() else 0o600), path

@@ -57,6 +57,22 @@ def test_at_90_percent_it_compacts_mid_turn_and_goes_on_with_the_current_request
     assert texts(after, "result")[-1].endswith("latest\n") and b"alpha" not in after
 
 
+def test_project_rules_and_reasoning_come_through_unaltered_and_the_log_copies_neither(user):
+    rule, thought = "THE-RULE: " + "never push. " * 9, " THE-THOUGHT \n\t“é” " * 9
+    user.write("AGENTS.md", rule)
+    three_turns(user, transport="chat")
+    last = Reply(reasoning=thought, calls=[Shell("true")], usage=Usage(input=901_000))
+    script = [*[shell("seq 900")] * 3, last, SUMMARY, DONE]
+    *_, summarising, after = user.work("Go.", script, resume="last")[1]
+    user.run("fork").expect()
+
+    assert b"- Constraints: each rule" in summarising.body[-3000:] and b"alpha" not in after.body
+    for body in (after.body, next_body(user)):
+        assert rule.strip() in "".join(texts(body, "user")) and thought in texts(body, "reasoning")
+    since = user.logged().partition(b'{"type":"compaction_started"')[2]
+    assert since and b"THE-RULE" not in since and b"THE-THOUGHT" not in since
+
+
 def test_the_latest_60000_tokens_stay_and_context_counts_what_came_after_the_usage(user):
     steps = [shell(f"echo step-{n}-; seq 10000 14500") for n in range(12)]  # 9,000 tokens each.
     nearly = Reply(calls=[Shell("seq 10000 14500")], usage=Usage(input=895_000))

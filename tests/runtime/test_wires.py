@@ -1,4 +1,6 @@
 import json
+import pty
+import select
 from itertools import pairwise
 
 import pytest
@@ -38,6 +40,16 @@ def test_a_task_is_done_and_each_request_extends_the_last_byte_for_byte(user, wi
     last = second[-1].body
     assert texts(last, "reasoning") == ["Think first.", "(no reasoning)", "All well."]
     assert texts(last, "result")[1:] == ["Exit code: 0\n你好\n", "Exit code: 0\nagain\n"]
+
+
+def test_neither_another_day_nor_another_git_status_breaks_the_prefix(user):
+    user.write(".git/HEAD", "ref: refs/heads/main\n")
+    old = user.ask("Go.", [shell("touch a"), DONE], env=user.env | {"TZ": "WEST+12"}).last_body
+    user.write(".git/HEAD", "ref: refs/heads/other\n")
+    user.write("a", "changed")
+    new = user.ask("On.", [DONE], "-c", env=user.env | {"TZ": "EAST-14"}).last_body
+
+    assert new.startswith(old[: old.rindex(b'],"max_')])
 
 
 def test_deepseek_gets_its_tuned_request_and_none_of_the_fields_that_it_ignores(user):
@@ -118,6 +130,26 @@ def test_missing_and_repeated_call_ids_are_made_unique(user, wire):
     _, requests = user.work("Go.", [Reply(calls=calls), Reply(calls=calls), DONE], transport=wire)
 
     assert texts(requests[-1].body, "result") == [f"Exit code: 0\n{n}\n" for n in range(3)] * 2
+
+
+def test_keep_alive_comments_and_blank_lines_are_no_part_of_a_reply(user):
+    stream = chat_stream({"content": "a"}, {"content": "b"}).body
+    padded = b"\n\n: keep-alive\n\n" + stream.replace(b"\n\n", b"\r\n\r\n\n:\n: keep-alive\n\n")
+    assert user.work("Go.", [Raw(padded)], transport="chat")[0].text == "ab"
+
+
+def test_a_silent_stream_is_shown_as_a_wait(user):
+    ours, theirs = pty.openpty()
+    silent, shown = Reply(reasoning=["hm"] * 9, cut_after=5, stall_s=60), b""
+    with open(ours, "rb", 0) as screen, open(theirs), user.asking("Go.", [silent], stderr=theirs):
+        while "thinking… ".encode() not in shown:
+            assert select.select([screen], [], [], 30)[0], shown
+            shown += screen.read(999)
+
+
+def test_space_around_a_key_is_not_sent(user):
+    user.env["DEEPSEEK_API_KEY"] = f" {KEY}\r\n"
+    assert user.work("Go.")[1][0].headers["authorization"] == f"Bearer {KEY}"
 
 
 def test_a_character_split_between_deltas_is_joined(user):

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 
 import pytest
 
@@ -25,6 +26,19 @@ def test_finished_output_is_printed_once_and_never_cleared_even_across_a_resize(
     assert re.findall(r"Line number \d+\.\n", t.text) == lines
     assert b"Line number" not in t.raw[printed:]
     assert t.text.count("Ask anything") == 1 and not CLEARING.search(t.raw)
+
+
+def test_nothing_is_written_between_turns_so_a_user_who_scrolls_is_not_pulled_back(user):
+    with terminal(user, [DONE]) as t:
+        t.ask("Go.")
+
+        def is_quiet_for_a_second():
+            printed, until = len(t.raw), time.monotonic() + 1.1
+            while time.monotonic() < until and len(t.raw) == printed:
+                t.read()
+            return len(t.raw) == printed
+
+        t.until(is_quiet_for_a_second)
 
 
 def test_escape_sequences_from_models_tools_files_and_pastes_are_only_shown(user):

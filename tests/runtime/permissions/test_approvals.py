@@ -192,6 +192,16 @@ def test_approved_pruning_works(user):
     assert "prunes" in done.questions[0].why and "Deleted branch old" in done.results[0]
 
 
+def test_an_edit_through_a_link_is_judged_on_its_target(user):
+    configure(user, '[rules]\ndeny = ["edit(locked)"]\n')
+    user.write("locked", "one\n")
+    (user.project / "link").symlink_to("locked")
+    patch = Patch("*** Begin Patch\n*** Update File: link\n@@\n-one\n+two\n*** End Patch")
+    done = turn(user, Reply(calls=[patch]), shell("echo two > link"))
+
+    assert all("edit(locked)" in text for text in done.results) and user.read("locked") == "one\n"
+
+
 def test_a_tool_can_be_denied_by_name(user):
     configure(user, '[rules]\ndeny = ["tool(recall)"]\n')
     assert "tool(recall)" in turn(user, call("recall", query="x"), permission="full").results[0]

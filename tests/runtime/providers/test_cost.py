@@ -1,4 +1,5 @@
 import json
+from collections import ChainMap
 from datetime import datetime
 
 import pytest
@@ -15,6 +16,8 @@ from support.user import DONE
 
 MILLION = 10**6
 PEAK = "2027-01-04T02:00Z"
+TOP_LEVEL = {"prompt_cache_hit_tokens": 400_000, "prompt_cache_miss_tokens": 100_000}
+NESTED = {"prompt_tokens_details": {"cached_tokens": 400_000}}
 
 
 def billed(user, model, usage):
@@ -66,6 +69,14 @@ def test_each_token_is_priced_once_by_the_hour_and_the_prompts_length(model, whe
 )
 def test_a_cost_is_the_providers_own_or_the_lists_or_unknown(user, model, usage, dollars):
     assert billed(user, model, usage) == dollars
+
+
+@pytest.mark.parametrize("spellings", [[TOP_LEVEL], [NESTED], [TOP_LEVEL, NESTED]])
+def test_cached_tokens_are_priced_once_however_they_are_reported(user, spellings):
+    prices = "prices = {input = 10, cache_read = 1, output = 0}"
+    configure(user, f"[providers.deepseek.models.deepseek-flash]\n{prices}")
+    usage = dict(ChainMap({"prompt_tokens": 500_000}, *spellings))
+    assert billed(user, "deepseek", usage) == pytest.approx(0.1 * 10 + 0.4 * 1)
 
 
 def test_prices_in_the_settings_hold_at_every_hour(user):

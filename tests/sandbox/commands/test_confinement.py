@@ -9,7 +9,7 @@ from refold.sandbox.commands import Job, Sandbox, SandboxUnavailable, diagnose, 
 from refold.sandbox.commands.connection import Connection
 from refold.sandbox.commands.environment import shell_arguments
 from refold.sandbox.commands.policy import Command, Policy
-from support.sandboxed import PYTHON, Project, require
+from support.sandboxed import PYTHON, Project, eventually, require
 
 pytestmark = pytest.mark.anyio
 
@@ -56,6 +56,35 @@ async def test_credentials_and_refolds_own_data_are_hidden(project):
 
     assert "s3cret" not in ran.output
     assert "readable" in ran.output
+
+
+async def test_refolds_settings_and_logs_cannot_be_written(project):
+    project.user(
+        "mkdir -p ~/.refold/sessions; cd ~/.refold; echo mine | tee config.toml sessions/s"
+    )
+
+    await project.run(
+        "cd; for f in config.toml sessions/s hooks.json; do echo x > .refold/$f; done;"
+        "rm -r .refold/sessions; mv .refold away"
+    )
+
+    assert project.user("cd ~/.refold; cat config.toml sessions/s") == "mine\nmine"
+    assert not (project.home / "hooks.json").exists()
+
+
+async def test_no_placeholder_is_in_the_project_during_a_command_or_after_a_kill(repository):
+    def paths():
+        return sorted(repository.workspace.rglob("*"))
+
+    before = paths()
+    assert (await repository.run("git status --short", hidden=(".env", "a.pem"))).output == ""
+    refold = repository.start_refold("echo started; sleep 60", "workspace-write")
+    during = paths()
+    refold.kill()
+    refold.wait()
+
+    assert eventually(lambda: not repository.processes())
+    assert before == during == paths()
 
 
 async def test_credentials_saved_during_the_session_are_hidden_too(project):

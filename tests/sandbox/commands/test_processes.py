@@ -135,6 +135,20 @@ async def test_nothing_waits_for_a_person(repository):
     assert "empty commit message" in (await repository.run("git commit --allow-empty")).output
 
 
+async def test_a_rebase_waits_for_no_editor_that_the_user_has_chosen(repository):
+    names = ("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR")
+    repository.user(
+        "git switch -qc topic HEAD~; echo other > a; git commit -qam other;"
+        "git config sequence.editor 'sleep 60;'"
+    )
+    repository.environment |= dict.fromkeys(names, "sleep 60;")
+
+    stopped = await repository.run("git rebase -i main", timeout_s=10)
+    finished = await repository.run("git add a && git rebase --continue", timeout_s=10)
+
+    assert "CONFLICT" in stopped.output and finished.code == 0, finished.output
+
+
 async def test_a_deleted_working_folder_breaks_only_commands_that_ask_for_it(project):
     folder = project.workspace / "sub"
     folder.mkdir()
