@@ -55,7 +55,7 @@ class User:
     def __init__(self, root):
         self.root = root
         self.project, self.home = root / "project", root / "home" / ".refold"
-        self.project.mkdir(parents=True)
+        self.project.mkdir(parents=True, exist_ok=True)
         self.home.parent.mkdir(exist_ok=True)
         self.env = {
             "HOME": str(self.home.parent),
