@@ -1,6 +1,5 @@
 """A session's current branch as Markdown. Nothing logged becomes HTML, a link or an image."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,11 +77,7 @@ def _blocks(item: Item, *, excluded: bool) -> Iterator[str]:
 
 
 def _call(call: ToolCall) -> str:
-    try:
-        arguments = json.loads(call.arguments)
-        text = arguments.get("cmd") or arguments["input"]
-    except (ValueError, LookupError, AttributeError, RecursionError):
-        text = None
+    text = call.command or call.given.get("input")
     text = text if isinstance(text, str) else call.arguments
     language = {"exec_command": "sh", "apply_patch": "diff"}.get(call.name, "")
     return f"**{_inert(one_line(call.name))}**\n\n{_fenced(text, language)}"

@@ -1,6 +1,5 @@
 """Events and figures in words, for progress and for `log`."""
 
-import json
 import re
 from collections.abc import Iterable
 from typing import assert_never
@@ -108,10 +107,7 @@ def doing(event: ev.TaskStarted | ev.TaskStepped) -> str:
 
 
 def call(called: ToolCall) -> str:
-    try:
-        return f"{called.name}: {json.loads(called.arguments)['cmd']}"
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return called.name
+    return called.name if (command := called.command) is None else f"{called.name}: {command}"
 
 
 def describe(event: ev.Event) -> str:

@@ -1,9 +1,7 @@
 """What a session did, on every branch: a read-only view of its log."""
 
-import json
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
@@ -285,7 +283,7 @@ class Auditor:
         # A rollback to the middle of a reply gives its calls a second result, on another branch.
         if call is None or (call.finished and isinstance(event, ev.ToolFinished | ev.ToolStarted)):
             asked = self._asked.get(call_id, ToolCall(call_id, "unknown", ""))
-            call = Call(call_id=call_id, tool=asked.name, command=_command(asked))
+            call = Call(call_id=call_id, tool=asked.name, command=asked.command)
             if not call.command and call.tool != "apply_patch":
                 call.arguments = asked.arguments
             self._calls[call_id] = call
@@ -320,13 +318,6 @@ def _unseen(file: ev.PatchedFile) -> File:
     some = FileState(blob="")
     before, after = (None if file.action == lacking else some for lacking in ("added", "deleted"))
     return File(file.path, "agent", before, after)
-
-
-def _command(call: ToolCall) -> str | None:
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        if isinstance(command := json.loads(call.arguments)["cmd"], str):
-            return command.encode(errors="replace").decode()  # JSON can spell half a character.
-    return None
 
 
 def audit(logs: Iterable[Path]) -> Audit:

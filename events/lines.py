@@ -16,6 +16,7 @@ import msgspec
 from refold.events.secrets import Secrets
 from refold.events.types import Event, Unknown
 
+MAX_VALUES = 3_000_000  # In one JSON text. Parsed, each can take thirty times its bytes.
 _HASH_DIGITS = 12
 _SEAL = b',"hash":"%b"}\n'
 SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
@@ -94,6 +95,10 @@ def inert(encoded: bytes) -> bytes:
     if encoded.isascii():
         return encoded
     return _ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+
+
+def is_too_intricate(text: str) -> bool:
+    return len(text) > MAX_VALUES and sum(map(text.count, "{[,")) > MAX_VALUES
 
 
 def well_formed(text: str) -> str:

@@ -8,6 +8,7 @@ from refold.events.access import Access
 from refold.events.files import Covered, FileChange, FileRecord, Uncovered
 from refold.events.values import Confinement as Confinement
 from refold.events.values import (
+    Count,
     GitHead,
     Image,
     Model,
@@ -153,7 +154,7 @@ class ModelRequested(Fact, frozen=True, kw_only=True, tag="model_requested"):
     """The body is that of request `base` without its tail, then `parts`, then `tail`."""
 
     sha256: str
-    size: int
+    size: Count
     base: int | None = None
     parts: tuple[str | Quote, ...] = ()
     tail: str
@@ -193,7 +194,7 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
     retryable: bool
     status: int | None = None
     retry_after_s: float | None = None
-    window: int | None = None  # The real one, if an overflow error names it.
+    window: Count | None = None  # The real one, if an overflow error names it.
     usage: Usage = Usage()
     cost: float | None = 0.0
     estimated: bool = False  # The reply was cut off before the provider said what it had used.
@@ -480,7 +481,7 @@ class CompactionStarted(Fact, frozen=True, kw_only=True, tag="compaction_started
     """Until `compacted` or the turn's end, each request asks for a summary."""
 
     trigger: Literal["manual", "threshold", "overflow"]
-    window: int
+    window: Count
     keep: tuple[int, ...]  # The items that are to stay word for word.
     instruction: str
 

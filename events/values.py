@@ -1,8 +1,11 @@
 """The values that events carry."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=-(2**62), le=2**62)]  # JSON can spell numbers that no float holds.
 
 Wire = Literal["responses", "chat", "messages"]
 Effort = Literal["off", "low", "high", "max"]
@@ -21,8 +24,8 @@ class Model(Value, frozen=True, kw_only=True):
     wire: Wire
     base_url: str
     effort: Effort
-    window: int
-    max_output: int
+    window: Count
+    max_output: Count
     options: dict[str, Any] = {}  # Top-level request fields, such as the effort.
     summary_options: dict[str, Any] = {}  # In their place when it is asked for a summary.
     freeform_tools: bool = False
@@ -73,15 +76,27 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     freeform: bool = False
     item_id: str = ""  # As in `Text`.
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The arguments by name. Empty unless they are a JSON object of valid text."""
+        try:
+            return msgspec.json.decode(self.arguments, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            return {}
+
+    @property
+    def command(self) -> str | None:
+        return command if isinstance(command := self.given.get("cmd"), str) else None
+
 
 Part = Reasoning | Text | ToolCall
 
 
 class Usage(Struct, frozen=True):
-    input: int = 0  # Includes cache reads and writes.
-    cache_read: int = 0
-    cache_write: int = 0
-    output: int = 0  # Includes reasoning.
+    input: Count = 0  # Includes cache reads and writes.
+    cache_read: Count = 0
+    cache_write: Count = 0
+    output: Count = 0  # Includes reasoning.
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -149,4 +164,4 @@ class Stored(Value, frozen=True):
     """Content that went to the blob store."""
 
     blob: str
-    size: int
+    size: Count

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.sandbox.shell import UNKNOWN, parse, text_of
+from refold.sandbox.shell import MAX_SCRIPT_CHARS, UNKNOWN, parse, text_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 REPLACE, APPEND = ">", ">>"
-_MAX_CHARS = 2**20
 _MAX_PARTS = 5000
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
 # Programs that only run the rest of their line, each with its options that take a value.
@@ -102,7 +101,7 @@ class _Reader:
 
     def script(self, text: str) -> None:
         self._chars += len(text)
-        if self._chars > _MAX_CHARS:
+        if self._chars > MAX_SCRIPT_CHARS:
             raise _TooLong
         root = parse(text)
         self.clear &= not (root.has_error or UNKNOWN in text or _MISREAD.search(text))

@@ -20,6 +20,8 @@ PATCH_ALONE = (
 SEQUENCES = ("program", "list", "pipeline", "redirected_statement")
 SEPARATORS = ("&&", "||", ";", "|", "comment")
 HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|[^\s'"|&;<>]+)(.*)\n?""")
+MAX_SCRIPT_CHARS = 2**20
+_MOST_PIPES = 20_000  # The grammar takes 3 kB for each, all at once at the end.
 _PARSE_CPU_S = 0.5
 _PIECE_BYTES = 1024
 UNKNOWN = "\0"  # Stands for what is only known at run time. No real word can hold it.
@@ -82,12 +84,16 @@ def _parser() -> "Parser":
 def parse(script: str) -> "Node":
     """A script that would cost too much comes out as a syntax error, which nobody trusts."""
     source = script.encode(errors="replace")
-    is_affordable = len(source) <= 4 * _PIECE_BYTES or _parses_in_time(source)
+    is_affordable = len(source) <= 4 * _PIECE_BYTES or (
+        len(script) <= MAX_SCRIPT_CHARS
+        and script.count("|") <= _MOST_PIPES
+        and _parses_in_time(source)
+    )
     return _parser().parse(source if is_affordable else b"(").root_node
 
 
 def _parses_in_time(source: bytes) -> bool:
-    """The grammar's cost can grow with the square of the text, and its memory a thousandfold."""
+    """The grammar's cost can grow with the square of the text."""
     deadline = time.thread_time() + _PARSE_CPU_S
 
     def read(offset: int, _: object) -> bytes:

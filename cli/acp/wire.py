@@ -15,6 +15,7 @@ from acp import RequestError, stdio_streams
 from pydantic import BaseModel
 
 from refold.cli.terminal import STDERR, STDOUT
+from refold.events.lines import MAX_VALUES, is_too_intricate
 
 Json = dict[str, Any]
 
@@ -31,6 +32,7 @@ class Wire:
         self._reader, self._writer = reader, writer
         self._held: dict[str, list[Json]] = {}
         self._unanswered = 0
+        self._is_skipping = False  # The rest of a line that has been refused.
 
     @classmethod
     async def on_stdio(cls) -> Self:
@@ -89,24 +91,27 @@ class Wire:
             self._writer.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
 
     async def _line(self) -> bytes:
-        is_too_long = False
         while True:
             try:
                 line = await self._reader.readuntil()
             except asyncio.LimitOverrunError as overrun:
-                is_too_long = True
                 await self._reader.readexactly(overrun.consumed)
-                continue
+                if self._is_skipping:
+                    continue
+                self._is_skipping = True
+                raise RequestError(-32600, "the message is over 40 MB") from None
             except asyncio.IncompleteReadError as end:
                 line = end.partial
             except OSError:
                 return b""
-            if is_too_long:
-                raise RequestError(-32600, "the message is over 40 MB")
-            return line
+            if not self._is_skipping:
+                return line
+            self._is_skipping = False
 
 
 def _parsed(line: bytes) -> Json:
+    if is_too_intricate(line.decode("latin-1")):
+        raise RequestError(-32600, f"the message holds over {MAX_VALUES:,} values")
     try:
         message = json.loads(line)
     except RecursionError:

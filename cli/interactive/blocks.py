@@ -1,7 +1,6 @@
 """How a prompt, a call, a diff and a plan look."""
 
 import codecs
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -64,7 +63,7 @@ def command(text: str, first: Text | str = "  ", sign: str = "$ ") -> list[Text]
 
 
 def heading(call: ToolCall, ran: str | None, colour: str, width: int, folder: Folder) -> list[Text]:
-    dot, arguments = Text("● ", colour), _arguments(call)
+    dot, arguments = Text("● ", colour), call.given
     if isinstance(text := ran or arguments.get("cmd"), str):
         return folder.fold(command(text, dot), _COMMAND_ROWS, "    ")
     given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key not in _LONG)
@@ -189,11 +188,3 @@ def table(rows: Iterable[tuple[str, str]], width: int) -> list[Text]:
                 value, width, Text.assemble("  ", name, " " * (column - name.cell_len))
             )
     return drawn
-
-
-def _arguments(call: ToolCall) -> dict[str, object]:
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}

@@ -14,6 +14,7 @@ from refold.events.state import State
 from refold.events.timeline import known_files
 from refold.sandbox.checkpoints.ignores import Ignores
 from refold.sandbox.checkpoints.materialize import materialize
+from refold.sandbox.checkpoints.tree import is_plain
 
 # Also where nobody has written a rule for it, as outside a repository.
 _DOTENV = re.compile(r"(^|/)\.env(\.(?!example$|sample$|template$)[^/]*)?$")
@@ -23,6 +24,7 @@ def ignored_among(
     paths: Collection[str], workspace: Path, state: State, seq: int, blobs: BlobStore
 ) -> set[str]:
     """Those that git ignores today, or did at event `seq`: the rules may have been deleted."""
+    paths = [path for path in paths if is_plain(decode_path(path))]  # A log can name any.
     if not paths:
         return set()
     today = Ignores(os.fspath(workspace))

@@ -1,6 +1,5 @@
 """The session, turn, prompt, model and call behind each of the agent's checkpoints."""
 
-import json
 from itertools import pairwise
 
 from msgspec import Struct
@@ -32,7 +31,7 @@ def origins(state: State) -> dict[int, Origin]:
         if moment.applied and (applied := moment.applied.last).checkpoint.seq == moment.seq:
             started = running.started if (running := moment.conversation.running) else None
             if applied.call.name.endswith(" hook"):  # No tool's name has a space.
-                hook = json.loads(applied.call.arguments)["cmd"]
+                hook = applied.call.command
                 started = ToolStarted(seq=moment.seq, call_id="", tool="", command=hook)
             found[moment.seq] = Origin(
                 session=applied.session,

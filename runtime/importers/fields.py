@@ -3,16 +3,12 @@
 import json
 import shlex
 
+from refold.events.lines import is_too_intricate
 from refold.events.values import ToolCall
 from refold.runtime.importers.transcript import Call
 from refold.runtime.providers.wire import Json, string
 
-MAX_VALUES = 3_000_000  # In one JSON text. Parsed, each can take thirty times its bytes.
 _SHELL_TOOLS = {"bash", "powershell", "exec_command", "shell", "shell_command", "local_shell"}
-
-
-def is_too_intricate(text: str) -> bool:
-    return len(text) > MAX_VALUES and sum(map(text.count, "{[,")) > MAX_VALUES
 
 
 def decoded(text: str) -> Json:

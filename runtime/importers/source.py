@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from refold.events.errors import RefoldError
-from refold.runtime.importers.fields import MAX_VALUES, decoded, is_too_intricate, objects
+from refold.events.lines import MAX_VALUES, is_too_intricate
+from refold.runtime.importers.fields import decoded, objects
 from refold.runtime.providers.wire import Json, string
 
 MAX_FILE_BYTES = 1024 * 2**20

@@ -102,7 +102,7 @@ async def _read(response: httpx.Response, into: ReplyStream) -> None:
     # One read of gzip unpacks to 64 MB at most. Packed twice, or otherwise, it has no such bound.
     packing = response.headers.get("content-encoding", "").strip().lower()
     if "," in packing or packing in ("br", "zstd"):
-        raise Failure("bad_request", f"the reply is packed as {packing[:40]}, not as gzip")
+        raise Failure("bad_request", f"the reply has an unwanted encoding: {packing[:40]}")
     content_type = response.headers.get("content-type", "")
     if response.status_code != 200 or "json" in content_type or "html" in content_type:
         content = b""

@@ -1,8 +1,5 @@
 """A subagent's requests, as its parent's log has them."""
 
-import json
-from contextlib import suppress
-
 from refold.events import types as ev
 from refold.events.values import ToolCall
 
@@ -24,7 +21,6 @@ def bill_for(task: str, event: ev.Event) -> ev.TaskStepped | None:
 
 def _in_brief(call: ToolCall) -> str:
     """Whole or not at all, since redaction could not recognise the start of a secret."""
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        if len(command := "$ " + json.loads(call.arguments)["cmd"]) <= _LONGEST_SHOWN:
-            return str(command)
+    if (command := call.command) is not None and len(shown := f"$ {command}") <= _LONGEST_SHOWN:
+        return shown
     return call.name

@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from dulwich.ignore import Pattern
 
 MAX_RULE_BYTES = 2**20  # Of one file. Each rule is tried on each path.
+MAX_WILDCARDS = 4  # In one rule. Each multiplies the cost of a match by the length of the path.
 RULE_NAMES = frozenset({".gitignore", ".git"})
 
 # Outside a repository nobody has had a reason to write these down.
@@ -146,6 +148,8 @@ def _parse(content: bytes) -> "list[Pattern]":
 
     patterns = []
     for line in read_ignore_patterns(io.BytesIO(content)):
+        if len(re.findall(rb"\*+", line.removeprefix(b"**/").removesuffix(b"/**"))) > MAX_WILDCARDS:
+            continue
         with suppress(MalformedPattern):  # To git, such a line matches nothing.
             patterns.append(Pattern(line))
     return patterns
