@@ -11,6 +11,7 @@ from pathlib import Path
 
 from refold.events import lines
 from refold.events.errors import IllegalEvent, RefoldError
+from refold.events.piles import Piles
 from refold.events.reducer import reduce
 from refold.events.state import State
 from refold.events.types import Event, ModelDelta
@@ -143,7 +144,7 @@ class LogReader:
     @_without_collection()
     def fold(self) -> State | None:
         """The state after the last whole event; None if there is none."""
-        state = None
+        state, piles = None, Piles()
         for event in self:
             if state and type(event) is ModelDelta:
                 continue  # Most of a log, and no change to the state.
@@ -153,6 +154,8 @@ class LogReader:
                 # After an event that we do not know, what seems illegal may well be legal.
                 if not (state and state.too_new):
                     raise DamagedLog(self.path, event.seq, str(error)) from error
+            if state and (excess := piles.excess(state, event)):
+                raise RefoldError(f"{self.path} is refused at line {event.seq}: {excess}")
             if self._on_event:
                 self._on_event(event)
         return state

@@ -8,6 +8,7 @@ from refold.events import types as ev
 from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.events.journal import Journal
+from refold.events.piles import MAX_CALLS_IN_A_REPLY
 from refold.events.secrets import Secrets
 from refold.events.values import Effort, Model, PatchedFile, Reasoning, Text, Usage
 from refold.runtime import opening
@@ -25,7 +26,6 @@ from refold.runtime.importers.transcript import (
     Speaker,
     Transcript,
 )
-from refold.runtime.providers.wire import MAX_CALLS_IN_A_REPLY
 
 _MOST_FAILURES_IN_A_TURN = 100  # The state holds them all, so each costs more than the last.
 _EFFORTS: dict[str, Effort] = {

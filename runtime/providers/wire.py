@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from refold.events.history import Result
 from refold.events.lines import well_formed
+from refold.events.piles import MAX_CALLS_IN_A_REPLY
 from refold.events.state import State
 from refold.events.types import Stop
 from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
 from refold.runtime.providers.failures import Failure
 
 MAX_REPLY_CHARS = 32 * 2**20
-MAX_CALLS_IN_A_REPLY = 1000
 _CHARS_PER_PART = 300  # What holding one costs, however empty it is.
 
 Json = dict[str, Any]
