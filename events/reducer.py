@@ -147,7 +147,7 @@ def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
         if state.hook and (hook := state.hook.as_call).call_id == event.call_id:
             arguments = msgspec.json.encode({"cmd": hook.command}).decode()
             model, call = state.model, ToolCall(hook.call_id, hook.tool, arguments)
-        elif jobs and (event.cause == "uncertain" or not talk.running):  # Between calls.
+        elif jobs and event.cause == "uncertain":
             model, call = state.model, jobs[-1].call
         else:
             step = open_step(talk, event.call_id)

@@ -48,7 +48,6 @@ class Checkpointer:
         self._awaited = False
         self._scanned_in_turn: int | None = None
         self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
-        self._edited_by_user: set[str] = set()
         self._inventory, self._inventory_of = Inventory({}, {}, {}), Chain[ev.Checkpoint]()
 
     @property
@@ -85,26 +84,6 @@ class Checkpointer:
         self._log(await self._first_look(also))
         if not self._has_lifeline and self._journal.state.conversation.turn:
             self._hold_uncovered()
-
-    async def after_wait(self, call_id: str, ended_ns: int | None) -> None:
-        """Log what changed while the model only waited for that call's command, as its doing.
-
-        Not so a file that was written after its end, or that the user is known to be working on.
-        """
-        found = await self._first_look(())
-        if self._lock.was_taken_since:
-            self._log(found)
-            return
-        later = self._not_written_between(found.changes, 0, ended_ns) if ended_ns else set()
-        own = tuple(
-            change
-            for change in found.changes
-            if change.path not in later and change.path not in self._edited_by_user
-        )
-        git, claimed = self._journal.state.files.git, {change.path for change in own}
-        self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
-        rest = tuple(change for change in found.changes if change.path not in claimed)
-        self._log(ev.Checkpoint(cause="outside", changes=rest, git=found.git))
 
     async def survey(self, *, afresh: bool = False) -> None:
         """Make sure that `gaps` is known, or with `afresh` that it is so now."""
@@ -248,8 +227,6 @@ class Checkpointer:
             git = state.files.git
             self._log(replace(checkpoint, cause="uncertain", call_id=writers[-1], git=git))
             checkpoint = ev.Checkpoint(cause="outside", git=checkpoint.git)
-        if checkpoint.cause == "outside":
-            self._edited_by_user.update(change.path for change in checkpoint.changes)
         if self._lifeline and (writers or checkpoint.cause != "outside"):
             checkpoint = replace(checkpoint, lost=self._set_aside(self._lifeline, checkpoint))
         elif self._lifeline:

@@ -183,7 +183,7 @@ class Session(OpenSession):
         async with self._settled(), self.workbench.checkpoints.locked():
             if cut_off and not dry_run:
                 return rollback.as_finished(cut_off, self.workspace)
-            if self.state.jobs:  # So that what they changed is listed.
+            if self.jobs if dry_run else self.state.jobs:  # So that what they changed is listed.
                 self._take_over()
                 await self.workbench.jobs.catch_up()
             point = rollback.point_of(to, journal)

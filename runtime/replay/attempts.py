@@ -90,5 +90,6 @@ def last_result(state: State) -> Result:
 def _only_waits(call: ToolCall, job: int | None) -> bool:
     with suppress(ValueError, RecursionError):
         asked = msgspec.json.decode(call.arguments, type=StdinArguments)
-        return call.name == WRITE_STDIN.spec.name and asked.waits_for == job
+        is_poll = call.name == WRITE_STDIN.spec.name and not (asked.chars or asked.terminate)
+        return is_poll and asked.session_id == job
     return False

@@ -46,10 +46,6 @@ class StdinArguments(Struct):
     yield_time_ms: Annotated[float, Meta(ge=0)] | None = None
     terminate: bool = False
 
-    @property
-    def waits_for(self) -> int | None:
-        return None if self.chars or self.terminate else self.session_id
-
 
 async def _exec(bench: Bench, call: Call, arguments: Arguments) -> None:
     workdir = folder_in(bench.workspace, arguments.workdir)
@@ -142,7 +138,6 @@ def report(bench: Bench, call: Call, job: Job) -> None:
         bench.jobs.keep(job, call.id)
     if call.exit_code is None:
         call.outcome = "running"
-    bench.jobs.slow = None if job.exit else job
     what = "What it left in the background is" if job.exit else "Process"
     call.notes.append(f"{what} running with session ID {job.id}. write_stdin polls or stops it.")
 

@@ -1,7 +1,6 @@
 """Commands as they run, and the table of those that outlived their call."""
 
 import asyncio
-import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -42,7 +41,6 @@ class Job:
         self.has_terminal = False
         self.timed_out_after_s: float | None = None
         self.exit_reported = False
-        self.exited_ns: int | None = None  # When its shell did.
         self._notes_reported = 0
         self._timer: asyncio.Task[None] | None = None
 
@@ -61,7 +59,6 @@ class Job:
         self.process = await prepared.start(
             workdir=self.workdir, on_output=self.output.add, stdin=stdin, tty=tty
         )
-        self.process.on_change.append(self._note_exit)
         if timeout_s is not None:
             # The limit outlasts this call, and so any task group that could hold it.
             self._timer = asyncio.create_task(self._stop_after(timeout_s))
@@ -104,9 +101,6 @@ class Job:
         if self._timer:
             self._timer.cancel()
 
-    def _note_exit(self) -> None:
-        self.exited_ns = self.exited_ns or time.time_ns()
-
     async def _stop_after(self, seconds: float) -> None:
         await anyio.sleep(seconds)
         if self.alive:
@@ -122,7 +116,6 @@ class Jobs:
         self._by_id: dict[int, Job] = {}
         self._dropped: dict[int, Job] = {}  # Those whose end is not logged yet.
         self._connections: deque[ConnectionMade] = deque()
-        self.slow: Job | None = None  # The latest call ended before this one's shell did.
 
     @property
     def alive(self) -> dict[int, Job]:
@@ -171,21 +164,11 @@ class Jobs:
         while self._connections:
             self._journal.append(self._connections.popleft())
 
-    async def before_call(self, waits_for: int | None) -> None:
-        """A command that the model does nothing but wait for has never left the foreground."""
-        job = self.slow
-        if job and (job.id == waits_for or job.exit):
-            for known in self._journal.state.jobs:
-                if known.id == job.id and known.started.may_write:
-                    await self._checkpoints.after_wait(known.call.id, job.exited_ns)
-        await self.catch_up()
-
     async def catch_up(self, cut_off: frozenset[int] = frozenset()) -> None:
         """Log what jobs have done since the last look, and then which of them have ended.
 
         `cut_off` are those that refold has just stopped because it is closing.
         """
-        self.slow = None
         self.log_connections()
         known = self._journal.state.jobs
         ended = [job.id for job in known if job.id not in self.alive]

@@ -82,8 +82,7 @@ class ToolRunner:
         try:
             with _reporting_to(call):
                 tool, arguments = self._resolve(requested)
-                is_poll = tool is command.WRITE_STDIN
-                await bench.jobs.before_call(arguments.waits_for if is_poll else None)
+                await bench.jobs.catch_up()
                 if self._hooks:
                     requested = await self._hooks.before_tool(requested)
                     tool, arguments = self._resolve(requested)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,24 +19,13 @@ class WorkspaceLock:
     def __init__(self, path: Path, around: Sequence[Path] = ()) -> None:
         self._wanted = [*((outer, fcntl.LOCK_SH) for outer in around), (path, fcntl.LOCK_EX)]
         self._held: list[int] = []
-        self._released_ns = 0
 
     def try_acquire(self) -> bool:
         """False if anyone holds it, this object included."""
         return self._acquire(fcntl.LOCK_NB)
 
     def release(self) -> None:
-        self._released_ns = time.time_ns()
         _let_go(self._held)
-
-    @property
-    def was_taken_since(self) -> bool:
-        """Whether anyone whom it keeps out has had a turn since this object let go."""
-        try:
-            *around, own = (path.stat() for path, _ in self._wanted)
-        except OSError:
-            return True
-        return max([own.st_atime_ns, *(each.st_mtime_ns for each in around)]) > self._released_ns
 
     def __enter__(self) -> None:
         self._acquire(0)
@@ -54,20 +42,11 @@ class WorkspaceLock:
                 for path, kind in self._wanted:
                     opened.append(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
                     fcntl.flock(opened[-1], kind | flags)
-                for descriptor, (_, kind) in zip(opened, self._wanted, strict=True):
-                    _note_use(descriptor, kind)
                 self._held, opened = opened, []
                 return True
         finally:
             _let_go(opened)
         return False
-
-
-def _note_use(descriptor: int, kind: int) -> None:
-    """The access time says when anyone last held it; the modification time, when one did alone."""
-    now_ns = time.time_ns()
-    alone_ns = now_ns if kind == fcntl.LOCK_EX else os.fstat(descriptor).st_mtime_ns
-    os.utime(descriptor, ns=(now_ns, alone_ns))
 
 
 def _let_go(descriptors: list[int]) -> None:

@@ -1,6 +1,5 @@
 import shutil
 import subprocess
-import time
 
 import anyio
 import pytest
@@ -102,74 +101,13 @@ async def test_changes_are_observed_in_a_poll_and_uncertain_between_calls(user):
     assert user.files().keys() == {"go", "mine"}
 
 
-def thinking(steps, meanwhile):
-    """A model that makes these calls, and lets `meanwhile` happen before its second."""
-    steps = [*steps, DONE]
-    second = steps[1]
-
-    def model(request):
-        if steps[0] is second:
-            meanwhile()
-        return steps.pop(0)
-
-    return model
-
-
-def release(user, written):
-    user.write(".git/go", "")  # Where no checkpoint sees it.
-    wait_until((user.project / written).exists)
-
-
-SLOW = f"{after('.git/go')}; echo new > formatted; echo new > open; touch generated"
-
-
-@pytest.mark.parametrize("has_ended", [False, True])
-def test_a_slow_command_that_the_model_waits_for_is_undone_whole(user, has_ended):
-    user.write("formatted", "old")
-    user.write(".git/x", "")
-    before = user.files()
-    steps = [job(SLOW), shell("true")] if has_ended else [job(f"{SLOW}; sleep 0.4"), poll()]
-
-    def meanwhile():
-        release(user, "generated")
-        time.sleep(0.1)
-
-    user.work("Go.", thinking(steps, meanwhile))
-
-    assert "+new" in user.run("diff").expect().out
-    user.run("undo").expect()
-    assert user.files() == before
-
-
-@pytest.mark.parametrize("who", ["the user", "another session"])
-async def test_what_others_may_have_written_during_that_wait_stays(user, who):
-    user.write(".git/x", "")
-
-    def meanwhile():
-        if who == "another session":
-            user.ask("Other.", [shell("touch later"), DONE]).expect()
-        release(user, "generated")
-        if who == "the user":
-            time.sleep(0.2)
-            user.write("later", "saved after the command had ended")
-
-    model = thinking([job(SLOW), poll()], meanwhile)
-    first = [shell("true"), DONE]
-    async with opened(user, lambda r: first.pop(0) if first else model(r)) as (session, _):
-        await session.run("Look.")
-        user.write("open", "in the user's editor")
-        await session.run("Go.")
-        undone = await session.rollback("undo")
-
-    assert {"later", "open"} <= {left.path for left in undone.unrestored} & user.files().keys()
-    assert ("generated" in user.files()) == (who == "another session")
-
-
 async def test_a_dry_run_knows_what_a_live_job_has_just_written(user):
     user.write(".git/x", "")
-    async with opened(user, [job(f"{SLOW}; sleep 60"), DONE]) as (session, _):
+    script = [job(f"{after('.git/go')}; touch generated; sleep 60"), DONE]
+    async with opened(user, script) as (session, _):
         await session.run("Go.")
-        release(user, "generated")
+        user.write(".git/go", "")  # Where no checkpoint sees it.
+        wait_until((user.project / "generated").exists)
         preview = await session.rollback("undo", dry_run=True)
 
         assert "generated" in [left.path for left in preview.unrestored]

@@ -46,13 +46,3 @@ def test_a_folder_and_one_inside_it_are_never_held_together(project):
     for first, second in (outer, inner), (inner, outer):
         with first:
             assert not second.try_acquire()
-
-
-def test_a_lock_knows_whether_anyone_whom_it_keeps_out_has_been_since(tmp_path):
-    ours = workspace_lock(tmp_path, tmp_path / "a/b")
-    for other, is_in_the_way in [("a/b", True), ("a", True), ("a/b/c", True), ("a/d", False)]:
-        with ours:
-            pass
-        assert not ours.was_taken_since
-        with workspace_lock(tmp_path, tmp_path / other):
-            assert ours.was_taken_since == is_in_the_way
