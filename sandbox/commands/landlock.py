@@ -59,9 +59,16 @@ def launch_with_abi(policy: Policy, abi: int) -> Launch:
         filtered=True,
         network=policy.network,
         ruleset=ruleset,
-        scope=_ruleset(0, SCOPE_SIGNAL) if abi >= SIGNAL_ABI else None,
+        scope=_signal_scope() if abi >= SIGNAL_ABI else None,
         landlock_abi=abi,
     )
+
+
+def _signal_scope() -> int:
+    """Any layer that does not grant REFER refuses each rename and link between folders."""
+    ruleset = _ruleset(REFER, SCOPE_SIGNAL)
+    _grant(ruleset, Path("/"), REFER)
+    return ruleset
 
 
 def _ruleset(handled: int, scoped: int) -> int:

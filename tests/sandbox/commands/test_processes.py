@@ -33,6 +33,13 @@ async def test_no_byte_of_a_large_binary_output_is_lost(project):
     assert output == content
 
 
+async def test_a_move_between_folders_is_a_rename_that_no_kill_can_tear(project):
+    ran = await project.run("mkdir a b; touch a/f; ls -i a; ln a/f g; mv a/f b; ls -i b")
+
+    before, after = ran.output.splitlines()
+    assert before == after
+
+
 async def test_signals_act_as_in_a_terminal(project):
     assert (await project.run("yes | head -1")).output == "y\n"
     assert (await project.run("kill $$")).code == 128 + signal.SIGTERM
