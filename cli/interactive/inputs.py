@@ -1,7 +1,6 @@
 """Where a draft can come from, other than the keys: earlier prompts, and the clipboard."""
 
-import shutil
-import tempfile
+import os
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from refold.events.home import Home, prompts_in
 
 if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk
+    from refold.sandbox.trees.claims import Claim
 
 _MOST_PROMPTS, _MOST_SESSIONS = 1000, 200
 
@@ -24,7 +24,7 @@ class Inputs:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
         self.sent: list[str] = []
-        self._images: Path | None = None
+        self._images: Claim | None = None
 
     def remember(self, prompts: list[str]) -> None:
         self.sent[:0] = prompts
@@ -39,15 +39,21 @@ class Inputs:
             self._desk.screen.insert(texts[chosen])
 
     async def attach_clipboard(self) -> None:
-        content = await clipboard_image()
-        self._images = self._images or Path(tempfile.mkdtemp(prefix="refold-"))
-        path = self._images / f"clipboard-{len(list(self._images.iterdir())) + 1}.png"
+        from refold.sandbox.trees.claims import SPARE_S, Claim, sweep
+
+        content, session = await clipboard_image(), self._desk.session
+        if not self._images:  # A claim, so that what a kill leaves is swept up later.
+            home, workspace = session.home.folder, session.workspace
+            sweep(home, spare_s=SPARE_S)
+            self._images = Claim(home, f"clipboard-{os.urandom(6).hex()}", workspace, workspace)
+        folder = self._images.place.folder
+        path = folder / f"clipboard-{len(list(folder.iterdir())) + 1}.png"
         path.write_bytes(content)
         self._desk.screen.insert(str(path))
 
     def close(self) -> None:
         if self._images:  # Those that were sent are in the store.
-            shutil.rmtree(self._images, ignore_errors=True)
+            self._images.close()
 
 
 def earlier_prompts(home: Home, workspace: Path) -> list[str]:

@@ -2,18 +2,16 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Collection, Iterator
 from itertools import accumulate
 from pathlib import Path
 
 from refold.events.blobs import BlobStore
-from refold.events.files import FileState, decode_path, encode_path
+from refold.events.files import decode_path, encode_path
 from refold.events.manifest import read_inventory
 from refold.events.state import State
 from refold.events.timeline import known_files
-from refold.sandbox.checkpoints.ignores import Ignores
-from refold.sandbox.checkpoints.materialize import materialize
+from refold.sandbox.checkpoints.ignores import Ignores, RecordedIgnores
 from refold.sandbox.checkpoints.tree import is_plain
 
 # Also where nobody has written a rule for it, as outside a repository.
@@ -30,10 +28,7 @@ def ignored_among(
     today = Ignores(os.fspath(workspace))
     ignored = {*_matched(today, paths), *filter(_DOTENV.search, paths)}
     if rules := _recorded_rules(state, seq, blobs):
-        with tempfile.TemporaryDirectory(prefix="refold-") as folder:
-            materialize(rules, Path(folder), blobs)
-            os.mkdir(f"{folder}/.git")  # The search for more rules stops here.
-            ignored.update(_matched(Ignores(folder), paths))
+        ignored.update(_matched(RecordedIgnores(rules), paths))
     return {path for path in ignored if not today.is_tracked(decode_path(path))}
 
 
@@ -44,11 +39,11 @@ def repository_prefix(workspace: Path) -> str:
     return "" if below == "." else f"{encode_path(below)}/"
 
 
-def _recorded_rules(state: State, seq: int, blobs: BlobStore) -> dict[str, FileState]:
+def _recorded_rules(state: State, seq: int, blobs: BlobStore) -> dict[str, bytes]:
     known = known_files(state, seq)
     files = read_inventory(*known, blobs).files if known else {}
     return {
-        path: file
+        decode_path(path): blobs[file.blob]
         for path, file in files.items()
         if f"/{path}".endswith("/.gitignore") and file.blob and file.blob in blobs
     }

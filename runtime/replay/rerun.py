@@ -6,7 +6,6 @@ Each call starts from the files that it had at the time.
 import json
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -38,6 +37,7 @@ from refold.runtime.scratch import Scratch, open_scratch
 from refold.runtime.settings import load
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
+from refold.runtime.working_tree import claimed
 from refold.sandbox.git_calls import is_plain_git_write
 
 _CALLS_GIT = re.compile(r"(?<![\w.-])git\s")
@@ -58,8 +58,8 @@ async def rerun(
 ) -> None:
     """Add what differs to `report`. `links` are lent from `workspace`, which is only read."""
     always_hidden = Judge(load(home.folder, os.environ), workspace).hidden
-    with tempfile.TemporaryDirectory(prefix="refold-replay-") as folder:
-        own = Home(Path(folder))
+    async with claimed(home, f"replay-{os.urandom(6).hex()}", workspace, workspace) as claim:
+        own = Home(claim.place.folder)
         hidden = Home(home.folder)  # Commands must not see the user's, but the files are ours.
         hidden.blobs = own.blobs
         async with open_scratch(hidden, workspace, os.environ | _NO_BYTECODE, links) as scratch:

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -135,6 +136,20 @@ class Ignores:
             return False
         is_environment = os.path.lexists(f"{path}/pyvenv.cfg")
         return is_environment or path.rpartition("/")[2] in _IGNORED_IN_PLAIN_FOLDERS
+
+
+class RecordedIgnores(Ignores):
+    """The rules of a repository that is on no disk. `files` has each .gitignore, by its path."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = {f"{os.devnull}/{path}": content for path, content in files.items()}
+        super().__init__(os.devnull)
+
+    def _load(self, folder: str) -> None:
+        self._patterns[folder] = _parse(self._files.get(f"{folder}/.gitignore", b""))
+
+    def _load_surroundings(self) -> None:
+        self._scopes[self._workspace] = _Scope(Repository(self._workspace))
 
 
 def _parse(content: bytes) -> "list[Pattern]":
