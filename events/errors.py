@@ -17,6 +17,10 @@ class StorageError(RefoldError):
     """The log or the store cannot be written, so nothing more may happen."""
 
 
+class SessionBusy(RefoldError):
+    """Another process has the log open for writing."""
+
+
 class BlobError(RefoldError):
     """A blob that an event names is missing or damaged."""
 

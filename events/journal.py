@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from refold.events import lines
 from refold.events.blobs import BlobStore
 from refold.events.disk import make_private_folder, storing, sync_folder, write_all
-from refold.events.errors import RefoldError, StorageError
+from refold.events.errors import RefoldError, SessionBusy, StorageError
 from refold.events.reader import MAX_LINE_BYTES, LogReader
 from refold.events.reducer import reduce
 from refold.events.secrets import Secrets
@@ -87,9 +87,10 @@ class Journal:
         # Folding what was decoded keeps the live state equal to the fold of the file.
         logged = lines.decoder.decode(encoded)
         state = reduce(self._state, logged)
-        line = self._chain.seal(encoded)
+        chain = self._chain.copy()  # If the write fails, the head must still be the file's.
+        line = chain.seal(encoded)
         self._write(lambda: write_all(self._descriptor, line))
-        self.seq, self._state = logged.seq, state
+        self.seq, self._state, self._chain = logged.seq, state, chain
         for listener in self.listeners:
             listener(logged, line, state)
         return cast(E, logged)
@@ -120,7 +121,7 @@ def lock_log(path: Path) -> int:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise RefoldError(
+        raise SessionBusy(
             f"session {path.stem} is open in another refold. Wait for that one, "
             f"or work on a copy: refold fork {path.stem}"
         ) from None

@@ -43,6 +43,11 @@ class HashChain:
     def head(self) -> str:
         return self._hash.hexdigest()
 
+    def copy(self) -> "HashChain":
+        twin = HashChain()
+        twin._hash = self._hash.copy()
+        return twin
+
     def seal(self, encoded: bytes) -> bytes:
         """Make a JSON object the chain's next line."""
         content = encoded[:-1]

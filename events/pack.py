@@ -1,5 +1,6 @@
 """Many small blobs in one SQLite file, so that thousands cost one sync and little space."""
 
+import errno
 import os
 import sqlite3
 import threading
@@ -114,6 +115,9 @@ class Pack:
                     database.execute("BEGIN IMMEDIATE")
                 yield database
         except sqlite3.Error as error:
+            with suppress(FileNotFoundError):  # SQLite only says that it cannot open its journal.
+                if (disk := os.statvfs(self._path)).f_files and not disk.f_favail:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
             raise OSError(None, f"{self._path.name}: {error}") from error
 
     def _connect(self) -> sqlite3.Connection:

@@ -175,5 +175,12 @@ class State(Struct, frozen=True):
     parent: str = ""  # Set while this is a subagent.
     too_new: str | None = None  # Why this refold can view the session but not continue it.
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether something that may change files has begun, and its end is not logged."""
+        call = self.conversation.running
+        by_call = call and (call.patch or call.started.may_write)
+        return bool(by_call or self.rollback or self.adoption or self.hook)
+
     def is_crowded(self, tokens: int) -> bool:
         return tokens >= self.window * CROWDED_SHARE

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from refold.events.manifest import Inventory
 from refold.events.timeline import known_files
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.lock import workspace_lock
+from refold.sandbox.checkpoints.writers import Writers
 
 if TYPE_CHECKING:
     from refold.sandbox.checkpoints.lifeline import Lifeline
@@ -30,6 +32,8 @@ OnWait = Callable[[str], None]  # Is told what is taking time. May be called fro
 
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
 _FILE_CLOCK_LAG_NS = 20_000_000
+_POLL_S = 0.02
+_NEIGHBOUR_S = 15  # For a session that has been resumed to recover by itself.
 _FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
 # Threads that scan side by side fight over the interpreter's lock, and take twice as long in all.
 _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
@@ -40,6 +44,9 @@ class Checkpointer:
         self._journal, self._home, self._workspace = journal, home, workspace
         self.on_wait = on_wait
         self._lock = workspace_lock(home.folder, workspace)
+        self._writers, self._is_writer, self._is_locked = Writers(home.folder), False, False
+        self.recover_neighbour: Callable[[str], Awaitable[bool]] | None = None
+        journal.listeners.append(lambda *_: self._leave_if_logged())
         self._tracker: Tracker | None = None
         self._starting = anyio.Lock(fast_acquire=True)
         self._manifest: tuple[ev.Checkpoint, float] | None = None  # Taken, but not logged yet.
@@ -71,13 +78,38 @@ class Checkpointer:
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """Be the only one, in any process, who writes to the workspace."""
-        while not self._lock.try_acquire():
-            self.on_wait("waiting for this folder: another session has a call running")
-            await anyio.sleep(0.02)
+        await self._take_turn()
         try:
+            self._writers.enter(self._journal.path.stem, self._workspace)
+            self._is_writer = self._is_locked = True
             yield
         finally:
+            self._is_locked = False
+            self._leave_if_logged()
             self._lock.release()
+
+    async def _take_turn(self) -> None:
+        """Get the lock, at a moment when no other session's write is cut off."""
+        tries = Counter[str]()
+        while True:
+            if self._lock.try_acquire():
+                cut_off = list(self._writers.near(self._workspace))
+                if not (cut_off and self.recover_neighbour) or self._journal.path.stem in cut_off:
+                    return
+                tries[name := cut_off[0]] += 1
+                if is_late := tries[name] * _POLL_S > _NEIGHBOUR_S:
+                    self._writers.leave(name)
+                self._lock.release()
+                if is_late or await self.recover_neighbour(name):
+                    continue
+            self.on_wait("waiting for this folder: another session has a call running")
+            await anyio.sleep(_POLL_S)
+
+    def _leave_if_logged(self) -> None:
+        """A call's result is logged after the lock is given up, or never if the disk is full."""
+        if self._is_writer and not self._is_locked and not self._journal.state.is_writing:
+            self._is_writer = False
+            self._writers.leave(self._journal.path.stem)
 
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what others did since the last call. `also` is covered from now on."""
@@ -118,11 +150,14 @@ class Checkpointer:
 
     async def after_crash(self, started: ev.ToolStarted, ended_ns: int) -> Sequence[FileChange]:
         """Log what a command did whose end nobody saw. Returns what it changed, or may have."""
+        from refold.sandbox.checkpoints.git import head_moved_at
+
         found, call_id = await self._first_look(()), started.call_id
         began_ns = started.ts * 10**6 - _FILE_CLOCK_LAG_NS
         doubtful = self._not_written_between(found.changes, began_ns, ended_ns)
         own = tuple(change for change in found.changes if change.path not in doubtful)
-        git = self._journal.state.files.git  # Nor is it known who moved HEAD.
+        moved_it = began_ns <= head_moved_at(self._workspace) <= ended_ns
+        git = found.git if moved_it else self._journal.state.files.git
         self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
         rest = tuple(change for change in found.changes if change.path in doubtful)
         self._log(ev.Checkpoint(cause="uncertain", call_id=call_id, changes=rest, git=git))

@@ -13,7 +13,7 @@ from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
 from refold.events.home import Home
-from refold.events.journal import Listener
+from refold.events.journal import Journal, Listener
 from refold.events.projects import find_log
 from refold.events.state import Budget, State
 from refold.events.values import ToolCall
@@ -69,7 +69,7 @@ class OpenSession:
             raise UsageError(f"there is no folder {workspace}")
         path = self._new_log_path() if resume is None else find_log(home, resume, self.workspace)
         with ExitStack() as unless_opened:
-            journal = None if resume is None else opening.open_own(home, path, self._is_subagent)
+            journal = None if resume is None else self._open_log(path)
             state = None
             if journal:
                 unless_opened.callback(journal.close)
@@ -174,6 +174,14 @@ class OpenSession:
     def _new_log_path(self) -> Path:
         return self.home.new_log_path()
 
+    def _open_log(self, path: Path) -> Journal:
+        return opening.open_own(self.home, path, self._is_subagent)
+
+    async def _recover_neighbour(self, name: str) -> bool:
+        from refold.runtime import neighbours
+
+        return await neighbours.recover(self.home, self.workspace, self._environment, name)
+
     def _begin(self) -> None:
         values = self.settings.values
         self._take_over()
@@ -188,6 +196,7 @@ class OpenSession:
         journal, bench = self._journal, self.workbench
         self.models.attach(journal, self._transport)
         bench.attach(journal, self._approver, self._on_wait, self._lead())
+        bench.checkpoints.recover_neighbour = self._recover_neighbour
         self._driver = Driver(
             journal, self.models.caller, bench.runner, bench.tell_model, self._before_effect
         )

@@ -1,11 +1,12 @@
 """How a process starts a log, or takes one over."""
 
 import os
+import time
 from pathlib import Path
 
 from refold.events import FORMAT, VERSION
 from refold.events import types as ev
-from refold.events.errors import UsageError
+from refold.events.errors import SessionBusy, UsageError
 from refold.events.files import decode_path, encode_path
 from refold.events.home import Home, summarise
 from refold.events.journal import Journal
@@ -15,6 +16,9 @@ from refold.events.values import Model, ToolSpec
 from refold.runtime.prompt import system_prompt
 from refold.runtime.providers.catalog import at_usual_address
 from refold.runtime.tools import TOOLS
+from refold.sandbox.checkpoints.lock import neighbours_lock
+
+_NEIGHBOUR_S = 30
 
 
 def first_event(
@@ -32,7 +36,7 @@ def first_event(
     )
 
 
-def open_own(home: Home, path: Path, as_subagent: bool = False) -> Journal:
+def open_own(home: Home, path: Path, as_subagent: bool = False, *, patient: bool = True) -> Journal:
     if not home.keeps(path):
         raise UsageError(
             f"{path} is not in {home.sessions}, so it is only read. "
@@ -40,7 +44,19 @@ def open_own(home: Home, path: Path, as_subagent: bool = False) -> Journal:
         )
     if not as_subagent:
         refuse_subagent(path)
-    return Journal(path, home.blobs, Secrets({}))
+    try:
+        return Journal(path, home.blobs, Secrets({}))
+    except SessionBusy:
+        if not patient:
+            raise
+    # It may only be that a neighbour is recovering it, which is soon over.
+    lock, deadline = neighbours_lock(home.folder), time.monotonic() + _NEIGHBOUR_S
+    while not lock.try_acquire() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    try:
+        return Journal(path, home.blobs, Secrets({}))
+    finally:
+        lock.release()
 
 
 def refuse_subagent(path: Path) -> None:

@@ -13,7 +13,7 @@ from refold.events.home import Home, events_of_type, summarise
 from refold.events.journal import lock_log
 from refold.events.manifest import manifest_blobs
 from refold.events.reader import MAX_LINE_BYTES, DamagedLog, LogReader
-from refold.sandbox.commands.scratch import Scratch
+from refold.sandbox.commands.scratch import Scratch, tidy_after_dead_sessions
 
 SPARE_S = 3600  # A running session may have stored a blob that its log does not name yet.
 
@@ -91,6 +91,8 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
 
     trees = sweep(home.folder, dry_run=dry_run)
     indexes = remove_unused(home, dry_run=dry_run)
+    if not dry_run:
+        tidy_after_dead_sessions(home.folder)
     began = time.time()
     keep: set[str] = set()
     sizes, team = [], 0

@@ -155,7 +155,8 @@ class Workbench:
         finally:
             self.bench.closing.close()
             self.checkpoints.close()
-            await self._sandbox.aclose()
+            journal = self._journal
+            await self._sandbox.aclose(cut_off=journal.started and journal.state.is_writing)
 
     def _check_folders(self, choice: AccessChoice, earlier: Access | None) -> None:
         """One in the settings may be for another machine. One that was just typed is a mistake."""

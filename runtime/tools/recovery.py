@@ -43,17 +43,18 @@ async def _settle_command(bench: Bench, started: ToolStarted) -> list[str]:
     if started.command is None:  # An added tool. Nothing tells its writes from the user's since.
         ended_ns = 1
     notes = commands.recover(bench.workspace, bench.home.folder, session)
-    changes = await bench.checkpoints.after_crash(started, ended_ns or _over_by(started))
+    ended_ns = ended_ns or _over_by(started, commands.commands_lost_by(bench.home.folder, session))
+    changes = await bench.checkpoints.after_crash(started, ended_ns)
     return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]
 
 
-def _over_by(started: ToolStarted) -> int:
-    """When a call must have ended, if nobody saw it: at its longest wait, or with the machine."""
+def _over_by(started: ToolStarted, lost_ns: int | None) -> int:
+    """When a call must have ended, if nobody saw it: with its supervisor, or with the machine."""
     started_ns = started.ts * 10**6
     clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # On macOS that one counts sleep.
     booted_ns = time.time_ns() - time.clock_gettime_ns(clock)
     limit_ns = started_ns + MAX_WAIT_MS * 10**6
-    return min(limit_ns, booted_ns) if booted_ns > started_ns else limit_ns
+    return min(limit_ns, booted_ns) if booted_ns > started_ns else lost_ns or limit_ns
 
 
 def _naming(opening: str, paths: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from refold.events.files import encode_path
+from refold.events.files import decode_path, encode_path
 from refold.sandbox.checkpoints.reading import file_stamp, read_file
 
 _COMMIT = re.compile(rb"[0-9a-f]{40}(?:[0-9a-f]{24})?")
@@ -36,6 +36,12 @@ class Repository:
             branch = encode_path(os.fsdecode(ref.removeprefix(b"refs/heads/")))
             value = read_file(f"{self.common}/{os.fsdecode(ref)}").strip() or self._packed_ref(ref)
         return value.decode() if _COMMIT.fullmatch(value) else None, branch
+
+    def head_files(self) -> list[str]:
+        """Whoever moves HEAD writes one of these."""
+        branch = self.head()[1]
+        ref = [f"{self.common}/refs/heads/{decode_path(branch)}"] if branch else []
+        return [f"{self._own}/HEAD", *ref]
 
     def tracked(self) -> Iterator[str]:
         """The paths in the index. A split index may also give some that have been removed."""
@@ -67,6 +73,15 @@ def way_up(folder: str) -> list[str]:
 
 def head_of(workspace: os.PathLike[str]) -> tuple[str | None, str | None]:
     return Repository(way_up(os.fspath(workspace))[-1]).head()
+
+
+def head_moved_at(workspace: os.PathLike[str]) -> int:
+    """In nanoseconds, or 0 if nothing tells."""
+    moved_ns = 0
+    for path in Repository(way_up(os.fspath(workspace))[-1]).head_files():
+        with suppress(OSError, ValueError):
+            moved_ns = max(moved_ns, os.lstat(path).st_ctime_ns)
+    return moved_ns
 
 
 def excludes_file(repository: Repository | None) -> str:

@@ -56,6 +56,11 @@ def _let_go(descriptors: list[int]) -> None:
         os.close(descriptor)
 
 
+def neighbours_lock(home: Path) -> WorkspaceLock:
+    """Held by whoever has another session's log open, only to recover it."""
+    return WorkspaceLock(home / "locks" / "neighbours")
+
+
 def workspace_lock(home: Path, workspace: Path) -> WorkspaceLock:
     """A session in a folder above sees the same files, and would take our writes for its own."""
     folder = workspace.resolve()

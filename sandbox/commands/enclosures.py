@@ -24,7 +24,7 @@ from refold.sandbox.commands.environment import encoded, for_commands, shell_arg
 from refold.sandbox.commands.job import Job
 from refold.sandbox.commands.network import Network
 from refold.sandbox.commands.policy import Command, Launch, Policy, Unusable, identity
-from refold.sandbox.commands.scratch import Scratch
+from refold.sandbox.commands.scratch import Scratch, write_stamp
 
 CHORE_LIMIT_S = 30
 
@@ -231,7 +231,7 @@ class Enclosures:
 
     def _note_time(self, nanoseconds: int) -> None:
         with storing(self._scratch.stamp):
-            os.pwrite(self._stamp, b"%20d" % nanoseconds, 0)
+            write_stamp(self._stamp, nanoseconds)
 
     def _close_unused(self) -> None:
         """A supervisor that was replaced stays until its last job has ended."""

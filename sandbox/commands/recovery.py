@@ -1,11 +1,13 @@
 """What is left to do when refold died during a command."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from refold.sandbox.commands.scratch import Scratch
 
 PATIENCE_S = 3
+UNSEEN_NS = 2 * 10**9  # Two of the supervisor's pulses.
 
 
 def commands_ended_at(home: Path, session_id: str) -> int | None:
@@ -16,6 +18,14 @@ def commands_ended_at(home: Path, session_id: str) -> int | None:
     while scratch.ended_at() is None and scratch.in_use() and time.monotonic() < deadline:
         time.sleep(0.01)
     return scratch.ended_at()
+
+
+def commands_lost_by(home: Path, session_id: str) -> int | None:
+    """When its supervisor must have been gone, if that was killed along with refold."""
+    scratch = Scratch(home, session_id)
+    with suppress(OSError):
+        return None if scratch.in_use() else scratch.stamp.stat().st_mtime_ns + UNSEEN_NS
+    return None
 
 
 def recover(workspace: Path, home: Path, session_id: str) -> tuple[str, ...]:

@@ -224,15 +224,18 @@ class Sandbox:
             return (f"Commands have no {lost[backend]}, as {NO_BROKER}",)
         return ()
 
-    async def aclose(self) -> None:
-        """End every job. A later command starts the sandbox again."""
+    async def aclose(self, *, cut_off: bool = False) -> None:
+        """End every job. A later command starts the sandbox again.
+
+        With `cut_off`, a call's result could not be logged, and its recovery will need the stamp.
+        """
         enclosures, self._enclosures = self._enclosures, None
         if enclosures:
             await enclosures.aclose()
         self._network.close()
         if self._keeper:
             self._keeper.close()
-        self._scratch.tidy(keep_stamp=False)
+        self._scratch.tidy(keep_stamp=cut_off)
         self._network, self._keeper = Network(self._on_connection), None
 
     @cached_property

@@ -1,6 +1,7 @@
 """A session's folder under $REFOLD_HOME/sandbox, which exists while its sandbox does.
 
-stamp   when the last command's processes were all gone, or 0 while one runs
+stamp   when the last command's processes were all gone, or 0 while one runs. The supervisor
+        then touches it every second
 tmp/    the commands' temporary folder
 git/    copies of the repositories that a command could damage
 proof/  where an untried backend shows that it can refuse a write
@@ -12,6 +13,7 @@ import fcntl
 import os
 import shutil
 import stat
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -39,9 +41,11 @@ class Scratch:
             self.folder.mkdir(0o700, exist_ok=True)
             stamp = os.open(self.stamp, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(stamp, fcntl.LOCK_SH)
+            if not os.fstat(stamp).st_size:  # A call may be logged, and its command never start.
+                write_stamp(stamp, time.time_ns())
             self.temp.mkdir(0o700, exist_ok=True)
             self.proof.mkdir(exist_ok=True)
-        self._tidy_after_dead_sessions()
+        tidy_after_dead_sessions(self.folder.parent.parent)
         return stamp
 
     def short_name_of_temp(self) -> Path:
@@ -50,11 +54,12 @@ class Scratch:
             return self.temp
         with suppress(OSError):
             self._link.symlink_to(self.temp)
+            _remove_dangling_links()
         return self._link if self._is_linked() else self.temp
 
     def _is_linked(self) -> bool:
         try:
-            return self._link.lstat().st_uid == os.geteuid() and self._link.readlink() == self.temp
+            return _is_own(self._link) and self._link.readlink() == self.temp
         except OSError:
             return False
 
@@ -82,11 +87,28 @@ class Scratch:
             if not self.owed.exists():
                 remove(self.git if keep_stamp else self.folder)
 
-    def _tidy_after_dead_sessions(self) -> None:
-        for folder in self.folder.parent.iterdir():
-            other = Scratch(self.folder.parent.parent, folder.name)
-            if other.temp.exists() and not other.in_use():
-                other.tidy(keep_stamp=True)
+
+def tidy_after_dead_sessions(home: Path) -> None:
+    for folder in home.glob("sandbox/*"):
+        other = Scratch(home, folder.name)
+        if other.temp.exists() and not other.in_use():
+            other.tidy(keep_stamp=True)
+
+
+def write_stamp(stamp: int, nanoseconds: int) -> None:
+    os.pwrite(stamp, b"%20d" % nanoseconds, 0)
+
+
+def _is_own(link: Path) -> bool:
+    return link.lstat().st_uid == os.geteuid()
+
+
+def _remove_dangling_links() -> None:
+    """Those of killed sessions whose home has since been deleted, so that nobody else would."""
+    for link in Path("/tmp").glob("refold-????????"):
+        with suppress(OSError):
+            if _is_own(link) and link.readlink().match("sandbox/*/tmp") and not link.exists():
+                link.unlink()
 
 
 def remove(path: Path) -> None:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 GRACE_S = 0.3  # Between SIGTERM and SIGKILL: time for git to remove its lock files.
 GIVE_UP_S = 2  # Outside the sandbox, sudo can start what we may not kill.
+PULSE_S = 1  # If it is killed too, the stamp's time says when.
 LINUX = sys.platform == "linux"
 
 SET_DUMPABLE, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 4, 36, 38
@@ -205,6 +206,7 @@ class Supervisor:
         self.jobs: dict[int, Job] = {}  # By the shell's process id.
         settings = receive(self.channel)
         self.stamp: int = settings["descriptors"]["stamp"]
+        self.pulsed_at = time.monotonic()
 
         self.child_ended, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -245,11 +247,19 @@ class Supervisor:
     def step(self, *others: _socket.socket, stop_all: bool = False) -> "list[Any]":
         """Sleep until something happens, and tend the jobs. Return what has input."""
         running = [job.control for job in self.jobs.values() if job.stopped_at is None]
-        timeout_s = None if LINUX or not self.jobs else 0.2  # macOS says nothing of orphans.
+        timeout_s = None
+        if self.jobs:
+            timeout_s = PULSE_S if LINUX else 0.2  # macOS says nothing of orphans.
         if stop_all or len(running) < len(self.jobs):
             timeout_s = 0.01
         watched: list[int | _socket.socket] = [self.child_ended, *running, *others]
         ready = select.select(watched, [], [], timeout_s)[0]
+        if self.jobs and time.monotonic() - self.pulsed_at >= PULSE_S:
+            self.pulsed_at = time.monotonic()
+            try:  # noqa: SIM105
+                os.utime(self.stamp)
+            except OSError:
+                pass
         if self.child_ended in ready:
             os.read(self.child_ended, 4096)
         self.take_census()
