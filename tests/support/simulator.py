@@ -30,6 +30,7 @@ from refold.runtime.providers.catalog import choose
 from refold.runtime.render import render
 from support import scripted_provider as scripted
 from support.rules import WIRES, check_request
+from support.seeds import run_seeds
 from support.user import User
 
 FAULTS = ("kill", "kill", "torn write", "full disk", "interrupt")
@@ -167,13 +168,7 @@ def main(first, count):
     import refold.sandbox.patches  # noqa: F401
 
     anyio.run(anyio.sleep, 0)
-    for seed in range(first, first + count):
-        try:
-            simulate(seed)
-        except Exception:
-            traceback.print_exc()
-            sys.exit(f"seed {seed} failed: cd tests && python -m support.simulator {seed} 1")
-    print(f"{count} seeds from {first} passed")
+    run_seeds(simulate, first, count, "support.simulator")
 
 
 if __name__ == "__main__":

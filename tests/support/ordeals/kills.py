@@ -1,0 +1,34 @@
+"""One session is killed again and again, and its user edits files in between."""
+
+from support.ordeals import orphans
+from support.ordeals.project import Project, check_same
+from support.ordeals.worker import working
+
+
+def ordeal(folder, backend, generator, runs, tally):
+    project = Project(folder, backend)
+    with working(project, "s0", generator) as worker:
+        worker.begin()
+        for _ in range(runs):
+            worker.run_and_kill(tally)
+            after_a_blow(worker)
+        at_the_end(worker)
+
+
+def after_a_blow(worker):
+    orphans.check_none_stays()
+    worker.project.check_whole()
+    if worker.generator.random() < 0.5:
+        # A file that is saved while a write to it is cut off is left whole to the user.
+        is_cut_off = worker.phase in ("command", "patch", "rollback", "recovery")
+        worker.project.edit_as_user(worker.generator, board=not is_cut_off)
+
+
+def at_the_end(worker):
+    project = worker.project
+    worker.resume_and_check()
+    worker.roll_back()
+    orphans.check_none_stays()
+    project.check_whole()
+    check_same(project.files(), project.expected, "it should be the start, with the user's edits")
+    project.check_nothing_left()
