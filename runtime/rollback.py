@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.blobs import digest_of
+from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.files import (
     FileChange,
@@ -29,8 +28,13 @@ from refold.events.state import Applied, State
 from refold.events.timeline import known_files, moment_at, point_before, point_named, way_between
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.git import head_of
-from refold.sandbox.checkpoints.restore import Conflict, plan_restore
-from refold.sandbox.files import FileError, read_state, settle_changes, write_changes
+from refold.sandbox.checkpoints.restore import (
+    Conflict,
+    is_in_effect,
+    plan_restore,
+    settle_and_merge,
+)
+from refold.sandbox.files import write_changes
 
 UNCERTAIN = "who changed it is uncertain"
 _NOT_THE_USERS = ("git's own", "refold's own")
@@ -93,9 +97,9 @@ def is_repeat(journal: Journal, to: str, scope: ev.Scope) -> bool:
     return started.to == point_of(to, journal)
 
 
-def as_finished(started: ev.RollbackStarted, workspace: Path) -> Rollback:
+def as_finished(started: ev.RollbackStarted, workspace: Path, blobs: BlobStore) -> Rollback:
     """What became of a move that an earlier process planned."""
-    left = {change.path for change in started.changes if not _has_arrived(workspace, change)}
+    left = {c.path for c in started.changes if not is_in_effect(workspace, c, blobs)}
     return Rollback(
         move=started.move,
         to=started.to,
@@ -103,12 +107,6 @@ def as_finished(started: ev.RollbackStarted, workspace: Path) -> Rollback:
         changes=tuple(change for change in started.changes if change.path not in left),
         unrestored=tuple(Conflict(path, "it has changed since") for path in sorted(left)),
     )
-
-
-def _has_arrived(workspace: Path, change: FileChange) -> bool:
-    with suppress(FileError):
-        return read_state(workspace, change.path, digest_of) == change.after
-    return False
 
 
 def plan(
@@ -188,7 +186,7 @@ def carry_out(journal: Journal, workspace: Path, planned: Rollback) -> None:
 
 def finish(journal: Journal, workspace: Path, started: ev.RollbackStarted) -> None:
     """After a kill: write what is still as the plan found it."""
-    unwritten = settle_changes(workspace, started.changes, journal.blobs, through_links=False)
+    unwritten = settle_and_merge(workspace, started.changes, journal.blobs, through_links=False)
     _done(journal, started, unwritten)
 
 

@@ -182,7 +182,7 @@ class Session(OpenSession):
         cut_off = self.state.rollback if rollback.is_repeat(journal, to, scope) else None
         async with self._settled(), self.workbench.checkpoints.locked():
             if cut_off and not dry_run:
-                return rollback.as_finished(cut_off, self.workspace)
+                return rollback.as_finished(cut_off, self.workspace, journal.blobs)
             if self.jobs if dry_run else self.state.jobs:  # So that what they changed is listed.
                 self._take_over()
                 await self.workbench.jobs.catch_up()

@@ -27,13 +27,13 @@ async def settle(bench: Bench, running: Running) -> list[str]:
 
 
 def _settle_patch(bench: Bench, patch: PatchStarted, applied: bool) -> list[str]:
-    from refold.sandbox.files import settle_changes
+    from refold.sandbox.checkpoints.restore import settle_and_merge
 
     if applied:
         bench.checkpoints.log_patch(patch)
         return ["The patch itself was applied."]
     backwards = [change.reversed() for change in patch.changes]
-    left = settle_changes(bench.workspace, backwards, bench.journal.blobs)
+    left = settle_and_merge(bench.workspace, backwards, bench.journal.blobs)
     return ["What the patch had written was taken back.", *_naming("Changed again since", left)]
 
 

@@ -1,4 +1,4 @@
-"""Planning how to carry logged changes out on the files as they are now. It writes none of them."""
+"""Planning how to carry logged changes out on the files as they are now."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -11,7 +11,15 @@ from refold.events.blobs import BlobStore, digest_of
 from refold.events.errors import BlobError
 from refold.events.files import FileChange, FileState, decode_path, encode_path
 from refold.sandbox.checkpoints.reading import READ_BYTES_MAX, read_file
-from refold.sandbox.files import FileError, StaleFileError, is_folder, locate, read_state
+from refold.sandbox.files import (
+    FileError,
+    StaleFileError,
+    is_folder,
+    locate,
+    read_state,
+    settle_changes,
+    write_changes,
+)
 
 _NEW_FOLDER = FileState(mode=0o755)
 
@@ -58,6 +66,31 @@ def plan_restore(
     planner.provide_folders()
     planner.spare_occupied_folders()
     return planner.finish(store=not dry_run)
+
+
+def settle_and_merge(
+    workspace: Path, changes: Sequence[FileChange], blobs: BlobStore, *, through_links: bool = True
+) -> tuple[str, ...]:
+    """Like `settle_changes`, but also merge with what someone has saved since the kill."""
+    left = dict.fromkeys(settle_changes(workspace, changes, blobs, through_links=through_links))
+    for change in changes:
+        if change.path in left and _is_edit(change):
+            plan = plan_restore(workspace, [change], blobs)
+            if not plan.conflicts:
+                with suppress(StaleFileError):
+                    write_changes(workspace, plan.changes, blobs, through_links=through_links)
+                    del left[change.path]
+    return tuple(left)
+
+
+def is_in_effect(workspace: Path, change: FileChange, blobs: BlobStore) -> bool:
+    """Whether the path holds this change, perhaps among others."""
+    plan = plan_restore(workspace, [change], blobs, dry_run=True)
+    return not (plan.changes or plan.conflicts or plan.kept)
+
+
+def _is_edit(change: FileChange) -> bool:
+    return all(end and end.blob for end in (change.before, change.after))
 
 
 class _Planner:

@@ -14,7 +14,7 @@ import pytest
 from refold.sandbox.commands import commands_ended_at
 from refold.sandbox.commands.recovery import UNSEEN_NS
 from refold.sandbox.commands.scratch import Scratch
-from support.scripted_provider import Reply
+from support.scripted_provider import Patch, Reply
 from support.team import add_file
 from support.user import DONE, shell, wait_until
 
@@ -57,6 +57,28 @@ def test_another_session_never_builds_on_half_a_patch(user):
 
     assert set(user.files()) == {"seen"} and user.read("seen") == ""
     assert not os.listdir(user.home / "writers")
+
+
+def test_a_file_saved_after_a_kill_is_merged_with_what_recovery_writes(user):
+    def cut_before(kind):
+        user.log.write_bytes(user.logged().partition(b'{"type":"%b"' % kind)[0])
+
+    user.write("file", "top\n1\n2\nold\n")
+    edit = Reply(
+        calls=[Patch("*** Begin Patch\n*** Update File: file\n@@\n-old\n+new\n*** End Patch")]
+    )
+    user.work("go", [edit, DONE])
+    cut_before(b"patch_applied")
+    user.write("file", "mine\n1\n2\nnew\n")
+    user.work("again", resume="last")
+    assert user.read("file") == "mine\n1\n2\nold\n"
+
+    user.work("once more", [edit, DONE], resume="last")
+    user.run("undo").expect()
+    cut_before(b"rolled_back")
+    user.write("file", "still mine\n1\n2\nnew\n")
+    user.run("undo").expect()
+    assert user.read("file") == "still mine\n1\n2\nold\n"
 
 
 def test_a_neighbour_whose_log_is_damaged_holds_nobody_up(user):

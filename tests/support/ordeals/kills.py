@@ -19,9 +19,9 @@ def after_a_blow(worker):
     orphans.check_none_stays()
     worker.project.check_whole()
     if worker.generator.random() < 0.5:
-        # A file that is saved while a write to it is cut off is left whole to the user.
-        is_cut_off = worker.phase in ("command", "patch", "rollback", "recovery")
-        worker.project.edit_as_user(worker.generator, board=not is_cut_off)
+        # Nothing can tell a cut-off command's lines from those that the user then adds.
+        in_doubt = worker.phase in ("command", "recovery")
+        worker.project.edit_as_user(worker.generator, board=not in_doubt)
 
 
 def at_the_end(worker):
