@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +28,7 @@ _PACK_NAME = "pack.sqlite"
 _PACKED_BYTES_MAX = 256 * 1024
 _UNCHECKED_BYTES_MAX = 128 * 1024 * 1024  # A larger file is loaded only if its hash is right.
 _PACKED_COUNT_MIN = 4  # Fewer are quicker to sync one by one.
+_FETCHED_TOGETHER = 100
 _BATCH_BYTES_MAX = 4 * 1024 * 1024
 _BATCH_BYTES_PER_BLOB = 256  # What holding one costs, besides its content.
 
@@ -48,10 +50,7 @@ class BlobStore:
 
     def path(self, digest: str) -> Path:
         """Where a blob is, unless it is in the pack."""
-        # Digests come from logs, which may be someone else's.
-        if not DIGEST.fullmatch(digest):
-            raise BlobError(f"{digest!r} is not a blob's hash")
-        return self.folder / digest[:2] / digest[2:]
+        return Path(self._place(digest))
 
     def put(self, content: bytes) -> str:
         """Store `content` durably, mending a damaged copy, and return its hash."""
@@ -125,15 +124,22 @@ class BlobStore:
             return self[digest]
         return None
 
-    def packed(self, digests: Iterable[str]) -> dict[str, bytes]:
-        """Those of a few hundred blobs that one quick read finds sound. Ask for the rest singly."""
-        with suppress(OSError):
-            if self._has_pack():
-                found = self._pack().get_all(filter(DIGEST.fullmatch, digests))
-                return {
-                    digest: found[digest] for digest in found if digest_of(found[digest]) == digest
-                }
-        return {}
+    def get_all(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
+        """`get` for each, in order, but several times as fast."""
+        rest = iter(digests)
+        while some := list(islice(rest, _FETCHED_TOGETHER)):
+            packed = {}
+            with suppress(OSError):
+                if self._has_pack():
+                    packed = self._pack().get_all(filter(DIGEST.fullmatch, some))
+            for digest in some:
+                is_sound = digest in packed and digest_of(packed[digest]) == digest
+                yield digest, packed[digest] if is_sound else self.get(digest)
+
+    def read_all(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """Like `get_all`, but one that is missing or damaged raises BlobError."""
+        for digest, content in self.get_all(digests):
+            yield digest, self[digest] if content is None else content
 
     def __contains__(self, digest: str) -> bool:
         """Whether there is a copy. Only reading it shows whether it is sound."""
@@ -192,8 +198,14 @@ class BlobStore:
             with self._locked(fcntl.LOCK_SH):
                 self._pack().add(contents)
 
+    def _place(self, digest: str) -> str:
+        # Digests come from logs, which may be someone else's.
+        if not DIGEST.fullmatch(digest):
+            raise BlobError(f"{digest!r} is not a blob's hash")
+        return f"{self.folder}/{digest[:2]}/{digest[2:]}"
+
     def _copies(self, digest: str) -> Iterator[bytes]:
-        with suppress(FileNotFoundError), self.path(digest).open("rb") as file:
+        with suppress(FileNotFoundError), open(self._place(digest), "rb") as file:
             is_large = os.fstat(file.fileno()).st_size > _UNCHECKED_BYTES_MAX
             is_damaged = is_large and hashlib.file_digest(file, "sha256").hexdigest() != digest
             file.seek(0)

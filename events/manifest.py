@@ -4,7 +4,7 @@ Each folder is one listing, which names the listings of its own folders by hash.
 of two sessions share every folder that did not change in between.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Literal, TypeVar
 
 import msgspec
@@ -107,9 +107,37 @@ def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStor
 
 def manifest_blobs(manifest: str, blobs: BlobStore) -> set[str]:
     """Every blob that a manifest needs, itself included."""
-    top = _decode(manifest, _Manifest, blobs)
-    named = {digest for _, row in _rows(top, blobs) for digest in (row.blob, row.listing) if digest}
-    return named | {manifest, top.listing}
+    manifests = Manifests(blobs)
+    manifests.add(manifest)
+    return manifests.named
+
+
+class Manifests:
+    """The blobs of many manifests. Each listing is read once, however many of them share it."""
+
+    def __init__(self, blobs: BlobStore, sought: Set[str] = frozenset()) -> None:
+        self._blobs, self._sought = blobs, sought
+        self._found: dict[str, set[str]] = {}  # By listing: the sought blobs in and below it.
+        self.named: set[str] = set()
+
+    def add(self, manifest: str) -> set[str]:
+        """Returns the sought blobs that it needs."""
+        top = _decode(manifest, _Manifest, self._blobs).listing
+        pending, read = [top], dict[str, list[_Row]]()
+        while pending:
+            if (listing := pending.pop()) in self._found:
+                continue
+            if listing not in read:
+                read[listing] = _decode(listing, list[_Row], self._blobs)
+                pending += listing, *(row.listing for row in read[listing] if row.listing)
+                continue
+            rows = read.pop(listing)  # All below it are done.
+            own = {listing, *(row.blob for row in rows if row.blob)}
+            below = (self._found[row.listing] for row in rows if row.listing)
+            self._found[listing] = (own & self._sought).union(*below)
+            self.named |= own
+        self.named.add(manifest)
+        return self._found[top] | ({manifest} & self._sought)
 
 
 def _rows(top: _Manifest, blobs: BlobStore) -> Iterator[tuple[str, _Row]]:

@@ -182,12 +182,13 @@ def _blob_faults(needs: Needs, blobs: BlobStore, sound: set[str]) -> list[Fault]
     for version in needs.versions:
         if version.blob:
             first.setdefault(version.blob, (version.seq, version.path))
-    for digest, (seq, path) in first.items():
+    for digest, content in blobs.get_all([digest for digest in first if digest not in sound]):
         try:
-            if digest not in sound:
-                blobs[digest]
-                sound.add(digest)
+            if content is None:
+                blobs[digest]  # Says why not.
+            sound.add(digest)
         except BlobError as error:
+            seq, path = first[digest]
             purpose = f" for {shown_path(path)}" if path else ""
             faults.append(
                 Fault("blob", seq, f"{error}; event {seq} needs it{purpose}", digest, path)

@@ -11,7 +11,7 @@ from refold.events.errors import BlobError, UsageError
 from refold.events.family import subagents
 from refold.events.home import Home, events_of_type, summarise
 from refold.events.journal import lock_log
-from refold.events.manifest import manifest_blobs
+from refold.events.manifest import Manifests
 from refold.events.reader import MAX_LINE_BYTES, DamagedLog, LogReader
 from refold.sandbox.commands.scratch import Scratch, tidy_after_dead_sessions
 
@@ -94,7 +94,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     if not dry_run:
         tidy_after_dead_sessions(home.folder)
     began = time.time()
-    keep: set[str] = set()
+    keep, manifests = set[str](), Manifests(home.blobs)
     sizes, team = [], 0
     for path in [*home.sessions.glob("*.draft"), *home.sessions.glob("*.jsonl")]:
         try:
@@ -103,28 +103,28 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
                 if not dry_run:
                     path.unlink()  # A fork or an import that was killed.
                 continue
-            _add_blobs(path, home, keep)
+            _add_blobs(path, keep, manifests)
             sizes.append(status.st_size)
             team += bool((summary := summarise(path)) and summary.parent)
         except FileNotFoundError:
             continue
     size = home.blobs.size()
     freed = home.blobs.sweep(
-        keep, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
+        keep | manifests.named, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
     return DiskUse(
         len(sizes) - team, sum(sizes), size, freed.blobs, freed.bytes, trees, indexes, team
     )
 
 
-def _add_blobs(log: Path, home: Home, keep: set[str]) -> None:
+def _add_blobs(log: Path, keep: set[str], manifests: Manifests) -> None:
     with log.open("rb") as file:
         while block := file.read(2**20) + file.readline(MAX_LINE_BYTES):
             for field, name in _NAMED.findall(block):
                 digest = name.decode()
-                if field == b"manifest" and digest not in keep:
+                if field == b"manifest":
                     try:
-                        keep |= manifest_blobs(digest, home.blobs)
+                        manifests.add(digest)
                     except BlobError as error:
                         raise BlobError(
                             f"nothing was freed, since it is not known what session {log.stem} "

@@ -58,7 +58,7 @@ def export(
         redacted(source, home, current, environment, touched_only=touched_only) as (log, rewrites),
     ):
         lead, digests = rewrites[0], digests_of(rewrites)
-        archive.write(file, log, ((digest, lead.blobs[digest]) for digest in digests))
+        archive.write(file, log, lead.blobs.read_all(digests))
         missing = tuple(member.label for member in subagents(log) if not member.log)
     return Export(
         session=lead.source.state.session,

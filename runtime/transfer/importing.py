@@ -77,8 +77,8 @@ def import_session(path: Path, home: Home, workspace: Path) -> Import:
             note=_NOTE,
         )
         with home.blobs.batch() as put:
-            for digest in digests_of(rewrites):
-                put(blobs[digest])
+            for _, content in blobs.read_all(digests_of(rewrites)):
+                put(content)
         state = _admit(team, Path(folder), home, arrival)
         events = (event for source in team.sources for event in source.events())
         withheld = {p for event in events if isinstance(event, ev.Exported) for p in event.withheld}

@@ -85,11 +85,11 @@ def privacy(
     hidden = set[str]().union(*(file.phrases for file in private))
     finder, gone = Phrases(hidden), set()
     shared = finder.found_in("\n".join(files))  # The lines that the export holds anyway.
-    for blob, version in _first_seen(v for v in versions if v.path not in paths).items():
-        content = blobs.get(blob)
+    public = _first_seen(v for v in versions if v.path not in paths)
+    for blob, content in blobs.get_all(public):
         text = as_text(content or b"")
         found = finder.found_in(text)
-        earlier = (file for file in private if file.seq < version.seq)
+        earlier = (file for file in private if file.seq < public[blob].seq)
         is_copy = bool(text.strip()) and any(
             file.blob == blob or (file.phrases <= found and not file.phrases <= shared)
             for file in earlier

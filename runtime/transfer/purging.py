@@ -10,14 +10,16 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events import credentials
 from refold.events import types as ev
 from refold.events.disk import storing, sync_folder
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import BlobError, RefoldError, UsageError
 from refold.events.family import lead_of, subagents
 from refold.events.home import Home
 from refold.events.journal import lock_log
+from refold.events.manifest import Manifests
 from refold.events.needs import Needs
 from refold.events.reader import LogReader
 from refold.events.redaction import Redactor, Span, Unescaped, as_text
@@ -56,7 +58,7 @@ class _Survey(Struct):
     """What one log has to do with the secret."""
 
     holds: bool
-    needs: set[str]
+    needs: set[str]  # Of its manifests' blobs, only those that hold the secret.
     ancestors: set[str]  # Those that it is a copy of, or a subagent of.
     subagents: set[str]
     is_readable: bool
@@ -84,7 +86,8 @@ def purge(
         return Purge(dry_run)
     redactor = Redactor(secrets, guess=False)
     gone = {digest for digest, blob in home.blobs.copies() if redactor.spans(as_text(blob))}
-    surveys = {log: _survey(log, home, redactor, gone) for log in home.logs()}
+    manifests = Manifests(home.blobs, gone)
+    surveys = {log: _survey(log, home, redactor, gone, manifests) for log in home.logs()}
     targets = _targets(path, surveys, gone, everywhere=everywhere)
     others = {log: survey for log, survey in surveys.items() if log not in targets}
     files = list(leftovers.holding(home, redactor))
@@ -95,7 +98,7 @@ def purge(
             locks.callback(os.close, lock_log(log))
         for file in () if dry_run else cleanable:
             leftovers.clean(file, home, redactor)
-        kept = set[str]().union(*(survey.needs for survey in others.values()))
+        kept = (manifests.named - gone).union(*(survey.needs for survey in others.values()))
         logs = []
         for log in targets:
             rewrite = _rewrite(log, home, redactor, gone)
@@ -136,8 +139,8 @@ def _recognised(
             found.add(secret if secret in redactor.known else Unescaped(secret).text)
         return []
 
-    for digest in {digest for _, digest in files}:
-        note(as_text(home.blobs.get(digest) or b""))
+    for _, content in home.blobs.get_all({digest for _, digest in files}):
+        note(as_text(content or b""))
     for source in sources:
         _scan(source.events(), Masker(Draft(home.blobs), note))
         note(as_text(source.torn))
@@ -149,12 +152,19 @@ def _scan(events: Iterable[ev.Event], masker: Masker) -> None:
         pass
 
 
-def _survey(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> _Survey:
-    needs, ancestors = Needs(home.blobs), set()
+def _survey(
+    log: Path, home: Home, redactor: Redactor, gone: Set[str], manifests: Manifests
+) -> _Survey:
+    needs, ancestors, digests = Needs(home.blobs), set(), set[str]()
     masker, reader = Masker(Draft(home.blobs), redactor.spans), LogReader(log)
 
     def seen(event: ev.Event) -> ev.Event:
-        needs.add(event)
+        if isinstance(event, ev.Checkpoint) and event.manifest:
+            with suppress(BlobError):
+                digests.update(manifests.add(event.manifest))
+            needs.add(replace(event, manifest=None))
+        else:
+            needs.add(event)
         match event:
             case (
                 ev.Forked(parent=name) | ev.Salvaged(source=name) | ev.Imported(source_session=name)
@@ -168,7 +178,7 @@ def _survey(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> _Surve
     with suppress(RefoldError):
         _scan(map(seen, reader), masker)
         is_readable = not LogReader(log).state().too_new
-    digests = needs.digests()
+    digests |= needs.digests()
     holds = (
         masker.count
         or masker.holds_in_torn(as_text(reader.torn))

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from refold.sandbox.checkpoints.git import Repository, excludes_file, way_up
 from refold.sandbox.checkpoints.reading import file_stamp, read_file
@@ -24,6 +24,13 @@ _IGNORED_IN_PLAIN_FOLDERS = frozenset(
     {".venv", "node_modules", "__pycache__", ".tox", ".nox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
+
+
+class _Rule(NamedTuple):
+    # Every path that it matches holds this, which is far quicker to look for: as Latin-1, since
+    # `in` is seven times as slow on bytes.
+    needed: str
+    pattern: "Pattern"
 
 
 class _Scope:
@@ -54,7 +61,7 @@ class Ignores:
 
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace.rstrip("/")
-        self._patterns: dict[str, list[Pattern]] = {}  # These two are keyed by absolute path.
+        self._patterns: dict[str, list[_Rule]] = {}  # These two are keyed by absolute path.
         self._scopes: dict[str, _Scope] = {}
         self.repository: Repository | None = None
         self.fingerprint = 0  # Of all that `load` has taken in, the same in any process.
@@ -103,7 +110,7 @@ class Ignores:
     def _add_to_fingerprint(self, folder: str) -> None:
         scope, own = self._scopes.get(folder), self._patterns[folder]
         if scope or own:
-            lines = [bytes(pattern) for pattern in (scope.patterns if scope else []) + own]
+            lines = [bytes(rule.pattern) for rule in (scope.patterns if scope else []) + own]
             rules = ascii((folder, bool(scope and scope.repository), lines))
             self.fingerprint = zlib.crc32(rules.encode(), self.fingerprint)
 
@@ -129,8 +136,9 @@ class Ignores:
             scope = self._scopes.get(folder)
             patterns = (scope.patterns if scope else []) + self._patterns.get(folder, [])
             name = os.fsencode(path[len(folder) + 1 :])
-            for pattern in reversed(patterns):
-                if pattern.matches(name, is_folder):
+            text = name.decode("latin-1")
+            for needed, pattern in reversed(patterns):
+                if needed in text and pattern.matches(name, is_folder):
                     return pattern.is_exclude
         if scope.repository or not is_folder:
             return False
@@ -152,7 +160,7 @@ class RecordedIgnores(Ignores):
         self._scopes[self._workspace] = _Scope(Repository(self._workspace))
 
 
-def _parse(content: bytes) -> "list[Pattern]":
+def _parse(content: bytes) -> list[_Rule]:
     if len(content) > MAX_RULE_BYTES:  # No refusal: a command can write it, and must be recorded.
         content = content[:MAX_RULE_BYTES].rpartition(b"\n")[0]
     content = content.removeprefix(codecs.BOM_UTF8)
@@ -166,7 +174,8 @@ def _parse(content: bytes) -> "list[Pattern]":
         if len(re.findall(rb"\*+", line.removeprefix(b"**/").removesuffix(b"/**"))) > MAX_WILDCARDS:
             continue
         with suppress(MalformedPattern):  # To git, such a line matches nothing.
-            patterns.append(Pattern(line))
+            literals = re.split(rb"[*?/!]|[[\\].*", line)
+            patterns.append(_Rule(max(literals, key=len).decode("latin-1"), Pattern(line)))
     return patterns
 
 

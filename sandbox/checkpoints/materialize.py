@@ -12,8 +12,6 @@ from refold.sandbox.checkpoints.reading import stamp_of
 from refold.sandbox.commands.scratch import remove
 from refold.sandbox.files import FileError, split_path
 
-_FETCHED_TOGETHER = 200
-
 
 def materialize(
     files: Mapping[str, FileState],
@@ -38,12 +36,10 @@ def materialize(
     filling = _Filling(os.fspath(folder), blobs, date_s)
     try:
         paths = sorted(files)  # A folder, or a link in its place, comes before what it holds.
-        for start in range(0, len(paths), _FETCHED_TOGETHER):
-            some = paths[start : start + _FETCHED_TOGETHER]
-            filling.fetched = blobs.packed(filter(None, (files[path].blob for path in some)))
-            for path in some:
-                progress()
-                filling.add(path, files[path])
+        contents = blobs.get_all(filter(None, (files[path].blob for path in paths)))
+        for path in paths:
+            progress()
+            filling.add(path, files[path], next(contents)[1] if files[path].blob else None)
     except BaseException:
         for entry in folder.iterdir() if existed else [folder]:
             remove(entry)
@@ -58,10 +54,9 @@ class _Filling:
         self._top, self._blobs, self._date_s = top, blobs, date_s
         self._folders = {top}  # Writing only in those made here, it never follows a link.
         self.modes: list[tuple[str, int]] = []  # They come last, as a folder may be read-only.
-        self.fetched: dict[str, bytes] = {}
         self.digests: dict[int, bytes] = {}
 
-    def add(self, path: str, state: FileState) -> None:
+    def add(self, path: str, state: FileState, content: bytes | None) -> None:
         place = self._top
         try:
             for name in split_path(path):
@@ -76,8 +71,9 @@ class _Filling:
                 self._folders.add(place)
                 self.modes.append((place, (state.mode or 0) & 0o7777))
             else:
+                content = self._blobs[state.blob] if content is None else content  # Says why not.
                 # Someone else's log must not make a program that runs with our rights.
-                self._write(place, state.blob, (state.mode or 0) & 0o777)
+                self._write(place, state.blob, content, (state.mode or 0) & 0o777)
         except BlobError as error:
             raise BlobError(f"cannot build {path!r}: {error}") from error
         except FileExistsError as error:
@@ -85,10 +81,10 @@ class _Filling:
         except (OSError, ValueError) as error:
             raise FileError(path, getattr(error, "strerror", None) or str(error)) from error
 
-    def _write(self, place: str, blob: str, mode: int) -> None:
+    def _write(self, place: str, blob: str, content: bytes, mode: int) -> None:
         descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            write_all(descriptor, self.fetched[blob] if blob in self.fetched else self._blobs[blob])
+            write_all(descriptor, content)
             os.fchmod(descriptor, mode)
             if self._date_s:
                 os.utime(descriptor, (self._date_s, self._date_s))
