@@ -174,7 +174,7 @@ def _parse(content: bytes) -> list[_Rule]:
         if len(re.findall(rb"\*+", line.removeprefix(b"**/").removesuffix(b"/**"))) > MAX_WILDCARDS:
             continue
         with suppress(MalformedPattern):  # To git, such a line matches nothing.
-            literals = re.split(rb"[*?/!]|[[\\].*", line)
+            literals = re.split(rb"[*?/!]|[\[\\].*", line)
             patterns.append(_Rule(max(literals, key=len).decode("latin-1"), Pattern(line)))
     return patterns
 
