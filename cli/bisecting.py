@@ -11,6 +11,7 @@ from refold.cli import words
 from refold.cli.arguments import json_option, log_named, session_argument
 from refold.cli.subject import Subject, call_of, listed, show_patches
 from refold.cli.terminal import one_line, say, say_json, tell
+from refold.cli.waiting import waiting
 from refold.events.errors import UsageError
 from refold.events.files import decode_path
 from refold.events.timeline import moment_at
@@ -59,6 +60,7 @@ class _EndsWithCommand(click.Command):
     help="A run that takes longer fails. Default: 600.",
 )
 @json_option
+@waiting("bisecting")
 def bisect(
     session: str, links: tuple[str, ...], timeout_s: float, as_json: bool, command: str
 ) -> int:

@@ -13,8 +13,9 @@ from msgspec.structs import asdict, replace
 from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, workspace
 from refold.cli.bisecting import bisect as bisect
-from refold.cli.subject import ShownFile, Subject, call_of, listed, show_patches, watched
+from refold.cli.subject import ShownFile, Subject, call_of, listed, show_patches
 from refold.cli.terminal import STDOUT, one_line, say, say_json, tell, write
+from refold.cli.waiting import waiting
 from refold.events.errors import UsageError
 from refold.events.files import FileChange, decode_path, encode_path
 
@@ -30,6 +31,7 @@ _LETTERS = {"added": "A", "deleted": "D", "modified": "M"}
 @click.option("--stat", is_flag=True, help="Only count the lines of each file.")
 @click.option("--ignored", "with_ignored", is_flag=True, help="Also ignored files, such as .env.")
 @json_option
+@waiting("comparing files")
 def diff(
     names: tuple[str, ...], turn: int | None, stat: bool, with_ignored: bool, as_json: bool
 ) -> None:
@@ -94,10 +96,7 @@ def _path_prefix(subject: Subject, typed: str) -> str:
 
 def _write_patch(subject: Subject, changes: Sequence[FileChange], contents: "Contents") -> bool:
     """All or nothing, so that a missing blob cannot leave half a patch in a pipe."""
-    patches = {
-        change.path: subject.patch(change, contents, binary=True)
-        for change in watched(changes, "comparing files")
-    }
+    patches = {change.path: subject.patch(change, contents, binary=True) for change in changes}
     for patch in patches.values():
         write(patch)
     keys = [key.encode(errors="replace") for key in subject.secrets]
@@ -118,6 +117,7 @@ def _show_stat(files: Sequence[ShownFile]) -> None:
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @json_option
+@waiting("searching sessions")
 def blame(file: Path, as_json: bool) -> None:
     """Show which prompt and call wrote each line of a file.
 
@@ -126,7 +126,7 @@ def blame(file: Path, as_json: bool) -> None:
     from refold.runtime.changes.blame import blame as blame_file
     from refold.runtime.keys import Keys
 
-    found = blame_file(workspace() / file, home(), watched)
+    found = blame_file(workspace() / file, home())
     lines = found.lines
     for secrets in (Keys(os.environ, folder).secrets for folder in found.workspaces):
         lines = [replace(line, text=secrets.mask(line.text)) for line in lines]

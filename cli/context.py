@@ -10,6 +10,7 @@ from refold.cli.headless import Headless
 from refold.cli.options import choices, model_options
 from refold.cli.progress import Progress
 from refold.cli.terminal import say
+from refold.cli.waiting import waiting
 from refold.runtime import Session
 
 
@@ -46,4 +47,5 @@ def exclude(session: str, seq: int, restore: bool) -> None:
         back = f"`refold exclude {opened.id} {seq} --restore` puts it back."
         say(f"Event {seq} is back in the context." if restore else f"Event {seq} is out. {back}")
 
-    anyio.run(change)
+    with waiting("reading the log"):
+        anyio.run(change)

@@ -104,7 +104,11 @@ def _read_key(row: "Provider") -> str:
         except EOFError:
             text = ""
     else:
-        with waiting(f"Waiting for the key for {row.title} on stdin"), open(0, "rb") as stdin:
+        # Whatever is to send it may be asking for a passphrase on this terminal.
+        with (
+            waiting(f"Waiting for the key for {row.title} on stdin", in_place=False),
+            open(0, "rb") as stdin,
+        ):
             text = stdin.read(_MAX_KEY_CHARS + 1).decode("utf-8-sig", "replace")
     if len(text.split()) != 1 or len(text) > _MAX_KEY_CHARS:
         raise UsageError("give the key alone, on one line. Nothing was saved")

@@ -1,13 +1,12 @@
 """A run's progress on stderr, read from its events."""
 
 import time
-from contextlib import suppress
 
 import anyio
 
 from refold.cli import words
 from refold.cli.notices import Notices
-from refold.cli.terminal import STDERR, is_terminal, one_line, tell, write
+from refold.cli.terminal import STDERR, is_terminal, one_line, show_status, tell
 from refold.events import types as ev
 from refold.events.state import State
 from refold.runtime.decide import retry_wait_s
@@ -20,7 +19,6 @@ _SHOWN = ("read_file", "list_files", "search_files", "search_code", "web_search"
 class Progress:
     def __init__(self) -> None:
         self._activity, self._since = "", time.monotonic()
-        self._status_shown = False
         self._notices = Notices()
         self._printed = self._detail = ""
         self._answered = False
@@ -28,7 +26,7 @@ class Progress:
     def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
         self._detail = ""
         for notice in self._notices.about(event, state):
-            self._show(*notice)
+            tell(*notice)
         match event:
             case ev.ModelRequested():
                 self._doing("waiting for the model")
@@ -38,45 +36,45 @@ class Progress:
                 turn = state.conversation.turn
                 self._answered = not (event.calls or (turn and turn.compaction))
                 if event.calls and event.text.strip():
-                    self._show(event.text.strip())
+                    tell(event.text.strip())
             case ev.ModelFailed() if turn := state.conversation.turn:
                 if event.kind not in ("overflow", "interrupted") and retry_wait_s(turn) is not None:
                     self._doing("waiting to try again")
             case ev.HookStarted():
                 self._doing(f"running a {event.hook} hook")
             case ev.AccessSet():
-                self._show(f"Access: {words.access(event.access)}", "dim")
+                tell(f"Access: {words.access(event.access)}", "dim")
             case ev.ApprovalDecided(decision="denied"):
-                self._show(f"Denied {one_line(event.asked, 200)}", "yellow")
+                tell(f"Denied {one_line(event.asked, 200)}", "yellow")
             case ev.JobStarted():
-                self._show(f"  goes on in the background, as job {event.job}", "dim")
+                tell(f"  goes on in the background, as job {event.job}", "dim")
             case ev.ToolStarted(tool="write_stdin", command=str(command)):
-                self._show(f"… {one_line(command, 200)}", "dim")
+                tell(f"… {one_line(command, 200)}", "dim")
                 self._doing("running")
             case ev.ToolStarted(command=None) if event.tool in _SHOWN or event.confinement:
-                self._show(one_line(_last_started(state), 200), "cyan")
+                tell(one_line(_last_started(state), 200), "cyan")
                 self._doing("running")
             case ev.ToolStarted(command=str(command)):
-                self._show(f"$ {one_line(command, 200)}", "cyan")
+                tell(f"$ {one_line(command, 200)}", "cyan")
                 self._doing("running")
             case ev.ToolOutput():
                 self._printed = (self._printed + event.text)[-2000:]
             case ev.PatchApplied():
-                self._show("\n".join(map(words.patched, event.files)), "green")
+                tell("\n".join(map(words.patched, event.files)), "green")
             case ev.PlanUpdated():
-                self._show("\n".join(words.plan(event.steps)), "dim")
+                tell("\n".join(words.plan(event.steps)), "dim")
             case ev.TasksPlanned():
-                self._show("\n".join(map(words.task, event.tasks)), "cyan")
+                tell("\n".join(map(words.task, event.tasks)), "cyan")
                 self._doing("subagents are working")
             case ev.TaskStarted():
-                self._show(f"[{event.task}] started, as session {event.session}", "dim")
+                tell(f"[{event.task}] started, as session {event.session}", "dim")
             case ev.TaskStepped() if event.calls or event.failed:
-                self._show(f"[{event.task}] {one_line(words.doing(event), 200)}", "dim")
+                tell(f"[{event.task}] {one_line(words.doing(event), 200)}", "dim")
             case ev.ToolFinished():
                 self._finished(event)
             case ev.TurnEnded():
                 self._doing("")
-                self._clear_status()
+                show_status("")
                 access = state.authority.access
                 if (
                     self._answered
@@ -84,7 +82,7 @@ class Progress:
                     and access
                     and access.permission == "plan"
                 ):
-                    self._show(_how_to_accept(state), "yellow")
+                    tell(_how_to_accept(state), "yellow")
 
     def waiting(self, what: str) -> None:
         """Say what is taking time. Safe from any thread, since `show_waits` does the writing."""
@@ -102,7 +100,7 @@ class Progress:
                 continue
             status = f"{self._activity}… {waited_s:.0f} s {self._detail}".rstrip()
             if live:
-                self._status(status)
+                show_status(status)
             elif now - told >= _QUIET_S and (self._detail or waited_s >= _QUIET_S):
                 told = now
                 tell(status)
@@ -114,28 +112,15 @@ class Progress:
         if event.outcome != "ok":
             lines = [text for text in printed.splitlines() if text.strip()][-_FAILURE_LINES:]
             for text in lines:
-                self._show(f"  {one_line(text, 160)}", "dim")
+                tell(f"  {one_line(text, 160)}", "dim")
             if event.exit_code is not None:
-                self._show(f"  {words.outcome(event)}", "red")
+                tell(f"  {words.outcome(event)}", "red")
         if event.note and (event.outcome != "ok" or event.exit_code is not None):
-            self._show(f"  {one_line(event.note, 600)}", "yellow")
+            tell(f"  {one_line(event.note, 600)}", "yellow")
 
     def _doing(self, activity: str) -> None:
         if activity != self._activity:
             self._activity, self._since = activity, time.monotonic()
-
-    def _show(self, text: str, style: str | None = None) -> None:
-        self._clear_status()
-        tell(text, style)
-
-    def _clear_status(self) -> None:
-        if self._status_shown:
-            self._status("")
-
-    def _status(self, text: str) -> None:
-        self._status_shown = bool(text)
-        with suppress(OSError):
-            write(f"\r\x1b[K{text}".encode(), STDERR)
 
 
 def _last_started(state: State) -> str:

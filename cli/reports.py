@@ -11,6 +11,7 @@ from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, project, session_argument
 from refold.cli.terminal import one_line, say, say_json, tell, write
 from refold.cli.tree import rows_of
+from refold.cli.waiting import waiting
 from refold.events import types as ev
 from refold.events.family import subagents
 from refold.events.files import shown_path
@@ -29,6 +30,7 @@ _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 @click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.", metavar="N")
 @click.option("--subagents", "with_team", is_flag=True, help="Also each one's subagents.")
 @json_option
+@waiting("reading the logs")
 def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool) -> None:
     """List this folder's sessions, the latest first."""
     found = list(islice(home().summaries(None if everywhere else project()), limit))
@@ -73,6 +75,7 @@ def _with_subagents(leads: list[Summary], *, strays: bool) -> list[Summary]:
 @click.option("--tree", "as_tree", is_flag=True, help="Show the turns, on every branch.")
 @click.option("--at", metavar="SEQ", help="Show one event in full, such as a summary.")
 @click.option("--json", "as_json", is_flag=True, help="Print the log's own lines.")
+@waiting("reading the log")
 def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: bool) -> None:
     """Show a session's events, one to a line.
 
@@ -125,6 +128,7 @@ def _show_tree(state: State, as_json: bool) -> None:
 @click.command()
 @session_argument
 @json_option
+@waiting("reading the log")
 def status(session: str, as_json: bool) -> None:
     """Show a session's model, access, context, tokens and cost."""
     from refold.runtime import settings

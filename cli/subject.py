@@ -2,17 +2,16 @@
 
 import os
 import shlex
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.cli import words
 from refold.cli.arguments import home, workspace
-from refold.cli.terminal import one_line, say, tell
+from refold.cli.terminal import one_line, say
 from refold.events.errors import UsageError
 from refold.events.family import lead_of
 from refold.events.files import FileChange, some_paths
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
     from refold.runtime.changes.origin import Origin
     from refold.runtime.changes.unified import Contents
 
-T = TypeVar("T")
-
-_PROGRESS_EVERY_S = 2
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -77,7 +73,7 @@ class Subject:
         return file_diff(replace(change, path=self._prefix + change.path), contents, binary=binary)
 
     def files(self, changes: Sequence[FileChange], contents: "Contents") -> Iterator[ShownFile]:
-        for change in watched(changes, "comparing files"):
+        for change in changes:
             patch = self.patch(change, contents, binary=False).decode(errors="replace")
             if patch := self.secrets.mask(patch):
                 styles = [style for _, style in _styled(patch)]
@@ -102,15 +98,6 @@ def show_patches(files: Iterable[ShownFile]) -> None:
 
 def listed(paths: Iterable[str]) -> str:
     return some_paths(map(words.name, paths))
-
-
-def watched(items: Sequence[T], doing: str) -> Iterator[T]:
-    told = time.monotonic()
-    for done, item in enumerate(items):
-        if time.monotonic() - told > _PROGRESS_EVERY_S:
-            told = time.monotonic()
-            tell(f"{doing}… {done:,} of {len(items):,}", "dim")
-        yield item
 
 
 def call_of(origin: "Origin") -> str:

@@ -3,6 +3,9 @@
 import os
 import re
 import sys
+import threading
+import time
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -13,6 +16,15 @@ STDOUT, STDERR = 1, 2
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 # Control characters other than tab and newline, and the marks that reverse text.
 _ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class _Written:
+    """What a status line must know of the other output, so that it never spoils any."""
+
+    lock = threading.RLock()
+    at = 0.0
+    is_mid_line = False  # As after a question.
+    has_status = False
 
 
 def plain(text: str) -> str:
@@ -30,6 +42,26 @@ def is_terminal(descriptor: int) -> bool:
 
 def write(content: bytes, descriptor: int = STDOUT) -> None:
     """Unbuffered, so that a closed pipe shows at once, and never again at exit."""
+    with _Written.lock:
+        show_status("")
+        _write(content, descriptor)  # A pager can keep this waiting, and no status is drawn then.
+        _Written.at, _Written.is_mid_line = time.monotonic(), not content.endswith(b"\n")
+
+
+def show_status(text: str) -> None:
+    """On a terminal's last line, until the next output. An empty text removes it."""
+    with _Written.lock, suppress(OSError):
+        if _Written.has_status or (text and not _Written.is_mid_line):
+            _Written.has_status = bool(text)
+            _write(f"\r\x1b[K{text}".encode(), STDERR)
+
+
+def quiet_s() -> float:
+    with _Written.lock:
+        return time.monotonic() - _Written.at
+
+
+def _write(content: bytes, descriptor: int) -> None:
     rest = memoryview(content)
     while rest:
         try:
@@ -65,7 +97,9 @@ def can_ask() -> bool:
 
 def agrees(question: str) -> bool:
     write(f"{plain(question)} [y/N] ".encode(errors="replace"))
-    return os.read(0, 1024).strip().lower() in (b"y", b"yes")
+    answer = os.read(0, 1024)
+    _Written.is_mid_line = False
+    return answer.strip().lower() in (b"y", b"yes")
 
 
 def choose_number(question: str, most: int) -> int | None:

@@ -12,7 +12,8 @@ from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
 from refold.cli.options import together
 from refold.cli.progress import Progress
-from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
+from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, show_status, tell
+from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError
 from refold.events.files import some_paths
 from refold.events.types import Scope
@@ -90,17 +91,18 @@ async def move(
             declined = not agrees("Go ahead?")
         # Stopping now would hide that the files moved, and invite a second undo.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        progress.waiting("rolling back: writing files")
         return not declined
 
     progress = Progress()
-    async with (
-        Session(
+    with waiting("reading the log"):
+        opened = Session(
             workspace(), resume=session, listeners=[progress], on_wait=progress.waiting
-        ) as opened,
-        alongside(progress.show_waits),
-    ):
+        )
+    async with opened, alongside(progress.show_waits):
         # A path is typed from where the user is, which need not be the session's folder.
         here = workspace() if workspace().is_relative_to(opened.workspace) else opened.workspace
+        progress.waiting("rolling back: comparing files")
         planned = await opened.rollback(
             to,
             scope=scope,
@@ -110,6 +112,7 @@ async def move(
             dry_run=dry_run,
             approve=approve,
         )
+    show_status("")
     if as_json:
         say_json(planned)
     if planned.conflicts:
@@ -188,6 +191,7 @@ def outcome_of(planned: Rollback, session: Session, *, dry_run: bool = False) ->
     metavar="DIR",
     help="Build that point's files in this new folder, and work there.",
 )
+@waiting("copying")
 def fork(session: str, at: str | None, into: Path | None) -> None:
     """Copy a session up to a point, and print the new id.
 

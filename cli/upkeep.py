@@ -5,6 +5,7 @@ import click
 from refold.cli import words
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
 from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
+from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError
 from refold.events.home import summarise
 from refold.runtime import salvage as salvaging
@@ -13,6 +14,7 @@ from refold.runtime import upkeep
 
 @click.command()
 @session_argument
+@waiting("salvaging")
 def salvage(session: str) -> None:
     """Save what can be read of a damaged log, as a new session.
 
@@ -33,6 +35,7 @@ def salvage(session: str) -> None:
 @click.argument("session")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@waiting("deleting")
 def delete(session: str, dry_run: bool, yes: bool) -> None:
     """Delete a session's log and its subagents', for good. Its forks stay whole."""
     path = log_named(session)
@@ -60,6 +63,7 @@ def delete(session: str, dry_run: bool, yes: bool) -> None:
     help="Keep blobs this recent: a running session may be about to name them.",
 )
 @json_option
+@waiting("looking for unused blobs")
 def gc(dry_run: bool, spare: int, as_json: bool) -> None:
     """Free the blobs that no session needs, and show disk use."""
     use = upkeep.collect(home(), dry_run=dry_run, spare_s=spare * 60)

@@ -5,19 +5,27 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from refold.cli.terminal import tell
+from refold.cli.terminal import STDERR, is_terminal, quiet_s, show_status, tell
+
+_PATIENCE_S = 1
 
 
 @contextmanager
-def waiting(activity: str) -> Iterator[None]:
-    """Say on stderr what is taking time: after a second, and then now and again."""
-    began, done = time.monotonic(), threading.Event()
+def waiting(activity: str, *, in_place: bool = True) -> Iterator[None]:
+    """Say on stderr what is taking time, once nothing has been said for a second.
+
+    With `in_place`, a terminal has one line that counts the seconds. It can decorate a command.
+    """
+    began, done, live = time.monotonic(), threading.Event(), in_place and is_terminal(STDERR)
 
     def report() -> None:
-        pause_s = 1
+        pause_s: float = _PATIENCE_S
         while not done.wait(pause_s):
-            tell(f"{activity}… {time.monotonic() - began:.0f} s", "dim")
-            pause_s = 5
+            pause_s = 0.5
+            if quiet_s() >= _PATIENCE_S:
+                status = f"{activity}… {time.monotonic() - began:.0f} s"
+                show_status(status) if live else tell(status)
+                pause_s = 0.5 if live else 5
 
     reporter = threading.Thread(target=report, daemon=True)
     reporter.start()
@@ -26,3 +34,4 @@ def waiting(activity: str) -> Iterator[None]:
     finally:
         done.set()
         reporter.join()
+        show_status("")

@@ -22,6 +22,16 @@ async def alongside(*works: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIte
         raise group.exceptions[0] from group.exceptions[0].__cause__
 
 
+async def off_the_loop(work: Callable[[], T]) -> T:
+    """Do blocking work while keys are still taken. However this task is cancelled, it waits."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as thread, anyio.CancelScope(shield=True):
+        return await asyncio.wrap_future(thread.submit(work))
+    raise AssertionError("nothing cancels that scope")
+
+
 async def flushing(
     work: Callable[[], Awaitable[T]], flush: Callable[[], None], every_s: float
 ) -> T:

@@ -27,6 +27,7 @@ from refold.events.manifest import read_inventory
 from refold.events.state import Applied, State
 from refold.events.timeline import known_files, moment_at, point_before, point_named, way_between
 from refold.events.values import GitHead
+from refold.runtime.pump import off_the_loop
 from refold.sandbox.checkpoints.git import head_of
 from refold.sandbox.checkpoints.restore import (
     Conflict,
@@ -163,7 +164,7 @@ def plan(
     )
 
 
-def carry_out(journal: Journal, workspace: Path, planned: Rollback) -> None:
+async def carry_out(journal: Journal, workspace: Path, planned: Rollback) -> None:
     started = journal.append(
         ev.RollbackStarted(
             move=planned.move,
@@ -175,7 +176,9 @@ def carry_out(journal: Journal, workspace: Path, planned: Rollback) -> None:
     )
     journal.sync()
     try:
-        write_changes(workspace, started.changes, journal.blobs, through_links=False)
+        await off_the_loop(
+            lambda: write_changes(workspace, started.changes, journal.blobs, through_links=False)
+        )
     except StorageError:
         raise
     except RefoldError as error:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -20,7 +22,7 @@ from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision
 from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.pump import alongside
+from refold.runtime.pump import alongside, off_the_loop
 from refold.runtime.team import planning
 
 if TYPE_CHECKING:
@@ -187,7 +189,8 @@ class Session(OpenSession):
                 self._take_over()
                 await self.workbench.jobs.catch_up()
             point = rollback.point_of(to, journal)
-            planned = rollback.plan(
+            plan = partial(
+                rollback.plan,
                 journal,
                 self.workspace,
                 move,
@@ -198,10 +201,12 @@ class Session(OpenSession):
                 uncertain=uncertain,
                 dry_run=dry_run,
             )
+            planned = await off_the_loop(plan)
+            await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
             if not (dry_run or planned.conflicts) and approve(planned):
                 self._take_over()
                 self.workbench.checkpoints.close()
-                rollback.carry_out(journal, self.workspace, planned)
+                await rollback.carry_out(journal, self.workspace, planned)
             return planned
 
     async def adopt(self, run: str) -> "Adoption":

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import anyio
+
 from refold.cli import travel, words
 from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Menu, Option
@@ -134,12 +136,14 @@ async def _rollback(desk: "Desk", to: str, way: _Way, shown: Rollback | None) ->
         if shown is None:
             return False
         known = {change.path for change in shown.changes}
-        return not planned.conflicts and all(change.path in known for change in planned.changes)
+        is_same = not planned.conflicts and all(change.path in known for change in planned.changes)
+        writing.shield = is_same  # From here on, Esc would only hide that the files moved.
+        return is_same
 
     # A dry run logs nothing, and so would miss what a job has changed since the last call.
     state = desk.session.state
     dry_run = shown is None and (not state.jobs or state.rollback is not None)
-    with desk.waiting("Comparing files"):
+    with desk.waiting("Comparing files"), anyio.CancelScope() as writing:
         planned = await desk.session.rollback(
             to, **way._asdict(), dry_run=dry_run, approve=is_as_shown
         )

@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from refold.cli import trial_words
 from refold.cli.arguments import home
-from refold.cli.subject import watched
 from refold.cli.terminal import plain, tell
 from refold.cli.view.command import drawn, is_someone_elses
 from refold.cli.view.page import static_page
+from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime.transfer.exporting import replacing
 
@@ -33,7 +33,8 @@ class Report:
 
     def write(self, evaluation: "Evaluation") -> None:
         self.views.mkdir(exist_ok=True)
-        runs = [self._run(run) for run in watched(evaluation.runs, "drawing the runs")]
+        with waiting("drawing the runs"):
+            runs = [self._run(run) for run in evaluation.runs]
         caveats = trial_words.caveats(evaluation.runs)
         scores = (_cells(trial_words.score_row(score)) for score in evaluation.scores)
         body = (

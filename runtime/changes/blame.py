@@ -7,7 +7,7 @@ differs between one of them and the next is the user's.
 import codecs
 import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,8 +27,6 @@ from refold.runtime.changes.origin import Origin, origins
 from refold.runtime.changes.unified import is_binary
 from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.reading import READ_BYTES_MAX
-
-Watch = Callable[[Sequence[Path], str], Iterable[Path]]  # Passes logs through, showing progress.
 
 
 class Line(Struct, frozen=True):
@@ -66,10 +64,10 @@ class _Version(NamedTuple):
     owners: list[Origin | None]
 
 
-def blame(file: Path, home: Home, watch: Watch) -> Blame:
+def blame(file: Path, home: Home) -> Blame:
     file = Path(os.path.realpath(file))
     content = _read(file)
-    history = _History(home, watch)
+    history = _History(home)
     credit = _Credit(home.blobs)
     for step in history.steps_to(file):
         try:
@@ -103,8 +101,8 @@ def _split(content: bytes) -> list[bytes]:
 
 
 class _History:
-    def __init__(self, home: Home, watch: Watch) -> None:
-        self._home, self._watch = home, watch
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._logs = list(home.sessions.glob("*.jsonl"))
         self._writes: dict[Path, list[_Write]] = {}
         self.workspaces: set[Path] = set()
@@ -126,7 +124,7 @@ class _History:
         path_in = {encode_path(top): encode_path(file.relative_to(top)) for top in file.parents}
         # Most logs are ruled out by their bytes, which is far quicker than folding them.
         ending = _in_json(encode_path(file.name))[1:] + b',"before":'
-        for log in self._watch(self._logs, "searching sessions"):
+        for log in self._logs:
             if not (_holds(log, ending) and (summary := summarise(log))):
                 continue
             if summary.workspace is None:
@@ -159,10 +157,14 @@ class _History:
 
 
 def _writes(log: Path) -> Iterator[_Write]:
-    state = LogReader(log).state()
+    rolled_back_at = {}
+
+    def note(event: ev.Event) -> None:
+        if isinstance(event, ev.RolledBack):
+            rolled_back_at[event.seq] = event.ts
+
+    state = LogReader(log, on_event=note).state()
     made_by = origins(state)
-    events = LogReader(log) if _holds(log, b'{"type":"rolled_back"') else ()
-    rolled_back_at = {event.seq: event.ts for event in events if isinstance(event, ev.RolledBack)}
     for checkpoint in state.files.checkpoints:
         if checkpoint.seq in rolled_back_at:
             yield _Write(rolled_back_at[checkpoint.seq], checkpoint, None)
