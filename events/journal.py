@@ -44,7 +44,7 @@ class Journal:
         except BaseException:
             self.close()
             raise
-        self.seq, self._chain = reader.seq, reader.chain
+        self.seq, self._chain, self._piles = reader.seq, reader.chain, reader.piles
         self._whole_size, self._torn = reader.size, reader.torn
 
     @property

@@ -60,6 +60,7 @@ class LogReader:
     ) -> None:
         self.path, self._every_line, self._on_event = path, every_line, on_event
         self.chain = lines.HashChain()
+        self.piles = Piles()
         self.seq = 0
         self.size = 0  # The bytes that hold whole events.
         self.torn = b""  # What a crash left after them.
@@ -144,7 +145,7 @@ class LogReader:
     @_without_collection()
     def fold(self) -> State | None:
         """The state after the last whole event; None if there is none."""
-        state, piles = None, Piles()
+        state = None
         for event in self:
             if state and type(event) is ModelDelta:
                 continue  # Most of a log, and no change to the state.
@@ -154,7 +155,7 @@ class LogReader:
                 # After an event that we do not know, what seems illegal may well be legal.
                 if not (state and state.too_new):
                     raise DamagedLog(self.path, event.seq, str(error)) from error
-            if state and (excess := piles.excess(state, event)):
+            if state and (excess := self.piles.excess(state, event)):
                 raise RefoldError(f"{self.path} is refused at line {event.seq}: {excess}")
             if self._on_event:
                 self._on_event(event)

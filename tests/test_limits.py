@@ -215,14 +215,23 @@ def test_a_line_of_here_documents_is_searched_once():
     assert patch_in("apply_patch " + "<<a" * 100_000) is None
 
 
-def test_ignore_rules_past_a_limit_are_left_out(tmp_path):
+def test_ignore_rules_of_many_wildcards_hold_and_those_past_a_limit_are_left_out(tmp_path):
     costly = "*a" * 40 + "b\n"
     put(tmp_path / ".gitignore", f"{costly}**/*.*.*.log/**\nearly\n#{'.' * MB}\nlate\n")
 
     rules = Ignores(str(tmp_path))
 
-    paths = ("a" * 200, "x/a.b.c.log/d", "early", "late")
-    assert [rules.ignores(path, is_folder=False) for path in paths] == [False, True, True, False]
+    paths = ("a" * 200, "a" * 200 + "b", "x/a.b.c.log/d", "early", "late")
+    assert [path for path in paths if rules.ignores(path, is_folder=False)] == list(paths[1:4])
+
+
+def test_a_session_never_writes_a_log_that_it_would_refuse(tmp_path):
+    journal = new_journal(log := tmp_path / "sessions" / "a.jsonl")
+    with pytest.raises(RefoldError, match="piles up thousands"):
+        for _ in range(5000):
+            journal.append(ev.InputQueued(text="a"))
+    journal.close()
+    assert LogReader(log).state() == journal.state
 
 
 _PILES = {

@@ -7,16 +7,13 @@ import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from refold.sandbox.checkpoints.git import Repository, excludes_file, way_up
 from refold.sandbox.checkpoints.reading import file_stamp, read_file
 
-if TYPE_CHECKING:
-    from dulwich.ignore import Pattern
-
 MAX_RULE_BYTES = 2**20  # Of one file. Each rule is tried on each path.
-MAX_WILDCARDS = 4  # In one rule. Each multiplies the cost of a match by the length of the path.
+MAX_DOUBLE_STARS = 5  # In one rule. Each multiplies the cost of a match by the depth of the path.
 RULE_NAMES = frozenset({".gitignore", ".git"})
 
 # Outside a repository nobody has had a reason to write these down.
@@ -30,7 +27,8 @@ class _Rule(NamedTuple):
     # Every path that it matches holds this, which is far quicker to look for: as Latin-1, since
     # `in` is seven times as slow on bytes.
     needed: str
-    pattern: "Pattern"
+    line: bytes
+    pattern: re.Pattern[bytes]
 
 
 class _Scope:
@@ -110,7 +108,7 @@ class Ignores:
     def _add_to_fingerprint(self, folder: str) -> None:
         scope, own = self._scopes.get(folder), self._patterns[folder]
         if scope or own:
-            lines = [bytes(rule.pattern) for rule in (scope.patterns if scope else []) + own]
+            lines = [rule.line for rule in (scope.patterns if scope else []) + own]
             rules = ascii((folder, bool(scope and scope.repository), lines))
             self.fingerprint = zlib.crc32(rules.encode(), self.fingerprint)
 
@@ -137,9 +135,9 @@ class Ignores:
             patterns = (scope.patterns if scope else []) + self._patterns.get(folder, [])
             name = os.fsencode(path[len(folder) + 1 :])
             text = name.decode("latin-1")
-            for needed, pattern in reversed(patterns):
-                if needed in text and pattern.matches(name, is_folder):
-                    return pattern.is_exclude
+            for needed, line, pattern in reversed(patterns):
+                if needed in text and (is_folder or line[-1:] != b"/") and pattern.match(name):
+                    return not line.startswith(b"!")
         if scope.repository or not is_folder:
             return False
         is_environment = os.path.lexists(f"{path}/pyvenv.cfg")
@@ -166,17 +164,27 @@ def _parse(content: bytes) -> list[_Rule]:
     content = content.removeprefix(codecs.BOM_UTF8)
     if all(line.startswith(b"#") or not line for line in content.splitlines()):
         return []
-    from dulwich.ignore import Pattern, read_ignore_patterns
+    from dulwich.ignore import read_ignore_patterns, translate
     from dulwich.wildmatch import MalformedPattern
 
     patterns = []
     for line in read_ignore_patterns(io.BytesIO(content)):
-        if len(re.findall(rb"\*+", line.removeprefix(b"**/").removesuffix(b"/**"))) > MAX_WILDCARDS:
+        glob = line.removeprefix(b"!").rstrip(b"/")
+        if not glob or glob.count(b"**/") > MAX_DOUBLE_STARS:
             continue
         with suppress(MalformedPattern):  # To git, such a line matches nothing.
             literals = re.split(rb"[*?/!]|[\[\\].*", line)
-            patterns.append(_Rule(max(literals, key=len).decode("latin-1"), Pattern(line)))
+            pattern = re.compile(_without_backtracking(translate(glob)))
+            patterns.append(_Rule(max(literals, key=len).decode("latin-1"), line, pattern))
     return patterns
+
+
+def _without_backtracking(regex: bytes) -> bytes:
+    """Between two `*`, the first place that fits will do. Trying them all can take years."""
+    star = re.escape(b"[^/]*")
+    return re.sub(
+        rb"(?s)%b((?:(?!%b|\(\?:).)+)(?=%b)" % (star, star, star), rb"(?>[^/]*?\1)", regex
+    )
 
 
 def _names_by_folder(repository: Repository) -> dict[str, str]:
