@@ -87,6 +87,8 @@ class Journal:
         # Folding what was decoded keeps the live state equal to the fold of the file.
         logged = lines.decoder.decode(encoded)
         state = reduce(self._state, logged)
+        if excess := self._piles.excess(state, logged):  # Or else the log would not open again.
+            raise RefoldError(f"the session cannot take this: {excess}")
         chain = self._chain.copy()  # If the write fails, the head must still be the file's.
         line = chain.seal(encoded)
         self._write(lambda: write_all(self._descriptor, line))

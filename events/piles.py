@@ -9,7 +9,10 @@ from refold.events.state import State
 
 MAX_CALLS_IN_A_REPLY = 1000
 _COPIES_ALLOWED, _MORE_PER_EVENT = 5_000_000, 100
-_MOST_EVENTS = {ev.ModelRequested, ev.ToolStarted, ev.ToolOutput, ev.ToolFinished, ev.Checkpoint}
+_MOST_EVENTS = {
+    *(ev.ModelRequested, ev.ModelDelta),
+    *(ev.ToolStarted, ev.ToolOutput, ev.ToolFinished, ev.Checkpoint),
+}
 
 
 class Piles:
@@ -31,8 +34,8 @@ class Piles:
             *((talk.team.started, talk.team.finished) if talk.team else ((), ())),
         )
         pairs = zip(piles, self._counted, strict=True)
-        self._copies += sum(len(pile) for pile, counted in pairs if pile is not counted)
-        self._counted = piles
-        if self._copies > _COPIES_ALLOWED + _MORE_PER_EVENT * event.seq:
+        copies = self._copies + sum(len(pile) for pile, counted in pairs if pile is not counted)
+        if copies > _COPIES_ALLOWED + _MORE_PER_EVENT * event.seq:
             return "it piles up thousands of queued inputs, notes, failures, exclusions or tasks"
+        self._copies, self._counted = copies, piles
         return None

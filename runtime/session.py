@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 MAX_PROMPT_BYTES = 4 * 2**20
 MAX_NAME_CHARS = 200
+MAX_QUEUED = 100
 
 
 class Answer(Struct, frozen=True):
@@ -135,6 +136,8 @@ class Session(OpenSession):
         A `follow_up` stays queued until the turn's end, for `run_queued`.
         """
         check_prompt(text)
+        if len(self.state.conversation.queued) >= MAX_QUEUED:
+            raise UsageError(f"{MAX_QUEUED} messages are waiting already")
         message = self.models.message(text)
         self._take_over()
         self._journal.append(
