@@ -192,6 +192,7 @@ def refold(ctx: click.Context, /, folder: Path | None, prompt: str | None, **opt
     ]
     if given:
         raise UsageError(f'{given[0]} goes with a prompt, as in: refold {given[0]} ... -p "..."')
+    gc.set_threshold(50_000)  # By default, collecting takes a fifth of the time on a long log.
     gc.enable()
     return 0
 

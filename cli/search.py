@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import json_option, workspace
-from refold.cli.terminal import say, say_json, tell
+from refold.cli.terminal import STDERR, is_terminal, say, say_json, show_status, tell
 
 if TYPE_CHECKING:
     from refold.runtime import Session
@@ -81,7 +81,8 @@ def _opened(trust: bool) -> "CodeIndex":
 def _progress() -> "Progress":
     from refold.runtime.index import Progress
 
-    return Progress(lambda activity: tell(f"{activity}…", "dim"))
+    show = show_status if is_terminal(STDERR) else tell
+    return Progress(lambda activity: show(f"{activity}…"))
 
 
 def _show(found: "Results | Graph", as_json: bool) -> None:

@@ -141,21 +141,27 @@ class Manifests:
 
 
 def _rows(top: _Manifest, blobs: BlobStore) -> Iterator[tuple[str, _Row]]:
-    pending, paths, characters = [("", top.listing)], 0, 0
-    while pending:
-        prefix, listing = pending.pop()
-        for row in _decode(listing, list[_Row], blobs):
-            path = prefix + row.name
-            paths, characters = paths + 1, characters + len(path)
-            if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
-                raise BlobError("the manifest lists more paths than any checkpoint can hold")
-            if row.listing:
-                pending.append((f"{path}/", row.listing))
-            yield path, row
+    deeper, paths, characters = [("", top.listing)], 0, 0
+    while deeper:
+        level, deeper = deeper, []
+        listings = blobs.read_all(listing for _, listing in level)
+        for (prefix, _), listing in zip(level, listings, strict=True):
+            for row in _parsed(*listing, list[_Row]):
+                path = prefix + row.name
+                paths, characters = paths + 1, characters + len(path)
+                if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
+                    raise BlobError("the manifest lists more paths than any checkpoint can hold")
+                if row.listing:
+                    deeper.append((f"{path}/", row.listing))
+                yield path, row
 
 
 def _decode(digest: str, kind: type[_T], blobs: BlobStore) -> _T:
+    return _parsed(digest, blobs[digest], kind)
+
+
+def _parsed(digest: str, content: bytes, kind: type[_T]) -> _T:
     try:
-        return msgspec.json.decode(blobs[digest], type=kind)
+        return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BlobError(f"blob {digest} is not a manifest that this refold reads") from error

@@ -23,9 +23,10 @@ def page(session: dict[str, Any]) -> bytes:
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     # Without a "<", nothing in the data can end its element or open a comment.
-    data = inert(msgspec.json.encode(session)).replace(b"<", b"\\u003c").decode(errors="replace")
-    body = Template(_asset("page.html")).substitute(script=script, session=data)
-    return _framed(session["summary"]["title"], policy, style, body)
+    data = inert(msgspec.json.encode(session)).replace(b"<", b"\\u003c")
+    # The data goes in last, as bytes: each copy of it as text could take four times its size.
+    body = Template(_asset("page.html")).substitute(script=script, session="\0")
+    return _framed(session["summary"]["title"], policy, style, body).replace(b"\0", data)
 
 
 def static_page(title: str, body: str) -> bytes:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-_FIRST_S, _EVERY_S = 1, 3
+_FIRST_S, _EVERY_S = 1, 1.5
 
 
 class Progress:
