@@ -102,7 +102,7 @@ def bisect(
 
 async def _search(subject: Subject, lent: list[str], command: str, timeout_s: float) -> "Bisection":
     from refold.runtime.changes.bisect import Bisector
-    from refold.runtime.scratch import open_scratch
+    from refold.runtime.copies.scratch import open_scratch
 
     def report(trial: "Trial") -> None:
         verdict = "times out" if trial.timed_out else f"fails (exit {trial.exit_code})"

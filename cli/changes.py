@@ -123,8 +123,8 @@ def blame(file: Path, as_json: bool) -> None:
 
     Looks through all of this project's sessions. Lines that no agent wrote are left out.
     """
+    from refold.runtime.accounts.keys import Keys
     from refold.runtime.changes.blame import blame as blame_file
-    from refold.runtime.keys import Keys
 
     found = blame_file(workspace() / file, home())
     lines = found.lines

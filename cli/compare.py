@@ -20,7 +20,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.runtime import Session
 
 if TYPE_CHECKING:
-    from refold.runtime.adoption import Adoption
+    from refold.runtime.travel.adoption import Adoption
     from refold.runtime.trials import Comparison, Run
 
 _OUTPUT_LINES = 10
@@ -140,7 +140,7 @@ def _show(compared: "Comparison") -> None:
 
 
 def _adopt(run: str, parent: Path | None) -> "Adoption":
-    from refold.runtime.adoption import fork_in
+    from refold.runtime.travel.adoption import fork_in
 
     if run.strip() == "last":
         raise UsageError("--adopt takes the session of a run, from the table's last column")

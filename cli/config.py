@@ -89,7 +89,7 @@ def shown(value: Any) -> str:
 
 def _masker(settings: "Settings") -> Callable[[Any], Any]:
     from refold.events.redaction import Redactor
-    from refold.runtime.keys import Keys
+    from refold.runtime.accounts.keys import Keys
 
     secrets, guesser = Keys(os.environ, workspace(), home(), settings).secrets, Redactor(())
 

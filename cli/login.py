@@ -12,7 +12,7 @@ from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.credentials import Login
+    from refold.runtime.accounts.credentials import Login
     from refold.runtime.providers.catalog import Provider
 
 _MAX_KEY_CHARS = 8192
@@ -43,8 +43,8 @@ def login(
     import anyio
 
     from refold.runtime import settings
-    from refold.runtime.credentials import Credentials, Login
-    from refold.runtime.keys import STORED, Keys
+    from refold.runtime.accounts.credentials import Credentials, Login
+    from refold.runtime.accounts.keys import STORED, Keys
     from refold.runtime.providers.catalog import default_model, provider_named
     from refold.runtime.replacing import lock_for
 
@@ -71,8 +71,8 @@ def login(
 def logout(provider: str | None) -> None:
     """Forget what `login` kept. PROVIDER can be left out if there is only one login."""
     from refold.runtime import settings
-    from refold.runtime.credentials import Credentials
-    from refold.runtime.keys import Keys
+    from refold.runtime.accounts.credentials import Credentials
+    from refold.runtime.accounts.keys import Keys
     from refold.runtime.providers.catalog import provider_named
     from refold.runtime.replacing import lock_for
 
@@ -94,7 +94,7 @@ def logout(provider: str | None) -> None:
 
 
 def _read_key(row: "Provider") -> str:
-    from refold.runtime.keys import check_key
+    from refold.runtime.accounts.keys import check_key
 
     if os.isatty(0):
         import getpass
@@ -119,7 +119,7 @@ def _read_key(row: "Provider") -> str:
 async def _sign_in(port: int, issuer: str | None, use_browser: bool) -> "Login":
     import anyio
 
-    from refold.runtime import callback, sign_in
+    from refold.runtime.accounts import callback, sign_in
 
     listener, port = await callback.listen(port)
     answers: list[str] = []

@@ -95,9 +95,9 @@ def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
     import anyio
 
     from refold.cli.waiting import waiting
+    from refold.runtime.accounts.keys import Keys
     from refold.runtime.extensions import layers
     from refold.runtime.extensions.trust import Project
-    from refold.runtime.keys import Keys
     from refold.runtime.mcp.servers import find
 
     project, ctx = Project(workspace(), home(), os.environ), click.get_current_context()

@@ -24,7 +24,7 @@ def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
     """List the usable models, with their windows and prices."""
     if ctx.invoked_subcommand:
         return None
-    from refold.runtime.keys import Keys
+    from refold.runtime.accounts.keys import Keys
     from refold.runtime.providers import catalog
     from refold.runtime.settings import load
 
@@ -59,7 +59,7 @@ def use(model: str) -> None:
     from msgspec.structs import replace
 
     from refold.runtime import settings_file
-    from refold.runtime.keys import Keys
+    from refold.runtime.accounts.keys import Keys
     from refold.runtime.providers import catalog
     from refold.runtime.settings import load
 

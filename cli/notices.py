@@ -7,7 +7,7 @@ from refold.cli.terminal import one_line
 from refold.events import types as ev
 from refold.events.files import fate_of, some_paths
 from refold.events.state import State
-from refold.runtime.decide import attempts_allowed, retry_wait_s
+from refold.runtime.loop.decide import attempts_allowed, retry_wait_s
 
 
 class Notices:

@@ -9,7 +9,7 @@ from refold.cli.notices import Notices
 from refold.cli.terminal import STDERR, is_terminal, one_line, show_status, tell
 from refold.events import types as ev
 from refold.events.state import State
-from refold.runtime.decide import retry_wait_s
+from refold.runtime.loop.decide import retry_wait_s
 
 _QUIET_S = 15  # Without a terminal, a wait is reported this often.
 _FAILURE_LINES = 4

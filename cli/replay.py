@@ -107,7 +107,7 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
     They are rebuilt from the log alone, so an upgrade of refold never changes them.
     """
     from refold.runtime import ModelChoice
-    from refold.runtime.render import render
+    from refold.runtime.loop.render import render
     from refold.runtime.replay import requests
     from refold.runtime.replay.recording import Recording
     from refold.runtime.settings import load

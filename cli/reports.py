@@ -132,7 +132,7 @@ def _show_tree(state: State, as_json: bool) -> None:
 def status(session: str, as_json: bool) -> None:
     """Show a session's model, access, context, tokens and cost."""
     from refold.runtime import settings
-    from refold.runtime.savings import cache_use
+    from refold.runtime.providers.savings import cache_use
 
     ledger = Ledger()
     reader = LogReader(log_named(session), on_event=ledger)

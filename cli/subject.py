@@ -39,8 +39,8 @@ class Subject:
     """A session, and the folder that it is about."""
 
     def __init__(self, log: Path) -> None:
+        from refold.runtime.accounts.keys import Keys
         from refold.runtime.changes.ignored import repository_prefix
-        from refold.runtime.keys import Keys
         from refold.runtime.opening import workspace_of
 
         self.home, self.state = home(), LogReader(log).state()

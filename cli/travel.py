@@ -18,9 +18,9 @@ from refold.events.errors import RefoldError
 from refold.events.files import some_paths
 from refold.events.types import Scope
 from refold.runtime import Session
-from refold.runtime import fork as forking
 from refold.runtime.pump import alongside
-from refold.runtime.rollback import UNCERTAIN, Rollback
+from refold.runtime.travel import fork as forking
+from refold.runtime.travel.rollback import UNCERTAIN, Rollback
 
 Line = tuple[str, str | None]  # With its style.
 

@@ -8,8 +8,8 @@ from refold.cli.terminal import agrees, can_ask, one_line, say, say_json, tell
 from refold.cli.waiting import waiting
 from refold.events.errors import RefoldError
 from refold.events.home import summarise
-from refold.runtime import salvage as salvaging
 from refold.runtime import upkeep
+from refold.runtime.travel import salvage as salvaging
 
 
 @click.command()

@@ -9,7 +9,7 @@ from refold.cli.terminal import one_line, plain, say, tell, write
 from refold.events import types as ev
 from refold.events.reader import LogReader
 from refold.events.state import Running, State
-from refold.runtime.decide import decide
+from refold.runtime.loop.decide import decide
 from refold.runtime.replay.compare import intent
 from refold.runtime.replay.recording import Recording
 

@@ -21,9 +21,9 @@ from refold.events.home import Home
 from refold.events.state import Spent
 from refold.events.values import Model, ToolSpec
 from refold.runtime import opening, settings
-from refold.runtime.credentials import Credentials
+from refold.runtime.accounts.credentials import Credentials
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.setup import Setup
-from refold.runtime.keys import Keys
 from refold.runtime.models import Models
 from refold.runtime.permissions import modes
 from refold.runtime.providers.catalog import (

@@ -14,8 +14,8 @@ from refold.events.journal import Journal
 from refold.events.state import State
 from refold.events.values import Model
 from refold.runtime import images
-from refold.runtime.caller import ModelCaller
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
+from refold.runtime.loop.caller import ModelCaller
 from refold.runtime.providers import catalog
 from refold.runtime.providers.catalog import ModelChoice, Provider
 from refold.runtime.providers.prices import prices_at

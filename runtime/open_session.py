@@ -19,16 +19,16 @@ from refold.events.state import Budget, State
 from refold.events.values import ToolCall
 from refold.runtime import opening
 from refold.runtime.checkpointer import OnWait
-from refold.runtime.decide import Effect, decide
-from refold.runtime.driver import Driver
 from refold.runtime.extensions.setup import Setup
+from refold.runtime.loop.decide import Effect, decide
+from refold.runtime.loop.driver import Driver
 from refold.runtime.models import Models
 from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
 from refold.runtime.permissions.questions import Approver
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.settings import Settings
-from refold.runtime.toolbox import Toolbox
 from refold.runtime.tools.tool import Lead
+from refold.runtime.tools.toolbox import Toolbox
 from refold.runtime.workbench import Workbench
 
 if TYPE_CHECKING:

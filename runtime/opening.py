@@ -13,7 +13,7 @@ from refold.events.journal import Journal
 from refold.events.secrets import Secrets
 from refold.events.state import State
 from refold.events.values import Model, ToolSpec
-from refold.runtime.prompt import system_prompt
+from refold.runtime.loop.prompt import system_prompt
 from refold.runtime.providers.catalog import at_usual_address
 from refold.runtime.tools import TOOLS
 from refold.sandbox.checkpoints.lock import neighbours_lock

@@ -14,9 +14,9 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.events.history import texts_of
 from refold.events.state import Job, Spent, State
-from refold.runtime import compaction
-from refold.runtime.decide import delivery
 from refold.runtime.images import with_images
+from refold.runtime.loop import compaction
+from refold.runtime.loop.decide import delivery
 from refold.runtime.open_session import OpenSession
 from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice
@@ -26,11 +26,11 @@ from refold.runtime.pump import alongside, off_the_loop
 from refold.runtime.team import planning
 
 if TYPE_CHECKING:
-    from refold.runtime.adoption import Adoption
-    from refold.runtime.fork import Fork
     from refold.runtime.mcp.servers import Servers
     from refold.runtime.memory import Memories
-    from refold.runtime.rollback import Rollback
+    from refold.runtime.travel.adoption import Adoption
+    from refold.runtime.travel.fork import Fork
+    from refold.runtime.travel.rollback import Rollback
     from refold.runtime.turns import Turn
 
 MAX_PROMPT_BYTES = 4 * 2**20
@@ -179,7 +179,7 @@ class Session(OpenSession):
         Nothing is written if the result names conflicts, or if `approve` refuses the plan.
         `uncertain` also moves the changes that may be a background job's, or the user's.
         """
-        from refold.runtime import rollback
+        from refold.runtime.travel import rollback
 
         journal, move = self._journal, rollback.move_named(to)
         if not force and scope != "conversation":
@@ -217,7 +217,7 @@ class Session(OpenSession):
 
         Nothing is written if the result names conflicts.
         """
-        from refold.runtime import adoption
+        from refold.runtime.travel import adoption
 
         offer = adoption.offer_of(self.home.find(run, self.workspace), self.home, self.path)
         checkpoints = self.workbench.checkpoints
@@ -232,7 +232,7 @@ class Session(OpenSession):
 
     def fork(self, at: str | None = None, *, into: Path | str | None = None) -> "Fork":
         """Copy the session up to a point. With `into`, its files are built in that new folder."""
-        from refold.runtime.fork import fork
+        from refold.runtime.travel.fork import fork
 
         return fork(self.path, self.home, self.workspace, at, None if into is None else Path(into))
 

@@ -9,18 +9,18 @@ from refold.events.files import shown_path, some_paths
 from refold.events.journal import Journal
 from refold.events.state import State
 from refold.events.values import ToolSpec
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.extensions.setup import Setup
-from refold.runtime.keys import Keys
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Approver, Decision, Question
-from refold.runtime.toolbox import Toolbox
 from refold.runtime.tools import tools_for
 from refold.runtime.tools.delegate import DELEGATE
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench, Lead
+from refold.runtime.tools.toolbox import Toolbox
 from refold.sandbox.commands import Sandbox
 from refold.sandbox.commands.hosts import parse_host
 

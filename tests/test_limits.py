@@ -24,7 +24,7 @@ from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.providers.client import Client
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.stream import ReplyStream
-from refold.runtime.salvage import salvage
+from refold.runtime.travel.salvage import salvage
 from refold.sandbox.checkpoints.ignores import Ignores
 from refold.sandbox.scripts import read_script
 from refold.sandbox.shell import patch_in

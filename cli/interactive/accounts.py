@@ -13,7 +13,7 @@ from refold.cli.interactive.screen import Menu, Option
 from refold.events.errors import UsageError
 from refold.events.values import Effort
 from refold.runtime import ModelChoice, settings
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.providers import catalog
 from refold.runtime.providers.prices import prices_at
 from refold.runtime.providers.rows import Provider

@@ -67,7 +67,7 @@ async def resume(desk: "Desk", argument: str) -> None:
 
 
 async def fork(desk: "Desk", argument: str) -> None:
-    from refold.runtime import fork as forking
+    from refold.runtime.travel import fork as forking
 
     parent = desk.session
     if await desk.may_close():

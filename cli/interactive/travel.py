@@ -16,7 +16,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import decode_path, some_paths
 from refold.events.state import State
 from refold.events.timeline import finish_of
-from refold.runtime.rollback import UNCERTAIN, Rollback
+from refold.runtime.travel.rollback import UNCERTAIN, Rollback
 
 if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk

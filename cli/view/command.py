@@ -51,7 +51,7 @@ def drawn(log: Path, *, redact: bool) -> bytes:
     from refold.events.reader import LogReader
     from refold.events.secrets import Secrets
     from refold.events.state import State
-    from refold.runtime.keys import Keys
+    from refold.runtime.accounts.keys import Keys
     from refold.runtime.opening import workspace_of
     from refold.runtime.transfer import opened
 

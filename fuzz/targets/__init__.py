@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from refold.runtime.render import render
+from refold.runtime.loop.render import render
 from support.rules import WIRES, check_request
 
 

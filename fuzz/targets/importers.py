@@ -7,8 +7,8 @@ from refold.events.errors import IllegalEvent, RefoldError
 from refold.events.home import Home
 from refold.events.reader import LogReader
 from refold.events.reducer import reduce
-from refold.runtime.decide import decide
 from refold.runtime.importers import convert
+from refold.runtime.loop.decide import decide
 from support.foreign import SAMPLES, Claude, Codex, Pi, text
 from targets import check_requests, json_lines
 

@@ -20,10 +20,10 @@ from refold.events.reader import LogReader
 from refold.events.splice import rebuild
 from refold.events.values import Confinement, Image, Task, Usage
 from refold.events.verify import verify
-from refold.runtime.decide import decide
-from refold.runtime.render import render
-from refold.runtime.salvage import salvage
+from refold.runtime.loop.decide import decide
+from refold.runtime.loop.render import render
 from refold.runtime.transfer.importing import import_session
+from refold.runtime.travel.salvage import salvage
 from support.exports import members
 from support.logs import add_turn, call, new_journal, reply
 

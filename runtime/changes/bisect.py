@@ -11,8 +11,8 @@ from refold.events import types as ev
 from refold.events.files import FileChange, FileState, Uncovered
 from refold.events.home import Home
 from refold.events.state import State
-from refold.runtime.fork import files_at
-from refold.runtime.scratch import Scratch
+from refold.runtime.copies.scratch import Scratch
+from refold.runtime.travel.fork import files_at
 
 Outcome = Literal["found", "always_fails", "never_fails", "fixed", "nothing_changed"]
 

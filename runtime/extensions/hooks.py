@@ -9,13 +9,13 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError
 from refold.events.history import Step
 from refold.events.values import ToolCall
-from refold.runtime.decide import CallModel, Effect, Record
 from refold.runtime.extensions import tool_names
 from refold.runtime.extensions.claude_rules import rules_for
 from refold.runtime.extensions.hook_answers import Answer
 from refold.runtime.extensions.hook_runner import run_hook
 from refold.runtime.extensions.hook_settings import GUARDS, Hook
 from refold.runtime.extensions.tool_names import Use
+from refold.runtime.loop.decide import CallModel, Effect, Record
 from refold.runtime.permissions.judge import Verdict
 from refold.runtime.permissions.questions import Question
 from refold.runtime.permissions.rules import RuleSet, holds, parse_rule

@@ -61,7 +61,7 @@ class Setup:
         other, values = copy(self), self.settings.values
         other.workspace, hooks = folder, self.layers.hooks
         if folder != self.workspace:
-            from refold.runtime.copy_paths import into_copy
+            from refold.runtime.copies.copy_paths import into_copy
 
             moved = partial(into_copy, project=self.workspace, copy=folder)
             hooks = [

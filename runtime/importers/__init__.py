@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.home import Home
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.importers import claude, codex, pi
 from refold.runtime.importers.source import Source
 from refold.runtime.importers.writer import write
-from refold.runtime.keys import Keys
 from refold.runtime.providers.catalog import ModelChoice, choose, default_model
 from refold.runtime.settings import load
 

@@ -12,7 +12,6 @@ from refold.events.piles import MAX_CALLS_IN_A_REPLY
 from refold.events.secrets import Secrets
 from refold.events.values import Effort, Model, PatchedFile, Reasoning, Text, Usage
 from refold.runtime import opening
-from refold.runtime.fork import new_session
 from refold.runtime.importers.source import Source
 from refold.runtime.importers.transcript import (
     Aside,
@@ -26,6 +25,7 @@ from refold.runtime.importers.transcript import (
     Speaker,
     Transcript,
 )
+from refold.runtime.travel.fork import new_session
 
 _MOST_FAILURES_IN_A_TURN = 100  # The state holds them all, so each costs more than the last.
 _EFFORTS: dict[str, Effort] = {

@@ -16,6 +16,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path, shown_path
 from refold.events.home import Home
 from refold.events.redaction import Redactor
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.index import models, ranking
 from refold.runtime.index.chunks import Chunk
@@ -23,7 +24,6 @@ from refold.runtime.index.progress import Progress
 from refold.runtime.index.results import Graph, Hit, Place, Results
 from refold.runtime.index.store import Store
 from refold.runtime.index.updating import Updater
-from refold.runtime.keys import Keys
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.settings import Settings
 from refold.sandbox.browse import Bounds

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from refold.events.errors import RefoldError, UsageError
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.providers.catalog import providers
 from refold.runtime.settings import Settings
 from refold.sandbox.checkpoints.reading import file_stamp

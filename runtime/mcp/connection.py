@@ -16,10 +16,10 @@ from pydantic import ValidationError
 from refold.events import VERSION
 from refold.events.errors import RefoldError
 from refold.events.values import ToolSpec
-from refold.runtime.added import Piece, Returned
 from refold.runtime.mcp import content, specs, transports
 from refold.runtime.mcp.config import McpServer
 from refold.runtime.mcp.status import Log, Offer, Prompt
+from refold.runtime.tools.added import Piece, Returned
 
 _MAX_PAGES = 100
 _LAST_WORDS_S = 1  # For a dying server's stderr to arrive.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from mcp import types
 
-from refold.runtime.added import Piece
+from refold.runtime.tools.added import Piece
 
 Contents = types.TextResourceContents | types.BlobResourceContents
 

@@ -13,13 +13,13 @@ import msgspec
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 from refold.events.values import ToolSpec
-from refold.runtime.added import Returned, added_tool
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.checkpointer import OnWait
 from refold.runtime.extensions.trust import Project
-from refold.runtime.keys import Keys
 from refold.runtime.mcp.config import Configuration, Entry, McpServer, label
 from refold.runtime.mcp.status import Log, Offer, State, Status
 from refold.runtime.settings import Settings
+from refold.runtime.tools.added import Returned, added_tool
 from refold.runtime.tools.tool import Tool
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from refold.events.home import Home
 from refold.events.projects import folders_up, project_of
 from refold.events.secrets import Secrets
 from refold.runtime import settings
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.memory import file, relevance
 from refold.runtime.memory.file import MAX_MEMORIES, MAX_TEXT_BYTES, Line, Memory
 from refold.runtime.memory.index import Index

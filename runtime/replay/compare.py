@@ -12,7 +12,7 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.splice import rebuild
 from refold.events.state import State
-from refold.runtime.decide import (
+from refold.runtime.loop.decide import (
     CallModel,
     Effect,
     FinishAdoption,
@@ -23,7 +23,7 @@ from refold.runtime.decide import (
     RunTool,
     decide,
 )
-from refold.runtime.render import Request
+from refold.runtime.loop.render import Request
 from refold.runtime.replay.diffs import diff_json
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.report import Report

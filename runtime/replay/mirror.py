@@ -11,8 +11,8 @@ from refold.events.files import FileChange, FileState, decode_path, encode_path
 from refold.events.manifest import Inventory, read_inventory
 from refold.events.types import Checkpoint
 from refold.runtime.changes.unified import file_diff
+from refold.runtime.copies.scratch import Scratch
 from refold.runtime.replay.relocation import Relocation
-from refold.runtime.scratch import Scratch
 from refold.sandbox.files import read_state, write_changes
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.state import State
-from refold.runtime.render import Renderer
+from refold.runtime.loop.render import Renderer
 from refold.runtime.replay.diffs import diff_json
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.requests import body_of, state_before

@@ -9,8 +9,8 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.splice import rebuild
 from refold.events.state import State
 from refold.events.timeline import point_named
+from refold.runtime.loop.render import Renderer, Request, render
 from refold.runtime.providers.catalog import ModelChoice, choose
-from refold.runtime.render import Renderer, Request, render
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.report import Translation
 from refold.runtime.settings import Settings

@@ -23,8 +23,10 @@ from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.values import ToolCall, Usage
 from refold.runtime import opening
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.checkpointer import Checkpointer
-from refold.runtime.keys import Keys
+from refold.runtime.copies.scratch import Scratch, open_scratch
+from refold.runtime.copies.working_tree import claimed
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.replay.attempts import Attempt, attempts, last_result
@@ -33,11 +35,9 @@ from refold.runtime.replay.mirror import Mirror
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.relocation import Relocation
 from refold.runtime.replay.report import OnCall, Report
-from refold.runtime.scratch import Scratch, open_scratch
 from refold.runtime.settings import load
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import Bench
-from refold.runtime.working_tree import claimed
 from refold.sandbox.git_calls import is_plain_git_write
 
 _CALLS_GIT = re.compile(r"(?<![\w.-])git\s")

@@ -11,7 +11,8 @@ from refold.events.files import FileState
 from refold.events.manifest import read_inventory
 from refold.events.timeline import known_files
 from refold.events.values import Task
-from refold.runtime.copy_paths import out_of_copy
+from refold.runtime.copies.copy_paths import out_of_copy
+from refold.runtime.copies.working_tree import working_tree
 from refold.runtime.session import Answer
 from refold.runtime.team import briefs
 from refold.runtime.team.landing import land, unmerged
@@ -19,7 +20,6 @@ from refold.runtime.team.parent import Parent
 from refold.runtime.team.subagent import Place, Subagent
 from refold.runtime.team.translation import Translation
 from refold.runtime.tools import patch
-from refold.runtime.working_tree import working_tree
 
 MAX_SENT_BACK = 2
 

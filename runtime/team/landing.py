@@ -8,7 +8,7 @@ from refold.events.errors import RefoldError, StorageError
 from refold.events.files import shown_path, some_paths
 from refold.events.types import TaskOutcome
 from refold.events.values import ToolCall
-from refold.runtime.handover import Work, merge_into, patched_files
+from refold.runtime.copies.handover import Work, merge_into, patched_files
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.team.briefs import clipped
 from refold.runtime.team.parent import Parent

@@ -7,12 +7,12 @@ from refold.events.errors import RefoldError
 from refold.events.home import summarise
 from refold.events.reader import LogReader
 from refold.events.values import Task
+from refold.runtime.copies.working_tree import left_behind
 from refold.runtime.team import results
 from refold.runtime.team.bills import bill_for
 from refold.runtime.team.parent import Parent
 from refold.runtime.team.subagent import Place, Subagent
 from refold.runtime.tools.tool import Bench, Call
-from refold.runtime.working_tree import left_behind
 from refold.sandbox.trees import claims
 
 

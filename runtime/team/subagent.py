@@ -15,10 +15,10 @@ from refold.events.errors import RefoldError
 from refold.events.history import Step, uncompacted
 from refold.events.state import Spent, State
 from refold.events.values import Model, Role, Task, ToolCall
-from refold.runtime.copy_paths import into_copy, out_of_copy
-from refold.runtime.decide import CallModel, Effect, limit_reached
+from refold.runtime.copies.copy_paths import into_copy, out_of_copy
+from refold.runtime.copies.handover import Work, work_of
 from refold.runtime.extensions.tool_names import uses_in
-from refold.runtime.handover import Work, work_of
+from refold.runtime.loop.decide import CallModel, Effect, limit_reached
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.providers.catalog import ModelChoice

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from refold.events.files import FileChange, FileState, decode_path, encode_path
-from refold.runtime.copy_paths import out_of_copy
-from refold.runtime.handover import Work
+from refold.runtime.copies.copy_paths import out_of_copy
+from refold.runtime.copies.handover import Work
 from refold.runtime.tools.tool import Bench
 from refold.sandbox.checkpoints.reading import READ_BYTES_MAX
 from refold.sandbox.files import FileError, read_state

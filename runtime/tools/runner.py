@@ -66,13 +66,13 @@ class ToolRunner:
         self._journal.append(HookFinished(outcome="unknown"))
 
     async def finish_rollback(self, plan: RollbackStarted) -> None:
-        from refold.runtime import rollback
+        from refold.runtime.travel import rollback
 
         async with self._bench.checkpoints.locked():
             rollback.finish(self._journal, self._bench.workspace, plan)
 
     async def finish_adoption(self, plan: AdoptionStarted) -> None:
-        from refold.runtime import adoption
+        from refold.runtime.travel import adoption
 
         async with self._bench.checkpoints.locked():
             adoption.finish(self._journal, self._bench.workspace, plan)

@@ -11,9 +11,9 @@ from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.types import Outcome
 from refold.events.values import Image, ToolCall, ToolSpec
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.extensions.setup import Setup
-from refold.runtime.keys import Keys
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Approver
 from refold.runtime.settings import Settings

@@ -22,12 +22,12 @@ from refold.events.reader import as_written
 from refold.events.state import State
 from refold.events.verify import verify
 from refold.runtime import opening
-from refold.runtime.fork import close_open_turn, new_session
 from refold.runtime.transfer import archive
 from refold.runtime.transfer.masking import Masker
 from refold.runtime.transfer.rewriting import Draft, Rewrite, Source
 from refold.runtime.transfer.teams import Team, digests_of
 from refold.runtime.transfer.withholding import Withholder
+from refold.runtime.travel.fork import close_open_turn, new_session
 from refold.sandbox.checkpoints.tree import is_plain
 from refold.sandbox.files import FileError, split_path
 

@@ -23,8 +23,8 @@ from refold.events.redaction import Redactor, as_text
 from refold.events.state import Files
 from refold.events.values import ToolCall
 from refold.events.walk import values_in
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.changes.ignored import ignored_among
-from refold.runtime.keys import Keys
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.settings import load
 from refold.runtime.transfer.phrases import Phrases, phrases_of

@@ -23,8 +23,8 @@ from refold.events.manifest import Manifests
 from refold.events.needs import Needs
 from refold.events.reader import LogReader
 from refold.events.redaction import Redactor, Span, Unescaped, as_text
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.index import store
-from refold.runtime.keys import Keys
 from refold.runtime.opening import workspace_of
 from refold.runtime.transfer import leftovers
 from refold.runtime.transfer.masking import Masker

@@ -15,7 +15,7 @@ from refold.events.reader import LogReader
 from refold.events.reducer import reduce
 from refold.events.secrets import Secrets
 from refold.events.state import State
-from refold.runtime.render import Renderer
+from refold.runtime.loop.render import Renderer
 from refold.runtime.transfer.masking import Masker
 from refold.runtime.transfer.withholding import Withholder
 

@@ -26,8 +26,8 @@ from refold.events.home import Home
 from refold.events.needs import Needs
 from refold.events.reader import LogReader
 from refold.events.secrets import Secrets
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.layers import in_force
-from refold.runtime.keys import Keys
 from refold.runtime.settings import FILE_NAME, Settings, load
 from refold.runtime.transfer import archive
 from refold.runtime.transfer.importing import import_session

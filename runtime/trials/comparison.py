@@ -15,15 +15,15 @@ from refold.events.projects import find_log
 from refold.events.reader import LogReader
 from refold.events.state import State
 from refold.events.timeline import commit_at, moment_at, point_named
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.setup import Setup
-from refold.runtime.fork import files_at
-from refold.runtime.keys import Keys
 from refold.runtime.opening import workspace_of
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
 from refold.runtime.session import check_prompt
 from refold.runtime.transfer.archive import is_archive
+from refold.runtime.travel.fork import files_at
 from refold.runtime.trials import preflight
 from refold.runtime.trials.origins import folder_files, if_known, places_of
 from refold.runtime.trials.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial

@@ -23,8 +23,8 @@ from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.files import encode_path
 from refold.events.home import Home
 from refold.events.reader import LogReader
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.layers import in_force
-from refold.runtime.keys import Keys
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.providers.catalog import ModelChoice, default_model

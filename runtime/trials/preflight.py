@@ -10,7 +10,7 @@ from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.home import Home
 from refold.events.values import Model
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.modes import AccessChoice

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from refold.events.files import decode_path
+from refold.runtime.copies.working_tree import WorkingTree
 from refold.runtime.trials.trial import Start
-from refold.runtime.working_tree import WorkingTree
 from refold.sandbox.commands.policy import Veil, innermost
 
 _NO_TOOLS = ("PWD", "OLDPWD", "REFOLD_LENT")

@@ -19,16 +19,16 @@ from refold.events.home import Home
 from refold.events.journal import Journal
 from refold.events.reader import LogReader
 from refold.events.values import Image
-from refold.runtime.copy_paths import into_copy
+from refold.runtime.copies.copy_paths import into_copy
+from refold.runtime.copies.handover import patched_files, work_of
+from refold.runtime.copies.working_tree import WorkingTree, remove_tree, working_tree
 from refold.runtime.extensions.setup import Setup
-from refold.runtime.fork import files_at, fork
-from refold.runtime.handover import patched_files, work_of
 from refold.runtime.session import Answer, Session
+from refold.runtime.travel.fork import files_at, fork
 from refold.runtime.trials import guarding
 from refold.runtime.trials.processes import ProcessLost, in_process
 from refold.runtime.trials.trial import Check, Run, Start, Trial
 from refold.runtime.trials.veiling import veil_of
-from refold.runtime.working_tree import WorkingTree, remove_tree, working_tree
 from refold.sandbox.commands import Sandbox
 
 _OUTPUT_CHARS = 20_000

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError
 from refold.events.values import Model
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.web import http
 
 _DEEPSEEK_QUERY_CHARS = 128

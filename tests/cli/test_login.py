@@ -6,7 +6,7 @@ import pytest
 
 from refold.events.home import Home
 from refold.events.secrets import MaskedStream
-from refold.runtime.keys import GrowingSecrets, Keys
+from refold.runtime.accounts.keys import GrowingSecrets, Keys
 from support import file_keyring
 from support.user import DONE, KEY, shell
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from refold.events.errors import UsageError
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from support import file_keyring
 from support.issuer import CLIENT_ID, Issuer
 from support.scripted_provider import ScriptedProvider

@@ -9,7 +9,7 @@ import pytest
 from refold.events import types as ev
 from refold.events.home import Home
 from refold.runtime import ModelChoice
-from refold.runtime.render import render
+from refold.runtime.loop.render import render
 from refold.runtime.replay.outline import outline
 from refold.runtime.replay.recording import Recording
 from refold.runtime.replay.requests import translated, with_model

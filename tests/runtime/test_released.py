@@ -11,8 +11,8 @@ from refold.events import types as ev
 from refold.events.home import Home
 from refold.events.reader import LogReader
 from refold.events.splice import rebuild
-from refold.runtime.fork import fork
 from refold.runtime.replay.recording import Recording
+from refold.runtime.travel.fork import fork
 from refold.runtime.upkeep import collect
 from support.user import DONE
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from refold.events.errors import RefoldError
 from refold.events.reader import LogReader
-from refold.runtime.render import render
+from refold.runtime.loop.render import render
 from support.logs import add_turn, new_journal
 from support.rules import WIRES, check_request, texts
 from support.scripted_provider import HttpError, Patch, Reply, ScriptedProvider, Shell, ToolCall

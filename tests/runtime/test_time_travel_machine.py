@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from refold.events.home import Home
 from refold.runtime import Session
-from refold.runtime.fork import fork
+from refold.runtime.travel.fork import fork
 from support.scripted_provider import Patch, Reply
 from support.user import DONE, User, shell
 

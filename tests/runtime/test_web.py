@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from refold.events.errors import RefoldError
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.tools.web import PART_CHARS
 from refold.runtime.web import http

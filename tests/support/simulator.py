@@ -26,8 +26,8 @@ from refold.events.errors import StorageError
 from refold.events.reader import LogReader
 from refold.events.splice import rebuild
 from refold.runtime import ModelChoice, Session
+from refold.runtime.loop.render import render
 from refold.runtime.providers.catalog import choose
-from refold.runtime.render import render
 from support import scripted_provider as scripted
 from support.rules import WIRES, check_request
 from support.seeds import run_seeds
@@ -162,7 +162,7 @@ def simulate(seed):
 def main(first, count):
     # Imported once here, rather than in every life.
     import refold.runtime.providers.client
-    import refold.runtime.rollback
+    import refold.runtime.travel.rollback
     import refold.sandbox.checkpoints.tracker
     import refold.sandbox.commands.connection
     import refold.sandbox.patches  # noqa: F401

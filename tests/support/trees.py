@@ -4,7 +4,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 
 from refold.events.home import Home
 from refold.events.manifest import read_manifest
-from refold.runtime.working_tree import working_tree
+from refold.runtime.copies.working_tree import working_tree
 from refold.sandbox.checkpoints.tracker import Tracker
 from refold.sandbox.commands import Sandbox
 from support.sandboxed import Project

@@ -17,7 +17,7 @@ from refold.events.reducer import reduce
 from refold.events.types import UserMessage
 from refold.runtime.importers import convert
 from refold.runtime.importers.source import MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_REWRITES
-from refold.runtime.render import render
+from refold.runtime.loop.render import render
 from support.approving import configure
 from support.foreign import FOLDER, SAMPLES, TIME_MS, Claude, Codex, Pi
 from support.rules import WIRES, check_request

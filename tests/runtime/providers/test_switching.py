@@ -9,7 +9,7 @@ from refold.events.reader import LogReader
 from refold.events.reducer import reduce
 from refold.events.splice import rebuild
 from refold.runtime import ModelChoice, Session
-from refold.runtime.render import render
+from refold.runtime.loop.render import render
 from support.rules import check_request, texts
 from support.scripted_provider import Reply, ScriptedProvider, ToolCall, Usage
 from support.strict_hosts import PNG, configure, give_keys, hosts

@@ -12,11 +12,11 @@ from refold.events.family import subagents
 from refold.events.home import Home
 from refold.events.verify import verify
 from refold.runtime import AccessChoice, Decision, ModelChoice, Session, upkeep
-from refold.runtime.fork import fork
 from refold.runtime.replay.run import replay
 from refold.runtime.transfer import archive, export, opened
 from refold.runtime.transfer.importing import import_session
 from refold.runtime.transfer.purging import purge
+from refold.runtime.travel.fork import fork
 from support.approving import Answering
 from support.browser import CHROMIUM, chromium
 from support.exports import TOKEN, events_in, members, pack, sealed

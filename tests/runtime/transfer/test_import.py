@@ -10,7 +10,7 @@ from refold.events.errors import RefoldError
 from refold.events.home import Home
 from refold.events.values import Image
 from refold.events.verify import verify
-from refold.runtime.render import Renderer
+from refold.runtime.loop.render import Renderer
 from refold.runtime.transfer.importing import import_session
 from support.exports import blob_name, events_in, members, pack, sealed
 from support.logs import new_journal

@@ -13,8 +13,8 @@ import pytest
 from refold.events.errors import RefoldError
 from refold.events.home import Home
 from refold.events.verify import verify
-from refold.runtime.fork import fork
 from refold.runtime.transfer.purging import purge
+from refold.runtime.travel.fork import fork
 from support.exports import TOKEN, joined_deltas
 from support.logs import open_journal
 from support.scripted_provider import Reply

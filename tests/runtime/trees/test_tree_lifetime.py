@@ -12,7 +12,7 @@ import pytest
 from refold.events.errors import RefoldError
 from refold.events.files import FileState
 from refold.events.home import Home
-from refold.runtime.working_tree import left_behind, remove_tree, sweep
+from refold.runtime.copies.working_tree import left_behind, remove_tree, sweep
 from refold.sandbox.checkpoints.reading import stamp_of
 from refold.sandbox.checkpoints.stat_cache import StatCache
 from refold.sandbox.trees.worker import PROCESS_FROM_PATHS
@@ -23,7 +23,7 @@ KILLED = """
 import anyio, os, sys
 from pathlib import Path
 from refold.events.home import Home
-from refold.runtime.working_tree import working_tree
+from refold.runtime.copies.working_tree import working_tree
 async def main():
     async with working_tree(Home(Path(sys.argv[1])), Path.cwd(), {}, {}, name="killed") as tree:
         print(tree.folder, flush=True)

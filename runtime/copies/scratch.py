@@ -11,10 +11,10 @@ from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.files import FileState, decode_path, encode_path
 from refold.events.home import Home
+from refold.runtime.accounts.keys import Keys
+from refold.runtime.copies.working_tree import claimed
 from refold.runtime.extensions.setup import Setup
-from refold.runtime.keys import Keys
 from refold.runtime.settings import load
-from refold.runtime.working_tree import claimed
 from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.checkpoints.reading import stamp_of
 from refold.sandbox.commands import Exit, Sandbox

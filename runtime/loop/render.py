@@ -14,7 +14,7 @@ from refold.events.splice import Blobs, Quotable, in_base64, quotable, splice
 from refold.events.state import State
 from refold.events.types import ContextAdded, ModelRequested, UserMessage
 from refold.events.values import Image, Quote, ToolCall
-from refold.runtime.compaction import shortened_history, summary_limit
+from refold.runtime.loop.compaction import shortened_history, summary_limit
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.sendable import made_by, sendable
 from refold.runtime.providers.wire import Json, Picture

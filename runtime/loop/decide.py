@@ -6,7 +6,7 @@ from refold.events import types as ev
 from refold.events.history import Step
 from refold.events.state import Conversation, Running, State, Turn
 from refold.events.values import ToolCall
-from refold.runtime import compaction
+from refold.runtime.loop import compaction
 
 MAX_ATTEMPTS = 5
 MAX_SAME_FAILURES = 5

@@ -10,7 +10,7 @@ from refold.events import types as ev
 from refold.events.journal import Journal
 from refold.events.state import Running
 from refold.events.values import ToolCall
-from refold.runtime.decide import (
+from refold.runtime.loop.decide import (
     CallModel,
     Effect,
     FinishAdoption,

@@ -8,8 +8,8 @@ from refold.events.home import Home
 from refold.events.reader import DamagedLog, LogReader
 from refold.events.salvage import copy_readable
 from refold.runtime import opening
-from refold.runtime.fork import new_session
 from refold.runtime.providers.catalog import ModelChoice, choose
+from refold.runtime.travel.fork import new_session
 
 
 def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[int]]:

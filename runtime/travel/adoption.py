@@ -14,8 +14,8 @@ from refold.events.journal import Journal
 from refold.events.reader import LogReader
 from refold.events.state import Applied, State
 from refold.events.timeline import moment_at
-from refold.runtime.handover import Work, merge_into, work_of
-from refold.runtime.rollback import check_folder
+from refold.runtime.copies.handover import Work, merge_into, work_of
+from refold.runtime.travel.rollback import check_folder
 from refold.sandbox.checkpoints.restore import Conflict
 from refold.sandbox.files import settle_changes, write_changes
 

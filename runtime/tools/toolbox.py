@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.values import ToolSpec
+from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.library import as_note
 from refold.runtime.extensions.trust import Project
-from refold.runtime.keys import Keys
 from refold.runtime.settings import Settings
 from refold.runtime.tools import tools_for
 from refold.runtime.tools.tool import Tool
@@ -49,7 +49,7 @@ class Toolbox:
         self._settings, self._keys, self._is_stale = settings, keys, True
 
     def add(self, function: Callable[..., Any], **options: Any) -> None:
-        from refold.runtime.functions import function_tool
+        from refold.runtime.tools.functions import function_tool
 
         tool = function_tool(function, **options)
         if tool.spec.name in self._functions | tools_for(Access(harness="safe", web=True)):

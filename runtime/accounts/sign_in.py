@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.errors import RefoldError, UsageError
-from refold.runtime.credentials import Credentials, Grant, InKeyring, Login
+from refold.runtime.accounts.credentials import Credentials, Grant, InKeyring, Login
 from refold.runtime.replacing import lock_for, replace_file
 from refold.runtime.web import http
 

@@ -19,8 +19,8 @@ from refold.events.secrets import Secrets
 from refold.events.state import Authority, State
 from refold.events.timeline import known_files, moment_at, point_named, way_between
 from refold.runtime import opening
-from refold.runtime.decide import Record, decide
-from refold.runtime.rollback import files_differ
+from refold.runtime.loop.decide import Record, decide
+from refold.runtime.travel.rollback import files_differ
 from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.checkpoints.tracker import Tracker
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from refold.events.errors import UsageError
 from refold.events.home import Home
 from refold.events.secrets import Secrets
-from refold.runtime.credentials import Credentials, InKeyring, Login
+from refold.runtime.accounts.credentials import Credentials, InKeyring, Login
 from refold.runtime.providers.catalog import Provider, provider_named, providers
 from refold.runtime.settings import Settings, load
 
@@ -81,7 +81,7 @@ class Keys:
         """What to send now. A sign-in that is about to end is renewed first."""
         login = self._login(row := self._row(provider))
         if login.grant and login.grant.is_due:
-            from refold.runtime.sign_in import renewed
+            from refold.runtime.accounts.sign_in import renewed
 
             login = await renewed(self._credentials, row.name, self.command_environment)
             self._remember(row.name, login)

@@ -15,7 +15,8 @@ from refold.events.journal import Journal
 from refold.events.secrets import MaskedStream
 from refold.events.usage import hit_rate
 from refold.events.values import Model, Part, Usage
-from refold.runtime.keys import Keys
+from refold.runtime.accounts.keys import Keys
+from refold.runtime.loop.render import Renderer
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.prices import cost, prices_at
@@ -24,7 +25,6 @@ from refold.runtime.providers.sendable import bound
 from refold.runtime.providers.stream import ReplyStream, check_summary, check_usable
 from refold.runtime.providers.wire import Assembler, Channel
 from refold.runtime.pump import flushing
-from refold.runtime.render import Renderer
 
 if TYPE_CHECKING:
     import httpx
