@@ -12,6 +12,7 @@ from refold.events.home import Home
 from refold.runtime import settings as loading
 from refold.runtime.extensions.files import SettingsFile, read_file
 from refold.runtime.extensions.trust import Project
+from refold.runtime.permissions.judge import Judge
 from refold.runtime.settings import Rules, Settings, Values
 
 if TYPE_CHECKING:
@@ -52,6 +53,13 @@ def load(project: Project, environment: Mapping[str, str]) -> Layers:
 
 def in_force(home: Home, workspace: Path, environment: Mapping[str, str]) -> Layers:
     return load(Project(workspace, home, environment), environment)
+
+
+def hidden_by_settings(
+    home: Home, workspace: Path, environment: Mapping[str, str]
+) -> tuple[str, ...]:
+    """The paths that any session in `workspace` would be kept from today."""
+    return Judge(in_force(home, workspace, environment).settings, workspace).hidden
 
 
 def _users(project: Project) -> Iterator[SettingsFile]:

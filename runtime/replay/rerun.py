@@ -27,7 +27,7 @@ from refold.runtime.accounts.keys import Keys
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.copies.scratch import Scratch, open_scratch
 from refold.runtime.copies.working_tree import claimed
-from refold.runtime.permissions.judge import Judge
+from refold.runtime.extensions.layers import hidden_by_settings
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.replay.attempts import Attempt, attempts, last_result
 from refold.runtime.replay.diffs import diff_text
@@ -57,7 +57,7 @@ async def rerun(
     on_call: OnCall,
 ) -> None:
     """Add what differs to `report`. `links` are lent from `workspace`, which is only read."""
-    always_hidden = Judge(load(home.folder, os.environ), workspace).hidden
+    always_hidden = hidden_by_settings(home, workspace, os.environ)
     async with claimed(home, f"replay-{os.urandom(6).hex()}", workspace, workspace) as claim:
         own = Home(claim.place.folder)
         hidden = Home(home.folder)  # Commands must not see the user's, but the files are ours.

@@ -25,8 +25,7 @@ from refold.events.values import ToolCall
 from refold.events.walk import values_in
 from refold.runtime.accounts.keys import Keys
 from refold.runtime.changes.ignored import ignored_among
-from refold.runtime.permissions.judge import Judge
-from refold.runtime.settings import load
+from refold.runtime.extensions.layers import hidden_by_settings
 from refold.runtime.transfer.phrases import Phrases, phrases_of
 from refold.runtime.transfer.rewriting import Source
 from refold.sandbox.commands.paths import Paths
@@ -158,7 +157,7 @@ def _hidden_among(
     environment: Mapping[str, str],
 ) -> set[str]:
     """Hidden from the model at any time, or by today's settings. Checkpoints still hold them."""
-    names = {*Judge(load(home.folder, environment), workspace).hidden}
+    names = set(hidden_by_settings(home, workspace, environment))
     folders = {workspace}
     for event in (event for source in sources for event in source.events()):
         if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:

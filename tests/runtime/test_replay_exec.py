@@ -207,6 +207,14 @@ def test_hidden_paths_stay_hidden(user, by_settings):
     assert again(user, "--strict")["calls"] == 1
 
 
+def test_paths_that_the_project_hides_stay_hidden(user):
+    user.write("vault", "tangerine\n")
+    user.write(".refold/config.toml", 'hidden = ["vault"]')
+    turn(user, command("cat vault"))
+
+    assert again(user, "--strict")["calls"] == 1
+
+
 def test_a_slow_command_that_was_only_waited_for_is_run_again_whole(user):
     user.env["MOOD"] = "then"
     user.write(".gitignore", "build/\n")

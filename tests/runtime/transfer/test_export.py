@@ -262,6 +262,21 @@ def test_what_is_hidden_from_the_model_stays_behind(user, exported, hidden, sett
     assert_sound(export, user)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        (".refold/config.toml", 'hidden = ["vault"]'),
+        (".claude/settings.json", '{"permissions": {"deny": ["Read(./vault/*.txt)"]}}'),
+    ],
+)
+def test_what_the_project_hides_from_the_model_stays_behind(user, exported, name, settings):
+    user.write("vault/plan.txt", "the launch word is tangerine\n")
+    user.write(name, settings)
+    turn(user, command("ls"))
+
+    assert b"tangerine" not in unpacked(exported())
+
+
 def test_a_credential_that_a_job_printed_across_two_calls_is_masked(user, exported):
     user.write("halves", f"{TOKEN[:20]}\n{TOKEN[20:]}\n")
     halves = "head -1 halves | tr -d '\\n'; read line; tail -1 halves"
