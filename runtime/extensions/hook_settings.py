@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Annotated, Any
+from warnings import catch_warnings
 
 from msgspec import Meta, Struct, field
 
@@ -50,7 +52,7 @@ class Hook(Struct, frozen=True, kw_only=True):
             return True
         if _NAMES.fullmatch(self.matcher):
             return not {name.strip() for name in re.split("[,|]", self.matcher)}.isdisjoint(names)
-        return any(re.search(self.matcher, name) for name in names)
+        return any(map(_pattern(self.matcher).search, names))
 
 
 class _Group(Struct):
@@ -91,6 +93,13 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
         warnings.append(f"{file.path}: skipped, as refold has no such hooks: {', '.join(skipped)}")
 
 
+@cache
+def _pattern(matcher: str) -> re.Pattern[str]:
+    # Python warns that it may one day read `[[` otherwise. Today it agrees with JavaScript.
+    with catch_warnings(action="ignore"):
+        return re.compile(matcher)
+
+
 def _group(
     file: SettingsFile, key: str, event: str, dscode_event: str, given: Any
 ) -> Iterable[Hook]:
@@ -98,7 +107,7 @@ def _group(
     try:
         group = _Group([given]) if dscode_event else file.convert(given, _Group, "hooks", key)
         if (wanted := (group.matcher or "").strip()) != "*":
-            re.compile(wanted)
+            _pattern(wanted)
         matcher = wanted
     except UsageError as error:
         return [Hook(event=event, source=source, fault=str(error))]

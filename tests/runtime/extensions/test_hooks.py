@@ -346,3 +346,11 @@ def test_taking_a_turn_back_takes_back_what_its_prompt_hooks_changed(user, back)
     assert user.files() == {}
     user.ask("three", [DONE], "--continue").expect()
     user.run("replay", "last").expect()
+
+
+def test_a_matcher_that_python_may_one_day_read_otherwise_works_without_a_warning(user):
+    with_hooks(user, PreToolUse=hook(RECORD, "[[B]ash|[a&&b]x"))
+
+    run = user.ask("go", [shell("true"), DONE]).expect()
+
+    assert "Warning" not in run.err and len(seen(user)) == 1
