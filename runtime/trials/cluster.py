@@ -67,7 +67,9 @@ class Cluster:
         try:
             self._ray = ray = importlib.import_module("ray")
         except ImportError:
-            raise UsageError("--ray needs the extra: pip install 'refold[ray]'") from None
+            raise UsageError(
+                "--ray needs an extra. In refold's folder: pip install '.[ray]'"
+            ) from None
         _knock(self._address)
         self._connected = not ray.is_initialized()
         try:
