@@ -20,6 +20,7 @@ from refold.runtime.accounts.keys import Keys
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.index import models, ranking
 from refold.runtime.index.chunks import Chunk
+from refold.runtime.index.excerpts import excerpt
 from refold.runtime.index.progress import Progress
 from refold.runtime.index.results import Graph, Hit, Place, Results
 from refold.runtime.index.store import Store
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_QUERY_CHARS, MAX_HITS = 1000, 50
-_LINE_CHARS = 160
 _PATIENCE_S = 3  # How long a search waits for the embedding that it has started.
 _ENOUGH_EMBEDDED = 0.9  # With less, whatever came first would be favoured.
 
@@ -131,17 +131,23 @@ class CodeIndex:
         rows = self._ask(
             lambda db: db.execute(query, parts[-1:]).fetchall(), progress or Progress()
         )
-        definitions, callers, subclasses = lists = list[Place](), list[Place](), list[Place]()
+        definitions, callers, subclasses = [], [], []
         for path, *fields in rows:
             symbol = Symbol(*fields)
             place = Place(_shown(path), symbol.start, symbol.within)
-            if symbol.kind in ("call", "base"):
-                (callers if symbol.kind == "call" else subclasses).append(place)
+            if symbol.kind == "call":
+                callers.append(place)
+            elif symbol.kind == "base":
+                subclasses.append(place)
             elif symbol.full_name.split(".")[-len(parts) :] == parts:
                 definitions.append(replace(place, name=symbol.full_name))
-        left_out = sum(len(places[limit:]) for places in lists)
-        first, second, third = (tuple(places[:limit]) for places in lists)
-        return Graph(".".join(parts), first, second, third, left_out)
+        return Graph(
+            name=".".join(parts),
+            definitions=tuple(definitions[:limit]),
+            callers=tuple(callers[:limit]),
+            subclasses=tuple(subclasses[:limit]),
+            left_out=sum(len(places[limit:]) for places in (definitions, callers, subclasses)),
+        )
 
     def build(self, progress: Progress | None = None) -> dict[str, int]:
         """Finish the index, embeddings included, and count its files and chunks."""
@@ -149,10 +155,11 @@ class CodeIndex:
         query = "SELECT count(DISTINCT file), count(*) FROM chunks"
         files, chunks = self._ask(lambda db: db.execute(query).fetchone(), progress)
         if embedder := self._embedder:
-            embedder.wait(math.inf, progress)
+            embedder.wait(math.inf, progress)  # For a run that began before the latest edits.
             embedder.start(despite_failure=True)
             embedder.wait(math.inf, progress)
-        if problem := embedder.problem if embedder else self._unusable:
+        problem = embedder.problem if embedder else self._unusable
+        if problem:
             raise RefoldError(f"words can be searched, but {problem}")
         return {"files": files, "chunks": chunks, "embedded": chunks if embedder else 0}
 
@@ -185,10 +192,7 @@ class CodeIndex:
     def _hit(self, path: str, chunk: Chunk, query: str) -> Hit:
         # Masked again, as a key may have become known since, and before lines are cut.
         chunk = chunk._replace(text=self._secrets.mask(chunk.text))
-        lines = tuple(
-            (number, line[:_LINE_CHARS] + "…" * (len(line) > _LINE_CHARS))
-            for number, line in ranking.excerpt(chunk, query)
-        )
+        lines = excerpt(chunk, query)
         return Hit(_shown(path), chunk.start, chunk.end, chunk.kind, chunk.name, lines)
 
 

@@ -7,12 +7,11 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 
 from refold.runtime.index.chunks import Chunk
-from refold.runtime.terms import indexed, match_any, query_terms
+from refold.runtime.terms import match_any, query_terms
 
 Scores = Mapping[int, float]  # By chunk.
 
 CANDIDATES = 100
-EXCERPT_LINES = 5
 _BM25 = "bm25(terms, 4, 1, 1)"  # A term weighs this much in a chunk's name, path and text.
 _SCORED_MAX = 5000
 _ASIDE_WEIGHT = 0.7  # For tests and documents, which repeat the words of the code that is sought.
@@ -65,20 +64,6 @@ def ranked(
         if (place := (path, chunk.name or chunk.start)) not in seen:
             seen.add(place)
             yield path, chunk
-
-
-def excerpt(chunk: Chunk, query: str) -> list[tuple[int, str]]:
-    """The first line that names the chunk, and those with the most of the query's terms."""
-    lines = [(at, line) for at, line in enumerate(chunk.text.split("\n"), chunk.start) if line]
-    own_name = chunk.name.rpartition(".")[2]
-    head = next((each for each in lines if own_name in each[1]), lines[0])
-    stems = {term[:5] for term in query_terms(query)}
-
-    def worth(numbered: tuple[int, str]) -> tuple[bool, int, bool]:
-        shared = stems.intersection(term[:5] for term in indexed(numbered[1]).split())
-        return numbered == head, len(shared), numbered > head
-
-    return sorted(sorted(lines, key=worth, reverse=True)[:EXCERPT_LINES])
 
 
 def _defining(db: sqlite3.Connection, query: str) -> list[int]:

@@ -12,6 +12,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.home import Home
 from refold.runtime import upkeep
 from refold.runtime.index import Progress
+from support.approving import command, turn
 from support.searching import configure, found, opened, settle
 from support.user import KEY
 
@@ -91,6 +92,58 @@ def test_edits_renames_and_deletions_show_at_once(user):
     shutil.rmtree(user.project / "b")
     user.write("b", "now a file")
     assert (found(user, "apple"), found(user, "file")) == ([], ["b"])
+
+
+def test_an_undo_and_a_redo_show_at_once(user):
+    user.write("fruit.py", "def apple(): ...")
+    turn(user, command("echo 'def mango(): ...' > fruit.py; echo 'mango()' > new.py"))
+    settle()
+    with opened(user) as index:
+        assert index.graph("mango").callers
+
+        user.run("undo").expect()
+        assert index.graph("apple").definitions and not index.search("mango").hits
+
+        user.run("redo").expect()
+        assert index.graph("mango").callers and not index.search("apple").hits
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_switch_of_branch_shows_at_once(user):
+    def git(*arguments):
+        author = ("-c", "user.name=a", "-c", "user.email=a@example.com")
+        subprocess.run(["git", *author, *arguments], cwd=user.project, env=user.env, check=True)
+
+    def commit(branch, files):
+        git("switch", "--orphan", branch)
+        for name, text in files.items():
+            user.write(name, text)
+        git("add", ".")
+        git("commit", "-m", branch)
+
+    git("init")
+    user.write(".gitignore", "")
+    commit("one", {"fruit.py": "apple", "old/tree.py": "apple", ".gitignore": "notes\n"})
+    commit("two", {"fruit.py": "mango", "new/tree.py": "mango"})
+    user.write("notes", "mango")
+    settle()
+    assert sorted(found(user, "mango")) == ["fruit.py", "new/tree.py", "notes"]
+
+    git("switch", "one")
+
+    assert sorted(found(user, "apple")) == ["fruit.py", "old/tree.py"]
+    assert not found(user, "mango")
+
+
+@pytest.mark.parametrize(
+    ("filler", "word"), [("这是一段说明。", "发票"), ("Some prose. ", "Invoice")]
+)
+def test_the_excerpt_of_a_long_line_shows_what_was_asked_for(user, filler, word):
+    user.write("notes.md", f"{filler * 40}{word} {filler * 40}")
+
+    ((_, line),) = opened(user).search(word).hits[0].excerpt
+
+    assert word in line and len(line) < 170
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
