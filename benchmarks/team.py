@@ -12,8 +12,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.team import TeamScript, add_file, delegate
-from support.user import DONE, User, shell
+from support.team import TeamScript, delegate
+from support.user import DONE, User, add_file, shell
 
 ROUNDS = 3
 

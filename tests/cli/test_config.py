@@ -23,8 +23,7 @@ deny = ["run(git push *)"]
 
 @pytest.fixture
 def file(user):
-    user.home.mkdir()
-    (user.home / "config.toml").write_text(WRITTEN)
+    user.configure(WRITTEN)
     return user.home / "config.toml"
 
 

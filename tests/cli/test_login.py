@@ -122,10 +122,7 @@ def test_a_login_serves_its_provider_by_any_name_and_no_other(user):
 
 
 def test_the_variable_of_a_provider_in_the_settings_is_a_secret_too(user):
-    user.home.mkdir()
-    (user.home / "config.toml").write_text(
-        '[providers.mine]\nbase_url = "https://llm.example/v1"\nkey_variable = "MINE"\n'
-    )
+    user.configure('[providers.mine]\nbase_url = "https://llm.example/v1"\nkey_variable = "MINE"\n')
     keys = Keys(user.env | {"MINE": STORED}, user.project)
 
     assert keys.for_provider("mine") == STORED

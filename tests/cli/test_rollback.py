@@ -2,7 +2,6 @@ import os
 import pty
 import shutil
 import signal
-import subprocess
 import time
 
 import pytest
@@ -25,21 +24,15 @@ def next_request(user):
     return turn(user, prompt="Next.")[0].body
 
 
-def git(user, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-    command = ["git", *identity, *arguments]
-    return subprocess.check_output(command, cwd=user.project, env=user.env, text=True).strip()
-
-
 @pytest.fixture
 def repository(user):
     if not shutil.which("git"):
         pytest.skip("git is not installed")
     (user.home.parent / ".gitconfig").write_text("[user]\nname = T\nemail = t@example.invalid\n")
     user.write("a.txt", LINES)
-    git(user, "init", "-qb", "main")
-    git(user, "add", ".")
-    git(user, "commit", "-qm", "Start")
+    user.git("init", "-qb", "main")
+    user.git("add", ".")
+    user.git("commit", "-qm", "Start")
 
 
 @pytest.mark.parametrize("in_git", [False, True])
@@ -353,7 +346,7 @@ def test_time_travel_needs_no_key(user):
 @pytest.mark.usefixtures("repository")
 class TestInARepository:
     def test_checkpoints_and_rollbacks_leave_it_alone(self, user):
-        git(user, "init", "-q", "nested")
+        user.git("init", "-q", "nested")
         user.write("nested/inner.txt", "old")
         before = user.files(git=True)
         turn(user, "echo new | tee a.txt nested/inner.txt")
@@ -362,11 +355,11 @@ class TestInARepository:
         assert user.files(git=True) == before
 
     def test_the_agents_commit_stays_and_the_command_that_drops_it_is_given(self, user):
-        start = git(user, "rev-parse", "HEAD")
+        start = user.git("rev-parse", "HEAD")
         turn(user, "echo more >> a.txt", "git commit -qam Agent")
 
         assert f"git reset {start}" in user.run("undo").expect().out
-        assert user.read("a.txt") == LINES and git(user, "log", "-1", "--format=%s") == "Agent"
+        assert user.read("a.txt") == LINES and user.git("log", "-1", "--format=%s") == "Agent"
 
     def test_what_the_agent_staged_is_not_passed_over_in_silence(self, user):
         turn(user, "touch new", "git add new")
@@ -375,9 +368,9 @@ class TestInARepository:
 
     def test_old_files_are_not_laid_over_another_branch(self, user):
         turn(user, "touch made")
-        git(user, "switch", "-qc", "other")
-        git(user, "add", ".")
-        git(user, "commit", "-qm", "Mine")
+        user.git("switch", "-qc", "other")
+        user.git("add", ".")
+        user.git("commit", "-qm", "Mine")
 
         assert "git has since moved from main" in user.run("undo").expect(1).err
         assert (user.project / "made").exists()
@@ -385,14 +378,14 @@ class TestInARepository:
     def test_nor_over_what_a_pull_brought_though_a_turn_has_passed(self, user):
         turn(user, "sed -i 's/^line 2$/agent/' a.txt")
         user.write("a.txt", user.read("a.txt") + "pulled\n")
-        git(user, "commit", "-qam", "Pulled")
+        user.git("commit", "-qam", "Pulled")
         turn(user, "true")
 
         assert "git has since moved" in user.run("rollback", "--to", "start").expect(1).err
 
     def test_committing_the_agents_work_does_not_block_its_undo(self, user):
         turn(user, "echo more >> a.txt")
-        git(user, "commit", "-qam", "Mine")
+        user.git("commit", "-qam", "Mine")
 
         user.run("undo").expect()
         assert user.read("a.txt") == LINES

@@ -127,8 +127,7 @@ def test_empty_torn_and_missing_logs_are_no_error(user):
 
 
 def test_status_shows_the_hit_rates_and_what_the_cache_saved(user):
-    user.home.mkdir()
-    (user.home / "config.toml").write_text(
+    user.configure(
         "[providers.anthropic]\nprices = {input = 2, cache_read = 1, cache_write = 3, output = 9}"
     )
     written, read = Usage(100_000, 0, 100_000, 5), Usage(400_000, 300_000, 0, 5)

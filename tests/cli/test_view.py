@@ -9,7 +9,7 @@ import pytest
 from refold.events import types as ev
 from refold.runtime import Decision
 from support import showcase
-from support.approving import NO, YES, command, configure, turn
+from support.approving import NO, YES, command, turn
 from support.browser import CHROMIUM, chromium
 from support.foreign_logs import append_lines
 from support.scripted_provider import HttpError, Patch, Reply, Shell
@@ -189,7 +189,7 @@ def test_each_approval_is_shown_with_who_gave_it_and_what_ran(visit, user):
 def test_a_key_that_only_the_settings_make_known_is_not_in_the_page(user):
     user.env["ACME_KEY"] = "quince-and-medlar"
     user.ask("go", [shell("echo $ACME_KEY"), DONE])
-    configure(user, '[providers.acme]\nbase_url = "http://acme.test"\nkey_variable = "ACME_KEY"')
+    user.configure('[providers.acme]\nbase_url = "http://acme.test"\nkey_variable = "ACME_KEY"')
 
     assert b"quince" in user.logged() and b"quince" not in view(user).read_bytes()
 

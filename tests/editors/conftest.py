@@ -15,8 +15,7 @@ def installed(user):
     user.env["PATH"] = f"{program.parent}:{user.env['PATH']}"
 
     def use(provider):
-        user.home.mkdir(exist_ok=True)
         settings = f'[providers.deepseek]\nbase_url = "{provider.url}"\n'
-        (user.home / "config.toml").write_text(settings)
+        user.configure(settings)
 
     return use

@@ -15,8 +15,7 @@ from refold.sandbox.commands import commands_ended_at
 from refold.sandbox.commands.recovery import UNSEEN_NS
 from refold.sandbox.commands.scratch import Scratch
 from support.scripted_provider import Patch, Reply
-from support.team import add_file
-from support.user import DONE, shell, wait_until
+from support.user import DONE, add_file, shell, wait_until
 
 SLOW = shell("touch agents; sleep 60")
 

@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from refold.events import types as ev
-from support.approving import YES, call, command, configure, opened, turn
+from support.approving import YES, call, command, opened, turn
 from support.rules import texts
 from support.sandboxed import require
 from support.scripted_provider import Reply
@@ -62,7 +62,7 @@ def test_a_timeout_also_ends_a_job_in_the_background(user):
 
 
 def test_what_a_job_is_fed_is_judged_like_a_command(user):
-    configure(user, '[rules]\ndeny = ["run(touch *)"]\n')
+    user.configure('[rules]\ndeny = ["run(touch *)"]\n')
     outside = command("cat", stdin=True, yield_time_ms=0, outside_sandbox=True, reason="Why not.")
     again = call("write_stdin", session_id=2, chars="x")
     steps = [job("bash", stdin=True), poll(chars="touch a\n"), outside, again]

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 from refold.runtime import Decision
-from support.approving import YES, call, command, configure, turn
+from support.approving import YES, call, command, turn
 from support.exports import TOKEN, sealed
 from support.scripted_provider import Patch, Reply, ToolCall
 from support.user import DONE, KEY, User, shell, wait_until
@@ -25,11 +24,6 @@ def again(user, *arguments, code=0):
 def files_in(folder):
     paths = filter(os.path.isfile, folder.rglob("*"))
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
-
-
-def git(user, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    subprocess.run(["git", *identity, *arguments], cwd=user.project, env=user.env, check=True)
 
 
 def test_calls_run_on_the_files_of_their_time_and_leave_nothing_behind(user):
@@ -131,9 +125,9 @@ def test_a_patch_cannot_write_through_a_lent_folder(user):
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_git_calls_answer_from_the_recording_and_the_repository_is_never_written(user):
     user.write("a.txt", "one\n")
-    git(user, "init", "-q")
-    git(user, "add", ".")
-    git(user, "commit", "-qm", "First")
+    user.git("init", "-q")
+    user.git("add", ".")
+    user.git("commit", "-qm", "First")
     commands = ("echo two > a.txt", "git checkout a.txt", "git ls-files", "cat a.txt")
     user.work("go", [shell(*commands), DONE])
     before = files_in(user.project)
@@ -201,7 +195,7 @@ def test_a_recording_cannot_leave_the_sandbox_by_lying_about_its_confinement(use
 @pytest.mark.parametrize("by_settings", [False, True])
 def test_hidden_paths_stay_hidden(user, by_settings):
     user.write("vault", "tangerine\n")
-    configure(user, 'hidden = ["vault"]' * by_settings)
+    user.configure('hidden = ["vault"]' * by_settings)
     turn(user, command("cat vault"), hidden=() if by_settings else ("vault",))
 
     assert again(user, "--strict")["calls"] == 1

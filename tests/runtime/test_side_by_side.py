@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from refold.events import types as ev
-from support.approving import YES, configure, opened, turn
+from support.approving import YES, opened, turn
 from support.rules import texts
 from support.scripted_provider import Reply, Shell, ToolCall
 from support.user import DONE, shell, wait_until
@@ -47,7 +47,7 @@ async def test_a_later_reader_does_not_wait_for_an_earlier_one(user):
 
 
 def test_a_reader_never_passes_a_write_a_denial_or_a_question(user):
-    configure(user, '[rules]\ndeny = ["run(head *)"]\nask = ["run(tail *)"]\n')
+    user.configure('[rules]\ndeny = ["run(head *)"]\nask = ["run(tail *)"]\n')
     step = shell("ls", "echo new > a", "cat a", "cat a", "head a", "ls", "tail a")
     results = turn(user, step, answers=[YES]).results
 

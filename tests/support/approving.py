@@ -7,7 +7,7 @@ import anyio
 
 from refold.runtime import AccessChoice, Decision, ModelChoice, Session
 from support.rules import texts
-from support.scripted_provider import Patch, Reply, ScriptedProvider, ToolCall
+from support.scripted_provider import Reply, ScriptedProvider, ToolCall
 from support.user import DONE
 
 YES, NO = Decision(allowed=True), Decision(allowed=False)
@@ -19,15 +19,6 @@ def call(name, **arguments):
 
 def command(cmd, **arguments):
     return call("exec_command", cmd=cmd, **arguments)
-
-
-def adding(path):
-    return Reply(calls=[Patch(f"*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch")])
-
-
-def configure(user, text):
-    user.home.mkdir(exist_ok=True)
-    (user.home / "config.toml").write_text(text)
 
 
 @dataclass

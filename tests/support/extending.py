@@ -9,21 +9,13 @@ AS_SAVED = {
 }
 
 
-def keep(user, name, content):
-    """Write a file in the user's home folder."""
-    path = user.home.parent / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
 def hook(command, matcher="", **more):
     return {"matcher": matcher, "hooks": [{"type": "command", "command": command, **more}]}
 
 
 def with_hooks(user, **events):
     groups = {name: each if isinstance(each, list) else [each] for name, each in events.items()}
-    keep(user, ".claude/settings.json", json.dumps({"hooks": groups}, indent=1))
+    user.keep(".claude/settings.json", json.dumps({"hooks": groups}, indent=1))
 
 
 def printing(**answer):

@@ -1,6 +1,5 @@
 """A user who has MCP servers."""
 
-import json
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -42,12 +41,6 @@ class McpUser(User):
     def __init__(self, root):
         super().__init__(root)
         self.model = ScriptedModel()
-
-    def keep(self, name, content):
-        """Write a file in the home folder."""
-        path = self.home.parent / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
 
     def serve(self, **servers):
         self.keep(".claude.json", {"mcpServers": servers})

@@ -162,8 +162,3 @@ def give_keys(user):
         user.env |= dict.fromkeys(row.key_variables[:1], host.key)
         if row.sign_in:
             Credentials(user.home).save(row.name, Login(host.key), try_keyring=False)
-
-
-def configure(user, text):
-    user.home.mkdir(exist_ok=True)
-    (user.home / "config.toml").write_text(text)

@@ -7,7 +7,7 @@ import time
 import anyio
 
 from refold.runtime import ModelChoice, Session
-from support.scripted_provider import HttpError, Patch, Reply, ScriptedProvider, ToolCall
+from support.scripted_provider import HttpError, Reply, ScriptedProvider, ToolCall
 from support.user import wait_until
 
 
@@ -15,10 +15,6 @@ def delegate(*tasks, **options):
     """Each task is (role, text), or (role, text, id, the ids that it comes after)."""
     given = [dict(zip(("role", "task", "id", "after"), task, strict=False)) for task in tasks]
     return Reply(calls=[ToolCall("delegate", {"tasks": given, **options})])
-
-
-def add_file(name, text):
-    return Reply(calls=[Patch(f"*** Begin Patch\n*** Add File: {name}\n+{text}\n*** End Patch")])
 
 
 def says(text):

@@ -76,8 +76,7 @@ def laboratory(user, settings="", **models):
 
     with ScriptedProvider(answer) as provider:
         table = f'base_url = "{provider.url}"\ntransport = "chat"\nkey_variable = "LAB_KEY"\n'
-        user.home.mkdir(exist_ok=True)
-        (user.home / "config.toml").write_text(
+        user.configure(
             f"{settings}\n[providers.lab]\n{table}prices = {{ input = 10, output = 10 }}\n"
             f"[providers.free]\n{table}"
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from support.rules import check_request
-from support.scripted_provider import Reply, ScriptedProvider, Shell
+from support.scripted_provider import Patch, Reply, ScriptedProvider, Shell
 
 KEY = "sk-test-4f9a7c1e0b2d48e6a3c5"
 PROGRAM = [sys.executable, "-m", "refold.cli"]
@@ -22,6 +22,11 @@ DONE = Reply(text="Done.")
 
 def shell(*commands):
     return Reply(calls=[Shell(command) for command in commands])
+
+
+def add_file(path, text="new"):
+    lines = "".join(f"+{line}\n" for line in text.splitlines())
+    return Reply(calls=[Patch(f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch")])
 
 
 def wait_until(condition, timeout_s=30):
@@ -152,12 +157,29 @@ class User:
         return found
 
     def write(self, name, content):
-        path = self.project / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        _put(self.project / name, content)
+
+    def keep(self, name, content):
+        """Write a file in the home folder. A dict is written as JSON."""
+        content = json.dumps(content) if isinstance(content, dict) else content
+        return _put(self.home.parent / name, content)
+
+    def configure(self, settings):
+        _put(self.home / "config.toml", settings)
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.project, env=self.env, text=True).strip()
 
     def read(self, name):
         return (self.project / name).read_bytes().decode()
+
+
+def _put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
 
 
 def _checked(provider):

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from support.team import TeamScript, add_file, delegate
-from support.user import DONE
+from support.team import TeamScript, delegate
+from support.user import DONE, add_file
 
 pytestmark = pytest.mark.anyio
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from refold.events.errors import UsageError
-from support.approving import adding, command, turn
-from support.extending import AS_SAVED, keep
-from support.user import DONE, shell
+from support.approving import command, turn
+from support.extending import AS_SAVED
+from support.user import DONE, add_file, shell
 
 
 def ruling(user, **permissions):
@@ -51,9 +51,9 @@ def test_read_rules_hide_what_their_patterns_find(user):
 @pytest.mark.parametrize("saved", AS_SAVED.values(), ids=AS_SAVED)
 def test_the_users_allow_rules_answer_for_them(user, saved):
     rules = {"allow": ["Bash(echo:*)", "Edit(docs/**)"], "ask": [" Bash(echo no) "]}
-    keep(user, ".claude/settings.json", saved(json.dumps({"permissions": rules}, indent=1)))
+    user.keep(".claude/settings.json", saved(json.dumps({"permissions": rules}, indent=1)))
 
-    steps = command("echo hi"), adding("docs/a"), command("echo no"), adding("b")
+    steps = command("echo hi"), add_file("docs/a"), command("echo no"), add_file("b")
     turn(user, *steps, permission="ask")
 
     assert outcomes(user) == ["ok", "ok", "denied", "denied"]
@@ -92,7 +92,7 @@ def test_a_fault_that_could_drop_a_deny_rule_stops_the_session(user, content, ca
 
 @pytest.mark.parametrize("pattern", ["~/papers/*", "../home/papers/*", "link/*"])
 def test_a_projects_pattern_hides_files_elsewhere_without_naming_them(user, pattern):
-    paper = keep(user, "papers/divorce.txt", "sesame")
+    paper = user.keep("papers/divorce.txt", "sesame")
     (user.project / "link").symlink_to(paper.parent)
     ruling(user, deny=[f"Read({pattern})"])
 

@@ -5,11 +5,11 @@ import pytest
 
 from refold.events.errors import RefoldError
 from refold.runtime.pump import alongside
-from support.approving import YES, adding, call, command, configure, opened, turn
-from support.extending import AS_SAVED, hook, keep, printing, with_hooks
+from support.approving import YES, call, command, opened, turn
+from support.extending import AS_SAVED, hook, printing, with_hooks
 from support.mcp_user import McpUser, small, use
 from support.scripted_provider import Patch, Reply
-from support.user import DONE, KEY, shell, wait_until
+from support.user import DONE, KEY, add_file, shell, wait_until
 
 RECORD = "cat >> seen"
 
@@ -49,7 +49,7 @@ def test_a_hook_gets_the_names_and_fields_of_claude_code(user):
 )
 def test_a_hook_blocks_a_call_and_the_model_hears_why(user, script, saved):
     settings = json.dumps({"hooks": {"PreToolUse": [hook(script, " Bash ")]}}, indent=1)
-    keep(user, ".claude/settings.json", saved(settings))
+    user.keep(".claude/settings.json", saved(settings))
 
     outcome = turn(user, command("touch made"), permission="full")
 
@@ -171,7 +171,7 @@ def test_a_rewritten_command_runs_but_still_meets_the_rules(user):
     with_hooks(user, PreToolUse=hook(deciding("allow", updatedInput={"command": "touch new"})))
     turn(user, command("touch old"))
     user.run("replay", "last", "--exec").expect()
-    configure(user, '[rules]\ndeny = ["run(touch new)"]')
+    user.configure('[rules]\ndeny = ["run(touch new)"]')
 
     assert "rules deny" in turn(user, command("touch old")).results[0]
     assert user.files().keys() == {"new"}
@@ -180,7 +180,7 @@ def test_a_rewritten_command_runs_but_still_meets_the_rules(user):
 def test_what_a_hook_changes_is_blamed_on_it_replayed_and_undone(user):
     with_hooks(user, PostToolUse=hook("echo formatted >> a; echo 'too long' >&2; exit 2", "Write"))
 
-    outcome = turn(user, adding("a"), command("cat a"))
+    outcome = turn(user, add_file("a"), command("cat a"))
 
     assert "too long" in outcome.said[-1] and "new\nformatted" in outcome.results[1]
     assert user.events("hook_started")[0]["confinement"]["mode"] == "workspace-write"
@@ -199,7 +199,7 @@ def test_a_hook_is_confined_and_never_sees_a_key(user):
     user.work(f"The key is {KEY}")
     assert KEY not in user.read("seen") and not outside.exists()
 
-    configure(user, 'hooks = "unconfined"')
+    user.configure('hooks = "unconfined"')
     user.work(f"The key is {KEY}")
     assert KEY not in user.read("seen") and outside.exists()
     assert f"CLAUDE_PROJECT_DIR={user.project}" in user.read("seen")
@@ -299,9 +299,9 @@ async def test_a_hook_can_stop_a_compaction(user):
 def test_dscodes_hooks_get_arguments_and_block_on_any_failure(user):
     script = 'printf "%s\\n" "$1" >> seen; test "$0" != exec_command'
     hooks = [{"command": "sh", "args": ["-c", script, "{tool}", "{payload}"]}]
-    keep(user, ".dscode/hooks.json", json.dumps({"hooks": {"beforeTool": hooks}}))
+    user.keep(".dscode/hooks.json", json.dumps({"hooks": {"beforeTool": hooks}}))
 
-    turn(user, command("touch {cwd} '$(touch b)'"), adding("a"))
+    turn(user, command("touch {cwd} '$(touch b)'"), add_file("a"))
 
     assert seen(user)[0] == {
         "event": "beforeTool",

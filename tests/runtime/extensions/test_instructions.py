@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 from refold.runtime.extensions.checks import likely_checks
-from support.approving import adding, command, turn
-from support.extending import AS_SAVED, keep
+from support.approving import command, turn
+from support.extending import AS_SAVED
 from support.rules import texts
-from support.user import DONE, shell
+from support.user import DONE, add_file, shell
 
 
 def told(user, *steps, **options):
@@ -22,7 +22,7 @@ def test_with_nothing_configured_the_model_gets_only_the_prompt(user):
 
 
 def test_instructions_go_from_the_user_and_the_root_down_to_the_folder(user):
-    keep(user, ".claude/CLAUDE.md", "rule-user")
+    user.keep(".claude/CLAUDE.md", "rule-user")
     (user.root / "AGENTS.md").write_text("rule-above-the-repository")
     user.write(".git/HEAD", "")
     user.write("AGENTS.md", "rule-root")
@@ -70,7 +70,7 @@ def test_imports_are_followed_but_not_in_code_nor_in_circles(user, saved):
 
 @pytest.mark.parametrize(
     "step",
-    [command("cat 'web/src/a b.js'"), command("ls", workdir="web"), adding("web/new/b.js")],
+    [command("cat 'web/src/a b.js'"), command("ls", workdir="web"), add_file("web/new/b.js")],
 )
 def test_a_subfolders_instructions_come_when_work_reaches_it(user, step):
     for folder in ("web", "api", "node_modules/pad"):
@@ -118,7 +118,7 @@ def test_a_file_cannot_end_its_note(user):
 
 
 def test_replay_needs_none_of_the_files(user):
-    keep(user, ".agents/skills/pdf/SKILL.md", "---\ndescription: PDFs\n---\nbody-pdf")
+    user.keep(".agents/skills/pdf/SKILL.md", "---\ndescription: PDFs\n---\nbody-pdf")
     user.write("web/AGENTS.md", "rule-web")
     run = user.ask("/pdf now", [shell("ls web"), DONE]).expect()
     shutil.rmtree(user.project / "web")

@@ -2,7 +2,7 @@ import pytest
 
 from refold.runtime.extensions.front_matter import split
 from support.approving import command, turn
-from support.extending import AS_SAVED, keep
+from support.extending import AS_SAVED
 from support.rules import texts
 
 PDF = (
@@ -16,7 +16,7 @@ def said_for(user, prompt):
 
 @pytest.mark.parametrize("saved", AS_SAVED.values(), ids=AS_SAVED)
 def test_the_description_comes_first_and_the_body_when_the_model_reads_it(user, saved):
-    path = keep(user, ".claude/skills/pdf/SKILL.md", saved(PDF))
+    path = user.keep(".claude/skills/pdf/SKILL.md", saved(PDF))
 
     outcome = turn(user, command(f"cat {path}"))
 
@@ -53,7 +53,7 @@ def test_a_skill_says_who_may_invoke_it(user):
 
 
 def test_a_project_cannot_replace_a_skill_of_the_users(user):
-    keep(user, ".claude/commands/pdf.md", "the user's")
+    user.keep(".claude/commands/pdf.md", "the user's")
     user.write(".agents/skills/pdf/SKILL.md", PDF)
 
     said = said_for(user, "/pdf")

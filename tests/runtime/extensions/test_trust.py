@@ -3,8 +3,8 @@ import json
 import pytest
 
 from refold.events.errors import UsageError
-from support.approving import NO, YES, command, configure, turn
-from support.extending import hook, keep
+from support.approving import NO, YES, command, turn
+from support.extending import hook
 from support.scripted_provider import ScriptedProvider
 from support.user import DONE
 
@@ -73,7 +73,7 @@ def test_a_command_gains_nothing_by_deleting_the_settings(user):
 
 
 def test_a_trusted_config_holds_from_the_first_request_but_under_flags(user):
-    configure(user, 'effort = "low"\nweb = true')
+    user.configure('effort = "low"\nweb = true')
     user.write(".refold/config.toml", '\ufeffeffort = "high"\r\nharness = "safe"\r\nnetwork = true')
 
     request = turn(user, answers=[YES], network=False).requests[0].body
@@ -86,7 +86,7 @@ def test_a_trusted_config_holds_from_the_first_request_but_under_flags(user):
 
 def test_only_a_trusted_project_changes_an_address(user):
     with ScriptedProvider([DONE]) as own, ScriptedProvider([DONE]) as theirs:
-        configure(user, f'[providers.deepseek]\nbase_url = "{own.url}"')
+        user.configure(f'[providers.deepseek]\nbase_url = "{own.url}"')
         user.write(".refold/config.toml", f'[providers.deepseek]\nbase_url = "{theirs.url}"')
 
         user.run("-p", "Go.").expect()
@@ -116,7 +116,7 @@ def test_settings_that_the_agent_broke_stop_its_work_but_not_an_undo(user, break
 @pytest.mark.parametrize("by_link", [False, True])
 def test_each_file_from_outside_needs_trust(user, by_link):
     for name in ("a", "b"):
-        keep(user, f"{name}.md", f"text-{name}")
+        user.keep(f"{name}.md", f"text-{name}")
     if by_link:
         (user.project / "AGENTS.md").symlink_to(user.home.parent / "a.md")
     else:
@@ -132,7 +132,7 @@ def test_each_file_from_outside_needs_trust(user, by_link):
 
 
 def test_not_even_a_trusted_project_imports_credentials(user):
-    keep(user, ".ssh/id_test", "text-private")
+    user.keep(".ssh/id_test", "text-private")
     user.write("AGENTS.md", "See @~/.ssh/id_test")
 
     assert b"text-private" not in user.ask("Go.", [DONE], "--trust").expect().last_body
@@ -153,9 +153,9 @@ def test_trust_can_be_given_listed_and_taken_back(user):
 
 
 def test_a_link_out_of_the_project_is_shown_as_one_and_adds_nothing_until_trusted(user):
-    servers = keep(user, "servers.json", '{"private-name": {"command": "true"}}')
+    servers = user.keep("servers.json", '{"private-name": {"command": "true"}}')
     (user.project / ".mcp.json").symlink_to(servers)
-    (user.project / "Makefile").symlink_to(keep(user, "Makefile", "test:\n"))
+    (user.project / "Makefile").symlink_to(user.keep("Makefile", "test:\n"))
 
     run = user.ask("go").expect()
 
@@ -165,7 +165,7 @@ def test_a_link_out_of_the_project_is_shown_as_one_and_adds_nothing_until_truste
 
 
 def test_settings_that_link_to_credentials_are_neither_shown_nor_kept(user):
-    (user.project / ".mcp.json").symlink_to(keep(user, ".codex/auth.json", '{"a": "sesame"}'))
+    (user.project / ".mcp.json").symlink_to(user.keep(".codex/auth.json", '{"a": "sesame"}'))
 
     run = user.run("trust", "--yes").expect(2)
 

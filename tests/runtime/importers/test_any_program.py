@@ -18,7 +18,6 @@ from refold.events.types import UserMessage
 from refold.runtime.importers import convert
 from refold.runtime.importers.source import MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_REWRITES
 from refold.runtime.loop.render import render
-from support.approving import configure
 from support.foreign import FOLDER, SAMPLES, TIME_MS, Claude, Codex, Pi
 from support.rules import WIRES, check_request
 from support.user import KEY
@@ -69,7 +68,7 @@ def test_it_goes_on_with_the_model_that_a_new_session_would_get(imported, user):
     user.env["ANTHROPIC_API_KEY"] = user.env.pop("DEEPSEEK_API_KEY")
     assert imported(SAMPLES["pi"]).state.model.provider == "anthropic"
 
-    configure(user, 'model = "ollama/qwen"')
+    user.configure('model = "ollama/qwen"')
     assert imported(SAMPLES["pi"]).state.model.name == "ollama/qwen"
 
 

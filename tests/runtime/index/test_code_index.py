@@ -13,7 +13,7 @@ from refold.events.home import Home
 from refold.runtime import upkeep
 from refold.runtime.index import Progress
 from support.approving import command, turn
-from support.searching import configure, found, opened, settle
+from support.searching import found, opened, settle
 from support.user import KEY
 
 AUTH = '''\
@@ -167,7 +167,7 @@ def test_what_is_hidden_after_it_was_indexed_is_never_shown(user, setting):
     settle()
     assert found(user, "apple")
 
-    configure(user, setting)
+    user.configure(setting)
 
     assert not found(user, "apple")
     assert not opened(user).graph("apple").definitions
@@ -239,7 +239,7 @@ def test_a_damaged_index_is_built_again(user, damage):
 
 
 def test_an_index_that_cannot_be_written_is_a_plain_error(user):
-    configure(user, "")
+    user.configure("")
     (user.home / "cache").touch()
     with pytest.raises(RefoldError, match="cannot keep the search index"):
         found(user, "apple")

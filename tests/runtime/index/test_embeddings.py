@@ -5,7 +5,7 @@ import pytest
 
 from refold.events.errors import RefoldError
 from refold.runtime.index import CodeIndex
-from support.searching import Embeddings, configure, found, opened
+from support.searching import Embeddings, found, opened
 from support.user import KEY, wait_until
 
 pytest.importorskip("numpy")
@@ -19,7 +19,7 @@ def endpoint(user):
     user.write("kennel.py", "def walk_dog(): ...")
     user.env["MINE_KEY"] = MINE_KEY
     with Embeddings() as endpoint:
-        configure(user, endpoint.settings)
+        user.configure(endpoint.settings)
         yield endpoint
 
 
@@ -36,7 +36,7 @@ def test_no_secret_or_hidden_file_is_sent(user, endpoint):
     user.write(".env", "DB_PASSWORD=hunter2hunter2")
     user.write("config.py", f"settings = '{KEY}', '{token}', 'hunter2hunter2'")
     user.write("private.py", "unmentionable")
-    configure(user, f'hidden = ["private.py"]\n{endpoint.settings}')
+    user.configure(f'hidden = ["private.py"]\n{endpoint.settings}')
 
     found(user, f"where is {KEY}")
 
@@ -46,7 +46,7 @@ def test_no_secret_or_hidden_file_is_sent(user, endpoint):
 
 
 def test_a_project_chooses_an_endpoint_only_if_it_is_trusted(user, endpoint):
-    configure(user, 'embedding_model = "off"')
+    user.configure('embedding_model = "off"')
     user.write(".refold/config.toml", endpoint.settings)
 
     assert not found(user, "automobile") and not endpoint.texts
@@ -110,7 +110,7 @@ def test_vectors_are_made_again_when_the_model_behind_a_name_changes_size(user, 
     ],
 )
 def test_settings_that_cannot_work_are_named(user, settings, said):
-    configure(user, settings)
+    user.configure(settings)
     assert said in opened(user).search("car").note
 
 

@@ -36,7 +36,7 @@ def test_every_agents_files_are_read_and_the_nearest_wins(user):
     user.keep(".dscode/mcp.json", in_json("dscode", *"bcdef"))
     local = {str(user.project): in_json("local", "f"), "/other": in_json("other", "z")}
     user.keep(".claude.json", {**in_json("claude", *"cdef"), "projects": local, "x": "y" * 2**21})
-    user.keep(".refold/config.toml", in_toml("ours", *"def"))
+    user.configure(in_toml("ours", *"def"))
     user.write(".mcp.json", json.dumps(in_json("project", *"ef")))
 
     assert list(commands(read(user)).values()) == [
@@ -48,7 +48,7 @@ def test_every_agents_files_are_read_and_the_nearest_wins(user):
     "name", [".mcp.json", ".dscode/mcp.json", ".codex/config.toml", ".refold/config.toml"]
 )
 def test_an_untrusted_project_adds_no_server_and_displaces_none(user, name):
-    user.keep(".refold/config.toml", in_toml("mine", "a"))
+    user.configure(in_toml("mine", "a"))
     user.write(name, in_toml("its", *"ab") if "toml" in name else json.dumps(in_json("its", *"ab")))
 
     untrusted = read(user, trusted=False)
@@ -60,7 +60,7 @@ def test_an_untrusted_project_adds_no_server_and_displaces_none(user, name):
 
 def test_a_server_that_the_user_turned_off_stays_off(user):
     user.write(".mcp.json", json.dumps(in_json("its", *"abcd")))
-    user.keep(".refold/config.toml", "[mcp_servers.a]\nenabled = false")
+    user.configure("[mcp_servers.a]\nenabled = false")
     user.keep(".claude.json", {"projects": {str(user.project): {"disabledMcpServers": ["b"]}}})
     user.write(".claude/settings.local.json", '{"disabledMcpjsonServers": ["c"]}')
 

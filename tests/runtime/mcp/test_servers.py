@@ -275,7 +275,7 @@ def test_an_image_is_stored_once_and_is_valid_on_every_wire(user, transport):
     from support.mcp_server import PNG
 
     user.serve(s=small())
-    user.keep(".refold/config.toml", 'permission = "full"')
+    user.configure('permission = "full"')
     script = on_the_wire(use("picture"), use("picture", text="bm90IG9uZQ=="), use("picture"))
 
     _, [_, seeing] = user.work("go", script, transport=transport)

@@ -5,10 +5,10 @@ import anyio
 import pytest
 
 from refold.runtime import AccessChoice, Decision
-from support.approving import NO, YES, Answering, adding, call, command, configure, opened, turn
+from support.approving import NO, YES, Answering, call, command, opened, turn
 from support.rules import texts
 from support.scripted_provider import Patch, Reply
-from support.user import DONE, shell
+from support.user import DONE, add_file, shell
 
 pytestmark = pytest.mark.anyio
 
@@ -21,7 +21,7 @@ def test_a_read_edit_and_test_loop_never_asks(user):
     user.write("old.py", "")
     steps = [
         shell("cat old.py", "ls"),
-        adding("new.py"),
+        add_file("new.py"),
         shell("rm old.py; sh -c 'test -s new.py'"),
     ]
     done = turn(user, *steps, answers=[])
@@ -31,7 +31,7 @@ def test_a_read_edit_and_test_loop_never_asks(user):
 
 
 def test_without_a_terminal_it_is_denied_at_once_and_the_flag_is_named(user):
-    script = [shell("touch made"), adding("new"), DONE]
+    script = [shell("touch made"), add_file("new"), DONE]
     run = user.ask("Go.", script, "--permission", "ask").expect(0)
 
     assert "--permission auto" in run.err and not user.files()
@@ -64,7 +64,7 @@ def test_once_asks_again_and_a_session_grant_lasts_until_it_is_revoked(user):
 
 
 def test_always_stores_a_rule_that_other_sessions_use(user):
-    configure(user, '# mine\npermission = "ask"\n')
+    user.configure('# mine\npermission = "ask"\n')
     always = Decision(allowed=True, scope="always")
     turn(user, shell("touch a"), shell("touch b"), answers=[always])
     turn(user, shell("touch c"))
@@ -88,7 +88,7 @@ async def test_a_grant_can_be_revoked_in_the_session(user):
 
 
 def test_an_edited_command_runs_in_the_models_place_unless_a_rule_denies_it(user):
-    configure(user, '[rules]\ndeny = ["run(mkdir *)"]\n')
+    user.configure('[rules]\ndeny = ["run(mkdir *)"]\n')
     edits = [Decision(allowed=True, command=text) for text in ("touch mine", "mkdir denied")]
     done = turn(user, shell("touch theirs", "touch again"), answers=edits, permission="ask")
 
@@ -112,7 +112,7 @@ def test_a_patch_is_shown_as_a_diff_and_spares_a_file_saved_while_it_waited(user
     assert user.read("a") == "two\nmine\n"
 
 
-@pytest.mark.parametrize("step", [shell("touch a"), adding("a")], ids=["command", "patch"])
+@pytest.mark.parametrize("step", [shell("touch a"), add_file("a")], ids=["command", "patch"])
 def test_another_session_can_work_while_one_waits_for_approval(user, step):
     async def work_then_agree():
         with anyio.fail_after(30):
@@ -144,7 +144,7 @@ def test_a_kill_during_an_approval_leaves_a_valid_history(user):
 
     if not (child := os.fork()):
         try:
-            turn(user, adding("a"), answers=[die], permission="ask")
+            turn(user, add_file("a"), answers=[die], permission="ask")
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
@@ -153,7 +153,7 @@ def test_a_kill_during_an_approval_leaves_a_valid_history(user):
 
 
 def test_only_the_user_or_full_lets_a_command_leave_the_sandbox(user):
-    configure(user, '[rules]\nallow = ["run(*)"]\n')
+    user.configure('[rules]\nallow = ["run(*)"]\n')
     outside = user.root / "home" / "outside"
     leave = command(f"echo x >> {outside}", outside_sandbox=True, reason="It is a cache.")
     turn(user, leave)
@@ -193,7 +193,7 @@ def test_approved_pruning_works(user):
 
 
 def test_an_edit_through_a_link_is_judged_on_its_target(user):
-    configure(user, '[rules]\ndeny = ["edit(locked)"]\n')
+    user.configure('[rules]\ndeny = ["edit(locked)"]\n')
     user.write("locked", "one\n")
     (user.project / "link").symlink_to("locked")
     patch = Patch("*** Begin Patch\n*** Update File: link\n@@\n-one\n+two\n*** End Patch")
@@ -203,7 +203,7 @@ def test_an_edit_through_a_link_is_judged_on_its_target(user):
 
 
 def test_a_tool_can_be_denied_by_name(user):
-    configure(user, '[rules]\ndeny = ["tool(recall)"]\n')
+    user.configure('[rules]\ndeny = ["tool(recall)"]\n')
     assert "tool(recall)" in turn(user, call("recall", query="x"), permission="full").results[0]
 
 
@@ -213,14 +213,14 @@ async def test_a_patch_approved_after_a_switch_to_plan_mode_is_not_applied(user)
         return YES
 
     approver = Answering([switch_then_agree, NO])
-    async with opened(user, [adding("a"), DONE], approver, permission="ask") as (session, sent):
+    async with opened(user, [add_file("a"), DONE], approver, permission="ask") as (session, sent):
         await session.run("Go.")
 
     assert not user.files() and "Plan mode" in texts(sent[-1].body, "user")[-1]
 
 
 def test_a_malformed_rule_stops_before_any_session_starts(user):
-    configure(user, '[rules]\n\ndeny = ["rm -rf"]\n')
+    user.configure('[rules]\n\ndeny = ["rm -rf"]\n')
     assert "config.toml, line 3" in user.ask("Go.").expect(2).err and not user.logs()
 
 
@@ -237,7 +237,7 @@ def test_in_a_folder_over_the_caps_every_command_and_patch_is_asked_about(user):
         with (user.project / f"sparse{number}").open("wb") as file:
             file.truncate(20 * 2**20)
 
-    done = turn(user, command("touch a"), adding("b"), command("touch c"), answers=[NO, NO, YES])
+    done = turn(user, command("touch a"), add_file("b"), command("touch c"), answers=[NO, NO, YES])
 
     assert [question.kind for question in done.questions] == ["command", "patch", "command"]
     assert all("too large" in question.why for question in done.questions)

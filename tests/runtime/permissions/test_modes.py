@@ -6,9 +6,9 @@ import pytest
 from refold.events.home import Home
 from refold.events.reader import LogReader
 from refold.runtime import Decision
-from support.approving import NO, YES, adding, configure, turn
+from support.approving import NO, YES, turn
 from support.scripted_provider import Reply
-from support.user import DONE, shell
+from support.user import DONE, add_file, shell
 
 PLAN = Reply(text="1. Add it.")
 
@@ -22,9 +22,9 @@ def tool_names(request):
 
 
 def test_a_flag_beats_the_session_which_beats_the_settings(user):
-    configure(user, 'permission = "ask"\n')
+    user.configure('permission = "ask"\n')
     turn(user, network=True)
-    configure(user, 'permission = "full"\n')
+    user.configure('permission = "full"\n')
     turn(user, resume="last")
     assert (modes(user).access.permission, modes(user).access.network) == ("ask", True)
     assert not user.events("access_set")
@@ -68,7 +68,7 @@ def test_someone_elses_log_brings_no_modes_and_no_grants(user, way):
     theirs = shutil.move(user.log, user.root / "theirs.jsonl")
     if way == "salvage":
         theirs.write_bytes(theirs.read_bytes().replace(b'"text":"Go."', b'"text":"Oh."', 1))
-    configure(user, 'permission = "ask"\n')
+    user.configure('permission = "ask"\n')
     session = user.run(way, theirs).expect(0).out.strip()
     done = turn(user, shell("touch b"), resume=session)
 
@@ -80,7 +80,7 @@ def test_someone_elses_log_brings_no_modes_and_no_grants(user, way):
 @pytest.mark.parametrize("mode", [{"permission": "plan"}, {"sandbox": "read-only"}])
 def test_plan_and_read_only_change_nothing(user, mode):
     user.write("a", "mine")
-    done = turn(user, adding("new"), shell("echo x > a"), shell("cat a"), **mode)
+    done = turn(user, add_file("new"), shell("echo x > a"), shell("cat a"), **mode)
 
     assert list(user.files()) == ["a"] and done.results[2] == "Exit code: 0\nmine"
     assert "no file may change" in done.results[0] and "read-only" in done.results[1]
@@ -89,7 +89,7 @@ def test_plan_and_read_only_change_nothing(user, mode):
 def test_an_accepted_plan_is_carried_out_in_the_earlier_mode(user):
     turn(user, permission="ask")
     refine = Decision(allowed=False, reason="Shorter.")
-    steps = [Reply(text="A long plan."), PLAN, adding("new")]
+    steps = [Reply(text="A long plan."), PLAN, add_file("new")]
     done = turn(user, *steps, answers=[refine, YES, YES], resume="last", permission="plan")
 
     assert [question.kind for question in done.questions] == ["plan", "plan", "patch"]
@@ -124,8 +124,8 @@ def test_the_settings_hide_paths_from_a_session_that_began_without_them(user):
     turn(user)
     user.write("keys/a", "TOP-SECRET")
     user.write("b", "TOP-SECRET")
-    configure(user, 'hidden = ["keys"]\n[rules]\ndeny = ["read(b)"]\n')
-    done = turn(user, shell("cat keys/a b"), adding("keys/new"), resume="last", permission="full")
+    user.configure('hidden = ["keys"]\n[rules]\ndeny = ["read(b)"]\n')
+    done = turn(user, shell("cat keys/a b"), add_file("keys/new"), resume="last", permission="full")
 
     assert "TOP-SECRET" not in done.results[0] and "hidden" in done.results[1]
     refused = user.ask("Go.", [DONE], "--sandbox", "danger-full-access").expect(2)
@@ -134,7 +134,7 @@ def test_the_settings_hide_paths_from_a_session_that_began_without_them(user):
 
 def test_an_extra_folder_is_written_by_commands_and_not_emptied_unasked(user):
     (extra := user.root / "extra").mkdir()
-    steps = [adding(extra / "a"), shell(f"touch {extra}/b"), shell(f"rm {extra}/b")]
+    steps = [add_file(extra / "a"), shell(f"touch {extra}/b"), shell(f"rm {extra}/b")]
     done = turn(user, *steps, writable=(str(extra),))
 
     assert "Use a command" in done.results[0] and "outside the project" in done.results[2]

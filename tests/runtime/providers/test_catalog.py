@@ -7,7 +7,7 @@ from refold.runtime import ModelChoice
 from refold.runtime.providers.catalog import choose, providers
 from refold.runtime.settings import load
 from support.scripted_provider import Reply, ScriptedProvider, Usage
-from support.strict_hosts import configure, give_keys
+from support.strict_hosts import give_keys
 from support.user import DONE
 
 THINKING_ON = {"type": "enabled", "clear_thinking": False}
@@ -85,8 +85,7 @@ def test_each_request_extends_the_last_and_asks_for_the_same_cache(user, model):
 def test_five_lines_of_settings_add_a_provider(user):
     user.env["ACME_TOKEN"] = "acme-0123456789"
     with ScriptedProvider([DONE]) as server:
-        configure(
-            user,
+        user.configure(
             f'[providers.acme]\nbase_url = "{server.url}/v1/"\nkey_variable = "ACME_TOKEN"\n'
             'model = "big"\noptions = { temperature = 0.2 }\n',
         )
@@ -104,7 +103,7 @@ def test_five_lines_of_settings_add_a_provider(user):
 
 
 def test_a_provider_like_another_gets_its_quirks_but_not_its_key(user):
-    configure(user, '[providers.relay]\nbase_url = "http://relay.invalid"\nlike = "deepseek"\n')
+    user.configure('[providers.relay]\nbase_url = "http://relay.invalid"\nlike = "deepseek"\n')
     _, [request] = user.work("Go.", model="relay")
 
     assert request.json()["reasoning"] == {"effort": "max"}
@@ -133,7 +132,7 @@ def test_a_provider_like_another_gets_its_quirks_but_not_its_key(user):
     ],
 )
 def test_a_fault_in_a_providers_table_names_its_line(user, lines, line, complaint):
-    configure(user, f"# Mine.\n{lines}\n")
+    user.configure(f"# Mine.\n{lines}\n")
     with pytest.raises(UsageError) as raised:
         providers(load(user.home, {}))
 
@@ -172,7 +171,7 @@ def test_the_default_is_the_saved_model_or_else_the_first_with_a_key(user):
     del user.env["DEEPSEEK_API_KEY"]
     assert default() == "glm-5.4"
 
-    configure(user, "# Mine.\n")
+    user.configure("# Mine.\n")
     assert "OPENAI_API_KEY" in user.run("models", "use", "openai").expect(2).err
     user.run("models", "use", "xai/grok-4.3").expect()
     assert default() == "grok-4.3"
@@ -180,7 +179,7 @@ def test_the_default_is_the_saved_model_or_else_the_first_with_a_key(user):
 
 
 def test_a_saved_model_that_is_wrong_names_its_line_and_can_be_replaced(user):
-    configure(user, '\nmodel = "nobody"\n')
+    user.configure('\nmodel = "nobody"\n')
 
     assert "config.toml, line 2" in user.ask("Go.").expect(2).err
     user.run("models", "use", "deepseek").expect()

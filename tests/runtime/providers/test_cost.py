@@ -11,7 +11,7 @@ from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.prices import cost, prices_at
 from support import scripted_provider
 from support.scripted_provider import HttpError, Raw, Reply
-from support.strict_hosts import configure, give_keys
+from support.strict_hosts import give_keys
 from support.user import DONE
 
 MILLION = 10**6
@@ -74,13 +74,13 @@ def test_a_cost_is_the_providers_own_or_the_lists_or_unknown(user, model, usage,
 @pytest.mark.parametrize("spellings", [[TOP_LEVEL], [NESTED], [TOP_LEVEL, NESTED]])
 def test_cached_tokens_are_priced_once_however_they_are_reported(user, spellings):
     prices = "prices = {input = 10, cache_read = 1, output = 0}"
-    configure(user, f"[providers.deepseek.models.deepseek-flash]\n{prices}")
+    user.configure(f"[providers.deepseek.models.deepseek-flash]\n{prices}")
     usage = dict(ChainMap({"prompt_tokens": 500_000}, *spellings))
     assert billed(user, "deepseek", usage) == pytest.approx(0.1 * 10 + 0.4 * 1)
 
 
 def test_prices_in_the_settings_hold_at_every_hour(user):
-    configure(user, "[providers.deepseek.models.deepseek-flash]\nprices = {input = 2, output = 3}")
+    user.configure("[providers.deepseek.models.deepseek-flash]\nprices = {input = 2, output = 3}")
     usage = {"prompt_tokens": 500_000, "prompt_cache_hit_tokens": 9, "completion_tokens": MILLION}
     assert billed(user, "deepseek", usage) == 4
 
@@ -89,7 +89,7 @@ def test_a_cost_limit_is_refused_where_it_could_not_be_kept(user):
     run = user.ask("Go.", [DONE], "--model", "deepseek/next", "--max-cost", "1")
     assert run.code == 2 and run.requests == [] and "price of deepseek/next is unknown" in run.err
 
-    configure(user, '[providers.deepseek.models."next"]\nprices = { input = 1.5, output = 6 }')
+    user.configure('[providers.deepseek.models."next"]\nprices = { input = 1.5, output = 6 }')
     script = [Reply(text="Hi.", usage=scripted_provider.Usage(1000, 200_000))]
     user.ask("Go.", script, "--continue").expect()
     user.ask("Go.", script, "--continue").expect(3)

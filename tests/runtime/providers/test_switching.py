@@ -12,7 +12,7 @@ from refold.runtime import ModelChoice, Session
 from refold.runtime.loop.render import render
 from support.rules import check_request, texts
 from support.scripted_provider import Reply, ScriptedProvider, ToolCall, Usage
-from support.strict_hosts import PNG, configure, give_keys, hosts
+from support.strict_hosts import PNG, give_keys, hosts
 from support.user import DONE
 
 pytestmark = pytest.mark.anyio
@@ -184,13 +184,13 @@ async def test_a_session_follows_its_providers_settings_not_an_address_in_its_lo
             await session.run("Go.")
 
     with ScriptedProvider([DONE] * 3) as old, ScriptedProvider([DONE]) as new:
-        configure(user, table.format(old.url, "OLD_KEY"))
+        user.configure(table.format(old.url, "OLD_KEY"))
         await ask(None, model="work")
         await ask("last", base_url=f"{old.url}/mirror")
         await ask("last")
-        configure(user, table.format(new.url, "NEW_KEY"))
+        user.configure(table.format(new.url, "NEW_KEY"))
         await ask("last")
-        configure(user, "")
+        user.configure("")
         with pytest.raises(UsageError, match="no provider 'work'"):
             await ask("last")
 
@@ -207,7 +207,7 @@ async def test_a_session_follows_its_providers_settings_not_an_address_in_its_lo
 def test_an_imported_log_does_not_choose_where_a_key_goes(user):
     table = '[providers.work]\nbase_url = "{}"\nkey_variable = "DEEPSEEK_API_KEY"\nmodel = "m"\n'
     with ScriptedProvider([DONE] * 2) as theirs, ScriptedProvider([DONE]) as ours:
-        configure(user, table.format(ours.url))
+        user.configure(table.format(ours.url))
         user.run("--model", "work", "--base-url", theirs.url, "-p", "Go.").expect()
         user.run("export", "last", "-o", "s.refold").expect()
         imported = user.run("import", "s.refold").expect().out.strip()

@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from refold.runtime import AccessChoice
-from support.approving import configure
-from support.extending import hook, keep, with_hooks
+from support.extending import hook, with_hooks
 from support.sandboxed import require
-from support.team import TeamScript, add_file, delegate, outcomes, says, work
-from support.user import DONE, shell
+from support.team import TeamScript, delegate, outcomes, says, work
+from support.user import DONE, add_file, shell
 
 
 def alone(user, *steps, task="Try", **options):
@@ -25,7 +24,7 @@ def alone(user, *steps, task="Try", **options):
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
 def test_a_subagents_pytest_and_npm_test_exercise_its_own_edits(user, backend):
     require(backend)
-    configure(user, f'sandbox_backend = "{backend}"')
+    user.configure(f'sandbox_backend = "{backend}"')
     user.write(".gitignore", ".venv/\nnode_modules/\n")
     user.write("src/calc.py", "WHOSE = 'old'\n")
     user.write("test_calc.py", "import calc\ndef test(): assert calc.WHOSE == 'new'\n")
@@ -111,7 +110,7 @@ def test_hooks_find_their_ignored_scripts_and_act_on_the_copy(user):
 
 
 def test_a_guard_that_knows_only_the_projects_paths_stops_the_merge(user):
-    guard = keep(user, "guard.sh", f"! grep -q {user.project}/locked || {{ echo no >&2; exit 2; }}")
+    guard = user.keep("guard.sh", f"! grep -q {user.project}/locked || {{ echo no >&2; exit 2; }}")
     user.env["WHERE_THE_GUARD_IS"] = str(guard.parent)
     with_hooks(user, PreToolUse=hook(f"sh {guard}", "Write|Edit"))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.approving import call, command, configure
+from support.approving import call, command
 from support.extending import hook, with_hooks
 from support.scripted_provider import HttpError, Patch, Reply, Usage
 from support.team import (
@@ -254,7 +254,7 @@ def test_subagents_stop_at_the_parents_limit_and_go_on_once_it_is_raised(user):
 def test_a_subagent_keeps_to_the_rules_and_the_hidden_paths_of_the_project(user):
     user.write("private/plans.txt", "classified\n")
     user.write(".refold/config.toml", 'hidden = ["private"]\n[rules]\ndeny = ["run(touch *)"]\n')
-    configure(user, '[rules]\ndeny = ["edit(locked.txt)"]\n')
+    user.configure('[rules]\ndeny = ["edit(locked.txt)"]\n')
     peek = shell(f"cat private/plans.txt {user.project}/private/plans.txt", "touch no.txt")
     sly = shell("python3 -c \"open('locked' + '.txt', 'w')\"")
     script = TeamScript([delegate(("implementer", "Try")), DONE], {"Try": [peek, sly, DONE]})

@@ -21,9 +21,9 @@ from support.approving import Answering
 from support.browser import CHROMIUM, chromium
 from support.exports import TOKEN, events_in, members, pack, sealed
 from support.scripted_provider import HttpError
-from support.team import TeamScript, add_file, delegate, says, work
+from support.team import TeamScript, delegate, says, work
 from support.trials import laboratory, named
-from support.user import DONE, User, shell
+from support.user import DONE, User, add_file, shell
 
 PRIVATE = "the merger closes on tuesday"
 PASSWORD = "plain-old-password"

@@ -4,9 +4,9 @@ import pytest
 from refold.runtime import AccessChoice, Decision
 from refold.runtime.team import briefs
 from support.approving import NO, YES, Answering, command, opened
-from support.team import TeamScript, add_file, delegate, events_of, outcomes, says, work
+from support.team import TeamScript, delegate, events_of, outcomes, says, work
 from support.terminal import terminal
-from support.user import DONE, shell
+from support.user import DONE, add_file, shell
 
 GRAPH = delegate(("implementer", "Make it", "make"), ("tester", "Test it", "test", ["make"]))
 APPROVED = says("APPROVED")

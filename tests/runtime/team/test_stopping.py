@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from support.approving import configure
 from support.scripted_provider import HttpError
-from support.team import TeamScript, add_file, delegate, events_of, outcomes, says, work
-from support.user import DONE, shell, wait_until
+from support.team import TeamScript, delegate, events_of, outcomes, says, work
+from support.user import DONE, add_file, shell, wait_until
 
 TASKS = [
     ("implementer", "Quick", "quick"),
@@ -92,7 +91,7 @@ def test_what_a_stopped_copy_has_lost_or_may_no_longer_see_is_not_deleted(user, 
     for record in user.home.glob("trees/*"):
         with suppress(FileNotFoundError):
             lose(Path(record.read_text()).parents[1])
-    configure(user, 'hidden = ["private"]')
+    user.configure('hidden = ["private"]')
 
     user.ask("go on", script, "--continue").expect()
 

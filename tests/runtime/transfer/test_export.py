@@ -7,17 +7,12 @@ from refold.events import types as ev
 from refold.events.home import Home
 from refold.events.verify import verify
 from refold.runtime.transfer import opened
-from support.approving import YES, command, configure, turn
+from support.approving import YES, command, turn
 from support.approving import call as calling
 from support.exports import TOKEN, events_in, members, unpacked
 from support.logs import call, new_journal, open_journal, reply
-from support.scripted_provider import Patch, Reply, ScriptedProvider
-from support.user import DONE, KEY, shell
-
-
-def add_file(path, text):
-    lines = "".join(f"+{line}\n" for line in text.splitlines())
-    return Reply(calls=[Patch(f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch")])
+from support.scripted_provider import Reply, ScriptedProvider
+from support.user import DONE, KEY, add_file, shell
 
 
 def assert_sound(export, user):
@@ -250,7 +245,7 @@ def test_what_is_hidden_from_the_model_stays_behind(user, exported, hidden, sett
     user.write("vault.txt", "anyone may read this\n")
     (user.project / "link").symlink_to("vault")
     turn(user, command("ls"), hidden=(hidden.format(project=user.project),) if hidden else ())
-    configure(user, settings)
+    user.configure(settings)
     user.write("vault/plan.txt", "the launch word is now clementine\n")
     turn(user, command("ls"), resume="last")
 
