@@ -5,19 +5,20 @@ python benchmarks/code_search.py speed FILES [--embeddings]
 """
 
 import argparse
-import ast
 import math
 import os
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 import tomllib
 from collections import Counter, defaultdict
-from itertools import cycle
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from timing.cases import write_project
 
 from refold.events.home import Home
 from refold.runtime.index import CodeIndex, Progress
@@ -29,7 +30,6 @@ from refold.sandbox.outline.symbols import symbols_in
 
 SETS = tomllib.loads(Path(__file__).with_name("code_search_queries.toml").read_text())
 TOP = 5
-FILES_A_FOLDER, DEFINITIONS_A_FILE = 10, 4
 
 
 def ripgrep(folder, query, size):
@@ -90,24 +90,6 @@ def recall(name, folder, environment):
                 f"{method}: recall at {TOP} {top}/{len(ranks)}, at 1 {first}/{len(ranks)}, "
                 f"{statistics.mean(lines):.0f} lines a result"
             )
-
-
-def write_project(folder, files):
-    """Real code: the standard library's shorter definitions, a few to a file, over and over."""
-    definitions = []
-    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
-        lines = path.read_text().split("\n")
-        nodes = (n for n in ast.parse("\n".join(lines)).body if hasattr(n, "decorator_list"))
-        pieces = (lines[node.lineno - 1 : node.end_lineno] for node in nodes)
-        definitions += ("\n".join(piece) for piece in pieces if len(piece) < 300)
-    supply, size = cycle(definitions), 0
-    for number in range(files):
-        path = folder / f"part{number // 500}/module{number // FILES_A_FOLDER}/file{number}.py"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        size += path.write_text("\n\n".join(next(supply) for _ in range(DEFINITIONS_A_FILE)))
-    (folder / ".gitignore").write_text("".join(f"*.ext{n}\nout{n}/\n" for n in range(50)))
-    print(f"{files:,} files, {size / 1e6:.0f} MB, 100 ignore rules")
-    return path
 
 
 def add_random_vectors(folder, environment):

@@ -7,7 +7,7 @@ import pytest
 from refold.events.blobs import BlobStore, digest_of
 from refold.events.errors import BlobError, StorageError
 from refold.events.files import FileState
-from refold.events.manifest import manifest_blobs, read_manifest, write_manifest
+from refold.events.manifest import Manifests, manifest_blobs, read_manifest, write_manifest
 
 CONTENTS = [b"", *(b"content %d " % n * 1000 for n in range(9))]
 
@@ -146,3 +146,29 @@ def test_a_manifest_that_is_not_one_or_never_ends_is_refused(blobs):
     for content in (b"nonsense", endless):
         with pytest.raises(BlobError, match="manifest"):
             read_manifest(blobs.put(content), blobs)
+
+
+def test_reading_many_at_once_gives_what_reading_each_does(blobs, store):
+    digests = store([b"%d" % n for n in range(8)]) * 20
+    digests.insert(5, missing := digest_of(b"never stored"))
+
+    assert list(blobs.get_all(digests)) == [(digest, blobs.get(digest)) for digest in digests]
+    with pytest.raises(BlobError, match=f"{missing} is missing"):
+        list(blobs.read_all(digests))
+
+
+def test_a_blob_is_found_in_every_manifest_that_shares_its_folder(blobs):
+    file, folder = FileState(blobs.put(b"x"), 0o644), FileState(mode=0o755)
+    shared = [("d/e", {"f": file}), ("d", {"e": folder})]
+    first, second, without = (
+        write_manifest(folders, [], blobs.put)
+        for folders in (
+            [*shared, ("", {"d": folder})],
+            [*shared, ("new", {}), ("", {"d": folder, "new": folder})],
+            [("", {})],
+        )
+    )
+    manifests = Manifests(blobs, {file.blob})
+
+    assert list(map(manifests.add, (first, second, without))) == [{file.blob}, {file.blob}, set()]
+    assert manifests.named == {digest for digest, _ in blobs.copies()}

@@ -1,7 +1,11 @@
 import os
 
 import pytest
+from dulwich.ignore import Pattern
+from hypothesis import given
+from hypothesis import strategies as st
 
+from refold.sandbox.checkpoints.ignores import RecordedIgnores
 from support.workspaces import gaps, needs_git, summary, walk
 
 BUILD = "echo build/ > .gitignore; mkdir -p build/deep; echo 1 > build/a; echo 2 > build/deep/b"
@@ -200,3 +204,19 @@ def test_a_damaged_repository_is_no_obstacle(project):
     """)
 
     assert (snapshot.head, snapshot.files) == (None, 1)
+
+
+def spelled(*pieces):
+    return st.lists(st.sampled_from(pieces), min_size=1, max_size=4).map("".join)
+
+
+@given(
+    rule=spelled("a", "é", ".b", "*", "**", "?", "/", "[ab]", "[!a]", "\\*", "\\!", "!"),
+    path=spelled("a", "b", "é", ".b", "*", "!", "a/b"),
+)
+def test_the_quick_look_at_a_rule_never_changes_what_it_matches(rule, path):
+    ignores = RecordedIgnores({".gitignore": rule.encode()})
+    pattern = Pattern(rule.encode())
+
+    is_matched = pattern.is_exclude and pattern.matches(path.encode(), True)
+    assert ignores.ignores(path, is_folder=True) == is_matched

@@ -1,0 +1,165 @@
+"""Subcommands and slash commands, on a real pseudo-terminal."""
+
+import os
+import re
+import select
+import shlex
+import time
+from contextlib import closing
+
+from refold.cli.app import SUBCOMMANDS
+from refold.cli.interactive.commands import COMMANDS
+from support.terminal import ENTER, TAB, Terminal
+from timing.cases import source_path
+from timing.meter import Meter
+
+QUIET_S = 0.7  # A menu takes keys only after the keyboard has rested.
+TRIAL = "--model deepseek --base-url {url}"
+
+# Only the last command of a line is timed. One with no line here is run bare.
+ARGUMENTS = {
+    "sessions": ["sessions", "sessions --all --subagents"],
+    "log": ["log", "log --tree", "log --json"],
+    "undo": ["undo -y"],
+    "redo": ["undo -y; redo -y"],
+    "rollback": ["rollback --to start -y"],
+    "fork": ["fork", "fork --into {scratch}/fork"],
+    "diff": ["diff", "diff --stat"],
+    "blame": ["blame {file}"],
+    "bisect": ["bisect -- grep -q File {file}"],
+    "view": ["view -o {scratch}/page.html"],
+    "request": ["request", "request --diff"],
+    "replay": ["replay", "replay --exec"],
+    "compare": [f"compare last {TRIAL} --model deepseek --prompt Go --check true"],
+    "eval": [f"eval {{tasks}} --fresh {TRIAL}"],
+    "export": ["export -o {scratch}/s.refold", "export --markdown -o {scratch}/s.md"],
+    "import": ["export -o {scratch}/s.refold; import {scratch}/s.refold"],
+    "purge": ["purge last --secret-env SECRET -y"],
+    "compact": ["compact --base-url {url}"],
+    "exclude": ["exclude last {prompt}"],
+    "memory": ["memory add 'Tests run with make'", "memory add 'Use make'; memory search make"],
+    "search": ["index; search parse a date"],
+    "graph": ["index; graph open"],
+    "index": ["index; index"],
+    "login": ["login deepseek --no-keyring"],
+    "logout": ["login deepseek --no-keyring; logout deepseek"],
+    "config": ["config", "config set effort low"],
+    "acp": [],  # See editor.py.
+    "completion": ["completion bash"],
+    "salvage": ["salvage {damaged}"],
+    "delete": ["delete last -y"],
+}
+
+# What is typed, with Enter after each, and what must then be drawn. Timing starts at a ";".
+TYPED = {
+    "rewind": [("/rewind", "", "", "Changed")],
+    "undo": [("/undo", "", "Changed")],
+    "redo": [("/undo", "", ";", "/redo", "", "Changed")],
+    "tree": [("/tree", "Go to the end of")],
+    "checkpoints": [("/checkpoints", "Go to just after")],
+    "search": [("/search parse a date", ".py")],
+    "graph": [("/graph open", ".py")],
+    "team": [("/team Add a flag", "passes")],
+    "compact": [("/compact", " out ")],
+    "exclude": [("/exclude {prompt}", "out of the context")],
+    "save": [("/save Tests run with make", "aved")],
+    "resume": [
+        ("/new", ";", "/resume", "Resume a session"),
+        ("/new", ";", "/resume {session}", "session"),
+    ],
+    "fork": [("/fork", "This is a copy")],
+    "name": [("/name Timed", "now called")],
+    "export": [("/export {scratch}/s.md", "s.md")],
+    "init": [("/init", "passes")],
+    "review": [("/review", "passes")],
+}
+OTHER_KEYS = [("Go on.", "passes"), ("!true", ""), (f"Look at @file7{TAB}", "file7")]
+_SEQUENCE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+def subcommands(case, model):
+    for name in SUBCOMMANDS:
+        for line in ARGUMENTS.get(name, [name]):
+            timed = line.rpartition("; ")[2]
+            label = re.sub(r" (-y|-o|--base-url|--model \w+|\S*{\w+}\S*)", "", timed)
+            yield label, lambda line=line: _subcommand(case, _filled(line, case, model))
+
+
+def slash_commands(case, model):
+    yield "(start)", lambda: _typed(case, model, ("Ask anything",), resume=False)
+    yield "(start with --continue)", lambda: _typed(case, model, ("Ask anything",))
+    rows = (row for each in COMMANDS for row in TYPED.get(each.name, [(f"/{each.name}", "")]))
+    for row in (*OTHER_KEYS, *rows):
+        label = row[row.index(";") + 1 if ";" in row else 0].strip()
+        yield label, lambda row=row: _typed(case, model, [_filled(k, case, model) for k in row])
+
+
+def _filled(text, case, model):
+    tasks, damaged = case.scratch / "tasks.toml", case.scratch / "damaged.jsonl"
+    if "{tasks}" in text:
+        tasks.write_text(f'[[task]]\nname="t"\nfolder="{case.project}"\nprompt="Go"\ncheck="true"')
+    if "{damaged}" in text:
+        damaged.write_bytes(case.long.read_bytes().replace(b"number 2,", b"number 9,", 1))
+    places = {"scratch": case.scratch, "file": source_path(0), "tasks": tasks, "damaged": damaged}
+    return text.format(url=model.url, session=case.long.stem, prompt=case.last_prompt, **places)
+
+
+def _subcommand(case, line):
+    for command in line.split("; "):
+        secret = {"SECRET": "failing test number 3,"}
+        with closing(Terminal(case, *shlex.split(command), env=secret)) as terminal:
+            meter, shown = Meter(terminal.process.pid, from_birth=True), b""
+            while not _has_ended(terminal):
+                chunk = _read(terminal, meter)
+                shown = (shown + chunk)[-1000:]
+                if command.startswith("login") and chunk.endswith(b": "):
+                    os.write(terminal.master, b"sk-0123456789abcdef0123\r")
+            meter.hear()
+            cost = meter.cost()
+            shown += _read(terminal, Meter(terminal.process.pid))
+            assert terminal.process.wait() == 0, shown.decode(errors="replace")
+    return cost
+
+
+def _typed(case, model, row, *, resume=True):
+    *keys, expected = row
+    arguments = ["--base-url", model.url, *["--continue"] * resume]
+    with closing(Terminal(case, *arguments)) as terminal:
+        meter = Meter(terminal.process.pid, from_birth=True)
+        shown = _settle(terminal, meter)
+        for before, key in zip([";", *keys], keys, strict=False):
+            if before == ";":
+                meter = Meter(terminal.process.pid)
+            if key != ";":
+                meter.resume()
+                os.write(terminal.master, (key + ENTER * (key[-1:] != TAB)).encode())
+                shown = _settle(terminal, meter)
+        text = _SEQUENCE.sub(b"", shown).decode(errors="replace")
+        assert expected in text and "fault in refold" not in text, text[-1000:]
+        return meter.cost()
+
+
+def _settle(terminal, meter):
+    """Until nothing has been drawn or computed for a while. Returns what was drawn."""
+    chunks, used_s, active_at = [], meter.cpu_s(), time.perf_counter()
+    while time.perf_counter() - active_at < QUIET_S:
+        chunks.append(_read(terminal, meter))
+        if chunks[-1] or meter.is_busy() or used_s != (used_s := meter.cpu_s()):
+            active_at = time.perf_counter()
+    return b"".join(chunks)
+
+
+def _read(terminal, meter):
+    """What comes within a moment. It is not drawn: that would be slower than the program."""
+    chunks, until = [], time.perf_counter() + 0.01
+    while (left_s := until - time.perf_counter()) > 0:
+        if select.select([terminal.master], [], [], left_s)[0]:
+            chunks.append(os.read(terminal.master, 2**16))
+            meter.hear()
+    meter.look()
+    return b"".join(chunks)
+
+
+def _has_ended(terminal):
+    """It is left unreaped, so that /proc still has its times."""
+    return os.waitid(os.P_PID, terminal.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
