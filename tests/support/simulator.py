@@ -32,6 +32,7 @@ from support import scripted_provider as scripted
 from support.rules import WIRES, check_request
 from support.seeds import run_seeds
 from support.user import User
+from support.warm_start import import_ahead
 
 FAULTS = ("kill", "kill", "torn write", "full disk", "interrupt")
 
@@ -160,14 +161,7 @@ def simulate(seed):
 
 
 def main(first, count):
-    # Imported once here, rather than in every life.
-    import refold.runtime.providers.client
-    import refold.runtime.travel.rollback
-    import refold.sandbox.checkpoints.tracker
-    import refold.sandbox.commands.connection
-    import refold.sandbox.patches  # noqa: F401
-
-    anyio.run(anyio.sleep, 0)
+    import_ahead()  # Once here, rather than in every life.
     run_seeds(simulate, first, count, "support.simulator")
 
 

@@ -13,11 +13,13 @@ import anyio
 
 from support.rules import check_request
 from support.scripted_provider import Patch, Reply, ScriptedProvider, Shell
+from support.warm_start import LANG, run_warm
 
 KEY = "sk-test-4f9a7c1e0b2d48e6a3c5"
 PROGRAM = [sys.executable, "-m", "refold.cli"]
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 DONE = Reply(text="Done.")
+TIMEOUT_S = 120
 
 
 def shell(*commands):
@@ -66,7 +68,7 @@ class User:
             "HOME": str(self.home.parent),
             "REFOLD_HOME": str(self.home),
             "PATH": os.environ["PATH"],
-            "LANG": "C.UTF-8",
+            "LANG": LANG,
             "DEEPSEEK_API_KEY": KEY,
         }
 
@@ -80,13 +82,24 @@ class User:
         options = {"cwd": self.project, "env": self.env, **streams, **options}
         return subprocess.Popen([*PROGRAM, *map(os.fspath, args)], **options)
 
-    def run(self, *args, input=None, **options):
+    def run(self, *args, **options):
+        options = {"cwd": self.project, "env": self.env, **options}
+        args = list(map(os.fspath, args))
+        is_plain = options.keys() == {"cwd", "env"}
+        ended = is_plain and run_warm(args, timeout_s=TIMEOUT_S, **options)
+        code, out, err = ended or self._run_cold(args, **options)
+        assert b"Traceback" not in err, err.decode()
+        return Run(code, (out or b"").decode(errors="replace"), err.decode(), [])
+
+    def _run_cold(self, args, input=None, **options):
         if input is not None:
             options["stdin"] = subprocess.PIPE
         with self.start(*args, **options) as process:
-            out, err = process.communicate(input, timeout=120)
-        assert b"Traceback" not in err, err.decode()
-        return Run(process.returncode, (out or b"").decode(errors="replace"), err.decode(), [])
+            try:
+                out, err = process.communicate(input, timeout=TIMEOUT_S)
+            finally:
+                process.kill()
+        return process.returncode, out, err
 
     def ask(self, prompt, script=(DONE,), *args, **options):
         """One headless run. Every request that it makes must be valid."""
