@@ -142,7 +142,8 @@ def _write(targets: list[Target], through_links: bool) -> None:
             raise FileError(stuck[0], f"{problem}; paths in that state: {len(stuck)}") from error
         raise
     finally:
-        each(lambda target: target.discard(target.draft, target.backup))
+        # Freeing a file's blocks can wait for the disk, as a sync does.
+        _in_parallel(lambda target: target.discard(target.draft, target.backup), targets)
     each(lambda target: target.discard(target.marker))
 
 

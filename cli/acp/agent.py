@@ -25,6 +25,7 @@ from refold.events.errors import UsageError
 from refold.events.files import shown_path
 from refold.events.types import Scope
 from refold.runtime import McpServer, ModelChoice, Session
+from refold.runtime.pump import off_the_loop
 
 P = TypeVar("P")
 
@@ -129,7 +130,7 @@ class Agent:
         if method == "refold/rollback":
             return await self._rollback(_checked(params, RollbackParams))
         if method == "refold/fork":
-            return self._fork(_checked(params, ForkParams))
+            return await off_the_loop(partial(self._fork, _checked(params, ForkParams)))
         raise RequestError.method_not_found(f"_{method}")
 
     async def close(self) -> None:
