@@ -5,7 +5,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -59,8 +59,11 @@ class Home:
 
     def logs(self) -> list[Path]:
         """Every log, the latest first."""
-        paths = self.sessions.glob("*.jsonl")
-        return sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+        written_ns = {}
+        for path in self.sessions.glob("*.jsonl"):
+            with suppress(FileNotFoundError):  # Just deleted, or a link to one that is gone.
+                written_ns[path] = path.stat().st_mtime_ns
+        return sorted(written_ns, key=written_ns.__getitem__, reverse=True)
 
     def summaries(self, workspace: Path | None = None) -> Iterator[Summary]:
         """The sessions of one project, or of all, the latest first. No subagent is among them."""
@@ -105,18 +108,18 @@ class Home:
 def summarise(path: Path) -> Summary | None:
     with suppress(OSError):  # Just deleted.
         status = path.stat()
-        return _summarise(path, status.st_ino, status.st_size, status.st_mtime_ns)
+        return _summarise(path, status.st_mtime, status.st_ino, status.st_size)
     return None
 
 
 @lru_cache(maxsize=4096)  # Finding `last` goes over the newest logs more than once.
-def _summarise(path: Path, *version: int) -> Summary | None:
+def _summarise(path: Path, updated: float, *version: int) -> Summary | None:
     """Search the bytes rather than parse them, so that a long log costs little to list.
 
     Quotes inside a JSON string are escaped, so logged text can never match these patterns.
     """
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
+        with _mapped(path) as log:
             if (end := log.rfind(b"\n")) < 0:
                 return None  # Not one whole event.
             begun = max(0, log.find(b"{"))  # The event that made it the session that it is.
@@ -134,7 +137,7 @@ def _summarise(path: Path, *version: int) -> Summary | None:
                 session=path.stem,
                 workspace=_string(workspace[1]) if workspace else None,
                 title=" ".join((_string(title) or "").split()),
-                updated=os.fstat(file.fileno()).st_mtime,
+                updated=updated,
                 size=len(log),
                 parent=parent[1].decode() if parent else "",
             )
@@ -145,26 +148,25 @@ def _summarise(path: Path, *version: int) -> Summary | None:
 def events_of_type(path: Path, types: str) -> Iterator[Event]:
     """`types` is a pattern. They are searched for: that is quick, and works in a damaged log."""
     found = []
-    with (
-        suppress(FileNotFoundError, ValueError),  # Just deleted, or empty.
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log,
-    ):
+    with suppress(FileNotFoundError, ValueError), _mapped(path) as log:  # Just deleted, or empty.
         found = re.findall(rb'\{"type":"(?:%b)".*' % types.encode(), log)
     return filter(None, map(lines.decode, found))
 
 
 def prompts_in(path: Path) -> Iterator[str]:
     """What the user said, on any branch, the latest first. As cheap as `summarise`."""
-    with (
-        suppress(OSError, ValueError),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log,
-    ):
+    with suppress(OSError, ValueError), _mapped(path) as log:
         start = len(log)
         while (start := log.rfind(b'\n{"type":"user_message"', 0, start)) >= 0:
             if (end := log.find(b"\n", start + 1, start + _LONGEST_RECALLED)) >= 0:
                 yield msgspec.json.decode(log[start:end], type=_Said).text
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap]:
+    """Raises ValueError if the file is empty."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
+        yield log
 
 
 class _Said(Struct):
