@@ -17,7 +17,8 @@ from refold.events.reader import LogReader
 from refold.events.reducer import reduce
 from refold.events.state import Spent, State
 from refold.events.team import SHARED_GRANT
-from refold.events.values import Confinement, GitHead, Model, ToolCall, Usage
+from refold.events.usage import total
+from refold.events.values import Confinement, GitHead, Model, PatchedFile, ToolCall, Usage
 
 Author = Literal["agent", "user", "uncertain", "rollback"]
 _AUTHORS: dict[ev.Cause, Author] = {"exact": "agent", "observed": "agent", "outside": "user"}
@@ -173,7 +174,7 @@ class Auditor:
             case ev.TaskStarted():
                 self._turns[event.seq] = len(state.conversation.prompts)
             case ev.ApprovalDecided() if event.asked == SHARED_GRANT and event.granted:
-                pass  # The subagent's log has the decision itself.
+                return  # The subagent's log has the decision itself.
             case ev.ApprovalDecided() if event.call_id:
                 self._call(event.call_id, event, state).approvals.append(event)
             case ev.ApprovalDecided() | ev.AccessSet() | ev.GrantRevoked():
@@ -268,7 +269,8 @@ class Auditor:
 
     def _answer(self, event: ev.ModelReplied | ev.ModelFailed, state: State) -> None:
         # Another program's session has replies, and no record of its requests.
-        request, self._request = self._request or self._new_request(event, state), None
+        request = self._request or self._new_request(event, state)
+        self._request = None
         request.usage, request.cost = event.usage, event.cost
         if isinstance(event, ev.ModelFailed):
             request.failure = event.kind
@@ -314,9 +316,10 @@ def _files(changes: Iterable[FileChange], by: Author) -> list[File]:
     return [File(change.path, by, change.before, change.after) for change in changes]
 
 
-def _unseen(file: ev.PatchedFile) -> File:
-    some = FileState(blob="")
-    before, after = (None if file.action == lacking else some for lacking in ("added", "deleted"))
+def _unseen(file: PatchedFile) -> File:
+    unknown = FileState(blob="")
+    before = None if file.action == "added" else unknown
+    after = None if file.action == "deleted" else unknown
     return File(file.path, "agent", before, after)
 
 
@@ -385,9 +388,5 @@ class Filter(Struct, frozen=True):
 
 
 def spent_on(requests: Sequence[Request]) -> Spent:
-    return Spent(
-        steps=sum(request.answered is not None for request in requests),
-        usage=sum((request.usage for request in requests), Usage()),
-        cost=round(sum(request.cost or 0.0 for request in requests), 10),
-        unpriced=sum(request.cost is None for request in requests),
-    )
+    """Its `steps` are the replies: a request that failed costs money, and is no step."""
+    return replace(total(requests), steps=sum(each.answered is not None for each in requests))

@@ -52,7 +52,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
             return replace(talk, plan=event.steps)
         case ev.TasksPlanned() | ev.TaskStarted() | ev.TaskStepped() | ev.TaskFinished():
             return replace(talk, team=delegate(talk.team, event))
-        case ev.ModelFailed() if event.kind != "interrupted":  # That one is only a bill.
+        # A request that the user cut off is logged for its cost, and is no failure to retry.
+        case ev.ModelFailed() if event.kind != "interrupted":
             return replace(talk, turn=replace(turn, failures=(*turn.failures, event)))
         case ev.InputQueued():
             return replace(talk, queued=(*talk.queued, event))
@@ -80,7 +81,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
             excluded = talk.excluded - target if event.restored else talk.excluded | target
             changed = replace(talk, excluded=excluded, marks=talk.marks.then(event))
             return _recount(state, changed)
-        case ev.Imported() if event.origin != "refold":  # Its count had its own prompt and tools.
+        # The other program's count of tokens was with its own prompt and tools.
+        case ev.Imported() if event.origin != "refold":
             return _recount(state, talk)
         case ev.SessionResumed():
             return cut_short(talk, "crashed") if turn.cut_short is None else talk
@@ -107,8 +109,8 @@ def fixed_tokens(state: State) -> int:
 def _reply(state: State, event: ev.ModelReplied, turn: Turn) -> Conversation:
     talk, step = state.conversation, Step(event, state.model)
     _between_steps(talk)
-    # Some servers report no usage.
-    tokens = event.usage.input + event.usage.output or talk.tokens + weight(step)
+    reported = event.usage.input + event.usage.output
+    tokens = reported or talk.tokens + weight(step)  # Some servers report no usage.
     turn = Turn(
         answer=None if event.calls else event,
         compactions=turn.compactions if state.is_crowded(tokens) else (),
@@ -142,6 +144,7 @@ def _say(talk: Conversation, message: ev.UserMessage | ev.ContextAdded) -> Conve
 
 
 def _advance(talk: Conversation, step: Step) -> Conversation:
+    """A step enters the history once each of its calls has a result."""
     if step.open_calls:
         return replace(talk, step=step)
     return replace(talk, step=None, history=talk.history.then(step))

@@ -75,7 +75,9 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
             for found in shape.finditer(text):
                 if _is_real(found):
                     yield found.span(shape.groups)
-    for begins in _KEY_BEGINS.finditer(text) if "-----BEGIN" in text else ():
+    if "-----BEGIN" not in text:
+        return
+    for begins in _KEY_BEGINS.finditer(text):
         done = begins.end()
         while line := _KEY_LINE.match(text, done):
             yield line.span(1)
@@ -113,7 +115,9 @@ def env_values(content: bytes) -> dict[str, str | None]:
 
 def in_env_file(path: str, content: bytes) -> Iterator[str]:
     """The values that look secret, by their name or by being random."""
-    for name, value in () if path.endswith(_TEMPLATES) else env_values(content).items():
+    if path.endswith(_TEMPLATES):
+        return
+    for name, value in env_values(content).items():
         value = (value or "").strip()
         if len(value) < SHORTEST_SECRET or _STAND_IN.fullmatch(value):
             continue

@@ -92,7 +92,9 @@ def without(item: Item, excluded: Set[int]) -> Item | None:
     if not isinstance(item, Step):
         if item.seq not in excluded:
             return item
-        return replace(item, text=REMOVED, **({"images": ()} if images_of(item) else {}))
+        if isinstance(item, UserMessage):
+            return replace(item, text=REMOVED, images=())
+        return replace(item, text=REMOVED)
     if item.seq in excluded:
         return None
     if not excluded or not any(result.finished.seq in excluded for result in item.results):
@@ -110,7 +112,8 @@ def uncompacted(items: Iterable[Item]) -> list[Item]:
     """The items and all that their summaries replaced, in the order of the log."""
     found = list(items)
     for item in found:  # It grows as it is walked.
-        found += item.replaced if isinstance(item, Summary) else ()
+        if isinstance(item, Summary):
+            found += item.replaced
     return sorted(found, key=lambda item: item.seq)
 
 

@@ -8,10 +8,16 @@ from refold.events import types as ev
 from refold.events.state import State
 
 MAX_CALLS_IN_A_REPLY = 1000
-_COPIES_ALLOWED, _MORE_PER_EVENT = 5_000_000, 100
-_MOST_EVENTS = {
-    *(ev.ModelRequested, ev.ModelDelta),
-    *(ev.ToolStarted, ev.ToolOutput, ev.ToolFinished, ev.Checkpoint),
+_COPIES_ALLOWED = 5_000_000
+_MORE_PER_EVENT = 100
+# Most of a log is these, and none of them adds to a pile.
+_HARMLESS = {
+    ev.ModelRequested,
+    ev.ModelDelta,
+    ev.ToolStarted,
+    ev.ToolOutput,
+    ev.ToolFinished,
+    ev.Checkpoint,
 }
 
 
@@ -22,11 +28,12 @@ class Piles:
 
     def excess(self, state: State, event: ev.Event) -> str | None:
         """What is too much, now that `event` has led to `state`."""
-        if type(event) in _MOST_EVENTS:
+        if type(event) in _HARMLESS:
             return None
         if type(event) is ev.ModelReplied:
-            is_over = len(event.parts) > MAX_CALLS_IN_A_REPLY < len(event.calls)
-            return f"one reply makes over {MAX_CALLS_IN_A_REPLY:,} calls" if is_over else None
+            most = MAX_CALLS_IN_A_REPLY
+            is_over = len(event.parts) > most and len(event.calls) > most  # The first is quicker.
+            return f"one reply makes over {most:,} calls" if is_over else None
         talk = state.conversation
         piles = (
             *(talk.queued, talk.excluded, talk.told, talk.untold, state.jobs),

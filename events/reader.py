@@ -126,7 +126,9 @@ class LogReader:
     def _checked(self, event: Event | None, line: bytes) -> Event:
         expected = self.seq + 1
         if event is None:
-            fault = "it is not an event" + ", so this may not be a session at all" * (expected == 1)
+            fault = "it is not an event"
+            if expected == 1:
+                fault += ", so this may not be a session at all"
         elif event.seq != expected:
             what = "repeated or out of order" if event.seq < expected else "missing or out of order"
             fault = f"it holds event {event.seq}, so events are {what}"

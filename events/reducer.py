@@ -1,4 +1,8 @@
-"""`reduce(state, event)`: the only place where state changes. No clock, disk or randomness."""
+"""`reduce(state, event)`: the only place where state changes. No clock, disk or randomness.
+
+An event passes through two halves. `_follow`, here, keeps what holds for the whole log, such as
+money spent. `converse`, in conversation.py, keeps what a rollback swaps for another branch's.
+"""
 
 import msgspec
 from msgspec.structs import replace
@@ -27,7 +31,7 @@ from refold.events.state import (
     State,
 )
 from refold.events.timeline import moment_at
-from refold.events.values import ToolCall
+from refold.events.values import Model, ToolCall
 
 
 def reduce(state: State | None, event: ev.Event) -> State:
@@ -45,7 +49,7 @@ def _follow(state: State, event: ev.Event) -> State:
     """What follows the whole log rather than one branch, and the moves between branches."""
     match event:
         case ev.ModelRequested() | ev.ToolStarted() | ev.ToolFinished():
-            pass  # Most events. Trying every case on them would double the time of a fold.
+            return state  # Most events. Trying every case on them would double a fold's time.
         case ev.ModelReplied() | ev.TaskStepped():
             return replace(state, spent=_spend(state.spent, event))
         case ev.AdoptionStarted():
@@ -140,23 +144,30 @@ def _authorise(
 
 
 def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
-    files, talk = state.files, state.conversation
+    files = state.files
     applied = files.applied
     if event.call_id is not None:
-        jobs = [job for job in state.jobs if job.call.id == event.call_id]
-        if state.hook and (hook := state.hook.as_call).call_id == event.call_id:
-            arguments = msgspec.json.encode({"cmd": hook.command}).decode()
-            model, call = state.model, ToolCall(hook.call_id, hook.tool, arguments)
-        elif jobs and event.cause == "uncertain":
-            model, call = state.model, jobs[-1].call
-        else:
-            step = open_step(talk, event.call_id)
-            model, call = step.model, step.open_calls[0]
-        applied = applied.then(Applied(event, files.git, state.session, talk.prompts, model, call))
+        model, call = _maker(state, event.call_id, event.cause)
+        prompts = state.conversation.prompts
+        applied = applied.then(Applied(event, files.git, state.session, prompts, model, call))
     return Files(applied, files.checkpoints.then(event))
 
 
+def _maker(state: State, call_id: str, cause: ev.Cause) -> tuple[Model, ToolCall]:
+    """Who a checkpoint's changes are put down to: a hook, a background job or the open call."""
+    if state.hook and (hook := state.hook.as_call).call_id == call_id:
+        arguments = msgspec.json.encode({"cmd": hook.command}).decode()
+        return state.model, ToolCall(call_id, hook.tool, arguments)
+    if cause == "uncertain":
+        for job in reversed(state.jobs):
+            if job.call.id == call_id:
+                return state.model, job.call
+    step = open_step(state.conversation, call_id)
+    return step.model, step.open_calls[0]
+
+
 def _adopt(state: State, started: ev.AdoptionStarted, written: ev.Checkpoint) -> State:
+    """Another session's work counts as the answer to a prompt of this one, for undo and blame."""
     if not written.changes:
         return replace(state, adoption=None)
     files, talk, as_call = state.files, state.conversation, started.as_call
@@ -190,23 +201,20 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
     written = tuple(change for change in plan.changes if change.path not in unwritten)
     # To later checkpoints, a rollback's writes are like the user's own: just what is there.
     record = ev.Checkpoint(seq=event.seq, cause="outside", changes=written, git=files.git)
-    return replace(
-        state,
-        conversation=with_note(talk, plan.note),
-        files=Files(
-            files.applied if plan.scope == "conversation" else target.applied,
-            files.checkpoints.then(record) if written else files.checkpoints,
-        ),
-        rollback=None,
-        redo=(
-            state.redo.before
-            if plan.move == "redo"
-            else state.redo.then(replace(plan, changes=written))
-        ),
+    files = Files(
+        applied=files.applied if plan.scope == "conversation" else target.applied,
+        checkpoints=files.checkpoints.then(record) if written else files.checkpoints,
     )
+    if plan.move == "redo":
+        redo = state.redo.before
+    else:
+        redo = state.redo.then(replace(plan, changes=written))
+    talk = with_note(talk, plan.note)
+    return replace(state, conversation=talk, files=files, rollback=None, redo=redo)
 
 
 def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> State:
+    """A copied log goes on as a new session, without what the original had under way."""
     return replace(
         state,
         session=event.session,
@@ -239,8 +247,8 @@ def _budget(state: State, event: ev.BudgetSet) -> Budget:
 def _spend(spent: Spent, event: ev.ModelReplied | ev.ModelFailed | ev.TaskStepped) -> Spent:
     failed = event.failed if isinstance(event, ev.TaskStepped) else type(event) is ev.ModelFailed
     return Spent(
-        steps=spent.steps + (not failed),
+        steps=spent.steps if failed else spent.steps + 1,
         usage=spent.usage + event.usage,
         cost=spent.cost + (event.cost or 0.0),
-        unpriced=spent.unpriced + (event.cost is None),
+        unpriced=spent.unpriced + 1 if event.cost is None else spent.unpriced,
     )

@@ -6,13 +6,14 @@ from msgspec import Struct
 
 from refold.events.access import Access
 from refold.events.files import Covered, FileChange, FileRecord, Uncovered
-from refold.events.values import Confinement as Confinement
 from refold.events.values import (
+    Confinement,
     Count,
     GitHead,
     Image,
     Model,
     Part,
+    PatchedFile,
     PlanStep,
     Quote,
     Reasoning,
@@ -24,7 +25,6 @@ from refold.events.values import (
     ToolSpec,
     Usage,
 )
-from refold.events.values import PatchedFile as PatchedFile
 
 Stop = Literal["end", "length", "refused"]
 FailureKind = Literal[

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from pathlib import Path
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +19,13 @@ _RELEVANT = (
     "|forked|imported|salvaged"
 )
 _LAST_SECOND = 2**33  # Keeps a damaged time within the calendar.
+
+
+class Charge(Protocol):
+    @property
+    def usage(self) -> Usage: ...
+    @property
+    def cost(self) -> float | None: ...
 
 
 class Bill(Struct, frozen=True):
@@ -64,19 +72,19 @@ class Ledger:
             case ev.ModelFailed() | ev.TaskStepped(failed=True) if (
                 event.usage == Usage() and not event.cost
             ):
-                pass
+                return  # It failed before anything was used.
             case ev.ModelReplied() | ev.ModelFailed() if self._model:
                 place = event.seq, event.ts, self.session, self._workspace
-                self.bills.append(bill := Bill(*place, self._model, event.usage, event.cost))
+                bill = Bill(*place, self._model, event.usage, event.cost)
+                self.bills.append(bill)
                 self.since_fork.append(bill)
             case ev.TaskStarted():
                 self._tasks[event.task] = event.session
                 self.subagents[event.session] = self._workspace
             case ev.TaskStepped() if self._model:
                 place = event.at, event.ts, self._tasks.get(event.task, ""), self._workspace
-                self.for_subagents.append(
-                    bill := Bill(*place, self._model, event.usage, event.cost)
-                )
+                bill = Bill(*place, self._model, event.usage, event.cost)
+                self.for_subagents.append(bill)
                 self.since_fork.append(bill)
             case ev.SessionStarted():
                 self.session, self._model = event.session, event.model
@@ -106,7 +114,8 @@ def billed(logs: Iterable[Path]) -> list[Bill]:
     for ledger in ledgers:
         here: Counter[tuple[int, Usage]] = Counter()
         for bill in ledger.bills[: ledger.inherited]:
-            here[mark := (bill.ts, bill.usage)] += 1
+            mark = bill.ts, bill.usage
+            here[mark] += 1
             if here[mark] > counted[mark]:
                 counted[mark] += 1
                 bills.append(bill)
@@ -127,7 +136,7 @@ def _ledger(path: Path) -> Ledger:
     return ledger
 
 
-def total(bills: Sequence[Bill]) -> Spent:
+def total(bills: Sequence[Charge]) -> Spent:
     """Its `steps` are the requests."""
     return Spent(
         steps=len(bills),

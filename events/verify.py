@@ -63,12 +63,16 @@ def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verdict:
         found = [Fault("missing", None, "its log is missing")]
         if member.log:
             own, needs = _verify_one(member.log, blobs, None, sound)
-            check_team_size(versions := versions + len(needs.versions))
-            found, requests = list(own.faults), requests + own.requests
+            versions += len(needs.versions)
+            check_team_size(versions)
+            found = list(own.faults)
+            requests += own.requests
             digests |= needs.digests()
             standing = "kept" if any(f.kind == "line" for f in found) else recorded_heads(member)
-            purged += [member.label] * (standing == "purged")
-            found += [Fault("head", None, OTHER_HEAD)] * (standing == "lost")
+            if standing == "purged":
+                purged.append(member.label)
+            elif standing == "lost":
+                found.append(Fault("head", None, OTHER_HEAD))
         faults += (
             replace(fault, message=f"{member.label}: {fault.message}", subagent=member.session)
             for fault in found

@@ -44,7 +44,9 @@ class Checkpointer:
         self._journal, self._home, self._workspace = journal, home, workspace
         self.on_wait = on_wait
         self._lock = workspace_lock(home.folder, workspace)
-        self._writers, self._is_writer, self._is_locked = Writers(home.folder), False, False
+        self._is_locked = False
+        self._writers = Writers(home.folder)
+        self._is_writer = False  # Listed among them, until the end of its write is logged.
         self.recover_neighbour: Callable[[str], Awaitable[bool]] | None = None
         journal.listeners.append(lambda *_: self._leave_if_logged())
         self._tracker: Tracker | None = None
@@ -55,7 +57,8 @@ class Checkpointer:
         self._awaited = False
         self._scanned_in_turn: int | None = None
         self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
-        self._inventory, self._inventory_of = Inventory({}, {}, {}), Chain[ev.Checkpoint]()
+        self._inventory = Inventory({}, {}, {})
+        self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints that it has taken in.
 
     @property
     def gaps(self) -> Mapping[str, Reason]:
@@ -96,8 +99,10 @@ class Checkpointer:
                 cut_off = list(self._writers.near(self._workspace))
                 if not (cut_off and self.recover_neighbour) or self._journal.path.stem in cut_off:
                     return
-                tries[name := cut_off[0]] += 1
-                if is_late := tries[name] * _POLL_S > _NEIGHBOUR_S:
+                name = cut_off[0]
+                tries[name] += 1
+                is_late = tries[name] * _POLL_S > _NEIGHBOUR_S
+                if is_late:
                     self._writers.leave(name)
                 self._lock.release()
                 if is_late or await self.recover_neighbour(name):
@@ -133,9 +138,11 @@ class Checkpointer:
         edits = {(c.before, c.after) for c in patch.changes if c.before and c.after}
         others = [change for change in found.changes if change.path not in written]
         # Another name of a hard-linked file changes with it.
-        twins = [c for c in others if (c.before, c.after) in edits and self._links(c.path) > 1]
-        self.log_patch(replace(patch, changes=(*patch.changes, *twins)))
-        rest = [change for change in others if change not in twins] + [
+        twins = {
+            c.path: c for c in others if (c.before, c.after) in edits and self._links(c.path) > 1
+        }
+        self.log_patch(replace(patch, changes=(*patch.changes, *twins.values())))
+        rest = [change for change in others if change.path not in twins] + [
             FileChange(change.path, written[change.path], change.after)
             for change in found.changes
             if written.get(change.path, change.after) != change.after
@@ -182,7 +189,8 @@ class Checkpointer:
         self._awaited = True
         turn = len(self._journal.state.conversation.prompts)
         # Once a turn, also find what no notification tells of, such as a write through a mapping.
-        scan, self._scanned_in_turn = self._scanned_in_turn not in (None, turn), turn
+        scan = self._scanned_in_turn not in (None, turn)
+        self._scanned_in_turn = turn
         try:
             await self._start()
         finally:
@@ -195,7 +203,8 @@ class Checkpointer:
     async def _start(self) -> None:
         async with self._starting:
             if self._tracker is None:
-                _ONE_SCAN.set(limiter := _ONE_SCAN.get(None) or anyio.CapacityLimiter(1))
+                limiter = _ONE_SCAN.get(None) or anyio.CapacityLimiter(1)
+                _ONE_SCAN.set(limiter)
                 await anyio.to_thread.run_sync(self._read_workspace, limiter=limiter)
 
     def _read_workspace(self) -> None:
@@ -251,7 +260,10 @@ class Checkpointer:
         journal = self._journal
         folder = self._home.folder / "set-aside" / journal.path.stem / str(journal.seq + 1)
         saved = lifeline.save_deleted(folder, {decode_path(c.path) for c in found.changes})
-        return {encode_path(gap): encode_path(folder / gap) * saved[gap] for gap in sorted(saved)}
+        return {
+            encode_path(gap): encode_path(folder / gap) if has_copy else ""
+            for gap, has_copy in sorted(saved.items())
+        }
 
     def _log(self, checkpoint: ev.Checkpoint) -> dict[str, str]:
         """Returns what it logged as `lost`."""

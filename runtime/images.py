@@ -80,7 +80,9 @@ def _check_count(count: int) -> None:
 
 def _names_in(prompt: str) -> list[str]:
     names: dict[str, None] = {}
-    for found in _MENTION.finditer(_QUOTED.sub(" ", prompt)) if "@" in prompt else ():
+    if "@" not in prompt:
+        return []
+    for found in _MENTION.finditer(_QUOTED.sub(" ", prompt)):
         names[found[2] or re.sub(r"\\(.)", r"\1", found[3])] = None
         _check_count(len(names))
     return list(names)

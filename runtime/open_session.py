@@ -40,7 +40,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class OpenSession:
-    """What `Session` is built on, and documents."""
+    """The base of `Session`, whose docstring explains the arguments."""
 
     _is_subagent = False
 
@@ -70,16 +70,16 @@ class OpenSession:
         path = self._new_log_path() if resume is None else find_log(home, resume, self.workspace)
         with ExitStack() as unless_opened:
             journal = None if resume is None else self._open_log(path)
-            state = None
             if journal:
                 unless_opened.callback(journal.close)
-                if state := journal.state if journal.started else None:
-                    self.workspace = opening.workspace_of(state, self.workspace)
-            self.setup = setup = (
-                like.at(self.workspace)
-                if like
-                else Setup(home, self.workspace, environment, trust=trust, patient=bool(state))
-            )
+            state = journal.state if journal and journal.started else None
+            if state:
+                self.workspace = opening.workspace_of(state, self.workspace)
+            if like:
+                setup = like.at(self.workspace)
+            else:
+                setup = Setup(home, self.workspace, environment, trust=trust, patient=bool(state))
+            self.setup = setup
             settings = setup.settings
             self.models = models = Models(
                 home, setup.project.workspace, settings, environment, choice, state
@@ -105,7 +105,9 @@ class OpenSession:
         self._uses_memory = False if like and memory is None else memory
         self._memory_warnings: set[ev.Warned] = set()
         self._attach()
-        self._busy, self._taken_over, self._trust_asked = False, False, False
+        self._busy = False
+        self._taken_over = False
+        self._trust_asked = False
         self._is_new = state is None
         # While these are all that the user has chosen, settings trusted later still count.
         self._first_choice = choice if state is None else None
@@ -299,6 +301,7 @@ class OpenSession:
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
+        """Like `_settled`, for work that sends requests: the key, trust and modes are in order."""
         self.models.check_key()
         if not self.workspace.is_dir():  # Rather than pay for a reply whose calls must all fail.
             raise RefoldError(

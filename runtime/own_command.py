@@ -21,15 +21,14 @@ async def run(
 ) -> None:
     """Once it has started, its end is logged even if this is cancelled."""
     journal, printed, code = bench.journal, Printed(), None
-    decoder, masked = (
-        codecs.getincrementaldecoder("utf-8")("replace"),
-        MaskedStream(journal.secrets),
-    )
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    masked = MaskedStream(journal.secrets)
 
     def add(chunk: bytes, *, last: bool = False) -> None:
         nonlocal printed
         masked.add(decoder.decode(chunk, last))
-        printed = printed.then(text := "".join(masked.take(last=last)))
+        text = "".join(masked.take(last=last))
+        printed = printed.then(text)
         on_output(text)
 
     async with bench.checkpoints.locked():
@@ -42,7 +41,7 @@ async def run(
             code = ended.code
         finally:
             add(b"", last=True)
-            gap = f"\n[{printed.omitted} characters were not kept]\n" * bool(printed.omitted)
+            gap = f"\n[{printed.omitted} characters were not kept]\n" if printed.omitted else ""
             output = printed.head + gap + printed.tail
             journal.append(ev.UserCommandFinished(exit_code=code, output=output))
             with anyio.CancelScope(shield=True):

@@ -146,14 +146,16 @@ class Session(OpenSession):
 
     def withdraw(self) -> list[str]:
         """Take back all that is queued, and return it."""
-        for waiting in (queued := self.state.conversation.queued):
+        queued = self.state.conversation.queued
+        for waiting in queued:
             self._take_over()
             self._journal.append(ev.InputWithdrawn(queued=waiting.seq))
         return [waiting.text for waiting in queued]
 
     def rename(self, name: str) -> None:
         """Listings show the name in place of the first prompt."""
-        if not 0 < len(name := " ".join(name.split())) <= MAX_NAME_CHARS:
+        name = " ".join(name.split())
+        if not 0 < len(name) <= MAX_NAME_CHARS:
             raise UsageError(f"a name has 1 to {MAX_NAME_CHARS} characters")
         self._take_over()
         self._journal.append(ev.SessionNamed(name=name))
@@ -188,7 +190,8 @@ class Session(OpenSession):
         async with self._settled(), self.workbench.checkpoints.locked():
             if cut_off and not dry_run:
                 return rollback.as_finished(cut_off, self.workspace, journal.blobs)
-            if self.jobs if dry_run else self.state.jobs:  # So that what they changed is listed.
+            jobs = self.jobs if dry_run else self.state.jobs
+            if jobs:  # So that what they changed is listed.
                 self._take_over()
                 await self.workbench.jobs.catch_up()
             point = rollback.point_of(to, journal)
@@ -326,8 +329,9 @@ class Session(OpenSession):
         self.workbench.tell_model()
         for note in dict.fromkeys(talk.untold):
             append(ev.ContextAdded(topic="files", text=note))
-        for waiting in () if message.queued else talk.steering:
-            append(delivery(waiting))
+        if not message.queued:  # What an earlier turn left queued was said before this.
+            for waiting in talk.steering:
+                append(delivery(waiting))
 
     async def _turn(self, *openers: ev.Event) -> Answer:
         journal, before, outcome = self._journal, self.state.spent, _Outcome()
@@ -348,10 +352,11 @@ class Session(OpenSession):
         decision = Decision(allowed=False)
         with self._driver.interruptible():
             decision = await self.workbench.gate.plan(answer.text)
+        said = decision.reason
         if decision.allowed:
             self._leave_plan_mode()
-        said = f"{planning.PLAN_ACCEPTED * decision.allowed}\n\n{decision.reason}".strip()
-        return ev.UserMessage(text=said) if said else None
+            said = f"{planning.PLAN_ACCEPTED}\n\n{said}"
+        return ev.UserMessage(text=said.strip()) if said.strip() else None
 
 
 class _Outcome:

@@ -78,7 +78,7 @@ class Settings(Struct, frozen=True):
         for names, value in _leaves(msgspec.to_builtins(self.values), ()):
             source = self.sources.get(names[0], DEFAULT)
             if len(names) > 1:
-                places = [self.place_of(*names)] * (names in in_file)
+                places = [self.place_of(*names)] if names in in_file else []
                 places += self.other_files.get(names[:2], ())
                 source = "; ".join(places) or DEFAULT
             if names[0] == "mcp_servers" and len(names) > 3:  # A variable or a header.

@@ -47,9 +47,10 @@ def delete(path: Path, home: Home, *, dry_run: bool = False) -> Deletion:
         team, kept = _team_of(path, home)
         size = sum(log.stat().st_size for log in (path, *team))
         # The session goes last, so that deleting it again finishes what a kill cut short.
-        for log in () if dry_run else (*team, path):
-            Scratch(home.folder, log.stem).tidy(keep_stamp=False)
-            log.unlink()
+        if not dry_run:
+            for log in (*team, path):
+                Scratch(home.folder, log.stem).tidy(keep_stamp=False)
+                log.unlink()
     finally:
         os.close(lock)
     return Deletion(size, len(team), kept)
@@ -105,7 +106,8 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
                 continue
             _add_blobs(path, keep, manifests)
             sizes.append(status.st_size)
-            team += bool((summary := summarise(path)) and summary.parent)
+            if (summary := summarise(path)) and summary.parent:
+                team += 1
         except FileNotFoundError:
             continue
     size = home.blobs.size()
@@ -113,7 +115,14 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
         keep | manifests.named, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
     return DiskUse(
-        len(sizes) - team, sum(sizes), size, freed.blobs, freed.bytes, trees, indexes, team
+        sessions=len(sizes) - team,
+        log_bytes=sum(sizes),
+        store_bytes=size,
+        freed_blobs=freed.blobs,
+        freed_bytes=freed.bytes,
+        freed_trees=trees,
+        freed_index_bytes=indexes,
+        subagents=team,
     )
 
 

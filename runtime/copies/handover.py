@@ -41,7 +41,8 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
             for change in checkpoint.changes:
                 first.setdefault(change.path, change.before)
                 last[change.path] = change.after
-                patched.update([change.path] * (checkpoint.cause == "exact"))
+                if checkpoint.cause == "exact":
+                    patched.add(change.path)
     changes = tuple(
         FileChange(path, first[path], last[path])
         for path in sorted(first)

@@ -13,7 +13,7 @@ from refold.sandbox.trees import claims
 from refold.sandbox.trees.building import Order, WorkingTree, top_of
 from refold.sandbox.trees.worker import carry_out
 
-__all__ = ["WorkingTree", "left_behind", "remove_tree", "sweep", "working_tree"]
+__all__ = ["WorkingTree", "claimed", "remove_tree", "working_tree"]
 
 
 @asynccontextmanager
@@ -57,7 +57,7 @@ async def claimed(home: Home, name: str, top: Path, source: Path) -> AsyncIterat
 
     def make_room() -> None:
         remove_tree(home, name)
-        sweep(home, spare_s=claims.SPARE_S)
+        claims.sweep(home.folder, spare_s=claims.SPARE_S)
 
     await anyio.to_thread.run_sync(make_room)
     claim = claims.Claim(home.folder, name, top, source)
@@ -68,15 +68,5 @@ async def claimed(home: Home, name: str, top: Path, source: Path) -> AsyncIterat
             await anyio.to_thread.run_sync(claim.close)
 
 
-def left_behind(home: Home, name: str) -> Path | None:
-    """The folder of a tree whose process was killed."""
-    return claims.abandoned(home.folder, name)
-
-
 def remove_tree(home: Home, name: str) -> None:
     claims.discard(home.folder, name)
-
-
-def sweep(home: Home, *, spare_s: float = 0, dry_run: bool = False) -> int:
-    """Remove the trees whose owners are dead, and count them."""
-    return claims.sweep(home.folder, spare_s=spare_s, dry_run=dry_run)

@@ -45,7 +45,7 @@ class ModelCaller:
         transport: "httpx.AsyncBaseTransport | None",
     ) -> None:
         self._journal, self._keys, self._providers = journal, keys, providers
-        self._client_options = stall_s, transport, environment
+        self._stall_s, self._transport, self._environment = stall_s, transport, environment
         self._client: Client | None = None
         self._renderer = Renderer(journal.blobs)
         self._calling = False
@@ -76,7 +76,8 @@ class ModelCaller:
 
     async def _outcome(self, model: Model) -> ev.ModelReplied | ev.ModelFailed:
         deltas = _Deltas(self._journal)
-        assembler, sent_s = DIALECTS[model.wire].assembler(deltas.add), time.time()
+        assembler = DIALECTS[model.wire].assembler(deltas.add)
+        sent_s = time.time()
         try:
             parts = await self._ask(model, assembler, deltas)
         except anyio.get_cancelled_exc_class():
@@ -109,9 +110,12 @@ class ModelCaller:
     async def _ask(self, model: Model, assembler: Assembler, deltas: "_Deltas") -> tuple[Part, ...]:
         from refold.runtime.providers.client import Client  # Offline commands never load httpx.
 
-        client = self._client = self._client or Client(*self._client_options)
-        journal, key = self._journal, await self._credential(model)
-        request, stream = self._renderer.request(journal.state), ReplyStream(assembler)
+        if self._client is None:
+            self._client = Client(self._stall_s, self._transport, self._environment)
+        client, journal = self._client, self._journal
+        key = await self._credential(model)
+        request = self._renderer.request(journal.state)
+        stream = ReplyStream(assembler)
         journal.append(request.event)
         journal.sync()
         try:
@@ -122,7 +126,10 @@ class ModelCaller:
         finally:
             deltas.flush(last=True)
         turn = journal.state.conversation.turn
-        (check_summary if turn and turn.compaction else check_usable)(parts, assembler.stop)
+        if turn and turn.compaction:
+            check_summary(parts, assembler.stop)
+        else:
+            check_usable(parts, assembler.stop)
         return bound(parts, request.history) if model.bound_signatures else parts
 
     async def _credential(self, model: Model) -> str:
@@ -153,7 +160,8 @@ class ModelCaller:
                 tokens = state.conversation.tokens
                 usage = Usage(tokens, int(tokens * (hit_rate(state.spent.usage) or 0)))
             output = max(reply.usage.output, estimate_tokens("".join(deltas.pieces)))
-            reply.usage, failed = replace(usage, output=output), replace(failed, estimated=True)
+            reply.usage = replace(usage, output=output)
+            failed = replace(failed, estimated=True)
         if reply.usage == Usage():
             return failed
         return replace(failed, usage=reply.usage, cost=self._cost(model, reply, sent_s))

@@ -50,8 +50,9 @@ def start(
     if sum(weights) <= room:
         room = sum(weights) // 2  # A compaction that was called for must free something.
     cut = len(items)
-    while cut and (room := room - weights[cut - 1]) >= 0:
+    while cut and weights[cut - 1] <= room:
         cut -= 1
+        room -= weights[cut]
     # What is being worked on stays word for word, however far back it was said.
     asked = talk.prompts.last.seq if talk.turn and talk.prompts else None
     keep = [

@@ -90,9 +90,8 @@ def decide(state: State) -> Effect | None:
     if talk.running and turn.cut_short != "branched":
         return RecoverTool(talk.running)
     if talk.step:
-        call = talk.step.open_calls[0]
-        note = _BRANCHED if talk.running else _NOT_RUN if turn.cut_short else _STEERED
-        return Record(ev.ToolFinished(call_id=call.id, outcome="not_run", note=note))
+        call_id, note = talk.step.open_calls[0].id, _why_not_run(talk, turn)
+        return Record(ev.ToolFinished(call_id=call_id, outcome="not_run", note=note))
     if turn.cut_short:
         return _end(turn.cut_short, turn.why)
     if turn.compaction:
@@ -141,7 +140,15 @@ def limit_reached(state: State, under_way: int = 0) -> str:
         return "the step limit is reached. Continue with a new --max-steps"
     if budget.cost is not None and spent.cost >= budget.cost:
         return "the cost limit is reached. Continue with a new --max-cost"
-    return _UNPRICED if budget.cost is not None and spent.unpriced > budget.unpriced else ""
+    if budget.cost is not None and spent.unpriced > budget.unpriced:
+        return _UNPRICED
+    return ""
+
+
+def _why_not_run(talk: Conversation, turn: Turn) -> str:
+    if talk.running:
+        return _BRANCHED
+    return _NOT_RUN if turn.cut_short else _STEERED
 
 
 def _is_steered(talk: Conversation) -> bool:
@@ -168,6 +175,7 @@ def _give_up(talk: Conversation) -> Record | None:
 
 
 def _make_room(state: State, turn: Turn) -> Record | None:
+    """Begin a compaction if the context is too full. None if the request can go as it is."""
     if turn.failures and turn.failures[-1].kind == "overflow":
         if any(earlier.trigger == "overflow" for earlier in turn.compactions):
             return None

@@ -1,7 +1,7 @@
 """The loop: decide, perform, and decide again on what was logged."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Protocol, assert_never
 
 import anyio
@@ -59,8 +59,11 @@ class Driver:
         between_steps: Callable[[], None],
         before: Callable[[Effect], Awaitable[None]],
     ) -> None:
-        self._journal, self._model, self._tools = journal, model, tools
-        self._between_steps, self._before = between_steps, before
+        self._journal = journal
+        self._model = model
+        self._tools = tools
+        self._between_steps = between_steps
+        self._before = before
         self._effect: anyio.CancelScope | None = None
         self._interrupted = False
 
@@ -68,18 +71,16 @@ class Driver:
         journal = self._journal
         while effect := decide(journal.state):
             turn = journal.state.conversation.turn
-            if self._interrupted and turn and not turn.cut_short:
+            if turn is None or turn.cut_short:
+                await self._perform(effect)  # What tidies up must not itself be interrupted.
+            elif self._interrupted:
                 journal.append(ev.TurnInterrupted())
                 self._interrupted = False
-                continue
-            # What ends a turn must itself not be interrupted.
-            goes_on = turn and not turn.cut_short
-            with self.interruptible() if goes_on else nullcontext():
-                if goes_on:
+            else:
+                with self.interruptible():
                     await self._before(effect)
-                    if self._interrupted or decide(journal.state) != effect:
-                        continue
-                await self._perform(effect)
+                    if not self._interrupted and decide(journal.state) == effect:
+                        await self._perform(effect)
             if journal.state.conversation.turn is None:
                 journal.sync()
 

@@ -85,7 +85,7 @@ class _Prefix:
             del fields["tools"]
         body = {"model": state.model.id, "stream": True, **fields}
         self._add(_encode({**body, self._dialect.history_field: entries})[: -len(b"]}")])
-        self._has_entries = bool(entries)
+        self._comma = b"," if entries else b""  # What goes before the next entry.
         self.grow_to(state)
 
     def grow_to(self, state: State) -> bool:
@@ -94,10 +94,13 @@ class _Prefix:
         added = history.since(self._history)
         if added is None or self._fixed != _fixed(state):
             return False
-        for item in filter(None, (without(item, state.conversation.excluded) for item in added)):
+        for logged in added:
+            item = without(logged, state.conversation.excluded)
+            if item is None:
+                continue
             self._items.append(item)
-            self._add(b"," * self._has_entries + self._encode_item(item))
-            self._has_entries = True
+            self._add(self._comma + self._encode_item(item))
+            self._comma = b","
         self._history = history
         return True
 
@@ -124,12 +127,12 @@ class _Prefix:
         model, turn = state.model, state.conversation.turn
         last, options, most = b"", model.options, model.max_output
         if turn and (started := turn.compaction):
-            last = b"," * self._has_entries + self._note(started.instruction)
+            last = self._comma + self._note(started.instruction)
             options, most = model.summary_options, min(most, summary_limit(started.window))
         fields = self._dialect.closing(model, options, min(most, _room_for_output(state)))
         if model.cache_key:
             fields = {"prompt_cache_key": state.session, **fields}
-        return last + b"]" + b"," * bool(fields) + _encode(fields)[1:]
+        return last + (b"]," if fields else b"]") + _encode(fields).removeprefix(b"{")
 
     def _history_hash(self) -> str:
         return self._hash.hexdigest()[:16]

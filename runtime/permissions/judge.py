@@ -64,7 +64,8 @@ class Judge:
     def tool(self, name: str, case: Case, asks: str | None = None) -> Verdict:
         """`asks` is `Tool.asks`. Our own tools are judged further by what they are to do."""
         ruled = self._by_rule(self._deny.for_tool(name), self._ask.for_tool(name), "tool", case)
-        if ruled.answer != "allow" or asks is None or not (why := asks or _why_ask(case)):
+        why = asks or _why_ask(case)
+        if ruled.answer != "allow" or asks is None or not why:
             return ruled
         if case.access.permission == "full":
             return Verdict(by="mode", rule="full", kind="tool")
@@ -124,19 +125,20 @@ class Judge:
             fix = "--network or --allow-host HOST"
             users = [part for part in parts if not stays_local(part)]
             yield from (need("network", part, "it asks for the network", fix) for part in users)
-            yield from [_Need("it asks for the network", fix)] * (not users)
+            if not users:
+                yield _Need("it asks for the network", fix)
         if access.sandbox != "read-only":
             for part, lost in self._losses.of(script, workdir, case.gaps, access):
                 why = f"it would destroy {lost}, which a rollback could not bring back"
-                yield (
-                    _Need(why, _FULL)
-                    if part.is_redirection
-                    else need("run", part, why, _FULL, exact=True)
-                )
+                if part.is_redirection:
+                    yield _Need(why, _FULL)
+                else:
+                    yield need("run", part, why, _FULL, exact=True)
             for part in filter(prunes_git, script.parts):
                 yield need("run", part, "it prunes git's history", _FULL, exact=True)
         if why := _why_ask(case):
-            yield from [_Need(why, _fix(case))] * (not script.clear)
+            if not script.clear:
+                yield _Need(why, _fix(case))
             for part in parts:
                 if not part.is_redirection:
                     yield need("run", part, why, _fix(case))
@@ -156,7 +158,8 @@ class Judge:
             why = "; ".join(list(dict.fromkeys(need.why for need in unmet))[:3])
             fixes = dict.fromkeys(need.fix for need in unmet)
             fix = _FULL if _FULL in fixes else " with ".join(fixes)
-            return Verdict("ask", why=why, kind=kind, fix=fix, offer=offers * all(offers))
+            offer = offers if all(offers) else ()  # Rules for only some needs would not allow it.
+            return Verdict("ask", why=why, kind=kind, fix=fix, offer=offer)
         used = dict.fromkeys(need.met_by.text for need in needs if need.met_by)
         by: Literal["rule", "grant"] = "rule" if used.keys().isdisjoint(case.grants) else "grant"
         return Verdict(by=by if used else None, rule=", ".join(used), kind=kind)
@@ -196,8 +199,10 @@ def _leaving(access: Access, pruning: bool) -> Verdict:
         return Verdict(by="mode", rule="full", kind="leave sandbox")
     why = "it prunes git's history, which only works" if pruning else "it asks to run"
     why += " outside the sandbox, where it can read and change anything"
-    why += ", hidden paths too" * bool(access.hidden)
-    fix = f"{_FULL} with no hidden paths" if access.hidden else _FULL
+    fix = _FULL
+    if access.hidden:
+        why += ", hidden paths too"
+        fix += " with no hidden paths"
     return Verdict("ask", why=why, kind="leave sandbox", fix=fix)
 
 

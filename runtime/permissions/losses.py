@@ -51,7 +51,8 @@ class Losses:
             return
         for path in written_by(part, script, workdir):
             if not os.path.lexists(path):
-                self._own.update([path] * (part.is_redirection or part.program == "tee"))
+                if part.is_redirection or part.program == "tee":
+                    self._own.add(path)
             elif path in self._own:
                 continue
             elif path.is_relative_to(self._workspace):

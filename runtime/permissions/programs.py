@@ -75,7 +75,7 @@ def _written(part: Part, meant: Callable[[str], list[Path]]) -> list[Path]:
         targets = meant(operands[-1])
         if all(map(os.path.isdir, targets)) and not any(w.startswith("--del") for w in rest):
             targets = [folder / source.name for folder in targets[:1] for source in sources]
-        return targets + sources * (program == "mv")
+        return targets + sources if program == "mv" else targets
     if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]*i|--in-", word) for word in rest):
         operands = operands[1:]
     elif program == "dd":

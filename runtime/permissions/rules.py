@@ -17,7 +17,7 @@ from refold.sandbox.shell import UNKNOWN
 
 _FORM = re.compile(r"(run|network|edit|read|tool|text)\((.*)\)", re.DOTALL)
 _FORMS = "Write run(git push *), network(npm install *), edit(src/**), read(.env) or tool(NAME)"
-_OPERATOR, _APART = re.compile(r"""[;&|<>(){}`'"]"""), r" \g<0> "
+_OPERATOR = re.compile(r"""[;&|<>(){}`'"]""")
 _SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+")
 _SUBCOMMANDS = re.compile(
     r"git|gh|npm|pnpm|yarn|bun|npx|cargo|go|uv|uvx|pip3?|poetry|make|docker|kubectl|bundle|dotnet"
@@ -100,7 +100,8 @@ class RuleSet:
 
     def _about(self, kind: str, program: str) -> list[Rule]:
         rules = self._rules.get(kind, {})
-        return rules.get(program, []) + rules.get("", []) * bool(program)
+        general = rules.get("", [])
+        return rules.get(program, []) + general if program else general
 
 
 def from_settings(settings: Settings, name: str) -> list[Rule]:
@@ -108,7 +109,8 @@ def from_settings(settings: Settings, name: str) -> list[Rule]:
     rules = []
     for text in getattr(settings.values.rules, name):
         try:
-            rules.append(rule := parse_rule(text))
+            rule = parse_rule(text)
+            rules.append(rule)
             if rule.kind == "read" and (name == "ask" or glob.has_magic(rule.words[0])):
                 raise ValueError("The sandbox can only deny reading, and only of a file or folder")
             if rule.kind == "text" and name == "allow":
@@ -167,7 +169,8 @@ def _may_be(patterns: Sequence[str], words: Sequence[str], mentioned: frozenset[
 
 def _spaced(command: str) -> str:
     """With one space around each word and operator, so that `a|b` is `a | b`."""
-    return f" {' '.join(_OPERATOR.sub(_APART, command).split())} "
+    words = _OPERATOR.sub(r" \g<0> ", command).split()
+    return f" {' '.join(words)} "
 
 
 def holds(pattern: str, path: Path, workspace: Path) -> bool:

@@ -173,7 +173,9 @@ def _message(model: Model, part: Text) -> Json:
 
 def _call(model: Model, call: ToolCall) -> Json:
     item: Json = {"type": _kind(model, call), "call_id": call.id, "name": call.name}
-    tied = {"id": call.item_id} if model.signed_reasoning and call.item_id else {}
+    is_tied = model.signed_reasoning and call.item_id
     if item["type"] == "custom_tool_call":
-        return item | {"input": call.arguments, **tied}
-    return item | {"arguments": json_arguments(call), **(tied and {**tied, "status": "completed"})}
+        item["input"] = call.arguments
+        return item | {"id": call.item_id} if is_tied else item
+    item["arguments"] = json_arguments(call)
+    return item | {"id": call.item_id, "status": "completed"} if is_tied else item

@@ -41,9 +41,10 @@ class ReplyStream:
         text = self._decoder.decode(received)
         self._frame_chars += len(text)
         if text:
-            skip = self._after_cr and text[0] == "\n"
-            self._after_cr = text[-1] == "\r"
-            *lines, rest = _LINE_END.split(text[skip:]) if "\r" in text else text[skip:].split("\n")
+            if self._after_cr:  # A CRLF may have been cut in two.
+                text = text.removeprefix("\n")
+            self._after_cr = text.endswith("\r")
+            *lines, rest = _LINE_END.split(text) if "\r" in text else text.split("\n")
             if lines:
                 lines[0] = "".join([*self._line, lines[0]])
                 self._line.clear()

@@ -60,19 +60,20 @@ async def _run(parent: Parent, tasks: Sequence[Task]) -> None:
     async def run_one(task: Task) -> None:
         for name in task.after:
             await ends[name].wait()
-        needed = [parent.team.finished[name] for name in task.after]
-        if task.id in parent.team.finished:
-            pass  # In the call that this one continues.
-        elif lacking := [result for result in needed if result.outcome not in results.SUCCESSES]:
-            why = f"It needs task {lacking[0].task}, whose outcome is {lacking[0].outcome}."
-            parent.bench.journal.append(
-                ev.TaskFinished(task=task.id, outcome="skipped", report=why)
-            )
-        else:
-            async with seats:
-                await Assignment(parent, task).run(briefs.for_task(task, needed))
+        if task.id not in parent.team.finished:  # It may be, in the call that this one continues.
+            await _work_or_skip(parent, task, seats)
         ends[task.id].set()
 
     async with alongside(*(partial(run_one, task) for task in tasks)):
         for end in ends.values():
             await end.wait()
+
+
+async def _work_or_skip(parent: Parent, task: Task, seats: anyio.Semaphore) -> None:
+    needed = [parent.team.finished[name] for name in task.after]
+    if lacking := [result for result in needed if result.outcome not in results.SUCCESSES]:
+        why = f"It needs task {lacking[0].task}, whose outcome is {lacking[0].outcome}."
+        parent.bench.journal.append(ev.TaskFinished(task=task.id, outcome="skipped", report=why))
+        return
+    async with seats:
+        await Assignment(parent, task).run(briefs.for_task(task, needed))

@@ -31,4 +31,5 @@ def order_of_turn(state: State) -> Order | None:
 
 
 def note(order: Order) -> ContextAdded:
-    return ContextAdded(topic=order, text=_DRAFT.format(", with review set" * (order == "team")))
+    review = ", with review set" if order == "team" else ""
+    return ContextAdded(topic=order, text=_DRAFT.format(review))

@@ -1,13 +1,13 @@
 """What a `delegate` call left when refold died. No subagent is set to work."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.home import summarise
 from refold.events.reader import LogReader
 from refold.events.values import Task
-from refold.runtime.copies.working_tree import left_behind
 from refold.runtime.team import results
 from refold.runtime.team.bills import bill_for
 from refold.runtime.team.parent import Parent
@@ -42,7 +42,9 @@ async def _settle(parent: Parent, started: ev.TaskStarted) -> None:
         if event.seq > started.at and (bill := bill_for(started.task, event)):
             bench.journal.append(bill)
     task = Task(id=started.task, role=started.role, text="")
-    folder = left_behind(bench.home, started.session) if task.writes else bench.workspace
+    folder: Path | None = bench.workspace
+    if task.writes:
+        folder = claims.abandoned(bench.home.folder, started.session)
     if folder:
         place = Place(folder, parent.lead.environment)
         async with Subagent(parent, task, place, started.session) as agent:

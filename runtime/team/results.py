@@ -38,7 +38,7 @@ def _report(team: Team) -> str:
     sections = []
     for task in team.planned.tasks:
         ended = team.finished[task.id]
-        earlier = ", in the earlier call" * (ended.seq < team.planned.seq)
+        earlier = ", in the earlier call" if ended.seq < team.planned.seq else ""
         sections.append(
             f"## Task {task.id} ({task.role}): {ended.outcome}{earlier}\n{ended.report}"
         )
@@ -53,9 +53,13 @@ def _advice(team: Team) -> list[str]:
         for task, end in ends
         if task.writes and end.session and end.outcome not in SUCCESSES
     ]
-    return [
-        *[_VERIFY] * ("applied" in outcomes),
-        *[_RESUME] * ("stopped" in outcomes),
-        *[_REPLAN] * bool(outcomes & {"failed", "conflict"}),
-        *[f"The user can see work that was not merged with {', '.join(kept)}."] * bool(kept),
-    ]
+    advice = []
+    if "applied" in outcomes:
+        advice.append(_VERIFY)
+    if "stopped" in outcomes:
+        advice.append(_RESUME)
+    if outcomes & {"failed", "conflict"}:
+        advice.append(_REPLAN)
+    if kept:
+        advice.append(f"The user can see work that was not merged with {', '.join(kept)}.")
+    return advice

@@ -41,7 +41,8 @@ class Subagent(Session):
 
     def __init__(self, parent: Parent, task: Task, place: Place, name: str) -> None:
         """`name` is the session's id. If there is such a session, it goes on."""
-        self._parent, self._task, self._name, lead = parent, task, name, parent.lead
+        self._parent, self._task, self._name = parent, task, name
+        lead = parent.lead
         access = self._allowed()
         super().__init__(
             place.folder,
@@ -82,9 +83,9 @@ class Subagent(Session):
         """Another model wrote the prompt, so none of what a user's may invoke applies to it."""
         project = self._parent.bench.workspace
         message = ev.UserMessage(text=into_copy(prompt, project, self.workspace))
-        checkpoints = self.workbench.checkpoints
+        meanwhile = [self.workbench.checkpoints.get_ready] if self._task.writes else []
         try:
-            async with self._asking(), alongside(*[checkpoints.get_ready] * self._task.writes):
+            async with self._asking(), alongside(*meanwhile):
                 self._follow_parent()
                 self._bring_model_up_to_date(message)
                 if "role" not in self.state.conversation.told:

@@ -63,7 +63,8 @@ def _keep_images(bench: Bench, call: Call, returned: Returned) -> str:
         if isinstance(piece, str):
             lines.append(piece.encode(errors="replace").decode())
             continue
-        name, room = f"{call.tool} #{len(call.images) + 1}", room - len(piece)
+        name = f"{call.tool} #{len(call.images) + 1}"
+        room -= len(piece)
         if len(piece) > images.MAX_IMAGE_BYTES or room < 0 or len(call.images) == images.MAX_IMAGES:
             lines.append("[Left out: an image over 5 MB, or past 20 images or 20 MB in all]")
         elif kind := images.media_type(piece):

@@ -212,9 +212,9 @@ def _reach(access: Access, outside: bool, network: bool) -> Reach:
     """What a command wants beyond what it has."""
     if access.sandbox == "danger-full-access":
         return "command"
-    return (
-        "leave sandbox" if outside else "network" if network and not access.network else "command"
-    )
+    if outside:
+        return "leave sandbox"
+    return "network" if network and not access.network else "command"
 
 
 def _seconds(given_ms: float | None, usual_ms: float) -> float:

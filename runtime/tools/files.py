@@ -54,7 +54,8 @@ async def _read(bench: Bench, call: Call, arguments: ReadArguments) -> None:
     call.output, note = await anyio.to_thread.run_sync(
         _page, path, first, last, bench.journal.secrets, abandon_on_cancel=True
     )
-    call.notes += [note] * bool(note)
+    if note:
+        call.notes.append(note)
 
 
 def _page(path: Path, first: int, last: int, secrets: Secrets) -> tuple[str, str]:

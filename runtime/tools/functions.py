@@ -43,7 +43,7 @@ def function_tool(
     description = "\n\n".join(filter(None, (docs.short_description, docs.long_description)))
     spec = ToolSpec(name=name, description=description or name, parameters=parameters)
     perform = partial(_perform, function)
-    return added_tool(spec, arguments, perform, asks=_WHY_ASK * ask, read_only=read_only)
+    return added_tool(spec, arguments, perform, asks=_WHY_ASK if ask else "", read_only=read_only)
 
 
 def _arguments_of(function: Callable[..., Any], plain: Callable[..., Any], name: str) -> type:

@@ -36,15 +36,15 @@ class OutputRecorder:
 
     def finish(self, *, last: bool = True) -> str:
         """The output that no event holds yet. Unless `last`, a later call reads on from here."""
-        dropped, text = self._size - KEPT_BYTES - len(self._end), ""
+        dropped = self._size - KEPT_BYTES - len(self._end)
+        text = ""
         end = self._decoder.decode(self._end, final=last)
         if dropped > 0:
             # Either cut may run through a key, so the text beside each one goes too.
-            secrets, gap = (
-                self._journal.secrets,
-                f"\n[about {dropped} bytes of output were not kept]\n",
-            )
-            text, end = "".join(self._unlogged.take()) + gap, secrets.mask(end)[secrets.longest :]
+            secrets = self._journal.secrets
+            text = "".join(self._unlogged.take())
+            text += f"\n[about {dropped} bytes of output were not kept]\n"
+            end = secrets.mask(end)[secrets.longest :]
             self._unlogged = MaskedStream(secrets)
         self._add_text(end)
         self._size, self._end = 0, bytearray()

@@ -101,7 +101,8 @@ def _refuse_stale_deletions(bench: Bench, text: str, changes: Sequence[FileChang
     from refold.runtime.tools.stale import REFUSAL, unseen
 
     recorded = bench.checkpoints.unseen_when_recorded
-    if stale := unseen(bench.journal.state, paths) if recorded is None else paths & recorded:
+    stale = unseen(bench.journal.state, paths) if recorded is None else paths & recorded
+    if stale:
         raise RefoldError(
             f"{REFUSAL} {some_paths(stale, 20)} since you looked. Nothing was "
             "written. Read it again first, and keep their work."

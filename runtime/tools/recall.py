@@ -13,7 +13,7 @@ from refold.events.journal import Journal
 from refold.events.reader import LogReader
 from refold.events.types import ToolFinished, ToolOutput
 from refold.events.values import ToolSpec
-from refold.runtime.tools.tool import Bench, Call, Tool, schema
+from refold.runtime.tools.tool import NUMBER, TEXT, Bench, Call, Tool, schema
 
 PAGE_CHARS = 20_000
 _MOST_HITS = 40
@@ -34,7 +34,8 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
     if query:
         found = (hit for at, text in texts for hit in _hits(at, text, query, offset))
         hits = list(islice(found, _MOST_HITS + 1))
-        hits[_MOST_HITS:] = ["[There are more. Narrow the query.]"] if hits[_MOST_HITS:] else []
+        if len(hits) > _MOST_HITS:
+            hits[-1] = "[There are more. Narrow the query.]"
         call.output = "\n".join(hits) or "No match."
         return
     for _, text in texts:
@@ -100,9 +101,7 @@ RECALL = Tool(
         name="recall",
         description="Get back what left your context: compacted history, and the middle of long "
         "output. query finds the lines that contain it; seq reads one item, a page from offset.",
-        parameters=schema(
-            [], query={"type": "string"}, seq={"type": "integer"}, offset={"type": "integer"}
-        ),
+        parameters=schema([], query=TEXT, seq=NUMBER, offset=NUMBER),
     ),
     Arguments,
     _run,

@@ -147,7 +147,10 @@ class ToolRunner:
             raise
         except RefoldError:
             return None  # Running it alone will report this.
-        return began and _Reader(call, began[1], began[0], anyio.Event())
+        if began is None:
+            return None
+        job, work = began
+        return _Reader(call, work, job, anyio.Event())
 
     async def _begin_reading(self, tool: Tool, call: Call) -> None:
         if tool.shows_files:
@@ -188,7 +191,7 @@ class ToolRunner:
                 call_id=call.id,
                 outcome="interrupted" if interrupted else call.outcome,
                 exit_code=None if interrupted else call.exit_code,
-                note="\n".join([_INTERRUPTED] * interrupted + call.notes),
+                note="\n".join([_INTERRUPTED, *call.notes] if interrupted else call.notes),
                 output=call.output,
                 images=tuple(call.images),
             )

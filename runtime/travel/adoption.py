@@ -91,7 +91,7 @@ def plan(journal: Journal, workspace: Path, offer: Offer) -> Adoption:
 
 
 def carry_out(journal: Journal, workspace: Path, offer: Offer, planned: Adoption) -> None:
-    instead = " in place of the earlier work on it" * planned.replaced
+    instead = " in place of the earlier work on it" if planned.replaced else ""
     started = journal.append(
         ev.AdoptionStarted(
             run=planned.run,

@@ -68,12 +68,11 @@ def point_of(to: str, journal: Journal) -> int:
     move, state = move_named(to), journal.state
     if move == "rollback":
         return point_named(to, state, journal.seq)
-    trail = state.conversation.marks if move == "undo" else state.redo
-    if not trail:
-        raise RefoldError(f"there is nothing to {move}")
-    return (
-        point_before(state.conversation.marks.last, state) if move == "undo" else trail.last.seq - 1
-    )
+    if move == "undo" and state.conversation.marks:
+        return point_before(state.conversation.marks.last, state)
+    if move == "redo" and state.redo:
+        return state.redo.last.seq - 1
+    raise RefoldError(f"there is nothing to {move}")
 
 
 def check_folder(journal: Journal, workspace: Path) -> None:
@@ -134,9 +133,9 @@ def plan(
     else:
         steps = [change.reversed() for change in _certain(backward)] + _certain(forward)
     spared = [path for typed in keep for path in _spared(workspace, typed, steps)]
-    if not force:
+    if not force and move != "redo":
         outputs = _outputs_of_jobs(backward)
-        steps = [step for step in steps if move == "redo" or step.path not in outputs]
+        steps = [step for step in steps if step.path not in outputs]
     restore = plan_restore(
         workspace, steps, journal.blobs, keep=spared, force=force, dry_run=dry_run
     )
@@ -219,7 +218,8 @@ def _spared(workspace: Path, typed: str, steps: Sequence[FileChange]) -> list[st
     place = workspace / typed
     spellings = place, Path(os.path.realpath(place.parent), place.name), os.path.realpath(place)
     paths = [encode_path(os.path.relpath(spelling, workspace)) for spelling in spellings]
-    if not (paths := [path for path in paths if path.partition("/")[0] != ".."]):
+    paths = [path for path in paths if path.partition("/")[0] != ".."]
+    if not paths:
         raise UsageError(f"cannot keep {typed}: it is outside the session's folder, {workspace}")
     tops = tuple(f"{path}/" for path in paths)
     if not (os.path.lexists(place) or any(f"{step.path}/".startswith(tops) for step in steps)):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from refold.events.blobs import BlobStore
 from refold.events.files import FileChange, FileState
-from refold.events.types import PatchedFile
+from refold.events.values import PatchedFile
 from refold.sandbox.files import FileError
 from refold.sandbox.patches import limits
 from refold.sandbox.patches.edit import apply_hunks, is_utf8

@@ -9,6 +9,10 @@ from refold.events import types as ev
 ROOT = Path(__file__).parents[2]
 
 
+def test_every_event_is_in_the_union_that_a_log_is_read_with():
+    assert set(ev.Fact.__subclasses__()) == set(get_args(ev.Event))
+
+
 @pytest.mark.parametrize("kind", [kind for kind in get_args(ev.Event) if kind is not ev.Unknown])
 def test_the_reference_has_every_event_with_all_its_fields(kind):
     reference = (ROOT / "docs/events.md").read_text(encoding="utf-8")

@@ -12,9 +12,10 @@ import pytest
 from refold.events.errors import RefoldError
 from refold.events.files import FileState
 from refold.events.home import Home
-from refold.runtime.copies.working_tree import left_behind, remove_tree, sweep
+from refold.runtime.copies.working_tree import remove_tree
 from refold.sandbox.checkpoints.reading import stamp_of
 from refold.sandbox.checkpoints.stat_cache import StatCache
+from refold.sandbox.trees.claims import abandoned, sweep
 from refold.sandbox.trees.worker import PROCESS_FROM_PATHS
 from support.sandboxed import until
 
@@ -113,7 +114,7 @@ async def test_a_living_tree_is_never_taken(source):
             async with source.tree():
                 pass
 
-        assert (left_behind(source.store, "one"), sweep(source.store)) == (None, 0)
+        assert (abandoned(source.store.folder, "one"), sweep(source.store.folder)) == (None, 0)
         assert tree.folder.is_dir()
 
 
@@ -121,10 +122,10 @@ async def test_a_killed_runs_tree_waits_a_day_for_a_resume(source):
     folder = left_by_a_kill(source.home, source.workspace)
 
     async with source.tree():
-        assert left_behind(source.store, "killed") == folder
+        assert abandoned(source.store.folder, "killed") == folder
     os.utime(source.home / "trees/killed", (time.time() - 25 * 3600,) * 2)
     async with source.tree():
-        assert left_behind(source.store, "killed") is None
+        assert abandoned(source.store.folder, "killed") is None
 
     assert not folder.exists()
 
