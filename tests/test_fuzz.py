@@ -72,5 +72,5 @@ def test_a_path_outside_the_folder_hangs_no_report(user):
     user.work("Go.", [shell("echo one > a"), DONE])
     user.log.write_bytes(sealed(json.loads(json.dumps(user.events()).replace('"a"', '""'))))
 
-    user.run("export", "--markdown").expect()
-    user.run("view", "-o", "-").expect()
+    assert "echo one" in user.run("export", "--markdown").expect().out
+    assert user.log.stem in user.run("view", "-o", "-").expect().out

@@ -1,6 +1,9 @@
 import subprocess
 import sys
 
+import pytest
+
+from refold.cli.app import SUBCOMMANDS
 from refold.events import VERSION
 from support.scripted_provider import Reply, Usage
 from support.user import shell
@@ -43,6 +46,15 @@ def test_offline_commands_need_no_key_and_load_no_http_client(user):
     for command in ("log", "status", "sessions", "--version", "--help"):
         imported = user.run(command, env=env).expect().err
         assert "click" in imported and "httpx" not in imported
+
+
+@pytest.mark.parametrize("module", sorted(set(SUBCOMMANDS.values())))
+def test_a_command_loads_with_no_other_imported_before_it(module):
+    """Most runs in these tests start warm, which would hide a cycle of imports."""
+    code = f"import refold.cli.app, refold.cli.{module}"
+    run = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+
+    assert run.returncode == 0, run.stderr
 
 
 def test_version_and_help(user):

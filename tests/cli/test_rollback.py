@@ -339,8 +339,9 @@ def test_an_unknown_point_is_named_and_nothing_is_written(user, point):
 def test_time_travel_needs_no_key(user):
     turn(user, "touch made")
     del user.env["DEEPSEEK_API_KEY"]
-    for command in ("undo", "redo", "fork"):
+    for command, files in (("undo", []), ("redo", ["made"]), ("fork", ["made"])):
         user.run(command).expect()
+        assert list(user.files()) == files
 
 
 @pytest.mark.usefixtures("repository")

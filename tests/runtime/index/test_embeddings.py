@@ -73,6 +73,8 @@ def test_a_search_answers_by_words_while_embedding_goes_on(user, endpoint):
         endpoint.gate.set()
         wait_until(lambda: index.search("automobile").hits)
 
+    assert found(user, "automobile") == before
+
 
 @pytest.mark.parametrize(
     ("failure", "said"),
@@ -98,8 +100,11 @@ def test_a_failing_endpoint_leaves_the_search_by_words(user, endpoint, failure, 
 def test_vectors_are_made_again_when_the_model_behind_a_name_changes_size(user, endpoint):
     index = opened(user)
     index.build()
+    before = found(user, "automobile")
     endpoint.padding = 100
     wait_until(lambda: index.search("automobile").hits)
+
+    assert found(user, "automobile") == before
 
 
 @pytest.mark.parametrize(
