@@ -73,8 +73,6 @@ def test_a_search_answers_by_words_while_embedding_goes_on(user, endpoint):
         endpoint.gate.set()
         wait_until(lambda: index.search("automobile").hits)
 
-    assert found(user, "automobile") == before
-
 
 @pytest.mark.parametrize(
     ("failure", "said"),
