@@ -9,6 +9,7 @@ from refold.events.errors import UsageError
 from refold.runtime.accounts.keys import Keys
 from support import file_keyring
 from support.issuer import CLIENT_ID, Issuer
+from support.sandboxed import until
 from support.scripted_provider import ScriptedProvider
 from support.user import DONE, Run, shell
 from support.web import Page
@@ -147,11 +148,13 @@ def test_renewed_tokens_are_masked(user, issuer):
 
 def test_an_interrupt_during_a_refresh_does_not_lose_the_sign_in(user, issuer):
     sign_in_nearly_expired(user, issuer)
-    issuer.refresh_s = 0.3
+    issuer.refresh_s, visits_before = 0.3, len(issuer.visits)
 
     async def interrupted():
-        with anyio.move_on_after(0.1):
-            await Keys(user.env, user.project).credential("chatgpt")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(Keys(user.env, user.project).credential, "chatgpt")
+            await until(lambda: len(issuer.visits) > visits_before)
+            tasks.cancel_scope.cancel()
 
     anyio.run(interrupted)
     kept = json.loads((user.home / "credentials.json").read_text())

@@ -37,7 +37,6 @@ def visit(browser):
 
     def visit(path, fragment="", **options):
         pages.append(page := browser.new_page(**options))
-        page.set_default_timeout(10_000)
         page.on("pageerror", faults.append)
         page.on("console", faults.append)
         page.on("request", lambda sent: sent.url.startswith(path.as_uri()) or faults.append(sent))

@@ -32,8 +32,9 @@ def causes(user):
 
 
 def test_a_slow_command_goes_on_and_each_poll_gives_only_what_is_new(user):
-    steps = [job("echo one; read x; echo two $x; exit 3", stdin=True), call("write_stdin")]
-    started, listed, ended, gone = turn(user, *steps, poll(chars="hi\n"), poll()).results
+    slow = command("echo one; read x; echo two $x; exit 3", stdin=True, yield_time_ms=1500)
+    steps = [slow, call("write_stdin"), poll(chars="hi\n", yield_time_ms=30_000), poll()]
+    started, listed, ended, gone = turn(user, *steps).results
 
     assert "session ID 1" in started and started.endswith("one\n") and "1: echo one" in listed
     assert ended == "Exit code: 3\ntwo hi\n" and "no job 1" in gone

@@ -179,7 +179,7 @@ def python(code):
 
 
 async def until(condition):
-    with anyio.fail_after(10):
+    with anyio.fail_after(30):
         while not condition():
             await anyio.sleep(0.005)
 

@@ -126,10 +126,11 @@ def test_turns_and_jobs_end_when_the_client_goes(user, goes_by):
     user.env["REFOLD_PERMISSION"] = "full"
     os.mkfifo(alive := user.project / "alive")
     held = os.open(alive, os.O_RDONLY | os.O_NONBLOCK)
-    job = ToolCall("exec_command", {"cmd": "sleep 60 > alive", "yield_time_ms": 250})
+    job = ToolCall("exec_command", {"cmd": "(touch open; sleep 60) > alive", "yield_time_ms": 1})
     with serving(user, [Reply(calls=[job]), shell("sleep 61")]) as client:
         client.send(prompt(client.new(user.project)))
         wait_until(lambda: b'"command":"sleep 61"' in user.logged())
+        wait_until((user.project / "open").exists)
         with pytest.raises(BlockingIOError):
             os.read(held, 1)
         if goes_by == "signal":

@@ -57,7 +57,7 @@ async def test_a_command_returns_when_its_shell_exits(project):
 async def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(project, command):
     chunks = []
 
-    ran = await project.run(command, timeout_s=0.3, on_output=lambda c: chunks.append(c[:7]))
+    ran = await project.run(command, timeout_s=1, on_output=lambda c: chunks.append(c[:7]))
 
     assert ran.exit.timed_out
     assert chunks[0] == b"started"
