@@ -9,7 +9,9 @@ processes   a run in a process of its own, which cleans up if its parent dies
 comparison  forks of one point, side by side
 tasks       the task file
 origins     a task's files, from a folder or a commit
-evaluation  many runs within a budget, each done once
+planning    a task as one trial for each model
+budget      a few runs at a time, within one cost limit
+evaluation  every task on every model, each done once
 scores      success rates, and their intervals
 cluster     the same runs on Ray
 """

@@ -127,8 +127,7 @@ def _prompt_after(state: State, point: int) -> ev.UserMessage:
     later = (moment.conversation.prompts for moment in state.past if moment.seq > point)
     for prompts in (state.conversation.prompts, *later):
         if len(prompts) == len(then) + 1 or prompts is state.conversation.prompts:
-            for prompt in prompts.since(then) or ():
-                if prompt.seq > point:
-                    return prompt
-                break
+            prompt = next(iter(prompts.since(then) or ()), None)
+            if prompt and prompt.seq > point:
+                return prompt
     raise UsageError(f"no prompt follows event {point}. Give one with --prompt")

@@ -38,7 +38,7 @@ def if_known(folder: Path, commit: str | None) -> str:
     with suppress(NotGitRepository, UnsupportedExtension, OSError, ValueError):
         if commit:
             with Repo.discover(folder) as repository:
-                return commit * (commit.encode() in repository)
+                return commit if commit.encode() in repository else ""
     return ""
 
 

@@ -61,7 +61,8 @@ def contenders(
         found.append(
             Contender(model.name, None if model.base_url == own else model.base_url, exact)
         )
-    if len({_provider(each) for each in found if each.choice.base_url == choices[0].base_url}) > 1:
+    at_given_address = [each for each in found if each.choice.base_url == choices[0].base_url]
+    if len(set(map(_provider, at_given_address))) > 1:
         raise UsageError(
             "--base-url would get the keys of several providers. "
             f"Give each provider its own base_url in {settings.path}"
@@ -98,10 +99,9 @@ def confined(
 
 def for_the_check(choice: AccessChoice) -> Access:
     """A check may be someone else's, so it gets only what the user gave this very command."""
+    is_unconfined = choice.sandbox == "danger-full-access"
     return Access(
-        sandbox="danger-full-access"
-        if choice.sandbox == "danger-full-access"
-        else Access().sandbox,
+        sandbox="danger-full-access" if is_unconfined else "workspace-write",
         network=bool(choice.network),
         allow_hosts=choice.allow_hosts,
         writable=choice.writable,

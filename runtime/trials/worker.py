@@ -201,10 +201,11 @@ class _Attempt:
         with closing(Journal(session.path, blobs, secrets)) as journal:
             journal.append(checked)
             journal.sync()
+        late = "the check ran out of time" if ended.timed_out else ""
         self.run = replace(
             self.run,
             outcome="passed" if checked.exit_code == 0 else "failed",
-            why=self.run.why or "the check ran out of time" * ended.timed_out,
+            why=self.run.why or late,
             check_exit_code=checked.exit_code,
             check_output=checked.output,
         )
