@@ -86,12 +86,17 @@ class Bisector:
         uncovered = self._uncovered[len(self.steps) - 1]
         if span is None:
             passed = {trial.passed for trial in self._trials.values()}
-            alike: Outcome = "never_fails" if True in passed else "always_fails"
-            return Bisection("fixed" if len(passed) > 1 else alike, self._tried(), uncovered)
+            if passed == {True, False}:
+                return Bisection("fixed", self._tried(), uncovered)
+            alike: Outcome = "never_fails" if passed == {True} else "always_fails"
+            return Bisection(alike, self._tried(), uncovered)
         good, bad = span
         while bad - good > 1:
             middle = (good + bad) // 2
-            good, bad = (middle, bad) if await self._passes(middle) else (good, middle)
+            if await self._passes(middle):
+                good = middle
+            else:
+                bad = middle
         before, after = self._files(good), self._files(bad)
         changes = tuple(
             FileChange(path, before.get(path), after.get(path))

@@ -125,7 +125,8 @@ class _History:
         # Most logs are ruled out by their bytes, which is far quicker than folding them.
         ending = _in_json(encode_path(file.name))[1:] + b',"before":'
         for log in self._logs:
-            if not (_holds(log, ending) and (summary := summarise(log))):
+            summary = summarise(log) if _holds(log, ending) else None
+            if not summary:
                 continue
             if summary.workspace is None:
                 self.problems.append(f"{log} is too damaged to tell which folder it belongs to")

@@ -39,13 +39,17 @@ def repository_prefix(workspace: Path) -> str:
     return "" if below == "." else f"{encode_path(below)}/"
 
 
+def is_gitignore(path: str) -> bool:
+    return f"/{path}".endswith("/.gitignore")
+
+
 def _recorded_rules(state: State, seq: int, blobs: BlobStore) -> dict[str, bytes]:
     known = known_files(state, seq)
     files = read_inventory(*known, blobs).files if known else {}
     return {
         decode_path(path): blobs[file.blob]
         for path, file in files.items()
-        if f"/{path}".endswith("/.gitignore") and file.blob and file.blob in blobs
+        if is_gitignore(path) and file.blob and file.blob in blobs
     }
 
 

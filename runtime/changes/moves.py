@@ -20,11 +20,14 @@ def moved_from(
     """The deletion, among the same call's changes, whose file this one is, edited or not."""
     if not (blob := blob_of(change.after)):
         return None
-    gone = [(old, other) for other in beside if not other.after and (old := blob_of(other.before))]
-    gone.sort(key=lambda found: basename(found[1].path) != basename(change.path))
-    same = next((other for old, other in gone if old == blob), None)
-    if same or change.before or not gone:
-        return same
+    deleted = [other for other in beside if not other.after]
+    deleted.sort(
+        key=lambda other: basename(other.path) != basename(change.path)
+    )  # Namesakes first.
+    gone = [(old, other) for other in deleted if (old := blob_of(other.before))]
+    unedited = next((other for old, other in gone if old == blob), None)
+    if unedited or change.before or not gone:
+        return unedited
     lines = _distinct_lines(blobs[blob])
 
     def shared(old: str) -> float:

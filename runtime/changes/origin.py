@@ -3,10 +3,8 @@
 from itertools import pairwise
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from refold.events.state import State
-from refold.events.types import ToolStarted
+from refold.events.state import Conversation, State
 
 _QUOTED_MAX = 1000  # A report may repeat these for every line of a file. The log has the rest.
 
@@ -28,25 +26,32 @@ def origins(state: State) -> dict[int, Origin]:
     """By the checkpoint's seq, on every branch."""
     found = {}
     for earlier, moment in pairwise(state.past):
-        if moment.applied and (applied := moment.applied.last).checkpoint.seq == moment.seq:
-            started = running.started if (running := moment.conversation.running) else None
-            if applied.call.name.endswith(" hook"):  # No tool's name has a space.
-                hook = applied.call.command
-                started = ToolStarted(seq=moment.seq, call_id="", tool="", command=hook)
-            found[moment.seq] = Origin(
-                session=applied.session,
-                turn=len(applied.prompts),
-                prompt=applied.prompts.last.text[:_QUOTED_MAX] if applied.prompts else "",
-                model=applied.model.name,
-                tool=applied.call.name,
-                call_id=applied.call.id,
-                command=started.command[:_QUOTED_MAX] if started and started.command else None,
-                seq=started.seq if started else moment.seq,
-            )
-            talk = earlier.conversation
-            patch = talk.running.patch if talk.running else None
-            if patch and talk.team and (task := talk.team.started.get(patch.task)):
-                found[moment.seq] = replace(
-                    found[moment.seq], task=task.task, subagent=task.session
-                )
+        if not moment.applied or moment.applied.last.checkpoint.seq != moment.seq:
+            continue
+        applied, running = moment.applied.last, moment.conversation.running
+        seq, command = moment.seq, None
+        if applied.call.name.endswith(" hook"):  # No tool's name has a space.
+            command = applied.call.command
+        elif running:
+            seq, command = running.started.seq, running.started.command
+        task, subagent = _merged_work(earlier.conversation)
+        found[moment.seq] = Origin(
+            session=applied.session,
+            turn=len(applied.prompts),
+            prompt=applied.prompts.last.text[:_QUOTED_MAX] if applied.prompts else "",
+            model=applied.model.name,
+            tool=applied.call.name,
+            call_id=applied.call.id,
+            command=command[:_QUOTED_MAX] if command else None,
+            seq=seq,
+            task=task,
+            subagent=subagent,
+        )
     return found
+
+
+def _merged_work(talk: Conversation) -> tuple[str, str]:
+    """The task and the session whose work the running call is bringing in, if it is."""
+    patch = talk.running.patch if talk.running else None
+    started = talk.team.started.get(patch.task) if patch and talk.team else None
+    return (started.task, started.session) if started else ("", "")

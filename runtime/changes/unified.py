@@ -98,8 +98,9 @@ def _patch(
         yield b"Binary files %b and %b differ\n" % (source, target)
     elif before != after:
         for marker, name in ((b"---", source), (b"+++", target)):
-            yield b"%b %b%b\n" % (marker, name, b"\t" * (b" " in name))
-        yield from _hunks(lines_of(before), lines_of(after))
+            tab = b"\t" if b" " in name else b""  # How git marks where such a name ends.
+            yield b"%b %b%b\n" % (marker, name, tab)
+        yield from hunks(lines_of(before), lines_of(after))
 
 
 def _quoted(name: bytes) -> bytes:
@@ -123,7 +124,7 @@ def _literal(content: bytes) -> Iterator[bytes]:
     yield b"\n"
 
 
-def _hunks(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[bytes]:
+def hunks(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[bytes]:
     for edits in _neighbouring_edits(old, new):
         first, last = edits[0], edits[-1]
         above = min(_CONTEXT_LINES, first.old.start)
@@ -155,7 +156,8 @@ def _neighbouring_edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[list
 
 def _span(start: int, stop: int) -> bytes:
     count = stop - start
-    return b"%d" % stop if count == 1 else b"%d,%d" % (start + bool(count), count)
+    first = start + 1 if count else start  # An empty span is named by the line before it.
+    return b"%d" % first if count == 1 else b"%d,%d" % (first, count)
 
 
 def _marked(marker: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:

@@ -38,7 +38,8 @@ def likely_checks(workspace: Path) -> Iterator[str]:
         if re.search(rb"""(?:\[tool\.|["'])%b\b""" % tool.encode(), pyproject):
             yield first_of(_PYTHON_LOCKS, "") + command
     for name, commands in _BY_FILE.items():
-        yield from commands if os.path.exists(workspace / name) else ()
+        if os.path.exists(workspace / name):
+            yield from commands
 
 
 def _read(path: Path) -> SettingsFile:

@@ -46,7 +46,7 @@ def translate(file: SettingsFile, permissions: object, base: Path) -> Translatio
     if misspelled := [key for key in skipped if key.lower().startswith(("den", "disallow"))]:
         raise UsageError(f"{file.place_of(misspelled[0])}: permissions has allow, ask and deny")
     if skipped:
-        more = f" and {len(skipped) - 5} more" * (len(skipped) > 5)
+        more = f" and {len(skipped) - 5} more" if len(skipped) > 5 else ""
         warnings.append(f"{file.path}: skipped in permissions: {', '.join(skipped[:5])}{more}")
     return Translation(Rules(**{name: tuple(rules) for name, rules in lists.items()}), warnings)
 
@@ -65,9 +65,9 @@ def rules_for(text: str, base: Path, *, allow: bool) -> list[str]:
         return [f"edit({_path(inside or './**', base)})"]
     if tool.startswith("mcp__") and not (allow and inside):
         whole_server = tool.count("__") == 1 and not tool.endswith("*")
-        return [f"tool({form[1]}{'__*' * whole_server})"]
+        return [f"tool({form[1]}__*)" if whole_server else f"tool({form[1]})"]
     if allow:  # Nothing else that Claude Code asks about needs approval here.
-        return ["run(*)"] * (tool == "bash")
+        return ["run(*)"] if tool == "bash" else []
     if tool == "read":
         return [f"read({_path(inside or './**', base)})"]
     ours = ["*"] if tool == "*" else [t for name, t in OURS.items() if name.lower() == tool]
@@ -83,9 +83,9 @@ def _for_command(pattern: str, allow: bool) -> list[str]:
         if allow:
             raise
         return [f"text({pattern})"]
-    # There a * also crosses from one word to the next.
+    # In Claude Code, a * also crosses from one word to the next.
     crosses = not allow and "*" in pattern.removesuffix(" *")
-    return [by_words, *[f"text({pattern})"] * crosses]
+    return [by_words, f"text({pattern})"] if crosses else [by_words]
 
 
 def _path(pattern: str, base: Path) -> str:

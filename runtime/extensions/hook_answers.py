@@ -47,7 +47,9 @@ def answer_of(hook: Hook, ran: Ran) -> Answer:
     said = ran.errors or ran.output
     if ran.code is None:
         return Answer(outcome="broken", reason=f"it did not end within {hook.timeout_s:g} s")
-    if ran.code and (hook.event == "PreToolUse" if hook.dscode_event else ran.code == 2):
+    # To DSCode, any failure before a tool blocks it.
+    blocks = (ran.code != 0 and hook.event == "PreToolUse") if hook.dscode_event else ran.code == 2
+    if blocks:
         return Answer(outcome="blocked", reason=said or "it gave no reason")
     printed = Answer() if hook.dscode_event else _from_output(hook, ran.output)
     # A script goes on past a missing program, such as jq, and then finds nothing to object to.
@@ -55,13 +57,14 @@ def answer_of(hook: Hook, ran: Ran) -> Answer:
     if printed.outcome in ("blocked", "asked", "stopped") or not (ran.code or is_blind):
         return printed
     crashed = is_blind or ran.code >= 126 or ran.met_the_sandbox or _CRASH.search(ran.errors)
-    reason = f"exit code {ran.code}. {said[-1000:]} {_IN_THE_SANDBOX * ran.met_the_sandbox}"
+    hint = _IN_THE_SANDBOX if ran.met_the_sandbox else ""
+    reason = f"exit code {ran.code}. {said[-1000:]} {hint}"
     return Answer(outcome="broken" if crashed else "failed", reason=reason.strip())
 
 
 def _from_output(hook: Hook, output: str) -> Answer:
     if not output.startswith("{"):
-        return Answer(for_model=output * (hook.event in _TELL_THE_MODEL))
+        return Answer(for_model=output if hook.event in _TELL_THE_MODEL else "")
     try:
         printed = msgspec.json.decode(output, type=_Printed)
     except (ValueError, RecursionError) as error:
@@ -78,7 +81,7 @@ def _from_output(hook: Hook, output: str) -> Answer:
         outcome = "asked"
     return Answer(
         outcome=outcome,
-        reason=reason * (outcome != "ok"),
+        reason="" if outcome == "ok" else reason,
         for_model=specific.additional_context or "",
         for_user=printed.system_message or "",
         new_input=specific.updated_input,

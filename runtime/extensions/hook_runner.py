@@ -22,7 +22,7 @@ MAX_SAID_CHARS = 10_000
 
 
 async def run_hook(bench: Bench, hook: Hook, payload: Mapping[str, Any], call_id: str) -> Answer:
-    """Never with the workspace locked."""
+    """The caller must not hold the workspace's lock: a hook that may write takes it."""
     journal, access = bench.journal, _access(bench)
     command = " ".join((hook.command, *(hook.args or ())))
     started = HookStarted(hook=hook.event, command=command, source=hook.source, call_id=call_id)
@@ -46,7 +46,7 @@ async def run_hook(bench: Bench, hook: Hook, payload: Mapping[str, Any], call_id
 
     def clipped(text: str) -> str:
         text = as_note(journal.secrets.mask(text))
-        return text[:MAX_SAID_CHARS] + " [cut]" * (len(text) > MAX_SAID_CHARS)
+        return text if len(text) <= MAX_SAID_CHARS else f"{text[:MAX_SAID_CHARS]} [cut]"
 
     if hook.advisory and answer.outcome != "ok":
         answer = Answer(outcome="failed", reason=answer.reason)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import product
 from typing import Annotated, Any
 from warnings import catch_warnings
 
@@ -78,17 +79,19 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
         if name is None:
             skipped.append(key[:40])
             continue
-        for event in _DSCODE.get(name, (name,)):
-            for group in groups if isinstance(groups, list) else [groups]:
-                for hook in _group(file, key, event, name * (name in _DSCODE), group):
-                    if hook.fault:
-                        if (faults := faults + 1) > MAX_FAULTS:
-                            raise UsageError(f"{file.path}: over {MAX_FAULTS} hooks are broken")
-                        is_guard = event in GUARDS and not hook.advisory
-                        effect = "What it guards is held back" if is_guard else "It is skipped"
-                        warnings.append(f"{hook.fault}. {effect}")
-                    if not hook.fault or (event in GUARDS and not hook.advisory):
-                        yield hook
+        dscode_event = name if name in _DSCODE else ""
+        listed = groups if isinstance(groups, list) else [groups]
+        for event, group in product(_DSCODE.get(name, (name,)), listed):
+            for hook in _group(file, key, event, dscode_event, group):
+                is_guard = event in GUARDS and not hook.advisory
+                if hook.fault:
+                    faults += 1
+                    if faults > MAX_FAULTS:
+                        raise UsageError(f"{file.path}: over {MAX_FAULTS} hooks are broken")
+                    effect = "What it guards is held back" if is_guard else "It is skipped"
+                    warnings.append(f"{hook.fault}. {effect}")
+                if is_guard or not hook.fault:
+                    yield hook
     if skipped:
         warnings.append(f"{file.path}: skipped, as refold has no such hooks: {', '.join(skipped)}")
 
@@ -133,7 +136,7 @@ def _hook(
         event=event,
         source=str(file.path),
         command=entry.command.strip(),
-        args=entry.args or () if dscode_event else entry.args,
+        args=(entry.args or ()) if dscode_event else entry.args,
         matcher=matcher,
         condition=entry.condition.strip(),
         timeout_s=entry.timeout_ms / 1000 if dscode_event else entry.timeout or _TIMEOUTS_S[event],

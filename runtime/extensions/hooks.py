@@ -35,7 +35,8 @@ class Hooks:
         self._untold: list[str] = []  # For the model, at the next place where a note may go.
         self._passed: list[str] = []  # Queued text that has been checked already.
         self._stop = ""  # Why a hook wants the turn ended.
-        self._carry_ons, self._has_begun = 0, False
+        self._carry_ons = 0
+        self._has_begun = False
         self.briefing = ""  # What SessionStart hooks printed.
 
     async def begin(self, source: str) -> None:
@@ -84,13 +85,11 @@ class Hooks:
             case Record(ev.TurnEnded(reason="done")):
                 await self._on_stop()
                 return
-            case _ if self._stop:
-                pass
-            case Record(ev.CompactionStarted()):
+            case Record(ev.CompactionStarted()) if not self._stop:
                 self._stop = await self.before_compaction("auto")
-            case Record(ev.UserMessage(text=text, queued=int(queued))):
+            case Record(ev.UserMessage(text=text, queued=int(queued))) if not self._stop:
                 await self._on_queued(text, queued)
-            case CallModel():
+            case CallModel() if not self._stop:
                 self._log_notes()
         if why := self._stop:
             self._stop = ""
@@ -107,21 +106,10 @@ class Hooks:
             answers = await self._around("PreToolUse", use, call, {})
             self._tell(answers)
             for _, answer in answers:
-                call = tool_names.with_input(call, use, new) if (new := answer.new_input) else call
-            verdict = Verdict()
-            if why := _said(answers, "blocked", "stopped"):
-                verdict = Verdict(
-                    "deny", "hook", answers[-1][0].command[:200], f"a hook says: {why}", "tool"
-                )
-            elif why := _said(answers, "broken"):
-                fix = "Mending the hook, or REFOLD_HOOKS=off,"
-                verdict = Verdict(
-                    "ask", why=f"a hook could not check it: {why}", kind="tool", fix=fix
-                )
-            elif why := _said(answers, "asked"):
-                fix = "Running refold in a terminal"
-                verdict = Verdict("ask", why=f"a hook asks: {why}", kind="tool", fix=fix)
-            await self._bench.gate.settle(call.id, verdict, f"{call.name} {call.arguments}")
+                if answer.new_input:
+                    call = tool_names.with_input(call, use, answer.new_input)
+            subject = f"{call.name} {call.arguments}"
+            await self._bench.gate.settle(call.id, _verdict(answers), subject)
         return call
 
     async def after_tool(self, call: ToolCall) -> None:
@@ -134,7 +122,8 @@ class Hooks:
         for use in tool_names.uses_in(call, self._bench.workspace):
             response = {"stdout": printed.head + printed.tail, "stderr": "", "interrupted": False}
             response |= {"success": True, "exit_code": result.finished.exit_code or 0}
-            response |= {"filePath": use.input["file_path"]} if "file_path" in use.input else {}
+            if "file_path" in use.input:
+                response["filePath"] = use.input["file_path"]
             event = "PostToolUse" if is_ok else "PostToolUseFailure"
             fields = {"tool_response": response} if is_ok else {"error": result.text}
             answers = await self._around(event, use, call, fields)
@@ -211,7 +200,8 @@ class Hooks:
             "cwd": os.fspath(self._bench.workspace),
             "permission_mode": _MODES[self._bench.gate.access.permission],
         }
-        for hook in {(h.command, h.args, h.fault, h.advisory): h for h in hooks}.values():
+        distinct = {(h.command, h.args, h.fault, h.advisory): h for h in hooks}
+        for hook in distinct.values():
             payload = {**shared, "hook_event_name": hook.event, **fields}
             if hook.dscode_event:
                 if any(earlier.dscode_event and a.outcome != "ok" for earlier, a in answers):
@@ -230,14 +220,29 @@ def _said(answers: Sequence[tuple[Hook, Answer]], *outcomes: str) -> str:
     return "\n".join(answer.reason for _, answer in answers if answer.outcome in outcomes)
 
 
+def _verdict(answers: Sequence[tuple[Hook, Answer]]) -> Verdict:
+    if why := _said(answers, "blocked", "stopped"):
+        last_hook, _ = answers[-1]  # None runs after one that blocks.
+        return Verdict("deny", "hook", last_hook.command[:200], f"a hook says: {why}", "tool")
+    if why := _said(answers, "broken"):
+        fix = "Mending the hook, or REFOLD_HOOKS=off,"
+        return Verdict("ask", why=f"a hook could not check it: {why}", kind="tool", fix=fix)
+    if why := _said(answers, "asked"):
+        fix = "Running refold in a terminal"
+        return Verdict("ask", why=f"a hook asks: {why}", kind="tool", fix=fix)
+    return Verdict()
+
+
 def _fits(condition: str, use: Use, workspace: Path) -> bool:
     """When in doubt the hook runs, and decides for itself."""
     try:
         rules = list(map(parse_rule, rules_for(condition, workspace, allow=False)))
     except ValueError:
         return True
-    if not rules or rules[0].kind == "tool":
-        return not rules or bool(RuleSet(rules).for_tool(tool_names.OURS.get(use.name, use.name)))
+    if not rules:
+        return True
+    if rules[0].kind == "tool":
+        return bool(RuleSet(rules).for_tool(tool_names.OURS.get(use.name, use.name)))
     if rules[0].kind in ("edit", "read"):
         path = use.input.get("file_path")
         return isinstance(path, str) and holds(rules[0].words[0], Path(path), workspace)

@@ -31,19 +31,23 @@ def notes(library: Library, talk: Conversation) -> dict[str, str]:
     """By topic, the most specific last."""
     project, reader = library.project, _Reader(library)
     users = [project.user_folder / name for name in _USERS] if project.user_folder else []
-    texts = {_OF_THE_USER: reader.gather([project.home.folder / "AGENTS.md", *users], True)}
+    texts = {
+        _OF_THE_USER: reader.gather([project.home.folder / "AGENTS.md", *users], is_users=True)
+    }
     for folder in (*library.folders, *sorted(_subfolders(project.workspace, talk))):
         override = folder / "AGENTS.override.md"
         agents = override if os.path.exists(override) else folder / "AGENTS.md"
         topic = _IN + encode_path(Path(os.path.relpath(folder, project.workspace)))
-        texts[topic] = reader.gather([agents, *(folder / name for name in _CLAUDES)], False)
+        texts[topic] = reader.gather(
+            [agents, *(folder / name for name in _CLAUDES)], is_users=False
+        )
     return {
         topic: _note(topic, text) for topic, text in texts.items() if text or topic in talk.told
     }
 
 
 def _note(topic: str, text: str) -> str:
-    what = shown_path(topic) + "/" * (topic != _OF_THE_USER)
+    what = topic if topic == _OF_THE_USER else f"{shown_path(topic)}/"
     if not text:
         return f"The {what} no longer apply."
     return f"Follow these {what}, in place of any earlier version.\n\n{text}"
@@ -56,7 +60,7 @@ class _Reader:
         self._library = library
         self._seen: set[str | Path] = set()
 
-    def gather(self, paths: Iterable[Path], is_users: bool) -> str:
+    def gather(self, paths: Iterable[Path], *, is_users: bool) -> str:
         sections, room = [], MAX_CHARS
         for path, text in (each for top in paths for each in self._read(top, is_users, 0)):
             name = self._library.name_of(path)
@@ -98,11 +102,18 @@ class _Reader:
 
 
 def _imports(text: str) -> Iterator[str]:
+    """What follows an @, outside code."""
+    if "@" not in text:
+        return
     fence = ""
-    for line in text.split("\n") if "@" in text else ():
-        if found := re.match(_FENCE, line):
-            fence = "" if fence and found[1].startswith(fence) else fence or found[1]
-        elif not fence:
+    for line in text.split("\n"):
+        found = re.match(_FENCE, line)
+        if fence:
+            if found and found[1].startswith(fence):
+                fence = ""
+        elif found:
+            fence = found[1]
+        else:
             yield from filter(None, re.findall(_IMPORT, line))
 
 
@@ -114,8 +125,11 @@ def _subfolders(workspace: Path, talk: Conversation) -> set[Path]:
     found = set()
     for name in set(names):
         path, folder = Path(os.path.normpath(workspace / name)), workspace
-        for part in path.relative_to(workspace).parts if path.is_relative_to(workspace) else ():
-            if part in NOT_THE_PROJECTS or not os.path.isdir(folder := folder / part):
+        if not path.is_relative_to(workspace):
+            continue
+        for part in path.relative_to(workspace).parts:
+            folder /= part
+            if part in NOT_THE_PROJECTS or not os.path.isdir(folder):
                 break
             found.add(folder)
     return found

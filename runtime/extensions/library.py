@@ -22,30 +22,33 @@ class Library:
         real = Path(os.path.realpath(path))
         if not os.path.isfile(real):
             return None
-        # Commands cannot see $REFOLD_HOME, but the user's own instructions are kept there.
-        is_kept = (
-            is_users and real.suffix == ".md" and real.is_relative_to(self.project.home.folder)
-        )
-        if not is_kept and self._is_hidden(real):
-            return self.skip(f"{path} is hidden from the model")
-        if not (is_users or real.is_relative_to(self.folders[0])):
-            self.outside[name := encode_path(real)] = None
-            if not self.project.may_bring_in(name):
-                return self.skip(f"{real} is outside the project, which is not trusted with it")
         try:
+            self._check_readable(path, real, is_users)
             file = read_file(path)
             return as_note(file.text) if file else None
         except UsageError as error:
-            return self.skip(str(error))
+            self.skip(str(error))
+            return None
 
-    def skip(self, why: str) -> str | None:
+    def skip(self, why: str) -> None:
         self.problems[f"skipped: {why}"] = None
-        return None
 
     def name_of(self, path: Path) -> str:
         """As a command would name it."""
         workspace = self.project.workspace
         return shown_path(encode_path(str(path).removeprefix(f"{workspace}/")))
+
+    def _check_readable(self, path: Path, real: Path, is_users: bool) -> None:
+        # Commands cannot see $REFOLD_HOME, but the user's own instructions are kept there.
+        home = self.project.home.folder
+        is_kept = is_users and real.suffix == ".md" and real.is_relative_to(home)
+        if not is_kept and self._is_hidden(real):
+            raise UsageError(f"{path} is hidden from the model")
+        if not (is_users or real.is_relative_to(self.folders[0])):
+            name = encode_path(real)
+            self.outside[name] = None
+            if not self.project.may_bring_in(name):
+                raise UsageError(f"{real} is outside the project, which is not trusted with it")
 
 
 def as_note(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import math
 import os
 import re
 from collections.abc import Generator, Iterable, Iterator
@@ -50,7 +51,7 @@ def _search(
 ) -> Generator[str, None, bool]:
     """Returns whether it saw all."""
     may_fit = re.compile("|".join(translate(Path(pattern).name) for pattern in patterns)).match
-    depth = max(len((workspace / each).parts) + 1000 * ("**" in each) for each in patterns)
+    depth = max(math.inf if "**" in each else len((workspace / each).parts) for each in patterns)
     folders = [(str(top), len(top.parts) + 1)]
     for folder, level in folders:
         with suppress(OSError), os.scandir(folder) as entries:

@@ -43,8 +43,9 @@ def find(library: Library) -> dict[str, Skill]:
     """Of two with one name the first wins, so that no project replaces a skill of the user's."""
     found: dict[str, Skill] = {}
     home = library.project.user_folder
-    places = [(home, _USERS, True)] if home else []
-    for base, names, is_users in (*places, *((f, _PROJECTS, False) for f in library.folders[::-1])):
+    places: list[tuple[Path, tuple[str, ...], bool]] = [(home, _USERS, True)] if home else []
+    places += [(folder, _PROJECTS, False) for folder in reversed(library.folders)]
+    for base, names, is_users in places:
         for name in (*names, _COMMANDS):
             for path, usual_name in _files(base / name, name == _COMMANDS, library):
                 if skill := _load(library, path, usual_name, name == _COMMANDS, is_users):
@@ -80,8 +81,10 @@ def expansion(skill: Skill, arguments: str, library: Library) -> str:
 
     body = skill.body.replace("${CLAUDE_SKILL_DIR}", encode_path(skill.path.parent))
     how = f"The user's /{skill.name} means what follows, from {library.name_of(skill.path)}."
-    how += " Paths in it start at that folder." * (skill.path.name == "SKILL.md")
-    how += " Where it has !`command`, run that yourself first." * ("!`" in body)
+    if skill.path.name == "SKILL.md":
+        how += " Paths in it start at that folder."
+    if "!`" in body:
+        how += " Where it has !`command`, run that yourself first."
     return f"{how}\n\n{re.sub(_PLACEHOLDER, filled, body)}"
 
 
@@ -111,7 +114,9 @@ def _load(
         return None
     try:
         fields, body = front_matter.split(text)
-        description = fields.get("description") or body.partition("\n")[0].lstrip("# ") * is_command
+        description = fields.get("description")
+        if is_command and not description:
+            description = body.partition("\n")[0].lstrip("# ")
         if not description:
             raise ValueError("it is empty" if is_command else "its front matter has no description")
         names = ("" if is_command else fields.get("name", ""), "-".join(usual_name.split()))

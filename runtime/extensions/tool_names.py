@@ -74,7 +74,7 @@ def with_input(call: ToolCall, use: Use, changed: dict[str, Any]) -> ToolCall:
 def _uses_in_patch(patch: str, folder: Path) -> list[Use]:
     """One that cannot be read has none, and its tool will refuse it."""
     try:
-        return [use._replace(is_first=not n) for n, use in enumerate(_edits(patch, folder))]
+        return [use._replace(is_first=n == 0) for n, use in enumerate(_edits(patch, folder))]
     except RefoldError:
         return []
 

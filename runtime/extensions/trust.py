@@ -55,7 +55,8 @@ class Project:
         self.links: dict[str, Path] = {}  # Where those of `files` lead that leave the workspace.
         self.fault: UsageError | None = None  # With a file that cannot be read.
         # In the home folder these files are the user's own, and are read as such.
-        for name in SETTINGS_FILES if workspace != self.user_folder else ():
+        names = () if workspace == self.user_folder else SETTINGS_FILES
+        for name in names:
             try:
                 self._take(name, environment)
             except UsageError as error:

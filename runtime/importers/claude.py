@@ -99,11 +99,11 @@ class _Reader:
     def _assistant(self, line: Json, message: Json) -> list[Entry]:
         source, content = self._source, message.get("content")
         model = string(message, "model")
-        if line.get("isApiErrorMessage") or model == "<synthetic>":
-            if not line.get("isApiErrorMessage"):
-                return []
+        if line.get("isApiErrorMessage"):
             speaker = self._reply[1].speaker if self._reply else Speaker(ORIGIN, "", "messages")
             return [Reply(ts=source.ts, speaker=speaker, error=source.text(content), cost=0.0)]
+        if model == "<synthetic>":
+            return []
         ids = string(message, "id") or object(), line.get("requestId"), line.get("requestRef")
         if not self._reply or self._reply[0] != ids:
             speaker = Speaker(ORIGIN, model, "messages", string(line, "effort"))

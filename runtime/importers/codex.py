@@ -110,7 +110,9 @@ class _Reader:
                     self._add(entry)
             case "reasoning":
                 text = source.text(item.get("content")) or source.text(item.get("summary"))
-                self._reply().said += [Reasoning(text)] if text else []
+                reply = self._reply()  # Reasoning that is sealed begins a reply too.
+                if text:
+                    reply.said.append(Reasoning(text))
                 if item.get("encrypted_content"):
                     source.note(SEALED_REASONING)
             case "function_call":
@@ -147,7 +149,8 @@ class _Reader:
             self._calls.end_step()
             reply = Reply(ts=self._source.ts, speaker=self._speaker, usage=self._take_usage())
             self._entries.append(reply)
-            self._open, self._unbilled = reply, reply if reply.usage == Usage() else None
+            self._open = reply
+            self._unbilled = reply if reply.usage == Usage() else None
         return self._open
 
     def _call(self, call: Call) -> None:
@@ -172,7 +175,8 @@ class _Reader:
 
     def _roll_back(self, turns: int) -> None:
         while turns and self._entries:
-            turns -= isinstance(self._entries.pop(), Prompt)
+            if isinstance(self._entries.pop(), Prompt):
+                turns -= 1
             self._source.note(DEAD_BRANCHES)
         self._open = self._unbilled = None
 

@@ -49,8 +49,8 @@ class Calls:
 
     def add_output(self, call_id: str, output: str) -> None:
         self._pairing.add_result(call_id, _result(self._source.ts, output))
-        running = self._scripts[len(self._script_ends) : len(self._script_ends) + 1]
-        if running and running[0].result:
+        ended = len(self._script_ends)
+        if ended < len(self._scripts) and self._scripts[ended].result:
             self._script_ends.append(self._source.ts)
 
     def end_step(self) -> None:
@@ -96,7 +96,8 @@ def _is_script(call: Call) -> bool:
 
 def _result(ts: int, output: str) -> Result:
     result = Result(ts, output)
-    if output.startswith("{") and (metadata := nested(wrapped := decoded(output), "metadata")):
+    wrapped = decoded(output) if output.startswith("{") else {}
+    if metadata := nested(wrapped, "metadata"):
         if (code := exit_code(metadata.get("exit_code"))) is not None:
             result.exit_code, result.output = code, string(wrapped, "output")
     elif (header := _HEADER.match(output)) and (found := _EXIT.search(header[0])):

@@ -26,7 +26,8 @@ def edited(path: str, action: Action, diff: Iterable[str], moved_to: str = "") -
 
 def whole(path: str, action: Action, content: str) -> PatchedFile:
     lines = len(content.splitlines())
-    return PatchedFile(path, action, *((0, lines) if action == "deleted" else (lines, 0)))
+    added, removed = (0, lines) if action == "deleted" else (lines, 0)
+    return PatchedFile(path, action, added, removed)
 
 
 def patched_by(call: Call) -> tuple[PatchedFile, ...]:

@@ -56,7 +56,8 @@ class _Reader:
                 continue
             # Version 1 has no ids: it is linear, and points at an entry by its position.
             node_id = string(line, "id") or str(position)
-            parent = string(line, "parentId") if "parentId" in line else leaf.id if leaf else ""
+            previous = leaf.id if leaf else ""
+            parent = string(line, "parentId") if "parentId" in line else previous
             leaf = self._tree.add(node_id, parent, self._entries(line))
             if line.get("type") == "compaction":
                 self._source.count_rewrite()
@@ -203,7 +204,9 @@ def _read_dscode_ending(result: Result) -> None:
 
 def _wire(message: Json) -> Wire:
     api = string(message, "api")
-    return "responses" if "responses" in api else "messages" if "messages" in api else "chat"
+    if "responses" in api:
+        return "responses"
+    return "messages" if "messages" in api else "chat"
 
 
 def _spent(holder: Json) -> tuple[Usage, float | None]:

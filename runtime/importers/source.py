@@ -80,7 +80,8 @@ class Source:
                 if record := decoded(text):
                     self.ts = _time(string(record, "timestamp")) or self.ts
                     yield record
-                elif line.strip() and (unreadable := unreadable + 1) <= _LINES_NAMED:
+                elif line.strip() and unreadable < _LINES_NAMED:
+                    unreadable += 1
                     self.note(f"Line {number} of {path.name} is torn or damaged, and was left out.")
                 elif line.strip():
                     self.note("More lines are damaged, and were left out.")

@@ -138,7 +138,8 @@ class _Writer:
 
     def _say(self, entry: Entry, event: ev.Event) -> None:
         self._seqs[entry] = self._log(event, entry.ts)
-        self._exclude([self._seqs[entry]] if entry.hidden else [])
+        if entry.hidden:
+            self._exclude([self._seqs[entry]])
 
     def _exclude(self, seqs: list[int]) -> None:
         for seq in seqs:
@@ -230,4 +231,5 @@ class _Writer:
             parts = (Text(compaction.summary),)
             self._log(ev.ModelReplied(parts=parts, stop="end", usage=usage, cost=compaction.cost))
         self._log(ev.Compacted(summary=compaction.summary))
-        self._end_turn(ev.TurnEnded(reason="done") if between_turns else None)
+        if between_turns:
+            self._end_turn(ev.TurnEnded(reason="done"))

@@ -41,12 +41,16 @@ def chunks_of(lines: Sequence[str], symbols: Sequence[Symbol]) -> Iterator[Chunk
 
 
 def _pieces(lines: Sequence[str], filled: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Ranges that are short enough, over the `filled` lines: those that are not blank."""
     start = stop = size = 0
     for at in filled:
         if size and (at - start >= CHUNK_LINES or size + len(lines[at]) > CHUNK_CHARS):
             yield start, stop
             size = 0
-        start, stop, size = start if size else at, at + 1, size + len(lines[at])
+        if not size:
+            start = at
+        stop = at + 1
+        size += len(lines[at])
     if size:
         yield start, stop
 

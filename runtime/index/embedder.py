@@ -44,17 +44,21 @@ class Embedder:
     ) -> None:
         self.vectors = Vectors(model.name)
         self.problem = ""
-        self.is_loaded = False
+        self._is_loaded = False
         self._model, self._store, self._bounds = model, store, bounds
         self._secrets, self._redactor = secrets, redactor
         self._worker: threading.Thread | None = None
-        self._starting, self._is_closed = threading.Lock(), False
-        self._activity, self._retry_at = "loading the embedding model", 0.0
+        self._starting = threading.Lock()
+        self._is_closed = False
+        self._activity = "loading the embedding model"
+        self._retry_at = 0.0
 
     def share_done(self, db: sqlite3.Connection) -> float:
         query = "SELECT count(*) FROM chunks WHERE id > ?"
         left: int = db.execute(query, [self.vectors.done(db)]).fetchone()[0]
-        total: int = db.execute("SELECT count(*) FROM chunks").fetchone()[0] if left else 1
+        if not left:
+            return 1
+        total: int = db.execute("SELECT count(*) FROM chunks").fetchone()[0]
         return 1 - left / total
 
     def start(self, *, despite_failure: bool = False) -> bool:
@@ -74,7 +78,7 @@ class Embedder:
             self._worker.join(0.05)
 
     def of_query(self, query: str) -> Sequence[float] | None:
-        if self.is_loaded and not self.problem:
+        if self._is_loaded and not self.problem:
             try:
                 return self._embed([query])[0]
             except RefoldError as error:
@@ -95,9 +99,9 @@ class Embedder:
     def _work(self) -> None:
         progress, use = Progress(check=self._check_open), self._store.use
         try:
-            if not self.is_loaded:
+            if not self._is_loaded:
                 self._model.load()
-                self.is_loaded = True
+                self._is_loaded = True
             self._activity = "embedding the code"
             if not use(self._next, progress):
                 return

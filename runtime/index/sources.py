@@ -69,7 +69,9 @@ def text_of(path: Path) -> str:
     with suppress(Unreadable), open_text(path) as text:
         lines = [line for line, _ in text]
         in_long_lines = sum(len(line) for line in lines if len(line) > _LONG_LINE_CHARS)
-        if path.suffix in _PROSE or 2 * in_long_lines <= sum(map(len, lines)) <= MAX_FILE_BYTES:
+        size = sum(map(len, lines))
+        is_minified = in_long_lines > size / 2
+        if path.suffix in _PROSE or (size <= MAX_FILE_BYTES and not is_minified):
             return "\n".join(lines)
     return ""
 

@@ -59,7 +59,8 @@ class Store:
                 try:
                     return self._run(work)
                 except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                    if getattr(error, "sqlite_errorcode", _DAMAGE[0]) & 0xFF not in _DAMAGE:
+                    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+                    if code & 0xFF not in _DAMAGE:  # The higher bytes only add detail.
                         raise
                 _discard(self.folder)
                 return self._run(work)

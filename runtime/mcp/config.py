@@ -11,13 +11,14 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from refold.events.disk import read_at_most
 from refold.events.errors import UsageError
 from refold.runtime.extensions.files import SettingsFile, read_file
 from refold.runtime.extensions.trust import Project
 from refold.runtime.settings import Settings, table_of
 
 MAX_NAME_CHARS = 40  # A tool's whole name may have 64.
-_MAX_CLAUDE_BYTES = 2**26  # It keeps its history in the same file.
+_MAX_CLAUDE_MB = 64  # It keeps its history in the same file.
 _PROJECT_FILES = (".codex/config.toml", ".dscode/mcp.json", ".mcp.json", ".refold/config.toml")
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _TYPES = ("", "stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
@@ -104,19 +105,22 @@ class Configuration:
         if settings.values.mcp_servers:  # There, the project's may be mixed in.
             self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
         self.entries = {key: _for_any_folder(entry, project) for key, entry in self.entries.items()}
-        off = [entry for entry in self.entries.values() if entry.disabled]
-        off = [entry for entry in off if entry.source == str(settings.path)]
+        # What the user has switched off in our own settings, no project switches on again.
+        off = [
+            e.name for e in self.entries.values() if e.disabled and e.source == str(settings.path)
+        ]
 
-        for name in filter(project.files.__contains__, _PROJECT_FILES):
-            if project.trusted or name not in project.links:
+        for name in _PROJECT_FILES:
+            if name in project.files and (project.trusted or name not in project.links):
                 self._attempt(self._read_file, project.files[name], project.trusted)
         refused: list[str] = []
         if claude and (local := self._attempt(claude.of, project.workspace, path)):
             self._add_all(local.mcp_servers, path)
             refused += (*local.disabled_mcp_servers, *local.disabled_mcpjson_servers)
-        for name in filter(project.files.__contains__, _CLAUDE_SETTINGS):
-            refused += self._attempt(_refused_in, project.files[name]) or ()
-        for name in (*refused, *(entry.name for entry in off)):
+        for name in _CLAUDE_SETTINGS:
+            if name in project.files:
+                refused += self._attempt(_refused_in, project.files[name]) or ()
+        for name in (*refused, *off):
             if entry := self.entries.get(label(name)):
                 self._add(Entry(entry.name, entry.source, disabled=True))
 
@@ -187,11 +191,14 @@ class Configuration:
 
         def expanded(value: Scalar, *, unset: str | None = None) -> str:
             def value_of(found: re.Match[str]) -> str:
-                if (known := self._environment.get(found[1])) or found[2] is not None:
-                    return known or found[2]
-                if known is None:
-                    notes.append(f"{found[1]} is not set, or is a provider's key")
-                return known if known is not None else found[0] if unset is None else unset
+                variable, default = found.groups()
+                known = self._environment.get(variable)
+                if default is not None:
+                    return known or default
+                if known is not None:
+                    return known
+                notes.append(f"{variable} is not set, or is a provider's key")
+                return found[0] if unset is None else unset
 
             text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
             return _VARIABLE.sub(value_of, text.strip())
@@ -286,9 +293,7 @@ def _read_claude(path: Path) -> _ClaudeFile | None:
     if not os.path.isfile(path):
         return None
     try:
-        if path.stat().st_size > _MAX_CLAUDE_BYTES:
-            raise UsageError(f"{path} is over 64 MB, which is too large")
-        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        content = read_at_most(path, _MAX_CLAUDE_MB).removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     return _decoded(content or b"{}", _ClaudeFile, path)

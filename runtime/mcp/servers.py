@@ -50,7 +50,9 @@ class Server:
             return "disabled" if self.entry.disabled else "skipped"
         if not self.connection:
             return "not started"
-        return "failed" if self.connection.failure else "ready" if self.offer else "starting"
+        if self.connection.failure:
+            return "failed"
+        return "ready" if self.offer else "starting"
 
     @property
     def status(self) -> Status:
@@ -113,8 +115,10 @@ class Server:
 
     async def _ready(self) -> "Connection":
         """A server that is down gets another chance each time that it is needed."""
-        if self.state != "ready":
-            await (self.restart if self.state == "failed" else self.start)()
+        if self.state == "failed":
+            await self.restart()
+        elif self.state != "ready":
+            await self.start()
         if not self.connection or self.connection.failure:
             idle = ": ".join((f"it is {self.state}", *self.entry.notes))
             why = self.connection.failure if self.connection else idle
@@ -154,14 +158,15 @@ class Servers:
             f"MCP tools past the first {MAX_TOOLS} are left out: {some_paths(left_out)}. "
             "`enabled_tools` chooses a server's"
         )
-        return self._unread + [too_many] * bool(left_out)
+        return [*self._unread, too_many] if left_out else [*self._unread]
 
     async def start(self, on_wait: OnWait = lambda what: None) -> None:
         """Start them side by side. Returns once each is ready or has failed."""
         pending = {asyncio.create_task(s.start()): s.entry.name for s in self if s.entry.server}
         try:
             while late := [task for task in pending if not task.done()]:
-                if still := (await asyncio.wait(late, timeout=0.5))[1]:
+                _, still = await asyncio.wait(late, timeout=0.5)
+                if still:
                     on_wait(f"starting MCP servers: {some_paths([pending[t] for t in still])}")
             for task in pending:
                 task.result()
@@ -203,7 +208,7 @@ class Servers:
         """What the user should know, and has not been given by this method yet."""
         lines = self.problems
         for status in (server.status for server in self):
-            skipped = " is skipped" * (status.state == "skipped")
+            skipped = " is skipped" if status.state == "skipped" else ""
             lines += (f"MCP server {status.name}{skipped}: {note}" for note in status.notes)
             if status.failure:
                 lines.append(f"MCP server {status.name} failed: {status.failure}")

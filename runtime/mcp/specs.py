@@ -31,7 +31,8 @@ def offered_names(prefix: str, names: Collection[str]) -> dict[str, str]:
             digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
             whole = f"{whole[: MAX_NAME_CHARS - 9]}_{digest}"
         if whole not in taken:
-            taken.add(offered.setdefault(name, whole))
+            offered[name] = whole
+            taken.add(whole)
     return offered
 
 
@@ -65,7 +66,7 @@ def portable_schema(given: object) -> Json:
     for word in ("enum", "not"):
         schema.pop(word, None)
     for part in _within(schema):
-        _followed(schema, part)
+        _followed(schema, part)  # It raises for a reference that leads nowhere.
     if odd := [name for name in properties if not _PROPERTY.fullmatch(name)]:
         raise ValueError(f"providers refuse an argument named {odd[0][:80]!r}")
     return schema

@@ -54,7 +54,8 @@ class Log:
     @property
     def text(self) -> str:
         masked = self._secrets.mask(self._kept.decode(errors="replace"))
-        return masked[self._secrets.longest * self._is_cut :]  # The cut may run through a key.
+        # The cut may run through a key.
+        return masked[self._secrets.longest :] if self._is_cut else masked
 
     @property
     def end(self) -> str:

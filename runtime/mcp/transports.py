@@ -86,17 +86,15 @@ async def http(
     async def notice(response: httpx2.Response) -> None:
         """The package's own errors leave out the status."""
         if response.is_error and response.request.method == "POST":
-            hint = ". Give it a token in `headers`" * (response.status_code == 401)
+            hint = ". Give it a token in `headers`" if response.status_code == 401 else ""
             log(f"HTTP {response.status_code} {response.reason_phrase}{hint}\n".encode())
 
     async def bound(response: httpx2.Response) -> None:
         """The package limits only the events of a stream."""
         if response.headers.get("content-encoding", "identity").lower() != "identity":
             raise RefoldError("it compresses its answers, though asked not to")
-        if (
-            "text/event-stream" not in response.headers.get("content-type", "").lower()
-            or not response.is_success
-        ):
+        is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
+        if not (is_stream and response.is_success):
             response.stream = _Bounded(response.stream)
 
     client = httpx2.AsyncClient(

@@ -1,6 +1,6 @@
 """The file of memories: one to a line, so that damage costs no more than its own line."""
 
-import os
+import codecs
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
+from refold.events.disk import read_at_most
 from refold.events.errors import RefoldError
 
 MAX_MEMORIES = 20_000
@@ -43,22 +44,20 @@ def line_of(memory: Memory) -> Line:
 
 def read(path: Path) -> list[Line]:
     try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-                raise RefoldError(f"{path} is over 64 MB, which is too large for memories")
-            content = file.read()
+        content = read_at_most(path, MAX_FILE_BYTES >> 20)
     except FileNotFoundError:
         return []
     except OSError as error:
         raise RefoldError(f"cannot read {path}: {error.strerror}") from error
-    if max(map(content.count, b"\n\r")) > MAX_LINES:
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
         raise RefoldError(f"{path} has over {MAX_LINES:,} lines, which is too many for memories")
     lines, ids = [], set[str]()
-    for number, raw in enumerate(content.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+    for number, raw in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not raw.strip():
             continue
         try:
-            if (memory := _DECODER.decode(raw)).id in ids:
+            memory = _DECODER.decode(raw)
+            if memory.id in ids:
                 raise ValueError("an earlier line has its id")
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             why = "a newer refold wrote it" if "`$.format`" in str(error) else str(error)[:100]
@@ -77,5 +76,5 @@ def damage_in(lines: Iterable[Line], path: Path) -> str:
     """In words. Empty if there is none."""
     if not (problems := [line.problem for line in lines if line.problem]):
         return ""
-    more = f"; and {len(problems) - 3:,} more lines" * (len(problems) > 3)
+    more = f"; and {len(problems) - 3:,} more lines" if len(problems) > 3 else ""
     return f"{path}, {'; '.join(problems[:3])}{more}. That is kept, but skipped until you mend it"

@@ -51,7 +51,8 @@ def relevant(index: Index, prompt: str, scopes: Scopes) -> Iterator[Memory]:
     wanted = _terms_of(prompt)
     scores, shared, telling = dict[int, float](), Counter[int](), set[int]()
     for term in wanted:
-        if 0 < len(rows := index.rows_with(term, scopes, _TOO_COMMON)) < _TOO_COMMON:
+        rows = index.rows_with(term, scopes, _TOO_COMMON)
+        if 0 < len(rows) < _TOO_COMMON:
             weight = math.log(_TOO_COMMON / len(rows))
             scores.update({row: scores.get(row, 0) + weight for row in rows})
             shared.update(rows)
@@ -73,5 +74,6 @@ def _terms_of(prompt: str) -> list[str]:
 
 def _has_meaning(term: str) -> bool:
     stem = re.sub(r"(?:s|ed|ing)$", "", term)
-    forms = (term, stem, f"{stem}e", stem[:-1] if stem[-2:-1] == stem[-1:] else stem)
+    undoubled = stem[:-1] if stem[-2:-1] == stem[-1:] else stem  # From "running" to "run".
+    forms = (term, stem, f"{stem}e", undoubled)
     return len(term) > 1 and _IGNORED.isdisjoint(forms) and _PARTICLES.isdisjoint(term)

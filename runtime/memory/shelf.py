@@ -79,8 +79,9 @@ class Shelf:
         stamp, earlier = stamp_of(self.path), b""
         lines = file.read(self.path)
         memories, damage = file.memories_in(lines), file.damage_in(lines, self.path)
-        with suppress(OSError):
-            earlier = self._index.read_bytes() if extend else b""
+        if extend:
+            with suppress(OSError):
+                earlier = self._index.read_bytes()
         try:
             index = Index.of(memories, stamp, damage, earlier)
         except sqlite3.Error:

@@ -31,6 +31,12 @@ ALWAYS_TOKENS = 250  # For the user, and as much again for a project.
 Scope = Literal["project", "user"]
 
 
+class Draft(NamedTuple):
+    text: str
+    project: Path | None
+    always: bool | None
+
+
 class Added(NamedTuple):
     memory: Memory
     is_new: bool
@@ -63,7 +69,7 @@ class Memories:
         """With `always` it is recalled whatever the prompt. By default its wording decides."""
         return self.add_all([self.draft(text, scope=scope, always=always)])[0].memory
 
-    def draft(self, text: str, *, scope: Scope, always: bool | None = None) -> "Draft":
+    def draft(self, text: str, *, scope: Scope, always: bool | None = None) -> Draft:
         """Raises unless the text may be kept."""
         if scope not in ("project", "user"):
             raise UsageError(f"there is no scope {scope!r}. Use project or user")
@@ -78,7 +84,7 @@ class Memories:
             raise UsageError("that holds a key, so it was not saved. Say where the key is instead")
         return Draft(text, self.project if scope == "project" else None, always)
 
-    def add_all(self, drafts: Iterable["Draft"]) -> list[Added]:
+    def add_all(self, drafts: Iterable[Draft]) -> list[Added]:
         """In one write: all of them or none. A text that is there already is not added again."""
         added = []
         with self.shelf.changing() as lines:
@@ -167,16 +173,11 @@ class Memories:
         return Keys(self._environment, self._here, self._home, own).secrets
 
 
-class Draft(NamedTuple):
-    text: str
-    project: Path | None
-    always: bool | None
-
-
 def _new(draft: Draft, taken: set[str]) -> Memory:
     # Random, so that an id in a log says nothing of a text that was purged.
-    while (memory_id := os.urandom(4).hex()) in taken:
-        pass
+    memory_id = os.urandom(4).hex()
+    while memory_id in taken:
+        memory_id = os.urandom(4).hex()
     project = draft.project
     return Memory(
         id=memory_id,

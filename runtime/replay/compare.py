@@ -99,7 +99,8 @@ def _carries_out(event: ev.Event, effect: Effect | None) -> bool:
 def _add_decision(report: Report, event: ev.Event, effect: Effect | None) -> None:
     if not (isinstance(effect, Record) and type(effect.event) is type(event)):
         summary = f"today refold would {intent(effect)}, but the recording has {_named(event)}"
-        return report.add("decision", event.seq, summary)
+        report.add("decision", event.seq, summary)
+        return
     recorded, today = _content(event), _content(effect.event)
     changed = sorted(name for name in recorded | today if recorded.get(name) != today.get(name))
     report.add(
@@ -108,7 +109,6 @@ def _add_decision(report: Report, event: ev.Event, effect: Effect | None) -> Non
         f"today's {ev.type_of(event)} has another {' and '.join(changed)}",
         lambda: diff_json(msgspec.json.encode(recorded), msgspec.json.encode(today)),
     )
-    return None
 
 
 def _content(event: ev.Event) -> dict[str, object]:

@@ -13,16 +13,15 @@ def outline(encoded: bytes) -> str:
     try:
         return well_formed("".join(f"{line}\n" for line in _lines(json.loads(encoded), "", "")))
     except (ValueError, RecursionError):  # Someone else's log may hold anything.
-        return encoded.decode(errors="replace") + "\n" * bool(encoded)
+        return encoded.decode(errors="replace") + "\n" if encoded else ""
 
 
 def _lines(value: Any, label: str, indent: str) -> Iterator[str]:
     """`label` opens the first line, and `indent` any that follow."""
     if isinstance(value, str) and "\n" in value:
         yield label.rstrip()
-        yield from (
-            f"{indent}| {line}".removesuffix(" " * (not line)) for line in value.split("\n")
-        )
+        for line in value.split("\n"):
+            yield f"{indent}| {line}" if line else f"{indent}|"
     elif isinstance(value, list) and not _fits(value, label):
         yield label.rstrip()
         for item in value:
@@ -40,5 +39,9 @@ def _lines(value: Any, label: str, indent: str) -> Iterator[str]:
 
 def _fits(value: list[Any] | dict[str, Any], label: str) -> bool:
     """Whether it reads well on one line. The whole never does."""
-    text = label and json.dumps(value, ensure_ascii=False)
-    return not value or (0 < len(label + text) <= _WIDTH and "\\n" not in text)
+    if not value:
+        return True
+    if not label:
+        return False
+    text = json.dumps(value, ensure_ascii=False)
+    return len(label + text) <= _WIDTH and "\\n" not in text

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.state import State
+from refold.events.values import Model
 from refold.runtime.loop.render import Renderer
 from refold.runtime.replay.diffs import diff_json
 from refold.runtime.replay.recording import Recording
@@ -60,9 +61,7 @@ def _cause(recording: Recording, event: ev.Event, old: State, new: State) -> str
     """Only what made a difference: neither a new address, nor an undo that was redone."""
     then, now = old.conversation, new.conversation
     match event:
-        case ev.ModelSwitched(model=model) if _prefix(recording, old) != _prefix(
-            recording, replace(old, model=new.model)
-        ):
+        case ev.ModelSwitched(model=model) if _renders_otherwise(recording, old, new.model):
             return f"the model became {model.name} ({model.wire}, effort {model.effort})"
         case ev.ToolsChanged() if old.tools != new.tools:
             return "the tools changed"
@@ -79,5 +78,8 @@ def _cause(recording: Recording, event: ev.Event, old: State, new: State) -> str
     return ""
 
 
-def _prefix(recording: Recording, state: State) -> list[bytes]:
-    return Renderer(recording.blobs).request(state).chunks[:-1]
+def _renders_otherwise(recording: Recording, state: State, model: Model) -> bool:
+    def prefix(state: State) -> list[bytes]:
+        return Renderer(recording.blobs).request(state).chunks[:-1]
+
+    return prefix(state) != prefix(replace(state, model=model))

@@ -168,8 +168,9 @@ class _Rerun:
                 changed += (change.path for change in checkpoint.changes)
         patches = self._mirror.differences(changed)
         then, now = _ending(attempt.finished), _ending(result.finished)
-        printed = [self._printed(recorded), self._printed([result])]
-        if (then != now or patches or printed[0] != printed[1]) and (why := self._excuse(attempt)):
+        printed_then, printed_now = self._printed(recorded), self._printed([result])
+        differs = then != now or patches or printed_then != printed_now
+        if differs and (why := self._excuse(attempt)):
             self._skipped[why].append(seq)
             return
         self._calls += 1
@@ -180,8 +181,10 @@ class _Rerun:
                 for each in (recorded, [result])
             )
             self._report.add("result", seq, summary, lambda: diff_text(old, new))
-        elif printed[0] != printed[1]:
-            self._report.add("output", seq, f"`{name}`", lambda: diff_text(printed[0], printed[1]))
+        elif printed_then != printed_now:
+            self._report.add(
+                "output", seq, f"`{name}`", lambda: diff_text(printed_then, printed_now)
+            )
         if patches:
             summary = f"after `{name}`: {some_paths(patches)}"
             patch = b"".join(patches.values()).decode(errors="replace")
@@ -226,7 +229,7 @@ class _Rerun:
     def _add_notes(self) -> None:
         notes = self._report.notes
         for reason, seqs in self._skipped.items():
-            events = ", ".join(map(str, seqs[:10])) + ", …" * (len(seqs) > 10)
+            events = ", ".join(map(str, seqs[:10])) + (", …" if len(seqs) > 10 else "")
             notes.append(f"Calls taken from the recording, since {reason}: event {events}.")
         if self._mirror.lacking:
             notes.append(

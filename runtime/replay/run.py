@@ -61,7 +61,7 @@ def _of_subagent(
     try:
         if member.log:
             report = replay_one(member.log, lambda seq, cmd: on_call(seq, f"[{member.task}] {cmd}"))
-            fault = "it was cut, or rewritten" * (recorded_heads(member) == "lost")
+            fault = "it was cut, or rewritten" if recorded_heads(member) == "lost" else ""
     except DamagedLog as damage:
         fault = f"it is damaged at line {damage.line}: {damage.fault}"
     if fault:

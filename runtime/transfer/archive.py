@@ -65,9 +65,9 @@ def is_archive(path: Path) -> bool:
 def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
     """A log's path and its blobs, from a bare log or an export. Nothing lasting is written."""
     if not is_archive(path):
-        beside = path.parent.with_name("blobs") if path.parent.name == "sessions" else None
-        is_other_home = beside and beside.is_dir() and not home.keeps(path)
-        yield path, BlobStore(beside) if beside and is_other_home else home.blobs
+        beside = path.parent.parent / "blobs"
+        in_other_home = path.parent.name == "sessions" and beside.is_dir() and not home.keeps(path)
+        yield path, BlobStore(beside) if in_other_home else home.blobs
         return
     with _ZipSource(io.FileIO(path)) as file, TemporaryDirectory(prefix="refold-") as folder:
         with _reading(path):

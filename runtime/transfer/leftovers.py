@@ -10,6 +10,7 @@ from refold.events.disk import storing, sync_folder
 from refold.events.home import Home
 from refold.events.redaction import Redactor, as_bytes, as_text
 from refold.runtime.memory.shelf import Shelf
+from refold.runtime.replacing import replace_file
 from refold.sandbox.commands.scratch import Scratch
 
 _BLOCK_BYTES = 2**24
@@ -54,16 +55,11 @@ def clean(path: Path, home: Home, redactor: Redactor) -> None:
     """What was set aside may be the only copy of someone's work, so it is masked and kept."""
     if path.parent == home.memories.parent:
         Shelf(home).mask(redactor)
-        return
-    with storing(path):
-        if path.is_relative_to(home.folder / "set-aside"):
-            draft = path.with_name(f"{path.name}.draft")
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                file.write(as_bytes(redactor.text(as_text(path.read_bytes()))))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(path)
-        else:
+    elif path.is_relative_to(home.folder / "set-aside"):
+        with storing(path):
+            text = as_text(path.read_bytes())
+        replace_file(path, as_bytes(redactor.text(text)))
+    else:
+        with storing(path):
             path.unlink(missing_ok=True)
-        sync_folder(path.parent)
+            sync_folder(path.parent)

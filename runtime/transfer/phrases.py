@@ -39,8 +39,6 @@ class Phrases:
         for word in _WORD.finditer(text):
             start = word.start()
             for length in self._lengths.get(word[0], ()):
-                if (
-                    len(phrase := text[start : start + length]) == length
-                    and phrase in self._phrases
-                ):
+                phrase = text[start : start + length]
+                if len(phrase) == length and phrase in self._phrases:
                     yield start, start + length

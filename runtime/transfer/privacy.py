@@ -24,7 +24,7 @@ from refold.events.state import Files
 from refold.events.values import ToolCall
 from refold.events.walk import values_in
 from refold.runtime.accounts.keys import Keys
-from refold.runtime.changes.ignored import ignored_among
+from refold.runtime.changes.ignored import ignored_among, is_gitignore
 from refold.runtime.extensions.layers import hidden_by_settings
 from refold.runtime.transfer.phrases import Phrases, phrases_of
 from refold.runtime.transfer.rewriting import Source
@@ -34,7 +34,8 @@ from refold.sandbox.commands.paths import Paths
 _SHORTEST_LINE, _SHORTEST_SECRET_LINE, _TINY_FILE_BYTES = 8, 3, 64
 _READ_BYTES_MAX = 4 * 2**20  # As much of a command's output as is kept.
 _MATCHES_MAX = 1000
-_SEQS, _TODAY = 2**32, 2**64  # More than a log has, and later than all.
+_SEQS = 2**32  # More than a log has.
+_TODAY = 2**64  # Later than any event.
 _ARGUMENT = re.compile(r"""(?:\\[nt])?([^\s"'\\;|&<>(){},=:`]{2,300})""")
 _GREP_PREFIX = re.compile(r"^([\w./@+-]{2,300}):", re.MULTILINE)
 
@@ -71,7 +72,7 @@ def privacy(
     paths = _hidden_among(candidates, sources, workspace, home, environment)
     for each in sources:
         # A subagent begins with its parent's rules.
-        if each is source or any(map(_is_rules, each.needs.touched)):
+        if each is source or any(map(is_gitignore, each.needs.touched)):
             paths |= _private_among(candidates - paths, each, blobs, workspace)
     private = [_private(_TODAY, path, _read(workspace, path)) for path in paths]
     private += (
@@ -113,10 +114,6 @@ def _in_order(lead: Source, subagents: Sequence[tuple[int, Source]]) -> list[Ver
     return sorted(versions, key=lambda version: version.seq)
 
 
-def _is_rules(path: str) -> bool:
-    return f"/{path}".endswith("/.gitignore")
-
-
 def _first_seen(versions: Iterable[Version]) -> dict[str, Version]:
     first: dict[str, Version] = {}
     for version in versions:
@@ -141,7 +138,7 @@ def _private_among(paths: set[str], source: Source, blobs: BlobStore, workspace:
     """By today's rules, and by each set of rules that the log recorded."""
     inside = {path for path in paths if not path.startswith(("../", "/"))}
     private = set(filter(credentials.is_env_file, paths))
-    new_rules = {v.seq for v in source.needs.versions if _is_rules(v.path)}
+    new_rules = {v.seq for v in source.needs.versions if is_gitignore(v.path)}
     for seq in {0, *new_rules}:
         state = source.state if seq else replace(source.state, files=Files())
         with suppress(BlobError):  # Then the files of that time are not exported either.

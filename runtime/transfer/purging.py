@@ -94,10 +94,11 @@ def purge(
     cleanable = [file for file in files if leftovers.can_clean(file, home)]
 
     with ExitStack() as locks:
-        for log in () if dry_run else targets:
-            locks.callback(os.close, lock_log(log))
-        for file in () if dry_run else cleanable:
-            leftovers.clean(file, home, redactor)
+        if not dry_run:
+            for log in targets:
+                locks.callback(os.close, lock_log(log))
+            for file in cleanable:
+                leftovers.clean(file, home, redactor)
         kept = (manifests.named - gone).union(*(survey.needs for survey in others.values()))
         logs = []
         for log in targets:
@@ -134,7 +135,8 @@ def _recognised(
     def note(text: str) -> list[Span]:
         for start, stop in redactor.spans(text):
             # A short password is an ordinary word too, unless what stands beside it goes with it.
-            margin = int(stop - start < 2 * credentials.SHORTEST_SECRET and text[stop:][:1] == "@")
+            is_short = stop - start < 2 * credentials.SHORTEST_SECRET
+            margin = 1 if is_short and text.startswith("@", stop) else 0  # As in `:password@`.
             secret = text[max(0, start - margin) : stop + margin]
             found.add(secret if secret in redactor.known else Unescaped(secret).text)
         return []
@@ -142,13 +144,14 @@ def _recognised(
     for _, content in home.blobs.get_all({digest for _, digest in files}):
         note(as_text(content or b""))
     for source in sources:
-        _scan(source.events(), Masker(Draft(home.blobs), note))
+        _exhaust(Masker(Draft(home.blobs), note).events(source.events()))
         note(as_text(source.torn))
     return found
 
 
-def _scan(events: Iterable[ev.Event], masker: Masker) -> None:
-    for _ in masker.events(events):
+def _exhaust(steps: Iterable[object]) -> None:
+    """For what is noted or counted on the way."""
+    for _ in steps:
         pass
 
 
@@ -167,16 +170,17 @@ def _survey(
             needs.add(event)
         match event:
             case (
-                ev.Forked(parent=name) | ev.Salvaged(source=name) | ev.Imported(source_session=name)
+                ev.SessionStarted(parent=name)
+                | ev.Forked(parent=name)
+                | ev.Salvaged(source=name)
+                | ev.Imported(source_session=name)
             ):
-                ancestors.add(name)
-            case ev.SessionStarted(parent=name):
                 ancestors.add(name)
         return event
 
     is_readable = False
     with suppress(RefoldError):
-        _scan(map(seen, reader), masker)
+        _exhaust(masker.events(map(seen, reader)))
         is_readable = not LogReader(log).state().too_new
     digests |= needs.digests()
     holds = (
@@ -225,8 +229,7 @@ def _rewrite(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> Rewri
 def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:
     log, lines = rewrite.source.path, rewrite.lines(ev.Purged)
     if dry_run:
-        for _ in lines:
-            pass
+        _exhaust(lines)
         return
     draft = log.with_suffix(".draft")
     locks.callback(os.close, lock_log(draft))  # The lock stays with the file as it is renamed.

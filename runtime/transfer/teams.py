@@ -24,7 +24,8 @@ class Team:
                 break  # The session is running, and has gone on since.
             if source := _readable(member, blobs, kind):
                 self.members[member] = source
-                check_team_size(versions := versions + len(source.needs.versions))
+                versions += len(source.needs.versions)
+                check_team_size(versions)
             else:
                 self.missing.append(member)
 
