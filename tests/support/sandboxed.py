@@ -6,7 +6,6 @@ import os
 import shlex
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -182,13 +181,6 @@ async def until(condition):
     with anyio.fail_after(30):
         while not condition():
             await anyio.sleep(0.005)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return condition()
 
 
 async def _main(workspace, home, backend, command, mode):

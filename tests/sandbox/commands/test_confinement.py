@@ -9,7 +9,8 @@ from refold.sandbox.commands import Job, Sandbox, SandboxUnavailable, diagnose, 
 from refold.sandbox.commands.connection import Connection
 from refold.sandbox.commands.environment import shell_arguments
 from refold.sandbox.commands.policy import Command, Policy
-from support.sandboxed import PYTHON, Project, eventually, require
+from support.sandboxed import PYTHON, Project, require
+from support.user import wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -83,7 +84,7 @@ async def test_no_placeholder_is_in_the_project_during_a_command_or_after_a_kill
     refold.kill()
     refold.wait()
 
-    assert eventually(lambda: not repository.processes())
+    wait_until(lambda: not repository.processes())
     assert before == during == paths()
 
 

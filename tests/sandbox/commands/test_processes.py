@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from refold.sandbox.commands import commands_ended_at, recover
-from support.sandboxed import eventually
+from support.user import wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -100,7 +100,7 @@ async def test_commands_die_with_refold_and_the_time_is_noted(project, mode):
     refold.kill()
     refold.wait()
 
-    assert eventually(lambda: not project.processes())
+    wait_until(lambda: not project.processes())
     assert killed_at < commands_ended_at(project.home, "session") < time.time_ns()
     assert recover(project.workspace, project.home, "session") == ()
     assert not list(project.home.rglob("left"))
@@ -129,7 +129,7 @@ async def test_losing_the_supervisor_ends_the_command_and_the_next_one_works(pro
     ran = await project.run("sleep 60 & echo started; wait", on_output=kill_supervisor)
 
     assert ran.code == 128 + signal.SIGKILL
-    assert eventually(lambda: not project.processes())
+    wait_until(lambda: not project.processes())
     assert (await project.run("echo next")).output == "next\n"
 
 

@@ -11,7 +11,8 @@ from contextlib import aclosing
 import pytest
 
 from refold.sandbox.commands import SandboxUnavailable
-from support.sandboxed import Project, eventually
+from support.sandboxed import Project
+from support.user import wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -170,7 +171,7 @@ async def test_containers_share_a_loopback_and_end_with_the_sandbox(faked):
     first, *others = calls(project, "run")
     networks = [values(words, "--network")[0] for words in others]
     assert networks == [f"container:{values(first, '--name')[0]}", "host"]
-    assert eventually(lambda: not project.processes())
+    wait_until(lambda: not project.processes())
 
 
 def test_a_system_without_linuxs_interfaces_imports_every_module_and_chooses_seatbelt():
