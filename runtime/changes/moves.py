@@ -21,9 +21,8 @@ def moved_from(
     if not (blob := blob_of(change.after)):
         return None
     deleted = [other for other in beside if not other.after]
-    deleted.sort(
-        key=lambda other: basename(other.path) != basename(change.path)
-    )  # Namesakes first.
+    # Namesakes go first.
+    deleted.sort(key=lambda other: basename(other.path) != basename(change.path))
     gone = [(old, other) for other in deleted if (old := blob_of(other.before))]
     unedited = next((other for old, other in gone if old == blob), None)
     if unedited or change.before or not gone:

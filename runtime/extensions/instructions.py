@@ -31,16 +31,14 @@ def notes(library: Library, talk: Conversation) -> dict[str, str]:
     """By topic, the most specific last."""
     project, reader = library.project, _Reader(library)
     users = [project.user_folder / name for name in _USERS] if project.user_folder else []
-    texts = {
-        _OF_THE_USER: reader.gather([project.home.folder / "AGENTS.md", *users], is_users=True)
-    }
+    own = project.home.folder / "AGENTS.md"
+    texts = {_OF_THE_USER: reader.gather([own, *users], is_users=True)}
     for folder in (*library.folders, *sorted(_subfolders(project.workspace, talk))):
         override = folder / "AGENTS.override.md"
         agents = override if os.path.exists(override) else folder / "AGENTS.md"
         topic = _IN + encode_path(Path(os.path.relpath(folder, project.workspace)))
-        texts[topic] = reader.gather(
-            [agents, *(folder / name for name in _CLAUDES)], is_users=False
-        )
+        claudes = [folder / name for name in _CLAUDES]
+        texts[topic] = reader.gather([agents, *claudes], is_users=False)
     return {
         topic: _note(topic, text) for topic, text in texts.items() if text or topic in talk.told
     }

@@ -106,9 +106,8 @@ class Configuration:
             self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
         self.entries = {key: _for_any_folder(entry, project) for key, entry in self.entries.items()}
         # What the user has switched off in our own settings, no project switches on again.
-        off = [
-            e.name for e in self.entries.values() if e.disabled and e.source == str(settings.path)
-        ]
+        ours = [entry for entry in self.entries.values() if entry.source == str(settings.path)]
+        off = [entry.name for entry in ours if entry.disabled]
 
         for name in _PROJECT_FILES:
             if name in project.files and (project.trusted or name not in project.links):
