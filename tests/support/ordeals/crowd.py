@@ -17,7 +17,7 @@ def ordeal(folder, backend, generator, runs, tally):
         workers = [stack.enter_context(working(project, o, generator)) for o in project.owners[1:]]
         running = [pool.submit(_work, worker, runs) for worker in workers]
         while wait(running, timeout=1).not_done:
-            project.user.run("gc").expect()
+            project.run("gc").expect()
             tally["runs of gc"] += 1
         for each in running:
             tally.update(each.result())

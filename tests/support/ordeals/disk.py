@@ -147,7 +147,7 @@ def _check_chore(worker, name, arguments):
     elif name == "purge":
         assert arguments[-1].encode() not in user.stored(), "the secret is still there"
     elif name == "memory add":
-        assert user.run("memory", "list").expect().out.count(arguments[-1]) == 1
+        assert worker.project.run("memory", "list").expect().out.count(arguments[-1]) == 1
     drafts = [path for path in user.home.glob("sessions/*") if path.suffix != ".jsonl"]
     assert not drafts, f"a draft is left: {drafts}"
 

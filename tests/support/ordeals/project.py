@@ -55,6 +55,10 @@ class Project:
         self.git("add", "-A")
         self.git("commit", "-qm", START)
 
+    def run(self, *arguments):
+        """Never forked from the suite's warm process, which would be found to be left running."""
+        return self.user.run(*arguments, stdin=subprocess.DEVNULL)
+
     def git(self, *arguments):
         options = {"cwd": self.path, "env": self.user.env, "capture_output": True, "text": True}
         run = subprocess.run(["git", *arguments], **options)

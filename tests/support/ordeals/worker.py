@@ -33,7 +33,7 @@ class Worker:
 
     def begin(self):
         self.model.plan = ["command"]
-        first = self.user.run("--base-url", self._url, "--mode", "json", "-p", "Begin.").expect()
+        first = self.project.run("--base-url", self._url, "--mode", "json", "-p", "Begin.").expect()
         self.id = first.lines[-1]["session"]
         self.log = self.user.home / "sessions" / f"{self.id}.jsonl"
         assert f"{self.owner}-" in self.project.marks.read_text(), f"no command ran: {first.err}"
