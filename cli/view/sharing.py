@@ -41,7 +41,7 @@ def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, Blob
                 if member.log:
                     Path(folder, member.log.name).symlink_to(member.log)
             path = _sealed(Path(folder, path.name), _readable(LogReader(path), taken_out))
-        with redacted(path, lent, workspace) as (copy, rewrites):
+        with redacted(path, lent, workspace, for_reading=True) as (copy, rewrites):
             if state.too_new:
                 restored = _with_types(LogReader(copy), taken_out, reader.chain.head)
                 _sealed(copy, list(restored))

@@ -81,10 +81,12 @@ def redacted(
     environment: Mapping[str, str] = os.environ,
     *,
     touched_only: bool = False,
+    for_reading: bool = False,
 ) -> Iterator[tuple[Path, list[Rewrite]]]:
     """A temporary copy of a log with nothing private in it, beside those of its subagents.
 
-    The first rewrite made the session's own. They all share their blobs.
+    The first rewrite made the session's own. They all share their blobs. A copy `for_reading`
+    may still name private files that the session never touched, so those must not be passed on.
     """
     with (
         archive.opened(path, home) as (log, stored),
@@ -97,7 +99,15 @@ def redacted(
         sources = [(member.seq, source) for member, source in whole.members.items()]
         if log not in (source.path for source in whole.sources):  # Its parent never logged it.
             sources.append((whole.lead.seq, team.lead))
-        private = privacy(whole.lead, sources, stored, workspace, home, environment)
+        private = privacy(
+            whole.lead,
+            sources,
+            stored,
+            workspace,
+            home,
+            environment,
+            holds_untouched=not for_reading,
+        )
         secrets = private.redactor.spans
 
         def rewrite(source: Source) -> Rewrite:

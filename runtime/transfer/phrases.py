@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 
 from refold.events.redaction import Span, Unescaped
 
+_FEW = 50  # Looking for each of so many is quicker than cutting a text into words.
 _WORD = re.compile(r"\w+")
 # A line from its first word on. Long ones are cut up, which bounds the work done at each word.
 _PHRASE = re.compile(r"\w.{0,80}\w*(?:.{0,12}$)?", re.MULTILINE)
@@ -34,6 +35,8 @@ class Phrases:
         return {plain[start:stop] for start, stop in self._places(plain)}
 
     def _places(self, text: str) -> Iterator[Span]:
+        if len(self._phrases) <= _FEW and not any(phrase in text for phrase in self._phrases):
+            return
         if self._lengths.keys().isdisjoint(_WORD.findall(text)):
             return
         for word in _WORD.finditer(text):

@@ -63,8 +63,13 @@ def privacy(
     workspace: Path,
     home: Home,
     environment: Mapping[str, str],
+    *,
+    holds_untouched: bool,
 ) -> Privacy:
-    """One answer for a whole team. Each subagent comes with the event that started it."""
+    """One answer for a whole team. Each subagent comes with the event that started it.
+
+    Unless it `holds_untouched` files, those matter only for the lines that they make public.
+    """
     sources = [source, *(subagent for _, subagent in subagents)]
     versions = _in_order(source, subagents)
     files = {version.path for version in versions if version.state and not version.state.is_folder}
@@ -86,9 +91,12 @@ def privacy(
     finder, gone = Phrases(hidden), set()
     shared = finder.found_in("\n".join(files))  # The lines that the export holds anyway.
     public = _first_seen(v for v in versions if v.path not in paths)
-    for blob, content in blobs.get_all(public):
+    touched = set[str]().union(*(each.needs.touched for each in sources))
+    held = {version.blob for version in versions if holds_untouched or version.path in touched}
+    for blob, content in blobs.get_all(blob for blob in public if hidden or blob in held):
         text = as_text(content or b"")
-        found = finder.found_in(text)
+        if not (found := finder.found_in(text)) and blob not in held:
+            continue
         earlier = (file for file in private if file.seq < public[blob].seq)
         is_copy = bool(text.strip()) and any(
             file.blob == blob or (file.phrases <= found and not file.phrases <= shared)
