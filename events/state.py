@@ -61,6 +61,13 @@ class Conversation(Struct, frozen=True):
         return self.started[0] if self.started else None
 
     @property
+    def latest_step(self) -> Step:
+        """That of the call which has just finished."""
+        step = self.step or self.history.last
+        assert isinstance(step, Step)
+        return step
+
+    @property
     def working_team(self) -> Team | None:
         """That of the call which is running."""
         team, running = self.team, self.running

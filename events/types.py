@@ -66,6 +66,7 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     instructions: str
     tools: tuple[ToolSpec, ...]
     access: Access | None = None
+    hidden: tuple[str, ...] = ()  # The workspace's paths that the settings hide, for exports.
 
 
 class SessionResumed(Fact, frozen=True, kw_only=True, tag="session_resumed"):
@@ -75,6 +76,7 @@ class SessionResumed(Fact, frozen=True, kw_only=True, tag="session_resumed"):
     version: str
     workspace: str
     torn: Stored | None = None  # The half-written line that was set aside.
+    hidden: tuple[str, ...] = ()  # As in `session_started`.
 
 
 class ModelSwitched(Fact, frozen=True, kw_only=True, tag="model_switched"):

@@ -274,11 +274,12 @@ class OpenSession:
         journal = self._journal
         if self._taken_over:
             return
+        hidden = self.setup.hidden_inside
         if journal.started:
-            opening.take_over(journal, self.workspace)
+            opening.take_over(journal, self.workspace, hidden)
         else:
             journal.mend()
-            journal.append(self._first_event())
+            journal.append(replace(self._first_event(), hidden=hidden))
         self._taken_over = True
 
     @asynccontextmanager

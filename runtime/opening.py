@@ -75,11 +75,15 @@ def workspace_of(state: State, current: Path) -> Path:
     return Path(own).resolve() if os.path.isdir(own) else current
 
 
-def take_over(journal: Journal, workspace: Path) -> None:
+def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -> None:
     torn = journal.mend()
     journal.append(
         ev.SessionResumed(
-            format=FORMAT, version=VERSION, workspace=encode_path(workspace), torn=torn
+            format=FORMAT,
+            version=VERSION,
+            workspace=encode_path(workspace),
+            torn=torn,
+            hidden=hidden,
         )
     )
 

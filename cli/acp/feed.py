@@ -63,8 +63,7 @@ class Feed:
                 self._so_far(call_id, "\n".join(self._tasks.values()))
                 self._usage(state)
             case ev.ToolFinished():
-                step = talk.step or talk.history.last
-                assert isinstance(step, Step)
+                step = talk.latest_step
                 latest = reversed(state.files.applied)
                 since = list(takewhile(lambda each: each.checkpoint.seq > step.seq, latest))
                 self._result(step, len(step.results) - 1, since[::-1])

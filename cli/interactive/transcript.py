@@ -127,8 +127,7 @@ class Transcript:
             case ev.PlanUpdated():
                 self.show(blocks.plan(event.steps, width))
             case ev.ToolFinished():
-                step = talk.step or talk.history.last
-                assert isinstance(step, Step)
+                step = talk.latest_step
                 self._call(step, len(step.results) - 1, state)
             case ev.UserCommandStarted():
                 self.activity, self._own, self._own_output = "Running", event.command, ""

@@ -7,7 +7,6 @@ from typing import Any
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError
-from refold.events.history import Step
 from refold.events.values import ToolCall
 from refold.runtime.extensions import tool_names
 from refold.runtime.extensions.claude_rules import rules_for
@@ -115,8 +114,7 @@ class Hooks:
     async def after_tool(self, call: ToolCall) -> None:
         """Once its result is in the log, so that nothing a hook does can lose that."""
         talk = self._journal.state.conversation
-        step = talk.step or talk.history.last
-        assert isinstance(step, Step)
+        step = talk.latest_step
         result = step.results[-1]
         is_ok, printed = result.finished.outcome in ("ok", "running"), result.printed
         for use in tool_names.uses_in(call, self._bench.workspace):

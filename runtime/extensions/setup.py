@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from refold.events.access import Access
 from refold.events.errors import UsageError
-from refold.events.files import some_paths
+from refold.events.files import encode_path, some_paths
 from refold.events.home import Home
 from refold.runtime.extensions import layers
 from refold.runtime.extensions.briefing import Briefing
@@ -90,6 +90,12 @@ class Setup:
         names = Judge(self.settings, self.workspace).hidden + self.hidden
         paths = Paths(self.workspace, self.project.home.folder, self._environment)
         return sorted({path for name in names for path in paths.targets(name)})
+
+    @property
+    def hidden_inside(self) -> tuple[str, ...]:
+        """Those in the workspace, as the log spells them."""
+        inside = (path for path in self.hidden_paths if path.is_relative_to(self.workspace))
+        return tuple(encode_path(path.relative_to(self.workspace)) for path in inside)
 
     def check(self) -> None:
         """Raises unless the model may be set to work."""

@@ -167,6 +167,8 @@ def _hidden_among(
     for event in (event for source in sources for event in source.events()):
         if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:
             names.update(event.access.hidden)
+        if isinstance(event, ev.SessionStarted | ev.SessionResumed):
+            names.update(f"./{decode_path(path)}" for path in event.hidden)
         if folder := getattr(event, "workspace", None):
             folders.add(Path(decode_path(folder)))
     access = Access(hidden=tuple(name for name in names if "\0" not in name))

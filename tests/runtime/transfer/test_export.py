@@ -257,6 +257,16 @@ def test_what_is_hidden_from_the_model_stays_behind(user, exported, hidden, sett
     assert_sound(export, user)
 
 
+def test_a_hidden_file_stays_behind_also_once_it_and_its_rule_are_gone(user, exported):
+    user.write("vault/plan.txt", "the launch word is tangerine\n")
+    user.configure('hidden = ["vault"]')
+    turn(user, command("ls"))
+    user.configure("")
+    (user.project / "vault/plan.txt").unlink()
+
+    assert b"tangerine" not in unpacked(exported())
+
+
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
