@@ -24,6 +24,7 @@ _PRUNING = re.compile(
 _FORCING = re.compile(
     rf"update-ref .*|branch (.* )?(-[a-zA-Z]*[MCf]|--forc).*|stash {UNKNOWN}.*", re.DOTALL
 )
+_OPTIONS_WITH_VALUES = ("-C", "-c", "--git-dir", "--work-tree")
 _GIT_FOLDER = re.compile(r"(^|/)\.git(/|$)")
 
 
@@ -31,7 +32,7 @@ def git_call(part: Part) -> Sequence[str]:
     """The subcommand and its arguments. If there is none, the empty word."""
     words, start = part.words, 1
     while start < len(words) and words[start].startswith("-"):
-        start += 1 + (words[start] in ("-C", "-c", "--git-dir", "--work-tree"))
+        start += 2 if words[start] in _OPTIONS_WITH_VALUES else 1
     return (words[start:] if part.program == "git" else ()) or ("",)
 
 

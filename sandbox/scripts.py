@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.sandbox.shell import MAX_SCRIPT_CHARS, UNKNOWN, parse, text_of
+from refold.sandbox.shell import MAX_SCRIPT_CHARS, UNKNOWN, WORD_GROUPS, parse, text_of, unquoted
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -33,6 +33,8 @@ _WRAPPERS = {
     "timeout": "-s -k --signal --kill-after",
     "xargs": "-I -n -P -L -d -E -s -a",
 }
+# With one of these options, a wrapper does more or less than that.
+_CHANGES_SENSE = re.compile(r"env (-\w*[SC]|--(spl|ch))|command -\w*[vV]|time (-o|--o)")
 # Programs that do something of their own, and then run a command that starts at some later word.
 _LAUNCHERS = re.compile(
     r"(sudo|doas|su|busybox|chroot|flock|ionice|taskset|strace|watch|parallel|script|npx|uvx) .*"
@@ -115,6 +117,7 @@ class _Reader:
         self._folder = folder
 
     def _visit(self, node: "Node", more: Sequence["Node"] = ()) -> None:
+        """`more` are words of its last command that the grammar gave to a redirection."""
         match node.type:
             case "command":
                 self._command([*node.children, *more])
@@ -210,6 +213,7 @@ class _Reader:
             self._guess(rest)
 
     def _guess(self, words: Sequence[str]) -> None:
+        """Take each of a launcher's first words for the start of the command that it runs."""
         for start, word in enumerate(words[:12]):
             if not word.startswith("-"):
                 first, clear, folder = len(self.parts), self.clear, self._folder
@@ -235,21 +239,19 @@ class _Reader:
 
     def _word(self, node: "Node") -> str:
         """What the shell makes of a word, short of expanding patterns. It may hold commands."""
+        if (plain := unquoted(node)) is not None:
+            if node.type not in ("string", "raw_string"):
+                self._visit(node)  # It may hide what the grammar missed.
+            return plain
         text = text_of(node)
         match node.type:
-            case "word" | "number" | "variable_name" | "=" | "+=" | "$":
-                self._visit(node)
-                return re.sub(r"\\(.)", r"\1", text)
-            case "raw_string":
-                return text[1:-1]
-            case "string" if all(c.type == "string_content" for c in node.named_children):
-                return re.sub(r'\\([$`"\\])|\\\n', r"\1", text[1:-1])
             case "string":
                 return "".join(map(self._word, node.named_children))
-            case "string_content":
+            case "string_content" | "+=" | "$":
                 return text
-            case "command_name" | "concatenation" | "variable_assignment":
+            case kind if kind in WORD_GROUPS:
                 word = "".join(map(self._word, node.children))
+                # Braces, as in {a,b}, make several words of it.
                 return UNKNOWN if re.search(r"\{[^{}'\"]*,", text) and text == word else word
             case "simple_expansion" | "expansion" if text.strip("${}") in self._places:
                 return self._places[text.strip("${}")]
@@ -261,12 +263,12 @@ def _wrapped(program: str, words: Sequence[str]) -> Sequence[str]:
     """The command that a wrapper runs. Nothing, if it has none or an option changes its sense."""
     valued, start = _WRAPPERS[program].split(), 0
     while start < len(words) and (option := words[start]).startswith("-"):
-        if re.match(
-            r"env (-\w*[SC]|--(spl|ch))|command -\w*[vV]|time (-o|--o)", f"{program} {option}"
-        ):
+        if _CHANGES_SENSE.match(f"{program} {option}"):
             return ()
-        start += 1 + (option in valued)
-    inner = words[start + (program == "timeout") :]
+        start += 2 if option in valued else 1
+    if program == "timeout":
+        start += 1  # Its duration.
+    inner = words[start:]
     return [*inner, UNKNOWN] if inner and program == "xargs" else inner
 
 

@@ -26,8 +26,8 @@ from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.stream import ReplyStream
 from refold.runtime.travel.salvage import salvage
 from refold.sandbox.checkpoints.ignores import Ignores
+from refold.sandbox.patch_calls import patch_in
 from refold.sandbox.scripts import read_script
-from refold.sandbox.shell import patch_in
 from support.foreign import SAMPLES
 from support.foreign_logs import append_lines
 from support.logs import new_journal

@@ -22,8 +22,8 @@ from refold.runtime.tools.delegate import Arguments
 from refold.runtime.trials.tasks import read_tasks
 from refold.sandbox.checkpoints import merge as merge_module
 from refold.sandbox.checkpoints.ignores import Ignores
+from refold.sandbox.patch_calls import calls_apply_patch, patch_in
 from refold.sandbox.scripts import read_script
-from refold.sandbox.shell import calls_apply_patch, patch_in
 from targets import as_text, json_lines
 
 _SCRIPTS = [

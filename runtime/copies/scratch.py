@@ -18,7 +18,7 @@ from refold.runtime.settings import load
 from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.checkpoints.reading import stamp_of
 from refold.sandbox.commands import Exit, Sandbox
-from refold.sandbox.commands.scratch import remove, unlock
+from refold.sandbox.removal import remove, unlock
 from refold.sandbox.trees.building import DATED_FROM_S
 from refold.sandbox.trees.claims import Place
 from refold.sandbox.trees.lending import Lender

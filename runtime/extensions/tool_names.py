@@ -44,7 +44,7 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 def uses_in(call: ToolCall, workspace: Path) -> list[Use]:
     """A patch is one use for each of its files, also when a command wraps it."""
-    from refold.sandbox.shell import patch_in
+    from refold.sandbox.patch_calls import patch_in
 
     given = arguments_of(call)
     if call.name == "apply_patch":

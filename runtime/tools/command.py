@@ -19,7 +19,7 @@ from refold.runtime.pump import flushing
 from refold.runtime.tools import patch
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, Bench, Call, Tool, Work, schema
-from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch, patch_in
+from refold.sandbox.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
 YIELD_MS = 10_000
 YIELD_AFTER_INPUT_MS = 1000

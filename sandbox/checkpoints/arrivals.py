@@ -10,9 +10,9 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
-from functools import cache
 
 from refold.sandbox.checkpoints.tree import ABSENT, Entry
+from refold.sandbox.kernel import libc
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which is never ahead of a new file's birth time.
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
@@ -43,14 +43,9 @@ class Arrivals:
 
 def _is_only_copy(path: str, born_before_ns: int) -> bool:
     answer = ctypes.create_string_buffer(_STATX.size)
-    statx = getattr(_libc(), "statx", None)
+    statx = getattr(libc, "statx", None)
     if not statx or statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, 0xFFF, answer):
         return False
     fields, links, seconds, nanoseconds = _STATX.unpack(answer)
     is_older = 0 < seconds * 1_000_000_000 + nanoseconds < born_before_ns
     return bool(fields & _STATX_BTIME and links == 1 and is_older)
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)

@@ -9,8 +9,8 @@ from refold.events.disk import write_all
 from refold.events.errors import BlobError, UsageError
 from refold.events.files import FileState, decode_path
 from refold.sandbox.checkpoints.reading import stamp_of
-from refold.sandbox.commands.scratch import remove
 from refold.sandbox.files import FileError, split_path
+from refold.sandbox.removal import remove
 
 
 def materialize(

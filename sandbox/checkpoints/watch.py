@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from refold.sandbox.kernel import libc
+
 _MODIFY, _ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE, _DELETE_SELF = 0x40, 0x80, 0x100, 0x200, 0x400
 _OVERFLOW, _WATCH_GONE, _DONT_FOLLOW = 0x4000, 0x8000, 0x2000000
@@ -51,8 +53,7 @@ class Watcher:
             mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
             self._resources.callback(os.close, mounts)
             self._mounts.register(mounts, select.POLLPRI)
-            self._libc = ctypes.CDLL(None)
-            self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
             if self._descriptor >= 0:
                 self._resources.callback(os.close, self._descriptor)
 
@@ -117,12 +118,12 @@ class Watcher:
         absolute = os.fsencode(f"{self._workspace}/{path}")
         if status.st_dev not in self._is_local:
             statfs = (ctypes.c_ulong * 32)()  # Its first field is the type.
-            if self._libc.statfs(absolute, statfs) < 0:
+            if libc.statfs(absolute, statfs) < 0:
                 return False
             self._is_local[status.st_dev] = statfs[0] & 0xFFFFFFFF in _LOCAL
         if not self._is_local[status.st_dev]:
             return False
-        watch: int = self._libc.inotify_add_watch(self._descriptor, absolute, events)
+        watch: int = libc.inotify_add_watch(self._descriptor, absolute, events)
         if watch >= 0 and path not in (names := self._paths.get(watch, ())):
             self._paths[watch] = (*names, path)
         return watch >= 0

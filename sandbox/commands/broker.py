@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from refold.sandbox.commands.kernel import call, syscall
 from refold.sandbox.commands.policy import Launch
 from refold.sandbox.commands.seccomp import INTERNET, PIDFD_GETFD, number_of
+from refold.sandbox.kernel import call, syscall
 
 RECEIVE, SEND, STILL_WAITING = 0xC0502100, 0xC0182101, 0x80082102
 REQUEST = struct.Struct("=QI4xi12xi4xQi28x")  # Its id, the thread, the call and three arguments.

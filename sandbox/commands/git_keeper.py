@@ -6,7 +6,7 @@ They are copies and not hard links, since a link shares a write made in place.
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +16,13 @@ from msgspec.structs import replace
 from refold.events.blobs import digest_of
 from refold.events.disk import storing
 from refold.sandbox.commands.git_access import GitAccess
-from refold.sandbox.commands.git_repair import Repair, is_object
+from refold.sandbox.commands.git_formats import is_object
+from refold.sandbox.commands.git_repair import Repair
+from refold.sandbox.commands.git_watch import Watch
+from refold.sandbox.commands.job import Job
 from refold.sandbox.commands.policy import identity
-from refold.sandbox.commands.scratch import Scratch, remove, unlock
-from refold.sandbox.commands.watch import Watch
+from refold.sandbox.commands.scratch import Scratch
+from refold.sandbox.removal import remove, unlock
 
 # By path from the root, which is "" itself: mode, size, inode and time of change.
 Listing = dict[str, tuple[int, int, int, int]]
@@ -37,31 +40,59 @@ class Debt(msgspec.Struct):
 
 
 class GitKeeper:
-    def __init__(self, workspace: Path, scratch: Scratch) -> None:
-        self._workspace, self._scratch = workspace, scratch
+    """It adds a note to `notes` for each repair."""
+
+    def __init__(self, workspace: Path, scratch: Scratch, notes: list[str]) -> None:
+        self._workspace = workspace
+        self._scratch = scratch
+        self._notes = notes
         self._watch = Watch()
         self._boot = _boot()
+        self._jobs: dict[Job, GitAccess] = {}
         self._listings: dict[Path, Listing] = {}
         self._copied_for: object = None
-        self._guarded: tuple[GitAccess, Debt] | None = None
+        self._covered: tuple[GitAccess, Debt] | None = None
 
-    def guard(self, running: Sequence[GitAccess], notes: list[str] | None) -> None:
-        """Repair what was done since the last call, then cover the jobs that are running now.
+    def guard(self, job: Job, git: GitAccess) -> None:
+        """Keep a copy of .git for as long as this job, which is about to start, could damage it."""
 
-        Without a list for the notes, what was done stays.
-        """
-        guarded, self._guarded = self._guarded, None
-        if guarded:
-            git, debt = guarded
-            if notes is not None and self._may_have_changed(git):
+        def on_change() -> None:
+            if not job.alive:
+                del self._jobs[job]
+            self._renew()
+
+        def on_background() -> None:
+            if job.alive:
+                self._jobs[job] = replace(git, shared=True)
+                self._renew()
+
+        self._renew(git)
+        self._jobs[job] = git
+        job.on_background = on_background
+        job.on_change.append(on_change)
+
+    def trust(self, job: Job) -> None:
+        """What the user let out of the sandbox must not be taken for another job's damage."""
+        self._renew()
+        job.on_change.append(lambda: self._renew(repair=False))
+
+    def close(self) -> None:
+        self._watch.close()
+
+    def _renew(self, *starting: GitAccess, repair: bool = True) -> None:
+        """Repair what was done since the last copy, or accept it. Then cover the jobs anew."""
+        covered, self._covered = self._covered, None
+        if covered:
+            git, debt = covered
+            if repair and self._may_have_changed(git):
                 self._copied_for = None
-                notes += _settle(debt, self._workspace, self._scratch, self._listings, None)
+                self._notes += _settle(debt, self._workspace, self._scratch, self._listings, None)
             self._scratch.owed.unlink()
-        if running:
+        if running := [*self._jobs.values(), *starting]:
             # Plain calls reach the most, and what they change must not be taken for damage.
             git = max(reversed(running), key=lambda each: each.plain)
             git = replace(git, shared=all(each.shared for each in running))
-            self._guarded = git, self._cover(git)
+            self._covered = git, self._cover(git)
 
     def _cover(self, git: GitAccess) -> Debt:
         debt = Debt(
@@ -80,9 +111,6 @@ class GitKeeper:
                 self._copied_for = _state(git)
             self._scratch.owed.write_bytes(msgspec.json.encode(debt))
         return debt
-
-    def close(self) -> None:
-        self._watch.close()
 
     def _may_have_changed(self, git: GitAccess) -> bool:
         return self._watch.changed() or self._copied_for != _state(git)
@@ -135,6 +163,8 @@ def _settle(
     listings: dict[Path, Listing],
     spare_after: int | None,
 ) -> list[str]:
+    """Repair each root. What changed later than `spare_after` is the user's, and stays."""
+
     def place(name: bytes) -> Path:
         return Path(os.path.normpath(workspace / os.fsdecode(name)))
 
@@ -148,7 +178,8 @@ def _settle(
         with storing(root):
             repair = Repair(root, copy, workspace if inside else root, scratch.set_aside)
             repair.reach_root()
-            before, now = listings.get(root) or _list(copy, ()), _list(root, skipped, unlock)
+            before = listings.get(root) or _list(copy, ())
+            now = _list(root, skipped, unlock)
             notes += repair.run(
                 kept=before.keys(),
                 touched={each for each in before | now if before.get(each) != now.get(each)},

@@ -7,7 +7,6 @@ user's, so all that git itself does to refs stays, as do settings that can do no
 """
 
 import filecmp
-import hashlib
 import os
 import re
 import shutil
@@ -16,27 +15,22 @@ from collections.abc import Collection, Set
 from contextlib import suppress
 from pathlib import Path
 
+from refold.sandbox.commands.git_formats import (
+    REF_VALUE,
+    is_object,
+    is_sound_index,
+    is_sound_packed_refs,
+    packed_refs,
+    potent_settings,
+)
 from refold.sandbox.commands.repositories import SETTINGS
-from refold.sandbox.commands.scratch import remove, unlock
+from refold.sandbox.removal import remove, unlock
 
-OBJECT = re.compile(r"(^|/)objects/(pack/(pack|loose)-\w+\.\w+|(\w\w/){1,2}[0-9a-f]{38,64})$")
 INNER_GITDIR = re.compile(r"((?:modules|worktrees)/(?!.*/(?:logs|refs)/).+/)HEAD")
-REF_VALUE = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}|ref: refs/\S+")
-PACKED_LINE = re.compile(rb"#.*|\^[0-9a-f]+|([0-9a-f]{40,64}) (refs/\S+)")
 REFS = re.compile(r"refs/|reftable/|HEAD$|packed-refs$")
 GUARDED = (*SETTINGS, "objects/info/alternates", "info/attributes")
 ESSENTIAL = ("objects", "refs", "index", "packed-refs", "shallow")
-# Sections whose keys neither run a program nor name an address.
-HARMLESS_SETTINGS = {
-    rb'branch "[^"\\]+"': rb"(push)?remote *= *(\.|[\w-]+)|(merge|rebase|[\w-]+-base) *=[^\\]*",
-    rb"user": rb"(name|email) *=[^\\]*",
-    rb"pull|push|fetch": rb"(rebase|ff|default|autosetupremote|prune) *= *\w+",
-}
 NAMES_SHOWN = 8
-
-
-def is_object(name: str) -> bool:
-    return OBJECT.search(name) is not None
 
 
 class Repair:
@@ -66,7 +60,11 @@ class Repair:
         plain: bool,
         shared: bool,
     ) -> list[str]:
-        """`touched` may differ from the copy. `spared` changed after the command had ended."""
+        """Returns notes on what it did. `plain` and `shared` are as in GitAccess.
+
+        `kept` are the names in the copy, `touched` those that may differ from it, and `spared`
+        those that changed after the command had ended.
+        """
         self._kept, self._spared, self._shared = kept, spared, shared
         if "" not in kept:
             return []
@@ -86,6 +84,7 @@ class Repair:
         return self._notes()
 
     def _repair(self, gitdir: str, touched: list[str], *, plain: bool, objects_lost: bool) -> None:
+        """Repair one git folder: the root (""), or a submodule's or a worktree's inside it."""
         headless = not REF_VALUE.fullmatch(self._live(gitdir + "HEAD").strip())
         refless = gitdir + "refs" in self._kept and self._ruined(gitdir, "refs")
         wrecked = headless or refless or objects_lost
@@ -115,26 +114,26 @@ class Repair:
 
     def _is_harmless(self, name: str) -> bool:
         before, now = _read(self._copy / name), self._live(name)
-        return bool(now) and _potent_settings(before) == _potent_settings(now)
+        return bool(now) and potent_settings(before) == potent_settings(now)
 
     def _ruined(self, gitdir: str, name: str) -> bool:
+        """Whether it is in a state that git would never leave it in."""
         if self._kind_now(gitdir + name) != _kind(self._copy / gitdir / name):
             return True
         if name == "packed-refs":
-            return not all(map(PACKED_LINE.fullmatch, self._live(gitdir + name).splitlines()))
-        return name == "index" and not _is_sound_index(self._live(gitdir + name))
+            return not is_sound_packed_refs(self._live(gitdir + name))
+        return name == "index" and not is_sound_index(self._live(gitdir + name))
 
     def _repair_refs(self, gitdir: str, plain: bool, by_git: bool, wrecked: bool) -> bool:
         """True if the checked-out commit had to be set back."""
-        packed_before = _packed(_read(self._copy / gitdir / "packed-refs"))
-        packed_now = _packed(self._live(gitdir + "packed-refs"))
+        before = packed_refs(_read(self._copy / gitdir / "packed-refs"))
+        packed_now = packed_refs(self._live(gitdir + "packed-refs"))
         inside = (name.removeprefix(gitdir) for name in self._kept if name.startswith(gitdir))
         loose = [name for name in inside if name.startswith("refs/") and not name.endswith(".lock")]
-        before = packed_before | {
-            name: value
-            for name in ("HEAD", *loose)
-            if REF_VALUE.fullmatch(value := _read(self._copy / gitdir / name).strip())
-        }
+        for name in ("HEAD", *loose):
+            value = _read(self._copy / gitdir / name).strip()
+            if REF_VALUE.fullmatch(value):
+                before[name] = value
         rewound = False
         for name, old in before.items():
             is_loose = self._kind_now(gitdir + name) in ("file", "link")
@@ -155,8 +154,9 @@ class Repair:
                 self._write(gitdir + name, old + b"\n")
                 rewound |= name == "HEAD" or os.fsencode(f"ref: {name}") == before.get("HEAD")
             if new and not plain and REF_VALUE.fullmatch(new):
-                verb = "moved from {} to {}" if stays else "is back at {}, from {}"
-                self._moves.append(f"{gitdir}{name} {verb.format(*map(os.fsdecode, (old, new)))}")
+                was, now = os.fsdecode(old), os.fsdecode(new)
+                move = f"moved from {was} to {now}" if stays else f"is back at {was}, from {now}"
+                self._moves.append(f"{gitdir}{name} {move}")
             elif stays and not plain:
                 self._moves.append(f"{gitdir}{name} was deleted, at {os.fsdecode(old)}")
         return rewound
@@ -193,7 +193,8 @@ class Repair:
         """What is at the name. Whatever lies behind a planted link is not ours, so is nothing."""
         path = self._root / name
         for _ in range(name.count("/")):
-            if _kind(path := path.parent) != "folder":
+            path = path.parent
+            if _kind(path) != "folder":
                 return None
         return _kind(self._root / name)
 
@@ -258,11 +259,14 @@ class Repair:
         restored = [name or self._label for name in self._restored if not is_object(name)]
         restored.sort(key=lambda name: not name.startswith("refs/"))
         if objects:
-            restored.insert(0, f"{objects} object file{'s' * (objects > 1)}")
+            restored.insert(0, "1 object file" if objects == 1 else f"{objects} object files")
         changes = [f"restored {_some(restored)}"] if restored else []
-        changes += [f"removed {_some(self._removed)}"] if self._removed else []
+        if self._removed:
+            changes.append(f"removed {_some(self._removed)}")
         if changes:
-            aside = f" What it replaced is in {self._set_aside}." * self._set_aside.exists()
+            aside = ""
+            if self._set_aside.exists():
+                aside = f" What it replaced is in {self._set_aside}."
             notes.append(
                 "Commands may not destroy git's history or change its hooks or config. "
                 f"In {self._label}, refold {' and '.join(changes)}.{aside}"
@@ -277,7 +281,9 @@ def _kind(path: Path) -> str | None:
         return "link"
     if os.path.isdir(path):
         return "folder"
-    return "file" if os.path.isfile(path) else "other" if os.path.exists(path) else None
+    if os.path.isfile(path):
+        return "file"
+    return "other" if os.path.exists(path) else None
 
 
 def _read(path: Path) -> bytes:
@@ -287,36 +293,6 @@ def _read(path: Path) -> bytes:
     return b""
 
 
-def _is_sound_index(content: bytes) -> bool:
-    """A project-wide sed often hits the index. It ends in its own hash, or in zeros if told to."""
-    return content.startswith(b"DIRC") and any(
-        content[-size:] in (bytes(size), hashlib.new(algorithm, content[:-size]).digest())
-        for algorithm, size in (("sha1", 20), ("sha256", 32))
-    )
-
-
-def _potent_settings(content: bytes) -> list[tuple[bytes, bytes]]:
-    """The lines of a config file, each with its section, less those known to be harmless."""
-    found, section = [], b""
-    for line in map(bytes.strip, content.split(b"\n")):
-        if line.startswith(b"["):
-            section = line
-            if any(re.fullmatch(rb"\[(%b)\]" % each, line) for each in HARMLESS_SETTINGS):
-                continue
-        if line and not any(
-            re.fullmatch(rb"\[(%b)\]" % each, section) and re.fullmatch(keys, line, re.IGNORECASE)
-            for each, keys in HARMLESS_SETTINGS.items()
-        ):
-            found.append((section, line))
-    return found
-
-
-def _packed(content: bytes) -> dict[str, bytes]:
-    lines = filter(None, map(PACKED_LINE.fullmatch, content.splitlines()))
-    # git allows no ".." in a ref's name, and here it would lead out of the repository.
-    return {os.fsdecode(line[2]): line[1] for line in lines if line[2] and b".." not in line[2]}
-
-
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
     return os.fsencode(", ".join(names[:NAMES_SHOWN])).decode(errors="replace") + more

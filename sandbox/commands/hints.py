@@ -6,7 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from refold.events.values import Confinement
 from refold.sandbox.commands.backends import UNCONFINED
+from refold.sandbox.commands.job import Job
 from refold.sandbox.commands.policy import Policy
+from refold.sandbox.git_calls import prunes_git
+from refold.sandbox.patch_calls import PATCH_ALONE, calls_apply_patch
+from refold.sandbox.scripts import read_script
 
 DENIED = ("read-only file system", "permission denied", "device or resource busy")
 REFUSED = "operation not permitted"
@@ -23,16 +27,49 @@ OFFLINE = (
 NO_SERVER = ("connection refused", "econnrefused", "connect to server", "cannot connect to")
 RETRY = "If the command needs that, call exec_command again with `{}: true` and a reason."
 LAST_LINES = 10
+TAIL_BYTES = 4096
 
 
-def sure_signs(output: bytes) -> bytes:
+class Adviser:
+    """Writes the notes on one command. `repairs` is the sandbox's list of those not yet told."""
+
+    def __init__(
+        self, command: str, confinement: Confinement, policy: Policy, repairs: list[str]
+    ) -> None:
+        self.refused: list[str] = []  # The proxy adds the hosts that it turns down.
+        self._command = command
+        self._confinement = confinement
+        self._policy = policy
+        self._repairs = repairs
+        self._tail = b""
+
+    def hear(self, chunk: bytes) -> None:
+        self._tail = (self._tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
+
+    def take_notes(self, job: Job, *, brokered: bool) -> list[str]:
+        """Those that the job's exit does not have yet."""
+        assert job.exit
+        notes = [*self._repairs, *_refused_hosts(self.refused)]
+        if self._repairs and any(map(prunes_git, read_script(self._command).parts)):
+            notes.append(RETRY.format("outside_sandbox"))
+        if calls_apply_patch(self._command):
+            notes.append(PATCH_ALONE)
+        # After a pipe, as in `npm install | tail`, a failure has the exit code 0.
+        if (job.exit.code or "|" in self._command) and not job.stopped:
+            output = self._tail if job.exit.code else _sure_signs(self._tail)
+            notes += _explain(output, self._confinement, self._policy, brokered)
+        self._repairs.clear()
+        return [note for note in notes if note not in job.exit.notes]
+
+
+def _sure_signs(output: bytes) -> bytes:
     """What counts in the output of a command that did not fail, and may merely quote an error."""
     signs = "|".join((DENIED[0], f"{DENIED[1]}$", *OFFLINE))
     lines = output.lower().splitlines()[-LAST_LINES:]
     return b"\n".join(line for line in lines if re.search(rf"[:)\]\w] ({signs})".encode(), line))
 
 
-def explain(output: bytes, confinement: Confinement, policy: Policy, brokered: bool) -> list[str]:
+def _explain(output: bytes, confinement: Confinement, policy: Policy, brokered: bool) -> list[str]:
     """Notes on the end of a failed command's output."""
     if confinement.backend == UNCONFINED:
         return []
@@ -49,7 +86,7 @@ def explain(output: bytes, confinement: Confinement, policy: Policy, brokered: b
     return [" ".join([*notes, *offline, RETRY.format(needed)])] if notes or offline else []
 
 
-def refused_hosts(hosts: Sequence[str]) -> list[str]:
+def _refused_hosts(hosts: Sequence[str]) -> list[str]:
     names = list(dict.fromkeys(hosts))[:5]
     flags = " ".join(f"--allow-host {name}" for name in names)
     note = f"The sandbox refused a connection to {', '.join(names)}. The user can pass {flags}."

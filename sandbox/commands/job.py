@@ -33,13 +33,13 @@ class Exit(Struct, frozen=True):
 
 class Job:
     def __init__(self, connection: Connection, on_output: Callable[[bytes], None]) -> None:
-        self.exit: Exit | None = None  # The shell's.
-        self.alive = True  # Any of its processes.
-        self.stopped = False
+        self.exit: Exit | None = None  # Once the shell has exited.
+        self.alive = True  # While any of its processes is.
+        self.stopped = False  # By us, before the shell had exited.
         # Called when the shell exits, and again if other processes outlast it.
         self.on_change: list[Callable[[], object]] = []
-        self.on_background: Callable[[], object] = tuple
-        self.take_notes: Callable[[], Sequence[str]] = tuple
+        self.on_background: Callable[[], object] = lambda: None
+        self.take_notes: Callable[[], Sequence[str]] = lambda: ()
         self.before_stop: Callable[[], Awaitable[object]] | None = None
         self._connection, self._on_output = connection, on_output
         self._loop = asyncio.get_running_loop()
@@ -48,7 +48,8 @@ class Job:
         self._output: int | None = None
         self._input: int | None = None
         self._unsent = bytearray()
-        self._input_ends = self._tty = False
+        self._input_ends = False
+        self._tty = False
 
     async def start(self, command: Command, ruleset: int | None) -> None:
         self._control, control = socket.socketpair()
@@ -123,7 +124,8 @@ class Job:
 
     def close_stdin(self) -> None:
         if self.accepts_input:
-            self._unsent += END_OF_FILE * self._tty
+            if self._tty:
+                self._unsent += END_OF_FILE
             self._input_ends = True
             self._feed()
 
@@ -158,6 +160,7 @@ class Job:
         return bool(chunk)
 
     def _hear(self) -> None:
+        """Read the shell's exit code, with a "+" if other processes are left."""
         answer = b""
         with suppress(OSError):
             answer = self._control.recv(64)

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from refold.sandbox.commands.kernel import syscall
 from refold.sandbox.commands.policy import Launch, Policy, Unusable
+from refold.sandbox.kernel import syscall
 
 CREATE_RULESET, ADD_RULE = 444, 445
 ASK_VERSION = PATH_BENEATH = 1

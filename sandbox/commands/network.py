@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from refold.sandbox.commands.kernel import call
 from refold.sandbox.commands.policy import Launch
+from refold.sandbox.kernel import call
 
 if TYPE_CHECKING:
     from refold.sandbox.commands.broker import Broker

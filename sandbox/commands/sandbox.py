@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.values import Confinement
-from refold.sandbox.commands import backends, hints, keyless, repositories
+from refold.sandbox.commands import backends, keyless, repositories
 from refold.sandbox.commands.enclosures import Enclosure, Enclosures
 from refold.sandbox.commands.environment import encoded, shell_arguments
 from refold.sandbox.commands.git_access import GitAccess, git_access, list_refs, parse_refs
+from refold.sandbox.commands.hints import Adviser
 from refold.sandbox.commands.hosts import parse_host
 from refold.sandbox.commands.job import Exit, Job
 from refold.sandbox.commands.network import Network, OnConnection
@@ -22,15 +23,12 @@ from refold.sandbox.commands.paths import Paths
 from refold.sandbox.commands.policy import Command, Policy, SandboxUnavailable, Unusable, Veil
 from refold.sandbox.commands.recovery import recover
 from refold.sandbox.commands.scratch import Scratch
-from refold.sandbox.git_calls import is_plain_git_write, prunes_git
-from refold.sandbox.scripts import read_script
-from refold.sandbox.shell import PATCH_ALONE, calls_apply_patch
+from refold.sandbox.git_calls import is_plain_git_write
 
 if TYPE_CHECKING:
     from refold.sandbox.commands.git_keeper import GitKeeper
 
 DEFAULT_ACCESS = Access()
-TAIL_BYTES = 4096
 LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
 NO_BROKER = "seccomp cannot be supervised here"
 
@@ -48,9 +46,8 @@ class Prepared:
             git=git.summary,
         )
         self.git_refs: dict[str, str] = {}
-        self.notes: tuple[str, ...] = ()  # As in Exit, but there after a cancellation too.
-        self._sandbox, self._command, self._access = sandbox, command, access
-        self._git, self._tag = git, tag
+        self.command, self.access, self.git, self.tag = command, access, git, tag
+        self._sandbox = sandbox
 
     async def start(
         self,
@@ -61,55 +58,7 @@ class Prepared:
         tty: bool = False,
     ) -> Job:
         """A terminal is also the job's input."""
-        sandbox, tail = self._sandbox, bytearray()
-        refused: list[str] = []
-
-        def relay(chunk: bytes) -> None:
-            tail[:] = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
-            on_output(chunk)
-
-        def take_notes() -> list[str]:
-            assert job.exit
-            notes = [*sandbox._repairs, *hints.refused_hosts(refused)]
-            if sandbox._repairs and any(map(prunes_git, read_script(self._command).parts)):
-                notes.append(hints.RETRY.format("outside_sandbox"))
-            notes += [PATCH_ALONE] * calls_apply_patch(self._command)
-            # After a pipe, as in `npm install | tail`, a failure has the exit code 0.
-            if (job.exit.code or "|" in self._command) and not job.stopped:
-                output = bytes(tail) if job.exit.code else hints.sure_signs(bytes(tail))
-                notes += hints.explain(output, self.confinement, policy, network.brokered)
-            sandbox._repairs.clear()
-            notes = [note for note in notes if note not in job.exit.notes]
-            self.notes = (*job.exit.notes, *notes)
-            return notes
-
-        async with sandbox._turn:
-            enclosures, network = sandbox._open(), sandbox._network
-            try:
-                policy, enclosure = await sandbox._enclose(self._access, self._git)
-            except Unusable as reason:
-                raise backends.refusal({self._git.backend: reason}) from reason
-            job = Job(enclosure.connection, relay)
-            job.take_notes = take_notes
-            environment = enclosure.environment
-            if policy.proxy_port:
-                hosts = self._access.allow_hosts
-                variables, revoke = await network.admit(enclosure.launch, hosts, self._tag, refused)
-                environment = environment | encoded(variables)
-                job.on_change.append(lambda: job.alive or revoke())
-            command = Command(
-                arguments=shell_arguments(self._command, sandbox.environment),
-                workdir=Path(os.path.realpath(policy.workspace / workdir)),
-                environment=environment,
-                stdin=stdin,
-                tty=tty,
-            )
-            if self._git.kept:
-                sandbox._guard_git(job, self._git)
-            elif self._git.backend == backends.UNCONFINED:
-                sandbox._trust_with_git(job)
-            await enclosures.start(enclosure, command, job)
-        return job
+        return await self._sandbox.start(self, workdir, on_output, stdin=stdin, tty=tty)
 
     async def run(
         self, *, workdir: Path, timeout_s: float, on_output: Callable[[bytes], None]
@@ -125,9 +74,10 @@ class Prepared:
             left_running = bool(job.exit and job.alive)
         finally:
             ending = await job.stop()
+        notes = ending.notes
         if left_running:
-            self.notes += ("Processes left in the background were ended when the shell exited.",)
-        return replace(ending, timed_out=limit.cancelled_caught, notes=self.notes)
+            notes += ("Processes left in the background were ended when the shell exited.",)
+        return replace(ending, timed_out=limit.cancelled_caught, notes=notes)
 
 
 class Sandbox:
@@ -154,17 +104,20 @@ class Sandbox:
     ) -> None:
         self.workspace = workspace
         self.environment = environment
-        self._home, self._session_id, self._veil = home, session_id, veil
+        self._home = home
+        self._session_id = session_id
         self._backends = backends.candidates(backend, image)
-        self._image, self._secrets, self._on_connection = image, secrets, on_connection
+        self._image = image
+        self._secrets = secrets
+        self._veil = veil
+        self._on_connection = on_connection
         self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
         self._scratch = Scratch(home, session_id)
         self._network = Network(on_connection)
         self._enclosures: Enclosures | None = None
         self._nested: list[Path] = []
         self._keeper: GitKeeper | None = None
-        self._guarded: dict[Job, GitAccess] = {}
-        self._repairs: list[str] = []  # Notes on them, for the next job that exits.
+        self._repairs: list[str] = []  # Notes on repairs to git, for the next job that exits.
         self._turn = anyio.Lock(fast_acquire=True)
 
     def hidden_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
@@ -176,7 +129,7 @@ class Sandbox:
         return self._paths.is_hidden(Path(path), access)
 
     def exists(self, name: str) -> bool:
-        """Of a path as an `Access` names it."""
+        """`name` is spelled as in an `Access`: absolute, from `~`, or from the workspace."""
         return os.path.exists(self._paths.spelled(name))
 
     def writable_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
@@ -206,15 +159,55 @@ class Sandbox:
                     reasons[backend] = reason
                     continue
                 if not unconfined:
-                    self._backends = (backend,)
+                    self._backends = (backend,)  # The session keeps to the first that works.
                 prepared = Prepared(self, command, access, git, tag)
                 if plain:
-                    script = list_refs(workspace, present)
-                    prepared.git_refs = parse_refs(
-                        await enclosures.ask(enclosure, script, workspace)
-                    )
+                    refs = await enclosures.ask(enclosure, list_refs(workspace, present), workspace)
+                    prepared.git_refs = parse_refs(refs)
                 return prepared
         raise backends.refusal(reasons) from next(iter(reasons.values()))
+
+    async def start(
+        self,
+        prepared: Prepared,
+        workdir: Path,
+        on_output: Callable[[bytes], None],
+        *,
+        stdin: bool,
+        tty: bool,
+    ) -> Job:
+        async with self._turn:
+            enclosures = self._open()
+            try:
+                # What it protects may have changed on disk since the command was prepared.
+                policy, enclosure = await self._enclose(prepared.access, prepared.git)
+            except Unusable as reason:
+                raise backends.refusal({prepared.git.backend: reason}) from reason
+            adviser = Adviser(prepared.command, prepared.confinement, policy, self._repairs)
+
+            def relay(chunk: bytes) -> None:
+                adviser.hear(chunk)
+                on_output(chunk)
+
+            job = Job(enclosure.connection, relay)
+            job.take_notes = partial(adviser.take_notes, job, brokered=self._network.brokered)
+            environment = enclosure.environment
+            if policy.proxy_port:
+                variables, revoke = await self._network.admit(
+                    enclosure.launch, prepared.access.allow_hosts, prepared.tag, adviser.refused
+                )
+                environment = environment | encoded(variables)
+                job.on_change.append(lambda: None if job.alive else revoke())
+            command = Command(
+                arguments=shell_arguments(prepared.command, self.environment),
+                workdir=Path(os.path.realpath(policy.workspace / workdir)),
+                environment=environment,
+                stdin=stdin,
+                tty=tty,
+            )
+            self._guard_git(job, prepared.git)
+            await enclosures.start(enclosure, command, job)
+        return job
 
     async def check(self, access: Access = DEFAULT_ACCESS) -> tuple[str, ...]:
         """Raise if commands would be refused. Return what this machine makes them do without."""
@@ -236,7 +229,8 @@ class Sandbox:
         if self._keeper:
             self._keeper.close()
         self._scratch.tidy(keep_stamp=cut_off)
-        self._network, self._keeper = Network(self._on_connection), None
+        self._network = Network(self._on_connection)
+        self._keeper = None
 
     @cached_property
     def _paths(self) -> Paths:
@@ -276,7 +270,9 @@ class Sandbox:
             for path in self._paths.targets(name)
             if path.parent == workspace or not self._paths.is_hidden(path, access)
         )
-        proxied = [parse_host(host) for host in access.allow_hosts] and not access.network
+        for host in access.allow_hosts:
+            parse_host(host)  # A bad one is refused now, and not at the first connection.
+        proxied = bool(access.allow_hosts) and not access.network
         return Policy(
             workspace=workspace,
             temp=temp,
@@ -295,28 +291,11 @@ class Sandbox:
         )
 
     def _guard_git(self, job: Job, git: GitAccess) -> None:
-        """Keep a copy of .git for as long as the job could damage it."""
-        from refold.sandbox.commands.git_keeper import GitKeeper
+        if git.kept:
+            from refold.sandbox.commands.git_keeper import GitKeeper
 
-        keeper = self._keeper = self._keeper or GitKeeper(self._paths.workspace, self._scratch)
-
-        def settle() -> None:
-            if not job.alive:
-                del self._guarded[job]
-            keeper.guard(list(self._guarded.values()), self._repairs)
-
-        def share() -> None:
-            if job.alive:
-                self._guarded[job] = replace(git, shared=True)
-                settle()
-
-        keeper.guard([*self._guarded.values(), git], self._repairs)
-        self._guarded[job] = git
-        job.on_background = share
-        job.on_change.append(settle)
-
-    def _trust_with_git(self, job: Job) -> None:
-        """What the user let out of the sandbox must not be taken for another job's damage."""
-        if keeper := self._keeper:
-            keeper.guard(list(self._guarded.values()), self._repairs)
-            job.on_change.append(lambda: keeper.guard(list(self._guarded.values()), None))
+            if not self._keeper:
+                self._keeper = GitKeeper(self._paths.workspace, self._scratch, self._repairs)
+            self._keeper.guard(job, git)
+        elif self._keeper and git.backend == backends.UNCONFINED:
+            self._keeper.trust(job)

@@ -11,14 +11,13 @@ owed    present from the start of such a command until its damage is repaired
 
 import fcntl
 import os
-import shutil
-import stat
 import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from refold.events.disk import make_private_folder, storing
+from refold.sandbox.removal import remove
 
 LONGEST_TEMP = 60
 
@@ -109,23 +108,3 @@ def _remove_dangling_links() -> None:
         with suppress(OSError):
             if _is_own(link) and link.readlink().match("sandbox/*/tmp") and not link.exists():
                 link.unlink()
-
-
-def remove(path: Path) -> None:
-    """Delete whatever is there, however a command left its permissions. Links are not followed."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    unlock(path)
-    for parent, folders, _ in os.walk(path):
-        for name in folders:
-            unlock(Path(parent, name))
-    shutil.rmtree(path)
-
-
-def unlock(path: str | Path, mode: int | None = None) -> None:
-    """Give the owner back the use of a folder, or the reading of a file."""
-    mode = mode or os.lstat(path).st_mode
-    needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
-    if mode & needed != needed and not stat.S_ISLNK(mode):
-        os.chmod(path, mode | needed)

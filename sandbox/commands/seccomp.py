@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from refold.sandbox.commands.kernel import syscall
 from refold.sandbox.commands.landlock import TRUNCATE_ABI
 from refold.sandbox.commands.policy import Launch, Unusable
+from refold.sandbox.kernel import syscall
 
 # Each machine's column in CALLS, and the number by which the kernel names its architecture.
 MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}

@@ -21,7 +21,7 @@ from refold.events.blobs import digest_of
 from refold.events.disk import make_private_folder, storing
 from refold.events.errors import RefoldError, UsageError
 from refold.sandbox.checkpoints.stat_cache import cache_path
-from refold.sandbox.commands.scratch import remove
+from refold.sandbox.removal import remove
 
 SPARE_S = 24 * 3600  # A resume may want what a killed run left.
 ROOT_NAME = re.compile(r"refold-tree-[0-9a-f]{12}")

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refold.sandbox.shell import ShellPatch, calls_apply_patch, patch_in
+from refold.sandbox.patch_calls import ShellPatch, calls_apply_patch, patch_in
 
 PATCH = '*** Begin Patch\n*** Add File: a\n+$HOME `date` $(x \\n "é" <<B\n*** End Patch\n'
 
