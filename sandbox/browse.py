@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError
 from refold.sandbox.checkpoints.ignores import Ignores
+from refold.sandbox.checkpoints.reading import list_folder
 
 LINE_BYTES = 2**16  # Of a longer line, the rest is passed over.
 READ_BYTES = 2**26  # Of a larger file, likewise.
@@ -19,7 +20,7 @@ _SNIFFED_BYTES = 8192
 
 
 class Unreadable(RefoldError):
-    pass
+    """The message tells the model why."""
 
 
 class Bounds(Struct, frozen=True):
@@ -45,9 +46,11 @@ class Bounds(Struct, frozen=True):
     def hides(self, path: str) -> bool:
         folded = f"{path.casefold()}/"  # Some file systems have no case.
         above = [each for each in self.hidden if folded.startswith(f"{each.casefold()}/")]
+        if not above:
+            return False
         # A root that lies inside a hidden folder is an exception to it.
-        roots = [root for root in self.roots if f"{path}/".startswith(f"{root}/")] if above else []
-        return max(map(len, above), default=-1) >= max(map(len, roots), default=0)
+        roots = [root for root in self.roots if f"{path}/".startswith(f"{root}/")]
+        return max(map(len, above)) >= max(map(len, roots), default=0)
 
     def name(self, path: Path) -> str:
         shown = path.relative_to(self.roots[0]) if path.is_relative_to(self.roots[0]) else path
@@ -78,7 +81,7 @@ class Bounds(Struct, frozen=True):
             on_folder()
             if folder:
                 ignores.load(folder)
-            for entry in _entries(os.path.join(root, folder)):
+            for entry in list_folder(os.path.join(root, folder)):
                 name = f"{folder}/{entry.name}".lstrip("/")
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if entry.name == ".git" or (self.hidden and self.hides(entry.path)):
@@ -109,7 +112,8 @@ class Text:
                 passed += len(rest)
             text = line.decode("utf-8" if read else "utf-8-sig", "replace")
             yield text.removesuffix("\n").removesuffix("\r"), passed
-            if (read := read + len(line) + passed) >= READ_BYTES:
+            read += len(line) + passed
+            if read >= READ_BYTES:
                 self.cut_short = True
                 return
 
@@ -141,12 +145,6 @@ def _open_without_links(names: Sequence[str]) -> int:
         return os.open(names[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     finally:
         os.close(folder)
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        return sorted(entries, key=lambda entry: entry.name)
-    return []
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -61,7 +61,10 @@ class Target:
     def __init__(
         self, workspace: Path, change: FileChange, listed: set[str], blobs: BlobStore
     ) -> None:
-        self.workspace, self.change, self.after, self.blobs = workspace, change, change.after, blobs
+        self.workspace = workspace
+        self.blobs = blobs
+        self.change = change
+        self.after = change.after
         self.names = split_path(change.path)
         self.path = workspace.joinpath(*self.names)
         self.parent = change.path.rpartition("/")[0]
@@ -71,15 +74,11 @@ class Target:
             home = home.rpartition("/")[0]
         self.home_names = split_path(home) if home else []
         self.home = workspace.joinpath(*self.home_names)
-        stem = f"{self.home}/.refold-{digest_of(os.fsencode(self.relative))[:16]}"
+        stem = f"{self.home}/.refold-{digest_of(os.fsencode('/'.join(self.names)))[:16]}"
         self.draft, self.backup, self.marker = f"{stem}.draft", f"{stem}.backup", f"{stem}.marker"
         self.status: os.stat_result | None = None
         self.found: FileState | None = None
         self.in_place = False
-
-    @property
-    def relative(self) -> str:
-        return "/".join(self.names)
 
     def inspect(self) -> None:
         with naming(self.change.path):
@@ -95,6 +94,7 @@ class Target:
         return False
 
     def is_ours_to_finish(self) -> bool:
+        """Whether it is still as before, or as a killed write would have left it."""
         try:
             self.inspect()
         except FileError:
@@ -117,7 +117,8 @@ class Target:
         if not (self.found.blob and ends[0].blob and ends[1].blob):
             return False
         # An interrupted overwrite leaves, at each offset, the old byte or the new one.
-        content, old, new = self.path.read_bytes(), *(self.blobs[end.blob or ""] for end in ends)
+        content = self.path.read_bytes()
+        old, new = self.blobs[ends[0].blob], self.blobs[ends[1].blob]
         return min(len(old), len(new)) <= len(content) <= max(len(old), len(new)) and all(
             byte in pair for byte, pair in zip(content, zip_longest(old, new), strict=False)
         )
@@ -132,7 +133,7 @@ class Target:
         # The old content too: without it the write could never be undone.
         for state in (self.change.before, self.after):
             if state and state.blob:
-                self.blobs[state.blob]
+                self.blobs[state.blob]  # Raises if it is missing or damaged.
 
     def check_untouched(self) -> None:
         if _identity(status_of(self.workspace, self.names)) != _identity(self.status):
@@ -188,9 +189,8 @@ class Target:
         if self.in_place:
             os.unlink(self.draft)  # It has shown that there is room; now the room is needed.
             self._mark(undo)
-            undo.add(
-                self.change.path, _overwrite, self.path, self.path.read_bytes(), mode_of(self.found)
-            )
+            old_content = self.path.read_bytes()
+            undo.add(self.change.path, _overwrite, self.path, old_content, mode_of(self.found))
             _overwrite(self.path, self.blobs[self.after.blob or ""], mode_of(self.after))
             return
         if self.found and not is_folder(self.found) and not is_folder(self.after):
@@ -209,12 +209,8 @@ class Target:
     def set_mode(self, undo: Undo) -> None:
         if self.keeps_its_entry or is_folder(self.after):
             with opened(self.path, os.O_RDONLY) as descriptor:
-                undo.add(
-                    self.change.path,
-                    os.chmod,
-                    self.path,
-                    stat.S_IMODE(os.fstat(descriptor).st_mode),
-                )
+                old_mode = stat.S_IMODE(os.fstat(descriptor).st_mode)
+                undo.add(self.change.path, os.chmod, self.path, old_mode)
                 os.fchmod(descriptor, mode_of(self.after))
                 os.fsync(descriptor)
 
@@ -271,7 +267,10 @@ def _copy_ownership(path: Path, status: os.stat_result, descriptor: int) -> None
 
 
 def _remove(path: str | Path) -> None:
-    (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+    if stat.S_ISDIR(os.lstat(path).st_mode):
+        os.rmdir(path)
+    else:
+        os.unlink(path)
 
 
 def _identity(status: os.stat_result | None) -> tuple[int, ...] | None:

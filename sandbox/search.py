@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import anyio
@@ -46,8 +47,9 @@ async def run(search: Search) -> tuple[list[str], bool]:
             with suppress(ProcessLookupError):
                 process.kill()
         if code not in (0, -signal.SIGALRM):
-            problem = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
-            raise RefoldError(f"The search failed: {problem.strip().rpartition(chr(10))[2]}")
+            said = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
+            problem = said.strip().rpartition("\n")[2]
+            raise RefoldError(f"The search failed: {problem}")
     return printed.decode(errors="replace").split("\n")[:-1], code == 0
 
 
@@ -64,8 +66,9 @@ def _hits(search: Search) -> Iterator[str]:
                 if found := pattern.search(line):
                     start = max(0, found.start() - _AROUND_CHARS)
                     shown = line[start : found.start() + 2 * _AROUND_CHARS]
-                    more = passed or start + len(shown) < len(line)
-                    yield f"{name}:{number}:{'…' * bool(start)}{shown}{'…' * bool(more)}"
+                    before = "…" if start else ""
+                    after = "…" if passed or start + len(shown) < len(line) else ""
+                    yield f"{name}:{number}:{before}{shown}{after}"
             if partly or text.cut_short:
                 yield f"{name}: [only partly searched: it, or a line of it, is too long]"
 
@@ -74,7 +77,7 @@ def _main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(LIMIT_S)  # It ends the process, even if refold has died.
     search = msgspec.convert(json.load(sys.stdin), Search)
-    for _, hit in zip(range(search.most), _hits(search), strict=False):
+    for hit in islice(_hits(search), search.most):
         sys.stdout.buffer.write(f"{hit}\n".encode())
         sys.stdout.buffer.flush()
 

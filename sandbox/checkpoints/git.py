@@ -72,13 +72,13 @@ def way_up(folder: str) -> list[str]:
 
 
 def head_of(workspace: os.PathLike[str]) -> tuple[str | None, str | None]:
-    return Repository(way_up(os.fspath(workspace))[-1]).head()
+    return _repository_around(workspace).head()
 
 
 def head_moved_at(workspace: os.PathLike[str]) -> int:
     """In nanoseconds, or 0 if nothing tells."""
     moved_ns = 0
-    for path in Repository(way_up(os.fspath(workspace))[-1]).head_files():
+    for path in _repository_around(workspace).head_files():
         with suppress(OSError, ValueError):
             moved_ns = max(moved_ns, os.lstat(path).st_ctime_ns)
     return moved_ns
@@ -98,6 +98,10 @@ def excludes_file(repository: Repository | None) -> str:
         if path := _configured_excludes(config):
             return os.path.join(repository.top if repository else "/", path)
     return f"{folder}/git/ignore"
+
+
+def _repository_around(workspace: os.PathLike[str]) -> Repository:
+    return Repository(way_up(os.fspath(workspace))[-1])
 
 
 def _configured_excludes(config: str) -> str | None:

@@ -36,9 +36,11 @@ class _Scope:
 
     def __init__(self, repository: Repository | None) -> None:
         self.repository = repository
-        files = [excludes_file(repository), *([repository.exclude] if repository else [])]
-        sources = [*files, *([repository.index, repository.config] if repository else [])]
-        self._stamps = {path: file_stamp(path) for path in sources}
+        files, others = [excludes_file(repository)], []
+        if repository:
+            files.append(repository.exclude)
+            others = [repository.index, repository.config]
+        self._stamps = {path: file_stamp(path) for path in (*files, *others)}
         self.patterns = [pattern for path in files for pattern in _parse(read_file(path))]
         self._tracked: dict[str, str] | None = None
 

@@ -61,9 +61,9 @@ class Lifeline:
             gap, path = self._held.pop(descriptor)
             if path not in covered and not os.path.lexists(self._workspace / path):
                 room -= os.fstat(descriptor).st_size
-                saved[gap] = (room >= 0 and _copy(descriptor, folder / path)) or saved.get(
-                    gap, False
-                )
+                saved.setdefault(gap, False)
+                if room >= 0 and _copy(descriptor, folder / path):
+                    saved[gap] = True
             os.close(descriptor)
         return saved
 
@@ -81,7 +81,8 @@ class Lifeline:
     def _files_in(self, gap: str) -> Iterator[str]:
         waiting, room = deque([gap]), _NAMES_MAX
         while waiting:
-            place = self._workspace / (path := waiting.popleft())
+            path = waiting.popleft()
+            place = self._workspace / path
             if _REBUILT.fullmatch(place.name) or os.path.islink(place):
                 continue
             try:

@@ -44,6 +44,13 @@ def read_start(
         os.close(descriptor)
 
 
+def list_folder(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
+    """Its entries by name, or none if it cannot be read."""
+    with suppress(OSError), os.scandir(os.fspath(folder)) as entries:
+        return sorted(entries, key=lambda entry: entry.name)
+    return []
+
+
 def read_file(path: str | os.PathLike[str], flags: int = 0) -> bytes:
     """A regular file's bytes, or none if it cannot be read."""
     with suppress(OSError, ValueError):

@@ -16,6 +16,7 @@ from refold.sandbox.files import (
     StaleFileError,
     is_folder,
     locate,
+    mode_of,
     read_state,
     settle_changes,
     write_changes,
@@ -152,7 +153,7 @@ class _Planner:
         )
         for change in changes:
             if change.after and change.after.blob:
-                self._content(change.path, change.after.blob)
+                self._content(change.path, change.after.blob)  # Raises if it is missing.
         if store and not self._conflicts:
             with self._blobs.batch() as put:
                 for change in changes:
@@ -166,6 +167,7 @@ class _Planner:
     def _merge(
         self, path: str, base: FileState | None, ours: FileState | None, theirs: FileState | None
     ) -> FileState | None:
+        """Carry out the step from `base` to `theirs` on `ours`, which is what is there."""
         if is_folder(ours) and is_folder(theirs):
             return theirs if self._force else ours
         if is_folder(ours) and is_folder(base):
@@ -175,8 +177,8 @@ class _Planner:
         if base and base.blob and ours and ours.blob and theirs and theirs.blob:
             blob = self._merge_contents(path, base.blob, ours.blob, theirs.blob)
             # Each bit that the step flips takes the step's value.
-            flipped = (base.mode or 0) ^ (theirs.mode or 0)
-            return FileState(blob, (ours.mode or 0) & ~flipped | (theirs.mode or 0) & flipped)
+            flipped = mode_of(base) ^ mode_of(theirs)
+            return FileState(blob, (mode_of(ours) & ~flipped) | (mode_of(theirs) & flipped))
         if self._force:
             return theirs
         if base is None and ours and theirs and ours.blob and ours.blob == theirs.blob:
@@ -202,7 +204,8 @@ class _Planner:
         merged = merge(*versions, force=self._force)
         if merged is None:
             raise _Clash("the same lines have changed since")
-        self._merged[digest := digest_of(merged)] = merged
+        digest = digest_of(merged)
+        self._merged[digest] = merged
         return digest
 
     def _read(self, path: str) -> FileState | None:

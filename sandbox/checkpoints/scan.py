@@ -65,13 +65,15 @@ class Scan:
     ) -> None:
         """`cached` is given to a session's first scan, which makes sure of every file's blob."""
         self._site, self._tree, self._limits = site, site.tree, site.limits
-        self._put, self._findings, self._cached, self._progress = put, findings, cached, progress
+        self._put = put
+        self._findings = findings
+        self._cached = cached
+        self._progress = progress
         self._deadline = time.monotonic() + site.limits.scan_s
         self._is_full = False
         self._seen = 0
-        self._flagged: dict[
-            str, set[str]
-        ] = {}  # By folder: names whose stamp is not to be trusted.
+        # By folder: names whose stamp is not to be trusted.
+        self._flagged: dict[str, set[str]] = {}
         self._visited: set[str] = set()
         self._folders: deque[tuple[str, Entry | None, os.stat_result]] = deque()
         self._large: list[tuple[int, str, Entry | None]] = []
@@ -141,7 +143,8 @@ class Scan:
         self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
     ) -> None:
         folder = self._tree.folders.setdefault(path, Folder())
-        is_first_sight, folder.inode = folder.inode is None, (status.st_dev, status.st_ino)
+        is_first_sight = folder.inode is None
+        folder.inode = (status.st_dev, status.st_ino)
         reason = self._why_not_list(path, old)
         names = {*folder.entries, *self._tree.pins.get(path, ())}
         if reason == "ignored":
@@ -174,6 +177,7 @@ class Scan:
         return "over the cap" if self._is_full or self._is_spent() else None
 
     def _list(self, folder: Folder, descriptor: int) -> set[str] | None:
+        """The names in it, or None if they would take the tree over the cap."""
         room = max(self._limits.paths - self._tree.count, 0) + len(folder.entries)
         with os.scandir(descriptor) as found:
             names = {entry.name for entry in islice(found, room + 1)}
@@ -288,6 +292,7 @@ class Scan:
         return self._tree.count > self._limits.paths or time.monotonic() > self._deadline
 
     def _after_failure(self, path: str, old: Entry | None, error: OSError) -> Entry:
+        """The entry for a path that could not be read."""
         if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
             return ABSENT
         if error.errno != errno.EACCES:
@@ -302,6 +307,7 @@ class Scan:
         reason: Reason | None,
         wanted: Set[str],
     ) -> None:
+        """`wanted` are the names in it that are followed even if the folder is not covered."""
         new = Entry(status.st_mode, stamp=stamp_of(status) if reason else 0, reason=reason)
         self._tree.set(path, new)
         if self._findings:

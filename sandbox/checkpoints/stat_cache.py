@@ -29,8 +29,7 @@ class StatCache:
     def save(self, tree: Tree) -> None:
         digests = {
             entry.stamp: entry.content
-            for folder in tree.folders.values()
-            for entry in folder.entries.values()
+            for entry in tree.entries()
             if entry.stamp and stat.S_ISREG(entry.mode)
         }
         if digests != self.digests:

@@ -52,20 +52,22 @@ class Tracker:
         self._looked_ns = 0
 
     def start(self, progress: Progress) -> Snapshot:
-        tree, self._findings, self._looked_ns = Tree(), Findings(), file_clock_ns()
+        tree = Tree()
+        self._findings = Findings()
+        self._looked_ns = file_clock_ns()
         with self._blobs.batch() as put:
             site = self._first_scan(tree, put, None, progress)
             uncovered = tree.uncovered()
             manifest = write_manifest(tree.listings(), uncovered, put)
         self._site = site
-        entries = (entry for folder in tree.folders.values() for entry in folder.entries.values())
-        files = sum(bool(entry.content) for entry in entries)
+        files = sum(1 for entry in tree.entries() if entry.content)
         return Snapshot(manifest, files, *_head(site), uncovered)
 
     def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
         """Carry on from the log. The next look reports all that differs from it."""
         tree = Tree.from_inventory(read_inventory(manifest, changes, self._blobs))
-        self._findings, self._looked_ns = Findings(), 0  # The log does not keep inodes.
+        self._findings = Findings()
+        self._looked_ns = 0  # The log does not keep inodes.
         with self._blobs.batch() as put:
             site = self._first_scan(tree, put, self._findings, progress)
         self._site = site
@@ -80,7 +82,7 @@ class Tracker:
         site = self._site
         if site is None:
             raise RuntimeError("the tracker has not been started")
-        was_replaced = self._inode(site.workspace) != site.tree.folders[""].inode
+        was_replaced = _inode(site.workspace) != site.tree.folders[""].inode
         since_ns, self._looked_ns = self._looked_ns, file_clock_ns()
         paths = site.watcher.drain()
         if scan or was_replaced:
@@ -116,14 +118,15 @@ class Tracker:
     ) -> Site:
         self.close()
         workspace, limits = os.path.realpath(self._workspace), self._limits
-        self._inode(workspace)
+        _inode(workspace)  # Raises if it cannot be read.
         own = {
             os.path.relpath(os.path.realpath(folder), workspace)
             for folder in (self._home, self._blobs.folder)
         }
         if "." in own:
             raise RefoldError(f"{workspace} holds refold's own state; work in another folder")
-        cache, ignores = StatCache(self._home, workspace, self._blobs), Ignores(workspace)
+        cache = StatCache(self._home, workspace, self._blobs)
+        ignores = Ignores(workspace)
         watcher = Watcher(
             workspace, watches_max=limits.watches, file_watches_max=limits.file_watches
         )
@@ -136,13 +139,13 @@ class Tracker:
         cache.save(tree)
         return site
 
-    @staticmethod
-    def _inode(workspace: str) -> tuple[int, int]:
-        try:
-            status = os.stat(f"{workspace}/")
-        except OSError as error:
-            raise RefoldError(f"cannot read the workspace {workspace}: {error.strerror}") from error
-        return status.st_dev, status.st_ino
+
+def _inode(workspace: str) -> tuple[int, int]:
+    try:
+        status = os.stat(f"{workspace}/")
+    except OSError as error:
+        raise RefoldError(f"cannot read the workspace {workspace}: {error.strerror}") from error
+    return status.st_dev, status.st_ino
 
 
 def _head(site: Site) -> tuple[str | None, str | None]:

@@ -64,10 +64,10 @@ class Tree:
         for path, state in inventory.files.items():
             tree._restore(path, _entry(state))
         for path, reason in inventory.uncovered.items():
-            known = None if path == "." else tree.get(decode_path(path))
             if path == ".":
                 tree.top = Entry(FOLDER.mode, reason=reason)
             else:
+                known = tree.get(decode_path(path))
                 tree._restore(path, Entry(known.mode if known else 0, reason=reason))
         for above in inventory.uncovered:
             for path in inventory.absent.get(above, set()).difference(inventory.uncovered):
@@ -79,9 +79,11 @@ class Tree:
         return tree
 
     def get(self, path: str) -> Entry | None:
+        if not path:
+            return self.top
         above, _, name = path.rpartition("/")
         folder = self.folders.get(above)
-        return (folder.entries.get(name) if folder else None) if path else self.top
+        return folder.entries.get(name) if folder else None
 
     def set(self, path: str, entry: Entry | None) -> None:
         if not path:
@@ -106,10 +108,9 @@ class Tree:
         above, _, name = path.rpartition("/")
         return name in self.pins.get(above, ())
 
-    def entries(self) -> Iterator[tuple[str, Entry]]:
-        for path, folder in self.folders.items():
-            for name, entry in folder.entries.items():
-                yield join(path, name), entry
+    def entries(self) -> Iterator[Entry]:
+        for folder in self.folders.values():
+            yield from folder.entries.values()
 
     def gaps(self) -> Iterator[tuple[str, Reason]]:
         if self.top.reason:

@@ -85,9 +85,9 @@ def launch(backend: str, policy: Policy, environment: Mapping[str, str]) -> Laun
 
 def refusal(reasons: Mapping[str, object]) -> SandboxUnavailable:
     listed = "; ".join(f"{backend}: {reason}" for backend, reason in reasons.items())
-    best = next(iter(reasons))
-    fix = BACKENDS.get("bubblewrap" if best == "landlock" else best)
-    return SandboxUnavailable(
-        f"commands are refused, as no sandbox works here ({listed})"
-        + (f". {fix.fix}" if fix else "")
-    )
+    message = f"commands are refused, as no sandbox works here ({listed})"
+    first = next(iter(reasons))
+    # Installing bubblewrap is easier than changing the kernel, and it can enforce more.
+    if advised := BACKENDS.get("bubblewrap" if first == "landlock" else first):
+        message += f". {advised.fix}"
+    return SandboxUnavailable(message)

@@ -95,7 +95,7 @@ class Broker:
             socket.socket(socket.AF_UNIX, kind | socket.SOCK_NONBLOCK) as probe,
         ):
             probe.connect(file)
-            listener = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+            listener = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # Its process id.
             poll = select.poll()
             poll.register(theirs, select.POLLIN)
             if listener == os.getpid() and poll.poll(0):
@@ -103,13 +103,12 @@ class Broker:
                 self._files.add(_identity(file))
 
     def _connect(self, theirs: socket.socket, thread: int, address: bytes, launch: Launch) -> None:
-        isolated = launch.own_namespaces and not launch.network
         with ExitStack() as stack:
             if theirs.family == socket.AF_NETLINK:
                 if any(address[4:]):  # Anyone but the kernel takes a privilege, which we may have.
                     raise OSError(errno.EPERM, "not the kernel")
             elif theirs.family != socket.AF_UNIX:
-                if not isolated and not launch.network:
+                if not launch.has_own_loopback and not launch.network:
                     self._require_own_server(address)
             elif name := address[2:].partition(b"\0")[0]:
                 file = stack.enter_context(_file_of(thread, name))
@@ -117,7 +116,7 @@ class Broker:
                     if _identity(file) not in self._files:
                         raise OSError(errno.ECONNREFUSED, "not the sandbox's")
                 address = address[:2] + os.fsencode(file)
-            elif not isolated:
+            elif not launch.has_own_loopback:
                 raise OSError(errno.ECONNREFUSED, "an abstract name, which may be the host's")
             call("connect", theirs.fileno(), address, len(address))
 

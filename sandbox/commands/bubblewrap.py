@@ -5,13 +5,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from refold.sandbox.commands.policy import Launch, Policy, innermost, pinned, trusted_program
-
-TMP = Path("/tmp")
+from refold.sandbox.commands.policy import TMP, Launch, Policy, innermost, pinned, trusted_program
 
 
 def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
-    temp = Path("/var/tmp") if TMP in (policy.workspace, *policy.writable) else TMP
+    temp = policy.temp_mount
     mounts: dict[Path, tuple[str | Path, ...]] = {Path("/"): ("--ro-bind", "/")}
     for path in _needed_from_tmp(policy, environment):
         mounts[path] = ("--ro-bind", path)
@@ -37,8 +35,8 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
             mounts[path] = ("--ro-bind", "/dev/null")
 
     # No --die-with-parent: the supervisor outlives refold just long enough to note the time.
-    arguments = [trusted_program("bwrap", policy, environment), "--as-pid-1", "--chdir", "/"]
-    arguments += ["--unshare-pid", "--unshare-ipc"]
+    arguments = [trusted_program("bwrap", policy.work_folders, environment)]
+    arguments += ["--as-pid-1", "--chdir", "/", "--unshare-pid", "--unshare-ipc"]
     if not policy.network and not policy.loopback:
         arguments.append("--unshare-net")
     elif not policy.network and os.getuid():
@@ -62,7 +60,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
 def _needed_from_tmp(policy: Policy, environment: Mapping[str, str]) -> set[Path]:
     """The folders of the real /tmp that hold the project or something the environment names."""
     named = [Path(part) for value in environment.values() for part in value.split(os.pathsep)]
-    paths = [policy.workspace, *policy.writable, *policy.read_only, *named]
+    paths = [*policy.work_folders, *policy.read_only, *named]
     paths.append(Path(sys.executable).resolve())
     tops = {Path(*path.parts[:3]) for path in paths if TMP in path.parents}
     return {top for top in tops if top.name != ".." and os.path.exists(top)}

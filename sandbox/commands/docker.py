@@ -40,7 +40,10 @@ class Container(Launch, frozen=True, kw_only=True):
     def confine(self, command: Command) -> tuple[Command, Command]:
         mark = f"REFOLD_JOB={uuid4().hex}"
         options = ["--workdir", str(command.workdir), "--env", mark]
-        options += ["--interactive"] * (command.stdin or command.tty) + ["--tty"] * command.tty
+        if command.stdin or command.tty:
+            options.append("--interactive")
+        if command.tty:
+            options.append("--tty")
         for name, value in command.environment.items():
             if self.hosts_own.get(name) != value and name != b"PATH":
                 options += ["--env", os.fsdecode(name)]  # docker takes the value from its own.
@@ -60,14 +63,16 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
         raise Unusable("no sandbox_image is set")
     if policy.proxy_port:
         raise Unusable("cannot keep commands to the allowed hosts; use bubblewrap, or --network")
-    program, name = trusted_program("docker", policy, environment), f"refold-{uuid4().hex[:12]}"
-    temp = Path("/var/tmp" if Path("/tmp") in (policy.workspace, *policy.writable) else "/tmp")
+    program = trusted_program("docker", policy.work_folders, environment)
+    name = f"refold-{uuid4().hex[:12]}"
+    temp = policy.temp_mount
     offline = f"container:{policy.loopback}" if policy.loopback else "none"
     holder = [program, "run", "--rm", "--interactive", "--init", "--pull", "never", "--name", name]
     holder += ["--network", "host" if policy.network else offline]
     holder += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges"]
     holder += ["--user", f"{os.getuid()}:{os.getgid()}", "--env", f"HOME={temp}"]
-    holder += ["--cap-add", "DAC_OVERRIDE"] * (os.getuid() == 0)
+    if os.getuid() == 0:
+        holder += ["--cap-add", "DAC_OVERRIDE"]
     for fields in _mounts(policy, temp):
         holder += ["--mount", ",".join('"{}"'.format(each.replace('"', '""')) for each in fields)]
     holder += ["--entrypoint", "sh", "--", policy.image, "-c", HOLD]

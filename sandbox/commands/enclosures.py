@@ -56,7 +56,7 @@ class Enclosures:
 
     async def get(self, backend: str, policy: Policy, role: Hashable) -> Enclosure:
         """The one last used in this role if it still fits, or else a new one in its place."""
-        paths = (*policy.writable, *policy.read_only, *policy.hidden, *dict(policy.stand_ins))
+        paths = (*policy.writable, *policy.protected)
         basis: list[object] = [backend, policy, *map(identity, paths)]
         if backend == "landlock":
             # It grants the home folder entry by entry, and saving ~/.gitconfig makes a new one.
@@ -107,17 +107,15 @@ class Enclosures:
         os.close(self._stamp)
 
     async def _set_up(self, backend: str, policy: Policy, basis: object) -> Enclosure:
-        untried = backend != backends.UNCONFINED and not backends.BACKENDS[backend].tried
-        policy = replace(
-            policy,
-            # A link may have appeared on the way to a secret since the session began.
-            hidden=tuple(Path(os.path.realpath(path)) for path in policy.hidden),
-            read_only=(*policy.read_only, *[self._scratch.proof] * untried),
-        )
+        confined = backend != backends.UNCONFINED
+        untried = confined and not backends.BACKENDS[backend].tried
+        # A link may have appeared on the way to a secret since the session began.
+        policy = replace(policy, hidden=tuple(Path(os.path.realpath(p)) for p in policy.hidden))
+        if untried:
+            policy = replace(policy, read_only=(*policy.read_only, self._scratch.proof))
         launch, connection = await self._launch(backend, policy)
         if launch.temp == policy.temp:
             launch = replace(launch, temp=self._scratch.short_name_of_temp())
-        confined = backend != backends.UNCONFINED
         environment = for_commands(self._environment, policy, launch, confined=confined)
         enclosure = Enclosure(
             basis=basis, launch=launch, connection=connection, environment=encoded(environment)
@@ -136,45 +134,53 @@ class Enclosures:
         The layers need bubblewrap 0.11, and do not suit every file system.
         """
         wanted = self._caches(policy)
-        for loopback, layered in dict.fromkeys(
-            product((self._network.loopback, None), (wanted, ()))
-        ):
+        *hopeful, plainest = dict.fromkeys(product((self._network.loopback, None), (wanted, ())))
+
+        async def attempt(
+            loopback: str | None, layered: tuple[Path, ...]
+        ) -> tuple[Launch, Connection]:
             tried = replace(policy, loopback=loopback, caches=layered)
             launch = backends.launch(backend, tried, self._environment)
             try:
                 connected = await self._connect(launch)
-                break
-            except BaseException as error:
+            except BaseException:
                 launch.close()
-                if not (loopback or layered) or not isinstance(error, Unusable):
-                    raise
-        self._overlays_work &= layered == wanted
-        return connected
+                raise
+            if layered != wanted:
+                self._overlays_work = False
+            return connected
+
+        for choice in hopeful:
+            with suppress(Unusable):
+                return await attempt(*choice)
+        return await attempt(*plainest)
 
     def _caches(self, policy: Policy) -> tuple[Path, ...]:
         """A throwaway layer is held in memory, which is no place for downloads."""
         if policy.network or policy.proxy_port or not self._overlays_work:
             return ()
-        others = (policy.workspace, *policy.writable, *policy.hidden)
-        return caches.worth_showing(self._environment, others)
+        return caches.worth_showing(self._environment, (*policy.work_folders, *policy.hidden))
 
     async def _connect(self, launch: Launch) -> tuple[Launch, Connection]:
         kind = launch.filtered, launch.network
         shared = None if launch.wrapper else self._shared.get(kind)
         if shared and shared.alive:
             return launch, shared
-        isolated = launch.own_namespaces and not launch.network
-        connection = Connection(
-            launch, self._network.join if isolated and launch.loopback else None
-        )
-        opened = await connection.start(self._stamp, new_network=isolated and not launch.loopback)
+        # The first launch with a loopback of its own makes it, and later ones join that.
+        joins = launch.has_own_loopback and bool(launch.loopback)
+        makes = launch.has_own_loopback and not launch.loopback
+        connection = Connection(launch, self._network.join if joins else None)
+        opened = await connection.start(self._stamp, new_network=makes)
         self._connections.append(connection)
         self._network.adopt(opened, launch)
         if not launch.wrapper:
             self._shared[kind] = connection
-        return replace(launch, loopback=self._network.loopback) if isolated else launch, connection
+        if launch.has_own_loopback:
+            launch = replace(launch, loopback=self._network.loopback)
+        return launch, connection
 
     async def _hold(self, enclosure: Enclosure) -> Job:
+        """Start the launch's holder, and wait until it is ready."""
         said, spoke = bytearray(), anyio.Event()
 
         def hear(chunk: bytes) -> None:
@@ -230,6 +236,7 @@ class Enclosures:
             self._close_unused()
 
     def _note_time(self, nanoseconds: int) -> None:
+        """When the last job ended, or 0 while one runs. A recovery goes by this."""
         with storing(self._scratch.stamp):
             write_stamp(self._stamp, nanoseconds)
 

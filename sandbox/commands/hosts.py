@@ -26,8 +26,7 @@ def parse_host(pattern: str) -> tuple[str, int | None]:
 def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
     """With no port, whether any is allowed."""
     return any(
-        (host.endswith(name[1:]) and not _is_address(host) if name[0] == "*" else host == name)
-        and (port is None or only_port in (None, port))
+        _fits(host, name) and (port is None or only_port in (None, port))
         for name, only_port in map(parse_host, patterns)
     )
 
@@ -35,6 +34,12 @@ def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
 def is_local_name(host: str) -> bool:
     """Whether the name says by itself where it leads, with no name server to trust."""
     return host.rpartition(".")[2] == "localhost" or _is_address(host)
+
+
+def _fits(host: str, name: str) -> bool:
+    if name.startswith("*."):
+        return host.endswith(name[1:]) and not _is_address(host)
+    return host == name
 
 
 def _is_address(host: str) -> bool:

@@ -44,12 +44,16 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
 
 def launch_with_abi(policy: Policy, abi: int) -> Launch:
     for secret in filter(os.path.exists, policy.hidden):
-        if any(secret.is_relative_to(folder) for folder in (policy.workspace, *policy.writable)):
+        if any(secret.is_relative_to(folder) for folder in policy.work_folders):
             raise Unusable(
                 f"cannot hide {secret}, which is inside the workspace or a writable folder"
             )
 
-    handled = FIRST_RIGHTS | REFER * (abi >= REFER_ABI) | TRUNCATE * (abi >= TRUNCATE_ABI)
+    handled = FIRST_RIGHTS
+    if abi >= REFER_ABI:
+        handled |= REFER
+    if abi >= TRUNCATE_ABI:
+        handled |= TRUNCATE
     ruleset = _ruleset(handled, 0)
     for path, rights in _grants(policy):
         with suppress(OSError):  # What is gone or out of reach needs no grant.
@@ -97,6 +101,7 @@ def _grants(policy: Policy) -> Iterator[tuple[Path, int]]:
 
 
 def _all_but(excluded: set[Path]) -> Iterator[Path]:
+    """Paths that between them cover everything else: the siblings at each level."""
     above = {folder for path in excluded for folder in path.parents}
     for folder in above:
         if excluded.isdisjoint((folder, *folder.parents)):

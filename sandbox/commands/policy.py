@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError
 
+TMP = Path("/tmp")
+
 
 class SandboxUnavailable(RefoldError):
     """No backend can confine the command as asked, so it is not run."""
@@ -42,6 +44,20 @@ class Policy(Struct, frozen=True, kw_only=True):
     # An earlier launch of this session made a loopback, which this one is to share.
     loopback: str | None = None
 
+    @property
+    def work_folders(self) -> tuple[Path, ...]:
+        """The workspace, even if it is read-only now, and the writable folders."""
+        return (self.workspace, *self.writable)
+
+    @property
+    def protected(self) -> tuple[Path, ...]:
+        return (*self.read_only, *self.hidden, *(file for file, _ in self.stand_ins))
+
+    @property
+    def temp_mount(self) -> Path:
+        """Where a backend with mounts shows `temp`: at /tmp, unless the real one is wanted."""
+        return Path("/var/tmp") if TMP in self.work_folders else TMP
+
 
 class Command(Struct, frozen=True, kw_only=True):
     arguments: list[bytes]
@@ -66,6 +82,10 @@ class Launch(Struct, frozen=True, kw_only=True):
     loopback: str | None = None  # For the next policy.
     holder: tuple[str, ...] = ()  # Runs for as long as the sandbox, and prints a line when ready.
 
+    @property
+    def has_own_loopback(self) -> bool:
+        return self.own_namespaces and not self.network
+
     def confine(self, command: Command) -> tuple[Command, Command | None]:
         """What the supervisor runs, and what stops that if a signal does not."""
         return command, None
@@ -85,13 +105,13 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 
 def innermost(path: Path, folders: Iterable[Path]) -> Path | None:
+    """The deepest of the folders that holds the path, or is it."""
     return max((folder for folder in folders if path.is_relative_to(folder)), default=None)
 
 
 def pinned(policy: Policy) -> set[Path]:
     """The writable folders above a protected path, which must not be renamed."""
-    protected = [*policy.read_only, *policy.hidden, *dict(policy.stand_ins)]
-    protected = list(filter(os.path.exists, protected))
+    protected = list(filter(os.path.exists, policy.protected))
     return {
         folder
         for path in protected
@@ -100,12 +120,12 @@ def pinned(policy: Policy) -> set[Path]:
     }
 
 
-def trusted_program(name: str, policy: Policy, environment: Mapping[str, str]) -> str:
-    """Find a backend's program, but never one that a command could have written."""
-    exposed = {policy.workspace, *policy.writable} - {Path("/")}
+def trusted_program(name: str, exposed: Iterable[Path], environment: Mapping[str, str]) -> str:
+    """Find a program, but never in the `exposed` folders, where a command could have put it."""
+    suspect = set(exposed) - {Path("/")}
     for folder in map(Path, os.get_exec_path(environment)):
-        program = shutil.which(folder / name) if folder.is_absolute() else None
-        places = [folder.resolve(), Path(program).resolve()] if program else []
-        if places and not any(innermost(place, exposed) for place in places):
-            return str(program)
+        if folder.is_absolute() and (program := shutil.which(folder / name)):
+            places = (folder.resolve(), Path(program).resolve())
+            if not any(innermost(place, suspect) for place in places):
+                return str(program)
     raise Unusable("not installed")

@@ -35,6 +35,7 @@ def enclosing(workspace: Path) -> Repository | None:
 
 
 def at(worktree: Path, workspace: Path) -> Repository | None:
+    """The repository whose top is this folder, if there is one."""
     entry = worktree / ".git"
     if not os.path.exists(entry) or (worktree != workspace and worktree.resolve() != worktree):
         return None

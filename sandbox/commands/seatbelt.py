@@ -60,7 +60,7 @@ class Seatbelt(Launch, frozen=True, kw_only=True):
 
 
 def launch(policy: Policy, environment: Mapping[str, str]) -> Launch:
-    program = trusted_program("sandbox-exec", policy, environment)
+    program = trusted_program("sandbox-exec", policy.work_folders, environment)
     rules, parameters = [BASE], []
     for index, (rule, path) in enumerate(_path_rules(policy)):
         rules.append(rule.format(f'(param "P{index}")'))

@@ -50,10 +50,8 @@ SOCKET_TYPE = 0xF
 INTERNET = (socket.AF_INET, socket.AF_INET6)
 FAST_OPEN, SET_SIGNAL = 0x20000000, 10
 PIDFD_GETFD = 438
-LISTENER, WAIT_KILLABLE = (
-    1 << 3,
-    1 << 5,
-)  # The second, from Linux 5.19, keeps a call from repeating.
+LISTENER = 1 << 3
+WAIT_KILLABLE = 1 << 5  # From Linux 5.19. It keeps a call from repeating.
 ALLOW = 0x7FFF0000
 ASK_BROKER = 0x7FC00000
 REFUSE = 0x50000 | errno.EPERM

@@ -185,7 +185,7 @@ class Job:
         if self.code is not None and not self.reported:
             self.reported = True
             try:  # noqa: SIM105
-                self.control.send(b"%d%s" % (self.code, b"+" * bool(self.roots)))
+                self.control.send(b"%d%s" % (self.code, b"+" if self.roots else b""))
             except OSError:
                 pass
         if self.stopped_at is None:

@@ -50,8 +50,9 @@ class Outliner:
             if answer.endswith(b"\n"):
                 return msgspec.json.decode(answer, type=list[Symbol])
             if process.wait() > 0:
-                problem = (self._finalize() or b"").decode(errors="replace").strip()
-                raise RefoldError(f"the parser failed: {problem.rpartition(chr(10))[2]}")
+                said = (self._finalize() or b"").decode(errors="replace")
+                problem = said.strip().rpartition("\n")[2]
+                raise RefoldError(f"the parser failed: {problem}")
             self._finalize()
             return []
 

@@ -49,8 +49,9 @@ def apply_hunks(content: bytes, hunks: list[Hunk], effort: limits.Effort) -> byt
     # Deleting the last line must not take the newline of the line before it.
     if not final_newline and any(slots[-2:]):
         ending = endings[-1] if endings else "\n"
-        if not (result.removesuffix(ending) or "\n").endswith("\n"):
-            result = result.removesuffix(ending)
+        shorter = result.removesuffix(ending)
+        if shorter and not shorter.endswith("\n"):  # An empty last line is nothing without it.
+            result = shorter
     return (bom + result).encode(errors="surrogateescape")
 
 

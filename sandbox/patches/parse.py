@@ -209,6 +209,7 @@ def _hunks(body: _Numbered) -> list[Hunk]:
         elif hunk and _END_OF_FILE.fullmatch(line.rstrip()):
             hunk.at_end = True
         elif hunk and hunk.lines and line.rstrip() == _NO_NEWLINE:
+            # After a removed line alone, it says that the new text gains the newline.
             hunk.final_newline = hunk.lines[-1].sign == "-" and hunk.final_newline is None
         elif line.startswith("***"):
             raise _at(number, line, "that marker is unknown or out of place")
@@ -232,9 +233,12 @@ def _hunk_line(line: str) -> Line:
 def _read_hunk_header(hunk: Hunk, text: str) -> None:
     if hint := _LINE_HINT.fullmatch(text.strip()):
         # In a unified diff, an empty range names the line before it.
-        hunk.hint = max(int(hint[1]) - (hint[2] != "0"), 0)
+        line = int(hint[1])
+        hunk.hint = line if hint[2] == "0" else max(line - 1, 0)
         hunk.heading = (hint[3] or "").strip()
-    elif (anchor := text.rstrip().removesuffix("@@").rstrip()).strip() not in ("", "...", "…"):
+        return
+    anchor = text.rstrip().removesuffix("@@").rstrip()
+    if anchor.strip() not in ("", "...", "…"):
         hunk.anchors.append(anchor.removeprefix(" "))
 
 

@@ -63,8 +63,9 @@ class Placer:
 
     def place(self, hunk: Hunk) -> tuple[int, Hunk]:
         """The index of the hunk's first old line, and the hunk as it matched."""
-        places, matched = self._places(hunk), hunk
-        if not places and (matched := _without_last_blanks(hunk)) != hunk:
+        places = self._places(hunk)
+        matched = hunk if places else _without_last_blanks(hunk)
+        if not places and matched != hunk:
             places = self._places(matched)
         if not places:
             raise self._no_match(hunk)
@@ -75,7 +76,8 @@ class Placer:
         for sign, _ in matched.lines:
             if sign == "-":
                 self._removed[index] = True
-            index += sign != "+"
+            if sign != "+":
+                index += 1
             if sign != " ":
                 self._cursor = index  # The next hunk may share this one's trailing context.
         return places[0], matched

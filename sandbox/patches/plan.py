@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from refold.events.blobs import BlobStore
 from refold.events.files import FileChange, FileState
@@ -163,23 +164,26 @@ class _Planner:
                 continue
             history = self._histories.get(path, _History(origin=None))
             edited = path in sources or history.origin == path
+            action: Literal["added", "modified", "moved", "deleted"]
+            if path in sources:
+                action = "moved"
+            elif new:
+                action = "modified" if old else "added"
+            else:
+                action = "deleted"
             yield PatchedFile(
                 path=tree.name(path),
-                action=(
-                    "moved" if path in sources
-                    else "modified" if old and new
-                    else "added" if new
-                    else "deleted"
-                ),
+                action=action,
                 added=history.added if edited else _line_count(new),
                 removed=history.removed if edited else _line_count(old),
                 source=tree.name(sources[path]) if path in sources else None,
-            )  # fmt: skip
+            )
 
 
 def _line_count(entry: Entry | None) -> int:
-    content = entry and entry.content
-    return content.count(b"\n") + (not content.endswith(b"\n")) if content else 0
+    if not entry or not entry.content:
+        return 0
+    return entry.content.removesuffix(b"\n").count(b"\n") + 1
 
 
 def _stored(entry: Entry | None, blobs: BlobStore) -> FileState | None:

@@ -63,7 +63,8 @@ class Tree:
             path = path.parent if name == ".." else path / name
             if (pending or follow) and (target := self._link_at(path)) is not None:
                 self._refuse_protected(path)
-                if (links := links + 1) > _LINKS_FOLLOWED:
+                links += 1
+                if links > _LINKS_FOLLOWED:
                     raise PatchError("its symbolic links form a loop.")
                 path = path.parent
                 pending += reversed(Path(target).parts)

@@ -23,13 +23,8 @@ from refold.sandbox.trees.repository import PrivateRepository
 
 # Files are dated long ago, so that any write shows, and no cache takes one for its source.
 DATED_FROM_S = 1_000_000_000
-_AGENTS_FOLDERS = (
-    ".refold",
-    ".claude",
-    ".agents",
-    ".codex",
-    ".dscode",
-)  # Hooks run what they hold.
+# Hooks run what these hold.
+_AGENTS_FOLDERS = (".refold", ".claude", ".agents", ".codex", ".dscode")
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -101,7 +96,8 @@ def _build(order: Order, progress: Callable[[], None]) -> WorkingTree:
         whole = [path for path in lent if path not in large and encode_path(path) not in files]
         main.exclude([*beside, *(within + path for path in whole)])
         main.overlook([f":(literal){within}{path}" for path in large])
-        main.overlook([f":(literal,exclude){within}"] if within else [])
+        if within:
+            main.overlook([f":(literal,exclude){within}"])
     return WorkingTree(folder, lender.environment(order.environment), tuple(map(encode_path, lent)))
 
 
@@ -115,15 +111,16 @@ class _Gaps:
         covered = set(map(decode_path, files))
         folders = {path.rpartition("/")[0] for path in covered} | {""}
         folders |= {decode_path(path) for path, state in files.items() if state.is_folder}
-        lent_whole = "\0"
+        lent_whole = None
+        # In this order, all that is inside a folder comes right after it.
         for folder in sorted(folders, key=lambda folder: folder and f"{folder}/"):
-            if folder.startswith(lent_whole):
+            if lent_whole and folder.startswith(lent_whole):
                 continue
             with suppress(OSError):
                 names = os.listdir(f"{self._source}/{folder}")
                 if not RULE_NAMES.isdisjoint(names):
                     self._ignores.load(folder)
-                missing = [path for name in names if (path := join(folder, name)) not in covered]
+                missing = {join(folder, name) for name in names} - covered
                 # Part of an environment is covered if it ignores itself, as uv's do.
                 if missing and folder and self._is_dependency(folder):
                     lent_whole = f"{folder}/"
@@ -137,7 +134,8 @@ class _Gaps:
         if origin.name == ".git" or self._is_dependency(path) or self._is_large(path):
             yield path
         elif path.partition("/")[0] in _AGENTS_FOLDERS and origin.is_dir():
-            yield from [path] * self._ignores.ignores(path, is_folder=True)
+            if self._ignores.ignores(path, is_folder=True):
+                yield path
         elif origin.name == "build":  # Where setuptools keeps a strict editable install.
             yield from (join(path, each.name) for each in origin.glob("__editable__.*"))
 

@@ -53,7 +53,8 @@ class Claim:
         self.place = Place(root, own_top, own_top / source.relative_to(top))
         self.filling = threading.Lock()  # Held by a thread that writes there.
         self.is_large = False
-        self._record, self._is_closed = _record(home, name), False
+        self._record = _record(home, name)
+        self._is_closed = False
         with storing(self._record):
             make_private_folder(self._record.parent)
             self._lock = os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -106,11 +107,15 @@ class Claim:
 
 
 def abandoned(home: Path, name: str) -> Path | None:
-    """Not one that a restart or a cleaner may have damaged: the harm would pass for work."""
+    """The folder that a dead owner left.
+
+    Not one that a restart or a cleaner may have damaged: the harm would pass for work.
+    """
     up_s = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
     for record in _unowned(_record(home, name)):
         with suppress(OSError):
-            if (root := _root(folder := _folder(record))) and folder.is_dir():
+            folder = _folder(record)
+            if (root := _root(folder)) and folder.is_dir():
                 return folder if (root / _WHOLE).stat().st_mtime > time.time() - up_s else None
     return None
 
@@ -149,6 +154,7 @@ def _record(home: Path, name: str) -> Path:
 
 
 def _unowned(record: Path) -> Iterator[Path]:
+    """Yields the record, and keeps it locked meanwhile, only if it exists and has no owner."""
     with suppress(FileNotFoundError), record.open("rb") as file:
         if _try_lock(file.fileno(), fcntl.LOCK_SH):
             yield record
@@ -166,7 +172,7 @@ def _folder(record: Path) -> Path:
 
 
 def _root(folder: Path) -> Path | None:
-    """Once a restart has emptied the temporary folder, anyone may take the name."""
+    """Its root, if that is the user's own: after a restart, anyone may take the name."""
     with suppress(OSError):
         for above in folder.parents:
             if ROOT_NAME.fullmatch(above.name):

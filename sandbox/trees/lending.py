@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from refold.sandbox.checkpoints.reading import read_file
+from refold.sandbox.checkpoints.reading import list_folder, read_file
 from refold.sandbox.commands.paths import CREDENTIAL_VARIABLES
 
 _DEPENDENCIES = re.compile(r"node_modules|bower_components|vendor|Pods|.+\.egg-info")
@@ -61,7 +61,8 @@ class Lender:
             self._fill(origin.resolve(), place, "")
         else:
             self._link(origin, place)
-            self.needed += [origin.resolve()] * origin.is_symlink()
+            if origin.is_symlink():
+                self.needed.append(origin.resolve())
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """`given`, leading to the tree's code."""
@@ -84,6 +85,7 @@ class Lender:
         }
 
     def _stand_in_for(self, environment: Path) -> None:
+        """Lend a virtual environment from outside the project too, if it points into it."""
         pointers = environment.glob("lib/*/site-packages/*")
         if any(
             os.fsencode(self._source) in read_file(file)
@@ -107,7 +109,7 @@ class Lender:
             return
         # Checkpoints may cover the top of an environment, and would take a link for a new file.
         is_all_real = _TREE_OF_LINKS in str(origin) or os.path.isfile(origin / "pyvenv.cfg")
-        for entry in _entries(origin):
+        for entry in list_folder(origin):
             path, there, here = inside + entry.name, Path(entry.path), place / entry.name
             if entry.name in _CACHES or self._is_hidden(there):
                 continue
@@ -123,6 +125,7 @@ class Lender:
                 self._link(there, here)
 
     def _copy_pointer(self, origin: Path, place: Path) -> bool:
+        """Copy a small text file with the paths in it moved. False if it is not one."""
         status = origin.stat()
         content = read_file(origin) if status.st_size <= _POINTER_BYTES_MAX else b""
         if not content or b"\0" in content:
@@ -135,11 +138,12 @@ class Lender:
         return True
 
     def _link(self, origin: Path, place: Path) -> None:
+        """A folder that holds something hidden is linked entry by entry, without that."""
         if self._is_hidden(origin):
             return
         if any(Path(os.path.realpath(origin)) in secret.parents for secret in self._hidden):
             if not origin.is_symlink() and _make_folder(place):
-                for entry in _entries(origin):
+                for entry in list_folder(origin):
                     self._link(origin / entry.name, place / entry.name)
         elif not os.path.lexists(place):
             place.symlink_to(origin)
@@ -168,9 +172,3 @@ def _make_folder(place: Path) -> bool:
     with suppress(FileExistsError):
         place.mkdir()
     return place.is_dir() and not place.is_symlink()
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with suppress(OSError):
-        return list(os.scandir(folder))
-    return []

@@ -8,13 +8,14 @@ import re
 import subprocess
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
 from refold.events.errors import RefoldError
 from refold.events.files import decode_path
 from refold.sandbox.checkpoints.git import Repository, excludes_file
 from refold.sandbox.checkpoints.reading import read_file
-from refold.sandbox.commands.policy import Policy, Unusable, trusted_program
+from refold.sandbox.commands.policy import Unusable, trusted_program
 
 # The settings that decide what counts as a change, or who commits. None can name a program.
 _CARRIED_OVER = {
@@ -60,7 +61,9 @@ class PrivateRepository:
             for index in (own / "index", *own.glob("sharedindex.*")):
                 self._copy(own, index.name)
         self._write("HEAD", os.fsencode(f"ref: {ref or 'refs/heads/main'}\n"))
-        if (head := head if commit is None else commit) and (commit or secrets):
+        if commit is not None:
+            head = commit
+        if head and (commit or secrets):
             self._git("read-tree", head)
         if secrets:
             head = self._start_afresh(secrets, has_commit=bool(head))
@@ -90,14 +93,7 @@ class PrivateRepository:
             cut = [each + b"\n" for each in parents if set(parents[each]) - parents.keys()]
             if cut:
                 self._write("shallow", read_file(self._folder / "shallow") + b"".join(cut))
-            pack = (
-                "pack-objects",
-                "--revs",
-                "--window=0",
-                "--compression=1",
-                "--missing=allow-any",
-            )
-            self._git(*pack, ".git/objects/pack/pack", stdin=f"{commit}\n".encode())
+            self._pack(f"{commit}\n".encode(), "--revs", "--compression=1", "--missing=allow-any")
         (self._folder / "objects/info/alternates").unlink()
 
     def _start_afresh(self, secrets: Collection[str], *, has_commit: bool) -> str | None:
@@ -106,8 +102,7 @@ class PrivateRepository:
             paths = self._git("ls-files", "-z", "--", *(f":(literal){path}" for path in secrets))
             self._git("update-index", "--force-remove", "-z", "--stdin", stdin=paths)
             blobs = re.findall(rb"(?:^|\0)1[02]0\d+ (\w+)", self._git("ls-files", "-z", "--stage"))
-            listing = b"".join(blob + b"\n" for blob in blobs)
-            self._git("pack-objects", "--window=0", ".git/objects/pack/pack", stdin=listing)
+            self._pack(b"".join(blob + b"\n" for blob in blobs))
         (self._folder / "objects/info/alternates").unlink()
         if not has_commit or not (tree := self._git("write-tree").decode().strip()):
             return None
@@ -115,9 +110,10 @@ class PrivateRepository:
         message = "The last commit, without hidden paths or history"
         return self._git(*author, "commit-tree", "-m", message, tree).decode().strip()
 
-    def _config(self) -> bytes:
-        from io import BytesIO
+    def _pack(self, listing: bytes, *options: str) -> None:
+        self._git("pack-objects", "--window=0", *options, ".git/objects/pack/pack", stdin=listing)
 
+    def _config(self) -> bytes:
         from dulwich.config import ConfigFile
 
         config, written = ConfigFile(), BytesIO()
@@ -144,9 +140,8 @@ class PrivateRepository:
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Does nothing if git is not installed: then no command can miss it."""
-        exposed = Policy(workspace=Path(self._source.top), temp=self._top)
         try:
-            program = trusted_program("git", exposed, self._environment)
+            program = trusted_program("git", [Path(self._source.top)], self._environment)
         except Unusable:
             return b""
         alone = {"GIT_DIR": ".git", "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
