@@ -1,8 +1,10 @@
 """Deleting what a command has made."""
 
+import errno
 import os
 import shutil
 import stat
+import subprocess
 from pathlib import Path
 
 
@@ -11,11 +13,17 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    unlock(path)
-    for parent, folders, _ in os.walk(path):
-        for name in folders:
-            unlock(Path(parent, name))
-    shutil.rmtree(path)
+    try:
+        unlock(path)
+        for parent, folders, _ in os.walk(path):
+            for name in folders:
+                unlock(Path(parent, name))
+        shutil.rmtree(path)
+    except (RecursionError, OSError) as error:
+        # A command can nest folders deeper than Python recurses, or than a path can be long.
+        rm = ["rm", "-rf", "--", os.fspath(path)]
+        if subprocess.run(rm, env={"PATH": os.defpath}, capture_output=True).returncode:
+            raise OSError(errno.ENOTEMPTY, "it cannot be removed", str(path)) from error
 
 
 def unlock(path: str | Path, mode: int | None = None) -> None:

@@ -197,3 +197,13 @@ async def test_apply_patch_inside_a_script_gets_a_note(project):
     ran = await project.run("touch f; apply_patch <<'EOF'\n*** Begin Patch\nEOF\necho done")
 
     assert "on its own" in ran.notes
+
+
+async def test_temporary_folders_are_removed_however_deep_a_command_nests_them(project):
+    nest = "for _ in range(2100): os.mkdir('d'); os.chdir('d')"
+    ran = await project.python(f"import os; os.chdir(os.environ['TMPDIR'])\n{nest}")
+    assert ran.code == 0, ran.output
+
+    await project.sandbox.aclose()
+
+    assert not list(project.home.glob("sandbox/*"))
