@@ -349,3 +349,12 @@ def test_a_file_that_is_not_a_session_is_refused_and_nothing_is_written(user, co
 
     assert refused.code and "notes.jsonl" in refused.err
     assert [path.name for path in user.project.iterdir()] == ["notes.jsonl"]
+
+
+def test_a_file_with_a_key_stays_out_of_the_page_also_when_the_agent_copies_it(user):
+    user.write("untouched.py", f"TOKEN = '{TOKEN}'\nNEXT_TO_IT = 1\n")
+    user.ask("Go.", [shell("cp untouched.py copy.py"), DONE])
+
+    html = view(user).read_text()
+
+    assert "contents withheld" in html and TOKEN not in html and "NEXT_TO_IT" not in html
