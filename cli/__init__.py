@@ -1,4 +1,16 @@
-"""The command line."""
+"""The command line. Start reading at app.py.
+
+app, headless        `refold` itself, and `refold -p`
+commands/            the subcommands
+interactive/         the terminal
+acp/                 the editor protocol
+view/                the HTML page
+wording/             what they all say
+arguments, options   the arguments and flags that commands share
+terminal, tables     writing to the user
+progress, waiting    showing that work goes on
+piped                reading standard input
+"""
 
 import gc
 import sys

@@ -15,52 +15,67 @@ from refold.events.errors import RefoldError, UsageError
 
 COMPLETION_VARIABLE = "_REFOLD_COMPLETE"
 
-# Each is imported only when it is used or listed.
-SUBCOMMANDS = {
-    "demo": "demo",
-    "sessions": "reports",
-    "log": "reports",
-    "status": "reports",
-    "undo": "travel",
-    "redo": "travel",
-    "rollback": "travel",
-    "fork": "travel",
-    "diff": "changes",
-    "blame": "changes",
-    "bisect": "changes",
-    "audit": "audit",
-    "view": "view",
-    "request": "replay",
-    "replay": "replay",
-    "compare": "compare",
-    "eval": "evaluate",
-    "export": "transfer",
-    "import": "transfer",
-    "verify": "integrity",
-    "purge": "integrity",
-    "compact": "context",
-    "exclude": "context",
-    "memory": "memory",
-    "search": "search",
-    "graph": "search",
-    "index": "search",
-    "usage": "usage",
-    "models": "models",
-    "login": "login",
-    "logout": "login",
-    "config": "config",
-    "grants": "grants",
-    "trust": "trust",
-    "mcp": "mcp",
-    "doctor": "doctor",
-    "acp": "acp",
-    "completion": "completion",
-    "salvage": "upkeep",
-    "delete": "upkeep",
-    "gc": "upkeep",
+# The sections of --help. In each, a subcommand and its module in commands/, imported only on use.
+SECTIONS = {
+    "Set up": {
+        "demo": "demo",
+        "login": "login",
+        "logout": "login",
+        "models": "models",
+        "config": "config",
+        "doctor": "doctor",
+        "completion": "completion",
+    },
+    "Go back": {
+        "undo": "travel",
+        "redo": "travel",
+        "rollback": "travel",
+        "fork": "travel",
+    },
+    "See what happened": {
+        "sessions": "reports",
+        "status": "reports",
+        "log": "reports",
+        "diff": "changes",
+        "blame": "changes",
+        "audit": "audit",
+        "usage": "usage",
+        "view": "view",
+        "request": "replay",
+    },
+    "Run it again": {
+        "replay": "replay",
+        "bisect": "bisect",
+        "compare": "compare",
+        "eval": "evaluate",
+    },
+    "Context and search": {
+        "compact": "context",
+        "exclude": "context",
+        "memory": "memory",
+        "search": "search",
+        "graph": "search",
+        "index": "search",
+    },
+    "Allow and connect": {
+        "trust": "trust",
+        "grants": "grants",
+        "mcp": "mcp",
+        "acp": "acp",
+    },
+    "Share and clean up": {
+        "export": "transfer",
+        "import": "transfer",
+        "verify": "integrity",
+        "purge": "integrity",
+        "salvage": "upkeep",
+        "delete": "upkeep",
+        "gc": "upkeep",
+    },
 }
+SUBCOMMANDS = {name: module for section in SECTIONS.values() for name, module in section.items()}
 
-_EXAMPLES = """\b
+_EXAMPLES = """\
 Examples:
   refold demo                          see it work, with no key or network
   refold                               work in this folder, interactively
@@ -71,7 +86,7 @@ Examples:
   refold log last                      see what happened
   refold undo                          take back the last turn, keep your edits
 
-\b
+`refold COMMAND --help` says more of each command.
 Exit codes: 0 done, 1 failed, 2 bad usage, 3 limit reached, 130 interrupted.
 Sessions are kept in $REFOLD_HOME (default ~/.refold)."""
 
@@ -83,11 +98,19 @@ class Refold(click.Group):
         return list(SUBCOMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in SUBCOMMANDS:
-            return None
-        module = importlib.import_module(f"refold.cli.{SUBCOMMANDS[cmd_name]}")
-        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
-        return next(command for command in commands if command.name == cmd_name)
+        return _subcommand(cmd_name) if cmd_name in SUBCOMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, SUBCOMMANDS))
+        for title, names in SECTIONS.items():
+            rows = [
+                (name.ljust(width), _subcommand(name).get_short_help_str(200)) for name in names
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write(f"\n{self.epilog}\n")  # As it is written, and level with the sections.
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         args = list(args)
@@ -111,6 +134,12 @@ class Refold(click.Group):
         ctx.meta["words"] = click.Command.parse_args(self, ctx, args)
         ctx.args = []
         return []
+
+
+def _subcommand(name: str) -> click.Command:
+    module = importlib.import_module(f"refold.cli.commands.{SUBCOMMANDS[name]}")
+    found = {each.name: each for each in vars(module).values() if isinstance(each, click.Command)}
+    return found[name]
 
 
 def _refuse_a_typo(word: str) -> None:

@@ -8,6 +8,11 @@ import click
 from refold.events.home import Home
 from refold.events.projects import find_log, project_of
 
+POINTS = (
+    "A point is an event's number (the state just after it), "
+    "turn:N (just before prompt N) or start."
+)
+
 session_argument = click.argument("session", default="last")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import anyio
 
-from refold.cli import words
-from refold.cli.advice import explained
 from refold.cli.piped import piped_text
 from refold.cli.progress import Progress
 from refold.cli.terminal import say, say_json, tell, write
+from refold.cli.wording import words
+from refold.cli.wording.advice import explained
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.journal import Listener

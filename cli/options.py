@@ -1,6 +1,6 @@
 """The flags that choose a session's model, its access and its limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -69,6 +69,21 @@ limit_options: Callable[[Any], Any] = together(
         "--max-cost", type=float, callback=amount, metavar="USD", help="Stop at this cost."
     ),
 )
+trial_options: Callable[[Any], Any] = together(
+    click.option(
+        "--model", "models", multiple=True, metavar="PROVIDER[/MODEL]", help="Give one for each."
+    ),
+    model_settings,
+    access_options,
+    click.option(
+        "--timeout",
+        "timeout_s",
+        type=float,
+        default=1800,
+        metavar="SECONDS",
+        help="Stop a model after this long. Default: 1800.",
+    ),
+)
 
 
 def choices(options: dict[str, Any]) -> "tuple[ModelChoice, AccessChoice]":
@@ -81,3 +96,9 @@ def choices(options: dict[str, Any]) -> "tuple[ModelChoice, AccessChoice]":
         ModelChoice(**given(ModelChoice.__struct_fields__)),
         AccessChoice(**given(AccessChoice.__struct_fields__)),
     )
+
+
+def trial_choices(
+    models: Sequence[str | None], options: dict[str, Any]
+) -> "tuple[list[ModelChoice], AccessChoice]":
+    return [choices(options | {"model": name})[0] for name in models], choices(options)[1]

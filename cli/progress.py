@@ -4,9 +4,9 @@ import time
 
 import anyio
 
-from refold.cli import words
-from refold.cli.notices import Notices
 from refold.cli.terminal import STDERR, is_terminal, one_line, show_status, tell
+from refold.cli.wording import words
+from refold.cli.wording.notices import Notices
 from refold.events import types as ev
 from refold.events.state import State
 from refold.runtime.loop.decide import retry_wait_s

@@ -69,8 +69,8 @@ class ExportedSession(pytest.File):
 
 class Replay(pytest.Item):
     def runtest(self) -> None:
-        from refold.cli.replay_words import report_lines
         from refold.cli.terminal import plain
+        from refold.cli.wording.replay_words import report_lines
         from refold.events.errors import RefoldError
         from refold.events.home import Home
         from refold.runtime.replay.run import replay

@@ -5,12 +5,15 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from refold.events.lines import inert
+
+Line = tuple[str, str | None]  # A text, and its style.
 
 STDOUT, STDERR = 1, 2
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
@@ -77,6 +80,11 @@ def say(text: str = "", style: str | None = None, descriptor: int = STDOUT) -> N
     if style and is_terminal(descriptor) and not os.environ.get("NO_COLOR"):
         text = f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
     write(f"{text}\n".encode(sys.getfilesystemencoding(), "replace"), descriptor)
+
+
+def say_lines(lines: Iterable[Line]) -> None:
+    for text, style in lines:
+        say(text, style)
 
 
 def tell(text: str = "", style: str | None = None) -> None:

@@ -10,7 +10,3 @@ asking   a question as a permission request
 prompts  content blocks as a prompt
 menus    the modes, models and commands on offer
 """
-
-from refold.cli.acp.command import acp
-
-__all__ = ["acp"]

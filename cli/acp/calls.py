@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from acp import schema
 
-from refold.cli import words
 from refold.cli.terminal import one_line, plain
+from refold.cli.wording import words
 from refold.events.files import FileChange, FileState, shown_path
 from refold.events.history import Printed, Result, Step
 from refold.events.values import ToolCall

@@ -7,11 +7,11 @@ from itertools import takewhile
 from acp import schema
 from pydantic import BaseModel
 
-from refold.cli import words
 from refold.cli.acp import calls, menus
 from refold.cli.acp.wire import Wire
-from refold.cli.notices import Notices
 from refold.cli.terminal import one_line, plain
+from refold.cli.wording import words
+from refold.cli.wording.notices import Notices
 from refold.events import types as ev
 from refold.events.files import FileChange
 from refold.events.history import Step, uncompacted

@@ -10,13 +10,14 @@ from acp import RequestError, schema
 from acp.connection import Connection
 from pydantic import ValidationError
 
-from refold.cli import search, travel
 from refold.cli.acp import asking, menus
 from refold.cli.acp.calls import fenced
 from refold.cli.acp.feed import Feed
 from refold.cli.acp.prompts import Block, prompt_of
 from refold.cli.acp.wire import Wire, as_json
-from refold.cli.advice import explained
+from refold.cli.commands import search
+from refold.cli.wording import travel_words
+from refold.cli.wording.advice import explained
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import Answer, Decision, Question, Session, upkeep
@@ -118,7 +119,7 @@ class Thread:
                 await self._move(move[1:], force=bool(words))
                 return None
             case [("/save" | "/memory") as name, *rest]:
-                from refold.cli.memory_words import slash
+                from refold.cli.wording.memory_words import slash
 
                 self.feed.say(fenced(slash(name[1:], "".join(rest), self.session.memories)))
                 return None
@@ -135,11 +136,16 @@ class Thread:
     async def _move(self, move: str, *, force: bool) -> None:
         planned = await self.session.rollback(move, force=force)
         if planned.conflicts:
-            lines = [*travel.conflicts_of(planned)]
+            lines = [*travel_words.conflicts_of(planned)]
             outcome = f"Nothing was written. `/{move} force` overwrites these."
         else:
-            lines = [*travel.changes_of(planned, preview=False), *travel.leftovers_of(planned)]
-            outcome = travel.outcome_of(planned, self.session).replace("`refold redo`", "/redo")
+            lines = [
+                *travel_words.changes_of(planned, preview=False),
+                *travel_words.leftovers_of(planned),
+            ]
+            outcome = travel_words.outcome_of(planned, self.session).replace(
+                "`refold redo`", "/redo"
+            )
         self.feed.say(fenced("\n".join([*(text for text, _ in lines), outcome])))
 
     def _stop_reason(self, answer: Answer) -> schema.StopReason:

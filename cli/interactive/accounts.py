@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
-from refold.cli import words
 from refold.cli.arguments import home
 from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Menu, Option
+from refold.cli.wording import words
 from refold.events.errors import UsageError
 from refold.events.values import Effort
 from refold.runtime import ModelChoice, settings

@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from refold.cli import words
 from refold.cli.interactive.commands import BY_NAME, COMMANDS
 from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Completion, Option
 from refold.cli.terminal import plain
+from refold.cli.wording import words
 
 if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk

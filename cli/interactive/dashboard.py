@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from refold.cli import words
 from refold.cli.interactive.completion import Completer
 from refold.cli.interactive.ink import ACCENT, cropped, painted, safe
 from refold.cli.interactive.screen import Completion, View
 from refold.cli.interactive.wording import duration
 from refold.cli.terminal import one_line
+from refold.cli.wording import words
 
 if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk

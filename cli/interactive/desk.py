@@ -12,8 +12,6 @@ from pathlib import Path
 
 import anyio
 
-from refold.cli import words
-from refold.cli.advice import explained
 from refold.cli.interactive import blocks, modes, outside, sessions, travel
 from refold.cli.interactive.approvals import approve
 from refold.cli.interactive.commands import BY_NAME
@@ -22,6 +20,8 @@ from refold.cli.interactive.inputs import Inputs
 from refold.cli.interactive.screen import Intent, Launch, Menu, Option, Screen, View
 from refold.cli.interactive.transcript import Transcript
 from refold.cli.interactive.wording import duration
+from refold.cli.wording import words
+from refold.cli.wording.advice import explained
 from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.state import State

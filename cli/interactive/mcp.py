@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from refold.cli.mcp import lines
+from refold.cli.wording.mcp_words import lines
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:

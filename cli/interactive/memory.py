@@ -15,6 +15,6 @@ async def memory(desk: "Desk", argument: str) -> None:
 
 
 def _answer(desk: "Desk", name: str, argument: str) -> None:
-    from refold.cli.memory_words import slash
+    from refold.cli.wording.memory_words import slash
 
     desk.transcript.quote(slash(name, argument, desk.session.memories))

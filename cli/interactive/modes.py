@@ -3,9 +3,9 @@
 import re
 from typing import TYPE_CHECKING
 
-from refold.cli import words
 from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Menu, Option
+from refold.cli.wording import words
 from refold.events.access import Permission
 from refold.events.errors import UsageError
 from refold.runtime import AccessChoice

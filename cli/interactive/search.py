@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from refold.cli.search import in_session
+from refold.cli.commands.search import in_session
 
 if TYPE_CHECKING:
     from refold.cli.interactive.desk import Desk

@@ -13,13 +13,13 @@ import anyio
 from msgspec.structs import asdict
 from rich.text import Text
 
-from refold.cli import words
 from refold.cli.arguments import home
 from refold.cli.interactive import accounts
 from refold.cli.interactive.ink import ACCENT, label, safe, wrapped
 from refold.cli.interactive.inputs import earlier_prompts
 from refold.cli.interactive.screen import Menu, Option
 from refold.cli.options import choices
+from refold.cli.wording import words
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import AccessChoice, ModelChoice, Session, upkeep

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from refold.cli import words
 from refold.cli.interactive.ink import ACCENT, cropped, safe
 from refold.cli.terminal import one_line
+from refold.cli.wording import words
 from refold.events import types as ev
 from refold.events.team import Team
 

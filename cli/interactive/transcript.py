@@ -7,7 +7,6 @@ from itertools import takewhile
 
 from rich.text import Text
 
-from refold.cli import words
 from refold.cli.interactive import blocks
 from refold.cli.interactive.blocks import Folder
 from refold.cli.interactive.ink import cropped, lines_of, painted, paragraphs, printed, safe
@@ -15,7 +14,8 @@ from refold.cli.interactive.prose import Prose, markdown
 from refold.cli.interactive.screen import Screen
 from refold.cli.interactive.team import Board
 from refold.cli.interactive.wording import duration, here
-from refold.cli.notices import Notices
+from refold.cli.wording import words
+from refold.cli.wording.notices import Notices
 from refold.events import types as ev
 from refold.events.errors import BlobError
 from refold.events.files import FileChange

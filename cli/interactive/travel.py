@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from refold.cli import travel, words
 from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Menu, Option
-from refold.cli.tree import Row, rows_of
+from refold.cli.terminal import Line
+from refold.cli.wording import travel_words, words
+from refold.cli.wording.tree import Row, rows_of
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import decode_path, some_paths
@@ -119,8 +120,8 @@ async def _move(desk: "Desk", to: str, doing: str) -> ev.Scope | None:
         if chosen._replace(scope=way.scope) != way:
             way = chosen
         elif done := await _rollback(desk, to, chosen, planned):
-            outcome = travel.outcome_of(done, desk.session)
-            desk.transcript.notes([*travel.leftovers_of(done), (outcome, "green")])
+            outcome = travel_words.outcome_of(done, desk.session)
+            desk.transcript.notes([*travel_words.leftovers_of(done), (outcome, "green")])
             desk.dashboard.completer.forget_files()
             return chosen.scope
         else:
@@ -159,7 +160,7 @@ async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way |
     if planned.move == "redo":
         talk_only = {}
     if planned.conflicts:
-        desk.transcript.notes(travel.conflicts_of(planned))
+        desk.transcript.notes(travel_words.conflicts_of(planned))
         title = "These have changed since. Nothing is written yet"
         paths = tuple(decode_path(conflict.path) for conflict in planned.conflicts)
         ways = {
@@ -186,9 +187,12 @@ async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way |
 
 
 def _preview(desk: "Desk", planned: Rollback, doing: str) -> None:
-    lines: list[travel.Line] = []
+    lines: list[Line] = []
     if planned.changes:
-        lines += [(f"{doing} would change:", "bold"), *travel.changes_of(planned, preview=True)]
+        lines += [
+            (f"{doing} would change:", "bold"),
+            *travel_words.changes_of(planned, preview=True),
+        ]
     if uncertain := _uncertain(planned):
         lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))
         lines += [(words.name(path), None) for path in uncertain]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from refold.cli import words
 from refold.cli.interactive.ink import ACCENT, cropped, label
+from refold.cli.wording import words
 from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
 from refold.events.errors import UsageError

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from refold.cli import words
 from refold.cli.terminal import one_line
 from refold.cli.view.diffs import Diffs
 from refold.cli.view.items import Item, Items
+from refold.cli.wording import words
 from refold.events import VERSION, audit
 from refold.events import types as ev
 from refold.events.blobs import BlobStore

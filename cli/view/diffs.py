@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from refold.cli import words
+from refold.cli.wording import words
 from refold.events.audit import Author, File
 from refold.events.blobs import BlobStore
 from refold.events.errors import BlobError

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from refold.cli import trial_words
 from refold.cli.arguments import home
 from refold.cli.terminal import plain, tell
-from refold.cli.view.command import drawn, is_someone_elses
+from refold.cli.view.drawing import drawn, is_someone_elses
 from refold.cli.view.page import static_page
 from refold.cli.waiting import waiting
+from refold.cli.wording import trial_words
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime.transfer.exporting import replacing
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from refold.cli import call_words, words
 from refold.cli.view import markdown
 from refold.cli.view.diffs import Diffs, withheld_file
+from refold.cli.wording import call_words, words
 from refold.events import audit
 from refold.events import types as ev
 from refold.events.state import State

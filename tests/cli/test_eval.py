@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from refold.cli.trial_words import caveats
+from refold.cli.wording.trial_words import caveats
 from refold.runtime import AccessChoice, RefoldError
 from refold.runtime.trials import EXAMPLES, Run, evaluate
 from refold.runtime.trials.scores import score

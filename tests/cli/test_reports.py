@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -51,7 +52,7 @@ def test_offline_commands_need_no_key_and_load_no_http_client(user):
 @pytest.mark.parametrize("module", sorted(set(SUBCOMMANDS.values())))
 def test_a_command_loads_with_no_other_imported_before_it(module):
     """Most runs in these tests start warm, which would hide a cycle of imports."""
-    code = f"import refold.cli.app, refold.cli.{module}"
+    code = f"import refold.cli.app, refold.cli.commands.{module}"
     run = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
 
     assert run.returncode == 0, run.stderr
@@ -59,7 +60,11 @@ def test_a_command_loads_with_no_other_imported_before_it(module):
 
 def test_version_and_help(user):
     assert user.run("--version").expect().out == f"refold {VERSION}\n"
-    assert 'refold -p "fix the failing test"' in user.run("--help").expect().out
+    shown = user.run("--help", env=user.env | {"COLUMNS": "82"}).expect().out
+
+    assert 'refold -p "fix the failing test"' in shown and "\nGo back:\n  undo " in shown
+    for name in SUBCOMMANDS:
+        assert re.search(rf"^  {name} +[A-Z].*[^.]\.$", shown, re.M), "a summary fits on one line"
 
 
 def test_the_demo_really_fixes_a_test_with_no_key(user):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from refold.cli.advice import explained
+from refold.cli.wording.advice import explained
 from refold.events import types as ev
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose, providers

@@ -107,7 +107,7 @@ def _serve(descriptor):
     from refold.cli import app, main
 
     for module in app.SUBCOMMANDS.values():
-        importlib.import_module(f"refold.cli.{module}")
+        importlib.import_module(f"refold.cli.commands.{module}")
     import_ahead()
     gc.freeze()
 

@@ -7,9 +7,9 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from refold.cli.advice import explained
 from refold.cli.interactive.commands import BY_NAME
 from refold.cli.interactive.wording import here
+from refold.cli.wording.advice import explained
 from refold.events.types import ModelFailed
 from refold.runtime import ModelChoice
 from refold.runtime.providers import catalog

@@ -1,0 +1,183 @@
+"""`bisect`: the step at which a command starts to fail."""
+
+import os
+import shlex
+import signal
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refold.cli.arguments import json_option, log_named, session_argument
+from refold.cli.commands.subject import Subject, call_of, show_patches
+from refold.cli.terminal import one_line, say, say_json, tell
+from refold.cli.waiting import waiting
+from refold.cli.wording import words
+from refold.events.errors import UsageError
+from refold.events.files import decode_path
+from refold.events.timeline import moment_at
+
+if TYPE_CHECKING:
+    from refold.runtime.changes.bisect import Bisection, Trial
+    from refold.runtime.changes.origin import Origin
+
+_OUTPUT_LINES = 15
+_CANNOT_RUN = (126, 127)  # The shell's codes for "not executable" and "not found".
+_NOT_FOUND = {
+    "nothing_changed": "No file changed on this session's branch, so there is nothing to try.",
+    "always_fails": "The command fails from the start, and at every step that was tried.",
+    "fixed": "The command fails from the start, and passes at the end. No step broke it.",
+    "never_fails": "The command passes at every step that was tried, the last one included. "
+    "Edits made since the session's last call are not in its log.",
+}
+
+
+class _EndsWithCommand(click.Command):
+    """All that follows `--` is the command, so the session before it can be left out."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.allow_extra_args = cut == len(args)  # The missing `--` is the better complaint.
+        rest = super().parse_args(ctx, args[:cut])
+        given = args[cut + 1 :]
+        if not "".join(given).strip():
+            ctx.fail("Give a command after `--`, as in: refold bisect last -- pytest -x.")
+        ctx.params["command"] = given[0] if len(given) == 1 else shlex.join(given)
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND"]
+
+
+@click.command(cls=_EndsWithCommand)
+@session_argument
+@click.option("--link", "links", multiple=True, metavar="DIR", help="Lend DIR, read-only.")
+@click.option(
+    "--timeout",
+    "timeout_s",
+    type=float,
+    default=600,
+    metavar="SECONDS",
+    help="A run that takes longer fails. Default: 600.",
+)
+@json_option
+@waiting("bisecting")
+def bisect(
+    session: str, links: tuple[str, ...], timeout_s: float, as_json: bool, command: str
+) -> int:
+    """Find the step at which a command starts to fail.
+
+    It runs on the recorded files in a temporary folder, sandboxed and offline. .git and ignored
+    folders are not in the log: lend what the command needs, as in --link .venv.
+
+    Exits 0 if it finds the step, and 1 if there is none.
+    """
+    import anyio
+
+    if not 0 < timeout_s < 10**6:
+        raise UsageError("--timeout must be above 0 and below a million seconds")
+    subject = Subject(log_named(session))
+    lent = [subject.inside(link) for link in links]
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
+    found = anyio.run(_search, subject, lent, command, timeout_s)
+
+    lacking = [gap for gap in found.uncovered if gap.reason != "refold's own"]
+    if lacking := [gap for gap in lacking if decode_path(gap.path) not in lent]:
+        tell(f"Not in the log, so not there (--link lends one): {words.gaps(lacking)}", "yellow")
+    if found.trials and all(trial.exit_code in _CANNOT_RUN for trial in found.trials):
+        reason = one_line(found.trials[-1].output[-300:], 300)
+        raise UsageError(f"the command could not be run at any step that was tried: {reason}")
+    step = _culprit(subject, found)
+    if as_json:
+        say_json({"outcome": found.outcome, "step": step, "trials": found.trials})
+    elif step:
+        _show_culprit(subject, step, found)
+    else:
+        say(_NOT_FOUND[found.outcome])
+        if found.outcome == "always_fails":
+            _show_output(found.trials[0])
+    return 0 if step else 1
+
+
+async def _search(subject: Subject, lent: list[str], command: str, timeout_s: float) -> "Bisection":
+    from refold.runtime.changes.bisect import Bisector
+    from refold.runtime.copies.scratch import open_scratch
+
+    def report(trial: "Trial") -> None:
+        verdict = "times out" if trial.timed_out else f"fails (exit {trial.exit_code})"
+        tell(f"  {'passes' if trial.passed else verdict}", "dim")
+
+    hidden = access.hidden if (access := subject.state.authority.access) else ()
+    async with open_scratch(subject.home, subject.folder, os.environ, lent, hidden) as scratch:
+        bisector = Bisector(
+            subject.state,
+            subject.home,
+            subject.folder,
+            scratch,
+            command=command,
+            workdir=subject.inside("."),
+            timeout_s=timeout_s,
+            on_start=lambda seq: tell(f"running on the files of event {seq}…", "dim"),
+            on_trial=report,
+        )
+        if steps := bisector.steps[1:]:
+            tell(
+                f"Searching {words.counted(len(steps), 'step')} in a temporary folder. "
+                ".git and ignored folders are not in the log."
+            )
+        return await bisector.run()
+
+
+def _culprit(subject: Subject, found: "Bisection") -> dict[str, Any] | None:
+    from refold.runtime.changes.origin import origins
+
+    if not (found.good and found.bad):
+        return None
+    origin = origins(subject.state).get(found.bad.seq)
+    by = "user" if not origin else "uncertain" if found.bad.cause == "uncertain" else "agent"
+    can_roll_back = by == "agent" and not subject.state.parent
+    ignored = subject.ignored(found.changes, found.good.seq)
+    changes = [change for change in found.changes if change.path not in ignored]
+    return {
+        "seq": found.bad.seq,
+        "by": by,
+        "turn": len(moment_at(subject.state, found.bad.seq).conversation.prompts),
+        "origin": origin,
+        "last_good": found.good.seq,
+        # A rollback keeps any change that is not certainly the agent's.
+        "rollback_to": origin.seq - 1 if origin and can_roll_back else None,
+        "files": list(subject.files(changes, subject.home.blobs)),
+        "ignored": sorted(ignored),
+    }
+
+
+def _show_culprit(subject: Subject, step: dict[str, Any], found: "Bisection") -> None:
+    origin: Origin | None = step["origin"]
+    if origin:
+        say(f"The command starts to fail in turn {origin.turn}: {one_line(origin.prompt)}", "bold")
+        say(f"{origin.model}, {call_of(origin)}")
+    else:
+        say("The command starts to fail after an edit of yours, not the agent's.", "bold")
+        say(f"It was noticed at event {step['seq']}, in turn {step['turn']}.")
+    if step["by"] == "uncertain":
+        say("Whether that call or you made this change is uncertain.", "yellow")
+    say()
+    show_patches(step["files"])
+    if step["ignored"]:
+        say(f"Changed, but ignored and so not shown: {words.names(step['ignored'])}", "yellow")
+    _show_output(next(trial for trial in found.trials if trial.seq == step["seq"]))
+    if step["rollback_to"]:
+        rollback = f"refold rollback {subject.name} --to {step['rollback_to']}"
+        before = "that call, and all its tasks" if origin and origin.task else "it"
+        say(f"\nTo go back to just before {before}: {rollback}")
+    else:
+        fork = f"refold fork {subject.name} --at {step['last_good']} --into DIR"
+        why = "A rollback would keep this change. " * (not subject.state.parent)
+        say(f"\n{why}To get the files that passed: {fork}")
+
+
+def _show_output(trial: "Trial") -> None:
+    if lines := trial.output.rstrip().splitlines()[-_OUTPUT_LINES:]:
+        say("\nThe end of its output:")
+        say("\n".join(f"  {line[:300]}" for line in lines), "dim")

@@ -1,0 +1,141 @@
+"""`diff` and `blame`: what the agent changed, and which call wrote a line."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from msgspec.structs import asdict, replace
+
+from refold.cli.arguments import home, json_option, log_named, workspace
+from refold.cli.commands.subject import ShownFile, Subject, call_of, show_patches
+from refold.cli.terminal import STDOUT, one_line, say, say_json, tell, write
+from refold.cli.waiting import waiting
+from refold.cli.wording import words
+from refold.events.errors import UsageError
+from refold.events.files import FileChange, decode_path, encode_path
+
+if TYPE_CHECKING:
+    from refold.runtime.changes.unified import Contents
+
+_LETTERS = {"added": "A", "deleted": "D", "modified": "M"}
+
+
+@click.command(options_metavar="[OPTIONS] [SESSION]")
+@click.argument("names", nargs=-1, metavar="[PATH]...")
+@click.option("--turn", type=int, metavar="N", help="Only this turn of the current branch.")
+@click.option("--stat", is_flag=True, help="Only count the lines of each file.")
+@click.option("--ignored", "with_ignored", is_flag=True, help="Also ignored files, such as .env.")
+@json_option
+@waiting("comparing files")
+def diff(
+    names: tuple[str, ...], turn: int | None, stat: bool, with_ignored: bool, as_json: bool
+) -> None:
+    """Show what the agent changed, without your own edits.
+
+    Covers what shell commands did, too. Piped, it is a patch that `git apply` takes.
+    """
+    from refold.runtime.changes.net import applied_in, net_changes
+
+    session, typed = _session_and_paths(names)
+    subject = Subject(log_named(session))
+    applied = applied_in(subject.state, turn)
+    tops = tuple(_path_prefix(subject, name) for name in typed) or ("",)
+    net = net_changes(applied, subject.home.blobs, lambda path: f"{path}/".startswith(tops))
+    began = applied[0].checkpoint.seq - 1 if applied else 1
+    ignored = set() if with_ignored else subject.ignored(net.changes, began)
+    changes = [change for change in net.changes if change.path not in ignored]
+    mixed = [path for path in net.mixed if path not in ignored]
+
+    if as_json:
+        files = [asdict(file) for file in subject.files(changes, net.contents)]
+        if stat:
+            files = [{k: v for k, v in file.items() if k != "patch"} for file in files]
+        left_out = {"ignored": sorted(ignored), "uncertain": net.uncertain}
+        say_json({"files": files, "mixed": mixed, **left_out, "uncovered": net.uncovered})
+        return
+    if stat or os.isatty(STDOUT):
+        shown = list(subject.files(changes, net.contents))
+        (_show_stat if stat else show_patches)(shown)
+        is_empty = not shown
+    else:
+        is_empty = not _write_patch(subject, changes, net.contents)
+    notes = {
+        "The agent built on your edits, so some of them are included": words.names(mixed),
+        "Left out as ignored (--ignored includes them)": words.names(ignored),
+        "Left out, since who changed them is uncertain": words.names(net.uncertain),
+        "Touched, but not covered by checkpoints": words.gaps(net.uncovered),
+    }
+    if is_empty:
+        tell("No changes by the agent to show.", "dim")
+    for note, paths in notes.items():
+        if paths:
+            tell(f"{note}: {paths}", "yellow")
+
+
+def _session_and_paths(names: Sequence[str]) -> tuple[str, Sequence[str]]:
+    first = names[0] if names else "last"
+    is_id = re.fullmatch("[0-9a-f]*", first) and not os.path.lexists(workspace() / first)
+    is_log = first.endswith(".jsonl") or os.path.isfile(home().log_path(os.path.basename(first)))
+    return (first, names[1:]) if first == "last" or is_id or is_log else ("last", names)
+
+
+def _path_prefix(subject: Subject, typed: str) -> str:
+    path = encode_path(subject.inside(typed))
+    prefix = "" if path == "." else f"{path}/"
+    logged = (c.path for checkpoint in subject.state.files.checkpoints for c in checkpoint.records)
+    exists = os.path.lexists(subject.folder / decode_path(path))
+    if not exists and not any(f"{each}/".startswith(prefix) for each in logged):
+        raise UsageError(f"there is no session or path {typed!r}")
+    return prefix
+
+
+def _write_patch(subject: Subject, changes: Sequence[FileChange], contents: "Contents") -> bool:
+    """All or nothing, so that a missing blob cannot leave half a patch in a pipe."""
+    patches = {change.path: subject.patch(change, contents, binary=True) for change in changes}
+    for patch in patches.values():
+        write(patch)
+    keys = [key.encode(errors="replace") for key in subject.secrets]
+    if holding := [path for path, patch in patches.items() if any(key in patch for key in keys)]:
+        tell(f"This patch holds a provider key, in: {words.names(holding)}", "red")
+    return any(patches.values())
+
+
+def _show_stat(files: Sequence[ShownFile]) -> None:
+    for file in files:
+        size = "binary" if file.binary else f"+{file.added} -{file.removed}"
+        say(f"{_LETTERS[file.status]} {words.name(file.path)} ({size})")
+    if files:
+        added, removed = sum(f.added for f in files), sum(f.removed for f in files)
+        say(f"{words.counted(len(files), 'file')}, +{added:,} -{removed:,}", "bold")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@json_option
+@waiting("searching sessions")
+def blame(file: Path, as_json: bool) -> None:
+    """Show which prompt and call wrote each line of a file.
+
+    Looks through all of this project's sessions. Lines that no agent wrote are left out.
+    """
+    from refold.runtime.accounts.keys import Keys
+    from refold.runtime.changes.blame import blame as blame_file
+
+    found = blame_file(workspace() / file, home())
+    lines = found.lines
+    for secrets in (Keys(os.environ, folder).secrets for folder in found.workspaces):
+        lines = [replace(line, text=secrets.mask(line.text)) for line in lines]
+    if as_json:
+        say_json([{"line": line.number, "text": line.text} | asdict(line.origin) for line in lines])
+    else:
+        for origin, written in groupby(lines, key=lambda line: line.origin):
+            say(f"{origin.session} turn {origin.turn}: {one_line(origin.prompt)}", "bold")
+            say(f"{origin.model}, {call_of(origin)}", "dim")
+            say("\n".join(f"{line.number:>6}  {line.text}" for line in written))
+        tell(f"An agent wrote {len(lines):,} of {words.counted(found.total, 'line')}.", "dim")
+    for problem in found.problems:
+        tell(f"Some lines may lack their credit: {problem}", "yellow")

@@ -1,0 +1,111 @@
+"""`config`: showing and changing the settings."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refold.cli.arguments import home, json_option, workspace
+from refold.cli.terminal import say, say_json, tell
+from refold.events.errors import UsageError
+
+if TYPE_CHECKING:
+    from refold.runtime.settings import Settings
+
+_VALUE_COLUMN = 24
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def config(ctx: click.Context, as_json: bool) -> None:
+    """Show each setting and where it came from, or change one.
+
+    Flags and a resumed session's own choices go on top of these. Keys are never shown.
+    """
+    if ctx.invoked_subcommand:
+        return
+    from refold.runtime.extensions.layers import in_force
+    from refold.runtime.settings import DEFAULT
+
+    settings = in_force(home(), workspace(), os.environ).settings
+    mask = _masker(settings)
+    entries = [(mask(name), mask(value), source) for name, value, source in settings.entries()]
+    if as_json:
+        say_json({name: {"value": value, "source": source} for name, value, source in entries})
+    else:
+        width = max(len(name) for name, _, _ in entries)
+        for name, value, source in entries:
+            row = f"{name:<{width}}  {_shown(value):<{_VALUE_COLUMN}}  {source}"
+            say(row, "dim" if source == DEFAULT else None)
+        tell(f"`refold config set NAME VALUE` changes {settings.path}", "dim")
+    for warning in settings.warnings:
+        tell(mask(warning), "yellow")
+
+
+@config.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("name")
+@click.argument("words", metavar="VALUE...", nargs=-1, required=True)
+def set_value(name: str, words: tuple[str, ...]) -> None:
+    """Save a setting, keeping the file's comments. A list takes several values.
+
+    \b
+    refold config set effort high
+    refold config set rules.deny 'run(git push *)' 'read(secrets)'
+    """
+    from refold.runtime import settings_file
+    from refold.runtime.settings import FILE_NAME, Settings, Values
+
+    path = home().folder / FILE_NAME
+    # The file's own settings may be what is being put right, so they are not loaded.
+    if _masker(Settings(Values(), path))([name, *words]) != [name, *words]:
+        raise UsageError("that looks like a secret, which settings do not hold. Use `refold login`")
+    value = settings_file.value_from(name, words)
+    settings_file.save(home().folder, name, value)
+    say(f"{name} = {_shown(value)} in {path}")
+    _tell_of_variable(name)
+
+
+@config.command()
+@click.argument("name")
+def unset(name: str) -> None:
+    """Remove a setting from the file, so that its default holds."""
+    from refold.runtime import settings, settings_file
+
+    path = home().folder / settings.FILE_NAME
+    if settings_file.save(home().folder, name, None):
+        say(f"Removed {name} from {path}")
+    else:
+        settings.check_name(settings_file.names_in(name)[0])
+        say(f"{name} is not set in {path}")
+    _tell_of_variable(name)
+
+
+def _shown(value: Any) -> str:
+    return "(not set)" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _masker(settings: "Settings") -> Callable[[Any], Any]:
+    from refold.events.redaction import Redactor
+    from refold.runtime.accounts.keys import Keys
+
+    secrets, guesser = Keys(os.environ, workspace(), home(), settings).secrets, Redactor(())
+
+    def mask(value: Any) -> Any:
+        match value:
+            case str():
+                return guesser.text(secrets.mask(value))
+            case list() | tuple():
+                return list(map(mask, value))
+            case dict():
+                return {name: mask(item) for name, item in value.items()}
+        return value
+
+    return mask
+
+
+def _tell_of_variable(name: str) -> None:
+    if os.environ.get(variable := f"REFOLD_{name.upper()}", "").strip():
+        tell(f"{variable} is set, and is used instead until you unset it.", "yellow")

@@ -1,0 +1,80 @@
+"""`grants`: what runs without asking, and taking that back."""
+
+import os
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from refold.cli.arguments import home, json_option, log_named, project, workspace
+from refold.cli.terminal import say, say_json, tell
+
+if TYPE_CHECKING:
+    from refold.events.state import State
+
+_session_option = click.option(
+    "--session", metavar="SESSION", help="Whose grants. Default: this folder's last session."
+)
+
+
+@click.group(invoke_without_command=True)
+@_session_option
+@json_option
+@click.pass_context
+def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
+    """List what runs without asking: always, and for a session."""
+    if ctx.invoked_subcommand:
+        return
+    from refold.runtime.extensions.layers import in_force
+    from refold.runtime.permissions.rules import from_settings
+
+    layers, state = in_force(home(), workspace(), os.environ), _state(session)
+    settings, source_of = layers.settings, layers.allowed_by.get
+    rows = [
+        {"rule": rule.text, "scope": "always", "source": source_of(rule.text, str(settings.path))}
+        for rule in from_settings(settings, "allow")
+    ]
+    if state:
+        source = f"session {state.session}"
+        rows += [{"rule": r, "scope": "session", "source": source} for r in state.authority.grants]
+    if as_json:
+        say_json(rows)
+        return
+    width = max((len(row["rule"]) for row in rows), default=0)
+    for row in rows:
+        say(f"{row['rule']:{min(width, 50)}}  {row['scope']:7}  {row['source']}")
+    tell(
+        "Take one back with: refold grants revoke 'RULE'" if rows else "Nothing is granted.", "dim"
+    )
+
+
+@grants.command()
+@click.argument("rule")
+@_session_option
+@click.pass_context
+def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
+    """Take back a rule, spelled as `refold grants` shows it."""
+    from refold.runtime import opening
+    from refold.runtime.extensions.layers import in_force
+    from refold.runtime.permissions import grants as granted
+
+    session = session or (ctx.parent.params["session"] if ctx.parent else None)
+    rule, layers, state = rule.strip(), in_force(home(), workspace(), os.environ), _state(session)
+    layers.check_revocable(rule)
+    settings = layers.settings
+    if state and rule in state.authority.grants:
+        with closing(opening.open_own(home(), log_named(session or "last"))) as journal:
+            opening.take_over(journal, opening.workspace_of(journal.state, workspace()))
+            granted.revoke(rule, settings, journal)
+    else:
+        granted.revoke(rule, settings, None)
+    say(f"Revoked {rule}")
+
+
+def _state(session: str | None) -> "State | None":
+    from refold.events.reader import LogReader
+
+    if session is None and not any(home().summaries(project())):
+        return None
+    log = log_named(session or "last")
+    return LogReader(log).state() if home().keeps(log) else None  # Another's log grants nothing.

@@ -1,0 +1,183 @@
+"""`verify` and `purge`."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.terminal import agrees, can_ask, say, say_json
+from refold.cli.waiting import waiting
+from refold.cli.wording import words
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import some_paths
+
+if TYPE_CHECKING:
+    from refold.events.verify import Verdict
+    from refold.runtime.transfer.purging import Purge
+
+_FAULTS_SHOWN = 20
+_SECRET_BYTES_MAX = 64 * 1024
+
+
+@click.command()
+@session_argument
+@click.option("--head", metavar="HASH", help="A head that a run printed, or its first 8 digits.")
+@json_option
+def verify(session: str, head: str | None, as_json: bool) -> int:
+    """Check that a session has not been changed or damaged.
+
+    Finds an edited, removed or reordered event, and a missing or damaged blob.
+
+    Also rebuilds every request, and checks its subagents. SESSION may be an export. The hashes
+    alone cannot show a cut tail or a log that was rewritten whole: --head can.
+    """
+    from refold.events import verify as verifying
+    from refold.runtime.transfer import opened
+
+    if head is not None and not re.fullmatch("[0-9a-f]{8,64}", head := head.strip().lower()):
+        raise UsageError("--head takes 8 to 64 hexadecimal digits, as a run prints them")
+    source = log_named(session)
+    with waiting("verifying"), opened(source, home()) as (log, blobs):
+        verdict = verifying.verify(log, blobs, head)
+    if as_json:
+        say_json(verdict)
+        return int(not verdict.ok)
+    _show_verdict(verdict)
+    if damage := next((fault for fault in verdict.faults if fault.kind == "line"), None):
+        name = (damage.subagent or source.stem) if home().keeps(source) else session
+        salvage = f"`refold salvage {name}` copies what can be saved into a new session."
+        say(salvage if log == source else "Export the session again.")
+    return int(not verdict.ok)
+
+
+def _show_verdict(verdict: "Verdict") -> None:
+    counts = {"event": verdict.events, "request": verdict.requests, "blob": verdict.blobs}
+    counts |= {"subagent": verdict.subagents} if verdict.subagents else {}
+    checked = ", ".join(words.counted(count, noun) for noun, count in counts.items())
+    for fault in verdict.faults[:_FAULTS_SHOWN]:
+        say(f"{fault.message[0].upper()}{fault.message[1:]}.", "red")
+    if more := verdict.faults[_FAULTS_SHOWN:]:
+        say(f"And {len(more):,} more. --json lists them all.", "red")
+    if not verdict.ok:
+        return say(f"Not intact. Checked {checked}.")
+    say(f"Intact: {checked}.", "green")
+    say(f"head {verdict.head}")
+    for seq in verdict.rewrites:
+        say(f"Event {seq} says that a purge or an export took things out before it.", "yellow")
+    for task in verdict.purged_tasks:
+        say(f"A purge took things out of {task}, so the head recorded for it is void.", "yellow")
+    if verdict.torn_bytes:
+        size = words.size(verdict.torn_bytes)
+        say(
+            f"The last {size} are half a line, as a crash leaves. A resume sets it aside.", "yellow"
+        )
+    if verdict.too_new:
+        say(f"Only partly understood: {verdict.too_new}. Upgrade refold.", "yellow")
+    if verdict.anchor is None:
+        return say("The hashes cannot show a cut tail or a full rewrite. --head HASH can.", "dim")
+    added = words.counted(verdict.events - (verdict.anchor.seq or 0), "event")
+    if verdict.anchor.status == "grown":
+        return say(
+            f"That was the head at event {verdict.anchor.seq}. It has grown since, by {added}."
+        )
+    return say("That is the head: nothing was cut, changed or added.")
+
+
+@click.command()
+@click.argument("session")
+@click.option("--secret-env", metavar="NAME", help="The variable that holds the secret.")
+@click.option("--secret", metavar="TEXT", help="The secret itself. Shell history keeps it.")
+@click.option("--all", "everywhere", is_flag=True, help="Purge it from all other sessions too.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@json_option
+def purge(
+    session: str,
+    secret_env: str | None,
+    secret: str | None,
+    everywhere: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Remove a secret from a session, its forks, team and store.
+
+    The secret is asked for, or read from stdin, one a line. With none, whatever looks like a
+    credential is removed. Files that held it are no longer covered by undo at those points.
+    """
+    from refold.runtime.transfer import purging
+
+    path, secrets = log_named(session), _secrets(secret, secret_env)
+
+    def run(dry_run: bool) -> "Purge":
+        with waiting("purging"):
+            return purging.purge(
+                path, home(), workspace(), secrets, everywhere=everywhere, dry_run=dry_run
+            )
+
+    if not (yes or dry_run or as_json) and can_ask():
+        _show_purge(planned := run(True))
+        if not planned.found:
+            return 0
+        if not agrees("Go ahead? This cannot be undone."):
+            raise RefoldError("nothing was changed")
+    done = run(dry_run)
+    say_json(done) if as_json else _show_purge(done)
+    return 0
+
+
+def _secrets(text: str | None, variable: str | None) -> list[str]:
+    from refold.cli.piped import piped_text
+    from refold.events.credentials import SHORTEST_SECRET
+
+    if text is not None and variable is not None:
+        raise UsageError("--secret and --secret-env each give the secret. Use one of them")
+    if variable is not None and (text := os.environ.get(variable)) is None:
+        raise UsageError("the variable that --secret-env names is not set. Export it first")
+    if text is None:
+        if os.isatty(0):
+            from getpass import getpass
+
+            try:
+                text = getpass("Secret (hidden; none for whatever looks like a credential): ")
+            except EOFError:
+                raise RefoldError("nothing was changed") from None
+        else:
+            text = piped_text(_SECRET_BYTES_MAX, expected=True)
+        if not text:
+            return []
+    if len(text) > _SECRET_BYTES_MAX:
+        raise UsageError("the secret is over 64 kB. Give only the secret, one a line")
+    given = [line.strip() for line in text.splitlines() if line.strip()]
+    if "-----BEGIN" in text:  # These lines are in every key, and its last one may be very short.
+        given = [line for line in given if "-----" not in line and len(line) >= SHORTEST_SECRET]
+    if min(map(len, given), default=0) < SHORTEST_SECRET:
+        raise UsageError(
+            f"a secret needs {SHORTEST_SECRET} characters or more, or ordinary text would be "
+            "masked too. Add the text beside it, as in pin=1234"
+        )
+    return given
+
+
+def _show_purge(done: "Purge") -> None:
+    verb = "Would remove" if done.dry_run else "Removed"
+    for log in done.sessions:
+        say(f"{verb} it from session {log.session}: {words.counted(log.redactions, 'place')}.")
+        if log.withheld:
+            say(f"  No longer covered where they held it: {some_paths(log.withheld)}", "yellow")
+        if not done.dry_run:
+            say(f"  head {log.head}", "dim")
+    if done.blobs:
+        say(f"{verb} {words.counted(done.blobs, 'blob')} from the store.")
+    if done.files:
+        say(f"{verb} it from: {some_paths(done.files)}")
+    if not done.found:
+        say("Found nothing to remove in this session or its forks. Nothing was changed.")
+    if done.other_sessions:
+        say(f"Still in sessions {', '.join(done.other_sessions)}. --all purges those.", "yellow")
+    if done.other_files:
+        say(f"Still in, and left alone: {some_paths(done.other_files)}", "yellow")
+    if done.found and not done.dry_run:
+        say("Project files, exports and the provider may have it too: replace the secret.", "dim")

@@ -1,0 +1,145 @@
+"""`memory`: facts that last from one session to the next."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from refold.cli.arguments import json_option, workspace
+from refold.cli.terminal import agrees, can_ask, say, say_json, tell
+from refold.cli.waiting import waiting
+from refold.events.errors import RefoldError, UsageError
+
+if TYPE_CHECKING:
+    from refold.runtime.memory import Memories, Memory
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def memory(ctx: click.Context, as_json: bool) -> None:
+    """Keep facts that are recalled in later sessions."""
+    if not ctx.invoked_subcommand:
+        ctx.invoke(list_, as_json=as_json)
+    elif as_json:
+        ctx.default_map = {ctx.invoked_subcommand: {"as_json": True}}
+
+
+@memory.command()
+@click.argument("text", nargs=-1, required=True)
+@click.option("--user/--project", "for_user", help="For every project. Default: only this one.")
+@click.option(
+    "--always/--when-relevant",
+    default=None,
+    help="Recall it whatever the prompt. Default: if it reads as a general preference.",
+)
+@json_option
+def add(text: tuple[str, ...], for_user: bool, always: bool | None, as_json: bool) -> None:
+    """Save a fact."""
+    from refold.cli.wording.memory_words import saved
+
+    memories = _memories()
+    with waiting("saving"):
+        added = memories.add(" ".join(text), scope="user" if for_user else "project", always=always)
+    say_json(added) if as_json else say(saved(added))
+    _warn(memories)
+
+
+@memory.command("list")
+@click.option("--all", "everywhere", is_flag=True, help="Other projects' too.")
+@json_option
+def list_(everywhere: bool, as_json: bool) -> None:
+    """List your own memories and this project's."""
+    from refold.cli.wording.memory_words import NONE_YET, by_project
+
+    memories = _memories()
+    found = by_project(memories.all(everywhere=everywhere))
+    _show(found, as_json, NONE_YET.format("refold memory add"))
+    _warn(memories)
+
+
+@memory.command()
+@click.argument("query", nargs=-1, required=True)
+@click.option("-n", "--limit", type=click.IntRange(1), default=10, metavar="N", help="Default: 10.")
+@json_option
+def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find memories by their words, the best first."""
+    from refold.cli.wording.memory_words import NO_MATCH
+
+    memories = _memories()
+    with waiting("indexing"):
+        found = memories.search(" ".join(query), limit)
+    _show(found, as_json, NO_MATCH)
+    _warn(memories)
+
+
+@memory.command()
+@click.argument("ids", nargs=-1, metavar="ID...")
+@click.option("--all-of", type=click.Choice(["project", "user"]), help="All of these, not by id.")
+@json_option
+def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
+    """Remove memories for good."""
+    from refold.cli.wording.memory_words import count, forgot
+
+    if bool(ids) == bool(all_of):
+        raise UsageError("give ids from `refold memory list`, or else --all-of project or user")
+    memories = _memories()
+    if all_of:
+        ids = tuple(m.id for m in memories.all() if (m.project is None) == (all_of == "user"))
+        if ids and can_ask() and not agrees(f"Forget {count(len(ids))}? This cannot be undone."):
+            raise RefoldError("nothing was changed")
+    with waiting("forgetting"):
+        gone = memories.forget(*ids)
+    say_json(gone) if as_json else say(forgot(gone))
+    _warn(memories)
+
+
+@memory.command()
+@click.argument("old", type=click.Path(path_type=Path))
+@json_option
+def move(old: Path, as_json: bool) -> None:
+    """Bring a project's memories here from OLD, where its folder was."""
+    from refold.cli.wording.memory_words import count
+
+    memories = _memories()
+    with waiting("moving"):
+        moved = memories.move(workspace() / old)
+    say_json(moved) if as_json else say(f"Moved {count(len(moved))} to {memories.project}.")
+
+
+@memory.command("import")
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+@json_option
+def import_(file: Path | None, as_json: bool) -> None:
+    """Add PaiCLI's memories, from FILE or from where it keeps them."""
+    from refold.cli.wording.memory_words import count
+    from refold.runtime.memory import paicli
+
+    path = workspace() / (file or Path(paicli.USUAL_PLACE).expanduser())
+    with waiting("importing"):
+        done = paicli.import_file(_memories(), path)
+    if as_json:
+        return say_json(done)
+    for reason in done.skipped:
+        tell(f"Skipped {reason}", "yellow")
+    return say(f"Added {count(done.added)}; {done.known:,} known, {len(done.skipped):,} skipped.")
+
+
+def _memories() -> "Memories":
+    from refold.runtime.memory import Memories
+
+    return Memories(workspace())
+
+
+def _show(found: "list[Memory]", as_json: bool, if_none: str) -> None:
+    from refold.cli.wording.memory_words import listing
+
+    if as_json:
+        return say_json(found)
+    return say(listing(found)) if found else tell(if_none)
+
+
+def _warn(memories: "Memories") -> None:
+    with waiting("indexing"):
+        for warning in memories.warnings():
+            tell(warning, "yellow")

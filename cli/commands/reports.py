@@ -1,0 +1,204 @@
+"""`sessions`, `log` and `status`: they read, and never write."""
+
+import os
+import time
+from itertools import islice
+
+import click
+from msgspec.structs import replace
+
+from refold.cli.arguments import home, json_option, log_named, project, session_argument
+from refold.cli.terminal import one_line, say, say_json, tell, write
+from refold.cli.waiting import waiting
+from refold.cli.wording import words
+from refold.cli.wording.tree import rows_of
+from refold.events import types as ev
+from refold.events.family import subagents
+from refold.events.files import shown_path
+from refold.events.home import Summary, summarise
+from refold.events.reader import LogReader
+from refold.events.state import State
+from refold.events.timeline import point_named
+from refold.events.usage import CacheUse, Ledger
+
+_STYLES = {"user_message": "bold", "model_failed": "red", "patch_applied": "green"}
+_DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
+
+
+@click.command()
+@click.option("--all", "everywhere", is_flag=True, help="Every folder's, not just this one's.")
+@click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.", metavar="N")
+@click.option("--subagents", "with_team", is_flag=True, help="Also each one's subagents.")
+@json_option
+@waiting("reading the logs")
+def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool) -> None:
+    """List this folder's sessions, the latest first."""
+    found = list(islice(home().summaries(None if everywhere else project()), limit))
+    count = words.counted(len(found), "session")
+    if with_team:
+        leads, found = found, _with_subagents(found, strays=everywhere and not limit)
+        count += f" and {words.counted(len(found) - len(leads), 'subagent')}"
+    if as_json:
+        return say_json(found)
+    for summary in found:
+        updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated))
+        place = f"{shown_path(summary.workspace)}  " if everywhere and summary.workspace else ""
+        title = one_line(summary.title, 70) if summary.workspace else "(damaged)"
+        place = "  └ " if summary.parent else place
+        say(f"{summary.session}  {updated}  {words.size(summary.size):>7}  {place}{title}")
+    if found:
+        total = words.size(sum(summary.size for summary in found))
+        tell(f"{count}, {total}, in {home().sessions}", "dim")
+    else:
+        tell("No sessions." if everywhere else "No sessions here. --all lists every folder's.")
+    return None
+
+
+def _with_subagents(leads: list[Summary], *, strays: bool) -> list[Summary]:
+    """Each once, below a session that names it. `strays` adds those that none does."""
+    everyone = filter(None, map(summarise, home().logs()))
+    rest = {summary.session: summary for summary in everyone if summary.parent}
+    listed, found = {lead.session for lead in leads}, []
+    for lead in leads:
+        found.append(lead)
+        for member in subagents(home().log_path(lead.session)):
+            own = rest.get(member.session)
+            if own and (own.parent == lead.session or own.parent not in listed):
+                title = f"[{member.task}] {member.role}: {rest.pop(own.session).title}"
+                found.append(replace(own, title=title))
+    return found + (list(rest.values()) if strays else [])
+
+
+@click.command()
+@session_argument
+@click.option("--all", "everything", is_flag=True, help="Also deltas and pieces of output.")
+@click.option("--tree", "as_tree", is_flag=True, help="Show the turns, on every branch.")
+@click.option("--at", metavar="SEQ", help="Show one event in full, such as a summary.")
+@click.option("--json", "as_json", is_flag=True, help="Print the log's own lines.")
+@waiting("reading the log")
+def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: bool) -> None:
+    """Show a session's events, one to a line.
+
+    SESSION is an id, the start of one, `last` (the default) or a log's path.
+    """
+    path = log_named(session)
+    reader = LogReader(path)
+    if as_tree:
+        _show_tree(reader.state(), as_json)
+    elif at is not None:
+        seq = point_named(at, reader.state(), reader.seq)
+        event, line = next(islice(LogReader(path).with_lines(), seq - 1, None))
+        write(line) if as_json else say(words.describe(event))
+    elif as_json:
+        for _, line in reader.with_lines():
+            write(line)
+    else:
+        show_events(reader, everything=everything)
+    if reader.torn:
+        tell(f"The last {len(reader.torn)} bytes are not a whole event.", "yellow")
+
+
+def show_events(reader: LogReader, *, everything: bool = False) -> None:
+    for event in reader:
+        if everything or not isinstance(event, _DETAIL):
+            kind = ev.type_of(event)
+            clock = time.strftime("%H:%M:%S", time.localtime(event.ts // 1000 % 2**33))
+            text = f"{event.seq:>5}  {clock}  {kind:<16} {one_line(words.describe(event))}"
+            say(text.rstrip(), _STYLES.get(kind))
+
+
+def _show_tree(state: State, as_json: bool) -> None:
+    rows = [(row, row.node, words.describe(row.node.mark)) for row in rows_of(state)]
+    if as_json:
+        return say_json(
+            [
+                {"seq": node.mark.seq, "parent": row.parent, "end": node.end}
+                | {"current": node.is_current, "label": row.label, "text": text}
+                for row, node, text in rows
+            ]
+        )
+    for row, node, text in rows:
+        line = f"{node.end:>5}  {row.lines} {row.label}  {one_line(text, 80)}"
+        say(line, None if node.is_current else "dim")
+    return tell(
+        "● is the current branch. `refold rollback --to NUMBER` goes to a row's end.", "dim"
+    )
+
+
+@click.command()
+@session_argument
+@json_option
+@waiting("reading the log")
+def status(session: str, as_json: bool) -> None:
+    """Show a session's model, access, context, tokens and cost."""
+    from refold.runtime import settings
+    from refold.runtime.providers.savings import cache_use
+
+    ledger = Ledger()
+    reader = LogReader(log_named(session), on_event=ledger)
+    state = reader.state()
+    talk, spent, model = state.conversation, state.spent, state.model
+    access = state.authority.access
+    cache = cache_use(ledger.since_fork, settings.load(home().folder, os.environ))
+    team = [
+        {"task": each.task, "role": each.role, "session": each.session}
+        | {"outcome": each.ends[-1].outcome if each.ends else "unfinished"}
+        for each in subagents(reader.path)
+    ]
+    if as_json:
+        return say_json(
+            {
+                "session": reader.path.stem,
+                "workspace": state.workspace,
+                "model": model,
+                "access": access,
+                "idle": talk.turn is None,
+                "turns": len(talk.prompts),
+                "steps": spent.steps,
+                "context": {"used": talk.tokens, "window": state.window},
+                "usage": spent.usage,
+                "cost": spent.known_cost,
+                "cache": cache,
+                "plan": talk.plan,
+                "parent": state.parent or None,
+                "subagents": team,
+                "events": reader.seq,
+                "head": reader.chain.head,
+            }
+        )
+    activity = "a turn is open: running, or cut off" if talk.turn else "idle"
+    counts = f"{words.counted(len(talk.prompts), 'turn')}, {words.counted(spent.steps, 'step')}"
+    share = talk.tokens / max(state.window, 1)
+    rows = {
+        "session": f"{reader.path.stem} ({activity}), {counts}",
+        "parent": state.parent and f"{state.parent}, whose totals include this subagent's",
+        "workspace": shown_path(state.workspace),
+        "model": words.model(model),
+        "access": words.access(access) if access else "as the settings say when it is resumed",
+        "context": f"{talk.tokens:,} of {state.window:,} tokens ({share:.0%})",
+        "used": words.tokens(spent.usage),
+        "cache": _cache_words(cache),
+        "cost": words.cost(spent),
+        "plan": f"\n{'':<11}".join(words.plan(talk.plan)),
+        "subagents": f"\n{'':<11}".join(
+            one_line("{session}  [{task}] {role}: {outcome}".format_map(each)) for each in team
+        ),
+        "log": f"{reader.path} ({words.counted(reader.seq, 'event')}, {words.size(reader.size)})",
+        "head": reader.chain.head,
+        "note": state.too_new and f"this refold cannot continue it: {state.too_new}",
+    }
+    for name, value in rows.items():
+        if value:
+            say(f"{name:<11}{value}")
+    return None
+
+
+def _cache_words(cache: CacheUse) -> str:
+    if cache.latest is None or cache.overall is None:
+        return ""
+    rates = f"{cache.latest:.0%} of the latest request, {cache.overall:.0%} overall"
+    if cache.saved is None:
+        return f"{rates}; the saving is unknown"
+    if cache.saved < 0:
+        return f"{rates}; writing to it has cost ${-cache.saved:.4f} more than it saved"
+    return f"{rates}; it saved ${cache.saved:.4f}"

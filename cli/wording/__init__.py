@@ -1,0 +1,1 @@
+"""What refold has to say, as text that any interface can show. Nothing here prints."""

@@ -1,0 +1,63 @@
+"""An audited call in words, for `audit` and `view`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from refold.cli.terminal import one_line
+from refold.cli.wording import words
+from refold.events.audit import Call
+from refold.events.types import ApprovalDecided, ToolFinished
+from refold.events.values import Confinement
+
+_DECIDERS = {
+    "user": "by the user",
+    "rule": "by the rule",
+    "mode": "by the mode",
+    "grant": "by an earlier grant",
+    "hook": "by the hook",
+    "headless": "with nobody to ask",
+}
+_SCOPES = {"once": "", "session": ", for the session", "always": ", for good"}
+
+
+def outcome(call: Call) -> str:
+    if call.outcome is None:
+        return "no result"
+    return words.outcome(ToolFinished(call_id="", outcome=call.outcome, exit_code=call.exit_code))
+
+
+def confinement(confined: Confinement | None) -> str:
+    if confined is None:
+        return "confinement not recorded"
+    network = "network allowed" if confined.network else "no network"
+    git = ", .git writable" * (confined.git == "writable")
+    return f"{confined.backend}, {confined.mode}, {network}{git}"
+
+
+def permissions(call: Call) -> Iterator[str]:
+    """One line for each approval, and for each host that it asked for."""
+    lines = list(map(_approval, call.approvals))
+    for host, count in Counter(map(words.describe, call.connections)).items():
+        lines.append(f"connection to {host}" + f", {count} times" * (count > 1))
+    return map(_unbroken, lines)
+
+
+def traces(call: Call) -> Iterator[str]:
+    """What it left behind that no list of changed files shows."""
+    if call.uncovered:
+        yield f"not covered: {words.gaps(call.uncovered)}"
+    if call.git:
+        commit = (call.git.commit or "no commit")[:12]
+        yield _unbroken(f"git is now at {commit}, on {call.git.branch or 'no branch'}")
+
+
+def _approval(event: ApprovalDecided) -> str:
+    rule = f" `{event.rule}`" * bool(event.rule)
+    asked = one_line(event.asked, 200)  # The call has all of it.
+    decided = f"{event.decision} {_DECIDERS[event.by]}{rule}{_SCOPES[event.scope]}: {asked}"
+    edited = "" if event.command is None else f"; the user changed it to: {event.command}"
+    return decided + f" ({event.reason})" * bool(event.reason) + edited
+
+
+def _unbroken(text: str) -> str:
+    return text.replace("\n", "\\n")

@@ -1,0 +1,50 @@
+"""A rollback in words: what it would change, what it left, and where it ended."""
+
+from collections.abc import Iterator
+
+from refold.cli.terminal import Line, one_line
+from refold.cli.wording import words
+from refold.events.files import some_paths
+from refold.runtime import Session
+from refold.runtime.travel.rollback import UNCERTAIN, Rollback
+
+
+def changes_of(planned: Rollback, *, preview: bool) -> Iterator[Line]:
+    observed = set(planned.observed) if preview else set()
+    for change in planned.changes:
+        yield words.change(change) + "  (observed)" * (change.path in observed), None
+    if observed:
+        yield "An observed path changed while a command ran. If that was you, use --keep.", "dim"
+
+
+def conflicts_of(planned: Rollback) -> Iterator[Line]:
+    for conflict in planned.conflicts:
+        yield f"conflict: {words.name(conflict.path)}: {conflict.reason}", "red"
+
+
+def leftovers_of(planned: Rollback) -> Iterator[Line]:
+    for path in planned.kept:
+        yield f"kept: {words.name(path)}", "yellow"
+    for left in planned.unrestored:
+        yield f"not restored: {words.name(left.path)} ({left.reason})", "red"
+    if any(left.reason == UNCERTAIN for left in planned.unrestored):
+        yield "To take the uncertain ones too: `refold redo`, then again with --uncertain.", "dim"
+    if planned.uncovered:
+        yield f"not covered, so any change to them stays: {words.gaps(planned.uncovered)}", "yellow"
+    if planned.beyond:
+        calls = some_paths((f"`{one_line(call, 60)}`" for call in planned.beyond), 5)
+        yield f"Whatever these did outside the project or on the network stays: {calls}", "yellow"
+    if planned.git:
+        commands = " && ".join(planned.git)
+        yield f"What the agent did to git stays. To take it back: {commands}", "yellow"
+
+
+def outcome_of(planned: Rollback, session: Session, *, dry_run: bool = False) -> str:
+    paths = words.counted(len(planned.changes), "path")
+    if dry_run:
+        return f"This would change {paths}. Nothing was changed."
+    prompts = session.state.conversation.prompts
+    place = f'turn {len(prompts)}, "{one_line(prompts.last.text, 50)}"' if prompts else "its start"
+    partly = ", but not all was restored" if planned.unrestored else ""
+    back = "" if planned.move == "redo" else " `refold redo` takes this back."
+    return f"Changed {paths}{partly}. The conversation is at {place}.{back}"
