@@ -14,7 +14,8 @@ from refold.cli.piped import piped_text
 from refold.cli.progress import Progress
 from refold.cli.terminal import say, say_json, tell, write
 from refold.cli.wording import words
-from refold.cli.wording.advice import explained
+from refold.cli.wording.advice import why_it_stopped
+from refold.cli.wording.terms import SHELL
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.journal import Listener
@@ -104,12 +105,8 @@ class Headless:
         if answer.reason == "interrupted":
             tell('refold: interrupted. Carry on with: refold --continue -p "..."', "yellow")
         elif answer.reason != "done":
-            failure = self._last_failure
-            if failure and failure.message in answer.message:
-                model, provider = session.models.model, session.models.provider
-                tell(f"refold: {explained(failure, model, provider, answer.message)}", "red")
-            else:
-                tell(f"refold: {answer.message}", "red")
+            why = why_it_stopped(answer, self._last_failure, session.models, SHELL)
+            tell(f"refold: {why}", "red")
 
 
 @asynccontextmanager

@@ -17,7 +17,8 @@ from refold.cli.acp.prompts import Block, prompt_of
 from refold.cli.acp.wire import Wire, as_json
 from refold.cli.commands import search
 from refold.cli.wording import travel_words
-from refold.cli.wording.advice import explained
+from refold.cli.wording.advice import why_it_stopped
+from refold.cli.wording.terms import EDITOR
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import Answer, Decision, Question, Session, upkeep
@@ -143,13 +144,11 @@ class Thread:
                 *travel_words.changes_of(planned, preview=False),
                 *travel_words.leftovers_of(planned),
             ]
-            outcome = travel_words.outcome_of(planned, self.session).replace(
-                "`refold redo`", "/redo"
-            )
+            outcome = travel_words.outcome_of(planned, self.session, EDITOR)
         self.feed.say(fenced("\n".join([*(text for text, _ in lines), outcome])))
 
     def _stop_reason(self, answer: Answer) -> schema.StopReason:
-        last, models = self.feed.last_response, self.session.models
+        last = self.feed.last_response
         if answer.reason == "budget":
             self.feed.notice(answer.message)
             return "max_turn_requests"
@@ -157,11 +156,7 @@ class Thread:
             return _STOPS[last.stop]
         if answer.reason == "done":
             return "end_turn"
-        if isinstance(last, ev.ModelFailed) and last.message in answer.message:
-            advice = explained(last, models.model, models.provider, answer.message)
-            advice = advice.replace("--continue --model NAME", "pick one")
-            raise RefoldError(advice.replace("se --continue", "se a new message"))
-        raise RefoldError(answer.message)
+        raise RefoldError(why_it_stopped(answer, last, self.session.models, EDITOR))
 
     async def _ask(self, question: Question) -> Decision:
         request, decisions = asking.request_for(question, self.session, self.feed.about(question))

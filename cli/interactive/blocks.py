@@ -8,9 +8,9 @@ from itertools import chain, islice, repeat
 
 from rich.text import Text
 
+from refold.cli.interactive.hints import here
 from refold.cli.interactive.ink import ACCENT, cropped, paragraphs, printed, safe, wrapped
 from refold.cli.interactive.prose import highlighted
-from refold.cli.interactive.wording import here
 from refold.cli.terminal import one_line
 from refold.cli.wording import words
 from refold.events import types as ev

@@ -8,7 +8,6 @@ from rich.text import Text
 from refold.cli.interactive.completion import Completer
 from refold.cli.interactive.ink import ACCENT, cropped, painted, safe
 from refold.cli.interactive.screen import Completion, View
-from refold.cli.interactive.wording import duration
 from refold.cli.terminal import one_line
 from refold.cli.wording import words
 
@@ -45,7 +44,7 @@ class Dashboard(View):
             return []
         took_s = time.monotonic() - desk.working_since
         spinner = (f"{_SPINNER[int(took_s * 8) % len(_SPINNER)]} ", ACCENT)
-        rest = (f" · {duration(took_s)} · Esc to stop", "dim")
+        rest = (f" · {words.duration(took_s)} · Esc to stop", "dim")
         status = Text.assemble(spinner, safe(desk.transcript.activity), rest)
         rows = [*desk.transcript.live(width), Text(), status]
         for queued in desk.session.state.conversation.queued[-_QUEUED_ROWS:]:

@@ -19,9 +19,9 @@ from refold.cli.interactive.dashboard import Dashboard
 from refold.cli.interactive.inputs import Inputs
 from refold.cli.interactive.screen import Intent, Launch, Menu, Option, Screen, View
 from refold.cli.interactive.transcript import Transcript
-from refold.cli.interactive.wording import duration
 from refold.cli.wording import words
-from refold.cli.wording.advice import explained
+from refold.cli.wording.advice import why_it_stopped
+from refold.cli.wording.terms import TERMINAL
 from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.state import State
@@ -281,18 +281,16 @@ class Desk:
         accepted = self._accepted
         if (answer := await work) is None:
             return None
-        failure, models = self._failure, self.session.models
         if answer.reason == "interrupted":
             # If no turn began, an undo would take back the one before.
             goes_on = self._accepted > accepted and not self._serving.cancel_called
             advice = " Say what to do instead, or /undo." * goes_on
             self.transcript.note(f"Stopped.{advice}", "yellow")
-        elif answer.reason == "failed" and failure and failure.message in answer.message:
-            self.transcript.error(explained(failure, models.model, models.provider, answer.message))
         elif answer.reason != "done":
-            self.transcript.error(answer.message)
+            why = why_it_stopped(answer, self._failure, self.session.models, TERMINAL)
+            self.transcript.error(why)
         if (spent := answer.spent).steps:
-            took = duration(time.monotonic() - began)
+            took = words.duration(time.monotonic() - began)
             self.transcript.note(f"{words.tokens(spent.usage)} · {words.cost(spent)} · {took}")
         return answer
 

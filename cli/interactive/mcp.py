@@ -26,7 +26,7 @@ async def mcp(desk: "Desk", argument: str) -> None:
                 desk.check_idle()
                 with desk.waiting("Starting MCP servers"):
                     await servers.start()
-            transcript.notes(lines([server.status for server in servers], servers.problems))
+            transcript.hints(lines([server.status for server in servers], servers.problems))
         case ["logs", name]:
             logged = servers[name].log.text.strip().splitlines()[-_LOG_LINES:]
             transcript.quote("\n".join(logged) or "It has written nothing.")
@@ -34,7 +34,7 @@ async def mcp(desk: "Desk", argument: str) -> None:
             desk.check_idle()
             with desk.waiting("Starting the MCP server"):
                 await servers[name].restart()
-            transcript.notes(lines([servers[name].status], []))
+            transcript.hints(lines([servers[name].status], []))
         case ["prompt", name, prompt, *given]:
             desk.check_idle()
             text = ""

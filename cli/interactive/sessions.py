@@ -146,7 +146,7 @@ def _greet(desk: "Desk", session: Session, *, is_new: bool) -> None:
     hints = Text("Esc Esc rewinds files and conversation · /help for the rest", "dim")
     width = desk.screen.width
     desk.transcript.show(wrapped(title, width) + wrapped(hints, width) * is_new)
-    desk.transcript.notes((warning, "yellow") for warning in session.settings.warnings)
+    desk.transcript.hints((warning, "yellow") for warning in session.settings.warnings)
 
 
 def _limit(desk: "Desk") -> None:

@@ -9,11 +9,12 @@ from rich.text import Text
 
 from refold.cli.interactive import blocks
 from refold.cli.interactive.blocks import Folder
+from refold.cli.interactive.hints import here
 from refold.cli.interactive.ink import cropped, lines_of, painted, paragraphs, printed, safe
 from refold.cli.interactive.prose import Prose, markdown
 from refold.cli.interactive.screen import Screen
 from refold.cli.interactive.team import Board
-from refold.cli.interactive.wording import duration, here
+from refold.cli.terminal import Line
 from refold.cli.wording import words
 from refold.cli.wording.notices import Notices
 from refold.events import types as ev
@@ -71,9 +72,13 @@ class Transcript:
     def note(self, text: str, style: str | None = "dim") -> None:
         self.notes([(text, style)])
 
-    def notes(self, lines: Iterable[tuple[str, str | None]]) -> None:
+    def notes(self, lines: Iterable[Line]) -> None:
         width = self._screen.width
-        self.show([r for text, style in lines for r in paragraphs(here(text), width, style or "")])
+        self.show([row for text, style in lines for row in paragraphs(text, width, style or "")])
+
+    def hints(self, lines: Iterable[Line]) -> None:
+        """Notes that refold wrote for the command line. Nobody else's text is reworded."""
+        self.notes((here(text), style) for text, style in lines)
 
     def quote(self, text: str) -> None:
         """Word for word, and never broken into lines by us, so that it can be copied."""
@@ -134,7 +139,8 @@ class Transcript:
             case ev.UserCommandFinished():
                 own, self._own = self._own, ""
                 self.foldable(lambda folder: blocks.own(own, event, self._screen.width, folder))
-        self.notes(self._notices.about(event, state))
+        show = self.hints if isinstance(event, ev.Warned | ev.ConnectionMade) else self.notes
+        show(self._notices.about(event, state))
         self._screen.refresh()
 
     def recap(self, state: State) -> None:
@@ -197,7 +203,9 @@ class Transcript:
     def _end_thought(self) -> None:
         thought, self._thought = "".join(self._thought).strip(), []
         if thought:
-            self._reasoning(thought, f"Thought for {duration(time.monotonic() - self._asked_at)}")
+            self._reasoning(
+                thought, f"Thought for {words.duration(time.monotonic() - self._asked_at)}"
+            )
 
     def _reasoning(self, thought: str, title: str) -> None:
         def block(folder: Folder) -> list[Text]:

@@ -11,6 +11,7 @@ from refold.cli.interactive.ink import label
 from refold.cli.interactive.screen import Menu, Option
 from refold.cli.terminal import Line
 from refold.cli.wording import travel_words, words
+from refold.cli.wording.terms import TERMINAL
 from refold.cli.wording.tree import Row, rows_of
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
@@ -120,8 +121,8 @@ async def _move(desk: "Desk", to: str, doing: str) -> ev.Scope | None:
         if chosen._replace(scope=way.scope) != way:
             way = chosen
         elif done := await _rollback(desk, to, chosen, planned):
-            outcome = travel_words.outcome_of(done, desk.session)
-            desk.transcript.notes([*travel_words.leftovers_of(done), (outcome, "green")])
+            outcome = travel_words.outcome_of(done, desk.session, TERMINAL)
+            desk.transcript.notes([*travel_words.leftovers_of(done, TERMINAL), (outcome, "green")])
             desk.dashboard.completer.forget_files()
             return chosen.scope
         else:
@@ -191,7 +192,7 @@ def _preview(desk: "Desk", planned: Rollback, doing: str) -> None:
     if planned.changes:
         lines += [
             (f"{doing} would change:", "bold"),
-            *travel_words.changes_of(planned, preview=True),
+            *travel_words.changes_of(planned, TERMINAL, preview=True),
         ]
     if uncertain := _uncertain(planned):
         lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))

@@ -1,41 +1,54 @@
 """A provider's failure in its own words, and what to do next."""
 
-from refold.events.types import ModelFailed
+from msgspec.structs import replace
+
+from refold.cli.wording.terms import SHELL, Terms
+from refold.events.types import Event, ModelFailed
 from refold.events.values import Model
+from refold.runtime import Answer
+from refold.runtime.models import Models
 from refold.runtime.providers.rows import Provider
 
-_OTHER_MODEL = "or go on with another model: --continue --model NAME"
+
+def why_it_stopped(answer: Answer, last: Event | None, models: Models, terms: Terms) -> str:
+    """With advice, if what ended the turn was the provider's `last` failure."""
+    if isinstance(last, ModelFailed) and last.message in answer.message:
+        # The turn's message may say more than the failure's own.
+        return explained(
+            replace(last, message=answer.message), models.model, models.provider, terms
+        )
+    return answer.message
 
 
-def explained(failure: ModelFailed, model: Model, provider: Provider, message: str = "") -> str:
-    """`message` stands in for the failure's own, if it says more."""
+def explained(failure: ModelFailed, model: Model, provider: Provider, terms: Terms = SHELL) -> str:
     status = f" answered {failure.status}" if failure.status else ""
-    said = " ".join((message or failure.message).split()).rstrip(".")
-    return f"{provider.name}{status}: {said}. {_next_step(failure, model, provider)}"
+    said = " ".join(failure.message.split()).rstrip(".")
+    return f"{provider.name}{status}: {said}. {_next_step(failure, model, provider, terms)}"
 
 
-def _next_step(failure: ModelFailed, model: Model, provider: Provider) -> str:
+def _next_step(failure: ModelFailed, model: Model, provider: Provider, terms: Terms) -> str:
+    other_model = f"or go on with another model: {terms.other_model}"
     match failure.kind:
         case "auth":
-            return f"{_about_the_key(provider)}, then use --continue"
+            return f"{_about_the_key(provider)}, then {terms.go_on}"
         case "quota":
-            return f"Add credit or wait for the plan's limit to reset, {_OTHER_MODEL}"
+            return f"Add credit or wait for the plan's limit to reset, {other_model}"
         case "rate_limit":
             minutes = round((failure.retry_after_s or 0) / 60)
             wait = f"{minutes} minutes" if minutes > 1 else "a minute"
-            return f"Wait {wait} and use --continue, {_OTHER_MODEL}"
+            return f"Wait {wait} and {terms.go_on}, {other_model}"
         case "overflow":
             return "Make room with `refold compact`, or choose a larger window from `refold models`"
         case "network" if not provider.needs_key:
-            return "Check that the server is running at that address, then use --continue"
+            return f"Check that the server is running at that address, then {terms.go_on}"
         case "network":
-            return "Check the network, HTTPS_PROXY and SSL_CERT_FILE, then use --continue"
+            return f"Check the network, HTTPS_PROXY and SSL_CERT_FILE, then {terms.go_on}"
         case "server" | "empty" | "interrupted":
-            return f"Use --continue to try again, {_OTHER_MODEL}"
+            return f"{terms.try_again}, {other_model}"
         case "bad_request":
             return (
                 f"Check the model ({model.id}), effort ({model.effort}) and address "
-                f"({model.base_url}), then use --continue. `refold request` shows what was sent"
+                f"({model.base_url}), then {terms.go_on}. `refold request` shows what was sent"
             )
 
 

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 from refold.cli.terminal import Line, one_line
 from refold.cli.wording import words
+from refold.cli.wording.terms import SHELL, Terms
 from refold.events.files import some_paths
 from refold.runtime import Session
 from refold.runtime.travel.rollback import UNCERTAIN, Rollback
 
 
-def changes_of(planned: Rollback, *, preview: bool) -> Iterator[Line]:
+def changes_of(planned: Rollback, terms: Terms = SHELL, *, preview: bool) -> Iterator[Line]:
     observed = set(planned.observed) if preview else set()
     for change in planned.changes:
         yield words.change(change) + "  (observed)" * (change.path in observed), None
     if observed:
-        yield "An observed path changed while a command ran. If that was you, use --keep.", "dim"
+        yield f"An observed path changed while a command ran. If that was you, {terms.keep}.", "dim"
 
 
 def conflicts_of(planned: Rollback) -> Iterator[Line]:
@@ -22,13 +23,13 @@ def conflicts_of(planned: Rollback) -> Iterator[Line]:
         yield f"conflict: {words.name(conflict.path)}: {conflict.reason}", "red"
 
 
-def leftovers_of(planned: Rollback) -> Iterator[Line]:
+def leftovers_of(planned: Rollback, terms: Terms = SHELL) -> Iterator[Line]:
     for path in planned.kept:
         yield f"kept: {words.name(path)}", "yellow"
     for left in planned.unrestored:
         yield f"not restored: {words.name(left.path)} ({left.reason})", "red"
     if any(left.reason == UNCERTAIN for left in planned.unrestored):
-        yield "To take the uncertain ones too: `refold redo`, then again with --uncertain.", "dim"
+        yield f"To take the uncertain ones too: {terms.take_uncertain}.", "dim"
     if planned.uncovered:
         yield f"not covered, so any change to them stays: {words.gaps(planned.uncovered)}", "yellow"
     if planned.beyond:
@@ -39,12 +40,14 @@ def leftovers_of(planned: Rollback) -> Iterator[Line]:
         yield f"What the agent did to git stays. To take it back: {commands}", "yellow"
 
 
-def outcome_of(planned: Rollback, session: Session, *, dry_run: bool = False) -> str:
+def outcome_of(
+    planned: Rollback, session: Session, terms: Terms = SHELL, *, dry_run: bool = False
+) -> str:
     paths = words.counted(len(planned.changes), "path")
     if dry_run:
         return f"This would change {paths}. Nothing was changed."
     prompts = session.state.conversation.prompts
     place = f'turn {len(prompts)}, "{one_line(prompts.last.text, 50)}"' if prompts else "its start"
     partly = ", but not all was restored" if planned.unrestored else ""
-    back = "" if planned.move == "redo" else " `refold redo` takes this back."
+    back = "" if planned.move == "redo" else f" {terms.redo} takes this back."
     return f"Changed {paths}{partly}. The conversation is at {place}.{back}"

@@ -26,6 +26,13 @@ def size(count: float) -> str:
     return f"{count:.1f} GB"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:.0f} s"
+
+
 def tokens(usage: Usage) -> str:
     cached = f" ({usage.cache_read / usage.input:.0%} cached)" if usage.input else ""
     return f"{usage.input:,} tokens in{cached}, {usage.output:,} out"

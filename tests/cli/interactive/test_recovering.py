@@ -3,13 +3,15 @@
 import re
 import resource
 import shutil
+from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
 
 from refold.cli.interactive.commands import BY_NAME
-from refold.cli.interactive.wording import here
+from refold.cli.interactive.hints import PHRASES, here
 from refold.cli.wording.advice import explained
+from refold.cli.wording.terms import TERMINAL
 from refold.events.types import ModelFailed
 from refold.runtime import ModelChoice
 from refold.runtime.providers import catalog
@@ -152,6 +154,26 @@ def test_a_host_and_a_folder_can_be_allowed_as_the_hints_say(user, tmp_path):
 def test_advice_after_a_providers_failure_names_no_flag_and_only_real_commands(kind):
     model = catalog.choose(ModelChoice(model="deepseek"))
     provider = next(row for row in catalog.KNOWN if row.name == "deepseek")
-    advice = here(explained(ModelFailed(kind=kind, message="No", retryable=False), model, provider))
+    failure = ModelFailed(kind=kind, message="No", retryable=False)
+    advice = here(explained(failure, model, provider, TERMINAL))
 
     assert "--" not in advice and set(re.findall(r" /(\w+)", advice)) <= set(BY_NAME)
+
+
+def test_each_hint_that_is_reworded_is_still_one_that_refold_gives():
+    root = Path(__file__).parents[3]
+    folders = ("events", "sandbox", "runtime", "cli/wording")
+    source = "".join(
+        path.read_text("utf-8") for name in folders for path in (root / name).rglob("*.py")
+    )
+
+    assert [phrase for phrase in PHRASES if phrase not in source] == []
+
+
+def test_the_users_own_text_is_never_reworded_like_a_hint(user):
+    user.write("notes.py", 'def mishap():\n    return "try `refold undo`"\n')
+    with terminal(user) as t:
+        t.send("/search mishap")
+        t.see('return "try')
+
+    assert "try `refold undo`" in t.text
