@@ -35,10 +35,12 @@ from refold.cli.interactive.dialog import ACCENT, FAINT, Dialog, fitted, listed,
 from refold.cli.interactive.draft import Draft
 from refold.cli.interactive.keys import Keyboard
 from refold.cli.interactive.screen import Intent, Menu, View
+from refold.events.errors import RefoldError
 
 _QUIET_S = 0.6  # The keyboard rests this long before a question that came unbidden listens.
 _SPIN_S = 0.12
 _LIST_ROWS = 8
+_MOST_FAILED_FRAMES = 2
 
 # It shows control characters in a draft by itself, but not the marks that reverse text.
 Char.display_mappings |= dict.fromkeys(
@@ -94,6 +96,8 @@ class InlineScreen:
         self._live: list[str] = []
         self._flash, self._flash_until, self._last_key = "", 0.0, 0.0
         self._drawn = asyncio.Event()
+        self._unfinished_frames = 0
+        self._is_broken = False
         self._timer: asyncio.TimerHandle | None = None
         self._output = _Output()
         colours = ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT
@@ -126,11 +130,12 @@ class InlineScreen:
             await self._drawn.wait()
             yield
         finally:
-            if self._app.is_running and not self._app.is_done:
-                self._app.exit()
+            self._stop()
             await running
             self._print_finished()
             self._output.flush()
+        if self._is_broken:
+            raise RefoldError("the screen could not be drawn. TERM=dumb gives a plainer one")
 
     @asynccontextmanager
     async def lent(self) -> AsyncIterator[None]:
@@ -199,6 +204,10 @@ class InlineScreen:
                 self.dialog.close()
             self.intents.put_nowait(Intent("leave"))
 
+    def _stop(self) -> None:
+        if self._app.is_running and not self._app.is_done:
+            self._app.exit()
+
     async def _hold(self, menu: Menu, text: str) -> int | None:
         async with self._one_dialog:
             self._field.reset(Document(text))
@@ -230,10 +239,15 @@ class InlineScreen:
         self._app.layout.focus(modal if self._is_modal() else self.draft.buffer)
 
     def _before_frame(self, _: object) -> None:
+        # Reporting that a frame failed asks for another frame, which could go on for ever.
+        if self._unfinished_frames >= _MOST_FAILED_FRAMES:
+            self._is_broken = True
+            self._stop()
+        self._unfinished_frames += 1
         dialog = self.dialog
         if dialog and not self.draft.buffer.text and time.monotonic() - self._last_key > _QUIET_S:
             dialog.has_keys = True
-        self._live = [] if dialog else self.view.live()
+        self._live = [] if dialog or self._is_broken else self.view.live()
         self._output.begin_frame()
         if self._unprinted:
             self._app.renderer.erase()
@@ -241,6 +255,7 @@ class InlineScreen:
 
     def _after_frame(self, _: object) -> None:
         self._output.end_frame()
+        self._unfinished_frames = 0
         self._drawn.set()
         if self._timer:
             self._timer.cancel()

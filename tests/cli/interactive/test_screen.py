@@ -3,11 +3,12 @@
 import re
 import signal
 import time
+from contextlib import closing
 
 import pytest
 
-from support.scripted_provider import Patch, Reply, Shell
-from support.terminal import ENTER, ESC, ctrl, pasted, terminal
+from support.scripted_provider import Patch, Reply, ScriptedProvider, Shell
+from support.terminal import ENTER, ESC, Terminal, ctrl, pasted, terminal
 from support.user import DONE, KEY, shell, wait_until
 
 CLEARING = re.compile(rb"\x1b\[[123]J|\x1bc|\x1b\[\?(1049|47|100[0-6])h|\x1b\[[0-9;]*H")
@@ -102,8 +103,7 @@ def test_leaving_ends_the_turn_and_gives_the_terminal_back(user, how):
             t.press(ctrl("d")) if how == "ctrl-d" else t.process.terminate()
 
         assert t.exit_code() == (128 + signal.SIGTERM if how == "sigterm" else 0)
-        assert t.modes == t.modes_before and not t.display.cursor.hidden
-    assert t.raw.rfind(b"\x1b[?2004l") > t.raw.rfind(b"\x1b[?2004h")
+        assert_given_back(t)
     assert f"refold --resume {user.log.stem}" in t.text
     assert user.events("turn_ended")[-1]["reason"] == "interrupted"
 
@@ -123,6 +123,57 @@ def test_a_failure_to_start_gives_the_terminal_back_and_says_why(user):
         assert t.exit_code() == 2 and t.modes == t.modes_before
 
     assert t.text.startswith("refold: there is no provider 'nobody'") and not user.logs()
+
+
+# Python loads this at start-up. After SIGUSR1, a library fails under refold as a bug would.
+_BREAKER = """
+import pkgutil, signal
+
+def fail(*arguments, **options):
+    raise ZeroDivisionError("broken")
+
+signal.signal(signal.SIGUSR1, lambda *_: setattr(pkgutil.resolve_name({owner!r}), {name!r}, fail))
+"""
+
+
+def assert_given_back(t):
+    assert t.modes == t.modes_before and not t.display.cursor.hidden
+    for mode in (b"2004", b"2026"):  # Marked pastes, and output that is held for a whole frame.
+        assert t.raw.rfind(b"\x1b[?%sl" % mode) > t.raw.rfind(b"\x1b[?%sh" % mode)
+
+
+def test_a_crash_while_loading_gives_the_terminal_back(user):
+    user.write("broken/rich.py", 'raise ZeroDivisionError("broken")')
+    with closing(Terminal(user, env={"PYTHONPATH": str(user.project / "broken")})) as t:
+        assert t.exit_code() == 1
+        assert_given_back(t)
+
+    assert t.text.endswith("ZeroDivisionError: broken")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [("prompt_toolkit.layout:HSplit", "write_to_screen"), ("rich.text:Text", "truncate")],
+)
+def test_a_crash_while_drawing_ends_the_turn_and_gives_back_the_terminal_and_the_draft(
+    user, owner, name
+):
+    user.write("broken/sitecustomize.py", _BREAKER.format(owner=owner, name=name))
+    env = {"PYTHONPATH": str(user.project / "broken")}
+    with (
+        ScriptedProvider([shell("echo beg$((1))n; sleep 300")]) as provider,
+        closing(Terminal(user, "--base-url", provider.url, "Go.", env=env)) as t,
+    ):
+        t.see("beg1n")
+        t.type("half a thought")
+        t.process.send_signal(signal.SIGUSR1)
+
+        assert t.exit_code() == 1
+        assert_given_back(t)
+
+    assert "Not sent:\nhalf a thought" in t.text and "ZeroDivisionError('broken')" in t.text
+    assert f"refold --resume {user.log.stem}" in t.text
+    assert user.events("turn_ended")[-1]["reason"] == "interrupted"
 
 
 def test_no_color_means_none_and_a_narrow_terminal_still_fits(user):
