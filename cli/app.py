@@ -240,7 +240,9 @@ def _work(
     prompts = [word for word in (prompt, *words) if word and word != "-"]
     if len(prompts) > 1:
         raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
-    text, resume = "".join(prompts), "last" if latest else resume
+    text = prompts[0] if prompts else ""
+    if latest:
+        resume = "last"
     if prompt is None:
         return _interactive(workspace, text, resume, options)
     if resume == "":
@@ -298,7 +300,8 @@ def run(arguments: list[str]) -> int:
         return done.exit_code
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "refold"
-        message, code = f"{error.format_message()} See `{path} --help`.", UsageError.exit_code
+        message = f"{error.format_message()} See `{path} --help`."
+        code = UsageError.exit_code
     except RefoldError as error:
         message, code = str(error), error.exit_code
     except BrokenPipeError:

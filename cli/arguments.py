@@ -34,3 +34,8 @@ def project() -> Path:
 def log_named(session: str) -> Path:
     is_file = "." in session and "/" not in session and os.path.isfile(workspace() / session)
     return find_log(home(), f"./{session}" if is_file else session, workspace())
+
+
+def typed_from(folder: Path) -> Path:
+    """Where a relative path starts: where the user is, if that is inside the session's `folder`."""
+    return workspace() if workspace().is_relative_to(folder) else folder

@@ -18,7 +18,8 @@ _SHOWN = ("read_file", "list_files", "search_files", "search_code", "web_search"
 
 class Progress:
     def __init__(self) -> None:
-        self._activity, self._since = "", time.monotonic()
+        self._activity = ""
+        self._since = time.monotonic()
         self._notices = Notices()
         self._printed = self._detail = ""
         self._answered = False
@@ -76,12 +77,8 @@ class Progress:
                 self._doing("")
                 show_status("")
                 access = state.authority.access
-                if (
-                    self._answered
-                    and event.reason == "done"
-                    and access
-                    and access.permission == "plan"
-                ):
+                is_planning = access is not None and access.permission == "plan"
+                if is_planning and self._answered and event.reason == "done":
                     tell(_how_to_accept(state), "yellow")
 
     def waiting(self, what: str) -> None:
@@ -106,7 +103,8 @@ class Progress:
                 tell(status)
 
     def _finished(self, event: ev.ToolFinished) -> None:
-        printed, self._printed = self._printed + event.output[-2000:], ""
+        printed = self._printed + event.output[-2000:]
+        self._printed = ""
         if event.outcome == "running":
             return
         if event.outcome != "ok":
@@ -120,7 +118,8 @@ class Progress:
 
     def _doing(self, activity: str) -> None:
         if activity != self._activity:
-            self._activity, self._since = activity, time.monotonic()
+            self._activity = activity
+            self._since = time.monotonic()
 
 
 def _last_started(state: State) -> str:

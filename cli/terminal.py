@@ -19,6 +19,7 @@ STDOUT, STDERR = 1, 2
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 # Control characters other than tab and newline, and the marks that reverse text.
 _ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 class _Written:
@@ -32,6 +33,10 @@ class _Written:
 
 def plain(text: str) -> str:
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def without_colours(output: str) -> str:
+    return _COLOUR_OR_ERASE.sub("", output)
 
 
 def one_line(text: str, width: int = 100) -> str:
@@ -48,7 +53,8 @@ def write(content: bytes, descriptor: int = STDOUT) -> None:
     with _Written.lock:
         show_status("")
         _write(content, descriptor)  # A pager can keep this waiting, and no status is drawn then.
-        _Written.at, _Written.is_mid_line = time.monotonic(), not content.endswith(b"\n")
+        _Written.at = time.monotonic()
+        _Written.is_mid_line = not content.endswith(b"\n")
 
 
 def show_status(text: str) -> None:

@@ -16,7 +16,9 @@ def waiting(activity: str, *, in_place: bool = True) -> Iterator[None]:
 
     With `in_place`, a terminal has one line that counts the seconds. It can decorate a command.
     """
-    began, done, live = time.monotonic(), threading.Event(), in_place and is_terminal(STDERR)
+    began = time.monotonic()
+    done = threading.Event()
+    live = in_place and is_terminal(STDERR)
 
     def report() -> None:
         pause_s: float = _PATIENCE_S
@@ -24,7 +26,10 @@ def waiting(activity: str, *, in_place: bool = True) -> Iterator[None]:
             pause_s = 0.5
             if quiet_s() >= _PATIENCE_S:
                 status = f"{activity}… {time.monotonic() - began:.0f} s"
-                show_status(status) if live else tell(status)
+                if live:
+                    show_status(status)
+                else:
+                    tell(status)
                 pause_s = 0.5 if live else 5
 
     reporter = threading.Thread(target=report, daemon=True)

@@ -27,6 +27,11 @@ class FileChange(Struct, frozen=True):
     before: FileState | None
     after: FileState | None
 
+    @property
+    def is_of_a_file(self) -> bool:
+        """A file or a link was there before, or is after. A diff shows no other change."""
+        return any(state and not state.is_folder for state in (self.before, self.after))
+
     def reversed(self) -> "FileChange":
         return FileChange(self.path, self.after, self.before)
 

@@ -138,7 +138,8 @@ class Agent:
         await asyncio.gather(*(thread.close() for thread in self._threads.values()))
 
     async def _rollback(self, asked: RollbackParams) -> Json:
-        thread, options = self._thread(asked.session_id), msgspec.structs.asdict(asked)
+        thread = self._thread(asked.session_id)
+        options = msgspec.structs.asdict(asked)
         del options["session_id"]
         planned = await thread.work(partial(thread.session.rollback, **options))
         return {"done": not (asked.dry_run or planned.conflicts), **msgspec.to_builtins(planned)}
@@ -154,7 +155,8 @@ class Agent:
         is_id = re.fullmatch(r"[\w-]{1,64}", resume or "")
         if resume is not None and not (is_id and home().log_path(resume).is_file()):
             raise RequestError(_NOT_FOUND, f"there is no session {resume[:60]!r}")
-        folder, (model, access) = _absolute(cwd), choices(self._options)
+        folder = _absolute(cwd)
+        (model, access) = choices(self._options)
         given = {server.name: _mcp_server(server) for server in servers or ()}
         opener = partial(
             Session,

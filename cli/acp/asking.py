@@ -38,7 +38,8 @@ def request_for(
 
 
 def _offers(question: Question) -> Iterator[tuple[str, schema.PermissionOptionKind, str, Decision]]:
-    yes, no = Decision(allowed=True), Decision(allowed=False)
+    yes = Decision(allowed=True)
+    no = Decision(allowed=False)
     if question.kind == "trust":  # Either answer is remembered.
         yield "trust", "allow_always", "Trust them until they change", yes
         yield "no", "reject_always", "Go on without them", no

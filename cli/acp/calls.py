@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from acp import schema
 
-from refold.cli.terminal import one_line, plain
+from refold.cli.terminal import one_line, plain, without_colours
 from refold.cli.wording import words
 from refold.events.files import FileChange, FileState, shown_path
 from refold.events.history import Printed, Result, Step
@@ -33,7 +33,6 @@ _KINDS: dict[str, schema.ToolKind] = {
     "update_plan": "think",
 }
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File:(.*)", re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -62,8 +61,7 @@ def announced(step: Step, call: ToolCall) -> schema.ToolCallStart:
 
 
 def output(printed: Printed) -> str:
-    gap = f"\n[{printed.omitted:,} characters are only in the log]\n" * bool(printed.omitted)
-    return _COLOUR.sub("", printed.head + gap + printed.tail)
+    return without_colours(words.output(printed))
 
 
 def finished(
@@ -75,11 +73,11 @@ def finished(
     for change in changes:
         if len(diffs) < MAX_DIFFS and (diff := _diff(change, session)):
             diffs.append(diff)
-        elif _is_of_a_file(change):
+        elif change.is_of_a_file:
             undiffed.append(words.change(change))
     if rest := undiffed[MAX_DIFFS:]:
         undiffed[MAX_DIFFS:] = [f"… and {words.counted(len(rest), 'more file')}"]
-    verdict = [words.outcome(event)] * (event.outcome != "ok") + [event.note]
+    verdict = ["" if event.outcome == "ok" else words.outcome(event), event.note]
     texts = [output(result.printed), ": ".join(filter(None, verdict)), "\n".join(undiffed)]
     return schema.ToolCallProgress(
         tool_call_id=id_of(step, event.call_id),
@@ -94,15 +92,11 @@ def every_diff(
     changes: Sequence[FileChange], session: Session
 ) -> list[schema.FileEditToolCallContent]:
     """All or none, so that nobody approves more than they see. A deletion looks like emptying."""
-    files = list(filter(_is_of_a_file, changes))
+    files = [change for change in changes if change.is_of_a_file]
     if len(files) > MAX_DIFFS or not all(change.after for change in files):
         return []
     diffs = [diff for change in files if (diff := _diff(change, session))]
     return diffs if len(diffs) == len(files) else []
-
-
-def _is_of_a_file(change: FileChange) -> bool:
-    return any(state and not state.is_folder for state in (change.before, change.after))
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

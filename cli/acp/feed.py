@@ -83,7 +83,8 @@ class Feed:
     def replay(self) -> None:
         """The current branch, with what was compacted."""
         state = self.session.state
-        talk, by_call = state.conversation, dict[int, list[Applied]]()
+        talk = state.conversation
+        by_call = dict[int, list[Applied]]()
         for applied in state.files.applied:
             by_call.setdefault(id(applied.call), []).append(applied)
         for item in uncompacted([*talk.history, *filter(None, [talk.step])]):
@@ -151,7 +152,8 @@ class Feed:
             self.send(calls.announced(step, call))
 
     def _result(self, step: Step, index: int, candidates: Sequence[Applied]) -> None:
-        call, changes = step.reply.calls[index], list[FileChange]()
+        call = step.reply.calls[index]
+        changes = list[FileChange]()
         for applied in candidates:
             if applied.call is call and applied.checkpoint.cause != "uncertain":
                 changes += applied.checkpoint.changes

@@ -64,15 +64,17 @@ def options(session: Session) -> list[schema.SessionConfigOptionSelect]:
 
 def choose(session: Session, option: str, value: Any) -> None:
     if option == "model":  # Any id works, listed or not.
-        return session.switch(ModelChoice(model=value))
+        session.switch(ModelChoice(model=value))
+        return
     allowed = {"mode": tuple(_MODES), "effort": get_args(Effort)}.get(option)
     if allowed is None:
         raise UsageError(f"there is no option {option[:60]!r}. Use mode, model or effort")
     if value not in allowed:
         raise UsageError(f"there is no {option} {value[:60]!r}. Use one of: {', '.join(allowed)}")
     if option == "effort":
-        return session.switch(ModelChoice(effort=value))
-    return session.set_access(AccessChoice(permission=value))
+        session.switch(ModelChoice(effort=value))
+        return
+    session.set_access(AccessChoice(permission=value))
 
 
 def _select(

@@ -43,16 +43,19 @@ def prompt_of(blocks: Sequence[Block], workspace: Path) -> tuple[str, list[bytes
     # As with piped text, nothing after this tag can name an image to be sent.
     attached = ["<stdin>", *quoted, "</stdin>"] if quoted else []
     text = "\n".join([_joined(said), *attached]).strip()
-    return text or "(see the image)" * bool(images), images
+    if images and not text:
+        text = "(see the image)"
+    return text, images
 
 
 def _joined(pieces: Sequence[str]) -> str:
     """Some editors cut a sentence at each mention, and others send a block for each paragraph."""
-    gaps = (
-        "\n" * bool(before[-1:].strip() and piece[:1].strip())
-        for before, piece in zip(["", *pieces], pieces, strict=False)
-    )
-    return "".join(map(str.__add__, gaps, pieces))
+    parts = [""]
+    for piece in pieces:
+        if parts[-1][-1:].strip() and piece[:1].strip():
+            parts.append("\n")
+        parts.append(piece)
+    return "".join(parts)
 
 
 def _name(uri: str, workspace: Path) -> str:

@@ -57,7 +57,8 @@ class Wire:
 
     async def send(self, message: Json) -> None:
         self._write(message)
-        self._unanswered -= "method" not in message
+        if "method" not in message:
+            self._unanswered -= 1
         for held in self._held.pop((message.get("result") or {}).get("sessionId", ""), ()):
             self._write(held)
 
@@ -68,7 +69,8 @@ class Wire:
                     return None
                 if line.strip():
                     message = _parsed(line)
-                    self._unanswered += "method" in message and "id" in message
+                    if "method" in message and "id" in message:
+                        self._unanswered += 1
                     return message
             except RequestError as error:
                 self._write({"jsonrpc": "2.0", "id": None, "error": error.to_error_obj()})

@@ -123,27 +123,26 @@ def _in_workspace(path: str) -> str:
 
 
 def _show(entries: Sequence[Entry]) -> None:
-    for (session, day), group in groupby(entries, lambda e: (e.session, _when("%Y-%m-%d", e))):
+    by_day = groupby(entries, lambda entry: (entry.session, words.local_time("%Y-%m-%d", entry.ts)))
+    for (session, day), group in by_day:
         shown = [e for e in group if not isinstance(e, Request) or e.failure]
-        inherited = " (inherited by a fork)" * any(entry.inherited for entry in shown)
-        if shown:
-            first = shown[0]
-            task = one_line(f"Task {first.task} ({first.role}), subagent")
-            say(f"{task if first.task else 'Session'} {session}, {day}{inherited}", "bold")
+        if not shown:
+            continue
+        first = shown[0]
+        whose = one_line(f"Task {first.task} ({first.role}), subagent") if first.task else "Session"
+        inherited = " (inherited by a fork)" if any(entry.inherited for entry in shown) else ""
+        say(f"{whose} {session}, {day}{inherited}", "bold")
         for entry in shown:
             kind, text, style = _headline(entry)
             mark = one_line(f"[{entry.task}]") + " " if entry.task else ""
-            mark += "(abandoned) " * entry.abandoned
-            opening = f"{entry.seq:>6}  {_when('%H:%M:%S', entry)}  {kind:<8} {mark}{text}"
+            if entry.abandoned:
+                mark += "(abandoned) "
+            clock = words.local_time("%H:%M:%S", entry.ts)
+            opening = f"{entry.seq:>6}  {clock}  {kind:<8} {mark}{text}"
             say(opening, "dim" if entry.abandoned else style)
             if details := [f"{_INDENT}{line}" for line in _details(entry)]:
                 say("\n".join(details), "dim" if entry.abandoned else None)
-        if shown:
-            say()
-
-
-def _when(pattern: str, entry: Entry) -> str:
-    return time.strftime(pattern, time.localtime(entry.ts // 1000 % 2**33))
+        say()
 
 
 def _headline(entry: Entry) -> tuple[str, str, str | None]:
@@ -154,12 +153,12 @@ def _headline(entry: Entry) -> tuple[str, str, str | None]:
             kind = "yours" if entry.tool == "user" else "command" if entry.command else "call"
             return kind, one_line(_result(entry), 200), None if entry.outcome == "ok" else "red"
         case Rollback():
-            only = f", {entry.scope} only" * (entry.scope != "both")
+            only = f", {entry.scope} only" if entry.scope != "both" else ""
             return entry.move, f"to event {entry.to}{only}", "yellow"
         case ModelChosen():
             return "model", one_line(words.model(entry.model), 300), None
         case Permission(event=event):
-            revoked = "revoked " * isinstance(event, GrantRevoked)
+            revoked = "revoked " if isinstance(event, GrantRevoked) else ""
             return "access", revoked + one_line(words.describe(event), 300), "yellow"
         case Request():
             return "request", f"failed: {entry.failure}", "red"
@@ -174,7 +173,7 @@ def _result(call: Call) -> str:
     if not call.started:
         return f"{result}, never started"
     took = "" if call.duration_ms is None else f" in {call.duration_ms / 1000:.1f} s"
-    hook = f"{call.tool}: " * call.tool.endswith(" hook")
+    hook = f"{call.tool}: " if call.tool.endswith(" hook") else ""
     job = "" if call.job is None else f", job {call.job}"
     return f"{hook}{result}{took}{job} ({call_words.confinement(call.confinement)})"
 
@@ -188,10 +187,12 @@ def _details(entry: Entry) -> Iterator[str]:
     # In full, and each line marked, so that no line of a command can pass for an entry.
     is_shown = entry.tool != "update_plan" and not (entry.files and entry.confinement is None)
     given = entry.command or (entry.arguments if is_shown or entry.tool == "adopt" else None)
-    for number, line in enumerate(given.split("\n") if given else ()):
-        yield f"{'>' if number else '$' if entry.command else 'with'} {line}"
+    if given:
+        first, *rest = given.split("\n")
+        yield f"$ {first}" if entry.command else f"with {first}"
+        yield from (f"> {line}" for line in rest)
     yield from call_words.permissions(entry)
-    yield from (_file(file) + ", in its copy" * bool(entry.task) for file in entry.files)
+    yield from (_file(file) + (", in its copy" if entry.task else "") for file in entry.files)
     yield from call_words.traces(entry)
 
 
@@ -210,23 +211,25 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
     answers += [approval for call in calls for approval in call.approvals]
     decisions = [answer.decision for answer in answers if isinstance(answer, ApprovalDecided)]
     web = sum(call.started and call.tool in _WEB_TOOLS for call in calls)
+    network = f"open to {words.counted(online, 'command')}"
+    if unknown:
+        network += f", not recorded for {unknown:,}"
+    if hosts:
+        network += f"; reached {', '.join(sorted(hosts))}"
+    if web:
+        network += f"; {words.counted(web, 'web call')}"
     rows = [
         ("commands", f"{len(ran):,} run, {sum(c.outcome != 'ok' for c in ran):,} did not succeed"),
         ("files", f"{words.counted(len(changed), 'path')} changed by calls"),
         ("approvals", f"{decisions.count('allowed')} allowed, {decisions.count('denied')} denied"),
-        (
-            "network",
-            f"open to {words.counted(online, 'command')}"
-            + f", not recorded for {unknown:,}" * bool(unknown)
-            + f"; reached {', '.join(sorted(hosts))}" * bool(hosts)
-            + f"; {words.counted(web, 'web call')}" * bool(web),
-        ),
+        ("network", network),
     ]
     by_model = defaultdict(list)
     for request in paid:
         by_model[" at ".join(filter(None, (request.model, request.base_url)))].append(request)
     for name, requests in by_model.items():
-        spent, count = audited.spent_on(requests), words.counted(len(requests), "request")
+        spent = audited.spent_on(requests)
+        count = words.counted(len(requests), "request")
         rows += [
             ("model", name),
             ("", f"{count}, {words.tokens(spent.usage)}, {words.cost(spent)}"),

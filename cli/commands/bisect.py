@@ -82,8 +82,12 @@ def bisect(
             signal.signal(ending, signal.default_int_handler)
     found = anyio.run(_search, subject, lent, command, timeout_s)
 
-    lacking = [gap for gap in found.uncovered if gap.reason != "refold's own"]
-    if lacking := [gap for gap in lacking if decode_path(gap.path) not in lent]:
+    lacking = [
+        gap
+        for gap in found.uncovered
+        if gap.reason != "refold's own" and decode_path(gap.path) not in lent
+    ]
+    if lacking:
         tell(f"Not in the log, so not there (--link lends one): {words.gaps(lacking)}", "yellow")
     if found.trials and all(trial.exit_code in _CANNOT_RUN for trial in found.trials):
         reason = one_line(found.trials[-1].output[-300:], 300)
@@ -173,7 +177,7 @@ def _show_culprit(subject: Subject, step: dict[str, Any], found: "Bisection") ->
         say(f"\nTo go back to just before {before}: {rollback}")
     else:
         fork = f"refold fork {subject.name} --at {step['last_good']} --into DIR"
-        why = "A rollback would keep this change. " * (not subject.state.parent)
+        why = "" if subject.state.parent else "A rollback would keep this change. "
         say(f"\n{why}To get the files that passed: {fork}")
 
 

@@ -59,7 +59,10 @@ def diff(
         return
     if stat or os.isatty(STDOUT):
         shown = list(subject.files(changes, net.contents))
-        (_show_stat if stat else show_patches)(shown)
+        if stat:
+            _show_stat(shown)
+        else:
+            show_patches(shown)
         is_empty = not shown
     else:
         is_empty = not _write_patch(subject, changes, net.contents)
@@ -109,7 +112,8 @@ def _show_stat(files: Sequence[ShownFile]) -> None:
         size = "binary" if file.binary else f"+{file.added} -{file.removed}"
         say(f"{_LETTERS[file.status]} {words.name(file.path)} ({size})")
     if files:
-        added, removed = sum(f.added for f in files), sum(f.removed for f in files)
+        added = sum(f.added for f in files)
+        removed = sum(f.removed for f in files)
         say(f"{words.counted(len(files), 'file')}, +{added:,} -{removed:,}", "bold")
 
 

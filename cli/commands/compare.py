@@ -84,10 +84,10 @@ def compare(
     if adoption:
         return _conclude(adoption, quiet=as_json)
     if wanted:
-        anyway = f" To adopt it anyway: refold compare --adopt {wanted.session}"
-        raise RefoldError(
-            f"nothing was adopted: {adopt} did not pass.{anyway * bool(wanted.changed)}"
-        )
+        message = f"nothing was adopted: {adopt} did not pass."
+        if wanted.changed:
+            message += f" To adopt it anyway: refold compare --adopt {wanted.session}"
+        raise RefoldError(message)
     tell("To see a run: refold diff SESSION. To adopt it: refold compare --adopt SESSION", "dim")
     return int(any(run.outcome == "error" for run in runs))
 
@@ -178,7 +178,7 @@ def _conclude(adoption: "Adoption", *, quiet: bool) -> int:
     for change in adoption.changes:
         say(words.change(change))
     if adoption.changes:
-        instead = ", in place of the earlier work on that prompt" * adoption.replaced
+        instead = ", in place of the earlier work on that prompt" if adoption.replaced else ""
         say(f"Adopted the work of {adoption.model}{instead}. `refold undo` takes this back.")
     else:
         say(f"Nothing to change: your files are as {adoption.model} would have them.")

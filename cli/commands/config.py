@@ -91,7 +91,8 @@ def _masker(settings: "Settings") -> Callable[[Any], Any]:
     from refold.events.redaction import Redactor
     from refold.runtime.accounts.keys import Keys
 
-    secrets, guesser = Keys(os.environ, workspace(), home(), settings).secrets, Redactor(())
+    secrets = Keys(os.environ, workspace(), home(), settings).secrets
+    guesser = Redactor(())
 
     def mask(value: Any) -> Any:
         match value:

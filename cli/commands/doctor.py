@@ -50,7 +50,10 @@ def doctor(provider: str | None, as_json: bool, **options: Any) -> int:
         raise UsageError("--base-url, --transport and --effort go with --provider")
     with waiting("Checking"):
         report = anyio.run(examine, home(), workspace(), os.environ)
-    say_json(report) if as_json else _show_report(report)
+    if as_json:
+        say_json(report)
+    else:
+        _show_report(report)
     return int(bool(report.problems))
 
 

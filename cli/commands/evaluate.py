@@ -112,7 +112,7 @@ def _show(evaluation: "Evaluation") -> None:
         for remark in trial_words.remarks(run):
             remarked.setdefault(remark, []).append(run)
     for remark, (first, *rest) in remarked.items():
-        others = f" and {words.counted(len(rest), 'other run')}" * bool(rest)
+        others = f" and {words.counted(len(rest), 'other run')}" if rest else ""
         say(f"{_label(first)}{others}: {remark}", "yellow")
     say()
     scores = map(trial_words.score_row, evaluation.scores)
@@ -127,4 +127,4 @@ def _label(run: "Run") -> str:
 
 
 def _task(run: "Run") -> str:
-    return one_line(run.task) + f" #{run.repeat}" * (run.repeat > 1)
+    return one_line(run.task) + (f" #{run.repeat}" if run.repeat > 1 else "")

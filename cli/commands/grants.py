@@ -28,7 +28,8 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
     from refold.runtime.extensions.layers import in_force
     from refold.runtime.permissions.rules import from_settings
 
-    layers, state = in_force(home(), workspace(), os.environ), _state(session)
+    layers = in_force(home(), workspace(), os.environ)
+    state = _state(session)
     settings, source_of = layers.settings, layers.allowed_by.get
     rows = [
         {"rule": rule.text, "scope": "always", "source": source_of(rule.text, str(settings.path))}
@@ -59,7 +60,9 @@ def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     from refold.runtime.permissions import grants as granted
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)
-    rule, layers, state = rule.strip(), in_force(home(), workspace(), os.environ), _state(session)
+    rule = rule.strip()
+    layers = in_force(home(), workspace(), os.environ)
+    state = _state(session)
     layers.check_revocable(rule)
     settings = layers.settings
     if state and rule in state.authority.grants:

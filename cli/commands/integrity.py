@@ -36,8 +36,10 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
     from refold.events import verify as verifying
     from refold.runtime.transfer import opened
 
-    if head is not None and not re.fullmatch("[0-9a-f]{8,64}", head := head.strip().lower()):
-        raise UsageError("--head takes 8 to 64 hexadecimal digits, as a run prints them")
+    if head is not None:
+        head = head.strip().lower()
+        if not re.fullmatch("[0-9a-f]{8,64}", head):
+            raise UsageError("--head takes 8 to 64 hexadecimal digits, as a run prints them")
     source = log_named(session)
     with waiting("verifying"), opened(source, home()) as (log, blobs):
         verdict = verifying.verify(log, blobs, head)
@@ -54,14 +56,16 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
 
 def _show_verdict(verdict: "Verdict") -> None:
     counts = {"event": verdict.events, "request": verdict.requests, "blob": verdict.blobs}
-    counts |= {"subagent": verdict.subagents} if verdict.subagents else {}
+    if verdict.subagents:
+        counts["subagent"] = verdict.subagents
     checked = ", ".join(words.counted(count, noun) for noun, count in counts.items())
     for fault in verdict.faults[:_FAULTS_SHOWN]:
         say(f"{fault.message[0].upper()}{fault.message[1:]}.", "red")
     if more := verdict.faults[_FAULTS_SHOWN:]:
         say(f"And {len(more):,} more. --json lists them all.", "red")
     if not verdict.ok:
-        return say(f"Not intact. Checked {checked}.")
+        say(f"Not intact. Checked {checked}.")
+        return
     say(f"Intact: {checked}.", "green")
     say(f"head {verdict.head}")
     for seq in verdict.rewrites:
@@ -76,13 +80,13 @@ def _show_verdict(verdict: "Verdict") -> None:
     if verdict.too_new:
         say(f"Only partly understood: {verdict.too_new}. Upgrade refold.", "yellow")
     if verdict.anchor is None:
-        return say("The hashes cannot show a cut tail or a full rewrite. --head HASH can.", "dim")
+        say("The hashes cannot show a cut tail or a full rewrite. --head HASH can.", "dim")
+        return
     added = words.counted(verdict.events - (verdict.anchor.seq or 0), "event")
     if verdict.anchor.status == "grown":
-        return say(
-            f"That was the head at event {verdict.anchor.seq}. It has grown since, by {added}."
-        )
-    return say("That is the head: nothing was cut, changed or added.")
+        say(f"That was the head at event {verdict.anchor.seq}. It has grown since, by {added}.")
+        return
+    say("That is the head: nothing was cut, changed or added.")
 
 
 @click.command()
@@ -109,7 +113,8 @@ def purge(
     """
     from refold.runtime.transfer import purging
 
-    path, secrets = log_named(session), _secrets(secret, secret_env)
+    path = log_named(session)
+    secrets = _secrets(secret, secret_env)
 
     def run(dry_run: bool) -> "Purge":
         with waiting("purging"):
@@ -118,13 +123,17 @@ def purge(
             )
 
     if not (yes or dry_run or as_json) and can_ask():
-        _show_purge(planned := run(True))
+        planned = run(dry_run=True)
+        _show_purge(planned)
         if not planned.found:
             return 0
         if not agrees("Go ahead? This cannot be undone."):
             raise RefoldError("nothing was changed")
     done = run(dry_run)
-    say_json(done) if as_json else _show_purge(done)
+    if as_json:
+        say_json(done)
+    else:
+        _show_purge(done)
     return 0
 
 

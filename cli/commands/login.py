@@ -48,7 +48,8 @@ def login(
     from refold.runtime.providers.catalog import default_model, provider_named
     from refold.runtime.replacing import lock_for
 
-    loaded, credentials = settings.load(home().folder, os.environ), Credentials(home().folder)
+    loaded = settings.load(home().folder, os.environ)
+    credentials = Credentials(home().folder)
     row = provider_named(provider or default_model(loaded, lambda _: False).split("/")[0], loaded)
     credentials.entries()  # A damaged file should stop us before the user has done anything.
     if row.sign_in:
@@ -76,7 +77,8 @@ def logout(provider: str | None) -> None:
     from refold.runtime.providers.catalog import provider_named
     from refold.runtime.replacing import lock_for
 
-    loaded, credentials = settings.load(home().folder, os.environ), Credentials(home().folder)
+    loaded = settings.load(home().folder, os.environ)
+    credentials = Credentials(home().folder)
     kept = list(credentials.entries())
     if provider is None and len(kept) > 1:
         raise UsageError(f"name the login to forget: {', '.join(kept)}")

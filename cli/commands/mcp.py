@@ -58,7 +58,8 @@ def logs(server: str, trust: bool) -> int:
     say(text.rstrip())
     why = status.failure.partition("\n")[0] or "; ".join(status.notes)
     tell(
-        f"{status.name}: {status.state}{f': {why}' * bool(why)}", mcp_words.STYLES.get(status.state)
+        ": ".join(filter(None, (status.name, status.state, why))),
+        mcp_words.STYLES.get(status.state),
     )
     return int(status.state != "ready")
 
@@ -82,7 +83,8 @@ def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
     from refold.runtime.extensions.trust import Project
     from refold.runtime.mcp.servers import find
 
-    project, ctx = Project(workspace(), home(), os.environ), click.get_current_context()
+    project = Project(workspace(), home(), os.environ)
+    ctx = click.get_current_context()
     if any(each and each.params.get("trust") for each in (ctx, ctx.parent)):
         project.trust_for_now()
     settings = layers.load(project, os.environ).settings

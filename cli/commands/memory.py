@@ -41,7 +41,10 @@ def add(text: tuple[str, ...], for_user: bool, always: bool | None, as_json: boo
     memories = _memories()
     with waiting("saving"):
         added = memories.add(" ".join(text), scope="user" if for_user else "project", always=always)
-    say_json(added) if as_json else say(saved(added))
+    if as_json:
+        say_json(added)
+    else:
+        say(saved(added))
     _warn(memories)
 
 
@@ -90,7 +93,10 @@ def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
             raise RefoldError("nothing was changed")
     with waiting("forgetting"):
         gone = memories.forget(*ids)
-    say_json(gone) if as_json else say(forgot(gone))
+    if as_json:
+        say_json(gone)
+    else:
+        say(forgot(gone))
     _warn(memories)
 
 
@@ -104,7 +110,10 @@ def move(old: Path, as_json: bool) -> None:
     memories = _memories()
     with waiting("moving"):
         moved = memories.move(workspace() / old)
-    say_json(moved) if as_json else say(f"Moved {count(len(moved))} to {memories.project}.")
+    if as_json:
+        say_json(moved)
+    else:
+        say(f"Moved {count(len(moved))} to {memories.project}.")
 
 
 @memory.command("import")
@@ -119,10 +128,11 @@ def import_(file: Path | None, as_json: bool) -> None:
     with waiting("importing"):
         done = paicli.import_file(_memories(), path)
     if as_json:
-        return say_json(done)
+        say_json(done)
+        return
     for reason in done.skipped:
         tell(f"Skipped {reason}", "yellow")
-    return say(f"Added {count(done.added)}; {done.known:,} known, {len(done.skipped):,} skipped.")
+    say(f"Added {count(done.added)}; {done.known:,} known, {len(done.skipped):,} skipped.")
 
 
 def _memories() -> "Memories":
@@ -135,8 +145,12 @@ def _show(found: "list[Memory]", as_json: bool, if_none: str) -> None:
     from refold.cli.wording.memory_words import listing
 
     if as_json:
-        return say_json(found)
-    return say(listing(found)) if found else tell(if_none)
+        say_json(found)
+        return
+    if found:
+        say(listing(found))
+    else:
+        tell(if_none)
 
 
 def _warn(memories: "Memories") -> None:

@@ -24,33 +24,40 @@ _HEADINGS = ("", "model", "window", "images", "input", "cached", "output", "")
 def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
     """List the usable models, with their windows and prices."""
     if ctx.invoked_subcommand:
-        return None
+        return
     from refold.runtime.accounts.keys import Keys
     from refold.runtime.providers import catalog
     from refold.runtime.settings import load
 
     settings = load(home().folder, os.environ)
-    keys, rows = Keys(os.environ, workspace(), home(), settings), catalog.providers(settings)
+    keys = Keys(os.environ, workspace(), home(), settings)
+    rows = catalog.providers(settings)
     choice = catalog.ModelChoice(model=catalog.default_model(settings, keys.has))
     default = catalog.choose(choice, settings=settings)
     keyed = [name for name, row in rows.items() if row.needs_key and keys.has(name)]
     keyless = [name for name, row in rows.items() if not row.needs_key]
     own = [name for name in keyless if name in settings.values.providers]
     wanted = {*rows} if everything else {*keyed, *own, default.provider}
-    found = [
-        _entry(row, model_id, settings)
-        | {"usable": name in keyed + keyless, "default": f"{name}/{model_id}" == default.name}
-        for name, row in rows.items()
-        if name in wanted
-        for model_id in dict.fromkeys([*row.models, *[default.id] * (name == default.provider)])
-    ]
+    found = []
+    for name, row in rows.items():
+        if name not in wanted:
+            continue
+        model_ids = list(row.models)
+        if name == default.provider and default.id not in model_ids:
+            model_ids.append(default.id)
+        for model_id in model_ids:
+            marks = {
+                "usable": name in keyed + keyless,
+                "default": f"{name}/{model_id}" == default.name,
+            }
+            found.append(_entry(row, model_id, settings) | marks)
     if as_json:
-        return say_json(found)
+        say_json(found)
+        return
     _show(found)
     if others := [name for name in rows if name not in wanted and name not in keyless]:
         tell(f"Others need a key: {', '.join(others)}. --all lists their models.", "dim")
     tell(f"These need none: {', '.join(keyless)}. Any id works, as in --model ollama/qwen3.", "dim")
-    return None
 
 
 @models.command()
@@ -82,7 +89,8 @@ def _entry(row: "Provider", model_id: str, settings: "Settings") -> dict[str, An
     from refold.runtime.providers.prices import prices_at
 
     model = choose(ModelChoice(model=f"{row.name}/{model_id}"), settings=settings)
-    tariff, prices = row.listing(model_id).tariff, prices_at({row.name: row}, model, time.time())
+    tariff = row.listing(model_id).tariff
+    prices = prices_at({row.name: row}, model, time.time())
     return {
         "model": model.name,
         "window": model.window,
@@ -122,6 +130,6 @@ def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
         entry["model"],
         f"{entry['window']:,}",
         "yes" if entry["vision"] else "no",
-        *([f"{amount:g}" for amount in amounts] or "???"),
+        *([f"{amount:g}" for amount in amounts] or ["?", "?", "?"]),
         ", ".join(note for note, applies in notes.items() if applies),
     )

@@ -122,20 +122,23 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
         if asked.redacted:
             tell("Text in this request was redacted later, so it is not exactly as sent.", "yellow")
         if diff:
-            return _show_change(recording, asked, as_json)
+            _show_change(recording, asked, as_json)
+            return
         if is_translated:
-            state, settings = (
-                requests.state_before(recording, asked),
-                load(home().folder, os.environ),
-            )
+            state = requests.state_before(recording, asked)
+            settings = load(home().folder, os.environ)
             body = render(requests.with_model(state, ModelChoice(**choice), settings), blobs)
         else:
             body = requests.body_of(recording, asked)
     if as_json:
         facts = {"seq": asked.seq, "size": len(body), "sha256": digest_of(body)}
-        return say_json(facts | {"redacted": asked.redacted, "body": body.decode()})
+        say_json(facts | {"redacted": asked.redacted, "body": body.decode()})
+        return
     # A terminal would obey some of what JSON leaves unescaped.
-    return say(body.decode()) if os.isatty(STDOUT) else write(body)
+    if os.isatty(STDOUT):
+        say(body.decode())
+    else:
+        write(body)
 
 
 def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool) -> None:
@@ -144,17 +147,18 @@ def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool)
 
     change = change_from_previous(recording, asked)
     if as_json:
-        return say_json(change)
+        say_json(change)
+        return
     say_lines(diff_lines(change.diff))
     shared = f"{change.shared:,} of its {asked.size:,} bytes"
     if change.previous is None:
-        return say(f"Request {change.seq} is the session's first.", "bold")
+        say(f"Request {change.seq} is the session's first.", "bold")
+        return
     if change.extends:
-        return say(
-            f"Request {change.seq} extends {change.previous}: {shared} are the same.", "bold"
-        )
+        say(f"Request {change.seq} extends {change.previous}: {shared} are the same.", "bold")
+        return
     why = "; ".join(change.reasons)
-    return say(f"Request {change.seq} breaks the prefix after {shared}: {why}.", "yellow")
+    say(f"Request {change.seq} breaks the prefix after {shared}: {why}.", "yellow")
 
 
 def _watch(source: Path, speed: float, step: bool) -> int:
@@ -166,5 +170,8 @@ def _watch(source: Path, speed: float, step: bool) -> int:
         raise UsageError("--speed must be more than 0")
     with opened(source, home()) as (path, blobs):
         recording = Recording(path, blobs)
-        watch.step(recording) if step else watch.play(recording, speed)
+        if step:
+            watch.step(recording)
+        else:
+            watch.play(recording, speed)
     return 0

@@ -36,10 +36,12 @@ def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool
     found = list(islice(home().summaries(None if everywhere else project()), limit))
     count = words.counted(len(found), "session")
     if with_team:
-        leads, found = found, _with_subagents(found, strays=everywhere and not limit)
+        leads = found
+        found = _with_subagents(found, strays=everywhere and not limit)
         count += f" and {words.counted(len(found) - len(leads), 'subagent')}"
     if as_json:
-        return say_json(found)
+        say_json(found)
+        return
     for summary in found:
         updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated))
         place = f"{shown_path(summary.workspace)}  " if everywhere and summary.workspace else ""
@@ -51,7 +53,6 @@ def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool
         tell(f"{count}, {total}, in {home().sessions}", "dim")
     else:
         tell("No sessions." if everywhere else "No sessions here. --all lists every folder's.")
-    return None
 
 
 def _with_subagents(leads: list[Summary], *, strays: bool) -> list[Summary]:
@@ -88,7 +89,10 @@ def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: 
     elif at is not None:
         seq = point_named(at, reader.state(), reader.seq)
         event, line = next(islice(LogReader(path).with_lines(), seq - 1, None))
-        write(line) if as_json else say(words.describe(event))
+        if as_json:
+            write(line)
+        else:
+            say(words.describe(event))
     elif as_json:
         for _, line in reader.with_lines():
             write(line)
@@ -102,7 +106,7 @@ def show_events(reader: LogReader, *, everything: bool = False) -> None:
     for event in reader:
         if everything or not isinstance(event, _DETAIL):
             kind = ev.type_of(event)
-            clock = time.strftime("%H:%M:%S", time.localtime(event.ts // 1000 % 2**33))
+            clock = words.local_time("%H:%M:%S", event.ts)
             text = f"{event.seq:>5}  {clock}  {kind:<16} {one_line(words.describe(event))}"
             say(text.rstrip(), _STYLES.get(kind))
 
@@ -110,19 +114,18 @@ def show_events(reader: LogReader, *, everything: bool = False) -> None:
 def _show_tree(state: State, as_json: bool) -> None:
     rows = [(row, row.node, words.describe(row.node.mark)) for row in rows_of(state)]
     if as_json:
-        return say_json(
+        say_json(
             [
                 {"seq": node.mark.seq, "parent": row.parent, "end": node.end}
                 | {"current": node.is_current, "label": row.label, "text": text}
                 for row, node, text in rows
             ]
         )
+        return
     for row, node, text in rows:
         line = f"{node.end:>5}  {row.lines} {row.label}  {one_line(text, 80)}"
         say(line, None if node.is_current else "dim")
-    return tell(
-        "● is the current branch. `refold rollback --to NUMBER` goes to a row's end.", "dim"
-    )
+    tell("● is the current branch. `refold rollback --to NUMBER` goes to a row's end.", "dim")
 
 
 @click.command()
@@ -146,7 +149,7 @@ def status(session: str, as_json: bool) -> None:
         for each in subagents(reader.path)
     ]
     if as_json:
-        return say_json(
+        say_json(
             {
                 "session": reader.path.stem,
                 "workspace": state.workspace,
@@ -166,6 +169,7 @@ def status(session: str, as_json: bool) -> None:
                 "head": reader.chain.head,
             }
         )
+        return
     activity = "a turn is open: running, or cut off" if talk.turn else "idle"
     counts = f"{words.counted(len(talk.prompts), 'turn')}, {words.counted(spent.steps, 'step')}"
     share = talk.tokens / max(state.window, 1)
@@ -190,7 +194,6 @@ def status(session: str, as_json: bool) -> None:
     for name, value in rows.items():
         if value:
             say(f"{name:<11}{value}")
-    return None
 
 
 def _cache_words(cache: CacheUse) -> str:

@@ -53,9 +53,10 @@ def index(trust: bool, as_json: bool) -> None:
     with _opened(trust) as code:
         built = code.build(_progress())
     if as_json:
-        return say_json(built)
+        say_json(built)
+        return
     size = f"{counted(built['chunks'], 'chunk')} in {counted(built['files'], 'file')}"
-    return say(f"{size}, {'with' if built['embedded'] else 'without'} embeddings.")
+    say(f"{size}, {'with' if built['embedded'] else 'without'} embeddings.")
 
 
 async def in_session(session: "Session", command: str, text: str) -> "Results | Graph":
@@ -71,8 +72,7 @@ async def in_session(session: "Session", command: str, text: str) -> "Results | 
 def _opened(trust: bool) -> "CodeIndex":
     from refold.runtime.index import CodeIndex
 
-    root = click.get_current_context().find_root()
-    code = CodeIndex.open(workspace(), trust=trust or bool(root.params.get("trust")))
+    code = CodeIndex.open(workspace(), trust=trust)
     for warning in code.warnings:
         tell(warning, "yellow")
     return code

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.cli.arguments import home, workspace
+from refold.cli.arguments import home, typed_from, workspace
 from refold.cli.terminal import one_line, say_lines
+from refold.cli.wording import words
 from refold.events.errors import UsageError
 from refold.events.family import lead_of
 from refold.events.files import FileChange
@@ -19,8 +20,6 @@ from refold.events.reader import LogReader
 if TYPE_CHECKING:
     from refold.runtime.changes.origin import Origin
     from refold.runtime.changes.unified import Contents
-
-_LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class ShownFile(Struct, frozen=True):
@@ -42,18 +41,17 @@ class Subject:
         from refold.runtime.changes.ignored import repository_prefix
         from refold.runtime.opening import workspace_of
 
-        self.home, self.state = home(), LogReader(log).state()
+        self.home = home()
+        self.state = LogReader(log).state()
         is_own = self.home.keeps(log)
         self.name = log.stem if is_own else shlex.quote(str(log))
         lead = self.state if (parent := lead_of(log)) == log else LogReader(parent).state()
         self.folder = workspace_of(lead, workspace()) if is_own else workspace()
         self.secrets = Keys(os.environ, self.folder).secrets
-        # A path is typed from where the user is, which need not be the session's folder.
-        self.here = workspace() if workspace().is_relative_to(self.folder) else self.folder
         self._prefix = repository_prefix(self.folder)
 
     def inside(self, typed: str) -> str:
-        place = Path(os.path.normpath(self.here / typed))
+        place = Path(os.path.normpath(typed_from(self.folder) / typed))
         if not place.is_relative_to(self.folder):  # It may be spelled through a link.
             place = Path(os.path.realpath(place))
         if not place.is_relative_to(self.folder):
@@ -63,7 +61,7 @@ class Subject:
     def ignored(self, changes: Iterable[FileChange], seq: int) -> set[str]:
         from refold.runtime.changes.ignored import ignored_among
 
-        files = [c.path for c in changes if any(s and not s.is_folder for s in (c.before, c.after))]
+        files = [c.path for c in changes if c.is_of_a_file]
         return ignored_among(files, self.folder, self.state, seq, self.home.blobs)
 
     def patch(self, change: FileChange, contents: "Contents", *, binary: bool) -> bytes:
@@ -77,6 +75,7 @@ class Subject:
             if patch := self.secrets.mask(patch):
                 styles = [style for _, style in _styled(patch)]
                 is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
+                # A file that became a link is both.
                 status = "modified" if is_new == is_gone else "added" if is_new else "deleted"
                 counts = styles.count("green"), styles.count("red")
                 yield ShownFile(change.path, status, *counts, "\nBinary files " in patch, patch)
@@ -86,7 +85,7 @@ def _styled(patch: str) -> Iterator[tuple[str, str | None]]:
     in_hunk = False
     for line in patch.removesuffix("\n").split("\n"):
         in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
-        yield line, _LINE_STYLES.get(line[:1]) if in_hunk else "bold"
+        yield line, words.DIFF_STYLES.get(line[:1]) if in_hunk else "bold"
 
 
 def show_patches(files: Iterable[ShownFile]) -> None:

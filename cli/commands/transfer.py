@@ -38,7 +38,8 @@ def export(
     if markdown:
         if as_json:
             raise UsageError("--markdown and --json each choose the output. Use one of them")
-        return _export_markdown(source, output and workspace() / output)
+        _export_markdown(source, output and workspace() / output)
+        return
     target = workspace() / (output or f"{source.stem}.refold")
     with waiting("exporting"):
         made = transfer.export(source, target, home(), workspace(), touched_only=touched_only)
@@ -46,16 +47,18 @@ def export(
     if as_json:
         import msgspec
 
-        return say_json({"file": words.name(str(target)), **msgspec.structs.asdict(made)})
+        say_json({"file": words.name(str(target)), **msgspec.structs.asdict(made)})
+        return
     contents = f"{words.counted(made.events, 'event')}, {words.counted(made.blobs, 'blob')}"
-    contents += f", {words.counted(made.subagents, 'subagent')}" * bool(made.subagents)
+    if made.subagents:
+        contents += f", {words.counted(made.subagents, 'subagent')}"
     say(f"Wrote {target}: {contents}, {words.size(size)}.")
     say(f"Masked {words.counted(made.redactions, 'place')}. Only known shapes are recognised.")
     if made.withheld:
         say(f"Left out, so not covered there: {some_paths(made.withheld)}", "yellow")
     for task in made.missing:
         say(f"Left out, since its log is missing or damaged: {task}", "yellow")
-    return say(f"head {made.head}", "dim")
+    say(f"head {made.head}", "dim")
 
 
 def _export_markdown(source: Path, target: Path | None) -> None:
@@ -66,10 +69,11 @@ def _export_markdown(source: Path, target: Path | None) -> None:
     with waiting("exporting"), shareable(source, home(), workspace()) as (log, _):
         content = transcript(log).encode()
     if target is None:
-        return write(content)
+        write(content)
+        return
     with replacing(target, source, home()) as file:
         file.write(content)
-    return say(f"Wrote {target}, {words.size(len(content))}.")
+    say(f"Wrote {target}, {words.size(len(content))}.")
 
 
 @click.command("import")
@@ -96,7 +100,8 @@ def _import_ours(path: Path) -> str:
 
     made = import_session(path, home(), workspace())
     events = words.counted(made.events, "event")
-    events += f" and {words.counted(made.subagents, 'subagent')}" * bool(made.subagents)
+    if made.subagents:
+        events += f" and {words.counted(made.subagents, 'subagent')}"
     tell(f"Imported {events} of session {made.source_session}, to work in {workspace()}.")
     if made.withheld:
         tell(f"Left out of the export, so not covered: {some_paths(made.withheld)}", "yellow")

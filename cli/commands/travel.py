@@ -8,7 +8,15 @@ from typing import Any
 import anyio
 import click
 
-from refold.cli.arguments import POINTS, home, json_option, log_named, session_argument, workspace
+from refold.cli.arguments import (
+    POINTS,
+    home,
+    json_option,
+    log_named,
+    session_argument,
+    typed_from,
+    workspace,
+)
 from refold.cli.options import together
 from refold.cli.progress import Progress
 from refold.cli.terminal import (
@@ -100,8 +108,7 @@ async def _move(
             workspace(), resume=session, listeners=[progress], on_wait=progress.waiting
         )
     async with opened, alongside(progress.show_waits):
-        # A path is typed from where the user is, which need not be the session's folder.
-        here = workspace() if workspace().is_relative_to(opened.workspace) else opened.workspace
+        here = typed_from(opened.workspace)
         progress.waiting("rolling back: comparing files")
         planned = await opened.rollback(
             to,

@@ -42,7 +42,8 @@ def delete(session: str, dry_run: bool, yes: bool) -> None:
     summary = summarise(path)
     named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
     planned = upkeep.delete(path, home(), dry_run=True)
-    named += f" and its {words.counted(planned.subagents, 'subagent')}" * bool(planned.subagents)
+    if planned.subagents:
+        named += f" and its {words.counted(planned.subagents, 'subagent')}"
     if not (yes or dry_run) and can_ask() and not agrees(f"Delete {named} for good?"):
         raise RefoldError("nothing was deleted")
     done = upkeep.delete(path, home(), dry_run=dry_run)
@@ -68,8 +69,9 @@ def gc(dry_run: bool, spare: int, as_json: bool) -> None:
     """Free the blobs that no session needs, and show disk use."""
     use = upkeep.collect(home(), dry_run=dry_run, spare_s=spare * 60)
     if as_json:
-        return say_json(use)
-    team = f" and {words.counted(use.subagents, 'subagent')}" * bool(use.subagents)
+        say_json(use)
+        return
+    team = f" and {words.counted(use.subagents, 'subagent')}" if use.subagents else ""
     say(f"logs   {words.size(use.log_bytes)} in {words.counted(use.sessions, 'session')}{team}")
     say(f"store  {words.size(use.store_bytes)}")
     freed = f"{words.size(use.freed_bytes)} in {words.counted(use.freed_blobs, 'blob')}"
@@ -77,4 +79,4 @@ def gc(dry_run: bool, spare: int, as_json: bool) -> None:
         freed += f", {words.size(use.freed_index_bytes)} in search indexes of folders that are gone"
     if use.freed_trees:
         freed += f", and {words.counted(use.freed_trees, 'working tree')} left by a killed run"
-    return say(f"{'Would free' if dry_run else 'Freed'} {freed}.")
+    say(f"{'Would free' if dry_run else 'Freed'} {freed}.")

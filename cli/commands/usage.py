@@ -31,7 +31,8 @@ def usage(
 
     Each billed request counts once, also when a fork or an import holds a copy of it.
     """
-    first, last = since.date() if since else date.min, until.date() if until else date.max
+    first = since.date() if since else date.min
+    last = until.date() if until else date.max
     if first > last:
         raise UsageError("--since is later than --until")
     folder = encode_path(workspace())

@@ -25,7 +25,8 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
 
     log = log_named(session)
     if output == "-":
-        return write(drawn(log, redact=not no_redact))
+        write(drawn(log, redact=not no_redact))
+        return
     target = workspace() / (output or f"refold-{log.stem}.html")
     if is_someone_elses(target):
         raise UsageError(f"{target} exists, and is not an earlier view. Name another file with -o")
@@ -35,4 +36,4 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
         tell(f"{size}, not redacted: do not share it.", "yellow")
     else:
         tell(f"{size}, redacted. Only known shapes are recognised: read it before sharing.", "dim")
-    return say(str(target))
+    say(str(target))

@@ -26,7 +26,8 @@ def play(recording: Recording, speed: float) -> None:
         time.sleep(min(pause_s / speed, 86_400))
         screen.show(event)
         screen.announce(state.conversation.running if state else None)
-        screen.is_idle, clock = state is not None and not state.conversation.turn, event.ts
+        screen.is_idle = state is not None and not state.conversation.turn
+        clock = event.ts
     screen.end_line()
 
 
@@ -115,7 +116,8 @@ class _Screen:
     def end_line(self) -> None:
         if self._mid_line:
             say()
-        self._channel, self._mid_line = "", False
+        self._channel = ""
+        self._mid_line = False
 
     def _line(self, text: str, style: str) -> None:
         self.end_line()
@@ -130,4 +132,5 @@ class _Screen:
             if thought or channel == "thinking":
                 say(f"[{channel}]", "dim")
         write(plain(text).encode(sys.getfilesystemencoding(), "replace"))
-        self._channel, self._mid_line = channel, not text.endswith("\n")
+        self._channel = channel
+        self._mid_line = not text.endswith("\n")

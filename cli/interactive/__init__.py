@@ -3,6 +3,9 @@
 screen.py is the border. On one side are the keyboard and the display (inline.py, or lines.py on a
 dumb terminal), which know nothing of sessions. On the other are desk.py, which carries out what
 the user asks, and transcript.py, which turns events into text.
+
+commands.py lists the slash commands. They are carried out by accounts.py, lookup.py, mcp.py,
+modes.py, sessions.py, team.py, travel.py and window.py.
 """
 
 import asyncio

@@ -46,7 +46,8 @@ async def with_a_key(desk: "Desk", choice: ModelChoice) -> ModelChoice | None:
             await desk.refold("demo")
             continue
         row = rows[max(chosen - 1, 0)]
-        if (keys.has(row.name) or await desk.refold("login", row.name) == 0) and row is not rows[0]:
+        has_key = keys.has(row.name) or await desk.refold("login", row.name) == 0
+        if has_key and row.name != wanted.name:
             model_id = "" if row.models else await desk.screen.ask(f"Which model of {row.name}?")
             choice = ModelChoice(model=f"{row.name}/{model_id or ''}", effort=choice.effort)
 
@@ -56,9 +57,8 @@ async def login(desk: "Desk", argument: str) -> None:
     if not name:
         rows = [row for row in catalog.providers(session.settings).values() if row.needs_key]
         options = [_provider(row, session.models.keys) for row in rows]
-        if (
-            chosen := await desk.screen.choose(Menu("Log in to", options, searchable=True))
-        ) is None:
+        chosen = await desk.screen.choose(Menu("Log in to", options, searchable=True))
+        if chosen is None:
             return
         name = rows[chosen].name
     name = catalog.provider_named(name, session.settings).name
@@ -99,7 +99,8 @@ async def effort(desk: "Desk", argument: str) -> None:
 
 def model_names(desk: "Desk") -> list[str]:
     """Those that can be used at once."""
-    rows, keys = catalog.providers(desk.session.settings).values(), desk.session.models.keys
+    rows = catalog.providers(desk.session.settings).values()
+    keys = desk.session.models.keys
     usable = (row for row in rows if keys.has(row.name) or not row.needs_key)
     return [f"{row.name}/{model_id}" for row in usable for model_id in row.models]
 
@@ -130,4 +131,4 @@ def _about(desk: "Desk", name: str) -> str:
     profile = catalog.choose(ModelChoice(model=name), settings=loaded)
     prices = prices_at(catalog.providers(loaded), profile, time.time())
     price = f" · {_usd(prices.input)} in, {_usd(prices.output)} out" if prices else ""
-    return f"{profile.window // 1000:,}k{price}" + " · images" * profile.vision
+    return f"{profile.window // 1000:,}k{price}" + (" · images" if profile.vision else "")

@@ -24,7 +24,8 @@ _TITLES = {
     "trust": "Trust this project's settings?",
     "plan": "Carry out this plan?",
 }
-_EXPLAIN, _EDIT = Decision(allowed=False, reason="?"), Decision(allowed=True, command="?")
+_EXPLAIN = Decision(allowed=False, reason="?")
+_EDIT = Decision(allowed=True, command="?")
 
 
 async def approve(desk: "Desk", question: Question) -> Decision:
@@ -64,7 +65,10 @@ def _answers(question: Question) -> list[tuple[Option, Decision]]:
         answers.append((Option("Edit it first"), _EDIT))
     return [
         *answers,
-        (Option("No", "go on planning" * (question.kind == "plan")), Decision(allowed=False)),
+        (
+            Option("No", "go on planning" if question.kind == "plan" else ""),
+            Decision(allowed=False),
+        ),
         (Option("No, and say why"), _EXPLAIN),
     ]
 
@@ -72,7 +76,8 @@ def _answers(question: Question) -> list[tuple[Option, Decision]]:
 def _show(desk: "Desk", question: Question) -> None:
     if question.kind == "plan" and not question.call_id:
         return  # It is the answer just above.
-    width, subject = desk.screen.width, plain(question.subject)
+    width = desk.screen.width
+    subject = plain(question.subject)
     if question.kind == "patch":
         rows = list(blocks.proposed(question.subject, width))
     else:

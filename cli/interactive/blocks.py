@@ -31,11 +31,12 @@ _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"),
 _DOTS = {"ok": "green", "running": ACCENT, "failed": "red", "timed_out": "red"}
 
 
-class Folder:
+class Folding:
     """Cuts long things short, unless `is_open`, and knows whether it has."""
 
     def __init__(self, *, is_open: bool = False) -> None:
-        self.is_open, self.has_cut = is_open, False
+        self.is_open = is_open
+        self.has_cut = False
 
     def fold(self, rows: Iterable[Text], most: int, margin: str, *, tail: int = 0) -> list[Text]:
         rows = list(rows)
@@ -46,10 +47,10 @@ class Folder:
         return [*rows[: most - tail], gap, *rows[len(rows) - tail :]]
 
 
-def prompt(message: ev.UserMessage, width: int, folder: Folder) -> list[Text]:
+def prompt(message: ev.UserMessage, width: int, folding: Folding) -> list[Text]:
     rows = typed(message.text, width)
     images = [safe(f"  [image: {image.name}]", "dim") for image in message.images]
-    return folder.fold(rows, _PROMPT_ROWS, "  ", tail=4) + images
+    return folding.fold(rows, _PROMPT_ROWS, "  ", tail=4) + images
 
 
 def typed(text: str, width: int) -> list[Text]:
@@ -62,58 +63,59 @@ def command(text: str, first: Text | str = "  ", sign: str = "$ ") -> list[Text]
     return [Text.assemble(first, (sign, "dim"), head), *(Text("    ") + row for row in rest)]
 
 
-def heading(call: ToolCall, ran: str | None, colour: str, width: int, folder: Folder) -> list[Text]:
+def heading(
+    call: ToolCall, ran: str | None, colour: str, width: int, folding: Folding
+) -> list[Text]:
     dot, arguments = Text("● ", colour), call.given
     if isinstance(text := ran or arguments.get("cmd"), str):
-        return folder.fold(command(text, dot), _COMMAND_ROWS, "    ")
+        return folding.fold(command(text, dot), _COMMAND_ROWS, "    ")
     given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key not in _LONG)
     row = Text.assemble(dot, safe(one_line(call.name), "bold"), " ", safe(one_line(given), "dim"))
     return [cropped(row, width)]
 
 
 def called(
-    call: ToolCall, ran: str | None, result: Result, width: int, folder: Folder
+    call: ToolCall, ran: str | None, result: Result, width: int, folding: Folding
 ) -> list[Text]:
-    finished, ends = result.finished, result.printed
-    rows = heading(call, ran, _DOTS.get(finished.outcome, "yellow"), width, folder)
-    gap = f"\n[{ends.omitted:,} characters are only in the log]\n" * bool(ends.omitted)
-    rows += output(ends.head + gap + ends.tail, width, folder)
+    finished = result.finished
+    rows = heading(call, ran, _DOTS.get(finished.outcome, "yellow"), width, folding)
+    rows += output(words.output(result.printed), width, folding)
     if finished.outcome == "running":
         return [*rows, Text("  └ left running in the background (/jobs)", "dim")]
     if finished.outcome == "ok" and not finished.note:
         return rows
-    style = (
-        "red" if finished.outcome == "failed" else "dim" if finished.outcome == "ok" else "yellow"
-    )
+    style = {"failed": "red", "ok": "dim"}.get(finished.outcome, "yellow")
     # A note speaks to the model. Of a turn that was stopped, it tells the user nothing new.
     note = "" if finished.outcome in ("interrupted", "not_run") else here(finished.note)
     verdict = ": ".join(filter(None, (words.outcome(finished), note)))
-    return rows + folder.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
+    return rows + folding.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
 
 
-def own(ran: str, finished: ev.UserCommandFinished, width: int, folder: Folder) -> list[Text]:
+def own(ran: str, finished: ev.UserCommandFinished, width: int, folding: Folding) -> list[Text]:
     """The user ran it to read its output, so much more of that is shown."""
     rows = (safe(f"  {line}") for line in printed(finished.output))
-    shown = command(ran, OWN, "") + folder.fold(rows, _OWN_ROWS, "  ", tail=_OWN_ROWS // 2)
-    return shown + [Text(f"  └ {words.describe(finished)}", "red")] * (finished.exit_code != 0)
+    shown = command(ran, OWN, "") + folding.fold(rows, _OWN_ROWS, "  ", tail=_OWN_ROWS // 2)
+    if finished.exit_code != 0:
+        shown.append(Text(f"  └ {words.describe(finished)}", "red"))
+    return shown
 
 
-def output(text: str, width: int, folder: Folder) -> list[Text]:
+def output(text: str, width: int, folding: Folding) -> list[Text]:
     lines = printed(text)
     rows = (safe(f"  │ {line}", "dim") for line in lines)
-    shown = folder.fold(rows, OUTPUT_ROWS, "  │ ", tail=OUTPUT_ROWS - 1)
-    if folder.is_open:
+    shown = folding.fold(rows, OUTPUT_ROWS, "  │ ", tail=OUTPUT_ROWS - 1)
+    if folding.is_open:
         return shown
-    folder.has_cut |= any(row.cell_len >= width for row in shown)
+    folding.has_cut |= any(row.cell_len >= width for row in shown)
     return [cropped(row, width) for row in shown]
 
 
-def edited(path: str, patch: str, width: int, folder: Folder) -> list[Text]:
+def edited(path: str, patch: str, width: int, folding: Folding) -> list[Text]:
     most = OUTPUT_ROWS if _verb(patch) == "Deleted" else _DIFF_ROWS
     rows: Iterable[Text] = _diff(patch, width)
-    if not folder.is_open and (lines := _hunks(patch).count("\n")) > _DRAWN_ROWS:
+    if not folding.is_open and (lines := _hunks(patch).count("\n")) > _DRAWN_ROWS:
         rows = chain(islice(rows, most), repeat(Text(), lines - most))  # The rest is only counted.
-    return [file_title(path, patch), *folder.fold(rows, most, "       ")]
+    return [file_title(path, patch), *folding.fold(rows, most, "       ")]
 
 
 def proposed(patches: str, width: int) -> Iterator[Text]:
@@ -131,7 +133,10 @@ def proposed(patches: str, width: int) -> Iterator[Text]:
 def file_title(path: str, patch: str, lead: Text | None = None) -> Text:
     body = _hunks(patch)
     added, removed = body.count("\n+"), body.count("\n-")
-    counts = ((f" +{added:,}" * bool(added), "green"), (f" -{removed:,}" * bool(removed), "red"))
+    counts = (
+        (f" +{added:,}" if added else "", "green"),
+        (f" -{removed:,}" if removed else "", "red"),
+    )
     lead = lead or Text.assemble(("● ", "green"), (f"{_verb(patch)} ", "bold"))
     return Text.assemble(lead, safe(words.name(path)), *counts)
 
@@ -154,7 +159,8 @@ def _diff(patch: str, width: int) -> Iterator[Text]:
                 yield Text("     ⋮", "dim")
             old, new, hunks = int(hunk[1]), int(hunk[2]), hunks + 1
         elif not hunks or not line.startswith((" ", "+", "-")):
-            hunks *= not line.startswith("diff ")  # A file that became a link has two headers.
+            if line.startswith("diff "):  # A file that became a link has two headers.
+                hunks = 0
             if not line.startswith(_USUAL):
                 yield safe(f"  {'Not text' if line.startswith('Binary ') else line}", "dim")
         else:

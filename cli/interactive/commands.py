@@ -10,10 +10,9 @@ from rich.text import Text
 from refold.cli.interactive import (
     accounts,
     blocks,
+    lookup,
     mcp,
-    memory,
     modes,
-    search,
     sessions,
     team,
     travel,
@@ -70,7 +69,8 @@ def subcommand(name: str, *, of_session: bool = True) -> Run:
             flags = shlex.split(argument)
         except ValueError as error:
             raise UsageError(f"cannot read that: {str(error).lower()}") from None
-        await desk.refold(name, *[desk.session.id] * of_session, *flags)
+        session = [desk.session.id] if of_session else []
+        await desk.refold(name, *session, *flags)
 
     return run
 
@@ -87,9 +87,8 @@ async def _export(desk: "Desk", argument: str) -> None:
         raise UsageError("give a file's name that ends in .html, .md or .refold")
     kinds = {"md": ("export", "--markdown"), "refold": ("export",)}
     command = kinds.get(argument.rpartition(".")[2].lower(), ("view",))
-    await desk.refold(
-        *command, desk.session.id, *(("-o", os.path.expanduser(argument)) if argument else ())
-    )
+    output = ["-o", os.path.expanduser(argument)] if argument else []
+    await desk.refold(*command, desk.session.id, *output)
 
 
 async def _help(desk: "Desk", argument: str) -> None:
@@ -111,8 +110,8 @@ COMMANDS = (
     Command("tree", "Go to any turn, on any branch", travel.tree),
     Command("checkpoints", "Go to any call that changed files", travel.checkpoints),
     Command("diff", "Show what the agent changed", subcommand("diff"), "[PATH]", mid_turn=True),
-    Command("search", "Find code by what it does, or by its name", search.search, "QUERY"),
-    Command("graph", "Show a name's definitions, callers and subclasses", search.graph, "NAME"),
+    Command("search", "Find code by what it does, or by its name", lookup.search, "QUERY"),
+    Command("graph", "Show a name's definitions, callers and subclasses", lookup.graph, "NAME"),
     Command("model", "Switch the model, and save it as the default", accounts.model, "[NAME]",
             mid_turn=True, values=accounts.model_names),
     Command("effort", "Set how much the model reasons", accounts.effort, "[LEVEL]",
@@ -133,9 +132,9 @@ COMMANDS = (
     Command("context", "Show what fills the window", window.context, mid_turn=True),
     Command("compact", "Replace older history with a summary", window.compact, "[FOCUS]"),
     Command("exclude", "Take one item out of the context", window.exclude, "EVENT"),
-    Command("save", "Remember a fact: here, or with --user everywhere", memory.save, "TEXT",
+    Command("save", "Remember a fact: here, or with --user everywhere", lookup.save, "TEXT",
             mid_turn=True, values=lambda desk: ("--user", "--always")),
-    Command("memory", "List, search or forget saved facts", memory.memory, "[ACTION]",
+    Command("memory", "List, search or forget saved facts", lookup.memory, "[ACTION]",
             mid_turn=True, values=lambda desk: ("search", "forget")),
     Command("new", "Start a new session", sessions.new, aliases=("clear",)),
     Command("resume", "Change to another session", sessions.resume, "[ID]"),

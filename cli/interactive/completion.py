@@ -35,11 +35,8 @@ class Completer:
 
     def complete(self, typed: str) -> list[Completion]:
         if command := _COMMAND.fullmatch(typed):
-            return (
-                self._commands(command[1])
-                if command[2] is None
-                else self._values(*command.groups())
-            )
+            name, argument = command.groups()
+            return self._commands(name) if argument is None else self._values(name, argument)
         if mention := _MENTION.search(typed[-202:]):
             is_glued = typed[: -len(mention[0])][-1:].strip() != ""
             return [
@@ -65,11 +62,9 @@ class Completer:
     def _values(self, name: str, start: str) -> list[Completion]:
         values = BY_NAME[name].values(self._desk) if name in BY_NAME else ()
         fitting = [value for value in values if value.startswith(start)]
-        return (
-            []
-            if start in fitting
-            else [Completion(Option(plain(v)), len(start), v) for v in fitting]
-        )
+        if start in fitting:
+            return []  # It is whole, so Enter should send.
+        return [Completion(Option(plain(value)), len(start), value) for value in fitting]
 
     def _paths(self, typed: str) -> list[str]:
         workspace = self._desk.session.workspace
@@ -123,4 +118,6 @@ def _beside(workspace: Path, typed: str) -> list[str]:
 
 def _mention(path: str, is_glued: bool) -> str:
     escaped = path.replace(" ", "\\ ")
-    return f"{' ' * is_glued}@{escaped}{' ' * (not path.endswith('/'))}"
+    before = " " if is_glued else ""
+    after = "" if path.endswith("/") else " "
+    return f"{before}@{escaped}{after}"

@@ -55,7 +55,8 @@ class Dashboard(View):
     def footer(self) -> str:
         desk = self._desk
         state, model, access = desk.session.state, desk.session.models.model, desk.session.access
-        spent, share = state.spent, state.conversation.tokens / max(state.window, 1)
+        spent = state.spent
+        share = state.conversation.tokens / max(state.window, 1)
         jobs = desk.session.jobs
         unconfined = access.sandbox == "danger-full-access"
         cost = "cost unknown" if spent.unpriced else words.cost(spent)
@@ -69,8 +70,8 @@ class Dashboard(View):
             (6, safe(model.id, "dim")),
             (2, Text(model.effort, "dim")),
             (8, Text(access.permission, _MODES[access.permission])),
-            (7, Text("no sandbox" * unconfined, "red")),
-            (3, Text(words.counted(len(jobs), "job") * bool(jobs), ACCENT)),
+            (7, Text("no sandbox" if unconfined else "", "red")),
+            (3, Text(words.counted(len(jobs), "job") if jobs else "", ACCENT)),
             (5, Text(f"{share:.0%} context", "yellow" if share > 0.75 else "dim")),
             (1, Text(cached, "dim")),
             (4, Text(cost, "dim")),
@@ -78,7 +79,7 @@ class Dashboard(View):
         ]
         for lowest in range(len(parts)):
             shown = [text for rank, text in parts if rank >= lowest and text.plain]
-            row = Text.assemble("  ", *[p for text in shown for p in ((" · ", "dim"), text)][1:])
+            row = Text("  ") + Text.assemble((" · ", "dim")).join(shown)
             if row.cell_len < desk.screen.width:
                 break
         return painted([row])[0]

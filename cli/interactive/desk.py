@@ -50,7 +50,8 @@ class Desk:
         self._serving = anyio.CancelScope()
         self._failure: ev.ModelFailed | None = None
         self._accepted = 0  # How many of the user's texts have reached a log.
-        self._is_lent, self._exit_code = False, 0
+        self._is_lent = False
+        self._exit_code = 0
         self._write_failed = False
 
     async def work(self) -> int:
@@ -104,9 +105,11 @@ class Desk:
         )
 
     def use(self, session: Session, *, is_blank: bool) -> None:
-        self.is_blank, self._write_failed = is_blank, False
+        self.is_blank = is_blank
+        self._write_failed = False
         self.session = self.transcript.session = session
-        self.is_open, self.screen.view = True, self.dashboard
+        self.is_open = True
+        self.screen.view = self.dashboard
         self.dashboard.completer.forget_files()
 
     async def put_down(self) -> None:
@@ -117,13 +120,15 @@ class Desk:
         try:
             await self.session.__aexit__()
         finally:
-            self.is_open, self.screen.view = False, View()
+            self.is_open = False
+            self.screen.view = View()
 
     async def reopen_after(self, *arguments: str) -> bool:
         """Run a subcommand that changes what a session reads when it opens. True if it did."""
-        if is_done := await self.may_close() and await self.refold(*arguments) == 0:
-            await self._reopen()
-        return is_done
+        if not await self.may_close() or await self.refold(*arguments) != 0:
+            return False
+        await self._reopen()
+        return True
 
     async def may_close(self) -> bool:
         if not (jobs := self.session.jobs):
@@ -141,7 +146,8 @@ class Desk:
     def start(self, work: Callable[[], Awaitable[Answer | None]], *, unsent: str = "") -> None:
         """Work in the background, while the user goes on typing."""
         self.check_idle()
-        self.working_since, self.transcript.activity = time.monotonic(), "Starting"
+        self.working_since = time.monotonic()
+        self.transcript.activity = "Starting"
         self._job = asyncio.create_task(self._attend(work, unsent))
 
     def check_idle(self, what: str = "that") -> None:
@@ -157,7 +163,8 @@ class Desk:
     @contextmanager
     def waiting(self, activity: str) -> Iterator[None]:
         """For what may take a while between turns. Esc cancels the block."""
-        self.working_since, self.transcript.activity = time.monotonic(), activity
+        self.working_since = time.monotonic()
+        self.transcript.activity = activity
         if self.is_open:
             self.screen.refresh()
         try:
@@ -259,7 +266,9 @@ class Desk:
         await command.run(self, argument)
 
     async def _attend(self, work: Callable[[], Awaitable[Answer | None]], unsent: str) -> None:
-        session, began, accepted = self.session, time.monotonic(), self._accepted
+        session = self.session
+        began = time.monotonic()
+        accepted = self._accepted
         try:
             with self._surviving():
                 answer = await self._timed(work())
@@ -284,7 +293,7 @@ class Desk:
         if answer.reason == "interrupted":
             # If no turn began, an undo would take back the one before.
             goes_on = self._accepted > accepted and not self._serving.cancel_called
-            advice = " Say what to do instead, or /undo." * goes_on
+            advice = " Say what to do instead, or /undo." if goes_on else ""
             self.transcript.note(f"Stopped.{advice}", "yellow")
         elif answer.reason != "done":
             why = why_it_stopped(answer, self._failure, self.session.models, TERMINAL)
@@ -298,7 +307,8 @@ class Desk:
         if isinstance(event, ev.ModelFailed):
             self._failure = event
         elif isinstance(event, ev.UserMessage | ev.UserCommandStarted | ev.SessionNamed):
-            self.is_blank, self._accepted = False, self._accepted + 1
+            self.is_blank = False
+            self._accepted = self._accepted + 1
         if self.is_open and state.session == self.session.state.session:
             with self._surviving():  # A fault in drawing must not end the turn.
                 self.transcript(event, state)

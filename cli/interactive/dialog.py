@@ -58,7 +58,7 @@ class Dialog:
         back = "Esc to stop" if self.menu.unbidden else "Esc to cancel"
         if not self.menu.options:
             return f"Enter to confirm · {back}"
-        place = f" · {self.selected + 1} of {len(self.matches)}" * (len(self.matches) > 8)
+        place = f" · {self.selected + 1} of {len(self.matches)}" if len(self.matches) > 8 else ""
         return f"↑↓ to choose · Enter to confirm · {back}{place}"
 
 

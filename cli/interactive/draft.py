@@ -64,7 +64,10 @@ class Draft:
         if self.completions:
             self.selected = (self.selected + step) % len(self.completions)
             return
-        self.buffer.auto_up() if step < 0 else self.buffer.auto_down()
+        if step < 0:
+            self.buffer.auto_up()
+        else:
+            self.buffer.auto_down()
         self.completions = []
 
     def accept_completion(self) -> Completion:

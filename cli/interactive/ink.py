@@ -10,7 +10,7 @@ from rich.color import ColorSystem
 from rich.console import Console
 from rich.text import Text
 
-from refold.cli.terminal import STDOUT, is_terminal, one_line, plain
+from refold.cli.terminal import STDOUT, is_terminal, one_line, plain, without_colours
 
 ACCENT = "cyan"
 CONSOLE = Console(color_system="standard", force_terminal=True, legacy_windows=False)
@@ -18,7 +18,6 @@ CONSOLE = Console(color_system="standard", force_terminal=True, legacy_windows=F
 _WIDE = "\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef"
 # Chinese has no spaces: a line may break after any character, but not before closing punctuation.
 _WORD = re.compile(rf"(?:[{_WIDE}]|[^\s{_WIDE}]+)[，。、；：！？）》」』”]{{0,3}}\s*|\s+")
-_COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 def safe(text: str, style: str = "") -> Text:
@@ -37,7 +36,7 @@ def lines_of(text: str, style: str = "") -> list[Text]:
 
 def printed(output: str) -> list[str]:
     """A command's output without its colours, and with only the last state of a progress bar."""
-    lines = _COLOUR_OR_ERASE.sub("", output).rstrip().split("\n")
+    lines = without_colours(output).rstrip().split("\n")
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines] if output.strip() else []
 
 

@@ -94,7 +94,9 @@ class InlineScreen:
         self._one_dialog = asyncio.Lock()
         self._unprinted: list[str] = []
         self._live: list[str] = []
-        self._flash, self._flash_until, self._last_key = "", 0.0, 0.0
+        self._flash = ""
+        self._flash_until = 0.0
+        self._last_key = 0.0
         self._drawn = asyncio.Event()
         self._unfinished_frames = 0
         self._is_broken = False
@@ -175,7 +177,8 @@ class InlineScreen:
         return None if await self._hold(Menu(title, ()), default) is None else self._field.text
 
     def flash(self, hint: str, for_s: float) -> None:
-        self._flash, self._flash_until = hint, time.monotonic() + for_s
+        self._flash = hint
+        self._flash_until = time.monotonic() + for_s
 
     def turn_to_draft(self) -> bool:
         """A question that came unbidden gives way to typing. False if another has the keys."""
@@ -211,7 +214,8 @@ class InlineScreen:
     async def _hold(self, menu: Menu, text: str) -> int | None:
         async with self._one_dialog:
             self._field.reset(Document(text))
-            self.dialog, self._last_key = Dialog(menu), time.monotonic()
+            self.dialog = Dialog(menu)
+            self._last_key = time.monotonic()
             self._focus()
             self.refresh()
             try:
@@ -280,7 +284,7 @@ class InlineScreen:
 
         self._options = text(self._dialog_rows)
         draft = self._input(self.draft.buffer, self._invitation)
-        field = self._input(self._field, lambda: "Type to search" * self._is_searching())
+        field = self._input(self._field, lambda: "Type to search" if self._is_searching() else "")
         rows = [
             when(lambda: self._live, text(self._live_rows)),
             Window(height=Dimension(0, 1, preferred=1)),

@@ -41,7 +41,8 @@ class Inputs:
     async def attach_clipboard(self) -> None:
         from refold.sandbox.trees.claims import SPARE_S, Claim, sweep
 
-        content, session = await clipboard_image(), self._desk.session
+        content = await clipboard_image()
+        session = self._desk.session
         if not self._images:  # A claim, so that what a kill leaves is swept up later.
             home, workspace = session.home.folder, session.workspace
             sweep(home, spare_s=SPARE_S)

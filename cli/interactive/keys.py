@@ -68,7 +68,8 @@ class Keyboard:
         self._screen.intents.put_nowait(Intent(action, text))
 
     def _again(self, what: str, within_s: float) -> bool:
-        last, self._pressed[what] = self._pressed.get(what, 0.0), time.monotonic()
+        last = self._pressed.get(what, 0.0)
+        self._pressed[what] = time.monotonic()
         return self._pressed[what] - last < within_s
 
     def _is_pasted(self, event: KeyPressEvent) -> bool:
@@ -140,10 +141,12 @@ class Keyboard:
         if dialog is None or not key.isprintable():
             return
         if not dialog.digit and key in map(str, range(1, len(dialog.matches) + 1)):
-            dialog.selected, dialog.digit = int(key) - 1, key * dialog.menu.unbidden
+            dialog.selected = int(key) - 1
+            dialog.digit = key if dialog.menu.unbidden else ""
         elif self._screen.turn_to_draft():
             self._draft.buffer.insert_text(dialog.digit + key)
-            dialog.selected, dialog.digit = dialog.menu.selected, ""
+            dialog.selected = dialog.menu.selected
+            dialog.digit = ""
 
     def _escape(self, event: KeyPressEvent) -> None:
         screen = self._screen

@@ -49,7 +49,8 @@ class LineScreen:
         try:
             yield
         finally:
-            held, self._held = self._held, None
+            held = self._held
+            self._held = None
             asyncio.get_running_loop().add_reader(_STDIN, self._read)
             self.print(held)
 
@@ -124,8 +125,10 @@ class LineScreen:
             self._pause = loop.call_later(_BURST_S, self._take)
 
     def _take(self) -> None:
-        typed, self._typed = self._typed.replace(b"\\\n", b"\n"), b""
-        text, self._is_prompting = typed.decode(errors="replace").rstrip(), False
+        typed = self._typed.replace(b"\\\n", b"\n")
+        self._typed = b""
+        text = typed.decode(errors="replace").rstrip()
+        self._is_prompting = False
         if self._answer and not self._answer.done():
             self._answer.set_result(text)
         elif text:

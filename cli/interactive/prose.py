@@ -83,7 +83,8 @@ class Prose:
         return rows + _block(line, width)
 
     def _end_table(self, width: int) -> list[Text]:
-        lines, self._table = self._table, []
+        lines = self._table
+        self._table = []
         return _table(lines, width)
 
 
@@ -117,7 +118,8 @@ def _block(line: str, width: int) -> list[Text]:
         mark = Text(f"  {item[1][: width // 3]}{item[2] or '•'} ", "dim")
         return wrapped(_inline(item[3]), width, mark)
     if quote := _QUOTE.fullmatch(line):
-        return wrapped(_inline(quote[1], "italic"), width, bar := Text("  │ ", "dim"), bar)
+        bar = Text("  │ ", "dim")
+        return wrapped(_inline(quote[1], "italic"), width, bar, bar)
     indent = min(len(line) - len(line.lstrip()), width // 3)
     return wrapped(_inline(line.strip()), width, " " * (2 + indent))
 
@@ -133,7 +135,8 @@ def _inline(source: str, style: str = "") -> Text:
             text.append(found["escaped"])
         elif found["label"]:  # The address is always shown: a label can lie.
             text.append(_inline(found["label"], "underline"))
-            text.append(f" ({found['address']})" * (found["address"] != found["label"]), "dim")
+            if found["address"] != found["label"]:
+                text.append(f" ({found['address']})", "dim")
         else:
             kind = next(kind for kind in _EMPHASES if found[kind])
             text.append(_inline(found[kind], _EMPHASES[kind]))
@@ -159,7 +162,7 @@ def _table(lines: list[str], width: int) -> list[Text]:
         head = cells[0][index] if has_head and index < len(cells[0]) else ""
         to_right = has_head and "".join(rows[1][index : index + 1]).strip().endswith("-:")
         table.add_column(head, justify="right" if to_right else "left", overflow="fold")
-    for row in cells[2 * has_head :]:
+    for row in cells[2:] if has_head else cells:
         table.add_row(*row)
     drawn = CONSOLE.render_lines(table, CONSOLE.options.update(width=width - 3), pad=False)
     return [Text.assemble("  ", *((s.text, s.style or "") for s in line)) for line in drawn]
@@ -169,7 +172,8 @@ class _Code:
     """A fenced block. Its lines are never broken, so that they can be copied as they are."""
 
     def __init__(self, fence: str, language: str) -> None:
-        self._fence, self._lexer = fence, _lexer(language.lower())
+        self._fence = fence
+        self._lexer = _lexer(language.lower())
         self._open: list[str] = []  # The lines of a string or a comment that has not ended.
 
     def is_closed_by(self, line: str) -> bool:

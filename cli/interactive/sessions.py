@@ -33,14 +33,17 @@ _AGES = ((86400, "day"), (3600, "hour"), (60, "minute"))
 async def begin(desk: "Desk") -> bool:
     """Open what the command line named. False if the user backs out."""
     launch = desk.launch
-    resume, (choice, access) = launch.resume, choices(launch.options)
+    resume = launch.resume
+    (choice, access) = choices(launch.options)
     if resume == "" and (resume := await _pick(desk, launch.workspace)) is None:
         return False
-    if resume is None and (found := await accounts.with_a_key(desk, choice)) is None:
-        return False
+    if resume is None:
+        if (keyed := await accounts.with_a_key(desk, choice)) is None:
+            return False
+        choice = keyed
     desk.inputs.remember(await asyncio.to_thread(earlier_prompts, home(), launch.workspace))
     trust = launch.options["trust"]
-    await _open(desk, resume, choice if resume else found or choice, access, trust=trust)
+    await _open(desk, resume, choice, access, trust=trust)
     desk.trusted_folder = desk.session.workspace if trust else None
     _limit(desk)
     threading.Thread(target=_load_the_rest, daemon=True).start()
@@ -48,7 +51,8 @@ async def begin(desk: "Desk") -> bool:
 
 
 async def new(desk: "Desk", argument: str) -> None:
-    model, access = desk.session.models.model, AccessChoice(**asdict(desk.session.access))
+    model = desk.session.models.model
+    access = AccessChoice(**asdict(desk.session.access))
     address = model.base_url if model.usual_url else None
     choice = ModelChoice(
         model=model.name, base_url=address, transport=model.wire, effort=model.effort
@@ -141,11 +145,13 @@ def _load_the_rest() -> None:
 def _greet(desk: "Desk", session: Session, *, is_new: bool) -> None:
     place, users = session.workspace, Path.home()
     folder = f"~/{place.relative_to(users)}" if users in place.parents else str(place)
-    about = f" {VERSION} · {words.name(folder)}" + f" · session {session.id}" * (not is_new)
+    about = f" {VERSION} · {words.name(folder)}"
+    if not is_new:
+        about += f" · session {session.id}"
     title = Text.assemble(("refold", f"bold {ACCENT}"), safe(about, "dim"))
     hints = Text("Esc Esc rewinds files and conversation · /help for the rest", "dim")
     width = desk.screen.width
-    desk.transcript.show(wrapped(title, width) + wrapped(hints, width) * is_new)
+    desk.transcript.show(wrapped(title, width) + (wrapped(hints, width) if is_new else []))
     desk.transcript.hints((warning, "yellow") for warning in session.settings.warnings)
 
 
@@ -169,5 +175,7 @@ async def _pick(desk: "Desk", workspace: Path) -> str | None:
 
 def _ago(moment: float) -> str:
     age_s = time.time() - moment
-    counts = (words.counted(int(age_s // size), unit) for size, unit in _AGES if age_s >= size)
-    return f"{count} ago" if (count := next(counts, "")) else "just now"
+    for size, unit in _AGES:
+        if age_s >= size:
+            return f"{words.counted(int(age_s // size), unit)} ago"
+    return "just now"

@@ -8,7 +8,7 @@ from itertools import takewhile
 from rich.text import Text
 
 from refold.cli.interactive import blocks
-from refold.cli.interactive.blocks import Folder
+from refold.cli.interactive.blocks import Folding
 from refold.cli.interactive.hints import here
 from refold.cli.interactive.ink import cropped, lines_of, painted, paragraphs, printed, safe
 from refold.cli.interactive.prose import Prose, markdown
@@ -26,7 +26,7 @@ from refold.events.values import ToolCall
 from refold.runtime import Session
 from refold.runtime.changes.unified import file_diff
 
-Block = Callable[[Folder], list[Text]]
+Block = Callable[[Folding], list[Text]]
 
 _THOUGHT_ROWS = 3
 _RECENT_TURNS, _RECENT_ITEMS = 3, 30
@@ -43,13 +43,17 @@ class Transcript:
         self._is_unfolded = False
         self._folded: list[Block] = []  # Since the latest prompt.
         self._prose: Prose | None = None
-        self._is_mid_answer, self._owes_blank = False, False
+        self._is_mid_answer = False
+        self._owes_blank = False
         self._thought: list[str] = []
-        self._asked_at, self._argument_chars = 0.0, 0
+        self._asked_at = 0.0
+        self._argument_chars = 0
         self._commands: dict[str, str | None] = {}  # What ran, which the user may have edited.
         self.reviewed: str | None = None  # The call whose diff was shown for approval.
-        self._notices, self._board = Notices(), Board()
-        self._own, self._own_output = "", ""  # The user's command, while it runs.
+        self._notices = Notices()
+        self._board = Board()
+        self._own = ""
+        self._own_output = ""  # The user's command, while it runs.
 
     def show(self, rows: Sequence[Text]) -> None:
         """Print a block, with a blank line before it."""
@@ -88,13 +92,16 @@ class Transcript:
         self.show(paragraphs(here(message), self._screen.width, "red", Text("✗ ", "red")))
 
     def foldable(self, block: Block) -> None:
-        folder = Folder(is_open=self._is_unfolded)
-        self.show(block(folder))
-        self._folded += [block] * folder.has_cut
+        folding = Folding(is_open=self._is_unfolded)
+        self.show(block(folding))
+        if folding.has_cut:
+            self._folded.append(block)
 
     def unfold(self) -> None:
         """The scrollback is never redrawn, so what was folded is printed again."""
-        self._is_unfolded, folded, self._folded = not self._is_unfolded, self._folded, []
+        self._is_unfolded = not self._is_unfolded
+        folded = self._folded
+        self._folded = []
         for block in folded:
             self.foldable(block)
         state = "shown in full" if self._is_unfolded else "folded"
@@ -108,7 +115,8 @@ class Transcript:
                 if not self._screen.echoes:
                     self._item(event, state)
             case ev.ModelRequested():
-                self.activity, self._asked_at = "Waiting for the model", time.monotonic()
+                self.activity = "Waiting for the model"
+                self._asked_at = time.monotonic()
                 self._argument_chars = 0
             case ev.ModelDelta() if talk.turn and talk.turn.compaction:
                 self.activity = "Summarising"
@@ -120,7 +128,8 @@ class Transcript:
                 self._end_reply()
                 self.activity = "Stopping" if isinstance(event, ev.TurnInterrupted) else "Waiting"
             case ev.ToolStarted():
-                self.activity, self._commands[event.call_id] = "Running", event.command
+                self.activity = "Running"
+                self._commands[event.call_id] = event.command
             case ev.HookStarted():
                 self.activity = f"Running a {event.hook} hook"
             case ev.TasksPlanned() if event.call_id != self.reviewed:
@@ -135,10 +144,13 @@ class Transcript:
                 step = talk.latest_step
                 self._call(step, len(step.results) - 1, state)
             case ev.UserCommandStarted():
-                self.activity, self._own, self._own_output = "Running", event.command, ""
+                self.activity = "Running"
+                self._own = event.command
+                self._own_output = ""
             case ev.UserCommandFinished():
-                own, self._own = self._own, ""
-                self.foldable(lambda folder: blocks.own(own, event, self._screen.width, folder))
+                own = self._own
+                self._own = ""
+                self.foldable(lambda folding: blocks.own(own, event, self._screen.width, folding))
         show = self.hints if isinstance(event, ev.Warned | ev.ConnectionMade) else self.notes
         show(self._notices.about(event, state))
         self._screen.refresh()
@@ -164,13 +176,13 @@ class Transcript:
             thinking = paragraphs(" ".join(tail.split()), width, "dim italic")
             rows += [Text(), *thinking[-_THOUGHT_ROWS:]]
         if self._prose and (preview := self._prose.preview(width)):
-            rows += [Text()] * (self._owes_blank or not self._is_mid_answer) + preview
+            rows += [*self._gap(), *preview]
         if self._own:
             rows += [Text(), *blocks.command(self._own, blocks.OWN, "")]
             rows += output_tail(self._own_output, width)
         if talk.step and (running := talk.running):
             call, ran = talk.step.open_calls[0], running.started.command
-            rows += [Text(), *blocks.heading(call, ran, "dim", width, Folder())]
+            rows += [Text(), *blocks.heading(call, ran, "dim", width, Folding())]
             rows += output_tail(running.printed.head + running.printed.tail, width)
             rows += self._board.rows(talk.working_team, width) if talk.working_team else []
         return rows
@@ -194,23 +206,30 @@ class Transcript:
         ready: list[Text] = []
         for row in rows:
             if row.plain.strip() or row.plain.startswith("    "):  # Those in code all count.
-                ready += [Text()] * (self._owes_blank or not self._is_mid_answer) + [row]
-                self._is_mid_answer, self._owes_blank = True, False
+                ready += [*self._gap(), row]
+                self._is_mid_answer = True
+                self._owes_blank = False
             else:
                 self._owes_blank = True
         self._screen.print(painted(ready))
 
+    def _gap(self) -> list[Text]:
+        """The blank line, if one is due, before the answer's next row."""
+        return [Text()] if self._owes_blank or not self._is_mid_answer else []
+
     def _end_thought(self) -> None:
-        thought, self._thought = "".join(self._thought).strip(), []
+        thought = "".join(self._thought).strip()
+        self._thought = []
         if thought:
             self._reasoning(
                 thought, f"Thought for {words.duration(time.monotonic() - self._asked_at)}"
             )
 
     def _reasoning(self, thought: str, title: str) -> None:
-        def block(folder: Folder) -> list[Text]:
-            width, folder.has_cut = self._screen.width, not folder.is_open
-            if folder.is_open:
+        def block(folding: Folding) -> list[Text]:
+            width = self._screen.width
+            folding.has_cut = not folding.is_open
+            if folding.is_open:
                 return paragraphs(f"{title}:\n{thought}", width, "dim italic")
             gist = " ".join(thought[: width * 2].split())
             return [cropped(safe(f"  {title}: {gist}", "dim italic"), width)]
@@ -223,12 +242,13 @@ class Transcript:
             self._answer(self._prose.finish(self._screen.width))
         elif reply and reply.text.strip():  # Some servers send the text only at the end.
             self._answer(markdown(reply.text, self._screen.width))
-        self._prose, self._is_mid_answer = None, False
+        self._prose = None
+        self._is_mid_answer = False
 
     def _item(self, item: Item, state: State) -> None:
         match item:
             case ev.UserMessage():
-                self.foldable(lambda folder: blocks.prompt(item, self._screen.width, folder))
+                self.foldable(lambda folding: blocks.prompt(item, self._screen.width, folding))
             case Summary():
                 self.note("What came before was compacted. /context shows the summary's size.")
             case Step():
@@ -248,7 +268,7 @@ class Transcript:
         if patched:
             self._patch(patched, is_brief=call.id == self.reviewed)
         if not patched or call.name == "delegate":
-            self.foldable(lambda folder: self._result(call, ran, result, observed, folder))
+            self.foldable(lambda folding: self._result(call, ran, result, observed, folding))
 
     def _result(
         self,
@@ -256,14 +276,14 @@ class Transcript:
         ran: str | None,
         result: Result,
         changes: list[FileChange],
-        folder: Folder,
+        folding: Folding,
     ) -> list[Text]:
-        rows = blocks.called(call, ran, result, self._screen.width, folder)
+        rows = blocks.called(call, ran, result, self._screen.width, folding)
         changed = (safe(f"    {words.change(change)}", "yellow") for change in changes)
-        return rows + folder.fold(changed, blocks.OUTPUT_ROWS, "    ")
+        return rows + folding.fold(changed, blocks.OUTPUT_ROWS, "    ")
 
     def _patch(self, changes: Sequence[FileChange], *, is_brief: bool) -> None:
-        files = [c for c in changes if any(s and not s.is_folder for s in (c.before, c.after))]
+        files = [c for c in changes if c.is_of_a_file]
         diffs = [(change.path, self._diff(change)) for change in files[:_DIFFED_FILES]]
         if is_brief:
             self.reviewed = None
@@ -281,8 +301,8 @@ class Transcript:
             return ""  # An export left the contents out.
         return self.session.models.keys.secrets.mask(patch.decode(errors="replace"))
 
-    def _edited(self, path: str, diff: str, folder: Folder) -> list[Text]:
-        return blocks.edited(path, diff, self._screen.width, folder)
+    def _edited(self, path: str, diff: str, folding: Folding) -> list[Text]:
+        return blocks.edited(path, diff, self._screen.width, folding)
 
 
 def output_tail(text: str, width: int) -> list[Text]:

@@ -173,9 +173,11 @@ async def _ask(desk: "Desk", planned: Rollback, way: _Way, doing: str) -> _Way |
         }
     else:
         _preview(desk, planned, doing)
-        title, ways = "No other file would change", {Option("Leave them as they are"): way}
+        title = "No other file would change"
+        ways = {Option("Leave them as they are"): way}
         if planned.changes:
-            title, ways = _extent(planned, way), {Option("Files and conversation"): way}
+            title = _extent(planned, way)
+            ways = {Option("Files and conversation"): way}
             if talk_only:
                 ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
             ways |= {**talk_only, Option("Keep a path…", "leave it as it is now"): None}

@@ -179,11 +179,7 @@ def _states(history: History) -> dict[str, Any]:
         states.append(
             {
                 "turn": len(talk.prompts),
-                "activity": "a call is running"
-                if talk.running
-                else "working"
-                if talk.turn
-                else "idle",
+                "activity": _activity(state),
                 "model": models.setdefault(words.model(state.model), len(models)),
                 "plan": plans.setdefault(talk.plan, len(plans)),
                 "tokens": talk.tokens,
@@ -200,6 +196,12 @@ def _states(history: History) -> dict[str, Any]:
         "plans": list(plans),
         "applied_before": applied_before,
     }
+
+
+def _activity(state: State) -> str:
+    if state.conversation.running:
+        return "a call is running"
+    return "working" if state.conversation.turn else "idle"
 
 
 def _last_seq(applied: Chain[Applied]) -> int | None:

@@ -37,11 +37,7 @@ class Diffs:
 
     def of(self, files: Iterable[File]) -> list[ShownFile]:
         """Folders are left out, as git leaves them out."""
-        return [
-            self._shown(file)
-            for file in files
-            if any(state and not state.is_folder for state in (file.before, file.after))
-        ]
+        return [self._shown(file) for file in files if file.change.is_of_a_file]
 
     def _shown(self, file: File) -> ShownFile:
         before, after = file.before, file.after
@@ -54,7 +50,8 @@ class Diffs:
             return shown
         header, opening, rest = patch.partition(b"\n@@ ")
         hunks = opening + rest
-        shown.added, shown.removed = hunks.count(b"\n+"), hunks.count(b"\n-")
+        shown.added = hunks.count(b"\n+")
+        shown.removed = hunks.count(b"\n-")
         if b"\nBinary files " in header:
             shown.note = "binary"
         elif before and after and before.mode and after.mode and before.mode != after.mode:

@@ -25,7 +25,8 @@ class Report:
     def __init__(self, page: Path) -> None:
         if is_someone_elses(page):
             raise UsageError(f"{page} exists, and is not an earlier report. Name another file")
-        self.page, self.views = page, page.with_name(f"{page.stem}-runs")
+        self.page = page
+        self.views = page.with_name(f"{page.stem}-runs")
         if not page.parent.is_dir() or page.resolve().is_relative_to(home().folder):
             raise UsageError(f"cannot write {page}: its folder is missing, or is refold's own")
         if self.views.exists() and not self.views.is_dir():
@@ -59,7 +60,8 @@ class Report:
     def _link(self, session: str | None) -> str:
         if session is None:
             return trial_words.UNKNOWN
-        log, view = home().log_path(session), self.views / f"{session}.html"
+        log = home().log_path(session)
+        view = self.views / f"{session}.html"
         try:
             with replacing(view, log, home()) as file:
                 file.write(drawn(log, redact=True))

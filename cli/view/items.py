@@ -42,7 +42,9 @@ _ON_EVERY_BRANCH = (
 class Items:
     def __init__(self, auditor: audit.Auditor, diffs: Diffs, withheld: Set[str]) -> None:
         self._entries = {entry.seq: entry for entry in auditor.entries()}
-        self._branch, self._diffs, self._withheld = auditor.branch(), diffs, withheld
+        self._branch = auditor.branch()
+        self._diffs = diffs
+        self._withheld = withheld
         self._asked: dict[str, tuple[int, int]] = {}  # The reply and the part that hold a call.
         self._calls: dict[int, Item] = {}
 

@@ -32,7 +32,8 @@ def _nested(tokens: Iterable[Token]) -> list[Node]:
         if token.nesting > 0:
             # Emphasis can nest without limit, and neither JSON nor the page can follow that far.
             node = _opening(token) if len(open_nodes) < 20 else None
-            open_nodes[-1] += [node] if node else []
+            if node:
+                open_nodes[-1].append(node)
             open_nodes.append(node or open_nodes[-1])
         elif token.nesting < 0:
             open_nodes.pop()

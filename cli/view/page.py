@@ -17,7 +17,8 @@ _SCRIPTS = ("dom", "log", "timeline", "search", "summary", "inspector", "main")
 
 
 def page(session: dict[str, Any]) -> bytes:
-    style, script = _asset("page.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    style = _asset("page.css")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_allowing(script)}; style-src {_allowing(style)}; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"

@@ -33,7 +33,8 @@ def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, Blob
     with opened(log, home) as (path, blobs), TemporaryDirectory(prefix="refold-") as folder:
         # The user's own home, whose logins and settings say what is private, with this log's blobs.
         reader, lent = LogReader(path), Home(home.folder)
-        state, lent.blobs = reader.state(), blobs
+        state = reader.state()
+        lent.blobs = blobs
         workspace = workspace_of(state, current) if home.keeps(path) else current
         taken_out: dict[int, str] = {}
         if state.too_new:

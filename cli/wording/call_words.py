@@ -30,7 +30,7 @@ def confinement(confined: Confinement | None) -> str:
     if confined is None:
         return "confinement not recorded"
     network = "network allowed" if confined.network else "no network"
-    git = ", .git writable" * (confined.git == "writable")
+    git = ", .git writable" if confined.git == "writable" else ""
     return f"{confined.backend}, {confined.mode}, {network}{git}"
 
 
@@ -38,7 +38,7 @@ def permissions(call: Call) -> Iterator[str]:
     """One line for each approval, and for each host that it asked for."""
     lines = list(map(_approval, call.approvals))
     for host, count in Counter(map(words.describe, call.connections)).items():
-        lines.append(f"connection to {host}" + f", {count} times" * (count > 1))
+        lines.append(f"connection to {host}" + (f", {count} times" if count > 1 else ""))
     return map(_unbroken, lines)
 
 
@@ -52,11 +52,11 @@ def traces(call: Call) -> Iterator[str]:
 
 
 def _approval(event: ApprovalDecided) -> str:
-    rule = f" `{event.rule}`" * bool(event.rule)
+    rule = f" `{event.rule}`" if event.rule else ""
     asked = one_line(event.asked, 200)  # The call has all of it.
     decided = f"{event.decision} {_DECIDERS[event.by]}{rule}{_SCOPES[event.scope]}: {asked}"
     edited = "" if event.command is None else f"; the user changed it to: {event.command}"
-    return decided + f" ({event.reason})" * bool(event.reason) + edited
+    return decided + (f" ({event.reason})" if event.reason else "") + edited
 
 
 def _unbroken(text: str) -> str:

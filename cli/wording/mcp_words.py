@@ -15,7 +15,7 @@ STYLES = {"ready": "green", "failed": "red", "skipped": "yellow"}
 
 def lines(found: "list[Status]", problems: list[str]) -> Iterator[Line]:
     for status in found:
-        offers = f", {counted(len(status.tools), 'tool')}" * (status.state == "ready")
+        offers = f", {counted(len(status.tools), 'tool')}" if status.state == "ready" else ""
         yield f"{status.name}: {status.state}{offers}", STYLES.get(status.state)
         yield f"  from {status.source}", "dim"
         yield from ((f"  {line}", None) for line in status.failure.splitlines())

@@ -31,7 +31,8 @@ def listing(memories: Sequence[Memory]) -> str:
     """In the order given, under a heading wherever the project changes."""
     lines, whose = [], None
     for memory in memories:
-        if whose != (whose := _whose(memory)):
+        if _whose(memory) != whose:
+            whose = _whose(memory)
             lines.append(f"For {whose}:")
         text = memory.text.replace("\n", "\n" + " " * 12)
         lines.append(f"  {memory.id}  {'(always) ' * memory.always}{text}")

@@ -20,10 +20,9 @@ class Notices:
         """Lines, each with its style."""
         if isinstance(event, ev.SessionResumed | ev.RollbackStarted):
             self._finishing_rollback = isinstance(event, ev.SessionResumed)
+        turn = state.conversation.turn
         match event:
-            case ev.ModelFailed(kind="interrupted"):
-                pass
-            case ev.ModelFailed() if turn := state.conversation.turn:
+            case ev.ModelFailed() if turn and event.kind != "interrupted":
                 reason = one_line(event.message, 300)
                 if event.kind == "overflow":
                     yield reason, "yellow"

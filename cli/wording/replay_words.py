@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from refold.cli.terminal import Line
-from refold.cli.wording.words import counted, size
+from refold.cli.wording.words import DIFF_STYLES, counted, size
 from refold.runtime.replay.report import SERIOUS, Kind, Report
 
 _HEADINGS: dict[Kind, str] = {
@@ -14,16 +14,19 @@ _HEADINGS: dict[Kind, str] = {
     "wording": "Only re-worded",
     "output": "Only the output differs",
 }
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _DIFF_LINES = 200
 _LINE_CHARS = 2000
 
 
 def report_lines(report: Report) -> Iterator[Line]:
     for each in report.translations:
-        remarks = [] if each.extends else ["new prefix"]
-        remarks += [] if each.fits else ["over its window, so it would be compacted first"]
-        remarks += [f"task {each.task}"] if each.task else []
+        remarks = []
+        if not each.extends:
+            remarks.append("new prefix")
+        if not each.fits:
+            remarks.append("over its window, so it would be compacted first")
+        if each.task:
+            remarks.append(f"task {each.task}")
         row = (
             f"{each.seq:>5}  {each.model} ({each.wire})  {size(each.size):>7}  {', '.join(remarks)}"
         )
@@ -32,8 +35,9 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield f"Rendered {counted(len(report.translations), 'request')}; none was sent.", "bold"
     for found in report.differences:
         more = f" (the first of {found.count:,})" if found.count > 1 else ""
-        place = f" at event {found.seq}" * bool(found.seq)
-        place += f" of task {found.task} (subagent {found.subagent})" * bool(found.subagent)
+        place = f" at event {found.seq}" if found.seq else ""
+        if found.subagent:
+            place += f" of task {found.task} (subagent {found.subagent})"
         heading = f"{_HEADINGS[found.kind]}{place}{more}: {found.summary}"
         yield heading, "red" if found.kind in SERIOUS else "yellow"
         lines = list(diff_lines(found.diff))
@@ -58,4 +62,4 @@ def report_lines(report: Report) -> Iterator[Line]:
 
 def diff_lines(diff: str) -> Iterator[Line]:
     lines = diff.removesuffix("\n").split("\n") if diff else ()
-    return ((line, _DIFF_STYLES.get(line[:1])) for line in lines)
+    return ((line, DIFF_STYLES.get(line[:1])) for line in lines)

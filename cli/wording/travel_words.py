@@ -13,7 +13,7 @@ from refold.runtime.travel.rollback import UNCERTAIN, Rollback
 def changes_of(planned: Rollback, terms: Terms = SHELL, *, preview: bool) -> Iterator[Line]:
     observed = set(planned.observed) if preview else set()
     for change in planned.changes:
-        yield words.change(change) + "  (observed)" * (change.path in observed), None
+        yield words.change(change) + ("  (observed)" if change.path in observed else ""), None
     if observed:
         yield f"An observed path changed while a command ran. If that was you, {terms.keep}.", "dim"
 

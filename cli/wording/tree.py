@@ -17,7 +17,9 @@ class Row(NamedTuple):
     @property
     def lines(self) -> str:
         bullet = "●" if self.node.is_current else "○"
-        return "│ " * (self.depth - self.branches_off) + "├─" * self.branches_off + bullet
+        if self.branches_off:
+            return "│ " * (self.depth - 1) + "├─" + bullet
+        return "│ " * self.depth + bullet
 
     @property
     def label(self) -> str:

@@ -52,7 +52,7 @@ def remarks(run: "Run") -> Iterator[str]:
     if run.why:
         yield one_line(run.why, 300)
     if run.tests_changed:
-        put_back = ", which were put back" * bool(run.task)
+        put_back = ", which were put back" if run.task else ""
         yield f"changed tests{put_back}: {words.names(run.tests_changed)}"
     if run.unrelated:
         yield f"unrelated changes: {words.names(run.unrelated)}"
@@ -70,11 +70,12 @@ def caveats(runs: "Sequence[Run]") -> list[str]:
         if run.address:
             names.setdefault(run.address, {})[run.model] = None
     uneven = len(set(map(frozenset, judged.values()))) > 1
-    return [_UNEVEN] * uneven + [
+    found = [
         f"The figures for {', '.join(models)} are of whatever answers at {address}. "
         "If that is scripted, they say nothing of a model's quality."
         for address, models in names.items()
     ]
+    return [_UNEVEN, *found] if uneven else found
 
 
 def _spending(usage: Usage, cost: float | None) -> Row:

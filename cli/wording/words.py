@@ -1,6 +1,7 @@
 """Events and figures in words, for progress and for `log`."""
 
 import re
+import time
 from collections.abc import Iterable
 from typing import assert_never
 
@@ -8,9 +9,11 @@ from refold.cli.terminal import one_line
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.files import FileChange, Uncovered, shown_path, some_paths
+from refold.events.history import Printed
 from refold.events.state import Spent
 from refold.events.values import Model, PatchedFile, PlanStep, Task, ToolCall, Usage
 
+DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
 
@@ -31,6 +34,11 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{seconds:.0f} s"
+
+
+def local_time(pattern: str, ts: int) -> str:
+    """A log can hold any number, and `localtime` refuses those that are too large."""
+    return time.strftime(pattern, time.localtime(ts // 1000 % 2**33))
 
 
 def tokens(usage: Usage) -> str:
@@ -54,7 +62,11 @@ def access(modes: Access) -> str:
     parts = [modes.permission, modes.sandbox, "network" if modes.network else hosts]
     parts += [f"{name(path)} writable" for path in modes.writable]
     parts += [f"{name(path)} hidden" for path in modes.hidden]
-    return ", ".join(parts + ["safe harness"] * (modes.harness == "safe") + ["web"] * modes.web)
+    if modes.harness == "safe":
+        parts.append("safe harness")
+    if modes.web:
+        parts.append("web")
+    return ", ".join(parts)
 
 
 def patched(file: PatchedFile) -> str:
@@ -94,6 +106,12 @@ def outcome(event: ev.ToolFinished) -> str:
     if event.exit_code is not None and event.outcome in ("ok", "failed"):
         return f"exit {event.exit_code}"
     return event.outcome.replace("_", " ")
+
+
+def output(printed: Printed) -> str:
+    """The two ends of what a call printed."""
+    gap = f"\n[{printed.omitted:,} characters are only in the log]\n" if printed.omitted else ""
+    return printed.head + gap + printed.tail
 
 
 def hook_news(started: ev.HookStarted | None, event: ev.HookFinished) -> str:
@@ -168,10 +186,11 @@ def describe(event: ev.Event) -> str:
         case ev.JobStarted():
             return f"job {event.job}"
         case ev.JobEnded():
-            code = "" if event.exit_code is None else f", exit {event.exit_code}"
-            ended = f"job {event.job}" + (
-                ", stopped when refold closed" if event.with_refold else code
-            )
+            ended = f"job {event.job}"
+            if event.with_refold:
+                ended += ", stopped when refold closed"
+            elif event.exit_code is not None:
+                ended += f", exit {event.exit_code}"
             return ". ".join(filter(None, (ended, event.note)))
         case ev.ConnectionMade():
             return f"{event.host}:{event.port} {'allowed' if event.allowed else 'refused'}"
@@ -201,7 +220,8 @@ def describe(event: ev.Event) -> str:
         case ev.RollbackStarted():
             return counted(len(event.changes), "path")
         case ev.RolledBack():
-            return f"{event.move} to {event.to}" + f", {event.scope} only" * (event.scope != "both")
+            only = "" if event.scope == "both" else f", {event.scope} only"
+            return f"{event.move} to {event.to}{only}"
         case ev.RollbackFailed():
             return event.message
         case ev.AdoptionStarted():
@@ -223,7 +243,7 @@ def describe(event: ev.Event) -> str:
         case ev.Compacted():
             return event.summary
         case ev.Excluded():
-            return f"event {event.target}" + " is back" * event.restored
+            return f"event {event.target}" + (" is back" if event.restored else "")
         case ev.Salvaged():
             return f"from {event.source}, damaged at line {event.damaged_line}"
         case ev.Unknown():
