@@ -1,4 +1,4 @@
-"""Time `audit`, `view` and the page itself, on a scripted session of 1,000 steps."""
+"""Time the page that `view` writes, in a browser, on a scripted session of 1,000 steps."""
 
 import sys
 import tempfile
@@ -49,10 +49,7 @@ def timed(name):
 with tempfile.TemporaryDirectory() as folder:
     user, path = User(Path(folder)), Path(folder, "page.html")
     anyio.run(record, user)
-    with timed("refold audit"):
-        user.run("audit").expect()
-    with timed("refold view"):
-        user.run("view", "-o", path).expect()
+    user.run("view", "-o", path).expect()
     print(f"log {user.log.stat().st_size / 1e6:.1f} MB, page {path.stat().st_size / 1e6:.1f} MB")
     with chromium() as browser:
         page = browser.new_page()
