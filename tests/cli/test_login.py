@@ -74,7 +74,7 @@ def test_an_exported_key_starts_without_the_keyring(user, keyring):
     log_in(user, "openai").expect()
     imported = user.ask("Go.", env=user.env | {"PYTHONPROFILEIMPORTTIME": "1"}).expect().err
 
-    assert "runtime.keys" in imported
+    assert "runtime.accounts.keys" in imported
     assert not any(name in imported for name in ("keyring", "tomlkit", "jwt", "trafilatura"))
 
 

@@ -146,3 +146,11 @@ def test_status_shows_the_sessions_access(user):
 
     assert "ask, workspace-write, network" in user.run("status").expect().out
     assert report(user, "status")["access"]["permission"] == "ask"
+
+
+def test_columns_line_up_beside_a_folder_with_a_chinese_name(user):
+    write_log(user, "a", reply(1, 0.5), workspace="/项目项目项目")
+    lines = user.run("usage", "--by", "project").expect().out.splitlines()
+    row, total = lines[1], lines[-1]
+
+    assert row.startswith("/项目") and row.index("$") + 6 == total.index("$")  # Six are wide.
