@@ -1,4 +1,5 @@
 import gc
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+User.starts_warm = not os.environ.get("REFOLD_TEST_COLD")
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

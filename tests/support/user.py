@@ -59,6 +59,8 @@ class Run:
 
 
 class User:
+    starts_warm = False  # Only in the suite: a benchmark must pay for each start.
+
     def __init__(self, root):
         self.root = root
         self.project, self.home = root / "project", root / "home" / ".refold"
@@ -86,7 +88,7 @@ class User:
         options = {"cwd": self.project, "env": self.env, **options}
         args = list(map(os.fspath, args))
         is_plain = options.keys() == {"cwd", "env"}
-        ended = is_plain and run_warm(args, timeout_s=TIMEOUT_S, **options)
+        ended = self.starts_warm and is_plain and run_warm(args, timeout_s=TIMEOUT_S, **options)
         code, out, err = ended or self._run_cold(args, **options)
         assert b"Traceback" not in err, err.decode()
         return Run(code, (out or b"").decode(errors="replace"), err.decode(), [])

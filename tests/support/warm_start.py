@@ -1,7 +1,7 @@
 """Runs of the program that fork from a process which has already imported it.
 
 Imports are most of the cost of a short run, and the suite makes over a thousand. Each run is still
-a process of its own, from `main` to its exit. REFOLD_TEST_COLD=1 starts every one afresh.
+a process of its own, from `main` to its exit.
 """
 
 import atexit
@@ -40,9 +40,7 @@ def import_ahead():
 def run_warm(arguments, *, cwd, env, timeout_s):
     """The exit code, stdout and stderr, or None if this run needs an interpreter of its own."""
     read_at_start = {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_"))}
-    if os.environ.get("REFOLD_TEST_COLD") or read_at_start != {"LANG": LANG}:
-        return None
-    if not _in_use.acquire(blocking=False):
+    if read_at_start != {"LANG": LANG} or not _in_use.acquire(blocking=False):
         return None
     try:
         return _run((arguments, os.path.abspath(cwd), env), timeout_s)

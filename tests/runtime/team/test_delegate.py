@@ -10,7 +10,6 @@ from support.extending import hook, with_hooks
 from support.scripted_provider import HttpError, Patch, Reply, Usage
 from support.team import (
     TeamScript,
-    add_file,
     delegate,
     events_of,
     outcomes,
@@ -18,7 +17,7 @@ from support.team import (
     waiting_for,
     work,
 )
-from support.user import DONE, KEY, shell
+from support.user import DONE, KEY, add_file, shell
 
 
 def edit(name, old, new):
