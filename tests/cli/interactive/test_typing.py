@@ -110,6 +110,7 @@ def test_images_come_from_a_dropped_file_and_from_the_clipboard(user):
         t.press(pasted(f"'{user.project / 'my shot.png'}' "), ctrl("v"))
         t.see("clipboard-1.png")
         t.ask("compare")
+        t.leave()  # A kill would leave the pasted image in the temporary folder.
 
     assert len(user.events("user_message")[0]["images"]) == 2
     assert base64.b64encode(PNG) in t.requests[0].body
