@@ -27,3 +27,8 @@ class BlobError(RefoldError):
 
 class IllegalEvent(RefoldError):
     """The event cannot follow the ones before it."""
+
+
+def last_line(complaint: str) -> str:
+    """Where a program or a traceback names what went wrong."""
+    return complaint.strip().rpartition("\n")[2]

@@ -13,7 +13,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from refold.events.errors import RefoldError
+from refold.events.errors import RefoldError, last_line
 from refold.events.secrets import MASK_OPENING
 from refold.sandbox.browse import Bounds, Unreadable, open_text
 
@@ -48,7 +48,7 @@ async def run(search: Search) -> tuple[list[str], bool]:
                 process.kill()
         if code not in (0, -signal.SIGALRM):
             said = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
-            problem = said.strip().rpartition("\n")[2]
+            problem = last_line(said)
             raise RefoldError(f"The search failed: {problem}")
     return printed.decode(errors="replace").split("\n")[:-1], code == 0
 

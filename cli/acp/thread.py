@@ -115,9 +115,10 @@ class Thread:
         self.feed.last_response = None
         match text.split(maxsplit=1):
             case [("/undo" | "/redo") as move, *rest]:
-                if (words := "".join(rest).strip()) not in ("", "force"):
+                words = set("".join(rest).split())
+                if words - {"force", "uncertain"}:
                     raise UsageError(f"write {move}, or `{move} force` to overwrite conflicts")
-                await self._move(move[1:], force=bool(words))
+                await self._move(move[1:], force="force" in words, uncertain="uncertain" in words)
                 return None
             case [("/save" | "/memory") as name, *rest]:
                 from refold.cli.wording.memory_words import slash
@@ -134,15 +135,15 @@ class Thread:
         self.session.limit(**limits)
         return await self.session.run(text, images=images)
 
-    async def _move(self, move: str, *, force: bool) -> None:
-        planned = await self.session.rollback(move, force=force)
+    async def _move(self, move: str, *, force: bool, uncertain: bool) -> None:
+        planned = await self.session.rollback(move, force=force, uncertain=uncertain)
         if planned.conflicts:
             lines = [*travel_words.conflicts_of(planned)]
             outcome = f"Nothing was written. `/{move} force` overwrites these."
         else:
             lines = [
                 *travel_words.changes_of(planned, preview=False),
-                *travel_words.leftovers_of(planned),
+                *travel_words.leftovers_of(planned, EDITOR),
             ]
             outcome = travel_words.outcome_of(planned, self.session, EDITOR)
         self.feed.say(fenced("\n".join([*(text for text, _ in lines), outcome])))

@@ -32,5 +32,6 @@ EDITOR = SHELL._replace(
     go_on="use a new message",
     try_again="Use a new message to try again",
     other_model="pick one",
+    take_uncertain="/redo, then `/undo uncertain`",
     redo="/redo",
 )

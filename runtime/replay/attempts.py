@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from refold.events import types as ev
-from refold.events.history import Result, Step
+from refold.events.history import Result
 from refold.events.state import State
 from refold.events.values import ToolCall
 from refold.runtime.replay.recording import Recording
@@ -82,9 +82,7 @@ def attempts(recording: Recording) -> Iterator[Attempt | ev.Checkpoint]:
 
 
 def last_result(state: State) -> Result:
-    step = state.conversation.step or state.conversation.history.last
-    assert isinstance(step, Step)
-    return step.results[-1]
+    return state.conversation.latest_step.results[-1]
 
 
 def _only_waits(call: ToolCall, job: int | None) -> bool:

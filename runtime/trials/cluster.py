@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from refold.events import VERSION
 from refold.events.access import Access
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import RefoldError, UsageError, last_line
 from refold.events.family import subagents
 from refold.events.home import Home
 from refold.events.needs import Needs
@@ -99,7 +99,7 @@ class Cluster:
                 raise
             return self._brought_home(run, packed)
         except (RefoldError, OSError, self._ray.exceptions.RayError) as error:
-            why = str(error).strip().rpartition("\n")[2]
+            why = last_line(str(error))
             return trial.unfinished(why, lost=pending is not None)
 
     def _packed(self, start: Start) -> Parcel:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import anyio
 
 from refold.events.disk import write_all
-from refold.events.errors import RefoldError
+from refold.events.errors import RefoldError, last_line
 from refold.runtime.pump import alongside
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ async def in_process(work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
                 await child.aclose()
         if child.returncode or not reply:
             errors.seek(0)
-            last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            last = last_line(errors.read().decode(errors="replace"))
             raise ProcessLost(f"its process ended with {child.returncode}. {last[:500]}".strip())
     if isinstance(result := pickle.loads(reply), RefoldError):
         raise result

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import anyio
 
+from refold.events.errors import last_line
 from refold.sandbox.commands import seccomp
 from refold.sandbox.commands.policy import Launch, Unusable
 
@@ -56,7 +57,7 @@ class Connection:
         except BaseException:
             self.close()
             raise
-        complaint = self.close().strip().rpartition("\n")[2]
+        complaint = last_line(self.close())
         raise Unusable(f"does not start ({complaint or 'no reason given'})")
 
     @property

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from refold.events.errors import RefoldError
+from refold.events.errors import RefoldError, last_line
 from refold.sandbox.outline.languages import suffix_of
 from refold.sandbox.outline.symbols import Symbol, symbols_in
 
@@ -51,7 +51,7 @@ class Outliner:
                 return msgspec.json.decode(answer, type=list[Symbol])
             if process.wait() > 0:
                 said = (self._finalize() or b"").decode(errors="replace")
-                problem = said.strip().rpartition("\n")[2]
+                problem = last_line(said)
                 raise RefoldError(f"the parser failed: {problem}")
             self._finalize()
             return []

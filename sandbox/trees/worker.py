@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 
-from refold.events.errors import RefoldError
+from refold.events.errors import RefoldError, last_line
 from refold.sandbox.trees.building import Order, WorkingTree, build
 from refold.sandbox.trees.claims import Claim
 
@@ -33,7 +33,7 @@ async def carry_out(order: Order, claim: Claim) -> WorkingTree:
         start_new_session=True,  # Ctrl-C is for refold to act on.
     )
     if ended.returncode:
-        said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = last_line(ended.stderr.decode(errors="replace"))
         raise RefoldError(said or f"the process that was copying {order.source} was killed")
     tree: WorkingTree = pickle.loads(ended.stdout)
     return tree

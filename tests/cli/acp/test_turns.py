@@ -223,7 +223,7 @@ async def test_rollback_and_fork_keep_the_users_own_work(user, editor):
         user.write("b", "edited since\n")
         await client.say("/undo")
         assert "conflict: b" in client.text() and user.read("b") == "edited since\n"
-        await client.say("/undo force")
+        await client.say("/undo force uncertain")
         assert sorted(user.files()) == ["a", "mine"]
 
         made = await client.call("fork")
