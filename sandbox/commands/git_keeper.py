@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from refold.events.blobs import digest_of
 from refold.events.disk import storing
+from refold.events.errors import StorageError
 from refold.sandbox.commands.git_access import GitAccess
 from refold.sandbox.commands.git_formats import is_object
 from refold.sandbox.commands.git_repair import Repair
@@ -26,6 +27,7 @@ from refold.sandbox.removal import remove, unlock
 
 # By path from the root, which is "" itself: mode, size, inode and time of change.
 Listing = dict[str, tuple[int, int, int, int]]
+_GONE = (0, 0, 0, 0)
 
 
 class Debt(msgspec.Struct):
@@ -51,6 +53,7 @@ class GitKeeper:
         self._jobs: dict[Job, GitAccess] = {}
         self._listings: dict[Path, Listing] = {}
         self._copied_for: object = None
+        self._is_behind = False  # The copy lacks changes that no repair has judged yet.
         self._covered: tuple[GitAccess, Debt] | None = None
 
     def guard(self, job: Job, git: GitAccess) -> None:
@@ -82,19 +85,30 @@ class GitKeeper:
     def _renew(self, *starting: GitAccess, repair: bool = True) -> None:
         """Repair what was done since the last copy, or accept it. Then cover the jobs anew."""
         covered, self._covered = self._covered, None
+        sound = self._repair(*covered) if covered and repair else None
         if covered:
-            git, debt = covered
-            if repair and self._may_have_changed(git):
-                self._copied_for = None
-                self._notes += _settle(debt, self._workspace, self._scratch, self._listings, None)
-            self._scratch.owed.unlink()
+            self._scratch.owed.unlink()  # A copy that a kill cuts short must never be put back.
         if running := [*self._jobs.values(), *starting]:
             # Plain calls reach the most, and what they change must not be taken for damage.
             git = max(reversed(running), key=lambda each: each.plain)
             git = replace(git, shared=all(each.shared for each in running))
-            self._covered = git, self._cover(git)
+            is_contested = covered and self._jobs and covered[0].read_only == git.read_only
+            self._covered = git, self._cover(git, sound if is_contested else None)
 
-    def _cover(self, git: GitAccess) -> Debt:
+    def _repair(self, git: GitAccess, debt: Debt) -> dict[Path, Listing]:
+        """Returns each root as the repair found and left it, with what it put back as it was."""
+        sound = dict(self._listings)
+        if self._may_have_changed(git):
+            self._copied_for = None
+            try:
+                self._notes += _settle(debt, self._workspace, self._scratch, sound, None)
+            except StorageError:
+                if not self._jobs:  # Else one got in its way, and that job's end brings another.
+                    raise
+        return sound
+
+    def _cover(self, git: GitAccess, sound: dict[Path, Listing] | None) -> Debt:
+        """A live job can do new damage at any time, so then only what is `sound` is copied."""
         debt = Debt(
             os.fsencode(self._workspace),
             [os.fsencode(os.path.relpath(root, self._workspace)) for root in git.kept],
@@ -105,22 +119,28 @@ class GitKeeper:
         )
         with storing(self._scratch.git):
             if self._may_have_changed(git):
-                self._copied_for = None
+                self._copied_for, self._is_behind = None, False
                 for root, name in zip(git.kept, debt.roots, strict=True):
-                    self._copy(root, _copy_of(name, self._scratch), git.read_only)
-                self._copied_for = _state(git)
+                    copy = _copy_of(name, self._scratch)
+                    self._copy(root, copy, git.read_only, sound.get(root) if sound else None)
+                self._copied_for = None if self._is_behind else _state(git)
             self._scratch.owed.write_bytes(msgspec.json.encode(debt))
         return debt
 
     def _may_have_changed(self, git: GitAccess) -> bool:
         return self._watch.changed() or self._copied_for != _state(git)
 
-    def _copy(self, root: Path, copy: Path, skipped: Collection[Path]) -> None:
+    def _copy(
+        self, root: Path, copy: Path, skipped: Collection[Path], sound: Listing | None
+    ) -> None:
         def watch(path: str, mode: int) -> None:
             if stat.S_ISDIR(mode) or path == str(root):
                 self._watch.add(path)
 
         before, now = self._listings.pop(root, {}), _list(root, skipped, watch)
+        if sound is not None:
+            found, now = now, _judged(before, sound, now)
+            self._is_behind |= found != now
         if not before:
             remove(copy)
             copy.parent.mkdir(exist_ok=True)
@@ -145,6 +165,16 @@ class GitKeeper:
         self._listings[root] = now
 
 
+def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
+    """`now`, but for what has changed since it was `sound`: that stays as it was `before`."""
+    doubtful = {name for name in sound.keys() | now.keys() if sound.get(name) != now.get(name)}
+    judged = {name: entry for name, entry in now.items() if name not in doubtful}
+    for name in doubtful & before.keys():
+        for kept in (name, *map(str, Path(name).parents[:-1]), ""):
+            judged[kept] = before[kept]
+    return judged
+
+
 def settle_after_crash(workspace: Path, scratch: Scratch, ended_at: int | None) -> list[str]:
     notes: list[str] = []
     with suppress(msgspec.DecodeError):  # Half written, so the command never started.
@@ -163,7 +193,10 @@ def _settle(
     listings: dict[Path, Listing],
     spare_after: int | None,
 ) -> list[str]:
-    """Repair each root. What changed later than `spare_after` is the user's, and stays."""
+    """Repair each root. What changed later than `spare_after` is the user's, and stays.
+
+    `listings` are those of the copies, and become those of the repaired roots.
+    """
 
     def place(name: bytes) -> Path:
         return Path(os.path.normpath(workspace / os.fsdecode(name)))
@@ -191,6 +224,8 @@ def _settle(
                 plain=debt.plain,
                 shared=debt.shared,
             )
+            kept = {name: entry for name, entry in now.items() if name not in repair.removed}
+            listings[root] = kept | {name: before.get(name, _GONE) for name in repair.restored}
     return notes
 
 

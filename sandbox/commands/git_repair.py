@@ -44,8 +44,8 @@ class Repair:
         self._kept: Collection[str] = ()
         self._spared: Set[str] = set()
         self._shared = False
-        self._restored: list[str] = []
-        self._removed: list[str] = []
+        self.restored: list[str] = []
+        self.removed: list[str] = []
         self._moves: list[str] = []
 
     def reach_root(self) -> None:
@@ -222,11 +222,11 @@ class Repair:
             live.mkdir()
         elif kind:
             shutil.copy(copy, live, follow_symlinks=False)
-        (self._restored if kind else self._removed).append(name)
+        (self.restored if kind else self.removed).append(name)
 
     def _write(self, name: str, content: bytes) -> None:
         self._clear(name).write_bytes(content)
-        self._restored.append(name)
+        self.restored.append(name)
 
     def _clear(self, name: str) -> Path:
         path = self._root / name
@@ -255,14 +255,14 @@ class Repair:
 
     def _notes(self) -> list[str]:
         notes = []
-        objects = sum(map(is_object, self._restored))
-        restored = [name or self._label for name in self._restored if not is_object(name)]
+        objects = sum(map(is_object, self.restored))
+        restored = [name or self._label for name in self.restored if not is_object(name)]
         restored.sort(key=lambda name: not name.startswith("refs/"))
         if objects:
             restored.insert(0, "1 object file" if objects == 1 else f"{objects} object files")
         changes = [f"restored {_some(restored)}"] if restored else []
-        if self._removed:
-            changes.append(f"removed {_some(self._removed)}")
+        if self.removed:
+            changes.append(f"removed {_some(self.removed)}")
         if changes:
             aside = ""
             if self._set_aside.exists():

@@ -120,6 +120,19 @@ async def test_history_survives_a_job_in_the_background(repository):
     assert repository.history() == before
 
 
+@pytest.mark.parametrize("harm", ["rm -rf .git/objects", "rm -rf .git"])
+async def test_history_survives_a_job_that_goes_on_destroying_it(repository, harm):
+    before = repository.history()
+    started = await repository.start(f"(until [ -e stop ]; do {harm}; done) 2>/dev/null &")
+    await started.job.wait()
+
+    for command in ("true", "true", "true", "touch stop"):
+        await repository.run(command)
+    await until(lambda: not started.job.alive)
+
+    assert repository.history() == before
+
+
 async def test_git_calls_that_are_allowed_stand_while_a_job_runs(repository):
     await repository.start("sleep 60")
 
