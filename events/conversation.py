@@ -25,7 +25,8 @@ def converse(state: State, event: ev.Event) -> Conversation:
         case ev.ModelReplied():
             return _reply(state, event, turn)
         case ev.ToolStarted():
-            if not talk.unstarted or talk.unstarted[0].id != event.call_id:
+            waiting = talk.unstarted
+            if not waiting or waiting[0].id != event.call_id:
                 raise IllegalEvent(f"{event.call_id!r} is not the next call to start")
             return replace(talk, started=(*talk.started, Running(event)))
         case ev.ToolFinished():

@@ -12,7 +12,7 @@ from refold.events.conversation import fixed_tokens
 from refold.events.history import Item, Step, Summary, images_of, weight, without
 from refold.events.splice import Blobs, Quotable, in_base64, quotable, splice
 from refold.events.state import State
-from refold.events.types import ContextAdded, ModelRequested, UserMessage
+from refold.events.types import ContextAdded, ModelRequested
 from refold.events.values import Image, Quote, ToolCall
 from refold.runtime.loop.compaction import shortened_history, summary_limit
 from refold.runtime.providers import DIALECTS
@@ -160,22 +160,26 @@ class _Prefix:
             yield Quote(state.tools_seq, f"tools.{position}.description"), tool.description
 
     def _encode_item(self, item: Item) -> bytes:
+        if isinstance(item, Step):
+            return self._encode_step(item)
         if isinstance(item, ContextAdded):
             return self._note(item.text)
         if isinstance(item, Summary):
             # Nothing in it can close the wrapper and pass for the user's words.
             text = _SUMMARY_TAG.sub(r"&lt;\1", item.text)
             return _encode(self._dialect.user(_SUMMARY.format(text)))
-        if isinstance(item, UserMessage):
-            return _encode(self._said(item.text, item.images))
-        parts = [
-            self._portable(part, item) if isinstance(part, ToolCall) else part
-            for part in sendable(item, self._model, self._history_hash())
-        ]
-        calls = [part for part in parts if isinstance(part, ToolCall)]
-        answered = list(zip(calls, item.results, strict=True))
+        return _encode(self._said(item.text, item.images))
+
+    def _encode_step(self, step: Step) -> bytes:
+        history = self._history_hash() if self._model.bound_signatures else ""
+        parts, calls = sendable(step, self._model, history), []
+        for position, part in enumerate(parts):
+            if isinstance(part, ToolCall):
+                parts[position] = call = self._portable(part, step)
+                calls.append(call)
+        answered = list(zip(calls, step.results, strict=True))
         entries = self._dialect.step(self._model, parts, answered)
-        if images := images_of(item):
+        if images := images_of(step):
             # Chat takes no image in a result, but every wire takes one in a message after it.
             entries.append(self._said(_RETURNED_IMAGES, images))
         return _encode(entries)[1:-1]

@@ -22,6 +22,7 @@ Json = dict[str, Any]
 Channel = Literal["text", "reasoning"] | int  # A number is a tool call's index.
 OnDelta = Callable[[Channel, str], None]
 Answered = Sequence[tuple[ToolCall, Result]]
+_decode_object = msgspec.json.Decoder(dict).decode
 
 
 class Picture(NamedTuple):
@@ -154,7 +155,7 @@ def json_arguments(call: ToolCall) -> str:
     if call.freeform:
         return msgspec.json.encode({"input": call.arguments}).decode()
     try:
-        msgspec.json.decode(call.arguments, type=dict)
+        _decode_object(call.arguments)
     except (ValueError, RecursionError):
         return "{}"
     return call.arguments
