@@ -40,6 +40,7 @@ class RollbackParams(Struct, rename="camel", forbid_unknown_fields=True):
     scope: Scope = "both"
     keep: tuple[str, ...] = ()
     force: bool = False
+    uncertain: bool = False
     dry_run: bool = False
 
 

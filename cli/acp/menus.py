@@ -18,8 +18,8 @@ _MODES = {
     "full": "Never asks",
 }
 _COMMANDS = {
-    "undo": ("Take back the last turn, and keep your own edits", "force, past conflicts"),
-    "redo": ("Take back the last undo", "force, past conflicts"),
+    "undo": ("Take back the last turn, and keep your own edits", "force, or uncertain"),
+    "redo": ("Take back the last undo", "force, or uncertain"),
     "plan": ("Draft a graph of tasks, and run it once you accept it", "the task"),
     "team": ("Like /plan, with a reviewer for each change", "the task"),
     "compact": ("Replace the older history with a summary", "what to keep"),

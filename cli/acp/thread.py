@@ -117,7 +117,7 @@ class Thread:
             case [("/undo" | "/redo") as move, *rest]:
                 words = set("".join(rest).split())
                 if words - {"force", "uncertain"}:
-                    raise UsageError(f"write {move}, or `{move} force` to overwrite conflicts")
+                    raise UsageError(f"write {move}, `{move} force` or `{move} uncertain`")
                 await self._move(move[1:], force="force" in words, uncertain="uncertain" in words)
                 return None
             case [("/save" | "/memory") as name, *rest]:
