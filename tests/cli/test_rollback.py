@@ -9,6 +9,7 @@ import pytest
 from refold.events.blobs import BlobStore
 from support.approving import call
 from support.rules import texts
+from support.sandboxed import require
 from support.scripted_provider import Patch, Reply, ToolCall
 from support.user import DONE, KEY, shell, wait_until
 
@@ -393,6 +394,7 @@ class TestInARepository:
 
 
 def test_in_the_home_folder_the_store_is_never_snapshotted(user):
+    require("bubblewrap")  # Landlock cannot hide a path inside the workspace.
     user.project = user.home.parent
     turn(user, "touch made")
     turn(user, "touch more")

@@ -9,6 +9,7 @@ import pytest
 from refold.runtime import Decision
 from support.approving import YES, call, command, turn
 from support.exports import TOKEN, sealed
+from support.sandboxed import require
 from support.scripted_provider import Patch, Reply, ToolCall
 from support.user import DONE, KEY, User, shell, wait_until
 
@@ -194,6 +195,7 @@ def test_a_recording_cannot_leave_the_sandbox_by_lying_about_its_confinement(use
 
 @pytest.mark.parametrize("by_settings", [False, True])
 def test_hidden_paths_stay_hidden(user, by_settings):
+    require("bubblewrap")  # Landlock cannot hide a path inside the workspace.
     user.write("vault", "tangerine\n")
     user.configure('hidden = ["vault"]' * by_settings)
     turn(user, command("cat vault"), hidden=() if by_settings else ("vault",))
@@ -202,6 +204,7 @@ def test_hidden_paths_stay_hidden(user, by_settings):
 
 
 def test_paths_that_the_project_hides_stay_hidden(user):
+    require("bubblewrap")  # Landlock cannot hide a path inside the workspace.
     user.write("vault", "tangerine\n")
     user.write(".refold/config.toml", 'hidden = ["vault"]')
     turn(user, command("cat vault"))

@@ -5,6 +5,7 @@ import pytest
 from refold.events.errors import UsageError
 from support.approving import command, turn
 from support.extending import AS_SAVED
+from support.sandboxed import require
 from support.user import DONE, add_file, shell
 
 
@@ -39,6 +40,7 @@ def test_a_projects_deny_rules_hold_before_it_is_trusted(user, rule, stopped, le
 
 
 def test_read_rules_hide_what_their_patterns_find(user):
+    require("bubblewrap")  # Landlock cannot hide a path inside the workspace.
     for name in (".env", "api/.env", ".env.prod", "keys/a", "a/b/c.pem", "open.txt"):
         user.write(name, f"in-{name}\n")
     ruling(user, deny=["Read(.env)", "Read(./.env.*)", "Read(./keys/**)", "Read(**/*.pem)"])

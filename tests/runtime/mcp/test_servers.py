@@ -1,8 +1,9 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import pytest
@@ -19,8 +20,9 @@ AUTO = AccessChoice(permission="auto")
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
 
 
 def on_the_wire(*calls):
