@@ -1,12 +1,13 @@
 """Building a point's files in a new folder."""
 
+import errno
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from refold.events.blobs import BlobStore
 from refold.events.disk import write_all
-from refold.events.errors import BlobError, UsageError
+from refold.events.errors import BlobError, RefoldError, UsageError
 from refold.events.files import FileState, decode_path
 from refold.sandbox.checkpoints.reading import stamp_of
 from refold.sandbox.files import FileError, split_path
@@ -32,7 +33,8 @@ def materialize(
         if any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty; name a new folder")
     except OSError as error:
-        raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from error
+        kind = RefoldError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UsageError
+        raise kind(f"cannot make the folder {folder}: {error.strerror}") from error
     filling = _Filling(os.fspath(folder), blobs, date_s)
     try:
         paths = sorted(files)  # A folder, or a link in its place, comes before what it holds.

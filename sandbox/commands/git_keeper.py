@@ -213,6 +213,8 @@ def _settle(
             repair.reach_root()
             before = listings.get(root) or _list(copy, ())
             now = _list(root, skipped, unlock)
+            if spare_after and debt.plain:
+                _remove_dead_locks(root, before, now, spare_after)
             notes += repair.run(
                 kept=before.keys(),
                 touched={each for each in before | now if before.get(each) != now.get(each)},
@@ -227,6 +229,18 @@ def _settle(
             kept = {name: entry for name, entry in now.items() if name not in repair.removed}
             listings[root] = kept | {name: before.get(name, _GONE) for name in repair.restored}
     return notes
+
+
+def _remove_dead_locks(root: Path, before: Listing, now: Listing, ended_at: int) -> None:
+    """git leaves a lock if it is stopped just as it takes one, and then refuses every commit.
+
+    One with content may be the user's, whose `git commit` is waiting for its message.
+    """
+    for name, (mode, size, _, changed_at) in list(now.items()):
+        is_new_lock = name.endswith(".lock") and name not in before and stat.S_ISREG(mode)
+        if is_new_lock and not size and changed_at <= ended_at:
+            (root / name).unlink(missing_ok=True)
+            del now[name]
 
 
 def _list(

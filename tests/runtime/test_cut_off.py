@@ -144,6 +144,18 @@ def test_a_commit_that_was_made_just_before_a_kill_is_the_agents(user):
     assert "git reset" in user.run("undo").expect().out
 
 
+def test_a_lock_that_a_killed_git_had_just_taken_is_removed_and_no_other(user):
+    user.write("file", "new\n")
+    user.write("locking.sh", ": > .git/HEAD.lock; echo in use > .git/index.lock")
+    user.git("init", "-q")
+    with user.asking("go", [shell("git add file; sh locking.sh; touch done; sleep 60")]):
+        wait_until((user.project / "done").exists)
+
+    user.ask("on", [DONE], "--continue").expect()
+
+    assert [lock.name for lock in user.project.glob(".git/*.lock")] == ["index.lock"]
+
+
 def test_the_link_of_a_killed_session_goes_even_if_its_home_is_deleted(tmp_path):
     dead, live = (Scratch(tmp_path / (name * 60), "session") for name in "ab")
     os.close(dead.open())
