@@ -126,7 +126,8 @@ class Project:
 
     def check_nothing_left(self):
         assert not (left := list(self.path.rglob(".refold*"))), f"staging files are left: {left}"
-        assert not (left := list(self.temp.iterdir())), f"temporary files are left: {left}"
+        left = [path for path in self.temp.iterdir() if not _is_pythons_probe(path)]
+        assert not left, f"temporary files are left: {left}"
         links = (path for path in Path("/tmp").glob("refold-*") if path.is_symlink())
         left = [link for link in links if link.resolve().is_relative_to(self.user.root)]
         assert not left, f"links are left: {left}"
@@ -150,3 +151,8 @@ def _entry(path):
         return mode, None
     with open(path) as file:
         return mode, file.read()
+
+
+def _is_pythons_probe(path):
+    """`tempfile` tries the folder with a tiny file that has no prefix. A kill can fall there."""
+    return len(path.name) == 8 and path.is_file() and path.stat().st_size <= 4
