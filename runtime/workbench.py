@@ -13,7 +13,6 @@ from refold.runtime.accounts.keys import Keys
 from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.extensions.setup import Setup
 from refold.runtime.permissions import modes
-from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.tools import tools_for
@@ -43,7 +42,7 @@ class Workbench:
         self.toolbox, self.setup, self.layers = toolbox, setup, setup.layers
         home, workspace, settings = setup.project.home, setup.workspace, setup.settings
         self._home, self._workspace, self._settings, self._keys = home, workspace, settings, keys
-        self._always_hidden = Judge(settings, workspace).hidden  # A malformed rule stops here.
+        self._always_hidden = setup.always_hidden
         self._sandbox = Sandbox(
             workspace,
             home.folder,

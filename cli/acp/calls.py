@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from acp import schema
 
 from refold.cli.terminal import one_line, plain, without_colours
@@ -101,10 +100,7 @@ def every_diff(
 
 def _arguments(call: ToolCall) -> dict[str, Any]:
     """Only the plain ones, since the model can nest deeper than a client reads."""
-    try:
-        given = {} if call.freeform else msgspec.json.decode(call.arguments, type=dict[str, Any])
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        given = {}
+    given = {} if call.freeform else call.given
     plain_ones = {k: v for k, v in given.items() if not isinstance(v, dict | list)}
     return plain_ones if given else {"input": call.arguments}
 

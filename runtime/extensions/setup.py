@@ -87,7 +87,7 @@ class Setup:
     @property
     def hidden_paths(self) -> list[Path]:
         """Those that the user has named."""
-        names = Judge(self.settings, self.workspace).hidden + self.hidden
+        names = self.always_hidden + self.hidden
         paths = Paths(self.workspace, self.project.home.folder, self._environment)
         return sorted({path for name in names for path in paths.targets(name)})
 
@@ -160,7 +160,8 @@ class Setup:
 
     def _use(self, loaded: layers.Layers) -> None:
         self.layers = loaded
-        always = Judge(self.settings, self.project.workspace).hidden
+        # By the settings. A malformed rule stops here.
+        self.always_hidden = always = Judge(self.settings, self.project.workspace).hidden
 
         @cache
         def starts(access: Access) -> tuple[str, ...]:

@@ -25,7 +25,6 @@ from refold.runtime.index.progress import Progress
 from refold.runtime.index.results import Graph, Hit, Place, Results
 from refold.runtime.index.store import Store
 from refold.runtime.index.updating import Updater
-from refold.runtime.permissions.judge import Judge
 from refold.runtime.settings import Settings
 from refold.sandbox.browse import Bounds
 from refold.sandbox.commands.paths import Paths
@@ -81,8 +80,8 @@ class CodeIndex:
         home, folder = Home.named_in(environment), Path(workspace).resolve()
         if not folder.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        settings = Setup(home, folder, environment, trust=trust).settings
-        access = Access(hidden=Judge(settings, folder).hidden)
+        setup = Setup(home, folder, environment, trust=trust)
+        settings, access = setup.settings, Access(hidden=setup.always_hidden)
         paths = Paths(folder, home.folder, environment)
         keys = Keys(environment, folder, home, settings)
         return cls(folder, home, settings, keys, lambda: paths.hidden(access))

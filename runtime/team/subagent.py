@@ -161,12 +161,12 @@ class Subagent(Session):
         if (allowed := self._allowed()) != self.state.authority.access:
             self.workbench.adopt(allowed)
             self.workbench.log_changes()
-        bench, own = self._parent.bench, self.state.authority.grants
+        bench = self._parent.bench
+        rules = bench.gate.judge.allowed + bench.journal.state.authority.grants
         self.workbench.gate.judge.allowed = tuple(
-            rule.replace(f"({bench.workspace}/", f"({self.workspace}/")
-            for rule in bench.gate.judge.allowed + bench.journal.state.authority.grants
+            rule.replace(f"({bench.workspace}/", f"({self.workspace}/") for rule in rules
         )
-        for rule in set(own) - set(bench.journal.state.authority.grants + bench.gate.judge.allowed):
+        for rule in set(self.state.authority.grants) - set(rules):
             self._journal.append(ev.GrantRevoked(rule=rule))
 
     async def _ask_user(self, question: Question) -> Decision:

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
@@ -30,6 +30,7 @@ from refold.runtime.trials.processes import ProcessLost, in_process
 from refold.runtime.trials.trial import Check, Run, Start, Trial
 from refold.runtime.trials.veiling import veil_of
 from refold.sandbox.commands import Sandbox
+from refold.sandbox.trees import claims
 
 _OUTPUT_CHARS = 20_000
 _FULL_BYTES = 2**20
@@ -38,10 +39,7 @@ _TREES = "trial-"
 
 def remove_dead_trees(home: Home) -> None:
     """Those of runs that were themselves killed. No run is ever taken up halfway."""
-    for record in home.folder.glob(f"trees/{_TREES}*"):
-        with suppress(FileNotFoundError):
-            if record.stat().st_size:  # An empty one is just being claimed.
-                remove_tree(home, record.name)
+    claims.sweep(home.folder, among=lambda name: name.startswith(_TREES))
 
 
 async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
