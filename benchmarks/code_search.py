@@ -20,12 +20,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from timing.cases import write_project
 
-from refold.events.home import Home
+from refold.events.store.home import Home
+from refold.runtime.features.search.chunks import CHUNK_LINES
+from refold.runtime.features.search.embedding_models import DEFAULT_MODEL
+from refold.runtime.features.search.store import IndexStore
 from refold.runtime.index import CodeIndex, Progress
-from refold.runtime.index.chunks import CHUNK_LINES
-from refold.runtime.index.models import DEFAULT_MODEL
-from refold.runtime.index.store import Store
-from refold.runtime.terms import query_terms
+from refold.runtime.search_terms import query_terms
 from refold.sandbox.outline.symbols import symbols_in
 
 SETS = tomllib.loads(Path(__file__).with_name("code_search_queries.toml").read_text())
@@ -96,7 +96,7 @@ def add_random_vectors(folder, environment):
     """Real ones would take long to make, and are no slower to search. Queries get real ones."""
     import numpy as np
 
-    from refold.runtime.index.vectors import Vectors
+    from refold.runtime.features.search.vectors import Vectors
 
     def fill(db):
         vectors, random = Vectors(DEFAULT_MODEL), np.random.default_rng(0)
@@ -105,7 +105,7 @@ def add_random_vectors(folder, environment):
             vectors.add(db, {key: random.normal(size=384)})
         vectors.advance(db, 0, db.execute("SELECT max(id) FROM chunks").fetchone()[0])
 
-    Store(Home.named_in(environment), folder).use(fill, Progress())
+    IndexStore(Home.named_in(environment), folder).use(fill, Progress())
 
 
 def speed(files, scratch, environment):

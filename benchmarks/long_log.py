@@ -17,18 +17,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from refold.events import lines
 from refold.events import types as ev
 from refold.events.files import FileChange, FileState
-from refold.events.home import Home
-from refold.events.journal import Journal
+from refold.events.log import lines
+from refold.events.log.journal import Journal
+from refold.events.log.verify import verify
 from refold.events.reducer import reduce
-from refold.events.secrets import Secrets
+from refold.events.secrets.known_keys import Secrets
+from refold.events.store.home import Home
 from refold.events.values import Reasoning, Text, ToolCall, Usage
-from refold.events.verify import verify
 from refold.runtime.loop.render import Renderer
-from refold.runtime.opening import first_event
 from refold.runtime.providers.catalog import ModelChoice, choose
+from refold.runtime.session.log import first_event
 
 WORDS = ("The", " test", " fails", " because")
 DELTAS_PER_REPLY = 43  # A turn has 5 replies, and 24 events that are not deltas.

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from refold.events.state import Conversation
+from refold.runtime.features.memory.recall import recall
 from refold.runtime.memory import Memories
-from refold.runtime.memory.recalling import recall
 
 LABELS = json.loads((Path(__file__).parents[1] / "fixtures/memory_labels.json").read_bytes())
 FACTS = [fact for fact, *_ in LABELS["facts"]]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from refold.cli.interactive.ink import painted
-from refold.cli.interactive.prose import Prose
+from refold.cli.terminal.markdown_stream import MarkdownStream
+from refold.cli.terminal.styled_text import painted
 from support.scripted_provider import Reply
 from support.terminal import ENTER, ctrl, terminal
 from support.user import DONE, User, shell, wait_until
@@ -77,7 +77,7 @@ def deltas(kind, size):
 
 def drawing_s(pieces):
     """With a frame after every tenth delta."""
-    prose, began = Prose(), time.process_time()
+    prose, began = MarkdownStream(), time.process_time()
     for index, piece in enumerate(pieces):
         painted(prose.feed(piece, 100))
         if index % 10 == 0:

@@ -2,14 +2,14 @@
 
 app, headless        `refold` itself, and `refold -p`
 commands/            the subcommands
-interactive/         the terminal
-acp/                 the editor protocol
-view/                the HTML page
-wording/             what they all say
+terminal/            the terminal
+editor/              the editor protocol
+html/                the HTML page
+present/             what they all say
 arguments, options   the arguments and flags that commands share
-terminal, tables     writing to the user
-progress, waiting    showing that work goes on
-piped                reading standard input
+output, tables       writing to the user
+progress, spinner    showing that work goes on
+stdin                reading standard input
 """
 
 import gc

@@ -27,10 +27,10 @@ SECTIONS = {
         "completion": "completion",
     },
     "Go back": {
-        "undo": "travel",
-        "redo": "travel",
-        "rollback": "travel",
-        "fork": "travel",
+        "undo": "history",
+        "redo": "history",
+        "rollback": "history",
+        "fork": "history",
     },
     "See what happened": {
         "sessions": "reports",
@@ -64,13 +64,13 @@ SECTIONS = {
         "acp": "acp",
     },
     "Share and clean up": {
-        "export": "transfer",
-        "import": "transfer",
+        "export": "sharing",
+        "import": "sharing",
         "verify": "integrity",
         "purge": "integrity",
-        "salvage": "upkeep",
-        "delete": "upkeep",
-        "gc": "upkeep",
+        "salvage": "maintenance",
+        "delete": "maintenance",
+        "gc": "maintenance",
     },
 }
 SUBCOMMANDS = {name: module for section in SECTIONS.values() for name, module in section.items()}
@@ -255,9 +255,9 @@ def _interactive(workspace: Path, prompt: str, resume: str | None, options: dict
         raise UsageError('--mode json goes with a prompt, as in: refold --mode json -p "..."')
     if not (os.isatty(0) and os.isatty(1)):
         raise UsageError('without a terminal, refold goes with a prompt, as in: refold -p "..."')
-    from refold.cli import interactive
+    from refold.cli import terminal
 
-    return interactive.run(interactive.Launch(workspace, prompt, resume, options))
+    return terminal.run(terminal.LaunchOptions(workspace, prompt, resume, options))
 
 
 def _headless(
@@ -308,7 +308,7 @@ def run(arguments: list[str]) -> int:
         return 0  # The reader has all that it wanted, as in `refold log last | head`.
     except OSError as error:
         message, code = str(error), 1
-    from refold.cli.terminal import tell
+    from refold.cli.output import tell
 
     tell(f"refold: {message}", "red")
     return code

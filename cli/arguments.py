@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from refold.events.home import Home
-from refold.events.projects import find_log, project_of
+from refold.events.store.home import Home
+from refold.events.store.session_lookup import find_log, project_of
 
 POINTS = (
     "A point is an event's number (the state just after it), "

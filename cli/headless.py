@@ -10,19 +10,19 @@ from pathlib import Path
 
 import anyio
 
-from refold.cli.piped import piped_text
-from refold.cli.progress import Progress
-from refold.cli.terminal import say, say_json, tell, write
-from refold.cli.wording import words
-from refold.cli.wording.advice import why_it_stopped
-from refold.cli.wording.terms import SHELL
+from refold.cli.output import say, say_json, tell, write
+from refold.cli.present import formatting
+from refold.cli.present.advice import why_it_stopped
+from refold.cli.present.interface_phrases import SHELL
+from refold.cli.progress import ProgressPrinter
+from refold.cli.stdin import piped_text
 from refold.events import types as ev
 from refold.events.errors import RefoldError
-from refold.events.journal import Listener
+from refold.events.log.journal import Listener
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
-from refold.runtime.pump import alongside
-from refold.runtime.session import MAX_PROMPT_BYTES, check_prompt
+from refold.runtime.concurrency import background_tasks
+from refold.runtime.session.session import MAX_PROMPT_BYTES, check_prompt
 
 Work = Callable[[Session], Awaitable[Answer]]
 EXIT_CODES: dict[ev.Ending, int] = {"done": 0, "budget": 3, "interrupted": 130}
@@ -40,7 +40,7 @@ def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
 class Headless:
     def __init__(self, *, as_json: bool, trust: bool = False) -> None:
         self._as_json, self._trust = as_json, trust
-        self._progress = Progress()
+        self._progress = ProgressPrinter()
         self._session: Session | None = None
         self._last_failure: ev.ModelFailed | None = None
 
@@ -100,7 +100,7 @@ class Headless:
             elif answer.text:
                 say(answer.text.rstrip())
         spent = answer.spent
-        tell(f"{words.tokens(spent.usage)} · {words.cost(spent)} · {took_s:.1f} s", "dim")
+        tell(f"{formatting.tokens(spent.usage)} · {formatting.cost(spent)} · {took_s:.1f} s", "dim")
         tell(f"session {session.id} · head {session.head}", "dim")
         if answer.reason == "interrupted":
             tell('refold: interrupted. Carry on with: refold --continue -p "..."', "yellow")
@@ -110,7 +110,7 @@ class Headless:
 
 
 @asynccontextmanager
-async def _attended(session: Session, progress: Progress) -> AsyncIterator[None]:
+async def _attended(session: Session, progress: ProgressPrinter) -> AsyncIterator[None]:
     """Show waits, and turn Ctrl-C, SIGTERM and a closed terminal into an interrupt."""
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     wanted = [number for number in endings if signal.getsignal(number) != signal.SIG_IGN]
@@ -124,7 +124,7 @@ async def _attended(session: Session, progress: Progress) -> AsyncIterator[None]
             session.interrupt()
 
     with anyio.open_signal_receiver(*wanted) as signals:
-        async with alongside(lambda: interrupt_on(signals), progress.show_waits):
+        async with background_tasks(lambda: interrupt_on(signals), progress.show_waits):
             yield
 
 

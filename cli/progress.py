@@ -4,9 +4,9 @@ import time
 
 import anyio
 
-from refold.cli.terminal import STDERR, is_terminal, one_line, show_status, tell
-from refold.cli.wording import words
-from refold.cli.wording.notices import Notices
+from refold.cli.output import STDERR, is_terminal, one_line, show_status, tell
+from refold.cli.present import formatting
+from refold.cli.present.notices import Notices
 from refold.events import types as ev
 from refold.events.state import State
 from refold.runtime.loop.decide import retry_wait_s
@@ -16,7 +16,7 @@ _FAILURE_LINES = 4
 _SHOWN = ("read_file", "list_files", "search_files", "search_code", "web_search", "web_fetch")
 
 
-class Progress:
+class ProgressPrinter:
     def __init__(self) -> None:
         self._activity = ""
         self._since = time.monotonic()
@@ -44,7 +44,7 @@ class Progress:
             case ev.HookStarted():
                 self._doing(f"running a {event.hook} hook")
             case ev.AccessSet():
-                tell(f"Access: {words.access(event.access)}", "dim")
+                tell(f"Access: {formatting.access(event.access)}", "dim")
             case ev.ApprovalDecided(decision="denied"):
                 tell(f"Denied {one_line(event.asked, 200)}", "yellow")
             case ev.JobStarted():
@@ -61,16 +61,16 @@ class Progress:
             case ev.ToolOutput():
                 self._printed = (self._printed + event.text)[-2000:]
             case ev.PatchApplied():
-                tell("\n".join(map(words.patched, event.files)), "green")
+                tell("\n".join(map(formatting.patched, event.files)), "green")
             case ev.PlanUpdated():
-                tell("\n".join(words.plan(event.steps)), "dim")
+                tell("\n".join(formatting.plan(event.steps)), "dim")
             case ev.TasksPlanned():
-                tell("\n".join(map(words.task, event.tasks)), "cyan")
+                tell("\n".join(map(formatting.task, event.tasks)), "cyan")
                 self._doing("subagents are working")
             case ev.TaskStarted():
                 tell(f"[{event.task}] started, as session {event.session}", "dim")
             case ev.TaskStepped() if event.calls or event.failed:
-                tell(f"[{event.task}] {one_line(words.doing(event), 200)}", "dim")
+                tell(f"[{event.task}] {one_line(formatting.doing(event), 200)}", "dim")
             case ev.ToolFinished():
                 self._finished(event)
             case ev.TurnEnded():
@@ -112,7 +112,7 @@ class Progress:
             for text in lines:
                 tell(f"  {one_line(text, 160)}", "dim")
             if event.exit_code is not None:
-                tell(f"  {words.outcome(event)}", "red")
+                tell(f"  {formatting.outcome(event)}", "red")
         if event.note and (event.outcome != "ok" or event.exit_code is not None):
             tell(f"  {one_line(event.note, 600)}", "yellow")
 
@@ -123,9 +123,9 @@ class Progress:
 
 
 def _last_started(state: State) -> str:
-    talk = state.conversation
-    assert talk.step
-    call = talk.step.open_calls[len(talk.started) - 1]
+    conversation = state.conversation
+    assert conversation.step
+    call = conversation.step.open_calls[len(conversation.started) - 1]
     return f"{call.name} {call.arguments}"
 
 

@@ -69,11 +69,11 @@ class ExportedSession(pytest.File):
 
 class Replay(pytest.Item):
     def runtest(self) -> None:
-        from refold.cli.terminal import plain
-        from refold.cli.wording.replay_words import report_lines
+        from refold.cli.output import plain
+        from refold.cli.present.replay_text import report_lines
         from refold.events.errors import RefoldError
-        from refold.events.home import Home
-        from refold.runtime.replay.run import replay
+        from refold.events.store.home import Home
+        from refold.runtime.history.replay.run import replay
 
         option = self.config.getoption
         try:

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Sequence
 
-from refold.cli.terminal import STDOUT, is_terminal, plain
+from refold.cli.output import STDOUT, is_terminal, plain
 
 Row = Sequence[str]
 

@@ -30,7 +30,7 @@ class Printed(Struct, frozen=True):
         return Printed(self.head, self.omitted + len(self.tail) + count, "")
 
 
-class Result(Struct, frozen=True):
+class ToolResult(Struct, frozen=True):
     finished: ToolFinished
     printed: Printed
 
@@ -66,7 +66,7 @@ class Step(Struct, frozen=True):
 
     reply: ModelReplied
     model: Model
-    results: tuple[Result, ...] = ()
+    results: tuple[ToolResult, ...] = ()
 
     @property
     def seq(self) -> int:
@@ -100,7 +100,7 @@ def without(item: Item, excluded: Set[int]) -> Item | None:
     if not excluded or not any(result.finished.seq in excluded for result in item.results):
         return item
     results = (
-        Result(replace(result.finished, note=REMOVED, images=()), Printed())
+        ToolResult(replace(result.finished, note=REMOVED, images=()), Printed())
         if result.finished.seq in excluded
         else result
         for result in item.results

@@ -1,7 +1,8 @@
 """`reduce(state, event)`: the only place where state changes. No clock, disk or randomness.
 
-An event passes through two halves. `_follow`, here, keeps what holds for the whole log, such as
-money spent. `converse`, in conversation.py, keeps what a rollback swaps for another branch's.
+An event passes through two halves. `reduce_session`, here, keeps what holds for the whole log,
+such as money spent. `reduce_branch`, in conversation.py, keeps what a rollback swaps for another
+branch's.
 """
 
 import msgspec
@@ -11,10 +12,10 @@ from refold.events import FORMAT
 from refold.events import types as ev
 from refold.events.chain import Chain
 from refold.events.conversation import (
-    converse,
     cut_short,
     fixed_tokens,
     open_step,
+    reduce_branch,
     running_call,
     with_note,
 )
@@ -25,13 +26,13 @@ from refold.events.state import (
     Budget,
     Conversation,
     Files,
-    Job,
-    Moment,
+    JobState,
+    Snapshot,
     Spent,
     State,
 )
-from refold.events.timeline import moment_at
 from refold.events.values import Model, ToolCall
+from refold.events.views.timeline import snapshot_at
 
 
 def reduce(state: State | None, event: ev.Event) -> State:
@@ -40,12 +41,12 @@ def reduce(state: State | None, event: ev.Event) -> State:
     elif isinstance(event, ev.ModelDelta):
         return state  # A reply counts only once it is whole.
     else:
-        state = _follow(state, event)
-    moment = Moment(event.seq, converse(state, event), state.files.applied)
-    return replace(state, conversation=moment.conversation, past=state.past.then(moment))
+        state = reduce_session(state, event)
+    snapshot = Snapshot(event.seq, reduce_branch(state, event), state.files.applied)
+    return replace(state, conversation=snapshot.conversation, past=state.past.then(snapshot))
 
 
-def _follow(state: State, event: ev.Event) -> State:
+def reduce_session(state: State, event: ev.Event) -> State:
     """What follows the whole log rather than one branch, and the moves between branches."""
     match event:
         case ev.ModelRequested() | ev.ToolStarted() | ev.ToolFinished():
@@ -75,7 +76,7 @@ def _follow(state: State, event: ev.Event) -> State:
             return replace(state, tools=event.tools, tools_seq=event.seq)
         case ev.JobStarted():
             call = open_step(state.conversation, event.call_id).open_calls[0]
-            job = Job(event.job, call, running_call(state.conversation).started)
+            job = JobState(event.job, call, running_call(state.conversation).started)
             return replace(state, jobs=(*state.jobs, job), last_job=job.id)
         case ev.JobEnded():
             return replace(state, jobs=tuple(job for job in state.jobs if job.id != event.job))
@@ -170,14 +171,16 @@ def _adopt(state: State, started: ev.AdoptionStarted, written: ev.Checkpoint) ->
     """Another session's work counts as the answer to a prompt of this one, for undo and blame."""
     if not written.changes:
         return replace(state, adoption=None)
-    files, talk, as_call = state.files, state.conversation, started.as_call
+    files, conversation, as_call = state.files, state.conversation, started.as_call
     prompt = ev.UserMessage(seq=started.seq, ts=started.ts, text=started.prompt)
-    prompts = moment_at(state, started.at).conversation.prompts.then(prompt)
+    prompts = snapshot_at(state, started.at).conversation.prompts.then(prompt)
     call = ToolCall(as_call.call_id, as_call.tool, "{}")
     applied = Applied(written, files.git, state.session, prompts, started.model, call)
     return replace(
         state,
-        conversation=with_note(replace(talk, marks=talk.marks.then(started)), started.note),
+        conversation=with_note(
+            replace(conversation, undo_points=conversation.undo_points.then(started)), started.note
+        ),
         files=Files(files.applied.then(applied), files.checkpoints.then(written)),
         adoption=None,
         redo=Chain(),
@@ -190,13 +193,15 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
         raise IllegalEvent("no rollback was started")
     if plan.move == "redo" and not state.redo:
         raise IllegalEvent("there is nothing to redo")
-    target, talk, files = moment_at(state, plan.to), state.conversation, state.files
+    target, conversation, files = snapshot_at(state, plan.to), state.conversation, state.files
     if plan.scope == "files":
-        talk = replace(talk, team=None)  # What its tasks did may be gone, so none counts as done.
+        conversation = replace(
+            conversation, team=None
+        )  # What its tasks did may be gone, so none counts as done.
     else:
-        talk = target.conversation
+        conversation = target.conversation
         if plan.move != "redo":
-            talk = cut_short(replace(talk, queued=()), "branched")
+            conversation = cut_short(replace(conversation, queued=()), "branched")
     unwritten = set(event.unwritten)
     written = tuple(change for change in plan.changes if change.path not in unwritten)
     # To later checkpoints, a rollback's writes are like the user's own: just what is there.
@@ -209,8 +214,8 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
         redo = state.redo.before
     else:
         redo = state.redo.then(replace(plan, changes=written))
-    talk = with_note(talk, plan.note)
-    return replace(state, conversation=talk, files=files, rollback=None, redo=redo)
+    conversation = with_note(conversation, plan.note)
+    return replace(state, conversation=conversation, files=files, rollback=None, redo=redo)
 
 
 def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> State:

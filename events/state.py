@@ -14,7 +14,7 @@ from refold.events.values import GitHead, Model, PlanStep, ToolCall, ToolSpec, U
 
 CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
 
-Mark = ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted
+UndoPoint = ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted
 
 
 class Running(Struct, frozen=True):
@@ -26,7 +26,7 @@ class Running(Struct, frozen=True):
     patch_applied: bool = False
 
 
-class Turn(Struct, frozen=True):
+class TurnState(Struct, frozen=True):
     """The work on one prompt, or on a compaction that the user asked for."""
 
     answer: ev.ModelReplied | None = None  # A reply with no calls, which nothing has followed.
@@ -43,13 +43,15 @@ class Conversation(Struct, frozen=True):
     history: Chain[Item] = Chain()
     excluded: frozenset[int] = frozenset()
     prompts: Chain[ev.UserMessage] = Chain()  # Those that began a turn, compacted or not.
-    marks: Chain[Mark] = Chain()  # What the user did, and `undo` takes back one at a time.
+    undo_points: Chain[UndoPoint] = (
+        Chain()
+    )  # What the user did, and `undo` takes back one at a time.
     plan: tuple[PlanStep, ...] = ()
     team: Team | None = None  # The latest.
     queued: tuple[ev.InputQueued, ...] = ()
-    told: dict[str, ev.ContextAdded] = {}  # The standing notes, by topic.
-    untold: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
-    turn: Turn | None = None
+    standing_notes: dict[str, ev.ContextAdded] = {}  # The standing notes, by topic.
+    pending_notes: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
+    turn: TurnState | None = None
     step: Step | None = None  # The latest reply, while some of its calls have no result.
     started: tuple[Running, ...] = ()  # The first of its open calls. Only readers run together.
     request: ev.ModelRequested | None = None  # The latest, which the next is spliced onto.
@@ -88,7 +90,7 @@ class Conversation(Struct, frozen=True):
         return [kept for item in self.history if (kept := without(item, self.excluded))]
 
 
-class Job(Struct, frozen=True):
+class JobState(Struct, frozen=True):
     """A command that outlived its call, and is not known to have ended."""
 
     id: int
@@ -125,7 +127,7 @@ class Files(Struct, frozen=True):
         return self.checkpoints.last.git if self.checkpoints else GitHead()
 
 
-class Moment(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     """What can be returned to, as it stood from event `seq` until the next moment."""
 
     seq: int
@@ -168,11 +170,11 @@ class State(Struct, frozen=True):
     conversation: Conversation
     tools_seq: int = 1  # The event whose `tools` these are.
     authority: Authority = Authority()
-    jobs: tuple[Job, ...] = ()
+    jobs: tuple[JobState, ...] = ()
     last_job: int = 0
     hook: ev.HookStarted | None = None  # While it runs.
     files: Files = Files()
-    past: Chain[Moment] = Chain()
+    past: Chain[Snapshot] = Chain()
     rollback: ev.RollbackStarted | None = None  # While its files may be half written.
     adoption: ev.AdoptionStarted | None = None  # The same.
     redo: Chain[ev.RollbackStarted] = Chain()

@@ -16,7 +16,7 @@ class Team(Struct, frozen=True):
     started: dict[str, ev.TaskStarted] = {}  # With `at` moved on to the last event that is billed.
     finished: dict[str, ev.TaskFinished] = {}
 
-    def is_settled(self, task: str) -> bool:
+    def is_final(self, task: str) -> bool:
         """Whether it has come to an end that going on would not change."""
         return task in self.finished and self.finished[task].outcome not in ("stopped", "skipped")
 
@@ -47,6 +47,6 @@ def _continue(earlier: Team, planned: ev.TasksPlanned) -> Team:
         if task in today:
             name = today[task] + slash + review
             started[name] = replace(start, task=name)
-            if earlier.is_settled(old):
+            if earlier.is_final(old):
                 finished[name] = replace(earlier.finished[old], task=name)
     return Team(planned, started, finished)

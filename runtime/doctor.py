@@ -17,15 +17,15 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import UsageError
-from refold.events.home import Home
 from refold.events.state import Spent
+from refold.events.store.home import Home
 from refold.events.values import Model, ToolSpec
-from refold.runtime import opening, settings
-from refold.runtime.accounts.credentials import Credentials
-from refold.runtime.accounts.keys import Keys
-from refold.runtime.extensions.setup import Setup
-from refold.runtime.models import Models
 from refold.runtime.permissions import modes
+from refold.runtime.project import settings
+from refold.runtime.project.config import ProjectConfig
+from refold.runtime.project.credentials import Credentials
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings import Settings
 from refold.runtime.providers.catalog import (
     ModelChoice,
     Provider,
@@ -33,10 +33,11 @@ from refold.runtime.providers.catalog import (
     provider_named,
     providers,
 )
-from refold.runtime.settings import Settings
+from refold.runtime.session import log
+from refold.runtime.session.models import Models
 from refold.runtime.tools.tool import schema
-from refold.sandbox.commands import Diagnosis, diagnose
-from refold.sandbox.commands.backends import candidates
+from refold.sandbox.exec import Diagnosis, diagnose
+from refold.sandbox.exec.backends.registry import candidates
 
 _LITTLE_SPACE = 200 * 10**6
 _PING = ToolSpec(
@@ -52,7 +53,7 @@ class Problem(Struct, frozen=True):
     fix: str
 
 
-class Store(Struct, frozen=True):
+class StoreStatus(Struct, frozen=True):
     folder: str
     sessions: int
     log_bytes: int
@@ -60,18 +61,18 @@ class Store(Struct, frozen=True):
     free_bytes: int
 
 
-class Report(Struct, frozen=True):
+class DoctorReport(Struct, frozen=True):
     settings_file: str
     settings: dict[str, str]  # Where each one that is not a default came from.
     model: str | None  # Of a new session.
     keys: dict[str, str]  # Where each provider's key is.
     access: Access  # Of a new session.
     sandboxes: list[Diagnosis]
-    store: Store
+    store: StoreStatus
     problems: list[Problem]
 
 
-async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -> Report:
+async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -> DoctorReport:
     """Goes on after a problem, so that one run shows them all. Contacts no provider."""
     problems: list[Problem] = []
     loaded = _settings(home, workspace, environment, problems)
@@ -88,15 +89,15 @@ async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -
     access = modes.choose(modes.AccessChoice(), None, loaded.values)
     sandboxes = await _sandboxes(home, workspace, for_commands, loaded, access, problems)
     path = str(loaded.path)
-    return Report(path, loaded.sources, model, found, access, sandboxes, store, problems)
+    return DoctorReport(path, loaded.sources, model, found, access, sandboxes, store, problems)
 
 
 def _settings(
     home: Home, workspace: Path, environment: Mapping[str, str], problems: list[Problem]
 ) -> Settings:
     try:
-        setup = Setup(home, workspace, environment)
-        settings.check(loaded := setup.settings)
+        project_config = ProjectConfig(home, workspace, environment)
+        settings.check(loaded := project_config.settings)
     except UsageError as error:
         fix = "Correct it. No session starts until then, and the other checks assume defaults"
         problems.append(Problem("settings", str(error), fix))
@@ -104,7 +105,7 @@ def _settings(
     # What is meant for another agent is named when a session opens, and is no fault.
     faults = [text for text in loaded.warnings if ": skipped" not in text]
     problems += [Problem("settings", text, "Correct or delete that line") for text in faults]
-    for text in setup.warnings[len(loaded.warnings) :]:
+    for text in project_config.warnings[len(loaded.warnings) :]:
         problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))
     return loaded
 
@@ -147,13 +148,13 @@ async def _sandboxes(
     return found
 
 
-def _store(home: Home, problems: list[Problem]) -> Store:
+def _store(home: Home, problems: list[Problem]) -> StoreStatus:
     folder = home.folder
     existing = next(place for place in (folder, *folder.parents) if os.path.exists(place))
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
         fix = "Set REFOLD_HOME to a folder of your own"
         problems.append(Problem("store", f"{existing} is not a folder that you can write", fix))
-        return Store(str(folder), 0, 0, 0, 0)
+        return StoreStatus(str(folder), 0, 0, 0, 0)
     for path in (folder, Credentials(folder).path):
         if path.exists() and path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
             fix = f"Run `chmod go-rwx {shlex.quote(str(path))}`"
@@ -163,10 +164,10 @@ def _store(home: Home, problems: list[Problem]) -> Store:
         fix = "Free some space. `refold delete SESSION` and then `refold gc` free refold's"
         problems.append(Problem("store", f"the disk of {folder} is nearly full", fix))
     sizes = [path.stat().st_size for path in home.logs()]
-    return Store(str(folder), len(sizes), sum(sizes), home.blobs.size(), free)
+    return StoreStatus(str(folder), len(sizes), sum(sizes), home.blobs.size(), free)
 
 
-class Trial(Struct, frozen=True):
+class ModelCheck(Struct, frozen=True):
     model: Model
     provider: Provider
     seconds: float
@@ -177,16 +178,16 @@ class Trial(Struct, frozen=True):
 
 async def try_provider(
     home: Home, workspace: Path, environment: Mapping[str, str], choice: ModelChoice
-) -> Trial:
+) -> ModelCheck:
     """One request, made as a session makes it. No tool is run, and no session is left."""
-    loaded = Setup(home, workspace, environment).settings
+    loaded = ProjectConfig(home, workspace, environment).settings
     models = Models(home, workspace, loaded, environment, choice, None)
     models.check_key()
     with TemporaryDirectory(prefix="refold-doctor-") as folder:
         scratch = Home(Path(folder))
-        with closing(opening.open_own(scratch, scratch.new_log_path())) as journal:
+        with closing(log.open_own(scratch, scratch.new_log_path())) as journal:
             models.attach(journal, None)
-            first = opening.first_event(journal.path.stem, Path(), models.model, (_PING,))
+            first = log.first_event(journal.path.stem, Path(), models.model, (_PING,))
             journal.append(replace(first, instructions="This is a test of the connection."))
             journal.append(ev.UserMessage(text='Call the tool ping with the word "hello".'))
             began = time.monotonic()
@@ -194,7 +195,9 @@ async def try_provider(
                 await models.caller.call()
             finally:
                 await models.aclose()
-            talk, seconds = journal.state.conversation, time.monotonic() - began
-    failure = talk.turn.failures[-1] if talk.turn and talk.turn.failures else None
-    called = any(call.name == _PING.name for call in talk.unstarted)
-    return Trial(models.model, models.provider, seconds, journal.state.spent, failure, called)
+            conversation, seconds = journal.state.conversation, time.monotonic() - began
+    failure = (
+        conversation.turn.failures[-1] if conversation.turn and conversation.turn.failures else None
+    )
+    called = any(call.name == _PING.name for call in conversation.unstarted)
+    return ModelCheck(models.model, models.provider, seconds, journal.state.spent, failure, called)

@@ -15,19 +15,19 @@ import pytest
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
-from refold.events.home import Home
-from refold.events.reader import LogReader
-from refold.events.splice import rebuild
+from refold.events.log.reader import LogReader
+from refold.events.log.request_splices import rebuild
+from refold.events.store.home import Home
 from refold.events.values import Quote
+from refold.runtime.history.salvage import salvage
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose
-from refold.runtime.providers.client import Client
+from refold.runtime.providers.client import ProviderClient
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.stream import ReplyStream
-from refold.runtime.travel.salvage import salvage
-from refold.sandbox.checkpoints.ignores import Ignores
-from refold.sandbox.patch_calls import patch_in
-from refold.sandbox.scripts import read_script
+from refold.sandbox.git.ignores import Ignores
+from refold.sandbox.shell.analysis import read_script
+from refold.sandbox.shell.patch_calls import patch_in
 from support.foreign import SAMPLES
 from support.foreign_logs import append_lines
 from support.logs import new_journal
@@ -128,7 +128,7 @@ async def test_a_reply_that_is_packed_twice_is_not_unpacked():
     stream = ReplyStream(DIALECTS["chat"].assembler(lambda channel, text: None))
 
     with pytest.raises(Failure, match="unwanted encoding"):
-        await Client(1, provider, {}).post(choose(ModelChoice()), "", [b"{}"], stream)
+        await ProviderClient(1, provider, {}).post(choose(ModelChoice()), "", [b"{}"], stream)
 
 
 def answer_without_end(listener):

@@ -8,7 +8,7 @@ from multiprocessing import get_context
 import anyio
 
 from refold.runtime import AccessChoice, ModelChoice, Session
-from refold.runtime.pump import alongside
+from refold.runtime.concurrency import background_tasks
 from timing.cases import Case, step
 from timing.meter import Meter
 
@@ -72,7 +72,7 @@ async def _call(name, folder, size, url, prompt):
     async with Case(folder, size).open(url, resume="last") as session:
         if name != "__init__":
             call = CALLS.get(name, lambda session, prompt: getattr(session, name)())
-            async with alongside(beat):
+            async with background_tasks(beat):
                 meter = Meter(os.getpid())
                 if inspect.isawaitable(result := call(session, prompt)):
                     await result

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import anyio
 
-from refold.events import lines
-from refold.events.home import Home
+from refold.events.log import lines
+from refold.events.store.home import Home
 from refold.runtime import ModelChoice, Session
 from support.file_keyring import NO_KEYRING
 from support.scripted_provider import Patch, Reply, ScriptedProvider, Shell, Usage

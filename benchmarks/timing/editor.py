@@ -32,13 +32,16 @@ def requests(case, model):
         *([start, request] for request in opening.items()),
         *([start, resume, (method, own | params)] for method, params in on_a_session.items()),
     ]
-    for talk in talks:
-        yield talk[-1][0], lambda talk=talk: _last_of(talk, case, model)
+    for conversation in talks:
+        yield (
+            conversation[-1][0],
+            lambda conversation=conversation: _last_of(conversation, case, model),
+        )
 
 
-def _last_of(talk, case, model):
+def _last_of(conversation, case, model):
     with case.start("acp", "--base-url", model.url, stdin=subprocess.PIPE) as server:
-        for method, params in talk:
+        for method, params in conversation:
             if method == "session/prompt":
                 model.steps += map(step, range(1, 10 * STEPS, 10))
             meter = Meter(server.pid, from_birth=method == "initialize")

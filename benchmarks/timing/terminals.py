@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 
 from refold.cli.app import SUBCOMMANDS
-from refold.cli.interactive.commands import COMMANDS
+from refold.cli.terminal.slash.registry import COMMANDS
 from support.terminal import ENTER, TAB, Terminal
 from timing.cases import source_path
 from timing.meter import Meter
@@ -126,20 +126,20 @@ def _typed(case, model, row, *, resume=True):
     arguments = ["--base-url", model.url, *["--continue"] * resume]
     with closing(Terminal(case, *arguments)) as terminal:
         meter = Meter(terminal.process.pid, from_birth=True)
-        shown = _settle(terminal, meter)
+        shown = _wait_until_idle(terminal, meter)
         for before, key in zip([";", *keys], keys, strict=False):
             if before == ";":
                 meter = Meter(terminal.process.pid)
             if key != ";":
                 meter.resume()
                 os.write(terminal.master, (key + ENTER * (key[-1:] != TAB)).encode())
-                shown = _settle(terminal, meter)
+                shown = _wait_until_idle(terminal, meter)
         text = _SEQUENCE.sub(b"", shown).decode(errors="replace")
         assert expected in text and "fault in refold" not in text, text[-1000:]
         return meter.cost()
 
 
-def _settle(terminal, meter):
+def _wait_until_idle(terminal, meter):
     """Until nothing has been drawn or computed for a while. Returns what was drawn."""
     chunks, used_s, active_at = [], meter.cpu_s(), time.perf_counter()
     while time.perf_counter() - active_at < QUIET_S:

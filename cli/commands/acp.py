@@ -30,7 +30,7 @@ def acp(**options: Any) -> None:
     gc.disable()  # As at start-up: these imports make no garbage.
     import anyio
 
-    from refold.cli.acp.server import serve
+    from refold.cli.editor.server import serve
 
     gc.freeze()
     gc.enable()

@@ -12,23 +12,23 @@ from itertools import groupby
 import click
 
 from refold.cli.arguments import home, json_option, log_named, project, workspace
-from refold.cli.terminal import one_line, say, say_json, tell
-from refold.cli.waiting import waiting
-from refold.cli.wording import call_words, words
-from refold.events import audit as audited
-from refold.events.audit import (
-    Call,
+from refold.cli.output import one_line, say, say_json, tell
+from refold.cli.present import call_text, formatting
+from refold.cli.spinner import waiting
+from refold.events.errors import UsageError
+from refold.events.types import ApprovalDecided, GrantRevoked
+from refold.events.views import audit as audited
+from refold.events.views.audit import (
+    AuditCall,
+    AuditEntry,
+    AuditPrompt,
+    AuditRequest,
+    AuditRollback,
     Edit,
-    Entry,
     File,
     ModelChosen,
     Permission,
-    Prompt,
-    Request,
-    Rollback,
 )
-from refold.events.errors import UsageError
-from refold.events.types import ApprovalDecided, GrantRevoked
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AUTHORS = {
@@ -82,7 +82,7 @@ def audit(
     SESSION is an id, the start of one, `last` (the default), a log or an export.
     Subagents, and branches that were rolled back, are included and marked.
     """
-    from refold.runtime.transfer import opened
+    from refold.runtime.sharing.archive import opened
 
     if everything and session is not None:
         raise UsageError("--all is every session of this folder. Use it, or name one session")
@@ -106,7 +106,7 @@ def _report(
 ) -> None:
     entries = list(wanted.select(found.entries))
     # What a fork inherited is its parent's spending.
-    paid = [e for e in entries if isinstance(e, Request) and (with_parents or not e.inherited)]
+    paid = [e for e in entries if isinstance(e, AuditRequest) and (with_parents or not e.inherited)]
     if as_json:
         spent = audited.spent_on(paid)
         totals = {"steps": spent.steps, "usage": spent.usage, "cost": spent.known_cost}
@@ -122,10 +122,12 @@ def _in_workspace(path: str) -> str:
     return os.path.relpath(workspace() / path, workspace())
 
 
-def _show(entries: Sequence[Entry]) -> None:
-    by_day = groupby(entries, lambda entry: (entry.session, words.local_time("%Y-%m-%d", entry.ts)))
+def _show(entries: Sequence[AuditEntry]) -> None:
+    by_day = groupby(
+        entries, lambda entry: (entry.session, formatting.local_time("%Y-%m-%d", entry.ts))
+    )
     for (session, day), group in by_day:
-        shown = [e for e in group if not isinstance(e, Request) or e.failure]
+        shown = [e for e in group if not isinstance(e, AuditRequest) or e.failure]
         if not shown:
             continue
         first = shown[0]
@@ -137,7 +139,7 @@ def _show(entries: Sequence[Entry]) -> None:
             mark = one_line(f"[{entry.task}]") + " " if entry.task else ""
             if entry.abandoned:
                 mark += "(abandoned) "
-            clock = words.local_time("%H:%M:%S", entry.ts)
+            clock = formatting.local_time("%H:%M:%S", entry.ts)
             opening = f"{entry.seq:>6}  {clock}  {kind:<8} {mark}{text}"
             say(opening, "dim" if entry.abandoned else style)
             if details := [f"{_INDENT}{line}" for line in _details(entry)]:
@@ -145,29 +147,29 @@ def _show(entries: Sequence[Entry]) -> None:
         say()
 
 
-def _headline(entry: Entry) -> tuple[str, str, str | None]:
+def _headline(entry: AuditEntry) -> tuple[str, str, str | None]:
     match entry:
-        case Prompt():
+        case AuditPrompt():
             return "prompt", f"turn {entry.turn}: {one_line(entry.text)}", "bold"
-        case Call():
+        case AuditCall():
             kind = "yours" if entry.tool == "user" else "command" if entry.command else "call"
             return kind, one_line(_result(entry), 200), None if entry.outcome == "ok" else "red"
-        case Rollback():
+        case AuditRollback():
             only = f", {entry.scope} only" if entry.scope != "both" else ""
             return entry.move, f"to event {entry.to}{only}", "yellow"
         case ModelChosen():
-            return "model", one_line(words.model(entry.model), 300), None
+            return "model", one_line(formatting.model(entry.model), 300), None
         case Permission(event=event):
             revoked = "revoked " if isinstance(event, GrantRevoked) else ""
-            return "access", revoked + one_line(words.describe(event), 300), "yellow"
-        case Request():
+            return "access", revoked + one_line(formatting.describe(event), 300), "yellow"
+        case AuditRequest():
             return "request", f"failed: {entry.failure}", "red"
     assert isinstance(entry, Edit)
     return "edit", "while no call ran", None
 
 
-def _result(call: Call) -> str:
-    result = call_words.outcome(call)
+def _result(call: AuditCall) -> str:
+    result = call_text.outcome(call)
     if not call.command:
         return f"{call.tool}: {result}"
     if not call.started:
@@ -175,13 +177,13 @@ def _result(call: Call) -> str:
     took = "" if call.duration_ms is None else f" in {call.duration_ms / 1000:.1f} s"
     hook = f"{call.tool}: " if call.tool.endswith(" hook") else ""
     job = "" if call.job is None else f", job {call.job}"
-    return f"{hook}{result}{took}{job} ({call_words.confinement(call.confinement)})"
+    return f"{hook}{result}{took}{job} ({call_text.confinement(call.confinement)})"
 
 
-def _details(entry: Entry) -> Iterator[str]:
-    if isinstance(entry, Prompt):
+def _details(entry: AuditEntry) -> Iterator[str]:
+    if isinstance(entry, AuditPrompt):
         yield from (f"recalled {line}" for line in entry.recalled)
-    if not isinstance(entry, Call):
+    if not isinstance(entry, AuditCall):
         yield from map(_file, entry.files)
         return
     # In full, and each line marked, so that no line of a command can pass for an entry.
@@ -191,17 +193,17 @@ def _details(entry: Entry) -> Iterator[str]:
         first, *rest = given.split("\n")
         yield f"$ {first}" if entry.command else f"with {first}"
         yield from (f"> {line}" for line in rest)
-    yield from call_words.permissions(entry)
+    yield from call_text.permissions(entry)
     yield from (_file(file) + (", in its copy" if entry.task else "") for file in entry.files)
-    yield from call_words.traces(entry)
+    yield from call_text.traces(entry)
 
 
 def _file(file: File) -> str:
-    return f"{words.change(file.change)}  {_AUTHORS[file.by]}"
+    return f"{formatting.change(file.change)}  {_AUTHORS[file.by]}"
 
 
-def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
-    calls = [entry for entry in entries if isinstance(entry, Call)]
+def _show_totals(entries: Sequence[AuditEntry], paid: Sequence[AuditRequest]) -> None:
+    calls = [entry for entry in entries if isinstance(entry, AuditCall)]
     ran = [call for call in calls if call.started and call.command]
     online = sum(bool(call.confinement and call.confinement.network) for call in ran)
     unknown = sum(call.confinement is None for call in ran)
@@ -211,16 +213,16 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
     answers += [approval for call in calls for approval in call.approvals]
     decisions = [answer.decision for answer in answers if isinstance(answer, ApprovalDecided)]
     web = sum(call.started and call.tool in _WEB_TOOLS for call in calls)
-    network = f"open to {words.counted(online, 'command')}"
+    network = f"open to {formatting.counted(online, 'command')}"
     if unknown:
         network += f", not recorded for {unknown:,}"
     if hosts:
         network += f"; reached {', '.join(sorted(hosts))}"
     if web:
-        network += f"; {words.counted(web, 'web call')}"
+        network += f"; {formatting.counted(web, 'web call')}"
     rows = [
         ("commands", f"{len(ran):,} run, {sum(c.outcome != 'ok' for c in ran):,} did not succeed"),
-        ("files", f"{words.counted(len(changed), 'path')} changed by calls"),
+        ("files", f"{formatting.counted(len(changed), 'path')} changed by calls"),
         ("approvals", f"{decisions.count('allowed')} allowed, {decisions.count('denied')} denied"),
         ("network", network),
     ]
@@ -229,12 +231,12 @@ def _show_totals(entries: Sequence[Entry], paid: Sequence[Request]) -> None:
         by_model[" at ".join(filter(None, (request.model, request.base_url)))].append(request)
     for name, requests in by_model.items():
         spent = audited.spent_on(requests)
-        count = words.counted(len(requests), "request")
+        count = formatting.counted(len(requests), "request")
         rows += [
             ("model", name),
-            ("", f"{count}, {words.tokens(spent.usage)}, {words.cost(spent)}"),
+            ("", f"{count}, {formatting.tokens(spent.usage)}, {formatting.cost(spent)}"),
         ]
     if paid:
-        rows.append(("cost", words.cost(audited.spent_on(paid))))
+        rows.append(("cost", formatting.cost(audited.spent_on(paid))))
     for name, text in rows:
         say(f"{name:<11}{' '.join(text.split())}")

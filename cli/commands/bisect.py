@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refold.cli.arguments import json_option, log_named, session_argument
-from refold.cli.commands.subject import Subject, call_of, show_patches
-from refold.cli.terminal import one_line, say, say_json, tell
-from refold.cli.waiting import waiting
-from refold.cli.wording import words
+from refold.cli.commands.selected_session import SelectedSession, call_of, show_patches
+from refold.cli.output import one_line, say, say_json, tell
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.files import decode_path
-from refold.events.timeline import moment_at
+from refold.events.views.timeline import snapshot_at
 
 if TYPE_CHECKING:
-    from refold.runtime.changes.bisect import Bisection, Trial
-    from refold.runtime.changes.origin import Origin
+    from refold.runtime.history.bisect import Bisection, BisectStep
+    from refold.runtime.history.origin import Origin
 
 _OUTPUT_LINES = 15
 _CANNOT_RUN = (126, 127)  # The shell's codes for "not executable" and "not found".
@@ -75,20 +75,24 @@ def bisect(
 
     if not 0 < timeout_s < 10**6:
         raise UsageError("--timeout must be above 0 and below a million seconds")
-    subject = Subject(log_named(session))
-    lent = [subject.inside(link) for link in links]
+    subject = SelectedSession(log_named(session))
+    linked = [subject.inside(link) for link in links]
     for ending in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
-    found = anyio.run(_search, subject, lent, command, timeout_s)
+    found = anyio.run(_search, subject, linked, command, timeout_s)
 
     lacking = [
         gap
         for gap in found.uncovered
-        if gap.reason != "refold's own" and decode_path(gap.path) not in lent
+        if gap.reason != "refold's own" and decode_path(gap.path) not in linked
     ]
     if lacking:
-        tell(f"Not in the log, so not there (--link lends one): {words.gaps(lacking)}", "yellow")
+        tell(
+            f"Not in the log, so not there (--link lends one): "
+            f"{formatting.uncovered_list(lacking)}",
+            "yellow",
+        )
     if found.trials and all(trial.exit_code in _CANNOT_RUN for trial in found.trials):
         reason = one_line(found.trials[-1].output[-300:], 300)
         raise UsageError(f"the command could not be run at any step that was tried: {reason}")
@@ -104,16 +108,18 @@ def bisect(
     return 0 if step else 1
 
 
-async def _search(subject: Subject, lent: list[str], command: str, timeout_s: float) -> "Bisection":
-    from refold.runtime.changes.bisect import Bisector
-    from refold.runtime.copies.scratch import open_scratch
+async def _search(
+    subject: SelectedSession, linked: list[str], command: str, timeout_s: float
+) -> "Bisection":
+    from refold.runtime.history.bisect import Bisector
+    from refold.runtime.history.scratch_copy import open_scratch
 
-    def report(trial: "Trial") -> None:
+    def report(trial: "BisectStep") -> None:
         verdict = "times out" if trial.timed_out else f"fails (exit {trial.exit_code})"
         tell(f"  {'passes' if trial.passed else verdict}", "dim")
 
     hidden = access.hidden if (access := subject.state.authority.access) else ()
-    async with open_scratch(subject.home, subject.folder, os.environ, lent, hidden) as scratch:
+    async with open_scratch(subject.home, subject.folder, os.environ, linked, hidden) as scratch:
         bisector = Bisector(
             subject.state,
             subject.home,
@@ -127,14 +133,14 @@ async def _search(subject: Subject, lent: list[str], command: str, timeout_s: fl
         )
         if steps := bisector.steps[1:]:
             tell(
-                f"Searching {words.counted(len(steps), 'step')} in a temporary folder. "
+                f"Searching {formatting.counted(len(steps), 'step')} in a temporary folder. "
                 ".git and ignored folders are not in the log."
             )
         return await bisector.run()
 
 
-def _culprit(subject: Subject, found: "Bisection") -> dict[str, Any] | None:
-    from refold.runtime.changes.origin import origins
+def _culprit(subject: SelectedSession, found: "Bisection") -> dict[str, Any] | None:
+    from refold.runtime.history.origin import origins
 
     if not (found.good and found.bad):
         return None
@@ -146,7 +152,7 @@ def _culprit(subject: Subject, found: "Bisection") -> dict[str, Any] | None:
     return {
         "seq": found.bad.seq,
         "by": by,
-        "turn": len(moment_at(subject.state, found.bad.seq).conversation.prompts),
+        "turn": len(snapshot_at(subject.state, found.bad.seq).conversation.prompts),
         "origin": origin,
         "last_good": found.good.seq,
         # A rollback keeps any change that is not certainly the agent's.
@@ -156,7 +162,7 @@ def _culprit(subject: Subject, found: "Bisection") -> dict[str, Any] | None:
     }
 
 
-def _show_culprit(subject: Subject, step: dict[str, Any], found: "Bisection") -> None:
+def _show_culprit(subject: SelectedSession, step: dict[str, Any], found: "Bisection") -> None:
     origin: Origin | None = step["origin"]
     if origin:
         say(f"The command starts to fail in turn {origin.turn}: {one_line(origin.prompt)}", "bold")
@@ -169,7 +175,7 @@ def _show_culprit(subject: Subject, step: dict[str, Any], found: "Bisection") ->
     say()
     show_patches(step["files"])
     if step["ignored"]:
-        say(f"Changed, but ignored and so not shown: {words.names(step['ignored'])}", "yellow")
+        say(f"Changed, but ignored and so not shown: {formatting.names(step['ignored'])}", "yellow")
     _show_output(next(trial for trial in found.trials if trial.seq == step["seq"]))
     if step["rollback_to"]:
         rollback = f"refold rollback {subject.name} --to {step['rollback_to']}"
@@ -181,7 +187,7 @@ def _show_culprit(subject: Subject, step: dict[str, Any], found: "Bisection") ->
         say(f"\n{why}To get the files that passed: {fork}")
 
 
-def _show_output(trial: "Trial") -> None:
+def _show_output(trial: "BisectStep") -> None:
     if lines := trial.output.rstrip().splitlines()[-_OUTPUT_LINES:]:
         say("\nThe end of its output:")
         say("\n".join(f"  {line[:300]}" for line in lines), "dim")

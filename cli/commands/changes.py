@@ -11,15 +11,15 @@ import click
 from msgspec.structs import asdict, replace
 
 from refold.cli.arguments import home, json_option, log_named, workspace
-from refold.cli.commands.subject import ShownFile, Subject, call_of, show_patches
-from refold.cli.terminal import STDOUT, one_line, say, say_json, tell, write
-from refold.cli.waiting import waiting
-from refold.cli.wording import words
+from refold.cli.commands.selected_session import FileDiff, SelectedSession, call_of, show_patches
+from refold.cli.output import STDOUT, one_line, say, say_json, tell, write
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.files import FileChange, decode_path, encode_path
 
 if TYPE_CHECKING:
-    from refold.runtime.changes.unified import Contents
+    from refold.runtime.history.unified_diff import Contents
 
 _LETTERS = {"added": "A", "deleted": "D", "modified": "M"}
 
@@ -38,10 +38,10 @@ def diff(
 
     Covers what shell commands did, too. Piped, it is a patch that `git apply` takes.
     """
-    from refold.runtime.changes.net import applied_in, net_changes
+    from refold.runtime.history.net_diff import applied_in, net_changes
 
     session, typed = _session_and_paths(names)
-    subject = Subject(log_named(session))
+    subject = SelectedSession(log_named(session))
     applied = applied_in(subject.state, turn)
     tops = tuple(_path_prefix(subject, name) for name in typed) or ("",)
     net = net_changes(applied, subject.home.blobs, lambda path: f"{path}/".startswith(tops))
@@ -67,10 +67,10 @@ def diff(
     else:
         is_empty = not _write_patch(subject, changes, net.contents)
     notes = {
-        "The agent built on your edits, so some of them are included": words.names(mixed),
-        "Left out as ignored (--ignored includes them)": words.names(ignored),
-        "Left out, since who changed them is uncertain": words.names(net.uncertain),
-        "Touched, but not covered by checkpoints": words.gaps(net.uncovered),
+        "The agent built on your edits, so some of them are included": formatting.names(mixed),
+        "Left out as ignored (--ignored includes them)": formatting.names(ignored),
+        "Left out, since who changed them is uncertain": formatting.names(net.uncertain),
+        "Touched, but not covered by checkpoints": formatting.uncovered_list(net.uncovered),
     }
     if is_empty:
         tell("No changes by the agent to show.", "dim")
@@ -86,7 +86,7 @@ def _session_and_paths(names: Sequence[str]) -> tuple[str, Sequence[str]]:
     return (first, names[1:]) if first == "last" or is_id or is_log else ("last", names)
 
 
-def _path_prefix(subject: Subject, typed: str) -> str:
+def _path_prefix(subject: SelectedSession, typed: str) -> str:
     path = encode_path(subject.inside(typed))
     prefix = "" if path == "." else f"{path}/"
     logged = (c.path for checkpoint in subject.state.files.checkpoints for c in checkpoint.records)
@@ -96,25 +96,27 @@ def _path_prefix(subject: Subject, typed: str) -> str:
     return prefix
 
 
-def _write_patch(subject: Subject, changes: Sequence[FileChange], contents: "Contents") -> bool:
+def _write_patch(
+    subject: SelectedSession, changes: Sequence[FileChange], contents: "Contents"
+) -> bool:
     """All or nothing, so that a missing blob cannot leave half a patch in a pipe."""
     patches = {change.path: subject.patch(change, contents, binary=True) for change in changes}
     for patch in patches.values():
         write(patch)
     keys = [key.encode(errors="replace") for key in subject.secrets]
     if holding := [path for path, patch in patches.items() if any(key in patch for key in keys)]:
-        tell(f"This patch holds a provider key, in: {words.names(holding)}", "red")
+        tell(f"This patch holds a provider key, in: {formatting.names(holding)}", "red")
     return any(patches.values())
 
 
-def _show_stat(files: Sequence[ShownFile]) -> None:
+def _show_stat(files: Sequence[FileDiff]) -> None:
     for file in files:
         size = "binary" if file.binary else f"+{file.added} -{file.removed}"
-        say(f"{_LETTERS[file.status]} {words.name(file.path)} ({size})")
+        say(f"{_LETTERS[file.status]} {formatting.name(file.path)} ({size})")
     if files:
         added = sum(f.added for f in files)
         removed = sum(f.removed for f in files)
-        say(f"{words.counted(len(files), 'file')}, +{added:,} -{removed:,}", "bold")
+        say(f"{formatting.counted(len(files), 'file')}, +{added:,} -{removed:,}", "bold")
 
 
 @click.command()
@@ -126,8 +128,8 @@ def blame(file: Path, as_json: bool) -> None:
 
     Looks through all of this project's sessions. Lines that no agent wrote are left out.
     """
-    from refold.runtime.accounts.keys import Keys
-    from refold.runtime.changes.blame import blame as blame_file
+    from refold.runtime.history.blame import blame as blame_file
+    from refold.runtime.project.keys import Keys
 
     found = blame_file(workspace() / file, home())
     lines = found.lines
@@ -140,6 +142,6 @@ def blame(file: Path, as_json: bool) -> None:
             say(f"{origin.session} turn {origin.turn}: {one_line(origin.prompt)}", "bold")
             say(f"{origin.model}, {call_of(origin)}", "dim")
             say("\n".join(f"{line.number:>6}  {line.text}" for line in written))
-        tell(f"An agent wrote {len(lines):,} of {words.counted(found.total, 'line')}.", "dim")
+        tell(f"An agent wrote {len(lines):,} of {formatting.counted(found.total, 'line')}.", "dim")
     for problem in found.problems:
         tell(f"Some lines may lack their credit: {problem}", "yellow")

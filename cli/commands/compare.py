@@ -11,17 +11,18 @@ import msgspec
 
 from refold.cli.arguments import POINTS, home, json_option, log_named, workspace
 from refold.cli.options import amount, trial_choices, trial_options
-from refold.cli.progress import Progress
+from refold.cli.output import can_ask, choose_number, one_line, say, say_json, tell
+from refold.cli.present import eval_text, formatting
+from refold.cli.progress import ProgressPrinter
+from refold.cli.spinner import waiting
 from refold.cli.tables import table
-from refold.cli.terminal import can_ask, choose_number, one_line, say, say_json, tell
-from refold.cli.waiting import waiting
-from refold.cli.wording import trial_words, words
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import Session
 
 if TYPE_CHECKING:
-    from refold.runtime.travel.adoption import Adoption
-    from refold.runtime.trials import Comparison, Run
+    from refold.runtime.evals.comparison import Comparison
+    from refold.runtime.evals.trial import Run
+    from refold.runtime.history.adoption import Adoption
 
 _OUTPUT_LINES = 10
 
@@ -79,7 +80,7 @@ def compare(
             adoption = _adopt(wanted.session, log)
     finally:
         if as_json:
-            extras = {"caveats": trial_words.caveats(runs), "adoption": adoption}
+            extras = {"caveats": eval_text.caveats(runs), "adoption": adoption}
             say_json(msgspec.structs.asdict(compared) | extras)
     if adoption:
         return _conclude(adoption, quiet=as_json)
@@ -127,27 +128,27 @@ def _compare(log: Path, models: tuple[str, ...], options: dict[str, Any]) -> "Co
 def _show(compared: "Comparison") -> None:
     numbered = list(enumerate(compared.runs, 1))
     say(f"From event {compared.at} of {compared.session}: {one_line(compared.prompt, 70)}", "bold")
-    rows = [(str(number), run.model, *trial_words.run_row(run)) for number, run in numbered]
-    say(table([("", "model", *trial_words.RUN_HEADINGS), *rows], labels=3, repeated=2))
+    rows = [(str(number), run.model, *eval_text.run_row(run)) for number, run in numbered]
+    say(table([("", "model", *eval_text.RUN_HEADINGS), *rows], labels=3, repeated=2))
     for number, run in numbered:
-        for remark in trial_words.remarks(run):
+        for remark in eval_text.remarks(run):
             say(f"{number}  {run.model}: {remark}", "yellow")
         if run.outcome == "failed" and (lines := run.check_output.rstrip().splitlines()):
             say(f"\nThe end of the check on {number}, {run.model}:")
             say("\n".join(f"  {line[:300]}" for line in lines[-_OUTPUT_LINES:]), "dim")
-    for caveat in trial_words.caveats(compared.runs):
+    for caveat in eval_text.caveats(compared.runs):
         say(caveat, "yellow")
 
 
 def _adopt(run: str, parent: Path | None) -> "Adoption":
-    from refold.runtime.travel.adoption import fork_in
+    from refold.runtime.history.adoption import fork_in
 
     if run.strip() == "last":
         raise UsageError("--adopt takes the session of a run, from the table's last column")
     into = str(parent) if parent else fork_in(log_named(run))[1].parent
 
     async def work() -> "Adoption":
-        progress = Progress()
+        progress = ProgressPrinter()
         async with Session(workspace(), resume=into, on_wait=progress.waiting) as opened:
             return await opened.adopt(run)
 
@@ -165,18 +166,21 @@ def _adopt(run: str, parent: Path | None) -> "Adoption":
 
 def _conclude(adoption: "Adoption", *, quiet: bool) -> int:
     for conflict in adoption.conflicts:
-        tell(f"conflict: {words.name(conflict.path)}: {conflict.reason}", "red")
+        tell(f"conflict: {formatting.name(conflict.path)}: {conflict.reason}", "red")
     if adoption.conflicts:
         raise RefoldError(
             "nothing was written. Take back what is in the way, by hand or with `refold rollback`, "
             f"and then: refold compare --adopt {adoption.run}"
         )
     if adoption.left_out:
-        tell(f"Never stored, so not adopted: {words.gaps(adoption.left_out)}", "yellow")
+        tell(
+            f"Never stored, so not adopted: {formatting.uncovered_list(adoption.left_out)}",
+            "yellow",
+        )
     if quiet:
         return 0
     for change in adoption.changes:
-        say(words.change(change))
+        say(formatting.change(change))
     if adoption.changes:
         instead = ", in place of the earlier work on that prompt" if adoption.replaced else ""
         say(f"Adopted the work of {adoption.model}{instead}. `refold undo` takes this back.")

@@ -3,7 +3,7 @@
 import click
 
 from refold.cli.app import COMPLETION_VARIABLE
-from refold.cli.terminal import say
+from refold.cli.output import say
 
 
 @click.command()

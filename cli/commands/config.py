@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refold.cli.arguments import home, json_option, workspace
-from refold.cli.terminal import say, say_json, tell
+from refold.cli.output import say, say_json, tell
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.settings import Settings
+    from refold.runtime.project.settings import Settings
 
 _VALUE_COLUMN = 24
 
@@ -27,8 +27,8 @@ def config(ctx: click.Context, as_json: bool) -> None:
     """
     if ctx.invoked_subcommand:
         return
-    from refold.runtime.extensions.layers import in_force
-    from refold.runtime.settings import DEFAULT
+    from refold.runtime.project.settings import DEFAULT
+    from refold.runtime.project.settings_layers import in_force
 
     settings = in_force(home(), workspace(), os.environ).settings
     mask = _masker(settings)
@@ -55,8 +55,8 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
     refold config set effort high
     refold config set rules.deny 'run(git push *)' 'read(secrets)'
     """
-    from refold.runtime import settings_file
-    from refold.runtime.settings import FILE_NAME, Settings, Values
+    from refold.runtime.project import settings_file
+    from refold.runtime.project.settings import FILE_NAME, Settings, Values
 
     path = home().folder / FILE_NAME
     # The file's own settings may be what is being put right, so they are not loaded.
@@ -72,7 +72,7 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
 @click.argument("name")
 def unset(name: str) -> None:
     """Remove a setting from the file, so that its default holds."""
-    from refold.runtime import settings, settings_file
+    from refold.runtime.project import settings, settings_file
 
     path = home().folder / settings.FILE_NAME
     if settings_file.save(home().folder, name, None):
@@ -88,8 +88,8 @@ def _shown(value: Any) -> str:
 
 
 def _masker(settings: "Settings") -> Callable[[Any], Any]:
-    from refold.events.redaction import Redactor
-    from refold.runtime.accounts.keys import Keys
+    from refold.events.secrets.redactor import Redactor
+    from refold.runtime.project.keys import Keys
 
     secrets = Keys(os.environ, workspace(), home(), settings).secrets
     guesser = Redactor(())

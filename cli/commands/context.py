@@ -8,9 +8,9 @@ import click
 from refold.cli.arguments import session_argument, workspace
 from refold.cli.headless import Headless
 from refold.cli.options import choices, model_options
-from refold.cli.progress import Progress
-from refold.cli.terminal import say
-from refold.cli.waiting import waiting
+from refold.cli.output import say
+from refold.cli.progress import ProgressPrinter
+from refold.cli.spinner import waiting
 from refold.runtime import Session
 
 
@@ -42,7 +42,7 @@ def exclude(session: str, seq: int, restore: bool) -> None:
     """
 
     async def change() -> None:
-        async with Session(workspace(), resume=session, listeners=[Progress()]) as opened:
+        async with Session(workspace(), resume=session, listeners=[ProgressPrinter()]) as opened:
             await opened.exclude(seq, restore=restore)
         back = f"`refold exclude {opened.id} {seq} --restore` puts it back."
         say(f"Event {seq} is back in the context." if restore else f"Event {seq} is out. {back}")

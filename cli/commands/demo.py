@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from refold.cli.arguments import home
-from refold.cli.terminal import say, say_lines
+from refold.cli.output import say, say_lines
 from refold.events.errors import RefoldError
 
 _PROJECT = {
@@ -56,12 +56,12 @@ def demo() -> None:
 
 
 async def _demo() -> None:
+    from refold.cli.commands.history import show_outcome
     from refold.cli.commands.reports import show_events
-    from refold.cli.commands.travel import show_outcome
-    from refold.cli.progress import Progress
-    from refold.cli.wording.travel_words import changes_of
+    from refold.cli.present.rollback_text import changes_of
+    from refold.cli.progress import ProgressPrinter
     from refold.events.history import Step
-    from refold.events.reader import LogReader
+    from refold.events.log.reader import LogReader
     from refold.runtime import AccessChoice, ModelChoice, Session
     from refold.runtime.testing import Call, Reply, ScriptedModel
 
@@ -87,7 +87,7 @@ async def _demo() -> None:
         project,
         choice=ModelChoice(model="llamacpp/scripted-demo", base_url="http://scripted.invalid"),
         access=AccessChoice(permission="auto", sandbox="workspace-write"),
-        listeners=[Progress()],
+        listeners=[ProgressPrinter()],
         # None of the user's own instructions, hooks or servers belong in it.
         configured_servers=False,
         environment={"REFOLD_HOME": str(home().folder), "REFOLD_HOOKS": "off", "PATH": path}

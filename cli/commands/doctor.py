@@ -8,14 +8,14 @@ import click
 
 from refold.cli.arguments import home, json_option, workspace
 from refold.cli.options import choices, model_options
-from refold.cli.terminal import one_line, say, say_json
-from refold.cli.waiting import waiting
-from refold.cli.wording import words
+from refold.cli.output import one_line, say, say_json
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
     from refold.events.types import ModelFailed
-    from refold.runtime.doctor import Report, Trial
+    from refold.runtime.doctor import DoctorReport, ModelCheck
     from refold.runtime.providers.catalog import Provider
 
 _NO_CALL = (
@@ -57,18 +57,19 @@ def doctor(provider: str | None, as_json: bool, **options: Any) -> int:
     return int(bool(report.problems))
 
 
-def _show_report(report: "Report") -> None:
+def _show_report(report: "DoctorReport") -> None:
     store = report.store
     sections = {
         "settings": [f"{report.settings_file}: {', '.join(report.settings) or 'nothing is set'}"],
         "model": [report.model or "unknown"],
         "keys": [f"{name}: from {source}" for name, source in report.keys.items()] or ["none"],
-        "access": [words.access(report.access)],
+        "access": [formatting.access(report.access)],
         "sandbox": list(_sandbox_lines(report)),
         "store": [
-            f"{store.folder}: {words.counted(store.sessions, 'session')} in "
-            f"{words.size(store.log_bytes)}, and {words.size(store.blob_bytes)} of files; "
-            f"{words.size(store.free_bytes)} free"
+            f"{store.folder}: {formatting.counted(store.sessions, 'session')} in "
+            f"{formatting.size(store.log_bytes)}, "
+            f"and {formatting.size(store.blob_bytes)} of files; "
+            f"{formatting.size(store.free_bytes)} free"
         ],
     }
     for name, lines in sections.items():
@@ -80,7 +81,7 @@ def _show_report(report: "Report") -> None:
         say("\nNo problems. `refold doctor --provider NAME` tries a provider.", "green")
 
 
-def _sandbox_lines(report: "Report") -> Iterator[str]:
+def _sandbox_lines(report: "DoctorReport") -> Iterator[str]:
     used = next((each for each in report.sandboxes if each.in_use), None)
     if used is None:
         unconfined = report.access.sandbox == "danger-full-access"
@@ -99,7 +100,7 @@ def _sandbox_lines(report: "Report") -> Iterator[str]:
                 yield f"  It guarantees more. {each.fix}"
 
 
-def _show_trial(trial: "Trial", as_json: bool) -> int:
+def _show_trial(trial: "ModelCheck", as_json: bool) -> int:
     problem = None if trial.called_tool else _NO_CALL
     if trial.failure:
         problem = _failure_words(trial.failure, trial.provider)
@@ -109,8 +110,8 @@ def _show_trial(trial: "Trial", as_json: bool) -> int:
             | {"usage": trial.spent.usage, "cost": trial.spent.known_cost}
         )
     else:
-        say(words.model(trial.model))
-        figures = f"{words.tokens(trial.spent.usage)} · {words.cost(trial.spent)}"
+        say(formatting.model(trial.model))
+        figures = f"{formatting.tokens(trial.spent.usage)} · {formatting.cost(trial.spent)}"
         works = f"It works: the model called a tool. {figures} · {trial.seconds:.1f} s"
         say(problem or works, "red" if problem else "green")
     return int(bool(problem))

@@ -9,14 +9,15 @@ import msgspec
 
 from refold.cli.arguments import json_option, workspace
 from refold.cli.options import amount, trial_choices, trial_options
+from refold.cli.output import one_line, say, say_json, tell
+from refold.cli.present import eval_text, formatting
+from refold.cli.spinner import waiting
 from refold.cli.tables import table
-from refold.cli.terminal import one_line, say, say_json, tell
-from refold.cli.waiting import waiting
-from refold.cli.wording import trial_words, words
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.trials import Evaluation, Run
+    from refold.runtime.evals.evaluation import Evaluation
+    from refold.runtime.evals.trial import Run
 
 
 @click.command("eval")
@@ -50,7 +51,7 @@ def evaluate(
       prompt = "Fix February."
       check = "pytest -q"
     """
-    from refold.cli.view.evaluation import Report
+    from refold.cli.html.evaluation import EvalPage
     from refold.runtime import trials
 
     def progress(run: "Run", done: int, total: int) -> None:
@@ -62,7 +63,7 @@ def evaluate(
         raise UsageError("--trust does not apply: a task's own settings can only restrict it")
     if options["send_keys"] and options["ray"] is None:
         raise UsageError("--send-keys goes with --ray")
-    report = None if html is None else Report(workspace() / html)
+    report = None if html is None else EvalPage(workspace() / html)
     choices, access = trial_choices(options["models"] or [None], options)
     work = partial(
         trials.evaluate,
@@ -88,7 +89,7 @@ def evaluate(
         )
         raise
     if as_json:
-        caveats = trial_words.caveats(evaluation.runs)
+        caveats = eval_text.caveats(evaluation.runs)
         say_json(msgspec.structs.asdict(evaluation) | {"caveats": caveats})
     else:
         _show(evaluation)
@@ -96,29 +97,32 @@ def evaluate(
         report.write(evaluation)
         tell(f"The report is {report.page}")
     if evaluation.reused:
-        reused = words.counted(evaluation.reused, "run")
+        reused = formatting.counted(evaluation.reused, "run")
         tell(f"{reused} had finished before. --fresh does all again.")
     if errors := sum(score.errors for score in evaluation.scores):
-        tell(f"{words.counted(errors, 'run')} not judged. The same command tries again.", "yellow")
+        tell(
+            f"{formatting.counted(errors, 'run')} not judged. The same command tries again.",
+            "yellow",
+        )
     return 3 if evaluation.out_of_money else int(errors > 0)
 
 
 def _show(evaluation: "Evaluation") -> None:
-    rows = [(_task(run), run.model, *trial_words.run_row(run)) for run in evaluation.runs]
-    headings = ("task", "model", *trial_words.RUN_HEADINGS)
+    rows = [(_task(run), run.model, *eval_text.run_row(run)) for run in evaluation.runs]
+    headings = ("task", "model", *eval_text.RUN_HEADINGS)
     say(table([headings, *rows], labels=3, repeated=2))
     remarked: dict[str, list[Run]] = {}
     for run in evaluation.runs:
-        for remark in trial_words.remarks(run):
+        for remark in eval_text.remarks(run):
             remarked.setdefault(remark, []).append(run)
     for remark, (first, *rest) in remarked.items():
-        others = f" and {words.counted(len(rest), 'other run')}" if rest else ""
+        others = f" and {formatting.counted(len(rest), 'other run')}" if rest else ""
         say(f"{_label(first)}{others}: {remark}", "yellow")
     say()
-    scores = map(trial_words.score_row, evaluation.scores)
-    say(table([trial_words.SCORE_HEADINGS, *scores]))
+    scores = map(eval_text.score_row, evaluation.scores)
+    say(table([eval_text.SCORE_HEADINGS, *scores]))
     say(evaluation.method, "dim")
-    for caveat in trial_words.caveats(evaluation.runs):
+    for caveat in eval_text.caveats(evaluation.runs):
         say(caveat, "yellow")
 
 

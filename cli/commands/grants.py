@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import home, json_option, log_named, project, workspace
-from refold.cli.terminal import say, say_json, tell
+from refold.cli.output import say, say_json, tell
 
 if TYPE_CHECKING:
     from refold.events.state import State
@@ -25,8 +25,8 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
     """List what runs without asking: always, and for a session."""
     if ctx.invoked_subcommand:
         return
-    from refold.runtime.extensions.layers import in_force
     from refold.runtime.permissions.rules import from_settings
+    from refold.runtime.project.settings_layers import in_force
 
     layers = in_force(home(), workspace(), os.environ)
     state = _state(session)
@@ -55,9 +55,9 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
 @click.pass_context
 def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     """Take back a rule, spelled as `refold grants` shows it."""
-    from refold.runtime import opening
-    from refold.runtime.extensions.layers import in_force
     from refold.runtime.permissions import grants as granted
+    from refold.runtime.project.settings_layers import in_force
+    from refold.runtime.session import log as session_log
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)
     rule = rule.strip()
@@ -66,8 +66,8 @@ def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     layers.check_revocable(rule)
     settings = layers.settings
     if state and rule in state.authority.grants:
-        with closing(opening.open_own(home(), log_named(session or "last"))) as journal:
-            opening.take_over(journal, opening.workspace_of(journal.state, workspace()))
+        with closing(session_log.open_own(home(), log_named(session or "last"))) as journal:
+            session_log.take_over(journal, session_log.workspace_of(journal.state, workspace()))
             granted.revoke(rule, settings, journal)
     else:
         granted.revoke(rule, settings, None)
@@ -75,7 +75,7 @@ def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
 
 
 def _state(session: str | None) -> "State | None":
-    from refold.events.reader import LogReader
+    from refold.events.log.reader import LogReader
 
     if session is None and not any(home().summaries(project())):
         return None

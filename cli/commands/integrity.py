@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
-from refold.cli.terminal import agrees, can_ask, say, say_json
-from refold.cli.waiting import waiting
-from refold.cli.wording import words
+from refold.cli.output import agrees, can_ask, say, say_json
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 
 if TYPE_CHECKING:
-    from refold.events.verify import Verdict
-    from refold.runtime.transfer.purging import Purge
+    from refold.events.log.verify import Verification
+    from refold.runtime.sharing.purge import Purge
 
 _FAULTS_SHOWN = 20
 _SECRET_BYTES_MAX = 64 * 1024
@@ -33,8 +33,8 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
     Also rebuilds every request, and checks its subagents. SESSION may be an export. The hashes
     alone cannot show a cut tail or a log that was rewritten whole: --head can.
     """
-    from refold.events import verify as verifying
-    from refold.runtime.transfer import opened
+    from refold.events.log import verify as verifying
+    from refold.runtime.sharing.archive import opened
 
     if head is not None:
         head = head.strip().lower()
@@ -54,11 +54,11 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
     return int(not verdict.ok)
 
 
-def _show_verdict(verdict: "Verdict") -> None:
+def _show_verdict(verdict: "Verification") -> None:
     counts = {"event": verdict.events, "request": verdict.requests, "blob": verdict.blobs}
     if verdict.subagents:
         counts["subagent"] = verdict.subagents
-    checked = ", ".join(words.counted(count, noun) for noun, count in counts.items())
+    checked = ", ".join(formatting.counted(count, noun) for noun, count in counts.items())
     for fault in verdict.faults[:_FAULTS_SHOWN]:
         say(f"{fault.message[0].upper()}{fault.message[1:]}.", "red")
     if more := verdict.faults[_FAULTS_SHOWN:]:
@@ -73,7 +73,7 @@ def _show_verdict(verdict: "Verdict") -> None:
     for task in verdict.purged_tasks:
         say(f"A purge took things out of {task}, so the head recorded for it is void.", "yellow")
     if verdict.torn_bytes:
-        size = words.size(verdict.torn_bytes)
+        size = formatting.size(verdict.torn_bytes)
         say(
             f"The last {size} are half a line, as a crash leaves. A resume sets it aside.", "yellow"
         )
@@ -82,7 +82,7 @@ def _show_verdict(verdict: "Verdict") -> None:
     if verdict.anchor is None:
         say("The hashes cannot show a cut tail or a full rewrite. --head HASH can.", "dim")
         return
-    added = words.counted(verdict.events - (verdict.anchor.seq or 0), "event")
+    added = formatting.counted(verdict.events - (verdict.anchor.seq or 0), "event")
     if verdict.anchor.status == "grown":
         say(f"That was the head at event {verdict.anchor.seq}. It has grown since, by {added}.")
         return
@@ -111,14 +111,14 @@ def purge(
     The secret is asked for, or read from stdin, one a line. With none, whatever looks like a
     credential is removed. Files that held it are no longer covered by undo at those points.
     """
-    from refold.runtime.transfer import purging
+    from refold.runtime.sharing.purge import purge as purge_session
 
     path = log_named(session)
     secrets = _secrets(secret, secret_env)
 
     def run(dry_run: bool) -> "Purge":
         with waiting("purging"):
-            return purging.purge(
+            return purge_session(
                 path, home(), workspace(), secrets, everywhere=everywhere, dry_run=dry_run
             )
 
@@ -138,8 +138,8 @@ def purge(
 
 
 def _secrets(text: str | None, variable: str | None) -> list[str]:
-    from refold.cli.piped import piped_text
-    from refold.events.credentials import SHORTEST_SECRET
+    from refold.cli.stdin import piped_text
+    from refold.events.secrets.patterns import SHORTEST_SECRET
 
     if text is not None and variable is not None:
         raise UsageError("--secret and --secret-env each give the secret. Use one of them")
@@ -173,13 +173,13 @@ def _secrets(text: str | None, variable: str | None) -> list[str]:
 def _show_purge(done: "Purge") -> None:
     verb = "Would remove" if done.dry_run else "Removed"
     for log in done.sessions:
-        say(f"{verb} it from session {log.session}: {words.counted(log.redactions, 'place')}.")
+        say(f"{verb} it from session {log.session}: {formatting.counted(log.redactions, 'place')}.")
         if log.withheld:
             say(f"  No longer covered where they held it: {some_paths(log.withheld)}", "yellow")
         if not done.dry_run:
             say(f"  head {log.head}", "dim")
     if done.blobs:
-        say(f"{verb} {words.counted(done.blobs, 'blob')} from the store.")
+        say(f"{verb} {formatting.counted(done.blobs, 'blob')} from the store.")
     if done.files:
         say(f"{verb} it from: {some_paths(done.files)}")
     if not done.found:

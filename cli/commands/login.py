@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import home, workspace
-from refold.cli.terminal import can_ask, say, tell
-from refold.cli.waiting import waiting
+from refold.cli.output import can_ask, say, tell
+from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.accounts.credentials import Login
+    from refold.runtime.project.credentials import Login
     from refold.runtime.providers.catalog import Provider
 
 _MAX_KEY_CHARS = 8192
@@ -42,11 +42,11 @@ def login(
     """
     import anyio
 
-    from refold.runtime import settings
-    from refold.runtime.accounts.credentials import Credentials, Login
-    from refold.runtime.accounts.keys import STORED, Keys
+    from refold.events.store.atomic_write import lock_for
+    from refold.runtime.project import settings
+    from refold.runtime.project.credentials import Credentials, Login
+    from refold.runtime.project.keys import STORED, Keys
     from refold.runtime.providers.catalog import default_model, provider_named
-    from refold.runtime.replacing import lock_for
 
     loaded = settings.load(home().folder, os.environ)
     credentials = Credentials(home().folder)
@@ -71,11 +71,11 @@ def login(
 @click.argument("provider", required=False)
 def logout(provider: str | None) -> None:
     """Forget what `login` kept. PROVIDER can be left out if there is only one login."""
-    from refold.runtime import settings
-    from refold.runtime.accounts.credentials import Credentials
-    from refold.runtime.accounts.keys import Keys
+    from refold.events.store.atomic_write import lock_for
+    from refold.runtime.project import settings
+    from refold.runtime.project.credentials import Credentials
+    from refold.runtime.project.keys import Keys
     from refold.runtime.providers.catalog import provider_named
-    from refold.runtime.replacing import lock_for
 
     loaded = settings.load(home().folder, os.environ)
     credentials = Credentials(home().folder)
@@ -96,7 +96,7 @@ def logout(provider: str | None) -> None:
 
 
 def _read_key(row: "Provider") -> str:
-    from refold.runtime.accounts.keys import check_key
+    from refold.runtime.project.keys import check_key
 
     if os.isatty(0):
         import getpass
@@ -121,12 +121,12 @@ def _read_key(row: "Provider") -> str:
 async def _sign_in(port: int, issuer: str | None, use_browser: bool) -> "Login":
     import anyio
 
-    from refold.runtime.accounts import callback, sign_in
+    from refold.runtime.providers import oauth, oauth_callback
 
-    listener, port = await callback.listen(port)
+    listener, port = await oauth_callback.listen(port)
     answers: list[str] = []
     async with listener:
-        attempt = sign_in.Attempt(home().folder, os.environ, port, issuer or sign_in.ISSUER)
+        attempt = oauth.SignInAttempt(home().folder, os.environ, port, issuer or oauth.ISSUER)
         tell(f"Sign in at this address:\n\n{attempt.url}\n")
         tell("If the browser then cannot connect, paste the address that it shows here.")
 
@@ -136,7 +136,7 @@ async def _sign_in(port: int, issuer: str | None, use_browser: bool) -> "Login":
 
         with anyio.move_on_after(_SIGN_IN_S):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(callback.serve, listener, attempt.is_answered_by, deliver)
+                tasks.start_soon(oauth_callback.serve, listener, attempt.is_answered_by, deliver)
                 if use_browser:
                     _open_browser(attempt.url)
                 while line := await anyio.to_thread.run_sync(_line, abandon_on_cancel=True):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from refold.cli.arguments import home, json_option, workspace
-from refold.cli.terminal import say, say_json, say_lines, tell
-from refold.cli.wording import mcp_words
+from refold.cli.output import say, say_json, say_lines, tell
+from refold.cli.present import mcp_text
 
 if TYPE_CHECKING:
-    from refold.runtime.mcp.servers import Servers
-    from refold.runtime.mcp.status import Status
+    from refold.runtime.features.mcp.servers import Servers
+    from refold.runtime.features.mcp.status import Status
 
 T = TypeVar("T")
 
@@ -32,15 +32,15 @@ def mcp(ctx: click.Context, trust: bool, as_json: bool) -> int:
     if ctx.invoked_subcommand:
         return 0
 
-    async def survey(servers: "Servers") -> "tuple[list[Status], list[str]]":
+    async def list_servers(servers: "Servers") -> "tuple[list[Status], list[str]]":
         await servers.start()
         return [server.status for server in servers], servers.problems
 
-    found, problems = _with_servers(survey)
+    found, problems = _with_servers(list_servers)
     if as_json:
         say_json({"servers": found, "problems": problems})
     else:
-        say_lines(mcp_words.lines(found, problems))
+        say_lines(mcp_text.lines(found, problems))
     return int(bool(problems) or any(each.state in ("failed", "skipped") for each in found))
 
 
@@ -59,7 +59,7 @@ def logs(server: str, trust: bool) -> int:
     why = status.failure.partition("\n")[0] or "; ".join(status.notes)
     tell(
         ": ".join(filter(None, (status.name, status.state, why))),
-        mcp_words.STYLES.get(status.state),
+        mcp_text.STYLES.get(status.state),
     )
     return int(status.state != "ready")
 
@@ -77,17 +77,17 @@ def prompt(server: str, name: str, arguments: tuple[str, ...], trust: bool) -> N
 def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
     import anyio
 
-    from refold.cli.waiting import waiting
-    from refold.runtime.accounts.keys import Keys
-    from refold.runtime.extensions import layers
-    from refold.runtime.extensions.trust import Project
-    from refold.runtime.mcp.servers import find
+    from refold.cli.spinner import waiting
+    from refold.runtime.features.mcp.servers import find
+    from refold.runtime.project import settings_layers
+    from refold.runtime.project.keys import Keys
+    from refold.runtime.project.trust import Project
 
     project = Project(workspace(), home(), os.environ)
     ctx = click.get_current_context()
     if any(each and each.params.get("trust") for each in (ctx, ctx.parent)):
         project.trust_for_now()
-    settings = layers.load(project, os.environ).settings
+    settings = settings_layers.load(project, os.environ).settings
     servers = find(project, settings, Keys(os.environ, workspace(), home(), settings))
 
     async def run() -> T:

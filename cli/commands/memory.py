@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import json_option, workspace
-from refold.cli.terminal import agrees, can_ask, say, say_json, tell
-from refold.cli.waiting import waiting
+from refold.cli.output import agrees, can_ask, say, say_json, tell
+from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.memory import Memories, Memory
+    from refold.runtime.features.memory.file import Memory
+    from refold.runtime.features.memory.store import Memories
 
 
 @click.group(invoke_without_command=True)
@@ -36,7 +37,7 @@ def memory(ctx: click.Context, as_json: bool) -> None:
 @json_option
 def add(text: tuple[str, ...], for_user: bool, always: bool | None, as_json: bool) -> None:
     """Save a fact."""
-    from refold.cli.wording.memory_words import saved
+    from refold.cli.present.memory_text import saved
 
     memories = _memories()
     with waiting("saving"):
@@ -53,7 +54,7 @@ def add(text: tuple[str, ...], for_user: bool, always: bool | None, as_json: boo
 @json_option
 def list_(everywhere: bool, as_json: bool) -> None:
     """List your own memories and this project's."""
-    from refold.cli.wording.memory_words import NONE_YET, by_project
+    from refold.cli.present.memory_text import NONE_YET, by_project
 
     memories = _memories()
     found = by_project(memories.all(everywhere=everywhere))
@@ -67,7 +68,7 @@ def list_(everywhere: bool, as_json: bool) -> None:
 @json_option
 def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Find memories by their words, the best first."""
-    from refold.cli.wording.memory_words import NO_MATCH
+    from refold.cli.present.memory_text import NO_MATCH
 
     memories = _memories()
     with waiting("indexing"):
@@ -82,7 +83,7 @@ def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
 @json_option
 def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
     """Remove memories for good."""
-    from refold.cli.wording.memory_words import count, forgot
+    from refold.cli.present.memory_text import count, forgot
 
     if bool(ids) == bool(all_of):
         raise UsageError("give ids from `refold memory list`, or else --all-of project or user")
@@ -105,7 +106,7 @@ def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
 @json_option
 def move(old: Path, as_json: bool) -> None:
     """Bring a project's memories here from OLD, where its folder was."""
-    from refold.cli.wording.memory_words import count
+    from refold.cli.present.memory_text import count
 
     memories = _memories()
     with waiting("moving"):
@@ -121,8 +122,8 @@ def move(old: Path, as_json: bool) -> None:
 @json_option
 def import_(file: Path | None, as_json: bool) -> None:
     """Add PaiCLI's memories, from FILE or from where it keeps them."""
-    from refold.cli.wording.memory_words import count
-    from refold.runtime.memory import paicli
+    from refold.cli.present.memory_text import count
+    from refold.runtime.features.memory import paicli
 
     path = workspace() / (file or Path(paicli.USUAL_PLACE).expanduser())
     with waiting("importing"):
@@ -136,13 +137,13 @@ def import_(file: Path | None, as_json: bool) -> None:
 
 
 def _memories() -> "Memories":
-    from refold.runtime.memory import Memories
+    from refold.runtime.features.memory.store import Memories
 
     return Memories(workspace())
 
 
 def _show(found: "list[Memory]", as_json: bool, if_none: str) -> None:
-    from refold.cli.wording.memory_words import listing
+    from refold.cli.present.memory_text import listing
 
     if as_json:
         say_json(found)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refold.cli.arguments import home, json_option, workspace
+from refold.cli.output import say, say_json, tell
 from refold.cli.tables import aligned
-from refold.cli.terminal import say, say_json, tell
 
 if TYPE_CHECKING:
-    from refold.runtime.providers.rows import Provider
-    from refold.runtime.settings import Settings
+    from refold.runtime.project.settings import Settings
+    from refold.runtime.providers.definitions import Provider
 
 _HEADINGS = ("", "model", "window", "images", "input", "cached", "output", "")
 
@@ -25,9 +25,9 @@ def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
     """List the usable models, with their windows and prices."""
     if ctx.invoked_subcommand:
         return
-    from refold.runtime.accounts.keys import Keys
+    from refold.runtime.project.keys import Keys
+    from refold.runtime.project.settings import load
     from refold.runtime.providers import catalog
-    from refold.runtime.settings import load
 
     settings = load(home().folder, os.environ)
     keys = Keys(os.environ, workspace(), home(), settings)
@@ -66,10 +66,10 @@ def use(model: str) -> None:
     """Save the model that new sessions start with."""
     from msgspec.structs import replace
 
-    from refold.runtime import settings_file
-    from refold.runtime.accounts.keys import Keys
+    from refold.runtime.project import settings_file
+    from refold.runtime.project.keys import Keys
+    from refold.runtime.project.settings import load
     from refold.runtime.providers import catalog
-    from refold.runtime.settings import load
 
     loaded = load(home().folder, os.environ)
     settings = replace(loaded, values=replace(loaded.values, model=None))  # It is being replaced.

@@ -8,14 +8,14 @@ import click
 import msgspec
 
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
-from refold.cli.terminal import STDOUT, one_line, say, say_json, say_lines, tell, write
-from refold.cli.waiting import waiting
-from refold.events.blobs import digest_of
+from refold.cli.output import STDOUT, one_line, say, say_json, say_lines, tell, write
+from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
+from refold.events.store.blobs import digest_of
 
 if TYPE_CHECKING:
     from refold.events.types import ModelRequested
-    from refold.runtime.replay.recording import Recording
+    from refold.runtime.history.replay.recording import Recording
 
 _model_option = click.option(
     "--model", metavar="PROVIDER[/MODEL]", help="Render for this model instead. Nothing is sent."
@@ -61,9 +61,9 @@ def replay(
     --exec works in a temporary folder, sandboxed. Exits 1 if a decision, an exit code or a
     file differs.
     """
-    from refold.cli.wording.replay_words import report_lines
+    from refold.cli.present.replay_text import report_lines
     from refold.runtime import ModelChoice
-    from refold.runtime.replay import run
+    from refold.runtime.history.replay import run
 
     if links and not execute:
         raise UsageError("--link goes with --exec")
@@ -106,11 +106,11 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
     They are rebuilt from the log alone, so an upgrade of refold never changes them.
     """
     from refold.runtime import ModelChoice
+    from refold.runtime.history.replay import requests
+    from refold.runtime.history.replay.recording import Recording
     from refold.runtime.loop.render import render
-    from refold.runtime.replay import requests
-    from refold.runtime.replay.recording import Recording
-    from refold.runtime.settings import load
-    from refold.runtime.transfer import opened
+    from refold.runtime.project.settings import load
+    from refold.runtime.sharing.archive import opened
 
     is_translated = any(choice.values())
     if diff and is_translated:
@@ -142,8 +142,8 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
 
 
 def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool) -> None:
-    from refold.cli.wording.replay_words import diff_lines
-    from refold.runtime.replay.prefix import change_from_previous
+    from refold.cli.present.replay_text import diff_lines
+    from refold.runtime.history.replay.prefix import change_from_previous
 
     change = change_from_previous(recording, asked)
     if as_json:
@@ -163,8 +163,8 @@ def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool)
 
 def _watch(source: Path, speed: float, step: bool) -> int:
     from refold.cli.commands import watch
-    from refold.runtime.replay.recording import Recording
-    from refold.runtime.transfer import opened
+    from refold.runtime.history.replay.recording import Recording
+    from refold.runtime.sharing.archive import opened
 
     if not speed > 0:
         raise UsageError("--speed must be more than 0")

@@ -8,18 +8,18 @@ import click
 from msgspec.structs import replace
 
 from refold.cli.arguments import home, json_option, log_named, project, session_argument
-from refold.cli.terminal import one_line, say, say_json, tell, write
-from refold.cli.waiting import waiting
-from refold.cli.wording import words
-from refold.cli.wording.tree import rows_of
+from refold.cli.output import one_line, say, say_json, tell, write
+from refold.cli.present import formatting
+from refold.cli.present.tree import rows_of
+from refold.cli.spinner import waiting
 from refold.events import types as ev
-from refold.events.family import subagents
 from refold.events.files import shown_path
-from refold.events.home import Summary, summarise
-from refold.events.reader import LogReader
+from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import subagents
 from refold.events.state import State
-from refold.events.timeline import point_named
-from refold.events.usage import CacheUse, Ledger
+from refold.events.store.home import SessionSummary, summarise
+from refold.events.views.timeline import point_named
+from refold.events.views.usage import CacheUse, Ledger
 
 _STYLES = {"user_message": "bold", "model_failed": "red", "patch_applied": "green"}
 _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
@@ -34,11 +34,11 @@ _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool) -> None:
     """List this folder's sessions, the latest first."""
     found = list(islice(home().summaries(None if everywhere else project()), limit))
-    count = words.counted(len(found), "session")
+    count = formatting.counted(len(found), "session")
     if with_team:
         leads = found
         found = _with_subagents(found, strays=everywhere and not limit)
-        count += f" and {words.counted(len(found) - len(leads), 'subagent')}"
+        count += f" and {formatting.counted(len(found) - len(leads), 'subagent')}"
     if as_json:
         say_json(found)
         return
@@ -47,15 +47,15 @@ def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool
         place = f"{shown_path(summary.workspace)}  " if everywhere and summary.workspace else ""
         title = one_line(summary.title, 70) if summary.workspace else "(damaged)"
         place = "  └ " if summary.parent else place
-        say(f"{summary.session}  {updated}  {words.size(summary.size):>7}  {place}{title}")
+        say(f"{summary.session}  {updated}  {formatting.size(summary.size):>7}  {place}{title}")
     if found:
-        total = words.size(sum(summary.size for summary in found))
+        total = formatting.size(sum(summary.size for summary in found))
         tell(f"{count}, {total}, in {home().sessions}", "dim")
     else:
         tell("No sessions." if everywhere else "No sessions here. --all lists every folder's.")
 
 
-def _with_subagents(leads: list[Summary], *, strays: bool) -> list[Summary]:
+def _with_subagents(leads: list[SessionSummary], *, strays: bool) -> list[SessionSummary]:
     """Each once, below a session that names it. `strays` adds those that none does."""
     everyone = filter(None, map(summarise, home().logs()))
     rest = {summary.session: summary for summary in everyone if summary.parent}
@@ -92,7 +92,7 @@ def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: 
         if as_json:
             write(line)
         else:
-            say(words.describe(event))
+            say(formatting.describe(event))
     elif as_json:
         for _, line in reader.with_lines():
             write(line)
@@ -106,13 +106,13 @@ def show_events(reader: LogReader, *, everything: bool = False) -> None:
     for event in reader:
         if everything or not isinstance(event, _DETAIL):
             kind = ev.type_of(event)
-            clock = words.local_time("%H:%M:%S", event.ts)
-            text = f"{event.seq:>5}  {clock}  {kind:<16} {one_line(words.describe(event))}"
+            clock = formatting.local_time("%H:%M:%S", event.ts)
+            text = f"{event.seq:>5}  {clock}  {kind:<16} {one_line(formatting.describe(event))}"
             say(text.rstrip(), _STYLES.get(kind))
 
 
 def _show_tree(state: State, as_json: bool) -> None:
-    rows = [(row, row.node, words.describe(row.node.mark)) for row in rows_of(state)]
+    rows = [(row, row.node, formatting.describe(row.node.mark)) for row in rows_of(state)]
     if as_json:
         say_json(
             [
@@ -134,13 +134,13 @@ def _show_tree(state: State, as_json: bool) -> None:
 @waiting("reading the log")
 def status(session: str, as_json: bool) -> None:
     """Show a session's model, access, context, tokens and cost."""
-    from refold.runtime import settings
-    from refold.runtime.providers.savings import cache_use
+    from refold.runtime.project import settings
+    from refold.runtime.providers.cache_savings import cache_use
 
     ledger = Ledger()
     reader = LogReader(log_named(session), on_event=ledger)
     state = reader.state()
-    talk, spent, model = state.conversation, state.spent, state.model
+    conversation, spent, model = state.conversation, state.spent, state.model
     access = state.authority.access
     cache = cache_use(ledger.since_fork, settings.load(home().folder, os.environ))
     team = [
@@ -155,14 +155,14 @@ def status(session: str, as_json: bool) -> None:
                 "workspace": state.workspace,
                 "model": model,
                 "access": access,
-                "idle": talk.turn is None,
-                "turns": len(talk.prompts),
+                "idle": conversation.turn is None,
+                "turns": len(conversation.prompts),
                 "steps": spent.steps,
-                "context": {"used": talk.tokens, "window": state.window},
+                "context": {"used": conversation.tokens, "window": state.window},
                 "usage": spent.usage,
                 "cost": spent.known_cost,
                 "cache": cache,
-                "plan": talk.plan,
+                "plan": conversation.plan,
                 "parent": state.parent or None,
                 "subagents": team,
                 "events": reader.seq,
@@ -170,24 +170,28 @@ def status(session: str, as_json: bool) -> None:
             }
         )
         return
-    activity = "a turn is open: running, or cut off" if talk.turn else "idle"
-    counts = f"{words.counted(len(talk.prompts), 'turn')}, {words.counted(spent.steps, 'step')}"
-    share = talk.tokens / max(state.window, 1)
+    activity = "a turn is open: running, or cut off" if conversation.turn else "idle"
+    turns = formatting.counted(len(conversation.prompts), "turn")
+    counts = f"{turns}, {formatting.counted(spent.steps, 'step')}"
+    share = conversation.tokens / max(state.window, 1)
     rows = {
         "session": f"{reader.path.stem} ({activity}), {counts}",
         "parent": state.parent and f"{state.parent}, whose totals include this subagent's",
         "workspace": shown_path(state.workspace),
-        "model": words.model(model),
-        "access": words.access(access) if access else "as the settings say when it is resumed",
-        "context": f"{talk.tokens:,} of {state.window:,} tokens ({share:.0%})",
-        "used": words.tokens(spent.usage),
+        "model": formatting.model(model),
+        "access": formatting.access(access) if access else "as the settings say when it is resumed",
+        "context": f"{conversation.tokens:,} of {state.window:,} tokens ({share:.0%})",
+        "used": formatting.tokens(spent.usage),
         "cache": _cache_words(cache),
-        "cost": words.cost(spent),
-        "plan": f"\n{'':<11}".join(words.plan(talk.plan)),
+        "cost": formatting.cost(spent),
+        "plan": f"\n{'':<11}".join(formatting.plan(conversation.plan)),
         "subagents": f"\n{'':<11}".join(
             one_line("{session}  [{task}] {role}: {outcome}".format_map(each)) for each in team
         ),
-        "log": f"{reader.path} ({words.counted(reader.seq, 'event')}, {words.size(reader.size)})",
+        "log": (
+            f"{reader.path} ({formatting.counted(reader.seq, 'event')}, "
+            f"{formatting.size(reader.size)})"
+        ),
         "head": reader.chain.head,
         "note": state.too_new and f"this refold cannot continue it: {state.too_new}",
     }

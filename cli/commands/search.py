@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import json_option, workspace
-from refold.cli.terminal import STDERR, is_terminal, say, say_json, say_lines, show_status, tell
+from refold.cli.output import STDERR, is_terminal, say, say_json, say_lines, show_status, tell
 
 if TYPE_CHECKING:
     from refold.runtime import Session
-    from refold.runtime.index import CodeIndex, Graph, Progress, Results
+    from refold.runtime.features.search.code_index import CodeIndex
+    from refold.runtime.features.search.progress import Progress
+    from refold.runtime.features.search.results import Graph, Results
 
 _trust_option = click.option("--trust", is_flag=True, help="Let this project's settings act.")
 
@@ -48,7 +50,7 @@ def index(trust: bool, as_json: bool) -> None:
 
     Searching builds and updates it too, but does not wait for embeddings.
     """
-    from refold.cli.wording.words import counted
+    from refold.cli.present.formatting import counted
 
     with _opened(trust) as code:
         built = code.build(_progress())
@@ -61,16 +63,16 @@ def index(trust: bool, as_json: bool) -> None:
 
 async def in_session(session: "Session", command: str, text: str) -> "Results | Graph":
     """/search or /graph. What the session hides stays hidden."""
-    from refold.runtime.tools.search_code import in_thread
+    from refold.runtime.features.search.tool import in_thread
 
-    bench = session.workbench.bench
+    context = session.tool_host.context
     if command == "graph":
-        return await in_thread(bench, bench.code_index.graph, text)
-    return await in_thread(bench, bench.code_index.search, text)
+        return await in_thread(context, context.code_index.graph, text)
+    return await in_thread(context, context.code_index.search, text)
 
 
 def _opened(trust: bool) -> "CodeIndex":
-    from refold.runtime.index import CodeIndex
+    from refold.runtime.features.search.code_index import CodeIndex
 
     code = CodeIndex.open(workspace(), trust=trust)
     for warning in code.warnings:
@@ -79,7 +81,7 @@ def _opened(trust: bool) -> "CodeIndex":
 
 
 def _progress() -> "Progress":
-    from refold.runtime.index import Progress
+    from refold.runtime.features.search.progress import Progress
 
     show = show_status if is_terminal(STDERR) else tell
     return Progress(lambda activity: show(f"{activity}…"))

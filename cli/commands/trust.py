@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from refold.cli.arguments import home, json_option, workspace
-from refold.cli.terminal import agrees, can_ask, say, say_json, tell
+from refold.cli.output import agrees, can_ask, say, say_json, tell
 from refold.events.errors import UsageError
 
 
@@ -20,10 +20,10 @@ def trust(ctx: click.Context, yes: bool) -> int:
     """
     if ctx.invoked_subcommand:
         return 0
-    from refold.runtime.extensions.setup import Setup
+    from refold.runtime.project.config import ProjectConfig
 
-    setup = Setup(home(), workspace(), os.environ)
-    if not (question := setup.question(again=True)):
+    project_config = ProjectConfig(home(), workspace(), os.environ)
+    if not (question := project_config.question(again=True)):
         say("Nothing here is waiting for trust.")
         return 0
     say(f"{question.subject}\n")
@@ -31,9 +31,9 @@ def trust(ctx: click.Context, yes: bool) -> int:
         raise UsageError("nobody can be asked here. `refold trust --yes` trusts what is shown")
     if not (yes or agrees(f"{question.why[0].upper()}{question.why[1:]}. Trust it?")):
         return 1
-    setup.answer(trusted=True)
+    project_config.answer(trusted=True)
     say(f"Trusted {workspace()}, until its settings change.")
-    for warning in setup.warnings:
+    for warning in project_config.warnings:
         tell(f"refold: {warning}", "yellow")
     return 0
 
@@ -43,7 +43,7 @@ def trust(ctx: click.Context, yes: bool) -> int:
 def list_folders(as_json: bool) -> None:
     """List the trusted folders."""
     from refold.events.files import shown_path, some_paths
-    from refold.runtime.extensions.trust import trusted_folders
+    from refold.runtime.project.trust import trusted_folders
 
     found = sorted(trusted_folders(home()), key=lambda each: each.workspace)
     if as_json:
@@ -60,7 +60,7 @@ def list_folders(as_json: bool) -> None:
 @click.argument("folder", required=False, metavar="[DIR]", type=click.Path(path_type=Path))
 def revoke(folder: Path | None) -> None:
     """Forget your answer for a folder. Default: this one."""
-    from refold.runtime.extensions import trust as records
+    from refold.runtime.project import trust as records
 
     folder = (workspace() / (folder or "")).resolve()
     if not records.revoke(folder, home()):

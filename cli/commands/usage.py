@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from refold.cli.arguments import home, json_option, workspace
+from refold.cli.output import say, say_json, tell
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
 from refold.cli.tables import aligned
-from refold.cli.terminal import say, say_json, tell
-from refold.cli.waiting import waiting
-from refold.cli.wording import words
-from refold.events import usage as ledger
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.state import Spent
+from refold.events.views import usage as ledger
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 
@@ -62,7 +62,7 @@ def _table_lines(tables: dict[str, dict[str, Spent]], total: Spent) -> list[str]
     rows: list[tuple[str, ...]] = []
     for name, table in tables.items():
         rows.append((name, "requests", "tokens in", "cached", "tokens out", "cost"))
-        rows += [_row(words.name(label), spent) for label, spent in table.items()]
+        rows += [_row(formatting.name(label), spent) for label, spent in table.items()]
         rows.append(("",) * 6)
     rows.append(_row("total", total))
     return aligned(rows, "<>>>><")
@@ -71,7 +71,7 @@ def _table_lines(tables: dict[str, dict[str, Spent]], total: Spent) -> list[str]
 def _row(label: str, spent: Spent) -> tuple[str, ...]:
     tokens = spent.usage
     counts = f"{spent.steps:,}", f"{tokens.input:,}", f"{ledger.hit_rate(tokens) or 0:.0%}"
-    return label, *counts, f"{tokens.output:,}", words.cost(spent)
+    return label, *counts, f"{tokens.output:,}", formatting.cost(spent)
 
 
 def _figures(spent: Spent) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import click
 
 from refold.cli.arguments import home, log_named, session_argument, workspace
-from refold.cli.terminal import say, tell, write
-from refold.cli.wording import words
+from refold.cli.output import say, tell, write
+from refold.cli.present import formatting
 from refold.events.errors import UsageError
 
 
@@ -20,8 +20,8 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
     SESSION is an id, the start of one, `last` (the default), a log or an export.
     The page loads nothing from elsewhere, and is redacted as an export is.
     """
-    from refold.cli.view.drawing import drawn, is_someone_elses
-    from refold.runtime.transfer.exporting import replacing
+    from refold.cli.html.render import drawn, is_someone_elses
+    from refold.runtime.sharing.export import replacing
 
     log = log_named(session)
     if output == "-":
@@ -31,7 +31,7 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
     if is_someone_elses(target):
         raise UsageError(f"{target} exists, and is not an earlier view. Name another file with -o")
     with replacing(target, log, home()) as file:
-        size = words.size(file.write(drawn(log, redact=not no_redact)))
+        size = formatting.size(file.write(drawn(log, redact=not no_redact)))
     if no_redact:
         tell(f"{size}, not redacted: do not share it.", "yellow")
     else:

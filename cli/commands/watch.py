@@ -4,14 +4,14 @@ import sys
 import time
 from collections.abc import Iterator
 
-from refold.cli.terminal import one_line, plain, say, tell, write
-from refold.cli.wording import words
+from refold.cli.output import one_line, plain, say, tell, write
+from refold.cli.present import formatting
 from refold.events import types as ev
-from refold.events.reader import LogReader
+from refold.events.log.reader import LogReader
 from refold.events.state import Running, State
+from refold.runtime.history.replay.compare import intent
+from refold.runtime.history.replay.recording import Recording
 from refold.runtime.loop.decide import decide
-from refold.runtime.replay.compare import intent
-from refold.runtime.replay.recording import Recording
 
 _LONGEST_IDLE_S = 1.0  # Nobody wants to watch the user's lunch break.
 _UNSHOWN = ev.ModelRequested | ev.ToolStarted | ev.PatchStarted | ev.RollbackStarted | ev.Checkpoint
@@ -36,7 +36,7 @@ def step(recording: Recording) -> None:
     tell("Enter shows the next event, a number runs to that event, and q quits.", "dim")
     until = 0
     for event, state in _with_states(recording):
-        say(f"{event.seq:>5}  {ev.type_of(event):<16} {one_line(words.describe(event), 200)}")
+        say(f"{event.seq:>5}  {ev.type_of(event):<16} {one_line(formatting.describe(event), 200)}")
         if state and not isinstance(event, ev.ModelDelta):
             say(f"{'':>7}{_described(state)}", "dim")
         if event.seq >= until:
@@ -58,18 +58,18 @@ def _with_states(recording: Recording) -> Iterator[tuple[ev.Event, State | None]
 
 
 def _described(state: State) -> str:
-    talk = state.conversation
-    if talk.running:
-        coming = f"{talk.running.started.tool} is running"
+    conversation = state.conversation
+    if conversation.running:
+        coming = f"{conversation.running.started.tool} is running"
     else:
         coming = f"next: {intent(decide(state))}"
     facts = [
-        f"turn {len(talk.prompts)}",
-        words.counted(len(talk.history), "item"),
-        f"{talk.tokens:,} tokens",
-        words.cost(state.spent),
-        talk.step and words.counted(len(talk.step.open_calls), "open call"),
-        talk.queued and f"{len(talk.queued)} queued",
+        f"turn {len(conversation.prompts)}",
+        formatting.counted(len(conversation.history), "item"),
+        f"{conversation.tokens:,} tokens",
+        formatting.cost(state.spent),
+        conversation.step and formatting.counted(len(conversation.step.open_calls), "open call"),
+        conversation.queued and f"{len(conversation.queued)} queued",
         coming,
     ]
     return ", ".join(str(fact) for fact in facts if fact)
@@ -106,12 +106,14 @@ class _Screen:
             case ev.ToolFinished():
                 self._stream("output", event.output)
                 if event.outcome != "ok":
-                    self._line(f"{words.outcome(event)} {event.note}".rstrip(), "red")
+                    self._line(f"{formatting.outcome(event)} {event.note}".rstrip(), "red")
                 self.end_line()
             case ev.PatchApplied() | ev.TurnEnded(reason="done"):
                 self.end_line()
             case _ if not isinstance(event, _UNSHOWN):
-                self._line(f"[{ev.type_of(event)}] {one_line(words.describe(event), 300)}", "dim")
+                self._line(
+                    f"[{ev.type_of(event)}] {one_line(formatting.describe(event), 300)}", "dim"
+                )
 
     def end_line(self) -> None:
         if self._mid_line:

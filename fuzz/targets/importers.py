@@ -4,9 +4,9 @@ from pathlib import Path
 
 from refold.events import types as ev
 from refold.events.errors import IllegalEvent, RefoldError
-from refold.events.home import Home
-from refold.events.reader import LogReader
+from refold.events.log.reader import LogReader
 from refold.events.reducer import reduce
+from refold.events.store.home import Home
 from refold.runtime.importers import convert
 from refold.runtime.loop.decide import decide
 from support.foreign import SAMPLES, Claude, Codex, Pi, text

@@ -14,16 +14,16 @@ from refold.cli.app import run
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.files import FileChange
-from refold.events.home import Home
-from refold.events.lines import HashChain
-from refold.events.reader import LogReader
-from refold.events.splice import rebuild
+from refold.events.log.lines import HashChain
+from refold.events.log.reader import LogReader
+from refold.events.log.request_splices import rebuild
+from refold.events.log.verify import verify
+from refold.events.store.home import Home
 from refold.events.values import Confinement, Image, Task, Usage
-from refold.events.verify import verify
+from refold.runtime.history.salvage import salvage
 from refold.runtime.loop.decide import decide
 from refold.runtime.loop.render import render
-from refold.runtime.transfer.importing import import_session
-from refold.runtime.travel.salvage import salvage
+from refold.runtime.sharing.import_session import import_session
 from support.exports import members
 from support.logs import add_turn, call, new_journal, reply
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError
-from refold.sandbox.files import write_changes
+from refold.events.store.blobs import BlobStore
+from refold.sandbox.files.transaction import write_changes
 from refold.sandbox.patches import PatchError, plan_patch
 from refold.sandbox.patches.edit import apply_hunks
 from refold.sandbox.patches.limits import Effort

@@ -8,22 +8,22 @@ import msgspec
 
 from refold.events.errors import RefoldError
 from refold.events.team import delegate
-from refold.runtime import settings as settings_module
-from refold.runtime.extensions import front_matter as front_matter_module
-from refold.runtime.extensions.claude_rules import rules_for, translate
-from refold.runtime.extensions.files import SettingsFile
-from refold.runtime.extensions.hook_answers import answer_of
-from refold.runtime.extensions.hook_process import Ran
-from refold.runtime.extensions.hook_settings import Hook, read_hooks
-from refold.runtime.memory import file as memory_file
+from refold.runtime.evals.tasks import read_tasks
+from refold.runtime.features.hooks.config import Hook, read_hooks
+from refold.runtime.features.hooks.process import Ran
+from refold.runtime.features.hooks.results import answer_of
+from refold.runtime.features.memory import file as memory_file
+from refold.runtime.features.subagents.graph import outline, planned
+from refold.runtime.features.subagents.tool import DelegateArguments
 from refold.runtime.permissions.rules import RuleSet, parse_rule, suggested
-from refold.runtime.team.graph import outline, planned
-from refold.runtime.tools.delegate import Arguments
-from refold.runtime.trials.tasks import read_tasks
+from refold.runtime.project import front_matter as front_matter_module
+from refold.runtime.project import settings as settings_module
+from refold.runtime.project.claude_rules import rules_for, translate
+from refold.runtime.project.config_files import SettingsFile
 from refold.sandbox.checkpoints import merge as merge_module
-from refold.sandbox.checkpoints.ignores import Ignores
-from refold.sandbox.patch_calls import calls_apply_patch, patch_in
-from refold.sandbox.scripts import read_script
+from refold.sandbox.git.ignores import Ignores
+from refold.sandbox.shell.analysis import read_script
+from refold.sandbox.shell.patch_calls import calls_apply_patch, patch_in
 from targets import as_text, json_lines
 
 _SCRIPTS = [
@@ -188,7 +188,7 @@ def delegation(data):
     team = None
     for line in data.splitlines():
         try:
-            arguments = msgspec.json.decode(line, type=Arguments)
+            arguments = msgspec.json.decode(line, type=DelegateArguments)
         except (ValueError, RecursionError):
             continue
         with suppress(RefoldError):

@@ -11,25 +11,25 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.history import estimate_tokens, images_of
-from refold.events.journal import Journal
-from refold.events.secrets import MaskedStream
-from refold.events.usage import hit_rate
+from refold.events.log.journal import Journal
+from refold.events.secrets.known_keys import MaskedStream
 from refold.events.values import Model, Part, Usage
-from refold.runtime.accounts.keys import Keys
+from refold.events.views.usage import hit_rate
+from refold.runtime.concurrency import flushing
 from refold.runtime.loop.render import Renderer
+from refold.runtime.project.keys import Keys
 from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.definitions import Provider
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.prices import cost, prices_at
-from refold.runtime.providers.rows import Provider
-from refold.runtime.providers.sendable import bound
+from refold.runtime.providers.reply_filter import bound
 from refold.runtime.providers.stream import ReplyStream, check_summary, check_usable
 from refold.runtime.providers.wire import Assembler, Channel
-from refold.runtime.pump import flushing
 
 if TYPE_CHECKING:
     import httpx
 
-    from refold.runtime.providers.client import Client
+    from refold.runtime.providers.client import ProviderClient
 
 DELTA_BATCH_S = 0.05
 
@@ -46,7 +46,7 @@ class ModelCaller:
     ) -> None:
         self._journal, self._keys, self._providers = journal, keys, providers
         self._stall_s, self._transport, self._environment = stall_s, transport, environment
-        self._client: Client | None = None
+        self._client: ProviderClient | None = None
         self._renderer = Renderer(journal.blobs)
         self._calling = False
         self._next_model: Model | None = None
@@ -108,10 +108,12 @@ class ModelCaller:
         )
 
     async def _ask(self, model: Model, assembler: Assembler, deltas: "_Deltas") -> tuple[Part, ...]:
-        from refold.runtime.providers.client import Client  # Offline commands never load httpx.
+        from refold.runtime.providers.client import (
+            ProviderClient,  # Offline commands never load httpx.
+        )
 
         if self._client is None:
-            self._client = Client(self._stall_s, self._transport, self._environment)
+            self._client = ProviderClient(self._stall_s, self._transport, self._environment)
         client, journal = self._client, self._journal
         key = await self._credential(model)
         request = self._renderer.request(journal.state)
@@ -136,7 +138,7 @@ class ModelCaller:
         try:
             return await self._keys.credential(model.provider)
         except RefoldError as error:
-            from refold.runtime.web.http import Unreachable
+            from refold.runtime.providers.http_client import Unreachable
 
             kind: ev.FailureKind = "network" if isinstance(error, Unreachable) else "auth"
             raise Failure(kind, str(error)) from None

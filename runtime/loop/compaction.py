@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
-from refold.events.history import Item, Printed, Result, Step, Summary, weight
-from refold.events.state import State, Turn
+from refold.events.history import Item, Printed, Step, Summary, ToolResult, weight
+from refold.events.state import State, TurnState
 from refold.events.values import Part, Reasoning, Text
 
 KEEP_TOKENS = 60_000
@@ -40,12 +40,12 @@ def start(
     state: State, trigger: Literal["manual", "threshold", "overflow"], focus: str = ""
 ) -> ev.CompactionStarted | None:
     """None if there is nothing that a summary could replace."""
-    talk, window = state.conversation, state.window
+    conversation, window = state.conversation, state.window
     room = min(KEEP_TOKENS, window * 3 // 10)
-    if trigger == "overflow" and talk.turn and not talk.turn.failures[-1].window:
+    if trigger == "overflow" and conversation.turn and not conversation.turn.failures[-1].window:
         # All that is known is that this much was too much, and there is only one retry.
         room = min(room, _KEEP_TOKENS_IN_DOUBT)
-    items = talk.context
+    items = conversation.context
     weights = [weight(item) for item in items]
     if sum(weights) <= room:
         room = sum(weights) // 2  # A compaction that was called for must free something.
@@ -54,18 +54,25 @@ def start(
         cut -= 1
         room -= weights[cut]
     # What is being worked on stays word for word, however far back it was said.
-    asked = talk.prompts.last.seq if talk.turn and talk.prompts else None
+    asked = conversation.prompts.last.seq if conversation.turn and conversation.prompts else None
     keep = [
         item.seq
         for index, item in enumerate(items)
         if index >= cut
         or (isinstance(item, ev.UserMessage) and asked and item.seq >= asked)
-        or (isinstance(item, ev.ContextAdded) and talk.told.get(item.topic) == item)
+        or (
+            isinstance(item, ev.ContextAdded)
+            and conversation.standing_notes.get(item.topic) == item
+        )
     ]
     if len(keep) == len(items):
         return None
     if items[cut:]:  # A recent reply that is excluded can still be put back.
-        keep += (i.seq for i in talk.history if i.seq > items[cut].seq and i.seq in talk.excluded)
+        keep += (
+            i.seq
+            for i in conversation.history
+            if i.seq > items[cut].seq and i.seq in conversation.excluded
+        )
     instruction = _INSTRUCTION + (f"\n\nThe user wants the focus on: {focus}" if focus else "")
     return ev.CompactionStarted(
         trigger=trigger, window=window, keep=tuple(sorted(set(keep))), instruction=instruction
@@ -89,22 +96,22 @@ def why_still_full(state: State) -> str:
     )
 
 
-def shortened_history(state: State, turn: Turn) -> list[Item] | None:
+def shortened_history(state: State, turn: TurnState) -> list[Item] | None:
     """What to summarise when the whole history would not fit. None when it does.
 
     The whole is better: the provider has it cached.
     """
-    started, talk = turn.compaction, state.conversation
+    started, conversation = turn.compaction, state.conversation
     if started is None:
         return None
     overflows = sum(failure.kind == "overflow" for failure in turn.failures)
     window = min(started.window, state.window)
-    fits = talk.tokens + summary_limit(window) < window
+    fits = conversation.tokens + summary_limit(window) < window
     if fits and not overflows and started.trigger != "overflow":
         return None
-    room = min(window, talk.tokens) * 7 // 10 // 4**overflows - fixed_tokens(state)
+    room = min(window, conversation.tokens) * 7 // 10 // 4**overflows - fixed_tokens(state)
     keep = set(started.keep)
-    whole = [i for i in talk.context if i.seq not in keep or isinstance(i, ev.UserMessage)]
+    whole = [i for i in conversation.context if i.seq not in keep or isinstance(i, ev.UserMessage)]
     for limit in _CLIPS:
         items = [_clipped(item, limit) for item in whole]
         if (excess := sum(map(weight, items)) - room) <= 0:
@@ -124,7 +131,8 @@ def _clipped(item: Item, limit: int) -> Item:
         return replace(item, text=item.text[: limit * (40 if isinstance(item, Summary) else 10)])
     parts = tuple(_clipped_part(part, limit) for part in item.reply.parts)
     results = tuple(
-        Result(result.finished, _clipped_output(result.printed, limit)) for result in item.results
+        ToolResult(result.finished, _clipped_output(result.printed, limit))
+        for result in item.results
     )
     return replace(item, reply=replace(item.reply, parts=parts), results=results)
 

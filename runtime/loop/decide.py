@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from refold.events import types as ev
 from refold.events.history import Step
-from refold.events.state import Conversation, Running, State, Turn
+from refold.events.state import Conversation, Running, State, TurnState
 from refold.events.values import ToolCall
 from refold.runtime.loop import compaction
 
@@ -74,8 +74,8 @@ _STOPPED_EARLY = {
 
 def decide(state: State) -> Effect | None:
     """None means that the session is idle."""
-    talk = state.conversation
-    turn = talk.turn
+    conversation = state.conversation
+    turn = conversation.turn
     # An effect runs to its end, so whoever left a rollback or a call unfinished is gone.
     if state.rollback:
         return FinishRollback(state.rollback)
@@ -85,12 +85,12 @@ def decide(state: State) -> Effect | None:
         return RecoverHook(state.hook)
     if turn is None:
         return None
-    if talk.unstarted and not (turn.cut_short or _is_steered(talk)):
-        return RunTool(talk.unstarted[0])
-    if talk.running and turn.cut_short != "branched":
-        return RecoverTool(talk.running)
-    if talk.step:
-        call_id, note = talk.step.open_calls[0].id, _why_not_run(talk, turn)
+    if conversation.unstarted and not (turn.cut_short or _is_steered(conversation)):
+        return RunTool(conversation.unstarted[0])
+    if conversation.running and turn.cut_short != "branched":
+        return RecoverTool(conversation.running)
+    if conversation.step:
+        call_id, note = conversation.step.open_calls[0].id, _why_not_run(conversation, turn)
         return Record(ev.ToolFinished(call_id=call_id, outcome="not_run", note=note))
     if turn.cut_short:
         return _end(turn.cut_short, turn.why)
@@ -98,23 +98,23 @@ def decide(state: State) -> Effect | None:
         return Record(compaction.finish(state, turn.answer)) if turn.answer else _ask(state, turn)
     if turn.compactions and turn.compactions[-1].trigger == "manual":
         return _end("done")
-    if talk.steering:
-        return Record(delivery(talk.steering[0]))
+    if conversation.steering:
+        return Record(delivery(conversation.steering[0]))
     if turn.answer:
         problem = _STOPPED_EARLY.get(turn.answer.stop, "")
         return _end("failed" if problem else "done", problem)
-    return _give_up(talk) or _make_room(state, turn) or _ask(state, turn)
+    return _give_up(conversation) or _make_room(state, turn) or _ask(state, turn)
 
 
 def delivery(waiting: ev.InputQueued) -> ev.UserMessage:
     return ev.UserMessage(text=waiting.text, queued=waiting.seq, images=waiting.images)
 
 
-def attempts_allowed(turn: Turn) -> int:
+def attempts_allowed(turn: TurnState) -> int:
     return compaction.MAX_SUMMARY_ATTEMPTS if turn.compaction else MAX_ATTEMPTS
 
 
-def retry_wait_s(turn: Turn) -> float | None:
+def retry_wait_s(turn: TurnState) -> float | None:
     """How long to wait before the next request; None if there is to be none."""
     if not turn.failures:
         return 0.0
@@ -145,23 +145,25 @@ def limit_reached(state: State, under_way: int = 0) -> str:
     return ""
 
 
-def _why_not_run(talk: Conversation, turn: Turn) -> str:
-    if talk.running:
+def _why_not_run(conversation: Conversation, turn: TurnState) -> str:
+    if conversation.running:
         return _BRANCHED
     return _NOT_RUN if turn.cut_short else _STEERED
 
 
-def _is_steered(talk: Conversation) -> bool:
+def _is_steered(conversation: Conversation) -> bool:
     """Whether the user spoke before the last call ended, and so may not want those after it."""
-    if talk.running or not (talk.steering and talk.step and talk.step.results):
+    if conversation.running or not (
+        conversation.steering and conversation.step and conversation.step.results
+    ):
         return False
-    return talk.steering[0].seq < talk.step.results[-1].finished.seq
+    return conversation.steering[0].seq < conversation.step.results[-1].finished.seq
 
 
-def _give_up(talk: Conversation) -> Record | None:
+def _give_up(conversation: Conversation) -> Record | None:
     """End a turn whose last replies all made the same calls, in vain."""
     attempts = set()
-    for count, item in enumerate(reversed(talk.history), 1):
+    for count, item in enumerate(reversed(conversation.history), 1):
         if not isinstance(item, Step):
             break
         results = zip(item.reply.calls, item.results, strict=True)
@@ -174,7 +176,7 @@ def _give_up(talk: Conversation) -> Record | None:
     return None
 
 
-def _make_room(state: State, turn: Turn) -> Record | None:
+def _make_room(state: State, turn: TurnState) -> Record | None:
     """Begin a compaction if the context is too full. None if the request can go as it is."""
     if turn.failures and turn.failures[-1].kind == "overflow":
         if any(earlier.trigger == "overflow" for earlier in turn.compactions):
@@ -190,7 +192,7 @@ def _make_room(state: State, turn: Turn) -> Record | None:
     return Record(started) if started else None
 
 
-def _ask(state: State, turn: Turn) -> Effect:
+def _ask(state: State, turn: TurnState) -> Effect:
     wait_s = retry_wait_s(turn)
     if wait_s is None:
         failure = turn.failures[-1]

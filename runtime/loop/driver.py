@@ -7,7 +7,7 @@ from typing import Protocol, assert_never
 import anyio
 
 from refold.events import types as ev
-from refold.events.journal import Journal
+from refold.events.log.journal import Journal
 from refold.events.state import Running
 from refold.events.values import ToolCall
 from refold.runtime.loop.decide import (
@@ -23,12 +23,12 @@ from refold.runtime.loop.decide import (
 )
 
 
-class Model(Protocol):
+class ModelEffects(Protocol):
     async def call(self) -> None:
         """Log one request, and its reply or failure."""
 
 
-class Tools(Protocol):
+class ToolEffects(Protocol):
     async def run(self, call: ToolCall) -> None:
         """Log its result, and that of each call run beside it: once started, even if cancelled."""
 
@@ -54,8 +54,8 @@ class Driver:
     def __init__(
         self,
         journal: Journal,
-        model: Model,
-        tools: Tools,
+        model: ModelEffects,
+        tools: ToolEffects,
         between_steps: Callable[[], None],
         before: Callable[[Effect], Awaitable[None]],
     ) -> None:

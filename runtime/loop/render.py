@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from refold.events.chain import Chain
 from refold.events.conversation import fixed_tokens
 from refold.events.history import Item, Step, Summary, images_of, weight, without
-from refold.events.splice import Blobs, Quotable, in_base64, quotable, splice
+from refold.events.log.request_splices import Blobs, Quotable, in_base64, quotable, splice
 from refold.events.state import State
 from refold.events.types import ContextAdded, ModelRequested
 from refold.events.values import Image, Quote, ToolCall
 from refold.runtime.loop.compaction import shortened_history, summary_limit
 from refold.runtime.providers import DIALECTS
-from refold.runtime.providers.sendable import made_by, sendable
+from refold.runtime.providers.reply_filter import made_by, sendable
 from refold.runtime.providers.wire import Json, Picture
 
 _encode = msgspec.json.Encoder().encode
@@ -55,11 +55,16 @@ class Renderer:
         self._prefix: _Prefix | None = None
 
     def request(self, state: State) -> Request:
-        talk = state.conversation
-        if talk.turn and (shortened := shortened_history(state, talk.turn)) is not None:
+        conversation = state.conversation
+        if (
+            conversation.turn
+            and (shortened := shortened_history(state, conversation.turn)) is not None
+        ):
             history = Chain[Item]().extended(shortened)
             tokens = fixed_tokens(state) + sum(map(weight, shortened))
-            state = replace(state, conversation=replace(talk, history=history, tokens=tokens))
+            state = replace(
+                state, conversation=replace(conversation, history=history, tokens=tokens)
+            )
             state = replace(state, model=replace(state.model, vision=False))
         if not (self._prefix and self._prefix.grow_to(state)):
             self._prefix = _Prefix(state, self._blobs)

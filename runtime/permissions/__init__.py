@@ -6,6 +6,6 @@ judge      what a call needs before it may run: a verdict, with nothing logged o
 gate       acts on a verdict: asks the user, and logs the decision
 questions  what an interface is asked, and what it answers
 programs   what well-known programs do to files
-losses     which of that a rollback could not undo
+data_loss  which of that a rollback could not undo
 grants     the allow rules that approvals left behind
 """

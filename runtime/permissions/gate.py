@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.files import FileChange, decode_path, some_paths
-from refold.events.journal import Journal
+from refold.events.log.journal import Journal
 from refold.events.team import SHARED_GRANT
 from refold.events.types import ApprovalDecided
 from refold.events.values import ToolCall
-from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.permissions import grants
+from refold.runtime.permissions.data_loss import may_destroy
 from refold.runtime.permissions.judge import Case, Judge, Reach, Verdict
-from refold.runtime.permissions.losses import may_destroy
 from refold.runtime.permissions.modes import in_force
 from refold.runtime.permissions.questions import Approver, Decision, Question
-from refold.runtime.settings import Settings
+from refold.runtime.project.settings import Settings
+from refold.runtime.session.checkpointer import Checkpointer
 
 
 class Denied(RefoldError):
@@ -47,15 +47,17 @@ class Gate:
 
     @property
     def case(self) -> Case:
-        return Case(self.access, self._journal.state.authority.grants, self._checkpoints.gaps)
+        return Case(
+            self.access, self._journal.state.authority.grants, self._checkpoints.uncovered_paths
+        )
 
     async def tool(self, call: ToolCall, asks: str | None = None) -> None:
         verdict = self.judge.tool(call.name, self.case, asks)
-        await self.settle(call.id, verdict, f"{call.name} {call.arguments}")
+        await self.enforce(call.id, verdict, f"{call.name} {call.arguments}")
 
     async def weigh(self, command: str, workdir: Path, reach: Reach = "command") -> Verdict:
         if self.access.sandbox != "read-only":
-            await self._checkpoints.survey(afresh=may_destroy(command))
+            await self._checkpoints.ensure_scanned(afresh=may_destroy(command))
         return self.judge.command(command, workdir, reach, self.case)
 
     async def command(
@@ -65,10 +67,10 @@ class Gate:
         verdict = await self.weigh(command, workdir, reach)
         if reason and verdict.answer == "ask":
             verdict = replace(verdict, why=f"{verdict.why}. The model says: {reason[:500]!r}")
-        if edited := (await self.settle(call_id, verdict, command)).command:
+        if edited := (await self.enforce(call_id, verdict, command)).command:
             command = edited
             if (again := self.judge.command(edited, workdir, reach, self.case)).answer == "deny":
-                await self.settle(call_id, again, edited)
+                await self.enforce(call_id, again, edited)
         access = self.access
         if verdict.kind == "leave sandbox":
             return command, replace(access, sandbox="danger-full-access", network=True, hidden=())
@@ -77,12 +79,12 @@ class Gate:
     async def input(self, call_id: str, text: str, workdir: Path, reach: Reach) -> None:
         """The job may be a shell, so what it is fed counts as a command."""
         verdict = await self.weigh(text, workdir, reach)
-        await self.settle(call_id, replace(verdict, kind="input", offer=()), text)
+        await self.enforce(call_id, replace(verdict, kind="input", offer=()), text)
 
     async def judges_patches(self, call_id: str) -> bool:
         """Whether a patch must be shown to `patch`. Raises if none may be applied."""
         await self.refuse_if_read_only(call_id)
-        await self._checkpoints.survey()
+        await self._checkpoints.ensure_scanned()
         return self.judge.may_stop_patches(self.case)
 
     async def patch(
@@ -91,7 +93,7 @@ class Gate:
         paths = [self._workspace / decode_path(change.path) for change in changes]
         verdict = self.judge.patch(paths, self.case)
         subject = diff() if verdict.answer == "ask" and self._approver else ""
-        await self.settle(call_id, verdict, subject, changes)
+        await self.enforce(call_id, verdict, subject, changes)
         await self.refuse_if_read_only(call_id)  # The mode may have changed in the meantime.
 
     async def plan(self, text: str, call_id: str = "") -> Decision:
@@ -122,7 +124,7 @@ class Gate:
         asked = f"trust: {question.why}"
         return await self._ask(self._approver, question, asked) if self._approver else None
 
-    async def settle(
+    async def enforce(
         self, call_id: str, verdict: Verdict, subject: str, changes: Sequence[FileChange] = ()
     ) -> Decision:
         # Never cut: redaction could not recognise the start of a secret.
@@ -165,7 +167,7 @@ class Gate:
             mode = "plan" if access.permission == "plan" else "read-only"
             flag = "--permission auto" if mode == "plan" else "--sandbox workspace-write"
             why = f"no file may change in {mode} mode, which {flag} ends"
-            await self.settle(call_id, Verdict("deny", "mode", mode, why, "patch"), "any file")
+            await self.enforce(call_id, Verdict("deny", "mode", mode, why, "patch"), "any file")
 
     async def _ask(self, approver: Approver, question: Question, asked: str) -> Decision:
         self._journal.sync()  # The answer may be hours away.

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from refold.events.errors import UsageError
-from refold.events.journal import Journal
+from refold.events.log.journal import Journal
 from refold.events.types import GrantRevoked
-from refold.runtime import settings as loading
-from refold.runtime.settings import Settings
+from refold.runtime.project import settings as loading
+from refold.runtime.project.settings import Settings
 
 
 def save(settings: Settings, rules: Sequence[str]) -> None:
@@ -31,6 +31,6 @@ def revoke(rule: str, settings: Settings, journal: Journal | None) -> None:
 
 
 def _store(settings: Settings, rules: list[str]) -> None:
-    from refold.runtime import settings_file
+    from refold.runtime.project import settings_file
 
     settings_file.save(settings.path.parent, "rules.allow", rules)

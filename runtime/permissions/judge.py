@@ -10,13 +10,13 @@ from msgspec import Struct
 from refold.events.access import Access
 from refold.events.files import Reason
 from refold.runtime.permissions import rules
-from refold.runtime.permissions.losses import Losses, may_destroy
+from refold.runtime.permissions.data_loss import Losses, may_destroy
 from refold.runtime.permissions.programs import stays_local, written_by
 from refold.runtime.permissions.questions import Kind
 from refold.runtime.permissions.rules import Rule, RuleSet, parse_rule, suggested
-from refold.runtime.settings import Settings
-from refold.sandbox.git_calls import prunes_git
-from refold.sandbox.scripts import Part, Script, read_script
+from refold.runtime.project.settings import Settings
+from refold.sandbox.shell.analysis import Part, Script, read_script
+from refold.sandbox.shell.git_calls import prunes_git
 
 Reach = Literal["command", "network", "leave sandbox"]  # What a command asks for, least first.
 
@@ -40,7 +40,7 @@ class Case(Struct, frozen=True):
 
     access: Access  # In force.
     grants: tuple[str, ...]
-    gaps: Mapping[str, Reason]  # What checkpoints do not cover.
+    uncovered_paths: Mapping[str, Reason]  # What checkpoints do not cover.
 
 
 class _Need(Struct, frozen=True):
@@ -128,7 +128,7 @@ class Judge:
             if not users:
                 yield _Need("it asks for the network", fix)
         if access.sandbox != "read-only":
-            for part, lost in self._losses.of(script, workdir, case.gaps, access):
+            for part, lost in self._losses.of(script, workdir, case.uncovered_paths, access):
                 why = f"it would destroy {lost}, which a rollback could not bring back"
                 if part.is_redirection:
                     yield _Need(why, _FULL)
@@ -211,7 +211,9 @@ def _why_ask(case: Case) -> str:
     access = case.access
     if access.permission == "ask":
         return "the permission mode is ask"
-    over_the_caps = access.sandbox != "read-only" and "over the cap" in case.gaps.values()
+    over_the_caps = (
+        access.sandbox != "read-only" and "over the cap" in case.uncovered_paths.values()
+    )
     if access.permission == "auto" and over_the_caps:
         return "the folder is too large for checkpoints to cover, so a rollback may not undo this"
     return ""

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
-from refold.sandbox.git_calls import READS, git_call
-from refold.sandbox.scripts import APPEND, REPLACE, Part, Script, read_script
-from refold.sandbox.shell import UNKNOWN
+from refold.sandbox.shell.analysis import APPEND, REPLACE, Part, Script, read_script
+from refold.sandbox.shell.git_calls import READS, git_call
+from refold.sandbox.shell.parser import UNKNOWN
 
 REMOVERS = ("rm", "unlink", "shred", "mv")
 _MOST_MATCHES = 10_000

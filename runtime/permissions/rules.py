@@ -11,9 +11,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import UsageError
-from refold.runtime.settings import Settings
-from refold.sandbox.scripts import Part, Script
-from refold.sandbox.shell import UNKNOWN
+from refold.runtime.project.settings import Settings
+from refold.sandbox.shell.analysis import Part, Script
+from refold.sandbox.shell.parser import UNKNOWN
 
 _FORM = re.compile(r"(run|network|edit|read|tool|text)\((.*)\)", re.DOTALL)
 _FORMS = "Write run(git push *), network(npm install *), edit(src/**), read(.env) or tool(NAME)"

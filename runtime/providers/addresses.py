@@ -3,8 +3,8 @@
 from urllib.parse import urlsplit
 
 from refold.events.errors import UsageError
-from refold.runtime.providers.known import KNOWN
-from refold.runtime.providers.rows import Provider
+from refold.runtime.providers.builtin import KNOWN
+from refold.runtime.providers.definitions import Provider
 
 
 def checked_address(text: str, provider: Provider, given_as: str) -> str:

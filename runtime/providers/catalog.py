@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from refold.events.errors import UsageError
 from refold.events.values import Effort, Model, Wire
+from refold.runtime.project.settings import Settings
 from refold.runtime.providers.addresses import checked_address
-from refold.runtime.providers.known import KNOWN
-from refold.runtime.providers.rows import Provider as Provider
-from refold.runtime.settings import Settings
+from refold.runtime.providers.builtin import KNOWN
+from refold.runtime.providers.definitions import Provider as Provider
 
 _MAX_ID_CHARS = 256
 

@@ -25,7 +25,7 @@ _ERROR_BYTES = 2**16
 _CHUNKS_PER_WRITE = 64
 
 
-class Client:
+class ProviderClient:
     def __init__(
         self,
         stall_s: float,

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from refold.events.errors import UsageError
 from refold.events.values import Wire
+from refold.runtime.project.settings import Settings
 from refold.runtime.providers.addresses import checked_address
-from refold.runtime.providers.known import COMPATIBLE, KNOWN, with_listings
-from refold.runtime.providers.rows import Listing, Prices, Provider, Tariff
-from refold.runtime.settings import Settings
+from refold.runtime.providers.builtin import COMPATIBLE, KNOWN, with_listings
+from refold.runtime.providers.definitions import Listing, Prices, Provider, Tariff
 
 T = TypeVar("T", bound=Struct)
 Tokens = Annotated[int, Meta(ge=256, le=10**9)]

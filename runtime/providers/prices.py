@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from refold.events.values import Model, Usage
-from refold.runtime.providers.rows import Prices, Provider, Tariff
+from refold.runtime.providers.definitions import Prices, Provider, Tariff
 
 _OFF_PEAK_SHARE = 0.5
 

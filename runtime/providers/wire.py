@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from refold.events.history import Result
-from refold.events.lines import well_formed
-from refold.events.piles import MAX_CALLS_IN_A_REPLY
+from refold.events.history import ToolResult
+from refold.events.log.limits import MAX_CALLS_IN_A_REPLY
+from refold.events.log.lines import well_formed
 from refold.events.state import State
 from refold.events.types import Stop
 from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
@@ -21,7 +21,7 @@ _CHARS_PER_PART = 300  # What holding one costs, however empty it is.
 Json = dict[str, Any]
 Channel = Literal["text", "reasoning"] | int  # A number is a tool call's index.
 OnDelta = Callable[[Channel, str], None]
-Answered = Sequence[tuple[ToolCall, Result]]
+Answered = Sequence[tuple[ToolCall, ToolResult]]
 _decode_object = msgspec.json.Decoder(dict).decode
 
 

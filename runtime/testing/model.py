@@ -14,7 +14,7 @@ import httpx
 
 from refold.runtime.providers.catalog import ModelChoice, choose, provider_named
 from refold.runtime.providers.wire import Json
-from refold.runtime.session import Answer, Session
+from refold.runtime.session.session import Answer, Session
 
 _CHOICE = ModelChoice(model="/scripted", transport="chat", base_url="http://scripted.invalid")
 

@@ -1,8 +1,8 @@
 """The model's tools. A new one is a module with a `Tool`, and a line here."""
 
 from refold.events.access import Access
+from refold.runtime.features.subagents.tool import DELEGATE
 from refold.runtime.tools.command import EXEC_COMMAND, WRITE_STDIN
-from refold.runtime.tools.delegate import DELEGATE
 from refold.runtime.tools.patch import APPLY_PATCH
 from refold.runtime.tools.plan import UPDATE_PLAN
 from refold.runtime.tools.recall import RECALL
@@ -18,13 +18,13 @@ def tools_for(access: Access) -> dict[str, Tool]:
     """Plan mode keeps them all, and refuses patches: changing the list would break the cache."""
     more: list[Tool] = []
     if access.harness == "safe":
+        from refold.runtime.features.search.tool import SEARCH_CODE
         from refold.runtime.tools.diagnostics import LANGUAGE_DIAGNOSTICS
         from refold.runtime.tools.files import LIST_FILES, READ_FILE, SEARCH_FILES
-        from refold.runtime.tools.search_code import SEARCH_CODE
 
         more += [READ_FILE, LIST_FILES, SEARCH_FILES, SEARCH_CODE, LANGUAGE_DIAGNOSTICS]
     if access.web:
-        from refold.runtime.tools.web import WEB_FETCH, WEB_SEARCH
+        from refold.runtime.features.web.tools import WEB_FETCH, WEB_SEARCH
 
         more += [WEB_SEARCH, WEB_FETCH]
     return TOOLS | {tool.spec.name: tool for tool in more}

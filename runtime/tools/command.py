@@ -13,13 +13,22 @@ from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.types import ToolStarted
 from refold.events.values import ToolSpec
+from refold.runtime.concurrency import flushing
 from refold.runtime.permissions.judge import Reach
 from refold.runtime.permissions.programs import only_reads
-from refold.runtime.pump import flushing
 from refold.runtime.tools import patch
 from refold.runtime.tools.jobs import Job
-from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, Bench, Call, Tool, Work, schema
-from refold.sandbox.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
+from refold.runtime.tools.tool import (
+    FLAG,
+    NUMBER,
+    TEXT,
+    ActiveCall,
+    Tool,
+    ToolContext,
+    Work,
+    schema,
+)
+from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
 YIELD_MS = 10_000
 YIELD_AFTER_INPUT_MS = 1000
@@ -28,7 +37,7 @@ OUTPUT_BATCH_S = 0.1
 _INTERRUPT = "\x03"
 
 
-class Arguments(Struct):
+class ExecArguments(Struct):
     cmd: Annotated[str, Meta(min_length=1)]
     workdir: str | None = None
     yield_time_ms: Annotated[float, Meta(ge=0)] | None = None
@@ -47,58 +56,62 @@ class StdinArguments(Struct):
     terminate: bool = False
 
 
-async def _exec(bench: Bench, call: Call, arguments: Arguments) -> None:
-    workdir = folder_in(bench.workspace, arguments.workdir)
+async def _exec(context: ToolContext, call: ActiveCall, arguments: ExecArguments) -> None:
+    workdir = folder_in(context.workspace, arguments.workdir)
     if wrapped := patch_in(arguments.cmd):
-        await patch.apply(bench, call, wrapped.text, folder_in(workdir, wrapped.folder))
+        await patch.apply(context, call, wrapped.text, folder_in(workdir, wrapped.folder))
         call.exit_code = 0
     elif calls_apply_patch(arguments.cmd):
         raise RefoldError(f"Nothing was run. {PATCH_ALONE}")
     else:
-        await run(bench, call, arguments, workdir)
+        await run(context, call, arguments, workdir)
 
 
-async def run(bench: Bench, call: Call, arguments: Arguments, workdir: Path) -> None:
-    reach = _reach(bench.gate.access, arguments.outside_sandbox, arguments.network)
+async def run(
+    context: ToolContext, call: ActiveCall, arguments: ExecArguments, workdir: Path
+) -> None:
+    reach = _reach(context.gate.access, arguments.outside_sandbox, arguments.network)
     if reach == "leave sandbox" and not arguments.reason.strip():
         raise RefoldError("Nothing was run. outside_sandbox needs a reason, for the user.")
-    command, access = await bench.gate.command(
+    command, access = await context.gate.command(
         call.id, arguments.cmd, workdir, reach, arguments.reason
     )
     if command != arguments.cmd:
         call.notes.append(f"The user changed the command. This ran instead: {command}")
-    async with _guarding(bench, access):
-        await bench.checkpoints.before()
-        job, work = await _begin(bench, call, replace(arguments, cmd=command), workdir, access)
-        await _attend(bench, call, job, work)
+    async with _guarding(context, access):
+        await context.checkpoints.before()
+        job, work = await _begin(context, call, replace(arguments, cmd=command), workdir, access)
+        await _attend(context, call, job, work)
 
 
-def is_reader(bench: Bench, arguments: Arguments) -> bool:
+def is_reader(context: ToolContext, arguments: ExecArguments) -> bool:
     """Whether the read-only sandbox would give the same result as the session's own."""
     wants_more = arguments.network or arguments.outside_sandbox or arguments.stdin or arguments.tty
-    is_confined = bench.gate.access.sandbox != "danger-full-access"
+    is_confined = context.gate.access.sandbox != "danger-full-access"
     return is_confined and not wants_more and only_reads(arguments.cmd)
 
 
-async def begin_reader(bench: Bench, call: Call, arguments: Arguments) -> tuple[Job, Work] | None:
+async def begin_reader(
+    context: ToolContext, call: ActiveCall, arguments: ExecArguments
+) -> tuple[Job, Work] | None:
     """In the read-only sandbox, which needs no lock. None unless it is allowed without asking."""
-    workdir = folder_in(bench.workspace, arguments.workdir)
-    verdict = await bench.gate.weigh(arguments.cmd, workdir)
+    workdir = folder_in(context.workspace, arguments.workdir)
+    verdict = await context.gate.weigh(arguments.cmd, workdir)
     if verdict.answer != "allow":
         return None
-    await bench.gate.settle(call.id, verdict, arguments.cmd)
-    await bench.checkpoints.before()
-    access = replace(bench.gate.access, sandbox="read-only")
-    return await _begin(bench, call, arguments, workdir, access)
+    await context.gate.enforce(call.id, verdict, arguments.cmd)
+    await context.checkpoints.before()
+    access = replace(context.gate.access, sandbox="read-only")
+    return await _begin(context, call, arguments, workdir, access)
 
 
 async def _begin(
-    bench: Bench, call: Call, arguments: Arguments, workdir: Path, access: Access
+    context: ToolContext, call: ActiveCall, arguments: ExecArguments, workdir: Path, access: Access
 ) -> tuple[Job, Work]:
     """Log a command's start. Returns what runs it until it ends or yields."""
-    bench.jobs.check_room()
-    prepared = await bench.sandbox.prepare(arguments.cmd, access, tag=call.id)
-    bench.journal.append(
+    context.jobs.check_room()
+    prepared = await context.sandbox.prepare(arguments.cmd, access, tag=call.id)
+    context.journal.append(
         ToolStarted(
             call_id=call.id,
             tool=call.tool,
@@ -107,8 +120,8 @@ async def _begin(
             git_refs=prepared.git_refs,
         )
     )
-    bench.journal.sync()
-    job = Job(bench.journal, arguments.cmd, workdir, access, prepared.confinement)
+    context.journal.sync()
+    job = Job(context.journal, arguments.cmd, workdir, access, prepared.confinement)
 
     async def work() -> None:
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
@@ -118,7 +131,7 @@ async def _begin(
     return job, work
 
 
-def report(bench: Bench, call: Call, job: Job) -> None:
+def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
     """Fill in the first open call with what is new of its job."""
     alive = job.alive
     call.output = job.output.finish(last=not alive)
@@ -132,10 +145,10 @@ def report(bench: Bench, call: Call, job: Job) -> None:
             call.notes.insert(0, f"Stopped after {job.timed_out_after_s:g} s, its timeout_ms.")
         elif job.id and call.exit_code is None:
             call.notes.append(f"Job {job.id} has ended.")
-        bench.jobs.drop(job)
+        context.jobs.drop(job)
         return
     if job.id is None:
-        bench.jobs.keep(job, call.id)
+        context.jobs.keep(job, call.id)
     if call.exit_code is None:
         call.outcome = "running"
     what = "What it left in the background is" if job.exit else "Process"
@@ -150,17 +163,17 @@ def folder_in(base: Path, name: str | None) -> Path:
     return base / name
 
 
-async def _write_stdin(bench: Bench, call: Call, arguments: StdinArguments) -> None:
+async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinArguments) -> None:
     started = ToolStarted(call_id=call.id, tool=call.tool)
     if arguments.session_id is None:
-        bench.journal.append(started)
-        call.output = bench.jobs.listing()
+        context.journal.append(started)
+        call.output = context.jobs.listing()
         return
-    job = bench.jobs.named(arguments.session_id)
+    job = context.jobs.named(arguments.session_id)
     stopping = arguments.terminate or (arguments.chars == _INTERRUPT and not job.has_terminal)
     text = arguments.chars if job.alive and not stopping else ""
     if text:
-        await _allow_input(bench, call, job, text)
+        await _allow_input(context, call, job, text)
 
     async def work() -> None:
         if stopping:
@@ -170,42 +183,42 @@ async def _write_stdin(bench: Bench, call: Call, arguments: StdinArguments) -> N
         usual_ms = YIELD_AFTER_INPUT_MS if text else YIELD_MS
         await job.wait(_seconds(arguments.yield_time_ms, usual_ms))
 
-    async with _guarding(bench, job.access):
-        await bench.checkpoints.before()
-        bench.journal.append(replace(started, command=job.command, confinement=job.confinement))
-        bench.journal.sync()
-        await _attend(bench, call, job, work)
+    async with _guarding(context, job.access):
+        await context.checkpoints.before()
+        context.journal.append(replace(started, command=job.command, confinement=job.confinement))
+        context.journal.sync()
+        await _attend(context, call, job, work)
     if stopping:
         call.outcome = "ok"
 
 
-async def _allow_input(bench: Bench, call: Call, job: Job, text: str) -> None:
+async def _allow_input(context: ToolContext, call: ActiveCall, job: Job, text: str) -> None:
     if not (job.process and job.process.accepts_input):
         raise RefoldError("Its input is closed. Start the command with stdin or tty to feed it.")
     # Feeding a job uses all that it can reach, which may be more than the session now allows.
-    access, own = bench.gate.access, job.access
+    access, own = context.gate.access, job.access
     is_freer = own.sandbox == "danger-full-access" or not set(access.hidden) <= set(own.hidden)
     outside = is_freer or (access.sandbox == "read-only" and own.sandbox != "read-only")
-    await bench.gate.input(call.id, text, job.workdir, _reach(access, outside, own.network))
+    await context.gate.input(call.id, text, job.workdir, _reach(access, outside, own.network))
 
 
-async def _attend(bench: Bench, call: Call, job: Job, work: Work) -> None:
+async def _attend(context: ToolContext, call: ActiveCall, job: Job, work: Work) -> None:
     """Log a job's output as it comes. What changes in the meantime is its doing."""
     try:
-        await flushing(work, partial(_flush, bench, job), OUTPUT_BATCH_S)
+        await flushing(work, partial(_flush, context, job), OUTPUT_BATCH_S)
     finally:
         if job.access.sandbox != "read-only":
-            call.notes += bench.checkpoints.after_command(call.id)
-        report(bench, call, job)
+            call.notes += context.checkpoints.after_command(call.id)
+        report(context, call, job)
 
 
-def _flush(bench: Bench, job: Job) -> None:
+def _flush(context: ToolContext, job: Job) -> None:
     job.output.flush()
-    bench.jobs.log_connections()
+    context.jobs.log_connections()
 
 
-def _guarding(bench: Bench, access: Access) -> AbstractAsyncContextManager[None]:
-    return nullcontext() if access.sandbox == "read-only" else bench.checkpoints.locked()
+def _guarding(context: ToolContext, access: Access) -> AbstractAsyncContextManager[None]:
+    return nullcontext() if access.sandbox == "read-only" else context.checkpoints.locked()
 
 
 def _reach(access: Access, outside: bool, network: bool) -> Reach:
@@ -240,7 +253,7 @@ EXEC_COMMAND = Tool(
             reason=TEXT,
         ),
     ),
-    Arguments,
+    ExecArguments,
     _exec,
 )
 WRITE_STDIN = Tool(

@@ -10,7 +10,7 @@ from msgspec import Struct
 from refold.events.errors import RefoldError
 from refold.events.values import ToolSpec
 from refold.runtime.tools import command
-from refold.runtime.tools.tool import TEXT, Bench, Call, Tool, schema
+from refold.runtime.tools.tool import TEXT, ActiveCall, Tool, ToolContext, schema
 
 LIMIT_MS = 180_000
 # By language: the files that show it is in use, and its checkers in order of preference.
@@ -27,15 +27,15 @@ _LANGUAGES = {
 _OWN_PROGRAMS = (".venv/bin", "node_modules/.bin")
 
 
-class Arguments(Struct):
+class DiagnosticsArguments(Struct):
     path: str = ""
     languages: tuple[str, ...] = ()
 
 
-async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
-    if bench.sandbox.is_hidden(arguments.path.replace("\0", ""), bench.gate.access):
+async def _run(context: ToolContext, call: ActiveCall, arguments: DiagnosticsArguments) -> None:
+    if context.sandbox.is_hidden(arguments.path.replace("\0", ""), context.gate.access):
         raise RefoldError("That path is hidden from you.")
-    folder = command.folder_in(bench.workspace, arguments.path)
+    folder = command.folder_in(context.workspace, arguments.path)
     found = [name for name, (signs, _) in _LANGUAGES.items() if _has_any(folder, signs)]
     languages = [name.lower() for name in arguments.languages] or found
     if not languages or not _LANGUAGES.keys() >= set(languages):
@@ -43,7 +43,7 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
     checks = []
     for language in dict.fromkeys(languages):
         choices = _LANGUAGES[language][1]
-        if check := next(filter(None, (_installed(bench, folder, c) for c in choices)), None):
+        if check := next(filter(None, (_installed(context, folder, c) for c in choices)), None):
             checks.append(f"echo {shlex.quote(f'$ {check}')}; {check} || status=$?")
         else:
             names = ", ".join(choice.split()[0] for choice in choices)
@@ -51,21 +51,21 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
     if not checks:
         raise RefoldError("Nothing was checked.")
     script = "\n".join(["status=0", *checks, 'test "$status" = 0'])
-    run = command.Arguments(script, yield_time_ms=command.MAX_WAIT_MS, timeout_ms=LIMIT_MS)
-    await command.run(bench, call, run, folder)
+    run = command.ExecArguments(script, yield_time_ms=command.MAX_WAIT_MS, timeout_ms=LIMIT_MS)
+    await command.run(context, call, run, folder)
 
 
 def _has_any(folder: Path, patterns: tuple[str, ...]) -> bool:
     return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
-def _installed(bench: Bench, folder: Path, check: str) -> str | None:
+def _installed(context: ToolContext, folder: Path, check: str) -> str | None:
     """The check, with the project's own copy of its program if there is one."""
     program, _, rest = check.partition(" ")
-    own = [str(base / name) for base in (folder, bench.workspace) for name in _OWN_PROGRAMS]
+    own = [str(base / name) for base in (folder, context.workspace) for name in _OWN_PROGRAMS]
     if path := shutil.which(program, path=os.pathsep.join(own)):
         return f"{shlex.quote(os.path.relpath(path, folder))} {rest}".strip()
-    return check if shutil.which(program, path=bench.sandbox.environment.get("PATH")) else None
+    return check if shutil.which(program, path=context.sandbox.environment.get("PATH")) else None
 
 
 LANGUAGE_DIAGNOSTICS = Tool(
@@ -75,6 +75,6 @@ LANGUAGE_DIAGNOSTICS = Tool(
         f"folder at path: {', '.join(_LANGUAGES)}.",
         parameters=schema([], path=TEXT, languages={"type": "array", "items": TEXT}),
     ),
-    Arguments,
+    DiagnosticsArguments,
     _run,
 )

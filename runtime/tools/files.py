@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
-from refold.events.secrets import Secrets
+from refold.events.secrets.known_keys import Secrets
 from refold.events.values import ToolSpec
-from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, Bench, Call, Tool, schema
-from refold.sandbox import search
-from refold.sandbox.browse import READ_BYTES, Bounds, open_text
+from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, ActiveCall, Tool, ToolContext, schema
+from refold.sandbox.files import search
+from refold.sandbox.files.browse import READ_BYTES, Bounds, open_text
 
 PAGE_LINES = 500
 _PAGE_CHARS = HEAD_CHARS + TAIL_CHARS  # The model is shown this much whole.
@@ -38,7 +38,7 @@ class ListArguments(Struct):
     limit: _Positive = 200
 
 
-class SearchArguments(Struct):
+class SearchFilesArguments(Struct):
     query: Annotated[str, Meta(min_length=1, max_length=1000)]
     path: str = "."
     glob: _Short = ""
@@ -46,13 +46,13 @@ class SearchArguments(Struct):
     limit: _Positive = 100
 
 
-async def _read(bench: Bench, call: Call, arguments: ReadArguments) -> None:
-    path, first = _bounds(bench).resolve(arguments.path), arguments.line_start
+async def _read(context: ToolContext, call: ActiveCall, arguments: ReadArguments) -> None:
+    path, first = _bounds(context).resolve(arguments.path), arguments.line_start
     last = arguments.line_end or first + PAGE_LINES - 1
     if last < first:
         raise RefoldError("line_end comes before line_start.")
     call.output, note = await anyio.to_thread.run_sync(
-        _page, path, first, last, bench.journal.secrets, abandon_on_cancel=True
+        _page, path, first, last, context.journal.secrets, abandon_on_cancel=True
     )
     if note:
         call.notes.append(note)
@@ -77,8 +77,8 @@ def _page(path: Path, first: int, last: int, secrets: Secrets) -> tuple[str, str
     return page, "" if page else f"The file has {number} lines."
 
 
-async def _list(bench: Bench, call: Call, arguments: ListArguments) -> None:
-    bounds = _bounds(bench)
+async def _list(context: ToolContext, call: ActiveCall, arguments: ListArguments) -> None:
+    bounds = _bounds(context)
     start, most = bounds.resolve(arguments.path), min(arguments.limit, 2000)
     with anyio.move_on_after(search.LIMIT_S):
         found = bounds.walk(start, arguments.pattern, anyio.from_thread.check_cancelled)
@@ -87,10 +87,10 @@ async def _list(bench: Bench, call: Call, arguments: ListArguments) -> None:
     raise RefoldError("The folder is too large to go through. Give a narrower path.")
 
 
-async def _search(bench: Bench, call: Call, arguments: SearchArguments) -> None:
-    bounds, most = _bounds(bench), min(arguments.limit, 1000)
+async def _search(context: ToolContext, call: ActiveCall, arguments: SearchFilesArguments) -> None:
+    bounds, most = _bounds(context), min(arguments.limit, 1000)
     pattern = re.escape(arguments.query) if arguments.literal else arguments.query
-    start, keys = str(bounds.resolve(arguments.path)), tuple(bench.journal.secrets)
+    start, keys = str(bounds.resolve(arguments.path)), tuple(context.journal.secrets)
     hits, ended = await search.run(
         search.Search(bounds, start, pattern, arguments.glob, most + 1, keys)
     )
@@ -100,7 +100,7 @@ async def _search(bench: Bench, call: Call, arguments: SearchArguments) -> None:
     _fill(call, hits, most)
 
 
-def _fill(call: Call, lines: Iterable[str], most: int) -> None:
+def _fill(call: ActiveCall, lines: Iterable[str], most: int) -> None:
     for count, line in enumerate(lines):
         if count == most or len(call.output) + len(line) >= _PAGE_CHARS:
             call.notes.append(f"Only the first {count} are shown. Narrow it down for the rest.")
@@ -110,10 +110,10 @@ def _fill(call: Call, lines: Iterable[str], most: int) -> None:
         call.notes.append("Nothing was found. What git ignores is left out, unless path names it.")
 
 
-def _bounds(bench: Bench) -> Bounds:
-    access = replace(bench.gate.access, sandbox="workspace-write")
-    roots = (bench.workspace, *bench.sandbox.writable_paths(access))
-    hidden = bench.sandbox.hidden_paths(access)
+def _bounds(context: ToolContext) -> Bounds:
+    access = replace(context.gate.access, sandbox="workspace-write")
+    roots = (context.workspace, *context.sandbox.writable_paths(access))
+    hidden = context.sandbox.hidden_paths(access)
     return Bounds(tuple(map(str, roots)), tuple(map(str, hidden)))
 
 
@@ -145,7 +145,7 @@ SEARCH_FILES = Tool(
         "under path that git does not ignore. Start with (?i) to ignore case.",
         parameters=schema(["query"], query=TEXT, path=TEXT, glob=TEXT, literal=FLAG, limit=NUMBER),
     ),
-    SearchArguments,
+    SearchFilesArguments,
     _search,
     read_only=True,
 )

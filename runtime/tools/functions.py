@@ -12,7 +12,7 @@ from docstring_parser import parse
 
 from refold.events.errors import UsageError
 from refold.events.values import ToolSpec
-from refold.runtime.tools.added import Piece, Returned, added_tool
+from refold.runtime.tools.external_calls import Piece, Returned, added_tool
 from refold.runtime.tools.tool import Tool
 
 _NAME = re.compile(r"(?!mcp__)[A-Za-z0-9_-]{1,64}")

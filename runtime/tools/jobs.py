@@ -10,12 +10,12 @@ import anyio
 
 from refold.events.access import Access
 from refold.events.errors import RefoldError
-from refold.events.journal import Journal
+from refold.events.log.journal import Journal
 from refold.events.types import ConnectionMade, JobEnded, JobStarted
 from refold.events.values import Confinement
-from refold.runtime.checkpointer import Checkpointer
+from refold.runtime.session.checkpointer import Checkpointer
 from refold.runtime.tools.output import OutputRecorder
-from refold.sandbox import commands
+from refold.sandbox.exec import Exit, Prepared, Process
 
 MAX_JOBS = 32
 _LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
@@ -37,7 +37,7 @@ class Job:
         self.confinement = confinement
         self.output = OutputRecorder(journal)
         self.id: int | None = None  # Once it has outlived its call.
-        self.process: commands.Job | None = None
+        self.process: Process | None = None
         self.has_terminal = False
         self.timed_out_after_s: float | None = None
         self.exit_reported = False
@@ -49,11 +49,11 @@ class Job:
         return self.process is not None and self.process.alive
 
     @property
-    def exit(self) -> commands.Exit | None:
+    def exit(self) -> Exit | None:
         return self.process.exit if self.process else None
 
     async def start(
-        self, prepared: commands.Prepared, *, stdin: bool, tty: bool, timeout_s: float | None
+        self, prepared: Prepared, *, stdin: bool, tty: bool, timeout_s: float | None
     ) -> None:
         self.has_terminal = tty
         self.process = await prepared.start(
@@ -89,11 +89,11 @@ class Job:
             self.process.close_stdin()
 
     @property
-    def untold(self) -> tuple[str, ...]:
+    def pending_notes(self) -> tuple[str, ...]:
         return self.exit.notes[self._notes_reported :] if self.exit else ()
 
     def new_notes(self) -> tuple[str, ...]:
-        notes = self.untold
+        notes = self.pending_notes
         self._notes_reported += len(notes)
         return notes
 
@@ -178,7 +178,7 @@ class Jobs:
             job = self._by_id.get(number) or self._dropped.pop(number, None)
             code = job.exit.code if job and job.exit else None
             gone = job is None or number in cut_off
-            note = " ".join(job.untold) if job else ""
+            note = " ".join(job.pending_notes) if job else ""
             self._journal.append(JobEnded(job=number, exit_code=code, with_refold=gone, note=note))
 
     async def aclose(self) -> None:

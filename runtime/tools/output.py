@@ -3,8 +3,8 @@
 import codecs
 
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
-from refold.events.journal import Journal
-from refold.events.secrets import MaskedStream
+from refold.events.log.journal import Journal
+from refold.events.secrets.known_keys import MaskedStream
 from refold.events.types import ToolOutput
 from refold.events.values import Stored
 

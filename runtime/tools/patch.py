@@ -11,74 +11,76 @@ from refold.events.errors import RefoldError
 from refold.events.files import FileChange, some_paths
 from refold.events.types import PatchApplied, PatchStarted, ToolStarted
 from refold.events.values import PatchedFile, ToolSpec
-from refold.runtime.tools.tool import Bench, Call, Tool, schema
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, schema
 
 if TYPE_CHECKING:
     from refold.sandbox.patches import PatchPlan
 
 
-class Arguments(Struct):
+class PatchArguments(Struct):
     input: str
 
 
-async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
-    await apply(bench, call, arguments.input, bench.workspace)
+async def _run(context: ToolContext, call: ActiveCall, arguments: PatchArguments) -> None:
+    await apply(context, call, arguments.input, context.workspace)
 
 
-async def apply(bench: Bench, call: Call, text: str, folder: Path) -> None:
-    journal, checkpoints = bench.journal, bench.checkpoints
-    approved = await _approved(bench, call, text, folder)
+async def apply(context: ToolContext, call: ActiveCall, text: str, folder: Path) -> None:
+    journal, checkpoints = context.journal, context.checkpoints
+    approved = await _approved(context, call, text, folder)
     async with checkpoints.locked():
         await checkpoints.before()
         journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.spec.name))
-        plan = _plan(bench, text, folder)
+        plan = _plan(context, text, folder)
         if approved is not None and (moved := set(plan.changes) ^ set(approved)):
             raise RefoldError(
                 f"{some_paths(change.path for change in moved)} changed while approval was "
                 "pending. Nothing was written. Read it again first, and keep the new work."
             )
         await checkpoints.before(also=[change.path for change in plan.changes])
-        _refuse_stale_deletions(bench, text, plan.changes)
-        write(bench, call.id, plan.changes, plan.files)
+        _refuse_stale_deletions(context, text, plan.changes)
+        write(context, call.id, plan.changes, plan.files)
     call.output = plan.summary
 
 
 def write(
-    bench: Bench,
+    context: ToolContext,
     call_id: str,
     changes: tuple[FileChange, ...],
     files: tuple[PatchedFile, ...],
     task: str = "",
 ) -> None:
     """With the workspace locked, and after a look that covers these paths."""
-    from refold.sandbox.files import write_changes
+    from refold.sandbox.files.transaction import write_changes
 
-    journal = bench.journal
+    journal = context.journal
     started = journal.append(PatchStarted(call_id=call_id, changes=changes, task=task))
     journal.sync()
-    write_changes(bench.workspace, changes, journal.blobs)
+    write_changes(context.workspace, changes, journal.blobs)
     journal.append(PatchApplied(call_id=call_id, files=files))
-    bench.checkpoints.after_patch(started)
+    context.checkpoints.after_patch(started)
 
 
 async def _approved(
-    bench: Bench, call: Call, text: str, folder: Path
+    context: ToolContext, call: ActiveCall, text: str, folder: Path
 ) -> Sequence[FileChange] | None:
     """The very changes that may be made. None if any may."""
-    if not await bench.gate.judges_patches(call.id):
+    if not await context.gate.judges_patches(call.id):
         return None
-    changes = _plan(bench, text, folder).changes
-    await bench.gate.patch(call.id, changes, lambda: diff_of(bench, changes))
+    changes = _plan(context, text, folder).changes
+    await context.gate.patch(call.id, changes, lambda: diff_of(context, changes))
     return changes
 
 
-def _plan(bench: Bench, text: str, folder: Path) -> "PatchPlan":
+def _plan(context: ToolContext, text: str, folder: Path) -> "PatchPlan":
     from refold.sandbox.patches import PatchError, plan_patch
 
-    access = bench.gate.access
+    access = context.gate.access
     try:
-        hidden = bench.hidden_paths()
-        return plan_patch(text, bench.workspace, bench.journal.blobs, folder=folder, hidden=hidden)
+        hidden = context.hidden_paths()
+        return plan_patch(
+            text, context.workspace, context.journal.blobs, folder=folder, hidden=hidden
+        )
     except PatchError as error:
         reaches_out = access.writable or access.sandbox == "danger-full-access"
         if reaches_out and "outside the workspace" in str(error):
@@ -86,22 +88,22 @@ def _plan(bench: Bench, text: str, folder: Path) -> "PatchPlan":
         raise
 
 
-def diff_of(bench: Bench, changes: Sequence[FileChange]) -> str:
-    from refold.runtime.changes.unified import file_diff
+def diff_of(context: ToolContext, changes: Sequence[FileChange]) -> str:
+    from refold.runtime.history.unified_diff import file_diff
 
-    diff = b"".join(file_diff(change, bench.journal.blobs, binary=False) for change in changes)
-    return bench.journal.secrets.mask(diff.decode(errors="replace"))
+    diff = b"".join(file_diff(change, context.journal.blobs, binary=False) for change in changes)
+    return context.journal.secrets.mask(diff.decode(errors="replace"))
 
 
-def _refuse_stale_deletions(bench: Bench, text: str, changes: Sequence[FileChange]) -> None:
+def _refuse_stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChange]) -> None:
     """An edit must match the file as it is now, but deleting or replacing it need not."""
     deleted = {Path(name.strip()).name for name in re.findall(r"\*\*\* Delete File:(.*)", text)}
     if not (paths := {change.path for change in changes if Path(change.path).name in deleted}):
         return
     from refold.runtime.tools.stale import REFUSAL, unseen
 
-    recorded = bench.checkpoints.unseen_when_recorded
-    stale = unseen(bench.journal.state, paths) if recorded is None else paths & recorded
+    recorded = context.checkpoints.unseen_when_recorded
+    stale = unseen(context.journal.state, paths) if recorded is None else paths & recorded
     if stale:
         raise RefoldError(
             f"{REFUSAL} {some_paths(stale, 20)} since you looked. Nothing was "
@@ -130,6 +132,6 @@ to match in one place only.""",
         parameters=schema(["input"], input={"type": "string"}),
         freeform=True,
     ),
-    Arguments,
+    PatchArguments,
     _run,
 )

@@ -7,18 +7,18 @@ from msgspec import Meta, Struct
 from refold.events.errors import RefoldError
 from refold.events.types import PlanUpdated, ToolStarted
 from refold.events.values import PlanStep, ToolSpec
-from refold.runtime.tools.tool import Bench, Call, Tool, schema
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, schema
 
 
-class Arguments(Struct):
+class PlanArguments(Struct):
     plan: Annotated[tuple[PlanStep, ...], Meta(min_length=1, max_length=30)]
 
 
-async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
+async def _run(context: ToolContext, call: ActiveCall, arguments: PlanArguments) -> None:
     if sum(step.status == "in_progress" for step in arguments.plan) > 1:
         raise RefoldError("At most one step may be in_progress.")
-    bench.journal.append(ToolStarted(call_id=call.id, tool=UPDATE_PLAN.spec.name))
-    bench.journal.append(PlanUpdated(steps=arguments.plan))
+    context.journal.append(ToolStarted(call_id=call.id, tool=UPDATE_PLAN.spec.name))
+    context.journal.append(PlanUpdated(steps=arguments.plan))
     call.output = "Plan updated."
 
 
@@ -34,6 +34,6 @@ UPDATE_PLAN = Tool(
         "keep one step in_progress.",
         parameters=schema(["plan"], plan={"type": "array", "items": _STEP}),
     ),
-    Arguments,
+    PlanArguments,
     _run,
 )

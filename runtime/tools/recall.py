@@ -9,28 +9,28 @@ from msgspec import Meta, Struct
 
 from refold.events.errors import RefoldError
 from refold.events.history import Item, Step, Summary, texts_of, without
-from refold.events.journal import Journal
-from refold.events.reader import LogReader
+from refold.events.log.journal import Journal
+from refold.events.log.reader import LogReader
 from refold.events.types import ToolFinished, ToolOutput
 from refold.events.values import ToolSpec
-from refold.runtime.tools.tool import NUMBER, TEXT, Bench, Call, Tool, schema
+from refold.runtime.tools.tool import NUMBER, TEXT, ActiveCall, Tool, ToolContext, schema
 
 PAGE_CHARS = 20_000
 _MOST_HITS = 40
 _AROUND_CHARS = 150
 
 
-class Arguments(Struct):
+class RecallArguments(Struct):
     seq: int | None = None
     offset: Annotated[int, Meta(ge=0)] = 0
     query: Annotated[str, Meta(max_length=_AROUND_CHARS)] = ""
 
 
-async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
+async def _run(context: ToolContext, call: ActiveCall, arguments: RecallArguments) -> None:
     seq, offset, query = arguments.seq, arguments.offset, arguments.query
     if seq is None and not query:
         raise RefoldError("Give a query, a seq, or both.")
-    texts = _texts(bench.journal, seq)
+    texts = _texts(context.journal, seq)
     if query:
         found = (hit for at, text in texts for hit in _hits(at, text, query, offset))
         hits = list(islice(found, _MOST_HITS + 1))
@@ -47,11 +47,11 @@ async def _run(bench: Bench, call: Call, arguments: Arguments) -> None:
 
 def _texts(journal: Journal, seq: int | None) -> Iterator[tuple[int, str]]:
     """The text at `seq`, or else all that the context lacks. Only of this branch."""
-    talk = journal.state.conversation
-    current = [*talk.history, *([talk.step] if talk.step else [])]
+    conversation = journal.state.conversation
+    current = [*conversation.history, *([conversation.step] if conversation.step else [])]
     in_context = {item.seq for item in current}
     shortened = set()
-    for item in _with_replaced(current, talk.excluded):
+    for item in _with_replaced(current, conversation.excluded):
         results = item.results if isinstance(item, Step) else ()
         long = {result.finished.seq for result in results if result.printed.omitted}
         for at, text in texts_of(item):
@@ -103,7 +103,7 @@ RECALL = Tool(
         "output. query finds the lines that contain it; seq reads one item, a page from offset.",
         parameters=schema([], query=TEXT, seq=NUMBER, offset=NUMBER),
     ),
-    Arguments,
+    RecallArguments,
     _run,
     read_only=True,
 )

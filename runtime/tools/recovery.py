@@ -7,8 +7,8 @@ from refold.events.files import some_paths
 from refold.events.state import Running
 from refold.events.types import PatchStarted, ToolStarted
 from refold.runtime.tools.command import MAX_WAIT_MS
-from refold.runtime.tools.tool import Bench
-from refold.sandbox import commands
+from refold.runtime.tools.tool import ToolContext
+from refold.sandbox.exec import commands_ended_at, commands_lost_by, recover
 
 _UNKNOWN = (
     "refold was stopped while this call was running, so its outcome is unknown. It was not run "
@@ -16,35 +16,35 @@ _UNKNOWN = (
 )
 
 
-async def settle(bench: Bench, running: Running) -> list[str]:
+async def recover_call(context: ToolContext, running: Running) -> list[str]:
     """Log what it did to files. Returns notes for the model."""
-    async with bench.checkpoints.locked():
+    async with context.checkpoints.locked():
         if running.patch:
-            return [_UNKNOWN, *_settle_patch(bench, running.patch, running.patch_applied)]
+            return [_UNKNOWN, *_recover_patch(context, running.patch, running.patch_applied)]
         if running.started.may_write:
-            return [_UNKNOWN, *await _settle_command(bench, running.started)]
+            return [_UNKNOWN, *await _recover_command(context, running.started)]
     return [_UNKNOWN]
 
 
-def _settle_patch(bench: Bench, patch: PatchStarted, applied: bool) -> list[str]:
+def _recover_patch(context: ToolContext, patch: PatchStarted, applied: bool) -> list[str]:
     from refold.sandbox.checkpoints.restore import settle_and_merge
 
     if applied:
-        bench.checkpoints.log_patch(patch)
+        context.checkpoints.log_patch(patch)
         return ["The patch itself was applied."]
     backwards = [change.reversed() for change in patch.changes]
-    left = settle_and_merge(bench.workspace, backwards, bench.journal.blobs)
+    left = settle_and_merge(context.workspace, backwards, context.journal.blobs)
     return ["What the patch had written was taken back.", *_naming("Changed again since", left)]
 
 
-async def _settle_command(bench: Bench, started: ToolStarted) -> list[str]:
-    session = bench.journal.path.stem
-    ended_ns = commands.commands_ended_at(bench.home.folder, session)
+async def _recover_command(context: ToolContext, started: ToolStarted) -> list[str]:
+    session = context.journal.path.stem
+    ended_ns = commands_ended_at(context.home.folder, session)
     if started.command is None:  # An added tool. Nothing tells its writes from the user's since.
         ended_ns = 1
-    notes = commands.recover(bench.workspace, bench.home.folder, session)
-    ended_ns = ended_ns or _over_by(started, commands.commands_lost_by(bench.home.folder, session))
-    changes = await bench.checkpoints.after_crash(started, ended_ns)
+    notes = recover(context.workspace, context.home.folder, session)
+    ended_ns = ended_ns or _over_by(started, commands_lost_by(context.home.folder, session))
+    changes = await context.checkpoints.after_crash(started, ended_ns)
     return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]
 
 

@@ -19,16 +19,16 @@ from refold.events.types import (
     ToolStarted,
 )
 from refold.events.values import ToolCall
+from refold.runtime.concurrency import background_tasks
+from refold.runtime.features.subagents.tool import DELEGATE
 from refold.runtime.permissions.gate import Denied
-from refold.runtime.pump import alongside
 from refold.runtime.tools import command, recovery, tools_for
-from refold.runtime.tools.delegate import DELEGATE
 from refold.runtime.tools.jobs import Job
-from refold.runtime.tools.tool import Bench, Call, Tool, Work
-from refold.sandbox.commands import SandboxUnavailable
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, Work
+from refold.sandbox.exec import SandboxUnavailable
 
 if TYPE_CHECKING:
-    from refold.runtime.extensions.hooks import Hooks
+    from refold.runtime.features.hooks.hooks import Hooks
 
 SIDE_BY_SIDE = 4
 _INTERRUPTED = "The user interrupted this call. It may have done part of its work."
@@ -37,59 +37,59 @@ _INTERRUPTED = "The user interrupted this call. It may have done part of its wor
 class _Reader(NamedTuple):
     """A call that has been logged as started, and whose work appends no event."""
 
-    call: Call
+    call: ActiveCall
     work: Work
     job: Job | None
     done: anyio.Event
 
 
 class ToolRunner:
-    def __init__(self, bench: Bench, hooks: "Hooks | None" = None) -> None:
-        self._bench, self._journal, self._hooks = bench, bench.journal, hooks
+    def __init__(self, context: ToolContext, hooks: "Hooks | None" = None) -> None:
+        self._context, self._journal, self._hooks = context, context.journal, hooks
 
     async def run(self, first: ToolCall) -> None:
         if not await self._run_readers():
             await self._run_alone(first)
 
     async def recover(self, running: Running) -> None:
-        notes = await recovery.settle(self._bench, running)
-        call = Call(running.started.call_id, running.started.tool, "unknown", notes=notes)
+        notes = await recovery.recover_call(self._context, running)
+        call = ActiveCall(running.started.call_id, running.started.tool, "unknown", notes=notes)
         if call.tool == DELEGATE.spec.name:
-            from refold.runtime.team.recovery import recover
+            from refold.runtime.features.subagents.recovery import recover
 
-            await recover(self._bench, call)
+            await recover(self._context, call)
         self._finish(call)
 
     async def recover_hook(self, started: HookStarted) -> None:
         if started.confinement:
-            await recovery.settle(self._bench, Running(started.as_call))
+            await recovery.recover_call(self._context, Running(started.as_call))
         self._journal.append(HookFinished(outcome="unknown"))
 
     async def finish_rollback(self, plan: RollbackStarted) -> None:
-        from refold.runtime.travel import rollback
+        from refold.runtime.history import rollback
 
-        async with self._bench.checkpoints.locked():
-            rollback.finish(self._journal, self._bench.workspace, plan)
+        async with self._context.checkpoints.locked():
+            rollback.finish(self._journal, self._context.workspace, plan)
 
     async def finish_adoption(self, plan: AdoptionStarted) -> None:
-        from refold.runtime.travel import adoption
+        from refold.runtime.history import adoption
 
-        async with self._bench.checkpoints.locked():
-            adoption.finish(self._journal, self._bench.workspace, plan)
+        async with self._context.checkpoints.locked():
+            adoption.finish(self._journal, self._context.workspace, plan)
 
     async def _run_alone(self, requested: ToolCall) -> None:
-        bench, call = self._bench, Call(requested.id, requested.name)
+        context, call = self._context, ActiveCall(requested.id, requested.name)
         try:
             with _reporting_to(call):
                 tool, arguments = self._resolve(requested)
-                await bench.jobs.catch_up()
+                await context.jobs.catch_up()
                 if self._hooks:
                     requested = await self._hooks.before_tool(requested)
                     tool, arguments = self._resolve(requested)
-                await bench.gate.tool(requested, tool.asks)
+                await context.gate.tool(requested, tool.asks)
                 if tool.read_only:
                     await self._begin_reading(tool, call)
-                await tool.run(bench, call, arguments)
+                await tool.run(context, call, arguments)
         except anyio.get_cancelled_exc_class():
             if self._journal.state.conversation.running:
                 self._finish(call, interrupted=True)
@@ -111,7 +111,7 @@ class ToolRunner:
                     break
                 readers.append(reader)
             began = bool(readers)
-            async with alongside(*(partial(_work, reader) for reader in readers)):
+            async with background_tasks(*(partial(_work, reader) for reader in readers)):
                 while readers:
                     await readers[0].done.wait()
                     self._finish_reader(readers.pop(0))
@@ -126,23 +126,25 @@ class ToolRunner:
             tool, arguments = self._resolve(requested)
             if self._hooks and self._hooks.watch(requested):
                 return False
-            gate = self._bench.gate
+            gate = self._context.gate
             if gate.judge.tool(requested.name, gate.case).answer == "allow" and not tool.asks:
                 is_command = tool is command.EXEC_COMMAND
-                return command.is_reader(self._bench, arguments) if is_command else tool.read_only
+                return command.is_reader(self._context, arguments) if is_command else tool.read_only
         return False
 
     async def _begin(self, requested: ToolCall) -> _Reader | None:
         """None if it must wait its turn: it may write, needs the user, or cannot start."""
         if not self._only_reads(requested):
             return None
-        bench, call = self._bench, Call(requested.id, requested.name)
+        context, call = self._context, ActiveCall(requested.id, requested.name)
         tool, arguments = self._resolve(requested)
         try:
             if tool.read_only:
                 await self._begin_reading(tool, call)
-                return _Reader(call, partial(tool.run, bench, call, arguments), None, anyio.Event())
-            began = await command.begin_reader(bench, call, arguments)
+                return _Reader(
+                    call, partial(tool.run, context, call, arguments), None, anyio.Event()
+                )
+            began = await command.begin_reader(context, call, arguments)
         except StorageError:
             raise
         except RefoldError:
@@ -152,19 +154,19 @@ class ToolRunner:
         job, work = began
         return _Reader(call, work, job, anyio.Event())
 
-    async def _begin_reading(self, tool: Tool, call: Call) -> None:
+    async def _begin_reading(self, tool: Tool, call: ActiveCall) -> None:
         if tool.shows_files:
-            await self._bench.checkpoints.before()
+            await self._context.checkpoints.before()
         self._journal.append(ToolStarted(call_id=call.id, tool=call.tool))
 
     def _finish_reader(self, reader: _Reader) -> None:
         if reader.job:
-            command.report(self._bench, reader.call, reader.job)
+            command.report(self._context, reader.call, reader.job)
         self._finish(reader.call, interrupted=not reader.done.is_set())
 
     def _resolve(self, call: ToolCall) -> tuple[Tool, Any]:
         offered = [spec.name for spec in self._journal.state.tools]
-        tool = (self._bench.added | tools_for(self._bench.gate.access)).get(call.name)
+        tool = (self._context.added | tools_for(self._context.gate.access)).get(call.name)
         if call.name not in offered or not tool:
             raise RefoldError(
                 f"There is no tool {call.name[:80]!r}. The tools: {', '.join(offered)}."
@@ -184,8 +186,8 @@ class ToolRunner:
             problem = f"The arguments are not valid JSON, and may have been cut off: {error}"
         raise RefoldError(f"{problem[:500]}. Nothing was run.")
 
-    def _finish(self, call: Call, *, interrupted: bool = False) -> None:
-        self._bench.jobs.log_connections()
+    def _finish(self, call: ActiveCall, *, interrupted: bool = False) -> None:
+        self._context.jobs.log_connections()
         self._journal.append(
             ToolFinished(
                 call_id=call.id,
@@ -205,7 +207,7 @@ async def _work(reader: _Reader) -> None:
 
 
 @contextmanager
-def _reporting_to(call: Call) -> Iterator[None]:
+def _reporting_to(call: ActiveCall) -> Iterator[None]:
     """A failure becomes a result that the model reads, unless nothing more can be logged."""
     try:
         yield

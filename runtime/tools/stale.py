@@ -26,9 +26,11 @@ def unseen(state: State, paths: Collection[str]) -> set[str]:
 
 
 def _is_named_after(state: State, path: str, seq: int) -> bool:
-    talk, name = state.conversation, Path(path).name
+    conversation, name = state.conversation, Path(path).name
     spellings = name, json.dumps(name)[1:-1]
-    for step in (item for item in (*talk.context, talk.step) if isinstance(item, Step)):
+    for step in (
+        item for item in (*conversation.context, conversation.step) if isinstance(item, Step)
+    ):
         for call, result in zip(step.reply.calls, step.results, strict=False):
             finished = result.finished
             has_run = call.name != "apply_patch" and finished.outcome in ("ok", "failed", "running")

@@ -7,32 +7,32 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from refold.events.home import Home
-from refold.events.journal import Journal
+from refold.events.log.journal import Journal
+from refold.events.store.home import Home
 from refold.events.types import Outcome
 from refold.events.values import Image, ToolCall, ToolSpec
-from refold.runtime.accounts.keys import Keys
-from refold.runtime.checkpointer import Checkpointer, OnWait
-from refold.runtime.extensions.setup import Setup
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Approver
-from refold.runtime.settings import Settings
+from refold.runtime.project.config import ProjectConfig
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings import Settings
+from refold.runtime.session.checkpointer import Checkpointer, OnWait
 from refold.runtime.tools.jobs import Jobs
-from refold.sandbox.commands import Sandbox
+from refold.sandbox.exec import Sandbox
 
 if TYPE_CHECKING:
     import httpx
 
-    from refold.runtime.index import CodeIndex
+    from refold.runtime.features.search.code_index import CodeIndex
 
 Work = Callable[[], Awaitable[None]]
 TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 
 
-class Lead(NamedTuple):
+class SubagentContext(NamedTuple):
     """What a session needs to start subagents. A subagent has none."""
 
-    setup: Setup
+    project_config: ProjectConfig
     environment: Mapping[str, str]
     transport: "httpx.AsyncBaseTransport | None"
     approver: Approver | None
@@ -42,7 +42,7 @@ class Lead(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bench:
+class ToolContext:
     journal: Journal
     home: Home
     workspace: Path
@@ -51,7 +51,7 @@ class Bench:
     settings: Settings
     keys: Keys
     approver: Approver | None = None
-    lead: Lead | None = None
+    subagent_context: SubagentContext | None = None
     added: dict[str, "Tool"] = field(default_factory=dict)  # Those on offer that are not our own.
     closing: ExitStack = field(default_factory=ExitStack)  # What ends with the session.
 
@@ -65,7 +65,7 @@ class Bench:
 
     @cached_property
     def code_index(self) -> "CodeIndex":
-        from refold.runtime.index import CodeIndex
+        from refold.runtime.features.search.code_index import CodeIndex
 
         index = CodeIndex(self.workspace, self.home, self.settings, self.keys, self.hidden_paths)
         return self.closing.enter_context(index)
@@ -77,7 +77,7 @@ class Bench:
 
 
 @dataclass
-class Call:
+class ActiveCall:
     """One call. Its tool fills in the result as it goes, so an interrupt keeps what is known."""
 
     id: str
@@ -93,7 +93,7 @@ class Call:
 class Tool:
     spec: ToolSpec
     arguments: type  # A Struct. Calls that do not fit it go back to the model as errors.
-    run: Callable[[Bench, Call, Any], Awaitable[None]]
+    run: Callable[[ToolContext, ActiveCall, Any], Awaitable[None]]
     # It changes nothing, so it may run beside others, in a task of its own. The runner logs its
     # start, and `run` only fills in the call: it appends no event.
     read_only: bool = False

@@ -16,7 +16,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from refold.events.disk import make_private_folder
+from refold.events.store.disk import make_private_folder
 
 FILES_MAX = 256  # For all the sessions in a process.
 SAVED_BYTES_MAX = 2**30  # After one call.

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from refold.events.blobs import BlobStore
-from refold.events.disk import write_all
 from refold.events.errors import BlobError, RefoldError, UsageError
 from refold.events.files import FileState, decode_path
-from refold.sandbox.checkpoints.reading import stamp_of
-from refold.sandbox.files import FileError, split_path
-from refold.sandbox.removal import remove
+from refold.events.store.blobs import BlobStore
+from refold.events.store.disk import write_all
+from refold.sandbox.files.remove import remove
+from refold.sandbox.files.safe_read import stamp_of
+from refold.sandbox.files.transaction import FileError, split_path
 
 
 def materialize(

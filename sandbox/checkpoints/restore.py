@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from refold.events.blobs import BlobStore, digest_of
 from refold.events.errors import BlobError
 from refold.events.files import FileChange, FileState, decode_path, encode_path
-from refold.sandbox.checkpoints.reading import READ_BYTES_MAX, read_file
-from refold.sandbox.files import (
+from refold.events.store.blobs import BlobStore, digest_of
+from refold.sandbox.files.safe_read import READ_BYTES_MAX, read_file
+from refold.sandbox.files.transaction import (
     FileError,
     StaleFileError,
     is_folder,

@@ -17,13 +17,13 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.events.blobs import digest_of
 from refold.events.files import Reason
-from refold.sandbox.checkpoints.findings import Findings
-from refold.sandbox.checkpoints.ignores import RULE_NAMES, Ignores
-from refold.sandbox.checkpoints.reading import is_settled, read_start, stamp_of
-from refold.sandbox.checkpoints.tree import ABSENT, Entry, Folder, Tree, join
+from refold.events.store.blobs import digest_of
+from refold.sandbox.checkpoints.scan_result import ScanResult
+from refold.sandbox.checkpoints.tree import ABSENT, FileEntry, FileTree, Folder, join
 from refold.sandbox.checkpoints.watch import Watcher
+from refold.sandbox.files.safe_read import is_stable, read_start, stamp_of
+from refold.sandbox.git.ignores import RULE_NAMES, Ignores
 
 _READ_LAST_BYTES = 256 * 1024  # Larger files wait, so that data cannot crowd out source code.
 _OUTGROWN_FACTOR = 5
@@ -32,7 +32,7 @@ _PROGRESS_EVERY = 500
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ESTALE)
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+class ScanLimits(Struct, frozen=True, kw_only=True):
     paths: int = 200_000  # Files, links and folders.
     total_bytes: int = 2 * 1024**3
     file_bytes: int = 20 * 1024**2
@@ -47,8 +47,8 @@ class Site(Struct, frozen=True):
 
     workspace: str
     own_folders: Set[str]
-    limits: Limits
-    tree: Tree
+    limits: ScanLimits
+    tree: FileTree
     ignores: Ignores
     watcher: Watcher
 
@@ -58,7 +58,7 @@ class Scan:
         self,
         site: Site,
         put: Callable[[bytes], str],
-        findings: Findings | None,
+        result: ScanResult | None,
         *,
         cached: Mapping[int, bytes] | None = None,
         progress: Callable[[int], None] | None = None,
@@ -66,7 +66,7 @@ class Scan:
         """`cached` is given to a session's first scan, which makes sure of every file's blob."""
         self._site, self._tree, self._limits = site, site.tree, site.limits
         self._put = put
-        self._findings = findings
+        self._result = result
         self._cached = cached
         self._progress = progress
         self._deadline = time.monotonic() + site.limits.scan_s
@@ -75,8 +75,8 @@ class Scan:
         # By folder: names whose stamp is not to be trusted.
         self._flagged: dict[str, set[str]] = {}
         self._visited: set[str] = set()
-        self._folders: deque[tuple[str, Entry | None, os.stat_result]] = deque()
-        self._large: list[tuple[int, str, Entry | None]] = []
+        self._folders: deque[tuple[str, FileEntry | None, os.stat_result]] = deque()
+        self._large: list[tuple[int, str, FileEntry | None]] = []
         self._new_rules: set[str] = set()
 
     def run(self, paths: Set[str]) -> None:
@@ -90,7 +90,7 @@ class Scan:
         if ignores.refresh() or self._new_rules:
             self._compare(
                 path
-                for path, reason in self._tree.gaps()
+                for path, reason in self._tree.uncovered_paths()
                 if reason == "ignored" and (ignores.tracked_in(path) or not self._is_ignored(path))
             )
 
@@ -124,7 +124,7 @@ class Scan:
         while self._folders:  # Breadth first: at a cap, it is the depths that go without.
             self._visit(*self._folders.popleft())
 
-    def _visit(self, path: str, old: Entry | None, status: os.stat_result) -> None:
+    def _visit(self, path: str, old: FileEntry | None, status: os.stat_result) -> None:
         self._visited.add(path)
         inode = (status.st_dev, status.st_ino)
         try:
@@ -140,7 +140,7 @@ class Scan:
                 self._record(path, old, ABSENT)
 
     def _compare_folder(
-        self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
+        self, path: str, descriptor: int, old: FileEntry | None, status: os.stat_result
     ) -> None:
         folder = self._tree.folders.setdefault(path, Folder())
         is_first_sight = folder.inode is None
@@ -164,7 +164,7 @@ class Scan:
         for name in sorted(names if listed is None else listed):
             self._check(path, descriptor, name, unlisted=unlisted)
 
-    def _why_not_list(self, path: str, old: Entry | None) -> Reason | None:
+    def _why_not_list(self, path: str, old: FileEntry | None) -> Reason | None:
         if old and old.reason == "over the cap":
             return old.reason
         if not path or (old and old.is_folder and not old.reason):
@@ -183,7 +183,9 @@ class Scan:
             names = {entry.name for entry in islice(found, room + 1)}
         return names if len(names) <= room else None
 
-    def _check(self, folder: str, descriptor: int, name: str, *, unlisted: Entry | None) -> None:
+    def _check(
+        self, folder: str, descriptor: int, name: str, *, unlisted: FileEntry | None
+    ) -> None:
         """Compare one name. `unlisted` is what was there if the tree has no entry for it."""
         path = join(folder, name)
         old = self._tree.folders[folder].entries.get(name, unlisted)
@@ -196,9 +198,9 @@ class Scan:
             self._record(path, old, self._after_failure(path, old, error))
             return
         if name.casefold() == ".git":
-            self._record(path, old, Entry(reason="git's own"))
+            self._record(path, old, FileEntry(reason="git's own"))
         elif path in self._site.own_folders:
-            self._record(path, old, Entry(reason="refold's own"))
+            self._record(path, old, FileEntry(reason="refold's own"))
         elif stat.S_ISDIR(status.st_mode):
             self._tree.set(path, old or ABSENT)  # It counts towards the cap from now.
             self._folders.append((path, old, status))
@@ -229,41 +231,41 @@ class Scan:
                 self._record(path, old, self._after_failure(path, old, error))
 
     def _check_file(
-        self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
+        self, path: str, descriptor: int, old: FileEntry | None, status: os.stat_result
     ) -> None:
         try:
             if stat.S_ISREG(status.st_mode):
                 new = self._file_entry(path, descriptor, old, status)
             elif stat.S_ISLNK(status.st_mode):
                 target = os.readlink(path.rpartition("/")[2], dir_fd=descriptor)
-                new = Entry(stat.S_IFLNK, os.fsencode(target), inode=status.st_ino)
+                new = FileEntry(stat.S_IFLNK, os.fsencode(target), inode=status.st_ino)
             else:
-                new = Entry(reason="special file")
+                new = FileEntry(reason="special file")
         except OSError as error:
             new = self._after_failure(path, old, error)
         self._record(path, old, new)
 
     def _file_entry(
-        self, path: str, descriptor: int, old: Entry | None, status: os.stat_result
-    ) -> Entry:
+        self, path: str, descriptor: int, old: FileEntry | None, status: os.stat_result
+    ) -> FileEntry:
         size, stamp = status.st_size, stamp_of(status)
         was_covered = bool(old and old.mode and not old.reason)
         reason = self._why_not_read(path, old, size, was_covered)
         # A file that outgrows its cover is stored one last time, so that this can be undone.
         if reason and not (was_covered and size <= self._limits.file_bytes * _OUTGROWN_FACTOR):
-            return Entry(stamp=stamp, reason=reason)
-        lasting_stamp = stamp if is_settled(status) else 0
+            return FileEntry(stamp=stamp, reason=reason)
+        lasting_stamp = stamp if is_stable(status) else 0
         digest = self._cached.get(stamp) if self._cached else None
         if digest is None:
             content = read_start(path.rpartition("/")[2], size, os.O_NOFOLLOW, descriptor)
             is_stored = self._cached is None and old and old.content.hex() == digest_of(content)
             digest = old.content if old and is_stored else bytes.fromhex(self._put(content))
         if reason:
-            return Entry(status.st_mode, digest, 0, stamp, reason)
-        return Entry(status.st_mode, digest, size, lasting_stamp, inode=status.st_ino)
+            return FileEntry(status.st_mode, digest, 0, stamp, reason)
+        return FileEntry(status.st_mode, digest, size, lasting_stamp, inode=status.st_ino)
 
     def _why_not_read(
-        self, path: str, old: Entry | None, size: int, was_covered: bool
+        self, path: str, old: FileEntry | None, size: int, was_covered: bool
     ) -> Reason | None:
         limits = self._limits
         if size > limits.file_bytes:
@@ -291,57 +293,57 @@ class Scan:
     def _is_spent(self) -> bool:
         return self._tree.count > self._limits.paths or time.monotonic() > self._deadline
 
-    def _after_failure(self, path: str, old: Entry | None, error: OSError) -> Entry:
+    def _after_failure(self, path: str, old: FileEntry | None, error: OSError) -> FileEntry:
         """The entry for a path that could not be read."""
         if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
             return ABSENT
         if error.errno != errno.EACCES:
             self._site.watcher.unwatched.add(path)  # It may pass, with no event to say so.
-        return old if old and error.errno in _REPLACED else Entry(reason="unreadable")
+        return old if old and error.errno in _REPLACED else FileEntry(reason="unreadable")
 
     def _record_folder(
         self,
         path: str,
-        old: Entry | None,
+        old: FileEntry | None,
         status: os.stat_result,
         reason: Reason | None,
         wanted: Set[str],
     ) -> None:
         """`wanted` are the names in it that are followed even if the folder is not covered."""
-        new = Entry(status.st_mode, stamp=stamp_of(status) if reason else 0, reason=reason)
+        new = FileEntry(status.st_mode, stamp=stamp_of(status) if reason else 0, reason=reason)
         self._tree.set(path, new)
-        if self._findings:
+        if self._result:
             touched = bool(old and old.stamp and old.stamp != stamp_of(status))
             if reason and (flagged := self._flagged.get(path, set()) - {""}):
                 touched = not flagged <= wanted
             # Making a folder that holds nothing covered is no change that could be undone.
             told = replace(new, mode=0) if reason and old == ABSENT and not wanted else new
-            self._findings.note(path, old, told, touched=touched)
+            self._result.note(path, old, told, touched=touched)
 
-    def _record(self, path: str, old: Entry | None, new: Entry) -> None:
+    def _record(self, path: str, old: FileEntry | None, new: FileEntry) -> None:
         """Record anything but a folder."""
         if path in self._tree.folders and not new.is_folder:
             self._forget_folder(path, new)
         folder, _, name = path.rpartition("/")
-        if self._findings and old != new:
+        if self._result and old != new:
             is_stamped = bool(old and old.stamp and old.stamp != new.stamp)
-            self._findings.note(path, old, new, touched=is_stamped or new == ABSENT)
+            self._result.note(path, old, new, touched=is_stamped or new == ABSENT)
         if name in RULE_NAMES and old != new and self._cached is None:
             self._new_rules.add(folder)
         above = self._tree.get(folder)
         self._tree.set(path, None if new == ABSENT and not (above and above.reason) else new)
 
-    def _forget_folder(self, path: str, successor: Entry) -> None:
+    def _forget_folder(self, path: str, successor: FileEntry) -> None:
         below = [path]
         for folder in below:
             inside = (join(folder, name) for name in self._tree.folders[folder].entries)
             below.extend(filter(self._tree.folders.__contains__, inside))
         for folder in reversed(below):
             entries, old = self._tree.folders[folder].entries, self._tree.get(folder)
-            if self._findings and old and old.reason and any(e.mode for e in entries.values()):
+            if self._result and old and old.reason and any(e.mode for e in entries.values()):
                 # It was not covered, but undo has to make it again for the paths that were.
                 new = successor if folder == path else ABSENT
-                self._findings.note(folder, replace(old, reason=None), new)
+                self._result.note(folder, replace(old, reason=None), new)
             for name, entry in list(entries.items()):
                 self._record(join(folder, name), entry, ABSENT)
                 self._tree.set(join(folder, name), None)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from refold.events.blobs import BlobStore, digest_of
-from refold.events.disk import make_private_folder, read_at_most
-from refold.sandbox.checkpoints.tree import Tree
+from refold.events.store.blobs import BlobStore, digest_of
+from refold.events.store.disk import make_private_folder, read_at_most
+from refold.sandbox.checkpoints.tree import FileTree
 
 _FILES_MIN = 200  # Fewer are read as quickly as the cache is.
 
@@ -26,7 +26,7 @@ class StatCache:
         if self.digests and (missing := blobs.renew(d.hex() for d in self.digests.values())):
             self.digests = {s: d for s, d in self.digests.items() if d.hex() not in missing}
 
-    def save(self, tree: Tree) -> None:
+    def save(self, tree: FileTree) -> None:
         digests = {
             entry.stamp: entry.content
             for entry in tree.entries()

@@ -6,22 +6,22 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from refold.events.blobs import BlobStore
 from refold.events.errors import RefoldError
 from refold.events.files import Covered, FileChange, FileRecord, Uncovered, decode_path
-from refold.events.manifest import read_inventory, write_manifest
-from refold.sandbox.checkpoints.arrivals import file_clock_ns
-from refold.sandbox.checkpoints.findings import Findings
-from refold.sandbox.checkpoints.ignores import Ignores
-from refold.sandbox.checkpoints.scan import Limits, Scan, Site
+from refold.events.store.blobs import BlobStore
+from refold.events.store.manifest import read_inventory, write_manifest
+from refold.sandbox.checkpoints.move_detection import file_clock_ns
+from refold.sandbox.checkpoints.scan import Scan, ScanLimits, Site
+from refold.sandbox.checkpoints.scan_result import ScanResult
 from refold.sandbox.checkpoints.stat_cache import StatCache
-from refold.sandbox.checkpoints.tree import Tree, is_plain
+from refold.sandbox.checkpoints.tree import FileTree, is_plain
 from refold.sandbox.checkpoints.watch import Watcher
+from refold.sandbox.git.ignores import Ignores
 
 Progress = Callable[[int], None]  # Is told how many paths have been seen, and may raise to stop.
 
 
-class Snapshot(Struct, frozen=True):
+class Baseline(Struct, frozen=True):
     manifest: str
     files: int
     head: str | None
@@ -29,7 +29,7 @@ class Snapshot(Struct, frozen=True):
     uncovered: tuple[Uncovered, ...]
 
 
-class Look(Struct, frozen=True):
+class DetectedChanges(Struct, frozen=True):
     """What to log. `resume` takes the three lists back in this order."""
 
     changes: tuple[FileChange, ...]
@@ -43,17 +43,17 @@ class Tracker:
     """For one thread at a time. After any error, `start` or `resume` it again."""
 
     def __init__(
-        self, workspace: Path, blobs: BlobStore, home: Path, limits: Limits | None = None
+        self, workspace: Path, blobs: BlobStore, home: Path, limits: ScanLimits | None = None
     ) -> None:
         self._workspace, self._blobs, self._home = workspace, blobs, home
-        self._limits = limits or Limits()
+        self._limits = limits or ScanLimits()
         self._site: Site | None = None
-        self._findings = Findings()
+        self._result = ScanResult()
         self._looked_ns = 0
 
-    def start(self, progress: Progress) -> Snapshot:
-        tree = Tree()
-        self._findings = Findings()
+    def start(self, progress: Progress) -> Baseline:
+        tree = FileTree()
+        self._result = ScanResult()
         self._looked_ns = file_clock_ns()
         with self._blobs.batch() as put:
             site = self._first_scan(tree, put, None, progress)
@@ -61,23 +61,23 @@ class Tracker:
             manifest = write_manifest(tree.listings(), uncovered, put)
         self._site = site
         files = sum(1 for entry in tree.entries() if entry.content)
-        return Snapshot(manifest, files, *_head(site), uncovered)
+        return Baseline(manifest, files, *_head(site), uncovered)
 
     def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
         """Carry on from the log. The next look reports all that differs from it."""
-        tree = Tree.from_inventory(read_inventory(manifest, changes, self._blobs))
-        self._findings = Findings()
+        tree = FileTree.from_inventory(read_inventory(manifest, changes, self._blobs))
+        self._result = ScanResult()
         self._looked_ns = 0  # The log does not keep inodes.
         with self._blobs.batch() as put:
-            site = self._first_scan(tree, put, self._findings, progress)
+            site = self._first_scan(tree, put, self._result, progress)
         self._site = site
 
-    def look(self, also: Iterable[str] = (), *, scan: bool = False) -> Look:
+    def scan(self, also: Iterable[str] = (), *, full: bool = False) -> DetectedChanges:
         """Report what changed since the last look, with its contents stored.
 
-        `also` names paths to cover from now on, even if they are ignored. `scan` compares every
+        `also` names paths to cover from now on, even if they are ignored. `full` compares every
         path's stamp, which finds what no notification tells of: a write through a mapping that is
-        still open, and, past `Limits.file_watches`, one through a new hard link from elsewhere.
+        still open, and, past `ScanLimits.file_watches`, one through a new hard link from elsewhere.
         """
         site = self._site
         if site is None:
@@ -85,7 +85,7 @@ class Tracker:
         was_replaced = _inode(site.workspace) != site.tree.folders[""].inode
         since_ns, self._looked_ns = self._looked_ns, file_clock_ns()
         paths = site.watcher.drain()
-        if scan or was_replaced:
+        if full or was_replaced:
             paths.add("")
         for path in filter(is_plain, map(decode_path, also)):
             site.tree.pin(path)
@@ -94,14 +94,14 @@ class Tracker:
             paths.add(path)
         try:
             with self._blobs.batch() as put:
-                Scan(site, put, self._findings).run(paths)
+                Scan(site, put, self._result).run(paths)
         except BaseException:
             self.close()  # The tree may now name blobs that were never stored.
             raise
-        found, self._findings = self._findings, Findings()
+        found, self._result = self._result, ScanResult()
         if since_ns and site.watcher.is_all_local:
             found.spare_arrivals(site.workspace, since_ns)
-        return Look(found.changes(), found.uncovered(), found.covered(), *_head(site))
+        return DetectedChanges(found.changes(), found.uncovered(), found.covered(), *_head(site))
 
     @property
     def is_local(self) -> bool:
@@ -114,7 +114,11 @@ class Tracker:
             self._site = None
 
     def _first_scan(
-        self, tree: Tree, put: Callable[[bytes], str], findings: Findings | None, progress: Progress
+        self,
+        tree: FileTree,
+        put: Callable[[bytes], str],
+        result: ScanResult | None,
+        progress: Progress,
     ) -> Site:
         self.close()
         workspace, limits = os.path.realpath(self._workspace), self._limits
@@ -132,7 +136,7 @@ class Tracker:
         )
         site = Site(workspace, own, limits, tree, ignores, watcher)
         try:
-            Scan(site, put, findings, cached=cache.digests, progress=progress).run(watcher.drain())
+            Scan(site, put, result, cached=cache.digests, progress=progress).run(watcher.drain())
         except BaseException:
             watcher.close()
             raise

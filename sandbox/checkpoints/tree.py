@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from refold.events.files import FileState, Reason, Uncovered, decode_path, encode_path
-from refold.events.manifest import Inventory
+from refold.events.store.manifest import Inventory
 
 
 def join(folder: str, name: str) -> str:
@@ -18,7 +18,7 @@ def logged(path: str) -> str:
     return (path if path.isascii() else encode_path(path)) or "."
 
 
-class Entry(Struct, frozen=True, gc=False):
+class FileEntry(Struct, frozen=True, gc=False):
     """One path. There is one for each file of the workspace, so it is kept small."""
 
     mode: int = 0  # With the type's bits. It is 0 if not even that much is covered.
@@ -39,18 +39,18 @@ class Entry(Struct, frozen=True, gc=False):
         return FileState(self.content.hex() or None, stat.S_IMODE(self.mode)) if self.mode else None
 
 
-ABSENT = Entry()
-FOLDER = Entry(stat.S_IFDIR | 0o755)
+ABSENT = FileEntry()
+FOLDER = FileEntry(stat.S_IFDIR | 0o755)
 
 
 class Folder(Struct):
     """A name without an entry is absent if the folder is covered, and otherwise unknown."""
 
-    entries: dict[str, Entry] = {}
+    entries: dict[str, FileEntry] = {}
     inode: tuple[int, int] | None = None  # With its device. It is None until first seen on disk.
 
 
-class Tree:
+class FileTree:
     def __init__(self) -> None:
         self.top = FOLDER
         self.folders = {"": Folder()}
@@ -59,16 +59,16 @@ class Tree:
         self.size = 0
 
     @classmethod
-    def from_inventory(cls, inventory: Inventory) -> "Tree":
+    def from_inventory(cls, inventory: Inventory) -> "FileTree":
         tree = cls()
         for path, state in inventory.files.items():
             tree._restore(path, _entry(state))
         for path, reason in inventory.uncovered.items():
             if path == ".":
-                tree.top = Entry(FOLDER.mode, reason=reason)
+                tree.top = FileEntry(FOLDER.mode, reason=reason)
             else:
                 known = tree.get(decode_path(path))
-                tree._restore(path, Entry(known.mode if known else 0, reason=reason))
+                tree._restore(path, FileEntry(known.mode if known else 0, reason=reason))
         for above in inventory.uncovered:
             for path in inventory.absent.get(above, set()).difference(inventory.uncovered):
                 tree._restore(path, ABSENT)
@@ -78,14 +78,14 @@ class Tree:
                     tree.pin(join(path, name))
         return tree
 
-    def get(self, path: str) -> Entry | None:
+    def get(self, path: str) -> FileEntry | None:
         if not path:
             return self.top
         above, _, name = path.rpartition("/")
         folder = self.folders.get(above)
         return folder.entries.get(name) if folder else None
 
-    def set(self, path: str, entry: Entry | None) -> None:
+    def set(self, path: str, entry: FileEntry | None) -> None:
         if not path:
             self.top = entry or FOLDER
             return
@@ -108,11 +108,11 @@ class Tree:
         above, _, name = path.rpartition("/")
         return name in self.pins.get(above, ())
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[FileEntry]:
         for folder in self.folders.values():
             yield from folder.entries.values()
 
-    def gaps(self) -> Iterator[tuple[str, Reason]]:
+    def uncovered_paths(self) -> Iterator[tuple[str, Reason]]:
         if self.top.reason:
             yield "", self.top.reason
         for path, folder in self.folders.items():
@@ -121,7 +121,9 @@ class Tree:
                     yield join(path, name), entry.reason
 
     def uncovered(self) -> tuple[Uncovered, ...]:
-        return tuple(Uncovered(logged(path), reason) for path, reason in sorted(self.gaps()))
+        return tuple(
+            Uncovered(logged(path), reason) for path, reason in sorted(self.uncovered_paths())
+        )
 
     def listings(self) -> Iterator[tuple[str, dict[str, FileState]]]:
         """What `write_manifest` takes. A folder that is not covered is in it for what it holds."""
@@ -136,7 +138,7 @@ class Tree:
                 listed.add(path)
                 yield encode_path(path), states
 
-    def _restore(self, logged_path: str, entry: Entry) -> None:
+    def _restore(self, logged_path: str, entry: FileEntry) -> None:
         path = decode_path(logged_path)
         if not is_plain(path):
             return  # The log may be someone else's.
@@ -146,12 +148,14 @@ class Tree:
             if folder not in self.folders:
                 known = self.get(folder)
                 # The log names only some of what this holds, so the rest is unknown.
-                self.set(folder, Entry(FOLDER.mode, reason=(known and known.reason) or "ignored"))
+                self.set(
+                    folder, FileEntry(FOLDER.mode, reason=(known and known.reason) or "ignored")
+                )
                 self.folders[folder] = Folder()
         if entry.is_folder:
             self.folders.setdefault(path, Folder())
         elif path in self.folders:
-            entry = Entry(FOLDER.mode, reason=entry.reason)
+            entry = FileEntry(FOLDER.mode, reason=entry.reason)
         self.set(path, entry)
 
 
@@ -163,13 +167,13 @@ def is_plain(path: str) -> bool:
         return False
 
 
-def _entry(state: FileState) -> Entry:
+def _entry(state: FileState) -> FileEntry:
     mode = (state.mode or 0) & 0o7777
     try:
         if state.link is not None:
-            return Entry(stat.S_IFLNK, os.fsencode(decode_path(state.link)))
+            return FileEntry(stat.S_IFLNK, os.fsencode(decode_path(state.link)))
         if state.blob is not None:
-            return Entry(stat.S_IFREG | mode, bytes.fromhex(state.blob))
+            return FileEntry(stat.S_IFREG | mode, bytes.fromhex(state.blob))
     except ValueError:
-        return Entry(reason="unreadable")
-    return Entry(stat.S_IFDIR | mode)
+        return FileEntry(reason="unreadable")
+    return FileEntry(stat.S_IFDIR | mode)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from refold.sandbox.patches import limits
 from refold.sandbox.patches.errors import PatchError, clip
-from refold.sandbox.patches.parse import Hunk, Line
-from refold.sandbox.patches.place import Placer, indentation
+from refold.sandbox.patches.locate import Placer, indentation
+from refold.sandbox.patches.parse import Hunk, HunkLine
 
 _BOM = "\ufeff"
 
@@ -78,10 +78,12 @@ def is_utf8(content: bytes) -> bool:
 
 
 def _without_bom(hunk: Hunk) -> Hunk:
-    return replace(hunk, lines=[Line(sign, text.removeprefix(_BOM)) for sign, text in hunk.lines])
+    return replace(
+        hunk, lines=[HunkLine(sign, text.removeprefix(_BOM)) for sign, text in hunk.lines]
+    )
 
 
-def _reindented(hunk: Hunk, matched: list[str]) -> list[Line]:
+def _reindented(hunk: Hunk, matched: list[str]) -> list[HunkLine]:
     """If the whole hunk is indented too much or too little, correct its added lines too."""
     pairs = {
         (indentation(written), indentation(real))
@@ -105,6 +107,6 @@ def _reindented(hunk: Hunk, matched: list[str]) -> list[Line]:
     ):
         return hunk.lines
     return [
-        Line(sign, (lack if text.strip() else "") + text.removeprefix(excess))
+        HunkLine(sign, (lack if text.strip() else "") + text.removeprefix(excess))
         for sign, text in hunk.lines
     ]

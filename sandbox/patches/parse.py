@@ -18,7 +18,7 @@ _HEREDOC = re.compile(r"""(?:apply_?patch ?)?<<-? ?(['"]?)(\w+)\1""")
 _NO_NEWLINE = "\\ No newline at end of file"
 
 
-class Line(NamedTuple):
+class HunkLine(NamedTuple):
     sign: Literal[" ", "-", "+"]
     text: str
 
@@ -29,7 +29,7 @@ class Hunk:
     anchors: list[str] = field(default_factory=list)
     hint: int | None = None  # The index of its first line in the file, as `@@ -12,3` claims.
     heading: str = ""  # What follows such a hint: an anchor that need not exist.
-    lines: list[Line] = field(default_factory=list)
+    lines: list[HunkLine] = field(default_factory=list)
     at_end: bool = False
     final_newline: bool | None = None  # None keeps the file's habit.
 
@@ -216,18 +216,18 @@ def _hunks(body: _Numbered) -> list[Hunk]:
         else:
             if hunk is None or (hunk.at_end and hunk.lines):
                 hunks.append(Hunk(number))
-            hunks[-1].lines += [*[Line(" ", "")] * blanks, _hunk_line(line)]
+            hunks[-1].lines += [*[HunkLine(" ", "")] * blanks, _hunk_line(line)]
         blanks = 0
     return hunks
 
 
-def _hunk_line(line: str) -> Line:
+def _hunk_line(line: str) -> HunkLine:
     if line[0] == "+":
-        return Line("+", line[1:])
+        return HunkLine("+", line[1:])
     if line[0] == "-":
-        return Line("-", line[1:])
+        return HunkLine("-", line[1:])
     # A line with no sign is taken for context, which is safe: the file must then hold it.
-    return Line(" ", line.removeprefix(" "))
+    return HunkLine(" ", line.removeprefix(" "))
 
 
 def _read_hunk_header(hunk: Hunk, text: str) -> None:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from refold.events.blobs import BlobStore
 from refold.events.files import FileChange, FileState
+from refold.events.store.blobs import BlobStore
 from refold.events.values import PatchedFile
-from refold.sandbox.files import FileError
+from refold.sandbox.files.transaction import FileError
 from refold.sandbox.patches import limits
 from refold.sandbox.patches.edit import apply_hunks, is_utf8
 from refold.sandbox.patches.errors import PatchError, clip
 from refold.sandbox.patches.parse import Add, Delete, Hunk, Section, Update, parse_patch
-from refold.sandbox.patches.tree import Entry, Tree
+from refold.sandbox.patches.pending_files import PendingEntry, PendingFiles
 
 _LETTERS = {"added": "A", "modified": "M", "moved": "M", "deleted": "D"}
 
@@ -39,7 +39,7 @@ def plan_patch(
 
     Relative paths start from `folder`. Nothing under a `hidden` path is read or changed.
     """
-    tree = Tree(workspace, folder, hidden)
+    tree = PendingFiles(workspace, folder, hidden)
     planner = _Planner(tree)
     for section in parse_patch(text):
         with _about(section.path):
@@ -67,7 +67,7 @@ class _History:
 
 
 class _Planner:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: PendingFiles) -> None:
         self._tree = tree
         self._effort = limits.Effort()
         self._histories: dict[Path, _History] = {}
@@ -98,7 +98,7 @@ class _Planner:
             )
         return path
 
-    def _existing(self, path: Path) -> Entry:
+    def _existing(self, path: Path) -> PendingEntry:
         entry = self._tree.get(path)
         if entry is None:
             raise PatchError("no such file. Check the path, or create it with '*** Add File:'.")
@@ -108,7 +108,7 @@ class _Planner:
 
     def _add(self, path: Path, text: str) -> None:
         replaced = self._tree.before[path]
-        entry = Entry(text.encode(), 0o666 & ~self._tree.umask)
+        entry = PendingEntry(text.encode(), 0o666 & ~self._tree.umask)
         if replaced and replaced.content is not None:
             if "\ufffd" in text and not is_utf8(replaced.content):
                 raise PatchError(
@@ -119,7 +119,7 @@ class _Planner:
         self._tree.create(path, entry)
         self._histories[path] = _History(origin=None)
 
-    def _take(self, path: Path) -> tuple[Entry, _History]:
+    def _take(self, path: Path) -> tuple[PendingEntry, _History]:
         entry = self._existing(path)
         self._tree.after[path] = None
         return entry, self._histories.pop(path, _History(path))
@@ -180,13 +180,13 @@ class _Planner:
             )
 
 
-def _line_count(entry: Entry | None) -> int:
+def _line_count(entry: PendingEntry | None) -> int:
     if not entry or not entry.content:
         return 0
     return entry.content.removesuffix(b"\n").count(b"\n") + 1
 
 
-def _stored(entry: Entry | None, blobs: BlobStore) -> FileState | None:
+def _stored(entry: PendingEntry | None, blobs: BlobStore) -> FileState | None:
     if entry is None:
         return None
     blob = None if entry.content is None else blobs.put(entry.content)

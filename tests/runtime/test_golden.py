@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from refold.events import types as ev
-from refold.events.home import Home
+from refold.events.store.home import Home
 from refold.runtime import ModelChoice
+from refold.runtime.history.replay.json_outline import outline
+from refold.runtime.history.replay.recording import Recording
+from refold.runtime.history.replay.requests import translated, with_model
 from refold.runtime.loop.render import render
-from refold.runtime.replay.outline import outline
-from refold.runtime.replay.recording import Recording
-from refold.runtime.replay.requests import translated, with_model
-from refold.runtime.settings import parse
-from refold.runtime.transfer import opened
+from refold.runtime.project.settings import parse
+from refold.runtime.sharing.archive import opened
 from support.rules import WIRES, check_request
 
 pytest_plugins = ["pytester"]

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from refold.events import types as ev
-from refold.events.home import Home
-from refold.events.reader import LogReader
-from refold.events.splice import rebuild
-from refold.runtime.replay.recording import Recording
-from refold.runtime.travel.fork import fork
-from refold.runtime.upkeep import collect
+from refold.events.log.reader import LogReader
+from refold.events.log.request_splices import rebuild
+from refold.events.store.home import Home
+from refold.runtime.history.fork import fork
+from refold.runtime.history.replay.recording import Recording
+from refold.runtime.sharing.gc import collect
 from support.user import DONE
 
 RELEASES = sorted((Path(__file__).resolve().parents[2] / "fixtures" / "released").iterdir())

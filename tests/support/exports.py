@@ -4,7 +4,7 @@ import hashlib
 import json
 import zipfile
 
-from refold.events.lines import HashChain
+from refold.events.log.lines import HashChain
 
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from refold.events.reader import LogReader
+from refold.events.log.reader import LogReader
 
 
 def append_lines(path, *events):

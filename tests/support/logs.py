@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from refold.events import types as ev
-from refold.events.blobs import BlobStore
-from refold.events.journal import Journal
-from refold.events.secrets import Secrets
+from refold.events.log.journal import Journal
+from refold.events.secrets.known_keys import Secrets
+from refold.events.store.blobs import BlobStore
 from refold.events.values import Text, ToolCall, Usage
-from refold.runtime.opening import first_event
 from refold.runtime.providers.catalog import ModelChoice, choose
+from refold.runtime.session.log import first_event
 
 
 def open_journal(path, keys=None):

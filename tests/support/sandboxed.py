@@ -13,7 +13,7 @@ import anyio
 import pytest
 
 from refold.events.access import Access
-from refold.sandbox.commands import Exit, Job, Prepared, Sandbox
+from refold.sandbox.exec import Exit, Prepared, Process, Sandbox
 
 PYTHON = shlex.quote(os.path.realpath(sys.executable))
 GIT_IDENTITY = {
@@ -59,7 +59,7 @@ class Ran:
 
 @dataclass
 class Started:
-    job: Job
+    job: Process
     output: bytearray
 
     async def says(self, text):

@@ -23,8 +23,8 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import StorageError
-from refold.events.reader import LogReader
-from refold.events.splice import rebuild
+from refold.events.log.reader import LogReader
+from refold.events.log.request_splices import rebuild
 from refold.runtime import ModelChoice, Session
 from refold.runtime.loop.render import render
 from refold.runtime.providers.catalog import choose
@@ -93,7 +93,7 @@ async def live(user, generator, life, fault):
                 check_request(render(replace(state, model=choose(ModelChoice(transport=wire)))))
         countdown -= 1
         if fault and countdown == 0:
-            strike(fault, session, generator)
+            inject(fault, session, generator)
 
     logs = user.logs()
     session = Session(
@@ -113,7 +113,7 @@ async def live(user, generator, life, fault):
             await session.rollback("redo")
 
 
-def strike(fault, session, generator):
+def inject(fault, session, generator):
     if fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "interrupt":

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 
-from refold.runtime.accounts.credentials import Credentials, Login
+from refold.runtime.project.credentials import Credentials, Login
 from refold.runtime.providers.catalog import providers
 from support.rules import check_request
 from support.scripted_provider import HttpError, Reply, ToolCall

@@ -28,10 +28,10 @@ def import_ahead():
     import httpcore  # noqa: F401
 
     import refold.cli.headless
+    import refold.runtime.history.rollback
     import refold.runtime.providers.client
-    import refold.runtime.travel.rollback
     import refold.sandbox.checkpoints.tracker
-    import refold.sandbox.commands.connection
+    import refold.sandbox.exec.connection
     import refold.sandbox.patches  # noqa: F401
 
     anyio.run(anyio.sleep, 0)

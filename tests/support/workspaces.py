@@ -8,13 +8,13 @@ import subprocess
 
 import pytest
 
-from refold.events.blobs import BlobStore
 from refold.events.files import FileState, encode_path
-from refold.events.manifest import read_inventory
+from refold.events.store.blobs import BlobStore
+from refold.events.store.manifest import read_inventory
 from refold.sandbox.checkpoints.restore import plan_restore
-from refold.sandbox.checkpoints.scan import Limits
+from refold.sandbox.checkpoints.scan import ScanLimits
 from refold.sandbox.checkpoints.tracker import Tracker
-from refold.sandbox.files import write_changes
+from refold.sandbox.files.transaction import write_changes
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
@@ -64,22 +64,22 @@ class TrackedFolder:
 
     def start(self, script="", **limits):
         self.sh(script)
-        self.limits, self.records = Limits(**limits), []
+        self.limits, self.records = ScanLimits(**limits), []
         self.snapshot = self._new_tracker().start(lambda seen: None)
         return self.snapshot
 
     def resume(self):
         self._new_tracker().resume(self.snapshot.manifest, self.records, lambda seen: None)
-        return self.look()
+        return self.scan()
 
-    def look(self, *also, scan=False):
-        look = self.tracker.look(also, scan=scan)
+    def scan(self, *also, full=False):
+        look = self.tracker.scan(also, full=full)
         self.records += [*look.changes, *look.uncovered, *look.covered]
         return look
 
     def run(self, script):
         self.sh(script)
-        return self.look()
+        return self.scan()
 
     def inventory(self):
         return read_inventory(self.snapshot.manifest, self.records, self.blobs)

@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from refold.runtime import AccessChoice, Decision
-from support.approving import NO, YES, Answering, call, command, opened, turn
+from support.approvals import NO, YES, Answering, call, command, opened, turn
 from support.rules import texts
 from support.scripted_provider import Patch, Reply
 from support.user import DONE, add_file, shell

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from refold.events.home import Home
-from refold.events.reader import LogReader
+from refold.events.log.reader import LogReader
+from refold.events.store.home import Home
 from refold.runtime import Decision
-from support.approving import NO, YES, turn
+from support.approvals import NO, YES, turn
 from support.scripted_provider import Reply
 from support.user import DONE, add_file, shell
 

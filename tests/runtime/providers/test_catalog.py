@@ -4,8 +4,8 @@ import pytest
 
 from refold.events.errors import UsageError
 from refold.runtime import ModelChoice
+from refold.runtime.project.settings import load
 from refold.runtime.providers.catalog import choose, providers
-from refold.runtime.settings import load
 from support.scripted_provider import Reply, ScriptedProvider, Usage
 from support.strict_hosts import give_keys
 from support.user import DONE

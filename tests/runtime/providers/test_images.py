@@ -5,10 +5,10 @@ import anyio
 import pytest
 
 from refold.events.errors import UsageError
-from refold.events.home import Home
-from refold.events.reader import LogReader
-from refold.events.splice import rebuild
-from refold.runtime.images import MAX_IMAGE_BYTES
+from refold.events.log.reader import LogReader
+from refold.events.log.request_splices import rebuild
+from refold.events.store.home import Home
+from refold.runtime.session.images import MAX_IMAGE_BYTES
 from support.rules import WIRES, texts
 from support.scripted_provider import HttpError, ScriptedProvider
 from support.strict_hosts import PNG

@@ -5,9 +5,9 @@ import pytest
 
 from refold.events import types as ev
 from refold.events.errors import UsageError
-from refold.events.reader import LogReader
+from refold.events.log.reader import LogReader
+from refold.events.log.request_splices import rebuild
 from refold.events.reducer import reduce
-from refold.events.splice import rebuild
 from refold.runtime import ModelChoice, Session
 from refold.runtime.loop.render import render
 from support.rules import check_request, texts

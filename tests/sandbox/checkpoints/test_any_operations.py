@@ -9,7 +9,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refold.sandbox.files import write_changes
+from refold.sandbox.files.transaction import write_changes
 from support.workspaces import TrackedFolder, walk
 
 watching = st.sampled_from([{}, {"file_watches": 0}, {"watches": 2}, {"watches": 0}])
@@ -65,7 +65,7 @@ def test_a_look_agrees_with_a_full_scan(batches, limits):
                 perform(project.path, *operation)
                 if operation[0] == "hardlink" and limits:
                     break  # A link that is gone again by the next look needs a watch on its file.
-            look = project.resume() if batch[0][0] == "resume" else project.look()
+            look = project.resume() if batch[0][0] == "resume" else project.scan()
 
             after = walk(project.path)
             assert {change.path: (change.before, change.after) for change in look.changes} == {
@@ -93,7 +93,7 @@ def test_every_path_is_either_recorded_truly_or_named_as_not_covered(batches, li
             for operation in batch:
                 perform(project.path, *operation)
             also = [name for verb, name, _ in batch if verb == "also"]
-            look = project.resume() if batch[0][0] == "resume" else project.look(*also)
+            look = project.resume() if batch[0][0] == "resume" else project.scan(*also)
 
             after, known = walk(project.path), project.inventory()
             for change in look.changes:
@@ -118,7 +118,7 @@ def test_undo_restores_the_folder_and_redo_takes_that_back(batches):
         for batch in batches:
             for operation in batch:
                 perform(project.path, *operation)
-            looks.append(project.look())
+            looks.append(project.scan())
             states.append(walk(project.path))
 
         plan = project.undo(*looks[1:])

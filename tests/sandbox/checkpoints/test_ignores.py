@@ -5,7 +5,7 @@ from dulwich.ignore import Pattern
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refold.sandbox.checkpoints.ignores import RecordedIgnores
+from refold.sandbox.git.ignores import RecordedIgnores
 from support.workspaces import gaps, needs_git, summary, walk
 
 BUILD = "echo build/ > .gitignore; mkdir -p build/deep; echo 1 > build/a; echo 2 > build/deep/b"
@@ -52,12 +52,12 @@ def test_touching_an_ignored_folder_is_named(project, script):
     look = project.run(script)
 
     assert (look.changes, gaps(look)) == ((), {"build": "ignored"})
-    assert gaps(project.look(scan=True)) == gaps(project.resume()) == {}
+    assert gaps(project.scan(full=True)) == gaps(project.resume()) == {}
 
 
 def test_a_path_that_a_patch_touches_is_covered_from_then_on(project):
     project.start(BUILD)
-    assert project.look("build/deep/b", "build/new/c", "../outside").changes == ()
+    assert project.scan("build/deep/b", "build/new/c", "../outside").changes == ()
     before = walk(project.path)
 
     look = project.run("echo 3 > build/deep/b; mkdir build/new; echo 4 > build/new/c")
@@ -74,7 +74,7 @@ def test_a_path_that_a_patch_touches_is_covered_from_then_on(project):
 
 def test_a_covered_file_comes_back_when_its_ignored_folder_was_replaced(project):
     project.start(BUILD)
-    project.look("build/deep/b")
+    project.scan("build/deep/b")
 
     project.undo(project.run("rm -r build; echo 1 > build"))
 

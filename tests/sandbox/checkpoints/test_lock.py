@@ -1,11 +1,11 @@
 import subprocess
 import sys
 
-from refold.sandbox.checkpoints.lock import workspace_lock
+from refold.events.store.lock import workspace_lock
 
 HOLD = """
 import pathlib, sys
-from refold.sandbox.checkpoints.lock import workspace_lock
+from refold.events.store.lock import workspace_lock
 with workspace_lock(*map(pathlib.Path, sys.argv[1:])):
     print(flush=True)
     input()

@@ -3,14 +3,14 @@ import pytest
 from refold.events.errors import BlobError
 from refold.events.files import FileChange, FileState
 from refold.sandbox.checkpoints.restore import plan_restore
-from refold.sandbox.files import write_changes
+from refold.sandbox.files.transaction import write_changes
 from support.workspaces import walk
 
 
 def edit(project, old, new):
     file = project.path / "f"
     file.write_bytes(file.read_bytes().replace(old, new))
-    return project.look()
+    return project.scan()
 
 
 def test_the_users_edits_stay_also_those_made_between_two_steps(project):

@@ -9,7 +9,7 @@ import pytest
 
 from refold.events.errors import RefoldError
 from refold.events.files import Covered
-from refold.events.manifest import manifest_blobs, read_manifest
+from refold.events.store.manifest import manifest_blobs, read_manifest
 from refold.sandbox.checkpoints.tracker import Tracker
 from support.workspaces import gaps, summary, walk
 
@@ -19,7 +19,7 @@ however_it_is_watched = pytest.mark.parametrize(
 MANY_FILES = "mkdir a b; for n in $(seq 300); do echo $n > a/$n; echo b$n > b/$n; done"
 
 
-def let_stamps_settle():
+def wait_for_stable_stamps():
     time.sleep(0.06)
 
 
@@ -46,7 +46,7 @@ def test_what_a_command_changes_is_reported_once(project, limits):
         **dict.fromkeys(["moved", "moved/e", "moved/e/f", "link"], "created"),
         **dict.fromkeys(["g", "h"], "changed"),
     }
-    assert project.look().changes == ()
+    assert project.scan().changes == ()
     assert summary(project.run("echo again > moved/e/f")) == {"moved/e/f": "changed"}
 
 
@@ -57,13 +57,13 @@ def test_a_rewrite_with_the_same_size_and_time_is_seen(project, limits, settled)
     file.write_text("0")
     os.utime(file, (1, 1))
     if settled:
-        let_stamps_settle()
+        wait_for_stable_stamps()
     project.start(**limits)
 
     for digit in "123456789":
         file.write_text(digit)
         os.utime(file, (1, 1))
-        assert summary(project.look()) == {"f": "changed"}
+        assert summary(project.scan()) == {"f": "changed"}
 
 
 @however_it_is_watched
@@ -86,12 +86,12 @@ def test_a_write_through_mmap_is_seen(project):
 
     with open(project.path / "f", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         memory[0] = 0
-        assert summary(project.look(scan=True)) == {"f": "changed"}
-        let_stamps_settle()
-        project.look(scan=True)
+        assert summary(project.scan(full=True)) == {"f": "changed"}
+        wait_for_stable_stamps()
+        project.scan(full=True)
         memory[1] = 0  # The page is dirty already, so no time changes.
 
-    assert summary(project.look()) == {"f": "changed"}
+    assert summary(project.scan()) == {"f": "changed"}
 
 
 def test_a_change_is_seen_when_the_notifications_overflow(project):
@@ -122,14 +122,14 @@ def test_a_workspace_that_is_replaced_is_followed_and_one_that_is_gone_is_an_err
     assert summary(look) == {"a": "deleted", "b": "created"}
     shutil.rmtree(project.path)
     with pytest.raises(RefoldError, match="cannot read the workspace"):
-        project.look()
+        project.scan()
 
 
 def test_undo_never_deletes_what_was_moved_in_from_where_it_cannot_be_put_back(project):
     project.sh("mkdir -p .venv/deep; echo 1 > .venv/deep/only; echo 2 > a; echo 3 > ../old")
     if sys.platform != "linux" or project.sh("stat -c %W a").strip() == b"0":
         pytest.skip("the file system keeps no birth times")
-    let_stamps_settle()
+    wait_for_stable_stamps()
     project.start()
 
     look = project.run("mv .venv backup; mv a b; echo more >> b; cp -p ../old copy; ln ../old link")
@@ -158,7 +158,7 @@ def test_what_cannot_be_read_is_named_and_not_taken_for_deleted_or_created(proje
 
     assert (summary(look), gaps(look)) == ({"d": "changed"}, {"d": "unreadable"})
     project.undo(look)
-    assert project.look().changes == ()
+    assert project.scan().changes == ()
     assert project.inventory().files == walk(project.path)
 
 
@@ -167,7 +167,7 @@ def test_our_own_state_is_never_in_a_snapshot(project):
     project.blobs.folder = project.home / "blobs"
     snapshot = project.start("mkdir state; echo key > state/config.toml; echo 1 > f")
 
-    look = project.look("state/config.toml")
+    look = project.scan("state/config.toml")
 
     assert gaps(snapshot) == {"state": "refold's own"}
     assert (look.changes, look.uncovered, list(project.inventory().files)) == ((), (), ["f"])
@@ -197,7 +197,7 @@ def test_over_the_cap_on_paths_the_rest_is_named_and_a_patch_is_still_covered(pr
     snapshot = project.start(f"{MANY_FILES}; echo 1 > top", paths=400)
     assert (gaps(snapshot), snapshot.files) == ({"b": "over the cap"}, 301)
 
-    project.look("b/1")
+    project.scan("b/1")
     look = project.run("rm b/1 b/2 a/1")
 
     assert summary(look) == {"a/1": "deleted", "b/1": "deleted"}
@@ -207,7 +207,7 @@ def test_over_the_cap_on_paths_the_rest_is_named_and_a_patch_is_still_covered(pr
 def test_a_top_folder_with_too_many_names_is_named_as_a_whole(project):
     assert gaps(project.start("touch $(seq 20)", paths=10)) == {".": "over the cap"}
 
-    project.look("1")
+    project.scan("1")
 
     assert summary(project.run("rm 1 2")) == {"1": "deleted"}
     assert project.resume().changes == ()
@@ -263,7 +263,7 @@ def test_a_later_session_shares_all_but_the_folders_that_changed(project):
 @pytest.mark.parametrize("mishap", ["swept", "cache damaged", "cache deleted", "file rewritten"])
 def test_the_stat_cache_never_makes_a_manifest_wrong(project, mishap):
     project.sh(MANY_FILES)
-    let_stamps_settle()
+    wait_for_stable_stamps()
     project.start()
     (cache,) = (project.home / "cache/stats").iterdir()
     match mishap:

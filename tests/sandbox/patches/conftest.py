@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from refold.events.blobs import BlobStore
-from refold.sandbox.files import write_changes
+from refold.events.store.blobs import BlobStore
+from refold.sandbox.files.transaction import write_changes
 from refold.sandbox.patches import PatchError, plan_patch
 
 

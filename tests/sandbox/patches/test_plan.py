@@ -3,7 +3,7 @@ import os
 import pytest
 
 from refold.events.values import PatchedFile
-from refold.sandbox.files import StaleFileError, write_changes
+from refold.sandbox.files.transaction import StaleFileError, write_changes
 from refold.sandbox.patches import PatchError, plan_patch
 
 

@@ -1,0 +1,159 @@
+"""`undo`, `redo`, `rollback` and `fork`."""
+
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+
+from refold.cli.arguments import (
+    POINTS,
+    home,
+    json_option,
+    log_named,
+    session_argument,
+    typed_from,
+    workspace,
+)
+from refold.cli.options import together
+from refold.cli.output import agrees, can_ask, say, say_json, say_lines, show_status, tell
+from refold.cli.present import formatting
+from refold.cli.present.rollback_text import changes_of, conflicts_of, leftovers_of, outcome_of
+from refold.cli.progress import ProgressPrinter
+from refold.cli.spinner import waiting
+from refold.events.errors import RefoldError
+from refold.events.types import Scope
+from refold.runtime import Session
+from refold.runtime.concurrency import background_tasks
+from refold.runtime.history import fork as forking
+from refold.runtime.history.rollback import Rollback
+
+_move_options: Callable[[Any], Any] = together(
+    session_argument,
+    click.option("--keep", multiple=True, metavar="PATH", help="Leave this file or folder."),
+    click.option("--dry-run", is_flag=True, help="Show the paths, and change nothing."),
+    click.option("--force", is_flag=True, help="Overwrite conflicts. `redo` brings them back."),
+    click.option("--uncertain", is_flag=True, help="Also what changed beside a background job."),
+    click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
+    json_option,
+)
+
+
+@click.command()
+@_move_options
+def undo(**options: Any) -> int:
+    """Take back the last turn, and keep your own edits.
+
+    Covers what shell commands did, too. Also takes back a `compact` or an `exclude`.
+    """
+    return anyio.run(lambda: _move("undo", **options))
+
+
+@click.command()
+@_move_options
+def redo(**options: Any) -> int:
+    """Take back the last undo or rollback."""
+    return anyio.run(lambda: _move("redo", **options))
+
+
+@click.command(epilog=f"{POINTS} `refold log --tree` shows them, on every branch.")
+@click.option("--to", required=True, metavar="POINT", help="Where to go.")
+@click.option("--only", type=click.Choice(["files", "conversation"]), help="Default: both.")
+@_move_options
+def rollback(to: str, only: Scope | None, **options: Any) -> int:
+    """Go back, or to another branch, and keep your own edits."""
+    return anyio.run(lambda: _move(to, scope=only or "both", **options))
+
+
+async def _move(
+    to: str,
+    *,
+    session: str,
+    keep: tuple[str, ...],
+    dry_run: bool,
+    force: bool,
+    uncertain: bool,
+    yes: bool,
+    as_json: bool,
+    scope: Scope = "both",
+) -> int:
+    asks = not (yes or as_json) and can_ask()
+    shown = declined = False
+
+    def approve(planned: Rollback) -> bool:
+        nonlocal shown, declined
+        if asks and planned.changes:
+            shown = True
+            say_lines(changes_of(planned, preview=True))
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait.
+            declined = not agrees("Go ahead?")
+        # Stopping now would hide that the files moved, and invite a second undo.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        progress.waiting("rolling back: writing files")
+        return not declined
+
+    progress = ProgressPrinter()
+    with waiting("reading the log"):
+        opened = Session(
+            workspace(), resume=session, listeners=[progress], on_wait=progress.waiting
+        )
+    async with opened, background_tasks(progress.show_waits):
+        here = typed_from(opened.workspace)
+        progress.waiting("rolling back: comparing files")
+        planned = await opened.rollback(
+            to,
+            scope=scope,
+            keep=[str(here / path) for path in keep],
+            force=force,
+            uncertain=uncertain,
+            dry_run=dry_run,
+            approve=approve,
+        )
+    show_status("")
+    if as_json:
+        say_json(planned)
+    if planned.conflicts:
+        for line in conflicts_of(planned):
+            tell(*line)
+        raise RefoldError(
+            "nothing was written. --keep PATH leaves a path as it is; --force overwrites it, "
+            "and `refold redo` then brings it back"
+        )
+    if declined:
+        raise RefoldError("nothing was changed")
+    if not as_json:
+        if not shown:
+            say_lines(changes_of(planned, preview=dry_run))
+        show_outcome(planned, opened, dry_run=dry_run)
+    return 1 if planned.unrestored else 0
+
+
+def show_outcome(planned: Rollback, session: Session, *, dry_run: bool = False) -> None:
+    say_lines(leftovers_of(planned))
+    say(outcome_of(planned, session, dry_run=dry_run))
+
+
+@click.command(epilog=POINTS)
+@session_argument
+@click.option("--at", metavar="POINT", help="Default: the end.")
+@click.option(
+    "--into",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Build that point's files in this new folder, and work there.",
+)
+@waiting("copying")
+def fork(session: str, at: str | None, into: Path | None) -> None:
+    """Copy a session up to a point, and print the new id.
+
+    Without --into, no file changes.
+    """
+    made = forking.fork(log_named(session), home(), workspace(), at, into and workspace() / into)
+    if into:
+        tell(f"Built the files of event {made.at} in {made.workspace}.")
+    if made.left_out:
+        tell(f"Not in the log, so not there: {formatting.uncovered_list(made.left_out)}", "yellow")
+    tell(f"Carry on with: refold --resume {made.session}", "dim")
+    say(made.session)

@@ -1,0 +1,87 @@
+"""Looking after the logs and the store."""
+
+import click
+
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.output import agrees, can_ask, one_line, say, say_json, tell
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
+from refold.events.errors import RefoldError
+from refold.events.store.home import summarise
+from refold.runtime.history import salvage as salvaging
+from refold.runtime.sharing import gc as store_gc
+
+
+@click.command()
+@session_argument
+@waiting("salvaging")
+def salvage(session: str) -> None:
+    """Save what can be read of a damaged log, as a new session.
+
+    Prints the new id. The damaged log is left as it is.
+    """
+    new, damaged_line, lost = salvaging.salvage(log_named(session), home(), workspace())
+    numbers = f": {', '.join(map(str, lost[:20]))}{', …' * (len(lost) > 20)}" if lost else ""
+    tell(f"{formatting.counted(len(lost), 'event')} could not be saved{numbers}.")
+    tell(f"From line {damaged_line} on, the hashes could not vouch for what was copied.")
+    if (summary := summarise(home().log_path(new))) and summary.parent:
+        tell(f"It is a subagent's work. To go on from it: refold fork {new} --into DIR")
+    else:
+        tell(f'Carry on with: refold --resume {new} -p "..."')
+    say(new)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@waiting("deleting")
+def delete(session: str, dry_run: bool, yes: bool) -> None:
+    """Delete a session's log and its subagents', for good. Its forks stay whole."""
+    path = log_named(session)
+    summary = summarise(path)
+    named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
+    planned = store_gc.delete(path, home(), dry_run=True)
+    if planned.subagents:
+        named += f" and its {formatting.counted(planned.subagents, 'subagent')}"
+    if not (yes or dry_run) and can_ask() and not agrees(f"Delete {named} for good?"):
+        raise RefoldError("nothing was deleted")
+    done = store_gc.delete(path, home(), dry_run=dry_run)
+    size = formatting.size(done.size)
+    say(f"{'Would delete' if dry_run else 'Deleted'} {named}, {size}. `refold gc` frees its blobs.")
+    if done.kept:
+        say(f"Kept {formatting.counted(done.kept, 'subagent')} that another session still names.")
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Show disk use, and delete nothing.")
+@click.option(
+    "--spare",
+    type=click.IntRange(0),
+    default=store_gc.SPARE_S // 60,
+    show_default=True,
+    metavar="MINUTES",
+    help="Keep blobs this recent: a running session may be about to name them.",
+)
+@json_option
+@waiting("looking for unused blobs")
+def gc(dry_run: bool, spare: int, as_json: bool) -> None:
+    """Free the blobs that no session needs, and show disk use."""
+    use = store_gc.collect(home(), dry_run=dry_run, spare_s=spare * 60)
+    if as_json:
+        say_json(use)
+        return
+    team = f" and {formatting.counted(use.subagents, 'subagent')}" if use.subagents else ""
+    say(
+        f"logs   {formatting.size(use.log_bytes)} "
+        f"in {formatting.counted(use.sessions, 'session')}{team}"
+    )
+    say(f"store  {formatting.size(use.store_bytes)}")
+    freed = f"{formatting.size(use.freed_bytes)} in {formatting.counted(use.freed_blobs, 'blob')}"
+    if use.freed_index_bytes:
+        freed += (
+            f", {formatting.size(use.freed_index_bytes)} in search indexes of folders that are gone"
+        )
+    if use.freed_trees:
+        freed += f", and {formatting.counted(use.freed_trees, 'working tree')} left by a killed run"
+    say(f"{'Would free' if dry_run else 'Freed'} {freed}.")

@@ -1,0 +1,99 @@
+"""What `diff`, `blame` and `bisect` share: the session in question, and showing its changes."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.cli.arguments import home, typed_from, workspace
+from refold.cli.output import one_line, say_lines
+from refold.cli.present import formatting
+from refold.events.errors import UsageError
+from refold.events.files import FileChange
+from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import lead_of
+
+if TYPE_CHECKING:
+    from refold.runtime.history.origin import Origin
+    from refold.runtime.history.unified_diff import Contents
+
+
+class FileDiff(Struct, frozen=True):
+    """One file's change, for reading: keys are masked, and a binary file is only named."""
+
+    path: str
+    status: str
+    added: int
+    removed: int
+    binary: bool
+    patch: str
+
+
+class SelectedSession:
+    """A session, and the folder that it is about."""
+
+    def __init__(self, log: Path) -> None:
+        from refold.runtime.history.ignored_files import repository_prefix
+        from refold.runtime.project.keys import Keys
+        from refold.runtime.session.log import workspace_of
+
+        self.home = home()
+        self.state = LogReader(log).state()
+        is_own = self.home.keeps(log)
+        self.name = log.stem if is_own else shlex.quote(str(log))
+        lead = self.state if (parent := lead_of(log)) == log else LogReader(parent).state()
+        self.folder = workspace_of(lead, workspace()) if is_own else workspace()
+        self.secrets = Keys(os.environ, self.folder).secrets
+        self._prefix = repository_prefix(self.folder)
+
+    def inside(self, typed: str) -> str:
+        place = Path(os.path.normpath(typed_from(self.folder) / typed))
+        if not place.is_relative_to(self.folder):  # It may be spelled through a link.
+            place = Path(os.path.realpath(place))
+        if not place.is_relative_to(self.folder):
+            raise UsageError(f"{typed} is outside the session's folder, {self.folder}")
+        return os.fspath(place.relative_to(self.folder))
+
+    def ignored(self, changes: Iterable[FileChange], seq: int) -> set[str]:
+        from refold.runtime.history.ignored_files import ignored_among
+
+        files = [c.path for c in changes if c.is_of_a_file]
+        return ignored_among(files, self.folder, self.state, seq, self.home.blobs)
+
+    def patch(self, change: FileChange, contents: "Contents", *, binary: bool) -> bytes:
+        from refold.runtime.history.unified_diff import file_diff
+
+        return file_diff(replace(change, path=self._prefix + change.path), contents, binary=binary)
+
+    def files(self, changes: Sequence[FileChange], contents: "Contents") -> Iterator[FileDiff]:
+        for change in changes:
+            patch = self.patch(change, contents, binary=False).decode(errors="replace")
+            if patch := self.secrets.mask(patch):
+                styles = [style for _, style in _styled(patch)]
+                is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
+                # A file that became a link is both.
+                status = "modified" if is_new == is_gone else "added" if is_new else "deleted"
+                counts = styles.count("green"), styles.count("red")
+                yield FileDiff(change.path, status, *counts, "\nBinary files " in patch, patch)
+
+
+def _styled(patch: str) -> Iterator[tuple[str, str | None]]:
+    in_hunk = False
+    for line in patch.removesuffix("\n").split("\n"):
+        in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
+        yield line, formatting.DIFF_STYLES.get(line[:1]) if in_hunk else "bold"
+
+
+def show_patches(files: Iterable[FileDiff]) -> None:
+    for file in files:
+        say_lines(_styled(file.patch))
+
+
+def call_of(origin: "Origin") -> str:
+    command = f": {one_line(origin.command)}" if origin.command else ""
+    task = f": task {origin.task}, by subagent {origin.subagent}" if origin.task else ""
+    return f"event {origin.seq}, {origin.tool}{command}{task}"

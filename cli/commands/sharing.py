@@ -1,0 +1,132 @@
+"""`export` and `import`."""
+
+from pathlib import Path
+
+import click
+
+from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.output import say, say_json, tell, write
+from refold.cli.present import formatting
+from refold.cli.spinner import waiting
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import some_paths
+
+
+@click.command()
+@session_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: SESSION.refold, or stdout with --markdown.",
+)
+@click.option("--markdown", is_flag=True, help="Write a transcript to read instead.")
+@click.option("--touched-only", is_flag=True, help="Leave out the files that never changed.")
+@json_option
+def export(
+    session: str, output: Path | None, markdown: bool, touched_only: bool, as_json: bool
+) -> None:
+    """Write a session and its files to one file, without secrets.
+
+    Credentials are masked. Ignored, hidden and .env files, and those that hold a credential, are
+    left out, and named. The file can be viewed, replayed, verified and imported.
+    """
+    from refold.runtime.sharing.export import export as export_session
+
+    source = log_named(session)
+    if markdown:
+        if as_json:
+            raise UsageError("--markdown and --json each choose the output. Use one of them")
+        _export_markdown(source, output and workspace() / output)
+        return
+    target = workspace() / (output or f"{source.stem}.refold")
+    with waiting("exporting"):
+        made = export_session(source, target, home(), workspace(), touched_only=touched_only)
+    size = target.stat().st_size
+    if as_json:
+        import msgspec
+
+        say_json({"file": formatting.name(str(target)), **msgspec.structs.asdict(made)})
+        return
+    contents = (
+        f"{formatting.counted(made.events, 'event')}, {formatting.counted(made.blobs, 'blob')}"
+    )
+    if made.subagents:
+        contents += f", {formatting.counted(made.subagents, 'subagent')}"
+    say(f"Wrote {target}: {contents}, {formatting.size(size)}.")
+    say(f"Masked {formatting.counted(made.redactions, 'place')}. Only known shapes are recognised.")
+    if made.withheld:
+        say(f"Left out, so not covered there: {some_paths(made.withheld)}", "yellow")
+    for task in made.missing:
+        say(f"Left out, since its log is missing or damaged: {task}", "yellow")
+    say(f"head {made.head}", "dim")
+
+
+def _export_markdown(source: Path, target: Path | None) -> None:
+    from refold.cli.html.redacted_log import shareable
+    from refold.cli.present.markdown import transcript
+    from refold.runtime.sharing.export import replacing
+
+    with waiting("exporting"), shareable(source, home(), workspace()) as (log, _):
+        content = transcript(log).encode()
+    if target is None:
+        write(content)
+        return
+    with replacing(target, source, home()) as file:
+        file.write(content)
+    say(f"Wrote {target}, {formatting.size(len(content))}.")
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+def import_(file: Path) -> None:
+    """Make a session in this folder from a file, and print its id.
+
+    FILE is a refold export or log, or a session of Claude Code, Codex, pi or DSCode.
+    No file of the project changes, and each import makes a new session.
+    """
+    from refold.runtime.sharing.import_session import is_ours
+
+    path = (workspace() / file).resolve()
+    if not path.is_file():
+        raise UsageError(f"there is no file {file}")
+    with waiting("importing"):
+        session = _import_ours(path) if is_ours(path) else _convert(path)
+    tell(f'Carry on with: refold --resume {session} -p "..."', "dim")
+    say(session)
+
+
+def _import_ours(path: Path) -> str:
+    from refold.runtime.sharing.import_session import import_session
+
+    made = import_session(path, home(), workspace())
+    events = formatting.counted(made.events, "event")
+    if made.subagents:
+        events += f" and {formatting.counted(made.subagents, 'subagent')}"
+    tell(f"Imported {events} of session {made.source_session}, to work in {workspace()}.")
+    if made.withheld:
+        tell(f"Left out of the export, so not covered: {some_paths(made.withheld)}", "yellow")
+    if made.missing:
+        named = "all files" if "." in made.missing else some_paths(made.missing)
+        tell(f"The log came without their contents, so not covered: {named}", "yellow")
+    for task in made.missing_tasks:
+        tell(f"It came without the log of {task}.", "yellow")
+    tell(f"It will use {made.model} at {made.address or 'the address in your settings'}.")
+    if "." not in made.missing:
+        tell(f"To build its files in a new folder: refold fork {made.session} --into DIR", "dim")
+    return made.session
+
+
+def _convert(path: Path) -> str:
+    from refold.runtime.sharing.importers import convert
+
+    converted = convert(path, home(), workspace())
+    if converted is None:
+        raise RefoldError(
+            f"{path} is not a session. `import` takes a refold export or log, "
+            "or a session of Claude Code, Codex, pi or DSCode"
+        )
+    for note in converted.notes:
+        tell(note, "yellow")
+    return converted.session

@@ -1,0 +1,211 @@
+"""The protocol's methods, and our own. The package checks the parameters, and calls by name."""
+
+import asyncio
+import os
+import re
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from acp import PROTOCOL_VERSION, RequestError, schema
+from acp.connection import Connection
+from msgspec import Struct
+
+from refold.cli.arguments import home
+from refold.cli.editor import menus
+from refold.cli.editor.editor_session import EditorSession
+from refold.cli.editor.prompts import Block
+from refold.cli.editor.wire import Json, Wire
+from refold.cli.options import choices
+from refold.cli.output import one_line
+from refold.events import VERSION
+from refold.events.errors import UsageError
+from refold.events.files import shown_path
+from refold.events.types import Scope
+from refold.runtime import McpServer, ModelChoice, Session
+from refold.runtime.concurrency import run_in_thread
+
+P = TypeVar("P")
+
+_NOT_FOUND = -32002
+
+
+class RollbackParams(Struct, rename="camel", forbid_unknown_fields=True):
+    """A misspelled `dryRun` must not write files."""
+
+    session_id: str
+    to: str
+    scope: Scope = "both"
+    keep: tuple[str, ...] = ()
+    force: bool = False
+    uncertain: bool = False
+    dry_run: bool = False
+
+
+class ForkParams(Struct, rename="camel", forbid_unknown_fields=True):
+    session_id: str
+    at: str | None = None
+    into: str | None = None
+
+
+class Agent:
+    def __init__(self, wire: Wire, connection: Connection, options: dict[str, Any]) -> None:
+        self._wire, self._connection, self._options = wire, connection, options
+        self._threads: dict[str, EditorSession] = {}
+        self._shows_notices = self._is_closing = False
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None, **_: Any
+    ) -> schema.InitializeResponse:
+        for_sessions = client_capabilities and client_capabilities.session
+        self._shows_notices = bool(for_sessions and for_sessions.notices)
+        capabilities = {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True},
+            "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+            "_meta": {"refold": {"methods": ["_refold/rollback", "_refold/fork"]}},
+        }
+        return schema.InitializeResponse(
+            protocol_version=PROTOCOL_VERSION,
+            agent_capabilities=schema.AgentCapabilities.model_validate(capabilities),
+            agent_info=schema.Implementation(name="refold", version=VERSION),
+            auth_methods=[],
+        )
+
+    async def new_session(self, cwd: str, mcp_servers: list[Any] | None, **_: Any) -> Json:
+        thread = await self._open(cwd, None, mcp_servers)
+        thread.greet()
+        return {"sessionId": thread.session.id, **menus.of(thread.session)}
+
+    async def load_session(self, session_id: str, **params: Any) -> Json:
+        offered = await self.resume_session(session_id, **params)
+        self._thread(session_id).feed.replay()
+        return offered
+
+    async def resume_session(
+        self, session_id: str, cwd: str, mcp_servers: list[Any] | None, **_: Any
+    ) -> Json:
+        thread = self._threads.get(session_id) or await self._open(cwd, session_id, mcp_servers)
+        thread.greet()
+        return menus.of(thread.session)
+
+    async def list_sessions(self, cwd: str | None, **_: Any) -> schema.ListSessionsResponse:
+        found = home().summaries(None if cwd is None else _absolute(cwd))
+        sessions = [
+            schema.SessionInfo(
+                session_id=summary.session,
+                cwd=shown_path(summary.workspace),
+                title=one_line(summary.title),
+                updated_at=datetime.fromtimestamp(summary.updated, UTC).isoformat(),
+            )
+            for summary in found
+            if summary.workspace and summary.title
+        ]
+        return schema.ListSessionsResponse(sessions=sessions)
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        await self._thread(session_id).close()
+        self._threads.pop(session_id, None)
+
+    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> Json:
+        limits = {name: self._options[name] for name in ("max_steps", "max_cost")}
+        return {"stopReason": await self._thread(session_id).prompt(prompt, limits)}
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        self._thread(session_id).cancel()
+
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
+        menus.choose(self._thread(session_id).session, "mode", mode_id)
+
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        session = self._thread(session_id).session
+        menus.choose(session, config_id, str(value))
+        return schema.SetSessionConfigOptionResponse(config_options=[*menus.options(session)])
+
+    async def ext_method(self, method: str, params: Json) -> Json:
+        if method == "refold/rollback":
+            return await self._rollback(_checked(params, RollbackParams))
+        if method == "refold/fork":
+            return await run_in_thread(partial(self._fork, _checked(params, ForkParams)))
+        raise RequestError.method_not_found(f"_{method}")
+
+    async def close(self) -> None:
+        self._is_closing = True
+        await asyncio.gather(*(thread.close() for thread in self._threads.values()))
+
+    async def _rollback(self, asked: RollbackParams) -> Json:
+        thread = self._thread(asked.session_id)
+        options = msgspec.structs.asdict(asked)
+        del options["session_id"]
+        planned = await thread.work(partial(thread.session.rollback, **options))
+        return {"done": not (asked.dry_run or planned.conflicts), **msgspec.to_builtins(planned)}
+
+    def _fork(self, asked: ForkParams) -> Json:
+        into = None if asked.into is None else _absolute(asked.into)
+        made = self._thread(asked.session_id).session.fork(asked.at, into=into)
+        place = {"cwd": str(made.workspace), "leftOut": msgspec.to_builtins(made.left_out)}
+        return {"sessionId": made.session, "at": made.at, **place}
+
+    async def _open(self, cwd: str, resume: str | None, servers: list[Any] | None) -> EditorSession:
+        # Not a prefix, a path or "last": the client goes on using the id that it gave.
+        is_id = re.fullmatch(r"[\w-]{1,64}", resume or "")
+        if resume is not None and not (is_id and home().log_path(resume).is_file()):
+            raise RequestError(_NOT_FOUND, f"there is no session {resume[:60]!r}")
+        folder = _absolute(cwd)
+        (model, access) = choices(self._options)
+        given = {server.name: _mcp_server(server) for server in servers or ()}
+        opener = partial(
+            Session,
+            folder,
+            resume=resume,
+            choice=ModelChoice() if resume else model,
+            access=access,
+            trust=self._options["trust"],
+            mcp_servers={name: server for name, server in given.items() if server},
+        )
+        thread = EditorSession(self._wire, self._connection, shows_notices=self._shows_notices)
+        await thread.open(opener, is_new=resume is None)
+        if self._is_closing or thread.session.workspace != folder:
+            await thread.close()
+            if self._is_closing:
+                raise RequestError.request_cancelled()
+            raise UsageError(f"that session works in {thread.session.workspace}. Open it there")
+        self._threads[thread.session.id] = thread
+        if resume is None:
+            self._wire.hold(thread.session.id)
+        for name in (name for name, server in given.items() if not server):
+            thread.feed.notice(f"The MCP server {name!r} is skipped. Use stdio or http, not sse")
+        return thread
+
+    def _thread(self, session_id: str) -> EditorSession:
+        if session_id not in self._threads:
+            raise RequestError(_NOT_FOUND, f"session {session_id[:60]!r} is not open. Load it")
+        return self._threads[session_id]
+
+
+def _mcp_server(given: object) -> McpServer | None:
+    match given:
+        case schema.McpServerStdio():
+            variables = {variable.name: variable.value for variable in given.env}
+            return McpServer(command=given.command, args=tuple(given.args), env=variables)
+        case schema.HttpMcpServer():
+            return McpServer(url=given.url, headers={h.name: h.value for h in given.headers})
+    return None
+
+
+def _absolute(path: str) -> Path:
+    if "\0" in path or not os.path.isabs(path):
+        raise UsageError(f"{path[:200]!r} is not an absolute path")
+    return Path(os.path.realpath(path))
+
+
+def _checked(params: Json, kind: type[P]) -> P:
+    try:
+        return msgspec.convert({k: v for k, v in params.items() if k != "_meta"}, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(one_line(str(error), 300)) from None

@@ -1,0 +1,209 @@
+"""All that the page is given about a session."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from refold.cli.html.diffs import Diffs
+from refold.cli.html.items import Item, Items
+from refold.cli.output import one_line
+from refold.cli.present import formatting
+from refold.events import VERSION
+from refold.events import types as ev
+from refold.events.chain import Chain
+from refold.events.log.reader import DamagedLog, LogReader
+from refold.events.log.request_splices import output_events
+from refold.events.log.subagent_logs import Member, subagents
+from refold.events.secrets.known_keys import Secrets
+from refold.events.state import Applied, State
+from refold.events.store.blobs import BlobStore
+from refold.events.values import Image
+from refold.events.views import audit
+from refold.events.walk import values_in
+
+History = Sequence[tuple[ev.Event, State]]
+_AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exported, ev.Purged)
+
+
+def session_data(
+    log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
+) -> dict[str, Any]:
+    """With each of its subagents' in the same form."""
+    data, keys = _of_one(log, blobs, keys_in)
+    data["tasks"] = [
+        {
+            "task": member.task,
+            "role": member.role,
+            "named": member.named,
+            "seq": member.seq,
+            "outcome": member.ends[-1].outcome if member.ends else "unfinished",
+            "work": _of_subagent(member, blobs, keys),
+        }
+        for member in subagents(log)
+    ]
+    for task in data["tasks"]:
+        if task["work"]:
+            for name, count in task["work"]["summary"]["commands"].items():
+                data["summary"]["commands"][name] += count
+        else:
+            data["summary"]["notices"].append(
+                f"The log of task {task['task']} is missing or damaged."
+            )
+    return data
+
+
+def _of_subagent(member: Member, blobs: BlobStore, keys: Secrets) -> dict[str, Any] | None:
+    try:
+        return _of_one(member.log, blobs, lambda state: keys)[0] if member.log else None
+    except DamagedLog:
+        return None
+
+
+def _of_one(
+    log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
+) -> tuple[dict[str, Any], Secrets]:
+    reader = LogReader(log)
+    events, lines = [], []
+    for event, line in reader.with_lines():
+        events.append(event)
+        if not isinstance(event, ev.ModelDelta):  # The reply holds their text.
+            lines.append(msgspec.Raw(line.strip()))
+    history = list(audit.walk(events, log))
+    auditor = audit.Auditor()
+    for event, state in history:
+        auditor.add(event, state)
+    entries = auditor.entries()
+    withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
+    keys = keys_in(history[-1][1])
+    items = list(Items(auditor, Diffs(blobs, keys), withheld).of(history))
+    finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
+    data = {
+        "summary": _summary(history, entries),
+        "provenance": _provenance(history, reader),
+        "events": lines,
+        "pieces": {seq: [piece.seq for piece in output_events(events, seq)] for seq in finished},
+        "images": {
+            image.blob: blobs[image.blob]  # Bytes are encoded as base64, as in a request.
+            # A picture cannot be redacted, so a page that is leaves them out.
+            for event in (() if isinstance(events[-1], ev.Exported) else events)
+            for image in values_in(event, Image)
+            if image.blob in blobs
+        },
+        "items": items,
+        "files": _edits_by_file(items, auditor.branch("files")),
+        "steps": [
+            {"seq": e.answered, "usage": e.usage, "cost": e.cost, "abandoned": e.abandoned}
+            for e in entries
+            if isinstance(e, audit.AuditRequest) and e.answered
+        ],
+        **_states(history),
+    }
+    return data, keys
+
+
+def _summary(history: History, entries: Sequence[audit.AuditEntry]) -> dict[str, Any]:
+    state = history[-1][1]
+    prompt = next((prompt.text for prompt in state.conversation.prompts), "")
+    requests = [entry for entry in entries if isinstance(entry, audit.AuditRequest)]
+    ran = [e for e in entries if isinstance(e, audit.AuditCall) and e.started and e.command]
+    delegated = [
+        audit.AuditRequest(
+            model="", base_url="", usage=e.usage, cost=e.cost, answered=None if e.failed else e.at
+        )
+        for e, _ in history
+        if isinstance(e, ev.TaskStepped)
+    ]
+    notices = [
+        state.too_new and f"A later refold wrote some of this: {state.too_new}.",
+        state.conversation.turn and "The last turn is open: it was running, or was cut off.",
+        any(request.inherited for request in requests)
+        and "This is a fork. Its figures include what it inherited.",
+    ]
+    return {
+        "title": one_line(prompt.strip().partition("\n")[0], 120) or f"Session {state.session}",
+        "project": formatting.name(PurePosixPath(state.workspace).name or "/"),
+        "models": list(dict.fromkeys(request.model for request in requests)) or [state.model.name],
+        "began": history[0][0].ts % (2**33 * 1000),
+        "working_ms": _working_ms(history),
+        "turns": len(state.conversation.prompts),
+        "commands": {"run": len(ran), "failed": sum(call.outcome != "ok" for call in ran)},
+        "spent": audit.spent_on(requests + delegated),
+        "notices": list(filter(None, notices)),
+    }
+
+
+def _working_ms(history: History) -> int:
+    """The time inside turns, without the wait between a crash and the resume."""
+    return sum(
+        max(0, event.ts - earlier.ts)
+        for (earlier, state), (event, _) in pairwise(history)
+        if state.conversation.turn and not isinstance(event, _AFTER_A_PAUSE)
+    )
+
+
+def _provenance(history: History, reader: LogReader) -> str:
+    last, state = history[-1]
+    head, redaction = reader.chain.head, "Not redacted."
+    if isinstance(last, ev.Exported):
+        head = last.old_head
+        withheld = formatting.counted(len(last.withheld), "file")
+        redaction = f"{formatting.counted(last.redactions, 'redaction')}; {withheld} withheld."
+    return f"Session {state.session}, drawn by refold {VERSION}. {redaction} The log's head: {head}"
+
+
+def _edits_by_file(items: Iterable[Item], branch: audit.Branch) -> list[dict[str, Any]]:
+    """The lines that calls added and removed, summed, less the calls that were rolled back."""
+    totals: dict[str, dict[str, Any]] = {}
+    for item in items:
+        if item["kind"] != "call" or branch.abandons(item["seq"]):
+            continue
+        for file in item["files"]:
+            total = totals.setdefault(file.path, {"path": file.path, "added": 0, "removed": 0})
+            total["added"] += file.added
+            total["removed"] += file.removed
+    return [totals[path] for path in sorted(totals)]
+
+
+def _states(history: History) -> dict[str, Any]:
+    """The state after each event. What many states share is listed once, and they point to it."""
+    models: dict[str, int] = {}
+    plans: dict[object, int] = {}
+    applied_before: dict[int, int | None] = {}
+    states = []
+    for _, state in history:
+        conversation, applied = state.conversation, state.files.applied
+        if applied:
+            applied_before[applied.last.checkpoint.seq] = _last_seq(applied.before)
+        states.append(
+            {
+                "turn": len(conversation.prompts),
+                "activity": _activity(state),
+                "model": models.setdefault(formatting.model(state.model), len(models)),
+                "plan": plans.setdefault(conversation.plan, len(plans)),
+                "tokens": conversation.tokens,
+                "window": state.window,
+                "items": len(conversation.history),
+                "spent": state.spent,
+                "request": conversation.request and conversation.request.seq,
+                "applied": _last_seq(applied),
+            }
+        )
+    return {
+        "states": states,
+        "models": list(models),
+        "plans": list(plans),
+        "applied_before": applied_before,
+    }
+
+
+def _activity(state: State) -> str:
+    if state.conversation.running:
+        return "a call is running"
+    return "working" if state.conversation.turn else "idle"
+
+
+def _last_seq(applied: Chain[Applied]) -> int | None:
+    return applied.last.checkpoint.seq if applied else None

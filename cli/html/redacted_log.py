@@ -1,0 +1,78 @@
+"""The redacted copy of a log that a page or a transcript is drawn from.
+
+An export refuses a log that a later refold wrote, and a view must not. So the events that this
+refold cannot read are taken out before redaction, and only their types are put back after it.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from msgspec.structs import replace
+
+from refold.events import FORMAT
+from refold.events import types as ev
+from refold.events.errors import IllegalEvent
+from refold.events.log.lines import HashChain
+from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import subagents
+from refold.events.reducer import reduce
+from refold.events.store.blobs import BlobStore
+from refold.events.store.home import Home
+from refold.runtime.session.log import workspace_of
+from refold.runtime.sharing.archive import opened
+from refold.runtime.sharing.export import redacted
+
+_WITHHELD = "This refold cannot redact it. --no-redact shows it."
+
+
+@contextmanager
+def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, BlobStore]]:
+    with opened(log, home) as (path, blobs), TemporaryDirectory(prefix="refold-") as folder:
+        # The user's own home, whose logins and settings say what is private, with this log's blobs.
+        reader, export_home = LogReader(path), Home(home.folder)
+        state = reader.state()
+        export_home.blobs = blobs
+        workspace = workspace_of(state, current) if home.keeps(path) else current
+        taken_out: dict[int, str] = {}
+        if state.too_new:
+            for member in subagents(path):
+                if member.log:
+                    Path(folder, member.log.name).symlink_to(member.log)
+            path = _sealed(Path(folder, path.name), _readable(LogReader(path), taken_out))
+        with redacted(path, export_home, workspace, for_reading=True) as (copy, rewrites):
+            if state.too_new:
+                restored = _with_types(LogReader(copy), taken_out, reader.chain.head)
+                _sealed(copy, list(restored))
+            yield copy, rewrites[0].blobs
+
+
+def _readable(events: Iterable[ev.Event], taken_out: dict[int, str]) -> Iterator[ev.Event]:
+    state = None
+    for event in events:
+        if isinstance(event, ev.SessionStarted | ev.SessionResumed):
+            event = replace(event, format=FORMAT)
+        with suppress(IllegalEvent):
+            if not isinstance(event, ev.Unknown):
+                state = reduce(state, event)
+                yield event
+                continue
+        taken_out[event.seq] = ev.type_of(event)
+        yield ev.EventLost(seq=event.seq, ts=event.ts)
+
+
+def _with_types(events: Iterable[ev.Event], types: dict[int, str], head: str) -> Iterator[object]:
+    for event in events:
+        if name := types.get(event.seq):
+            yield {"type": name, "seq": event.seq, "ts": event.ts, "withheld": _WITHHELD}
+        else:
+            yield replace(event, old_head=head) if isinstance(event, ev.Exported) else event
+
+
+def _sealed(path: Path, events: Iterable[object]) -> Path:
+    chain = HashChain()
+    with path.open("wb") as file:
+        file.writelines(chain.seal(msgspec.json.encode(event)) for event in events)
+    return path

@@ -1,0 +1,126 @@
+"""Writing to the user. Text from models, tools and logs stays text."""
+
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from refold.events.log.lines import inert
+
+Line = tuple[str, str | None]  # A text, and its style.
+
+STDOUT, STDERR = 1, 2
+_COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+# Control characters other than tab and newline, and the marks that reverse text.
+_ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
+
+
+class _Written:
+    """What a status line must know of the other output, so that it never spoils any."""
+
+    lock = threading.RLock()
+    at = 0.0
+    is_mid_line = False  # As after a question.
+    has_status = False
+
+
+def plain(text: str) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def without_colours(output: str) -> str:
+    return _COLOUR_OR_ERASE.sub("", output)
+
+
+def one_line(text: str, width: int = 100) -> str:
+    text = " ".join(text[: width * 8].split())
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def is_terminal(descriptor: int) -> bool:
+    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+
+
+def write(content: bytes, descriptor: int = STDOUT) -> None:
+    """Unbuffered, so that a closed pipe shows at once, and never again at exit."""
+    with _Written.lock:
+        show_status("")
+        _write(content, descriptor)  # A pager can keep this waiting, and no status is drawn then.
+        _Written.at = time.monotonic()
+        _Written.is_mid_line = not content.endswith(b"\n")
+
+
+def show_status(text: str) -> None:
+    """On a terminal's last line, until the next output. An empty text removes it."""
+    with _Written.lock, suppress(OSError):
+        if _Written.has_status or (text and not _Written.is_mid_line):
+            _Written.has_status = bool(text)
+            _write(f"\r\x1b[K{text}".encode(), STDERR)
+
+
+def quiet_s() -> float:
+    with _Written.lock:
+        return time.monotonic() - _Written.at
+
+
+def _write(content: bytes, descriptor: int) -> None:
+    rest = memoryview(content)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # A parent process can leave us a non-blocking pipe.
+            import select
+
+            select.select([], [descriptor], [])
+
+
+def say(text: str = "", style: str | None = None, descriptor: int = STDOUT) -> None:
+    text = plain(text)
+    if style and is_terminal(descriptor) and not os.environ.get("NO_COLOR"):
+        text = f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
+    write(f"{text}\n".encode(sys.getfilesystemencoding(), "replace"), descriptor)
+
+
+def say_lines(lines: Iterable[Line]) -> None:
+    for text, style in lines:
+        say(text, style)
+
+
+def tell(text: str = "", style: str | None = None) -> None:
+    """Progress and errors. The work goes on even if nobody can read them."""
+    try:
+        say(text, style, STDERR)
+    except OSError:
+        return
+
+
+def say_json(value: Any) -> None:
+    write(inert(msgspec.json.encode(value)) + b"\n")
+
+
+def can_ask() -> bool:
+    return os.isatty(0) and os.isatty(STDOUT)
+
+
+def agrees(question: str) -> bool:
+    write(f"{plain(question)} [y/N] ".encode(errors="replace"))
+    answer = os.read(0, 1024)
+    _Written.is_mid_line = False
+    return answer.strip().lower() in (b"y", b"yes")
+
+
+def choose_number(question: str, most: int) -> int | None:
+    """None for an empty answer. Anything else that is not on offer is asked again."""
+    while True:
+        write(f"{plain(question)} [1-{most}] ".encode(errors="replace"))
+        if not (answer := os.read(0, 1024).strip()):
+            return None
+        if answer.isdigit() and 1 <= int(answer) <= most:
+            return int(answer)

@@ -1,0 +1,91 @@
+"""Asking the user. All of the subject goes into the scrollback, however long it is."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from rich.text import Text
+
+from refold.cli.output import plain
+from refold.cli.terminal import blocks
+from refold.cli.terminal.screen import Menu, Option
+from refold.cli.terminal.styled_text import label, paragraphs
+from refold.runtime import Decision, Question
+
+if TYPE_CHECKING:
+    from refold.cli.terminal.app import TerminalApp
+
+_TITLES = {
+    "command": "Run this command?",
+    "input": "Send this to the job?",
+    "patch": "Apply this patch?",
+    "network": "Run this command with the network?",
+    "leave sandbox": "Run this command OUTSIDE THE SANDBOX?",
+    "tool": "Call this tool?",
+    "trust": "Trust this project's settings?",
+    "plan": "Carry out this plan?",
+}
+_EXPLAIN = Decision(allowed=False, reason="?")
+_EDIT = Decision(allowed=True, command="?")
+
+
+async def approve(app: "TerminalApp", question: Question) -> Decision:
+    screen, answers = app.screen, _answers(question)
+    _show(app, question)
+    screen.ring()
+    menu = Menu(_TITLES[question.kind], [option for option, _ in answers], unbidden=True)
+    while True:
+        chosen = await screen.choose(menu)
+        decision = Decision(allowed=False) if chosen is None else answers[chosen][1]
+        if decision is _EXPLAIN:
+            if reason := await screen.ask("What should it do instead?"):
+                return replace(decision, reason=reason)
+        elif decision is _EDIT:
+            if command := await screen.ask("The command to run instead", question.subject):
+                return replace(decision, command=command)
+        else:
+            return decision
+
+
+def _answers(question: Question) -> list[tuple[Option, Decision]]:
+    answers = [(Option("Yes"), Decision(allowed=True))]
+    if question.kind == "trust":  # Enter alone must not hand a stranger's project the machine.
+        return [(Option("No", "go on without them"), Decision(allowed=False)), *answers]
+    if rules := label(", ".join(question.rules)):
+        answers += [
+            (Option("Yes, for this session", rules), Decision(allowed=True, scope="session")),
+            (Option("Yes, always", rules), Decision(allowed=True, scope="always")),
+        ]
+    if question.kind == "plan" and question.call_id:  # A graph of tasks.
+        return [
+            (Option("Run it"), Decision(allowed=True)),
+            (Option("Amend it", "say what to change"), _EXPLAIN),
+            (Option("Cancel", "and stay in plan mode"), Decision(allowed=False)),
+        ]
+    if question.editable:
+        answers.append((Option("Edit it first"), _EDIT))
+    return [
+        *answers,
+        (
+            Option("No", "go on planning" if question.kind == "plan" else ""),
+            Decision(allowed=False),
+        ),
+        (Option("No, and say why"), _EXPLAIN),
+    ]
+
+
+def _show(app: "TerminalApp", question: Question) -> None:
+    if question.kind == "plan" and not question.call_id:
+        return  # It is the answer just above.
+    width = app.screen.width
+    subject = plain(question.subject)
+    if question.kind == "patch":
+        rows = list(blocks.proposed(question.subject, width))
+    else:
+        rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
+    if question.kind in ("patch", "plan"):
+        app.transcript.reviewed = question.call_id
+    why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))
+    if len(rules := ", ".join(question.rules)) > width // 3:  # The menu would cut them short.
+        why += paragraphs(f"A lasting yes allows: {rules}", width, "dim")
+    # The subject comes last, so that nothing the model wrote stands between it and the question.
+    app.transcript.show([*why, *rows])

@@ -1,0 +1,102 @@
+"""A menu or a question while it is on the screen, and how lists are drawn."""
+
+import asyncio
+from collections.abc import Sequence
+
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.utils import get_cwidth
+
+from refold.cli.terminal.screen import Menu, Option
+
+ACCENT, FAINT = "ansicyan", "dim"
+
+
+class Dialog:
+    """With no options, it asks for text."""
+
+    def __init__(self, menu: Menu) -> None:
+        self.menu = menu
+        self.answer: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self.matches = list(range(len(menu.options)))
+        self.selected = menu.selected
+        self.has_keys = not menu.unbidden
+        self.digit = ""  # It chose an option, but belongs to the draft if a sentence follows.
+
+    @property
+    def has_field(self) -> bool:
+        return self.menu.searchable or not self.menu.options
+
+    def search(self, query: str) -> None:
+        words = query.casefold().split()
+        texts = (" ".join(option).casefold() for option in self.menu.options)
+        self.matches = [at for at, text in enumerate(texts) if all(w in text for w in words)]
+        self.selected = 0
+
+    def move(self, step: int) -> None:
+        self.selected = (self.selected + step) % max(len(self.matches), 1)
+
+    def accept(self) -> None:
+        if self.matches or not self.menu.options:
+            self.close(self.matches[self.selected] if self.matches else 0)
+
+    def close(self, answer: int | None = None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
+
+    def rows(self, width: int, height: int) -> StyleAndTextTuples:
+        options = [self.menu.options[at] for at in self.matches]
+        if not options:
+            return [(FAINT, "  Nothing matches.")]
+        if not self.menu.searchable:
+            options = [Option(f"{n}. {o.label}", o.detail) for n, o in enumerate(options, 1)]
+        return listed(options, self.selected, width, height, is_active=self.has_keys)
+
+    @property
+    def hint(self) -> str:
+        if not self.has_keys:
+            return "Tab to answer · Esc to stop"
+        back = "Esc to stop" if self.menu.unbidden else "Esc to cancel"
+        if not self.menu.options:
+            return f"Enter to confirm · {back}"
+        place = f" · {self.selected + 1} of {len(self.matches)}" if len(self.matches) > 8 else ""
+        return f"↑↓ to choose · Enter to confirm · {back}{place}"
+
+
+def listed(
+    options: Sequence[Option], selected: int, width: int, height: int, *, is_active: bool = True
+) -> StyleAndTextTuples:
+    """At most `height` rows, around the selected one."""
+    first = max(0, min(selected - height // 2, len(options) - height))
+    shown = options[first : first + height]
+    details = max(get_cwidth(option.detail) for option in shown)
+    room = max(width - 5 - details, width // 2) if details else width - 3
+    column = min(max(get_cwidth(option.label) for option in shown), room)
+    parts: StyleAndTextTuples = []
+    for index, option in enumerate(shown, first):
+        is_chosen = is_active and index == selected
+        style = f"bold {ACCENT}" if is_chosen else "" if is_active else FAINT
+        label = fitted(option.label, column)
+        gap = " " * (column + 2 - get_cwidth(label))
+        parts += [(style, f"{'›' if is_chosen else ' '} {label}"), ("", gap)]
+        parts += [(FAINT, fitted(option.detail, width - column - 5)), ("", "\n")]
+    return parts[:-1]
+
+
+def rows_needed(text: str, width: int, most: int) -> int:
+    """With room for the caret. prompt_toolkit's own count is short where wide characters wrap."""
+    rows = 0
+    for line in text.split("\n", most):
+        rows, used = rows + 1, 0
+        for cells in map(get_cwidth, line[: width * most].expandtabs(4) + " "):
+            if (used := used + cells) > width:
+                rows, used = rows + 1, cells
+    return min(rows, most)
+
+
+def fitted(text: str, width: int) -> str:
+    if get_cwidth(text) <= width:
+        return text
+    text = text[: max(width, 0)]
+    while text and get_cwidth(text) >= width:
+        text = text[:-1]
+    return f"{text}…" if text else ""

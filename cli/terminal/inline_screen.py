@@ -1,0 +1,355 @@
+"""The screen of an ordinary terminal.
+
+Finished output goes into the terminal's own scrollback. Only the few rows below it are redrawn.
+"""
+
+import asyncio
+import os
+import sys
+import textwrap
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from prompt_toolkit.application import Application, in_terminal
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, StyleAndTextTuples
+from prompt_toolkit.layout import (
+    BufferControl,
+    ConditionalContainer,
+    Dimension,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    Window,
+)
+from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor, TabsProcessor
+from prompt_toolkit.layout.screen import Char
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from refold.cli.terminal.dialog import ACCENT, FAINT, Dialog, fitted, listed, rows_needed
+from refold.cli.terminal.draft import Draft
+from refold.cli.terminal.keys import Keyboard
+from refold.cli.terminal.screen import Intent, Menu, View
+from refold.events.errors import RefoldError
+
+_QUIET_S = 0.6  # The keyboard rests this long before a question that came unbidden listens.
+_SPIN_S = 0.12
+_LIST_ROWS = 8
+_MOST_FAILED_FRAMES = 2
+
+# It shows control characters in a draft by itself, but not the marks that reverse text.
+Char.display_mappings |= dict.fromkeys(
+    map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))), "�"
+)
+
+
+class _Output(Vt100_Output):
+    """Writes a frame in one piece, so that nothing flickers and a paste is never left unmarked."""
+
+    def __init__(self) -> None:
+        super().__init__(sys.stdout, _size, os.environ.get("TERM"), enable_cpr=False)
+        self._in_frame = False
+
+    def begin_frame(self) -> None:
+        self._in_frame = True
+        self.write_raw("\x1b[?2026h")
+
+    def end_frame(self) -> None:
+        self._in_frame = False
+        self.write_raw("\x1b[?2026l")
+        self.flush()
+
+    def erase_down(self) -> None:
+        """From the second column: tmux copies a screen erased from its corner to the scrollback."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
+    def flush(self) -> None:
+        if not self._in_frame:
+            with suppress(OSError):  # The terminal was closed. The session still has to be.
+                super().flush()
+
+
+def _size() -> Size:
+    try:
+        columns, rows = os.get_terminal_size(sys.stdout.fileno())
+    except OSError:
+        columns = rows = 0
+    return Size(rows or 24, columns or 80)
+
+
+class InlineScreen:
+    echoes = False
+
+    def __init__(self) -> None:
+        self.view = View()
+        self.intents: asyncio.Queue[Intent] = asyncio.Queue()
+        self.draft = Draft(lambda typed: self.view.completions(typed))
+        self.dialog: Dialog | None = None
+        self._field = Buffer(on_text_changed=self._search)
+        self._one_dialog = asyncio.Lock()
+        self._unprinted: list[str] = []
+        self._live: list[str] = []
+        self._flash = ""
+        self._flash_until = 0.0
+        self._last_key = 0.0
+        self._drawn = asyncio.Event()
+        self._unfinished_frames = 0
+        self._is_broken = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._output = _Output()
+        colours = ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT
+        self._app: Application[None] = Application(
+            self._layout(),
+            key_bindings=Keyboard(self).bindings,
+            output=self._output,
+            color_depth=colours,
+            include_default_pygments_style=False,
+            erase_when_done=True,
+            terminal_size_polling_interval=None,
+            before_render=self._before_frame,
+            after_render=self._after_frame,
+        )
+        self._app.ttimeoutlen = self._app.timeoutlen = 0.05  # Esc must not feel slow.
+        self._app.key_processor.after_key_press += self._key_pressed
+
+    @property
+    def width(self) -> int:
+        return _size().columns
+
+    @property
+    def unsent(self) -> str:
+        return self.draft.text
+
+    @asynccontextmanager
+    async def shown(self) -> AsyncIterator[None]:
+        running = asyncio.create_task(self._take_keys())
+        try:
+            await self._drawn.wait()
+            yield
+        finally:
+            self._stop()
+            await running
+            self._print_finished()
+            self._output.flush()
+        if self._is_broken:
+            raise RefoldError("the screen could not be drawn. TERM=dumb gives a plainer one")
+
+    @asynccontextmanager
+    async def suspended(self) -> AsyncIterator[None]:
+        async with in_terminal():
+            self._print_finished()
+            self._output.flush()
+            yield
+
+    def print(self, lines: Sequence[str]) -> None:
+        self._unprinted += lines
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._app.invalidate()
+
+    def ring(self) -> None:
+        self._output.bell()
+
+    def offer(self, text: str) -> None:
+        self.draft.offer(text)
+
+    def insert(self, text: str) -> None:
+        self.draft.paste(text)
+
+    def suggest(self) -> None:
+        self.draft.suggest()
+        self.refresh()
+
+    def remember(self, prompts: Sequence[str]) -> None:
+        self.draft.remember(prompts)
+        self.refresh()
+
+    async def choose(self, menu: Menu) -> int | None:
+        return await self._hold(menu, "")
+
+    async def ask(self, title: str, default: str = "") -> str | None:
+        return None if await self._hold(Menu(title, ()), default) is None else self._field.text
+
+    def flash(self, hint: str, for_s: float) -> None:
+        self._flash = hint
+        self._flash_until = time.monotonic() + for_s
+
+    def turn_to_draft(self) -> bool:
+        """A question that came unbidden gives way to typing. False if another has the keys."""
+        if self.dialog and self.dialog.menu.unbidden:
+            self.dialog.has_keys = False
+        return not self._is_modal()
+
+    def edit_outside(self) -> None:
+        from refold.cli.terminal.external_programs import edited
+
+        async def edit() -> None:
+            async with self.suspended():
+                text, problem = await edited(self.draft.text)
+            self.draft.set(text)
+            self.flash(problem, 5)
+
+        self._app.create_background_task(edit())
+
+    async def _take_keys(self) -> None:
+        try:
+            with suppress(EOFError):
+                await self._app.run_async(handle_sigint=False, set_exception_handler=False)
+        finally:
+            self._drawn.set()
+            if self.dialog and self._is_modal():  # Nobody is left to answer it.
+                self.dialog.close()
+            self.intents.put_nowait(Intent("leave"))
+
+    def _stop(self) -> None:
+        if self._app.is_running and not self._app.is_done:
+            self._app.exit()
+
+    async def _hold(self, menu: Menu, text: str) -> int | None:
+        async with self._one_dialog:
+            self._field.reset(Document(text))
+            self.dialog = Dialog(menu)
+            self._last_key = time.monotonic()
+            self._focus()
+            self.refresh()
+            try:
+                return await self.dialog.answer
+            finally:
+                self.dialog = None
+                self._focus()
+                self.refresh()
+
+    def _search(self, field: Buffer) -> None:
+        if self.dialog:
+            self.dialog.search(field.text)
+
+    def _key_pressed(self, _: object) -> None:
+        self._last_key = time.monotonic()
+
+    def _is_modal(self) -> bool:
+        return self.dialog is not None and not self.dialog.menu.unbidden
+
+    def _has_field(self) -> bool:
+        return self.dialog is not None and self.dialog.has_field
+
+    def _focus(self) -> None:
+        modal = self._field if self._has_field() else self._options
+        self._app.layout.focus(modal if self._is_modal() else self.draft.buffer)
+
+    def _before_frame(self, _: object) -> None:
+        # Reporting that a frame failed asks for another frame, which could go on for ever.
+        if self._unfinished_frames >= _MOST_FAILED_FRAMES:
+            self._is_broken = True
+            self._stop()
+        self._unfinished_frames += 1
+        dialog = self.dialog
+        if dialog and not self.draft.buffer.text and time.monotonic() - self._last_key > _QUIET_S:
+            dialog.has_keys = True
+        self._live = [] if dialog or self._is_broken else self.view.live()
+        self._output.begin_frame()
+        if self._unprinted:
+            self._app.renderer.erase()
+            self._print_finished()
+
+    def _after_frame(self, _: object) -> None:
+        self._output.end_frame()
+        self._unfinished_frames = 0
+        self._drawn.set()
+        if self._timer:
+            self._timer.cancel()
+        # With nothing moving there is no timer, and so no use of the CPU.
+        dialog = self.dialog
+        moving = self.view.is_working and not dialog
+        arming = dialog and not dialog.has_keys and not self.draft.buffer.text
+        if moving or arming or time.monotonic() < self._flash_until + _SPIN_S:
+            self._timer = asyncio.get_running_loop().call_later(_SPIN_S, self.refresh)
+
+    def _print_finished(self) -> None:
+        self._output.write_raw("".join(f"{line}\r\n" for line in self._unprinted))
+        self._unprinted = []
+
+    def _layout(self) -> Layout:
+        def text(content: Callable[[], AnyFormattedText], *, wrap: bool = False) -> Window:
+            control = FormattedTextControl(content, focusable=True, show_cursor=False)
+            return Window(control, dont_extend_height=True, wrap_lines=wrap)
+
+        def when(condition: Callable[[], object], window: Window) -> ConditionalContainer:
+            return ConditionalContainer(window, Condition(lambda: bool(condition())))
+
+        self._options = text(self._dialog_rows)
+        draft = self._input(self.draft.buffer, self._invitation)
+        field = self._input(self._field, lambda: "Type to search" if self._is_searching() else "")
+        rows = [
+            when(lambda: self._live, text(self._live_rows)),
+            Window(height=Dimension(0, 1, preferred=1)),
+            when(lambda: self.dialog, text(self._dialog_title, wrap=True)),
+            when(self._has_field, field),
+            when(lambda: self.dialog and self.dialog.menu.options, self._options),
+            when(self._shows_both, Window(height=Dimension(0, 1, preferred=1))),
+            when(lambda: not self._is_modal(), draft),
+            Window(height=Dimension(0, 1, preferred=1)),
+            text(self._bottom),
+            Window(height=Dimension(preferred=0)),
+        ]
+        return Layout(HSplit(rows), focused_element=draft)
+
+    def _input(self, buffer: Buffer, invitation: Callable[[], str]) -> Window:
+        def prefix(line: int, wrap: int) -> StyleAndTextTuples:
+            dialog = self.dialog
+            listens = buffer is self._field or not (dialog and dialog.has_keys)
+            mark = "/" if self._is_searching() else "›"
+            return [(f"bold {ACCENT}" if listens else FAINT, "  " if line or wrap else f"{mark} ")]
+
+        def height() -> Dimension:
+            size = _size()
+            rows = rows_needed(buffer.text, size.columns - 2, max(size.rows // 2, 1))
+            return Dimension(1, rows, preferred=rows)
+
+        hint = AfterInput(lambda: [(FAINT, fitted(invitation(), self.width - 4))])
+        when_empty = ConditionalProcessor(hint, Condition(lambda: not buffer.text))
+        control = BufferControl(buffer, [TabsProcessor(char1=" ", char2=" "), when_empty])
+        return Window(control, height=height, wrap_lines=True, get_line_prefix=prefix)
+
+    def _is_searching(self) -> bool:
+        return self.dialog is not None and self.dialog.menu.searchable
+
+    def _shows_both(self) -> bool:
+        return self.dialog is not None and self.dialog.menu.unbidden
+
+    def _invitation(self) -> str:
+        if self.view.is_working:
+            return "Type to steer. Alt-Enter waits for the turn's end"
+        return "Ask anything. / for commands, @ for files, ! for the shell"
+
+    def _live_rows(self) -> AnyFormattedText:
+        size = _size()
+        taken = rows_needed(self.draft.buffer.text, size.columns - 2, max(size.rows // 2, 1))
+        room = max(size.rows - taken - 3 - min(len(self.draft.completions), _LIST_ROWS), 1)
+        return ANSI("\n".join(self._live[-room:]))
+
+    def _dialog_title(self) -> AnyFormattedText:
+        title = self.dialog.menu.title if self.dialog else ""
+        return [("bold", textwrap.fill(title, max(self.width - 1, 1)))]
+
+    def _dialog_rows(self) -> AnyFormattedText:
+        size = _size()
+        height = max(min(_LIST_ROWS + 2, size.rows - 7), 1)
+        return self.dialog.rows(size.columns, height) if self.dialog else ""
+
+    def _bottom(self) -> AnyFormattedText:
+        draft, size = self.draft, _size()
+        if draft.completions and not self._is_modal():
+            options = [completion.option for completion in draft.completions]
+            height = max(min(_LIST_ROWS, size.rows - 4), 1)
+            return listed(options, draft.selected, size.columns, height)
+        if self.dialog:
+            return [(FAINT, f"  {self.dialog.hint}")]
+        if self._flash and time.monotonic() < self._flash_until:
+            return [("ansiyellow", f"  {self._flash}")]
+        return ANSI(self.view.footer())

@@ -1,0 +1,185 @@
+"""What each key does. Line editing is prompt_toolkit's own, with the Emacs keys."""
+
+import time
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+from refold.cli.terminal.screen import Action, Intent
+
+if TYPE_CHECKING:
+    from refold.cli.terminal.inline_screen import InlineScreen
+
+_TWICE_S = 1.0
+_BURST_S = 0.03
+
+# Shift-Enter, in the terminals that can tell it from Enter.
+ANSI_SEQUENCES["\x1b[13;2u"] = ANSI_SEQUENCES["\x1b[27;2;13~"] = Keys.ControlJ
+
+_INTENTS: dict[str, Action] = {
+    "c-r": "recall",
+    "c-o": "unfold",
+    "c-v": "attach",
+    "s-tab": "next_mode",
+}
+
+
+class Keyboard:
+    def __init__(self, screen: "InlineScreen") -> None:
+        self._screen, self._draft = screen, screen.draft
+        self._pressed: dict[str, float] = {}
+        self.bindings = KeyBindings()
+        add = self.bindings.add
+
+        @Condition
+        def answering() -> bool:
+            return screen.dialog is not None and screen.dialog.has_keys
+
+        @Condition
+        def in_menu() -> bool:
+            return answering() and screen.dialog is not None and not screen.dialog.has_field
+
+        add("escape")(self._escape)
+        add("c-c")(self._cancel)
+        add("c-j")(self._newline)
+        add("c-z")(lambda event: event.app.suspend_to_background())
+        add("c-l")(lambda event: event.app.renderer.clear())
+        add("tab")(self._tab)
+        add(Keys.BracketedPaste)(self._paste)
+        for keys, step in ((("up", "c-p"), -1), (("down", "c-n"), 1)):
+            for key in keys:
+                add(key)(lambda event, step=step: self._move(step))
+
+        add("enter", filter=answering)(self._answer)
+        add(Keys.Any, filter=in_menu)(self._type_in_menu)
+
+        add("enter", filter=~answering)(self._enter)
+        add("escape", "enter", filter=~answering)(self._follow_up)
+        add("backspace", filter=~answering)(lambda event: self._draft.backspace())
+        add("c-d", filter=~answering)(self._delete_or_leave)
+        add("c-g", filter=~answering)(lambda event: screen.edit_outside())
+        for key, action in _INTENTS.items():
+            add(key, filter=~answering)(lambda event, a=action: self._intend(a))
+
+    def _intend(self, action: Action, text: str = "") -> None:
+        self._screen.intents.put_nowait(Intent(action, text))
+
+    def _again(self, what: str, within_s: float) -> bool:
+        last = self._pressed.get(what, 0.0)
+        self._pressed[what] = time.monotonic()
+        return self._pressed[what] - last < within_s
+
+    def _is_pasted(self, event: KeyPressEvent) -> bool:
+        """In a terminal that does not mark a paste, its keys come faster than fingers move."""
+        following = event.key_processor.input_queue
+        if following and (following[0].data >= " " or following[0].data in ("\t", "\n", "\r")):
+            self._again("paste", _BURST_S)
+            return True
+        return time.monotonic() - self._pressed.get("paste", 0.0) < _BURST_S
+
+    def _enter(self, event: KeyPressEvent) -> None:
+        draft = self._draft
+        if self._is_pasted(event):
+            following = event.key_processor.input_queue
+            if not (following and following[0].key == Keys.ControlJ):
+                draft.buffer.insert_text("\n")
+        elif draft.buffer.document.char_before_cursor == "\\" and draft.buffer.cursor_position:
+            draft.buffer.delete_before_cursor()
+            draft.buffer.insert_text("\n")
+        elif (not draft.completions or draft.accept_completion().sends) and draft.text.strip():
+            self._intend("send", draft.take())
+
+    def _follow_up(self, event: KeyPressEvent) -> None:
+        if self._screen.view.is_working and self._draft.text.strip():
+            self._intend("follow_up", self._draft.take())
+        else:
+            self._newline(event)
+
+    def _newline(self, event: KeyPressEvent) -> None:
+        self._screen.turn_to_draft()
+        event.current_buffer.insert_text("\n")
+
+    def _paste(self, event: KeyPressEvent) -> None:
+        if self._screen.turn_to_draft():
+            self._draft.paste(event.data)
+        else:
+            event.current_buffer.insert_text("\n".join(event.data.splitlines()))
+
+    def _tab(self, event: KeyPressEvent) -> None:
+        dialog = self._screen.dialog
+        if dialog and dialog.has_keys:
+            self._screen.turn_to_draft()
+        elif self._draft.completions:
+            self._draft.accept_completion()
+        elif self._is_pasted(event):
+            self._draft.buffer.insert_text("\t")
+        elif dialog:
+            dialog.has_keys = True
+        else:
+            self._draft.suggest()
+
+    def _move(self, step: int) -> None:
+        dialog, is_empty = self._screen.dialog, not self._draft.buffer.text
+        if dialog and (dialog.has_keys or is_empty):
+            dialog.has_keys = True
+            dialog.move(step)
+        elif is_empty and step < 0 and self._screen.view.has_queued:
+            self._intend("take_back")
+        else:
+            self._draft.move(step)
+
+    def _answer(self, event: KeyPressEvent) -> None:
+        if self._screen.dialog:
+            self._screen.dialog.accept()
+
+    def _type_in_menu(self, event: KeyPressEvent) -> None:
+        """No letter or digit is ever an answer by itself: it may be the start of a sentence."""
+        dialog, key = self._screen.dialog, event.data
+        if dialog is None or not key.isprintable():
+            return
+        if not dialog.digit and key in map(str, range(1, len(dialog.matches) + 1)):
+            dialog.selected = int(key) - 1
+            dialog.digit = key if dialog.menu.unbidden else ""
+        elif self._screen.turn_to_draft():
+            self._draft.buffer.insert_text(dialog.digit + key)
+            dialog.selected = dialog.menu.selected
+            dialog.digit = ""
+
+    def _escape(self, event: KeyPressEvent) -> None:
+        screen = self._screen
+        if self._draft.completions:
+            self._draft.completions = []
+        elif not self._back_out():
+            if self._again("escape", _TWICE_S):
+                self._intend("rewind")
+            else:
+                screen.flash("Esc again to rewind", _TWICE_S)
+
+    def _cancel(self, event: KeyPressEvent) -> None:
+        if self._back_out():
+            return
+        if self._draft.buffer.text:
+            self._draft.take()
+        elif self._again("cancel", 2 * _TWICE_S):
+            self._intend("leave")
+        else:
+            self._screen.flash("Ctrl-C again to leave", 2 * _TWICE_S)
+
+    def _back_out(self) -> bool:
+        screen = self._screen
+        if screen.dialog and not screen.dialog.menu.unbidden:
+            screen.dialog.close()
+        elif screen.view.is_working:
+            screen.view.stop()
+        else:
+            return False
+        return True
+
+    def _delete_or_leave(self, event: KeyPressEvent) -> None:
+        if self._draft.buffer.text:
+            self._draft.buffer.delete()
+        else:
+            self._intend("leave")

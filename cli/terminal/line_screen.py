@@ -1,0 +1,142 @@
+"""The screen of a dumb terminal: lines in, lines out, and not one escape sequence."""
+
+import asyncio
+import os
+import shutil
+import sys
+import termios
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from refold.cli.terminal.screen import Intent, Menu, View
+
+_STDIN = 0
+_BURST_S = 0.05  # Lines that come this close together were pasted, and are one prompt.
+_MOST_OPTIONS = 30
+
+
+class LineScreen:
+    echoes = True
+    unsent = ""
+
+    def __init__(self) -> None:
+        self.view = View()
+        self.intents: asyncio.Queue[Intent] = asyncio.Queue()
+        self._typed = b""
+        self._pause: asyncio.TimerHandle | None = None
+        self._answer: asyncio.Future[str] | None = None
+        self._one_dialog = asyncio.Lock()
+        self._held: list[str] | None = None
+        self._is_prompting = False
+
+    @property
+    def width(self) -> int:
+        return shutil.get_terminal_size().columns
+
+    @asynccontextmanager
+    async def shown(self) -> AsyncIterator[None]:
+        asyncio.get_running_loop().add_reader(_STDIN, self._read)
+        try:
+            yield
+        finally:
+            asyncio.get_running_loop().remove_reader(_STDIN)
+
+    @asynccontextmanager
+    async def suspended(self) -> AsyncIterator[None]:
+        asyncio.get_running_loop().remove_reader(_STDIN)
+        self.print([])
+        self._held = []
+        try:
+            yield
+        finally:
+            held = self._held
+            self._held = None
+            asyncio.get_running_loop().add_reader(_STDIN, self._read)
+            self.print(held)
+
+    def print(self, lines: Sequence[str]) -> None:
+        if self._held is not None:
+            self._held += lines
+            return
+        self._write("\n" * self._is_prompting + "".join(f"{line}\n" for line in lines))
+        self._is_prompting = False
+
+    def refresh(self) -> None:
+        if not (self._is_prompting or self.view.is_working or self._held is not None):
+            self._prompt("\n> ")
+
+    def ring(self) -> None:
+        self._write("\a")
+
+    def offer(self, text: str) -> None:
+        from refold.cli.output import plain
+
+        self.print(["Not sent:", plain(text)])
+
+    def insert(self, text: str) -> None:
+        self.offer(text)
+
+    def suggest(self) -> None:
+        """There is no completion."""
+
+    def remember(self, prompts: Sequence[str]) -> None:
+        """There are no arrow keys."""
+
+    async def choose(self, menu: Menu) -> int | None:
+        async with self._one_dialog:
+            last = max(_MOST_OPTIONS, menu.selected + 1)
+            shown = {str(n): option for n, option in enumerate(menu.options[:last], 1)}
+            rows = (f"  {n}. {option.label}  {option.detail}" for n, option in shown.items())
+            self.print(["", menu.title, *map(str.rstrip, rows)])
+            termios.tcflush(_STDIN, termios.TCIFLUSH)  # What was half typed is no answer.
+            while answer := await self._line("A number, or nothing to cancel: "):
+                if answer in shown:
+                    return int(answer) - 1
+            return None
+
+    async def ask(self, title: str, default: str = "") -> str | None:
+        async with self._one_dialog:
+            return await self._line(f"{title}: ") or None
+
+    async def _line(self, prompt: str) -> str:
+        self._prompt(prompt)
+        self._answer = asyncio.get_running_loop().create_future()
+        try:
+            return (await self._answer).strip()
+        finally:
+            self._answer = None
+
+    def _prompt(self, text: str) -> None:
+        self._write(text)
+        self._is_prompting = True
+
+    def _read(self) -> None:
+        loop, chunk = asyncio.get_running_loop(), b""
+        with suppress(OSError):
+            chunk = os.read(_STDIN, 2**16)
+        self._typed += chunk
+        if self._pause:
+            self._pause.cancel()
+        if not chunk:
+            loop.remove_reader(_STDIN)
+            self._take()
+            self.intents.put_nowait(Intent("leave"))
+        elif not chunk.endswith(b"\\\n"):
+            self._pause = loop.call_later(_BURST_S, self._take)
+
+    def _take(self) -> None:
+        typed = self._typed.replace(b"\\\n", b"\n")
+        self._typed = b""
+        text = typed.decode(errors="replace").rstrip()
+        self._is_prompting = False
+        if self._answer and not self._answer.done():
+            self._answer.set_result(text)
+        elif text:
+            self.intents.put_nowait(Intent("send", text))
+        else:
+            self.refresh()
+
+    def _write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stdout.write(text)
+            sys.stdout.flush()

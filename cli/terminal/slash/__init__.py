@@ -1,0 +1,1 @@
+"""The slash commands of the terminal. registry.py lists them."""

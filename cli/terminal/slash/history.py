@@ -1,0 +1,224 @@
+"""Time travel: /rewind, /undo, /redo, /tree and /checkpoints."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
+
+from refold.cli.output import Line
+from refold.cli.present import formatting, rollback_text
+from refold.cli.present.interface_phrases import TERMINAL
+from refold.cli.present.tree import Row, rows_of
+from refold.cli.terminal.screen import Menu, Option
+from refold.cli.terminal.styled_text import label
+from refold.events import types as ev
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import decode_path, some_paths
+from refold.events.state import State
+from refold.events.views.timeline import finish_of
+from refold.runtime.history.rollback import UNCERTAIN, Rollback
+
+if TYPE_CHECKING:
+    from refold.cli.terminal.app import TerminalApp
+
+
+class _Way(NamedTuple):
+    """How to make a move."""
+
+    scope: ev.Scope = "both"
+    keep: tuple[str, ...] = ()
+    force: bool = False
+    uncertain: bool = False
+
+
+async def undo(app: "TerminalApp", argument: str) -> None:
+    await _move(app, "undo", "Undoing")
+
+
+async def redo(app: "TerminalApp", argument: str) -> None:
+    await _move(app, "redo", "Redoing")
+
+
+async def rewind(app: "TerminalApp", argument: str) -> None:
+    app.check_idle("a rewind")
+    state, prompt = app.session.state, None
+    if turn := re.fullmatch(r"(?:turn:)?([0-9]{1,9})", argument):
+        to, doing = f"turn:{turn[1]}", f"Rewinding to before turn {turn[1]}"
+        prompt = dict(enumerate(state.conversation.prompts, 1)).get(int(turn[1]))
+    elif argument:
+        to, doing = argument, "Rewinding"
+    else:
+        rows = [row for row in rows_of(state) if isinstance(row.node.mark, ev.UserMessage)]
+        if not (row := await _pick(app, "Rewind to just before", rows)):
+            return
+        assert isinstance(row.node.mark, ev.UserMessage)
+        prompt = row.node.mark
+        to, doing = str(prompt.seq - 1), f"Rewinding to before {row.label}"
+    if await _move(app, to, doing) in ("both", "conversation") and prompt:
+        app.screen.offer(prompt.text)
+
+
+async def tree(app: "TerminalApp", argument: str) -> None:
+    rows = list(rows_of(app.session.state))
+    if row := await _pick(app, "Go to the end of (● is this branch)", rows):
+        await _move(app, str(row.node.end), f"Going to the end of {row.label}")
+
+
+async def checkpoints(app: "TerminalApp", argument: str) -> None:
+    state = app.session.state
+    if not (applied := list(state.files.applied)):
+        raise UsageError("the agent has changed no file on this branch")
+    options = [
+        Option(
+            label(f"turn {len(each.prompts)}  {formatting.call(each.call)}"),
+            label(some_paths(map(formatting.change, each.checkpoint.changes), 3)),
+        )
+        for each in applied
+    ]
+    menu = Menu("Go to just after", options, len(options) - 1, searchable=True)
+    if (chosen := await app.screen.choose(menu)) is not None:
+        await _move(app, str(finish_of(state, applied[chosen])), "Going there")
+
+
+async def _pick(app: "TerminalApp", title: str, rows: Sequence[Row]) -> Row | None:
+    if not rows:
+        raise UsageError("there is no prompt to go back to yet")
+    changed = _changed_by_prompt(app.session.state, rows)
+    options = [
+        Option(
+            f"{row.lines} {row.label}  {label(formatting.describe(row.node.mark))}",
+            formatting.counted(len(paths), "path") if (paths := changed[row.node.mark.seq]) else "",
+        )
+        for row in rows
+    ]
+    now = max((at for at, row in enumerate(rows) if row.node.is_current), default=len(rows) - 1)
+    chosen = await app.screen.choose(Menu(title, options, now, searchable=True))
+    return None if chosen is None else rows[chosen]
+
+
+def _changed_by_prompt(state: State, rows: Iterable[Row]) -> dict[int, set[str]]:
+    ends, seen = {row.node.end for row in rows}, set()
+    changed: dict[int, set[str]] = defaultdict(set)
+    for snapshot in state.past:
+        for each in reversed(snapshot.applied) if snapshot.seq in ends else ():
+            if each.checkpoint.seq in seen or not each.prompts:
+                break
+            seen.add(each.checkpoint.seq)
+            changed[each.prompts.last.seq].update(c.path for c in each.checkpoint.changes)
+    return changed
+
+
+async def _move(app: "TerminalApp", to: str, doing: str) -> ev.Scope | None:
+    """Preview, ask and move. Returns what moved."""
+    way = _Way()
+    while planned := await _rollback(app, to, way, None):
+        needs_asking = planned.changes or planned.conflicts or _uncertain(planned)
+        chosen = await _ask(app, planned, way, doing) if needs_asking else way
+        if chosen is None:
+            break
+        if chosen._replace(scope=way.scope) != way:
+            way = chosen
+        elif done := await _rollback(app, to, chosen, planned):
+            outcome = rollback_text.outcome_of(done, app.session, TERMINAL)
+            app.transcript.notes([*rollback_text.leftovers_of(done, TERMINAL), (outcome, "green")])
+            app.dashboard.completer.forget_files()
+            return chosen.scope
+        else:
+            break
+    app.transcript.note("Nothing was changed.")
+    return None
+
+
+async def _rollback(
+    app: "TerminalApp", to: str, way: _Way, shown: Rollback | None
+) -> Rollback | None:
+    """Only plans, until a plan has been `shown`. None if Esc ends a wait for the folder."""
+
+    def is_as_shown(planned: Rollback) -> bool:
+        if shown is None:
+            return False
+        known = {change.path for change in shown.changes}
+        is_same = not planned.conflicts and all(change.path in known for change in planned.changes)
+        writing.shield = is_same  # From here on, Esc would only hide that the files moved.
+        return is_same
+
+    # A dry run logs nothing, and so would miss what a job has changed since the last call.
+    state = app.session.state
+    dry_run = shown is None and (not state.jobs or state.rollback is not None)
+    with app.waiting("Comparing files"), anyio.CancelScope() as writing:
+        planned = await app.session.rollback(
+            to, **way._asdict(), dry_run=dry_run, approve=is_as_shown
+        )
+        if shown and not is_as_shown(planned):
+            raise RefoldError("the files changed after the preview, so nothing was written")
+        return planned
+    return None
+
+
+async def _ask(app: "TerminalApp", planned: Rollback, way: _Way, doing: str) -> _Way | None:
+    ways: dict[Option, _Way | None]
+    conversation_only = {
+        Option("Conversation only", "no file changes"): way._replace(scope="conversation")
+    }
+    if planned.move == "redo":
+        conversation_only = {}
+    if planned.conflicts:
+        app.transcript.notes(rollback_text.conflicts_of(planned))
+        title = "These have changed since. Nothing is written yet"
+        paths = tuple(decode_path(conflict.path) for conflict in planned.conflicts)
+        ways = {
+            Option("Keep them as they are", "and restore the rest"): way._replace(
+                keep=way.keep + paths
+            ),
+            Option("Overwrite them", "/redo brings them back"): way._replace(force=True),
+            **conversation_only,
+        }
+    else:
+        _preview(app, planned, doing)
+        title = "No other file would change"
+        ways = {Option("Leave them as they are"): way}
+        if planned.changes:
+            title = _extent(planned, way)
+            ways = {Option("Files and conversation"): way}
+            if conversation_only:
+                ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
+            ways |= {**conversation_only, Option("Keep a path…", "leave it as it is now"): None}
+        if _uncertain(planned):
+            also = Option("Take the job's changes too…", "/redo brings them back")
+            ways[also] = way._replace(uncertain=True)
+    if (chosen := await app.screen.choose(Menu(title, list(ways)))) is None:
+        return None
+    return list(ways.values())[chosen] or await _spare(app, planned, way)
+
+
+def _preview(app: "TerminalApp", planned: Rollback, doing: str) -> None:
+    lines: list[Line] = []
+    if planned.changes:
+        lines += [
+            (f"{doing} would change:", "bold"),
+            *rollback_text.changes_of(planned, TERMINAL, preview=True),
+        ]
+    if uncertain := _uncertain(planned):
+        lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))
+        lines += [(formatting.name(path), None) for path in uncertain]
+    app.transcript.notes(lines)
+
+
+def _extent(planned: Rollback, way: _Way) -> str:
+    changes = f"This changes {formatting.counted(len(planned.changes), 'path')}"
+    if way.force:
+        return f"{changes}, over your own edits"
+    return changes + (", perhaps with edits of yours" if way.uncertain else ". Your own edits stay")
+
+
+def _uncertain(planned: Rollback) -> list[str]:
+    return [left.path for left in planned.unrestored if left.reason == UNCERTAIN]
+
+
+async def _spare(app: "TerminalApp", planned: Rollback, way: _Way) -> _Way | None:
+    options = [Option(label(formatting.change(change))) for change in planned.changes]
+    if (chosen := await app.screen.choose(Menu("Keep", options, searchable=True))) is None:
+        return None
+    return way._replace(keep=(*way.keep, decode_path(planned.changes[chosen].path)))

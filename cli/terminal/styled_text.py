@@ -1,0 +1,96 @@
+"""Styled text: made safe, fitted to a width, and turned into what a terminal prints."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from rich.cells import cell_len
+from rich.color import ColorSystem
+from rich.console import Console
+from rich.text import Text
+
+from refold.cli.output import STDOUT, is_terminal, one_line, plain, without_colours
+
+ACCENT = "cyan"
+CONSOLE = Console(color_system="standard", force_terminal=True, legacy_windows=False)
+
+_WIDE = "\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef"
+# Chinese has no spaces: a line may break after any character, but not before closing punctuation.
+_WORD = re.compile(rf"(?:[{_WIDE}]|[^\s{_WIDE}]+)[，。、；：！？）》」』”]{{0,3}}\s*|\s+")
+
+
+def safe(text: str, style: str = "") -> Text:
+    """One line. All text from models, tools, files and users comes through here."""
+    return Text(plain(text).replace("\n", "\\n").expandtabs(4), style)
+
+
+def label(text: str) -> str:
+    """For a menu."""
+    return plain(one_line(text, 300))
+
+
+def lines_of(text: str, style: str = "") -> list[Text]:
+    return [safe(line, style) for line in text.replace("\r\n", "\n").strip("\n").split("\n")]
+
+
+def printed(output: str) -> list[str]:
+    """A command's output without its colours, and with only the last state of a progress bar."""
+    lines = without_colours(output).rstrip().split("\n")
+    return [line.rstrip("\r").rpartition("\r")[2] for line in lines] if output.strip() else []
+
+
+def wrapped(text: Text, width: int, first: Text | str = "  ", rest: Text | str = "") -> list[Text]:
+    """Break between words. `first` goes before the first line, and `rest` before the others."""
+    margin = cell_len(str(first))
+    room, used, breaks = max(width - margin - 1, 4), 0, []
+    for word in _WORD.finditer(text.plain):
+        cells = cell_len(word[0].rstrip())
+        if used and used + cells > room:
+            breaks.append(word.start())
+            used = 0
+        if cells <= room:
+            used += cell_len(word[0])
+            continue
+        for offset, character in enumerate(word[0], word.start()):
+            if (used := used + cell_len(character)) > room and not character.isspace():
+                breaks.append(offset)
+                used = cell_len(character)
+    rows = list(text.divide(breaks)) if breaks else [text]
+    for row in rows:
+        row.rstrip()
+    margins = [first, *[rest or " " * margin] * (len(rows) - 1)]
+    return [Text.assemble(*pair) for pair in zip(margins, rows, strict=True)]
+
+
+def paragraphs(text: str, width: int, style: str = "", first: Text | str = "  ") -> list[Text]:
+    rows: list[Text] = []
+    for line in lines_of(text, style):
+        rows += wrapped(line, width, " " * cell_len(str(first)) if rows else first)
+    return rows
+
+
+def cropped(text: Text, width: int) -> Text:
+    text.truncate(max(width - 1, 1), overflow="ellipsis")
+    return text
+
+
+def painted(lines: Iterable[Text]) -> list[str]:
+    if not _has_colour():
+        return [line.plain.rstrip() for line in lines]
+    return [_painted(line) for line in lines]
+
+
+def _painted(line: Text) -> str:
+    line = Text.assemble(line)  # Its own style counts only as a span.
+    line.rstrip()
+    return "".join(
+        style.render(text, color_system=ColorSystem.STANDARD) if style else text
+        for text, style, _ in line.render(CONSOLE)
+    )
+
+
+@lru_cache
+def _has_colour() -> bool:
+    is_capable = is_terminal(STDOUT) and os.environ.get("TERM", "unknown") != "unknown"
+    return is_capable and not os.environ.get("NO_COLOR")

@@ -1,0 +1,1 @@
+"""Write, read, verify and salvage the log of a session."""

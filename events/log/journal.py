@@ -1,0 +1,136 @@
+"""The one writer of a log, and the state that its events fold to."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar, cast
+
+from msgspec.structs import replace
+
+from refold.events.errors import RefoldError, SessionBusy, StorageError
+from refold.events.log import lines
+from refold.events.log.reader import MAX_LINE_BYTES, LogReader
+from refold.events.reducer import reduce
+from refold.events.secrets.known_keys import Secrets
+from refold.events.state import State
+from refold.events.store.blobs import BlobStore
+from refold.events.store.disk import make_private_folder, storing, sync_folder, write_all
+from refold.events.types import Event
+from refold.events.values import Stored
+
+Listener = Callable[[Event, bytes, State], None]  # The event, its line, the state after it.
+E = TypeVar("E", bound=Event)
+
+
+class Journal:
+    """Opens or creates the log at `path`, and holds its lock until `close` or death."""
+
+    def __init__(self, path: Path, blobs: BlobStore, secrets: Secrets) -> None:
+        self.path, self.blobs, self.secrets = path, blobs, secrets
+        self.listeners: list[Listener] = []
+        self._broken: StorageError | None = None
+        self._descriptor = lock_log(path)
+        try:
+            reader = LogReader(path)
+            self._state = reader.fold()
+            if self._state and self._state.too_new:
+                raise RefoldError(
+                    f"session {path.stem} can be viewed but not continued: "
+                    f"{self._state.too_new}. Upgrade refold"
+                )
+        except BaseException:
+            self.close()
+            raise
+        self.seq, self._chain, self._state_limits = reader.seq, reader.chain, reader.state_limits
+        self._whole_size, self._torn = reader.size, reader.torn
+
+    @property
+    def started(self) -> bool:
+        return self._state is not None
+
+    @property
+    def state(self) -> State:
+        assert self._state is not None, "nothing comes before session_started"
+        return self._state
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether a write has failed, so that nothing more can be logged."""
+        return self._broken is not None
+
+    @property
+    def head(self) -> str:
+        return self._chain.head
+
+    def mend(self) -> Stored | None:
+        """Move a torn last line to the store, so that the next event starts a line of its own."""
+        torn = Stored(self.blobs.put(self._torn), len(self._torn)) if self._torn else None
+        size = self._whole_size
+        with storing(self.path):
+            if torn:
+                os.ftruncate(self._descriptor, size)
+            if size and os.pread(self._descriptor, 1, size - 1) != b"\n":
+                write_all(self._descriptor, b"\n")
+        return torn
+
+    def append(self, event: E) -> E:
+        """Log the event, then fold it and show it. Returns it as a later reader will find it."""
+        if self._broken:
+            raise self._broken
+        stamped = replace(event, seq=self.seq + 1, ts=event.ts or time.time_ns() // 1_000_000)
+        encoded = lines.encode(stamped, self.secrets)
+        if len(encoded) >= MAX_LINE_BYTES - lines.SEAL_SIZE:
+            raise StorageError("an event is longer than 128 MB, the most that a log's line holds")
+        # Folding what was decoded keeps the live state equal to the fold of the file.
+        logged = lines.decoder.decode(encoded)
+        state = reduce(self._state, logged)
+        if excess := self._state_limits.excess(
+            state, logged
+        ):  # Or else the log would not open again.
+            raise RefoldError(f"the session cannot take this: {excess}")
+        chain = self._chain.copy()  # If the write fails, the head must still be the file's.
+        line = chain.seal(encoded)
+        self._write(lambda: write_all(self._descriptor, line))
+        self.seq, self._state, self._chain = logged.seq, state, chain
+        for listener in self.listeners:
+            listener(logged, line, state)
+        return cast(E, logged)
+
+    def sync(self) -> None:
+        """Call before each side effect: what led to it must survive a power cut."""
+        self._write(lambda: os.fsync(self._descriptor))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _write(self, operation: Callable[[], None]) -> None:
+        try:
+            with storing(self.path):
+                operation()
+        except StorageError as error:
+            self._broken = error  # Half a line may be on disk: nothing may follow it.
+            raise
+
+
+def lock_log(path: Path) -> int:
+    with storing(path):
+        make_private_folder(path.parent)
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        if not os.fstat(descriptor).st_size:
+            sync_folder(path.parent)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise SessionBusy(
+            f"session {path.stem} is open in another refold. Wait for that one, "
+            f"or work on a copy: refold fork {path.stem}"
+        ) from None
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            return descriptor
+    os.close(descriptor)
+    raise RefoldError(f"session {path.stem} has just been purged or deleted. Try again")

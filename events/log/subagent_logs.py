@@ -1,0 +1,75 @@
+"""A session's subagents, and their logs. Those are beside its own, also in an opened export."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.log.lines import HashChain
+from refold.events.log.reader import LogReader
+from refold.events.store.home import events_of_type, summarise
+from refold.events.values import Role
+
+SESSION_ID = re.compile("[0-9a-f]{12}")
+
+
+class Member(Struct, frozen=True):
+    """A subagent. One that was stopped and went on later is still one."""
+
+    task: str
+    role: Role
+    seq: int  # Of the parent's first `task_started` for it.
+    named: str  # Its id in the parent's events.
+    session: str  # Its id here. An import gives it a new one.
+    log: Path | None = None  # None if it is missing.
+    ends: tuple[ev.TaskFinished, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"task {self.task} ({self.role}, subagent {self.session})"
+
+
+def subagents(log: Path) -> list[Member]:
+    """On every branch, in the order in which they began. A fork has those that it inherited."""
+    found: dict[str, Member] = {}
+    renamed: dict[str, str] = {}
+    for event in events_of_type(log, "task_started|task_finished|forked|imported"):
+        match event:
+            case ev.TaskStarted(session=name) if name not in found:
+                found[name] = Member(event.task, event.role, event.seq, name, name)
+            case ev.TaskFinished(session=name) if name in found:
+                found[name] = replace(found[name], ends=(*found[name].ends, event))
+            case ev.Forked() | ev.Imported():
+                renamed |= event.subagents
+    members = []
+    for name, member in found.items():
+        session = renamed.get(name, name)
+        members.append(replace(member, session=session or name, log=_subagent_log(log, session)))
+    return members
+
+
+def lead_of(log: Path) -> Path:
+    """The log of a subagent's parent, if that is there. Any other session is its own lead."""
+    summary = summarise(log)
+    parent = summary and summary.parent and log.with_name(f"{summary.parent}.jsonl")
+    return parent if parent and parent.is_file() else log
+
+
+def heads_of(log: Path) -> Iterator[str]:
+    """The head after each event."""
+    chain = HashChain()
+    for _, line in LogReader(log).with_lines():
+        chain.accept(line)
+        yield chain.head
+
+
+def _subagent_log(parent: Path, session: str) -> Path | None:
+    """Someone else's log must not pass off any other file, or session, as its subagent."""
+    if not SESSION_ID.fullmatch(session):
+        return None
+    log = parent.with_name(f"{session}.jsonl")
+    summary = summarise(log) if log != parent and log.is_file() else None
+    return log if summary and summary.parent else None

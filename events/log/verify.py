@@ -1,0 +1,229 @@
+"""Checking a log, the blobs that it needs and the requests that it records."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import BlobError
+from refold.events.files import shown_path
+from refold.events.log.reader import DamagedLog, LogReader
+from refold.events.log.request_splices import MAX_REQUEST_BYTES, bytes_of
+from refold.events.log.subagent_logs import Member, heads_of, subagents
+from refold.events.store.blobs import BlobStore
+from refold.events.store.home import events_of_type
+from refold.events.store.refs import BlobRefs, check_team_size
+
+OTHER_HEAD = "its log never had the head that its parent recorded: it was cut, or rewritten"
+
+_REWRITES = (ev.Purged, ev.Exported)
+
+
+class Fault(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["line", "blob", "request", "head", "missing"]
+    seq: int | None
+    message: str
+    blob: str | None = None
+    path: str | None = None
+    subagent: str | None = None  # Then `seq` is an event of that log.
+
+
+class Anchor(Struct, frozen=True):
+    """How the log stands to a head that was noted earlier."""
+
+    status: Literal["same", "grown", "purged", "exported", "unknown"]
+    seq: int | None = None  # The event that it was the head after, or that names it.
+
+
+class Verification(Struct, frozen=True):
+    ok: bool
+    events: int  # Up to the first damaged line.
+    blobs: int
+    requests: int
+    head: str
+    faults: tuple[Fault, ...]
+    anchor: Anchor | None
+    rewrites: tuple[int, ...]  # The purges and exports that changed what is before them.
+    torn_bytes: int  # Half a last line, as a crash or a running session leaves it.
+    too_new: str | None
+    subagents: int = 0  # `blobs` and `requests` count theirs too.
+    purged_tasks: tuple[str, ...] = ()  # A purge has voided the heads recorded for these.
+
+
+def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verification:
+    """The log and its subagents'. `head` is an earlier head, or the start of one."""
+    sound: set[str] = set()
+    verdict, needs = _verify_one(path, blobs, head, sound)
+    faults, digests, requests = list(verdict.faults), needs.digests(), verdict.requests
+    members, purged, versions = subagents(path), [], 0
+    for member in members:
+        found = [Fault("missing", None, "its log is missing")]
+        if member.log:
+            own, needs = _verify_one(member.log, blobs, None, sound)
+            versions += len(needs.versions)
+            check_team_size(versions)
+            found = list(own.faults)
+            requests += own.requests
+            digests |= needs.digests()
+            standing = "kept" if any(f.kind == "line" for f in found) else recorded_heads(member)
+            if standing == "purged":
+                purged.append(member.label)
+            elif standing == "lost":
+                found.append(Fault("head", None, OTHER_HEAD))
+        faults += (
+            replace(fault, message=f"{member.label}: {fault.message}", subagent=member.session)
+            for fault in found
+        )
+    return replace(
+        verdict,
+        ok=not faults,
+        faults=tuple(faults),
+        blobs=len(digests),
+        requests=requests,
+        subagents=len(members),
+        purged_tasks=tuple(purged),
+    )
+
+
+def recorded_heads(member: Member) -> Literal["kept", "purged", "lost"]:
+    """Whether a subagent's log has had each head that its parent recorded. It may have grown."""
+    assert member.log
+    lacking = {end.head: end.ts for end in member.ends if end.head}
+    for head in heads_of(member.log):
+        lacking.pop(head, None)
+    if not lacking:
+        return "kept"
+    purges = events_of_type(member.log, "purged")
+    return "purged" if any(purge.ts >= max(lacking.values()) for purge in purges) else "lost"
+
+
+def _verify_one(
+    path: Path, blobs: BlobStore, head: str | None, sound: set[str]
+) -> tuple[Verification, BlobRefs]:
+    """`sound` holds the blobs that have been read already."""
+    needs, requests = BlobRefs(blobs), _Requests(blobs)
+    rewrites: list[ev.Purged | ev.Exported] = []
+
+    def check(event: ev.Event) -> None:
+        needs.add(event)
+        requests.add(event)
+        if isinstance(event, _REWRITES):
+            rewrites.append(event)
+
+    reader = LogReader(path, every_line=True, on_event=check)
+    faults, too_new = [], None
+    try:
+        too_new = reader.state().too_new
+        events = reader.seq
+    except DamagedLog as damage:
+        events = damage.line - 1
+        faults.append(Fault("line", damage.line, f"line {damage.line} is damaged: {damage.fault}"))
+    anchor = None
+    if head and not faults:
+        anchor = _anchor(reader, head, rewrites)
+        faults += _head_faults(anchor, rewrites)
+    faults += _blob_faults(needs, blobs, sound) + requests.faults
+    verdict = Verification(
+        ok=not faults,
+        events=events,
+        blobs=len(needs.digests()),
+        requests=requests.count,
+        head=reader.chain.head,
+        faults=tuple(faults),
+        anchor=anchor,
+        rewrites=tuple(event.seq for event in rewrites if event.redactions or event.withheld),
+        torn_bytes=len(reader.torn),
+        too_new=too_new,
+    )
+    return verdict, needs
+
+
+class _Requests:
+    """Rebuilds each request from the hash of its base, so that the cost is that of the log."""
+
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs = blobs
+        self._events: list[Any] = []  # By seq, with None for each delta.
+        self._bodies: dict[int, tuple[hashlib._Hash, int]] = {}  # Without their tails.
+        self.faults: list[Fault] = []
+        self.count = 0
+
+    def add(self, event: ev.Event) -> None:
+        if deltas := event.seq - 1 - len(self._events):
+            self._events += [None] * deltas
+        self._events.append(event)
+        if type(event) is ev.ModelRequested:
+            self.count += 1
+            if not self._rebuilds(event):
+                message = f"request {event.seq} does not rebuild to the bytes that were sent"
+                self.faults.append(Fault("request", event.seq, message))
+
+    def _rebuilds(self, request: ev.ModelRequested) -> bool:
+        try:
+            base, size = self._bodies[request.base] if request.base else (hashlib.sha256(), 0)
+            body = base.copy()
+            for part in request.parts:
+                added = bytes_of(self._events, part, self._blobs)
+                body.update(added)
+                if (size := size + len(added)) > min(request.size, MAX_REQUEST_BYTES):
+                    return False
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return False
+        self._bodies[request.seq] = body.copy(), size
+        body.update(tail := request.tail.encode())
+        return (body.hexdigest(), size + len(tail)) == (request.sha256, request.size)
+
+
+def _blob_faults(needs: BlobRefs, blobs: BlobStore, sound: set[str]) -> list[Fault]:
+    faults = [
+        Fault("blob", seq, f"the list of files at event {seq} cannot be read: {error}")
+        for seq, error in needs.unreadable_manifests.items()
+    ]
+    first: dict[str, tuple[int, str | None]] = {d: (s, None) for d, s in needs.attachments.items()}
+    for version in needs.versions:
+        if version.blob:
+            first.setdefault(version.blob, (version.seq, version.path))
+    for digest, content in blobs.get_all([digest for digest in first if digest not in sound]):
+        try:
+            if content is None:
+                blobs[digest]  # Says why not.
+            sound.add(digest)
+        except BlobError as error:
+            seq, path = first[digest]
+            purpose = f" for {shown_path(path)}" if path else ""
+            faults.append(
+                Fault("blob", seq, f"{error}; event {seq} needs it{purpose}", digest, path)
+            )
+    return sorted(faults, key=lambda fault: fault.seq or 0)
+
+
+def _anchor(reader: LogReader, head: str, rewrites: list[ev.Purged | ev.Exported]) -> Anchor:
+    if reader.chain.head.startswith(head):
+        return Anchor("same", reader.seq)
+    again = LogReader(reader.path)
+    for event, _ in again.with_lines():
+        if again.chain.head.startswith(head):
+            return Anchor("grown", event.seq)
+    for rewrite in rewrites:
+        if rewrite.old_head.startswith(head):
+            return Anchor("purged" if isinstance(rewrite, ev.Purged) else "exported", rewrite.seq)
+    return Anchor("unknown")
+
+
+def _head_faults(anchor: Anchor, rewrites: list[ev.Purged | ev.Exported]) -> list[Fault]:
+    if anchor.status in ("same", "grown"):
+        return []
+    if anchor.seq:
+        act = "purge" if anchor.status == "purged" else "export"
+        message = (
+            f"the log was {anchor.status} since: event {anchor.seq} names that as its old head. "
+            f"Anyone could write such an event, so check against the head that the {act} printed"
+        )
+    else:
+        message = "the log never had that head: its tail was cut off, or it was rewritten"
+        if rewrites:
+            message += f". Heads from before event {rewrites[-1].seq}, a purge or export, are void"
+    return [Fault("head", anchor.seq, message)]

@@ -1,0 +1,121 @@
+"""Finding credentials in text, and masking them.
+
+A mask is as long as what it hides, in characters and in bytes. So text that was joined to be
+searched can be cut into its pieces again, and no offset or token estimate in a log moves.
+"""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from refold.events.secrets import patterns
+from refold.events.secrets.known_keys import MASK_OPENING
+
+Span = tuple[int, int]
+
+_ESCAPE = re.compile(r"\\\\*+(u[0-9a-fA-F]{4}|.?)", re.DOTALL)
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "": "\\"}
+_FILLS = "*·•🔒"  # By length in UTF-8.
+_HIDDEN = re.compile(r"[^\r\n]")
+
+
+class Redactor:
+    """Masks `known` secrets, and with `guess` whatever has the shape of a credential.
+
+    `known` may be a `Secrets`. The secret-looking values of `workspace`'s .env files join it.
+    """
+
+    def __init__(
+        self, known: Iterable[str], workspace: Path | None = None, *, guess: bool = True
+    ) -> None:
+        self.known = {*known, *(patterns.in_env_files(workspace) if workspace else ())}
+        self._guess = guess
+        self._spellings = {
+            spelling
+            for secret in self.known
+            for spelling in (secret, json.dumps(secret)[1:-1], Unescaped(secret).text)
+            if spelling
+        }
+
+    def text(self, text: str) -> str:
+        return masked(text, self.spans(text))
+
+    def spans(self, text: str) -> list[Span]:
+        """Where the secrets are. Spans may overlap."""
+        found = list(self._known_in(text))
+        plain = Unescaped(text)
+        if plain.text != text:
+            found += plain.in_original(self._known_in(plain.text))
+        if self._guess:
+            found += plain.in_original(patterns.spans(plain.text))
+        return found
+
+    def _known_in(self, text: str) -> Iterator[Span]:
+        for spelling in self._spellings:
+            start = text.find(spelling)
+            while start >= 0:
+                yield start, start + len(spelling)
+                start = text.find(spelling, start + len(spelling))
+
+
+class Unescaped:
+    """Text without its backslash escapes, however many layers of JSON and shell added them."""
+
+    def __init__(self, original: str) -> None:
+        self._original = original
+        self.text = _ESCAPE.sub(_unescape, original) if "\\" in original else original
+
+    def in_original(self, spans: Iterable[Span]) -> list[Span]:
+        """Each covers whole escapes, so that JSON is still JSON once it is masked."""
+        spans = list(spans)
+        places: list[int] = []
+        shifts = [0]
+        for escape in _ESCAPE.finditer(self._original) if spans else ():
+            places.append(escape.start() - shifts[-1])
+            shifts.append(shifts[-1] + len(escape[0]) - 1)
+        return [
+            (start + shifts[bisect_left(places, start)], stop + shifts[bisect_left(places, stop)])
+            for start, stop in spans
+        ]
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    name = escape[1]
+    return chr(int(name[1:], 16)) if len(name) > 1 else _ESCAPED.get(name, name)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    apart: list[Span] = []
+    for start, stop in sorted(spans):
+        if apart and start <= apart[-1][1]:
+            apart[-1] = apart[-1][0], max(stop, apart[-1][1])
+        else:
+            apart.append((start, stop))
+    return apart
+
+
+def masked(text: str, spans: Iterable[Span]) -> str:
+    pieces: list[str] = []
+    done = 0
+    for start, stop in merged(spans):
+        pieces += text[done:start], mask_for(text[start:stop])
+        done = stop
+    return "".join((*pieces, text[done:]))
+
+
+def mask_for(secret: str) -> str:
+    fill = _HIDDEN.sub(lambda found: _FILLS[len(found[0].encode(errors="replace")) - 1], secret)
+    if fill.startswith("*" * (len(MASK_OPENING) + 2)) and fill.endswith("*"):
+        return f"{MASK_OPENING}{fill[len(MASK_OPENING) : -1]}]"
+    return fill
+
+
+def as_text(content: bytes) -> str:
+    """Any bytes, in a form that can be searched and that `as_bytes` gives back."""
+    return content.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

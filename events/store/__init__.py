@@ -1,0 +1,1 @@
+"""Store blobs, manifests and other files in refold's home folder."""

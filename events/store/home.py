@@ -1,0 +1,180 @@
+"""$REFOLD_HOME: where the logs are, and which one a name means."""
+
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from refold.events.errors import UsageError
+from refold.events.files import encode_path
+from refold.events.log import lines
+from refold.events.store.blobs import BlobStore
+from refold.events.types import Event
+
+_STRING = rb'("(?:[^"\\\n]|\\.)*+")'
+_WORKSPACE = re.compile(rb'"workspace":' + _STRING)
+_TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
+_NAME = re.compile(rb'"name":' + _STRING)
+_PARENT = re.compile(rb'\{"type":"(?:session_started".{0,200}?|imported".*?)"parent":"(\w+)"')
+_LONGEST_RECALLED = 2**18
+
+
+class SessionSummary(Struct, frozen=True):
+    session: str
+    workspace: str | None  # None when the log is too damaged to tell.
+    title: str  # Its name, else its first prompt.
+    updated: float
+    size: int
+    parent: str = ""  # Set for a subagent.
+
+
+class Home:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.sessions = folder / "sessions"
+        self.blobs = BlobStore(folder / "blobs")
+        self.memories = folder / "memory" / "memories.jsonl"
+
+    @classmethod
+    def named_in(cls, environment: Mapping[str, str]) -> "Home":
+        return cls(Path(environment.get("REFOLD_HOME") or "~/.refold").expanduser().resolve())
+
+    def log_path(self, session: str) -> Path:
+        return self.sessions / f"{session}.jsonl"
+
+    def keeps(self, log: Path) -> bool:
+        """Any other log may be someone else's."""
+        return log.parent in (self.sessions, self.sessions.resolve())
+
+    def new_log_path(self) -> Path:
+        # Random throughout, so that a short prefix names a session.
+        return self.log_path(os.urandom(6).hex())
+
+    def logs(self) -> list[Path]:
+        """Every log, the latest first."""
+        written_ns = {}
+        for path in self.sessions.glob("*.jsonl"):
+            with suppress(FileNotFoundError):  # Just deleted, or a link to one that is gone.
+                written_ns[path] = path.stat().st_mtime_ns
+        return sorted(written_ns, key=written_ns.__getitem__, reverse=True)
+
+    def summaries(self, workspace: Path | None = None) -> Iterator[SessionSummary]:
+        """The sessions of one project, or of all, the latest first. No subagent is among them."""
+        wanted = workspace and encode_path(workspace)
+        for summary in filter(None, map(summarise, self.logs())):
+            # One that cannot say where it belongs is shown everywhere, rather than nowhere.
+            if not summary.parent and (wanted is None or summary.workspace in (wanted, None)):
+                yield summary
+
+    def find(self, name: str, workspace: Path) -> Path:
+        """The log that `name` means: an id, a unique prefix of one, `last`, or a path."""
+        if name == "last":
+            return self._latest(workspace)
+        if os.sep in name or name.endswith(".jsonl"):
+            if not os.path.isfile(path := workspace / os.path.expanduser(name)):
+                raise UsageError(f"there is no log at {name}. `refold sessions` lists sessions")
+            return path.resolve()
+        matches = [path for path in self.sessions.glob("*.jsonl") if path.stem.startswith(name)]
+        matches = [path for path in matches if path.stem == name] or matches
+        if not matches or not name:
+            raise UsageError(f"there is no session {name!r}. `refold sessions --all` lists them")
+        if len(matches) > 1:
+            some = ", ".join(sorted(path.stem for path in matches)[:5])
+            raise UsageError(f"{name!r} fits {len(matches)} sessions ({some}). Give more of the id")
+        return matches[0]
+
+    def _latest(self, workspace: Path) -> Path:
+        lesser = []
+        for summary in self.summaries(workspace):
+            if summary.workspace and summary.title:
+                return self.log_path(summary.session)
+            lesser.append(summary)
+        # One with no prompt yet, as in a terminal just opened. Else opening it names the damage.
+        if best := min(lesser, key=lambda each: each.workspace is None, default=None):
+            return self.log_path(best.session)
+        raise UsageError(
+            f"there is no session in {workspace} yet. Start one with `refold`, "
+            "or find another folder's with `refold sessions --all`"
+        )
+
+
+def summarise(path: Path) -> SessionSummary | None:
+    with suppress(OSError):  # Just deleted.
+        status = path.stat()
+        return _summarise(path, status.st_mtime, status.st_ino, status.st_size)
+    return None
+
+
+@lru_cache(maxsize=4096)  # Finding `last` goes over the newest logs more than once.
+def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | None:
+    """Search the bytes rather than parse them, so that a long log costs little to list.
+
+    Quotes inside a JSON string are escaped, so logged text can never match these patterns.
+    """
+    try:
+        with _mapped(path) as log:
+            if (end := log.rfind(b"\n")) < 0:
+                return None  # Not one whole event.
+            begun = max(0, log.find(b"{"))  # The event that made it the session that it is.
+            for kind in (b"forked", b"imported"):
+                begun = max(begun, log.rfind(b'{"type":"%b"' % kind, begun, end))
+            bound = max(begun, log.rfind(b'{"type":"session_resumed"', begun, end))
+            workspace = _WORKSPACE.search(log, bound, end)
+            prompt = log.find(b'{"type":"user_message"')
+            first = _TEXT.search(log, prompt) if prompt >= 0 else None
+            named = log.rfind(b'{"type":"session_named"', 0, end)
+            name = _NAME.search(log, named, end) if named >= 0 else None
+            title = name[1] if name else b'"%b"' % first[1] if first else b'""'
+            parent = _PARENT.match(log, begun)
+            return SessionSummary(
+                session=path.stem,
+                workspace=_string(workspace[1]) if workspace else None,
+                title=" ".join((_string(title) or "").split()),
+                updated=updated,
+                size=len(log),
+                parent=parent[1].decode() if parent else "",
+            )
+    except (OSError, ValueError):  # Just deleted, or empty.
+        return None
+
+
+def events_of_type(path: Path, types: str) -> Iterator[Event]:
+    """`types` is a pattern. They are searched for: that is quick, and works in a damaged log."""
+    found = []
+    with suppress(FileNotFoundError, ValueError), _mapped(path) as log:  # Just deleted, or empty.
+        found = re.findall(rb'\{"type":"(?:%b)".*' % types.encode(), log)
+    return filter(None, map(lines.decode, found))
+
+
+def prompts_in(path: Path) -> Iterator[str]:
+    """What the user said, on any branch, the latest first. As cheap as `summarise`."""
+    with suppress(OSError, ValueError), _mapped(path) as log:
+        start = len(log)
+        while (start := log.rfind(b'\n{"type":"user_message"', 0, start)) >= 0:
+            if (end := log.find(b"\n", start + 1, start + _LONGEST_RECALLED)) >= 0:
+                yield msgspec.json.decode(log[start:end], type=_Said).text
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap]:
+    """Raises ValueError if the file is empty."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
+        yield log
+
+
+class _Said(Struct):
+    text: str
+
+
+def _string(quoted: bytes) -> str | None:
+    try:
+        return str(json.loads(quoted.decode(errors="ignore")))
+    except ValueError:
+        return None

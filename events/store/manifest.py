@@ -1,0 +1,167 @@
+"""A manifest: all of a workspace's files at one moment, as blobs of JSON.
+
+Each folder is one listing, which names the listings of its own folders by hash. So the manifests
+of two sessions share every folder that did not change in between.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from refold.events.errors import BlobError
+from refold.events.files import Covered, FileChange, FileRecord, FileState, Reason, Uncovered
+from refold.events.store.blobs import BlobStore
+
+# Someone else's manifest could name one listing so often that it unfolds without end.
+_PATHS_MAX = 1_000_000
+_PATH_CHARACTERS_MAX = 200_000_000
+
+_T = TypeVar("_T")
+
+
+class _Row(Struct, array_like=True, omit_defaults=True, gc=False):
+    name: str
+    mode: int | None
+    blob: str | None = None
+    link: str | None = None
+    listing: str | None = None
+
+
+class _Manifest(Struct):
+    format: Literal[1]
+    listing: str
+    uncovered: list[Uncovered]
+
+
+class Inventory(Struct):
+    """What the log knows of a workspace at one point."""
+
+    files: dict[str, FileState]
+    uncovered: dict[str, Reason]
+    absent: dict[str, set[str]]  # By folder that is not covered: the paths known not to be in it.
+
+    def apply(self, record: FileRecord) -> None:
+        path = record.path
+        match record:
+            case Uncovered(reason=reason):
+                if path not in self.uncovered:
+                    self.absent[path] = set()  # It may be a new folder under an old name.
+                self.uncovered[path] = reason
+                self._absent_beside(path).discard(path)
+                if (state := self.files.get(path)) and not state.is_folder:
+                    del self.files[path]
+            case Covered(state=state):
+                self.uncovered.pop(path, None)
+                self._set(path, state)
+            case FileChange(after=state):
+                # That a folder was made or removed says nothing of the rest of what it held.
+                if state and not state.is_folder:
+                    self.uncovered.pop(path, None)
+                self._set(path, state)
+
+    def _set(self, path: str, state: FileState | None) -> None:
+        if state:
+            self.files[path] = state
+            self._absent_beside(path).discard(path)
+        else:
+            self.files.pop(path, None)
+            self._absent_beside(path).add(path)
+
+    def _absent_beside(self, path: str) -> set[str]:
+        folder = path.rpartition("/")[0] or "."
+        return self.absent.setdefault(folder, set()) if folder in self.uncovered else set()
+
+
+def write_manifest(
+    folders: Iterable[tuple[str, Mapping[str, FileState]]],
+    uncovered: Iterable[Uncovered],
+    put: Callable[[bytes], str],
+) -> str:
+    """Store each folder's entries by name. A folder comes after those inside it; the top is ""."""
+    listings: dict[str, str] = {}
+    for folder, states in folders:
+        prefix = folder and f"{folder}/"
+        rows = [
+            _Row(name, state.mode, state.blob, state.link, listings.pop(prefix + name, None))
+            for name, state in sorted(states.items())
+        ]
+        listings[folder] = put(msgspec.json.encode(rows))
+    return put(msgspec.json.encode(_Manifest(1, listings[""], list(uncovered))))
+
+
+def read_manifest(manifest: str, blobs: BlobStore) -> dict[str, FileState]:
+    return read_inventory(manifest, (), blobs).files
+
+
+def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStore) -> Inventory:
+    """The manifest, with what was logged after it applied in order."""
+    top = _decode(manifest, _Manifest, blobs)
+    files = {path: FileState(row.blob, row.mode, row.link) for path, row in _rows(top, blobs)}
+    inventory = Inventory(files, {gap.path: gap.reason for gap in top.uncovered}, {})
+    for record in records:
+        inventory.apply(record)
+    return inventory
+
+
+def manifest_blobs(manifest: str, blobs: BlobStore) -> set[str]:
+    """Every blob that a manifest needs, itself included."""
+    manifests = Manifests(blobs)
+    manifests.add(manifest)
+    return manifests.named
+
+
+class Manifests:
+    """The blobs of many manifests. Each listing is read once, however many of them share it."""
+
+    def __init__(self, blobs: BlobStore, sought: Set[str] = frozenset()) -> None:
+        self._blobs, self._sought = blobs, sought
+        self._found: dict[str, set[str]] = {}  # By listing: the sought blobs in and below it.
+        self.named: set[str] = set()
+
+    def add(self, manifest: str) -> set[str]:
+        """Returns the sought blobs that it needs."""
+        top = _decode(manifest, _Manifest, self._blobs).listing
+        pending, read = [top], dict[str, list[_Row]]()
+        while pending:
+            if (listing := pending.pop()) in self._found:
+                continue
+            if listing not in read:
+                read[listing] = _decode(listing, list[_Row], self._blobs)
+                pending += listing, *(row.listing for row in read[listing] if row.listing)
+                continue
+            rows = read.pop(listing)  # All below it are done.
+            own = {listing, *(row.blob for row in rows if row.blob)}
+            below = (self._found[row.listing] for row in rows if row.listing)
+            self._found[listing] = (own & self._sought).union(*below)
+            self.named |= own
+        self.named.add(manifest)
+        return self._found[top] | ({manifest} & self._sought)
+
+
+def _rows(top: _Manifest, blobs: BlobStore) -> Iterator[tuple[str, _Row]]:
+    deeper, paths, characters = [("", top.listing)], 0, 0
+    while deeper:
+        level, deeper = deeper, []
+        listings = blobs.read_all(listing for _, listing in level)
+        for (prefix, _), listing in zip(level, listings, strict=True):
+            for row in _parsed(*listing, list[_Row]):
+                path = prefix + row.name
+                paths, characters = paths + 1, characters + len(path)
+                if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
+                    raise BlobError("the manifest lists more paths than any checkpoint can hold")
+                if row.listing:
+                    deeper.append((f"{path}/", row.listing))
+                yield path, row
+
+
+def _decode(digest: str, kind: type[_T], blobs: BlobStore) -> _T:
+    return _parsed(digest, blobs[digest], kind)
+
+
+def _parsed(digest: str, content: bytes, kind: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BlobError(f"blob {digest} is not a manifest that this refold reads") from error

@@ -1,0 +1,53 @@
+"""Which session the user means from where they stand, which may be deep inside a project."""
+
+import os
+import stat
+from itertools import takewhile
+from pathlib import Path
+
+from refold.events.errors import RefoldError
+from refold.events.files import encode_path
+from refold.events.store.home import Home
+
+
+def find_log(home: Home, name: str, here: Path) -> Path:
+    """Like `Home.find`, but `last` is the latest of the project that `here` is part of."""
+    if name != "last":
+        return home.find(name, here)
+    project = project_of(home, here)
+    log = home.find(name, project)
+    # Taking an older session for the last would undo or continue the wrong work.
+    for newer in takewhile(lambda summary: summary.session != log.stem, home.summaries(project)):
+        if newer.workspace is None:
+            raise RefoldError(
+                f"session {newer.session} may be the last, but is too damaged to tell its folder. "
+                f"`refold salvage {newer.session}` saves what it can; or name {log.stem}, "
+                "the latest that is whole"
+            )
+    return log
+
+
+def project_of(home: Home, here: Path) -> Path:
+    """The nearest folder that has sessions, from `here` up to its repository's top."""
+    used = set()
+    for summary in home.summaries():
+        if summary.workspace == encode_path(here):
+            return here
+        used.add(summary.workspace)
+    return next((folder for folder in folders_up(here) if encode_path(folder) in used), here)
+
+
+def folders_up(here: Path) -> list[Path]:
+    """Those that may be its project: `here`, and each above it up to its repository's top."""
+    folders = [here]
+    for above in here.parents:
+        if os.path.lexists(folders[-1] / ".git") or _holds_many_projects(above):
+            break
+        folders.append(above)
+    return folders
+
+
+def _holds_many_projects(folder: Path) -> bool:
+    """The user's home, a folder above it, or a shared one such as /tmp."""
+    is_home = Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+    return is_home or bool(folder.stat().st_mode & stat.S_ISVTX)

@@ -1,0 +1,1 @@
+"""Read-only views of a log: its timeline, audit and usage."""

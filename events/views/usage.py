@@ -1,0 +1,164 @@
+"""What requests were billed, within one session and over all of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.state import Spent
+from refold.events.store.home import events_of_type
+from refold.events.values import Model, Usage
+
+_RELEVANT = (
+    "model_(?:replied|failed|switched)|session_(?:started|resumed)|task_(?:started|stepped)"
+    "|forked|imported|salvaged"
+)
+_LAST_SECOND = 2**33  # Keeps a damaged time within the calendar.
+
+
+class Charge(Protocol):
+    @property
+    def usage(self) -> Usage: ...
+    @property
+    def cost(self) -> float | None: ...
+
+
+class Bill(Struct, frozen=True):
+    seq: int
+    ts: int
+    session: str  # The one that asked, which a copy of its log still says.
+    workspace: str  # The project, also if the work was done in a temporary copy of it.
+    model: Model
+    usage: Usage
+    cost: float | None
+
+    @property
+    def at_s(self) -> int:
+        return self.ts // 1000 % _LAST_SECOND
+
+    @property
+    def day(self) -> date:
+        return date.fromtimestamp(self.at_s)
+
+
+class CacheUse(Struct, frozen=True):
+    latest: float | None  # The share of input tokens that the cache held; None before any.
+    overall: float | None
+    saved: float | None  # US dollars; None if a price is unknown.
+
+
+class Ledger:
+    """Is shown one log's events, in order, and keeps its bills."""
+
+    def __init__(self) -> None:
+        self.session = ""
+        self.bills: list[Bill] = []
+        self.inherited = 0  # The first so many were copied from another log.
+        self.since_fork: list[Bill] = []  # Those that `State.spent` adds up.
+        self.for_subagents: list[Bill] = []  # Each with the session and the seq that it has there.
+        self.subagents: dict[str, str] = {}  # The project that each worked for.
+        self._tasks: dict[str, str] = {}
+        self._projects: dict[str, str] = {}  # By temporary copy.
+        self._workspace = ""
+        self._model: Model | None = None
+
+    def __call__(self, event: ev.Event) -> None:
+        match event:
+            case ev.ModelFailed() | ev.TaskStepped(failed=True) if (
+                event.usage == Usage() and not event.cost
+            ):
+                return  # It failed before anything was used.
+            case ev.ModelReplied() | ev.ModelFailed() if self._model:
+                place = event.seq, event.ts, self.session, self._workspace
+                bill = Bill(*place, self._model, event.usage, event.cost)
+                self.bills.append(bill)
+                self.since_fork.append(bill)
+            case ev.TaskStarted():
+                self._tasks[event.task] = event.session
+                self.subagents[event.session] = self._workspace
+            case ev.TaskStepped() if self._model:
+                place = event.at, event.ts, self._tasks.get(event.task, ""), self._workspace
+                bill = Bill(*place, self._model, event.usage, event.cost)
+                self.for_subagents.append(bill)
+                self.since_fork.append(bill)
+            case ev.SessionStarted():
+                self.session, self._model = event.session, event.model
+            case ev.ModelSwitched():
+                self._model = event.model
+            case ev.Forked() | ev.Imported() | ev.Salvaged():
+                self.session, self.inherited = event.session, len(self.bills)
+                if isinstance(event, ev.Forked):
+                    self.since_fork = []
+        if workspace := getattr(event, "workspace", ""):
+            if project := getattr(event, "project", ""):
+                self._projects[workspace] = project
+            self._workspace = self._projects.get(workspace, workspace)
+
+
+def billed(logs: Iterable[Path]) -> list[Bill]:
+    """Each request once, however many logs hold a copy, and for as long as any log does."""
+    ledgers = [_ledger(path) for path in logs]
+    own = {
+        (ledger.session, bill.seq, bill.ts): bill
+        for ledger in ledgers
+        for bill in ledger.bills[ledger.inherited :]
+    }
+    bills = list(own.values())
+    # A copy keeps its time, to the millisecond, and its counts. It may not keep its session's id.
+    counted = Counter((bill.ts, bill.usage) for bill in bills)
+    for ledger in ledgers:
+        here: Counter[tuple[int, Usage]] = Counter()
+        for bill in ledger.bills[: ledger.inherited]:
+            mark = bill.ts, bill.usage
+            here[mark] += 1
+            if here[mark] > counted[mark]:
+                counted[mark] += 1
+                bills.append(bill)
+    # A subagent's request is in its parent's log too, which counts once its own log is gone.
+    projects = {name: place for ledger in ledgers for name, place in ledger.subagents.items()}
+    rest = {(bill.session, bill.seq): bill for ledger in ledgers for bill in ledger.for_subagents}
+    for index, bill in enumerate(bills):
+        if bill.session in projects:
+            rest.pop((bill.session, bill.seq), None)
+            bills[index] = replace(bill, workspace=projects[bill.session])
+    return [*bills, *(bill for bill in rest.values() if bill.session)]
+
+
+def _ledger(path: Path) -> Ledger:
+    ledger = Ledger()
+    for event in events_of_type(path, _RELEVANT):
+        ledger(event)
+    return ledger
+
+
+def total(bills: Sequence[Charge]) -> Spent:
+    """Its `steps` are the requests."""
+    return Spent(
+        steps=len(bills),
+        usage=sum((bill.usage for bill in bills), Usage()),
+        cost=round(sum(bill.cost or 0.0 for bill in bills), 10),
+        unpriced=sum(bill.cost is None for bill in bills),
+    )
+
+
+GROUPINGS: dict[str, Callable[[Bill], str]] = {
+    "day": lambda bill: bill.day.isoformat(),
+    "project": lambda bill: bill.workspace,
+    "model": lambda bill: bill.model.name,
+}
+
+
+def totals_by(grouping: str, bills: Iterable[Bill]) -> dict[str, Spent]:
+    groups = defaultdict(list)
+    for bill in bills:
+        groups[GROUPINGS[grouping](bill)].append(bill)
+    return {name: total(groups[name]) for name in sorted(groups)}
+
+
+def hit_rate(usage: Usage) -> float | None:
+    return usage.cache_read / usage.input if usage.input else None

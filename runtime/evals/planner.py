@@ -1,0 +1,105 @@
+"""A task as trials, one for each model: its files, its access, and the name of its result."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import VERSION
+from refold.events.errors import UsageError
+from refold.events.files import encode_path
+from refold.events.store.blobs import digest_of
+from refold.events.store.home import Home
+from refold.runtime.evals import preflight, protected_tests
+from refold.runtime.evals.inputs import commit_files, folder_files, if_known, places_of
+from refold.runtime.evals.tasks import EvalTask
+from refold.runtime.evals.trial import Check, Contender, Limits, Start, Trial
+from refold.runtime.permissions import modes
+from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.project.settings import Settings
+from refold.runtime.project.settings_layers import in_force
+from refold.sandbox.git.repository import head_of
+
+
+class Planner(Struct):
+    home: Home
+    here: Path
+    settings: Settings
+    access: AccessChoice
+    limits: Limits
+    leave_out: Collection[Path]
+    environment: Mapping[str, str]
+    starts: dict[tuple[str, str | None], tuple[Start, AccessChoice, str]] = {}
+
+    def trials(
+        self, task: EvalTask, chosen: Sequence[Contender], *, is_example: bool
+    ) -> list[Trial]:
+        """One for each model, named after all that it is given."""
+        if (origin := (task.folder, task.commit)) not in self.starts:
+            self.starts[origin] = self._start(Path(task.folder), task.commit)
+        start, access, digest = self.starts[origin]
+        if is_example:  # Whatever repository refold is installed in is no part of it.
+            start = replace(start, source=None, commit="", answer_paths=(), project=self.here)
+        for pattern in task.protect or ():
+            if not any(protected_tests.matches(path, [pattern]) for path in start.files):
+                raise UsageError(f"protect: {pattern[:60]!r} names none of the task's files")
+        check_access = preflight.for_the_check(self.access)
+        values, limits = self.settings.values, self.limits.within(task.max_steps)
+        allowed = modes.choose(self.access, None, values), values.rules, check_access
+        return [
+            Trial(
+                name=_hash(VERSION, task, digest, contender, allowed, limits),
+                start=start,
+                prompt=task.prompt,
+                contender=contender,
+                access=access,
+                limits=limits,
+                check=Check(task.check, task.check_timeout, check_access, task.protect),
+                expect=task.expect,
+                task=task.name,
+            )
+            for contender in chosen
+        ]
+
+    def _start(self, folder: Path, commit: str | None) -> tuple[Start, AccessChoice, str]:
+        """What is hidden in the folder, or where the user is, stays so. Neither allows anything."""
+        home, environment = self.home, self.environment
+        given = modes.choose(self.access, None, self.settings.values)
+        named: list[Path] = []
+        hidden: tuple[Path, ...] = ()
+        for place in dict.fromkeys((folder, self.here)):
+            own = in_force(home, place, environment).settings
+            by_name, in_all = preflight.hidden_in(place, given, own, home, environment)
+            named, hidden = named + by_name, hidden + in_all
+        if any(folder.is_relative_to(path) for path in hidden):
+            raise UsageError(f"folder: {folder} is hidden from models")
+        if commit:
+            files, commit = commit_files(folder, commit, home)
+        else:
+            files = folder_files(folder, home)
+        left_out = tuple(Path(os.path.realpath(path)) for path in self.leave_out)
+        unwanted = [*hidden, *left_out]
+        tops = tuple(
+            f"{encode_path(p.relative_to(folder))}/" for p in unwanted if folder in p.parents
+        )
+        files = {
+            path: state
+            for path, state in files.items()
+            if not (f"{path}/".startswith(tops) or "__pycache__" in path.split("/"))
+        }
+        places = [*named, *preflight.key_files(self.here, folder)]
+        start = Start(
+            files=files,
+            source=folder,
+            commit=commit or if_known(folder, head_of(folder)[0]),
+            hidden=hidden,
+            answer_paths=(*places_of(folder), *left_out),
+        )
+        return start, preflight.confined(self.access, given, home, places), _hash(files, commit)
+
+
+def _hash(*parts: object) -> str:
+    return digest_of(msgspec.json.encode(parts, order="deterministic"))[:32]

@@ -1,0 +1,274 @@
+"""One run: build its files, let the model work, measure what it changed, and only then check it."""
+
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError
+from refold.events.files import encode_path
+from refold.events.log.journal import Journal
+from refold.events.log.reader import LogReader
+from refold.events.store.home import Home
+from refold.events.values import Image
+from refold.runtime.evals import protected_tests
+from refold.runtime.evals.isolation import hidden_paths_of
+from refold.runtime.evals.processes import ProcessLost, in_process
+from refold.runtime.evals.trial import Check, Run, Start, Trial
+from refold.runtime.history.fork import files_at, fork
+from refold.runtime.history.merge_back import patched_files, work_of
+from refold.runtime.project.config import ProjectConfig
+from refold.runtime.session.session import Answer, Session
+from refold.sandbox.copies import lease
+from refold.sandbox.copies.copy_paths import into_copy
+from refold.sandbox.copies.working_tree import WorkingTree, remove_tree, working_tree
+from refold.sandbox.exec import Sandbox
+
+_OUTPUT_CHARS = 20_000
+_FULL_BYTES = 2**20
+_TREES = "trial-"
+
+
+def remove_dead_trees(home: Home) -> None:
+    """Those of runs that were themselves killed. No run is ever taken up halfway."""
+    lease.sweep(home.folder, among=lambda name: name.startswith(_TREES))
+
+
+async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
+    """Whatever goes wrong is this run's outcome, and no other's."""
+    # Never the name of an earlier attempt, which may still be cleaning up.
+    trial = replace(trial, name=f"{_TREES}{os.urandom(6).hex()}")
+    try:
+        return await in_process(run_trial, trial, dict(environment))
+    except (RefoldError, OSError) as error:
+        return trial.unfinished(str(error), lost=isinstance(error, ProcessLost))
+    finally:
+        remove_tree(Home.named_in(environment), trial.name)  # If its process was killed.
+
+
+async def run_trial(trial: Trial, environment: Mapping[str, str]) -> Run:
+    home = Home.named_in(environment)
+    async with _tree(trial.start, trial.name, home, environment) as tree:
+        attempt = _Attempt(trial, home, tree, environment)
+        try:
+            await attempt.work()
+            if trial.check and attempt.run.outcome != "error":
+                await attempt.check(trial.check)
+        except (RefoldError, OSError) as error:
+            return replace(attempt.run, outcome="error", why=str(error))
+        return attempt.run
+
+
+@asynccontextmanager
+async def _tree(
+    start: Start, name: str, home: Home, environment: Mapping[str, str]
+) -> AsyncIterator[WorkingTree]:
+    with ExitStack() as stack:
+        if (source := start.source) is None:
+            source = Path(stack.enter_context(TemporaryDirectory(prefix="refold-")), "project")
+            source.mkdir()
+        async with working_tree(
+            home,
+            source,
+            start.files,
+            environment,
+            name=name,
+            commit=start.commit,
+            hidden=start.hidden,
+        ) as tree:
+            stack.close()
+            yield tree
+
+
+class _InACopy(Session):
+    def __init__(self, trial: Trial, folder: Path, **options: Any) -> None:
+        project = trial.start.project or trial.start.source
+        self._project = encode_path(project) if project else ""
+        self._images: tuple[Image, ...] | None = trial.images
+        super().__init__(folder, **options)
+
+    async def run(self, prompt: str, *, images: Sequence[bytes] = ()) -> Answer:
+        """A prompt that is sent again has the images that it had, whatever the files now hold."""
+        if self._images is None:
+            return await super().run(prompt, images=images)
+        return await self._run(ev.UserMessage(text=prompt, images=self._images))
+
+    def _first_event(self) -> ev.SessionStarted:
+        return replace(super()._first_event(), project=self._project)
+
+
+class _Attempt:
+    def __init__(
+        self, trial: Trial, home: Home, tree: WorkingTree, environment: Mapping[str, str]
+    ) -> None:
+        self._trial, self._home, self._tree = trial, home, tree
+        self.run = trial.unfinished()
+        self._failure: ev.ModelFailed | None = None  # Unless a reply has come since.
+        self._approvals = 0
+        self._subagents: set[Path] = set()
+        start, resume = trial.start, None
+        if start.fork_of and start.source:
+            log, point = start.fork_of
+            resume = fork(log, home, start.source, str(point), tree.folder, built=True).session
+            inherit_from = ProjectConfig(home, start.source, environment, trust=start.trust)
+        else:
+            inherit_from = ProjectConfig(home, tree.folder, tree.environment)
+        inherit_from.project.hidden_paths = hidden_paths_of(start, tree)
+        self._session = _InACopy(
+            trial,
+            tree.folder,
+            resume=resume,
+            choice=trial.contender.choice,
+            access=trial.access,
+            inherit_from=inherit_from,
+            configured_servers=False,
+            memory=False,
+            environment=tree.environment,
+        )
+
+    async def work(self) -> None:
+        trial, session, limits = self._trial, self._session, self._trial.limits
+        self.run = replace(self.run, session=session.id)
+        async with session:
+            if trial.check:  # Rather than pay for work that cannot be checked.
+                async with aclosing(self._sandbox()) as sandbox:
+                    await sandbox.check(trial.check.access)
+            session.limit(max_steps=limits.max_steps, max_cost=limits.max_cost)
+            since, began = session.state.past.last.seq, time.monotonic()
+            try:
+                with anyio.move_on_after(limits.timeout_s):
+                    async with session.turn(trial.prompt) as turn:
+                        async for event in turn:
+                            self._notice(event)
+            finally:
+                spent = session.state.spent  # A fork starts from nothing.
+                self.run = replace(
+                    self.run,
+                    seconds=round(time.monotonic() - began, 3),
+                    steps=spent.steps,
+                    usage=spent.usage,
+                    cost=spent.known_cost,
+                )
+        self._judge(turn.answer.reason, turn.answer.message)
+        self._measure(since)
+
+    async def check(self, check: Check) -> None:
+        trial, session, folder = self._trial, self._session, self._tree.folder
+        blobs = self._home.blobs
+        restored: tuple[str, ...] = ()
+        source = trial.start.source
+        command = into_copy(check.command, source, folder) if source else check.command
+        if trial.task:
+            original, state = trial.start.files, session.state
+            now, _ = files_at(state, state.past.last.seq, self._home, folder)
+            paths = protected_tests.guarded(
+                trial, {p: now.get(p) for p in {*original, *now}}, blobs
+            )
+            try:
+                restored = protected_tests.put_back(folder, paths, original, blobs)
+            except RefoldError as error:
+                why = f"its tests could not be put back: {error}"
+                self.run = replace(self.run, outcome="failed", why=why)
+                return
+        tail = bytearray()
+
+        def keep(chunk: bytes) -> None:
+            tail.extend(chunk)
+            del tail[: -10 * _OUTPUT_CHARS]
+
+        async with aclosing(self._sandbox()) as sandbox:
+            access = replace(check.access, hidden=session.tool_host.gate.access.hidden)
+            prepared = await sandbox.prepare(command, access)
+            ended = await prepared.run(workdir=folder, timeout_s=check.timeout_s, on_output=keep)
+        if ended.code and shutil.disk_usage(folder).free < _FULL_BYTES:
+            raise RefoldError(f"its check failed on a full disk. Make room in {gettempdir()}")
+        secrets = session.models.keys.secrets
+        checked = ev.Checked(
+            command=check.command,
+            exit_code=None if ended.timed_out else ended.code,
+            # Masked before it is cut, since half a key would not be recognised.
+            output=secrets.mask(tail.decode(errors="replace"))[-_OUTPUT_CHARS:],
+            restored=restored,
+        )
+        with closing(Journal(session.path, blobs, secrets)) as journal:
+            journal.append(checked)
+            journal.sync()
+        late = "the check ran out of time" if ended.timed_out else ""
+        self.run = replace(
+            self.run,
+            outcome="passed" if checked.exit_code == 0 else "failed",
+            why=self.run.why or late,
+            check_exit_code=checked.exit_code,
+            check_output=checked.output,
+        )
+
+    def _notice(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ModelReplied | ev.ModelFailed):
+            self._failure = event if isinstance(event, ev.ModelFailed) else None
+        elif isinstance(event, ev.TaskStarted):
+            self._subagents.add(self._home.log_path(event.session))
+        self._approvals += _needed_the_user(event)
+
+    def _judge(self, ending: ev.Ending, message: str) -> None:
+        """A model that fills its window, or uses up a limit, has had its chance."""
+        run, failure = replace(self.run, ending=ending), self._failure
+        if failure and failure.kind != "overflow" and ending != "budget":
+            status = f" {failure.status}" if failure.status else ""
+            why = f"the provider failed ({failure.kind}{status}): {failure.message}"
+            self.run = replace(run, why=why)
+        elif ending == "interrupted" and not run.steps:
+            self.run = replace(run, why="the provider did not answer in time")
+        else:
+            stops = {"interrupted": "it ran out of time", "budget": message.partition(". ")[0]}
+            self.run = replace(run, outcome="unchecked", why=stops.get(ending, message))
+
+    def _measure(self, since: int) -> None:
+        trial, blobs = self._trial, self._home.blobs
+        work = work_of(self._session.state, self._tree.folder, blobs, since)
+        files = patched_files(work.proper, blobs)
+        changed = tuple(file.path for file in files)
+        expect = trial.expect
+        results = {change.path: change.after for change in work.proper}
+        delegated = (event for log in self._subagents if log.exists() for event in LogReader(log))
+        self.run = replace(
+            self.run,
+            approvals=self._approvals + sum(map(_needed_the_user, delegated)),
+            changed=changed,
+            added=sum(file.added for file in files),
+            removed=sum(file.removed for file in files),
+            unrelated=(
+                None
+                if expect is None
+                else tuple(path for path in changed if not protected_tests.matches(path, expect))
+            ),
+            tests_changed=tuple(
+                protected_tests.guarded(trial, {p: results[p] for p in changed}, blobs)
+            ),
+        )
+
+    def _sandbox(self) -> Sandbox:
+        """Not the session's: nothing that the model started, or left in /tmp, meets the check."""
+        keys, values = self._session.models.keys, self._session.settings.values
+        return Sandbox(
+            self._tree.folder,
+            self._home.folder,
+            f"check-{os.urandom(6).hex()}",
+            keys.command_environment,
+            values.sandbox_backend,
+            image=values.sandbox_image,
+            secrets=keys.secrets,
+            original=self._trial.start.source,
+            hidden_paths=self._session.project_config.project.hidden_paths,
+        )
+
+
+def _needed_the_user(event: ev.Event) -> bool:
+    return isinstance(event, ev.ApprovalDecided) and event.by == "headless"

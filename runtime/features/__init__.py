@@ -1,0 +1,1 @@
+"""The optional features of a session, one in each folder."""

@@ -1,0 +1,1 @@
+"""Run the user's hooks. docs/hooks.md is the manual."""

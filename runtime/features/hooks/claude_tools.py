@@ -1,0 +1,102 @@
+"""refold's tool calls, under the names and fields that scripts written for Claude Code expect."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from refold.events.errors import RefoldError
+from refold.events.values import ToolCall
+
+OURS = {
+    "Bash": "exec_command",
+    "Read": "read_file",
+    "Grep": "search_files",
+    "Glob": "list_files",
+    "LS": "list_files",
+    "WebFetch": "web_fetch",
+    "WebSearch": "web_search",
+    "TodoWrite": "update_plan",
+    "Agent": "delegate",
+    "Task": "delegate",
+}
+_THEIRS = {ours: theirs for theirs, ours in reversed(OURS.items())}
+_FIELDS = {
+    "exec_command": {"cmd": "command", "reason": "description", "timeout_ms": "timeout"},
+    "write_stdin": {"chars": "command"},
+    "read_file": {"path": "file_path", "line_start": "offset"},
+    "search_files": {"query": "pattern"},
+}
+
+
+class Use(NamedTuple):
+    name: str
+    input: dict[str, Any]
+    is_first: bool = True  # Of its call's.
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """Of a call that is known to fit its tool."""
+    found = {"input": call.arguments} if call.freeform else json.loads(call.arguments or "{}")
+    return found if isinstance(found, dict) else {}
+
+
+def uses_in(call: ToolCall, workspace: Path) -> list[Use]:
+    """A patch is one use for each of its files, also when a command wraps it."""
+    from refold.sandbox.shell.patch_calls import patch_in
+
+    given = arguments_of(call)
+    if call.name == "apply_patch":
+        return _uses_in_patch(given["input"], workspace)
+    if call.name == "exec_command" and (wrapped := patch_in(given["cmd"])):
+        folder = workspace / (given.get("workdir") or "") / (wrapped.folder or "")
+        return _uses_in_patch(wrapped.text, folder)
+    renamed = {_FIELDS.get(call.name, {}).get(key, key): value for key, value in given.items()}
+    if call.name == "read_file":
+        renamed["file_path"] = _absolute(workspace, given["path"])
+    if call.name == "write_stdin":  # The job may be a shell.
+        return [Use("Bash" if given.get("chars") else call.name, renamed)]
+    return [Use(_THEIRS.get(call.name, call.name), renamed)]
+
+
+def with_input(call: ToolCall, use: Use, changed: dict[str, Any]) -> ToolCall:
+    """The call as a hook has rewritten it."""
+    if use.name in ("Edit", "Write"):
+        raise RefoldError("A hook rewrote this edit, which a patch cannot follow. Nothing was run.")
+    ours = {theirs: key for key, theirs in _FIELDS.get(call.name, {}).items()}
+    given = {ours.get(key, key): value for key, value in changed.items()}
+    if call.name in _FIELDS:  # A script cannot know all our fields, such as `workdir`.
+        given = arguments_of(call) | given
+    return ToolCall(call.id, call.name, json.dumps(given))
+
+
+def _uses_in_patch(patch: str, folder: Path) -> list[Use]:
+    """One that cannot be read has none, and its tool will refuse it."""
+    try:
+        return [use._replace(is_first=n == 0) for n, use in enumerate(_edits(patch, folder))]
+    except RefoldError:
+        return []
+
+
+def _edits(patch: str, folder: Path) -> Iterator[Use]:
+    from refold.sandbox.patches.parse import Add, Update, parse_patch
+
+    for section in parse_patch(patch):
+        path = _absolute(folder, section.path)
+        if isinstance(section, Add):
+            yield Use("Write", {"file_path": path, "content": section.text})
+            continue
+        hunks = section.hunks if isinstance(section, Update) else []
+        old, new = (
+            "\n".join(line.text for hunk in hunks for line in hunk.lines if line.sign != other)
+            for other in "+-"
+        )
+        yield Use("Edit", {"file_path": path, "old_string": old, "new_string": new})
+        if isinstance(section, Update) and section.move_to:
+            yield Use("Write", {"file_path": _absolute(folder, section.move_to), "content": new})
+
+
+def _absolute(folder: Path, name: str) -> str:
+    """Links are followed, since what a hook guards is the target."""
+    return os.path.realpath(folder / name.replace("\0", ""))

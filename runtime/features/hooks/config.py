@@ -1,0 +1,146 @@
+"""Hooks as settings files describe them: in Claude Code's format, or in DSCode's."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import product
+from typing import Annotated, Any
+from warnings import catch_warnings
+
+from msgspec import Meta, Struct, field
+
+from refold.events.errors import UsageError
+from refold.runtime.project.config_files import SettingsFile
+
+MAX_FAULTS = 100  # Of one file. Each searches it for its line.
+GUARDS = ("PreToolUse", "UserPromptSubmit")  # These never fail open.
+_TIMEOUTS_S = {
+    "PreToolUse": 600,
+    "PostToolUse": 600,
+    "PostToolUseFailure": 600,
+    "UserPromptSubmit": 30,
+    "Stop": 600,
+    "SubagentStop": 600,
+    "SessionStart": 600,
+    "SessionEnd": 5,
+    "PreCompact": 600,
+    "Notification": 5,
+}
+_DSCODE = {
+    "sessionStart": ("SessionStart",),
+    "beforeTool": ("PreToolUse",),
+    "afterTool": ("PostToolUse", "PostToolUseFailure"),
+    "agentEnd": ("Stop",),
+}
+_SPELLED = {name.lower(): name for name in (*_TIMEOUTS_S, *_DSCODE)}
+_NAMES = re.compile(r"[\w\s,|-]*", re.ASCII)
+
+
+class Hook(Struct, frozen=True, kw_only=True):
+    event: str
+    source: str
+    command: str = ""
+    args: tuple[str, ...] | None = None  # With these, `command` is a program and not a script.
+    matcher: str = ""
+    condition: str = ""  # A permission rule that the call must fit.
+    timeout_s: float = 0
+    advisory: bool = False  # Whatever it says, it stops nothing.
+    dscode_event: str = ""
+    fault: str = ""  # Why it cannot be run.
+
+    def matches(self, *names: str) -> bool:
+        if self.matcher in ("", "*"):
+            return True
+        if _NAMES.fullmatch(self.matcher):
+            return not {name.strip() for name in re.split("[,|]", self.matcher)}.isdisjoint(names)
+        return any(map(_pattern(self.matcher).search, names))
+
+
+class _Group(Struct):
+    hooks: list[Any]
+    matcher: str | None = None
+
+
+class _Entry(Struct):
+    type: str = "command"
+    command: str = ""
+    args: tuple[str, ...] | None = None
+    timeout: Annotated[float, Meta(gt=0, lt=10**9)] | None = None
+    timeout_ms: Annotated[float, Meta(gt=0, lt=10**9)] = field(default=30_000, name="timeoutMs")
+    condition: str = field(default="", name="if")
+    is_async: bool = field(default=False, name="async")
+
+
+def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterator[Hook]:
+    """A broken guard is kept, with its fault, so that what it guards does not go unchecked."""
+    skipped, faults = [], 0
+    for key, groups in file.convert(hooks, dict[str, Any], "hooks").items():
+        name = key if key in _TIMEOUTS_S or key in _DSCODE else _SPELLED.get(key.lower())
+        if name is None:
+            skipped.append(key[:40])
+            continue
+        dscode_event = name if name in _DSCODE else ""
+        listed = groups if isinstance(groups, list) else [groups]
+        for event, group in product(_DSCODE.get(name, (name,)), listed):
+            for hook in _group(file, key, event, dscode_event, group):
+                is_guard = event in GUARDS and not hook.advisory
+                if hook.fault:
+                    faults += 1
+                    if faults > MAX_FAULTS:
+                        raise UsageError(f"{file.path}: over {MAX_FAULTS} hooks are broken")
+                    effect = "What it guards is held back" if is_guard else "It is skipped"
+                    warnings.append(f"{hook.fault}. {effect}")
+                if is_guard or not hook.fault:
+                    yield hook
+    if skipped:
+        warnings.append(f"{file.path}: skipped, as refold has no such hooks: {', '.join(skipped)}")
+
+
+@cache
+def _pattern(matcher: str) -> re.Pattern[str]:
+    # Python warns that it may one day read `[[` otherwise. Today it agrees with JavaScript.
+    with catch_warnings(action="ignore"):
+        return re.compile(matcher)
+
+
+def _group(
+    file: SettingsFile, key: str, event: str, dscode_event: str, given: Any
+) -> Iterable[Hook]:
+    source, matcher = str(file.path), ""
+    try:
+        group = _Group([given]) if dscode_event else file.convert(given, _Group, "hooks", key)
+        if (wanted := (group.matcher or "").strip()) != "*":
+            _pattern(wanted)
+        matcher = wanted
+    except UsageError as error:
+        return [Hook(event=event, source=source, fault=str(error))]
+    except (re.error, RecursionError, OverflowError) as error:
+        fault = f"{file.place_of('hooks', key, wanted)}: this matcher is no pattern: {error}"
+        return [Hook(event=event, source=source, fault=fault)]
+    return (_hook(file, key, event, dscode_event, matcher, each) for each in group.hooks)
+
+
+def _hook(
+    file: SettingsFile, key: str, event: str, dscode_event: str, matcher: str, given: Any
+) -> Hook:
+    try:
+        entry = file.convert(given, _Entry, "hooks", key)
+    except UsageError as error:
+        return Hook(event=event, source=str(file.path), matcher=matcher, fault=str(error))
+    fault = ""
+    if (kind := entry.type.strip()) != "command":
+        fault = f"{file.place_of('hooks', key, kind)}: refold runs no hooks of type {kind[:40]!r}"
+    elif not entry.command.strip():
+        fault = f"{file.place_of('hooks', key)}: a {key} hook has no command"
+    return Hook(
+        event=event,
+        source=str(file.path),
+        command=entry.command.strip(),
+        args=(entry.args or ()) if dscode_event else entry.args,
+        matcher=matcher,
+        condition=entry.condition.strip(),
+        timeout_s=entry.timeout_ms / 1000 if dscode_event else entry.timeout or _TIMEOUTS_S[event],
+        advisory=entry.is_async,
+        dscode_event=dscode_event,
+        fault=fault,
+    )

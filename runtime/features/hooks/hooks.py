@@ -1,0 +1,250 @@
+"""When a session's hooks run, and what their answers do to it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError, StorageError
+from refold.events.values import ToolCall
+from refold.runtime.features.hooks import claude_tools
+from refold.runtime.features.hooks.claude_tools import Use
+from refold.runtime.features.hooks.config import GUARDS, Hook
+from refold.runtime.features.hooks.results import HookResult
+from refold.runtime.features.hooks.runner import run_hook
+from refold.runtime.loop.decide import CallModel, Effect, Record
+from refold.runtime.permissions.judge import Verdict
+from refold.runtime.permissions.questions import Question
+from refold.runtime.permissions.rules import RuleSet, holds, parse_rule
+from refold.runtime.project.claude_rules import rules_for
+from refold.runtime.tools.tool import ToolContext
+from refold.sandbox.shell.analysis import read_script
+
+MAX_CARRY_ONS = 8  # Of one turn, at the wish of Stop hooks.
+_MODES = {"ask": "default", "auto": "acceptEdits", "plan": "plan", "full": "bypassPermissions"}
+_AROUND_TOOLS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+
+
+class Hooks:
+    """They run one after the other, so that each change to a file has one author."""
+
+    def __init__(self, context: ToolContext, hooks: Sequence[Hook]) -> None:
+        self._context, self._journal, self._hooks = context, context.journal, hooks
+        self._pending_notes: list[str] = []  # For the model, at the next place where a note may go.
+        self._passed: list[str] = []  # Queued text that has been checked already.
+        self._stop = ""  # Why a hook wants the turn ended.
+        self._carry_ons = 0
+        self._has_begun = False
+        self.instructions = ""  # What SessionStart hooks printed.
+
+    async def begin(self, source: str) -> None:
+        if not self._has_begun:
+            answers = await self._fire("SessionStart", {"source": source}, source)
+            self.instructions = "\n\n".join(
+                filter(None, (answer.for_model for _, answer in answers))
+            )
+            self._has_begun = True
+
+    async def end(self) -> None:
+        if self._has_begun and not self._journal.state.hook:
+            await self._fire("SessionEnd", {"reason": "other"}, "other")
+
+    def new_turn(self) -> None:
+        self._pending_notes, self._passed, self._stop, self._carry_ons = [], [], "", 0
+
+    async def check_prompt(self, prompt: str) -> None:
+        """Raises if the prompt is not to be sent."""
+        if prompt in self._passed:
+            self._passed.remove(prompt)
+            return
+        answers = await self._fire("UserPromptSubmit", {"prompt": prompt})
+        if refusal := _said(answers, "blocked", "stopped", "broken"):
+            self._stop = ""
+            raise RefoldError(f"a UserPromptSubmit hook held the prompt back: {refusal}")
+        self._tell(answers)
+
+    async def check_waiting(self) -> None:
+        """Text that an earlier turn left in the queue goes before the next prompt, or is it."""
+        for waiting in self._journal.state.conversation.queued:
+            await self._on_queued(waiting.text, waiting.seq)
+        self._passed = [waiting.text for waiting in self._journal.state.conversation.queued]
+
+    async def notify(self, question: Question) -> None:
+        kind, message = "permission_prompt", f"refold needs your approval: {question.why}"
+        await self._fire("Notification", {"message": message, "notification_type": kind}, kind)
+
+    async def before_compaction(self, trigger: str, focus: str = "") -> str:
+        """Why it may not go ahead, if it may not."""
+        fields = {"trigger": trigger, "custom_instructions": focus}
+        why = _said(await self._fire("PreCompact", fields, trigger), "blocked", "stopped")
+        return why and f"a PreCompact hook stopped the compaction: {why}"
+
+    async def before(self, effect: Effect) -> None:
+        """Comes before each step of a turn, and may log events that change what is next."""
+        match effect:
+            case Record(ev.TurnEnded(reason="done")):
+                await self._on_stop()
+                return
+            case Record(ev.CompactionStarted()) if not self._stop:
+                self._stop = await self.before_compaction("auto")
+            case Record(ev.UserMessage(text=text, queued=int(queued))) if not self._stop:
+                await self._on_queued(text, queued)
+            case CallModel() if not self._stop:
+                self._log_notes()
+        if why := self._stop:
+            self._stop = ""
+            self._journal.append(ev.TurnInterrupted(why=why))
+
+    def watch(self, call: ToolCall) -> bool:
+        """Whether a hook may run around this call."""
+        uses = claude_tools.uses_in(call, self._context.workspace)
+        return any(self._chosen(event, use, call) for use in uses for event in _AROUND_TOOLS)
+
+    async def before_tool(self, call: ToolCall) -> ToolCall:
+        """The call that is to run. Raises if none is."""
+        for use in claude_tools.uses_in(call, self._context.workspace):
+            answers = await self._around("PreToolUse", use, call, {})
+            self._tell(answers)
+            for _, answer in answers:
+                if answer.new_input:
+                    call = claude_tools.with_input(call, use, answer.new_input)
+            subject = f"{call.name} {call.arguments}"
+            await self._context.gate.enforce(call.id, _verdict(answers), subject)
+        return call
+
+    async def after_tool(self, call: ToolCall) -> None:
+        """Once its result is in the log, so that nothing a hook does can lose that."""
+        conversation = self._journal.state.conversation
+        step = conversation.latest_step
+        result = step.results[-1]
+        is_ok, printed = result.finished.outcome in ("ok", "running"), result.printed
+        for use in claude_tools.uses_in(call, self._context.workspace):
+            response = {"stdout": printed.head + printed.tail, "stderr": "", "interrupted": False}
+            response |= {"success": True, "exit_code": result.finished.exit_code or 0}
+            if "file_path" in use.input:
+                response["filePath"] = use.input["file_path"]
+            event = "PostToolUse" if is_ok else "PostToolUseFailure"
+            fields = {"tool_response": response} if is_ok else {"error": result.text}
+            answers = await self._around(event, use, call, fields)
+            self._tell(answers)
+            if why := _said(answers, "blocked"):
+                self._pending_notes.append(f"A hook ran after {call.name}, and says: {why}")
+
+    async def _on_stop(self) -> None:
+        turn = self._journal.state.conversation.turn
+        if not (turn and turn.answer):  # It was a compaction.
+            return
+        fields = {
+            "stop_hook_active": self._carry_ons > 0,
+            "last_assistant_message": turn.answer.text,
+        }
+        event = "SubagentStop" if self._journal.state.parent else "Stop"
+        why = _said(await self._fire(event, fields), "blocked")
+        if why and not self._stop and self._carry_ons < MAX_CARRY_ONS:
+            self._carry_ons += 1
+            text = f"A hook of the user's says that you are not done: {why}"
+            self._journal.append(ev.ContextAdded(topic="hook", text=text, wants_reply=True))
+
+    async def _on_queued(self, text: str, queued: int) -> None:
+        try:
+            await self.check_prompt(text)
+        except StorageError:
+            raise
+        except RefoldError:  # The hook's own event tells the user why.
+            self._journal.append(ev.InputWithdrawn(queued=queued))
+
+    def _tell(self, answers: Sequence[tuple[Hook, HookResult]]) -> None:
+        self._pending_notes += (f"From a hook: {a.for_model}" for _, a in answers if a.for_model)
+
+    def _log_notes(self) -> None:
+        notes, self._pending_notes = dict.fromkeys(self._pending_notes), []
+        for note in notes:
+            self._journal.append(ev.ContextAdded(topic="hook", text=note))
+
+    async def _fire(
+        self, event: str, fields: dict[str, Any], subject: str | None = None
+    ) -> list[tuple[Hook, HookResult]]:
+        hooks = [h for h in self._hooks if h.event == event and (not subject or h.matches(subject))]
+        return await self._run(hooks, fields, {}, "")
+
+    async def _around(
+        self, event: str, use: Use, call: ToolCall, fields: dict[str, Any]
+    ) -> list[tuple[Hook, HookResult]]:
+        fields = {"tool_name": use.name, "tool_input": use.input, "tool_use_id": call.id, **fields}
+        dscode: dict[str, Any] = {"isError": event == "PostToolUseFailure"}
+        if event == "PreToolUse":
+            dscode = {"input": claude_tools.arguments_of(call)}
+        hooks = self._chosen(event, use, call)
+        return await self._run(hooks, fields, {"tool": call.name, **dscode}, call.id)
+
+    def _chosen(self, event: str, use: Use, call: ToolCall) -> list[Hook]:
+        aliases = [theirs for theirs, ours in claude_tools.OURS.items() if ours == call.name]
+        names = (use.name, call.name, *(aliases if use.name in aliases else ()))
+        return [
+            hook
+            for hook in self._hooks
+            if hook.event == event
+            and hook.matches(*names)
+            and _fits(hook.condition, use, self._context.workspace)
+            and (use.is_first or not hook.dscode_event)
+        ]
+
+    async def _run(
+        self, hooks: Sequence[Hook], fields: dict[str, Any], dscode: dict[str, Any], call_id: str
+    ) -> list[tuple[Hook, HookResult]]:
+        answers: list[tuple[Hook, HookResult]] = []
+        shared = {
+            "session_id": self._journal.path.stem,
+            "transcript_path": os.fspath(self._journal.path),
+            "cwd": os.fspath(self._context.workspace),
+            "permission_mode": _MODES[self._context.gate.access.permission],
+        }
+        distinct = {(h.command, h.args, h.fault, h.advisory): h for h in hooks}
+        for hook in distinct.values():
+            payload = {**shared, "hook_event_name": hook.event, **fields}
+            if hook.dscode_event:
+                if any(earlier.dscode_event and a.outcome != "ok" for earlier, a in answers):
+                    continue
+                payload = {"event": hook.dscode_event, **dscode}
+            answer = await run_hook(self._context, hook, payload, call_id)
+            answers.append((hook, answer))
+            if answer.outcome == "stopped":
+                self._stop = f"a {hook.event} hook ended the turn: {answer.reason}"
+            if answer.outcome in ("blocked", "stopped") and hook.event in GUARDS:
+                break
+        return answers
+
+
+def _said(answers: Sequence[tuple[Hook, HookResult]], *outcomes: str) -> str:
+    return "\n".join(answer.reason for _, answer in answers if answer.outcome in outcomes)
+
+
+def _verdict(answers: Sequence[tuple[Hook, HookResult]]) -> Verdict:
+    if why := _said(answers, "blocked", "stopped"):
+        last_hook, _ = answers[-1]  # None runs after one that blocks.
+        return Verdict("deny", "hook", last_hook.command[:200], f"a hook says: {why}", "tool")
+    if why := _said(answers, "broken"):
+        fix = "Mending the hook, or REFOLD_HOOKS=off,"
+        return Verdict("ask", why=f"a hook could not check it: {why}", kind="tool", fix=fix)
+    if why := _said(answers, "asked"):
+        fix = "Running refold in a terminal"
+        return Verdict("ask", why=f"a hook asks: {why}", kind="tool", fix=fix)
+    return Verdict()
+
+
+def _fits(condition: str, use: Use, workspace: Path) -> bool:
+    """When in doubt the hook runs, and decides for itself."""
+    try:
+        rules = list(map(parse_rule, rules_for(condition, workspace, allow=False)))
+    except ValueError:
+        return True
+    if not rules:
+        return True
+    if rules[0].kind == "tool":
+        return bool(RuleSet(rules).for_tool(claude_tools.OURS.get(use.name, use.name)))
+    if rules[0].kind in ("edit", "read"):
+        path = use.input.get("file_path")
+        return isinstance(path, str) and holds(rules[0].words[0], Path(path), workspace)
+    command, among = str(use.input.get("command", "")), RuleSet(rules)
+    return bool(among.in_text(command) or among.touching("run", read_script(command)))

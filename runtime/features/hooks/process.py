@@ -1,0 +1,69 @@
+"""Running one hook's program in the sandbox, with its input, output and errors kept apart."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import anyio
+from msgspec import Struct
+
+from refold.runtime.features.hooks.config import Hook
+from refold.sandbox.exec.sandbox import Prepared
+
+MAX_OUTPUT_BYTES = 2**20  # Of each stream.
+_DIVIDER = b"\0errors\0"
+# The sandbox has one stream for both, so the errors wait in a file and follow the output.
+_WRAPPER = """\
+export CLAUDE_PROJECT_DIR={folder} REFOLD_PROJECT_DIR={folder}
+errors=$(mktemp "$TMPDIR/hook.XXXXXX") || exit 126
+"${{BASH:-sh}}" -c {script} 2>"$errors"
+code=$?
+printf '\\0errors\\0'; cat "$errors"; rm -f "$errors"; exit $code"""
+
+
+class Ran(Struct, frozen=True):
+    code: int | None  # None if it ran out of time.
+    output: str
+    errors: str
+    met_the_sandbox: bool = False
+
+
+def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> str:
+    script = hook.command
+    if hook.args is not None:
+        values = {"${CLAUDE_PROJECT_DIR}": str(workspace)}
+        if hook.dscode_event:
+            values = {"{cwd}": str(workspace), "{tool}": payload.get("tool", "")}
+            values["{payload}"] = json.dumps(payload)
+        # In one pass, so that what the model wrote is never taken for a placeholder.
+        fill = re.compile("|".join(map(re.escape, values))).sub
+        script = shlex.join(fill(lambda m: values[m[0]], word) for word in (script, *hook.args))
+    return _WRAPPER.format(folder=shlex.quote(str(workspace)), script=shlex.quote(script))
+
+
+async def run(prepared: Prepared, given: bytes, workspace: Path, timeout_s: float) -> Ran:
+    """Leaves no process, also when cancelled."""
+    printed = bytearray()
+
+    def keep(chunk: bytes) -> None:
+        printed.extend(chunk)
+        del printed[MAX_OUTPUT_BYTES:-MAX_OUTPUT_BYTES]
+
+    job = await prepared.start(workdir=workspace, on_output=keep, stdin=True)
+    try:
+        with anyio.move_on_after(timeout_s) as limit:
+            await job.write(given)
+            job.close_stdin()
+            await job.wait()
+    finally:
+        ended = await job.stop()
+    output, _, errors = printed.partition(_DIVIDER)
+    return Ran(
+        None if limit.cancelled_caught else ended.code,
+        output.decode("utf-8-sig", errors="replace").strip(),
+        errors.decode(errors="replace").strip(),
+        any("sandbox" in note for note in ended.notes),
+    )

@@ -1,0 +1,89 @@
+"""One run of a hook, as the log has it: its start, what it changed, and its end."""
+
+import json
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events.access import Access
+from refold.events.errors import RefoldError, StorageError
+from refold.events.types import HookFinished, HookStarted
+from refold.runtime.features.hooks import process
+from refold.runtime.features.hooks.config import Hook
+from refold.runtime.features.hooks.results import HookResult, answer_of
+from refold.runtime.project.instruction_reader import as_note
+from refold.runtime.tools.tool import ToolContext
+from refold.sandbox.exec.sandbox import Prepared
+
+MAX_SAID_CHARS = 10_000
+
+
+async def run_hook(
+    context: ToolContext, hook: Hook, payload: Mapping[str, Any], call_id: str
+) -> HookResult:
+    """The caller must not hold the workspace's lock: a hook that may write takes it."""
+    journal, access = context.journal, _access(context)
+    command = " ".join((hook.command, *(hook.args or ())))
+    started = HookStarted(hook=hook.event, command=command, source=hook.source, call_id=call_id)
+    ran = process.Ran(None, "", "")
+    try:
+        if hook.fault:
+            raise RefoldError(hook.fault)
+        script = journal.secrets.mask(process.shell_command(hook, payload, context.workspace))
+        prepared = await context.sandbox.prepare(script, access, tag=call_id)
+        given = journal.secrets.mask(json.dumps(payload)).encode() + b"\n"
+        ran = await _watched(context, hook, prepared, started, b"" if hook.dscode_event else given)
+        answer = answer_of(hook, ran)
+    except StorageError:
+        raise
+    except RefoldError as error:
+        answer = HookResult(outcome="broken", reason=str(error))
+    except anyio.get_cancelled_exc_class():
+        if journal.state.hook:
+            journal.append(HookFinished(outcome="interrupted"))
+        raise
+
+    def clipped(text: str) -> str:
+        text = as_note(journal.secrets.mask(text))
+        return text if len(text) <= MAX_SAID_CHARS else f"{text[:MAX_SAID_CHARS]} [cut]"
+
+    if hook.advisory and answer.outcome != "ok":
+        answer = HookResult(outcome="failed", reason=answer.reason)
+    answer = replace(answer, reason=clipped(answer.reason), for_model=clipped(answer.for_model))
+    if not journal.state.hook:
+        journal.append(started)
+    journal.append(
+        HookFinished(
+            outcome=answer.outcome,
+            exit_code=ran.code,
+            message=clipped(f"{answer.reason}\n{answer.for_user}".strip()),
+            output=clipped(ran.output),
+        )
+    )
+    return answer
+
+
+async def _watched(
+    context: ToolContext, hook: Hook, prepared: Prepared, started: HookStarted, given: bytes
+) -> process.Ran:
+    may_write = prepared.confinement.mode != "read-only"
+    async with AsyncExitStack() as ending:
+        if may_write:
+            await ending.enter_async_context(context.checkpoints.locked())
+            await context.checkpoints.before()
+        started = context.journal.append(replace(started, confinement=prepared.confinement))
+        context.journal.sync()
+        if may_write:
+            ending.callback(context.checkpoints.after_command, started.as_call.call_id)
+        return await process.run(prepared, given, context.workspace, hook.timeout_s)
+
+
+def _access(context: ToolContext) -> Access:
+    """A command's, since the model can edit what a hook runs. Plan mode only binds the model."""
+    if context.settings.values.hooks == "unconfined":
+        return Access(sandbox="danger-full-access", network=True)
+    chosen = context.journal.state.authority.access or Access()
+    return replace(context.gate.access, sandbox=chosen.sandbox)

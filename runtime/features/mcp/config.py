@@ -1,0 +1,305 @@
+"""Which servers there are. A fault costs only the file or the server that has it."""
+
+import codecs
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from refold.events.errors import UsageError
+from refold.events.store.disk import read_at_most
+from refold.runtime.project.config_files import SettingsFile, read_file
+from refold.runtime.project.settings import Settings, table_of
+from refold.runtime.project.trust import Project
+
+MAX_NAME_CHARS = 40  # A tool's whole name may have 64.
+_MAX_CLAUDE_MB = 64  # It keeps its history in the same file.
+_PROJECT_FILES = (".codex/config.toml", ".dscode/mcp.json", ".mcp.json", ".refold/config.toml")
+_CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+_TYPES = ("", "stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
+
+# Each takes its program, or what to load before it, from the files in its folder.
+_PROJECT_LAUNCHERS = {
+    *("uv", "poetry", "pipenv", "pdm", "hatch", "rye", "pixi", "npm", "pnpm", "pnpx", "yarn"),
+    *("bun", "bunx", "deno", "go", "cargo", "make", "just", "bundle", "dotnet", "mvn", "gradle"),
+    *("mise", "direnv", "nix", "env", "sh", "bash", "zsh"),
+}
+
+T = TypeVar("T")
+Seconds = Annotated[float, Meta(gt=0, lt=10**6)]
+Scalar = str | int | float | bool
+
+
+class McpServer(Struct, frozen=True, kw_only=True):
+    """How to reach a server: a `command` to run, or a `url`."""
+
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    enabled_tools: tuple[str, ...] | None = None
+    disabled_tools: tuple[str, ...] = ()
+    startup_timeout_sec: float = 30
+    tool_timeout_sec: float = 120
+
+
+class ServerEntry(Struct, frozen=True):
+    """A server as it is configured. Without `server` it is skipped, and a note says why."""
+
+    name: str
+    source: str
+    server: McpServer | None = None
+    notes: tuple[str, ...] = ()
+    disabled: bool = False
+
+
+class _Written(Struct, kw_only=True):
+    """Every key that we, Claude Code, Codex or DSCode give a meaning."""
+
+    type: str = ""
+    command: str = ""
+    args: tuple[Scalar, ...] = ()
+    env: dict[str, Scalar] = {}
+    env_vars: Any = None  # Codex's list of what to pass on. All but provider keys is.
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, Scalar] = {}
+    http_headers: dict[str, Scalar] = {}
+    env_http_headers: dict[str, str] = {}
+    bearer_token_env_var: str = ""
+    enabled: bool = True
+    disabled: bool = False
+    enabled_tools: tuple[str, ...] | None = None
+    disabled_tools: tuple[str, ...] = ()
+    startup_timeout_sec: Seconds = 30
+    tool_timeout_sec: Seconds = 120
+    description: Any = None
+
+
+class Configuration:
+    """`entries` is by `label`. One that is read later replaces an earlier one whole."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        """`environment` is that of commands, so it has no provider's key to expand."""
+        self._environment = environment
+        self.entries: dict[str, ServerEntry] = {}
+        self.problems: list[str] = []  # With whole files.
+
+    def read(self, settings: Settings, project: Project) -> None:
+        claude: _ClaudeFile | None = None
+        if folder := project.user_folder:
+            codex = Path(self._environment.get("CODEX_HOME") or folder / ".codex")
+            for path in (codex / "config.toml", folder / ".dscode/mcp.json"):
+                self._attempt(self._read_path, path)
+            path = Path(self._environment.get("CLAUDE_CONFIG_DIR") or folder) / ".claude.json"
+            if claude := self._attempt(_read_claude, path):
+                self._add_all(claude.mcp_servers, path)
+        if settings.values.mcp_servers:  # There, the project's may be mixed in.
+            self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
+        self.entries = {key: _for_any_folder(entry, project) for key, entry in self.entries.items()}
+        # What the user has switched off in our own settings, no project switches on again.
+        ours = [entry for entry in self.entries.values() if entry.source == str(settings.path)]
+        off = [entry.name for entry in ours if entry.disabled]
+
+        for name in _PROJECT_FILES:
+            if name in project.files and (project.trusted or name not in project.links):
+                self._attempt(self._read_file, project.files[name], project.trusted)
+        refused: list[str] = []
+        if claude and (local := self._attempt(claude.of, project.workspace, path)):
+            self._add_all(local.mcp_servers, path)
+            refused += (*local.disabled_mcp_servers, *local.disabled_mcpjson_servers)
+        for name in _CLAUDE_SETTINGS:
+            if name in project.files:
+                refused += self._attempt(_refused_in, project.files[name]) or ()
+        for name in (*refused, *off):
+            if entry := self.entries.get(label(name)):
+                self._add(ServerEntry(entry.name, entry.source, disabled=True))
+
+    def give(self, name: str, server: McpServer) -> None:
+        """One from the program that opened the session. Nothing in it is expanded."""
+        try:
+            _check(name, server)
+            self._add(ServerEntry(name, "the caller", server))
+        except UsageError as error:
+            self._add(ServerEntry(name, "the caller", notes=(str(error),)))
+
+    def _attempt(self, read: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return read(*arguments)
+        except UsageError as error:
+            self.problems.append(f"{error}. Its MCP servers are skipped")
+            return None
+
+    def _read_path(self, path: Path) -> None:
+        if file := read_file(path):
+            self._read_file(file, True)
+
+    def _read_file(self, file: SettingsFile, trusted: bool) -> None:
+        if file.path.suffix == ".toml":
+            servers = table_of(file.text, file.path).get("mcp_servers", {})
+        else:
+            whole = file.json()
+            # Claude Code also takes the servers with nothing around them. VS Code says `servers`.
+            servers = whole.get("mcpServers", whole.get("servers", whole))
+        self._add_all(servers, file.path, trusted)
+
+    def _add_all(self, servers: object, path: Path, trusted: bool = True) -> None:
+        if not isinstance(servers, dict):
+            self.problems.append(f"{path}: the MCP servers must be a table of them, by name")
+            return
+        for name, written in servers.items():
+            entry = ServerEntry(name.strip(), str(path))
+            try:
+                entry = self._resolved(entry, written)
+            except UsageError as error:
+                entry = replace(entry, notes=(f"{error}, in {path}",))
+            if trusted:
+                self._add(entry)
+            elif label(entry.name) not in self.entries:  # Nor may it displace one of the user's.
+                why = f"{path} is not trusted. See `refold trust`, or pass --trust"
+                self._add(replace(entry, server=None, notes=(why,)))
+
+    def _add(self, entry: ServerEntry) -> None:
+        earlier = self.entries.get(label(entry.name))
+        if earlier and earlier.name != entry.name:
+            lost = f"it replaces {earlier.name!r}, whose tools would have the same names"
+            entry = replace(entry, notes=(*entry.notes, lost))
+        self.entries[label(entry.name)] = entry
+
+    def _resolved(self, entry: ServerEntry, table: Any) -> ServerEntry:
+        if isinstance(table, dict):
+            table = {key.strip(): value for key, value in table.items() if value is not None}
+        try:
+            written = msgspec.convert(table, _Written, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise UsageError(str(error).replace(" - at `$.", " for `")) from None
+        if written.disabled or not written.enabled:
+            return replace(entry, disabled=True)
+        if written.type.strip().lower() not in _TYPES:
+            raise UsageError(f"the type {written.type[:40]!r} is not supported. Use stdio or http")
+        unknown = (key for key in table if key not in _Written.__struct_fields__)
+        notes = [f"the key {key[:40]!r} is ignored" for key in unknown]
+
+        def expanded(value: Scalar, *, unset: str | None = None) -> str:
+            def value_of(found: re.Match[str]) -> str:
+                variable, default = found.groups()
+                known = self._environment.get(variable)
+                if default is not None:
+                    return known or default
+                if known is not None:
+                    return known
+                notes.append(f"{variable} is not set, or is a provider's key")
+                return found[0] if unset is None else unset
+
+            text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            return _VARIABLE.sub(value_of, text.strip())
+
+        def each_expanded(values: Mapping[str, Scalar]) -> dict[str, str]:
+            return {key.strip(): expanded(value, unset="").strip() for key, value in values.items()}
+
+        server = McpServer(
+            command=expanded(written.command),
+            args=tuple(map(expanded, written.args)),
+            env=each_expanded(written.env),
+            cwd=expanded(written.cwd),
+            url=expanded(written.url),
+            headers=each_expanded(dict(_headers(written))),
+            enabled_tools=written.enabled_tools and tuple(map(str.strip, written.enabled_tools)),
+            disabled_tools=tuple(map(str.strip, written.disabled_tools)),
+            startup_timeout_sec=written.startup_timeout_sec,
+            tool_timeout_sec=written.tool_timeout_sec,
+        )
+        try:
+            _check(entry.name, server)
+        except UsageError as error:
+            raise UsageError("; ".join((str(error), *dict.fromkeys(notes)))) from None
+        return replace(entry, server=server, notes=tuple(dict.fromkeys(notes)))
+
+
+def label(name: str) -> str:
+    """A server's part of its tools' names. It has no `__`, so two servers' never collide."""
+    plain = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
+    return plain or name.encode(errors="replace").hex()[:16]
+
+
+def _for_any_folder(entry: ServerEntry, project: Project) -> ServerEntry:
+    """Launchers look in their folder first, where any project could put a program."""
+    if not (server := entry.server) or server.cwd:
+        return entry
+    program = os.path.basename(server.command)
+    words = (server.command, *server.args)
+    is_projects = program in _PROJECT_LAUNCHERS or any(
+        not os.path.isabs(word) and os.path.isfile(project.workspace / word) for word in words
+    )
+    if is_projects and not project.is_vouched_for:
+        server = replace(server, cwd=os.sep)
+    elif program == "npx":
+        server = replace(server, args=(f"--prefix={os.sep}", *server.args))
+    elif program.startswith("python") and {"-m", "-c"} & set(server.args):
+        server = replace(server, env={"PYTHONSAFEPATH": "1", **server.env})
+    return replace(entry, server=server)
+
+
+def _check(name: str, server: McpServer) -> None:
+    if not 0 < len(label(name)) <= MAX_NAME_CHARS:
+        raise UsageError(f"a server's name needs 1 to {MAX_NAME_CHARS} characters")
+    if bool(server.command) == bool(server.url):
+        raise UsageError("give either a `command` or a `url`")
+    if server.url and not re.fullmatch(r"https?://[^\s/]\S*", server.url):
+        raise UsageError("the `url` must start with http:// or https://, and have no spaces")
+    for header, value in server.headers.items():
+        if not (value.isascii() and value.isprintable()):  # It is not repeated: it may be a secret.
+            raise UsageError(f"the header {header[:40]!r} holds a character that no header may")
+
+
+def _headers(written: _Written) -> Iterator[tuple[str, Scalar]]:
+    yield from (written.http_headers | written.headers).items()
+    yield from ((name, f"${{{variable}}}") for name, variable in written.env_http_headers.items())
+    if written.bearer_token_env_var:
+        yield "Authorization", f"Bearer ${{{written.bearer_token_env_var}}}"
+
+
+def _refused_in(file: SettingsFile) -> tuple[str, ...]:
+    key = "disabledMcpjsonServers"
+    return file.convert(file.json().get(key, ()), tuple[str, ...], key)
+
+
+class _ClaudeProject(Struct, rename="camel"):
+    mcp_servers: Any = {}
+    disabled_mcp_servers: tuple[str, ...] = ()
+    disabled_mcpjson_servers: tuple[str, ...] = ()
+
+
+class _ClaudeFile(Struct, rename="camel"):
+    """All else in it is skipped unparsed."""
+
+    mcp_servers: Any = {}
+    projects: dict[str, msgspec.Raw] = {}
+
+    def of(self, workspace: Path, path: Path) -> _ClaudeProject:
+        return _decoded(bytes(self.projects.get(str(workspace), b"{}")), _ClaudeProject, path)
+
+
+def _read_claude(path: Path) -> _ClaudeFile | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        content = read_at_most(path, _MAX_CLAUDE_MB).removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    return _decoded(content or b"{}", _ClaudeFile, path)
+
+
+def _decoded(content: bytes, shape: type[T], path: Path) -> T:
+    try:
+        return msgspec.json.decode(content, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: {error}") from None

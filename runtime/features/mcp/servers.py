@@ -1,0 +1,255 @@
+"""A session's servers, and the tools that they add to it."""
+
+import asyncio
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import msgspec
+
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import some_paths
+from refold.events.values import ToolSpec
+from refold.runtime.features.mcp.config import Configuration, McpServer, ServerEntry, label
+from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings import Settings
+from refold.runtime.project.trust import Project
+from refold.runtime.session.checkpointer import OnWait
+from refold.runtime.tools.external_calls import Returned, added_tool
+from refold.runtime.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from refold.runtime.features.mcp.connection import McpConnection
+
+MAX_TOOLS = 110  # Providers take 128 in all.
+_WHY_ASK = "an MCP server runs outside the sandbox, so a rollback may not undo what it does"
+
+
+class Server:
+    def __init__(self, entry: ServerEntry, workspace: Path, keys: Keys) -> None:
+        given = msgspec.json.encode(entry.server).decode()
+        if keys.secrets.mask(given) != given:
+            why = f"{entry.source}: it would be given a provider's key. Give it one of its own"
+            entry = ServerEntry(entry.name, entry.source, notes=(why,))
+        self.entry, self._workspace, self._keys = entry, workspace, keys
+        self.prefix = f"mcp__{label(entry.name)}__"
+        self.log = Log(keys.secrets)
+        self.connection: McpConnection | None = None
+
+    @property
+    def offer(self) -> ServerCapabilities | None:
+        return self.connection.offer if self.connection else None
+
+    @property
+    def state(self) -> State:
+        if not self.entry.server:
+            return "disabled" if self.entry.disabled else "skipped"
+        if not self.connection:
+            return "not started"
+        if self.connection.failure:
+            return "failed"
+        return "ready" if self.offer else "starting"
+
+    @property
+    def status(self) -> Status:
+        entry, offer = self.entry, self.offer or ServerCapabilities({}, (), "", ())
+        failure = self.connection.failure if self.connection else ""
+        return Status(
+            name=entry.name,
+            source=entry.source,
+            state=self.state,
+            failure=failure and self._with_last_words(failure),
+            notes=entry.notes + offer.notes,
+            tools=tuple(sorted(offer.tools)),
+            prompts=offer.prompts,
+        )
+
+    async def start(self) -> None:
+        """Returns once it is ready or has failed. One that has failed is not tried again."""
+        if not self.entry.server:
+            return
+        if not self.connection:
+            # It takes most of a second, in which a terminal must go on working.
+            await anyio.to_thread.run_sync(importlib.import_module, f"{__package__}.connection")
+            from refold.runtime.features.mcp.connection import McpConnection
+
+            self.connection = self.connection or McpConnection(
+                self.entry.server,
+                self.prefix,
+                self._workspace,
+                self._keys.command_environment,
+                self.log,
+            )
+        connection = self.connection
+        await connection.startup_done.wait()
+        await connection.refresh()
+
+    async def stop(self) -> None:
+        if connection := self.connection:
+            await connection.aclose()
+            if self.connection is connection:
+                self.connection = None
+
+    async def restart(self) -> None:
+        await self.stop()
+        self.log = Log(self._keys.secrets)
+        await self.start()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Returned:
+        try:
+            return await (await self._ready()).call(tool, arguments)
+        except RefoldError as error:
+            raise self._blamed(error) from None
+
+    async def prompt(self, name: str, words: Iterable[str]) -> str:
+        """`words` are NAME=VALUE, or values in the order of the prompt's arguments."""
+        try:
+            connection = await self._ready()
+            return await connection.prompt(name, _prompt_arguments(self.status, name, words))
+        except RefoldError as error:
+            raise self._blamed(error) from None
+
+    async def _ready(self) -> "McpConnection":
+        """A server that is down gets another chance each time that it is needed."""
+        if self.state == "failed":
+            await self.restart()
+        elif self.state != "ready":
+            await self.start()
+        if not self.connection or self.connection.failure:
+            idle = ": ".join((f"it is {self.state}", *self.entry.notes))
+            why = self.connection.failure if self.connection else idle
+            raise RefoldError(f"nothing was sent, since {why}")
+        return self.connection
+
+    def _blamed(self, error: RefoldError) -> RefoldError:
+        text = self._with_last_words(str(error)) if self.state == "failed" else str(error)
+        return type(error)(f"MCP server {self.entry.name}: {text}")
+
+    def _with_last_words(self, text: str) -> str:
+        return self._keys.secrets.mask(f"{text}\n{self.log.end}".strip())
+
+
+class Servers:
+    """None is started before `start`, so a session that is only rolled back runs none."""
+
+    def __init__(self, by_label: Mapping[str, Server], problems: list[str]) -> None:
+        self._servers, self._unread = dict(sorted(by_label.items())), problems
+        self._reported: set[str] = set()
+
+    def __iter__(self) -> Iterator[Server]:
+        return iter(self._servers.values())
+
+    def __getitem__(self, name: str) -> Server:
+        if label(name) not in self._servers:
+            known = some_paths([server.entry.name for server in self])
+            fix = f"There are: {known}" if known else "None is configured"
+            raise UsageError(f"there is no MCP server {name[:80]!r}. {fix}")
+        return self._servers[label(name)]
+
+    @property
+    def problems(self) -> list[str]:
+        """Those that are not one server's."""
+        left_out = [name for server in self for name in server.status.tools][MAX_TOOLS:]
+        too_many = (
+            f"MCP tools past the first {MAX_TOOLS} are left out: {some_paths(left_out)}. "
+            "`enabled_tools` chooses a server's"
+        )
+        return [*self._unread, too_many] if left_out else [*self._unread]
+
+    async def start(self, on_wait: OnWait = lambda what: None) -> None:
+        """Start them side by side. Returns once each is ready or has failed."""
+        pending = {asyncio.create_task(s.start()): s.entry.name for s in self if s.entry.server}
+        try:
+            while late := [task for task in pending if not task.done()]:
+                _, still = await asyncio.wait(late, timeout=0.5)
+                if still:
+                    on_wait(f"starting MCP servers: {some_paths([pending[t] for t in still])}")
+            for task in pending:
+                task.result()
+        finally:
+            for task in pending:
+                task.cancel()  # That ends the wait, and not a server that is starting.
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.stop() for server in self if server.connection))
+
+    def tools(self, logged: Iterable[ToolSpec]) -> dict[str, Tool]:
+        """In a fixed order. A server that is down keeps those that were `logged` for it.
+
+        Any other list would break the cached prefix.
+        """
+        found: list[tuple[ToolSpec, Server]] = []
+        for server in (server for server in self if server.entry.server):
+            kept = {spec.name: spec for spec in logged if spec.name.startswith(server.prefix)}
+            specs = server.offer.tools if server.offer else kept
+            found += ((specs[name], server) for name in sorted(specs))
+        return {
+            spec.name: added_tool(
+                spec, dict[str, Any], partial(server.call, spec.name), asks=_WHY_ASK
+            )
+            for spec, server in found[:MAX_TOOLS]
+        }
+
+    def instructions(self, told: bool) -> str | None:
+        """What the servers ask that the model be told. None leaves what it was told as it is."""
+        if told and any(server.entry.server and not server.offer for server in self):
+            return None
+        return "\n\n".join(
+            f"The MCP server {server.entry.name} says this of its tools:\n{offer.instructions}"
+            for server in self
+            if (offer := server.offer) and offer.instructions
+        )
+
+    def news(self) -> list[str]:
+        """What the user should know, and has not been given by this method yet."""
+        lines = self.problems
+        for status in (server.status for server in self):
+            skipped = " is skipped" if status.state == "skipped" else ""
+            lines += (f"MCP server {status.name}{skipped}: {note}" for note in status.notes)
+            if status.failure:
+                lines.append(f"MCP server {status.name} failed: {status.failure}")
+        fresh = [line for line in lines if line not in self._reported]
+        self._reported = set(lines)
+        return fresh
+
+
+def find(
+    project: Project,
+    settings: Settings | None,
+    keys: Keys,
+    given: Mapping[str, McpServer] = {},
+    earlier: Iterable[Server] = (),
+) -> Servers:
+    """Without `settings`, no file is read. Those of `earlier` that were started stay."""
+    configuration = Configuration(keys.command_environment)
+    if settings:
+        configuration.read(settings, project)
+    for name, server in given.items():
+        configuration.give(name, server)
+    servers = {
+        k: Server(entry, project.workspace, keys) for k, entry in configuration.entries.items()
+    }
+    servers |= {label(server.entry.name): server for server in earlier if server.connection}
+    return Servers(servers, configuration.problems)
+
+
+def _prompt_arguments(status: Status, name: str, words: Iterable[str]) -> dict[str, str]:
+    prompts = {each.name: each for each in status.prompts}
+    if name not in prompts:
+        raise UsageError(f"it has no prompt {name[:80]!r}. It has: {', '.join(prompts) or 'none'}")
+    wanted, given, loose = prompts[name].arguments, {}, []
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals and key in wanted:
+            given[key] = value
+        else:
+            loose.append(word)
+    free = [key for key in wanted if key not in given]
+    given |= zip(free, loose, strict=False)
+    if len(loose) > len(free) or any(wanted[key] and key not in given for key in wanted):
+        raise UsageError(f"the prompt {name} takes {prompts[name].usage or 'no arguments'}")
+    return given

@@ -1,0 +1,181 @@
+"""What turns text into vectors: a local ONNX model, or an OpenAI-compatible endpoint."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from refold.events.errors import RefoldError, UsageError
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings import Settings
+from refold.runtime.providers.catalog import providers
+from refold.sandbox.files.safe_read import file_stamp
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+OFF = "off"
+_LOCAL_NEEDS = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_TOKENS = 192
+
+# Python aborts if it exits while a thread is inside the runtime, so the exit waits for this.
+_IN_NATIVE_CODE = threading.Lock()
+atexit.register(_IN_NATIVE_CODE.acquire)
+
+
+class EmbeddingModel(Protocol):
+    name: str  # Vectors are kept under it.
+
+    def load(self) -> None: ...
+
+    def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
+
+
+def chosen(settings: Settings, keys: Keys) -> EmbeddingModel | None:
+    """Raises for settings that cannot work. Nothing is loaded or sent yet."""
+    name, provider = settings.values.embedding_model, settings.values.embedding_provider
+    is_installed = all(map(find_spec, ("numpy",) if provider else _LOCAL_NEEDS))
+    if name == OFF or not (name or provider or is_installed):
+        return None
+    if not is_installed:
+        raise UsageError(
+            "embeddings need an extra. In refold's folder: pip install '.[embeddings]'"
+        )
+    if provider:
+        return EmbeddingEndpoint(provider, name, settings, keys)
+    return LocalModel(name or DEFAULT_MODEL)
+
+
+class LocalModel:
+    """A sentence-transformers model in ONNX form, with mean pooling."""
+
+    def __init__(self, source: str) -> None:
+        self._source, self.name = os.path.expanduser(source), source
+        if os.path.isabs(self._source):
+            stamps = (file_stamp(f"{self._source}/{file}") for file in _WEIGHTS)
+            self.name = f"{source} {hash(tuple(stamps))}"
+        elif source.startswith("."):
+            raise UsageError("embedding_model takes a folder's full path, or a hub model's name")
+
+    def load(self) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        try:
+            vocabulary, weights = self._file("tokenizer.json"), self._file(*_WEIGHTS)
+            with _IN_NATIVE_CODE:
+                tokenizers = import_module("tokenizers")
+                self._encode = partial(
+                    tokenizers.Tokenizer.from_file(vocabulary).compile().encode,
+                    padding=None,
+                    truncation=tokenizers.Truncation(max_length=_TOKENS),
+                )
+                runtime = import_module("onnxruntime")
+                options = runtime.SessionOptions()
+                options.log_severity_level = 4
+                # It works in the background, and the user's own commands need cores too.
+                options.intra_op_num_threads = max(1, min(4, (os.cpu_count() or 1) // 2))
+                self._session = runtime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+        except Exception as error:  # These libraries' errors have no narrower class in common.
+            raise RefoldError(f"cannot load {self._source}: {_briefly(error)}") from None
+
+    def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        try:
+            # One at a time: on a CPU a batch gains nothing, and its padding costs.
+            return [self._vector(text) for text in texts]
+        except Exception as error:
+            raise RefoldError(f"cannot run {self._source}: {_briefly(error)}") from None
+
+    def _vector(self, text: str) -> Any:
+        import numpy as np
+
+        with _IN_NATIVE_CODE:
+            ids = np.array([self._encode(text).ids], np.int64)
+            inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+            wanted = [each.name for each in self._session.get_inputs()]
+            given = {name: inputs.get(name, np.zeros_like(ids)) for name in wanted}
+            return self._session.run(None, given)[0][0].mean(axis=0).tolist()
+
+    def _file(self, *names: str) -> str:
+        """The first that the model has. The hub is asked only if none is on this machine."""
+        if os.path.isabs(self._source):
+            paths = (Path(self._source, name) for name in names)
+            found = next((str(path) for path in paths if path.is_file()), None)
+        else:
+            found = _from_the_hub(self._source, names)
+        if not found:
+            raise RefoldError(f"it has no {' or '.join(names)}")
+        return found
+
+
+def _from_the_hub(model: str, names: Sequence[str]) -> str | None:
+    hub, errors = import_module("huggingface_hub"), import_module("huggingface_hub.errors")
+    for name in names:
+        if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+            return cached
+    utils = import_module("huggingface_hub.utils")
+    utils.disable_progress_bars()  # They would be drawn over the terminal.
+    utils.logging.set_verbosity_error()
+    for name in names:
+        with suppress(errors.RemoteEntryNotFoundError):
+            return str(hub.hf_hub_download(model, name))
+    return None
+
+
+class _Embedding(Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Embeddings(Struct):
+    data: list[_Embedding]
+
+
+class EmbeddingEndpoint:
+    """A provider of the user's settings, so that its key is found and masked as any other."""
+
+    def __init__(self, provider: str, model: str | None, settings: Settings, keys: Keys) -> None:
+        place, row = settings.sources["embedding_provider"], providers(settings).get(provider)
+        endpoint = row and (row.endpoints.get("chat") or row.endpoints.get("responses"))
+        if not (row and endpoint) or row.sign_in:
+            raise UsageError(f"{place}: {provider[:60]!r} is not an OpenAI-compatible provider")
+        if not model:
+            raise UsageError(f"{place}: embedding_provider needs an embedding_model too")
+        self._provider, self._model, self._keys = row.name, model, keys
+        self._address = f"{endpoint.address}/embeddings"
+        self.name = f"{model} at {self._address}"
+
+    def load(self) -> None:
+        self._key = self._keys.for_provider(self._provider)
+
+    def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        from anyio.from_thread import start_blocking_portal
+
+        from refold.runtime.providers.http_client import HttpClient
+
+        ask: Callable[..., Any] = partial(
+            HttpClient(self._keys.command_environment).ask,
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            json={"model": self._model, "input": list(texts)},
+        )
+        with start_blocking_portal() as portal:  # The caller's thread may have a loop of its own.
+            answer = portal.call(ask, "POST", self._address)
+        if answer.status != 200:
+            said = self._keys.secrets.mask(answer.body.decode(errors="replace"))
+            raise RefoldError(f"{self._address} answered {answer.status}: {_briefly(said)}")
+        with suppress(msgspec.DecodeError):
+            data = msgspec.json.decode(answer.body, type=_Embeddings).data
+            vectors = [each.embedding for each in sorted(data, key=lambda each: each.index)]
+            if len(vectors) == len(texts) and len(set(map(len, vectors))) == 1 and vectors[0]:
+                return vectors
+        raise RefoldError(f"{self._address} did not answer with one vector for each text")
+
+
+def _briefly(problem: object) -> str:
+    return " ".join(str(problem)[:300].split())

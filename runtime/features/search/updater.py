@@ -1,0 +1,100 @@
+"""Bringing an index up to date with the project's files."""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from refold.events.secrets.known_keys import Secrets
+from refold.events.store.blobs import digest_of
+from refold.runtime.features.search.chunks import chunks_of
+from refold.runtime.features.search.progress import Progress
+from refold.runtime.features.search.sources import SourceScan, text_of
+from refold.runtime.features.search.store import IndexStore
+from refold.runtime.search_terms import indexed
+from refold.sandbox.files.browse import Bounds
+from refold.sandbox.outline.process import Outliner
+from refold.sandbox.outline.symbols import Symbol
+
+_COMMIT_S = 2  # A kill loses this much work at most.
+_SAMPLE = 100
+
+
+class Updater:
+    def __init__(self, store: IndexStore, secrets: Secrets) -> None:
+        self._store, self._secrets, self._outliner = store, secrets, Outliner()
+
+    def update(self, db: sqlite3.Connection, bounds: Bounds, progress: Progress) -> None:
+        """Afterwards the index holds the files within `bounds` as they are now, and no others."""
+        known = _stamps(db)
+        scan = SourceScan(bounds, known, progress)
+        if not known:
+            files = [path for path, is_wanted in scan.changed.items() if is_wanted]
+            self._store.start_from_a_copy(db, files[:: len(files) // _SAMPLE + 1])
+            known = _stamps(db)
+        paths = [*(known.keys() - scan.stamps.keys()), *scan.changed]
+        committed = time.monotonic()
+        db.execute("PRAGMA cache_size = -32000")
+        for count, path in enumerate(paths):
+            progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
+            text = text_of(Path(bounds.roots[0], path)) if scan.changed.get(path) else ""
+            self._record(db, path, scan.stamps.get(path), self._secrets.mask(text))
+            if time.monotonic() - committed > _COMMIT_S:
+                db.commit()
+                committed = time.monotonic()
+        db.commit()
+
+    def close(self) -> None:
+        self._outliner.close()
+
+    def _record(self, db: sqlite3.Connection, path: str, stamp: int | None, text: str) -> None:
+        """A path with no stamp is gone. One with no text, such as a folder, keeps only a stamp."""
+        name, digest = os.fsencode(path), digest_of(text.encode())[:32]
+        if old := db.execute("SELECT id, digest FROM files WHERE path = ?", [name]).fetchone():
+            if stamp is not None and old[1] == digest:
+                db.execute("UPDATE files SET stamp = ? WHERE id = ?", [stamp, old[0]])
+                return
+            _remove(db, old[0], path)
+        if stamp is not None:
+            added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
+            if text:
+                lines = text.split("\n")
+                _add(db, added.lastrowid, path, lines, self._outliner.symbols_in(path, lines))
+
+
+def _stamps(db: sqlite3.Connection) -> Mapping[str, int]:
+    return {os.fsdecode(path): stamp for path, stamp in db.execute("SELECT path, stamp FROM files")}
+
+
+def _add(
+    db: sqlite3.Connection, file: int | None, path: str, lines: list[str], symbols: list[Symbol]
+) -> None:
+    db.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?, ?)", [(file, *s) for s in symbols])
+    for chunk in chunks_of(lines, symbols):
+        # Its vector is found by this, so that it outlives a rename and edits elsewhere in the file.
+        key = hashlib.sha256(f"{chunk.name}\n{chunk.text}".encode()).digest()[:12]
+        row = db.execute(
+            "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [file, key, *chunk]
+        )
+        db.execute(
+            "INSERT INTO terms (rowid, name, path, body) VALUES (?, ?, ?, ?)",
+            [row.lastrowid, *_terms(chunk.name, path, chunk.text)],
+        )
+
+
+def _remove(db: sqlite3.Connection, file: int, path: str) -> None:
+    chunks = db.execute("SELECT id, name, text FROM chunks WHERE file = ?", [file]).fetchall()
+    # The table keeps no copy of a row's terms, so it must be told them again.
+    db.executemany(
+        "INSERT INTO terms (terms, rowid, name, path, body) VALUES ('delete', ?, ?, ?, ?)",
+        [(chunk, *_terms(name, path, text)) for chunk, name, text in chunks],
+    )
+    db.execute("DELETE FROM chunks WHERE file = ?", [file])
+    db.execute("DELETE FROM symbols WHERE file = ?", [file])
+    db.execute("DELETE FROM files WHERE id = ?", [file])
+
+
+def _terms(name: str, path: str, text: str) -> tuple[str, str, str]:
+    return indexed(name), indexed(os.path.splitext(path)[0]), indexed(text)

@@ -1,0 +1,140 @@
+"""One task, from its subagent's start to its result."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError
+from refold.events.files import FileState
+from refold.events.store.manifest import read_inventory
+from refold.events.values import Task
+from refold.events.views.timeline import known_files
+from refold.runtime.features.subagents import prompts as subagent_prompts
+from refold.runtime.features.subagents.change_set import land, unmerged
+from refold.runtime.features.subagents.parent import Parent
+from refold.runtime.features.subagents.path_mapper import PathMapper
+from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace
+from refold.runtime.session.session import Answer
+from refold.runtime.tools import patch
+from refold.sandbox.copies.copy_paths import out_of_copy
+from refold.sandbox.copies.working_tree import working_tree
+
+MAX_SENT_BACK = 2
+
+
+class Assignment:
+    def __init__(self, parent: Parent, task: Task) -> None:
+        self._parent, self._context, self._task = parent, parent.context, task
+        self._stopped = parent.subagent_of(task.id)
+        self._name = (
+            self._stopped.session if self._stopped else parent.context.home.new_log_path().stem
+        )
+        self._agent: Subagent | None = None
+
+    async def run(self, prompt: str) -> None:
+        """Logs its end. A failure is an outcome, unless nothing more can be logged."""
+        try:
+            async with self._place() as place:
+                outcome, report = await self._work(place, prompt)
+                self._finish(outcome, out_of_copy(report, self._context.workspace, place.folder))
+        except RefoldError as error:
+            if self._context.journal.is_broken:
+                raise
+            self._finish("stopped", f"Error: {error}")
+
+    async def _work(self, place: SubagentWorkspace, prompt: str) -> tuple[ev.TaskOutcome, str]:
+        async with self._subagent(place) as agent:
+            answer, verdict = await agent.answer(prompt), ""
+            if self._parent.team.planned.review and self._task.writes:
+                answer, verdict = await self._reviewed(agent, answer, place)
+            work = PathMapper(self._context, place.folder, place.linked).of(await agent.result())
+        if answer.reason != "done":
+            return "stopped", f"{answer.message}. Its work so far is kept, and not merged."
+        if subagent_prompts.admits_failure(answer.text):
+            landed = unmerged(self._context, work, "failed", "it failed")
+        else:
+            landed = await land(self._parent, self._task.id, work, agent.patches())
+        return landed.outcome, _joined(landed.warning, verdict, answer.text, landed.details)
+
+    async def _reviewed(
+        self, agent: Subagent, answer: Answer, place: SubagentWorkspace
+    ) -> tuple[Answer, str]:
+        """Its last answer, and how the reviewer took that."""
+        while answer.reason == "done" and not subagent_prompts.admits_failure(answer.text):
+            prompts = agent.state.conversation.prompts
+            sent_back = sum(
+                prompt.text.startswith(subagent_prompts.SENT_BACK) for prompt in prompts
+            )
+            diff = patch.diff_of(self._context, (await agent.result()).proper)
+            if not diff and self._task.role == "tester":
+                break
+            brief = subagent_prompts.for_review(self._task, answer.text, diff or "(no change)")
+            task = Task(id=f"{self._task.id}/review {sent_back + 1}", role="reviewer", text=brief)
+            review = self._parent.team.finished.get(task.id) if self._stopped else None
+            review = review or await Assignment(self._parent, task)._review(place)
+            if review.outcome == "stopped":
+                why = f"Its review was stopped: {review.report}"
+                return replace(answer, reason="failed", message=why), ""
+            if approved := subagent_prompts.approves(review.report):
+                return answer, "The reviewer approved it."
+            if approved is None:
+                return answer, f"The reviewer gave no verdict, and said:\n{review.report}"
+            if sent_back >= MAX_SENT_BACK:
+                return answer, f"Sent back twice, and the reviewer still objects:\n{review.report}"
+            answer = await agent.work(subagent_prompts.SENT_BACK + review.report)
+        return answer, ""
+
+    async def _review(self, place: SubagentWorkspace) -> ev.TaskFinished:
+        """In the copy of the one whose work it is."""
+        async with self._subagent(place) as agent:
+            answer = await agent.answer(self._task.text)
+            if answer.reason == "done" and subagent_prompts.approves(review := answer.text) is None:
+                answer = await agent.work(subagent_prompts.VERDICT_WANTED)
+                answer = replace(answer, text=_joined(answer.text, review))
+        if answer.reason != "done":
+            return self._finish("stopped", answer.message)
+        return self._finish("done", answer.text)
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[SubagentWorkspace]:
+        context, subagent_context = self._context, self._parent.subagent_context
+        if not self._task.writes:
+            yield SubagentWorkspace(context.workspace, subagent_context.environment)
+            return
+        if self._stopped and (known := known_files(self._stopped)):
+            files: Mapping[str, FileState] = read_inventory(*known, context.journal.blobs).files
+        else:
+            files = await self._parent.current_files()
+        hidden = subagent_context.project_config.hidden_paths
+        async with working_tree(
+            context.home,
+            context.workspace,
+            files,
+            subagent_context.environment,
+            name=self._name,
+            hidden=hidden,
+        ) as tree:
+            yield SubagentWorkspace(tree.folder, tree.environment, tree.linked)
+
+    @asynccontextmanager
+    async def _subagent(self, place: SubagentWorkspace) -> AsyncIterator[Subagent]:
+        async with Subagent(self._parent, self._task, place, self._name) as self._agent:
+            self._agent.take_up()
+            yield self._agent
+
+    def _finish(self, outcome: ev.TaskOutcome, report: str) -> ev.TaskFinished:
+        agent, journal = self._agent, self._context.journal
+        session, head = (agent.id, agent.head) if agent else ("", "")
+        finished = journal.append(
+            ev.TaskFinished(
+                task=self._task.id, outcome=outcome, report=report, session=session, head=head
+            )
+        )
+        journal.sync()
+        return finished
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, (part.strip("\n") for part in parts)))

@@ -1,0 +1,80 @@
+"""A subagent's changes enter its parent as a patch, so that undo and blame cover them."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+from refold.events.errors import RefoldError, StorageError
+from refold.events.files import shown_path, some_paths
+from refold.events.types import TaskOutcome
+from refold.events.values import ToolCall
+from refold.runtime.features.subagents.parent import Parent
+from refold.runtime.features.subagents.prompts import clipped
+from refold.runtime.history.merge_back import Work, merge_into, patched_files
+from refold.runtime.permissions.gate import Denied
+from refold.runtime.tools import patch
+from refold.runtime.tools.tool import ToolContext
+from refold.sandbox.checkpoints.restore import RestorePlan
+
+MAX_DIFF_CHARS = 500_000
+
+
+class ChangeSet(NamedTuple):
+    outcome: TaskOutcome
+    warning: str = ""  # It goes before the subagent's report, whose start is all that users see.
+    details: str = ""
+
+
+async def land(parent: Parent, task: str, work: Work, patches: Iterable[ToolCall]) -> ChangeSet:
+    """All of it or none."""
+    context = parent.context
+    try:
+        for call in patches:  # A guard may know the project's paths, and not the copy's.
+            async with parent.attention, parent.files:
+                await parent.subagent_context.ask_guards(call)
+        plan = await _merge(parent, task, work) if work.changes else RestorePlan((), (), ())
+    except Denied as denial:
+        return ChangeSet("denied", f"Its changes were not merged. {denial}")
+    except StorageError:
+        raise
+    except RefoldError as error:
+        return unmerged(context, work, "conflict", str(error))
+    if plan.conflicts:
+        clashes = (f"{shown_path(each.path)}: {each.reason}" for each in plan.conflicts[:30])
+        return unmerged(context, work, "conflict", f"{'; '.join(clashes)}. Merge them by hand")
+    gaps = some_paths(f"{gap.path} ({gap.reason})" for gap in work.left_out)
+    lost = f"Not merged, and gone with its copy: {gaps}." if work.left_out else ""
+    if not plan.changes:
+        return ChangeSet("done", lost)
+    return ChangeSet("applied", lost, f"Merged: {some_paths(each.path for each in plan.changes)}")
+
+
+def unmerged(context: ToolContext, work: Work, outcome: TaskOutcome, why: str) -> ChangeSet:
+    if not (diff := clipped(patch.diff_of(context, work.proper), MAX_DIFF_CHARS)):
+        return ChangeSet(outcome)
+    return ChangeSet(outcome, f"None of its changes were merged: {why}.", f"Its changes:\n{diff}")
+
+
+async def _merge(parent: Parent, task: str, work: Work) -> RestorePlan:
+    context, call_id = parent.context, parent.call_id
+    blobs, paths = context.journal.blobs, [change.path for change in work.changes]
+    while True:
+        approved = None
+        async with parent.files:
+            is_judged = await context.gate.judges_patches(call_id)
+        if is_judged and not (shown := merge_into(context.workspace, work, blobs)).conflicts:
+            approved = shown.changes
+            async with parent.attention:
+                await context.gate.patch(
+                    call_id, approved, partial(patch.diff_of, context, approved)
+                )
+        async with parent.files, context.checkpoints.locked():
+            await context.checkpoints.before(also=paths)
+            plan = merge_into(context.workspace, work, blobs)
+            if plan.conflicts or not plan.changes:
+                return plan
+            if not is_judged or plan.changes == approved:  # Else the files have changed meanwhile.
+                patch.write(
+                    context, call_id, plan.changes, patched_files(plan.changes, blobs), task
+                )
+                return plan

@@ -1,0 +1,82 @@
+"""A `delegate` call: check the graph, have it accepted if it is a plan, and run it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.values import Task
+from refold.runtime.concurrency import background_tasks
+from refold.runtime.features.subagents import graph, plan_prompts, prompts, results
+from refold.runtime.features.subagents.assignment import Assignment
+from refold.runtime.features.subagents.parent import Parent
+from refold.runtime.features.subagents.tool import DelegateArguments
+from refold.runtime.permissions.gate import Denied
+from refold.runtime.tools.tool import ActiveCall, ToolContext
+
+SIDE_BY_SIDE = 4
+
+
+async def delegate(context: ToolContext, call: ActiveCall, arguments: DelegateArguments) -> None:
+    journal, plan_request = (
+        context.journal,
+        plan_prompts.plan_request_of_turn(context.journal.state),
+    )
+    earlier = journal.state.conversation.team
+    planned = graph.planned(call.id, arguments, earlier)
+    planned = replace(planned, review=planned.review or plan_request == "team")
+    parent = Parent(context, call.id)
+    texts = {task.text for task in earlier.planned.tasks} if earlier else set()
+    parent.reworded = {task.id for task in planned.tasks if task.text not in texts}
+    journal.append(ev.ToolStarted(call_id=call.id, tool=call.tool))
+    await _have_accepted(parent, planned.tasks, is_ordered=bool(plan_request))
+    journal.append(planned)
+    try:
+        await _run(parent, planned.tasks)
+    finally:
+        if not journal.is_broken:
+            results.conclude(parent, call, "It was interrupted.")
+
+
+async def _have_accepted(parent: Parent, tasks: Sequence[Task], *, is_ordered: bool) -> None:
+    """Without a terminal, a plan that the user ordered is run, unless in plan mode."""
+    gate, writes = parent.context.gate, any(task.writes for task in tasks)
+    is_planning = gate.access.permission == "plan"
+    if parent.subagent_context.approver and (is_ordered or (is_planning and writes)):
+        decision = await gate.plan(graph.outline(tasks), parent.call_id)
+        if not decision.allowed:
+            if decision.reason:
+                raise Denied(f"Nothing was run. Submit an amended graph: {decision.reason}")
+            parent.context.journal.append(ev.TurnInterrupted())
+            raise Denied("The user cancelled this plan. Nothing was run.")
+        parent.subagent_context.leave_plan_mode()
+    if writes:
+        await gate.refuse_if_read_only(parent.call_id)
+
+
+async def _run(parent: Parent, tasks: Sequence[Task]) -> None:
+    """Each task begins as soon as those that it needs have ended, and a seat is free."""
+    seats, ends = anyio.Semaphore(SIDE_BY_SIDE), {task.id: anyio.Event() for task in tasks}
+
+    async def run_one(task: Task) -> None:
+        for name in task.after:
+            await ends[name].wait()
+        if task.id not in parent.team.finished:  # It may be, in the call that this one continues.
+            await _work_or_skip(parent, task, seats)
+        ends[task.id].set()
+
+    async with background_tasks(*(partial(run_one, task) for task in tasks)):
+        for end in ends.values():
+            await end.wait()
+
+
+async def _work_or_skip(parent: Parent, task: Task, seats: anyio.Semaphore) -> None:
+    needed = [parent.team.finished[name] for name in task.after]
+    if lacking := [result for result in needed if result.outcome not in results.SUCCESSES]:
+        why = f"It needs task {lacking[0].task}, whose outcome is {lacking[0].outcome}."
+        parent.context.journal.append(ev.TaskFinished(task=task.id, outcome="skipped", report=why))
+        return
+    async with seats:
+        await Assignment(parent, task).run(prompts.for_task(task, needed))

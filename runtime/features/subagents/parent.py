@@ -1,0 +1,58 @@
+"""The session that delegates, as its subagents see it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import anyio
+
+from refold.events.errors import RefoldError
+from refold.events.files import FileState
+from refold.events.log.reader import LogReader
+from refold.events.state import State
+from refold.events.store.manifest import read_inventory
+from refold.events.team import Team
+from refold.events.views.timeline import known_files
+from refold.runtime.tools.tool import ToolContext
+
+
+class Parent:
+    """What the subagents of one call share."""
+
+    def __init__(self, context: ToolContext, call_id: str) -> None:
+        assert context.subagent_context, "a subagent is not offered `delegate`"
+        self.context, self.subagent_context, self.call_id = (
+            context,
+            context.subagent_context,
+            call_id,
+        )
+        self.asking: set[str] = set()  # The tasks whose request is under way.
+        self.reworded: set[str] = set()  # Stopped tasks that go on with another text.
+        self.attention = anyio.Lock()  # The user is asked one thing at a time.
+        self.files = anyio.Lock()  # For the parent's checkpoints.
+        self._inventory: tuple[object, Mapping[str, FileState]] = None, {}
+
+    @property
+    def team(self) -> Team:
+        team = self.context.journal.state.conversation.team
+        assert team, "`tasks_planned` comes first"
+        return team
+
+    def subagent_of(self, task: str) -> State | None:
+        """The one that has had this task, if it is ours. That of a fork's parent is history."""
+        home, started = self.context.home, self.team.started.get(task)
+        if started and home.keeps(log := home.log_path(started.session)):
+            with suppress(RefoldError, OSError):
+                if (state := LogReader(log).state()).parent == self.context.journal.state.session:
+                    return state
+        return None
+
+    async def current_files(self) -> Mapping[str, FileState]:
+        """With the work that is uncommitted, and that of the tasks merged so far."""
+        journal, checkpoints = self.context.journal, self.context.checkpoints
+        async with self.files, checkpoints.locked():
+            await checkpoints.before()
+            if self._inventory[0] is not (logged := journal.state.files.checkpoints):
+                known = known_files(journal.state)
+                assert known, "`before` takes the manifest"
+                self._inventory = logged, read_inventory(*known, journal.blobs).files
+        return self._inventory[1]

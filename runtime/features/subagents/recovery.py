@@ -1,0 +1,52 @@
+"""What a `delegate` call left when refold died. No subagent is set to work."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError
+from refold.events.log.reader import LogReader
+from refold.events.store.home import summarise
+from refold.events.values import Task
+from refold.runtime.features.subagents import results
+from refold.runtime.features.subagents.parent import Parent
+from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace
+from refold.runtime.features.subagents.usage import bill_for
+from refold.runtime.tools.tool import ActiveCall, ToolContext
+from refold.sandbox.copies import lease
+
+
+async def recover(context: ToolContext, call: ActiveCall) -> None:
+    if not (team := context.journal.state.conversation.working_team):
+        return  # It died before its graph was accepted.
+    parent = Parent(context, call.id)
+    for name, started in team.started.items():
+        if name not in team.finished and parent.subagent_of(name):
+            with suppress(RefoldError):  # One must not cost the others their results.
+                await _recover_task(parent, started)
+
+    def is_spent(tree: str) -> bool:
+        """Ours, or one that was killed before its subagent began, so that no log names it."""
+        log = context.home.log_path(tree)
+        summary = summarise(log) if log.is_file() else None
+        return not summary or summary.parent == context.journal.state.session
+
+    lease.sweep(context.home.folder, among=is_spent)
+    results.conclude(parent, call, "refold was stopped.")
+
+
+async def _recover_task(parent: Parent, started: ev.TaskStarted) -> None:
+    """Bill its last request, and keep what its last command did to its copy."""
+    context = parent.context
+    for event in LogReader(context.home.log_path(started.session)):
+        if event.seq > started.at and (bill := bill_for(started.task, event)):
+            context.journal.append(bill)
+    task = Task(id=started.task, role=started.role, text="")
+    folder: Path | None = context.workspace
+    if task.writes:
+        folder = lease.abandoned(context.home.folder, started.session)
+    if folder:
+        place = SubagentWorkspace(folder, parent.subagent_context.environment)
+        async with Subagent(parent, task, place, started.session) as agent:
+            await agent.end_open_turn()
+            await agent.result()

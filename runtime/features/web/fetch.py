@@ -1,0 +1,120 @@
+"""Fetching a page that the model names, from a public address only."""
+
+import re
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import httpx
+
+from refold.events.errors import RefoldError
+from refold.runtime.features.web.addresses import is_public
+from refold.runtime.providers import http_client
+from refold.sandbox.exec.network.hosts import allows
+
+MAX_REDIRECTS = 5
+_CONNECT_S = 8
+_ACCEPT = "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"
+_TEXT = re.compile(r"^$|^text/|json$|xml$|yaml$|toml$|javascript$")
+
+Resolver = Callable[[str], Awaitable[list[str]]]
+
+
+@dataclass(frozen=True)
+class Page:
+    text: str
+    redirected_to: str | None
+    cut_short: bool
+
+
+async def _look_up(host: str) -> list[str]:
+    found = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+async def fetch(
+    client: http_client.HttpClient,
+    address: str,
+    allow_hosts: Collection[str],
+    resolve: Resolver = _look_up,
+) -> Page:
+    """A host that `allow_hosts` names in full may be private."""
+    with http_client.bounded(address[:200]):
+        url = httpx.URL(address.strip())
+        for redirects in range(MAX_REDIRECTS + 1):
+            answer = await _get(client, url, await _checked_addresses(url, allow_hosts, resolve))
+            if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
+                text = await _text(answer, url)
+                return Page(text, str(url) if redirects else None, answer.cut_short)
+            url = url.join(answer.headers["location"])
+    raise RefoldError(f"The page redirects more than {MAX_REDIRECTS} times.")
+
+
+async def _checked_addresses(
+    url: httpx.URL, allow_hosts: Collection[str], resolve: Resolver
+) -> list[str]:
+    port = url.port or (443 if url.scheme == "https" else 80)
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo or not 0 < port < 2**16:
+        raise RefoldError("Only http:// and https:// addresses without a password can be fetched.")
+    host = url.raw_host.decode()
+    addresses = await resolve(host)
+    named = allows((entry for entry in allow_hosts if "*" not in entry), host, port)
+    if not named and not all(map(is_public, addresses)):
+        raise RefoldError(
+            f"{host} is a private address, so it was not fetched. "
+            f"The user can allow it with --allow-host {host}"
+        )
+    return addresses
+
+
+async def _get(
+    client: http_client.HttpClient, url: httpx.URL, addresses: list[str]
+) -> http_client.HttpResponse:
+    """Connects to an address that was checked: a second look-up could give another."""
+    headers = {"Host": url.netloc.decode(), "Accept": _ACCEPT}
+    proxy = client.proxy_for(url)
+    if proxy and url.scheme == "https":
+        # A tunnel needs the name. Wherever it leads must then hold that name's certificate.
+        return await client.send("GET", url, proxy, headers)
+
+    async def get_from(address: str) -> http_client.HttpResponse:
+        return await client.send(
+            "GET",
+            url.copy_with(host=address),
+            proxy,
+            headers,
+            extensions={"sni_hostname": url.raw_host.decode()},
+            timeout=httpx.Timeout(None, connect=_CONNECT_S),
+        )
+
+    for address in addresses[:-1]:
+        try:
+            return await get_from(address)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            continue
+    return await get_from(addresses[-1])
+
+
+async def _text(answer: http_client.HttpResponse, url: httpx.URL) -> str:
+    if answer.status >= 300:
+        raise RefoldError(f"{url.host} answered with status {answer.status}.")
+    kind = answer.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if not _TEXT.search(kind):
+        raise RefoldError(f"That is {kind[:60]}, and only text can be fetched.")
+    try:
+        text = answer.body.decode(answer.charset or "utf-8-sig", "replace")
+    except LookupError:
+        raise RefoldError("The page names a character set that does not exist.") from None
+    if "html" not in kind:
+        return text
+    # Without a charset in the headers, the page itself may name one.
+    page = text.encode(errors="replace") if answer.charset else answer.body
+    # A process, unlike a thread, can be stopped when a page takes too long to parse.
+    script = [sys.executable, "-P", str(Path(__file__).with_name("main_text.py")), str(url)]
+    done = await anyio.run_process(script, input=page or b" ", check=False)
+    if done.returncode:
+        raise RefoldError("The page's text could not be extracted.")
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,66 @@
+"""Searching the web: on the user's SearXNG server, else with the provider's own search."""
+
+import msgspec
+from msgspec import Struct
+
+from refold.events.errors import RefoldError
+from refold.events.values import Model
+from refold.runtime.project.keys import Keys
+from refold.runtime.providers import http_client
+
+_DEEPSEEK_QUERY_CHARS = 128
+
+
+class WebResult(Struct, frozen=True):
+    url: str = ""
+    title: str | None = None
+    snippet: str | None = None  # DeepSeek's name for it.
+    content: str | None = None  # SearXNG's.
+
+    @property
+    def text(self) -> str:
+        lines = (self.title, self.url, self.snippet or self.content)
+        return "\n".join(" ".join(line.split()) for line in lines if line)
+
+
+class _Results(Struct):
+    results: list[WebResult]
+
+
+async def search(
+    query: str, count: int, model: Model, keys: Keys, searxng_url: str | None
+) -> list[WebResult]:
+    client = http_client.HttpClient(keys.command_environment)
+    if searxng_url:
+        address = searxng_url.rstrip("/").removesuffix("/search") + "/search"
+        answer = await client.ask("GET", address, params={"q": query, "format": "json"})
+        if answer.status == 403:
+            raise RefoldError("SearXNG refused. Its settings.yml must list json in search.formats.")
+    elif model.provider == "deepseek":
+        answer = await _ask_deepseek(client, query, count, model, keys)
+    else:
+        raise RefoldError(
+            f"refold knows no search service for {model.provider}. web_fetch still works. "
+            "The user can name a SearXNG server with `refold config set searxng_url URL`."
+        )
+    if answer.status != 200:
+        raise RefoldError(f"The search service answered with status {answer.status}.")
+    try:
+        return msgspec.json.decode(answer.body, type=_Results).results[:count]
+    except (ValueError, RecursionError):
+        raise RefoldError("The search service's answer is not a list of results.") from None
+
+
+async def _ask_deepseek(
+    client: http_client.HttpClient, query: str, count: int, model: Model, keys: Keys
+) -> http_client.HttpResponse:
+    if len(query) > _DEEPSEEK_QUERY_CHARS:
+        raise RefoldError(f"A query can have at most {_DEEPSEEK_QUERY_CHARS} characters.")
+    # The key goes only where the session already sends it.
+    root = model.base_url.removesuffix("/v1").removesuffix("/anthropic")
+    return await client.ask(
+        "POST",
+        f"{root}/v1/tools/search",
+        headers={"Authorization": f"Bearer {await keys.credential(model.provider)}"},
+        json={"query": query, "count": count, "need_content": False},
+    )

@@ -1,0 +1,1 @@
+"""Inspect and change a session's history: rollback, fork, diff, blame, bisect and replay."""

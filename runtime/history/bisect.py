@@ -1,0 +1,153 @@
+"""Finding the step at which a command starts to fail, by running it on the recorded files."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.files import FileChange, FileState, Uncovered
+from refold.events.state import State
+from refold.events.store.home import Home
+from refold.runtime.history.fork import files_at
+from refold.runtime.history.scratch_copy import ScratchCopy
+
+Outcome = Literal["found", "always_fails", "never_fails", "fixed", "nothing_changed"]
+
+_SAMPLES = 12  # Steps to try when the first and the last do not have the answer between them.
+_OUTPUT_BYTES = 16 * 1024
+
+
+class BisectStep(Struct, frozen=True):
+    seq: int
+    exit_code: int
+    timed_out: bool
+    output: str  # Its end.
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+
+class Bisection(Struct, frozen=True):
+    outcome: Outcome
+    trials: list[BisectStep]  # In the order of the log.
+    uncovered: tuple[Uncovered, ...] = ()  # What the last step's folder lacked.
+    good: ev.Checkpoint | None = None
+    bad: ev.Checkpoint | None = None
+    changes: tuple[FileChange, ...] = ()  # From the one to the other.
+
+
+def branch_steps(state: State) -> list[ev.Checkpoint]:
+    """The first files, then each change on the way to the current branch's end, the user's too.
+
+    Each is a state that the workspace really had. Times spent on another branch, or further back
+    on this one, are passed over.
+    """
+    on_branch = {applied.checkpoint.seq for applied in state.files.applied}
+    applied_at = {snapshot.seq: snapshot.applied for snapshot in state.past}
+    steps, reached = [], 0
+    for checkpoint in state.files.checkpoints:
+        applied = applied_at[checkpoint.seq]
+        if len(applied) >= reached and (not applied or applied.last.checkpoint.seq in on_branch):
+            reached = len(applied)
+            if checkpoint.manifest or checkpoint.changes or checkpoint.covered:
+                steps.append(checkpoint)
+    return steps
+
+
+class Bisector:
+    def __init__(
+        self,
+        state: State,
+        home: Home,
+        workspace: Path,
+        scratch: ScratchCopy,
+        *,
+        command: str,
+        workdir: str,
+        timeout_s: float,
+        on_start: Callable[[int], None],
+        on_trial: Callable[[BisectStep], None],
+    ) -> None:
+        self._state, self._home, self._workspace, self._scratch = state, home, workspace, scratch
+        self._command, self._workdir, self._timeout_s = command, workdir, timeout_s
+        self._on_start, self._on_trial = on_start, on_trial
+        self._trials: dict[int, BisectStep] = {}
+        self._uncovered: dict[int, tuple[Uncovered, ...]] = {}
+        self.steps = branch_steps(state)
+
+    async def run(self) -> Bisection:
+        if len(self.steps) < 2:
+            return Bisection("nothing_changed", [])
+        span = await self._span()
+        uncovered = self._uncovered[len(self.steps) - 1]
+        if span is None:
+            passed = {trial.passed for trial in self._trials.values()}
+            if passed == {True, False}:
+                return Bisection("fixed", self._tried(), uncovered)
+            alike: Outcome = "never_fails" if passed == {True} else "always_fails"
+            return Bisection(alike, self._tried(), uncovered)
+        good, bad = span
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if await self._passes(middle):
+                good = middle
+            else:
+                bad = middle
+        before, after = self._files(good), self._files(bad)
+        changes = tuple(
+            FileChange(path, before.get(path), after.get(path))
+            for path in sorted(before.keys() | after.keys())
+            if before.get(path) != after.get(path)
+        )
+        return Bisection(
+            "found", self._tried(), uncovered, self.steps[good], self.steps[bad], changes
+        )
+
+    async def _span(self) -> tuple[int, int] | None:
+        """A step that passes and a later one that fails."""
+        last = len(self.steps) - 1
+        if (await self._passes(0), await self._passes(last)) == (True, False):
+            return 0, last
+        # The agent may have written the test on the way, or mended what it broke.
+        samples = sorted({last * index // _SAMPLES for index in range(_SAMPLES + 1)})
+        for earlier, later in pairwise(samples):
+            if await self._passes(earlier) and not await self._passes(later):
+                return earlier, later
+        return None
+
+    async def _passes(self, step: int) -> bool:
+        if step not in self._trials:
+            self._on_start(self.steps[step].seq)
+            self._trials[step] = await self._try(step)
+            self._on_trial(self._trials[step])
+        return self._trials[step].passed
+
+    async def _try(self, step: int) -> BisectStep:
+        tail = b""
+
+        def keep(chunk: bytes) -> None:
+            nonlocal tail
+            tail = (tail + chunk)[-_OUTPUT_BYTES:]
+
+        written_at = {c.path: each.seq for each in self.steps[: step + 1] for c in each.changes}
+        await self._scratch.move_to(self._files(step), written_at)
+        ended = await self._scratch.run(
+            self._command, workdir=self._workdir, timeout_s=self._timeout_s, on_output=keep
+        )
+        secrets = self._scratch.secrets
+        output = secrets.mask(tail.decode(errors="replace"))
+        if len(tail) == _OUTPUT_BYTES:
+            output = output[secrets.longest :]  # The cut may have gone through a key.
+        return BisectStep(self.steps[step].seq, ended.code, ended.timed_out, output)
+
+    def _files(self, step: int) -> dict[str, FileState]:
+        point = self.steps[step].seq
+        files, self._uncovered[step] = files_at(self._state, point, self._home, self._workspace)
+        return files
+
+    def _tried(self) -> list[BisectStep]:
+        return [self._trials[step] for step in sorted(self._trials)]

@@ -1,0 +1,134 @@
+"""A new session that starts as a copy of another, up to a point."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.files import FileState, Uncovered, encode_path
+from refold.events.log.journal import Journal
+from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import subagents
+from refold.events.secrets.known_keys import Secrets
+from refold.events.state import Authority, State
+from refold.events.store.disk import make_private_folder, storing, sync_folder
+from refold.events.store.home import Home
+from refold.events.store.manifest import read_inventory
+from refold.events.views.timeline import known_files, point_named, snapshot_at, way_between
+from refold.runtime.history.rollback import files_differ
+from refold.runtime.loop.decide import Record, decide
+from refold.runtime.session import log
+from refold.sandbox.checkpoints.materialize import materialize
+from refold.sandbox.checkpoints.tracker import Tracker
+
+
+class Fork(Struct, frozen=True):
+    session: str
+    at: int
+    workspace: Path
+    left_out: tuple[Uncovered, ...] = ()  # What a new folder lacks, since the log never had it.
+
+
+def fork(
+    source: Path,
+    home: Home,
+    current: Path,
+    at: str | None,
+    into: Path | None,
+    *,
+    built: bool = False,
+) -> Fork:
+    """Without `into` no file changes. The parent is only read, so it may be running.
+
+    With `built`, `into` holds the point's files already.
+    """
+    if into is None:
+        log.refuse_subagent(source)
+    arrivals = [0]  # The events before each of these are someone else's.
+
+    def note(event: ev.Event) -> None:
+        match event:
+            case ev.Imported() | ev.Forked(trusted=False) | ev.Salvaged(trusted=False):
+                arrivals.append(event.seq)
+
+    reader = LogReader(source, on_event=note)
+    parent = reader.state()
+    point = reader.seq if at is None else point_named(at, parent, reader.seq)
+    own = log.workspace_of(parent, current) if home.keeps(source) else current
+    workspace = into.resolve() if into else own
+    ways = way_between(parent.files.applied, snapshot_at(parent, point).applied)
+    changed = (c.path for way in ways for applied in way for c in applied.checkpoint.changes)
+    left_out: tuple[Uncovered, ...] = ()
+    prefix = (line for _, line in islice(LogReader(source).with_lines(), point))
+    with new_session(home, prefix) as (session, journal):
+        journal.append(
+            ev.Forked(
+                session=session,
+                parent=source.stem,
+                parent_head=journal.head,
+                workspace=encode_path(workspace),
+                note="" if into else files_differ(changed),
+                trusted=home.keeps(source) and point >= arrivals[-1],
+                project=encode_path(own) if built else "",
+                subagents={m.named: m.session for m in subagents(source) if m.named != m.session},
+            )
+        )
+        log.switch_to(journal, parent.model, trusted=home.keeps(source))
+        if home.keeps(source):
+            _keep_authority(journal, parent.authority)
+        close_open_turn(journal)
+        if into and not built:
+            files, left_out = files_at(parent, point, home, own)
+            materialize(files, workspace, home.blobs)
+    return Fork(session, point, workspace, left_out)
+
+
+def _keep_authority(journal: Journal, latest: Authority) -> None:
+    """Going back in time brings back nothing that the user has since taken away."""
+    if latest.access and latest.access != journal.state.authority.access:
+        journal.append(ev.AccessSet(access=latest.access))
+    for rule in journal.state.authority.grants:
+        if rule not in latest.grants:
+            journal.append(ev.GrantRevoked(rule=rule))
+
+
+@contextmanager
+def new_session(home: Home, lines: Iterator[bytes]) -> Iterator[tuple[str, Journal]]:
+    """A log that begins with `lines`. It appears whole when the block ends, or not at all."""
+    path = home.new_log_path()
+    draft = path.with_suffix(".draft")
+    try:
+        with storing(draft):
+            make_private_folder(draft.parent)
+            draft.touch(0o600)
+            with draft.open("wb") as copy:
+                copy.writelines(lines)
+        with closing(Journal(draft, home.blobs, Secrets({}))) as journal:
+            yield path.stem, journal
+            journal.sync()
+            with storing(path):
+                draft.rename(path)
+                sync_folder(path.parent)
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def close_open_turn(journal: Journal) -> None:
+    while isinstance(effect := decide(journal.state), Record):
+        journal.append(effect.event)
+
+
+def files_at(
+    state: State, point: int, home: Home, workspace: Path
+) -> tuple[dict[str, FileState], tuple[Uncovered, ...]]:
+    """The files at a point, and what was not covered."""
+    known = known_files(state, point)
+    if known is None:  # No call was ever made, so the files are as the user has them.
+        with closing(Tracker(workspace, home.blobs, home.folder)) as tracker:
+            known = tracker.start(lambda paths: None).manifest, []
+    inventory = read_inventory(*known, home.blobs)
+    return inventory.files, tuple(Uncovered(*gap) for gap in sorted(inventory.uncovered.items()))

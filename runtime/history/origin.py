@@ -1,0 +1,57 @@
+"""The session, turn, prompt, model and call behind each of the agent's checkpoints."""
+
+from itertools import pairwise
+
+from msgspec import Struct
+
+from refold.events.state import Conversation, State
+
+_QUOTED_MAX = 1000  # A report may repeat these for every line of a file. The log has the rest.
+
+
+class Origin(Struct, frozen=True):
+    session: str  # Where it happened, also when a fork has inherited it.
+    turn: int
+    prompt: str
+    model: str
+    tool: str
+    call_id: str
+    command: str | None
+    seq: int  # The call's `tool_started`.
+    task: str = ""  # Set if a `delegate` call merged a subagent's work,
+    subagent: str = ""  # and this is that session.
+
+
+def origins(state: State) -> dict[int, Origin]:
+    """By the checkpoint's seq, on every branch."""
+    found = {}
+    for earlier, snapshot in pairwise(state.past):
+        if not snapshot.applied or snapshot.applied.last.checkpoint.seq != snapshot.seq:
+            continue
+        applied, running = snapshot.applied.last, snapshot.conversation.running
+        seq, command = snapshot.seq, None
+        if applied.call.name.endswith(" hook"):  # No tool's name has a space.
+            command = applied.call.command
+        elif running:
+            seq, command = running.started.seq, running.started.command
+        task, subagent = _merged_work(earlier.conversation)
+        found[snapshot.seq] = Origin(
+            session=applied.session,
+            turn=len(applied.prompts),
+            prompt=applied.prompts.last.text[:_QUOTED_MAX] if applied.prompts else "",
+            model=applied.model.name,
+            tool=applied.call.name,
+            call_id=applied.call.id,
+            command=command[:_QUOTED_MAX] if command else None,
+            seq=seq,
+            task=task,
+            subagent=subagent,
+        )
+    return found
+
+
+def _merged_work(conversation: Conversation) -> tuple[str, str]:
+    """The task and the session whose work the running call is bringing in, if it is."""
+    patch = conversation.running.patch if conversation.running else None
+    started = conversation.team.started.get(patch.task) if patch and conversation.team else None
+    return (started.task, started.session) if started else ("", "")

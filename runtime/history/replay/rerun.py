@@ -1,0 +1,277 @@
+"""Running a recording's commands and patches again, through today's tools, in a temporary folder.
+
+Each call starts from the files that it had at the time.
+"""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.access import Access
+from refold.events.errors import RefoldError
+from refold.events.files import some_paths
+from refold.events.history import ToolResult
+from refold.events.log.journal import Journal
+from refold.events.store.blobs import BlobStore
+from refold.events.store.home import Home
+from refold.events.values import ToolCall, Usage
+from refold.runtime.history.replay.diffs import diff_text
+from refold.runtime.history.replay.mirror import Mirror
+from refold.runtime.history.replay.recorded_calls import RecordedCall, attempts, last_result
+from refold.runtime.history.replay.recording import Recording
+from refold.runtime.history.replay.relocation import Relocation
+from refold.runtime.history.replay.report import OnCall, ReplayReport
+from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
+from refold.runtime.permissions.questions import Decision, Question
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings import load
+from refold.runtime.project.settings_layers import hidden_by_settings
+from refold.runtime.session import log
+from refold.runtime.session.checkpointer import Checkpointer
+from refold.runtime.tools.runner import ToolRunner
+from refold.runtime.tools.tool import ToolContext
+from refold.sandbox.copies.working_tree import leased_folder
+from refold.sandbox.shell.git_calls import is_plain_git_write
+
+_CALLS_GIT = re.compile(r"(?<![\w.-])git\s")
+# A replay can change a file twice within a second, and Python would then run the older bytecode.
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
+_Moves = ev.SessionStarted | ev.SessionResumed | ev.Forked | ev.Imported
+_LEAST_WAIT_MS, _SLOWER_AT_MOST = 60_000, 10
+
+
+async def rerun(
+    recording: Recording,
+    blobs: BlobStore,
+    report: ReplayReport,
+    home: Home,
+    workspace: Path,
+    links: Iterable[str],
+    on_call: OnCall,
+) -> None:
+    """Add what differs to `report`. `links` are lent from `workspace`, which is only read."""
+    always_hidden = hidden_by_settings(home, workspace, os.environ)
+    async with leased_folder(home, f"replay-{os.urandom(6).hex()}", workspace, workspace) as lease:
+        own = Home(lease.place.folder)
+        hidden = Home(home.folder)  # Commands must not see the user's, but the files are ours.
+        hidden.blobs = own.blobs
+        async with open_scratch(hidden, workspace, os.environ | _NO_BYTECODE, links) as scratch:
+            with closing(Journal(own.new_log_path(), own.blobs, scratch.secrets)) as journal:
+                context = _context(journal, own, scratch, Keys(os.environ, workspace, home))
+                with closing(context.checkpoints):
+                    await _Rerun(
+                        recording, blobs, report, scratch, context, workspace, always_hidden
+                    ).run(on_call)
+
+
+def _context(journal: Journal, home: Home, scratch: ScratchCopy, keys: Keys) -> ToolContext:
+    """With default settings: the user's may allow more than someone else's commands should get."""
+    checkpoints = Checkpointer(journal, home, scratch.folder, lambda what: None)
+    offline = {"REFOLD_EMBEDDING_MODEL": "off"}  # Or a search might download a model.
+    settings, sandbox = load(home.folder, offline), scratch.sandbox
+    return ToolContext(
+        journal, home, scratch.folder, sandbox, checkpoints, settings, keys, _approve
+    )
+
+
+async def _approve(question: Question) -> Decision:
+    """Nothing in the temporary folder is worth a question. No recording gets more than that."""
+    return Decision(allowed=question.kind in ("command", "patch"))
+
+
+class _Rerun:
+    def __init__(
+        self,
+        recording: Recording,
+        blobs: BlobStore,
+        report: ReplayReport,
+        scratch: ScratchCopy,
+        context: ToolContext,
+        original: Path,
+        always_hidden: tuple[str, ...],
+    ) -> None:
+        self._original, self._always_hidden = original, always_hidden
+        self._recording, self._report = recording, report
+        self._scratch, self._context = scratch, context
+        workspaces = (event.workspace for event in recording.events if isinstance(event, _Moves))
+        self._relocation = Relocation(workspaces, scratch.folder)
+        self._mirror = Mirror(scratch, self._relocation, blobs, context.home.blobs)
+        self._skipped: dict[str, list[int]] = defaultdict(list)
+        self._by_others: set[str] = set()
+        self._calls = 0
+        rewrites = (e for e in recording.events if isinstance(e, ev.Purged | ev.Exported))
+        self._masked_until = max((event.seq for event in rewrites if event.redactions), default=0)
+
+    async def run(self, on_call: OnCall) -> None:
+        for item in attempts(self._recording):
+            if isinstance(item, ev.Checkpoint):
+                self._follow(item)
+                continue
+            if not self._recording.in_gap(item.finished.seq):
+                if reason := self._why_not_again(item):
+                    self._skipped[reason].append(item.finished.seq)
+                else:
+                    await self._compare(item, on_call)
+            for checkpoint in item.checkpoints:
+                self._follow(checkpoint)
+        self._report.calls = self._calls
+        self._add_notes()
+
+    def _follow(self, checkpoint: ev.Checkpoint) -> None:
+        self._mirror.follow(checkpoint)
+        if checkpoint.cause in ("outside", "uncertain"):
+            self._by_others.update(change.path for change in checkpoint.changes)
+
+    def _why_not_again(self, attempt: RecordedCall) -> str:
+        if attempt.finished.outcome == "running":
+            return "they went on as jobs, beside other calls or with input"
+        if attempt.finished.outcome not in ("ok", "failed"):
+            return "they did not run to their end"
+        if _had_other_access(attempt):
+            return "they had the network, or another sandbox"
+        if is_plain_git_write(attempt.started.command or ""):
+            return "they change git's history, which the log does not hold"
+        if self._scratch.secrets.mask_in(_as_it_ran(attempt).arguments):
+            return "a secret in them was masked"
+        return ""
+
+    def _excuse(self, attempt: RecordedCall) -> str:
+        """Why a difference would say nothing."""
+        started, access = attempt.started, attempt.state.authority.access
+        had_git = started.confinement is not None and started.confinement.git != "none"
+        has_git = os.path.lexists(self._scratch.folder / ".git")
+        if had_git and not has_git and _CALLS_GIT.search(started.command or ""):
+            return "they need .git, which `--link .git` lends as it is today"
+        if attempt.finished.seq < self._masked_until and "***" in attempt.call.arguments:
+            return "a secret in them was masked"  # A short mask is only stars.
+        if attempt.beside_a_job:
+            return "they differ without the background job that ran beside them"
+        if started.command and access and access.writable:
+            return "they differ without the other folders that they could write"
+        return ""
+
+    async def _compare(self, attempt: RecordedCall, on_call: OnCall) -> None:
+        started, recorded = attempt.started, attempt.results
+        seq, name = attempt.finished.seq, " ".join((started.command or started.tool).split())[:200]
+        on_call(seq, name)
+        await self._mirror.catch_up()
+        result, changed = await self._perform(attempt)
+
+        for checkpoint in filter(attempt.caused, attempt.checkpoints):
+            self._mirror.follow(checkpoint)
+            if checkpoint.cause != "uncertain":  # That may be the user's own edit.
+                changed += (change.path for change in checkpoint.changes)
+        patches = self._mirror.differences(changed)
+        then, now = _ending(attempt.finished), _ending(result.finished)
+        printed_then, printed_now = self._printed(recorded), self._printed([result])
+        differs = then != now or patches or printed_then != printed_now
+        if differs and (why := self._excuse(attempt)):
+            self._skipped[why].append(seq)
+            return
+        self._calls += 1
+        if then != now:
+            summary = f"`{name}` ended with {then}, and today with {now}"
+            old, new = (
+                self._relocation.restored("".join(f"{r.text}\n" for r in each).encode())
+                for each in (recorded, [result])
+            )
+            self._report.add("result", seq, summary, lambda: diff_text(old, new))
+        elif printed_then != printed_now:
+            self._report.add(
+                "output", seq, f"`{name}`", lambda: diff_text(printed_then, printed_now)
+            )
+        if patches:
+            summary = f"after `{name}`: {some_paths(patches)}"
+            patch = b"".join(patches.values()).decode(errors="replace")
+            # Unlike the log, the store keeps files as they were, keys and all.
+            self._report.add("files", seq, summary, lambda: self._scratch.secrets.mask(patch))
+
+    async def _perform(self, attempt: RecordedCall) -> tuple[ToolResult, list[str]]:
+        """The call's result today, and the paths that it changed."""
+        context, journal = self._context, self._context.journal
+        if not journal.started:
+            model = attempt.state.model
+            journal.append(log.first_event(journal.path.stem, context.workspace, model))
+        access = Access(hidden=self._hidden(attempt))
+        if _is_a_readers(attempt):
+            access = replace(access, sandbox="read-only")
+        journal.append(ev.AccessSet(access=access))
+        await context.checkpoints.before()
+        # A patch is refused if it would delete what others changed. Catching up is no such change.
+        refused = attempt.finished.outcome == "failed"
+        context.checkpoints.unseen_when_recorded = set(self._by_others) if refused else set()
+        known = journal.state.files.checkpoints
+        call = self._relocation.moved_call(_as_it_ran(attempt))
+        journal.append(ev.ModelReplied(parts=(call,), stop="end", usage=Usage(), cost=0.0))
+        await ToolRunner(context).run(call)
+        result = last_result(journal.state)
+        await context.jobs.aclose()  # What they wrote later is in the recording.
+        if result.finished.outcome == "refused":
+            raise RefoldError(result.finished.note.removeprefix("Error: "))
+        added = journal.state.files.checkpoints.since(known) or ()
+        return result, [change.path for checkpoint in added for change in checkpoint.changes]
+
+    def _hidden(self, attempt: RecordedCall) -> tuple[str, ...]:
+        """What the session hid and what the user hides today, in the copy and in the original."""
+        names = (*(attempt.state.authority.access or Access()).hidden, *self._always_hidden)
+        originals = [n if n.startswith("~") else os.path.join(self._original, n) for n in names]
+        return tuple(dict.fromkeys((*originals, *map(self._relocation.moved_value, names))))
+
+    def _printed(self, results: Iterable[ToolResult]) -> bytes:
+        text = "".join(result.printed.head + result.printed.tail for result in results)
+        return self._relocation.restored(text.encode())
+
+    def _add_notes(self) -> None:
+        notes = self._report.notes
+        for reason, seqs in self._skipped.items():
+            events = ", ".join(map(str, seqs[:10])) + (", …" if len(seqs) > 10 else "")
+            notes.append(f"Calls taken from the recording, since {reason}: event {events}.")
+        if self._mirror.lacking:
+            notes.append(
+                f"Not in the log, so not in the temporary folder: "
+                f"{some_paths(self._mirror.lacking, 12)}. `--link PATH` lends one, read-only."
+            )
+
+
+def _is_a_readers(attempt: RecordedCall) -> bool:
+    """An explorer's or a reviewer's call, which is run again as it was: read-only."""
+    access = attempt.state.authority.access
+    return bool(attempt.state.parent and access and access.sandbox == "read-only")
+
+
+def _had_other_access(attempt: RecordedCall) -> bool:
+    confinement, access = attempt.started.confinement, attempt.state.authority.access
+    if confinement is None:
+        return False
+    if confinement.network or attempt.reached_a_host:
+        return True
+    if _is_a_readers(attempt):
+        return False
+    # Commands that ran side by side were read-only too, but would do the same in any sandbox.
+    if confinement.mode == "read-only" and access:
+        return access.sandbox == "read-only" or access.permission == "plan"
+    return confinement.mode != "workspace-write"
+
+
+def _as_it_ran(attempt: RecordedCall) -> ToolCall:
+    """The user or a hook may have changed the command. It gets time to end, on a slow machine."""
+    call, started = attempt.call, attempt.started
+    if started.command is not None:
+        wait_ms = max(_LEAST_WAIT_MS, _SLOWER_AT_MOST * (attempt.finished.ts - started.ts))
+        with suppress(ValueError, TypeError, RecursionError):
+            given = json.loads(call.arguments) | {"cmd": started.command, "yield_time_ms": wait_ms}
+            return ToolCall(call.id, call.name, json.dumps(given, ensure_ascii=False))
+    return call
+
+
+def _ending(finished: ev.ToolFinished) -> str:
+    if finished.exit_code is None or finished.outcome == "timed_out":
+        return f"the outcome {finished.outcome!r}"
+    return f"exit code {finished.exit_code}"

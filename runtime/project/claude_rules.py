@@ -1,0 +1,104 @@
+"""Claude Code's `permissions`, as refold's rules.
+
+Where the two differ, a deny or ask rule comes out wider and an allow rule narrower.
+"""
+
+import glob
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.errors import UsageError
+from refold.runtime.features.hooks.claude_tools import OURS
+from refold.runtime.permissions.rules import parse_rule
+from refold.runtime.project.config_files import SettingsFile
+from refold.runtime.project.settings import Rules
+
+_FORM = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
+_EDITS = ("edit", "write", "multiedit", "notebookedit")
+
+
+class ConvertedRules(Struct):
+    rules: Rules
+    warnings: list[str]
+
+
+def translate(file: SettingsFile, permissions: object, base: Path) -> ConvertedRules:
+    """`base` is where a path with one leading slash starts. A broken deny or ask rule raises."""
+    table = file.convert(permissions, dict[str, object], "permissions")
+    lists: dict[str, list[str]] = {name: [] for name in Rules.__struct_fields__}
+    skipped = [key for key in table if key not in lists]
+    warnings = []
+    for name, rules in lists.items():
+        for text in file.convert(table.get(name) or [], list[str], "permissions", name):
+            try:
+                found = rules_for(text, base, allow=name == "allow")
+            except ValueError as error:
+                if name == "allow":
+                    skipped.append(f"allow {text[:60]}")
+                    continue
+                place = file.place_of("permissions", name, text)
+                raise UsageError(f"{place}: {text[:200]!r} is not a valid rule. {error}") from None
+            rules += found
+            if name != "allow" and text.strip() and (caveat := _caveat(text, found)):
+                warnings.append(f"{file.path}: {name} {text[:200]} {caveat}")
+    if misspelled := [key for key in skipped if key.lower().startswith(("den", "disallow"))]:
+        raise UsageError(f"{file.place_of(misspelled[0])}: permissions has allow, ask and deny")
+    if skipped:
+        more = f" and {len(skipped) - 5} more" if len(skipped) > 5 else ""
+        warnings.append(f"{file.path}: skipped in permissions: {', '.join(skipped[:5])}{more}")
+    return ConvertedRules(Rules(**{name: tuple(rules) for name, rules in lists.items()}), warnings)
+
+
+def rules_for(text: str, base: Path, *, allow: bool) -> list[str]:
+    """A `read` rule may come out with a pattern. Raises ValueError, saying what is wrong."""
+    if not text.strip():
+        return []
+    if not (form := _FORM.fullmatch(text.strip())) or "\0" in text:
+        raise ValueError("Write Tool or Tool(pattern), as in Bash(git push *) or Read(./.env)")
+    tool, inside = form[1].lower(), (form[2] or "").strip()
+    if tool == "bash" and inside not in ("", "*", ":*"):
+        inside = re.sub(r"[^\S\n]", " ", inside)  # A rule from a web page has no-break spaces.
+        return _for_command(re.sub(r"\s*:\*$", " *", inside), allow)
+    if tool in _EDITS:
+        return [f"edit({_path(inside or './**', base)})"]
+    if tool.startswith("mcp__") and not (allow and inside):
+        whole_server = tool.count("__") == 1 and not tool.endswith("*")
+        return [f"tool({form[1]}__*)" if whole_server else f"tool({form[1]})"]
+    if allow:  # Nothing else that Claude Code asks about needs approval here.
+        return ["run(*)"] if tool == "bash" else []
+    if tool == "read":
+        return [f"read({_path(inside or './**', base)})"]
+    ours = ["*"] if tool == "*" else [t for name, t in OURS.items() if name.lower() == tool]
+    return [f"tool({name})" for name in ours]
+
+
+def _for_command(pattern: str, allow: bool) -> list[str]:
+    pattern = "*".join(map(glob.escape, pattern.split("*")))
+    by_words = f"run({pattern})"
+    try:
+        parse_rule(by_words)
+    except ValueError:
+        if allow:
+            raise
+        return [f"text({pattern})"]
+    # In Claude Code, a * also crosses from one word to the next.
+    crosses = not allow and "*" in pattern.removesuffix(" *")
+    return [by_words, f"text({pattern})"] if crosses else [by_words]
+
+
+def _path(pattern: str, base: Path) -> str:
+    """Claude Code's patterns are gitignore's, with // for the root."""
+    if pattern.startswith("//"):
+        return pattern[1:]
+    if pattern.startswith("/"):
+        return f"{glob.escape(str(base))}{pattern}"
+    return pattern if "/" in pattern.rstrip("/") or pattern == "~" else f"**/{pattern}"
+
+
+def _caveat(text: str, found: list[str]) -> str:
+    if not found:
+        return "has no effect: refold has no such tool"
+    is_wider = found[0].startswith("tool(") and re.search(r"\((?!:?\*?\))", text)
+    return "holds for every call of that tool" if is_wider else ""

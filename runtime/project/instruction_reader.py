@@ -1,0 +1,70 @@
+"""Which files may be read into the model's context, and what went wrong in trying."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from refold.events.errors import UsageError
+from refold.events.files import encode_path, shown_path
+from refold.runtime.project.config_files import read_file
+from refold.runtime.project.trust import Project
+
+
+class InstructionReader:
+    def __init__(self, project: Project, is_hidden: Callable[[Path], bool]) -> None:
+        self.project, self._is_hidden = project, is_hidden
+        self.folders = _from_the_root_down(project.workspace, project.user_folder)
+        self.problems: dict[str, None] = {}
+        self.outside: dict[str, None] = {}  # What the project has named beyond itself.
+
+    def read(self, path: Path, *, is_users: bool) -> str | None:
+        """Its text, with plain line ends. None if it is not there, or not to be read."""
+        real = Path(os.path.realpath(path))
+        if not os.path.isfile(real):
+            return None
+        try:
+            self._check_readable(path, real, is_users)
+            file = read_file(path)
+            return as_note(file.text) if file else None
+        except UsageError as error:
+            self.skip(str(error))
+            return None
+
+    def skip(self, why: str) -> None:
+        self.problems[f"skipped: {why}"] = None
+
+    def name_of(self, path: Path) -> str:
+        """As a command would name it."""
+        workspace = self.project.workspace
+        return shown_path(encode_path(str(path).removeprefix(f"{workspace}/")))
+
+    def _check_readable(self, path: Path, real: Path, is_users: bool) -> None:
+        # Commands cannot see $REFOLD_HOME, but the user's own instructions are kept there.
+        home = self.project.home.folder
+        is_kept = is_users and real.suffix == ".md" and real.is_relative_to(home)
+        if not is_kept and self._is_hidden(real):
+            raise UsageError(f"{path} is hidden from the model")
+        if not (is_users or real.is_relative_to(self.folders[0])):
+            name = encode_path(real)
+            self.outside[name] = None
+            if not self.project.may_bring_in(name):
+                raise UsageError(f"{real} is outside the project, which is not trusted with it")
+
+
+def as_note(text: str) -> str:
+    """Someone else's text cannot end its note, and go on as refold or the user."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("refold_note>", "refold_note&gt;")
+
+
+def _from_the_root_down(workspace: Path, user_folder: Path | None) -> list[Path]:
+    """A repository of dotfiles does not make all of the home folder part of a project."""
+    folders = []
+    for folder in (workspace, *workspace.parents):
+        if user_folder and user_folder.is_relative_to(folder):
+            break
+        folders.append(folder)
+        if os.path.exists(folder / ".git"):
+            return folders[::-1]
+    return [workspace]

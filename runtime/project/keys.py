@@ -1,0 +1,185 @@
+"""Provider keys: finding them, and keeping them from commands and the log."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from refold.events.errors import UsageError
+from refold.events.secrets.known_keys import Secrets
+from refold.events.store.home import Home
+from refold.runtime.project.credentials import Credentials, InKeyring, Login
+from refold.runtime.project.settings import Settings, load
+from refold.runtime.providers.catalog import Provider, provider_named, providers
+
+# Any provider's key is a secret, whether or not refold can use it.
+_OTHER_VARIABLES = (
+    "ANTHROPIC_AUTH_TOKEN",
+    "GEMINI_API_KEY",
+    "GROQ_API_KEY",
+    "MISTRAL_API_KEY",
+    "OPENCODE_API_KEY",
+)
+STORED = "refold login"
+
+
+class Keys:
+    """The keys in the environment, else those from `refold login`, else those in `.env`.
+
+    A session gives its `settings`, and then the keyring is opened only when a key in it is used
+    or may be in some text. Without them `secrets` lists every key at once, as cleaning a log needs.
+    """
+
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        workspace: Path,
+        home: Home | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        home = home or Home.named_in(environment)
+        self._settings = settings or load(home.folder, {})
+        self._providers = providers(self._settings)
+        rows = chain(providers().values(), self._providers.values())
+        variables = {*_OTHER_VARIABLES, *(name for row in rows for name in row.key_variables)}
+        self._exported = _keys_in(environment, variables)
+        self._dotenv = _keys_in(_dotenv(workspace / ".env"), variables)
+        self._credentials = Credentials(home.folder)
+        self._logins = self._credentials.entries()
+
+        self.secrets = GrowingSecrets()
+        for variable, key in chain(self._dotenv.items(), self._exported.items()):
+            self.secrets.add(variable, [key])
+        for name, login in list(self._logins.items()):
+            if isinstance(login, Login):
+                self._remember(name, login)
+            elif settings:
+                self.secrets.expect(login.openings, login.longest, partial(self._try_open, name))
+            else:
+                self._try_open(name)
+        self.command_environment = {
+            name: value
+            for name, value in environment.items()
+            if name not in variables and self.secrets.mask(value) == value
+        }
+
+    def source(self, provider: str) -> str | None:
+        """Where its key is, in words."""
+        found = self._find(self._providers[provider]) if provider in self._providers else None
+        return found[0] if found else None
+
+    def has(self, provider: str) -> bool:
+        """Whether a key was found. A local server works without."""
+        return self.source(provider) is not None
+
+    def for_provider(self, provider: str) -> str:
+        """Empty for a server that needs no key."""
+        return self._login(self._row(provider)).key
+
+    async def credential(self, provider: str) -> str:
+        """What to send now. A sign-in that is about to end is renewed first."""
+        login = self._login(row := self._row(provider))
+        if login.grant and login.grant.is_due:
+            from refold.runtime.providers.oauth import renewed
+
+            login = await renewed(self._credentials, row.name, self.command_environment)
+            self._remember(row.name, login)
+        return login.key
+
+    def _row(self, provider: str) -> Provider:
+        return self._providers.get(provider) or provider_named(provider, self._settings)
+
+    def _find(self, row: Provider) -> tuple[str, Login | InKeyring] | None:
+        def among(keys: Mapping[str, str], place: str) -> tuple[str, Login] | None:
+            names = (name for name in row.key_variables if name in keys)
+            return next(((name + place, Login(keys[name])) for name in names), None)
+
+        stored = (STORED, self._logins[row.name]) if row.name in self._logins else None
+        return among(self._exported, "") or stored or among(self._dotenv, " in .env")
+
+    def _login(self, row: Provider) -> Login:
+        source, login = self._find(row) or ("", None)
+        if isinstance(login, InKeyring):
+            login = self._open(row.name)
+        if login:
+            check_key(login.key, source)
+            return login
+        if row.sign_in:
+            raise UsageError(f"you are not signed in to {row.name}. Run `refold login {row.name}`")
+        if row.key_variables:
+            raise UsageError(
+                f"{row.key_variables[0]} is not set. Export it, or run `refold login {row.name}`. "
+                "`refold demo` needs no key"
+            )
+        return Login("")
+
+    def _open(self, provider: str) -> Login | None:
+        login = self._credentials.read(provider)
+        return login and self._remember(provider, login)
+
+    def _try_open(self, provider: str) -> None:
+        with suppress(UsageError):  # A locked keyring is an error only once its key is needed.
+            self._open(provider)
+
+    def _remember(self, provider: str, login: Login) -> Login:
+        self._logins[provider] = login
+        self.secrets.add(f"{provider} key", login.secrets)
+        return login
+
+
+class GrowingSecrets(Secrets):
+    """The log and the tools hold one object, which learns of keys as they are read or renewed."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self._labels: dict[str, str] = {}
+        self._readers: list[tuple[Collection[str], Callable[[], None]]] = []
+
+    def add(self, label: str, keys: Collection[str]) -> None:
+        self._labels |= dict.fromkeys(keys, label)
+        longest = self.longest
+        super().__init__(self._labels)
+        self.longest = max(self.longest, longest)
+
+    def expect(self, openings: Collection[str], longest: int, read: Callable[[], None]) -> None:
+        """Call `read`, which adds the keys themselves, when some text holds the start of one."""
+        self._readers.append((openings, read))
+        self.longest = max(self.longest, longest)
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(super().__iter__(), *(openings for openings, _ in self._readers))
+
+    def mask(self, text: str) -> str:
+        for openings, read in list(self._readers):
+            if any(opening in text for opening in openings):
+                self._readers.remove((openings, read))
+                read()
+        return super().mask(text)
+
+    def open_ended(self, text: str) -> int:
+        unread = (opening for openings, _ in self._readers for opening in openings)
+        starts = (opening[:size] for opening in unread for size in range(len(opening)))
+        return max([super().open_ended(text), *(len(s) for s in starts if text.endswith(s))])
+
+
+def check_key(key: str, source: str) -> None:
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"{source} holds a character that no key has. Copy it again")
+
+
+def _keys_in(source: Mapping[str, str | None], variables: Collection[str]) -> dict[str, str]:
+    return {name: key for name in sorted(variables) if (key := (source.get(name) or "").strip())}
+
+
+def _dotenv(path: Path) -> Mapping[str, str | None]:
+    if not path.is_file():
+        return {}
+    from refold.events.secrets.patterns import MAX_ENV_BYTES, env_values
+
+    try:
+        if path.stat().st_size > MAX_ENV_BYTES:  # Skipped, its keys would go unmasked.
+            raise UsageError(f"{path} is over 1 MB, which is too large")
+        return env_values(path.read_bytes())
+    except OSError:
+        return {}  # Then commands cannot read it either.

@@ -1,0 +1,136 @@
+"""Agent Skills and Claude Code's commands: finding them, listing them, and `/name arguments`."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.files import encode_path
+from refold.runtime.project.instruction_reader import InstructionReader
+
+MAX_DESCRIPTION = 1024
+MAX_LISTED_CHARS = 30_000  # Past this the model gets only names and places.
+MAX_ENTRIES = 2000  # Looked at in one folder of skills or commands.
+_MAX_DEPTH = 3
+_PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
+_USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
+_COMMANDS = ".claude/commands"
+# Not compiled here, so that a session with none of these files does not pay for them.
+_NAME = r"\w[\w.:-]{0,99}"
+_INVOCATION = r"\s*/(?:skill:)?([\w.:-]+)(?:\s+((?s:.*)))?"
+_PLACEHOLDER = r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS|\$(\d)(?![\d]|[.,]\d)"
+_HOW = (
+    "Skills. When a task fits one, read its file first and follow it. Paths in it start at its "
+    "folder."
+)
+
+
+class Skill(Struct, frozen=True):
+    name: str
+    description: str
+    path: Path
+    body: str
+    takes: str  # A hint at its arguments.
+    for_model: bool
+    for_user: bool
+
+
+def find(reader: InstructionReader) -> dict[str, Skill]:
+    """Of two with one name the first wins, so that no project replaces a skill of the user's."""
+    found: dict[str, Skill] = {}
+    home = reader.project.user_folder
+    places: list[tuple[Path, tuple[str, ...], bool]] = [(home, _USERS, True)] if home else []
+    places += [(folder, _PROJECTS, False) for folder in reversed(reader.folders)]
+    for base, names, is_users in places:
+        for name in (*names, _COMMANDS):
+            for path, usual_name in _files(base / name, name == _COMMANDS, reader):
+                if skill := _load(reader, path, usual_name, name == _COMMANDS, is_users):
+                    found.setdefault(skill.name, skill)
+    return found
+
+
+def listing(skills: Mapping[str, Skill], reader: InstructionReader) -> str:
+    lines, size = [], 0
+    for skill in (skill for skill in skills.values() if skill.for_model):
+        line = f"- {skill.name} ({reader.name_of(skill.path)})"
+        size += len(line) + len(skill.description)
+        lines.append(f"{line}: {skill.description}" if size <= MAX_LISTED_CHARS else line)
+    return "\n".join([_HOW, *lines]) if lines else ""
+
+
+def invoked(prompt: str, skills: Mapping[str, Skill]) -> tuple[Skill, str] | None:
+    """The skill that a prompt such as `/review src` calls, and its arguments."""
+    found = re.fullmatch(_INVOCATION, prompt) if skills else None
+    skill = skills.get(found[1].lower()) if found else None
+    return (skill, (found[2] or "").strip()) if found and skill and skill.for_user else None
+
+
+def expansion(skill: Skill, arguments: str, reader: InstructionReader) -> str:
+    words = arguments.split()
+    with suppress(ValueError):
+        words = shlex.split(arguments) if len(arguments) < 10_000 else words
+
+    def filled(found: re.Match[str]) -> str:
+        if (index := found[1] or found[2]) is None:
+            return arguments
+        return words[int(index)] if int(index) < len(words) else found[0]
+
+    body = skill.body.replace("${CLAUDE_SKILL_DIR}", encode_path(skill.path.parent))
+    how = f"The user's /{skill.name} means what follows, from {reader.name_of(skill.path)}."
+    if skill.path.name == "SKILL.md":
+        how += " Paths in it start at that folder."
+    if "!`" in body:
+        how += " Where it has !`command`, run that yourself first."
+    return f"{how}\n\n{re.sub(_PLACEHOLDER, filled, body)}"
+
+
+def _files(top: Path, are_commands: bool, reader: InstructionReader) -> Iterator[tuple[Path, str]]:
+    """Each file, with the name that its place gives it. Folders may group them."""
+    waiting: list[tuple[str, ...]] = [()]
+    for count, parts in enumerate(waiting):
+        path = top.joinpath(*parts)
+        if count > MAX_ENTRIES:
+            reader.skip(f"all but the first {MAX_ENTRIES:,} entries of {top}")
+            return
+        if are_commands and path.suffix == ".md":
+            yield path, ":".join(parts).removesuffix(".md")
+        elif not are_commands and parts and os.path.isfile(file := path / "SKILL.md"):
+            yield file, parts[-1]
+        elif len(parts) < _MAX_DEPTH:
+            with suppress(OSError):
+                waiting += [(*parts, n) for n in sorted(os.listdir(path)) if not n.startswith(".")]
+
+
+def _load(
+    reader: InstructionReader, path: Path, usual_name: str, is_command: bool, is_users: bool
+) -> Skill | None:
+    from refold.runtime.project import front_matter
+
+    if (text := reader.read(path, is_users=is_users)) is None:
+        return None
+    try:
+        fields, body = front_matter.split(text)
+        description = fields.get("description")
+        if is_command and not description:
+            description = body.partition("\n")[0].lstrip("# ")
+        if not description:
+            raise ValueError("it is empty" if is_command else "its front matter has no description")
+        names = ("" if is_command else fields.get("name", ""), "-".join(usual_name.split()))
+        if not (name := next((each for each in names if re.fullmatch(_NAME, each)), None)):
+            raise ValueError("a name is made of letters, digits and hyphens")
+    except ValueError as error:
+        reader.skip(f"{path}: {error}")
+        return None
+    return Skill(
+        name=name.lower(),
+        description=description[:MAX_DESCRIPTION],
+        path=path,
+        body=body,
+        takes=fields.get("argument-hint", "")[:60],
+        for_model=not is_command and fields.get("disable-model-invocation", "").lower() != "true",
+        for_user=fields.get("user-invocable", "").lower() != "false",
+    )

@@ -1,0 +1,100 @@
+"""One HTTP request, bounded in size and time, whose failures are errors that can be shown."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+import httpx
+from socksio import SOCKSError
+
+from refold.events import VERSION
+from refold.events.errors import RefoldError
+from refold.runtime.providers.network import certificates, proxy_for
+
+MAX_BYTES = 5 * 2**20
+LIMIT_S = 30
+
+
+class Unreachable(RefoldError):
+    """No answer came."""
+
+
+@dataclass(frozen=True)
+class HttpResponse:
+    status: int
+    headers: httpx.Headers
+    charset: str | None
+    body: bytes
+    cut_short: bool
+
+
+@contextmanager
+def bounded(host: str) -> Iterator[None]:
+    try:
+        with anyio.fail_after(LIMIT_S):
+            yield
+    except TimeoutError:
+        raise Unreachable(f"{host} took more than {LIMIT_S} s") from None
+    except (
+        httpx.HTTPError,
+        httpx.InvalidURL,
+        SOCKSError,
+        OSError,
+        ValueError,
+        zlib.error,
+    ) as error:
+        reason = str(error)[:200] or type(error).__name__
+        raise Unreachable(f"the request to {host} failed: {reason}") from None
+
+
+@dataclass(frozen=True)
+class HttpClient:
+    environment: Mapping[str, str]  # For the proxy and the certificates.
+
+    def proxy_for(self, url: httpx.URL) -> str | None:
+        return proxy_for(str(url), self.environment)
+
+    async def ask(self, method: str, address: str, **options: Any) -> HttpResponse:
+        """For an address that the user chose or that is built in."""
+        with bounded(urlsplit(address).hostname or ""):
+            url = httpx.URL(address)
+            return await self.send(method, url, self.proxy_for(url), **options)
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        proxy: str | None,
+        headers: Mapping[str, str] = {},
+        **options: Any,
+    ) -> HttpResponse:
+        """Follows no redirect."""
+        headers = {"User-Agent": f"refold/{VERSION}", "Accept-Encoding": "gzip", **headers}
+        secure_proxy = bool(proxy and proxy.startswith("https:"))
+        trusted = certificates(self.environment) if secure_proxy or url.scheme == "https" else None
+        client = httpx.AsyncClient(
+            proxy=proxy and httpx.Proxy(proxy, ssl_context=trusted if secure_proxy else None),
+            verify=trusted or False,
+            trust_env=False,
+            timeout=None,
+        )
+        async with client, client.stream(method, url, headers=headers, **options) as response:
+            body = await _read(response)
+        kept, cut_short = bytes(body[:MAX_BYTES]), len(body) > MAX_BYTES
+        charset = response.charset_encoding
+        return HttpResponse(response.status_code, response.headers, charset, kept, cut_short)
+
+
+async def _read(response: httpx.Response) -> bytearray:
+    # httpx would inflate a whole piece at once, which may be a thousand times larger.
+    packed = "gzip" in response.headers.get("content-encoding", "").lower()
+    inflater, body = zlib.decompressobj(wbits=31), bytearray()
+    async for piece in response.aiter_raw():
+        body += inflater.decompress(piece, MAX_BYTES + 1) if packed else piece
+        if len(body) > MAX_BYTES or inflater.eof:
+            break
+    return body

@@ -1,0 +1,1 @@
+"""Open, run and close a session. Start reading at session.py."""

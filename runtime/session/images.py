@@ -1,0 +1,104 @@
+"""The images that a prompt names with `@path`, or comes with."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from refold.events.errors import UsageError
+from refold.events.store.blobs import BlobStore
+from refold.events.types import UserMessage
+from refold.events.values import Image, Model
+
+MAX_IMAGES = 20
+MAX_IMAGE_BYTES = 5 * 2**20
+MAX_TOTAL_BYTES = 20 * 2**20  # In base64, that stays under the 32 MB that Anthropic takes.
+
+_SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
+# In quotes, or with its spaces escaped as a terminal does for a dropped file.
+_MENTION = re.compile(
+    rf"""(?<!\S)(?<!\\\s)@(?:(["'])((?:(?!\1).){{1,1024}}?{_SUFFIX})\1"""
+    rf"""|((?:\\.|[^\s\\]){{1,1024}}?{_SUFFIX})(?=[.,;:!?)]*+(?:\s|$)))""",
+    re.IGNORECASE,
+)
+# Piped text and code are other people's words, which must not pick files to send.
+_QUOTED = re.compile(r"^<stdin>$.*|(`{3,}+).*?(?:\1|\Z)", re.DOTALL | re.MULTILINE)
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+_OR_JUST_NAME_IT = "To mention the file without attaching it, leave out the @"
+
+
+def attach(prompt: str, workspace: Path, model: Model, blobs: BlobStore) -> tuple[Image, ...]:
+    """Store each image that `prompt` names. Nothing is stored unless all of them can be sent."""
+    paths = {name: workspace / os.path.expanduser(name) for name in _names_in(prompt)}
+    contents = {name: _read(path, name) for name, path in paths.items()}
+    return _stored(contents, model, blobs, _OR_JUST_NAME_IT)
+
+
+def with_images(
+    message: UserMessage, given: Sequence[bytes], model: Model, blobs: BlobStore
+) -> UserMessage:
+    """The limits count those that it already has."""
+    if not given:
+        return message
+    contents = {image.name: blobs[image.blob] for image in message.images}
+    contents |= {f"image {number}": content for number, content in enumerate(given, 1)}
+    return replace(message, images=_stored(contents, model, blobs, "Leave it out"))
+
+
+def _stored(
+    contents: Mapping[str, bytes], model: Model, blobs: BlobStore, advice: str
+) -> tuple[Image, ...]:
+    _check_count(len(contents))
+    kinds = []
+    for name, content in contents.items():
+        if not model.vision:
+            raise UsageError(
+                f"{model.name} cannot see images such as {name}. `refold models` shows which can. "
+                + advice
+            )
+        if len(content) > MAX_IMAGE_BYTES:
+            raise UsageError(f"{name} is over 5 MB. Scale it down or crop it")
+        if not (kind := media_type(content)):
+            raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. {advice}")
+        kinds.append(kind)
+    if sum(map(len, contents.values())) > MAX_TOTAL_BYTES:
+        raise UsageError("the images of one prompt may take 20 MB together. Send fewer")
+    return tuple(map(Image, map(blobs.put, contents.values()), kinds, contents))
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise UsageError(f"a prompt may have {MAX_IMAGES} images. Send fewer")
+
+
+def _names_in(prompt: str) -> list[str]:
+    names: dict[str, None] = {}
+    if "@" not in prompt:
+        return []
+    for found in _MENTION.finditer(_QUOTED.sub(" ", prompt)):
+        names[found[2] or re.sub(r"\\(.)", r"\1", found[3])] = None
+        _check_count(len(names))
+    return list(names)
+
+
+def _read(path: Path, name: str) -> bytes:
+    if not os.path.isfile(path):  # Opening a pipe would hang.
+        raise UsageError(f"there is no image {path}. {_OR_JUST_NAME_IT}")
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_IMAGE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+
+
+def media_type(content: bytes) -> str | None:
+    """None unless it is an image that providers take."""
+    fitting = (kind for kind, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL))
+    return next(fitting, None)

@@ -1,0 +1,170 @@
+"""The export file: a zip of a session's log, its subagents' logs, and their blobs.
+
+No name in it is used as a path, but for a subagent's id once that is known to be one.
+"""
+
+import io
+import re
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import msgspec
+
+from refold.events.errors import RefoldError
+from refold.events.log.reader import DamagedLog
+from refold.events.log.subagent_logs import SESSION_ID, subagents
+from refold.events.store.blobs import BlobStore
+from refold.events.store.home import Home
+
+FORMAT = 2  # An export without subagents is still written as 1.
+MAX_SUBAGENTS = 10_000
+MAX_BLOBS = 500_000
+MAX_BLOB_BYTES = 128 * 2**20
+MAX_LOG_BYTES = 2**30  # Of all its logs together.
+MAX_TOTAL_BYTES = 4 * 2**30
+MAX_LISTING_BYTES = 80 * 2**20  # The zip's own list of its members.
+MAX_RATIO = 300  # At the level that we write with, deflate stays below this even for zeros.
+
+_LABEL, _LOG = "refold-export.json", "session.jsonl"
+_BLOB = re.compile("blobs/[0-9a-f]{64}")
+_SUBAGENT = re.compile(rf"subagents/({SESSION_ID.pattern}\.jsonl)")
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
+
+
+class _Label(msgspec.Struct):
+    format: int
+
+
+class _ZipSource(io.BufferedReader):
+    """zipfile loads the list of members in one read, of whatever size the file claims."""
+
+    is_listed = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.is_listed and (size or 0) > MAX_LISTING_BYTES:
+            most = MAX_LISTING_BYTES >> 20
+            raise RefoldError(f"{self.name} is refused: its list of contents is over {most} MB")
+        return super().read(size)
+
+
+def is_archive(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PK\3\4"
+    except OSError as error:
+        raise RefoldError(f"cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
+    """A log's path and its blobs, from a bare log or an export. Nothing lasting is written."""
+    if not is_archive(path):
+        beside = path.parent.parent / "blobs"
+        in_other_home = path.parent.name == "sessions" and beside.is_dir() and not home.keeps(path)
+        yield path, BlobStore(beside) if in_other_home else home.blobs
+        return
+    with _ZipSource(io.FileIO(path)) as file, TemporaryDirectory(prefix="refold-") as folder:
+        with _reading(path):
+            archive = zipfile.ZipFile(file)
+            file.is_listed = True
+            _check(archive, path)
+            logs = {log[0]: log[1] for log in map(_SUBAGENT.fullmatch, archive.namelist()) if log}
+            own = f"{path.stem}.jsonl"
+            log = Path(folder, _LOG if own in logs.values() else own)
+            for member, name in (logs | {_LOG: log.name}).items():
+                with archive.open(member) as packed, Path(folder, name).open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+        try:
+            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, path)
+        except DamagedLog as damage:
+            raise RefoldError(
+                f"the log in {path} is damaged at line {damage.line}: {damage.fault}. "
+                "Export the session again"
+            ) from damage
+
+
+def write(file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]]) -> None:
+    team = [member.log for member in subagents(log) if member.log]
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if team else 1)))
+        archive.write(log, _LOG)
+        for subagent in team:
+            archive.write(subagent, f"subagents/{subagent.name}")
+        for digest, content in blobs:
+            archive.writestr(f"blobs/{digest}", content)
+        if excess := _excess(archive.infolist()):
+            raise RefoldError(f"the export could not be imported: {excess}. Try --touched-only")
+
+
+class _ArchivedBlobs(BlobStore):
+    """Unpacks a blob only when it is asked for. What is put goes to a temporary folder."""
+
+    def __init__(self, folder: Path, archive: zipfile.ZipFile, place: Path) -> None:
+        super().__init__(folder)
+        self._archive, self.place = archive, place
+
+    def _copies(self, digest: str) -> Iterator[bytes]:
+        try:
+            yield _unpacked(self._archive, f"blobs/{digest}")
+        except KeyError:
+            yield from super()._copies(digest)
+        except _UNREADABLE:
+            yield b"unreadable"  # Has another hash, so it is reported as damaged.
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as member:
+        # Without a size, zipfile would unpack all that is there before it checks the stated one.
+        return member.read(archive.getinfo(name).file_size)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _UNREADABLE as error:
+        raise RefoldError(f"{path} is cut short or damaged: {error}") from error
+
+
+def _check(archive: zipfile.ZipFile, path: Path) -> None:
+    members, names = archive.infolist(), set(archive.namelist())
+    if _LABEL not in names:
+        raise RefoldError(f"{path} is a zip file, but not a session that refold exported")
+    methods = {member.compress_type for member in members}
+    if excess := _excess(members):
+        raise RefoldError(f"{path} is refused: {excess}")
+    if sum(member.file_size for member in members) > MAX_RATIO * path.stat().st_size + 2**20:
+        raise RefoldError(f"{path} is refused: it unpacks to over {MAX_RATIO} times its size")
+    if not methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise RefoldError(f"{path} is refused: it is compressed with something other than deflate")
+    label = msgspec.json.decode(_unpacked(archive, _LABEL), type=_Label)
+    if label.format > FORMAT:
+        raise RefoldError(f"{path} is in the newer export format {label.format}. Upgrade refold")
+    for name in sorted(names - {_LABEL, _LOG, "blobs/", "subagents/"}):
+        if not (_BLOB.fullmatch(name) or _SUBAGENT.fullmatch(name)):
+            raise RefoldError(f"{path} is refused: {name[:100]!r} does not belong in an export")
+    if _LOG not in names or len(names) != len(members):
+        raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no name twice")
+
+
+def _excess(members: list[zipfile.ZipInfo]) -> str | None:
+    logs = [each for each in members if each.filename == _LOG or _SUBAGENT.fullmatch(each.filename)]
+    if len(logs) > MAX_SUBAGENTS + 1:
+        return f"it holds over {MAX_SUBAGENTS:,} subagents"
+    if len(members) - len(logs) > MAX_BLOBS + 1:
+        return f"it holds over {MAX_BLOBS:,} blobs"
+    if sum(member.file_size for member in members) > MAX_TOTAL_BYTES:
+        return f"it unpacks to over {MAX_TOTAL_BYTES >> 30} GB"
+    for member in members:
+        most = MAX_LOG_BYTES if member.filename.endswith(".jsonl") else MAX_BLOB_BYTES
+        if member.file_size > most:
+            return f"{member.filename[:100]!r} unpacks to over {most >> 20:,} MB"
+    if sum(log.file_size for log in logs) > MAX_LOG_BYTES:
+        return f"its logs unpack to over {MAX_LOG_BYTES >> 20:,} MB"
+    return None

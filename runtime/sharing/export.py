@@ -1,0 +1,141 @@
+"""One file that carries a session, without what is private."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import IO
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError, UsageError
+from refold.events.log.subagent_logs import lead_of, subagents
+from refold.events.store.home import Home
+from refold.runtime.session.log import workspace_of
+from refold.runtime.sharing import archive
+from refold.runtime.sharing.mask import Masker
+from refold.runtime.sharing.omit_files import Withholder
+from refold.runtime.sharing.privacy import privacy
+from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, VerifiedLog
+from refold.runtime.sharing.session_group import SessionGroup, digests_of
+
+
+class Export(Struct, frozen=True):
+    session: str
+    events: int
+    blobs: int
+    redactions: int
+    withheld: tuple[str, ...]
+    old_head: str
+    head: str
+    subagents: int = 0
+    missing: tuple[str, ...] = ()  # The tasks whose logs are gone or damaged.
+
+
+class _WithoutTornLines(VerifiedLog):
+    """Half a line may hold half a secret, which nothing could recognise."""
+
+    def events(self) -> Iterator[ev.Event]:
+        for event in super().events():
+            yield replace(event, torn=None) if isinstance(event, ev.SessionResumed) else event
+
+
+def export(
+    source: Path,
+    target: Path,
+    home: Home,
+    current: Path,
+    environment: Mapping[str, str] = os.environ,
+    *,
+    touched_only: bool = False,
+) -> Export:
+    """Write the session at `source` to the file `target`. The session may be running."""
+    with (
+        replacing(target, source, home) as file,
+        redacted(source, home, current, environment, touched_only=touched_only) as (log, rewrites),
+    ):
+        lead, digests = rewrites[0], digests_of(rewrites)
+        archive.write(file, log, lead.blobs.read_all(digests))
+        missing = tuple(member.label for member in subagents(log) if not member.log)
+    return Export(
+        session=lead.source.state.session,
+        events=lead.source.seq + 1,
+        blobs=len(digests),
+        redactions=sum(rewrite.masker.count for rewrite in rewrites),
+        withheld=tuple(sorted({path for each in rewrites for path in each.withholder.paths})),
+        old_head=lead.source.head,
+        head=lead.chain.head,
+        subagents=len(rewrites) - 1,
+        missing=missing,
+    )
+
+
+@contextmanager
+def redacted(
+    path: Path,
+    home: Home,
+    current: Path,
+    environment: Mapping[str, str] = os.environ,
+    *,
+    touched_only: bool = False,
+    for_reading: bool = False,
+) -> Iterator[tuple[Path, list[Rewrite]]]:
+    """A temporary copy of a log with nothing private in it, beside those of its subagents.
+
+    The first rewrite made the session's own. They all share their blobs. A copy `for_reading`
+    may still name private files that the session never touched, so those must not be passed on.
+    """
+    with (
+        archive.opened(path, home) as (log, stored),
+        TemporaryDirectory(prefix="refold-") as folder,
+    ):
+        team, blobs = SessionGroup(log, stored, _WithoutTornLines), OverlayBlobStore(stored)
+        # What one of a team has read, another may repeat.
+        whole = team if (lead := lead_of(log)) == log else SessionGroup(lead, stored)
+        workspace = workspace_of(whole.lead.state, current) if home.keeps(log) else current
+        sources = [(member.seq, source) for member, source in whole.members.items()]
+        if log not in (source.path for source in whole.sources):  # Its parent never logged it.
+            sources.append((whole.lead.seq, team.lead))
+        private = privacy(
+            whole.lead,
+            sources,
+            stored,
+            workspace,
+            home,
+            environment,
+            holds_untouched=not for_reading,
+        )
+        secrets = private.redactor.spans
+
+        def rewrite(source: VerifiedLog) -> Rewrite:
+            paths = private.paths & {version.path for version in source.needs.versions}
+            withholder = Withholder(
+                source.needs, blobs, secrets, private.blobs, paths, touched_only=touched_only
+            )
+            return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), withholder)
+
+        yield Path(folder, log.name), team.copy(Path(folder), rewrite, ev.Exported)
+
+
+@contextmanager
+def replacing(target: Path, source: Path, home: Home) -> Iterator[IO[bytes]]:
+    """A file that takes `target`'s place once it is whole."""
+    target = target.resolve()
+    if target == source or target.is_relative_to(home.folder):
+        raise UsageError(f"{target} is the session itself, or in refold's home. Name another file")
+    if target.exists() and not target.is_file():
+        raise UsageError(f"{target} is not a regular file. Name one, such as session.refold")
+    try:
+        with NamedTemporaryFile(dir=target.parent, prefix=".refold-", delete=False) as file:
+            try:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                os.replace(file.name, target)
+            finally:
+                Path(file.name).unlink(missing_ok=True)
+    except OSError as error:
+        raise RefoldError(f"cannot write {target}: {error.strerror}") from error

@@ -1,0 +1,48 @@
+"""Other agents' sessions as refold logs. docs/importing.md says what is kept.
+
+A reader for each program (`claude`, `codex`, `pi`) turns a `SourceFile` into a `Transcript`, and
+`writer` turns that into events.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.store.home import Home
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings import load
+from refold.runtime.providers.catalog import ModelChoice, choose, default_model
+from refold.runtime.sharing.importers import claude, codex, pi
+from refold.runtime.sharing.importers.source import SourceFile
+from refold.runtime.sharing.importers.writer import write
+
+_NO_FILES = (
+    "The files of that time are not in the log, so a rollback into the imported part restores "
+    "none of its changes."
+)
+
+
+class Converted(Struct, frozen=True):
+    session: str
+    notes: tuple[str, ...]  # What was left out, for the user.
+
+
+def convert(
+    path: Path, home: Home, workspace: Path, environment: Mapping[str, str] = os.environ
+) -> Converted | None:
+    """Make a new session of `path`, bound to `workspace`. None if no reader knows the file."""
+    source = SourceFile(path)
+    for record in source.opening():
+        for reader in (pi, codex, claude):
+            if reader.recognises(record):
+                try:
+                    transcript = reader.read(source)
+                except RecursionError:
+                    raise source.refusal("its JSON is nested too deeply") from None
+                settings, keys = load(home.folder, environment), Keys(environment, workspace, home)
+                model = choose(ModelChoice(model=default_model(settings, keys.has)), None, settings)
+                session = write(transcript, source, home, workspace, keys.secrets, model)
+                return Converted(session, (*source.notes, _NO_FILES))
+    return None

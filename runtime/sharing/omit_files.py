@@ -1,0 +1,134 @@
+"""Leaving files out of a log. They become not covered, so a rollback leaves them alone.
+
+A file is never masked: a mask could be written over the real value.
+"""
+
+from collections.abc import Iterable, Set
+from typing import Any
+
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.files import Covered, FileChange, FileState, Reason, Uncovered
+from refold.events.secrets.redactor import masked
+from refold.events.store.blobs import BlobStore
+from refold.events.store.manifest import read_inventory, write_manifest
+from refold.events.store.refs import BlobRefs
+from refold.events.walk import may_name_blobs
+from refold.runtime.sharing.mask import Finder
+
+PRIVATE: Reason = "ignored"
+WITHHELD: Reason = "withheld"
+_ALWAYS = 2**63
+
+
+class Withholder:
+    """`private` paths are left out throughout; others until they last held a `gone` blob."""
+
+    def __init__(
+        self,
+        needs: BlobRefs,
+        blobs: BlobStore,
+        secrets: Finder,
+        gone: Set[str],
+        private: Set[str] = frozenset(),
+        *,
+        touched_only: bool = False,
+    ) -> None:
+        self._needs, self._blobs, self._secrets, self._gone = needs, blobs, secrets, gone
+        self._private = private
+        self._until = dict.fromkeys(private, _ALWAYS)
+        for version in needs.versions:
+            seq, path, state = version
+            if secrets(path) or (state and state.link and secrets(state.link)):
+                self._until[path] = _ALWAYS
+            elif version.blob in gone:
+                self._until[path] = max(seq, self._until.get(path, 0))
+        self._wanted = _with_folders(needs.touched) if touched_only else None
+        self._untouched: set[str] = set()
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        whole = {"."} if self._needs.unreadable_manifests else set()
+        return tuple(sorted(map(self._name, {*self._until, *self._untouched, *whole})))
+
+    def event(self, event: ev.Event) -> ev.Event:
+        if isinstance(event, ev.Checkpoint):
+            return self._checkpoint(event)
+        if not may_name_blobs(type(event)):
+            return event
+        # A patch's or a rollback's plan. The checkpoints around it say what is not covered.
+        plans: dict[str, Any] = {
+            name: tuple(change for change in value if not self._holds(change.path, event.seq))
+            for name in event.__struct_fields__
+            if isinstance(value := getattr(event, name), tuple)
+            and any(isinstance(item, FileChange) for item in value)
+        }
+        return replace(event, **plans)
+
+    def _holds(self, path: str, seq: int) -> bool:
+        return seq <= self._until.get(path, 0)
+
+    def _checkpoint(self, event: ev.Checkpoint) -> ev.Checkpoint:
+        seq = event.seq
+        ends = {change.path: change.after for change in event.changes}
+        ends |= {found.path: found.state for found in event.covered}
+        held = {path: state for path, state in ends.items() if self._holds(path, seq)}
+        manifest, gaps = self._manifest(event) if event.manifest else (None, [])
+        already = {gap.path for gap in event.uncovered}
+        clean_again = (
+            Covered(path, state)
+            for path, state in held.items()
+            if self._until[path] == seq and path not in already and self._is_clean(state)
+        )
+        return replace(
+            event,
+            manifest=manifest,
+            changes=tuple(change for change in event.changes if change.path not in held),
+            uncovered=(*event.uncovered, *gaps, *(self._gap(p) for p in held if p not in already)),
+            covered=(*(found for found in event.covered if found.path not in held), *clean_again),
+        )
+
+    def _is_clean(self, state: FileState | None) -> bool:
+        return state is None or state.blob not in self._gone
+
+    def _manifest(self, event: ev.Checkpoint) -> tuple[str, list[Uncovered]]:
+        assert event.manifest
+        if event.seq in self._needs.unreadable_manifests:
+            gaps = [Uncovered(".", WITHHELD)]
+            return write_manifest([("", {})], gaps, self._blobs.put), gaps
+        inventory = read_inventory(event.manifest, (), self._blobs)
+        folders: dict[str, dict[str, FileState]] = {"": {}}
+        gaps = []
+        for path, state in sorted(inventory.files.items()):
+            folder, _, name = path.rpartition("/")
+            if folder not in folders:
+                continue  # Left out as a whole.
+            if self._holds(path, event.seq):
+                gaps.append(self._gap(path))
+            elif self._wanted is not None and path not in self._wanted:
+                self._untouched.add(path)
+                gaps.append(Uncovered(path, PRIVATE))
+            else:
+                folders[folder][name] = state
+                if state.is_folder:
+                    folders[path] = {}
+        earlier = [Uncovered(self._name(path), why) for path, why in inventory.uncovered.items()]
+        if not gaps and [gap.path for gap in earlier] == list(inventory.uncovered):
+            return event.manifest, []
+        return write_manifest(reversed(folders.items()), earlier + gaps, self._blobs.put), gaps
+
+    def _gap(self, path: str) -> Uncovered:
+        return Uncovered(self._name(path), PRIVATE if path in self._private else WITHHELD)
+
+    def _name(self, path: str) -> str:
+        return masked(path, self._secrets(path))
+
+
+def _with_folders(paths: Iterable[str]) -> set[str]:
+    found = set()
+    for path in paths:
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return found

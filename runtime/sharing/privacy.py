@@ -1,0 +1,215 @@
+"""What an export must not hold: credentials, and what is in ignored, hidden and .env files."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.access import Access
+from refold.events.errors import BlobError
+from refold.events.files import decode_path, encode_path
+from refold.events.secrets import patterns
+from refold.events.secrets.redactor import Redactor, as_text
+from refold.events.state import Files
+from refold.events.store.blobs import BlobStore, digest_of
+from refold.events.store.home import Home
+from refold.events.store.refs import Version
+from refold.events.values import ToolCall
+from refold.events.walk import values_in
+from refold.runtime.history.ignored_files import ignored_among, is_gitignore
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings_layers import hidden_by_settings
+from refold.runtime.sharing.private_lines import Phrases, phrases_of
+from refold.runtime.sharing.rewrite import VerifiedLog
+from refold.sandbox.exec.paths import Paths
+
+# Short lines, such as "else:", are in any text. In a .env file or a tiny one, they are the secret.
+_SHORTEST_LINE, _SHORTEST_SECRET_LINE, _TINY_FILE_BYTES = 8, 3, 64
+_READ_BYTES_MAX = 4 * 2**20  # As much of a command's output as is kept.
+_MATCHES_MAX = 1000
+_SEQS = 2**32  # More than a log has.
+_TODAY = 2**64  # Later than any event.
+_ARGUMENT = re.compile(r"""(?:\\[nt])?([^\s"'\\;|&<>(){},=:`]{2,300})""")
+_GREP_PREFIX = re.compile(r"^([\w./@+-]{2,300}):", re.MULTILINE)
+
+
+class _Private(NamedTuple):
+    """One version of a private file."""
+
+    seq: int  # Where the log first has it.
+    blob: str
+    phrases: set[str]
+    secrets: set[str]
+
+
+class Privacy(NamedTuple):
+    redactor: Redactor
+    phrases: Phrases
+    paths: set[str]  # Private throughout.
+    blobs: set[str]  # Other files' versions that hold something private, or that are missing.
+
+
+def privacy(
+    source: VerifiedLog,
+    subagents: Sequence[tuple[int, VerifiedLog]],
+    blobs: BlobStore,
+    workspace: Path,
+    home: Home,
+    environment: Mapping[str, str],
+    *,
+    holds_untouched: bool,
+) -> Privacy:
+    """One answer for a whole team. Each subagent comes with the event that started it.
+
+    Unless it `holds_untouched` files, those matter only for the lines that they make public.
+    """
+    sources = [source, *(subagent for _, subagent in subagents)]
+    versions = _in_order(source, subagents)
+    files = {version.path for version in versions if version.state and not version.state.is_folder}
+    candidates = files.union(*(_named_files(each, workspace) for each in sources))
+    paths = _hidden_among(candidates, sources, workspace, home, environment)
+    for each in sources:
+        # A subagent begins with its parent's rules.
+        if each is source or any(map(is_gitignore, each.needs.touched)):
+            paths |= _private_among(candidates - paths, each, blobs, workspace)
+    private = [_private(_TODAY, path, _read(workspace, path)) for path in paths]
+    private += (
+        _private(version.seq, version.path, blobs.get(blob))
+        for group in (set(filter(patterns.is_env_file, paths)), paths)
+        for blob, version in _first_seen(v for v in versions if v.path in group).items()
+    )
+    known = Keys(environment, workspace, home).secrets
+    redactor = Redactor(set(known).union(*(file.secrets for file in private)), workspace)
+    hidden = set[str]().union(*(file.phrases for file in private))
+    finder, gone = Phrases(hidden), set()
+    shared = finder.found_in("\n".join(files))  # The lines that the export holds anyway.
+    public = _first_seen(v for v in versions if v.path not in paths)
+    touched = set[str]().union(*(each.needs.touched for each in sources))
+    held = {version.blob for version in versions if holds_untouched or version.path in touched}
+    for blob, content in blobs.get_all(blob for blob in public if hidden or blob in held):
+        text = as_text(content or b"")
+        if not (found := finder.found_in(text)) and blob not in held:
+            continue
+        earlier = (file for file in private if file.seq < public[blob].seq)
+        is_copy = bool(text.strip()) and any(
+            file.blob == blob or (file.phrases <= found and not file.phrases <= shared)
+            for file in earlier
+        )
+        if content is None or is_copy or redactor.spans(text):
+            gone.add(blob)
+        else:
+            shared |= found
+    return Privacy(redactor, Phrases(hidden - shared), paths & files, gone)
+
+
+def _in_order(lead: VerifiedLog, subagents: Sequence[tuple[int, VerifiedLog]]) -> list[Version]:
+    """Numbered so that a subagent's come between its start and its parent's next event."""
+    versions = [Version(seq * _SEQS, path, state) for seq, path, state in lead.needs.versions]
+    known = {version[1:] for version in versions}
+    for start, subagent in subagents:
+        versions += (
+            Version(start * _SEQS + seq, path, state)
+            for seq, path, state in subagent.needs.versions
+            if path in subagent.needs.touched or (path, state) not in known
+        )
+    return sorted(versions, key=lambda version: version.seq)
+
+
+def _first_seen(versions: Iterable[Version]) -> dict[str, Version]:
+    first: dict[str, Version] = {}
+    for version in versions:
+        if version.blob:
+            first.setdefault(version.blob, version)
+    return first
+
+
+def _private(seq: int, path: str, content: bytes | None) -> _Private:
+    content, is_env = content or b"", patterns.is_env_file(path)
+    is_terse = is_env or len(content) <= _TINY_FILE_BYTES
+    text = "" if b"\0" in content else as_text(content)
+    return _Private(
+        seq,
+        digest_of(content),
+        phrases_of(text, _SHORTEST_SECRET_LINE if is_terse else _SHORTEST_LINE),
+        set(patterns.in_env_file(path, content)) if is_env else set(),
+    )
+
+
+def _private_among(
+    paths: set[str], source: VerifiedLog, blobs: BlobStore, workspace: Path
+) -> set[str]:
+    """By today's rules, and by each set of rules that the log recorded."""
+    inside = {path for path in paths if not path.startswith(("../", "/"))}
+    private = set(filter(patterns.is_env_file, paths))
+    new_rules = {v.seq for v in source.needs.versions if is_gitignore(v.path)}
+    for seq in {0, *new_rules}:
+        state = source.state if seq else replace(source.state, files=Files())
+        with suppress(BlobError):  # Then the files of that time are not exported either.
+            private |= ignored_among(inside - private, workspace, state, seq, blobs)
+    return private
+
+
+def _hidden_among(
+    paths: set[str],
+    sources: list[VerifiedLog],
+    workspace: Path,
+    home: Home,
+    environment: Mapping[str, str],
+) -> set[str]:
+    """Hidden from the model at any time, or by today's settings. Checkpoints still hold them."""
+    names = set(hidden_by_settings(home, workspace, environment))
+    folders = {workspace}
+    for event in (event for source in sources for event in source.events()):
+        if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:
+            names.update(event.access.hidden)
+        if isinstance(event, ev.SessionStarted | ev.SessionResumed):
+            names.update(f"./{decode_path(path)}" for path in event.hidden)
+        if folder := getattr(event, "workspace", None):
+            folders.add(Path(decode_path(folder)))
+    access = Access(hidden=tuple(name for name in names if "\0" not in name))
+    hidden = tuple(
+        f"{encode_path(os.path.relpath(target, folder))}/"
+        for target in Paths(workspace, home.folder, environment).hidden(access)
+        for folder in folders
+    )
+    return {path for path in paths if f"{path}/".startswith(hidden)}
+
+
+def _named_files(source: VerifiedLog, workspace: Path) -> set[str]:
+    """Files that calls name or `grep` quotes. The log has no copy of those in ignored folders."""
+    words = set()
+    for event in source.events():
+        if isinstance(event, ev.ModelReplied):
+            for call in values_in(event, ToolCall):
+                words.update(_ARGUMENT.findall(call.arguments))
+        elif isinstance(event, ev.ToolOutput | ev.ToolFinished):
+            text = event.text if isinstance(event, ev.ToolOutput) else event.output
+            words.update(_GREP_PREFIX.findall(text))
+    if source.state.parent:  # Its copy of the project is gone.
+        words = {word.removeprefix(f"{source.state.workspace}/") for word in words}
+    paths = (
+        workspace / match
+        for word in words
+        if "\0" not in word and (word.count("*") < 3 or "/" not in word)
+        for match in islice(glob.iglob(_expanded(word), root_dir=workspace), _MATCHES_MAX)
+    )
+    return {encode_path(os.path.relpath(path, workspace)) for path in paths if os.path.isfile(path)}
+
+
+def _expanded(word: str) -> str:
+    return os.path.expanduser(word) if word.startswith("~/") else word
+
+
+def _read(workspace: Path, path: str) -> bytes | None:
+    with suppress(OSError, ValueError):
+        if (file := workspace / decode_path(path)).is_file():
+            with file.open("rb") as opened:
+                return opened.read(_READ_BYTES_MAX)
+    return None

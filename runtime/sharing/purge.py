@@ -1,0 +1,262 @@
+"""Removing secrets from sessions in place: the one time that a log is rewritten.
+
+Logs are replaced first, each in one rename, and blobs erased after. So a kill at any point leaves
+every session valid, and the same purge can be run again.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Set
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events import types as ev
+from refold.events.errors import BlobError, RefoldError, UsageError
+from refold.events.log.journal import lock_log
+from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import lead_of, subagents
+from refold.events.secrets import patterns
+from refold.events.secrets.redactor import Redactor, Span, Unescaped, as_text
+from refold.events.store.disk import storing, sync_folder
+from refold.events.store.home import Home
+from refold.events.store.manifest import Manifests
+from refold.events.store.refs import BlobRefs
+from refold.runtime.features.search import store
+from refold.runtime.project.keys import Keys
+from refold.runtime.session.log import workspace_of
+from refold.runtime.sharing import other_files as home_files
+from refold.runtime.sharing.mask import Masker
+from refold.runtime.sharing.omit_files import Withholder
+from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, VerifiedLog
+from refold.runtime.sharing.session_group import SessionGroup
+
+
+class PurgedLog(Struct, frozen=True):
+    session: str
+    redactions: int
+    withheld: tuple[str, ...]
+    old_head: str
+    head: str
+
+
+class Purge(Struct, frozen=True):
+    dry_run: bool
+    sessions: tuple[PurgedLog, ...] = ()
+    blobs: int = 0
+    files: tuple[str, ...] = ()  # Others in refold's home, such as copies that were set aside.
+    other_sessions: tuple[str, ...] = ()  # These still hold the secret,
+    other_files: tuple[str, ...] = ()  # and so do these.
+
+    @property
+    def found(self) -> bool:
+        return bool(self.sessions or self.blobs or self.files)
+
+
+class _LogScan(Struct):
+    """What one log has to do with the secret."""
+
+    holds: bool
+    needs: set[str]  # Of its manifests' blobs, only those that hold the secret.
+    ancestors: set[str]  # Those that it is a copy of, or a subagent of.
+    subagents: set[str]
+    is_readable: bool
+
+
+def purge(
+    path: Path,
+    home: Home,
+    current: Path,
+    secrets: Collection[str],
+    environment: Mapping[str, str] = os.environ,
+    *,
+    everywhere: bool = False,
+    dry_run: bool = False,
+) -> Purge:
+    """With no `secrets`, those that can be recognised in the session and its subagents."""
+    if not home.keeps(path):
+        raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
+    path = home.log_path(path.stem)
+    team = SessionGroup(path, home.blobs)  # A damaged log is refused here, before any work.
+    if not secrets:
+        workspace = workspace_of(LogReader(lead_of(path)).state(), current)
+        secrets = _recognised(team.sources, home, workspace, environment)
+    if not secrets:
+        return Purge(dry_run)
+    redactor = Redactor(secrets, guess=False)
+    gone = {digest for digest, blob in home.blobs.copies() if redactor.spans(as_text(blob))}
+    manifests = Manifests(home.blobs, gone)
+    scans = {log: _scan_log(log, home, redactor, gone, manifests) for log in home.logs()}
+    targets = _targets(path, scans, gone, everywhere=everywhere)
+    others = {log: scan for log, scan in scans.items() if log not in targets}
+    files = list(home_files.holding(home, redactor))
+    cleanable = [file for file in files if home_files.can_clean(file, home)]
+
+    with ExitStack() as locks:
+        if not dry_run:
+            for log in targets:
+                locks.callback(os.close, lock_log(log))
+            for file in cleanable:
+                home_files.clean(file, home, redactor)
+        kept = (manifests.named - gone).union(*(scan.needs for scan in others.values()))
+        logs = []
+        for log in targets:
+            rewrite = _rewrite(log, home, redactor, gone)
+            _write(rewrite, home, locks, dry_run=dry_run)
+            logs.append(_summary(rewrite))
+            # What was masked in stored output may be only part of the secret.
+            gone |= rewrite.source.needs.attachments.keys() - rewrite.needs.digests()
+        if not dry_run:
+            store.remove_all(home)
+            home.blobs.erase(gone - kept)
+            # What is part of the format itself, such as an event's type, cannot be masked.
+            files += (log for log in targets if home_files.holds(log, redactor))
+    return Purge(
+        dry_run=dry_run,
+        sessions=tuple(reversed(logs)),
+        blobs=len(gone - kept),
+        files=tuple(map(str, cleanable)),
+        other_sessions=tuple(log.stem for log, scan in others.items() if scan.holds),
+        other_files=tuple(str(file) for file in files if file not in cleanable),
+    )
+
+
+def _recognised(
+    sources: list[VerifiedLog], home: Home, workspace: Path, environment: Mapping[str, str]
+) -> set[str]:
+    known = set(Keys(environment, workspace, home).secrets)
+    files = {(v.path, v.blob) for source in sources for v in source.needs.versions if v.blob}
+    for path, digest in files:
+        if patterns.is_env_file(path):
+            known.update(patterns.in_env_file(path, home.blobs.get(digest) or b""))
+    redactor, found = Redactor(known, workspace), set()
+
+    def note(text: str) -> list[Span]:
+        for start, stop in redactor.spans(text):
+            # A short password is an ordinary word too, unless what stands beside it goes with it.
+            is_short = stop - start < 2 * patterns.SHORTEST_SECRET
+            margin = 1 if is_short and text.startswith("@", stop) else 0  # As in `:password@`.
+            secret = text[max(0, start - margin) : stop + margin]
+            found.add(secret if secret in redactor.known else Unescaped(secret).text)
+        return []
+
+    for _, content in home.blobs.get_all({digest for _, digest in files}):
+        note(as_text(content or b""))
+    for source in sources:
+        _exhaust(Masker(OverlayBlobStore(home.blobs), note).events(source.events()))
+        note(as_text(source.torn))
+    return found
+
+
+def _exhaust(steps: Iterable[object]) -> None:
+    """For what is noted or counted on the way."""
+    for _ in steps:
+        pass
+
+
+def _scan_log(
+    log: Path, home: Home, redactor: Redactor, gone: Set[str], manifests: Manifests
+) -> _LogScan:
+    needs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
+    masker, reader = Masker(OverlayBlobStore(home.blobs), redactor.spans), LogReader(log)
+
+    def seen(event: ev.Event) -> ev.Event:
+        if isinstance(event, ev.Checkpoint) and event.manifest:
+            with suppress(BlobError):
+                digests.update(manifests.add(event.manifest))
+            needs.add(replace(event, manifest=None))
+        else:
+            needs.add(event)
+        match event:
+            case (
+                ev.SessionStarted(parent=name)
+                | ev.Forked(parent=name)
+                | ev.Salvaged(source=name)
+                | ev.Imported(source_session=name)
+            ):
+                ancestors.add(name)
+        return event
+
+    is_readable = False
+    with suppress(RefoldError):
+        _exhaust(masker.events(map(seen, reader)))
+        is_readable = not LogReader(log).state().too_new
+    digests |= needs.digests()
+    holds = (
+        masker.count
+        or masker.holds_in_torn(as_text(reader.torn))
+        or not gone.isdisjoint(digests)
+        or home_files.holds(log, redactor)
+    )
+    team = {member.session for member in subagents(log)}
+    return _LogScan(bool(holds), digests, ancestors, team, is_readable)
+
+
+def _targets(
+    path: Path, scans: Mapping[Path, _LogScan], gone: Set[str], *, everywhere: bool
+) -> list[Path]:
+    """The session, its copies and team, and whoever shares a blob that must go. It comes last."""
+
+    def goes_with(log: Path, other: Path, shared: Set[str]) -> bool:
+        own, scan = scans[log], scans[other]
+        return (
+            log.stem in scan.ancestors
+            or other.stem in own.subagents
+            or (log.stem in scan.subagents and (own.holds or log == path))
+            or not shared.isdisjoint(scan.needs)
+        )
+
+    chosen = [path]
+    for log in chosen:  # It grows as it is walked.
+        shared = scans[log].needs & gone
+        chosen += [
+            other
+            for other, scan in scans.items()
+            if other not in chosen
+            and scan.is_readable
+            and (everywhere or goes_with(log, other, shared))
+        ]
+    return [log for log in reversed(chosen) if scans[log].holds]
+
+
+def _rewrite(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> Rewrite:
+    source, blobs = VerifiedLog(log, home.blobs), OverlayBlobStore(home.blobs)
+    withholder = Withholder(source.needs, blobs, redactor.spans, gone)
+    return Rewrite(source, blobs, Masker(blobs, redactor.spans), withholder)
+
+
+def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:
+    log, lines = rewrite.source.path, rewrite.lines(ev.Purged)
+    if dry_run:
+        _exhaust(lines)
+        return
+    draft = log.with_suffix(".draft")
+    locks.callback(os.close, lock_log(draft))  # The lock stays with the file as it is renamed.
+    try:
+        with storing(draft), draft.open("wb") as file:
+            file.writelines(lines)
+            if not rewrite.masker.holds_in_torn(as_text(rewrite.source.torn)):
+                file.write(rewrite.source.torn)  # For the next writer to set aside and report.
+            file.flush()
+            os.fsync(file.fileno())
+        with home.blobs.batch() as put:
+            for content in rewrite.blobs.added.values():
+                put(content)
+        with storing(log):
+            status = log.stat()
+            os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` goes by it.
+            draft.rename(log)
+            sync_folder(log.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _summary(rewrite: Rewrite) -> PurgedLog:
+    return PurgedLog(
+        session=rewrite.source.path.stem,
+        redactions=rewrite.masker.count,
+        withheld=rewrite.withholder.paths,
+        old_head=rewrite.source.head,
+        head=rewrite.chain.head,
+    )

@@ -1,0 +1,75 @@
+"""Tools that are not refold's own: an MCP server's, or a Python function.
+
+They run outside the sandbox. What they change in the workspace is checkpointed all the same.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from refold.events.types import ToolStarted
+from refold.events.values import Confinement, Image, ToolSpec
+from refold.runtime.session import images
+from refold.runtime.tools.output import KEPT_BYTES, OutputRecorder
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
+
+Piece = str | bytes  # Text, or an image's file.
+
+_UNCONFINED = Confinement("none", "danger-full-access", network=True, git="writable")
+
+
+class Returned(NamedTuple):
+    pieces: Sequence[Piece]
+    failed: bool = False
+
+
+def added_tool(
+    spec: ToolSpec,
+    arguments: Any,
+    perform: Callable[[Any], Awaitable[Returned]],
+    *,
+    asks: str = "",
+    read_only: bool = False,
+) -> Tool:
+    """`arguments` is the type that `perform` takes. With `asks`, the reason, each call does."""
+
+    async def read(context: ToolContext, call: ActiveCall, given: Any) -> None:
+        text = _keep_images(context, call, await perform(given))
+        call.output = context.journal.secrets.mask(text)[:KEPT_BYTES]
+
+    async def write(context: ToolContext, call: ActiveCall, given: Any) -> None:
+        journal, checkpoints = context.journal, context.checkpoints
+        async with checkpoints.locked():
+            await checkpoints.before()
+            journal.append(ToolStarted(call_id=call.id, tool=call.tool, confinement=_UNCONFINED))
+            journal.sync()
+            try:
+                returned = await perform(given)
+            finally:
+                checkpoints.after_command(call.id)
+        output = OutputRecorder(journal)
+        output.add(_keep_images(context, call, returned).encode())
+        call.output = output.finish()
+
+    if read_only:
+        return Tool(spec, arguments, read, read_only=True, asks=asks or None)
+    return Tool(spec, arguments, write, asks=asks)
+
+
+def _keep_images(context: ToolContext, call: ActiveCall, returned: Returned) -> str:
+    """Returns the text, which has a line in the place of each image."""
+    call.outcome = "failed" if returned.failed else "ok"
+    lines, room = [], images.MAX_TOTAL_BYTES
+    for piece in returned.pieces:
+        if isinstance(piece, str):
+            lines.append(piece.encode(errors="replace").decode())
+            continue
+        name = f"{call.tool} #{len(call.images) + 1}"
+        room -= len(piece)
+        if len(piece) > images.MAX_IMAGE_BYTES or room < 0 or len(call.images) == images.MAX_IMAGES:
+            lines.append("[Left out: an image over 5 MB, or past 20 images or 20 MB in all]")
+        elif kind := images.media_type(piece):
+            call.images.append(Image(context.journal.blobs.put(piece), kind, name))
+            lines.append(f"[Image: {name}]")
+        else:
+            lines.append("[Left out: data that is not a PNG, JPEG, GIF or WebP image]")
+    return "\n".join(lines)

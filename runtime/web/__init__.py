@@ -1,8 +1,0 @@
-"""Reaching the web on the model's behalf.
-
-addresses  which addresses are private
-http       bounded requests, through the user's proxy if there is one
-fetch      one page, never from a private address
-main_text  a page's text without its menus, in a process of its own
-search     the provider's search, or a SearXNG server's
-"""

@@ -1,0 +1,162 @@
+"""Builds the system call filter that closes what mounts and Landlock leave open."""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from refold.sandbox.exec.backends.landlock import TRUNCATE_ABI
+from refold.sandbox.exec.policy import LaunchSpec, Unusable
+from refold.sandbox.kernel import syscall
+
+# Each machine's column in CALLS, and the number by which the kernel names its architecture.
+MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+CALLS = {
+    "add_key": (248, 217),
+    "connect": (42, 203),
+    "fcntl": (72, 25),
+    "io_uring_setup": (425, 425),
+    "keyctl": (250, 219),
+    "kill": (62, 129),
+    "listen": (50, 201),
+    "open": (2, None),
+    "openat": (257, 56),
+    "openat2": (437, 437),
+    "pidfd_send_signal": (424, 424),
+    "prlimit64": (302, 261),
+    "request_key": (249, 218),
+    "rt_sigqueueinfo": (129, 138),
+    "rt_tgsigqueueinfo": (297, 240),
+    "seccomp": (317, 277),
+    "sendmmsg": (307, 269),
+    "sendmsg": (46, 211),
+    "sendto": (44, 206),
+    "setpgid": (109, 154),
+    "socket": (41, 198),
+    "socketpair": (53, 199),
+    "tgkill": (234, 131),
+    "tkill": (200, 130),
+    "truncate": (76, 45),
+}
+
+LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # Offsets in the kernel's seccomp_data.
+X32_CALLS = 0x40000000
+WORD = 0xFFFFFFFF
+SOCKET_TYPE = 0xF
+INTERNET = (socket.AF_INET, socket.AF_INET6)
+FAST_OPEN, SET_SIGNAL = 0x20000000, 10
+PIDFD_GETFD = 438
+LISTENER = 1 << 3
+WAIT_KILLABLE = 1 << 5  # From Linux 5.19. It keeps a call from repeating.
+ALLOW = 0x7FFF0000
+ASK_BROKER = 0x7FC00000
+REFUSE = 0x50000 | errno.EPERM
+ABSENT = 0x50000 | errno.ENOSYS  # Programs take this as a cue to use an older call.
+
+
+def filters(launch: LaunchSpec, supervisor_pid: int) -> list[tuple[int, int, bytes]]:
+    """In order of preference, each with the number of seccomp() and its flags.
+
+    The last has no broker, and so refuses the sockets that would need one.
+    """
+    if os.uname().machine not in MACHINES:
+        raise Unusable(f"no system call filter for {os.uname().machine}")
+    choices = [LISTENER | WAIT_KILLABLE, LISTENER, 0] if can_reach_into_commands() else [0]
+    return [
+        (number_of("seccomp"), flags, _program(launch, supervisor_pid, brokered=bool(flags)))
+        for flags in choices
+    ]
+
+
+def number_of(name: str) -> int:
+    return CALLS[name][MACHINES[os.uname().machine][0]] or -1
+
+
+def can_reach_into_commands() -> bool:
+    """Containers often refuse the call that the broker needs, and so does a strict Yama."""
+    with suppress(OSError):
+        if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
+            return False
+    try:
+        syscall(PIDFD_GETFD, -1, 0, 0)
+    except OSError as error:
+        return error.errno == errno.EBADF
+    return False
+
+
+def _program(launch: LaunchSpec, supervisor_pid: int, *, brokered: bool) -> bytes:
+    architecture = MACHINES[os.uname().machine][1]
+    code = [_op(LOAD, ARCHITECTURE), _op(IF_EQUAL, architecture, 1), _op(RETURN, ABSENT)]
+    code += [_op(LOAD, NUMBER), _op(IF_AT_LEAST, X32_CALLS, 0, 1), _op(RETURN, ABSENT)]
+    for name, verdict in (*_socket_rules(launch, brokered), *_rules(launch, supervisor_pid)):
+        if (number := number_of(name)) >= 0:
+            code += [_op(IF_EQUAL, number, 0, len(verdict)), *verdict]
+    return b"".join([*code, _op(RETURN, ALLOW)])
+
+
+def _socket_rules(launch: LaunchSpec, brokered: bool) -> Iterator[tuple[str, list[bytes]]]:
+    # A named Unix socket is reachable through a read-only mount. The broker sees each connect(),
+    # but a datagram needs none.
+    streams = _match(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], ALLOW, SOCKET_TYPE)
+    yield "socketpair", streams
+    families: dict[int, list[bytes]] = {socket.AF_NETLINK: [_op(RETURN, ALLOW)]}
+    if launch.network or launch.own_namespaces:
+        families |= dict.fromkeys(INTERNET, families[socket.AF_NETLINK])
+    elif brokered:
+        is_stream = [*_load(1, SOCKET_TYPE), _op(IF_EQUAL, socket.SOCK_STREAM, 1)]
+        is_tcp = _match(2, [0, socket.IPPROTO_TCP], ALLOW)
+        families |= {family: [*is_stream, _op(RETURN, REFUSE), *is_tcp] for family in INTERNET}
+        for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            yield name, _match(flags, [FAST_OPEN], REFUSE, FAST_OPEN)  # It connects as it sends.
+    if brokered:
+        families[socket.AF_UNIX] = streams
+        yield "connect", [_op(RETURN, ASK_BROKER)]
+        yield "listen", [_op(RETURN, ASK_BROKER)]
+        yield "seccomp", _match(1, [LISTENER], REFUSE, LISTENER)  # A rival would be asked first.
+    verdict = _load(0)
+    for family, rule in families.items():
+        verdict += [_op(IF_EQUAL, family, 0, len(rule)), *rule]
+    yield "socket", [*verdict, _op(RETURN, REFUSE)]
+
+
+def _rules(launch: LaunchSpec, supervisor_pid: int) -> Iterator[tuple[str, list[bytes]]]:
+    # io_uring opens sockets unseen, and the kernel's keyrings hold credentials.
+    for name in ("io_uring_setup", "add_key", "keyctl", "request_key"):
+        yield name, [_op(RETURN, ABSENT)]
+
+    ours = [1] if launch.own_namespaces else [supervisor_pid, os.getpid()]
+    yield "prlimit64", _match(0, ours, REFUSE)
+    if launch.own_namespaces:
+        return
+    yield "kill", _match(0, [*ours, -1, -supervisor_pid, -os.getpgrp()], REFUSE)
+    for name in ("tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
+        yield name, _match(0, ours, REFUSE)
+    yield "pidfd_send_signal", [_op(RETURN, ABSENT)]
+    yield "setpgid", _match(1, [supervisor_pid], REFUSE)  # Then `kill 0` would reach it.
+    yield "fcntl", _match(1, [SET_SIGNAL], REFUSE)
+    if launch.landlock_abi < TRUNCATE_ABI:
+        # These would empty a file without opening it for writing.
+        unwritable = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE]
+        yield "open", _match(1, unwritable, REFUSE, os.O_TRUNC | os.O_ACCMODE)
+        yield "openat", _match(2, unwritable, REFUSE, os.O_TRUNC | os.O_ACCMODE)
+        yield "openat2", [_op(RETURN, ABSENT)]
+        yield "truncate", [_op(RETURN, REFUSE)]
+
+
+def _match(argument: int, values: Sequence[int], verdict: int, mask: int = WORD) -> list[bytes]:
+    """Give the verdict if the argument has one of the values, and the opposite if not."""
+    tests = [_op(IF_EQUAL, value, len(values) - index) for index, value in enumerate(values)]
+    otherwise = REFUSE if verdict == ALLOW else ALLOW
+    return [*_load(argument, mask), *tests, _op(RETURN, otherwise), _op(RETURN, verdict)]
+
+
+def _load(argument: int, mask: int = WORD) -> list[bytes]:
+    return [_op(LOAD, ARGUMENTS + 8 * argument), _op(AND, mask)]
+
+
+def _op(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, skip_if_true, skip_if_false, operand & WORD)

@@ -1,0 +1,84 @@
+"""The user's environment, adjusted for a shell that nobody is sitting at."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from refold.sandbox.exec import caches
+from refold.sandbox.exec.policy import LaunchSpec, Policy
+
+UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "MANPAGER": "cat",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "GIT_EDITOR": "true",  # Accepts a prepared message, and git refuses an empty one.
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "SSH_ASKPASS_REQUIRE": "never",
+}
+PROMPTERS = ("GIT_ASKPASS", "SSH_ASKPASS", "SUDO_ASKPASS", "GPG_TTY")
+GIT_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false"}  # Housekeeping prunes objects.
+ARGUMENT_LIMIT = 100_000  # Linux refuses a single argument over 128 KiB.
+
+
+def for_commands(
+    given: Mapping[str, str], policy: Policy, launch: LaunchSpec, *, confined: bool
+) -> dict[str, str]:
+    environment = {name: value for name, value in given.items() if name not in PROMPTERS}
+    environment |= UNATTENDED
+    environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(launch.temp))
+    if confined:
+        environment |= caches.redirections(given, policy, launch)
+        if os.geteuid() == 0:
+            environment.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot chown in here.
+    settings = dict(GIT_SETTINGS)
+    if any(path.match("objects/pack") for path in policy.read_only):
+        settings["fetch.unpackLimit"] = str(2**31 - 1)  # Then a fetch writes no pack.
+    _add_git_settings(environment, settings)
+    _demote_own_virtualenv(environment, policy.workspace)
+    return environment
+
+
+def encoded(environment: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+
+
+def shell_arguments(command: str, environment: Mapping[str, str]) -> list[bytes]:
+    shell = shutil.which("bash", path=os.defpath)
+    shell = shell or shutil.which("bash", path=environment.get("PATH")) or "/bin/sh"
+    start, text = [os.fsencode(shell), b"-c"], command.encode(errors="replace")
+    name = os.fsencode(os.path.basename(shell))
+    if len(text) <= ARGUMENT_LIMIT:
+        return [*start, b"--", text, name]
+    pieces = [text[at : at + ARGUMENT_LIMIT] for at in range(0, len(text), ARGUMENT_LIMIT)]
+    joined = b"".join(b"${%d}" % (index + 1) for index in range(len(pieces)))
+    return [*start, b'eval "set --; %s"' % joined, name, *pieces]
+
+
+def _add_git_settings(environment: dict[str, str], settings: Mapping[str, str]) -> None:
+    count = environment.get("GIT_CONFIG_COUNT", "")
+    first = int(count) if count.isdecimal() else 0
+    for index, (key, value) in enumerate(settings.items(), first):
+        environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    environment["GIT_CONFIG_COUNT"] = str(first + len(settings))
+
+
+def _demote_own_virtualenv(environment: dict[str, str], workspace: Path) -> None:
+    """Undo what a launcher such as `uv run` did to start refold, but not what the user chose."""
+    ours = Path(sys.prefix).resolve()
+    if sys.prefix == sys.base_prefix or ours.is_relative_to(workspace):
+        return
+    activated_by_user = "VIRTUAL_ENV_PROMPT" in environment
+    project_has_one = any(os.path.exists(workspace / name) for name in (".venv", "venv"))
+    if activated_by_user and not project_has_one:
+        return
+    if "VIRTUAL_ENV" in environment and Path(environment["VIRTUAL_ENV"]).resolve() == ours:
+        del environment["VIRTUAL_ENV"]
+    folders = os.get_exec_path(environment)
+    folders.sort(key=lambda folder: os.path.realpath(folder) == str(ours / "bin"))
+    environment["PATH"] = os.pathsep.join(folders)

@@ -1,0 +1,84 @@
+"""How git's history is protected from one command: by the backend, or by a copy."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from refold.sandbox.exec.backends.registry import UNCONFINED
+from refold.sandbox.exec.policy import innermost
+from refold.sandbox.git.discovery import SETTINGS, GitDirs
+
+
+class GitAccess(Struct, frozen=True):
+    backend: str
+    plain: bool  # The command makes plain git calls.
+    summary: Literal["read-only", "writable", "restored", "none"]
+    writable: tuple[Path, ...] = ()
+    read_only: tuple[Path, ...] = ()
+    kept: tuple[Path, ...] = ()  # Copied before the command, and repaired after it.
+    shared: bool = False  # It runs in the background, so the user is likely to use git meanwhile.
+
+
+def git_access(
+    backend: str, writable: Sequence[Path], repositories: Sequence[GitDirs], *, plain: bool
+) -> GitAccess:
+    if not repositories:
+        return GitAccess(backend, plain, "none")
+    if backend == UNCONFINED:
+        return GitAccess(backend, plain, "writable")
+    folders = _outermost(each.common for each in repositories if each.ours)
+    pointers = tuple(each.pointer for each in repositories if each.pointer)
+    # Plain calls are backed by a copy too, since other programs may run beside them or as hooks.
+    if backend == "landlock":
+        inside = tuple(path for path in (*folders, *pointers) if innermost(path, writable))
+        if plain:
+            return GitAccess(backend, plain, "writable", folders, kept=_outermost(folders + inside))
+        return GitAccess(backend, plain, "restored" if inside else "read-only", kept=inside)
+
+    pointers = tuple(path for path in pointers if not path.is_symlink())
+    if not plain:
+        return GitAccess(backend, plain, "read-only", read_only=folders + pointers)
+    gitdirs = {path for each in repositories if each.ours for path in (each.gitdir, each.common)}
+    # Plain calls write no packs, and packs are nearly all that would have to be copied.
+    fixed = [gitdir / name for gitdir in sorted(gitdirs) for name in (*SETTINGS, "objects/pack")]
+    fixed = [path for path in fixed if os.path.exists(path) and path.resolve() == path]
+    return GitAccess(backend, plain, "writable", folders, (*fixed, *pointers), kept=folders)
+
+
+def list_refs(workspace: Path, repositories: Sequence[GitDirs]) -> str:
+    """A script that prints every ref. git reads them, as it may store them in several ways."""
+    lines = ["exec 2>/dev/null"]
+    for each in repositories:
+        nested = workspace in each.worktree.parents
+        folder = str(each.worktree.relative_to(workspace)) if nested else "."
+        git = f"git -C {shlex.quote(folder)}"
+        lines += [
+            f"printf 'in %s\\n' {shlex.quote(folder)}",
+            f"{git} show-ref --head",
+            f"{git} stash list --format='%H %gd'",
+        ]
+    return "\n".join(lines)
+
+
+def parse_refs(listing: str) -> dict[str, str]:
+    """Object ids by ref name. A nested repository's names start with its folder and a colon."""
+    refs, prefix = {}, ""
+    for value, name in re.findall(r"^(in|[0-9a-f]{40,64}) (.+)$", listing, re.MULTILINE):
+        if value == "in":
+            prefix = "" if name == "." else f"{name}:"
+        else:
+            refs[prefix + name] = value
+    return refs
+
+
+def _outermost(paths: Iterable[Path]) -> tuple[Path, ...]:
+    result: list[Path] = []
+    for path in sorted(paths):
+        if not result or not path.is_relative_to(result[-1]):
+            result.append(path)
+    return tuple(result)

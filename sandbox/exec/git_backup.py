@@ -1,0 +1,283 @@
+"""Keeps a copy of git's data while a command can write it, and has it repaired afterwards.
+
+They are copies and not hard links, since a link shares a write made in place.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from refold.events.errors import StorageError
+from refold.events.store.blobs import digest_of
+from refold.events.store.disk import storing
+from refold.sandbox.exec.git_access import GitAccess
+from refold.sandbox.exec.job import Process
+from refold.sandbox.exec.policy import identity
+from refold.sandbox.exec.state_dir import SandboxStateDir
+from refold.sandbox.files.inotify import Watch
+from refold.sandbox.files.remove import remove, unlock
+from refold.sandbox.git.formats import is_object
+from refold.sandbox.git.repair import Repair
+
+# By path from the root, which is "" itself: mode, size, inode and time of change.
+Listing = dict[str, tuple[int, int, int, int]]
+_GONE = (0, 0, 0, 0)
+
+
+class PendingRepair(msgspec.Struct):
+    """What a later process needs to finish the repair. Paths are bytes, as they may not be text."""
+
+    workspace: bytes
+    roots: list[bytes]  # Relative to the workspace, which may move.
+    skipped: list[bytes]
+    plain: bool
+    boot: str
+    shared: bool = False
+
+
+class GitBackup:
+    """It adds a note to `notes` for each repair."""
+
+    def __init__(self, workspace: Path, scratch: SandboxStateDir, notes: list[str]) -> None:
+        self._workspace = workspace
+        self._scratch = scratch
+        self._notes = notes
+        self._watch = Watch()
+        self._boot = _boot()
+        self._jobs: dict[Process, GitAccess] = {}
+        self._listings: dict[Path, Listing] = {}
+        self._copied_for: object = None
+        self._is_behind = False  # The copy lacks changes that no repair has judged yet.
+        self._covered: tuple[GitAccess, PendingRepair] | None = None
+
+    def guard(self, job: Process, git: GitAccess) -> None:
+        """Keep a copy of .git for as long as this job, which is about to start, could damage it."""
+
+        def on_change() -> None:
+            if not job.alive:
+                del self._jobs[job]
+            self._renew()
+
+        def on_background() -> None:
+            if job.alive:
+                self._jobs[job] = replace(git, shared=True)
+                self._renew()
+
+        self._renew(git)
+        self._jobs[job] = git
+        job.on_background = on_background
+        job.on_change.append(on_change)
+
+    def trust(self, job: Process) -> None:
+        """What the user let out of the sandbox must not be taken for another job's damage."""
+        self._renew()
+        job.on_change.append(lambda: self._renew(repair=False))
+
+    def close(self) -> None:
+        self._watch.close()
+
+    def _renew(self, *starting: GitAccess, repair: bool = True) -> None:
+        """Repair what was done since the last copy, or accept it. Then cover the jobs anew."""
+        covered, self._covered = self._covered, None
+        sound = self._repair(*covered) if covered and repair else None
+        if covered:
+            # A copy that a kill cuts short must never be put back.
+            self._scratch.repair_file.unlink()
+        if running := [*self._jobs.values(), *starting]:
+            # Plain calls reach the most, and what they change must not be taken for damage.
+            git = max(reversed(running), key=lambda each: each.plain)
+            git = replace(git, shared=all(each.shared for each in running))
+            is_contested = covered and self._jobs and covered[0].read_only == git.read_only
+            self._covered = git, self._cover(git, sound if is_contested else None)
+
+    def _repair(self, git: GitAccess, pending_repair: PendingRepair) -> dict[Path, Listing]:
+        """Returns each root as the repair found and left it, with what it put back as it was."""
+        sound = dict(self._listings)
+        if self._may_have_changed(git):
+            self._copied_for = None
+            try:
+                self._notes += _repair_from_backup(
+                    pending_repair, self._workspace, self._scratch, sound, None
+                )
+            except StorageError:
+                if not self._jobs:  # Else one got in its way, and that job's end brings another.
+                    raise
+        return sound
+
+    def _cover(self, git: GitAccess, sound: dict[Path, Listing] | None) -> PendingRepair:
+        """A live job can do new damage at any time, so then only what is `sound` is copied."""
+        pending_repair = PendingRepair(
+            os.fsencode(self._workspace),
+            [os.fsencode(os.path.relpath(root, self._workspace)) for root in git.kept],
+            [os.fsencode(os.path.relpath(path, self._workspace)) for path in git.read_only],
+            git.plain,
+            self._boot,
+            git.shared,
+        )
+        with storing(self._scratch.git):
+            if self._may_have_changed(git):
+                self._copied_for, self._is_behind = None, False
+                for root, name in zip(git.kept, pending_repair.roots, strict=True):
+                    copy = _copy_of(name, self._scratch)
+                    self._copy(root, copy, git.read_only, sound.get(root) if sound else None)
+                self._copied_for = None if self._is_behind else _state(git)
+            self._scratch.repair_file.write_bytes(msgspec.json.encode(pending_repair))
+        return pending_repair
+
+    def _may_have_changed(self, git: GitAccess) -> bool:
+        return self._watch.changed() or self._copied_for != _state(git)
+
+    def _copy(
+        self, root: Path, copy: Path, skipped: Collection[Path], sound: Listing | None
+    ) -> None:
+        def watch(path: str, mode: int) -> None:
+            if stat.S_ISDIR(mode) or path == str(root):
+                self._watch.add(path)
+
+        before, now = self._listings.pop(root, {}), _list(root, skipped, watch)
+        if sound is not None:
+            found, now = now, _judged(before, sound, now)
+            self._is_behind |= found != now
+        if not before:
+            remove(copy)
+            copy.parent.mkdir(exist_ok=True)
+        for name in sorted(before.keys() - now.keys(), reverse=True):
+            remove(copy / name)
+        for name, (mode, size, *_) in list(now.items()):
+            known = before.get(name)
+            # git touches an object that it uses again, but never changes one.
+            if known == now[name] or (known and known[:2] == (mode, size) and is_object(name)):
+                continue
+            if stat.S_ISDIR(mode) and known and stat.S_ISDIR(known[0]):
+                continue
+            if known:
+                remove(copy / name)
+            try:
+                if stat.S_ISDIR(mode):
+                    (copy / name).mkdir()
+                else:
+                    shutil.copy(root / name, copy / name, follow_symlinks=False)
+            except (FileNotFoundError, PermissionError, shutil.SpecialFileError):
+                del now[name]  # The user's own git removed it just now, or it is not git's.
+        self._listings[root] = now
+
+
+def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
+    """`now`, but for what has changed since it was `sound`: that stays as it was `before`."""
+    doubtful = {name for name in sound.keys() | now.keys() if sound.get(name) != now.get(name)}
+    judged = {name: entry for name, entry in now.items() if name not in doubtful}
+    for name in doubtful & before.keys():
+        for kept in (name, *map(str, Path(name).parents[:-1]), ""):
+            judged[kept] = before[kept]
+    return judged
+
+
+def repair_after_crash(
+    workspace: Path, scratch: SandboxStateDir, ended_at: int | None
+) -> list[str]:
+    notes: list[str] = []
+    with suppress(msgspec.DecodeError):  # Half written, so the command never started.
+        pending_repair = msgspec.json.decode(scratch.repair_file.read_bytes(), type=PendingRepair)
+        # With no time to go by, or a copy that a power cut may have torn, only fill gaps.
+        spare_after = (ended_at or 0) if pending_repair.boot == _boot() else 0
+        notes = _repair_from_backup(pending_repair, workspace, scratch, {}, spare_after)
+    scratch.repair_file.unlink()
+    return notes
+
+
+def _repair_from_backup(
+    pending_repair: PendingRepair,
+    workspace: Path,
+    scratch: SandboxStateDir,
+    listings: dict[Path, Listing],
+    spare_after: int | None,
+) -> list[str]:
+    """Repair each root. What changed later than `spare_after` is the user's, and stays.
+
+    `listings` are those of the copies, and become those of the repaired roots.
+    """
+
+    def place(name: bytes) -> Path:
+        return Path(os.path.normpath(workspace / os.fsdecode(name)))
+
+    notes = []
+    skipped = list(map(place, pending_repair.skipped))
+    for name in pending_repair.roots:
+        root, copy = place(name), _copy_of(name, scratch)
+        inside = root.is_relative_to(workspace)
+        if not inside and os.fsencode(workspace) != pending_repair.workspace:
+            continue
+        with storing(root):
+            repair = Repair(root, copy, workspace if inside else root, scratch.set_aside)
+            repair.reach_root()
+            before = listings.get(root) or _list(copy, ())
+            now = _list(root, skipped, unlock)
+            if spare_after and pending_repair.plain:
+                _remove_dead_locks(root, before, now, spare_after)
+            notes += repair.run(
+                kept=before.keys(),
+                touched={each for each in before | now if before.get(each) != now.get(each)},
+                spared={
+                    each
+                    for each, (*_, changed_at) in now.items()
+                    if spare_after is not None and changed_at > spare_after
+                },
+                plain=pending_repair.plain,
+                shared=pending_repair.shared,
+            )
+            kept = {name: entry for name, entry in now.items() if name not in repair.removed}
+            listings[root] = kept | {name: before.get(name, _GONE) for name in repair.restored}
+    return notes
+
+
+def _remove_dead_locks(root: Path, before: Listing, now: Listing, ended_at: int) -> None:
+    """git leaves a lock if it is stopped just as it takes one, and then refuses every commit.
+
+    One with content may be the user's, whose `git commit` is waiting for its message.
+    """
+    for name, (mode, size, _, changed_at) in list(now.items()):
+        is_new_lock = name.endswith(".lock") and name not in before and stat.S_ISREG(mode)
+        if is_new_lock and not size and changed_at <= ended_at:
+            (root / name).unlink(missing_ok=True)
+            del now[name]
+
+
+def _list(
+    root: Path, skipped: Collection[Path], on_found: Callable[[str, int], None] = lambda *_: None
+) -> Listing:
+    """Parents come before their children, and links are not followed."""
+    listing: Listing = {}
+    ignored = set(map(str, skipped))
+    paths, start = [str(root)], len(str(root)) + 1
+    for path in paths:
+        if path in ignored:
+            continue
+        with suppress(OSError):
+            found = os.lstat(path)
+            listing[path[start:]] = found.st_mode, found.st_size, found.st_ino, found.st_ctime_ns
+            on_found(path, found.st_mode)
+            if stat.S_ISDIR(found.st_mode):
+                paths += [f"{path}/{name}" for name in os.listdir(path)]
+    return listing
+
+
+def _state(git: GitAccess) -> object:
+    return git.kept, git.read_only, [identity(root) for root in git.kept]
+
+
+def _copy_of(root: bytes, scratch: SandboxStateDir) -> Path:
+    return scratch.git / digest_of(root)[:16]
+
+
+def _boot() -> str:
+    """Where the system does not say, each answer differs, as after a restart."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return os.urandom(8).hex()

@@ -1,0 +1,192 @@
+"""Lets commands connect to each other's servers, and not to the host's.
+
+No mount or Landlock rule tells one Unix socket, or one loopback server, from another. So seccomp
+hands each listen() and connect() to a thread here. It takes the socket and a copy of the address,
+and makes the call itself: a command that was merely told to go on could swap either meanwhile.
+"""
+
+import errno
+import fcntl
+import ipaddress
+import os
+import select
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from refold.sandbox.exec.backends.seccomp import INTERNET, PIDFD_GETFD, number_of
+from refold.sandbox.exec.policy import LaunchSpec
+from refold.sandbox.kernel import call, syscall
+
+RECEIVE, SEND, STILL_WAITING = 0xC0502100, 0xC0182101, 0x80082102
+REQUEST = struct.Struct("=QI4xi12xi4xQi28x")  # Its id, the thread, the call and three arguments.
+PIDFD_OPEN = 434
+LONGEST_ADDRESS = 128
+TCP_LISTEN = "0A"
+
+
+class Broker:
+    def __init__(self) -> None:
+        self._sockets: set[int] = set()  # The inodes of the sandbox's TCP listeners.
+        self._files: set[tuple[int, int, int]] = set()  # Its named Unix sockets.
+        self._listening = threading.Lock()
+
+    def serve(self, calls: int, launch: LaunchSpec) -> None:
+        """Answer for one supervisor's commands, until it and they are gone."""
+        threading.Thread(target=self._receive, args=(calls, launch), daemon=True).start()
+
+    def own(self, listener: socket.socket) -> None:
+        self._sockets.add(os.fstat(listener.fileno()).st_ino)
+
+    def _receive(self, calls: int, launch: LaunchSpec) -> None:
+        poll = select.poll()
+        poll.register(calls, select.POLLIN)
+        while not poll.poll()[0][1] & select.POLLHUP:
+            request = bytearray(REQUEST.size)
+            with suppress(OSError):  # The caller was killed meanwhile.
+                fcntl.ioctl(calls, RECEIVE, request)
+                work = os.dup(calls), request, launch  # A thread each, as connect() can block.
+                threading.Thread(target=self._answer, args=work, daemon=True).start()
+        os.close(calls)
+
+    def _answer(self, calls: int, request: bytearray, launch: LaunchSpec) -> None:
+        key, thread, number, descriptor, second, size = REQUEST.unpack(request)
+        failure = errno.EPERM
+        try:
+            with _socket_of(thread, descriptor) as theirs:
+                listens = number == number_of("listen")
+                address = b"" if listens else _memory_of(thread, second, size)
+                # Until now, the thread's id could have passed to another process.
+                fcntl.ioctl(calls, STILL_WAITING, struct.pack("Q", key))
+                if listens:
+                    self._listen(theirs, thread, second % (1 << 31), launch)
+                else:
+                    self._connect(theirs, thread, address, launch)
+            failure = 0
+        except OSError as error:
+            failure = error.errno or errno.EINVAL
+        finally:
+            with suppress(OSError):
+                fcntl.ioctl(calls, SEND, struct.pack("QqiI", key, 0, -failure, 0))
+            os.close(calls)
+
+    def _listen(self, theirs: socket.socket, thread: int, backlog: int, launch: LaunchSpec) -> None:
+        if theirs.family in INTERNET and not (launch.network or launch.own_namespaces):
+            # Whatever address it is bound to, no other machine can reach it now.
+            if theirs.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16) != b"lo\0":
+                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+            self.own(theirs)
+        with self._listening:
+            is_new = not theirs.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+            theirs.listen(backlog)
+            if is_new and theirs.family == socket.AF_UNIX:
+                with suppress(OSError, ValueError):
+                    self._learn_file(theirs, thread)
+
+    def _learn_file(self, theirs: socket.socket, thread: int) -> None:
+        """The name may lead elsewhere by now, so see that a connection to it arrives here."""
+        kind = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE)
+        with (
+            _file_of(thread, os.fsencode(theirs.getsockname())) as file,
+            socket.socket(socket.AF_UNIX, kind | socket.SOCK_NONBLOCK) as probe,
+        ):
+            probe.connect(file)
+            listener = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # Its process id.
+            poll = select.poll()
+            poll.register(theirs, select.POLLIN)
+            if listener == os.getpid() and poll.poll(0):
+                theirs.accept()[0].close()
+                self._files.add(_identity(file))
+
+    def _connect(
+        self, theirs: socket.socket, thread: int, address: bytes, launch: LaunchSpec
+    ) -> None:
+        with ExitStack() as stack:
+            if theirs.family == socket.AF_NETLINK:
+                if any(address[4:]):  # Anyone but the kernel takes a privilege, which we may have.
+                    raise OSError(errno.EPERM, "not the kernel")
+            elif theirs.family != socket.AF_UNIX:
+                if not launch.has_own_loopback and not launch.network:
+                    self._require_own_server(address)
+            elif name := address[2:].partition(b"\0")[0]:
+                file = stack.enter_context(_file_of(thread, name))
+                with self._listening:
+                    if _identity(file) not in self._files:
+                        raise OSError(errno.ECONNREFUSED, "not the sandbox's")
+                address = address[:2] + os.fsencode(file)
+            elif not launch.has_own_loopback:
+                raise OSError(errno.ECONNREFUSED, "an abstract name, which may be the host's")
+            call("connect", theirs.fileno(), address, len(address))
+
+    def _require_own_server(self, address: bytes) -> None:
+        if not _is_loopback(address):
+            raise OSError(errno.ENETUNREACH, "not loopback")
+        listeners = set(_listeners(int.from_bytes(address[2:4])))
+        if not listeners or not listeners <= self._sockets:
+            raise OSError(errno.ECONNREFUSED, "not the sandbox's")
+
+
+def _is_loopback(address: bytes) -> bool:
+    """An address of zeros means this machine too."""
+    family = int.from_bytes(address[:2], sys.byteorder)
+    if family == socket.AF_INET6 and len(address) >= 24:
+        host = ipaddress.IPv6Address(address[8:24])
+        plain = host.ipv4_mapped or host
+    elif family == socket.AF_INET and len(address) >= 8:
+        plain = ipaddress.IPv4Address(address[4:8])
+    else:
+        return False
+    return plain.is_loopback or plain.is_unspecified
+
+
+def _listeners(port: int) -> Iterator[int]:
+    """The inodes of the sockets that listen on a TCP port. The kernel lists listeners first."""
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table) as rows:
+            next(rows)
+            for _, local, _, state, _, _, _, _, _, inode, *_ in map(str.split, rows):
+                if state != TCP_LISTEN:
+                    break
+                if int(local.rpartition(":")[2], 16) == port:
+                    yield int(inode)
+
+
+def _socket_of(thread: int, descriptor: int) -> socket.socket:
+    status = Path(f"/proc/{thread}/status").read_bytes()
+    process = syscall(PIDFD_OPEN, int(status.partition(b"\nTgid:")[2].split()[0]), 0)
+    try:
+        copy = syscall(PIDFD_GETFD, process, descriptor, 0)
+    finally:
+        os.close(process)
+    try:
+        # Said to be non-blocking so that Python leaves its mode, which the command shares, alone.
+        return socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=copy)
+    except OSError:
+        os.close(copy)
+        raise
+
+
+def _memory_of(thread: int, pointer: int, size: int) -> bytes:
+    size = min(max(size, 0), LONGEST_ADDRESS)
+    with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), size, pointer % (1 << 56))  # The top byte may be a tag.
+
+
+@contextmanager
+def _file_of(thread: int, name: bytes) -> Iterator[str]:
+    """A path to what the command means by the name, which nothing can redirect."""
+    start = b"root" if name.startswith(b"/") else b"cwd"
+    descriptor = os.open(b"/proc/%d/%s/%s" % (thread, start, name), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
+
+
+def _identity(file: str) -> tuple[int, int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino, status.st_mtime_ns

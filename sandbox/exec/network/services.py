@@ -1,0 +1,80 @@
+"""What a session's commands share of the network: a loopback, a socket broker and a proxy."""
+
+import fcntl
+import os
+import socket
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from refold.sandbox.exec.policy import LaunchSpec
+from refold.sandbox.kernel import call
+
+if TYPE_CHECKING:
+    from refold.sandbox.exec.network.broker import Broker
+    from refold.sandbox.exec.network.proxy import Proxy
+
+OnConnection = Callable[[str, str, int, bool], None]  # Tag, host, port, and whether allowed.
+GET_USER_NAMESPACE = 0xB701
+
+
+class Network:
+    def __init__(self, on_connection: OnConnection | None) -> None:
+        self.loopback: str | None = None  # Names the sandbox's own, once there is one.
+        self.brokered = False
+        self._on_connection = on_connection
+        self._namespaces: list[int] = []
+        self._proxy_sockets: dict[str | None, socket.socket] = {}  # By loopback. None: the host's.
+        self._broker: Broker | None = None
+        self._proxy: Proxy | None = None
+
+    def take_sockets(self, opened: Mapping[str, int], launch: LaunchSpec) -> None:
+        """Take over what a new supervisor has opened."""
+        if "network" in opened:
+            self._namespaces.append(opened["network"])
+            self.loopback = str(opened["network"])
+            self._proxy_sockets[self.loopback] = socket.socket(fileno=opened["socket"])
+        if "calls" in opened:
+            self.brokered = True
+            self._the_broker().serve(opened["calls"], launch)
+
+    def join(self) -> None:
+        """Enter the sandbox's loopback. This runs in a child, between fork and exec."""
+        with suppress(OSError):  # Root's bubblewrap makes no user namespace.
+            call("setns", fcntl.ioctl(self._namespaces[-1], GET_USER_NAMESPACE), 0)
+        call("setns", self._namespaces[-1], 0)
+
+    async def proxy_port(self, loopback: str | None = None) -> int:
+        """Where the proxy listens on that loopback, or else on the host's."""
+        from refold.sandbox.exec.network.proxy import Proxy
+
+        listener = self._proxy_sockets.get(loopback) or socket.socket()
+        self._proxy_sockets[loopback] = listener
+        if not listener.getsockname()[1]:
+            listener.bind(("127.0.0.1", 0))
+            self._the_broker().own(listener)
+            self._proxy = self._proxy or Proxy(self._on_connection)
+            await self._proxy.serve(listener)
+        return int(listener.getsockname()[1])
+
+    async def admit(
+        self, launch: LaunchSpec, hosts: Collection[str], tag: str, refused: list[str]
+    ) -> tuple[dict[str, str], Callable[[], object]]:
+        """The variables that let one command use the proxy, and a way to end that."""
+        port = await self.proxy_port(launch.loopback)
+        assert self._proxy
+        return self._proxy.admit(port, hosts, tag, refused)
+
+    def close(self) -> None:
+        if self._proxy:
+            self._proxy.close()
+        for listener in self._proxy_sockets.values():
+            listener.close()
+        for namespace in self._namespaces:
+            os.close(namespace)
+
+    def _the_broker(self) -> "Broker":
+        from refold.sandbox.exec.network.broker import Broker
+
+        self._broker = self._broker or Broker()
+        return self._broker

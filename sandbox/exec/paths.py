@@ -1,0 +1,117 @@
+"""Turns the paths that an Access names into real ones, for commands and file tools alike."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from refold.events.access import Access
+from refold.sandbox.exec.policy import SandboxUnavailable, innermost
+
+CREDENTIALS = (
+    ".ssh",
+    ".aws",
+    ".azure",
+    ".oci",
+    ".kube",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/git/credentials",
+    ".docker/config.json",
+    ".git-credentials",
+    ".gnupg/private-keys-v1.d",
+    ".netrc",
+    ".pgpass",
+    ".vault-token",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".pi/agent/auth.json",
+    ".dscode/auth.json",
+    ".local/share/opencode/auth.json",
+    ".local/share/keyrings",
+    ".pypirc",
+    "Library/Keychains",
+)
+CREDENTIAL_VARIABLES = (
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AZURE_CONFIG_DIR",
+    "CLOUDSDK_CONFIG",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+)
+
+
+class Paths:
+    def __init__(self, workspace: Path, home: Path, environment: Mapping[str, str]) -> None:
+        self.workspace, self.home = _real(workspace), _real(home)
+        self._environment = environment
+        self._targets: dict[str, set[Path]] = {}
+
+    def hidden(self, access: Access) -> tuple[Path, ...]:
+        """Everything to hide, whether or not it exists yet."""
+        named = {path for name in access.hidden for path in self.targets(name)}
+        return (*self._credentials, *sorted(named.difference(self._credentials)))
+
+    def targets(self, name: str) -> list[Path]:
+        """All that the name has led to, so that a command gains nothing by removing a link."""
+        known = self._targets.setdefault(name, set())
+        known.add(_real(self.spelled(name)))
+        return sorted(known)
+
+    def is_hidden(self, path: Path, access: Access) -> bool:
+        real, workspace = _comparable(_real(self.workspace / path)), _comparable(self.workspace)
+        hider = innermost(real, map(_comparable, self.hidden(access)))
+        # A workspace may itself lie in a hidden folder, as a subagent's does.
+        return hider is not None and not (
+            real.is_relative_to(workspace) and hider in workspace.parents
+        )
+
+    def writable(self, access: Access) -> tuple[Path, ...]:
+        """The workspace, then the extra folders that exist and are not hidden."""
+        if access.sandbox == "read-only":
+            return ()
+        spelled = {path: _real(path) for path in map(self.spelled, access.writable)}
+        for path, real in spelled.items():
+            others = [self.workspace, *(each for each in spelled.values() if each != real)]
+            links = filter(os.path.islink, (path, *path.parents))
+            if not innermost(real, others) and any(
+                innermost(_real(link.parent), others) for link in links
+            ):
+                raise SandboxUnavailable(
+                    f"commands are refused: {path} cannot be made writable, as it goes through a "
+                    f"link that a command could have made. If you mean {real}, name that"
+                )
+        extra = {
+            real
+            for real in spelled.values()
+            if os.path.exists(real)
+            and not real.is_relative_to(self.workspace)
+            and not self.is_hidden(real, access)
+        }
+        return (self.workspace, *sorted(extra))
+
+    @cached_property
+    def _credentials(self) -> tuple[Path, ...]:
+        user_homes = {os.path.expanduser("~"), self._environment.get("HOME", "")}
+        paths = [self.home, *(Path(folder, name) for folder in user_homes for name in CREDENTIALS)]
+        paths += [Path(self._environment.get(name, "")) for name in CREDENTIAL_VARIABLES]
+        real = {_real(path) for path in paths if path.is_absolute()}
+        return tuple(sorted(path for path in real if not path.is_relative_to("/dev/null")))
+
+    def spelled(self, name: str) -> Path:
+        if "\0" in name:
+            raise SandboxUnavailable(f"commands are refused: {name!r} is not a path")
+        if name.partition("/")[0] == "~" and "HOME" in self._environment:
+            name = self._environment["HOME"] + name[1:]
+        return self.workspace / os.path.expanduser(name)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _comparable(path: Path) -> Path:
+    """On a Mac, ~/.SSH is ~/.ssh."""
+    return Path(str(path).casefold()) if sys.platform == "darwin" else path

@@ -1,0 +1,133 @@
+"""What a command may reach, said without reference to any backend, and a backend's answer."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from refold.events.errors import RefoldError
+
+TMP = Path("/tmp")
+
+
+class SandboxUnavailable(RefoldError):
+    """No backend can confine the command as asked, so it is not run."""
+
+
+class Unusable(Exception):
+    """Why one backend cannot enforce a policy on this machine."""
+
+
+class HiddenPaths(Struct, frozen=True):
+    """What work in a copy must not read, though it is no secret: the original holds the answers."""
+
+    covered: tuple[Path, ...] = ()
+    shown: tuple[Path, ...] = ()  # Inside those, and lent to the copy.
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """Whatever is not named can be read and not written. Paths hold no symbolic links."""
+
+    workspace: Path
+    temp: Path
+    writable: tuple[Path, ...] = ()
+    read_only: tuple[Path, ...] = ()  # Also inside writable folders.
+    hidden: tuple[Path, ...] = ()
+    shown: tuple[Path, ...] = ()  # Readable, though inside a hidden folder.
+    file_overrides: tuple[tuple[Path, Path], ...] = ()  # A file, and what to show in its place.
+    caches: tuple[Path, ...] = ()  # Worth showing as writable, if the writes can be thrown away.
+    network: bool = False
+    proxy_port: int | None = None  # On the host's loopback.
+    image: str | None = None
+    # An earlier launch of this session made a loopback, which this one is to share.
+    loopback: str | None = None
+
+    @property
+    def work_folders(self) -> tuple[Path, ...]:
+        """The workspace, even if it is read-only now, and the writable folders."""
+        return (self.workspace, *self.writable)
+
+    @property
+    def protected(self) -> tuple[Path, ...]:
+        return (*self.read_only, *self.hidden, *(file for file, _ in self.file_overrides))
+
+    @property
+    def temp_mount(self) -> Path:
+        """Where a backend with mounts shows `temp`: at /tmp, unless the real one is wanted."""
+        return Path("/var/tmp") if TMP in self.work_folders else TMP
+
+
+class CommandSpec(Struct, frozen=True, kw_only=True):
+    arguments: list[bytes]
+    workdir: Path
+    environment: dict[bytes, bytes]
+    stdin: bool = False
+    tty: bool = False
+
+
+class LaunchSpec(Struct, frozen=True, kw_only=True):
+    """How to start the supervisor, and what to add to each command. By default, nothing."""
+
+    temp: Path  # Where commands find the temporary folder.
+    wrapper: tuple[str, ...] = ()  # Arguments that go before the supervisor's own.
+    filtered: bool = False  # By seccomp.
+    network: bool = False
+    own_namespaces: bool = False  # Its own process ids and, without the network, loopback.
+    ruleset: int | None = None  # A Landlock ruleset for each command to enter.
+    scope: int | None = None  # One for the supervisor, which keeps signals among its commands.
+    landlock_abi: int = 0
+    caches: tuple[Path, ...] = ()  # Those of the policy's that commands can write.
+    loopback: str | None = None  # For the next policy.
+    keepalive: tuple[
+        str, ...
+    ] = ()  # Runs for as long as the sandbox, and prints a line when ready.
+
+    @property
+    def has_own_loopback(self) -> bool:
+        return self.own_namespaces and not self.network
+
+    def confine(self, command: CommandSpec) -> tuple[CommandSpec, CommandSpec | None]:
+        """What the supervisor runs, and what stops that if a signal does not."""
+        return command, None
+
+    def close(self) -> None:
+        for descriptor in filter(None, (self.ruleset, self.scope)):
+            os.close(descriptor)
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """Mounts and rules attach to inodes, so a path that was replaced needs new ones."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def innermost(path: Path, folders: Iterable[Path]) -> Path | None:
+    """The deepest of the folders that holds the path, or is it."""
+    return max((folder for folder in folders if path.is_relative_to(folder)), default=None)
+
+
+def pinned(policy: Policy) -> set[Path]:
+    """The writable folders above a protected path, which must not be renamed."""
+    protected = list(filter(os.path.exists, policy.protected))
+    return {
+        folder
+        for path in protected
+        for folder in path.parents
+        if innermost(folder, (*policy.writable, *protected)) in policy.writable
+    }
+
+
+def trusted_program(name: str, exposed: Iterable[Path], environment: Mapping[str, str]) -> str:
+    """Find a program, but never in the `exposed` folders, where a command could have put it."""
+    suspect = set(exposed) - {Path("/")}
+    for folder in map(Path, os.get_exec_path(environment)):
+        if folder.is_absolute() and (program := shutil.which(folder / name)):
+            places = (folder.resolve(), Path(program).resolve())
+            if not any(innermost(place, suspect) for place in places):
+                return str(program)
+    raise Unusable("not installed")

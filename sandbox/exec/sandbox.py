@@ -1,0 +1,311 @@
+"""A session's sandbox: chooses the backend, and the confinement of each command."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+from msgspec.structs import replace
+
+from refold.events.access import Access
+from refold.events.values import Confinement
+from refold.sandbox.exec import dotenv_filter
+from refold.sandbox.exec.backends import registry
+from refold.sandbox.exec.environment import encoded, shell_arguments
+from refold.sandbox.exec.git_access import GitAccess, git_access, list_refs, parse_refs
+from refold.sandbox.exec.hints import Adviser
+from refold.sandbox.exec.instances import SandboxInstance, SandboxInstances
+from refold.sandbox.exec.job import Exit, Process
+from refold.sandbox.exec.network.hosts import parse_host
+from refold.sandbox.exec.network.services import Network, OnConnection
+from refold.sandbox.exec.paths import Paths
+from refold.sandbox.exec.policy import (
+    CommandSpec,
+    HiddenPaths,
+    Policy,
+    SandboxUnavailable,
+    Unusable,
+)
+from refold.sandbox.exec.recovery import recover
+from refold.sandbox.exec.state_dir import SandboxStateDir
+from refold.sandbox.git import discovery
+from refold.sandbox.shell.git_calls import is_plain_git_write
+
+if TYPE_CHECKING:
+    from refold.sandbox.exec.git_backup import GitBackup
+
+DEFAULT_ACCESS = Access()
+LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
+NO_BROKER = "seccomp cannot be supervised here"
+
+
+class Prepared:
+    """A command whose confinement is settled, so that it can be logged before it runs."""
+
+    def __init__(
+        self, sandbox: "Sandbox", command: str, access: Access, git: GitAccess, tag: str
+    ) -> None:
+        self.confinement = Confinement(
+            backend=git.backend,
+            mode=access.sandbox,
+            network=access.network or git.backend == registry.UNCONFINED,
+            git=git.summary,
+        )
+        self.git_refs: dict[str, str] = {}
+        self.command, self.access, self.git, self.tag = command, access, git, tag
+        self._sandbox = sandbox
+
+    async def start(
+        self,
+        *,
+        workdir: Path,
+        on_output: Callable[[bytes], None],
+        stdin: bool = False,
+        tty: bool = False,
+    ) -> Process:
+        """A terminal is also the job's input."""
+        return await self._sandbox.start(self, workdir, on_output, stdin=stdin, tty=tty)
+
+    async def run(
+        self, *, workdir: Path, timeout_s: float, on_output: Callable[[bytes], None]
+    ) -> Exit:
+        """Run to the end, and leave no process. When cancelled, also repair git before leaving."""
+        job = await self.start(workdir=workdir, on_output=on_output)
+        try:
+            with anyio.move_on_after(timeout_s) as limit:
+                await job.wait()
+            if job.exit and job.alive:
+                with anyio.move_on_after(LINGER_S):
+                    await job.wait_for_all()
+            left_running = bool(job.exit and job.alive)
+        finally:
+            ending = await job.stop()
+        notes = ending.notes
+        if left_running:
+            notes += ("Processes left in the background were ended when the shell exited.",)
+        return replace(ending, timed_out=limit.cancelled_caught, notes=notes)
+
+
+class Sandbox:
+    """Nothing starts, and nothing is read or written, before the first command.
+
+    `secrets` are keys to leave out of the project's .env, and of that of `original`, the folder
+    that the workspace is a copy of. `on_connection` hears of each host that a command asks the
+    proxy for.
+    """
+
+    def __init__(
+        self,
+        workspace: Path,
+        home: Path,
+        session_id: str,
+        environment: Mapping[str, str],
+        backend: str | None = None,
+        *,
+        image: str | None = None,
+        secrets: Iterable[str] = (),
+        original: Path | None = None,
+        hidden_paths: HiddenPaths = HiddenPaths(),  # noqa: B008 (frozen)
+        on_connection: OnConnection | None = None,
+    ) -> None:
+        self.workspace = workspace
+        self.environment = environment
+        self._home = home
+        self._session_id = session_id
+        self._backends = registry.candidates(backend, image)
+        self._image = image
+        self._secrets = secrets
+        self._hidden_paths = hidden_paths
+        self._on_connection = on_connection
+        self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
+        self._scratch = SandboxStateDir(home, session_id)
+        self._network = Network(on_connection)
+        self._instances: SandboxInstances | None = None
+        self._nested: list[Path] = []
+        self._git_backup: GitBackup | None = None
+        self._repairs: list[str] = []  # Notes on repairs to git, for the next job that exits.
+        self._turn = anyio.Lock(fast_acquire=True)
+
+    def hidden_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
+        """Real paths, whether or not they exist. The workspace may lie inside one."""
+        return self._paths.hidden(access)
+
+    def is_hidden(self, path: Path | str, access: Access = DEFAULT_ACCESS) -> bool:
+        """Links are followed, and a relative path starts at the workspace."""
+        return self._paths.is_hidden(Path(path), access)
+
+    def exists(self, name: str) -> bool:
+        """`name` is spelled as in an `Access`: absolute, from `~`, or from the workspace."""
+        return os.path.exists(self._paths.spelled(name))
+
+    def writable_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
+        return self._paths.writable(access)
+
+    async def prepare(
+        self, command: str, access: Access = DEFAULT_ACCESS, *, tag: str = ""
+    ) -> Prepared:
+        async with self._turn:
+            instances, workspace = self._open(), self._paths.workspace
+            found = [discovery.enclosing(workspace)]
+            found += [discovery.at(folder, workspace) for folder in self._nested]
+            present = tuple(filter(None, found))
+            unconfined = access.sandbox == "danger-full-access"
+            writable = () if unconfined else self._paths.writable(access)
+            plain = (
+                access.sandbox != "read-only"
+                and any(each.ours for each in present)
+                and is_plain_git_write(command)
+            )
+            reasons: dict[str, Unusable] = {}
+            for backend in (registry.UNCONFINED,) if unconfined else self._backends:
+                git = git_access(backend, writable, present, plain=plain)
+                try:
+                    _, instance = await self._enclose(access, git)
+                except Unusable as reason:
+                    reasons[backend] = reason
+                    continue
+                if not unconfined:
+                    self._backends = (backend,)  # The session keeps to the first that works.
+                prepared = Prepared(self, command, access, git, tag)
+                if plain:
+                    refs = await instances.ask(instance, list_refs(workspace, present), workspace)
+                    prepared.git_refs = parse_refs(refs)
+                return prepared
+        raise registry.refusal(reasons) from next(iter(reasons.values()))
+
+    async def start(
+        self,
+        prepared: Prepared,
+        workdir: Path,
+        on_output: Callable[[bytes], None],
+        *,
+        stdin: bool,
+        tty: bool,
+    ) -> Process:
+        async with self._turn:
+            instances = self._open()
+            try:
+                # What it protects may have changed on disk since the command was prepared.
+                policy, instance = await self._enclose(prepared.access, prepared.git)
+            except Unusable as reason:
+                raise registry.refusal({prepared.git.backend: reason}) from reason
+            adviser = Adviser(prepared.command, prepared.confinement, policy, self._repairs)
+
+            def relay(chunk: bytes) -> None:
+                adviser.hear(chunk)
+                on_output(chunk)
+
+            job = Process(instance.connection, relay)
+            job.take_notes = partial(adviser.take_notes, job, brokered=self._network.brokered)
+            environment = instance.environment
+            if policy.proxy_port:
+                variables, revoke = await self._network.admit(
+                    instance.launch, prepared.access.allow_hosts, prepared.tag, adviser.refused
+                )
+                environment = environment | encoded(variables)
+                job.on_change.append(lambda: None if job.alive else revoke())
+            command = CommandSpec(
+                arguments=shell_arguments(prepared.command, self.environment),
+                workdir=Path(os.path.realpath(policy.workspace / workdir)),
+                environment=environment,
+                stdin=stdin,
+                tty=tty,
+            )
+            self._guard_git(job, prepared.git)
+            await instances.start(instance, command, job)
+        return job
+
+    async def check(self, access: Access = DEFAULT_ACCESS) -> tuple[str, ...]:
+        """Raise if commands would be refused. Return what this machine makes them do without."""
+        backend = (await self.prepare("true", access)).confinement.backend
+        lost = {"bubblewrap": "named Unix sockets", "landlock": "loopback or named Unix sockets"}
+        if backend in lost and not self._network.brokered:
+            return (f"Commands have no {lost[backend]}, as {NO_BROKER}",)
+        return ()
+
+    async def aclose(self, *, cut_off: bool = False) -> None:
+        """End every job. A later command starts the sandbox again.
+
+        With `cut_off`, a call's result could not be logged, and its recovery will need the stamp.
+        """
+        instances, self._instances = self._instances, None
+        if instances:
+            await instances.aclose()
+        self._network.close()
+        if self._git_backup:
+            self._git_backup.close()
+        self._scratch.tidy(keep_end_time=cut_off)
+        self._network = Network(self._on_connection)
+        self._git_backup = None
+
+    @cached_property
+    def _paths(self) -> Paths:
+        return Paths(self.workspace, self._home, self.environment)
+
+    def _open(self) -> SandboxInstances:
+        if not self._instances:
+            workspace, home = self._paths.workspace, self._paths.home
+            self._scratch = SandboxStateDir(home, self._session_id)
+            if self._scratch.repair_file.exists():
+                recover(workspace, home, self._session_id)
+            self._instances = SandboxInstances(self._scratch, self.environment, self._network)
+            self._nested = discovery.nested_worktrees(workspace)
+        return self._instances
+
+    async def _enclose(self, access: Access, git: GitAccess) -> tuple[Policy, SandboxInstance]:
+        policy = await self._policy(access, git)
+        instance = await self._open().get(git.backend, policy, role=(access.sandbox, git.plain))
+        if policy.proxy_port and git.backend == "landlock" and not self._network.brokered:
+            raise Unusable(f"cannot keep commands to the allowed hosts, as {NO_BROKER}")
+        return policy, instance
+
+    async def _policy(self, access: Access, git: GitAccess) -> Policy:
+        workspace, temp = self._paths.workspace, self._scratch.temp
+        if not workspace.is_dir():
+            raise SandboxUnavailable(f"commands are refused: {workspace} no longer exists")
+        if git.backend == registry.UNCONFINED:
+            return Policy(workspace=workspace, temp=temp, network=True)
+        hidden = self._paths.hidden(access)
+        if workspace in hidden:
+            raise SandboxUnavailable(
+                f"commands are refused: {workspace} is hidden from them. Use another folder"
+            )
+        env_files = (
+            path
+            for name in self._env_files
+            for path in self._paths.targets(name)
+            if path.parent == workspace or not self._paths.is_hidden(path, access)
+        )
+        for host in access.allow_hosts:
+            parse_host(host)  # A bad one is refused now, and not at the first connection.
+        proxied = bool(access.allow_hosts) and not access.network
+        return Policy(
+            workspace=workspace,
+            temp=temp,
+            writable=(*self._paths.writable(access), *git.writable),
+            read_only=git.read_only,
+            hidden=(*hidden, *self._hidden_paths.covered),
+            shown=tuple(
+                path
+                for path in self._hidden_paths.shown
+                if os.path.exists(path) and not self._paths.is_hidden(path, access)
+            ),
+            file_overrides=tuple(
+                dotenv_filter.file_overrides(env_files, self._secrets, self._scratch.folder)
+            ),
+            network=access.network,
+            proxy_port=await self._network.proxy_port() if proxied else None,
+            image=self._image,
+        )
+
+    def _guard_git(self, job: Process, git: GitAccess) -> None:
+        if git.kept:
+            from refold.sandbox.exec.git_backup import GitBackup
+
+            if not self._git_backup:
+                self._git_backup = GitBackup(self._paths.workspace, self._scratch, self._repairs)
+            self._git_backup.guard(job, git)
+        elif self._git_backup and git.backend == registry.UNCONFINED:
+            self._git_backup.trust(job)

@@ -1,0 +1,112 @@
+"""A session's folder under $REFOLD_HOME/sandbox, which exists while its sandbox does.
+
+stamp   when the last command's processes were all gone, or 0 while one runs. The supervisor
+        then touches it every second
+tmp/    the commands' temporary folder
+git/    copies of the repositories that a command could damage
+proof/  where an untried backend shows that it can refuse a write
+env-*   the project's .env without its keys
+owed    present from the start of such a command until its damage is repaired
+"""
+
+import fcntl
+import os
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from refold.events.store.disk import make_private_folder, storing
+from refold.sandbox.files.remove import remove
+
+LONGEST_TEMP = 60
+
+
+class SandboxStateDir:
+    def __init__(self, home: Path, session_id: str) -> None:
+        self.folder = home / "sandbox" / session_id
+        self.end_time_file = self.folder / "stamp"
+        self.temp = self.folder / "tmp"
+        self.git = self.folder / "git"
+        self.proof = self.folder / "proof"
+        self.repair_file = self.folder / "owed"
+        self.set_aside = home / "set-aside" / session_id  # Outlasts the rest.
+        self._link = Path(f"/tmp/refold-{zlib.crc32(bytes(self.temp)):08x}")
+
+    def open(self) -> int:
+        """Return the stamp, locked for as long as refold or a supervisor has it open."""
+        with storing(self.folder):
+            make_private_folder(self.folder.parent)
+            self.folder.mkdir(0o700, exist_ok=True)
+            end_time_file = os.open(self.end_time_file, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(end_time_file, fcntl.LOCK_SH)
+            if not os.fstat(
+                end_time_file
+            ).st_size:  # A call may be logged, and its command never start.
+                write_end_time(end_time_file, time.time_ns())
+            self.temp.mkdir(0o700, exist_ok=True)
+            self.proof.mkdir(exist_ok=True)
+        tidy_after_dead_sessions(self.folder.parent.parent)
+        return end_time_file
+
+    def short_name_of_temp(self) -> Path:
+        """A Unix socket's whole path must fit in about 100 bytes."""
+        if len(bytes(self.temp)) <= LONGEST_TEMP:
+            return self.temp
+        with suppress(OSError):
+            self._link.symlink_to(self.temp)
+            _remove_dangling_links()
+        return self._link if self._is_linked() else self.temp
+
+    def _is_linked(self) -> bool:
+        try:
+            return _is_own(self._link) and self._link.readlink() == self.temp
+        except OSError:
+            return False
+
+    def in_use(self) -> bool:
+        try:
+            with self.end_time_file.open("rb") as end_time_file:
+                fcntl.flock(end_time_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def ended_at(self) -> int | None:
+        try:
+            return int(self.end_time_file.read_bytes()) or None
+        except (OSError, ValueError):
+            return None
+
+    def tidy(self, *, keep_end_time: bool) -> None:
+        """Remove what is no longer needed. A copy that is still owed may be the only one."""
+        with suppress(OSError):
+            if self._is_linked():
+                self._link.unlink()
+            for path in (self.temp, *self.folder.glob("env-*")):
+                remove(path)
+            if not self.repair_file.exists():
+                remove(self.git if keep_end_time else self.folder)
+
+
+def tidy_after_dead_sessions(home: Path) -> None:
+    for folder in home.glob("sandbox/*"):
+        other = SandboxStateDir(home, folder.name)
+        if other.temp.exists() and not other.in_use():
+            other.tidy(keep_end_time=True)
+
+
+def write_end_time(end_time_file: int, nanoseconds: int) -> None:
+    os.pwrite(end_time_file, b"%20d" % nanoseconds, 0)
+
+
+def _is_own(link: Path) -> bool:
+    return link.lstat().st_uid == os.geteuid()
+
+
+def _remove_dangling_links() -> None:
+    """Those of killed sessions whose home has since been deleted, so that nobody else would."""
+    for link in Path("/tmp").glob("refold-????????"):
+        with suppress(OSError):
+            if _is_own(link) and link.readlink().match("sandbox/*/tmp") and not link.exists():
+                link.unlink()

@@ -1,0 +1,1 @@
+"""Read and repair git's data without running git."""

@@ -1,0 +1,203 @@
+"""Git's ignore rules, as they stood when they were last loaded."""
+
+import codecs
+import io
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from refold.sandbox.files.safe_read import file_stamp, read_file
+from refold.sandbox.git.repository import Repository, excludes_file, way_up
+
+MAX_RULE_BYTES = 2**20  # Of one file. Each rule is tried on each path.
+MAX_DOUBLE_STARS = 5  # In one rule. Each multiplies the cost of a match by the depth of the path.
+RULE_NAMES = frozenset({".gitignore", ".git"})
+
+# Outside a repository nobody has had a reason to write these down.
+_IGNORED_IN_PLAIN_FOLDERS = frozenset(
+    {".venv", "node_modules", "__pycache__", ".tox", ".nox"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+
+
+class _Rule(NamedTuple):
+    # Every path that it matches holds this, which is far quicker to look for: as Latin-1, since
+    # `in` is seven times as slow on bytes.
+    needed: str
+    line: bytes
+    pattern: re.Pattern[bytes]
+
+
+class _Scope:
+    """A repository, or a workspace outside any: where the search for rules stops."""
+
+    def __init__(self, repository: Repository | None) -> None:
+        self.repository = repository
+        files, others = [excludes_file(repository)], []
+        if repository:
+            files.append(repository.exclude)
+            others = [repository.index, repository.config]
+        self._stamps = {path: file_stamp(path) for path in (*files, *others)}
+        self.patterns = [pattern for path in files for pattern in _parse(read_file(path))]
+        self._tracked: dict[str, str] | None = None
+
+    def is_stale(self) -> bool:
+        return any(file_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def tracked_in(self, folder: str) -> list[str]:
+        if self.repository is None:
+            return []
+        if self._tracked is None:
+            self._tracked = _names_by_folder(self.repository)
+        names = self._tracked.get(folder[len(self.repository.top) + 1 :])
+        return names.split("/") if names else []
+
+
+class Ignores:
+    """Paths are relative to the workspace, which is ""."""
+
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace.rstrip("/")
+        self._patterns: dict[str, list[_Rule]] = {}  # These two are keyed by absolute path.
+        self._scopes: dict[str, _Scope] = {}
+        self.repository: Repository | None = None
+        self.fingerprint = 0  # Of all that `load` has taken in, the same in any process.
+        self.load("")
+
+    def load(self, folder: str) -> None:
+        """Take in a folder's .gitignore, and whether it is the top of a repository."""
+        self._load(self._absolute(folder))
+        if not folder:
+            self._load_surroundings()
+
+    def refresh(self) -> bool:
+        """Take in the rules that are kept outside the tree, and say whether any had changed."""
+        stale = [top for top, scope in self._scopes.items() if scope.is_stale()]
+        for top in stale:
+            self._scopes[top] = _Scope(self._scopes[top].repository)
+        return bool(stale)
+
+    def ignores(self, path: str, *, is_folder: bool) -> bool:
+        """Whether a rule leaves out this very path, whatever is tracked and whatever is above."""
+        return self._matches(self._absolute(path), is_folder)
+
+    def tracked_in(self, folder: str) -> list[str]:
+        """The names in a folder that are tracked, or that lead to something tracked."""
+        top = folder = self._absolute(folder)
+        while top not in self._scopes:
+            top = top.rpartition("/")[0]
+        return self._scopes[top].tracked_in(folder)
+
+    def is_tracked(self, path: str) -> bool:
+        """Whether git tracks this very path: a file or a submodule."""
+        folder, _, name = path.rpartition("/")
+        return name in self.tracked_in(folder) and not self.tracked_in(path)
+
+    def _absolute(self, path: str) -> str:
+        return f"{self._workspace}/{path}" if path else self._workspace
+
+    def _load(self, folder: str) -> None:
+        self._patterns[folder] = _parse(read_file(f"{folder}/.gitignore", os.O_NOFOLLOW))
+        if os.path.lexists(f"{folder}/.git"):
+            self._scopes[folder] = _Scope(Repository(folder))
+        else:
+            self._scopes.pop(folder, None)
+        self._add_to_fingerprint(folder)
+
+    def _add_to_fingerprint(self, folder: str) -> None:
+        scope, own = self._scopes.get(folder), self._patterns[folder]
+        if scope or own:
+            lines = [rule.line for rule in (scope.patterns if scope else []) + own]
+            rules = ascii((folder, bool(scope and scope.repository), lines))
+            self.fingerprint = zlib.crc32(rules.encode(), self.fingerprint)
+
+    def _load_surroundings(self) -> None:
+        """Find the repository that the workspace is part of, if there is one."""
+        chain = way_up(self._workspace)
+        if os.path.lexists(f"{chain[-1]}/.git"):
+            for folder in chain[1:]:
+                self._load(folder)
+            # A repository that ignores the whole workspace, as one of dotfiles does, has no say.
+            if not any(self._matches(folder, True) for folder in chain[:-1]):
+                self.repository = self._scopes[chain[-1]].repository
+                return
+        self.repository = None
+        self._scopes[self._workspace] = _Scope(None)
+        self._add_to_fingerprint(self._workspace)
+
+    def _matches(self, path: str, is_folder: bool) -> bool:
+        # The nearest .gitignore with a matching line decides, by the last such line.
+        folder, scope = path, None
+        while scope is None:
+            folder = folder.rpartition("/")[0]
+            scope = self._scopes.get(folder)
+            patterns = (scope.patterns if scope else []) + self._patterns.get(folder, [])
+            name = os.fsencode(path[len(folder) + 1 :])
+            text = name.decode("latin-1")
+            for needed, line, pattern in reversed(patterns):
+                if needed in text and (is_folder or line[-1:] != b"/") and pattern.match(name):
+                    return not line.startswith(b"!")
+        if scope.repository or not is_folder:
+            return False
+        is_environment = os.path.lexists(f"{path}/pyvenv.cfg")
+        return is_environment or path.rpartition("/")[2] in _IGNORED_IN_PLAIN_FOLDERS
+
+
+class RecordedIgnores(Ignores):
+    """The rules of a repository that is on no disk. `files` has each .gitignore, by its path."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = {f"{os.devnull}/{path}": content for path, content in files.items()}
+        super().__init__(os.devnull)
+
+    def _load(self, folder: str) -> None:
+        self._patterns[folder] = _parse(self._files.get(f"{folder}/.gitignore", b""))
+
+    def _load_surroundings(self) -> None:
+        self._scopes[self._workspace] = _Scope(Repository(self._workspace))
+
+
+def _parse(content: bytes) -> list[_Rule]:
+    if len(content) > MAX_RULE_BYTES:  # No refusal: a command can write it, and must be recorded.
+        content = content[:MAX_RULE_BYTES].rpartition(b"\n")[0]
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if all(line.startswith(b"#") or not line for line in content.splitlines()):
+        return []
+    from dulwich.ignore import read_ignore_patterns, translate
+    from dulwich.wildmatch import MalformedPattern
+
+    patterns = []
+    for line in read_ignore_patterns(io.BytesIO(content)):
+        glob = line.removeprefix(b"!").rstrip(b"/")
+        if not glob or glob.count(b"**/") > MAX_DOUBLE_STARS:
+            continue
+        with suppress(MalformedPattern):  # To git, such a line matches nothing.
+            literals = re.split(rb"[*?/!]|[\[\\].*", line)
+            pattern = re.compile(_without_backtracking(translate(glob)))
+            patterns.append(_Rule(max(literals, key=len).decode("latin-1"), line, pattern))
+    return patterns
+
+
+def _without_backtracking(regex: bytes) -> bytes:
+    """Between two `*`, the first place that fits will do. Trying them all can take years."""
+    star = re.escape(b"[^/]*")
+    return re.sub(
+        rb"(?s)%b((?:(?!%b|\(\?:).)+)(?=%b)" % (star, star, star), rb"(?>[^/]*?\1)", regex
+    )
+
+
+def _names_by_folder(repository: Repository) -> dict[str, str]:
+    """Each folder's tracked names, joined by slashes to save memory."""
+    names: dict[str, list[str]] = {}
+    for path in repository.tracked():
+        is_new = True
+        while path and is_new:
+            path, _, name = path.rpartition("/")
+            is_new = path not in names
+            inside = names.setdefault(path, [])
+            if name not in ("", ".", ".."):
+                inside.append(name)
+    return {folder: "/".join(inside) for folder, inside in names.items()}

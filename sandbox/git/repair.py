@@ -1,0 +1,298 @@
+"""Puts back what a command destroyed in a .git folder, and takes out what it planted.
+
+The user may run git while a command does, and the two cannot be told apart. So a change that
+loses nothing stays: new objects and refs, and a move that the reflog records. And whatever is
+replaced is set aside, never deleted. Where only background jobs ran, a change is most likely the
+user's, so all that git itself does to refs stays, as do settings that can do no harm.
+"""
+
+import filecmp
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection, Set
+from contextlib import suppress
+from pathlib import Path
+
+from refold.sandbox.files.remove import remove, unlock
+from refold.sandbox.git.discovery import SETTINGS
+from refold.sandbox.git.formats import (
+    REF_VALUE,
+    is_object,
+    is_sound_index,
+    is_sound_packed_refs,
+    packed_refs,
+    potent_settings,
+)
+
+INNER_GITDIR = re.compile(r"((?:modules|worktrees)/(?!.*/(?:logs|refs)/).+/)HEAD")
+REFS = re.compile(r"refs/|reftable/|HEAD$|packed-refs$")
+GUARDED = (*SETTINGS, "objects/info/alternates", "info/attributes")
+ESSENTIAL = ("objects", "refs", "index", "packed-refs", "shallow")
+NAMES_SHOWN = 8
+
+
+class Repair:
+    """One root: a .git folder, or a .git file that points to one. Names are paths within it."""
+
+    def __init__(self, root: Path, copy: Path, top: Path, set_aside: Path) -> None:
+        self._root, self._copy = root, copy
+        self._top = top  # No command could have replaced this folder, or one above it.
+        self._label = str(root.relative_to(top)) if root != top else str(root)
+        self._set_aside = set_aside / str(time.time_ns())
+        self._kept: Collection[str] = ()
+        self._spared: Set[str] = set()
+        self._shared = False
+        self.restored: list[str] = []
+        self.removed: list[str] = []
+        self._moves: list[str] = []
+
+    def reach_root(self) -> None:
+        self._make_parents(self._root)
+
+    def run(
+        self,
+        *,
+        kept: Collection[str],
+        touched: Set[str],
+        spared: Set[str],
+        plain: bool,
+        shared: bool,
+    ) -> list[str]:
+        """Returns notes on what it did. `plain` and `shared` are as in GitAccess.
+
+        `kept` are the names in the copy, `touched` those that may differ from it, and `spared`
+        those that changed after the command had ended.
+        """
+        self._kept, self._spared, self._shared = kept, spared, shared
+        if "" not in kept:
+            return []
+        if self._differs("") and "" not in spared:
+            self._put_back("")
+        if _kind(self._copy) == _kind(self._root) == "folder":
+            lost = [n for n in touched if is_object(n) and n in kept and self._damaged(n)]
+            for name in lost:
+                self._put_back(name)
+            inner = [match[1] for name in kept if (match := INNER_GITDIR.fullmatch(name))]
+            for gitdir in ("", *inner):
+                deeper = tuple(each for each in inner if len(each) > len(gitdir))
+                own = (n for n in touched if n.startswith(gitdir) and not n.startswith(deeper))
+                names = sorted(name.removeprefix(gitdir) for name in own)
+                if names:
+                    self._repair(gitdir, names, plain=plain, objects_lost=bool(lost))
+        return self._notes()
+
+    def _repair(self, gitdir: str, touched: list[str], *, plain: bool, objects_lost: bool) -> None:
+        """Repair one git folder: the root (""), or a submodule's or a worktree's inside it."""
+        headless = not REF_VALUE.fullmatch(self._live(gitdir + "HEAD").strip())
+        refless = gitdir + "refs" in self._kept and self._ruined(gitdir, "refs")
+        wrecked = headless or refless or objects_lost
+        plain = plain and not wrecked  # Then something did more than git would.
+        by_git = plain or (self._shared and not wrecked)
+        for name in touched:
+            guarded = any(name == each or name.startswith(each + "/") for each in GUARDED)
+            essential = name in ESSENTIAL and gitdir + name in self._kept
+            if name == "config" and self._shared and self._is_harmless(gitdir + name):
+                continue
+            if (guarded and self._damaged(gitdir + name)) or (
+                essential and self._ruined(gitdir, name)
+            ):
+                self._put_back(gitdir + name)
+
+        if gitdir + "reftable/tables.list" in self._kept:
+            rewound = self._repair_reftable(gitdir, touched, wrecked)
+        else:
+            rewound = self._repair_refs(gitdir, plain, by_git, wrecked)
+        for name in touched:
+            if gitdir + name not in self._kept or name.endswith(".lock"):
+                continue
+            if name.startswith("logs/") and not by_git and not rewound:
+                self._repair_reflog(gitdir + name)
+            elif (headless or rewound) and not REFS.match(name) and self._damaged(gitdir + name):
+                self._put_back(gitdir + name)  # The index, a rebase under way, and the like.
+
+    def _is_harmless(self, name: str) -> bool:
+        before, now = _read(self._copy / name), self._live(name)
+        return bool(now) and potent_settings(before) == potent_settings(now)
+
+    def _ruined(self, gitdir: str, name: str) -> bool:
+        """Whether it is in a state that git would never leave it in."""
+        if self._kind_now(gitdir + name) != _kind(self._copy / gitdir / name):
+            return True
+        if name == "packed-refs":
+            return not is_sound_packed_refs(self._live(gitdir + name))
+        return name == "index" and not is_sound_index(self._live(gitdir + name))
+
+    def _repair_refs(self, gitdir: str, plain: bool, by_git: bool, wrecked: bool) -> bool:
+        """True if the checked-out commit had to be set back."""
+        before = packed_refs(_read(self._copy / gitdir / "packed-refs"))
+        packed_now = packed_refs(self._live(gitdir + "packed-refs"))
+        inside = (name.removeprefix(gitdir) for name in self._kept if name.startswith(gitdir))
+        loose = [name for name in inside if name.startswith("refs/") and not name.endswith(".lock")]
+        for name in ("HEAD", *loose):
+            value = _read(self._copy / gitdir / name).strip()
+            if REF_VALUE.fullmatch(value):
+                before[name] = value
+        rewound = False
+        for name, old in before.items():
+            is_loose = self._kind_now(gitdir + name) in ("file", "link")
+            new = self._live(gitdir + name).strip() if is_loose else packed_now.get(name)
+            if new == old:
+                continue
+            log = f"{gitdir}logs/{name}"
+            if new is None:
+                stays = by_git and not self._kind_now(log)  # git deletes the two together.
+            else:
+                stays = bool(REF_VALUE.fullmatch(new)) and (
+                    by_git
+                    or gitdir + (name if is_loose else "packed-refs") in self._spared
+                    or self._records_move(log, new)
+                    or (log not in self._kept and not wrecked)
+                )
+            if not stays:
+                self._write(gitdir + name, old + b"\n")
+                rewound |= name == "HEAD" or os.fsencode(f"ref: {name}") == before.get("HEAD")
+            if new and not plain and REF_VALUE.fullmatch(new):
+                was, now = os.fsdecode(old), os.fsdecode(new)
+                move = f"moved from {was} to {now}" if stays else f"is back at {was}, from {now}"
+                self._moves.append(f"{gitdir}{name} {move}")
+            elif stays and not plain:
+                self._moves.append(f"{gitdir}{name} was deleted, at {os.fsdecode(old)}")
+        return rewound
+
+    def _records_move(self, log: str, value: bytes) -> bool:
+        """Whether the reflog leads from where the ref was to where it is."""
+        before = _read(self._copy / log).splitlines()
+        known = set(before)
+        added = [line.split()[:2] for line in self._live(log).splitlines() if line not in known]
+        if not before or not added:
+            return False
+        left_old = any(entry[:1] == before[-1].split()[1:2] for entry in added)
+        return left_old and (value.startswith(b"ref:") or added[-1][1:] == [value])
+
+    def _repair_reflog(self, name: str) -> None:
+        before, now = _read(self._copy / name), self._live(name)
+        if not now.startswith(before) and name not in self._spared:
+            added = [line for line in now.splitlines(True) if re.match(rb"[0-9a-f]{40}", line)]
+            self._write(name, b"".join(dict.fromkeys([*before.splitlines(True), *added])))
+
+    def _repair_reftable(self, gitdir: str, touched: list[str], wrecked: bool) -> bool:
+        """These tables are binary, so they go back as a whole, and only after outright damage."""
+        index = gitdir + "reftable/tables.list"
+        tables = os.fsdecode(self._live(index)).split()
+        whole = tables and all(self._kind_now(f"{gitdir}reftable/{name}") for name in tables)
+        if whole and (not wrecked or index in self._spared):
+            return False
+        for name in touched:
+            if REFS.match(name) and gitdir + name in self._kept and self._differs(gitdir + name):
+                self._put_back(gitdir + name)
+        return True
+
+    def _kind_now(self, name: str) -> str | None:
+        """What is at the name. Whatever lies behind a planted link is not ours, so is nothing."""
+        path = self._root / name
+        for _ in range(name.count("/")):
+            path = path.parent
+            if _kind(path) != "folder":
+                return None
+        return _kind(self._root / name)
+
+    def _live(self, name: str) -> bytes:
+        return _read(self._root / name) if self._kind_now(name) else b""
+
+    def _damaged(self, name: str) -> bool:
+        return name not in self._spared and self._differs(name)
+
+    def _differs(self, name: str) -> bool:
+        live, copy = self._root / name, self._copy / name
+        kind = _kind(copy)
+        if kind != self._kind_now(name):
+            return True
+        if kind == "file":
+            filecmp.clear_cache()
+            same_mode = live.stat().st_mode == copy.stat().st_mode
+            return not (same_mode and filecmp.cmp(live, copy, shallow=False))
+        return kind == "link" and live.readlink() != copy.readlink()
+
+    def _put_back(self, name: str) -> None:
+        live, copy = self._clear(name), self._copy / name
+        kind = _kind(copy)
+        if kind == "folder":
+            live.mkdir()
+        elif kind:
+            shutil.copy(copy, live, follow_symlinks=False)
+        (self.restored if kind else self.removed).append(name)
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._clear(name).write_bytes(content)
+        self.restored.append(name)
+
+    def _clear(self, name: str) -> Path:
+        path = self._root / name
+        self._make_parents(path)
+        self._move_aside(path)
+        return path
+
+    def _make_parents(self, path: Path) -> None:
+        """refold is not confined, so it must never write through a link that a command made."""
+        for folder in reversed(path.parents):
+            if self._top not in folder.parents:
+                continue
+            if _kind(folder) == "folder":
+                unlock(folder)
+            else:
+                self._move_aside(folder)
+                folder.mkdir()
+
+    def _move_aside(self, path: Path) -> None:
+        if _kind(path) in ("file", "folder", "link"):
+            place = self._set_aside / path.relative_to(self._top)
+            with suppress(PermissionError, shutil.Error):  # The command made it unreadable.
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, place)
+        remove(path)
+
+    def _notes(self) -> list[str]:
+        notes = []
+        objects = sum(map(is_object, self.restored))
+        restored = [name or self._label for name in self.restored if not is_object(name)]
+        restored.sort(key=lambda name: not name.startswith("refs/"))
+        if objects:
+            restored.insert(0, "1 object file" if objects == 1 else f"{objects} object files")
+        changes = [f"restored {_some(restored)}"] if restored else []
+        if self.removed:
+            changes.append(f"removed {_some(self.removed)}")
+        if changes:
+            aside = ""
+            if self._set_aside.exists():
+                aside = f" What it replaced is in {self._set_aside}."
+            notes.append(
+                "Commands may not destroy git's history or change its hooks or config. "
+                f"In {self._label}, refold {' and '.join(changes)}.{aside}"
+            )
+        if self._moves:
+            notes.append(f"In {self._label}, {_some(self._moves)}.")
+        return notes
+
+
+def _kind(path: Path) -> str | None:
+    if os.path.islink(path):
+        return "link"
+    if os.path.isdir(path):
+        return "folder"
+    if os.path.isfile(path):
+        return "file"
+    return "other" if os.path.exists(path) else None
+
+
+def _read(path: Path) -> bytes:
+    with suppress(OSError):
+        if _kind(path) == "file":
+            return path.read_bytes()
+    return b""
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return os.fsencode(", ".join(names[:NAMES_SHOWN])).decode(errors="replace") + more

@@ -1,0 +1,1 @@
+"""Parse shell commands, and work out what they would do."""
