@@ -1,4 +1,4 @@
-"""How well and how quickly code search finds things. docs/search.md has the method and figures.
+"""How well and how quickly code search finds things. See docs/search.md and docs/performance.md.
 
 python benchmarks/code_search.py recall tuning|held-out FOLDER [--embeddings]
 python benchmarks/code_search.py speed FILES [--embeddings]

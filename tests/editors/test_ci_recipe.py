@@ -1,4 +1,4 @@
-"""The workflow in docs/ci.md."""
+"""The workflow in docs/guides/ci.md."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ import yaml
 from support.scripted_provider import Reply, ScriptedProvider, Shell, Usage
 from support.user import DONE, KEY
 
-PAGE = (Path(__file__).parents[2] / "docs" / "ci.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "guides" / "ci.md").read_text()
 WORKFLOW = re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1]
 STEPS = {step.get("name"): step for step in yaml.safe_load(WORKFLOW)["jobs"]["refold"]["steps"]}
 TASK = '--permission=full "$(touch injected)"'

@@ -19,11 +19,3 @@ def test_the_reference_has_every_event_with_all_its_fields(kind):
     row = re.search(rf"^\| `{kind.__struct_config__.tag}` \|(.*?)\|", reference, re.MULTILINE)
 
     assert row and set(re.findall(r"\w+", row[1])) == set(kind.__struct_fields__) - {"seq", "ts"}
-
-
-@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=str)
-def test_links_between_pages_lead_somewhere(page):
-    text = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-
-    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,4 +1,4 @@
-"""Opt-in: set REFOLD_TEST_LLAMA_URL to a local llama.cpp server. docs/testing.md starts one."""
+"""Opt-in: set REFOLD_TEST_LLAMA_URL to a local llama.cpp server. See docs/contributing.md."""
 
 import os
 
