@@ -13,7 +13,6 @@ import anyio
 from refold.cli.output import say, say_json, tell, write
 from refold.cli.present import formatting
 from refold.cli.present.advice import why_it_stopped
-from refold.cli.present.interface_phrases import SHELL
 from refold.cli.progress import ProgressPrinter
 from refold.cli.stdin import piped_text
 from refold.events import types as ev
@@ -105,7 +104,7 @@ class Headless:
         if answer.reason == "interrupted":
             tell('refold: interrupted. Carry on with: refold --continue -p "..."', "yellow")
         elif answer.reason != "done":
-            why = why_it_stopped(answer, self._last_failure, session.models, SHELL)
+            why = why_it_stopped(answer, self._last_failure, session, "shell")
             tell(f"refold: {why}", "red")
 
 

@@ -121,8 +121,9 @@ def _key_problems(keys: Keys, names: set[str], loaded: Settings) -> list[Problem
 
 
 def _cause_and_fix(error: UsageError) -> tuple[str, str]:
-    cause, _, fix = str(error).partition(". ")
-    return cause, fix or "Correct that, and run `refold doctor` again"
+    return error.cause, "".join(
+        map(str, error.fix)
+    ) or "Correct that, and run `refold doctor` again"
 
 
 async def _sandboxes(

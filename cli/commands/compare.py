@@ -160,8 +160,7 @@ def _adopt(run: str, parent: Path | None) -> "Adoption":
     except UsageError:
         raise
     except RefoldError as error:  # Above all, the session is open elsewhere.
-        cause = str(error).partition(". ")[0]
-        raise RefoldError(f"{cause}. To try again: refold compare --adopt {run}") from error
+        raise RefoldError(error.cause, f"To try again: refold compare --adopt {run}") from error
 
 
 def _conclude(adoption: "Adoption", *, quiet: bool) -> int:

@@ -18,7 +18,6 @@ from refold.cli.editor.updates import Feed
 from refold.cli.editor.wire import Wire, as_json
 from refold.cli.present import rollback_text
 from refold.cli.present.advice import why_it_stopped
-from refold.cli.present.interface_phrases import EDITOR
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import Answer, Decision, Question, Session
@@ -144,9 +143,9 @@ class EditorSession:
         else:
             lines = [
                 *rollback_text.changes_of(planned, preview=False),
-                *rollback_text.leftovers_of(planned, EDITOR),
+                *rollback_text.leftovers_of(planned, "editor"),
             ]
-            outcome = rollback_text.outcome_of(planned, self.session, EDITOR)
+            outcome = rollback_text.outcome_of(planned, self.session, "editor")
         self.feed.say(fenced("\n".join([*(text for text, _ in lines), outcome])))
 
     def _stop_reason(self, answer: Answer) -> schema.StopReason:
@@ -158,7 +157,7 @@ class EditorSession:
             return _STOPS[last.stop]
         if answer.reason == "done":
             return "end_turn"
-        raise RefoldError(why_it_stopped(answer, last, self.session.models, EDITOR))
+        raise RefoldError(why_it_stopped(answer, last, self.session, "editor"))
 
     async def _ask(self, question: Question) -> Decision:
         request, decisions = approvals.request_for(

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from refold.cli.editor.agent import Agent
 from refold.cli.editor.wire import Wire
 from refold.cli.output import one_line, tell
+from refold.cli.present.fixes import error_text
 from refold.events.errors import RefoldError, UsageError
 
 _INVALID_PARAMS, _FAILED = -32602, -32603
@@ -56,4 +57,6 @@ def _for_the_client(error: Exception) -> RequestError:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "params"
         return RequestError(_INVALID_PARAMS, one_line(f"{place}: {first['msg']}", 300))
-    return RequestError(_INVALID_PARAMS if isinstance(error, UsageError) else _FAILED, str(error))
+    return RequestError(
+        _INVALID_PARAMS if isinstance(error, UsageError) else _FAILED, error_text(error, "editor")
+    )

@@ -1,60 +1,68 @@
-"""A provider's failure in its own words, and what to do next."""
+"""Explains why a turn stopped early, and what to do next."""
 
-from msgspec.structs import replace
-
-from refold.cli.present.interface_phrases import SHELL, Terms
+from refold.cli.present.fixes import Interface, error_text
+from refold.events.errors import Command, Fix, RefoldError
 from refold.events.types import Event, ModelFailed
 from refold.events.values import Model
-from refold.runtime import Answer
+from refold.runtime import Answer, Session
+from refold.runtime.loop.compaction import why_still_full
+from refold.runtime.loop.decide import limit_reached
 from refold.runtime.providers.definitions import Provider
-from refold.runtime.session.models import Models
+
+_CONTINUE = ("continue with ", Command("--continue"))
+_OTHER_MODEL = (". To try another model, use ", Command("--model", "NAME"))
 
 
-def why_it_stopped(answer: Answer, last: Event | None, models: Models, terms: Terms) -> str:
-    """With advice, if what ended the turn was the provider's `last` failure."""
+def why_it_stopped(
+    answer: Answer, last: Event | None, session: Session, interface: Interface
+) -> str:
+    """Explain an answer whose reason is not "done". `last` is the provider's last response."""
     if isinstance(last, ModelFailed) and last.message in answer.message:
-        # The turn's message may say more than the failure's own.
-        return explained(
-            replace(last, message=answer.message), models.model, models.provider, terms
-        )
+        models = session.models
+        return error_text(provider_error(last, models.model, models.provider), interface)
+    # The log has only the command-line wording, so the error is worked out again from the state.
+    for error in (limit_reached(session.state), why_still_full(session.state)):
+        if error and str(error) == answer.message:
+            return error_text(error, interface)
     return answer.message
 
 
-def explained(failure: ModelFailed, model: Model, provider: Provider, terms: Terms = SHELL) -> str:
+def provider_error(failure: ModelFailed, model: Model, provider: Provider) -> RefoldError:
+    """Return an error that quotes the provider and suggests a fix."""
     status = f" answered {failure.status}" if failure.status else ""
     said = " ".join(failure.message.split()).rstrip(".")
-    return f"{provider.name}{status}: {said}. {_next_step(failure, model, provider, terms)}"
+    return RefoldError(f"{provider.name}{status}: {said}", *_fix(failure, model, provider))
 
 
-def _next_step(failure: ModelFailed, model: Model, provider: Provider, terms: Terms) -> str:
-    other_model = f"or go on with another model: {terms.other_model}"
+def _fix(failure: ModelFailed, model: Model, provider: Provider) -> Fix:
     match failure.kind:
         case "auth":
-            return f"{_about_the_key(provider)}, then {terms.go_on}"
+            return (*_key_fix(provider), ", then ", *_CONTINUE)
         case "quota":
-            return f"Add credit or wait for the plan's limit to reset, {other_model}"
+            return ("Add credit or wait for the plan's limit to reset", *_OTHER_MODEL)
         case "rate_limit":
             minutes = round((failure.retry_after_s or 0) / 60)
             wait = f"{minutes} minutes" if minutes > 1 else "a minute"
-            return f"Wait {wait} and {terms.go_on}, {other_model}"
+            return (f"Wait {wait}, then ", *_CONTINUE, *_OTHER_MODEL)
         case "overflow":
-            return "Make room with `refold compact`, or choose a larger window from `refold models`"
+            compact, models = Command("compact"), Command("models")
+            return ("Make room with ", compact, ", or choose a larger window from ", models)
         case "network" if not provider.needs_key:
-            return f"Check that the server is running at that address, then {terms.go_on}"
+            return ("Check that the server is running at that address, then ", *_CONTINUE)
         case "network":
-            return f"Check the network, HTTPS_PROXY and SSL_CERT_FILE, then {terms.go_on}"
+            return ("Check the network, HTTPS_PROXY and SSL_CERT_FILE, then ", *_CONTINUE)
         case "server" | "empty" | "interrupted":
-            return f"{terms.try_again}, {other_model}"
+            return ("To try again, ", *_CONTINUE, *_OTHER_MODEL)
         case "bad_request":
-            return (
-                f"Check the model ({model.id}), effort ({model.effort}) and address "
-                f"({model.base_url}), then {terms.go_on}. `refold request` shows what was sent"
-            )
+            settings = f"model ({model.id}), effort ({model.effort}) and address ({model.base_url})"
+            sent = (". ", Command("request"), " shows what was sent")
+            return (f"Check the {settings}, then ", *_CONTINUE, *sent)
 
 
-def _about_the_key(provider: Provider) -> str:
+def _key_fix(provider: Provider) -> Fix:
+    login = Command("login", provider.name)
     if provider.sign_in:
-        return f"Sign in again with `refold login {provider.name}`"
+        return ("Sign in again with ", login)
     if provider.key_variables:
-        return f"Check {provider.key_variables[0]} or run `refold login {provider.name}`"
-    return f"Name its key's variable in the setting providers.{provider.name}.key_variable"
+        return (f"Check {provider.key_variables[0]} or run ", login)
+    return (f"Name the key's variable in the setting providers.{provider.name}.key_variable",)

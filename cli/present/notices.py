@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
+from refold.cli.present.fixes import Interface, spell
 from refold.events import types as ev
+from refold.events.errors import Command
 from refold.events.files import fate_of, some_paths
 from refold.events.state import State
 from refold.runtime.loop.decide import attempts_allowed, retry_wait_s
 
 
 class Notices:
-    def __init__(self) -> None:
+    def __init__(self, interface: Interface = "shell") -> None:
+        self._interface = interface
         self._refused_hosts: set[str] = set()
         self._finishing_rollback = False
         self._hook: ev.HookStarted | None = None
@@ -31,7 +34,8 @@ class Notices:
                     yield f"{reason}; {attempt} in {wait_s:.1f} s", "yellow"
             case ev.ConnectionMade(allowed=False) if event.host not in self._refused_hosts:
                 self._refused_hosts.add(event.host)
-                yield f"Refused a connection. --allow-host {event.host} allows it.", "yellow"
+                allow = spell(self._interface, Command("--allow-host", event.host))
+                yield f"Refused a connection. {allow} allows it.", "yellow"
             case ev.HookStarted():
                 self._hook = event
             case ev.HookFinished() if news := formatting.hook_news(self._hook, event):

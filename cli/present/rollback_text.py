@@ -4,18 +4,22 @@ from collections.abc import Iterator
 
 from refold.cli.output import Line, one_line
 from refold.cli.present import formatting
-from refold.cli.present.interface_phrases import SHELL, Terms
+from refold.cli.present.fixes import Interface, spell
+from refold.events.errors import Command
 from refold.events.files import some_paths
 from refold.runtime import Session
 from refold.runtime.history.rollback import UNCERTAIN, Rollback
 
 
-def changes_of(planned: Rollback, terms: Terms = SHELL, *, preview: bool) -> Iterator[Line]:
+def changes_of(
+    planned: Rollback, interface: Interface = "shell", *, preview: bool
+) -> Iterator[Line]:
     observed = set(planned.observed) if preview else set()
     for change in planned.changes:
         yield formatting.change(change) + ("  (observed)" if change.path in observed else ""), None
     if observed:
-        yield f"An observed path changed while a command ran. If that was you, {terms.keep}.", "dim"
+        keep = spell(interface, Command("--keep"))
+        yield f"An observed path changed while a command ran. If that was you, use {keep}.", "dim"
 
 
 def conflicts_of(planned: Rollback) -> Iterator[Line]:
@@ -23,13 +27,14 @@ def conflicts_of(planned: Rollback) -> Iterator[Line]:
         yield f"conflict: {formatting.name(conflict.path)}: {conflict.reason}", "red"
 
 
-def leftovers_of(planned: Rollback, terms: Terms = SHELL) -> Iterator[Line]:
+def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[Line]:
     for path in planned.kept:
         yield f"kept: {formatting.name(path)}", "yellow"
     for left in planned.unrestored:
         yield f"not restored: {formatting.name(left.path)} ({left.reason})", "red"
     if any(left.reason == UNCERTAIN for left in planned.unrestored):
-        yield f"To take the uncertain ones too: {terms.take_uncertain}.", "dim"
+        steps = spell(interface, Command("redo"), ", then again with ", Command("--uncertain"))
+        yield f"To take the uncertain ones too: {steps}.", "dim"
     if planned.uncovered:
         yield (
             f"not covered, so any change to them stays: "
@@ -45,7 +50,7 @@ def leftovers_of(planned: Rollback, terms: Terms = SHELL) -> Iterator[Line]:
 
 
 def outcome_of(
-    planned: Rollback, session: Session, terms: Terms = SHELL, *, dry_run: bool = False
+    planned: Rollback, session: Session, interface: Interface = "shell", *, dry_run: bool = False
 ) -> str:
     paths = formatting.counted(len(planned.changes), "path")
     if dry_run:
@@ -53,5 +58,7 @@ def outcome_of(
     prompts = session.state.conversation.prompts
     place = f'turn {len(prompts)}, "{one_line(prompts.last.text, 50)}"' if prompts else "its start"
     partly = ", but not all was restored" if planned.unrestored else ""
-    back = "" if planned.move == "redo" else f" {terms.redo} takes this back."
+    back = (
+        "" if planned.move == "redo" else f" {spell(interface, Command('redo'))} takes this back."
+    )
     return f"Changed {paths}{partly}. The conversation is at {place}.{back}"

@@ -14,7 +14,7 @@ import anyio
 
 from refold.cli.present import formatting
 from refold.cli.present.advice import why_it_stopped
-from refold.cli.present.interface_phrases import TERMINAL
+from refold.cli.present.fixes import error_text
 from refold.cli.terminal import blocks, external_programs
 from refold.cli.terminal.approvals import approve
 from refold.cli.terminal.dashboard import Dashboard
@@ -297,7 +297,7 @@ class TerminalApp:
             advice = " Say what to do instead, or /undo." if goes_on else ""
             self.transcript.note(f"Stopped.{advice}", "yellow")
         elif answer.reason != "done":
-            why = why_it_stopped(answer, self._failure, self.session.models, TERMINAL)
+            why = why_it_stopped(answer, self._failure, self.session, "terminal")
             self.transcript.error(why)
         if (spent := answer.spent).steps:
             took = formatting.duration(time.monotonic() - began)
@@ -332,7 +332,7 @@ class TerminalApp:
     def _report(self, error: BaseException | None) -> None:
         self._write_failed |= isinstance(error, StorageError)
         if isinstance(error, RefoldError | OSError):
-            self.transcript.error(str(error))
+            self.transcript.error(error_text(error, "terminal"))
         elif error:
             self.transcript.error(f"a fault in refold itself: {error!r}. The session is saved")
 

@@ -10,7 +10,6 @@ from rich.text import Text
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
-from refold.cli.terminal.hints import here
 from refold.cli.terminal.markdown_stream import highlighted
 from refold.cli.terminal.styled_text import ACCENT, cropped, paragraphs, printed, safe, wrapped
 from refold.events import types as ev
@@ -86,7 +85,7 @@ def called(
         return rows
     style = {"failed": "red", "ok": "dim"}.get(finished.outcome, "yellow")
     # A note speaks to the model. Of a turn that was stopped, it tells the user nothing new.
-    note = "" if finished.outcome in ("interrupted", "not_run") else here(finished.note)
+    note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
     verdict = ": ".join(filter(None, (formatting.outcome(finished), note)))
     return rows + folding.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
 

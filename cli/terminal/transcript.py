@@ -12,7 +12,6 @@ from refold.cli.present import formatting
 from refold.cli.present.notices import Notices
 from refold.cli.terminal import blocks
 from refold.cli.terminal.blocks import Folding
-from refold.cli.terminal.hints import here
 from refold.cli.terminal.markdown_stream import MarkdownStream, markdown
 from refold.cli.terminal.screen import Screen
 from refold.cli.terminal.slash.team import Board
@@ -50,7 +49,7 @@ class Transcript:
         self._argument_chars = 0
         self._commands: dict[str, str | None] = {}  # What ran, which the user may have edited.
         self.reviewed: str | None = None  # The call whose diff was shown for approval.
-        self._notices = Notices()
+        self._notices = Notices("terminal")
         self._board = Board()
         self._own = ""
         self._own_output = ""  # The user's command, while it runs.
@@ -80,16 +79,12 @@ class Transcript:
         width = self._screen.width
         self.show([row for text, style in lines for row in paragraphs(text, width, style or "")])
 
-    def hints(self, lines: Iterable[Line]) -> None:
-        """Notes that refold wrote for the command line. Nobody else's text is reworded."""
-        self.notes((here(text), style) for text, style in lines)
-
     def quote(self, text: str) -> None:
         """Word for word, and never broken into lines by us, so that it can be copied."""
         self.show(lines_of(text))
 
     def error(self, message: str) -> None:
-        self.show(paragraphs(here(message), self._screen.width, "red", Text("✗ ", "red")))
+        self.show(paragraphs(message, self._screen.width, "red", Text("✗ ", "red")))
 
     def foldable(self, block: Block) -> None:
         folding = Folding(is_open=self._is_unfolded)
@@ -151,8 +146,7 @@ class Transcript:
                 own = self._own
                 self._own = ""
                 self.foldable(lambda folding: blocks.own(own, event, self._screen.width, folding))
-        show = self.hints if isinstance(event, ev.Warned | ev.ConnectionMade) else self.notes
-        show(self._notices.about(event, state))
+        self.notes(self._notices.about(event, state))
         self._screen.refresh()
 
     def recap(self, state: State) -> None:

@@ -126,8 +126,8 @@ def lock_log(path: Path) -> int:
     except BlockingIOError:
         os.close(descriptor)
         raise SessionBusy(
-            f"session {path.stem} is open in another refold. Wait for that one, "
-            f"or work on a copy: refold fork {path.stem}"
+            f"session {path.stem} is open in another refold",
+            f"Wait for that one, or work on a copy: refold fork {path.stem}",
         ) from None
     with suppress(FileNotFoundError):
         if os.path.samestat(os.fstat(descriptor), path.stat()):

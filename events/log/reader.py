@@ -25,8 +25,8 @@ class DamagedLog(RefoldError):
     def __init__(self, path: Path, line: int, fault: str) -> None:
         name = path.stem if path.parent.name == "sessions" else path
         super().__init__(
-            f"{path} is damaged at line {line}: {fault}. "
-            f"`refold salvage {name}` copies what can be saved into a new session"
+            f"{path} is damaged at line {line}: {fault}",
+            f"`refold salvage {name}` copies what can be saved into a new session",
         )
         self.line, self.fault = line, fault
 

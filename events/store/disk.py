@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from refold.events.errors import StorageError
+from refold.events.errors import Command, StorageError
 
 
 @contextmanager
@@ -16,8 +16,9 @@ def storing(place: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(
-            f"cannot write {place}: {error.strerror}. refold stopped rather than work "
-            "unrecorded; fix that, then carry on with --continue"
+            f"cannot write {place}: {error.strerror}. refold stopped rather than work unrecorded",
+            "Fix that, then continue with ",
+            Command("--continue"),
         ) from error
 
 

@@ -164,7 +164,7 @@ async def _in_a_new_home(
             preflight.key_variables([trial.contender], found, settings)
         except UsageError as error:
             fix = "Set it where Ray is started, or use --send-keys"
-            return trial.unfinished(f"on the worker, {str(error).partition('. ')[0]}. {fix}"), b""
+            return trial.unfinished(f"on the worker, {error.cause}. {fix}"), b""
         with home.blobs.batch() as put:
             for content in payload.blobs:
                 put(content)

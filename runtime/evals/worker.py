@@ -25,6 +25,7 @@ from refold.runtime.evals.processes import ProcessLost, in_process
 from refold.runtime.evals.trial import Check, Run, Start, Trial
 from refold.runtime.history.fork import files_at, fork
 from refold.runtime.history.merge_back import patched_files, work_of
+from refold.runtime.loop.decide import limit_reached
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.session.session import Answer, Session
 from refold.sandbox.copies import lease
@@ -227,8 +228,9 @@ class _Attempt:
         elif ending == "interrupted" and not run.steps:
             self.run = replace(run, why="the provider did not answer in time")
         else:
-            stops = {"interrupted": "it ran out of time", "budget": message.partition(". ")[0]}
-            self.run = replace(run, outcome="unchecked", why=stops.get(ending, message))
+            limit = limit_reached(self._session.state)
+            stops = {"interrupted": "it ran out of time", "budget": limit.cause if limit else ""}
+            self.run = replace(run, outcome="unchecked", why=stops.get(ending) or message)
 
     def _measure(self, since: int) -> None:
         trial, blobs = self._trial, self._home.blobs

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.errors import RefoldError, StorageError, UsageError
+from refold.events.errors import Command, RefoldError, StorageError, UsageError
 from refold.events.files import (
     FileChange,
     Uncovered,
@@ -90,8 +90,11 @@ def check_folder(journal: Journal, workspace: Path) -> None:
     if sum(os.path.lexists(workspace / decode_path(path)) for path in paths) * 2 < len(paths):
         raise RefoldError(
             f"this session's folder, {shown_path(state.workspace)}, is gone, and {workspace} "
-            "lacks most of its files. Run this where the project is now, or add --force. "
-            f"`refold fork {journal.path.stem} --into DIR` builds its files again"
+            "lacks most of its files",
+            "Run this where the project is now. To rebuild the files, run ",
+            Command("fork", f"{journal.path.stem} --into DIR"),
+            ". To write here anyway, use ",
+            Command("--force"),
         )
 
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
+from refold.events.errors import Command, RefoldError
 from refold.events.history import Item, Printed, Step, Summary, ToolResult, weight
 from refold.events.state import State, TurnState
 from refold.events.values import Part, Reasoning, Text
@@ -86,13 +87,15 @@ def finish(state: State, reply: ev.ModelReplied) -> ev.Compacted:
     return ev.Compacted(summary=summary)
 
 
-def why_still_full(state: State) -> str:
+def why_still_full(state: State) -> RefoldError:
     fixed, used = fixed_tokens(state), state.conversation.tokens
     if state.is_crowded(fixed):
-        return f"the system prompt and tools alone take {fixed:,} of the {state.window:,} tokens"
-    return (
-        f"the context takes about {used:,} tokens and compaction cannot free enough of them. "
-        "`refold exclude` takes a large item out, and `refold undo` the last prompt"
+        return RefoldError(
+            f"the system prompt and tools alone take {fixed:,} of the {state.window:,} tokens"
+        )
+    return RefoldError(
+        f"the context takes about {used:,} tokens and compaction cannot free enough of them",
+        *(Command("exclude"), " takes a large item out, and ", Command("undo"), " the last prompt"),
     )
 
 

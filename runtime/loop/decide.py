@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from refold.events import types as ev
+from refold.events.errors import Command, RefoldError
 from refold.events.history import Step
 from refold.events.state import Conversation, Running, State, TurnState
 from refold.events.values import ToolCall
@@ -61,10 +62,6 @@ _FAILURES = ("failed", "denied", "refused", "timed_out")
 _STUCK = (
     "the model made the same failing {} call {} times in a row, so the turn was ended. "
     "`refold log` shows the error; continue with a hint, or allow what it needs"
-)
-_UNPRICED = (
-    "the cost limit cannot be kept, since the provider did not report what a request used. "
-    "Give --max-cost again to go on, or use --max-steps in a new session"
 )
 _STOPPED_EARLY = {
     "length": "the answer was cut off at the model's output limit",
@@ -133,16 +130,20 @@ def retry_wait_s(turn: TurnState) -> float | None:
     return FIRST_BACKOFF_S * 3.0 ** (len(turn.failures) - 1) * jitter
 
 
-def limit_reached(state: State, under_way: int = 0) -> str:
-    """Why no further request may be sent, beside those `under_way`. Empty if one may."""
+def limit_reached(state: State, under_way: int = 0) -> RefoldError | None:
+    """Return the limit that forbids another request, counting those `under_way`, if any."""
     spent, budget = state.spent, state.budget
+    steps, cost = Command("--max-steps"), Command("--max-cost")
     if budget.steps is not None and spent.steps + under_way >= budget.steps:
-        return "the step limit is reached. Continue with a new --max-steps"
+        return RefoldError("the step limit is reached", "Continue with a new ", steps)
     if budget.cost is not None and spent.cost >= budget.cost:
-        return "the cost limit is reached. Continue with a new --max-cost"
+        return RefoldError("the cost limit is reached", "Continue with a new ", cost)
     if budget.cost is not None and spent.unpriced > budget.unpriced:
-        return _UNPRICED
-    return ""
+        return RefoldError(
+            "the cost limit cannot be kept, since the provider did not report what a request used",
+            *("Give ", cost, " again to go on, or use ", steps, " in a new session"),
+        )
+    return None
 
 
 def _why_not_run(conversation: Conversation, turn: TurnState) -> str:
@@ -185,7 +186,7 @@ def _make_room(state: State, turn: TurnState) -> Record | None:
     elif not state.is_crowded(state.conversation.tokens):
         return None
     elif len(turn.compactions) >= compaction.MAX_IN_A_ROW:
-        return _end("failed", compaction.why_still_full(state))
+        return _end("failed", str(compaction.why_still_full(state)))
     else:
         # With nothing to replace, the request goes as it is: our count is only an estimate.
         started = compaction.start(state, "threshold")
@@ -201,7 +202,7 @@ def _ask(state: State, turn: TurnState) -> Effect:
         cause = f" ({compaction.why_still_full(state)})" if failure.kind == "overflow" else ""
         return _end("failed", failure.message + cause)
     if why := limit_reached(state):
-        return _end("budget", why)
+        return _end("budget", str(why))
     return CallModel(wait_s)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.events.log.journal import Journal
 from refold.events.types import GrantRevoked
 from refold.runtime.project import settings as loading
@@ -24,7 +24,7 @@ def revoke(rule: str, settings: Settings, journal: Journal | None) -> None:
     if rule in allowed:
         _store(settings, [other for other in allowed if other != rule])
     elif not journal:
-        raise UsageError(f"there is no grant {rule[:200]!r}. `refold grants` lists them")
+        raise UsageError(f"there is no grant {rule[:200]!r}", Command("grants"), " lists them")
     if journal:
         journal.append(GrantRevoked(rule=rule))
         journal.sync()

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import astuple, replace
 
 from refold.events.access import Access
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.events.files import encode_path, some_paths
 from refold.events.store.home import Home
 from refold.runtime.permissions.judge import Judge
@@ -100,7 +100,12 @@ class ProjectConfig:
     def check(self) -> None:
         """Raises unless the model may be set to work."""
         if self._fault:
-            raise UsageError(f"{self._fault}. Mend it or `refold undo`, and open the session again")
+            raise UsageError(
+                str(self._fault),
+                "Correct it or run ",
+                Command("undo"),
+                ", then open the session again",
+            )
 
     @property
     def settings(self) -> Settings:
@@ -113,7 +118,7 @@ class ProjectConfig:
         if withheld := self.layers.withheld:
             warnings.append(
                 f"this folder is not trusted, so of {some_paths(withheld)} only what restricts "
-                "applies. `refold trust` shows it and trusts it; --trust does so for one run"
+                "applies. To review and trust it, run `refold trust`, or /trust in the terminal"
             )
         return warnings
 

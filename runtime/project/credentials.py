@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.store.disk import read_at_most
 
 FILE_NAME = "credentials.json"
@@ -66,7 +66,7 @@ class Credentials:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
         except (ValueError, RecursionError):
             raise UsageError(
-                f"{self.path} is damaged. Delete it, then run `refold login` again"
+                f"{self.path} is damaged", "Delete it, then run ", Command("login"), " again"
             ) from None
 
     def read(self, provider: str) -> Login | None:
@@ -81,7 +81,10 @@ class Credentials:
         except Exception as error:  # Each backend has errors of its own.
             raise UsageError(
                 f"the keyring, which holds the login for {provider}, cannot be read "
-                f"({type(error).__name__}). Unlock it, or run `refold login {provider}` again"
+                f"({type(error).__name__})",
+                "Unlock it, or run ",
+                Command("login", provider),
+                " again",
             ) from None
 
     def save(self, provider: str, login: Login, *, try_keyring: bool) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.runtime.project.credentials import Credentials, InKeyring, Login
@@ -106,11 +106,15 @@ class Keys:
             check_key(login.key, source)
             return login
         if row.sign_in:
-            raise UsageError(f"you are not signed in to {row.name}. Run `refold login {row.name}`")
+            raise UsageError(
+                f"you are not signed in to {row.name}", "Run ", Command("login", row.name)
+            )
         if row.key_variables:
             raise UsageError(
-                f"{row.key_variables[0]} is not set. Export it, or run `refold login {row.name}`. "
-                "`refold demo` needs no key"
+                f"{row.key_variables[0]} is not set",
+                "Export it, or run ",
+                Command("login", row.name),
+                ". `refold demo` needs no key",
             )
         return Login("")
 
@@ -165,7 +169,7 @@ class GrowingSecrets(Secrets):
 
 def check_key(key: str, source: str) -> None:
     if not (key.isascii() and key.isprintable()):
-        raise UsageError(f"{source} holds a character that no key has. Copy it again")
+        raise UsageError(f"{source} holds a character that no key has", "Copy it again")
 
 
 def _keys_in(source: Mapping[str, str | None], variables: Collection[str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.runtime.providers.builtin import KNOWN
 from refold.runtime.providers.definitions import Provider
 
@@ -27,7 +27,9 @@ def checked_address(text: str, provider: Provider, given_as: str) -> str:
     if hosts and issuers and not any(row in hosts for row in issuers):
         raise UsageError(
             f"{given_as} names the address of {hosts[0].title}, which must not get the key of "
-            f"{issuers[0].title}. Use --model {hosts[0].name}"
+            f"{issuers[0].title}",
+            "Use ",
+            Command("--model", hosts[0].name),
         )
     return address
 

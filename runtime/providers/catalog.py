@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.events.values import Effort, Model, Wire
 from refold.runtime.project.settings import Settings
 from refold.runtime.providers.addresses import checked_address
@@ -56,10 +56,11 @@ def provider_named(name: str, settings: Settings | None = None) -> Provider:
     if name in rows:
         return rows[name]
     owner = next((row.name for row in rows.values() if name in row.models), None)
-    fix = f"Use --model PROVIDER or PROVIDER/MODEL, with one of: {', '.join(rows)}"
-    raise UsageError(
-        f"there is no provider {name[:60]!r}. {f'Did you mean {owner}/{name}?' if owner else fix}"
-    )
+    cause = f"there is no provider {name[:60]!r}"
+    if owner:
+        raise UsageError(cause, f"Did you mean {owner}/{name}?")
+    usage = Command("--model", "PROVIDER or PROVIDER/MODEL")
+    raise UsageError(cause, "Use ", usage, f", with one of: {', '.join(rows)}")
 
 
 def default_model(settings: Settings, has_key: Callable[[str], bool]) -> str:

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.store.atomic_write import lock_for, replace_file
 from refold.runtime.project.credentials import Credentials, Grant, InKeyring, Login
 from refold.runtime.providers import http_client
@@ -146,7 +146,7 @@ async def renewed(credentials: Credentials, provider: str, environment: Mapping[
     try:
         login = credentials.read(provider)
         if login is None:
-            raise Refused(f"you were logged out of {provider}. Run `refold login {provider}`")
+            raise Refused(f"you were logged out of {provider}", "Run ", Command("login", provider))
         if login.grant and login.grant.is_due:
             # An interrupt between the request and the save would lose the sign-in.
             with anyio.CancelScope(shield=True):
@@ -172,7 +172,7 @@ async def _refreshed(
             refresh_token=grant.refresh_token,
         )
     except Refused as error:
-        raise Refused(f"{error}. Sign in again with `refold login {provider}`") from None
+        raise Refused(error.cause, "Sign in again with ", Command("login", provider)) from None
     except http_client.Unreachable:
         if time.time() < grant.expires_at_s:
             return login

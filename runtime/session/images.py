@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.events.store.blobs import BlobStore
 from refold.events.types import UserMessage
 from refold.events.values import Image, Model
@@ -60,8 +60,9 @@ def _stored(
     for name, content in contents.items():
         if not model.vision:
             raise UsageError(
-                f"{model.name} cannot see images such as {name}. `refold models` shows which can. "
-                + advice
+                f"{model.name} cannot see images such as {name}",
+                Command("models"),
+                f" shows which can. {advice}",
             )
         if len(content) > MAX_IMAGE_BYTES:
             raise UsageError(f"{name} is over 5 MB. Scale it down or crop it")

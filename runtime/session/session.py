@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.history import texts_of
 from refold.events.state import JobState, Spent, State
 from refold.runtime.concurrency import background_tasks, run_in_thread
@@ -251,8 +251,11 @@ class Session(SessionCore):
                 at != seq for i in conversation.history for at, _ in texts_of(i)
             ):
                 raise UsageError(
-                    f"event {seq} is not in the context. Name a user_message, model_replied, "
-                    "tool_finished or compacted event of this branch; `refold log` lists them"
+                    f"event {seq} is not in the context",
+                    "Name a user_message, model_replied, tool_finished or compacted event of "
+                    "this branch. ",
+                    Command("log"),
+                    " lists them",
                 )
             self._take_over()
             self._journal.append(ev.Excluded(target=seq, restored=restore))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from refold.events import types as ev
 from refold.events.access import Access
-from refold.events.errors import UsageError
+from refold.events.errors import Command, UsageError
 from refold.events.files import shown_path, some_paths
 from refold.events.log.journal import Journal
 from refold.events.state import State
@@ -192,6 +192,8 @@ class ToolHost:
         access = modes.in_force(access, self._always_hidden)
         if access.hidden and access.sandbox == "danger-full-access":
             raise UsageError(
-                f"without a sandbox, {some_paths(access.hidden)} cannot be hidden from commands. "
-                "Use --sandbox workspace-write, with --network and --writable as needed"
+                f"without a sandbox, {some_paths(access.hidden)} cannot be hidden from commands",
+                "Use ",
+                Command("--sandbox", "workspace-write"),
+                ", and allow the network and other folders as needed",
             )

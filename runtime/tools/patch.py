@@ -74,6 +74,7 @@ async def _approved(
 
 def _plan(context: ToolContext, text: str, folder: Path) -> "PatchPlan":
     from refold.sandbox.patches import PatchError, plan_patch
+    from refold.sandbox.patches.errors import OutsideWorkspace
 
     access = context.gate.access
     try:
@@ -81,9 +82,8 @@ def _plan(context: ToolContext, text: str, folder: Path) -> "PatchPlan":
         return plan_patch(
             text, context.workspace, context.journal.blobs, folder=folder, hidden=hidden
         )
-    except PatchError as error:
-        reaches_out = access.writable or access.sandbox == "danger-full-access"
-        if reaches_out and "outside the workspace" in str(error):
+    except OutsideWorkspace as error:
+        if access.writable or access.sandbox == "danger-full-access":
             raise PatchError(f"{error} Use a command for the other writable folders.") from None
         raise
 

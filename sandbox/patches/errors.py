@@ -11,6 +11,10 @@ class PatchError(RefoldError):
     """The patch was refused whole. The message says what is wrong and what to do."""
 
 
+class OutsideWorkspace(PatchError):
+    """The patch names a path outside the workspace."""
+
+
 def readable(text: str) -> str:
     """Show bytes that are not UTF-8 the way a command's output shows them."""
     return text.encode(errors="surrogateescape").decode(errors="replace")

@@ -10,7 +10,7 @@ from pathlib import Path
 from refold.events.files import decode_path, encode_path
 from refold.sandbox.files.transaction import read_state
 from refold.sandbox.patches import limits
-from refold.sandbox.patches.errors import PatchError
+from refold.sandbox.patches.errors import OutsideWorkspace, PatchError
 
 _LINKS_FOLLOWED = 40
 
@@ -70,7 +70,9 @@ class PendingFiles:
                 pending += reversed(Path(target).parts)
         if not path.is_relative_to(self.root):
             how = "a symbolic link leads it" if links else "it is"
-            raise PatchError(f"{how} outside the workspace, and patches change only files inside.")
+            raise OutsideWorkspace(
+                f"{how} outside the workspace, and patches change only files inside."
+            )
         self._refuse_protected(path)
         return path
 

@@ -198,7 +198,7 @@ def _about(subject: str) -> Iterator[None]:
     try:
         yield
     except PatchError as error:
-        raise PatchError(f"{clip(subject)}: {error}") from None
+        raise type(error)(f"{clip(subject)}: {error}") from None
     except FileError as error:
         raise PatchError(f"{clip(subject)}: {error.problem}.") from error
     except OSError as error:

@@ -9,7 +9,6 @@ import anyio
 
 from refold.cli.output import Line
 from refold.cli.present import formatting, rollback_text
-from refold.cli.present.interface_phrases import TERMINAL
 from refold.cli.present.tree import Row, rows_of
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
@@ -121,8 +120,10 @@ async def _move(app: "TerminalApp", to: str, doing: str) -> ev.Scope | None:
         if chosen._replace(scope=way.scope) != way:
             way = chosen
         elif done := await _rollback(app, to, chosen, planned):
-            outcome = rollback_text.outcome_of(done, app.session, TERMINAL)
-            app.transcript.notes([*rollback_text.leftovers_of(done, TERMINAL), (outcome, "green")])
+            outcome = rollback_text.outcome_of(done, app.session, "terminal")
+            app.transcript.notes(
+                [*rollback_text.leftovers_of(done, "terminal"), (outcome, "green")]
+            )
             app.dashboard.completer.forget_files()
             return chosen.scope
         else:
@@ -186,7 +187,7 @@ async def _ask(app: "TerminalApp", planned: Rollback, way: _Way, doing: str) -> 
                 ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
             ways |= {**conversation_only, Option("Keep a path…", "leave it as it is now"): None}
         if _uncertain(planned):
-            also = Option("Take the job's changes too…", "/redo brings them back")
+            also = Option("Include the job's changes…", "/redo brings them back")
             ways[also] = way._replace(uncertain=True)
     if (chosen := await app.screen.choose(Menu(title, list(ways)))) is None:
         return None
@@ -198,7 +199,7 @@ def _preview(app: "TerminalApp", planned: Rollback, doing: str) -> None:
     if planned.changes:
         lines += [
             (f"{doing} would change:", "bold"),
-            *rollback_text.changes_of(planned, TERMINAL, preview=True),
+            *rollback_text.changes_of(planned, "terminal", preview=True),
         ]
     if uncertain := _uncertain(planned):
         lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))

@@ -26,7 +26,7 @@ async def mcp(app: "TerminalApp", argument: str) -> None:
                 app.check_idle()
                 with app.waiting("Starting MCP servers"):
                     await servers.start()
-            transcript.hints(lines([server.status for server in servers], servers.problems))
+            transcript.notes(lines([server.status for server in servers], servers.problems))
         case ["logs", name]:
             logged = servers[name].log.text.strip().splitlines()[-_LOG_LINES:]
             transcript.quote("\n".join(logged) or "It has written nothing.")
@@ -34,7 +34,7 @@ async def mcp(app: "TerminalApp", argument: str) -> None:
             app.check_idle()
             with app.waiting("Starting the MCP server"):
                 await servers[name].restart()
-            transcript.hints(lines([servers[name].status], []))
+            transcript.notes(lines([servers[name].status], []))
         case ["prompt", name, prompt, *given]:
             app.check_idle()
             text = ""

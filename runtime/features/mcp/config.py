@@ -164,7 +164,7 @@ class Configuration:
             if trusted:
                 self._add(entry)
             elif label(entry.name) not in self.entries:  # Nor may it displace one of the user's.
-                why = f"{path} is not trusted. See `refold trust`, or pass --trust"
+                why = f"{path} is not trusted. See `refold trust`, or /trust in the terminal"
                 self._add(replace(entry, server=None, notes=(why,)))
 
     def _add(self, entry: ServerEntry) -> None:

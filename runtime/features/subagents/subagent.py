@@ -142,7 +142,7 @@ class Subagent(Session):
         parent.asking.discard(self._task.id)
         if isinstance(effect, CallModel) and turn and not turn.cut_short:
             if why := limit_reached(parent.context.journal.state, len(parent.asking)):
-                self._journal.append(ev.TurnInterrupted(why=why))
+                self._journal.append(ev.TurnInterrupted(why=str(why)))
             else:
                 parent.asking.add(self._task.id)
 

@@ -101,7 +101,7 @@ def test_an_accepted_plan_is_carried_out_in_the_mode_from_before(user):
 def test_a_budget_stops_the_turn_survives_a_resume_and_can_be_raised(user):
     with terminal(user, [shell("true")], "--max-steps", "1") as t:
         t.ask("Go.")
-        t.see("the step limit is reached. `/budget 50`")
+        t.see("the step limit is reached. Continue with a new `/budget 50`")
         t.leave()
     with terminal(user, [DONE], "--continue") as t:
         t.send("Go on.")

@@ -3,14 +3,12 @@
 import re
 import resource
 import shutil
-from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
 
-from refold.cli.present.advice import explained
-from refold.cli.present.interface_phrases import TERMINAL
-from refold.cli.terminal.hints import PHRASES, here
+from refold.cli.present.advice import provider_error
+from refold.cli.present.fixes import error_text
 from refold.cli.terminal.slash.registry import BY_NAME
 from refold.events.types import ModelFailed
 from refold.runtime import ModelChoice
@@ -52,7 +50,7 @@ def test_what_changed_beside_a_job_is_named_first_and_taken_only_on_request(user
         wait_until(lambda: user.read("a") == "job\n")
         t.send("/undo")
         t.see("so they stay: a")
-        t.choose("Take the job's changes too")
+        t.choose("Include the job's changes")
         t.see("perhaps with edits of yours")
         assert user.read("a") == "job\n"
         t.choose("Files and conversation")
@@ -84,7 +82,7 @@ def test_the_session_goes_on_once_a_full_disk_has_room_again(user):
         full = (user.log.stat().st_size + 20, usual[1])
         resource.prlimit(t.process.pid, resource.RLIMIT_FSIZE, full)
         t.press("Second.", ENTER)
-        t.see("then send a message to go on")
+        t.see("then continue with a new message")
         t.until(lambda: t.caret_line == "› Second.")
         resource.prlimit(t.process.pid, resource.RLIMIT_FSIZE, usual)
         t.ask(" Again.")
@@ -155,19 +153,9 @@ def test_advice_after_a_providers_failure_names_no_flag_and_only_real_commands(k
     model = catalog.choose(ModelChoice(model="deepseek"))
     provider = next(row for row in catalog.KNOWN if row.name == "deepseek")
     failure = ModelFailed(kind=kind, message="No", retryable=False)
-    advice = here(explained(failure, model, provider, TERMINAL))
+    advice = error_text(provider_error(failure, model, provider), "terminal")
 
     assert "--" not in advice and set(re.findall(r" /(\w+)", advice)) <= set(BY_NAME)
-
-
-def test_each_hint_that_is_reworded_is_still_one_that_refold_gives():
-    root = Path(__file__).parents[3]
-    folders = ("events", "sandbox", "runtime", "cli/present")
-    source = "".join(
-        path.read_text("utf-8") for name in folders for path in (root / name).rglob("*.py")
-    )
-
-    assert [phrase for phrase in PHRASES if phrase not in source] == []
 
 
 def test_the_users_own_text_is_never_reworded_like_a_hint(user):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from refold.cli.present.advice import explained
+from refold.cli.present.advice import provider_error
 from refold.events import types as ev
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose, providers
@@ -94,7 +94,7 @@ def test_an_error_is_classed_and_keeps_the_providers_words(folder):
 
     row = providers()[folder.name.partition("--")[0]]
     event = ev.ModelFailed(kind=failure.kind, message=failure.message, retryable=False)
-    shown = explained(event, choose(ModelChoice(model=f"{row.name}/some-model")), row)
+    shown = str(provider_error(event, choose(ModelChoice(model=f"{row.name}/some-model")), row))
     assert failure.message.rstrip(".") in shown and NEXT_STEPS[failure.kind] in shown
 
 
