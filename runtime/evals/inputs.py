@@ -2,7 +2,7 @@
 
 import os
 import stat
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from refold.events.errors import UsageError
@@ -11,7 +11,8 @@ from refold.events.store.home import Home
 from refold.events.store.manifest import read_manifest
 from refold.sandbox.checkpoints.tracker import Tracker
 from refold.sandbox.files.transaction import split_path
-from refold.sandbox.git.repository import Repository, way_up
+from refold.sandbox.git.dulwich_adapter import find_commit, read_tree
+from refold.sandbox.git.repository import Repository
 
 _FOLDER = FileState(mode=0o755)
 
@@ -26,59 +27,33 @@ def folder_files(folder: Path, home: Home) -> dict[str, FileState]:
 
 def places_of(folder: Path) -> tuple[Path, ...]:
     """The folder and its repository, which may be elsewhere."""
-    history = Path(Repository(way_up(os.fspath(folder))[-1]).common).resolve()
+    history = Repository.containing(folder).common_dir.resolve()
     return (folder, history) if history.exists() else (folder,)
 
 
 def if_known(folder: Path, commit: str | None) -> str:
     """A session may come from another repository, and git forgets a commit that was amended."""
-    from dulwich.errors import NotGitRepository
-    from dulwich.repo import Repo, UnsupportedExtension
-
-    with suppress(NotGitRepository, UnsupportedExtension, OSError, ValueError):
-        if commit:
-            with Repo.discover(folder) as repository:
-                return commit if commit.encode() in repository else ""
-    return ""
+    return (commit and find_commit(folder, commit)) or ""
 
 
 def commit_files(folder: Path, name: str, home: Home) -> tuple[dict[str, FileState], str]:
-    """Also the commit's full id. Git is not run: someone else's config can name programs."""
-    from dulwich.errors import NotGitRepository, NotTreeError
-    from dulwich.object_store import iter_tree_contents, peel_sha, tree_lookup_path
-    from dulwich.objects import Commit
-    from dulwich.objectspec import AmbiguousShortId, parse_object
-    from dulwich.repo import Repo
-
-    try:
-        repository = Repo.discover(folder)
-    except NotGitRepository:
-        raise UsageError(f"commit: {folder} is not in a git repository") from None
+    """Store a folder's files as a commit has them. Return their states and the commit's full id."""
+    if not Repository.containing(folder).git_dir.exists():
+        raise UsageError(f"commit: {folder} is not in a git repository")
+    if not (commit := find_commit(folder, name)):
+        top = Repository.containing(folder).top
+        raise UsageError(f"commit: {name[:60]!r} names no commit in {top}")
     files: dict[str, FileState] = {}
-    with repository, home.blobs.batch() as put:
-        store = repository.object_store
+    with home.blobs.batch() as put:
         try:
-            commit = peel_sha(store, parse_object(repository, name).id)[1]
-        except (KeyError, ValueError, IndexError, AmbiguousShortId):
-            commit = None
-        if not isinstance(commit, Commit):
-            raise UsageError(f"commit: {name[:60]!r} names no commit in {repository.path}")
-        within = os.fsencode("/".join(folder.relative_to(repository.path).parts))
-        try:
-            mode, tree = tree_lookup_path(store.__getitem__, commit.tree, within)
-            if not stat.S_ISDIR(mode):
-                raise NotTreeError(tree)
-            for entry in iter_tree_contents(store, tree, include_trees=True):
-                if path := encode_path(os.fsdecode(entry.path)):
-                    split_path(path)
-                    if stat.S_ISLNK(entry.mode):
-                        target = os.fsdecode(store[entry.sha].as_raw_string())
-                        files[path] = FileState(link=encode_path(target))
-                    elif stat.S_ISREG(entry.mode):
-                        blob = put(store[entry.sha].as_raw_string())
-                        files[path] = FileState(blob, 0o755 if entry.mode & 0o100 else 0o644)
-                    else:  # A submodule stays empty, as in a new clone.
-                        files[path] = _FOLDER
-        except (KeyError, NotTreeError):
+            for path, mode, content in read_tree(folder, commit):
+                split_path(path)
+                if stat.S_ISLNK(mode):
+                    files[path] = FileState(link=encode_path(os.fsdecode(content)))
+                elif stat.S_ISREG(mode):
+                    files[path] = FileState(put(content), 0o755 if mode & 0o100 else 0o644)
+                else:  # A submodule stays empty, as in a new clone.
+                    files[path] = _FOLDER
+        except KeyError:
             raise UsageError(f"commit: {name[:60]!r} lacks {folder}, or some of it") from None
-    return files, commit.id.decode()
+    return files, commit

@@ -157,13 +157,13 @@ class Checkpointer:
 
     async def after_crash(self, started: ev.ToolStarted, ended_ns: int) -> Sequence[FileChange]:
         """Log what a command did whose end nobody saw. Returns what it changed, or may have."""
-        from refold.sandbox.git.repository import head_moved_at
+        from refold.sandbox.git.repository import Repository
 
         found, call_id = await self._first_look(()), started.call_id
         began_ns = started.ts * 10**6 - _FILE_CLOCK_LAG_NS
         doubtful = self._not_written_between(found.changes, began_ns, ended_ns)
         own = tuple(change for change in found.changes if change.path not in doubtful)
-        moved_it = began_ns <= head_moved_at(self._workspace) <= ended_ns
+        moved_it = began_ns <= Repository.containing(self._workspace).head_changed_ns() <= ended_ns
         git = found.git if moved_it else self._journal.state.files.git
         self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
         rest = tuple(change for change in found.changes if change.path in doubtful)

@@ -7,14 +7,13 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Mapping
-from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 
 from refold.events.errors import RefoldError
 from refold.events.files import decode_path
 from refold.sandbox.exec.policy import Unusable, trusted_program
 from refold.sandbox.files.safe_read import read_file
+from refold.sandbox.git.dulwich_adapter import filtered_config
 from refold.sandbox.git.repository import Repository, excludes_file
 
 # The settings that decide what counts as a change, or who commits. None can name a program.
@@ -31,7 +30,7 @@ class PrivateRepository:
     def __init__(self, source: Repository, top: Path, environment: Mapping[str, str]) -> None:
         self._source, self._top, self._folder = source, top, top / ".git"
         self._environment = environment
-        self.objects = Path(source.common, "objects").resolve()
+        self.objects = (source.common_dir / "objects").resolve()
 
     def create(self, commit: str | None, hidden: Collection[Path]) -> None:
         """With a `commit`, it gets nothing that came later: no other refs, and nothing staged.
@@ -40,13 +39,13 @@ class PrivateRepository:
         """
         if commit and not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
             raise RefoldError(f"{commit!r} is not the full id of a commit")
-        top, common = Path(self._source.top), Path(self._source.common)
+        top, common = Path(self._source.top), self._source.common_dir
         secrets = [os.path.relpath(path, top) for path in hidden if top in path.parents]
         head, branch = self._source.head()
         ref = f"refs/heads/{decode_path(branch)}" if branch and ".." not in branch else None
         for name in ("refs/heads", "objects/pack", "hooks"):
             (self._folder / name).mkdir(parents=True)
-        self._write("config", self._config())
+        self._write("config", filtered_config(read_file(self._source.config), _CARRIED_OVER))
         self._write("objects/info/alternates", os.fsencode(self.objects) + b"\n")
         # The later line wins, as info/exclude does over the user's own rules.
         rules = (excludes_file(self._source), self._source.exclude)
@@ -57,7 +56,7 @@ class PrivateRepository:
         if commit is None and not secrets:
             for name in _REFS:
                 self._copy(common, name)
-            own = Path(self._source.index).parent
+            own = self._source.git_dir
             for index in (own / "index", *own.glob("sharedindex.*")):
                 self._copy(own, index.name)
         self._write("HEAD", os.fsencode(f"ref: {ref or 'refs/heads/main'}\n"))
@@ -112,22 +111,6 @@ class PrivateRepository:
 
     def _pack(self, listing: bytes, *options: str) -> None:
         self._git("pack-objects", "--window=0", *options, ".git/objects/pack/pack", stdin=listing)
-
-    def _config(self) -> bytes:
-        from dulwich.config import ConfigFile
-
-        config, written = ConfigFile(), BytesIO()
-        config.set(b"core", b"repositoryformatversion", b"1")
-        with suppress(ValueError):
-            theirs = ConfigFile.from_file(
-                BytesIO(read_file(self._source.config)), expand_includes=False
-            )
-            for section, names in _CARRIED_OVER.items():
-                for name in names:
-                    with suppress(KeyError):
-                        config.set(section, name, theirs.get(section, name))
-        config.write_to_file(written)
-        return written.getvalue()
 
     def _write(self, name: str, content: bytes) -> None:
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)

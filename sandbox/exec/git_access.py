@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from refold.sandbox.exec.backends.registry import UNCONFINED
 from refold.sandbox.exec.policy import innermost
-from refold.sandbox.git.discovery import SETTINGS, GitDirs
+from refold.sandbox.git.repository import CONFIG_ENTRIES, Repository
 
 
 class GitAccess(Struct, frozen=True):
@@ -25,14 +25,24 @@ class GitAccess(Struct, frozen=True):
 
 
 def git_access(
-    backend: str, writable: Sequence[Path], repositories: Sequence[GitDirs], *, plain: bool
+    backend: str,
+    workspace: Path,
+    writable: Sequence[Path],
+    repositories: Sequence[Repository],
+    *,
+    plain: bool,
 ) -> GitAccess:
     if not repositories:
         return GitAccess(backend, plain, "none")
     if backend == UNCONFINED:
         return GitAccess(backend, plain, "writable")
-    folders = _outermost(each.common for each in repositories if each.ours)
-    pointers = tuple(each.pointer for each in repositories if each.pointer)
+    trusted = {
+        each.git_dir: common
+        for each in repositories
+        if (common := each.trusted_common_dir(workspace))
+    }
+    folders = _outermost(trusted.values())
+    pointers = tuple(each.dot_git for each in repositories if each.dot_git != each.git_dir)
     # Plain calls are backed by a copy too, since other programs may run beside them or as hooks.
     if backend == "landlock":
         inside = tuple(path for path in (*folders, *pointers) if innermost(path, writable))
@@ -43,19 +53,22 @@ def git_access(
     pointers = tuple(path for path in pointers if not path.is_symlink())
     if not plain:
         return GitAccess(backend, plain, "read-only", read_only=folders + pointers)
-    gitdirs = {path for each in repositories if each.ours for path in (each.gitdir, each.common)}
+    gitdirs = {*trusted, *trusted.values()}
     # Plain calls write no packs, and packs are nearly all that would have to be copied.
-    fixed = [gitdir / name for gitdir in sorted(gitdirs) for name in (*SETTINGS, "objects/pack")]
+    fixed = [
+        gitdir / name for gitdir in sorted(gitdirs) for name in (*CONFIG_ENTRIES, "objects/pack")
+    ]
     fixed = [path for path in fixed if os.path.exists(path) and path.resolve() == path]
     return GitAccess(backend, plain, "writable", folders, (*fixed, *pointers), kept=folders)
 
 
-def list_refs(workspace: Path, repositories: Sequence[GitDirs]) -> str:
+def list_refs(workspace: Path, repositories: Sequence[Repository]) -> str:
     """A script that prints every ref. git reads them, as it may store them in several ways."""
     lines = ["exec 2>/dev/null"]
     for each in repositories:
-        nested = workspace in each.worktree.parents
-        folder = str(each.worktree.relative_to(workspace)) if nested else "."
+        folder = (
+            os.path.relpath(each.top, workspace) if workspace in Path(each.top).parents else "."
+        )
         git = f"git -C {shlex.quote(folder)}"
         lines += [
             f"printf 'in %s\\n' {shlex.quote(folder)}",

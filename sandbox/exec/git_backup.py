@@ -20,10 +20,9 @@ from refold.sandbox.exec.git_access import GitAccess
 from refold.sandbox.exec.job import Process
 from refold.sandbox.exec.policy import identity
 from refold.sandbox.exec.state_dir import SandboxStateDir
-from refold.sandbox.files.inotify import Watch
+from refold.sandbox.files import inotify
 from refold.sandbox.files.remove import remove, unlock
-from refold.sandbox.git.formats import is_object
-from refold.sandbox.git.repair import Repair
+from refold.sandbox.git.repair import Repair, is_object
 
 # By path from the root, which is "" itself: mode, size, inode and time of change.
 Listing = dict[str, tuple[int, int, int, int]]
@@ -48,7 +47,10 @@ class GitBackup:
         self._workspace = workspace
         self._scratch = scratch
         self._notes = notes
-        self._watch = Watch()
+        # Without inotify, or beyond its limits, .git is compared after every command.
+        self._inotify: inotify.Inotify | None = None
+        with suppress(OSError):
+            self._inotify = inotify.Inotify()
         self._boot = _boot()
         self._jobs: dict[Process, GitAccess] = {}
         self._listings: dict[Path, Listing] = {}
@@ -80,7 +82,9 @@ class GitBackup:
         job.on_change.append(lambda: self._renew(repair=False))
 
     def close(self) -> None:
-        self._watch.close()
+        if self._inotify:
+            self._inotify.close()
+        self._inotify = None
 
     def _renew(self, *starting: GitAccess, repair: bool = True) -> None:
         """Repair what was done since the last copy, or accept it. Then cover the jobs anew."""
@@ -131,14 +135,18 @@ class GitBackup:
         return pending_repair
 
     def _may_have_changed(self, git: GitAccess) -> bool:
-        return self._watch.changed() or self._copied_for != _state(git)
+        has_events = not self._inotify or bool(list(self._inotify.read_events()))
+        return has_events or self._copied_for != _state(git)
 
     def _copy(
         self, root: Path, copy: Path, skipped: Collection[Path], sound: Listing | None
     ) -> None:
         def watch(path: str, mode: int) -> None:
-            if stat.S_ISDIR(mode) or path == str(root):
-                self._watch.add(path)
+            if self._inotify and (stat.S_ISDIR(mode) or path == str(root)):
+                try:
+                    self._inotify.add_watch(path, inotify.ALL_CHANGES | inotify.DONT_FOLLOW)
+                except OSError:
+                    self.close()
 
         before, now = self._listings.pop(root, {}), _list(root, skipped, watch)
         if sound is not None:

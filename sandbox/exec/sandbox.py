@@ -30,7 +30,7 @@ from refold.sandbox.exec.policy import (
 )
 from refold.sandbox.exec.recovery import recover
 from refold.sandbox.exec.state_dir import SandboxStateDir
-from refold.sandbox.git import discovery
+from refold.sandbox.git.repository import find_repositories, nested_worktrees
 from refold.sandbox.shell.git_calls import is_plain_git_write
 
 if TYPE_CHECKING:
@@ -148,19 +148,17 @@ class Sandbox:
     ) -> Prepared:
         async with self._turn:
             instances, workspace = self._open(), self._paths.workspace
-            found = [discovery.enclosing(workspace)]
-            found += [discovery.at(folder, workspace) for folder in self._nested]
-            present = tuple(filter(None, found))
+            present = find_repositories(workspace, self._nested)
             unconfined = access.sandbox == "danger-full-access"
             writable = () if unconfined else self._paths.writable(access)
             plain = (
                 access.sandbox != "read-only"
-                and any(each.ours for each in present)
+                and any(each.trusted_common_dir(workspace) for each in present)
                 and is_plain_git_write(command)
             )
             reasons: dict[str, Unusable] = {}
             for backend in (registry.UNCONFINED,) if unconfined else self._backends:
-                git = git_access(backend, writable, present, plain=plain)
+                git = git_access(backend, workspace, writable, present, plain=plain)
                 try:
                     _, instance = await self._enclose(access, git)
                 except Unusable as reason:
@@ -251,7 +249,7 @@ class Sandbox:
             if self._scratch.repair_file.exists():
                 recover(workspace, home, self._session_id)
             self._instances = SandboxInstances(self._scratch, self.environment, self._network)
-            self._nested = discovery.nested_worktrees(workspace)
+            self._nested = nested_worktrees(workspace)
         return self._instances
 
     async def _enclose(self, access: Access, git: GitAccess) -> tuple[Policy, SandboxInstance]:

@@ -1,36 +1,70 @@
-"""Asks the kernel whether anything changed in some folders, which is cheaper than looking."""
+"""A thin wrapper of Linux's inotify, which reports changes to files and folders."""
 
+import errno
 import os
-from contextlib import suppress
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from refold.sandbox.kernel import libc
+from refold.sandbox.kernel import call, libc
 
-ANY_CHANGE = 0xFCE  # inotify's events, less those for opening and reading.
-DONT_FOLLOW = 0x02000000
+# The bits of a mask, named as in inotify(7) without the prefix IN_.
+MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
+DELETE_SELF, MOVE_SELF = 0x400, 0x800
+Q_OVERFLOW, IGNORED, DONT_FOLLOW = 0x4000, 0x8000, 0x2000000
+ENTRY_CHANGES = MOVED_FROM | MOVED_TO | CREATE | DELETE
+ALL_CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | ENTRY_CHANGES | DELETE_SELF | MOVE_SELF
+
+_HEADER = struct.Struct("iIII")
+_READ_BYTES = 64 * 1024
+_MAX_READS = 64  # Without a limit, a busy writer could keep `read_events` going for ever.
 
 
-class Watch:
-    """Without inotify, or past its limits, the answer is always yes: slower, and as safe."""
+class InotifyEvent(NamedTuple):
+    """One change. `name` is the entry in a watched folder, or "" for the watched path itself."""
+
+    watch: int
+    mask: int
+    name: str
+
+
+class Inotify:
+    """An inotify instance. Creating one raises OSError if the system cannot provide it."""
 
     def __init__(self) -> None:
-        self._events: int = -1
-        if hasattr(libc, "inotify_init1"):
-            self._events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._blind: bool = self._events < 0
+        if not hasattr(libc, "inotify_init1"):
+            raise OSError(errno.ENOSYS, "this system has no inotify")
+        # A file object closes its descriptor only once, however often `close` is called.
+        self._file = os.fdopen(call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC), "rb", 0)
 
-    def add(self, path: str) -> None:
-        if not self._blind:
-            wanted = ANY_CHANGE | DONT_FOLLOW
-            self._blind = libc.inotify_add_watch(self._events, os.fsencode(path), wanted) < 0
+    def fileno(self) -> int:
+        """Return the descriptor, which is readable while events are queued."""
+        return self._file.fileno()
 
-    def changed(self) -> bool:
-        """Whether anything happened since the last call."""
-        changed = self._blind
-        with suppress(BlockingIOError):
-            while not self._blind and os.read(self._events, 1 << 16):
-                changed = True
-        return changed
+    def add_watch(self, path: str | bytes | os.PathLike[str], mask: int) -> int:
+        """Watch a path and return the watch's number, or raise OSError.
+
+        All the names of one inode share a watch, and the latest mask replaces the earlier one.
+        """
+        return call("inotify_add_watch", self.fileno(), os.fsencode(path), mask)
+
+    def remove_watch(self, watch: int) -> None:
+        """Stop a watch. It is not an error if the kernel has already removed the watch."""
+        libc.inotify_rm_watch(self.fileno(), watch)
+
+    def read_events(self) -> Iterator[InotifyEvent]:
+        """Yield the queued events without waiting. Q_OVERFLOW means that some were missed."""
+        for _ in range(_MAX_READS):
+            if not (data := self._file.read(_READ_BYTES)):
+                return
+            end = 0
+            while end < len(data):
+                watch, mask, _, length = _HEADER.unpack_from(data, end)
+                end += _HEADER.size + length
+                yield InotifyEvent(watch, mask, os.fsdecode(data[end - length : end].rstrip(b"\0")))
+        yield InotifyEvent(-1, Q_OVERFLOW, "")
 
     def close(self) -> None:
-        if self._events >= 0:
-            os.close(self._events)
+        """Remove every watch and close the descriptor."""
+        self._file.close()

@@ -1,16 +1,15 @@
 """Git's ignore rules, as they stood when they were last loaded."""
 
 import codecs
-import io
 import os
 import re
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from refold.sandbox.files.safe_read import file_stamp, read_file
-from refold.sandbox.git.repository import Repository, excludes_file, way_up
+from refold.sandbox.git import dulwich_adapter
+from refold.sandbox.git.repository import Repository, excludes_file, folders_to_top
 
 MAX_RULE_BYTES = 2**20  # Of one file. Each rule is tried on each path.
 MAX_DOUBLE_STARS = 5  # In one rule. Each multiplies the cost of a match by the depth of the path.
@@ -116,7 +115,7 @@ class Ignores:
 
     def _load_surroundings(self) -> None:
         """Find the repository that the workspace is part of, if there is one."""
-        chain = way_up(self._workspace)
+        chain = folders_to_top(self._workspace)
         if os.path.lexists(f"{chain[-1]}/.git"):
             for folder in chain[1:]:
                 self._load(folder)
@@ -166,19 +165,15 @@ def _parse(content: bytes) -> list[_Rule]:
     content = content.removeprefix(codecs.BOM_UTF8)
     if all(line.startswith(b"#") or not line for line in content.splitlines()):
         return []
-    from dulwich.ignore import read_ignore_patterns, translate
-    from dulwich.wildmatch import MalformedPattern
-
-    patterns = []
-    for line in read_ignore_patterns(io.BytesIO(content)):
+    rules = []
+    for line in dulwich_adapter.ignore_lines(content):
         glob = line.removeprefix(b"!").rstrip(b"/")
         if not glob or glob.count(b"**/") > MAX_DOUBLE_STARS:
             continue
-        with suppress(MalformedPattern):  # To git, such a line matches nothing.
-            literals = re.split(rb"[*?/!]|[\[\\].*", line)
-            pattern = re.compile(_without_backtracking(translate(glob)))
-            patterns.append(_Rule(max(literals, key=len).decode("latin-1"), line, pattern))
-    return patterns
+        if regex := dulwich_adapter.glob_to_regex(glob):
+            literal = max(re.split(rb"[*?/!]|[\[\\].*", line), key=len).decode("latin-1")
+            rules.append(_Rule(literal, line, re.compile(_without_backtracking(regex))))
+    return rules
 
 
 def _without_backtracking(regex: bytes) -> bytes:

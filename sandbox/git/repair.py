@@ -7,6 +7,7 @@ user's, so all that git itself does to refs stays, as do settings that can do no
 """
 
 import filecmp
+import hashlib
 import os
 import re
 import shutil
@@ -16,21 +17,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from refold.sandbox.files.remove import remove, unlock
-from refold.sandbox.git.discovery import SETTINGS
-from refold.sandbox.git.formats import (
-    REF_VALUE,
-    is_object,
-    is_sound_index,
-    is_sound_packed_refs,
-    packed_refs,
-    potent_settings,
-)
+from refold.sandbox.git.repository import CONFIG_ENTRIES, parse_packed_refs
 
 INNER_GITDIR = re.compile(r"((?:modules|worktrees)/(?!.*/(?:logs|refs)/).+/)HEAD")
 REFS = re.compile(r"refs/|reftable/|HEAD$|packed-refs$")
-GUARDED = (*SETTINGS, "objects/info/alternates", "info/attributes")
+GUARDED = (*CONFIG_ENTRIES, "objects/info/alternates", "info/attributes")
 ESSENTIAL = ("objects", "refs", "index", "packed-refs", "shallow")
 NAMES_SHOWN = 8
+REF_VALUE = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}|ref: refs/\S+")
+_OBJECT = re.compile(r"(^|/)objects/(pack/(pack|loose)-\w+\.\w+|(\w\w/){1,2}[0-9a-f]{38,64})$")
+_PACKED_LINE = re.compile(rb"#.*|\^[0-9a-f]+|[0-9a-f]{40,64} refs/\S+")
+# By section: the settings that neither run a program nor name an address.
+_HARMLESS_SETTINGS = {
+    rb'\[branch "[^"\\]+"\]': (
+        rb"(push)?remote *= *(\.|[\w-]+)|(merge|rebase|[\w-]+-base) *=[^\\]*"
+    ),
+    rb"\[user\]": rb"(name|email) *=[^\\]*",
+    rb"\[(pull|push|fetch)\]": rb"(rebase|ff|default|autosetupremote|prune) *= *\w+",
+}
 
 
 class Repair:
@@ -126,8 +130,8 @@ class Repair:
 
     def _repair_refs(self, gitdir: str, plain: bool, by_git: bool, wrecked: bool) -> bool:
         """True if the checked-out commit had to be set back."""
-        before = packed_refs(_read(self._copy / gitdir / "packed-refs"))
-        packed_now = packed_refs(self._live(gitdir + "packed-refs"))
+        before = parse_packed_refs(_read(self._copy / gitdir / "packed-refs"))
+        packed_now = parse_packed_refs(self._live(gitdir + "packed-refs"))
         inside = (name.removeprefix(gitdir) for name in self._kept if name.startswith(gitdir))
         loose = [name for name in inside if name.startswith("refs/") and not name.endswith(".lock")]
         for name in ("HEAD", *loose):
@@ -274,6 +278,40 @@ class Repair:
         if self._moves:
             notes.append(f"In {self._label}, {_some(self._moves)}.")
         return notes
+
+
+def is_object(name: str) -> bool:
+    return _OBJECT.search(name) is not None
+
+
+def is_sound_index(content: bytes) -> bool:
+    """A project-wide sed often hits the index. It ends in its own hash, or in zeros if told to."""
+    return content.startswith(b"DIRC") and any(
+        content[-size:] in (bytes(size), hashlib.new(algorithm, content[:-size]).digest())
+        for algorithm, size in (("sha1", 20), ("sha256", 32))
+    )
+
+
+def is_sound_packed_refs(content: bytes) -> bool:
+    return all(map(_PACKED_LINE.fullmatch, content.splitlines()))
+
+
+def potent_settings(content: bytes) -> list[tuple[bytes, bytes]]:
+    """The lines of a config file, each with its section, less those known to be harmless."""
+    found, section = [], b""
+    for line in map(bytes.strip, content.split(b"\n")):
+        if line.startswith(b"["):
+            section = line
+        if line and not _is_harmless(section, line):
+            found.append((section, line))
+    return found
+
+
+def _is_harmless(section: bytes, line: bytes) -> bool:
+    for header, settings in _HARMLESS_SETTINGS.items():
+        if re.fullmatch(header, section):
+            return line == section or bool(re.fullmatch(settings, line, re.IGNORECASE))
+    return False
 
 
 def _kind(path: Path) -> str | None:

@@ -1,91 +1,192 @@
-"""Reading a repository's own files. Git is never run: its config can name programs to execute."""
+"""Find git repositories and read their files.
 
-import io
+git itself is never run, because a repository's config can name programs for git to execute.
+"""
+
 import os
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 
-from refold.events.files import decode_path, encode_path
+from refold.events.files import encode_path
 from refold.sandbox.files.safe_read import file_stamp, read_file
+from refold.sandbox.git import dulwich_adapter
 
-_COMMIT = re.compile(rb"[0-9a-f]{40}(?:[0-9a-f]{24})?")
-_SYMBOLIC_DEPTH_MAX = 5
+# The entries of a git folder that can make git run a program or read its config from elsewhere.
+CONFIG_ENTRIES = ("config", "config.worktree", "commondir", "gitdir", "hooks")
+# The limits of the search for nested repositories.
+MAX_NESTED_DEPTH = 3
+MAX_NESTED_FOLDERS = 500
+MAX_ENTRIES_PER_FOLDER = 1000
+
+_OBJECT_ID = re.compile(rb"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_MAX_SYMBOLIC_DEPTH = 5
+_PER_WORKTREE_REFS = ("refs/bisect/", "refs/rewritten/", "refs/worktree/")
+# The places in which git looks for a short ref name, in order (see gitrevisions).
+_REF_PATTERNS = (
+    *("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}"),
+    *("refs/remotes/{}", "refs/remotes/{}/HEAD"),
+)
 
 
 class Repository:
+    """The repository whose working tree is at `top`. If none is there, it reads as empty.
+
+    `git_dir` holds HEAD and the index, and `common_dir` holds the objects, refs and config. The two
+    differ only in a linked worktree. `top` has no trailing slash, so the root folder is "".
+    """
+
     def __init__(self, top: str) -> None:
         self.top = top
-        # In a submodule or a linked working tree, .git is a file that says where the rest is.
-        self._own = _pointed_at(top, ".git", b"gitdir:") or f"{top}/.git"
-        self.common = _pointed_at(self._own, "commondir", b"") or self._own
-        self.index = f"{self._own}/index"
-        self.exclude = f"{self.common}/info/exclude"
-        self.config = f"{self.common}/config"
-        self._packed: tuple[tuple[int, bytes], bytes] | None = None
+        self.dot_git = Path(f"{top}/.git")
+        # In a submodule or a linked worktree, .git is a file that names the git folder.
+        self.git_dir = _read_pointer(self.dot_git, b"gitdir:") or self.dot_git
+        if os.path.islink(self.git_dir):
+            self.git_dir = Path(os.path.realpath(self.git_dir))
+        self.common_dir = _read_pointer(self.git_dir / "commondir") or self.git_dir
+        self.index = f"{self.git_dir}/index"
+        self.exclude = f"{self.common_dir}/info/exclude"
+        self.config = f"{self.common_dir}/config"
+
+    @classmethod
+    def containing(cls, folder: os.PathLike[str]) -> "Repository":
+        """Return the nearest repository at or above a folder."""
+        return cls(folders_to_top(os.fspath(folder))[-1])
 
     def head(self) -> tuple[str | None, str | None]:
-        """The commit and the branch that are checked out."""
-        value, branch = read_file(f"{self._own}/HEAD").strip(), None
-        for _ in range(_SYMBOLIC_DEPTH_MAX):
-            # A repository that keeps its refs in a reftable has this placeholder.
-            if not value.startswith(b"ref: refs/") or value.endswith(b"/.invalid"):
-                break
-            ref = value.removeprefix(b"ref: ")
-            branch = encode_path(os.fsdecode(ref.removeprefix(b"refs/heads/")))
-            value = read_file(f"{self.common}/{os.fsdecode(ref)}").strip() or self._packed_ref(ref)
-        return value.decode() if _COMMIT.fullmatch(value) else None, branch
+        """Return the commit and the branch that are checked out. Either may be None."""
+        commit, ref = self._follow("HEAD")
+        return commit, None if ref == "HEAD" else encode_path(ref.removeprefix("refs/heads/"))
 
-    def head_files(self) -> list[str]:
-        """Whoever moves HEAD writes one of these."""
-        branch = self.head()[1]
-        ref = [f"{self.common}/refs/heads/{decode_path(branch)}"] if branch else []
-        return [f"{self._own}/HEAD", *ref]
+    def head_changed_ns(self) -> int:
+        """Return when HEAD or the current branch was last written, or 0 if that is unknown."""
+        changed_ns = 0
+        for ref in ("HEAD", self._follow("HEAD")[1]):
+            with suppress(OSError, ValueError):
+                changed_ns = max(changed_ns, os.lstat(self._ref_path(ref)).st_ctime_ns)
+        return changed_ns
+
+    def resolve(self, name: str) -> str | None:
+        """Return the commit that a ref such as `HEAD`, `main` or `refs/tags/v1` points to.
+
+        Return None if there is no such ref. Refs in a reftable cannot be read.
+        """
+        for pattern in _REF_PATTERNS:
+            object_id, ref = self._follow(pattern.format(name))
+            if object_id and ref.startswith("refs/tags/"):  # It may point to a tag object.
+                return dulwich_adapter.find_commit(self.top or "/", object_id)
+            if object_id:
+                return object_id
+        return None
 
     def tracked(self) -> Iterator[str]:
-        """The paths in the index. A split index may also give some that have been removed."""
+        """Yield the paths in the index. A split index may also yield some that were removed."""
         sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", read_file(self.config))
         indexes = [self.index]
         with suppress(OSError, ValueError):
-            shared = [name for name in os.listdir(self._own) if name.startswith("sharedindex.")]
-            indexes += [f"{self._own}/{name}" for name in shared]
+            shared = [name for name in os.listdir(self.git_dir) if name.startswith("sharedindex.")]
+            indexes += [f"{self.git_dir}/{name}" for name in shared]
         for index in indexes:
-            with suppress(struct.error, ValueError, IndexError):  # Use what a damaged one has.
+            with suppress(struct.error, ValueError, IndexError):  # Keep what precedes any damage.
                 yield from _index_paths(read_file(index), 32 if sha256 else 20)
 
-    def _packed_ref(self, ref: bytes) -> bytes:
-        path = f"{self.common}/packed-refs"
-        key = (file_stamp(path), ref)
-        if self._packed is None or self._packed[0] != key:
-            before, found, _ = read_file(path).partition(b" " + ref + b"\n")
-            self._packed = (key, before.rpartition(b"\n")[2] if found else b"")
-        return self._packed[1]
+    def trusted_common_dir(self, workspace: Path) -> Path | None:
+        """Return the folder with the history, unless a command could have forged the way to it.
+
+        A command can write any pointer file inside the workspace. So `commondir` is not used here,
+        and a git folder outside the workspace counts only if something out there confirms it.
+        """
+        main = self.git_dir.parent.parent
+        if (
+            self.git_dir.parent.name == "worktrees"
+            and _read_pointer(self.git_dir / "gitdir") == self.dot_git
+            and os.path.isfile(main / "HEAD")
+        ):
+            return main
+        is_trusted = (
+            workspace in self.git_dir.parents
+            or not self.dot_git.parent.is_relative_to(workspace)
+            or any(self.git_dir.is_relative_to(up / ".git/modules") for up in workspace.parents)
+        )
+        return self.git_dir if is_trusted else None
+
+    def _follow(self, ref: str) -> tuple[str | None, str]:
+        """Follow symbolic refs, and return the object id and the name of the last ref."""
+        value = b""
+        for _ in range(_MAX_SYMBOLIC_DEPTH + 1):
+            if ".." in ref:  # git forbids this in a name, and it could lead out of the repository.
+                break
+            value = read_file(self._ref_path(ref)).strip()
+            if not value and ref.startswith("refs/"):
+                path = f"{self.common_dir}/packed-refs"
+                value = _read_packed_refs(path, file_stamp(path)).get(ref, b"")
+            # A repository that keeps its refs in a reftable has ".invalid" as a placeholder.
+            if not value.startswith(b"ref: refs/") or value.endswith(b"/.invalid"):
+                break
+            ref = os.fsdecode(value.removeprefix(b"ref: "))
+        return value.decode() if _OBJECT_ID.fullmatch(value) else None, ref
+
+    def _ref_path(self, ref: str) -> str:
+        is_common = ref.startswith("refs/") and not ref.startswith(_PER_WORKTREE_REFS)
+        return f"{self.common_dir if is_common else self.git_dir}/{ref}"
 
 
-def way_up(folder: str) -> list[str]:
-    """A folder and those above it, as far as the top of its repository, or else the root ("")."""
+def head_of(folder: os.PathLike[str]) -> tuple[str | None, str | None]:
+    """Return the commit and the branch of the repository that contains a folder."""
+    return Repository.containing(folder).head()
+
+
+def folders_to_top(folder: str) -> list[str]:
+    """List a folder and its parents, up to the top of its repository or else the root ("")."""
     chain = [folder.rstrip("/")]
     while chain[-1] and not os.path.lexists(f"{chain[-1]}/.git"):
         chain.append(chain[-1].rpartition("/")[0])
     return chain
 
 
-def head_of(workspace: os.PathLike[str]) -> tuple[str | None, str | None]:
-    return _repository_around(workspace).head()
+def find_repositories(workspace: Path, nested: list[Path]) -> list[Repository]:
+    """Return the repository that contains the workspace, then those at the `nested` folders.
+
+    A repository without a HEAD is left out, and so is one that is reached through a symbolic link.
+    """
+
+    def valid(folders: list[Path]) -> Iterator[Repository]:
+        for folder in folders:
+            if os.path.exists(folder / ".git") and folder in (workspace, folder.resolve()):
+                repository = Repository(os.fspath(folder).rstrip("/"))
+                if os.path.isfile(repository.git_dir / "HEAD"):
+                    yield repository
+
+    return [*islice(valid([workspace, *workspace.parents]), 1), *valid(nested)]
 
 
-def head_moved_at(workspace: os.PathLike[str]) -> int:
-    """In nanoseconds, or 0 if nothing tells."""
-    moved_ns = 0
-    for path in _repository_around(workspace).head_files():
-        with suppress(OSError, ValueError):
-            moved_ns = max(moved_ns, os.lstat(path).st_ctime_ns)
-    return moved_ns
+def nested_worktrees(workspace: Path) -> list[Path]:
+    """List the folders inside the workspace that have their own .git.
+
+    The search is bounded, so that a large project starts as fast as a small one.
+    """
+    folders = [(str(workspace), 0)]
+    found = []
+    for folder, depth in islice(folders, MAX_NESTED_FOLDERS):
+        if depth and os.path.exists(f"{folder}/.git"):
+            found.append(Path(folder))
+        if depth < MAX_NESTED_DEPTH:
+            with suppress(OSError), os.scandir(folder) as entries:
+                folders += [
+                    (entry.path, depth + 1)
+                    for entry in islice(entries, MAX_ENTRIES_PER_FOLDER)
+                    if entry.is_dir(follow_symlinks=False)
+                    and not entry.name.startswith((".", "node_modules"))
+                ]
+    return found
 
 
 def excludes_file(repository: Repository | None) -> str:
-    """Where the user's own ignore rules are: `core.excludesFile`, or git's default."""
+    """Return the path of the user's own ignore rules: `core.excludesFile` or git's default."""
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     configs = [f"{folder}/git/config", os.path.expanduser("~/.gitconfig")]
     if "GIT_CONFIG_GLOBAL" in os.environ:
@@ -100,40 +201,44 @@ def excludes_file(repository: Repository | None) -> str:
     return f"{folder}/git/ignore"
 
 
-def _repository_around(workspace: os.PathLike[str]) -> Repository:
-    return Repository(way_up(os.fspath(workspace))[-1])
+def parse_packed_refs(content: bytes) -> dict[str, bytes]:
+    """Return the object ids in a packed-refs file, by ref name."""
+    lines = re.findall(rb"(?m)^([0-9a-f]{40,64}) (refs/\S+)\r?$", content)
+    # git forbids ".." in a name, and it could lead out of the repository.
+    return {os.fsdecode(name): object_id for object_id, name in lines if b".." not in name}
+
+
+@lru_cache(maxsize=4)
+def _read_packed_refs(path: str, stamp: int) -> dict[str, bytes]:
+    return parse_packed_refs(read_file(path))
 
 
 def _configured_excludes(config: str) -> str | None:
     content = read_file(config)
     if not re.search(rb"(?i)excludesfile|\[include", content):
-        return None  # Most people's config, and then the parser need not be imported.
-    from dulwich.config import ConfigFile
-
-    with suppress(KeyError, ValueError):
-        parsed = ConfigFile.from_file(
-            io.BytesIO(content),
-            config_dir=os.path.dirname(config),
-            file_opener=lambda path: io.BytesIO(read_file(path)),
-        )
-        return os.path.expanduser(os.fsdecode(parsed.get(b"core", b"excludesfile")))
-    return None
+        return None  # This is the usual case, and it saves importing the parser.
+    value = dulwich_adapter.config_value(config, content, b"core", b"excludesfile")
+    return os.path.expanduser(os.fsdecode(value)) if value else None
 
 
-def _pointed_at(folder: str, name: str, prefix: bytes) -> str | None:
-    target = read_file(f"{folder}/{name}").removeprefix(prefix).strip()
-    return os.path.join(folder, os.fsdecode(target)) if target else None
+def _read_pointer(file: Path, prefix: bytes = b"") -> Path | None:
+    """Return the real path that the first line of a file such as `commondir` names."""
+    target = read_file(file)[:4096].partition(b"\n")[0].strip().removeprefix(prefix).strip()
+    if not target or b"\0" in target:
+        return None
+    return Path(os.path.realpath(file.parent / os.fsdecode(target)))
 
 
 def _index_paths(index: bytes, hash_bytes: int) -> Iterator[str]:
-    """Read only the names (see gitformat-index), which is many times quicker than a full parse."""
+    """Yield only the names in an index (see gitformat-index), which is much faster than parsing."""
     version, count = struct.unpack_from(">4xII", index)
     start, path = 12, b""
     for _ in range(count):
         flags_at = start + 40 + hash_bytes
         at = flags_at + (4 if index[flags_at] & 0x40 else 2)
         kept = b""
-        if version == 4:  # A name begins with how much of the one before it to drop.
+        # Each name starts with the number of bytes to drop from the previous name.
+        if version == 4:
             dropped = index[at] & 0x7F
             while index[at] & 0x80 and dropped < len(path):
                 at += 1

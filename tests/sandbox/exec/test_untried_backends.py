@@ -183,7 +183,7 @@ del os.O_PATH, os.pipe2, select.poll
 import refold.sandbox.exec
 for module in pkgutil.walk_packages(refold.sandbox.exec.__path__, "refold.sandbox.exec."):
     importlib.import_module(module.name)
-for name in "files.inotify", "git.discovery", "git.formats", "git.repair":
+for name in "files.inotify", "git.repository", "git.repair":
     importlib.import_module(f"refold.sandbox.{name}")
 print(*refold.sandbox.exec.backends.registry.candidates(None, None))
 """

@@ -1,0 +1,105 @@
+"""Read git's config files, ignore patterns and objects with dulwich.
+
+No other module imports dulwich. Each function imports only the part that it needs, because the
+whole library is slow to load.
+"""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+
+from refold.events.files import encode_path
+from refold.sandbox.files.safe_read import read_file
+
+
+def config_value(path: str, content: bytes, section: bytes, name: bytes) -> bytes | None:
+    """Return a setting from the `content` of the config file at `path`, following includes."""
+    from dulwich.config import ConfigFile
+
+    with suppress(KeyError, ValueError):
+        config = ConfigFile.from_file(
+            BytesIO(content),
+            config_dir=os.path.dirname(path),
+            file_opener=lambda included: BytesIO(read_file(included)),
+        )
+        return config.get(section, name)
+    return None
+
+
+def filtered_config(content: bytes, keep: Mapping[bytes, Iterable[bytes]]) -> bytes:
+    """Return a new repository's config, with only the settings that `keep` lists by section."""
+    from dulwich.config import ConfigFile
+
+    config, output = ConfigFile(), BytesIO()
+    config.set(b"core", b"repositoryformatversion", b"1")
+    with suppress(ValueError):
+        original = ConfigFile.from_file(BytesIO(content), expand_includes=False)
+        for section, names in keep.items():
+            for name in names:
+                with suppress(KeyError):
+                    config.set(section, name, original.get(section, name))
+    config.write_to_file(output)
+    return output.getvalue()
+
+
+def ignore_lines(content: bytes) -> Iterable[bytes]:
+    """Return the patterns of an ignore file, without comments and trailing spaces."""
+    from dulwich.ignore import read_ignore_patterns
+
+    return read_ignore_patterns(BytesIO(content))
+
+
+def glob_to_regex(glob: bytes) -> bytes | None:
+    """Translate an ignore pattern. Return None for a malformed one, which matches nothing."""
+    from dulwich.ignore import translate
+    from dulwich.wildmatch import MalformedPattern
+
+    with suppress(MalformedPattern):
+        return translate(glob)
+    return None
+
+
+def find_commit(folder: str | Path, revision: str) -> str | None:
+    """Return the full id of the commit that a revision such as `v1` or `HEAD~2` names, if any."""
+    from dulwich.errors import NotGitRepository
+    from dulwich.object_store import peel_sha
+    from dulwich.objects import Commit
+    from dulwich.objectspec import AmbiguousShortId, parse_object
+    from dulwich.repo import Repo, UnsupportedExtension
+
+    unreadable = (NotGitRepository, UnsupportedExtension, OSError)
+    unknown = (LookupError, ValueError, AmbiguousShortId)
+    with suppress(*unreadable, *unknown), Repo.discover(folder) as repository:
+        found = peel_sha(repository.object_store, parse_object(repository, revision).id)[1]
+        return found.id.decode() if isinstance(found, Commit) else None
+    return None
+
+
+def read_tree(folder: Path, commit: str) -> Iterator[tuple[str, int, bytes]]:
+    """Yield the path, mode and content of everything that a commit has under a folder.
+
+    Paths are relative to the folder. Subfolders and submodules have no content. Raise KeyError if
+    the commit lacks the folder, or the repository lacks an object.
+    """
+    from dulwich.errors import NotTreeError
+    from dulwich.object_store import iter_tree_contents, tree_lookup_path
+    from dulwich.objectspec import parse_commit
+    from dulwich.repo import Repo
+
+    with Repo.discover(folder) as repository:
+        store, root = repository.object_store, parse_commit(repository, commit).tree
+        within = os.fsencode("/".join(folder.relative_to(repository.path).parts))
+        try:
+            mode, tree = tree_lookup_path(store.__getitem__, root, within)
+        except NotTreeError:
+            raise KeyError(within) from None
+        if not stat.S_ISDIR(mode):
+            raise KeyError(within)
+        for entry in iter_tree_contents(store, tree, include_trees=True):
+            if entry.path:
+                is_blob = stat.S_ISREG(entry.mode) or stat.S_ISLNK(entry.mode)
+                content = store[entry.sha].as_raw_string() if is_blob else b""
+                yield encode_path(os.fsdecode(entry.path)), entry.mode, content
