@@ -5,7 +5,7 @@ import time
 import anyio
 
 from refold.cli.output import STDERR, is_terminal, one_line, show_status, tell
-from refold.cli.present import formatting
+from refold.cli.present import call_text, formatting
 from refold.cli.present.notices import Notices
 from refold.events import types as ev
 from refold.events.state import State
@@ -13,7 +13,7 @@ from refold.runtime.loop.decide import retry_wait_s
 
 _QUIET_S = 15  # Without a terminal, a wait is reported this often.
 _FAILURE_LINES = 4
-_SHOWN = ("read_file", "list_files", "search_files", "search_code", "web_search", "web_fetch")
+_HAVE_OWN_EVENTS = ("edit", "plan", "delegate")
 
 
 class ProgressPrinter:
@@ -52,7 +52,7 @@ class ProgressPrinter:
             case ev.ToolStarted(tool="write_stdin", command=str(command)):
                 tell(f"… {one_line(command, 200)}", "dim")
                 self._doing("running")
-            case ev.ToolStarted(command=None) if event.tool in _SHOWN or event.confinement:
+            case ev.ToolStarted(command=None) if call_text.kind(event.tool) not in _HAVE_OWN_EVENTS:
                 tell(one_line(_last_started(state), 200), "cyan")
                 self._doing("running")
             case ev.ToolStarted(command=str(command)):
@@ -126,7 +126,7 @@ def _last_started(state: State) -> str:
     conversation = state.conversation
     assert conversation.step
     call = conversation.step.open_calls[len(conversation.started) - 1]
-    return f"{call.name} {call.arguments}"
+    return call_text.title(call)
 
 
 def _how_to_accept(state: State) -> str:

@@ -35,7 +35,6 @@ from refold.runtime.providers.catalog import (
 )
 from refold.runtime.session import log
 from refold.runtime.session.models import Models
-from refold.runtime.tools.tool import schema
 from refold.sandbox.exec import Diagnosis, diagnose
 from refold.sandbox.exec.backends.registry import candidates
 
@@ -43,7 +42,7 @@ _LITTLE_SPACE = 200 * 10**6
 _PING = ToolSpec(
     name="ping",
     description="Shows that tool calls work.",
-    parameters=schema(["word"], word={"type": "string"}),
+    parameters={"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]},
 )
 
 

@@ -37,7 +37,6 @@ _AUTHORS = {
     "uncertain": "by the agent or by you",
     "rollback": "by the rollback",
 }
-_WEB_TOOLS = ("web_search", "web_fetch")
 _INDENT = " " * 27
 
 
@@ -212,7 +211,7 @@ def _show_totals(entries: Sequence[AuditEntry], paid: Sequence[AuditRequest]) ->
     answers = [entry.event for entry in entries if isinstance(entry, Permission)]
     answers += [approval for call in calls for approval in call.approvals]
     decisions = [answer.decision for answer in answers if isinstance(answer, ApprovalDecided)]
-    web = sum(call.started and call.tool in _WEB_TOOLS for call in calls)
+    web = sum(call.started and call_text.kind(call.tool) == "fetch" for call in calls)
     network = f"open to {formatting.counted(online, 'command')}"
     if unknown:
         network += f", not recorded for {unknown:,}"

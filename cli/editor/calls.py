@@ -1,6 +1,5 @@
 """How a tool call looks in the editor: its title, its output and its diffs."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from acp import schema
 
 from refold.cli.output import one_line, plain, without_colours
-from refold.cli.present import formatting
+from refold.cli.present import call_text, formatting
 from refold.events.files import FileChange, FileState, shown_path
 from refold.events.history import Printed, Step, ToolResult
 from refold.events.values import ToolCall
@@ -17,21 +16,6 @@ from refold.runtime.history.unified_diff import is_binary
 
 MAX_DIFFS = 20
 MAX_DIFFED_BYTES = 2**20
-
-_KINDS: dict[str, schema.ToolKind] = {
-    "exec_command": "execute",
-    "write_stdin": "execute",
-    "apply_patch": "edit",
-    "read_file": "read",
-    "list_files": "read",
-    "recall": "read",
-    "search_files": "search",
-    "search_code": "search",
-    "web_search": "fetch",
-    "web_fetch": "fetch",
-    "update_plan": "think",
-}
-_PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File:(.*)", re.MULTILINE)
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -49,13 +33,13 @@ def id_of(step: Step, call_id: str) -> str:
 
 
 def announced(step: Step, call: ToolCall) -> schema.ToolCallStart:
-    arguments = _arguments(call)
+    kind = call_text.kind(call.name)
     return schema.ToolCallStart(
         tool_call_id=id_of(step, call.id),
-        title=one_line(plain(_title(call, arguments)[:2000]), 200),
-        kind=_KINDS.get(call.name, "other"),
+        title=one_line(plain(call_text.title(call)[:2000]), 200),
+        kind="think" if kind == "plan" else "other" if kind == "delegate" else kind,
         status="pending",
-        raw_input=arguments,
+        raw_input=_arguments(call),
     )
 
 
@@ -103,14 +87,6 @@ def _arguments(call: ToolCall) -> dict[str, Any]:
     given = {} if call.freeform else call.given
     plain_ones = {k: v for k, v in given.items() if not isinstance(v, dict | list)}
     return plain_ones if given else {"input": call.arguments}
-
-
-def _title(call: ToolCall, arguments: dict[str, Any]) -> str:
-    if isinstance(command := arguments.get("cmd"), str) and command.strip():
-        return command
-    if call.name == "apply_patch":
-        return "Edit " + ", ".join(map(str.strip, _PATCHED.findall(str(arguments.get("input")))))
-    return " ".join([call.name, *map(str, arguments.values())])
 
 
 def _diff(change: FileChange, session: Session) -> schema.FileEditToolCallContent | None:

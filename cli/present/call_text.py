@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
 from refold.events.types import ApprovalDecided, ToolFinished
-from refold.events.values import Confinement
+from refold.events.values import Confinement, ToolCall
 from refold.events.views.audit import AuditCall
+from refold.runtime.tools import builtin_tool
+from refold.runtime.tools.tool import ToolKind
 
 _DECIDERS = {
     "user": "by the user",
@@ -18,6 +21,19 @@ _DECIDERS = {
     "headless": "with nobody to ask",
 }
 _SCOPES = {"once": "", "session": ", for the session", "always": ", for good"}
+
+
+def kind(name: str) -> ToolKind:
+    """Return the kind of the tool with this name."""
+    return tool.kind if (tool := builtin_tool(name)) else "other"
+
+
+def title(call: ToolCall) -> str:
+    """Describe a call in its tool's own words, or else by its name and arguments."""
+    if (tool := builtin_tool(call.name)) and tool.title:
+        with suppress(ValueError, RecursionError):
+            return tool.title(tool.parse(call))
+    return call.command or f"{call.name} {call.arguments}"
 
 
 def outcome(call: AuditCall) -> str:

@@ -10,13 +10,25 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import UsageError
-from refold.runtime.features.hooks.claude_tools import OURS
 from refold.runtime.permissions.rules import parse_rule
 from refold.runtime.project.config_files import SettingsFile
 from refold.runtime.project.settings import Rules
 
 _FORM = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _EDITS = ("edit", "write", "multiedit", "notebookedit")
+# The tools that a rule can name. Settings are read before any tool is imported.
+RULE_TOOLS = {
+    "Bash": "exec_command",
+    "Read": "read_file",
+    "Grep": "search_files",
+    "Glob": "list_files",
+    "LS": "list_files",
+    "WebFetch": "web_fetch",
+    "WebSearch": "web_search",
+    "TodoWrite": "update_plan",
+    "Agent": "delegate",
+    "Task": "delegate",
+}
 
 
 class ConvertedRules(Struct):
@@ -70,7 +82,7 @@ def rules_for(text: str, base: Path, *, allow: bool) -> list[str]:
         return ["run(*)"] if tool == "bash" else []
     if tool == "read":
         return [f"read({_path(inside or './**', base)})"]
-    ours = ["*"] if tool == "*" else [t for name, t in OURS.items() if name.lower() == tool]
+    ours = ["*"] if tool == "*" else [t for name, t in RULE_TOOLS.items() if name.lower() == tool]
     return [f"tool({name})" for name in ours]
 
 

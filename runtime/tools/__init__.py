@@ -9,7 +9,7 @@ from refold.runtime.tools.recall import RECALL
 from refold.runtime.tools.tool import Tool
 
 TOOLS = {
-    tool.spec.name: tool
+    tool.name: tool
     for tool in (EXEC_COMMAND, WRITE_STDIN, APPLY_PATCH, UPDATE_PLAN, RECALL, DELEGATE)
 }
 
@@ -27,4 +27,9 @@ def tools_for(access: Access) -> dict[str, Tool]:
         from refold.runtime.features.web.tools import WEB_FETCH, WEB_SEARCH
 
         more += [WEB_SEARCH, WEB_FETCH]
-    return TOOLS | {tool.spec.name: tool for tool in more}
+    return TOOLS | {tool.name: tool for tool in more}
+
+
+def builtin_tool(name: str) -> Tool | None:
+    """Return the built-in tool with this name, whether or not a session offers it."""
+    return TOOLS.get(name) or tools_for(Access(harness="safe", web=True)).get(name)

@@ -12,21 +12,16 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.types import ToolStarted
-from refold.events.values import ToolSpec
 from refold.runtime.concurrency import flushing
 from refold.runtime.permissions.judge import Reach
 from refold.runtime.permissions.programs import only_reads
 from refold.runtime.tools import patch
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.tool import (
-    FLAG,
-    NUMBER,
-    TEXT,
     ActiveCall,
     Tool,
     ToolContext,
     Work,
-    schema,
 )
 from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
@@ -35,13 +30,14 @@ YIELD_AFTER_INPUT_MS = 1000
 MAX_WAIT_MS = 3_600_000
 OUTPUT_BATCH_S = 0.1
 _INTERRUPT = "\x03"
+_WHOLE = Meta(extra_json_schema={"type": "integer"})  # A fraction is accepted too.
 
 
 class ExecArguments(Struct):
     cmd: Annotated[str, Meta(min_length=1)]
     workdir: str | None = None
-    yield_time_ms: Annotated[float, Meta(ge=0)] | None = None
-    timeout_ms: Annotated[float, Meta(gt=0)] | None = None
+    yield_time_ms: Annotated[float, Meta(ge=0), _WHOLE] | None = None
+    timeout_ms: Annotated[float, Meta(gt=0), _WHOLE] | None = None
     stdin: bool = False
     tty: bool = False
     network: bool = False
@@ -52,7 +48,7 @@ class ExecArguments(Struct):
 class StdinArguments(Struct):
     session_id: int | None = None
     chars: str = ""
-    yield_time_ms: Annotated[float, Meta(ge=0)] | None = None
+    yield_time_ms: Annotated[float, Meta(ge=0), _WHOLE] | None = None
     terminate: bool = False
 
 
@@ -235,34 +231,23 @@ def _seconds(given_ms: float | None, usual_ms: float) -> float:
 
 
 EXEC_COMMAND = Tool(
-    ToolSpec(
-        name="exec_command",
-        description="Run a command in a new bash shell. Long output loses its middle. After "
-        f"yield_time_ms ({YIELD_MS}) it goes on as a job. Input is closed unless stdin or tty. "
-        "network and outside_sandbox ask the user: give a reason.",
-        parameters=schema(
-            ["cmd"],
-            cmd=TEXT,
-            workdir=TEXT,
-            yield_time_ms=NUMBER,
-            timeout_ms=NUMBER,
-            stdin=FLAG,
-            tty=FLAG,
-            network=FLAG,
-            outside_sandbox=FLAG,
-            reason=TEXT,
-        ),
-    ),
+    "exec_command",
+    "Run a command in a new bash shell. Long output loses its middle. After "
+    f"yield_time_ms ({YIELD_MS}) it goes on as a job. Input is closed unless stdin or tty. "
+    "network and outside_sandbox ask the user: give a reason.",
     ExecArguments,
     _exec,
+    kind="execute",
+    title=lambda arguments: arguments.cmd,
+    claude_names=("Bash",),
+    claude_arguments={"cmd": "command", "reason": "description", "timeout_ms": "timeout"},
 )
 WRITE_STDIN = Tool(
-    ToolSpec(
-        name="write_stdin",
-        description="Wait for a job's new output, send it chars (\\u0004 ends input), or terminate "
-        "it. Without session_id, list jobs.",
-        parameters=schema([], session_id=NUMBER, chars=TEXT, yield_time_ms=NUMBER, terminate=FLAG),
-    ),
+    "write_stdin",
+    "Wait for a job's new output, send it chars (\\u0004 ends input), or terminate "
+    "it. Without session_id, list jobs.",
     StdinArguments,
     _write_stdin,
+    kind="execute",
+    claude_arguments={"chars": "command"},
 )

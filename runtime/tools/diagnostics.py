@@ -8,9 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
-from refold.events.values import ToolSpec
 from refold.runtime.tools import command
-from refold.runtime.tools.tool import TEXT, ActiveCall, Tool, ToolContext, schema
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 LIMIT_MS = 180_000
 # By language: the files that show it is in use, and its checkers in order of preference.
@@ -69,12 +68,11 @@ def _installed(context: ToolContext, folder: Path, check: str) -> str | None:
 
 
 LANGUAGE_DIAGNOSTICS = Tool(
-    ToolSpec(
-        name="language_diagnostics",
-        description="Run the installed type checker or compiler check of each language in the "
-        f"folder at path: {', '.join(_LANGUAGES)}.",
-        parameters=schema([], path=TEXT, languages={"type": "array", "items": TEXT}),
-    ),
+    "language_diagnostics",
+    "Run the installed type checker or compiler check of each language in the "
+    f"folder at path: {', '.join(_LANGUAGES)}.",
     DiagnosticsArguments,
     _run,
+    kind="execute",
+    title=lambda arguments: f"Check the code in {arguments.path or '.'}",
 )

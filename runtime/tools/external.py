@@ -10,7 +10,7 @@ from refold.runtime.project.instruction_reader import as_note
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings import Settings
 from refold.runtime.project.trust import Project
-from refold.runtime.tools import tools_for
+from refold.runtime.tools import builtin_tool
 from refold.runtime.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class ExternalTools:
         from refold.runtime.tools.functions import function_tool
 
         tool = function_tool(function, **options)
-        if tool.spec.name in self._functions | tools_for(Access(harness="safe", web=True)):
+        if tool.spec.name in self._functions or builtin_tool(tool.name):
             raise UsageError(f"there is already a tool {tool.spec.name}. Give this one a `name`")
         self._functions[tool.spec.name] = tool
 

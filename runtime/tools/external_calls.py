@@ -4,6 +4,7 @@ They run outside the sandbox. What they change in the workspace is checkpointed 
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from refold.events.types import ToolStarted
@@ -50,9 +51,8 @@ def added_tool(
         output.add(_keep_images(context, call, returned).encode())
         call.output = output.finish()
 
-    if read_only:
-        return Tool(spec, arguments, read, read_only=True, asks=asks or None)
-    return Tool(spec, arguments, write, asks=asks)
+    tool = partial(Tool, spec.name, spec.description, arguments, parameters=spec.parameters)
+    return tool(read, read_only=True, asks=asks or None) if read_only else tool(write, asks=asks)
 
 
 def _keep_images(context: ToolContext, call: ActiveCall, returned: Returned) -> str:

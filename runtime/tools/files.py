@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
 from refold.events.secrets.known_keys import Secrets
-from refold.events.values import ToolSpec
-from refold.runtime.tools.tool import FLAG, NUMBER, TEXT, ActiveCall, Tool, ToolContext, schema
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 from refold.sandbox.files import search
 from refold.sandbox.files.browse import READ_BYTES, Bounds, open_text
 
@@ -118,34 +117,36 @@ def _bounds(context: ToolContext) -> Bounds:
 
 
 READ_FILE = Tool(
-    ToolSpec(
-        name="read_file",
-        description=f"Read a text file, with line numbers: {PAGE_LINES} lines unless line_end.",
-        parameters=schema(["path"], path=TEXT, line_start=NUMBER, line_end=NUMBER),
-    ),
+    "read_file",
+    f"Read a text file, with line numbers: {PAGE_LINES} lines unless line_end.",
     ReadArguments,
     _read,
+    kind="read",
+    title=lambda arguments: f"Read {arguments.path}",
+    claude_names=("Read",),
+    claude_arguments={"path": "file_path", "line_start": "offset"},
     read_only=True,
     shows_files=True,
 )
 LIST_FILES = Tool(
-    ToolSpec(
-        name="list_files",
-        description="List the files under path that git does not ignore. pattern is a glob.",
-        parameters=schema([], path=TEXT, pattern=TEXT, limit=NUMBER),
-    ),
+    "list_files",
+    "List the files under path that git does not ignore. pattern is a glob.",
     ListArguments,
     _list,
+    kind="read",
+    title=lambda arguments: f"List {arguments.pattern or 'files'} in {arguments.path}",
+    claude_names=("Glob", "LS"),
     read_only=True,
 )
 SEARCH_FILES = Tool(
-    ToolSpec(
-        name="search_files",
-        description="Find the lines that match a Python regular expression, in the text files "
-        "under path that git does not ignore. Start with (?i) to ignore case.",
-        parameters=schema(["query"], query=TEXT, path=TEXT, glob=TEXT, literal=FLAG, limit=NUMBER),
-    ),
+    "search_files",
+    "Find the lines that match a Python regular expression, in the text files "
+    "under path that git does not ignore. Start with (?i) to ignore case.",
     SearchFilesArguments,
     _search,
+    kind="search",
+    title=lambda arguments: f"Search for {arguments.query} in {arguments.path}",
+    claude_names=("Grep",),
+    claude_arguments={"query": "pattern"},
     read_only=True,
 )

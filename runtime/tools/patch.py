@@ -10,11 +10,13 @@ from msgspec import Struct
 from refold.events.errors import RefoldError
 from refold.events.files import FileChange, some_paths
 from refold.events.types import PatchApplied, PatchStarted, ToolStarted
-from refold.events.values import PatchedFile, ToolSpec
-from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, schema
+from refold.events.values import PatchedFile
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 if TYPE_CHECKING:
     from refold.sandbox.patches import PatchPlan
+
+_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File:(.*)", re.MULTILINE)
 
 
 class PatchArguments(Struct):
@@ -30,7 +32,7 @@ async def apply(context: ToolContext, call: ActiveCall, text: str, folder: Path)
     approved = await _approved(context, call, text, folder)
     async with checkpoints.locked():
         await checkpoints.before()
-        journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.spec.name))
+        journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.name))
         plan = _plan(context, text, folder)
         if approved is not None and (moved := set(plan.changes) ^ set(approved)):
             raise RefoldError(
@@ -112,9 +114,8 @@ def _refuse_stale_deletions(context: ToolContext, text: str, changes: Sequence[F
 
 
 APPLY_PATCH = Tool(
-    ToolSpec(
-        name="apply_patch",
-        description="""\
+    "apply_patch",
+    """\
 Add, edit, move or delete files. Every file changes or none does. Format:
 *** Begin Patch
 *** Add File: new.py
@@ -129,9 +130,9 @@ Add, edit, move or delete files. Every file changes or none does. Format:
 *** End Patch
 Move to is optional. Start each hunk with @@, and give about three kept lines on each side, enough \
 to match in one place only.""",
-        parameters=schema(["input"], input={"type": "string"}),
-        freeform=True,
-    ),
     PatchArguments,
     _run,
+    kind="edit",
+    title=lambda arguments: "Edit " + ", ".join(map(str.strip, _FILE.findall(arguments.input))),
+    freeform=True,
 )

@@ -6,8 +6,8 @@ from msgspec import Meta, Struct
 
 from refold.events.errors import RefoldError
 from refold.events.types import PlanUpdated, ToolStarted
-from refold.events.values import PlanStep, ToolSpec
-from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, schema
+from refold.events.values import PlanStep
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 
 class PlanArguments(Struct):
@@ -17,23 +17,18 @@ class PlanArguments(Struct):
 async def _run(context: ToolContext, call: ActiveCall, arguments: PlanArguments) -> None:
     if sum(step.status == "in_progress" for step in arguments.plan) > 1:
         raise RefoldError("At most one step may be in_progress.")
-    context.journal.append(ToolStarted(call_id=call.id, tool=UPDATE_PLAN.spec.name))
+    context.journal.append(ToolStarted(call_id=call.id, tool=UPDATE_PLAN.name))
     context.journal.append(PlanUpdated(steps=arguments.plan))
     call.output = "Plan updated."
 
 
-_STEP = schema(
-    ["step", "status"],
-    step={"type": "string"},
-    status={"type": "string", "enum": ["pending", "in_progress", "completed"]},
-)
 UPDATE_PLAN = Tool(
-    ToolSpec(
-        name="update_plan",
-        description="Replace the checklist that the user sees. Only for work of several steps; "
-        "keep one step in_progress.",
-        parameters=schema(["plan"], plan={"type": "array", "items": _STEP}),
-    ),
+    "update_plan",
+    "Replace the checklist that the user sees. Only for work of several steps; "
+    "keep one step in_progress.",
     PlanArguments,
     _run,
+    kind="plan",
+    title=lambda _: "Update the plan",
+    claude_names=("TodoWrite",),
 )

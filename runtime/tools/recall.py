@@ -12,8 +12,7 @@ from refold.events.history import Item, Step, Summary, texts_of, without
 from refold.events.log.journal import Journal
 from refold.events.log.reader import LogReader
 from refold.events.types import ToolFinished, ToolOutput
-from refold.events.values import ToolSpec
-from refold.runtime.tools.tool import NUMBER, TEXT, ActiveCall, Tool, ToolContext, schema
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 PAGE_CHARS = 20_000
 _MOST_HITS = 40
@@ -21,9 +20,9 @@ _AROUND_CHARS = 150
 
 
 class RecallArguments(Struct):
+    query: Annotated[str, Meta(max_length=_AROUND_CHARS)] = ""
     seq: int | None = None
     offset: Annotated[int, Meta(ge=0)] = 0
-    query: Annotated[str, Meta(max_length=_AROUND_CHARS)] = ""
 
 
 async def _run(context: ToolContext, call: ActiveCall, arguments: RecallArguments) -> None:
@@ -97,13 +96,12 @@ def _hits(seq: int, text: str, query: str, offset: int) -> Iterator[str]:
 
 
 RECALL = Tool(
-    ToolSpec(
-        name="recall",
-        description="Get back what left your context: compacted history, and the middle of long "
-        "output. query finds the lines that contain it; seq reads one item, a page from offset.",
-        parameters=schema([], query=TEXT, seq=NUMBER, offset=NUMBER),
-    ),
+    "recall",
+    "Get back what left your context: compacted history, and the middle of long "
+    "output. query finds the lines that contain it; seq reads one item, a page from offset.",
     RecallArguments,
     _run,
+    kind="read",
+    title=lambda arguments: f"Recall {arguments.query or f'event {arguments.seq}'}",
     read_only=True,
 )

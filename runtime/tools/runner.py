@@ -177,9 +177,7 @@ class ToolRunner:
                 "the real value. Nothing was run. Leave that line out of your call."
             )
         try:
-            if call.freeform:
-                return tool, msgspec.convert({"input": call.arguments}, tool.arguments)
-            return tool, msgspec.json.decode(call.arguments or "{}", type=tool.arguments)
+            return tool, tool.parse(call)
         except msgspec.ValidationError as error:
             problem = f"The arguments do not fit {call.name}: {error}"
         except (ValueError, RecursionError) as error:

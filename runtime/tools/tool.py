@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import msgspec
 
 from refold.events.log.journal import Journal
 from refold.events.store.home import Home
@@ -18,6 +20,7 @@ from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings import Settings
 from refold.runtime.session.checkpointer import Checkpointer, OnWait
 from refold.runtime.tools.jobs import Jobs
+from refold.runtime.tools.schema import json_schema
 from refold.sandbox.exec import Sandbox
 
 if TYPE_CHECKING:
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
     from refold.runtime.features.search.code_index import CodeIndex
 
 Work = Callable[[], Awaitable[None]]
-TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+ToolKind = Literal["read", "search", "fetch", "edit", "execute", "plan", "delegate", "other"]
 
 
 class SubagentContext(NamedTuple):
@@ -91,16 +94,39 @@ class ActiveCall:
 
 @dataclass(frozen=True)
 class Tool:
-    spec: ToolSpec
-    arguments: type  # A Struct. Calls that do not fit it go back to the model as errors.
+    """A tool that the model can call, and all that the rest of refold needs to know about it."""
+
+    name: str
+    description: str
+    arguments: type  # A Struct. A call that does not fit it goes back to the model as an error.
     run: Callable[[ToolContext, ActiveCall, Any], Awaitable[None]]
-    # It changes nothing, so it may run beside others, in a task of its own. The runner logs its
-    # start, and `run` only fills in the call: it appends no event.
+    _: KW_ONLY
+    kind: ToolKind = "other"  # Interfaces use it to decide how to show a call.
+    title: Callable[[Any], str] | None = None  # Describes a call to the user, from its arguments.
+    # The names that Claude Code's hooks use for this tool, main name first, and for its arguments.
+    claude_names: tuple[str, ...] = ()
+    claude_arguments: Mapping[str, str] = field(default_factory=dict)
+    # A read-only tool may run in parallel with others. The runner logs its start, and `run` must
+    # not append events.
     read_only: bool = False
-    shows_files: bool = False  # The model has then seen those that its arguments name.
-    # For an added tool, which the gate judges by name alone: why `auto` asks, or "" if it does not.
+    shows_files: bool = False  # After a call, the model has seen the files named in its arguments.
+    freeform: bool = False  # It takes raw text as `input` if the provider supports that.
+    # For an external tool: the reason that `auto` mode asks before a call, or "" if it does not.
     asks: str | None = None
+    parameters: dict[str, Any] | None = None  # An external tool's own JSON schema.
 
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """The definition that is sent to the model."""
+        return ToolSpec(
+            name=self.name,
+            description=self.description,
+            parameters=json_schema(self.arguments) if self.parameters is None else self.parameters,
+            freeform=self.freeform,
+        )
 
-def schema(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": required}
+    def parse(self, call: ToolCall) -> Any:
+        """Return the arguments of a call. Raises ValueError or RecursionError for invalid ones."""
+        if call.freeform:
+            return msgspec.convert({"input": call.arguments}, self.arguments)
+        return msgspec.json.decode(call.arguments or "{}", type=self.arguments)

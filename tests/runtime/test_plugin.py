@@ -57,10 +57,9 @@ def test_the_scripted_model_drives_a_real_session(pytester, run):
         """
         import msgspec
         import pytest
-        from refold.events.values import ToolSpec
         from refold.runtime.testing import Call, HttpError, Reply, shell
         from refold.runtime.tools import TOOLS
-        from refold.runtime.tools.tool import Tool, schema
+        from refold.runtime.tools.tool import Tool
 
         def test_commands(scripted_model, tmp_path):
             both = Reply("Two calls.", [shell("echo hi > a"), shell("cat a")])
@@ -82,9 +81,7 @@ def test_the_scripted_model_drives_a_real_session(pytester, run):
         @pytest.mark.anyio
         @pytest.mark.parametrize("anyio_backend", ["asyncio"])
         async def test_own_tool(scripted_model, tmp_path, monkeypatch, anyio_backend):
-            parameters = schema(["text"], text={"type": "string"})
-            spec = ToolSpec(name="shout", description="Shout.", parameters=parameters)
-            monkeypatch.setitem(TOOLS, "shout", Tool(spec, Arguments, shout))
+            monkeypatch.setitem(TOOLS, "shout", Tool("shout", "Shout.", Arguments, shout))
             scripted_model.add(Call("shout", {"text": "hi"}), "Done.")
             async with scripted_model.session(tmp_path) as session:
                 await session.run("go")

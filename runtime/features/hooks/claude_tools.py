@@ -2,32 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from refold.events.errors import RefoldError
 from refold.events.values import ToolCall
-
-OURS = {
-    "Bash": "exec_command",
-    "Read": "read_file",
-    "Grep": "search_files",
-    "Glob": "list_files",
-    "LS": "list_files",
-    "WebFetch": "web_fetch",
-    "WebSearch": "web_search",
-    "TodoWrite": "update_plan",
-    "Agent": "delegate",
-    "Task": "delegate",
-}
-_THEIRS = {ours: theirs for theirs, ours in reversed(OURS.items())}
-_FIELDS = {
-    "exec_command": {"cmd": "command", "reason": "description", "timeout_ms": "timeout"},
-    "write_stdin": {"chars": "command"},
-    "read_file": {"path": "file_path", "line_start": "offset"},
-    "search_files": {"query": "pattern"},
-}
+from refold.runtime.tools import builtin_tool
 
 
 class Use(NamedTuple):
@@ -52,21 +33,30 @@ def uses_in(call: ToolCall, workspace: Path) -> list[Use]:
     if call.name == "exec_command" and (wrapped := patch_in(given["cmd"])):
         folder = workspace / (given.get("workdir") or "") / (wrapped.folder or "")
         return _uses_in_patch(wrapped.text, folder)
-    renamed = {_FIELDS.get(call.name, {}).get(key, key): value for key, value in given.items()}
-    if call.name == "read_file":
-        renamed["file_path"] = _absolute(workspace, given["path"])
+    renamed = {_argument_names(call).get(key, key): value for key, value in given.items()}
+    if _argument_names(call).get("path") == "file_path":
+        renamed["file_path"] = _absolute(workspace, given.get("path", ""))
     if call.name == "write_stdin":  # The job may be a shell.
         return [Use("Bash" if given.get("chars") else call.name, renamed)]
-    return [Use(_THEIRS.get(call.name, call.name), renamed)]
+    return [Use((names_of(call) or (call.name,))[0], renamed)]
+
+
+def names_of(call: ToolCall) -> tuple[str, ...]:
+    """Return Claude Code's names for the tool of a call, main name first."""
+    return tool.claude_names if (tool := builtin_tool(call.name)) else ()
+
+
+def _argument_names(call: ToolCall) -> Mapping[str, str]:
+    return tool.claude_arguments if (tool := builtin_tool(call.name)) else {}
 
 
 def with_input(call: ToolCall, use: Use, changed: dict[str, Any]) -> ToolCall:
     """The call as a hook has rewritten it."""
     if use.name in ("Edit", "Write"):
         raise RefoldError("A hook rewrote this edit, which a patch cannot follow. Nothing was run.")
-    ours = {theirs: key for key, theirs in _FIELDS.get(call.name, {}).items()}
+    ours = {theirs: key for key, theirs in _argument_names(call).items()}
     given = {ours.get(key, key): value for key, value in changed.items()}
-    if call.name in _FIELDS:  # A script cannot know all our fields, such as `workdir`.
+    if ours:  # A script cannot know all our fields, such as `workdir`.
         given = arguments_of(call) | given
     return ToolCall(call.id, call.name, json.dumps(given))
 

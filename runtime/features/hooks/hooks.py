@@ -17,7 +17,7 @@ from refold.runtime.loop.decide import CallModel, Effect, Record
 from refold.runtime.permissions.judge import Verdict
 from refold.runtime.permissions.questions import Question
 from refold.runtime.permissions.rules import RuleSet, holds, parse_rule
-from refold.runtime.project.claude_rules import rules_for
+from refold.runtime.project.claude_rules import RULE_TOOLS, rules_for
 from refold.runtime.tools.tool import ToolContext
 from refold.sandbox.shell.analysis import read_script
 
@@ -179,7 +179,7 @@ class Hooks:
         return await self._run(hooks, fields, {"tool": call.name, **dscode}, call.id)
 
     def _chosen(self, event: str, use: Use, call: ToolCall) -> list[Hook]:
-        aliases = [theirs for theirs, ours in claude_tools.OURS.items() if ours == call.name]
+        aliases = claude_tools.names_of(call)
         names = (use.name, call.name, *(aliases if use.name in aliases else ()))
         return [
             hook
@@ -242,7 +242,7 @@ def _fits(condition: str, use: Use, workspace: Path) -> bool:
     if not rules:
         return True
     if rules[0].kind == "tool":
-        return bool(RuleSet(rules).for_tool(claude_tools.OURS.get(use.name, use.name)))
+        return bool(RuleSet(rules).for_tool(RULE_TOOLS.get(use.name, use.name)))
     if rules[0].kind in ("edit", "read"):
         path = use.input.get("file_path")
         return isinstance(path, str) and holds(rules[0].words[0], Path(path), workspace)

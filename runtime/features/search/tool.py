@@ -6,8 +6,7 @@ from typing import Annotated, TypeVar
 import anyio
 from msgspec import Meta, Struct
 
-from refold.events.values import ToolSpec
-from refold.runtime.tools.tool import NUMBER, TEXT, ActiveCall, Tool, ToolContext, schema
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 T = TypeVar("T")
 
@@ -37,13 +36,12 @@ async def _search(context: ToolContext, call: ActiveCall, arguments: SearchCodeA
 
 
 SEARCH_CODE = Tool(
-    ToolSpec(
-        name="search_code",
-        description="Find the functions, classes and text that best fit a description or a name, "
-        "with a few lines of each. For every match of exact text, use search_files.",
-        parameters=schema(["query"], query=TEXT, limit=NUMBER),
-    ),
+    "search_code",
+    "Find the functions, classes and text that best fit a description or a name, "
+    "with a few lines of each. For every match of exact text, use search_files.",
     SearchCodeArguments,
     _search,
+    kind="search",
+    title=lambda arguments: f"Search the code for {arguments.query}",
     read_only=True,
 )
