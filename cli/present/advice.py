@@ -1,5 +1,7 @@
 """Explains why a turn stopped early, and what to do next."""
 
+from msgspec.structs import replace
+
 from refold.cli.present.fixes import Interface, error_text
 from refold.events.errors import Command, Fix, RefoldError
 from refold.events.types import Event, ModelFailed
@@ -19,7 +21,8 @@ def why_it_stopped(
     """Explain an answer whose reason is not "done". `last` is the provider's last response."""
     if isinstance(last, ModelFailed) and last.message in answer.message:
         models = session.models
-        return error_text(provider_error(last, models.model, models.provider), interface)
+        failure = replace(last, message=answer.message)  # The turn's message may say more.
+        return error_text(provider_error(failure, models.model, models.provider), interface)
     # The log has only the command-line wording, so the error is worked out again from the state.
     for error in (limit_reached(session.state), why_still_full(session.state)):
         if error and str(error) == answer.message:
