@@ -48,13 +48,18 @@ def test_an_unknown_price_shows_as_unknown(user):
     assert run.lines[-1]["cost"] is None and "cost unknown" in run.err
 
 
-@pytest.mark.parametrize("limit", [("--max-steps", "2"), ("--max-cost", "0.2")])
-def test_a_budget_exits_3_survives_a_resume_and_can_be_raised(user, limit):
+@pytest.mark.parametrize("option", ["--max-steps", "--max-cost"])
+def test_a_budget_exits_3_survives_a_resume_and_can_be_raised(user, option):
     step = Reply(calls=[Shell("true")], usage=Usage(1000, 165_000))
+    # The price depends on the time of day, so the cost limit is set from the cost of one step.
+    answer = Reply(text="Done.", usage=step.usage)
+    cost = user.ask("Go.", [answer], "--mode", "json").expect().lines[-1]["cost"]
+    limit = option, "2" if option == "--max-steps" else str(1.5 * cost)
     run = user.ask("Go.", [step] * 9, *limit).expect(3)
 
-    assert len(run.requests) in (2, 3) and limit[0] in run.err
+    assert len(run.requests) == 2 and option in run.err
     assert not user.ask("On.", [DONE], "--continue").expect(3).requests
+    assert len(user.ask("On.", [step] * 9, "--continue", *limit).expect(3).requests) == 2
     user.ask("On.", [DONE], "--continue", *limit).expect(0)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from support.approvals import call, command
 from support.project_files import hook, with_hooks
+from support.sandboxed import require
 from support.scripted_provider import HttpError, Patch, Reply, Usage
 from support.team import (
     TeamScript,
@@ -266,15 +267,25 @@ def test_a_subagent_keeps_to_the_rules_and_the_hidden_paths_of_the_project(user)
 
 
 def test_a_key_in_the_projects_dotenv_serves_subagents_and_is_masked(user):
-    user.env["SHOWN_TO_COMMANDS"] = str(user.root)
     user.write(".env", f"DEEPSEEK_API_KEY={user.env.pop('DEEPSEEK_API_KEY')}\n")
-    show = shell("cat .env", f"cat .env {user.project}/.env | rev")
+    show = shell(f"cat .env {user.project}/.env")
     script = TeamScript([delegate(("tester", "Show")), DONE], {"Show": [show, DONE]})
     assert outcomes(user, work(user, script)) == {"1": "done"}
     assert not any(KEY.encode() in log.read_bytes() for log in user.logs())
-    assert KEY[::-1] not in script.told("Show") or "bubblewrap" not in user.stored().decode(
-        "latin1"
-    )
+    assert KEY not in script.told("Show")
+
+
+def test_a_subagents_command_cannot_read_the_key_in_the_projects_dotenv(user):
+    require("bubblewrap")
+    user.env["SHOWN_TO_COMMANDS"] = str(user.root)
+    user.write(".env", f"DEEPSEEK_API_KEY={user.env.pop('DEEPSEEK_API_KEY')}\n")
+    user.write("plain.txt", "readable\n")
+    # Reversed text gets past the masking, so only the sandbox can keep the key out.
+    show = shell(f"cat .env {user.project}/.env {user.project}/plain.txt | rev")
+    script = TeamScript([delegate(("tester", "Show")), DONE], {"Show": [show, DONE]})
+
+    assert outcomes(user, work(user, script)) == {"1": "done"}
+    assert "readable"[::-1] in script.told("Show") and KEY[::-1] not in script.told("Show")
 
 
 def test_guard_hooks_hold_in_a_subagent_whose_end_is_a_subagent_stop(user):
