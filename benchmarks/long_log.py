@@ -26,9 +26,9 @@ from refold.events.reducer import reduce
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.events.values import Reasoning, Text, ToolCall, Usage
+from refold.runtime.history.log import first_event
 from refold.runtime.loop.render import Renderer
 from refold.runtime.providers.catalog import ModelChoice, choose
-from refold.runtime.session.log import first_event
 
 WORDS = ("The", " test", " fails", " because")
 DELTAS_PER_REPLY = 43  # A turn has 5 replies, and 24 events that are not deltas.

@@ -20,12 +20,12 @@ from refold.events.errors import UsageError
 from refold.events.state import Spent
 from refold.events.store.home import Home
 from refold.events.values import Model, ToolSpec
+from refold.runtime.config import settings
+from refold.runtime.config.settings import Settings
+from refold.runtime.history import log
 from refold.runtime.permissions import modes
-from refold.runtime.project import settings
 from refold.runtime.project.config import ProjectConfig
-from refold.runtime.project.credentials import Credentials
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.runtime.providers.catalog import (
     ModelChoice,
     Provider,
@@ -33,7 +33,7 @@ from refold.runtime.providers.catalog import (
     provider_named,
     providers,
 )
-from refold.runtime.session import log
+from refold.runtime.providers.credentials import Credentials
 from refold.runtime.session.models import Models
 from refold.sandbox.exec import Diagnosis, diagnose
 from refold.sandbox.exec.backends.registry import candidates

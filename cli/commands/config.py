@@ -12,7 +12,7 @@ from refold.cli.output import say, say_json, tell
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.project.settings import Settings
+    from refold.runtime.config.settings import Settings
 
 _VALUE_COLUMN = 24
 
@@ -27,7 +27,7 @@ def config(ctx: click.Context, as_json: bool) -> None:
     """
     if ctx.invoked_subcommand:
         return
-    from refold.runtime.project.settings import DEFAULT
+    from refold.runtime.config.settings import DEFAULT
     from refold.runtime.project.settings_layers import in_force
 
     settings = in_force(home(), workspace(), os.environ).settings
@@ -55,8 +55,8 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
     refold config set effort high
     refold config set rules.deny 'run(git push *)' 'read(secrets)'
     """
-    from refold.runtime.project import settings_file
-    from refold.runtime.project.settings import FILE_NAME, Settings, Values
+    from refold.runtime.config import settings_file
+    from refold.runtime.config.settings import FILE_NAME, Settings, Values
 
     path = home().folder / FILE_NAME
     # The file's own settings may be what is being put right, so they are not loaded.
@@ -72,7 +72,7 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
 @click.argument("name")
 def unset(name: str) -> None:
     """Remove a setting from the file, so that its default holds."""
-    from refold.runtime.project import settings, settings_file
+    from refold.runtime.config import settings, settings_file
 
     path = home().folder / settings.FILE_NAME
     if settings_file.save(home().folder, name, None):

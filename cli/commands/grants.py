@@ -55,9 +55,9 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
 @click.pass_context
 def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     """Take back a rule, spelled as `refold grants` shows it."""
+    from refold.runtime.history import log as session_log
     from refold.runtime.permissions import grants as granted
     from refold.runtime.project.settings_layers import in_force
-    from refold.runtime.session import log as session_log
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)
     rule = rule.strip()

@@ -12,8 +12,8 @@ from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.project.credentials import Login
     from refold.runtime.providers.catalog import Provider
+    from refold.runtime.providers.credentials import Login
 
 _MAX_KEY_CHARS = 8192
 _SIGN_IN_S = 600
@@ -43,10 +43,10 @@ def login(
     import anyio
 
     from refold.events.store.atomic_write import lock_for
-    from refold.runtime.project import settings
-    from refold.runtime.project.credentials import Credentials, Login
+    from refold.runtime.config import settings
     from refold.runtime.project.keys import STORED, Keys
     from refold.runtime.providers.catalog import default_model, provider_named
+    from refold.runtime.providers.credentials import Credentials, Login
 
     loaded = settings.load(home().folder, os.environ)
     credentials = Credentials(home().folder)
@@ -72,10 +72,10 @@ def login(
 def logout(provider: str | None) -> None:
     """Forget what `login` kept. PROVIDER can be left out if there is only one login."""
     from refold.events.store.atomic_write import lock_for
-    from refold.runtime.project import settings
-    from refold.runtime.project.credentials import Credentials
+    from refold.runtime.config import settings
     from refold.runtime.project.keys import Keys
     from refold.runtime.providers.catalog import provider_named
+    from refold.runtime.providers.credentials import Credentials
 
     loaded = settings.load(home().folder, os.environ)
     credentials = Credentials(home().folder)

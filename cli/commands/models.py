@@ -11,7 +11,7 @@ from refold.cli.output import say, say_json, tell
 from refold.cli.tables import aligned
 
 if TYPE_CHECKING:
-    from refold.runtime.project.settings import Settings
+    from refold.runtime.config.settings import Settings
     from refold.runtime.providers.definitions import Provider
 
 _HEADINGS = ("", "model", "window", "images", "input", "cached", "output", "")
@@ -25,8 +25,8 @@ def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
     """List the usable models, with their windows and prices."""
     if ctx.invoked_subcommand:
         return
+    from refold.runtime.config.settings import load
     from refold.runtime.project.keys import Keys
-    from refold.runtime.project.settings import load
     from refold.runtime.providers import catalog
 
     settings = load(home().folder, os.environ)
@@ -66,9 +66,9 @@ def use(model: str) -> None:
     """Save the model that new sessions start with."""
     from msgspec.structs import replace
 
-    from refold.runtime.project import settings_file
+    from refold.runtime.config import settings_file
+    from refold.runtime.config.settings import load
     from refold.runtime.project.keys import Keys
-    from refold.runtime.project.settings import load
     from refold.runtime.providers import catalog
 
     loaded = load(home().folder, os.environ)

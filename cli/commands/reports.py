@@ -134,7 +134,7 @@ def _show_tree(state: State, as_json: bool) -> None:
 @waiting("reading the log")
 def status(session: str, as_json: bool) -> None:
     """Show a session's model, access, context, tokens and cost."""
-    from refold.runtime.project import settings
+    from refold.runtime.config import settings
     from refold.runtime.providers.cache_savings import cache_use
 
     ledger = Ledger()

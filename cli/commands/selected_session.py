@@ -38,8 +38,8 @@ class SelectedSession:
 
     def __init__(self, log: Path) -> None:
         from refold.runtime.history.ignored_files import repository_prefix
+        from refold.runtime.history.log import workspace_of
         from refold.runtime.project.keys import Keys
-        from refold.runtime.session.log import workspace_of
 
         self.home = home()
         self.state = LogReader(log).state()

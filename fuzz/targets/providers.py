@@ -10,11 +10,11 @@ from refold.events import types as ev
 from refold.events.log import lines
 from refold.events.reducer import reduce
 from refold.events.secrets.known_keys import Secrets
+from refold.runtime.history.log import first_event
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.stream import ReplyStream, check_usable
-from refold.runtime.session.log import first_event
 from support.logs import reply
 from support.rules import WIRES
 from support.scripted_provider import Reply, Request, ToolCall, encode

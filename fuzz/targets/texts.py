@@ -8,8 +8,10 @@ import msgspec
 
 from refold.events.errors import RefoldError
 from refold.events.team import delegate
+from refold.runtime.config import settings as settings_module
+from refold.runtime.config.config_files import SettingsFile
+from refold.runtime.config.hook_settings import Hook, read_hooks
 from refold.runtime.evals.tasks import read_tasks
-from refold.runtime.features.hooks.config import Hook, read_hooks
 from refold.runtime.features.hooks.process import Ran
 from refold.runtime.features.hooks.results import answer_of
 from refold.runtime.features.memory import file as memory_file
@@ -17,9 +19,7 @@ from refold.runtime.features.subagents.graph import outline, planned
 from refold.runtime.features.subagents.tool import DelegateArguments
 from refold.runtime.permissions.rules import RuleSet, parse_rule, suggested
 from refold.runtime.project import front_matter as front_matter_module
-from refold.runtime.project import settings as settings_module
 from refold.runtime.project.claude_rules import rules_for, translate
-from refold.runtime.project.config_files import SettingsFile
 from refold.sandbox.checkpoints import merge as merge_module
 from refold.sandbox.git.ignores import Ignores
 from refold.sandbox.shell.analysis import read_script

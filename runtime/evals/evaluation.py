@@ -19,6 +19,7 @@ from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.log.reader import LogReader
 from refold.events.store.atomic_write import replace_file
 from refold.events.store.home import Home
+from refold.runtime.config.settings import Settings, load
 from refold.runtime.evals import preflight
 from refold.runtime.evals.budget import OUT_OF_MONEY, Queue, Runner
 from refold.runtime.evals.planner import Planner
@@ -28,7 +29,6 @@ from refold.runtime.evals.trial import Contender, Limits, Run, Trial
 from refold.runtime.evals.worker import remove_dead_trees, run_apart
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings, load
 from refold.runtime.providers.catalog import ModelChoice, default_model
 
 JOBS = 4

@@ -13,13 +13,13 @@ from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.store.blobs import digest_of
 from refold.events.store.home import Home
+from refold.runtime.config.settings import Settings
 from refold.runtime.evals import preflight, protected_tests
 from refold.runtime.evals.inputs import commit_files, folder_files, if_known, places_of
 from refold.runtime.evals.tasks import EvalTask
 from refold.runtime.evals.trial import Check, Contender, Limits, Start, Trial
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.project.settings import Settings
 from refold.runtime.project.settings_layers import in_force
 from refold.sandbox.git.repository import head_of
 

@@ -10,12 +10,12 @@ from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.store.home import Home
 from refold.events.values import Model
+from refold.runtime.config.settings import Settings
 from refold.runtime.evals.trial import Contender
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.runtime.providers import catalog
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.providers.prices import prices_at

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import fields, replace
 
 from refold.events.errors import UsageError
+from refold.runtime.config.settings import MAX_FILE_BYTES, read_text, table_of
 from refold.runtime.evals.trial import CHECK_TIMEOUT_S, LONGEST_S
-from refold.runtime.project.settings import MAX_FILE_BYTES, read_text, table_of
 
 EXAMPLES = Path(__file__).with_name("examples") / "tasks.toml"
 

@@ -7,9 +7,9 @@ from refold.events.errors import UsageError
 from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.salvage import copy_readable
 from refold.events.store.home import Home
+from refold.runtime.history import log
 from refold.runtime.history.fork import new_session
 from refold.runtime.providers.catalog import ModelChoice, choose
-from refold.runtime.session import log
 
 
 def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[int]]:

@@ -12,12 +12,12 @@ from refold.events.log.journal import Journal
 from refold.events.team import SHARED_GRANT
 from refold.events.types import ApprovalDecided
 from refold.events.values import ToolCall
+from refold.runtime.config.settings import Settings
 from refold.runtime.permissions import grants
 from refold.runtime.permissions.data_loss import may_destroy
 from refold.runtime.permissions.judge import Case, Judge, Reach, Verdict
 from refold.runtime.permissions.modes import in_force
 from refold.runtime.permissions.questions import Approver, Decision, Question
-from refold.runtime.project.settings import Settings
 from refold.runtime.session.checkpointer import Checkpointer
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from refold.events.errors import Command, UsageError
 from refold.events.log.journal import Journal
 from refold.events.types import GrantRevoked
-from refold.runtime.project import settings as loading
-from refold.runtime.project.settings import Settings
+from refold.runtime.config import settings as loading
+from refold.runtime.config.settings import Settings
 
 
 def save(settings: Settings, rules: Sequence[str]) -> None:
@@ -31,6 +31,6 @@ def revoke(rule: str, settings: Settings, journal: Journal | None) -> None:
 
 
 def _store(settings: Settings, rules: list[str]) -> None:
-    from refold.runtime.project import settings_file
+    from refold.runtime.config import settings_file
 
     settings_file.save(settings.path.parent, "rules.allow", rules)

@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from refold.events.access import Access
 from refold.events.files import Reason
+from refold.runtime.config.settings import Settings
 from refold.runtime.permissions import rules
 from refold.runtime.permissions.data_loss import Losses, may_destroy
 from refold.runtime.permissions.programs import stays_local, written_by
 from refold.runtime.permissions.questions import Kind
 from refold.runtime.permissions.rules import Rule, RuleSet, parse_rule, suggested
-from refold.runtime.project.settings import Settings
 from refold.sandbox.shell.analysis import Part, Script, read_script
 from refold.sandbox.shell.git_calls import prunes_git
 

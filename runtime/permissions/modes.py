@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 from refold.events.access import Access, Harness, Permission, SandboxMode
 from refold.events.files import some_paths
 from refold.events.state import State
-from refold.runtime.project.settings import Values
+from refold.runtime.config.settings import Values
 
 USUAL = "Access is as usual again: you may edit the project, and commands have no network."
 _PERMISSIONS = {

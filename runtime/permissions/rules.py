@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import UsageError
-from refold.runtime.project.settings import Settings
+from refold.runtime.config.settings import Settings
 from refold.sandbox.shell.analysis import Part, Script
 from refold.sandbox.shell.parser import UNKNOWN
 

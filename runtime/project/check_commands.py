@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from refold.events.errors import UsageError
-from refold.runtime.project.config_files import SettingsFile, read_file
+from refold.runtime.config.config_files import SettingsFile, read_file
 
 _TASKS = ("test", "check", "lint", "typecheck", "type-check", "build")
 _TASK_FILES = {"Makefile": "make", "justfile": "just"}

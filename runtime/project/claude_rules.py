@@ -10,9 +10,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import UsageError
+from refold.runtime.config.config_files import SettingsFile
+from refold.runtime.config.settings import Rules
 from refold.runtime.permissions.rules import parse_rule
-from refold.runtime.project.config_files import SettingsFile
-from refold.runtime.project.settings import Rules
 
 _FORM = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _EDITS = ("edit", "write", "multiedit", "notebookedit")

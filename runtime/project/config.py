@@ -12,12 +12,12 @@ from refold.events.access import Access
 from refold.events.errors import Command, UsageError
 from refold.events.files import encode_path, some_paths
 from refold.events.store.home import Home
+from refold.runtime.config.settings import Rules, Settings, load
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.questions import Question
 from refold.runtime.project import settings_layers
 from refold.runtime.project.instruction_reader import InstructionReader
 from refold.runtime.project.instructions import Instructions
-from refold.runtime.project.settings import Rules, Settings, load
 from refold.runtime.project.trust import Project
 from refold.sandbox.exec.paths import Paths
 

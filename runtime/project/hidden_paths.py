@@ -10,8 +10,8 @@ from contextlib import suppress
 from fnmatch import translate
 from pathlib import Path
 
+from refold.runtime.config.config_files import NOT_THE_PROJECTS
 from refold.runtime.permissions.rules import holds
-from refold.runtime.project.config_files import NOT_THE_PROJECTS
 
 MAX_ENTRIES = 200_000  # Looked at in all.
 _MAGIC = re.compile(r"\[([*?[])\]|([*?[])")  # An escaped character, or a real pattern.

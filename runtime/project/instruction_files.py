@@ -11,7 +11,7 @@ from refold.events.files import decode_path, encode_path, shown_path
 from refold.events.history import Step
 from refold.events.state import Conversation
 from refold.events.values import ToolCall
-from refold.runtime.project.config_files import NOT_THE_PROJECTS
+from refold.runtime.config.config_files import NOT_THE_PROJECTS
 from refold.runtime.project.instruction_reader import InstructionReader
 
 MAX_CHARS = 40_000  # Of one folder's files, with their imports. No compaction shortens them.

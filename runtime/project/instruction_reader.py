@@ -6,7 +6,7 @@ from pathlib import Path
 
 from refold.events.errors import UsageError
 from refold.events.files import encode_path, shown_path
-from refold.runtime.project.config_files import read_file
+from refold.runtime.config.config_files import read_file
 from refold.runtime.project.trust import Project
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from refold.events.errors import Command, UsageError
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
-from refold.runtime.project.credentials import Credentials, InKeyring, Login
-from refold.runtime.project.settings import Settings, load
+from refold.runtime.config.settings import Settings, load
 from refold.runtime.providers.catalog import Provider, provider_named, providers
+from refold.runtime.providers.credentials import Credentials, InKeyring, Login
 
 # Any provider's key is a secret, whether or not refold can use it.
 _OTHER_VARIABLES = (

@@ -9,14 +9,14 @@ from msgspec.structs import asdict, replace
 
 from refold.events.errors import UsageError
 from refold.events.store.home import Home
+from refold.runtime.config import settings as loading
+from refold.runtime.config.config_files import SettingsFile, read_file
+from refold.runtime.config.settings import Rules, Settings, Values
 from refold.runtime.permissions.judge import Judge
-from refold.runtime.project import settings as loading
-from refold.runtime.project.config_files import SettingsFile, read_file
-from refold.runtime.project.settings import Rules, Settings, Values
 from refold.runtime.project.trust import Project
 
 if TYPE_CHECKING:
-    from refold.runtime.features.hooks.config import Hook
+    from refold.runtime.config.hook_settings import Hook
 
 _CONFIG = ".refold/config.toml"
 _USERS = (".claude/settings.json", ".claude/settings.local.json", ".dscode/hooks.json")
@@ -88,7 +88,7 @@ class _Stack:
 
     def keep_guards_of(self, files: Mapping[str, SettingsFile]) -> None:
         """So that a command gains nothing by editing or deleting the project's settings."""
-        from refold.runtime.features.hooks.config import GUARDS, read_hooks
+        from refold.runtime.config.hook_settings import GUARDS, read_hooks
 
         told = len(self._warnings)
         self.add_project(files, trusted=False)
@@ -118,7 +118,7 @@ class _Stack:
         if trusted and table.get("disableAllHooks") is True:
             table.pop("hooks", None)
         if trusted and table.get("hooks"):
-            from refold.runtime.features.hooks.config import read_hooks
+            from refold.runtime.config.hook_settings import read_hooks
 
             self.layers.hooks += read_hooks(file, table["hooks"], self._warnings)
         return allows or bool(table.get("hooks"))

@@ -15,7 +15,7 @@ from refold.events.files import encode_path
 from refold.events.store.blobs import digest_of
 from refold.events.store.disk import read_at_most, storing
 from refold.events.store.home import Home
-from refold.runtime.project.config_files import SettingsFile, read_file, user_folder
+from refold.runtime.config.config_files import SettingsFile, read_file, user_folder
 from refold.sandbox.exec.paths import Paths
 from refold.sandbox.exec.policy import HiddenPaths
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from refold.events.values import Usage
 from refold.events.views.usage import Bill, CacheUse, hit_rate, total
-from refold.runtime.project.settings import Settings
+from refold.runtime.config.settings import Settings
 from refold.runtime.providers.catalog import providers
 from refold.runtime.providers.prices import cost, prices_at
 

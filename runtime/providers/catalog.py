@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from refold.events.errors import Command, UsageError
 from refold.events.values import Effort, Model, Wire
-from refold.runtime.project.settings import Settings
+from refold.runtime.config.settings import Settings
 from refold.runtime.providers.addresses import checked_address
 from refold.runtime.providers.builtin import KNOWN
 from refold.runtime.providers.definitions import Provider as Provider

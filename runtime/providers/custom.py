@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from refold.events.errors import UsageError
 from refold.events.values import Wire
-from refold.runtime.project.settings import Settings
+from refold.runtime.config.settings import Settings
 from refold.runtime.providers.addresses import checked_address
 from refold.runtime.providers.builtin import COMPATIBLE, KNOWN, with_listings
 from refold.runtime.providers.definitions import Listing, Prices, Provider, Tariff

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.store.atomic_write import lock_for, replace_file
-from refold.runtime.project.credentials import Credentials, Grant, InKeyring, Login
 from refold.runtime.providers import http_client
+from refold.runtime.providers.credentials import Credentials, Grant, InKeyring, Login
 
 ISSUER = "https://auth.openai.com"
 CALLBACK_PATH = "/auth/callback"

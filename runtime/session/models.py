@@ -13,13 +13,13 @@ from refold.events.log.journal import Journal
 from refold.events.state import State
 from refold.events.store.home import Home
 from refold.events.values import Model
+from refold.runtime.config.settings import Settings
 from refold.runtime.loop.caller import ModelCaller
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.runtime.providers import catalog
 from refold.runtime.providers.catalog import ModelChoice, Provider
 from refold.runtime.providers.prices import prices_at
-from refold.runtime.session import images
+from refold.runtime.tools import images
 
 if TYPE_CHECKING:
     import httpx

@@ -12,7 +12,7 @@ from refold.events.errors import RefoldError, SessionBusy, StorageError
 from refold.events.log.journal import Journal
 from refold.events.store.home import Home
 from refold.events.store.lock import peer_lock
-from refold.runtime.session import log
+from refold.runtime.history import log
 from refold.runtime.session.core import SessionCore
 from refold.sandbox.checkpoints.active_writes import ActiveWrites
 

@@ -23,7 +23,7 @@ from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session.core import SessionCore
-from refold.runtime.session.images import with_images
+from refold.runtime.tools.images import with_images
 
 if TYPE_CHECKING:
     from refold.runtime.features.mcp.servers import Servers

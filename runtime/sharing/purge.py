@@ -24,8 +24,8 @@ from refold.events.store.home import Home
 from refold.events.store.manifest import Manifests
 from refold.events.store.refs import BlobRefs
 from refold.runtime.features.search import store
+from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
-from refold.runtime.session.log import workspace_of
 from refold.runtime.sharing import other_files as home_files
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import Withholder

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.values import ToolSpec
+from refold.runtime.config.settings import Settings
 from refold.runtime.project.instruction_reader import as_note
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.runtime.project.trust import Project
 from refold.runtime.tools import builtin_tool
 from refold.runtime.tools.tool import Tool

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from refold.events.types import ToolStarted
 from refold.events.values import Confinement, Image, ToolSpec
-from refold.runtime.session import images
+from refold.runtime.tools import images
 from refold.runtime.tools.output import KEPT_BYTES, OutputRecorder
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 

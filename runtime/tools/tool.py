@@ -13,11 +13,11 @@ from refold.events.log.journal import Journal
 from refold.events.store.home import Home
 from refold.events.types import Outcome
 from refold.events.values import Image, ToolCall, ToolSpec
+from refold.runtime.config.settings import Settings
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Approver
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.runtime.session.checkpointer import Checkpointer, OnWait
 from refold.runtime.tools.jobs import Jobs
 from refold.runtime.tools.schema import json_schema

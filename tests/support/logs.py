@@ -7,8 +7,8 @@ from refold.events.log.journal import Journal
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.blobs import BlobStore
 from refold.events.values import Text, ToolCall, Usage
+from refold.runtime.history.log import first_event
 from refold.runtime.providers.catalog import ModelChoice, choose
-from refold.runtime.session.log import first_event
 
 
 def open_journal(path, keys=None):

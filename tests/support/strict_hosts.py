@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 
-from refold.runtime.project.credentials import Credentials, Login
 from refold.runtime.providers.catalog import providers
+from refold.runtime.providers.credentials import Credentials, Login
 from support.rules import check_request
 from support.scripted_provider import HttpError, Reply, ToolCall
 

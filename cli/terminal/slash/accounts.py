@@ -13,7 +13,7 @@ from refold.cli.terminal.styled_text import label
 from refold.events.errors import UsageError
 from refold.events.values import Effort
 from refold.runtime import ModelChoice
-from refold.runtime.project import settings
+from refold.runtime.config import settings
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers import catalog
 from refold.runtime.providers.definitions import Provider
@@ -107,7 +107,7 @@ def model_names(app: "TerminalApp") -> list[str]:
 
 
 def _keep(app: "TerminalApp", setting: str, value: str) -> None:
-    from refold.runtime.project import settings_file
+    from refold.runtime.config import settings_file
 
     session = app.session
     app.transcript.note(f"Using {formatting.model(session.models.model)}.")

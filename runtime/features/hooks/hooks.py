@@ -8,9 +8,9 @@ from typing import Any
 from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError
 from refold.events.values import ToolCall
+from refold.runtime.config.hook_settings import GUARDS, Hook
 from refold.runtime.features.hooks import claude_tools
 from refold.runtime.features.hooks.claude_tools import Use
-from refold.runtime.features.hooks.config import GUARDS, Hook
 from refold.runtime.features.hooks.results import HookResult
 from refold.runtime.features.hooks.runner import run_hook
 from refold.runtime.loop.decide import CallModel, Effect, Record

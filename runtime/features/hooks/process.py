@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 from msgspec import Struct
 
-from refold.runtime.features.hooks.config import Hook
+from refold.runtime.config.hook_settings import Hook
 from refold.sandbox.exec.sandbox import Prepared
 
 MAX_OUTPUT_BYTES = 2**20  # Of each stream.

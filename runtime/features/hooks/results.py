@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from refold.runtime.features.hooks.config import GUARDS, Hook
+from refold.runtime.config.hook_settings import GUARDS, Hook
 from refold.runtime.features.hooks.process import Ran
 
 _TELL_THE_MODEL = ("UserPromptSubmit", "SessionStart")  # Whatever they print.

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.errors import RefoldError, StorageError
 from refold.events.types import HookFinished, HookStarted
+from refold.runtime.config.hook_settings import Hook
 from refold.runtime.features.hooks import process
-from refold.runtime.features.hooks.config import Hook
 from refold.runtime.features.hooks.results import HookResult, answer_of
 from refold.runtime.project.instruction_reader import as_note
 from refold.runtime.tools.tool import ToolContext

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from refold.events.errors import UsageError
 from refold.events.store.disk import read_at_most
-from refold.runtime.project.config_files import SettingsFile, read_file
-from refold.runtime.project.settings import Settings, table_of
+from refold.runtime.config.config_files import SettingsFile, read_file
+from refold.runtime.config.settings import Settings, table_of
 from refold.runtime.project.trust import Project
 
 MAX_NAME_CHARS = 40  # A tool's whole name may have 64.

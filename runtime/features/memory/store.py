@@ -19,11 +19,11 @@ from refold.events.secrets import patterns
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import folders_up, project_of
+from refold.runtime.config import settings
 from refold.runtime.features.memory import file, relevance
 from refold.runtime.features.memory.file import MAX_MEMORIES, MAX_TEXT_BYTES, Memory, MemoryLine
 from refold.runtime.features.memory.index import Index
 from refold.runtime.features.memory.storage import MemoryStorage
-from refold.runtime.project import settings
 from refold.runtime.project.keys import Keys
 
 ALWAYS_TOKENS = 250  # For the user, and as much again for a project.

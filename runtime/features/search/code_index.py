@@ -16,6 +16,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path, shown_path
 from refold.events.secrets.redactor import Redactor
 from refold.events.store.home import Home
+from refold.runtime.config.settings import Settings
 from refold.runtime.features.search import embedding_models, ranking
 from refold.runtime.features.search.chunks import Chunk
 from refold.runtime.features.search.excerpts import excerpt
@@ -25,7 +26,6 @@ from refold.runtime.features.search.store import IndexStore
 from refold.runtime.features.search.updater import Updater
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.sandbox.exec.paths import Paths
 from refold.sandbox.files.browse import Bounds
 from refold.sandbox.outline.symbols import Symbol

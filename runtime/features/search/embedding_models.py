@@ -15,8 +15,8 @@ import msgspec
 from msgspec import Struct
 
 from refold.events.errors import RefoldError, UsageError
+from refold.runtime.config.settings import Settings
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import Settings
 from refold.runtime.providers.catalog import providers
 from refold.sandbox.files.safe_read import file_stamp
 

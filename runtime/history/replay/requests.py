@@ -9,10 +9,10 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.log.request_splices import rebuild
 from refold.events.state import State
 from refold.events.views.timeline import point_named
+from refold.runtime.config.settings import Settings
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.report import RerenderedRequest
 from refold.runtime.loop.render import Renderer, Request, render
-from refold.runtime.project.settings import Settings
 from refold.runtime.providers.catalog import ModelChoice, choose
 
 

@@ -22,6 +22,8 @@ from refold.events.log.journal import Journal
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.events.values import ToolCall, Usage
+from refold.runtime.config.settings import load
+from refold.runtime.history import log
 from refold.runtime.history.replay.diffs import diff_text
 from refold.runtime.history.replay.mirror import Mirror
 from refold.runtime.history.replay.recorded_calls import RecordedCall, attempts, last_result
@@ -31,9 +33,7 @@ from refold.runtime.history.replay.report import OnCall, ReplayReport
 from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import load
 from refold.runtime.project.settings_layers import hidden_by_settings
-from refold.runtime.session import log
 from refold.runtime.session.checkpointer import Checkpointer
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import ToolContext

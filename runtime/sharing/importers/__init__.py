@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.store.home import Home
+from refold.runtime.config.settings import load
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import load
 from refold.runtime.providers.catalog import ModelChoice, choose, default_model
 from refold.runtime.sharing.importers import claude, codex, pi
 from refold.runtime.sharing.importers.source import SourceFile

@@ -11,8 +11,8 @@ from refold.events.log.limits import MAX_CALLS_IN_A_REPLY
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.events.values import Effort, Model, PatchedFile, Reasoning, Text, Usage
+from refold.runtime.history import log
 from refold.runtime.history.fork import new_session
-from refold.runtime.session import log
 from refold.runtime.sharing.importers.source import SourceFile
 from refold.runtime.sharing.importers.transcript import (
     Aside,

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from refold.events.access import Access
 from refold.events.errors import UsageError
+from refold.runtime.config.settings import parse
 from refold.runtime.permissions.judge import Case, Judge
 from refold.runtime.permissions.programs import only_reads
-from refold.runtime.project.settings import parse
 
 GAPS = {
     ".git": "git's own",

@@ -4,7 +4,7 @@ import pytest
 
 from refold.events.errors import UsageError
 from refold.runtime import ModelChoice
-from refold.runtime.project.settings import load
+from refold.runtime.config.settings import load
 from refold.runtime.providers.catalog import choose, providers
 from support.scripted_provider import Reply, ScriptedProvider, Usage
 from support.strict_hosts import give_keys

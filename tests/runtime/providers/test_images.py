@@ -8,7 +8,7 @@ from refold.events.errors import UsageError
 from refold.events.log.reader import LogReader
 from refold.events.log.request_splices import rebuild
 from refold.events.store.home import Home
-from refold.runtime.session.images import MAX_IMAGE_BYTES
+from refold.runtime.tools.images import MAX_IMAGE_BYTES
 from support.rules import WIRES, texts
 from support.scripted_provider import HttpError, ScriptedProvider
 from support.strict_hosts import PNG

@@ -10,7 +10,7 @@ from warnings import catch_warnings
 from msgspec import Meta, Struct, field
 
 from refold.events.errors import UsageError
-from refold.runtime.project.config_files import SettingsFile
+from refold.runtime.config.config_files import SettingsFile
 
 MAX_FAULTS = 100  # Of one file. Each searches it for its line.
 GUARDS = ("PreToolUse", "UserPromptSubmit")  # These never fail open.

@@ -13,7 +13,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from refold.events.errors import UsageError
 from refold.events.store.atomic_write import lock_for, replace_file
-from refold.runtime.project import settings
+from refold.runtime.config import settings
 
 
 def save(home_folder: Path, dotted_name: str, value: Any) -> bool:

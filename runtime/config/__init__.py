@@ -1,0 +1,1 @@
+"""The formats of the settings files: parsing, checking and editing them."""
