@@ -81,7 +81,7 @@ def audit(
     SESSION is an id, the start of one, `last` (the default), a log or an export.
     Subagents, and branches that were rolled back, are included and marked.
     """
-    from refold.runtime.sharing.archive import opened
+    from refold.runtime.history.archive import opened
 
     if everything and session is not None:
         raise UsageError("--all is every session of this folder. Use it, or name one session")

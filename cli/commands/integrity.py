@@ -34,7 +34,7 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
     alone cannot show a cut tail or a log that was rewritten whole: --head can.
     """
     from refold.events.log import verify as verifying
-    from refold.runtime.sharing.archive import opened
+    from refold.runtime.history.archive import opened
 
     if head is not None:
         head = head.strip().lower()

@@ -106,11 +106,11 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
     They are rebuilt from the log alone, so an upgrade of refold never changes them.
     """
     from refold.runtime import ModelChoice
+    from refold.runtime.history.archive import opened
     from refold.runtime.history.replay import requests
     from refold.runtime.history.replay.recording import Recording
     from refold.runtime.loop.render import render
     from refold.runtime.project.settings import load
-    from refold.runtime.sharing.archive import opened
 
     is_translated = any(choice.values())
     if diff and is_translated:
@@ -163,8 +163,8 @@ def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool)
 
 def _watch(source: Path, speed: float, step: bool) -> int:
     from refold.cli.commands import watch
+    from refold.runtime.history.archive import opened
     from refold.runtime.history.replay.recording import Recording
-    from refold.runtime.sharing.archive import opened
 
     if not speed > 0:
         raise UsageError("--speed must be more than 0")

@@ -19,6 +19,7 @@ from refold.runtime.evals import preflight
 from refold.runtime.evals.inputs import folder_files, if_known, places_of
 from refold.runtime.evals.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial
 from refold.runtime.evals.worker import remove_dead_trees, run_apart
+from refold.runtime.history.archive import is_archive
 from refold.runtime.history.fork import files_at
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
@@ -27,7 +28,6 @@ from refold.runtime.project.keys import Keys
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
 from refold.runtime.session.log import workspace_of
 from refold.runtime.session.session import check_prompt
-from refold.runtime.sharing.archive import is_archive
 from refold.sandbox.git.repository import head_of
 
 MAX_MODELS = 16

@@ -30,10 +30,10 @@ from refold.runtime.evals import preflight
 from refold.runtime.evals.processes import in_process
 from refold.runtime.evals.trial import Run, Start, Trial
 from refold.runtime.evals.worker import run_trial
+from refold.runtime.history import archive
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings import FILE_NAME, Settings, load
 from refold.runtime.project.settings_layers import in_force
-from refold.runtime.sharing import archive
 from refold.runtime.sharing.import_session import import_session
 
 # MCP servers are not among them: their tables hold tokens, and no run uses them.

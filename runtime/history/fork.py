@@ -21,8 +21,8 @@ from refold.events.views.timeline import known_files, point_named, snapshot_at, 
 from refold.runtime.history.rollback import files_differ
 from refold.runtime.loop.decide import Record, decide
 from refold.runtime.session import log
-from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.checkpoints.tracker import Tracker
+from refold.sandbox.copies.materialize import materialize
 
 
 class Fork(Struct, frozen=True):

@@ -14,10 +14,10 @@ from refold.events.store.home import Home
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings import load
-from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.copies.build import DATED_FROM_S
 from refold.sandbox.copies.dependency_links import DependencyLinker
 from refold.sandbox.copies.lease import CopyPaths
+from refold.sandbox.copies.materialize import materialize
 from refold.sandbox.copies.working_tree import leased_folder
 from refold.sandbox.exec import Exit, Sandbox
 from refold.sandbox.files.remove import remove, unlock

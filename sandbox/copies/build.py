@@ -10,12 +10,12 @@ from msgspec import Struct
 from refold.events.errors import RefoldError
 from refold.events.files import FileState, decode_path, encode_path
 from refold.events.store.blobs import BlobStore
-from refold.sandbox.checkpoints.materialize import materialize
 from refold.sandbox.checkpoints.scan import ScanLimits
 from refold.sandbox.checkpoints.stat_cache import write_cache
 from refold.sandbox.checkpoints.tree import join
 from refold.sandbox.copies.dependency_links import DependencyLinker, holds_dependencies
 from refold.sandbox.copies.lease import CopyPaths
+from refold.sandbox.copies.materialize import materialize
 from refold.sandbox.copies.private_repository import PrivateRepository
 from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.ignores import RULE_NAMES, Ignores

@@ -6,7 +6,7 @@ import pytest
 from refold.events import types as ev
 from refold.events.log.verify import verify
 from refold.events.store.home import Home
-from refold.runtime.sharing.archive import opened
+from refold.runtime.history.archive import opened
 from support.approvals import YES, command, turn
 from support.approvals import call as calling
 from support.exports import TOKEN, events_in, members, unpacked

@@ -2,7 +2,7 @@ import pytest
 
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import FileState
-from refold.sandbox.checkpoints.materialize import materialize
+from refold.sandbox.copies.materialize import materialize
 from support.workspaces import walk
 
 

@@ -12,10 +12,11 @@ from refold.events.log.verify import verify
 from refold.events.store.home import Home
 from refold.events.views import audit, usage
 from refold.runtime import AccessChoice, Decision, ModelChoice, Session
+from refold.runtime.history import archive
+from refold.runtime.history.archive import opened
 from refold.runtime.history.fork import fork
 from refold.runtime.history.replay.run import replay
-from refold.runtime.sharing import archive, gc
-from refold.runtime.sharing.archive import opened
+from refold.runtime.sharing import gc
 from refold.runtime.sharing.export import export
 from refold.runtime.sharing.import_session import import_session
 from refold.runtime.sharing.purge import purge
