@@ -1,6 +1,5 @@
 """The one writer of a log, and the state that its events fold to."""
 
-import fcntl
 import os
 import time
 from collections.abc import Callable
@@ -17,7 +16,8 @@ from refold.events.reducer import reduce
 from refold.events.secrets.known_keys import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
-from refold.events.store.disk import make_private_folder, storing, sync_folder, write_all
+from refold.events.store.disk import storing, sync_folder, write_all
+from refold.events.store.lock import open_locked
 from refold.events.types import Event
 from refold.events.values import Stored
 
@@ -117,18 +117,15 @@ class Journal:
 
 def lock_log(path: Path) -> int:
     with storing(path):
-        make_private_folder(path.parent)
-        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            descriptor = open_locked(path, wait=False, flags=os.O_RDWR | os.O_APPEND | os.O_CREAT)
+        except BlockingIOError:
+            raise SessionBusy(
+                f"session {path.stem} is open in another refold",
+                f"Wait for that one, or work on a copy: refold fork {path.stem}",
+            ) from None
         if not os.fstat(descriptor).st_size:
             sync_folder(path.parent)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise SessionBusy(
-            f"session {path.stem} is open in another refold",
-            f"Wait for that one, or work on a copy: refold fork {path.stem}",
-        ) from None
     with suppress(FileNotFoundError):
         if os.path.samestat(os.fstat(descriptor), path.stat()):
             return descriptor

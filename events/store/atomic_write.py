@@ -1,37 +1,54 @@
-"""Replacing one of refold's small files, so that a crash leaves the old one or the new."""
+"""Replace a file so that a crash leaves either the old content or the new."""
 
 import os
 import stat
-import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from refold.events.errors import RefoldError
-from refold.events.store.disk import make_private_folder, sync_folder, write_all
-from refold.events.store.lock import WorkspaceLock
+from refold.events.store.disk import make_private_folder, sync_folder
+from refold.events.store.lock import FileLock
 
 
-def lock_for(path: Path) -> WorkspaceLock:
-    """Held from reading the file to replacing it, so that no process loses another's change."""
-    return WorkspaceLock(path.parent / "locks" / path.name)
+@contextmanager
+def atomic_write(path: Path, draft: Path | None = None) -> Iterator[IO[bytes]]:
+    """Yield an owner-only temporary file, which is synced and renamed to `path` afterwards.
+
+    If the block raises, `path` stays as it was. The temporary file is `draft`, which may exist
+    already, or else `.NAME.XXXXXXXX` beside `path`. A failed write raises OSError.
+    """
+    mode = "wb" if draft else "xb"
+    draft = draft or path.with_name(f".{path.name[:60]}.{os.urandom(4).hex()}")
+    with open(draft, mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            draft.rename(path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    sync_folder(path.parent)
 
 
 def replace_file(path: Path, content: bytes, *, keep_mode: bool = False) -> None:
-    """A link stays a link. The file is owner-only, unless it keeps the mode that it had."""
+    """Write a file atomically, or raise RefoldError. A symbolic link is followed and kept.
+
+    The new file is owner-only, unless `keep_mode` gives it the old file's mode.
+    """
     target = Path(os.path.realpath(path))
     try:
         make_private_folder(target.parent)
-        descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
-        try:
+        with atomic_write(target) as file:
             if keep_mode and target.exists():
-                os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode))
-            write_all(descriptor, content)
-            os.fsync(descriptor)
-            os.replace(draft, target)
-        finally:
-            os.close(descriptor)
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
-        sync_folder(target.parent)
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            file.write(content)
     except OSError as error:
         raise RefoldError(f"cannot write {target}: {error.strerror}") from error
+
+
+def lock_for(path: Path) -> FileLock:
+    """Return the lock to hold from reading a file to replacing it, so that no update is lost."""
+    return FileLock(path.parent / "locks" / path.name)

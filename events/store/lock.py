@@ -1,71 +1,92 @@
-"""One call that can write at a time in a workspace, across processes."""
+"""File locks between processes. The kernel releases a lock when its process dies."""
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from refold.events.store.blobs import digest_of
 from refold.events.store.disk import make_private_folder, storing
 
 
-class WorkspaceLock:
-    """It dies with its process. `with` waits for it; `try_acquire` never does.
+def open_locked(
+    path: Path, *, shared: bool = False, wait: bool = True, flags: int = os.O_RDWR | os.O_CREAT
+) -> int:
+    """Open and lock a file, and return the descriptor. Closing it releases the lock.
 
-    It also keeps out the holders of the locks `around` it, but not others within those.
+    Without `wait`, raise BlockingIOError if the lock is taken.
+    """
+    if flags & os.O_CREAT:
+        make_private_folder(path.parent)
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+class FileLock:
+    """A lock on a lock file. `with` waits for it, and `try_acquire` does not.
+
+    The `parents` are locked too, in shared mode. That excludes whoever holds one of them, but not
+    another lock that has the same parents.
     """
 
-    def __init__(self, path: Path, around: Sequence[Path] = ()) -> None:
-        self._wanted = [*((outer, fcntl.LOCK_SH) for outer in around), (path, fcntl.LOCK_EX)]
+    def __init__(self, path: Path, parents: Sequence[Path] = (), *, shared: bool = False) -> None:
+        self._files = [*((parent, True) for parent in parents), (path, shared)]
         self._held: list[int] = []
 
     def try_acquire(self) -> bool:
-        """False if anyone holds it, this object included."""
-        return self._acquire(fcntl.LOCK_NB)
+        """Take the lock if it is free. Return False if anyone holds it, even this object."""
+        return self._acquire(wait=False)
 
     def release(self) -> None:
-        _let_go(self._held)
+        """Release the lock, if this object holds it."""
+        _unlock(self._held)
 
     def __enter__(self) -> None:
-        self._acquire(0)
+        self._acquire(wait=True)
 
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def _acquire(self, flags: int) -> bool:
+    def _acquire(self, *, wait: bool) -> bool:
         opened: list[int] = []
-        own = self._wanted[-1][0]
-        try:
-            with storing(own), suppress(BlockingIOError):
-                make_private_folder(own.parent)
-                for path, kind in self._wanted:
-                    opened.append(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-                    fcntl.flock(opened[-1], kind | flags)
+        with storing(self._files[-1][0]):
+            try:
+                for path, shared in self._files:
+                    opened.append(open_locked(path, shared=shared, wait=wait))
                 self._held, opened = opened, []
-                return True
-        finally:
-            _let_go(opened)
-        return False
+            except BlockingIOError:
+                return False
+            finally:
+                _unlock(opened)
+        return True
 
 
-def _let_go(descriptors: list[int]) -> None:
+def _unlock(descriptors: list[int]) -> None:
     while descriptors:
         descriptor = descriptors.pop()
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was just forked has it open too.
         os.close(descriptor)
 
 
-def peer_lock(home: Path) -> WorkspaceLock:
-    """Held by whoever has another session's log open, only to recover it."""
-    return WorkspaceLock(home / "locks" / "neighbours")
+def peer_lock(home: Path) -> FileLock:
+    """Return the lock that a process holds while it recovers another session's log."""
+    return FileLock(home / "locks" / "neighbours")
 
 
-def workspace_lock(home: Path, workspace: Path) -> WorkspaceLock:
-    """A session in a folder above sees the same files, and would take our writes for its own."""
+def workspace_lock(home: Path, workspace: Path) -> FileLock:
+    """Return the lock that lets one tool call at a time write in a workspace.
+
+    It also excludes sessions in parent folders, which would take these writes for their own.
+    """
     folder = workspace.resolve()
-    *around, own = (
-        home / "locks" / digest_of(os.fsencode(each))[:32]
+    *parents, own = (
+        home / "locks" / hashlib.sha256(os.fsencode(each)).hexdigest()[:32]
         for each in (*reversed(folder.parents), folder)
     )
-    return WorkspaceLock(own, around)
+    return FileLock(own, parents)

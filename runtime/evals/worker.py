@@ -21,7 +21,6 @@ from refold.events.store.home import Home
 from refold.events.values import Image
 from refold.runtime.evals import protected_tests
 from refold.runtime.evals.isolation import hidden_paths_of
-from refold.runtime.evals.processes import ProcessLost, in_process
 from refold.runtime.evals.trial import Check, Run, Start, Trial
 from refold.runtime.history.fork import files_at, fork
 from refold.runtime.history.merge_back import patched_files, work_of
@@ -32,6 +31,7 @@ from refold.sandbox.copies import lease
 from refold.sandbox.copies.copy_paths import into_copy
 from refold.sandbox.copies.working_tree import WorkingTree, remove_tree, working_tree
 from refold.sandbox.exec import Sandbox
+from refold.sandbox.worker import WorkerDied, run_in_worker
 
 _OUTPUT_CHARS = 20_000
 _FULL_BYTES = 2**20
@@ -48,9 +48,9 @@ async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
     # Never the name of an earlier attempt, which may still be cleaning up.
     trial = replace(trial, name=f"{_TREES}{os.urandom(6).hex()}")
     try:
-        return await in_process(run_trial, trial, dict(environment))
+        return await run_in_worker(run_trial, trial, dict(environment), cwd=os.curdir)
     except (RefoldError, OSError) as error:
-        return trial.unfinished(str(error), lost=isinstance(error, ProcessLost))
+        return trial.unfinished(str(error), lost=isinstance(error, WorkerDied))
     finally:
         remove_tree(Home.named_in(environment), trial.name)  # If its process was killed.
 

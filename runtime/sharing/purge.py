@@ -19,7 +19,8 @@ from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.secrets import patterns
 from refold.events.secrets.redactor import Redactor, Span, Unescaped, as_text
-from refold.events.store.disk import storing, sync_folder
+from refold.events.store.atomic_write import atomic_write
+from refold.events.store.disk import storing
 from refold.events.store.home import Home
 from refold.events.store.manifest import Manifests
 from refold.events.store.refs import BlobRefs
@@ -233,23 +234,16 @@ def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> 
         return
     draft = log.with_suffix(".draft")
     locks.callback(os.close, lock_log(draft))  # The lock stays with the file as it is renamed.
-    try:
-        with storing(draft), draft.open("wb") as file:
-            file.writelines(lines)
-            if not rewrite.masker.holds_in_torn(as_text(rewrite.source.torn)):
-                file.write(rewrite.source.torn)  # For the next writer to set aside and report.
-            file.flush()
-            os.fsync(file.fileno())
+    with storing(log), atomic_write(log, draft) as file:
+        file.writelines(lines)
+        if not rewrite.masker.holds_in_torn(as_text(rewrite.source.torn)):
+            file.write(rewrite.source.torn)  # For the next writer to set aside and report.
+        file.flush()
         with home.blobs.batch() as put:
             for content in rewrite.blobs.added.values():
                 put(content)
-        with storing(log):
-            status = log.stat()
-            os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` goes by it.
-            draft.rename(log)
-            sync_folder(log.parent)
-    finally:
-        draft.unlink(missing_ok=True)
+        status = log.stat()
+        os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` goes by it.
 
 
 def _summary(rewrite: Rewrite) -> PurgedLog:

@@ -4,7 +4,6 @@ Commands cannot work under $REFOLD_HOME, so each is in the system's temporary fo
 $REFOLD_HOME/trees/NAME holds its path, and is locked for as long as its owner lives.
 """
 
-import fcntl
 import os
 import re
 import subprocess
@@ -19,16 +18,16 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError, UsageError
 from refold.events.store.blobs import digest_of
-from refold.events.store.disk import make_private_folder, storing
+from refold.events.store.disk import storing
+from refold.events.store.lock import open_locked
 from refold.sandbox.checkpoints.stat_cache import cache_path
-from refold.sandbox.files.remove import remove
+from refold.sandbox.files.remove import remove, remove_in_background
 
 SPARE_S = 24 * 3600  # A resume may want what a killed run left.
 ROOT_NAME = re.compile(r"refold-tree-[0-9a-f]{12}")
 
 _NAME = re.compile(r"\w[\w.-]{0,199}")
 _WHOLE = "whole"  # In a root from when it is filled until anything removes old files from it.
-_REMOVE = '{ rm -rf "$1" || { chmod -R u+rwX "$1"; rm -rf "$1"; } && rm "$2"; } &'
 
 
 class CopyPaths(Struct, frozen=True):
@@ -56,11 +55,10 @@ class TempDirLease:
         self._record = _record(home, name)
         self._is_closed = False
         with storing(self._record):
-            make_private_folder(self._record.parent)
-            self._lock = os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o600)
-        if not _try_lock(self._lock, fcntl.LOCK_EX):
-            os.close(self._lock)
-            raise RefoldError(f"the working tree {name} is in use by another run")
+            try:
+                self._lock = open_locked(self._record, wait=False)
+            except BlockingIOError:
+                raise RefoldError(f"the working tree {name} is in use by another run") from None
         try:
             with storing(root):
                 os.ftruncate(self._lock, 0)
@@ -93,15 +91,7 @@ class TempDirLease:
             _forget_stamps(self._record, self.place.folder)
             self.place.top.parent.rename(root / "removed")
             self._record = self._record.rename(self._record.with_name(root.name))
-            subprocess.run(
-                ["/bin/sh", "-c", _REMOVE, "sh", root, self._record],
-                env={"PATH": os.defpath},
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[self._lock],
-                start_new_session=True,
-                check=True,
-            )
+            remove_in_background(root, self._record, keep_open=self._lock)
             return True
         return False
 
@@ -155,16 +145,11 @@ def _record(home: Path, name: str) -> Path:
 
 def _unowned(record: Path) -> Iterator[Path]:
     """Yields the record, and keeps it locked meanwhile, only if it exists and has no owner."""
-    with suppress(FileNotFoundError), record.open("rb") as file:
-        if _try_lock(file.fileno(), fcntl.LOCK_SH):
-            yield record
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        return True
-    return False
+    with (
+        suppress(FileNotFoundError, BlockingIOError),
+        open(open_locked(record, shared=True, wait=False, flags=os.O_RDONLY)),
+    ):
+        yield record
 
 
 def _folder(record: Path) -> Path:

@@ -9,14 +9,14 @@ env-*   the project's .env without its keys
 owed    present from the start of such a command until its damage is repaired
 """
 
-import fcntl
 import os
 import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from refold.events.store.disk import make_private_folder, storing
+from refold.events.store.disk import storing
+from refold.events.store.lock import open_locked
 from refold.sandbox.files.remove import remove
 
 LONGEST_TEMP = 60
@@ -36,10 +36,7 @@ class SandboxStateDir:
     def open(self) -> int:
         """Return the stamp, locked for as long as refold or a supervisor has it open."""
         with storing(self.folder):
-            make_private_folder(self.folder.parent)
-            self.folder.mkdir(0o700, exist_ok=True)
-            end_time_file = os.open(self.end_time_file, os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(end_time_file, fcntl.LOCK_SH)
+            end_time_file = open_locked(self.end_time_file, shared=True)
             if not os.fstat(
                 end_time_file
             ).st_size:  # A call may be logged, and its command never start.
@@ -66,8 +63,7 @@ class SandboxStateDir:
 
     def in_use(self) -> bool:
         try:
-            with self.end_time_file.open("rb") as end_time_file:
-                fcntl.flock(end_time_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.close(open_locked(self.end_time_file, wait=False, flags=os.O_RDONLY))
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False

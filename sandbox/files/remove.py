@@ -1,34 +1,81 @@
-"""Deleting what a command has made."""
+"""Delete files and folder trees, whatever permissions and depth a command gave them.
 
-import errno
+This module also runs as a script, so it imports only the standard library.
+"""
+
 import os
-import shutil
 import stat
 import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
+
+_MAX_DEPTH = 32  # Each level keeps a descriptor open.
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def remove(path: Path) -> None:
-    """Delete whatever is there, however a command left its permissions. Links are not followed."""
+    """Delete a file or a whole folder, if it exists. Symbolic links are not followed."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    try:
+    with suppress(FileNotFoundError):  # Another process may be deleting it too.
         unlock(path)
-        for parent, folders, _ in os.walk(path):
-            for name in folders:
-                unlock(Path(parent, name))
-        shutil.rmtree(path)
-    except (RecursionError, OSError) as error:
-        # A command can nest folders deeper than Python recurses, or than a path can be long.
-        rm = ["rm", "-rf", "--", os.fspath(path)]
-        if subprocess.run(rm, env={"PATH": os.defpath}, capture_output=True).returncode:
-            raise OSError(errno.ENOTEMPTY, "it cannot be removed", str(path)) from error
+        root = os.open(path, _OPEN_FOLDER)
+        try:
+            while _empty(root, root, 0):
+                pass
+        finally:
+            os.close(root)
+        path.rmdir()
 
 
-def unlock(path: str | Path, mode: int | None = None) -> None:
-    """Give the owner back the use of a folder, or the reading of a file."""
-    mode = mode or os.lstat(path).st_mode
+def remove_in_background(*paths: Path, keep_open: int) -> None:
+    """Delete paths in order, in a process that outlives refold and stops at the first failure.
+
+    The process holds the descriptor `keep_open`, and so its lock, until it ends.
+    """
+    subprocess.run(
+        [sys.executable, "-I", "-S", __file__, *paths],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[keep_open],
+        start_new_session=True,
+        check=True,
+    )
+
+
+def unlock(path: str | Path, mode: int | None = None, folder: int | None = None) -> None:
+    """Give the owner full access to a folder, or read access to a file."""
+    mode = mode or os.lstat(path, dir_fd=folder).st_mode
     needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
     if mode & needed != needed and not stat.S_ISLNK(mode):
-        os.chmod(path, mode | needed)
+        os.chmod(path, mode | needed, dir_fd=folder)
+
+
+def _empty(folder: int, root: int, depth: int) -> bool:
+    """Empty a folder. Move subfolders that are too deep to `root`, and return whether any were."""
+    moved = False
+    for entry in list(os.scandir(folder)):
+        with suppress(FileNotFoundError):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.name, dir_fd=folder)
+                continue
+            unlock(entry.name, folder=folder)
+            if depth == _MAX_DEPTH:
+                os.rename(entry.name, os.urandom(8).hex(), src_dir_fd=folder, dst_dir_fd=root)
+                moved = True
+                continue
+            inner = os.open(entry.name, _OPEN_FOLDER, dir_fd=folder)
+            try:
+                moved |= _empty(inner, root, depth + 1)
+            finally:
+                os.close(inner)
+            os.rmdir(entry.name, dir_fd=folder)
+    return moved
+
+
+if __name__ == "__main__" and os.fork() == 0:
+    for argument in sys.argv[1:]:
+        remove(Path(argument))

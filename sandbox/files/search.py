@@ -1,21 +1,18 @@
 """Searching files, in a process of its own: nothing else can stop a regular expression."""
 
-import json  # Unlike msgspec, it can carry a path that is not UTF-8.
 import re
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import anyio
-import msgspec
 from msgspec import Struct
 
-from refold.events.errors import RefoldError, last_line
+from refold.events.errors import RefoldError
 from refold.events.secrets.known_keys import MASK_OPENING
 from refold.sandbox.files.browse import Bounds, Unreadable, open_text
+from refold.sandbox.worker import WorkerDied, run_in_worker
 
 LIMIT_S = 10
 _AROUND_CHARS = 100
@@ -31,26 +28,21 @@ class Search(Struct, frozen=True):
 
 
 async def run(search: Search) -> tuple[list[str], bool]:
-    """The lines found, and whether the search got to its end in time."""
-    printed = bytearray()
-    # With -P, no file of the user's can pass for a module.
-    command = [sys.executable, "-P", "-m", __name__]
-    async with await anyio.open_process(command, cwd="/", start_new_session=True) as process:
-        assert process.stdin and process.stdout and process.stderr
-        try:
-            await process.stdin.send(json.dumps(msgspec.to_builtins(search)).encode())
-            await process.stdin.aclose()
-            async for chunk in process.stdout:
-                printed += chunk
-            code = await process.wait()
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-        if code not in (0, -signal.SIGALRM):
-            said = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
-            problem = last_line(said)
-            raise RefoldError(f"The search failed: {problem}")
-    return printed.decode(errors="replace").split("\n")[:-1], code == 0
+    """Return the matching lines, and whether the search finished within its time limit."""
+    hits: list[str] = []
+    try:
+        await run_in_worker(_hits_in_time, search, on_item=hits.append)
+    except WorkerDied as error:
+        if error.returncode != -signal.SIGALRM:
+            raise RefoldError(f"The search failed: {error}") from error
+        return hits, False
+    return hits, True
+
+
+def _hits_in_time(search: Search) -> Iterator[str]:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(LIMIT_S)  # The signal ends the process, even if refold has died.
+    yield from islice(_hits(search), search.most)
 
 
 def _hits(search: Search) -> Iterator[str]:
@@ -71,16 +63,3 @@ def _hits(search: Search) -> Iterator[str]:
                     yield f"{name}:{number}:{before}{shown}{after}"
             if partly or text.cut_short:
                 yield f"{name}: [only partly searched: it, or a line of it, is too long]"
-
-
-def _main() -> None:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(LIMIT_S)  # It ends the process, even if refold has died.
-    search = msgspec.convert(json.load(sys.stdin), Search)
-    for hit in islice(_hits(search), search.most):
-        sys.stdout.buffer.write(f"{hit}\n".encode())
-        sys.stdout.buffer.flush()
-
-
-if __name__ == "__main__":
-    _main()

@@ -1,78 +1,54 @@
-"""Parsing in a process of its own: some files crash a grammar, and others keep it for minutes."""
+"""Parse source files in a worker process, because a file can crash or stall a grammar."""
 
+import resource
 import signal
-import subprocess
-import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 
-import msgspec
-
-from refold.events.errors import RefoldError, last_line
+from refold.events.errors import RefoldError
 from refold.sandbox.outline.languages import suffix_of
 from refold.sandbox.outline.symbols import Symbol, symbols_in
+from refold.sandbox.worker import Worker, WorkerDied
 
-LIMIT_S = 5  # Of processor time, for one file.
-# With -P, no file of the user's can pass for a module.
-_COMMAND = (sys.executable, "-P", "-c", f"from {__name__} import serve; serve()")
+LIMIT_S = 5  # The processor time that one file may take.
 
 
 class Outliner:
-    """The process starts on first use, and ends with `close` or with refold."""
+    """Finds the symbols in source files. Its process starts on first use."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._in_use = threading.Lock()
+        self._worker: Worker | None = None
+        self._lock = threading.RLock()
 
     def symbols_in(self, path: str, lines: Sequence[str]) -> list[Symbol]:
-        """A file that defeats its grammar has none, and is searched as plain text."""
+        """Return a file's symbols, or none if the file crashes or stalls its grammar."""
         if not (suffix := suffix_of(path)):
             return []
-        with self._in_use:
-            if not self._process or self._process.poll() is not None:
-                pipe = subprocess.PIPE
-                self._process = subprocess.Popen(
-                    _COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", start_new_session=True
-                )
-                self._finalize = weakref.finalize(self, _end, self._process)
-            process = self._process
-            assert process.stdin and process.stdout
+        with self._lock:
+            if not self._worker:
+                self._worker = Worker()
+                self._close_worker = weakref.finalize(self, self._worker.close)
             try:
-                with suppress(BrokenPipeError):
-                    process.stdin.write(msgspec.json.encode((suffix, lines)) + b"\n")
-                    process.stdin.flush()
-                answer = process.stdout.readline()
+                return self._worker.call(_symbols_in_time, f"file{suffix}", lines)
+            except WorkerDied as error:
+                self.close()
+                if error.returncode > 0:
+                    raise RefoldError(f"the parser failed: {error}") from error
+                return []
             except BaseException:
-                self._finalize()  # Or the next file would get this one's answer.
+                self.close()  # Otherwise the next file would get this file's result.
                 raise
-            if answer.endswith(b"\n"):
-                return msgspec.json.decode(answer, type=list[Symbol])
-            if process.wait() > 0:
-                said = (self._finalize() or b"").decode(errors="replace")
-                problem = last_line(said)
-                raise RefoldError(f"the parser failed: {problem}")
-            self._finalize()
-            return []
 
     def close(self) -> None:
-        with self._in_use:
-            if self._process:
-                self._finalize()
+        """Stop the process. The next call starts a new one."""
+        with self._lock:
+            if self._worker:
+                self._worker = None
+                self._close_worker()
 
 
-def _end(process: "subprocess.Popen[bytes]") -> bytes:
-    process.kill()
-    return process.communicate()[1]
-
-
-def serve() -> None:
-    import resource
-
+def _symbols_in_time(path: str, lines: Sequence[str]) -> list[Symbol]:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for request in sys.stdin.buffer:
-        suffix, lines = msgspec.json.decode(request)
-        signal.setitimer(signal.ITIMER_PROF, LIMIT_S)  # It ends the process.
-        sys.stdout.buffer.write(msgspec.json.encode(symbols_in(f"file{suffix}", lines)) + b"\n")
-        sys.stdout.buffer.flush()
+    signal.setitimer(signal.ITIMER_PROF, LIMIT_S)  # The signal ends the process.
+    return symbols_in(path, lines)

@@ -13,7 +13,7 @@ from refold.events.secrets.redactor import Redactor, as_bytes, as_text
 from refold.events.store.atomic_write import replace_file
 from refold.events.store.disk import storing
 from refold.events.store.home import Home
-from refold.events.store.lock import WorkspaceLock
+from refold.events.store.lock import FileLock
 from refold.runtime.features.memory import file
 from refold.runtime.features.memory.file import MemoryLine
 from refold.runtime.features.memory.index import Index, stamp_of
@@ -33,7 +33,7 @@ class MemoryStorage:
     @contextmanager
     def changing(self) -> Iterator[list[MemoryLine]]:
         """The lines, to be changed in place. If the block raises, nothing is written."""
-        with WorkspaceLock(self._lock_path):
+        with FileLock(self._lock_path):
             before = file.read(self.path)
             lines = before.copy()
             yield lines
@@ -55,7 +55,7 @@ class MemoryStorage:
         ):
             if index.is_of(stamp_of(self.path)):
                 return question(index)
-        lock, is_ours = WorkspaceLock(self._lock_path), False
+        lock, is_ours = FileLock(self._lock_path), False
         with suppress(RefoldError):
             is_ours = self.path.exists() and lock.try_acquire()
         try:

@@ -1,7 +1,6 @@
 """Where indexes are kept: a folder with one SQLite file for each project. All are disposable."""
 
 import os
-import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +12,10 @@ from refold.events import VERSION
 from refold.events.errors import RefoldError, StorageError
 from refold.events.store.blobs import digest_of
 from refold.events.store.home import Home
-from refold.events.store.lock import WorkspaceLock
+from refold.events.store.lock import FileLock
 from refold.runtime.features.search.progress import Progress
 from refold.runtime.search_terms import TOKENIZER
+from refold.sandbox.files.remove import remove
 from refold.sandbox.files.safe_read import read_file
 
 T = TypeVar("T")
@@ -112,12 +112,13 @@ def remove_unused(home: Home, *, dry_run: bool = False) -> int:
         project = read_file(folder / _PROJECT)
         is_being_made = not project and time.time() - _written(folder) < _BUSY_S
         if not (os.path.isdir(project) or is_being_made):
-            lock = WorkspaceLock(folder / _LOCK)
+            lock = FileLock(folder / _LOCK)
             if lock.try_acquire():
                 with suppress(OSError):
                     size += (folder / _FILE).stat().st_size
                 if not dry_run:
-                    shutil.rmtree(folder, ignore_errors=True)
+                    with suppress(OSError):
+                        remove(folder)
                 lock.release()
     return size
 
@@ -131,7 +132,7 @@ def remove_all(home: Home) -> None:
 
 @contextmanager
 def locked(path: Path, progress: Progress) -> Iterator[None]:
-    lock = WorkspaceLock(path)
+    lock = FileLock(path)
     while not lock.try_acquire():
         progress("waiting for another process that is indexing this folder")
         time.sleep(0.005)

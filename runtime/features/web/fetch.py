@@ -2,18 +2,18 @@
 
 import re
 import socket
-import sys
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 import httpx
 
 from refold.events.errors import RefoldError
 from refold.runtime.features.web.addresses import is_public
+from refold.runtime.features.web.main_text import main_text
 from refold.runtime.providers import http_client
 from refold.sandbox.exec.network.hosts import allows
+from refold.sandbox.worker import WorkerDied, run_in_worker
 
 MAX_REDIRECTS = 5
 _CONNECT_S = 8
@@ -113,8 +113,7 @@ async def _text(answer: http_client.HttpResponse, url: httpx.URL) -> str:
     # Without a charset in the headers, the page itself may name one.
     page = text.encode(errors="replace") if answer.charset else answer.body
     # A process, unlike a thread, can be stopped when a page takes too long to parse.
-    script = [sys.executable, "-P", str(Path(__file__).with_name("main_text.py")), str(url)]
-    done = await anyio.run_process(script, input=page or b" ", check=False)
-    if done.returncode:
-        raise RefoldError("The page's text could not be extracted.")
-    return done.stdout.decode(errors="replace")
+    try:
+        return await run_in_worker(main_text, page, str(url))
+    except WorkerDied:
+        raise RefoldError("The page's text could not be extracted.") from None
