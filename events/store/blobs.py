@@ -1,36 +1,50 @@
-"""The content-addressed store: bytes kept once, under their SHA-256.
+"""The content-addressed store, which keeps each content once under its SHA-256.
 
-A blob is a file of its own, unless it is small and came in a batch: those share the pack. Writers
-hold a shared lock and mark each blob that they reuse as recent. A sweep holds the lock alone and
-spares recent blobs, so it cannot take one that a session is about to name in its log.
+A blob is stored in one of three ways, which no reader needs to know. Small blobs that arrive in a
+batch share the pack. A large blob is a list of chunks. Any other is a file of its own.
+docs/events.md describes the layout.
+
+Writers hold a shared lock and mark each blob that they reuse as recent. A sweep holds the lock
+alone and spares recent blobs, so it cannot delete one that a session is about to name in its log.
 """
 
 import fcntl
 import hashlib
+import io
 import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple
 
 from refold.events.errors import BlobError
 from refold.events.store.disk import make_private_folder, storing, sync_folder, write_all
 
 if TYPE_CHECKING:
+    from refold.events.store.chunks import ChunkStore
     from refold.events.store.pack import Pack
 
 DIGEST = re.compile("[0-9a-f]{64}")
 
 _PACK_NAME = "pack.sqlite"
+_CHUNKS_NAME = "chunks.sqlite"
+_LIST_SUFFIX = ".chunks"
 _PACKED_BYTES_MAX = 256 * 1024
-_UNCHECKED_BYTES_MAX = 128 * 1024 * 1024  # A larger file is loaded only if its hash is right.
+_WHOLE_BYTES_MAX = 1024 * 1024  # A larger blob is cut into chunks.
+_UNCHECKED_BYTES_MAX = 128 * 1024 * 1024  # A larger blob is loaded only if its hash is right.
 _PACKED_COUNT_MIN = 4  # Fewer are quicker to sync one by one.
 _FETCHED_TOGETHER = 100
 _BATCH_BYTES_MAX = 4 * 1024 * 1024
 _BATCH_BYTES_PER_BLOB = 256  # What holding one costs, besides its content.
+_BLOCK_BYTES = 1024 * 1024
+_PART_BYTES = 16 * 1024 * 1024
+_PART_OVERLAP_BYTES = 128 * 1024  # More than the longest secret.
+
+_Reader = Callable[[], Iterator[bytes]]  # Each call reads one stored copy from its start.
 
 
 class Freed(NamedTuple):
@@ -47,13 +61,14 @@ class BlobStore:
         self.folder = folder
         self.place = folder  # Where messages say that the blobs are.
         self._open_pack: Pack | None = None
+        self._open_chunks: ChunkStore | None = None
 
     def path(self, digest: str) -> Path:
-        """Where a blob is, unless it is in the pack."""
+        """Return the path that a blob has if it is stored as a file of its own."""
         return Path(self._place(digest))
 
     def put(self, content: bytes) -> str:
-        """Store `content` durably, mending a damaged copy, and return its hash."""
+        """Store `content` durably, repairing a damaged copy, and return its hash."""
         digest = digest_of(content)
         path = self.path(digest)
         with self._locked(fcntl.LOCK_SH):
@@ -61,22 +76,28 @@ class BlobStore:
                 if path.stat().st_size == len(content) and path.read_bytes() == content:
                     os.utime(path)
                     return digest
-            make_private_folder(path.parent)
-            draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.draft")
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                write_all(descriptor, content)
-                os.fsync(descriptor)
-                draft.rename(path)
-            finally:
-                os.close(descriptor)
-                draft.unlink(missing_ok=True)
-            sync_folder(path.parent)
+            if len(content) > _WHOLE_BYTES_MAX:
+                return self._put_chunked(io.BytesIO(content))
+            _write_file(path, content)
         return digest
+
+    def put_file(self, path: str | Path) -> str:
+        """Store a file's content durably, holding little of it in memory, and return its hash.
+
+        The hash is that of the bytes that were read, even if the file changes meanwhile. A file
+        that cannot be opened raises OSError, and a failure to store it raises StorageError.
+        """
+        with open(path, "rb") as file:
+            start = file.read(_WHOLE_BYTES_MAX + 1)
+            if len(start) <= _WHOLE_BYTES_MAX:
+                return self.put(start)
+            file.seek(0)
+            with self._locked(fcntl.LOCK_SH):
+                return self._put_chunked(file)
 
     @contextmanager
     def batch(self) -> Iterator[Callable[[bytes], str]]:
-        """Give a `put` for many blobs. They are durable and readable once the block has ended."""
+        """Provide a `put` for many blobs, which are durable and readable once the block ends."""
         held: dict[str, bytes] = {}
         held_bytes = 0
 
@@ -101,9 +122,7 @@ class BlobStore:
         missing = set()
         with self._locked(fcntl.LOCK_SH):
             for digest in self._pack().renew(digests) if self._has_pack() else digests:
-                try:
-                    os.utime(self.path(digest))
-                except FileNotFoundError:
+                if not (_touch(self._place(digest)) or _touch(self._list_path(digest))):
                     missing.add(digest)
         return missing
 
@@ -118,14 +137,31 @@ class BlobStore:
             problem = f"in {self.place} cannot be read: {error.strerror}"
         raise BlobError(f"blob {digest} {problem}")
 
+    def copy_to(self, digest: str, file: IO[bytes]) -> None:
+        """Write a blob to an open binary file, holding little of it in memory.
+
+        The blob is checked first, so a missing or damaged one raises BlobError and writes nothing.
+        A failure to write raises OSError.
+        """
+        for read in self._readers(digest):
+            with suppress(BlobError):
+                for _ in self._checked(digest, read):
+                    pass
+                break
+        else:
+            file.write(self[digest])  # The blob is in the pack, or this says what is wrong with it.
+            return
+        for block in self._checked(digest, read):
+            file.write(block)
+
     def get(self, digest: str) -> bytes | None:
-        """None if the blob is missing or damaged."""
+        """Return the blob, or None if it is missing or damaged."""
         with suppress(BlobError):
             return self[digest]
         return None
 
     def get_all(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
-        """`get` for each, in order, but several times as fast."""
+        """Yield each digest with what `get` returns for it, but several times as fast."""
         rest = iter(digests)
         while some := list(islice(rest, _FETCHED_TOGETHER)):
             packed = {}
@@ -137,18 +173,18 @@ class BlobStore:
                 yield digest, packed[digest] if is_sound else self.get(digest)
 
     def read_all(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        """Like `get_all`, but one that is missing or damaged raises BlobError."""
+        """Yield each digest with its blob. A missing or damaged blob raises BlobError."""
         for digest, content in self.get_all(digests):
             yield digest, self[digest] if content is None else content
 
     def __contains__(self, digest: str) -> bool:
-        """Whether there is a copy. Only reading it shows whether it is sound."""
+        """Tell whether the store has a copy. Only reading the copy shows whether it is sound."""
         with suppress(OSError, BlobError):
-            return self.path(digest).exists() or next(self._copies(digest), None) is not None
+            return any(self._readers(digest)) or next(self._copies(digest), None) is not None
         return False
 
     def size(self) -> int:
-        """The bytes that the store's files hold."""
+        """Return the number of bytes in the store's files."""
         total = 0
         for path in self.folder.rglob("*"):
             with suppress(FileNotFoundError):
@@ -156,39 +192,70 @@ class BlobStore:
         return total
 
     def sweep(self, keep: Set[str], *, spare_newer_than_s: float, dry_run: bool = False) -> Freed:
-        """Delete the blobs that are neither kept nor recent, and the drafts that a kill left."""
+        """Delete the blobs that are neither kept nor recent, and whatever a kill left behind.
+
+        A chunk stays for as long as any remaining blob needs it.
+        """
         if not self.folder.exists():
             return Freed(0, 0)
         used_before = time.time() - spare_newer_than_s
+        sizes, chunk_lists = [], []
         with self._locked(fcntl.LOCK_EX):
-            sizes = self._pack().sweep(keep, used_before, dry_run) if self._has_pack() else []
-            for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
-                status, digest = path.lstat(), path.parent.name + path.name
+            # Files go first, because deleting from SQLite needs some free space.
+            for digest, path in self._files():
+                status = path.lstat()
                 unused = digest not in keep and status.st_mtime <= used_before
                 if path.suffix == ".draft" or (unused and DIGEST.fullmatch(digest)):
                     sizes.append(status.st_size)
                     if not dry_run:
                         path.unlink()
-        return Freed(len(sizes), sum(sizes))
+                elif path.suffix == _LIST_SUFFIX:
+                    chunk_lists.append(path)
+            chunk_bytes = 0
+            if self._has_chunks():
+                chunk_bytes = self._chunks().sweep(
+                    map(Path.read_bytes, chunk_lists), dry_run=dry_run
+                )
+            if self._has_pack():
+                sizes += self._pack().sweep(keep, used_before, dry_run)
+        return Freed(len(sizes), sum(sizes) + chunk_bytes)
 
     def copies(self) -> Iterator[tuple[str, bytes]]:
-        """Everything in the store, sound or not, under the hash that it was stored as."""
-        for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
-            with suppress(FileNotFoundError):
-                if DIGEST.fullmatch(digest := path.parent.name + path.name):
-                    yield digest, path.read_bytes()
+        """Yield everything in the store, sound or not, with the hash that it was stored under.
+
+        A very large blob comes in several parts. They overlap, so a search misses no secret.
+        """
+        for digest in {digest for digest, _ in self._files() if DIGEST.fullmatch(digest)}:
+            for read in self._readers(digest):
+                with suppress(FileNotFoundError):
+                    yield from ((digest, part) for part in _overlapping_parts(read()))
         if self._has_pack():
             yield from self._pack().copies()
 
     def erase(self, digests: Set[str]) -> None:
-        """Delete these however recent they are, and leave none of their bytes in any file."""
+        """Delete blobs however recent they are, and leave none of their bytes in any file.
+
+        A chunk that another blob also contains stays, as part of that blob.
+        """
         with self._locked(fcntl.LOCK_EX):
-            for path in [*map(self.path, digests), *self.folder.glob("*/*.draft")]:
-                with suppress(FileNotFoundError):
+            chunk_lists = []
+            for digest, path in self._files():
+                if digest in digests or path.suffix == ".draft":
                     path.unlink()
                     sync_folder(path.parent)
+                elif path.suffix == _LIST_SUFFIX:
+                    chunk_lists.append(path)
+            if self._has_chunks():
+                self._chunks().sweep(map(Path.read_bytes, chunk_lists))
+                self._chunks().vacuum()
             if self._has_pack():
                 self._pack().erase(digests)
+
+    def _put_chunked(self, source: BinaryIO) -> str:
+        """Store the chunks and then their list. The caller holds the lock, to keep a sweep out."""
+        digest, chunk_list = self._chunks().add(source)
+        _write_file(Path(self._list_path(digest)), chunk_list)
+        return digest
 
     def _put_all(self, contents: dict[str, bytes]) -> None:
         if len(contents) < _PACKED_COUNT_MIN:
@@ -196,7 +263,7 @@ class BlobStore:
                 self.put(content)
         else:
             with self._locked(fcntl.LOCK_SH):
-                self._pack().add(contents)
+                self._pack().add(sorted(contents.items()))
 
     def _place(self, digest: str) -> str:
         # Digests come from logs, which may be someone else's.
@@ -204,12 +271,42 @@ class BlobStore:
             raise BlobError(f"{digest!r} is not a blob's hash")
         return f"{self.folder}/{digest[:2]}/{digest[2:]}"
 
+    def _list_path(self, digest: str) -> str:
+        return self._place(digest) + _LIST_SUFFIX
+
+    def _files(self) -> Iterator[tuple[str, Path]]:
+        """Yield each whole blob, chunk list and draft, with the digest that its name spells."""
+        for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
+            yield path.parent.name + path.name.removesuffix(_LIST_SUFFIX), path
+
+    def _readers(self, digest: str) -> Iterator[_Reader]:
+        """Yield a reader for each copy of a blob, except one in the pack."""
+        if _exists(path := self._place(digest)):
+            yield partial(_read_file, path)
+        if _exists(list_path := self._list_path(digest)):
+            yield partial(self._read_chunks, list_path)
+
+    def _read_chunks(self, list_path: str) -> Iterator[bytes]:
+        if self._has_chunks():
+            yield from self._chunks().read(Path(list_path).read_bytes())
+
+    def _checked(self, digest: str, read: _Reader) -> Iterator[bytes]:
+        """Yield a copy's blocks, and then raise BlobError unless they had the right hash."""
+        whole = hashlib.sha256()
+        try:
+            for block in read():
+                whole.update(block)
+                yield block
+        except OSError as error:
+            problem = f"cannot be read: {error.strerror}"
+            raise BlobError(f"blob {digest} in {self.place} {problem}") from error
+        if whole.hexdigest() != digest:
+            raise BlobError(f"blob {digest} in {self.place} is damaged")
+
     def _copies(self, digest: str) -> Iterator[bytes]:
-        with suppress(FileNotFoundError), open(self._place(digest), "rb") as file:
-            is_large = os.fstat(file.fileno()).st_size > _UNCHECKED_BYTES_MAX
-            is_damaged = is_large and hashlib.file_digest(file, "sha256").hexdigest() != digest
-            file.seek(0)
-            yield b"damaged" if is_damaged else file.read()
+        for read in self._readers(digest):
+            with suppress(FileNotFoundError):
+                yield _load(digest, read)
         if self._has_pack() and (content := self._pack().get(digest)) is not None:
             yield content
 
@@ -223,6 +320,16 @@ class BlobStore:
             self._open_pack = Pack(self.folder / _PACK_NAME)
         return self._open_pack
 
+    def _has_chunks(self) -> bool:
+        return (self.folder / _CHUNKS_NAME).exists()
+
+    def _chunks(self) -> "ChunkStore":
+        if self._open_chunks is None:
+            from refold.events.store.chunks import ChunkStore
+
+            self._open_chunks = ChunkStore(self.folder / _CHUNKS_NAME)
+        return self._open_chunks
+
     @contextmanager
     def _locked(self, how: int) -> Iterator[None]:
         with storing(self.folder):
@@ -233,3 +340,64 @@ class BlobStore:
                 yield
             finally:
                 os.close(descriptor)
+
+
+def _write_file(path: Path, content: bytes) -> None:
+    make_private_folder(path.parent)
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.draft")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        write_all(descriptor, content)
+        os.fsync(descriptor)
+        draft.rename(path)
+    finally:
+        os.close(descriptor)
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def _exists(path: str) -> bool:
+    """Tell whether a path exists. One that cannot be checked counts, so that reading says why."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def _touch(path: str) -> bool:
+    """Set a file's time to now, and tell whether the file exists."""
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _read_file(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(partial(file.read, _BLOCK_BYTES), b"")
+
+
+def _load(digest: str, read: _Reader) -> bytes:
+    """Read a copy into memory. A damaged copy may have any size, so a huge one is checked first."""
+    blocks, held, size = read(), [], 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + len(block)) > _UNCHECKED_BYTES_MAX:
+            whole = hashlib.sha256()
+            for each in chain(held, blocks):
+                whole.update(each)
+            held.clear()
+            return b"".join(read()) if whole.hexdigest() == digest else b"damaged"
+    return b"".join(held)
+
+
+def _overlapping_parts(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    part = bytearray()
+    for block in blocks:
+        if len(part) >= _PART_BYTES:
+            yield bytes(part)
+            del part[:-_PART_OVERLAP_BYTES]
+        part += block
+    yield bytes(part)

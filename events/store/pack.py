@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,18 +28,18 @@ _PAGE = """
 SELECT digest, content FROM blobs JOIN contents USING (id)
 WHERE digest > ? AND typeof(content) = 'blob' ORDER BY digest LIMIT 200
 """
-_WAIT_S = 120
+_DELETED_TOGETHER_MAX = 1024
 
 
 class Pack:
-    """Any failure is an OSError, as it is for a blob in a file of its own."""
+    """Maps digests to bytes. Any failure is an OSError, as it is for a blob in its own file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, wait_s: float = 120) -> None:
         if not path.exists():
             with suppress(FileExistsError):  # SQLite would let other users read it.
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
             sync_folder(path.parent)
-        self._path = path
+        self._path, self._wait_s = path, wait_s
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
@@ -54,10 +54,11 @@ class Pack:
             rows = database.execute(_FIND_ALL.format(",".join("?" * len(keys))), keys).fetchall()
         return {key.hex(): content for key, content in rows}
 
-    def add(self, contents: Mapping[str, bytes]) -> None:
+    def add(self, contents: Iterable[tuple[str, bytes]]) -> None:
+        """Store each content under its digest in one transaction, replacing a damaged copy."""
         now = time.time()
         with self._database(writing=True) as database:
-            for digest, content in sorted(contents.items()):
+            for digest, content in contents:
                 key = bytes.fromhex(digest)
                 row, stored = database.execute(_FIND, (key,)).fetchone() or (None, None)
                 if stored != content:
@@ -66,7 +67,7 @@ class Pack:
                 database.execute("REPLACE INTO blobs VALUES (?, ?, ?)", (key, row, now))
 
     def renew(self, digests: Iterable[str]) -> list[str]:
-        """Mark these as just used, and return the ones that are not here."""
+        """Mark blobs as just used, and return the digests of those that are missing."""
         now = time.time()
         with self._database(writing=True) as database:
             return [
@@ -76,20 +77,30 @@ class Pack:
             ]
 
     def sweep(self, keep: Set[str], used_before: float, dry_run: bool) -> list[int]:
-        """Delete the other blobs, and return their sizes."""
-        with self._database(writing=not dry_run) as database:
+        """Delete the blobs that are neither kept nor recent, and return their sizes.
+
+        The caller must keep writers out, because this takes several transactions.
+        """
+        with self._database() as database:
             old = database.execute(
                 "SELECT digest, id, length(content) FROM blobs JOIN contents USING (id)"
                 " WHERE used <= ?",
                 (used_before,),
             )
             doomed = [(key, row, size) for key, row, size in old if key.hex() not in keep]
-            for key, row, _ in () if dry_run else doomed:
-                _delete(database, key, row)
+        # SQLite copies what it deletes to its journal first. The transactions start small, so that
+        # on a disk that is nearly full each one makes room for the next.
+        done = 0
+        while done < len(doomed) and not dry_run:
+            batch = doomed[done : done + min(done // 4 + 1, _DELETED_TOGETHER_MAX)]
+            with self._database(writing=True) as database:
+                for key, row, _ in batch:
+                    _delete(database, key, row)
+            done += len(batch)
         return [size for _, _, size in doomed]
 
     def copies(self) -> Iterator[tuple[str, bytes]]:
-        """A few at a time, so that a slow reader never keeps a writer waiting."""
+        """Yield every blob. A few are read at a time, so a slow reader never blocks a writer."""
         after = b""
         while True:
             with self._database() as database:
@@ -104,8 +115,12 @@ class Pack:
             for key in map(bytes.fromhex, digests):
                 if row := database.execute(_FIND, (key,)).fetchone():
                     _delete(database, key, row[0])
+        self.vacuum()
+
+    def vacuum(self) -> None:
+        """Rewrite the file, because a page that was split may keep a copy of a deleted row."""
         with self._database() as database:
-            database.execute("VACUUM")  # A page that was split may keep a stale copy of a row.
+            database.execute("VACUUM")
 
     @contextmanager
     def _database(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
@@ -115,14 +130,20 @@ class Pack:
                     database.execute("BEGIN IMMEDIATE")
                 yield database
         except sqlite3.Error as error:
-            with suppress(FileNotFoundError):  # SQLite only says that it cannot open its journal.
-                if (disk := os.statvfs(self._path)).f_files and not disk.f_favail:
+            if writing and self._connection:
+                # After a failed write, SQLite gives the space back only when it next reads.
+                with self._lock, suppress(sqlite3.Error):
+                    self._connection.execute("PRAGMA schema_version")
+            is_full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            # With no inode left, SQLite only says that it cannot open its journal.
+            with suppress(FileNotFoundError):
+                if is_full or ((disk := os.statvfs(self._path)).f_files and not disk.f_favail):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
             raise OSError(None, f"{self._path.name}: {error}") from error
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
-            database = sqlite3.connect(self._path, timeout=_WAIT_S, check_same_thread=False)
+            database = sqlite3.connect(self._path, timeout=self._wait_s, check_same_thread=False)
             weakref.finalize(self, database.close)
             # A commit survives a power cut, and a purged secret does not linger in free pages.
             database.executescript("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON")
