@@ -48,13 +48,15 @@ def ms(work):
 
 
 def speed(memories):
+    first = ms(lambda: recalled(memories, ASKED[0][0]))
     times = [ms(lambda prompt=prompt: recalled(memories, prompt)) for prompt, _ in ASKED * 3]
     long = ms(lambda: recalled(memories, " ".join(FACTS) * 1000))
     added = []
     adding = ms(lambda: added.append(memories.add("One more fact")))
     forgetting = ms(lambda: memories.forget(added[0].id))
     print(
-        f"{len(memories.all()):,} memories: recall {statistics.median(times):.1f} ms (median),",
+        f"{len(memories.all()):,} memories: first recall {first:.0f} ms;",
+        f"recall {statistics.median(times):.1f} ms (median),",
         f"{max(times):.1f} ms at worst, {long:.1f} ms for a prompt that repeats every fact;",
         f"add {adding:.0f} ms; forget {forgetting:.0f} ms",
     )
@@ -64,8 +66,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         memories = Memories(folder, environment={"REFOLD_HOME": f"{folder}/home"})
         memories.add_all(memories.draft(text, scope="project") for text in FACTS)
-        quality(memories)
         speed(memories)
+        quality(memories)
         more = filler(10_000 - len(FACTS))
         memories.add_all(memories.draft(text, scope="project", always=False) for text in more)
         speed(memories)

@@ -11,7 +11,7 @@ from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
-    from refold.runtime.features.memory.file import Memory
+    from refold.runtime.features.memory.storage import Memory
     from refold.runtime.features.memory.store import Memories
 
 

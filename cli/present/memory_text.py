@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from refold.events.errors import UsageError
 from refold.events.files import shown_path
-from refold.runtime.features.memory.file import Memory
+from refold.runtime.features.memory.storage import Memory
 from refold.runtime.features.memory.store import Memories
 
 NONE_YET = "No memories here. `{} TEXT` saves one."

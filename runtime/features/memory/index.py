@@ -1,139 +1,127 @@
-"""The full-text index of the memories. Its file is only ever replaced whole, or deleted."""
+"""Search the memories, and choose those that are relevant to a prompt.
 
-import os
+A search may return a weak match. Recall is stricter, because the user did not ask for it.
+"""
+
+import math
+import re
 import sqlite3
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+import weakref
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
 import msgspec
 
-from refold.events.store.blobs import digest_of
 from refold.runtime import search_terms
-from refold.runtime.features.memory.file import Memory
+from refold.runtime.features.memory.storage import Memory
 
-Scopes = Collection[str | None]  # Projects, and None for the user's own memories.
+Scopes = Collection[str | None]  # Project folders, and None for the user's own memories.
 
-_VERSION = 1  # Raised with any change to the schema or the terms.
-_SCHEMA = f"""
-CREATE TABLE source (stamp TEXT, damage TEXT);
-CREATE TABLE projects (project TEXT PRIMARY KEY, inode TEXT);
-CREATE TABLE memories (row INTEGER PRIMARY KEY, id TEXT UNIQUE, always INTEGER, memory BLOB);
-CREATE INDEX standing ON memories (always) WHERE always;
-CREATE VIRTUAL TABLE words USING fts5(text, scope, content='', tokenize='{search_terms.TOKENIZER}');
+# Only the two ends of a long prompt are used, since the request is usually there.
+_END_CHARS, _END_TERMS = 2000, 48
+_TOO_COMMON = 1000  # A term that this many memories have is ignored.
+# One shared term is enough only if at most _RARE memories have it and the prompt is short.
+_RARE = 20
+_SHORT_PROMPT_TERMS = 30
+_SHARE_OF_BEST = 0.5
+
+# Words that are common in any request to a coding agent, whatever its subject.
+_EVERYDAY = """
+    about add after again all also always am any before but call change check code continue don
+    each every explain file find first fix function get give go good hello help here hi just keep
+    know let like line look make many more much must name need never new next no not now off ok one
+    only other out over project put read run same see set show some take tell than thank thing
+    think time too try two up use user very want way well while without work write yes
+    使用 代码 文件 项目 函数 修改 添加 增加 修复 运行 需要 必须 应该 不要 不能 没有 现在 今天
+    解释 继续 谢谢 所有 一些 进行 用户 已经 还是 或者 然后 如果 因为 所以 之前 之后 以后 多少
+    问题 时候 为什 实现
 """
-_DECODER = msgspec.json.Decoder(Memory)
+_IGNORED = search_terms.STOP_WORDS | frozenset(_EVERYDAY.split())
+# A pair of characters that includes one of these spans two words.
+_PARTICLES = frozenset("的了是吗呢吧我你他把这那个和都也")
 
 
-def stamp_of(source: Path) -> str:
-    """It changes whenever the file does."""
-    try:
-        status = os.stat(source)
-    except OSError:
-        return ""
-    return f"{_VERSION} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+class MemoryIndex:
+    """A full-text index of a list of memories. It is built in memory, when it is first searched."""
 
+    def __init__(self, memories: Sequence[Memory], damage: str) -> None:
+        self.memories = memories
+        self.damage = damage  # A warning about the lines that could not be read, or "".
+        self.ids = {memory.id for memory in memories}
+        self.always = [memory for memory in memories if memory.always]
+        self.inodes = {memory.project: memory.inode for memory in memories if memory.project}
+        # Each scope is indexed as one token. A stemmer leaves a number unchanged.
+        self._tokens = {memory.project: str(row) for row, memory in enumerate(memories)}
 
-class Index:
-    """A damaged one raises `sqlite3.Error`, or `ValueError`."""
+    def search(self, text: str, scopes: Scopes, limit: int) -> list[Memory]:
+        """Return the memories that share a word with `text`, the best match first."""
+        query = "SELECT rowid FROM words(?) ORDER BY bm25(words, 1, 0), rowid DESC LIMIT ?"
+        rows = self._database.execute(
+            query, (self._within(scopes, search_terms.match_any(text)), limit)
+        )
+        return [self.memories[row] for (row,) in rows]
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def relevant(self, prompt: str, scopes: Scopes) -> Iterator[Memory]:
+        """Yield the memories that fit a prompt, the best first. The newest wins a tie."""
+        wanted = _terms_of(prompt)
+        scores, shared, rare = dict[int, float](), Counter[int](), set[int]()
+        for term in wanted:
+            rows = self._rows_with(term, scopes)
+            if 0 < len(rows) < _TOO_COMMON:
+                weight = math.log(_TOO_COMMON / len(rows))
+                scores.update({row: scores.get(row, 0) + weight for row in rows})
+                shared.update(rows)
+                if (
+                    len(rows) <= _RARE
+                    and len(wanted) <= _SHORT_PROMPT_TERMS
+                    and not re.fullmatch(r"\d\d", term)
+                ):
+                    rare.update(rows)
+        found = [(score, row) for row, score in scores.items() if shared[row] > 1 or row in rare]
+        least = max(found, default=(0, 0))[0] * _SHARE_OF_BEST
+        for _, row in sorted((each for each in found if each[0] >= least), reverse=True):
+            yield self.memories[row]
 
-    @classmethod
-    def at(cls, path: Path) -> "Index":
-        return cls(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True))
+    def _rows_with(self, term: str, scopes: Scopes) -> list[int]:
+        query = "SELECT json_group_array(rowid) FROM (SELECT rowid FROM words(?) LIMIT ?)"
+        [(rows,)] = self._database.execute(query, (self._within(scopes, f'"{term}"'), _TOO_COMMON))
+        return msgspec.json.decode(rows, type=list[int])
 
-    @classmethod
-    def of(cls, memories: Sequence[Memory], stamp: str, damage: str, earlier: bytes) -> "Index":
-        """Built in memory. It extends an `earlier` one, unless that would keep a trace of more."""
-        rows = {msgspec.json.encode(memory): memory for memory in memories}
-        database, known = _extensible(earlier, rows.keys())
-        added = [(row, *pair) for row, pair in enumerate(rows.items(), 1)][known:]
+    def _within(self, scopes: Scopes, query: str) -> str:
+        tokens = " OR ".join(self._tokens.get(scope, "none") for scope in scopes)
+        return f"text: ({query}) AND scope: ({tokens})"
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        # Threads may share it, because nothing is written after this.
+        database = sqlite3.connect(":memory:", check_same_thread=False, cached_statements=0)
+        weakref.finalize(self, database.close)
         with database:
-            database.executemany(
-                "INSERT INTO memories VALUES (?, ?, ?, ?)",
-                ((row, memory.id, memory.always, raw) for row, raw, memory in added),
+            database.execute(
+                "CREATE VIRTUAL TABLE words USING "
+                f"fts5(text, scope, content='', tokenize='{search_terms.TOKENIZER}')"
             )
             database.executemany(
                 "INSERT INTO words (rowid, text, scope) VALUES (?, ?, ?)",
                 (
-                    (row, search_terms.indexed(each.text), _token(each.project))
-                    for row, _, each in added
+                    (row, search_terms.indexed(memory.text), self._tokens[memory.project])
+                    for row, memory in enumerate(self.memories)
                 ),
             )
-            database.executemany(
-                "REPLACE INTO projects VALUES (?, ?)",
-                ((each.project, str(each.inode)) for _, _, each in added if each.project),
-            )
-            database.execute("DELETE FROM source")
-            database.execute("INSERT INTO source VALUES (?, ?)", (stamp, damage))
-        return cls(database)
-
-    def close(self) -> None:
-        self._database.close()
-
-    def as_bytes(self) -> bytes:
-        return self._database.serialize()
-
-    def is_of(self, stamp: str) -> bool:
-        return bool(self._ask("SELECT 1 FROM source WHERE stamp = ?", stamp))
-
-    def damage(self) -> str:
-        """That of the file of memories."""
-        return str(self._ask("SELECT damage FROM source")[0][0])
-
-    def projects(self) -> dict[str, str]:
-        """Each with its inode."""
-        return dict(self._ask("SELECT project, inode FROM projects"))
-
-    def has(self, memory_id: str) -> bool:
-        return bool(self._ask("SELECT 1 FROM memories WHERE id = ?", memory_id))
-
-    def memory(self, row: int) -> Memory:
-        [(raw,)] = self._ask("SELECT memory FROM memories WHERE row = ?", row)
-        return _DECODER.decode(raw)
-
-    def standing(self, scopes: Scopes) -> list[Memory]:
-        found = (
-            _DECODER.decode(r) for (r,) in self._ask("SELECT memory FROM memories WHERE always")
-        )
-        return [memory for memory in found if memory.project in scopes]
-
-    def rows_with(self, term: str, scopes: Scopes, limit: int) -> list[int]:
-        query = "SELECT json_group_array(rowid) FROM (SELECT rowid FROM words(?) LIMIT ?)"
-        [(rows,)] = self._ask(query, _within(scopes, f'"{term}"'), limit)
-        return msgspec.json.decode(rows, type=list[int])
-
-    def search(self, text: str, scopes: Scopes, limit: int) -> list[Memory]:
-        query = "SELECT rowid FROM words(?) ORDER BY bm25(words, 1, 0), rowid DESC LIMIT ?"
-        rows = self._ask(query, _within(scopes, search_terms.match_any(text)), limit)
-        return [self.memory(row) for (row,) in rows]
-
-    def _ask(self, query: str, *values: object) -> list[Any]:
-        return self._database.execute(query, values).fetchall()
+        return database
 
 
-def _extensible(earlier: bytes, rows: Collection[bytes]) -> tuple[sqlite3.Connection, int]:
-    """A database that holds the first so many of the rows, and nothing else."""
-    if earlier:
-        database = sqlite3.connect(":memory:")
-        with suppress(sqlite3.Error):
-            database.deserialize(earlier)
-            held = [raw for (raw,) in database.execute("SELECT memory FROM memories ORDER BY row")]
-            same = database.execute("SELECT 1 FROM source WHERE stamp LIKE ?", [f"{_VERSION} %"])
-            if same.fetchall() and held == list(rows)[: len(held)]:
-                return database, len(held)
-        database.close()
-    database = sqlite3.connect(":memory:")
-    database.executescript(_SCHEMA)
-    return database, 0
+def _terms_of(prompt: str) -> list[str]:
+    if len(prompt) > 2 * _END_CHARS:
+        prompt = f"{prompt[:_END_CHARS]} {prompt[-_END_CHARS:]}"
+    found = [term for term in search_terms.indexed(prompt).split() if _has_meaning(term)]
+    first, last = ([*dict.fromkeys(each)][:_END_TERMS] for each in (found, found[::-1]))
+    return list(dict.fromkeys(first + last))
 
 
-def _token(project: str | None) -> str:
-    return f"{digest_of((project or '').encode())[:24]}0"  # No stemmer shortens a final digit.
-
-
-def _within(scopes: Scopes, query: str) -> str:
-    return f"text: ({query}) AND scope: ({' OR '.join(map(_token, scopes))})"
+def _has_meaning(term: str) -> bool:
+    stem = re.sub(r"(?:s|ed|ing)$", "", term)
+    undoubled = stem[:-1] if stem[-2:-1] == stem[-1:] else stem  # From "running" to "run".
+    forms = (term, stem, f"{stem}e", undoubled)
+    return len(term) > 1 and _IGNORED.isdisjoint(forms) and _PARTICLES.isdisjoint(term)

@@ -1,4 +1,4 @@
-"""Importing PaiCLI's `long_term_memory.json`."""
+"""Import memories from PaiCLI's `long_term_memory.json`."""
 
 from pathlib import Path
 
@@ -6,16 +6,18 @@ import msgspec
 from msgspec import Struct
 
 from refold.events.errors import RefoldError, UsageError
-from refold.runtime.features.memory.file import MAX_FILE_BYTES, MAX_MEMORIES
+from refold.runtime.features.memory.storage import MAX_FILE_BYTES, MAX_MEMORIES
 from refold.runtime.features.memory.store import Memories, NewMemory
 
 USUAL_PLACE = "~/.paicli/memory/long_term_memory.json"
 
 
 class ImportSummary(Struct, frozen=True):
+    """The result of an import."""
+
     added: int
-    known: int  # They were there already.
-    skipped: list[str]  # Each with its reason.
+    known: int  # The number of facts that existed already.
+    skipped: list[str]  # One reason for each skipped entry.
 
 
 class _Metadata(Struct):
@@ -30,6 +32,7 @@ class _Entry(Struct):
 
 
 def import_file(memories: Memories, path: Path) -> ImportSummary:
+    """Add the facts in a PaiCLI file to the memories. Other entries are skipped."""
     drafts, skipped = [], []
     for number, raw in enumerate(_entries(path), 1):
         try:

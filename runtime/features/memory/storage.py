@@ -1,96 +1,144 @@
-"""The memories of one home on disk: changed by one process at a time, with their index."""
+"""Read and write the file of memories. Each has its own line, so damage stays within one line."""
 
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+import codecs
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Literal, NamedTuple
 
+import msgspec
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
 from refold.events.secrets.redactor import Redactor, as_bytes, as_text
 from refold.events.store.atomic_write import replace_file
-from refold.events.store.disk import storing
+from refold.events.store.disk import read_at_most, storing
 from refold.events.store.home import Home
 from refold.events.store.lock import FileLock
-from refold.runtime.features.memory import file
-from refold.runtime.features.memory.file import MemoryLine
-from refold.runtime.features.memory.index import Index, stamp_of
 
-T = TypeVar("T")
+MAX_MEMORIES = 20_000
+MAX_LINES = 5 * MAX_MEMORIES
+MAX_TEXT_BYTES = 1000
+MAX_FILE_BYTES = 64 * 2**20
+
+
+class Memory(Struct, frozen=True, kw_only=True):
+    """One fact that the user saved."""
+
+    format: Literal[1] = 1
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}\Z")]
+    text: Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_BYTES)]
+    project: str | None  # As `encode_path` writes it. None means every project.
+    always: bool = False  # Whether it is recalled for every prompt.
+    saved: str = ""
+    inode: int | None = None  # The project folder's inode, used only to notice that it was renamed.
+
+
+class MemoryLine(NamedTuple):
+    """One line of the file.
+
+    An unchanged line is written back as it was read, so neither a damaged line nor one from a newer
+    refold is lost.
+    """
+
+    raw: bytes
+    memory: Memory | None = None
+    problem: str = ""
+
+
+_DECODER = msgspec.json.Decoder(Memory)
 
 
 class MemoryStorage:
+    """The file of memories in one home folder."""
+
     def __init__(self, home: Home) -> None:
         self.path = home.memories
-        self._index = self.path.with_name("index.sqlite")
+        self._old_index = self.path.with_name("index.sqlite")  # Version 0.1.0 stored one.
         self._lock_path = home.folder / "locks" / self.path.name
 
-    def owns(self, path: Path) -> bool:
-        return path in (self.path, self._index, *self._drafts())
+    def read(self) -> bytes:
+        """Return the file's content, without waiting for a writer."""
+        with suppress(OSError):
+            self._old_index.unlink()
+        try:
+            return read_at_most(self.path, MAX_FILE_BYTES >> 20)
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            raise RefoldError(f"cannot read {self.path}: {error.strerror}") from error
 
     @contextmanager
     def changing(self) -> Iterator[list[MemoryLine]]:
-        """The lines, to be changed in place. If the block raises, nothing is written."""
+        """Lock the file and yield its lines, to be changed in place and then saved.
+
+        If the block raises, nothing is saved.
+        """
         with FileLock(self._lock_path):
-            before = file.read(self.path)
+            before = parse(self.read(), self.path)
             lines = before.copy()
             yield lines
             with storing(self.path):
-                for draft in self._drafts():  # What a kill left may hold what is being removed.
-                    draft.unlink()
-                if lines[: len(before)] != before:  # First, so that no kill leaves a trace there.
-                    self._index.unlink(missing_ok=True)
+                for leftover in self._leftovers():  # It may hold a text that is being removed.
+                    leftover.unlink(missing_ok=True)
             if lines != before:
                 replace_file(self.path, b"".join(line.raw + b"\n" for line in lines))
-            if self.path.exists():
-                self._reindex(extend=True, keep=True).close()
 
-    def ask(self, question: Callable[[Index], T]) -> T:
-        """Never waits for a writer. An index that is stale or damaged is made again."""
-        with (
-            suppress(sqlite3.Error, ValueError, TypeError),
-            closing(Index.at(self._index)) as index,
-        ):
-            if index.is_of(stamp_of(self.path)):
-                return question(index)
-        lock, is_ours = FileLock(self._lock_path), False
-        with suppress(RefoldError):
-            is_ours = self.path.exists() and lock.try_acquire()
-        try:
-            with closing(self._reindex(extend=False, keep=is_ours)) as index:
-                return question(index)
-        finally:
-            lock.release()
+    def owns(self, path: Path) -> bool:
+        """Return whether `mask` cleans or deletes this file."""
+        return path in (self.path, *self._leftovers())
 
     def mask(self, redactor: Redactor) -> None:
-        """Take secrets out, and keep the rest of each memory."""
+        """Mask the secrets in every memory, and keep the rest of its text."""
         with self.changing() as lines:
             for at, (raw, memory, _) in enumerate(lines):
                 if memory is None:
                     lines[at] = MemoryLine(as_bytes(redactor.text(as_text(raw))))
                 elif (text := redactor.text(memory.text)) != memory.text:
-                    lines[at] = file.line_of(replace(memory, text=text))
-            with storing(self._index):  # It may have outlived a line that was deleted by hand.
-                self._index.unlink(missing_ok=True)
+                    lines[at] = line_of(replace(memory, text=text))
 
-    def _reindex(self, *, extend: bool, keep: bool) -> Index:
-        stamp, earlier = stamp_of(self.path), b""
-        lines = file.read(self.path)
-        memories, damage = file.memories_in(lines), file.damage_in(lines, self.path)
-        if extend:
-            with suppress(OSError):
-                earlier = self._index.read_bytes()
+    def _leftovers(self) -> list[Path]:
+        """List the old index, and the temporary files of writers that were killed."""
+        names = (self.path.name, self._old_index.name)
+        drafts = (path for name in names for path in self.path.parent.glob(f".{name}.????????"))
+        return [self._old_index, *drafts]
+
+
+def line_of(memory: Memory) -> MemoryLine:
+    """Encode a memory as a line."""
+    return MemoryLine(msgspec.json.encode(memory), memory)
+
+
+def parse(content: bytes, path: Path) -> list[MemoryLine]:
+    """Split the content of the file at `path` into lines, leaving out blank ones."""
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise RefoldError(f"{path} has over {MAX_LINES:,} lines, which is too many for memories")
+    lines, ids = [], set[str]()
+    for number, raw in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if not raw.strip():
+            continue
         try:
-            index = Index.of(memories, stamp, damage, earlier)
-        except sqlite3.Error:
-            index = Index.of(memories, stamp, damage, b"")
-        if keep:
-            with suppress(RefoldError):  # On a full disk, each reader makes its own.
-                replace_file(self._index, index.as_bytes())
-        return index
+            memory = _DECODER.decode(raw)
+            if memory.id in ids:
+                raise ValueError("an earlier line has its id")
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            why = "a newer refold wrote it" if "`$.format`" in str(error) else str(error)[:100]
+            lines.append(MemoryLine(raw, problem=f"line {number}: {why}"))
+        else:
+            ids.add(memory.id)
+            lines.append(MemoryLine(raw, memory))
+    return lines
 
-    def _drafts(self) -> list[Path]:
-        names = (self.path.name, self._index.name)
-        return [path for name in names for path in self.path.parent.glob(f".{name}.????????")]
+
+def memories_in(lines: Iterable[MemoryLine]) -> list[Memory]:
+    """Return the memories of the lines that could be read."""
+    return [line.memory for line in lines if line.memory]
+
+
+def damage_in(lines: Iterable[MemoryLine], path: Path) -> str:
+    """Return a warning about the lines that could not be read, or "" if there are none."""
+    if not (problems := [line.problem for line in lines if line.problem]):
+        return ""
+    more = f"; and {len(problems) - 3:,} more lines" if len(problems) > 3 else ""
+    return f"{path}, {'; '.join(problems[:3])}{more}. That is kept, but skipped until you fix it"

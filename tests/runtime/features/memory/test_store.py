@@ -71,16 +71,24 @@ def test_damage_is_named_and_kept_and_costs_no_other_memory(memories):
     assert b'"torn\xff\n{"format":2,"id":"0123abcd"}\n' in path.read_bytes()
 
 
-@pytest.mark.parametrize("spoil", [lambda old: b"", lambda old: old[:5000] + bytes(len(old))])
-def test_a_spoiled_index_is_made_again(memories, spoil):
+def test_the_index_that_an_older_version_stored_is_removed(memories):
     memories.add("first fact")
     index = memories.storage.path.with_name("index.sqlite")
+    index.write_bytes(b"first fact")
 
-    index.write_bytes(spoil(index.read_bytes()))
-    memories.add("second fact")
-    index.write_bytes(spoil(index.read_bytes()))
+    assert texts(memories.search("fact")) == ["first fact"]
+    assert [path.name for path in index.parent.iterdir()] == ["memories.jsonl"]
 
-    assert len(memories.search("fact")) == 2
+
+def test_purge_reaches_the_index_that_an_older_version_stored(user, memories):
+    user.ask("hello")
+    memories.add("first fact")
+    index = memories.storage.path.with_name("index.sqlite")
+    index.write_bytes(b"a line deleted by hand had hunter2hunter2")
+
+    user.run("purge", "last", "--all", "--secret", "hunter2hunter2").expect()
+
+    assert not index.exists() and texts(memories.all()) == ["first fact"]
 
 
 def test_an_edit_by_hand_is_noticed(memories):
@@ -99,7 +107,6 @@ def test_writers_at_once_lose_nothing(user, memories):
 
 def test_a_full_disk_loses_nothing_and_search_still_works(user, memories):
     kept = memories.add("first fact")
-    memories.storage.path.with_name("index.sqlite").unlink()
     user.env["PYTHONDONTWRITEBYTECODE"] = "1"  # Python would leave its caches cut short.
     full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))}
 
