@@ -1,23 +1,18 @@
 """Sending one request over HTTP and feeding its response to a stream."""
 
-import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 import anyio
+import httpx
+from socksio import SOCKSError
 
 from refold.events import VERSION
 from refold.events.errors import UsageError
 from refold.events.values import Model
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.failures import Failure
-from refold.runtime.providers.network import certificates, proxy_for
+from refold.runtime.providers.network import new_http_client, proxy_for
 from refold.runtime.providers.stream import ReplyStream
-
-# httpx's own command line, which we never use, would import rich: 50 ms of every start.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-import httpx  # noqa: E402
-from socksio import SOCKSError  # noqa: E402
 
 _CONNECT_TIMEOUT_S = 15
 _DRAIN_S = 0.2  # A connection can be used again only if its response is read to the end.
@@ -79,17 +74,15 @@ class ProviderClient:
 
     def _connect(self, address: str) -> httpx.AsyncClient:
         proxy = None if self._transport else proxy_for(address, self._environment)
-        secure_proxy = bool(proxy and proxy.startswith("https:"))
-        # Loading the certificates takes 20 ms or more.
-        secure = secure_proxy or address.lower().startswith("https:")
-        trusted = certificates(self._environment) if secure else None
-        return httpx.AsyncClient(
+        client: httpx.AsyncClient = new_http_client(
+            httpx,
+            self._environment,
+            proxy,
+            tls=address.lower().startswith("https:"),
             transport=self._transport,
-            proxy=proxy and httpx.Proxy(proxy, ssl_context=trusted if secure_proxy else None),
             timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S),
-            verify=trusted or False,
-            trust_env=False,
         )
+        return client
 
 
 async def _in_blocks(body: Sequence[bytes]) -> AsyncIterator[bytes]:

@@ -13,7 +13,7 @@ from socksio import SOCKSError
 
 from refold.events import VERSION
 from refold.events.errors import RefoldError
-from refold.runtime.providers.network import certificates, proxy_for
+from refold.runtime.providers.network import new_http_client, proxy_for
 
 MAX_BYTES = 5 * 2**20
 LIMIT_S = 30
@@ -74,13 +74,8 @@ class HttpClient:
     ) -> HttpResponse:
         """Follows no redirect."""
         headers = {"User-Agent": f"refold/{VERSION}", "Accept-Encoding": "gzip", **headers}
-        secure_proxy = bool(proxy and proxy.startswith("https:"))
-        trusted = certificates(self.environment) if secure_proxy or url.scheme == "https" else None
-        client = httpx.AsyncClient(
-            proxy=proxy and httpx.Proxy(proxy, ssl_context=trusted if secure_proxy else None),
-            verify=trusted or False,
-            trust_env=False,
-            timeout=None,
+        client = new_http_client(
+            httpx, self.environment, proxy, tls=url.scheme == "https", timeout=None
         )
         async with client, client.stream(method, url, headers=headers, **options) as response:
             body = await _read(response)

@@ -1,21 +1,55 @@
-"""The proxy and the certificates that the usual variables name."""
+"""Create HTTP clients, with the proxy and certificates that the usual variables name.
+
+There are two HTTP libraries. The `mcp` package needs httpx2. Everything else uses httpx, because it
+imports about 10 ms faster and because the public `transport=` argument takes an httpx transport.
+"""
 
 import ssl
 from collections.abc import Mapping
 from functools import lru_cache
+from types import ModuleType
+from typing import Any
 from urllib.parse import urlsplit
 
 from refold.events.errors import UsageError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# Desktop proxy apps set socks://, and mean SOCKS 5.
+# Desktop proxy apps write socks:// for SOCKS 5.
 _SCHEMES = {"http": "http", "https": "https"} | dict.fromkeys(
     ("socks", "socks5", "socks5h"), "socks5"
 )
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
+def new_http_client(
+    library: ModuleType,
+    environment: Mapping[str, str],
+    proxy: str | None,
+    *,
+    tls: bool,
+    **options: Any,
+) -> Any:
+    """Return an `AsyncClient` of `httpx` or `httpx2` that uses the user's certificates.
+
+    `tls` says whether the client may request an https address. Without it no certificates are
+    loaded, which saves about 20 ms, and so no server would be trusted.
+    """
+    is_tls_proxy = bool(proxy and proxy.startswith("https:"))
+    context = (
+        certificates(environment)
+        if tls or is_tls_proxy
+        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    )
+    return library.AsyncClient(
+        proxy=proxy and library.Proxy(proxy, ssl_context=context if is_tls_proxy else None),
+        verify=context,
+        trust_env=False,
+        **options,
+    )
+
+
 def proxy_for(address: str, environment: Mapping[str, str]) -> str | None:
+    """Return the URL of the proxy to use for an address, or None to connect directly."""
     parts = urlsplit(address)
     variable = _first_set(environment, f"{parts.scheme}_proxy", "all_proxy")
     if variable is None or parts.hostname in _LOOPBACK or _is_exempt(address, environment):
@@ -27,11 +61,12 @@ def proxy_for(address: str, environment: Mapping[str, str]) -> str | None:
             return proxy.geturl()
     except (KeyError, ValueError):
         pass
-    # Its value is not repeated: it may hold a password.
+    # The message leaves out the value, which may hold a password.
     raise UsageError(f"{variable} must be like http://HOST:PORT or socks5://HOST:PORT")
 
 
 def certificates(environment: Mapping[str, str]) -> ssl.SSLContext:
+    """Return a TLS context with the certificates that the environment names, or else certifi's."""
     variable = next((name for name in (*_BUNDLES, "SSL_CERT_DIR") if environment.get(name)), None)
     if variable is None:
         import certifi
@@ -46,7 +81,7 @@ def certificates(environment: Mapping[str, str]) -> ssl.SSLContext:
 
 @lru_cache(maxsize=4)
 def _loaded(bundle: str | None, folder: str | None) -> ssl.SSLContext:
-    """It takes some 20 ms, so every connection shares the result."""
+    """Load certificates once for all connections, because it takes about 20 ms."""
     return ssl.create_default_context(cafile=bundle, capath=folder)
 
 

@@ -16,7 +16,7 @@ from refold.events.errors import RefoldError
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.features.mcp.config import McpServer
 from refold.runtime.features.mcp.watchdog import MAX_MESSAGE_BYTES
-from refold.runtime.providers.network import certificates, proxy_for
+from refold.runtime.providers.network import new_http_client, proxy_for
 
 _WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 _CONNECT_S = 30
@@ -97,12 +97,13 @@ async def http(
         if not (is_stream and response.is_success):
             response.stream = _Bounded(response.stream)
 
-    client = httpx2.AsyncClient(
+    client = new_http_client(
+        httpx2,
+        environment,
+        proxy_for(server.url, environment),
+        tls=True,  # An http address may redirect to https.
         headers={**server.headers, "Accept-Encoding": "identity"},
         timeout=httpx2.Timeout(_CONNECT_S, read=None),  # Each request has a limit of its own.
-        trust_env=False,
-        proxy=proxy_for(server.url, environment),
-        verify=certificates(environment),
         event_hooks={"response": [notice, bound]},
     )
     options: dict[str, Any] = {"max_sse_event_size": MAX_MESSAGE_BYTES, "http_client": client}
