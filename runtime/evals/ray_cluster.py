@@ -8,6 +8,7 @@ import io
 import os
 import socket
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any, Self
@@ -27,7 +28,6 @@ from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.events.store.refs import BlobRefs
 from refold.runtime.evals import preflight
-from refold.runtime.evals.processes import in_process
 from refold.runtime.evals.trial import Run, Start, Trial
 from refold.runtime.evals.worker import run_trial
 from refold.runtime.history import archive
@@ -35,6 +35,7 @@ from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings import FILE_NAME, Settings, load
 from refold.runtime.project.settings_layers import in_force
 from refold.runtime.sharing.import_session import import_session
+from refold.sandbox.worker import Worker
 
 # MCP servers are not among them: their tables hold tokens, and no run uses them.
 _SENT_SETTINGS = ("providers", "stall_timeout", *Access.__struct_fields__)
@@ -142,7 +143,10 @@ def on_a_worker(
 ) -> tuple[Run, bytes]:
     if version != VERSION:
         return trial.unfinished(f"the worker has refold {VERSION}, and not {version}"), b""
-    return anyio.run(in_process, _in_a_new_home, trial, payload, keys)
+    # Ray kills the direct children of a worker that ends. A shell in between lets ours clean up.
+    shell = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
+    with closing(Worker(cwd=os.curdir, wrapper=shell)) as worker:
+        return worker.call(_in_a_new_home, trial, payload, keys)  # type: ignore[arg-type]
 
 
 async def _in_a_new_home(
