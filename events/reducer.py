@@ -30,9 +30,9 @@ from refold.events.state import (
     Snapshot,
     Spent,
     State,
+    snapshot_at,
 )
 from refold.events.values import Model, ToolCall
-from refold.events.views.timeline import snapshot_at
 
 
 def reduce(state: State | None, event: ev.Event) -> State:

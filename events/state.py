@@ -193,3 +193,7 @@ class State(Struct, frozen=True):
 
     def is_crowded(self, tokens: int) -> bool:
         return tokens >= self.window * CROWDED_SHARE
+
+
+def snapshot_at(state: State, seq: int) -> Snapshot:
+    return next(snapshot for snapshot in reversed(state.past) if snapshot.seq <= seq)

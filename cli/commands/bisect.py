@@ -14,7 +14,7 @@ from refold.cli.present import formatting
 from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.files import decode_path
-from refold.events.views.timeline import snapshot_at
+from refold.events.state import snapshot_at
 
 if TYPE_CHECKING:
     from refold.runtime.history.bisect import Bisection, BisectStep

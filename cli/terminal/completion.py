@@ -91,7 +91,7 @@ class Completer:
         loop = asyncio.get_running_loop()
 
         def walk() -> None:
-            from refold.sandbox.files.browse import Bounds
+            from refold.sandbox.browse import Bounds
 
             paths = Bounds((str(workspace),), (str(self._app.session.home.folder),)).walk(
                 workspace, ""

@@ -3,8 +3,9 @@
 import codecs
 import gc
 import io
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -14,6 +15,7 @@ from refold.events.log import lines
 from refold.events.log.limits import StateLimits
 from refold.events.reducer import reduce
 from refold.events.state import State
+from refold.events.store.disk import mapped
 from refold.events.types import Event, ModelDelta
 
 MAX_LINE_BYTES = 128 * 2**20
@@ -168,3 +170,14 @@ def as_written(saved: bytes) -> bytes:
     """A line without what editors and checkouts add (a BOM, CR, spaces); empty if it is blank."""
     line = saved.removeprefix(codecs.BOM_UTF8).strip()
     return line and line + b"\n"
+
+
+def events_of_type(path: Path, types: str) -> Iterator[Event]:
+    """Return the events whose type matches the regular expression `types`.
+
+    The bytes are searched and not parsed, which is fast and also works in a damaged log.
+    """
+    found = []
+    with suppress(FileNotFoundError, ValueError), mapped(path) as log:  # It is deleted or empty.
+        found = re.findall(rb'\{"type":"(?:%b)".*' % types.encode(), log)
+    return filter(None, map(lines.decode, found))

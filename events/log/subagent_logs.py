@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.log.lines import HashChain
-from refold.events.log.reader import LogReader
-from refold.events.store.home import events_of_type, summarise
+from refold.events.log.reader import LogReader, events_of_type
+from refold.events.store.home import summarise
 from refold.events.values import Role
 
 SESSION_ID = re.compile("[0-9a-f]{12}")

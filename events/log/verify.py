@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import BlobError
 from refold.events.files import shown_path
-from refold.events.log.reader import DamagedLog, LogReader
+from refold.events.log.reader import DamagedLog, LogReader, events_of_type
 from refold.events.log.request_splices import MAX_REQUEST_BYTES, bytes_of
 from refold.events.log.subagent_logs import Member, heads_of, subagents
 from refold.events.store.blobs import BlobStore
-from refold.events.store.home import events_of_type
 from refold.events.store.refs import BlobRefs, check_team_size
 
 OTHER_HEAD = "its log never had the head that its parent recorded: it was cut, or rewritten"

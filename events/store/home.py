@@ -1,11 +1,10 @@
 """$REFOLD_HOME: where the logs are, and which one a name means."""
 
 import json
-import mmap
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,9 +13,8 @@ from msgspec import Struct
 
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
-from refold.events.log import lines
 from refold.events.store.blobs import BlobStore
-from refold.events.types import Event
+from refold.events.store.disk import mapped
 
 _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
@@ -119,7 +117,7 @@ def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | No
     Quotes inside a JSON string are escaped, so logged text can never match these patterns.
     """
     try:
-        with _mapped(path) as log:
+        with mapped(path) as log:
             if (end := log.rfind(b"\n")) < 0:
                 return None  # Not one whole event.
             begun = max(0, log.find(b"{"))  # The event that made it the session that it is.
@@ -145,28 +143,13 @@ def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | No
         return None
 
 
-def events_of_type(path: Path, types: str) -> Iterator[Event]:
-    """`types` is a pattern. They are searched for: that is quick, and works in a damaged log."""
-    found = []
-    with suppress(FileNotFoundError, ValueError), _mapped(path) as log:  # Just deleted, or empty.
-        found = re.findall(rb'\{"type":"(?:%b)".*' % types.encode(), log)
-    return filter(None, map(lines.decode, found))
-
-
 def prompts_in(path: Path) -> Iterator[str]:
     """What the user said, on any branch, the latest first. As cheap as `summarise`."""
-    with suppress(OSError, ValueError), _mapped(path) as log:
+    with suppress(OSError, ValueError), mapped(path) as log:
         start = len(log)
         while (start := log.rfind(b'\n{"type":"user_message"', 0, start)) >= 0:
             if (end := log.find(b"\n", start + 1, start + _LONGEST_RECALLED)) >= 0:
                 yield msgspec.json.decode(log[start:end], type=_Said).text
-
-
-@contextmanager
-def _mapped(path: Path) -> Iterator[mmap.mmap]:
-    """Raises ValueError if the file is empty."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
-        yield log
 
 
 class _Said(Struct):

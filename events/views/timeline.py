@@ -11,6 +11,7 @@ from refold.events.chain import Chain
 from refold.events.errors import UsageError
 from refold.events.files import FileRecord
 from refold.events.state import Applied, Snapshot, State, UndoPoint
+from refold.events.state import snapshot_at as snapshot_at
 
 
 def point_named(name: str, state: State, last_seq: int) -> int:
@@ -41,10 +42,6 @@ def point_before(mark: UndoPoint, state: State) -> int:
             break
         point = applied.checkpoint.seq - 1
     return point
-
-
-def snapshot_at(state: State, seq: int) -> Snapshot:
-    return next(snapshot for snapshot in reversed(state.past) if snapshot.seq <= seq)
 
 
 def way_between(current: Chain[Applied], target: Chain[Applied]) -> tuple[list[Applied], ...]:

@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.log.reader import events_of_type
 from refold.events.state import Spent
-from refold.events.store.home import events_of_type
 from refold.events.values import Model, Usage
 
 _RELEVANT = (

@@ -11,10 +11,10 @@ from refold.events import types as ev
 from refold.events.errors import UsageError
 from refold.events.files import Uncovered
 from refold.events.log.reader import LogReader
-from refold.events.state import State
+from refold.events.state import State, snapshot_at
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import find_log
-from refold.events.views.timeline import commit_at, point_named, snapshot_at
+from refold.events.views.timeline import commit_at, point_named
 from refold.runtime.evals import preflight
 from refold.runtime.evals.inputs import folder_files, if_known, places_of
 from refold.runtime.evals.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial

@@ -11,9 +11,8 @@ from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.files import FileChange, Uncovered, some_paths
 from refold.events.log.journal import Journal
 from refold.events.log.reader import LogReader
-from refold.events.state import Applied, State
+from refold.events.state import Applied, State, snapshot_at
 from refold.events.store.home import Home
-from refold.events.views.timeline import snapshot_at
 from refold.runtime.history.merge_back import Work, merge_into, work_of
 from refold.runtime.history.rollback import check_folder
 from refold.sandbox.checkpoints.restore import Conflict

@@ -22,17 +22,11 @@ from refold.events.files import (
     some_paths,
 )
 from refold.events.log.journal import Journal
-from refold.events.state import Applied, State
+from refold.events.state import Applied, State, snapshot_at
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import read_inventory
 from refold.events.values import GitHead
-from refold.events.views.timeline import (
-    known_files,
-    point_before,
-    point_named,
-    snapshot_at,
-    way_between,
-)
+from refold.events.views.timeline import known_files, point_before, point_named, way_between
 from refold.runtime.concurrency import run_in_thread
 from refold.sandbox.checkpoints.restore import (
     Conflict,

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from refold.events.errors import BlobError, UsageError
 from refold.events.log.journal import lock_log
-from refold.events.log.reader import MAX_LINE_BYTES, DamagedLog, LogReader
+from refold.events.log.reader import MAX_LINE_BYTES, DamagedLog, LogReader, events_of_type
 from refold.events.log.subagent_logs import subagents
-from refold.events.store.home import Home, events_of_type, summarise
+from refold.events.store.home import Home, summarise
 from refold.events.store.manifest import Manifests
 from refold.sandbox.exec.state_dir import SandboxStateDir, tidy_after_dead_sessions
 

@@ -14,8 +14,8 @@ from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
 from refold.events.secrets.known_keys import Secrets
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
-from refold.sandbox.files import search
-from refold.sandbox.files.browse import READ_BYTES, Bounds, open_text
+from refold.sandbox import search
+from refold.sandbox.browse import READ_BYTES, Bounds, open_text
 
 PAGE_LINES = 500
 _PAGE_CHARS = HEAD_CHARS + TAIL_CHARS  # The model is shown this much whole.

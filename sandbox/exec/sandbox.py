@@ -18,8 +18,8 @@ from refold.sandbox.exec.git_access import GitAccess, git_access, list_refs, par
 from refold.sandbox.exec.hints import Adviser
 from refold.sandbox.exec.instances import SandboxInstance, SandboxInstances
 from refold.sandbox.exec.job import Exit, Process
-from refold.sandbox.exec.network.hosts import parse_host
-from refold.sandbox.exec.network.services import Network, OnConnection
+from refold.sandbox.exec.network.hosts import OnConnection, parse_host
+from refold.sandbox.exec.network.services import Network
 from refold.sandbox.exec.paths import Paths
 from refold.sandbox.exec.policy import (
     CommandSpec,

@@ -26,8 +26,8 @@ from refold.runtime.features.search.store import IndexStore
 from refold.runtime.features.search.updater import Updater
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
+from refold.sandbox.browse import Bounds
 from refold.sandbox.exec.paths import Paths
-from refold.sandbox.files.browse import Bounds
 from refold.sandbox.outline.symbols import Symbol
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from refold.runtime.features.search.embedding_models import EmbeddingModel
 from refold.runtime.features.search.progress import Progress
 from refold.runtime.features.search.store import IndexStore, identity, locked
 from refold.runtime.features.search.vectors import Vectors
-from refold.sandbox.files.browse import Bounds
+from refold.sandbox.browse import Bounds
 
 _BATCH, _LOOKED_AT = 32, 1000
 _EMBEDDED_CHARS = 1500

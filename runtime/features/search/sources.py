@@ -10,8 +10,8 @@ from pathlib import Path
 from refold.events.errors import UsageError
 from refold.events.secrets.patterns import is_env_file
 from refold.runtime.features.search.progress import Progress
+from refold.sandbox.browse import Bounds, Unreadable, open_text
 from refold.sandbox.exec.paths import CREDENTIALS
-from refold.sandbox.files.browse import Bounds, Unreadable, open_text
 from refold.sandbox.files.safe_read import is_stable, stamp_of
 from refold.sandbox.git.ignores import Ignores
 

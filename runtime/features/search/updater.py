@@ -14,7 +14,7 @@ from refold.runtime.features.search.progress import Progress
 from refold.runtime.features.search.sources import SourceScan, text_of
 from refold.runtime.features.search.store import IndexStore
 from refold.runtime.search_terms import indexed
-from refold.sandbox.files.browse import Bounds
+from refold.sandbox.browse import Bounds
 from refold.sandbox.outline.process import Outliner
 from refold.sandbox.outline.symbols import Symbol
 

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from refold.events.errors import UsageError
 
@@ -10,6 +10,8 @@ AUTHORITY = (
     r"(?P<authority>(?P<host>[A-Za-z0-9_.-]{1,254}|\[[0-9A-Fa-f:.]{2,45}\])"
     r"(?::(?P<port>[0-9]{1,5}))?)"
 )
+
+OnConnection = Callable[[str, str, int, bool], None]  # Tag, host, port, and whether allowed.
 
 
 def parse_host(pattern: str) -> tuple[str, int | None]:

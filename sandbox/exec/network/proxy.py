@@ -16,8 +16,7 @@ from http import HTTPStatus
 import anyio
 from msgspec import Struct
 
-from refold.sandbox.exec.network.hosts import AUTHORITY, allows, is_local_name
-from refold.sandbox.exec.network.services import OnConnection
+from refold.sandbox.exec.network.hosts import AUTHORITY, OnConnection, allows, is_local_name
 
 HEAD_LIMIT_S = CONNECT_LIMIT_S = 30
 MOST_CONNECTIONS = 256

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from refold.sandbox.exec.network.hosts import OnConnection
 from refold.sandbox.exec.policy import LaunchSpec
 from refold.sandbox.kernel import call
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from refold.sandbox.exec.network.broker import Broker
     from refold.sandbox.exec.network.proxy import Proxy
 
-OnConnection = Callable[[str, str, int, bool], None]  # Tag, host, port, and whether allowed.
 GET_USER_NAMESPACE = 0xB701
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError
 from refold.events.secrets.known_keys import MASK_OPENING
-from refold.sandbox.files.browse import Bounds, Unreadable, open_text
+from refold.sandbox.browse import Bounds, Unreadable, open_text
 from refold.sandbox.worker import WorkerDied, run_in_worker
 
 LIMIT_S = 10
