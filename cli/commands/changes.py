@@ -11,9 +11,10 @@ import click
 from msgspec.structs import asdict, replace
 
 from refold.cli.arguments import home, json_option, log_named, workspace
-from refold.cli.commands.selected_session import FileDiff, SelectedSession, call_of, show_patches
+from refold.cli.commands.selected_session import SelectedSession, call_of, show_patches
 from refold.cli.output import STDOUT, one_line, say, say_json, tell, write
 from refold.cli.present import formatting
+from refold.cli.present.diffs import FileDiff
 from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.files import FileChange, decode_path, encode_path

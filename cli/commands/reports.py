@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from refold.cli.arguments import home, json_option, log_named, project, session_argument
 from refold.cli.output import one_line, say, say_json, tell, write
 from refold.cli.present import formatting
+from refold.cli.present.event_text import EventLine, describe
 from refold.cli.present.tree import rows_of
 from refold.cli.spinner import waiting
 from refold.events import types as ev
@@ -21,7 +22,6 @@ from refold.events.store.home import SessionSummary, summarise
 from refold.events.views.timeline import point_named
 from refold.events.views.usage import CacheUse, Ledger
 
-_STYLES = {"user_message": "bold", "model_failed": "red", "patch_applied": "green"}
 _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 
 
@@ -92,7 +92,7 @@ def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: 
         if as_json:
             write(line)
         else:
-            say(formatting.describe(event))
+            say(describe(event))
     elif as_json:
         for _, line in reader.with_lines():
             write(line)
@@ -105,14 +105,14 @@ def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: 
 def show_events(reader: LogReader, *, everything: bool = False) -> None:
     for event in reader:
         if everything or not isinstance(event, _DETAIL):
-            kind = ev.type_of(event)
-            clock = formatting.local_time("%H:%M:%S", event.ts)
-            text = f"{event.seq:>5}  {clock}  {kind:<16} {one_line(formatting.describe(event))}"
-            say(text.rstrip(), _STYLES.get(kind))
+            line, clock = EventLine(event), formatting.local_time("%H:%M:%S", event.ts)
+            text = f"{event.seq:>5}  {clock}  {line.type:<16} {one_line(line.text)}"
+            style = None if line.severity == "info" else formatting.SEVERITY_STYLES[line.severity]
+            say(text.rstrip(), "bold" if isinstance(event, ev.UserMessage) else style)
 
 
 def _show_tree(state: State, as_json: bool) -> None:
-    rows = [(row, row.node, formatting.describe(row.node.mark)) for row in rows_of(state)]
+    rows = [(row, row.node, describe(row.node.mark)) for row in rows_of(state)]
     if as_json:
         say_json(
             [

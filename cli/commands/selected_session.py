@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.cli.arguments import home, typed_from, workspace
 from refold.cli.output import one_line, say_lines
-from refold.cli.present import formatting
+from refold.cli.present.diffs import FileDiff
 from refold.events.errors import UsageError
 from refold.events.files import FileChange
 from refold.events.log.reader import LogReader
@@ -20,17 +19,6 @@ from refold.events.log.subagent_logs import lead_of
 if TYPE_CHECKING:
     from refold.runtime.history.origin import Origin
     from refold.runtime.history.unified_diff import Contents
-
-
-class FileDiff(Struct, frozen=True):
-    """One file's change, for reading: keys are masked, and a binary file is only named."""
-
-    path: str
-    status: str
-    added: int
-    removed: int
-    binary: bool
-    patch: str
 
 
 class SelectedSession:
@@ -73,24 +61,12 @@ class SelectedSession:
         for change in changes:
             patch = self.patch(change, contents, binary=False).decode(errors="replace")
             if patch := self.secrets.mask(patch):
-                styles = [style for _, style in _styled(patch)]
-                is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
-                # A file that became a link is both.
-                status = "modified" if is_new == is_gone else "added" if is_new else "deleted"
-                counts = styles.count("green"), styles.count("red")
-                yield FileDiff(change.path, status, *counts, "\nBinary files " in patch, patch)
-
-
-def _styled(patch: str) -> Iterator[tuple[str, str | None]]:
-    in_hunk = False
-    for line in patch.removesuffix("\n").split("\n"):
-        in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
-        yield line, formatting.DIFF_STYLES.get(line[:1]) if in_hunk else "bold"
+                yield FileDiff.parse(change.path, patch)
 
 
 def show_patches(files: Iterable[FileDiff]) -> None:
     for file in files:
-        say_lines(_styled(file.patch))
+        say_lines(file.styled_lines())
 
 
 def call_of(origin: "Origin") -> str:

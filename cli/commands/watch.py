@@ -1,4 +1,4 @@
-"""Playing a recorded session in the terminal."""
+"""Plays a recorded session in the terminal, for `replay --watch` and `replay --step`."""
 
 import sys
 import time
@@ -6,39 +6,44 @@ from collections.abc import Iterator
 
 from refold.cli.output import one_line, plain, say, tell, write
 from refold.cli.present import formatting
+from refold.cli.present import records as view
+from refold.cli.present.event_text import EventLine
+from refold.cli.present.presenter import Presenter
 from refold.events import types as ev
 from refold.events.log.reader import LogReader
-from refold.events.state import Running, State
+from refold.events.reducer import reduce
+from refold.events.state import State
 from refold.runtime.history.replay.compare import intent
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.loop.decide import decide
 
-_LONGEST_IDLE_S = 1.0  # Nobody wants to watch the user's lunch break.
-_UNSHOWN = ev.ModelRequested | ev.ToolStarted | ev.PatchStarted | ev.RollbackStarted | ev.Checkpoint
+_LONGEST_IDLE_S = 1.0  # Pauses between turns are shortened to this.
 
 
 def play(recording: Recording, speed: float) -> None:
-    screen, clock = _Screen(), None
+    """Show a session with its original timing, made faster by `speed`."""
+    presenter, screen = Presenter(), _Screen()
+    previous_ts, is_idle = None, True
     for event, state in _with_states(recording):
-        pause_s = max(0, event.ts - (clock or event.ts)) / 1000
-        if screen.is_idle or isinstance(event, ev.SessionResumed | ev.Forked | ev.Imported):
+        pause_s = max(0, event.ts - (previous_ts or event.ts)) / 1000
+        if is_idle or isinstance(event, ev.SessionResumed | ev.Forked | ev.Imported):
             pause_s = min(pause_s, _LONGEST_IDLE_S)
         time.sleep(min(pause_s / speed, 86_400))
-        screen.show(event)
-        screen.announce(state.conversation.running if state else None)
-        screen.is_idle = state is not None and not state.conversation.turn
-        clock = event.ts
+        for record in presenter.present(event, state):
+            screen.draw(record)
+        previous_ts, is_idle = event.ts, not state.conversation.turn
     screen.end_line()
 
 
 def step(recording: Recording) -> None:
-    """Waits for a line of input after each event. When input ends, it runs to the end."""
+    """Show one event for each line of input. When the input ends, show all the rest."""
     tell("Enter shows the next event, a number runs to that event, and q quits.", "dim")
     until = 0
     for event, state in _with_states(recording):
-        say(f"{event.seq:>5}  {ev.type_of(event):<16} {one_line(formatting.describe(event), 200)}")
-        if state and not isinstance(event, ev.ModelDelta):
-            say(f"{'':>7}{_described(state)}", "dim")
+        line = EventLine(event)
+        say(f"{event.seq:>5}  {line.type:<16} {one_line(line.text, 200)}")
+        if event.seq > 1 and not isinstance(event, ev.ModelDelta):
+            say(f"{'':>7}{_describe_state(state)}", "dim")
         if event.seq >= until:
             typed = sys.stdin.buffer.readline(100).strip().lower() if sys.stdin else b""
             if typed.startswith(b"q"):
@@ -46,18 +51,20 @@ def step(recording: Recording) -> None:
             until = int(typed) if typed.isdigit() else 0
 
 
-def _with_states(recording: Recording) -> Iterator[tuple[ev.Event, State | None]]:
-    """Every event, deltas too, with the state after it. The first has none."""
+def _with_states(recording: Recording) -> Iterator[tuple[ev.Event, State]]:
+    """Yield every event, including deltas, with the state after it."""
     steps, state = recording.steps(), None
     for event in LogReader(recording.path):
-        if event.seq > 1 and not isinstance(event, ev.ModelDelta):
+        if state is None:
+            state = reduce(None, event)
+        elif not isinstance(event, ev.ModelDelta):
             if (following := next(steps, None)) is None:
-                return  # The session is live, and has grown since.
+                return  # The session is still running, and its log has grown since it was read.
             state = following[2]
         yield event, state
 
 
-def _described(state: State) -> str:
+def _describe_state(state: State) -> str:
     conversation = state.conversation
     if conversation.running:
         coming = f"{conversation.running.started.tool} is running"
@@ -77,43 +84,43 @@ def _described(state: State) -> str:
 
 class _Screen:
     def __init__(self) -> None:
-        self.is_idle = True
-        self._channel = ""  # What is streaming.
+        self._channel = ""  # The kind of text that is streaming.
         self._mid_line = False
-        self._announced = 0
+        self._open_call = ""  # The call whose heading was printed last, until it finishes.
 
-    def announce(self, running: Running | None) -> None:
-        """Calls that ran side by side are shown in turn, each above its own output."""
-        if running and (started := running.started).seq != self._announced:
-            self._announced = started.seq
-            is_new = started.command and started.tool != "write_stdin"
-            self._line(f"$ {started.command}" if is_new else started.tool, "cyan")
+    def draw(self, record: view.Record) -> None:
+        match record:
+            case view.Prompt():
+                self._line(f"\n> {record.message.text}", "bold")
+            case view.Delta():
+                self._stream("thinking", record.reasoning)
+                self._stream("answer", record.text)
+            case view.Reply():
+                self._stream("answer", record.unstreamed.text)
+                self.end_line()
+            case view.Call(result=None):
+                # Calls that ran in parallel are shown in turn, each above its own output.
+                if not self._open_call:
+                    self._heading(record)
+            case view.Output():
+                self._heading(record.call)
+                self._stream("output", record.text)
+            case view.Call() if record.result:
+                finished = record.result.finished
+                self._heading(record)
+                self._stream("output", finished.output)
+                if finished.outcome != "ok":
+                    self._line(f"{formatting.outcome(finished)} {finished.note}".rstrip(), "red")
+                self.end_line()
+                self._open_call = ""
+            case EventLine():
+                self._line(f"[{record.type}] {one_line(record.text, 300)}", "dim")
 
-    def show(self, event: ev.Event) -> None:
-        match event:
-            case ev.ModelDelta():
-                self._stream("thinking", "".join(event.reasoning))
-                self._stream("answer", "".join(event.text))
-            case ev.ModelReplied():
-                if self._channel != "answer":  # A converted session has no deltas.
-                    self._stream("answer", event.text)
-                self.end_line()
-            case ev.UserMessage():
-                self._line(f"\n> {event.text}", "bold")
-            case ev.ToolOutput():
-                gap = f"\n[{event.stored.size:,} characters]\n" if event.stored else ""
-                self._stream("output", event.text + gap)
-            case ev.ToolFinished():
-                self._stream("output", event.output)
-                if event.outcome != "ok":
-                    self._line(f"{formatting.outcome(event)} {event.note}".rstrip(), "red")
-                self.end_line()
-            case ev.PatchApplied() | ev.TurnEnded(reason="done"):
-                self.end_line()
-            case _ if not isinstance(event, _UNSHOWN):
-                self._line(
-                    f"[{ev.type_of(event)}] {one_line(formatting.describe(event), 300)}", "dim"
-                )
+    def _heading(self, call: view.Call) -> None:
+        if call.id != self._open_call:
+            self._open_call = call.id
+            is_command = call.command and call.kind == "execute" and not call.continues_job
+            self._line(f"$ {call.command}" if is_command else one_line(call.title, 300), "cyan")
 
     def end_line(self) -> None:
         if self._mid_line:

@@ -1,4 +1,4 @@
-"""How a tool call looks in the editor: its title, its output and its diffs."""
+"""Builds the updates that show a tool call in the editor, with its output and its diffs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +7,10 @@ from typing import Any
 from acp import schema
 
 from refold.cli.output import one_line, plain, without_colours
-from refold.cli.present import call_text, formatting
+from refold.cli.present import formatting
+from refold.cli.present.records import Call
 from refold.events.files import FileChange, FileState, shown_path
-from refold.events.history import Printed, Step, ToolResult
+from refold.events.history import Printed, ToolResult
 from refold.events.values import ToolCall
 from refold.runtime import Session
 from refold.runtime.history.unified_diff import is_binary
@@ -19,7 +20,7 @@ MAX_DIFFED_BYTES = 2**20
 
 
 def fenced(text: str, language: str = "") -> str:
-    """Editors render Markdown, and would fetch an image that a command's output names."""
+    """Put text in a code block. As Markdown, it could make the editor fetch an image."""
     return formatting.code_block(plain(text).rstrip("\n"), language)
 
 
@@ -27,19 +28,14 @@ def as_content(markdown: str) -> schema.ContentToolCallContent:
     return schema.ContentToolCallContent(content=schema.TextContentBlock(text=markdown))
 
 
-def id_of(step: Step, call_id: str) -> str:
-    """Some providers number their calls anew in each reply."""
-    return f"{step.seq}:{call_id}"
-
-
-def announced(step: Step, call: ToolCall) -> schema.ToolCallStart:
-    kind = call_text.kind(call.name)
+def announced(call: Call) -> schema.ToolCallStart:
+    """Return the update that first tells the editor about a call."""
     return schema.ToolCallStart(
-        tool_call_id=id_of(step, call.id),
-        title=one_line(plain(call_text.title(call)[:2000]), 200),
-        kind="think" if kind == "plan" else "other" if kind == "delegate" else kind,
+        tool_call_id=call.id,
+        title=one_line(plain(call.title[:2000]), 200),
+        kind="think" if call.kind == "plan" else "other" if call.kind == "delegate" else call.kind,
         status="pending",
-        raw_input=_arguments(call),
+        raw_input=_arguments(call.request),
     )
 
 
@@ -47,23 +43,21 @@ def output(printed: Printed) -> str:
     return without_colours(formatting.output(printed))
 
 
-def finished(
-    step: Step, result: ToolResult, changes: Sequence[FileChange], session: Session
-) -> schema.ToolCallProgress:
-    """`changes` are what the call did to files, whether it was a patch or a command."""
+def finished(call: Call, result: ToolResult, session: Session) -> schema.ToolCallProgress:
+    """Return the update with a call's output and diffs."""
     event, undiffed = result.finished, []
     diffs: list[schema.FileEditToolCallContent] = []
-    for change in changes:
+    for change in (*call.edits, *call.side_effects):
         if len(diffs) < MAX_DIFFS and (diff := _diff(change, session)):
             diffs.append(diff)
         elif change.is_of_a_file:
             undiffed.append(formatting.change(change))
     if rest := undiffed[MAX_DIFFS:]:
         undiffed[MAX_DIFFS:] = [f"… and {formatting.counted(len(rest), 'more file')}"]
-    verdict = ["" if event.outcome == "ok" else formatting.outcome(event), event.note]
-    texts = [output(result.printed), ": ".join(filter(None, verdict)), "\n".join(undiffed)]
+    ending = ["" if event.outcome == "ok" else formatting.outcome(event), event.note]
+    texts = [output(result.printed), ": ".join(filter(None, ending)), "\n".join(undiffed)]
     return schema.ToolCallProgress(
-        tool_call_id=id_of(step, event.call_id),
+        tool_call_id=call.id,
         status="completed" if event.outcome in ("ok", "running") else "failed",
         content=[*(as_content(fenced(text)) for text in texts if text.strip()), *diffs],
         locations=[schema.ToolCallLocation(path=diff.path) for diff in diffs],
@@ -74,7 +68,10 @@ def finished(
 def every_diff(
     changes: Sequence[FileChange], session: Session
 ) -> list[schema.FileEditToolCallContent]:
-    """All or none, so that nobody approves more than they see. A deletion looks like emptying."""
+    """Return diffs of all the changes or of none, so that users never approve more than they see.
+
+    A deletion gives none, because its diff would look as if the file were only emptied.
+    """
     files = [change for change in changes if change.is_of_a_file]
     if len(files) > MAX_DIFFS or not all(change.after for change in files):
         return []
@@ -83,10 +80,10 @@ def every_diff(
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:
-    """Only the plain ones, since the model can nest deeper than a client reads."""
+    """Return the scalar arguments. Nested ones can be deeper than an editor can parse."""
     given = {} if call.freeform else call.given
-    plain_ones = {k: v for k, v in given.items() if not isinstance(v, dict | list)}
-    return plain_ones if given else {"input": call.arguments}
+    scalars = {k: v for k, v in given.items() if not isinstance(v, dict | list)}
+    return scalars if given else {"input": call.arguments}
 
 
 def _diff(change: FileChange, session: Session) -> schema.FileEditToolCallContent | None:

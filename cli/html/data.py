@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from refold.cli.html.diffs import Diffs
 from refold.cli.html.items import Item, Items
 from refold.cli.output import one_line
 from refold.cli.present import formatting
@@ -78,7 +77,7 @@ def _of_one(
     entries = auditor.entries()
     withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
     keys = keys_in(history[-1][1])
-    items = list(Items(auditor, Diffs(blobs, keys), withheld).of(history))
+    items = list(Items(auditor, blobs, keys, withheld).of(history))
     finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
     data = {
         "summary": _summary(history, entries),

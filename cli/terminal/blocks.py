@@ -1,47 +1,51 @@
-"""How a prompt, a call, a diff and a plan look."""
+"""Draws prompts, calls, diffs and plans as rows of styled text."""
 
 import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat
 
 from rich.text import Text
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
+from refold.cli.present.diffs import FileDiff
+from refold.cli.present.event_text import describe
+from refold.cli.present.records import Call
 from refold.cli.terminal.markdown_stream import highlighted
 from refold.cli.terminal.styled_text import ACCENT, cropped, paragraphs, printed, safe, wrapped
 from refold.events import types as ev
 from refold.events.files import encode_path
 from refold.events.history import ToolResult
-from refold.events.values import PlanStep, ToolCall
+from refold.events.team import Team
+from refold.events.values import PlanStep
 
 OUTPUT_ROWS = 5
-OWN = Text("! ", "bold magenta")
-_COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS, _OWN_ROWS = 6, 30, 16, 60
+USER_MARK = Text("! ", "bold magenta")
+_COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS, _USER_OUTPUT_ROWS = 6, 30, 16, 60
 _DRAWN_ROWS = 200
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _FILE = re.compile(r"^diff --git (.*)", re.MULTILINE)
-_USUAL = ("diff ", "index ", "--- ", "+++ ", "deleted file ", "new file mode 100644")
-_LONG = ("input", "tasks")  # Arguments that are shown in their own way.
+_UNSHOWN_HEADERS = ("diff ", "index ", "--- ", "+++ ", "deleted file ", "new file mode 100644")
 _SIGNS = {"+": "green", "-": "red"}
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
-_DOTS = {"ok": "green", "running": ACCENT, "failed": "red", "timed_out": "red"}
+_PROPOSED = {"added": "Add", "deleted": "Delete", "modified": "Edit"}
+_DONE = {"added": "Added", "deleted": "Deleted", "modified": "Edited"}
 
 
 class Folding:
-    """Cuts long things short, unless `is_open`, and knows whether it has."""
+    """Shortens long blocks unless `is_open` is set, and records whether it did."""
 
     def __init__(self, *, is_open: bool = False) -> None:
         self.is_open = is_open
-        self.has_cut = False
+        self.was_shortened = False
 
     def fold(self, rows: Iterable[Text], most: int, margin: str, *, tail: int = 0) -> list[Text]:
         rows = list(rows)
         if self.is_open or len(rows) <= most + 1:
             return rows
-        self.has_cut = True
+        self.was_shortened = True
         gap = Text(f"{margin}… {len(rows) - most:,} more lines (Ctrl-O)", "dim")
         return [*rows[: most - tail], gap, *rows[len(rows) - tail :]]
 
@@ -57,100 +61,105 @@ def typed(text: str, width: int) -> list[Text]:
 
 
 def command(text: str, first: Text | str = "  ", sign: str = "$ ") -> list[Text]:
-    """Never broken into lines by us, so that what is approved or copied is what runs."""
+    """Draw a command without wrapping it, so that what is approved or copied is what runs."""
     head, *rest = highlighted(text, "bash")
     return [Text.assemble(first, (sign, "dim"), head), *(Text("    ") + row for row in rest)]
 
 
-def heading(
-    call: ToolCall, ran: str | None, colour: str, width: int, folding: Folding
-) -> list[Text]:
-    dot, arguments = Text("● ", colour), call.given
-    if isinstance(text := ran or arguments.get("cmd"), str):
-        return folding.fold(command(text, dot), _COMMAND_ROWS, "    ")
-    given = " ".join(f"{key}={value!r}" for key, value in arguments.items() if key not in _LONG)
-    row = Text.assemble(dot, safe(one_line(call.name), "bold"), " ", safe(one_line(given), "dim"))
-    return [cropped(row, width)]
+def heading(call: Call, colour: str, width: int, folding: Folding) -> list[Text]:
+    dot = Text("● ", colour)
+    if call.command is not None:
+        return folding.fold(command(call.command, dot), _COMMAND_ROWS, "    ")
+    verb, _, rest = one_line(call.title, 200).partition(" ")
+    return [cropped(Text.assemble(dot, safe(verb, "bold"), " ", safe(rest)), width)]
 
 
-def called(
-    call: ToolCall, ran: str | None, result: ToolResult, width: int, folding: Folding
-) -> list[Text]:
+def finished_call(call: Call, result: ToolResult, width: int, folding: Folding) -> list[Text]:
+    """Draw a call with its output, how it ended and the files that it changed."""
     finished = result.finished
-    rows = heading(call, ran, _DOTS.get(finished.outcome, "yellow"), width, folding)
-    rows += output(formatting.output(result.printed), width, folding)
+    colour = formatting.SEVERITY_STYLES[call.severity]
+    rows = heading(call, ACCENT if finished.outcome == "running" else colour, width, folding)
+    rows += _output(formatting.output(call.printed), width, folding)
     if finished.outcome == "running":
-        return [*rows, Text("  └ left running in the background (/jobs)", "dim")]
-    if finished.outcome == "ok" and not finished.note:
-        return rows
-    style = {"failed": "red", "ok": "dim"}.get(finished.outcome, "yellow")
-    # A note speaks to the model. Of a turn that was stopped, it tells the user nothing new.
-    note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
-    verdict = ": ".join(filter(None, (formatting.outcome(finished), note)))
-    return rows + folding.fold(paragraphs(verdict, width, style, Text("  └ ", "dim")), 6, "    ")
+        rows.append(Text("  └ left running in the background (/jobs)", "dim"))
+    elif finished.outcome != "ok" or finished.note:
+        # The note is written for the model. After an interrupt, it tells the user nothing new.
+        note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
+        ending = ": ".join(filter(None, (formatting.outcome(finished), note)))
+        style = "dim" if finished.outcome == "ok" else colour
+        rows += folding.fold(paragraphs(ending, width, style, Text("  └ ", "dim")), 6, "    ")
+    changed = (safe(f"    {formatting.change(change)}", "yellow") for change in call.side_effects)
+    return rows + folding.fold(changed, OUTPUT_ROWS, "    ")
 
 
-def own(ran: str, finished: ev.UserCommandFinished, width: int, folding: Folding) -> list[Text]:
-    """The user ran it to read its output, so much more of that is shown."""
+def user_command(
+    text: str, finished: ev.UserCommandFinished, width: int, folding: Folding
+) -> list[Text]:
+    """Draw a `!` command. The user ran it to read its output, so more of that is shown."""
     rows = (safe(f"  {line}") for line in printed(finished.output))
-    shown = command(ran, OWN, "") + folding.fold(rows, _OWN_ROWS, "  ", tail=_OWN_ROWS // 2)
+    shown = command(text, USER_MARK, "")
+    shown += folding.fold(rows, _USER_OUTPUT_ROWS, "  ", tail=_USER_OUTPUT_ROWS // 2)
     if finished.exit_code != 0:
-        shown.append(Text(f"  └ {formatting.describe(finished)}", "red"))
+        shown.append(Text(f"  └ {describe(finished)}", "red"))
     return shown
 
 
-def output(text: str, width: int, folding: Folding) -> list[Text]:
+def subagents(team: Team, news: Mapping[str, str], width: int) -> list[Text]:
+    """Draw a line for each subagent that is working, and one that counts the finished tasks."""
+    rows = [
+        Text.assemble(
+            ("  ▸ ", ACCENT), safe(f"{name} ({started.role}) "), safe(news.get(name, ""), "dim")
+        )
+        for name, started in team.started.items()
+        if name not in team.finished and started.seq > team.planned.seq
+    ]
+    tasks = team.planned.tasks
+    ended = sum(task.id in team.finished for task in tasks)
+    rows.append(Text(f"  {ended} of {formatting.counted(len(tasks), 'task')} ended", "dim"))
+    return [cropped(row, width) for row in rows]
+
+
+def _output(text: str, width: int, folding: Folding) -> list[Text]:
     lines = printed(text)
     rows = (safe(f"  │ {line}", "dim") for line in lines)
     shown = folding.fold(rows, OUTPUT_ROWS, "  │ ", tail=OUTPUT_ROWS - 1)
     if folding.is_open:
         return shown
-    folding.has_cut |= any(row.cell_len >= width for row in shown)
+    folding.was_shortened |= any(row.cell_len >= width for row in shown)
     return [cropped(row, width) for row in shown]
 
 
-def edited(path: str, patch: str, width: int, folding: Folding) -> list[Text]:
-    most = OUTPUT_ROWS if _verb(patch) == "Deleted" else _DIFF_ROWS
-    rows: Iterable[Text] = _diff(patch, width)
-    if not folding.is_open and (lines := _hunks(patch).count("\n")) > _DRAWN_ROWS:
+def edited(diff: FileDiff, width: int, folding: Folding) -> list[Text]:
+    most = OUTPUT_ROWS if diff.status == "deleted" else _DIFF_ROWS
+    rows: Iterable[Text] = _diff(diff.patch, width)
+    if not folding.is_open and (lines := diff.hunks.count("\n") + 1) > _DRAWN_ROWS:
         rows = chain(islice(rows, most), repeat(Text(), lines - most))  # The rest is only counted.
-    return [file_title(path, patch), *folding.fold(rows, most, "       ")]
+    return [file_title(diff), *folding.fold(rows, most, "       ")]
 
 
 def proposed(patches: str, width: int) -> Iterator[Text]:
-    """All of a diff of any number of files."""
+    """Draw a diff of any number of files in full, for approval."""
     _, *parts = _FILE.split(patches)
     for names, patch in zip(parts[::2], parts[1::2], strict=True):
-        # It is one path twice, quoted as git does.
+        # The header has the same path twice, with git's quoting.
         name = names[len(names) // 2 + 1 :].strip('"').removeprefix("b/")
         path = encode_path(os.fsdecode(codecs.escape_decode(name.encode())[0]))
-        verb = {"Edited": "Edit", "Added": "Add", "Deleted": "Delete"}[_verb(patch)]
-        yield file_title(path, patch, Text(f"  {verb} ", "bold"))
+        diff = FileDiff.parse(path, patch)
+        yield file_title(diff, Text(f"  {_PROPOSED[diff.status]} ", "bold"))
         yield from _diff(patch.removeprefix("\n"), width)
 
 
-def file_title(path: str, patch: str, lead: Text | None = None) -> Text:
-    body = _hunks(patch)
-    added, removed = body.count("\n+"), body.count("\n-")
-    counts = (
-        (f" +{added:,}" if added else "", "green"),
-        (f" -{removed:,}" if removed else "", "red"),
+def file_title(diff: FileDiff, lead: Text | None = None) -> Text:
+    return Text.assemble(
+        lead or Text.assemble(("● ", "green"), (f"{_DONE[diff.status]} ", "bold")),
+        safe(formatting.name(diff.path)),
+        (f" +{diff.added:,}" if diff.added else "", "green"),
+        (f" -{diff.removed:,}" if diff.removed else "", "red"),
     )
-    lead = lead or Text.assemble(("● ", "green"), (f"{_verb(patch)} ", "bold"))
-    return Text.assemble(lead, safe(formatting.name(path)), *counts)
-
-
-def _verb(patch: str) -> str:
-    is_new, is_gone = "\nnew file mode" in patch, "\ndeleted file mode" in patch
-    return "Edited" if is_new == is_gone else "Added" if is_new else "Deleted"
-
-
-def _hunks(patch: str) -> str:
-    return patch.partition("\n@@")[2]
 
 
 def _diff(patch: str, width: int) -> Iterator[Text]:
-    """One file's unified diff, with line numbers."""
+    """Draw one file's unified diff with line numbers."""
     old = new = hunks = 0
     for line in patch.removesuffix("\n").split("\n") if patch else ():
         if hunk := _HUNK.match(line):
@@ -160,8 +169,8 @@ def _diff(patch: str, width: int) -> Iterator[Text]:
         elif not hunks or not line.startswith((" ", "+", "-")):
             if line.startswith("diff "):  # A file that became a link has two headers.
                 hunks = 0
-            if not line.startswith(_USUAL):
-                yield safe(f"  {'Not text' if line.startswith('Binary ') else line}", "dim")
+            if not line.startswith(_UNSHOWN_HEADERS):
+                yield safe(f"  {'Binary file' if line.startswith('Binary ') else line}", "dim")
         else:
             sign, style = line[:1], _SIGNS.get(line[:1], "")
             margin = Text.assemble(
@@ -181,7 +190,7 @@ def plan(steps: Sequence[PlanStep], width: int) -> list[Text]:
 
 
 def table(rows: Iterable[tuple[str, str]], width: int) -> list[Text]:
-    """Names in a column, and what goes with each beside it."""
+    """Draw names in one column and their descriptions in a second one."""
     pairs = [(safe(name, ACCENT), safe(value)) for name, value in rows]
     column = min(max((name.cell_len for name, _ in pairs), default=0) + 2, width // 3)
     drawn: list[Text] = []

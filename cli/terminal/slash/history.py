@@ -9,6 +9,7 @@ import anyio
 
 from refold.cli.output import Line
 from refold.cli.present import formatting, rollback_text
+from refold.cli.present.event_text import describe
 from refold.cli.present.tree import Row, rows_of
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
@@ -87,7 +88,7 @@ async def _pick(app: "TerminalApp", title: str, rows: Sequence[Row]) -> Row | No
     changed = _changed_by_prompt(app.session.state, rows)
     options = [
         Option(
-            f"{row.lines} {row.label}  {label(formatting.describe(row.node.mark))}",
+            f"{row.lines} {row.label}  {label(describe(row.node.mark))}",
             formatting.counted(len(paths), "path") if (paths := changed[row.node.mark.seq]) else "",
         )
         for row in rows

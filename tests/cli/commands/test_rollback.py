@@ -203,7 +203,7 @@ def test_what_could_not_be_restored_is_named_and_is_no_success(user):
     run = user.ask("Go.", script, "--permission", "full").expect()
 
     undone = user.run("undo").expect(1).out
-    assert "Undo will not cover data.bin (too large)" in run.err
+    assert "Undo cannot restore data.bin (too large)" in run.err
     assert "D made" in undone and "not restored: data.bin" in undone
     assert "build (ignored)" in undone and "not all was restored" in undone
 

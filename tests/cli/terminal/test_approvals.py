@@ -59,7 +59,7 @@ def test_a_patch_is_shown_once_under_the_names_of_its_files(user):
     patch = Patch(f"*** Begin Patch\n{files}*** End Patch")
     with terminal(user, [Reply(calls=[patch]), DONE], *ASK) as t:
         t.send("Go.")
-        t.see("Delete blob Not text Delete old one -1 1 - gone Add 新 文件.txt +1 1 + 你好")
+        t.see("Delete blob Binary file Delete old one -1 1 - gone Add 新 文件.txt +1 1 + 你好")
         t.choose("Yes")
         t.see("Added 新 文件.txt +1 Done.")
 

@@ -105,7 +105,7 @@ def test_a_resumed_session_sends_what_one_that_never_stopped_would(user):
 def test_a_torn_line_is_reported(user):
     user.work("First.")
     user.log.write_bytes(user.log.read_bytes() + b'{"type":"us')
-    assert "11 bytes were set aside" in user.ask("Second.", [DONE], "--continue").expect().err
+    assert "11 bytes were saved" in user.ask("Second.", [DONE], "--continue").expect().err
 
 
 def test_a_live_session_refuses_a_second_writer_and_viewing_it_writes_nothing(user):
