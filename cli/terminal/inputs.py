@@ -49,7 +49,7 @@ class Inputs:
             self._images = TempDirLease(
                 home, f"clipboard-{os.urandom(6).hex()}", workspace, workspace
             )
-        folder = self._images.place.folder
+        folder = self._images.layout.folder
         path = folder / f"clipboard-{len(list(folder.iterdir())) + 1}.png"
         path.write_bytes(content)
         self._app.screen.insert(str(path))

@@ -2,14 +2,12 @@
 
 import os
 import stat
-from contextlib import closing
 from pathlib import Path
 
 from refold.events.errors import UsageError
 from refold.events.files import FileState, encode_path
 from refold.events.store.home import Home
-from refold.events.store.manifest import read_manifest
-from refold.sandbox.checkpoints.tracker import Tracker
+from refold.sandbox.copies.workspace_copy import scan_folder
 from refold.sandbox.files.transaction import split_path
 from refold.sandbox.git.dulwich_adapter import find_commit, read_tree
 from refold.sandbox.git.repository import Repository
@@ -18,11 +16,10 @@ _FOLDER = FileState(mode=0o755)
 
 
 def folder_files(folder: Path, home: Home) -> dict[str, FileState]:
-    with closing(Tracker(folder, home.blobs, home.folder)) as tracker:
-        taken = tracker.start(lambda paths: None)
-    if any(gap.reason == "over the cap" for gap in taken.uncovered):
+    inventory = scan_folder(folder, home)
+    if "over the cap" in inventory.uncovered.values():
         raise UsageError(f"folder: {folder} is larger than checkpoints cover")
-    return read_manifest(taken.manifest, home.blobs)
+    return inventory.files
 
 
 def places_of(folder: Path) -> tuple[Path, ...]:

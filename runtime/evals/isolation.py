@@ -7,17 +7,18 @@ from pathlib import Path
 
 from refold.events.files import decode_path
 from refold.runtime.evals.trial import Start
-from refold.sandbox.copies.working_tree import WorkingTree
+from refold.sandbox.copies.dependency_links import LINKED_VARIABLE
+from refold.sandbox.copies.workspace_copy import WorkspaceCopy
 from refold.sandbox.exec.policy import HiddenPaths, innermost
 
-_NO_TOOLS = ("PWD", "OLDPWD", "REFOLD_LENT")
+_NO_TOOLS = ("PWD", "OLDPWD", LINKED_VARIABLE)
 
 
-def hidden_paths_of(start: Start, tree: WorkingTree) -> HiddenPaths:
+def hidden_paths_of(start: Start, tree: WorkspaceCopy) -> HiddenPaths:
     """All of `start.answer_paths`, but for what is lent, and the tools that are installed there."""
     user_home = _real(tree.environment.get("HOME", "/"))
     covered = tuple(path for path in start.answer_paths if not user_home.is_relative_to(path))
-    linked = [*filter(None, tree.environment["REFOLD_LENT"].split(os.pathsep))]
+    linked = [os.fspath(path) for path in tree.needed_outside]
     if start.source:
         linked += (os.path.join(start.source, decode_path(path)) for path in tree.linked)
     history = {folder / "objects" for folder in covered}
@@ -25,7 +26,7 @@ def hidden_paths_of(start: Start, tree: WorkingTree) -> HiddenPaths:
     return HiddenPaths(covered, tuple(sorted({*inside, *_tools(covered, tree)} - {*covered})))
 
 
-def _tools(covered: tuple[Path, ...], tree: WorkingTree) -> Iterator[Path]:
+def _tools(covered: tuple[Path, ...], tree: WorkspaceCopy) -> Iterator[Path]:
     """The ignored folders that the environment leads into, such as a conda environment."""
     values = (value for name, value in tree.environment.items() if name not in _NO_TOOLS)
     named = (part for value in values for part in value.split(os.pathsep) if part.startswith("/"))

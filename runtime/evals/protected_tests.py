@@ -3,14 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from refold.events.errors import RefoldError
-from refold.events.files import FileChange, FileState, shown_path, some_paths
+from refold.events.files import FileState, shown_path
 from refold.events.store.blobs import BlobStore
 from refold.runtime.evals.trial import Trial
-from refold.sandbox.checkpoints.restore import plan_restore
-from refold.sandbox.files.transaction import write_changes
 
 _TESTS = re.compile(
     r"(^|/)(tests?|__tests__|spec|testdata)/"
@@ -62,16 +59,3 @@ def guarded(trial: Trial, now: Mapping[str, FileState | None], blobs: BlobStore)
         return bool(_STEERING.search(path))
 
     return [path for path in now if is_test(path) or (path not in meant and steers(path))]
-
-
-def put_back(
-    folder: Path, paths: Iterable[str], original: Mapping[str, FileState], blobs: BlobStore
-) -> tuple[str, ...]:
-    """Make these paths as they were, whatever is there. Returns those that were not."""
-    something = FileState(link="")  # Unlike anything, so that each step is forced.
-    steps = [FileChange(path, something, original.get(path)) for path in paths]
-    planned = plan_restore(folder, steps, blobs, force=True)
-    if planned.conflicts:
-        raise RefoldError(some_paths(f"{each.path} ({each.reason})" for each in planned.conflicts))
-    write_changes(folder, planned.changes, blobs, through_links=False)
-    return tuple(change.path for change in planned.changes)

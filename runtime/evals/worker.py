@@ -28,8 +28,7 @@ from refold.runtime.loop.decide import limit_reached
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.session.session import Answer, Session
 from refold.sandbox.copies import lease
-from refold.sandbox.copies.copy_paths import into_copy
-from refold.sandbox.copies.working_tree import WorkingTree, remove_tree, working_tree
+from refold.sandbox.copies.workspace_copy import WorkspaceCopy, working_tree
 from refold.sandbox.exec import Sandbox
 from refold.sandbox.worker import WorkerDied, run_in_worker
 
@@ -52,7 +51,7 @@ async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
     except (RefoldError, OSError) as error:
         return trial.unfinished(str(error), lost=isinstance(error, WorkerDied))
     finally:
-        remove_tree(Home.named_in(environment), trial.name)  # If its process was killed.
+        lease.discard(Home.named_in(environment).folder, trial.name)  # If its process was killed.
 
 
 async def run_trial(trial: Trial, environment: Mapping[str, str]) -> Run:
@@ -71,7 +70,7 @@ async def run_trial(trial: Trial, environment: Mapping[str, str]) -> Run:
 @asynccontextmanager
 async def _tree(
     start: Start, name: str, home: Home, environment: Mapping[str, str]
-) -> AsyncIterator[WorkingTree]:
+) -> AsyncIterator[WorkspaceCopy]:
     with ExitStack() as stack:
         if (source := start.source) is None:
             source = Path(stack.enter_context(TemporaryDirectory(prefix="refold-")), "project")
@@ -108,7 +107,7 @@ class _InACopy(Session):
 
 class _Attempt:
     def __init__(
-        self, trial: Trial, home: Home, tree: WorkingTree, environment: Mapping[str, str]
+        self, trial: Trial, home: Home, tree: WorkspaceCopy, environment: Mapping[str, str]
     ) -> None:
         self._trial, self._home, self._tree = trial, home, tree
         self.run = trial.unfinished()
@@ -165,8 +164,7 @@ class _Attempt:
         trial, session, folder = self._trial, self._session, self._tree.folder
         blobs = self._home.blobs
         restored: tuple[str, ...] = ()
-        source = trial.start.source
-        command = into_copy(check.command, source, folder) if source else check.command
+        command = self._tree.paths.to_copy_if_present(check.command)
         if trial.task:
             original, state = trial.start.files, session.state
             now, _ = files_at(state, state.past.last.seq, self._home, folder)
@@ -174,7 +172,7 @@ class _Attempt:
                 trial, {p: now.get(p) for p in {*original, *now}}, blobs
             )
             try:
-                restored = protected_tests.put_back(folder, paths, original, blobs)
+                restored = self._tree.restore({path: original.get(path) for path in paths})
             except RefoldError as error:
                 why = f"its tests could not be put back: {error}"
                 self.run = replace(self.run, outcome="failed", why=why)

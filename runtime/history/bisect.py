@@ -134,7 +134,7 @@ class Bisector:
             tail = (tail + chunk)[-_OUTPUT_BYTES:]
 
         written_at = {c.path: each.seq for each in self.steps[: step + 1] for c in each.changes}
-        await self._scratch.move_to(self._files(step), written_at)
+        await self._scratch.sync_to(self._files(step), written_at)
         ended = await self._scratch.run(
             self._command, workdir=self._workdir, timeout_s=self._timeout_s, on_output=keep
         )

@@ -21,8 +21,8 @@ from refold.events.views.timeline import known_files, point_named, snapshot_at, 
 from refold.runtime.history.rollback import files_differ
 from refold.runtime.loop.decide import Record, decide
 from refold.runtime.session import log
-from refold.sandbox.checkpoints.tracker import Tracker
-from refold.sandbox.copies.materialize import materialize
+from refold.sandbox.copies.lease import CopyLayout
+from refold.sandbox.copies.workspace_copy import WorkspaceCopy, scan_folder
 
 
 class Fork(Struct, frozen=True):
@@ -82,7 +82,7 @@ def fork(
         close_open_turn(journal)
         if into and not built:
             files, left_out = files_at(parent, point, home, own)
-            materialize(files, workspace, home.blobs)
+            WorkspaceCopy(home, own, CopyLayout(workspace, workspace, workspace)).sync_to(files)
     return Fork(session, point, workspace, left_out)
 
 
@@ -127,8 +127,6 @@ def files_at(
 ) -> tuple[dict[str, FileState], tuple[Uncovered, ...]]:
     """The files at a point, and what was not covered."""
     known = known_files(state, point)
-    if known is None:  # No call was ever made, so the files are as the user has them.
-        with closing(Tracker(workspace, home.blobs, home.folder)) as tracker:
-            known = tracker.start(lambda paths: None).manifest, []
-    inventory = read_inventory(*known, home.blobs)
+    # If no tool was ever called, the files are as the user has them now.
+    inventory = read_inventory(*known, home.blobs) if known else scan_folder(workspace, home)
     return inventory.files, tuple(Uncovered(*gap) for gap in sorted(inventory.uncovered.items()))

@@ -1,11 +1,13 @@
-"""Bringing what a session did in its own copy of a project into a workspace, as that is now."""
+"""Merge what a session did in a copy of a project into the project's current files."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from refold.events.files import FileChange, FileState, Uncovered
+from refold.events.files import FileChange, FileState, Uncovered, decode_path, encode_path
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.types import Checkpoint
@@ -14,30 +16,43 @@ from refold.runtime.history.ignored_files import ignored_among
 from refold.runtime.history.unified_diff import is_binary, lines_of
 from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.restore import RestorePlan, plan_restore
+from refold.sandbox.copies.path_mapper import PathMapper, map_file
+from refold.sandbox.files.safe_read import READ_BYTES_MAX
+from refold.sandbox.files.transaction import FileError, read_state
 
-_LOST = ("too large", "over the cap", "unreadable", "special file")
+_NOT_STORED = ("too large", "over the cap", "unreadable", "special file")
 
 
 class Work(Struct, frozen=True):
+    """The net changes that a session made to its copy."""
+
     changes: tuple[FileChange, ...] = ()
-    # Those of their paths that git ignores and only commands wrote, such as a coverage file.
+    # The changed paths that git ignores and that only commands wrote, such as a coverage file.
     by_products: frozenset[str] = frozenset()
-    left_out: tuple[Uncovered, ...] = ()  # Made, but never stored.
+    left_out: tuple[Uncovered, ...] = ()  # Paths that the session created and no checkpoint stored.
 
     @property
     def proper(self) -> tuple[FileChange, ...]:
+        """The changes, without the by-products."""
         return tuple(change for change in self.changes if change.path not in self.by_products)
 
 
 def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> Work:
-    """All that changed after event `since`. Nobody else writes to a copy, so jobs count too."""
+    """Return the net changes after event `since`, including those of background jobs.
+
+    Nobody else writes to a copy, so changes with an uncertain cause count as the session's.
+    """
     first: dict[str, FileState | None] = {}
     last: dict[str, FileState | None] = {}
     patched: set[str] = set()
-    gaps: dict[str, Uncovered] = {}
+    uncovered: dict[str, Uncovered] = {}
     for applied in state.files.applied:
         if (checkpoint := applied.checkpoint).seq > since:
-            gaps |= {gap.path: gap for gap in checkpoint.uncovered if _is_missed(gap, checkpoint)}
+            uncovered |= {
+                entry.path: entry
+                for entry in checkpoint.uncovered
+                if _is_lost_work(entry, checkpoint)
+            }
             for change in checkpoint.changes:
                 first.setdefault(change.path, change.before)
                 last[change.path] = change.after
@@ -50,26 +65,76 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
     )
     unpatched = {change.path for change in changes} - patched
     ignored = ignored_among(unpatched, workspace, state, state.past.last.seq, blobs)
-    return Work(changes, frozenset(ignored), tuple(gaps.values()))
+    return Work(changes, frozenset(ignored), tuple(uncovered.values()))
 
 
-def _is_missed(gap: Uncovered, checkpoint: Checkpoint) -> bool:
-    """Of what is ignored, that is the output of a build, and neither a cache nor what was lent."""
+def _is_lost_work(entry: Uncovered, checkpoint: Checkpoint) -> bool:
+    """Return whether an unstored path is worth a warning. Ignored caches and links are not."""
     is_made = checkpoint.cause in ("observed", "uncertain")
-    is_cache = any(name.startswith((".", "__pycache__")) for name in gap.path.split("/"))
-    return gap.reason in _LOST or (gap.reason == "ignored" and is_made and not is_cache)
+    is_cache = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
+    return entry.reason in _NOT_STORED or (entry.reason == "ignored" and is_made and not is_cache)
+
+
+def map_to_project(
+    work: Work, paths: PathMapper, linked: Collection[str], hidden: Iterable[Path], blobs: BlobStore
+) -> Work:
+    """Turn changes to a copy into the same changes to the project.
+
+    Call this while the copy still exists. `linked` are the copy's linked paths, and `hidden` the
+    absolute paths that are hidden in the project.
+    """
+    link_targets = {encode_path(paths.project / decode_path(path)): path for path in linked}
+
+    def follow_link(state: FileState | None) -> FileState | None:
+        """Treat the link to a large file as the file, so that moving it moves the file."""
+        path = state and link_targets.get(state.link or "")
+        return (_store_file(paths.project, path, blobs) if path else None) or state
+
+    changes = {}
+    for change in work.changes:
+        before, after = change.before, change.after
+        # A by-product keeps its link. Otherwise a test's database could replace the user's.
+        if change.path not in work.by_products:
+            before, after = follow_link(before), follow_link(after)
+        after = after and map_file(after, paths.to_project, blobs, blobs.put)
+        changes[change.path] = FileChange(change.path, before, after)
+    left_out = []
+    for entry in work.left_out:
+        if entry.reason == "too large" and (state := _store_file(paths.copy, entry.path, blobs)):
+            before = changes[entry.path].before if entry.path in changes else None
+            changes[entry.path] = FileChange(entry.path, before, state)
+        elif os.path.lexists(paths.copy / decode_path(entry.path)):
+            left_out.append(entry)
+    # A rebuilt copy lacks the paths that were hidden in the meantime. Those are not deletions.
+    prefixes = tuple(f"{path}/".casefold() for path in hidden)
+    kept = tuple(
+        change
+        for path, change in sorted(changes.items())
+        if change.before != change.after
+        and not f"{paths.project}/{decode_path(path)}/".casefold().startswith(prefixes)
+    )
+    return Work(kept, work.by_products, tuple(left_out))
+
+
+def _store_file(folder: Path, path: str, blobs: BlobStore) -> FileState | None:
+    """Store a regular file that was too large for checkpoints, if a patch can hold it."""
+    with suppress(OSError, FileError):
+        if os.lstat(folder / decode_path(path)).st_size <= READ_BYTES_MAX:
+            state = read_state(folder, path, blobs.put)
+            return state if state and state.blob else None
+    return None
 
 
 def merge_into(workspace: Path, work: Work, blobs: BlobStore) -> RestorePlan:
-    """What to write, unless there are conflicts. A by-product that clashes is only left out."""
+    """Plan a merge of `work` into `workspace`. A by-product that conflicts is skipped."""
     plan = plan_restore(workspace, work.changes, blobs)
-    if clashing := work.by_products & {conflict.path for conflict in plan.conflicts}:
-        return plan_restore(workspace, work.changes, blobs, keep=clashing)
+    if conflicting := work.by_products & {conflict.path for conflict in plan.conflicts}:
+        return plan_restore(workspace, work.changes, blobs, keep=conflicting)
     return plan
 
 
 def patched_files(changes: Sequence[FileChange], blobs: BlobStore) -> tuple[PatchedFile, ...]:
-    """Each changed file with its counts of lines. A binary file has none."""
+    """Count the added and removed lines of each changed file. A binary file counts as empty."""
 
     def lines(state: FileState | None) -> list[bytes]:
         content = blobs[state.blob] if state and state.blob else b""

@@ -1,9 +1,8 @@
 """All that the user and the project have set up for one folder."""
 
-import glob
 from collections.abc import Mapping
 from copy import copy
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import astuple, replace
@@ -61,9 +60,10 @@ class ProjectConfig:
         other, values = copy(self), self.settings.values
         other.workspace, hooks = folder, self.layers.hooks
         if folder != self.workspace:
-            from refold.sandbox.copies.copy_paths import into_copy
+            from refold.sandbox.copies.path_mapper import PathMapper
 
-            moved = partial(into_copy, project=self.workspace, copy=folder)
+            paths = PathMapper(self.workspace, folder)
+            moved = paths.to_copy_if_present
             hooks = [
                 replace(
                     hook,
@@ -73,9 +73,8 @@ class ProjectConfig:
                 )
                 for hook in hooks
             ]
-            old, new = (f"({glob.escape(str(each))}/" for each in (self.workspace, folder))
             rules = (
-                tuple(dict.fromkeys((*texts, *(text.replace(old, new) for text in texts))))
+                tuple(dict.fromkeys((*texts, *map(paths.rule_to_copy, texts))))
                 for texts in astuple(values.rules)
             )
             hidden = (*values.hidden, *map(str, self.hidden_paths))

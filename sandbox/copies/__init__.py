@@ -1,7 +1,10 @@
-"""Temporary copies of a project, in which commands cannot change the original.
+"""Copies of a project, in which commands cannot change the original.
 
-lease            where each is, whose it is, and its removal
-build            fills one: the covered files, then `private_repository` and `dependency_links`
-worker           does that off the event loop
-import_redirect  runs inside the commands' Python, and keeps it from importing the original
+workspace_copy      the entry point: `WorkspaceCopy`, and functions that make temporary ones
+path_mapper         replaces absolute paths in text that moves between a project and a copy
+materialize         writes recorded files into a folder
+dependency_links    links dependencies and large files into a copy
+private_repository  gives a copy its own git repository
+import_redirect     runs inside a command's Python, and makes it import the copy's code
+lease               records who owns each temporary folder, and removes abandoned ones
 """

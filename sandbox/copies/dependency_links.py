@@ -1,25 +1,35 @@
-"""Lending a tree what the log does not hold. A link leads out of all that commands can write.
+"""Link into a copy what the log does not hold, such as dependencies and large files.
 
-A folder of dependencies also holds pointers back at the project: editable installs, shebangs and
-links to local packages. So it becomes a thin real folder of links, with those pointers rewritten.
+The links lead outside the copy, so sandboxed commands can read their targets but not write them.
+A dependency folder also points back at the project, through editable installs, shebang lines and
+links to local packages. It therefore becomes a real folder of links, with those pointers rewritten.
 """
 
 import os
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from refold.events.files import FileState, decode_path
+from refold.sandbox.checkpoints.scan import ScanLimits
+from refold.sandbox.checkpoints.tree import join
+from refold.sandbox.copies.path_mapper import replace_paths
 from refold.sandbox.exec.paths import CREDENTIAL_VARIABLES
 from refold.sandbox.files.safe_read import list_folder, read_file
+from refold.sandbox.git.ignores import RULE_NAMES, Ignores
+
+# The sandbox has a private /tmp, and shows only those parts of the real one that a variable names.
+LINKED_VARIABLE = "REFOLD_LINKED"
 
 _DEPENDENCIES = re.compile(r"node_modules|bower_components|vendor|Pods|.+\.egg-info")
-_TREE_OF_LINKS = "__editable__."  # What setuptools makes for a strict editable install.
-# These match a path inside a folder of dependencies.
+_STRICT_EDITABLE = "__editable__."  # The folder of links for a strict setuptools editable install.
+_AGENT_FOLDERS = (".refold", ".claude", ".agents", ".codex", ".dscode")  # They hold hook scripts.
+# The next three patterns match a path inside a dependency folder.
 _SITE = r"lib(64)?(/(python|pypy)[^/]*(/site-packages)?)?"
-_HOLDS_POINTERS = re.compile(rf"\.?bin|@[^/]+|{_SITE}")
-_MAY_POINT = re.compile(
+_POINTER_FOLDER = re.compile(rf"\.?bin|@[^/]+|{_SITE}")
+_POINTER_FILE = re.compile(
     rf"\.?bin/[^/]+|{_SITE}/([^/]+\.(pth|egg-link)|_[^/]*editable[^/]*\.py)|pyvenv\.cfg|\.gitignore"
 )
 _CACHES = frozenset({"__pycache__", ".cache", ".tmp", ".vite", ".vite-temp", ".vitest"})
@@ -31,144 +41,198 @@ if sys.version_info[0] > 2:
     _refold_tree.redirect({!a}, {!a})
 """
 
-_NEVER_MOVED = re.compile("|".join(("HOME|TMPDIR|TMP|TEMP|(REFOLD|XDG)_.*", *CREDENTIAL_VARIABLES)))
-_NAMES_A_REPOSITORY = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
+_KEPT_VARIABLES = re.compile(
+    "|".join(("HOME|TMPDIR|TMP|TEMP|(REFOLD|XDG)_.*", *CREDENTIAL_VARIABLES))
+)
+_GIT_VARIABLES = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
 
 
-def holds_dependencies(folder: Path) -> bool:
-    is_named = _DEPENDENCIES.fullmatch(folder.name) or folder.name.startswith(_TREE_OF_LINKS)
-    return os.path.isdir(folder) if is_named else os.path.isfile(folder / "pyvenv.cfg")
+def find_unrecorded(
+    source: Path, ignores: Ignores, files: Mapping[str, FileState]
+) -> Iterator[str]:
+    """Yield the dependencies, large files and `.git` entries that `source` has beside `files`."""
+    limits = ScanLimits()
+
+    def is_dependency(path: str) -> bool:
+        return _holds_dependencies(source / path) and (
+            ignores.ignores(path, is_folder=True) or _is_venv(source / path)
+        )
+
+    def is_large(path: str) -> bool:
+        size = os.path.getsize(source / path) if os.path.isfile(source / path) else 0
+        return size > limits.file_bytes or (
+            size > limits.ignored_file_bytes and ignores.ignores(path, is_folder=False)
+        )
+
+    def needed_at(path: str) -> Iterator[str]:
+        original = source / path
+        if original.name == ".git" or is_dependency(path) or is_large(path):
+            yield path
+        elif path.partition("/")[0] in _AGENT_FOLDERS and original.is_dir():
+            if ignores.ignores(path, is_folder=True):
+                yield path
+        elif original.name == "build":
+            yield from (join(path, each.name) for each in original.glob(f"{_STRICT_EDITABLE}*"))
+
+    recorded = set(map(decode_path, files))
+    folders = {path.rpartition("/")[0] for path in recorded} | {""}
+    folders |= {decode_path(path) for path, state in files.items() if state.is_folder}
+    linked_whole = None
+    # In this order, a folder's contents come directly after it.
+    for folder in sorted(folders, key=lambda folder: folder and f"{folder}/"):
+        if linked_whole and folder.startswith(linked_whole):
+            continue
+        with suppress(OSError):
+            names = os.listdir(f"{source}/{folder}")
+            if not RULE_NAMES.isdisjoint(names):
+                ignores.load(folder)
+            missing = {join(folder, name) for name in names} - recorded
+            # A virtual environment that ignores itself, as uv's do, is partly recorded.
+            if missing and folder and is_dependency(folder):
+                linked_whole = f"{folder}/"
+                yield folder
+            else:
+                for path in sorted(missing):
+                    yield from needed_at(path)
 
 
 class DependencyLinker:
-    """From `source` to `tree`. `root` is for what belongs beside the tree."""
+    """Links paths from the folder `source` into `copy`. Its own files go into `root`."""
 
-    def __init__(self, source: Path, tree: Path, root: Path, hidden: Collection[Path] = ()) -> None:
-        self._source, self._tree, self._root, self._hidden = source, tree, root, hidden
-        self._moves = {source: tree}
-        self._has_python = False
-        self.needed: list[Path] = []  # What else commands must be able to read.
+    def __init__(self, source: Path, copy: Path, root: Path, hidden: Collection[Path] = ()) -> None:
+        self._source, self._copy, self._root, self._hidden = source, copy, root, hidden
+        self._moves = {source: copy}
+        self._has_venv = False
+        self.needed_outside = [source]  # The folders that commands must be able to read.
 
-    def link(self, path: str) -> None:
-        """What the tree already has there stays."""
-        origin, place = self._source / path, self._tree / path
-        if place.parent.resolve() != place.parent or any(map(os.path.isfile, place.parents)):
+    def link(self, path: Path) -> None:
+        """Link one relative path. Anything that the copy already has there is kept."""
+        original, target = self._source / path, self._copy / path
+        if target.parent.resolve() != target.parent or any(map(os.path.isfile, target.parents)):
             return
-        place.parent.mkdir(parents=True, exist_ok=True)
-        if holds_dependencies(origin):
-            self._has_python |= os.path.isfile(origin / "pyvenv.cfg")
-            self._moves[origin.resolve()] = place
-            self._fill(origin.resolve(), place, "")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if _holds_dependencies(original):
+            self._link_dependencies(original.resolve(), target)
         else:
-            self._link(origin, place)
-            if origin.is_symlink():
-                self.needed.append(origin.resolve())
+            self._link(original, target)
+            if original.is_symlink():
+                self.needed_outside.append(original.resolve())
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
-        """`given`, leading to the tree's code."""
-        active = Path(given.get("VIRTUAL_ENV", ""))
-        if active.is_absolute() and not active.is_relative_to(self._source):
-            self._stand_in_for(active)
-        moved = {
-            name: value if _NEVER_MOVED.fullmatch(name) else self._moved_list(name, value)
+        """Return the variables `given`, changed so that commands run the copy's code."""
+        venv = Path(given.get("VIRTUAL_ENV", ""))
+        is_outside = venv.is_absolute() and not venv.is_relative_to(self._source)
+        if is_outside and self._points_at_source(venv):
+            self._link_dependencies(venv, self._root / "environment")
+        mapped = {
+            name: value if _KEPT_VARIABLES.fullmatch(name) else self._map_variable(name, value)
             for name, value in given.items()
-            if not _NAMES_A_REPOSITORY.fullmatch(name)
+            if not _GIT_VARIABLES.fullmatch(name)
         }
-        if self._has_python:
-            moved["UV_NO_SYNC"] = "1"  # `uv run` would try to install the project again.
-        search_path = [os.fspath(self._write_redirection()), moved.get("PYTHONPATH", "")]
-        return moved | {
+        if self._has_venv:
+            mapped["UV_NO_SYNC"] = "1"  # `uv run` would try to install the project again.
+        search_path = [os.fspath(self._write_import_redirect()), mapped.get("PYTHONPATH", "")]
+        return mapped | {
             "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
             "GIT_CEILING_DIRECTORIES": os.fspath(self._root),
-            # The sandbox has its own /tmp, and shows of the real one what the environment names.
-            "REFOLD_LENT": os.pathsep.join(map(os.fspath, (*self._moves, *self.needed))),
+            LINKED_VARIABLE: os.pathsep.join(map(os.fspath, self.needed_outside)),
         }
 
-    def _stand_in_for(self, environment: Path) -> None:
-        """Lend a virtual environment from outside the project too, if it points into it."""
-        pointers = environment.glob("lib/*/site-packages/*")
-        if any(
+    def _points_at_source(self, venv: Path) -> bool:
+        return any(
             os.fsencode(self._source) in read_file(file)
-            for file in pointers
-            if _MAY_POINT.fullmatch(os.fspath(file.relative_to(environment)))
-        ):
-            self._has_python = True
-            self._moves[environment] = place = self._root / "environment"
-            self._fill(environment, place, "")
+            for file in venv.glob("lib/*/site-packages/*")
+            if _POINTER_FILE.fullmatch(os.fspath(file.relative_to(venv)))
+        )
 
-    def _write_redirection(self) -> Path:
+    def _write_import_redirect(self) -> Path:
         folder = self._root / "python"
         folder.mkdir(exist_ok=True)
         shutil.copyfile(Path(__file__).with_name("import_redirect.py"), folder / "_refold_tree.py")
-        folders = os.fspath(self._source), os.fspath(self._tree)
+        folders = os.fspath(self._source), os.fspath(self._copy)
         (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE.format(*folders))
         return folder
 
-    def _fill(self, origin: Path, place: Path, inside: str) -> None:
-        if self._is_hidden(origin) or not _make_folder(place):
+    def _link_dependencies(self, original: Path, target: Path) -> None:
+        self._has_venv |= _is_venv(original)
+        self._moves[original] = target
+        self.needed_outside.append(original)
+        self._link_entries(original, target, "")
+
+    def _link_entries(self, original: Path, target: Path, prefix: str) -> None:
+        """Make `target` a real folder, with a link or a rewritten copy of each entry."""
+        if self._is_hidden(original) or not _make_folder(target):
             return
-        # Checkpoints may cover the top of an environment, and would take a link for a new file.
-        is_all_real = _TREE_OF_LINKS in str(origin) or os.path.isfile(origin / "pyvenv.cfg")
-        for entry in list_folder(origin):
-            path, there, here = inside + entry.name, Path(entry.path), place / entry.name
+        # Checkpoints may cover the top of a virtual environment, and would see a link as new.
+        needs_real_folders = _STRICT_EDITABLE in str(original) or _is_venv(original)
+        for entry in list_folder(original):
+            path, there, here = prefix + entry.name, Path(entry.path), target / entry.name
             if entry.name in _CACHES or self._is_hidden(there):
                 continue
             if entry.is_dir(follow_symlinks=False) and (
-                is_all_real or _HOLDS_POINTERS.fullmatch(path) or here.is_dir()
+                needs_real_folders or _POINTER_FOLDER.fullmatch(path) or here.is_dir()
             ):
-                self._fill(there, here, f"{path}/")
+                self._link_entries(there, here, f"{path}/")
             elif os.path.lexists(here):
                 continue
             elif entry.is_symlink():
-                here.symlink_to(self._moved(Path(os.path.normpath(origin / there.readlink()))))
-            elif not (_MAY_POINT.fullmatch(path) and self._copy_pointer(there, here)):
+                here.symlink_to(self._map(Path(os.path.normpath(original / there.readlink()))))
+            elif not (_POINTER_FILE.fullmatch(path) and self._copy_pointer(there, here)):
                 self._link(there, here)
 
-    def _copy_pointer(self, origin: Path, place: Path) -> bool:
-        """Copy a small text file with the paths in it moved. False if it is not one."""
-        status = origin.stat()
-        content = read_file(origin) if status.st_size <= _POINTER_BYTES_MAX else b""
+    def _copy_pointer(self, original: Path, target: Path) -> bool:
+        """Copy a small text file and rewrite its paths. Return false for any other file."""
+        status = original.stat()
+        content = read_file(original) if status.st_size <= _POINTER_BYTES_MAX else b""
         if not content or b"\0" in content:
             return False
-        moves = {os.fsencode(old): os.fsencode(new) for old, new in self._moves.items()}
-        olds = b"|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
-        whole = rb"(?<![\w.-])(%b)(?![\w.\x80-\xff-]| \w)" % olds
-        place.write_bytes(re.sub(whole, lambda found: moves[found[1]], content))
-        place.chmod(status.st_mode & 0o777)
+        moves = {str(old): str(new) for old, new in self._moves.items()}
+        target.write_bytes(os.fsencode(replace_paths(os.fsdecode(content), moves)))
+        target.chmod(status.st_mode & 0o777)
         return True
 
-    def _link(self, origin: Path, place: Path) -> None:
-        """A folder that holds something hidden is linked entry by entry, without that."""
-        if self._is_hidden(origin):
+    def _link(self, original: Path, target: Path) -> None:
+        """Make one link. A folder with a hidden path inside is linked entry by entry."""
+        if self._is_hidden(original):
             return
-        if any(Path(os.path.realpath(origin)) in secret.parents for secret in self._hidden):
-            if not origin.is_symlink() and _make_folder(place):
-                for entry in list_folder(origin):
-                    self._link(origin / entry.name, place / entry.name)
-        elif not os.path.lexists(place):
-            place.symlink_to(origin)
+        if any(Path(os.path.realpath(original)) in path.parents for path in self._hidden):
+            if not original.is_symlink() and _make_folder(target):
+                for entry in list_folder(original):
+                    self._link(original / entry.name, target / entry.name)
+        elif not os.path.lexists(target):
+            target.symlink_to(original)
 
     def _is_hidden(self, path: Path) -> bool:
         return any(Path(os.path.realpath(path)).is_relative_to(each) for each in self._hidden)
 
-    def _moved(self, path: Path) -> Path:
+    def _map(self, path: Path) -> Path:
         old = max(filter(path.is_relative_to, self._moves), default=None)
         return self._moves[old] / path.relative_to(old) if old else path
 
-    def _moved_list(self, name: str, value: str) -> str:
+    def _map_variable(self, name: str, value: str) -> str:
         parts = []
         for part in value.split(os.pathsep):
-            place = self._moved(Path(part))
-            if place == Path(part):
+            mapped = self._map(Path(part))
+            if mapped == Path(part):
                 parts.append(part)
-            elif os.path.exists(place) or name == "PYTHONPATH":
-                parts.append(os.fspath(place))
-            else:  # It is ignored in the source: tools, or what the tree has yet to build.
-                parts += [os.fspath(place), part] if name.endswith("PATH") else [part]
+            elif os.path.exists(mapped) or name == "PYTHONPATH":
+                parts.append(os.fspath(mapped))
+            else:  # The source ignores it: it holds tools, or output that is not built yet.
+                parts += [os.fspath(mapped), part] if name.endswith("PATH") else [part]
         return os.pathsep.join(parts)
 
 
-def _make_folder(place: Path) -> bool:
+def _holds_dependencies(folder: Path) -> bool:
+    is_named = _DEPENDENCIES.fullmatch(folder.name) or folder.name.startswith(_STRICT_EDITABLE)
+    return os.path.isdir(folder) if is_named else _is_venv(folder)
+
+
+def _is_venv(folder: Path) -> bool:
+    return os.path.isfile(folder / "pyvenv.cfg")
+
+
+def _make_folder(path: Path) -> bool:
+    """Create a folder if nothing is there. Return whether `path` is now a real folder."""
     with suppress(FileExistsError):
-        place.mkdir()
-    return place.is_dir() and not place.is_symlink()
+        path.mkdir()
+    return path.is_dir() and not path.is_symlink()

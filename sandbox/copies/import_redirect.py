@@ -1,7 +1,8 @@
-"""Called by the `sitecustomize` of a tree's commands, so it runs by itself, on any Python 3.
+"""Make Python import the project's code from a copy, not from the original.
 
-An environment that refold cannot know of, such as conda's or Poetry's, may hold an editable install
-of the project. This makes what that would import from the project come from the tree.
+An environment that refold does not know about, such as conda's or Poetry's, may hold an editable
+install of the project. A command's `sitecustomize` calls this module, so it must not import refold
+and must run on any Python 3.
 """
 
 import os
@@ -9,7 +10,9 @@ import sys
 from importlib.machinery import PathFinder
 
 
-def redirect(source: str, tree: str) -> None:
+def redirect(source: str, copy: str) -> None:
+    """Replace `source` with `copy` in `sys.path` and in the finders of editable installs."""
+
     def moved(value: object) -> object:
         if isinstance(value, list):
             value[:] = map(moved, value)
@@ -20,22 +23,22 @@ def redirect(source: str, tree: str) -> None:
                 _is_inside(prefix, source) and _is_inside(value, prefix)
                 for prefix in (sys.prefix, sys.base_prefix)
             )
-            return value if is_installed else tree + value[len(source) :]
+            return value if is_installed else copy + value[len(source) :]
         return value
 
-    sys.path += [path for path in _listed_inside(source) if path not in sys.path]
+    sys.path += [path for path in _pth_entries_inside(source) if path not in sys.path]
     moved(sys.path)
-    # The finders that build tools install keep tables of paths, in their module or in themselves.
+    # An editable install's finder keeps a table of paths, in its module or as an attribute.
     holders = [*sys.modules.items(), *((each.__module__, each) for each in sys.meta_path)]
     for module, holder in holders:
         for name, table in vars(holder).items() if "editable" in module else ():
             if not name.startswith("__"):
                 moved(table)
-    _run_the_one_that_this_hides()
+    _run_shadowed_sitecustomize()
 
 
-def _listed_inside(source: str) -> "list[str]":
-    """Python passes over the folders in a .pth file that it cannot see."""
+def _pth_entries_inside(source: str) -> "list[str]":
+    """Return the .pth entries inside `source`. Python skips those that the sandbox hides."""
     listed: list[str] = []
     for site in sys.path:
         for name in os.listdir(site) if site.endswith("-packages") and os.path.isdir(site) else ():
@@ -49,7 +52,7 @@ def _is_inside(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder + "/")
 
 
-def _run_the_one_that_this_hides() -> None:
+def _run_shadowed_sitecustomize() -> None:
     here = os.path.dirname(__file__)
     later = sys.path[sys.path.index(here) + 1 :] if here in sys.path else []
     spec = PathFinder.find_spec("sitecustomize", later)

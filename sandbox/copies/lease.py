@@ -1,19 +1,19 @@
-"""Where temporary project folders are, and whose.
+"""Temporary folders for copies of a project, and the records of who owns them.
 
-Commands cannot work under $REFOLD_HOME, so each is in the system's temporary folder.
-$REFOLD_HOME/trees/NAME holds its path, and is locked for as long as its owner lives.
+Commands cannot work under $REFOLD_HOME, so each folder is in the system's temporary folder. The
+record $REFOLD_HOME/trees/NAME holds its path, and stays locked while its owner is alive.
 """
 
 import os
 import re
-import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import anyio
 from msgspec import Struct
 
 from refold.events.errors import RefoldError, UsageError
@@ -21,37 +21,38 @@ from refold.events.store.blobs import digest_of
 from refold.events.store.disk import storing
 from refold.events.store.lock import open_locked
 from refold.sandbox.checkpoints.stat_cache import cache_path
-from refold.sandbox.files.remove import remove, remove_in_background
+from refold.sandbox.files.remove import remove
 
-SPARE_S = 24 * 3600  # A resume may want what a killed run left.
+SPARE_S = 24 * 3600  # How long a killed run's folder is kept, in case the run is resumed.
 ROOT_NAME = re.compile(r"refold-tree-[0-9a-f]{12}")
 
 _NAME = re.compile(r"\w[\w.-]{0,199}")
-_WHOLE = "whole"  # In a root from when it is filled until anything removes old files from it.
+_COMPLETE = "whole"  # A file that marks a root as fully built, and not yet partly removed.
 
 
-class CopyPaths(Struct, frozen=True):
-    root: Path  # Owner-only. It also holds what belongs beside the project.
-    top: Path  # Stands for the top of the project's repository.
-    folder: Path  # Stands for the project.
+class CopyLayout(Struct, frozen=True):
+    """The folders that make up one copy of a project."""
+
+    root: Path  # Holds helper files that belong beside the project, not in it.
+    top: Path  # The copy of the repository's top folder.
+    folder: Path  # The copy of the project: `top`, or a folder inside it.
 
 
 class TempDirLease:
-    """An empty folder for the project `source`, whose repository begins at `top`."""
+    """Owns an empty temporary folder for a copy of `source`, whose repository begins at `top`."""
 
     def __init__(self, home: Path, name: str, top: Path, source: Path) -> None:
         usual = Path(tempfile.gettempdir()).resolve()
-        is_unfit = usual.is_relative_to(top) or usual.is_relative_to(home)
-        temp = Path("/var/tmp").resolve() if is_unfit else usual
-        # The same place as before, if it is free, so that a resumed session's paths still hold.
+        is_inside = usual.is_relative_to(top) or usual.is_relative_to(home)
+        temp = Path("/var/tmp").resolve() if is_inside else usual
+        # Reuse the earlier path if it is free, so that a resumed session's paths stay valid.
         root = temp / f"refold-tree-{digest_of(bytes(_record(home, name)))[:12]}"
-        if os.path.lexists(root) or _record(home, root.name).exists():
+        if os.path.lexists(root):
             root = temp / f"refold-tree-{os.urandom(6).hex()}"
-        # Under the project's own name, since some tools go by it.
+        # Keep the project's folder name, because some tools depend on it.
         own_top = root / "files" / (top.name or "project")
-        self.place = CopyPaths(root, own_top, own_top / source.relative_to(top))
-        self.filling = threading.Lock()  # Held by a thread that writes there.
-        self.is_large = False
+        self.layout = CopyLayout(root, own_top, own_top / source.relative_to(top))
+        self.writing = threading.Lock()  # Held by a thread that writes in the folder.
         self._record = _record(home, name)
         self._is_closed = False
         with storing(self._record):
@@ -62,57 +63,69 @@ class TempDirLease:
         try:
             with storing(root):
                 os.ftruncate(self._lock, 0)
-                os.write(self._lock, bytes(self.place.folder))  # First, so that no kill hides it.
+                # Record the folder before creating it, so that a kill cannot leak it.
+                os.write(self._lock, bytes(self.layout.folder))
                 root.mkdir(0o700)
-                self.place.folder.mkdir(parents=True)
+                self.layout.folder.mkdir(parents=True)
         except BaseException:
             self.close()
             raise
 
-    def mark_whole(self) -> None:
-        with storing(self.place.root):
-            (self.place.root / _WHOLE).touch()
+    def mark_complete(self) -> None:
+        """Record that the copy is fully built, so that `abandoned` may return it."""
+        with storing(self.layout.root):
+            (self.layout.root / _COMPLETE).touch()
 
     def check_open(self) -> None:
+        """Raise if the lease was closed, so that a writing thread stops."""
         if self._is_closed:
-            raise RefoldError(f"{self.place.folder} is no longer wanted")
+            raise RefoldError(f"the copy in {self.layout.folder} was cancelled")
 
     def close(self) -> None:
+        """Wait for any writing thread to stop, then remove the folder."""
         self._is_closed = True
-        with self.filling:
-            if not (self.is_large and self._hand_over_removal()):
-                _remove(self._record)
+        with self.writing:
+            _remove(self._record)
         os.close(self._lock)
 
-    def _hand_over_removal(self) -> bool:
-        """Deleting can take seconds. Move the folder away, and leave rm the lock and the rest."""
-        root = self.place.root
-        with suppress(OSError, subprocess.CalledProcessError):
-            _forget_stamps(self._record, self.place.folder)
-            self.place.top.parent.rename(root / "removed")
-            self._record = self._record.rename(self._record.with_name(root.name))
-            remove_in_background(root, self._record, keep_open=self._lock)
-            return True
-        return False
+
+@asynccontextmanager
+async def leased_folder(
+    home: Path, name: str, top: Path, source: Path
+) -> AsyncIterator[TempDirLease]:
+    """Lease an empty folder until the block ends. Old abandoned folders are removed first."""
+
+    def clean_up() -> None:
+        discard(home, name)
+        sweep(home, spare_s=SPARE_S)
+
+    await anyio.to_thread.run_sync(clean_up)
+    lease = TempDirLease(home, name, top, source)
+    try:
+        yield lease
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(lease.close)
 
 
 def abandoned(home: Path, name: str) -> Path | None:
-    """The folder that a dead owner left.
+    """Return the complete folder that a dead owner left under this name, if any.
 
-    Not one that a restart or a cleaner may have damaged: the harm would pass for work.
+    A folder from before the last reboot does not count. Files may have been cleaned out of it, and
+    that would look like the owner's work.
     """
     up_s = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
-    for record in _unowned(_record(home, name)):
+    for record in _lock_if_unowned(_record(home, name)):
         with suppress(OSError):
             folder = _folder(record)
             if (root := _root(folder)) and folder.is_dir():
-                return folder if (root / _WHOLE).stat().st_mtime > time.time() - up_s else None
+                return folder if (root / _COMPLETE).stat().st_mtime > time.time() - up_s else None
     return None
 
 
 def discard(home: Path, name: str) -> None:
-    """One whose owner lives is left alone."""
-    for record in _unowned(_record(home, name)):
+    """Remove the folder with this name, unless its owner is alive."""
+    for record in _lock_if_unowned(_record(home, name)):
         _remove(record)
 
 
@@ -123,14 +136,17 @@ def sweep(
     dry_run: bool = False,
     among: Callable[[str], bool] = bool,
 ) -> int:
-    """Remove the folders whose owners are dead, and count them. `among` chooses by name."""
+    """Remove the folders whose owners are dead, and return how many there were.
+
+    `among` selects folders by name. Those younger than `spare_s` seconds are kept.
+    """
     count = 0
     for path in (path for path in (home / "trees").glob("*") if among(path.name)):
         with suppress(FileNotFoundError):
             status = path.stat()
-            # An empty record may be about to be locked.
+            # An empty record may belong to an owner that is about to lock it.
             if status.st_mtime <= time.time() - (spare_s if status.st_size else SPARE_S):
-                for record in _unowned(path):
+                for record in _lock_if_unowned(path):
                     count += 1
                     if not dry_run:
                         _remove(record)
@@ -138,13 +154,13 @@ def sweep(
 
 
 def _record(home: Path, name: str) -> Path:
-    if not _NAME.fullmatch(name):  # It may come from someone else's log.
+    if not _NAME.fullmatch(name):  # The name may come from someone else's log.
         raise UsageError(f"{name!r} cannot name a working tree")
     return home / "trees" / name
 
 
-def _unowned(record: Path) -> Iterator[Path]:
-    """Yields the record, and keeps it locked meanwhile, only if it exists and has no owner."""
+def _lock_if_unowned(record: Path) -> Iterator[Path]:
+    """Yield the record once, and lock it meanwhile, if it exists and has no owner."""
     with (
         suppress(FileNotFoundError, BlockingIOError),
         open(open_locked(record, shared=True, wait=False, flags=os.O_RDONLY)),
@@ -157,7 +173,7 @@ def _folder(record: Path) -> Path:
 
 
 def _root(folder: Path) -> Path | None:
-    """Its root, if that is the user's own: after a restart, anyone may take the name."""
+    """Return the root above `folder` if this user owns it. Another user may have taken the name."""
     with suppress(OSError):
         for above in folder.parents:
             if ROOT_NAME.fullmatch(above.name):
@@ -166,15 +182,11 @@ def _root(folder: Path) -> Path | None:
 
 
 def _remove(record: Path) -> None:
-    """If that fails the record stays, for a later sweep."""
+    """Remove a record and its folder. On failure the record stays, for a later sweep."""
     with suppress(OSError):
         folder = _folder(record)
         if root := _root(folder):
-            (root / _WHOLE).unlink(missing_ok=True)
+            (root / _COMPLETE).unlink(missing_ok=True)
             remove(root)
-        _forget_stamps(record, folder)
+        cache_path(record.parent.parent, os.fspath(folder)).unlink(missing_ok=True)
         record.unlink()
-
-
-def _forget_stamps(record: Path, folder: Path) -> None:
-    cache_path(record.parent.parent, os.fspath(folder)).unlink(missing_ok=True)

@@ -1,8 +1,8 @@
-"""Building a point's files in a new folder."""
+"""Write recorded files into a folder that holds none of the user's work."""
 
 import errno
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from refold.events.errors import BlobError, RefoldError, UsageError
@@ -19,77 +19,82 @@ def materialize(
     folder: Path,
     blobs: BlobStore,
     *,
-    date_s: float | None = None,
-    progress: Callable[[], None] = lambda: None,
-) -> dict[int, bytes]:
-    """Fill a folder that is missing or empty. After a failure it is as it was.
+    existing: Collection[str] | None = None,
+    mtime_of: Callable[[str], float] | None = None,
+    check_cancelled: Callable[[], None] = lambda: None,
+) -> dict[str, int]:
+    """Write `files` into `folder`, and return the stamp of each file and link by its path.
 
-    Nothing in it can be lost, so this does without the staging and syncing of `write_changes`.
-    `progress` may raise to stop. Returns each file's hash by its stamp, for a stat cache.
+    The folder must be missing or empty, and a failure leaves it that way. To add to a folder that
+    has content, list its real subfolders in `existing`. No file is ever overwritten, so this
+    skips the staging and syncing that `write_changes` does.
     """
     existed = folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
+        if existing is None and any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty; name a new folder")
     except OSError as error:
         kind = RefoldError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UsageError
         raise kind(f"cannot make the folder {folder}: {error.strerror}") from error
-    filling = _Filling(os.fspath(folder), blobs, date_s)
+    # Writing only inside folders that are known to be real means that no link is ever followed.
+    real_folders = {str(folder), *(f"{folder}/{decode_path(path)}" for path in existing or ())}
+    paths = sorted(files)  # A folder sorts before its contents.
     try:
-        paths = sorted(files)  # A folder, or a link in its place, comes before what it holds.
         contents = blobs.get_all(filter(None, (files[path].blob for path in paths)))
         for path in paths:
-            progress()
-            filling.add(path, files[path], next(contents)[1] if files[path].blob else None)
+            check_cancelled()
+            content = next(contents)[1] if files[path].blob else None
+            _create(folder, path, files[path], content, blobs, real_folders)
     except BaseException:
-        for entry in folder.iterdir() if existed else [folder]:
-            remove(entry)
+        if existing is None:
+            for entry in folder.iterdir() if existed else [folder]:
+                remove(entry)
         raise
-    for place, mode in reversed(filling.modes):
-        os.chmod(place, mode)
-    return filling.digests
+    stamps = {}
+    for path in reversed(paths):  # A folder comes after its contents, since it may be read-only.
+        target, state = f"{folder}/{decode_path(path)}", files[path]
+        if mtime_of:
+            os.utime(target, (mtime_of(path),) * 2, follow_symlinks=False)
+        if state.is_folder:
+            os.chmod(target, (state.mode or 0) & 0o7777)
+        else:
+            stamps[path] = stamp_of(os.lstat(target))
+    return stamps
 
 
-class _Filling:
-    def __init__(self, top: str, blobs: BlobStore, date_s: float | None) -> None:
-        self._top, self._blobs, self._date_s = top, blobs, date_s
-        self._folders = {top}  # Writing only in those made here, it never follows a link.
-        self.modes: list[tuple[str, int]] = []  # They come last, as a folder may be read-only.
-        self.digests: dict[int, bytes] = {}
-
-    def add(self, path: str, state: FileState, content: bytes | None) -> None:
-        place = self._top
-        try:
-            for name in split_path(path):
-                if place not in self._folders:
-                    os.mkdir(place)
-                    self._folders.add(place)
-                place = f"{place}/{name}"
-            if state.link is not None:
-                os.symlink(decode_path(state.link), place)
-            elif state.blob is None:
-                os.mkdir(place, 0o700)
-                self._folders.add(place)
-                self.modes.append((place, (state.mode or 0) & 0o7777))
-            else:
-                content = self._blobs[state.blob] if content is None else content  # Says why not.
-                # Someone else's log must not make a program that runs with our rights.
-                self._write(place, state.blob, content, (state.mode or 0) & 0o777)
-        except BlobError as error:
-            raise BlobError(f"cannot build {path!r}: {error}") from error
-        except FileExistsError as error:
-            raise FileError(path, "a file or a symbolic link is in its way") from error
-        except (OSError, ValueError) as error:
-            raise FileError(path, getattr(error, "strerror", None) or str(error)) from error
-
-    def _write(self, place: str, blob: str, content: bytes, mode: int) -> None:
-        descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            write_all(descriptor, content)
-            os.fchmod(descriptor, mode)
-            if self._date_s:
-                os.utime(descriptor, (self._date_s, self._date_s))
-            self.digests[stamp_of(os.fstat(descriptor))] = bytes.fromhex(blob)
-        finally:
-            os.close(descriptor)
+def _create(
+    folder: Path,
+    path: str,
+    state: FileState,
+    content: bytes | None,
+    blobs: BlobStore,
+    real_folders: set[str],
+) -> None:
+    target = str(folder)
+    try:
+        for name in split_path(path):
+            if target not in real_folders:
+                os.mkdir(target)
+                real_folders.add(target)
+            target = f"{target}/{name}"
+        if state.link is not None:
+            os.symlink(decode_path(state.link), target)
+        elif state.blob is not None:
+            content = blobs[state.blob] if content is None else content  # Raises with the cause.
+            descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                write_all(descriptor, content)
+                # Drop setuid and setgid: the log may come from someone else.
+                os.fchmod(descriptor, (state.mode or 0) & 0o777)
+            finally:
+                os.close(descriptor)
+        elif target not in real_folders:
+            os.mkdir(target, 0o700)
+            real_folders.add(target)
+    except BlobError as error:
+        raise BlobError(f"cannot build {path!r}: {error}") from error
+    except FileExistsError as error:
+        raise FileError(path, "a file or a symbolic link is in its way") from error
+    except (OSError, ValueError) as error:
+        raise FileError(path, getattr(error, "strerror", None) or str(error)) from error

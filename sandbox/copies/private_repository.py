@@ -1,6 +1,7 @@
-"""A tree's private git repository, which reads the source's objects and never writes them.
+"""A copy's own git repository, which reads the source's objects and never writes them.
 
-It is put together from files. Where git has to run, it sees no settings but those written here.
+The repository is mostly built by writing files. When git has to run, it sees only the settings that
+this module wrote.
 """
 
 import os
@@ -16,44 +17,47 @@ from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.dulwich_adapter import filtered_config
 from refold.sandbox.git.repository import Repository, excludes_file
 
-# The settings that decide what counts as a change, or who commits. None can name a program.
-_CARRIED_OVER = {
+# These settings decide what counts as a change, or who commits. None of them can name a program.
+_COPIED_SETTINGS = {
     b"core": (b"autocrlf", b"eol", b"filemode", b"ignorecase", b"precomposeunicode", b"symlinks"),
     b"extensions": (b"objectformat",),
     b"user": (b"name", b"email"),
 }
-_COMMITS = 100
+_COMMITS_COPIED = 100
 _REFS = ("packed-refs", "refs/heads", "refs/remotes", "refs/tags")
 
 
 class PrivateRepository:
+    """Builds a repository in the folder `top` from the repository `source`."""
+
     def __init__(self, source: Repository, top: Path, environment: Mapping[str, str]) -> None:
         self._source, self._top, self._folder = source, top, top / ".git"
         self._environment = environment
         self.objects = (source.common_dir / "objects").resolve()
 
     def create(self, commit: str | None, hidden: Collection[Path]) -> None:
-        """With a `commit`, it gets nothing that came later: no other refs, and nothing staged.
+        """Create the repository, with the source's refs and index unless a `commit` is given.
 
-        An empty `commit` is the time before the first.
+        With a `commit`, the repository gets nothing that came later. An empty string means the time
+        before the first commit. If a `hidden` path is in the repository, it gets no history.
         """
         if commit and not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
             raise RefoldError(f"{commit!r} is not the full id of a commit")
         top, common = Path(self._source.top), self._source.common_dir
-        secrets = [os.path.relpath(path, top) for path in hidden if top in path.parents]
+        hidden_paths = [os.path.relpath(path, top) for path in hidden if top in path.parents]
         head, branch = self._source.head()
         ref = f"refs/heads/{decode_path(branch)}" if branch and ".." not in branch else None
         for name in ("refs/heads", "objects/pack", "hooks"):
             (self._folder / name).mkdir(parents=True)
-        self._write("config", filtered_config(read_file(self._source.config), _CARRIED_OVER))
+        self._write("config", filtered_config(read_file(self._source.config), _COPIED_SETTINGS))
         self._write("objects/info/alternates", os.fsencode(self.objects) + b"\n")
-        # The later line wins, as info/exclude does over the user's own rules.
+        # Later lines win, and info/exclude takes priority over the user's global rules.
         rules = (excludes_file(self._source), self._source.exclude)
         self._write("info/exclude", b"".join(read_file(path) + b"\n" for path in rules))
         self._copy(common, "info/attributes")
-        if not secrets:
+        if not hidden_paths:
             self._copy(common, "shallow")
-        if commit is None and not secrets:
+        if commit is None and not hidden_paths:
             for name in _REFS:
                 self._copy(common, name)
             own = self._source.git_dir
@@ -62,30 +66,31 @@ class PrivateRepository:
         self._write("HEAD", os.fsencode(f"ref: {ref or 'refs/heads/main'}\n"))
         if commit is not None:
             head = commit
-        if head and (commit or secrets):
+        if head and (commit or hidden_paths):
             self._git("read-tree", head)
-        if secrets:
-            head = self._start_afresh(secrets, has_commit=bool(head))
+        if hidden_paths:
+            head = self._commit_without(hidden_paths, has_commit=bool(head))
         elif commit is not None:
-            self._keep_only(commit)
+            self._copy_history_of(commit)
         if head:
             self._write(ref or "HEAD", f"{head}\n".encode())
 
     def exclude(self, paths: Collection[str]) -> None:
+        """Make git ignore these exact paths."""
         with (self._folder / "info/exclude").open("ab") as file:
             for path in map(os.fsencode, paths):
                 file.write(b"/" + re.sub(rb"[\\*?\[ ]", rb"\\\g<0>", path).replace(b"\n", b"?"))
                 file.write(b"\n")
 
-    def overlook(self, pathspecs: Collection[str]) -> None:
-        """Have git take these tracked paths as unchanged, though they are links or missing."""
+    def skip_worktree(self, pathspecs: Collection[str]) -> None:
+        """Make git treat these tracked paths as unchanged, although they are links or missing."""
         if pathspecs and (paths := self._git("ls-files", "-z", "--", *pathspecs)):
             self._git("update-index", "--skip-worktree", "-z", "--stdin", stdin=paths)
 
-    def _keep_only(self, commit: str) -> None:
-        """The source's objects include later commits, so copy the recent earlier ones."""
+    def _copy_history_of(self, commit: str) -> None:
+        """Copy the recent history of `commit`, and detach from the source, which has later work."""
         if commit:
-            listing = self._git("rev-list", "--parents", f"--max-count={_COMMITS}", commit)
+            listing = self._git("rev-list", "--parents", f"--max-count={_COMMITS_COPIED}", commit)
             if not listing:
                 return
             parents = {line.split()[0]: line.split()[1:] for line in listing.splitlines()}
@@ -95,10 +100,12 @@ class PrivateRepository:
             self._pack(f"{commit}\n".encode(), "--revs", "--compression=1", "--missing=allow-any")
         (self._folder / "objects/info/alternates").unlink()
 
-    def _start_afresh(self, secrets: Collection[str], *, has_commit: bool) -> str | None:
-        """Any of the source's objects may hold a secret. Take only what the rest of HEAD needs."""
+    def _commit_without(self, hidden_paths: Collection[str], *, has_commit: bool) -> str | None:
+        """Make one new commit of HEAD without the hidden paths, which any object might hold."""
         if has_commit:
-            paths = self._git("ls-files", "-z", "--", *(f":(literal){path}" for path in secrets))
+            paths = self._git(
+                "ls-files", "-z", "--", *(f":(literal){path}" for path in hidden_paths)
+            )
             self._git("update-index", "--force-remove", "-z", "--stdin", stdin=paths)
             blobs = re.findall(rb"(?:^|\0)1[02]0\d+ (\w+)", self._git("ls-files", "-z", "--stage"))
             self._pack(b"".join(blob + b"\n" for blob in blobs))
@@ -122,16 +129,20 @@ class PrivateRepository:
                 self._write(os.fspath(path.relative_to(folder)), content)
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        """Does nothing if git is not installed: then no command can miss it."""
+        """Run git and return its output. If git is not installed, no command needs the result."""
         try:
             program = trusted_program("git", [Path(self._source.top)], self._environment)
         except Unusable:
             return b""
-        alone = {"GIT_DIR": ".git", "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+        environment = {
+            "GIT_DIR": ".git",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_GLOBAL": os.devnull,
+        }
         ended = subprocess.run(
-            [program, *arguments], cwd=self._top, env=alone, input=stdin, capture_output=True
+            [program, *arguments], cwd=self._top, env=environment, input=stdin, capture_output=True
         )
         if ended.returncode:
-            said = ended.stderr.decode(errors="replace").strip()
-            raise RefoldError(f"cannot copy the repository {self._source.top}: {said}")
+            message = ended.stderr.decode(errors="replace").strip()
+            raise RefoldError(f"cannot copy the repository {self._source.top}: {message}")
         return ended.stdout

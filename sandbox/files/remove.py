@@ -1,12 +1,7 @@
-"""Delete files and folder trees, whatever permissions and depth a command gave them.
-
-This module also runs as a script, so it imports only the standard library.
-"""
+"""Delete files and folder trees, whatever permissions and depth a command gave them."""
 
 import os
 import stat
-import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,22 +23,6 @@ def remove(path: Path) -> None:
         finally:
             os.close(root)
         path.rmdir()
-
-
-def remove_in_background(*paths: Path, keep_open: int) -> None:
-    """Delete paths in order, in a process that outlives refold and stops at the first failure.
-
-    The process holds the descriptor `keep_open`, and so its lock, until it ends.
-    """
-    subprocess.run(
-        [sys.executable, "-I", "-S", __file__, *paths],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        pass_fds=[keep_open],
-        start_new_session=True,
-        check=True,
-    )
 
 
 def unlock(path: str | Path, mode: int | None = None, folder: int | None = None) -> None:
@@ -74,8 +53,3 @@ def _empty(folder: int, root: int, depth: int) -> bool:
                 os.close(inner)
             os.rmdir(entry.name, dir_fd=folder)
     return moved
-
-
-if __name__ == "__main__" and os.fork() == 0:
-    for argument in sys.argv[1:]:
-        remove(Path(argument))

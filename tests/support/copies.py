@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 from refold.events.store.home import Home
 from refold.events.store.manifest import read_manifest
 from refold.sandbox.checkpoints.tracker import Tracker
-from refold.sandbox.copies.working_tree import working_tree
+from refold.sandbox.copies.workspace_copy import working_tree
 from refold.sandbox.exec import Sandbox
 from support.sandboxed import Project
 
@@ -44,7 +44,7 @@ class Source(Project):
 class Tree:
     def __init__(self, tree, sandbox):
         self.folder, self.linked, self.environment = tree.folder, tree.linked, tree.environment
-        self._sandbox = sandbox
+        self.copy, self._sandbox = tree, sandbox
 
     async def run(self, command, *, fails=False):
         output = bytearray()

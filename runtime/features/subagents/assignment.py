@@ -14,12 +14,12 @@ from refold.events.views.timeline import known_files
 from refold.runtime.features.subagents import prompts as subagent_prompts
 from refold.runtime.features.subagents.change_set import land, unmerged
 from refold.runtime.features.subagents.parent import Parent
-from refold.runtime.features.subagents.path_mapper import PathMapper
 from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace
+from refold.runtime.history.merge_back import map_to_project
 from refold.runtime.session.session import Answer
 from refold.runtime.tools import patch
-from refold.sandbox.copies.copy_paths import out_of_copy
-from refold.sandbox.copies.working_tree import working_tree
+from refold.sandbox.copies.path_mapper import PathMapper
+from refold.sandbox.copies.workspace_copy import working_tree
 
 MAX_SENT_BACK = 2
 
@@ -38,7 +38,9 @@ class Assignment:
         try:
             async with self._place() as place:
                 outcome, report = await self._work(place, prompt)
-                self._finish(outcome, out_of_copy(report, self._context.workspace, place.folder))
+                self._finish(
+                    outcome, PathMapper(self._context.workspace, place.folder).to_project(report)
+                )
         except RefoldError as error:
             if self._context.journal.is_broken:
                 raise
@@ -49,7 +51,13 @@ class Assignment:
             answer, verdict = await agent.answer(prompt), ""
             if self._parent.team.planned.review and self._task.writes:
                 answer, verdict = await self._reviewed(agent, answer, place)
-            work = PathMapper(self._context, place.folder, place.linked).of(await agent.result())
+            work = map_to_project(
+                await agent.result(),
+                agent.paths,
+                place.linked,
+                self._context.hidden_paths(),
+                self._context.journal.blobs,
+            )
         if answer.reason != "done":
             return "stopped", f"{answer.message}. Its work so far is kept, and not merged."
         if subagent_prompts.admits_failure(answer.text):

@@ -1,4 +1,4 @@
-"""A subagent's changes enter its parent as a patch, so that undo and blame cover them."""
+"""Merge a subagent's changes into its parent as a patch, so that undo and blame cover them."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -20,16 +20,18 @@ MAX_DIFF_CHARS = 500_000
 
 
 class ChangeSet(NamedTuple):
+    """The result of trying to merge a subagent's changes."""
+
     outcome: TaskOutcome
-    warning: str = ""  # It goes before the subagent's report, whose start is all that users see.
+    warning: str = ""  # Shown before the subagent's report, since users see only the start.
     details: str = ""
 
 
 async def land(parent: Parent, task: str, work: Work, patches: Iterable[ToolCall]) -> ChangeSet:
-    """All of it or none."""
+    """Merge all of a subagent's changes into the parent's workspace, or none of them."""
     context = parent.context
     try:
-        for call in patches:  # A guard may know the project's paths, and not the copy's.
+        for call in patches:  # Hooks may check for the project's paths, not the copy's.
             async with parent.attention, parent.files:
                 await parent.subagent_context.ask_guards(call)
         plan = await _merge(parent, task, work) if work.changes else RestorePlan((), (), ())
@@ -40,16 +42,17 @@ async def land(parent: Parent, task: str, work: Work, patches: Iterable[ToolCall
     except RefoldError as error:
         return unmerged(context, work, "conflict", str(error))
     if plan.conflicts:
-        clashes = (f"{shown_path(each.path)}: {each.reason}" for each in plan.conflicts[:30])
-        return unmerged(context, work, "conflict", f"{'; '.join(clashes)}. Merge them by hand")
-    gaps = some_paths(f"{gap.path} ({gap.reason})" for gap in work.left_out)
-    lost = f"Not merged, and gone with its copy: {gaps}." if work.left_out else ""
+        conflicts = (f"{shown_path(each.path)}: {each.reason}" for each in plan.conflicts[:30])
+        return unmerged(context, work, "conflict", f"{'; '.join(conflicts)}. Merge them by hand")
+    missing = some_paths(f"{gap.path} ({gap.reason})" for gap in work.left_out)
+    lost = f"Not merged, and deleted with the subagent's copy: {missing}." if work.left_out else ""
     if not plan.changes:
         return ChangeSet("done", lost)
     return ChangeSet("applied", lost, f"Merged: {some_paths(each.path for each in plan.changes)}")
 
 
 def unmerged(context: ToolContext, work: Work, outcome: TaskOutcome, why: str) -> ChangeSet:
+    """Report changes that were not merged, with their diff so that the parent can apply them."""
     if not (diff := clipped(patch.diff_of(context, work.proper), MAX_DIFF_CHARS)):
         return ChangeSet(outcome)
     return ChangeSet(outcome, f"None of its changes were merged: {why}.", f"Its changes:\n{diff}")
@@ -73,7 +76,7 @@ async def _merge(parent: Parent, task: str, work: Work) -> RestorePlan:
             plan = merge_into(context.workspace, work, blobs)
             if plan.conflicts or not plan.changes:
                 return plan
-            if not is_judged or plan.changes == approved:  # Else the files have changed meanwhile.
+            if not is_judged or plan.changes == approved:  # Otherwise the files changed: ask again.
                 patch.write(
                     context, call_id, plan.changes, patched_files(plan.changes, blobs), task
                 )

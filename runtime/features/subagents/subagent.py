@@ -27,7 +27,7 @@ from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session.session import Answer, Session
 from refold.runtime.tools.tool import SubagentContext
-from refold.sandbox.copies.copy_paths import into_copy, out_of_copy
+from refold.sandbox.copies.path_mapper import PathMapper
 
 
 class SubagentWorkspace(NamedTuple):
@@ -42,6 +42,7 @@ class Subagent(Session):
     def __init__(self, parent: Parent, task: Task, place: SubagentWorkspace, name: str) -> None:
         """`name` is the session's id. If there is such a session, it goes on."""
         self._parent, self._task, self._name = parent, task, name
+        self.paths = PathMapper(parent.context.workspace, place.folder)
         subagent_context = parent.subagent_context
         access = self._allowed()
         super().__init__(
@@ -84,7 +85,7 @@ class Subagent(Session):
     async def work(self, prompt: str) -> Answer:
         """Another model wrote the prompt, so none of what a user's may invoke applies to it."""
         project = self._parent.context.workspace
-        message = ev.UserMessage(text=into_copy(prompt, project, self.workspace))
+        message = ev.UserMessage(text=self.paths.to_copy_if_present(prompt))
         meanwhile = [self.tool_host.checkpoints.get_ready] if self._task.writes else []
         try:
             async with self._asking(), background_tasks(*meanwhile):
@@ -119,7 +120,7 @@ class Subagent(Session):
             for call, result in zip(step.reply.calls, step.results, strict=False):
                 uses = uses_in(call, self.workspace) if result.finished.outcome == "ok" else ()
                 if any(use.name in ("Edit", "Write") for use in uses):
-                    text = out_of_copy(call.arguments, parent.context.workspace, self.workspace)
+                    text = self.paths.to_project(call.arguments)
                     yield replace(call, id=parent.call_id, arguments=text)
 
     def _new_log_path(self) -> Path:
@@ -165,9 +166,7 @@ class Subagent(Session):
             self.tool_host.log_changes()
         context = self._parent.context
         rules = context.gate.judge.allowed + context.journal.state.authority.grants
-        self.tool_host.gate.judge.allowed = tuple(
-            rule.replace(f"({context.workspace}/", f"({self.workspace}/") for rule in rules
-        )
+        self.tool_host.gate.judge.allowed = tuple(map(self.paths.rule_to_copy, rules))
         for rule in set(self.state.authority.grants) - set(rules):
             self._journal.append(ev.GrantRevoked(rule=rule))
 

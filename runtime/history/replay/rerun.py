@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from refold.events import types as ev
@@ -28,7 +29,6 @@ from refold.runtime.history.replay.diffs import diff_text
 from refold.runtime.history.replay.mirror import Mirror
 from refold.runtime.history.replay.recorded_calls import RecordedCall, attempts, last_result
 from refold.runtime.history.replay.recording import Recording
-from refold.runtime.history.replay.relocation import Relocation
 from refold.runtime.history.replay.report import OnCall, ReplayReport
 from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
 from refold.runtime.permissions.questions import Decision, Question
@@ -37,13 +37,13 @@ from refold.runtime.project.settings_layers import hidden_by_settings
 from refold.runtime.session.checkpointer import Checkpointer
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import ToolContext
-from refold.sandbox.copies.working_tree import leased_folder
+from refold.sandbox.copies.lease import leased_folder
+from refold.sandbox.copies.path_mapper import PathMapper
 from refold.sandbox.shell.git_calls import is_plain_git_write
 
 _CALLS_GIT = re.compile(r"(?<![\w.-])git\s")
 # A replay can change a file twice within a second, and Python would then run the older bytecode.
 _NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
-_Moves = ev.SessionStarted | ev.SessionResumed | ev.Forked | ev.Imported
 _LEAST_WAIT_MS, _SLOWER_AT_MOST = 60_000, 10
 
 
@@ -58,11 +58,10 @@ async def rerun(
 ) -> None:
     """Add what differs to `report`. `links` are lent from `workspace`, which is only read."""
     always_hidden = hidden_by_settings(home, workspace, os.environ)
-    async with leased_folder(home, f"replay-{os.urandom(6).hex()}", workspace, workspace) as lease:
-        own = Home(lease.place.folder)
-        hidden = Home(home.folder)  # Commands must not see the user's, but the files are ours.
-        hidden.blobs = own.blobs
-        async with open_scratch(hidden, workspace, os.environ | _NO_BYTECODE, links) as scratch:
+    name, environment = f"replay-{os.urandom(6).hex()}", os.environ | _NO_BYTECODE
+    async with leased_folder(home.folder, name, workspace, workspace) as lease:
+        own = Home(lease.layout.folder)  # The replay's log and blobs stay out of the user's home.
+        async with open_scratch(home, workspace, environment, links, blobs=own.blobs) as scratch:
             with closing(Journal(own.new_log_path(), own.blobs, scratch.secrets)) as journal:
                 context = _context(journal, own, scratch, Keys(os.environ, workspace, home))
                 with closing(context.checkpoints):
@@ -73,11 +72,11 @@ async def rerun(
 
 def _context(journal: Journal, home: Home, scratch: ScratchCopy, keys: Keys) -> ToolContext:
     """With default settings: the user's may allow more than someone else's commands should get."""
-    checkpoints = Checkpointer(journal, home, scratch.folder, lambda what: None)
+    checkpoints = Checkpointer(journal, home, scratch.copy.folder, lambda what: None)
     offline = {"REFOLD_EMBEDDING_MODEL": "off"}  # Or a search might download a model.
     settings, sandbox = load(home.folder, offline), scratch.sandbox
     return ToolContext(
-        journal, home, scratch.folder, sandbox, checkpoints, settings, keys, _approve
+        journal, home, scratch.copy.folder, sandbox, checkpoints, settings, keys, _approve
     )
 
 
@@ -100,9 +99,8 @@ class _Rerun:
         self._original, self._always_hidden = original, always_hidden
         self._recording, self._report = recording, report
         self._scratch, self._context = scratch, context
-        workspaces = (event.workspace for event in recording.events if isinstance(event, _Moves))
-        self._relocation = Relocation(workspaces, scratch.folder)
-        self._mirror = Mirror(scratch, self._relocation, blobs, context.home.blobs)
+        self._mirror = Mirror(scratch, recording, blobs)
+        self._paths = self._mirror.paths
         self._skipped: dict[str, list[int]] = defaultdict(list)
         self._by_others: set[str] = set()
         self._calls = 0
@@ -146,7 +144,7 @@ class _Rerun:
         """Why a difference would say nothing."""
         started, access = attempt.started, attempt.state.authority.access
         had_git = started.confinement is not None and started.confinement.git != "none"
-        has_git = os.path.lexists(self._scratch.folder / ".git")
+        has_git = os.path.lexists(self._scratch.copy.folder / ".git")
         if had_git and not has_git and _CALLS_GIT.search(started.command or ""):
             return "they need .git, which `--link .git` lends as it is today"
         if attempt.finished.seq < self._masked_until and "***" in attempt.call.arguments:
@@ -161,7 +159,7 @@ class _Rerun:
         started, recorded = attempt.started, attempt.results
         seq, name = attempt.finished.seq, " ".join((started.command or started.tool).split())[:200]
         on_call(seq, name)
-        await self._mirror.catch_up()
+        await self._mirror.sync()
         result, changed = await self._perform(attempt)
 
         for checkpoint in filter(attempt.caused, attempt.checkpoints):
@@ -179,7 +177,7 @@ class _Rerun:
         if then != now:
             summary = f"`{name}` ended with {then}, and today with {now}"
             old, new = (
-                self._relocation.restored("".join(f"{r.text}\n" for r in each).encode())
+                os.fsencode(self._paths.to_project("".join(f"{r.text}\n" for r in each)))
                 for each in (recorded, [result])
             )
             self._report.add("result", seq, summary, lambda: diff_text(old, new))
@@ -208,7 +206,7 @@ class _Rerun:
         refused = attempt.finished.outcome == "failed"
         context.checkpoints.unseen_when_recorded = set(self._by_others) if refused else set()
         known = journal.state.files.checkpoints
-        call = self._relocation.moved_call(_as_it_ran(attempt))
+        call = _map_call(_as_it_ran(attempt), self._paths)
         journal.append(ev.ModelReplied(parts=(call,), stop="end", usage=Usage(), cost=0.0))
         await ToolRunner(context).run(call)
         result = last_result(journal.state)
@@ -222,21 +220,21 @@ class _Rerun:
         """What the session hid and what the user hides today, in the copy and in the original."""
         names = (*(attempt.state.authority.access or Access()).hidden, *self._always_hidden)
         originals = [n if n.startswith("~") else os.path.join(self._original, n) for n in names]
-        return tuple(dict.fromkeys((*originals, *map(self._relocation.moved_value, names))))
+        return tuple(dict.fromkeys((*originals, *map(self._paths.to_copy, names))))
 
     def _printed(self, results: Iterable[ToolResult]) -> bytes:
         text = "".join(result.printed.head + result.printed.tail for result in results)
-        return self._relocation.restored(text.encode())
+        return os.fsencode(self._paths.to_project(text))
 
     def _add_notes(self) -> None:
         notes = self._report.notes
         for reason, seqs in self._skipped.items():
             events = ", ".join(map(str, seqs[:10])) + (", …" if len(seqs) > 10 else "")
             notes.append(f"Calls taken from the recording, since {reason}: event {events}.")
-        if self._mirror.lacking:
+        if self._mirror.missing:
             notes.append(
                 f"Not in the log, so not in the temporary folder: "
-                f"{some_paths(self._mirror.lacking, 12)}. `--link PATH` lends one, read-only."
+                f"{some_paths(self._mirror.missing, 12)}. `--link PATH` lends one, read-only."
             )
 
 
@@ -269,6 +267,18 @@ def _as_it_ran(attempt: RecordedCall) -> ToolCall:
             given = json.loads(call.arguments) | {"cmd": started.command, "yield_time_ms": wait_ms}
             return ToolCall(call.id, call.name, json.dumps(given, ensure_ascii=False))
     return call
+
+
+def _map_call(call: ToolCall, paths: PathMapper) -> ToolCall:
+    """Make the absolute paths in a call's arguments lead into the copy."""
+    if call.freeform:
+        return replace(call, arguments=paths.to_copy(call.arguments))
+    try:
+        arguments = msgspec.json.decode(call.arguments, type=dict)
+    except (ValueError, RecursionError):
+        return call  # The tool will report the error.
+    mapped = {k: paths.to_copy(v) if isinstance(v, str) else v for k, v in arguments.items()}
+    return replace(call, arguments=msgspec.json.encode(mapped).decode())
 
 
 def _ending(finished: ev.ToolFinished) -> str:

@@ -141,7 +141,10 @@ def test_a_lent_folder_can_be_read_but_not_written_and_no_key_is_given_or_shown(
     assert "key=." in linked.out
     assert KEY not in linked.out
     assert stamps(user.project) == before
-    assert "cannot lend" in user.run("bisect", "--link", "nope", "--", "true").expect(2).err
+    assert (
+        "--link nope: there is no such path"
+        in user.run("bisect", "--link", "nope", "--", "true").expect(2).err
+    )
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])

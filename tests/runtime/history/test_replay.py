@@ -237,7 +237,7 @@ def test_stepping_shows_the_state_and_stops_when_told(user):
     ("arguments", "code", "words"),
     [
         (["--link", ".venv"], 2, "goes with --exec"),
-        (["--exec", "--link", "absent"], 2, "cannot lend absent"),
+        (["--exec", "--link", "absent"], 2, "--link absent: there is no such path"),
         (["--watch", "--exec"], 2, "only plays"),
         (["--speed", "nan"], 2, "more than 0"),
         (["--model", "nobody"], 2, "no provider 'nobody'"),

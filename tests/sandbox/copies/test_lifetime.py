@@ -11,11 +11,8 @@ import pytest
 
 from refold.events.errors import RefoldError
 from refold.events.files import FileState
-from refold.events.store.home import Home
 from refold.sandbox.checkpoints.stat_cache import StatCache
-from refold.sandbox.copies.lease import abandoned, sweep
-from refold.sandbox.copies.worker import PROCESS_FROM_PATHS
-from refold.sandbox.copies.working_tree import remove_tree
+from refold.sandbox.copies.lease import abandoned, discard, sweep
 from refold.sandbox.files.safe_read import stamp_of
 from support.sandboxed import until
 
@@ -24,7 +21,7 @@ KILLED = """
 import anyio, os, sys
 from pathlib import Path
 from refold.events.store.home import Home
-from refold.sandbox.copies.working_tree import working_tree
+from refold.sandbox.copies.workspace_copy import working_tree
 async def main():
     async with working_tree(Home(Path(sys.argv[1])), Path.cwd(), {}, {}, name="killed") as tree:
         print(tree.folder, flush=True)
@@ -45,18 +42,16 @@ def many(source, count):
     return {f"f{number}": state for number in range(count)}
 
 
-@pytest.mark.parametrize("count", [1, PROCESS_FROM_PATHS])
-async def test_it_is_private_and_gone_however_the_block_ends(source, count):
+async def test_a_copy_is_private_and_is_removed_when_its_block_raises(source):
     with pytest.raises(KeyError):
-        async with source.tree(files=many(source, count)) as tree:
+        async with source.tree(files=many(source, 1)) as tree:
             root = tree.folder.parent.parent
             assert stat.S_IMODE(root.stat().st_mode) == 0o700
             assert (tree.folder / "f0").stat().st_nlink == 1
             await tree.run("mkdir -p locked/in; touch locked/in/f; chmod 0 locked/in locked")
             raise KeyError
 
-    assert not tree.folder.exists()
-    await until(lambda: not root.exists() and not list(source.home.glob("trees/*")))
+    assert not root.exists() and not list(source.home.glob("trees/*"))
 
 
 async def test_one_trees_commands_cannot_write_another(source, on_each_backend):
@@ -67,8 +62,8 @@ async def test_one_trees_commands_cannot_write_another(source, on_each_backend):
         assert await two.run("cat a") == "1"
 
 
-async def test_a_large_tree_is_known_to_the_first_checkpoint_without_reading(source):
-    files = many(source, PROCESS_FROM_PATHS)
+async def test_the_first_checkpoint_of_a_large_tree_uses_the_stat_cache(source):
+    files = many(source, 1000)
 
     async with source.tree(files=files) as tree:
         known = StatCache(source.home, str(tree.folder), source.store.blobs).digests
@@ -80,17 +75,15 @@ async def test_a_large_tree_is_known_to_the_first_checkpoint_without_reading(sou
     assert not list(source.home.glob("cache/stats/*"))
 
 
-@pytest.mark.parametrize("count", [1, PROCESS_FROM_PATHS])
-async def test_a_lost_blob_is_named(source, count):
+async def test_a_missing_blob_is_named_in_the_error(source):
     with pytest.raises(RefoldError, match=r"cannot build 'a'.* is missing"):
-        async with source.tree(files=many(source, count) | {"a": FileState("0" * 64, 0o644)}):
+        async with source.tree(files=many(source, 1) | {"a": FileState("0" * 64, 0o644)}):
             pass
 
 
-@pytest.mark.parametrize("count", [PROCESS_FROM_PATHS - 1, PROCESS_FROM_PATHS * 2])
-async def test_cancelling_the_build_leaves_nothing(source, count):
+async def test_cancelling_the_build_leaves_nothing(source):
     async def work():
-        async with source.tree(files=many(source, count)):
+        async with source.tree(files=many(source, 2000)):
             await anyio.sleep_forever()
 
     record = source.home / "trees/one"
@@ -104,12 +97,12 @@ async def test_cancelling_the_build_leaves_nothing(source, count):
     assert task.cancelled()
     assert not folder.exists()
     assert not record.exists()
-    await until(lambda: not folder.parent.parent.exists())
+    assert not folder.parent.parent.exists()
 
 
-async def test_a_living_tree_is_never_taken(source):
+async def test_a_tree_in_use_is_never_removed_or_reused(source):
     async with source.tree() as tree:
-        remove_tree(source.store, "one")
+        discard(source.home, "one")
         with pytest.raises(RefoldError, match="in use"):
             async with source.tree():
                 pass
@@ -144,8 +137,8 @@ def test_a_damaged_record_or_a_bad_name_removes_nothing(user):
     (user.home / "trees").mkdir(parents=True)
     (user.home / "trees/damaged").write_text(str(user.project))
 
-    remove_tree(Home(user.home), "damaged")
+    discard(user.home, "damaged")
     with pytest.raises(RefoldError, match="cannot name"):
-        remove_tree(Home(user.home), "../../../project/a")
+        discard(user.home, "../../../project/a")
 
     assert user.read("a") == "mine"

@@ -1,5 +1,6 @@
 """What a subagent does in its copy comes out as if it had been done in the project."""
 
+import glob
 import json
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from refold.runtime import AccessChoice
+from support.approvals import Answering
 from support.project_files import hook, with_hooks
 from support.sandboxed import require
 from support.team import TeamScript, delegate, outcomes, says, work
@@ -68,6 +70,16 @@ def test_the_projects_paths_lead_to_the_copy_and_the_copys_lead_back(user):
     assert f"Changed {user.project}/a.txt" in script.told()
 
 
+def test_an_allow_rule_covers_the_copy_of_a_project_with_glob_characters_in_its_path(user):
+    user.project = user.project.rename(user.root / "[project]")
+    user.configure(f'[rules]\nallow = ["edit({glob.escape(str(user.project))}/a.txt)"]\n')
+    approver, access = Answering([]), AccessChoice(permission="ask")
+
+    _, outcome = alone(user, add_file("a.txt", "a"), approver=approver, access=access)
+
+    assert (outcome, approver.questions) == ("applied", [])
+
+
 def test_large_files_are_made_moved_and_undone_like_any_other(user):
     user.write("old/big.bin", bytes(21 * 2**20))
     before = user.files()
@@ -83,7 +95,9 @@ def test_large_files_are_made_moved_and_undone_like_any_other(user):
 def test_what_goes_with_the_copy_is_named_before_the_report(user):
     user.write(".gitignore", "dist/\n.cache/\n")
     script, _ = alone(user, shell("mkdir dist .cache; touch dist/report.html .cache/a"))
-    assert "done\nNot merged, and gone with its copy: dist (ignored).\n" in script.told()
+    assert (
+        "done\nNot merged, and deleted with the subagent's copy: dist (ignored).\n" in script.told()
+    )
 
 
 def test_a_writable_folder_gives_no_way_past_the_merge(user):
