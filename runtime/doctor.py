@@ -24,6 +24,7 @@ from refold.runtime.config import settings
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
 from refold.runtime.permissions import modes
+from refold.runtime.project import settings_layers
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers.catalog import (
@@ -96,7 +97,7 @@ def _settings(
 ) -> Settings:
     try:
         project_config = ProjectConfig(home, workspace, environment)
-        settings.check(loaded := project_config.settings)
+        settings_layers.check(loaded := project_config.settings)
     except UsageError as error:
         fix = "Correct it. No session starts until then, and the other checks assume defaults"
         problems.append(Problem("settings", str(error), fix))

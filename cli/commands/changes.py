@@ -20,7 +20,7 @@ from refold.events.errors import UsageError
 from refold.events.files import FileChange, decode_path, encode_path
 
 if TYPE_CHECKING:
-    from refold.runtime.history.unified_diff import Contents
+    from refold.sandbox.checkpoints.unified_diff import Contents
 
 _LETTERS = {"added": "A", "deleted": "D", "modified": "M"}
 

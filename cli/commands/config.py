@@ -55,8 +55,8 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
     refold config set effort high
     refold config set rules.deny 'run(git push *)' 'read(secrets)'
     """
-    from refold.runtime.config import settings_file
     from refold.runtime.config.settings import FILE_NAME, Settings, Values
+    from refold.runtime.project import settings_file
 
     path = home().folder / FILE_NAME
     # The file's own settings may be what is being put right, so they are not loaded.
@@ -72,7 +72,8 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
 @click.argument("name")
 def unset(name: str) -> None:
     """Remove a setting from the file, so that its default holds."""
-    from refold.runtime.config import settings, settings_file
+    from refold.runtime.config import settings
+    from refold.runtime.project import settings_file
 
     path = home().folder / settings.FILE_NAME
     if settings_file.save(home().folder, name, None):

@@ -56,7 +56,7 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
 def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     """Take back a rule, spelled as `refold grants` shows it."""
     from refold.runtime.history import log as session_log
-    from refold.runtime.permissions import grants as granted
+    from refold.runtime.project import grants as granted
     from refold.runtime.project.settings_layers import in_force
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)

@@ -66,8 +66,8 @@ def use(model: str) -> None:
     """Save the model that new sessions start with."""
     from msgspec.structs import replace
 
-    from refold.runtime.config import settings_file
     from refold.runtime.config.settings import load
+    from refold.runtime.project import settings_file
     from refold.runtime.project.keys import Keys
     from refold.runtime.providers import catalog
 

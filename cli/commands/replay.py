@@ -106,11 +106,11 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
     They are rebuilt from the log alone, so an upgrade of refold never changes them.
     """
     from refold.runtime import ModelChoice
+    from refold.runtime.config.settings import load
     from refold.runtime.history.archive import opened
     from refold.runtime.history.replay import requests
     from refold.runtime.history.replay.recording import Recording
     from refold.runtime.loop.render import render
-    from refold.runtime.project.settings import load
 
     is_translated = any(choice.values())
     if diff and is_translated:

@@ -18,7 +18,7 @@ from refold.events.log.subagent_logs import lead_of
 
 if TYPE_CHECKING:
     from refold.runtime.history.origin import Origin
-    from refold.runtime.history.unified_diff import Contents
+    from refold.sandbox.checkpoints.unified_diff import Contents
 
 
 class SelectedSession:
@@ -53,7 +53,7 @@ class SelectedSession:
         return ignored_among(files, self.folder, self.state, seq, self.home.blobs)
 
     def patch(self, change: FileChange, contents: "Contents", *, binary: bool) -> bytes:
-        from refold.runtime.history.unified_diff import file_diff
+        from refold.sandbox.checkpoints.unified_diff import file_diff
 
         return file_diff(replace(change, path=self._prefix + change.path), contents, binary=binary)
 

@@ -13,7 +13,7 @@ from refold.events.files import FileChange, FileState, shown_path
 from refold.events.history import Printed, ToolResult
 from refold.events.values import ToolCall
 from refold.runtime import Session
-from refold.runtime.history.unified_diff import is_binary
+from refold.sandbox.checkpoints.unified_diff import is_binary
 
 MAX_DIFFS = 20
 MAX_DIFFED_BYTES = 2**20

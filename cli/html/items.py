@@ -19,7 +19,7 @@ from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.values import ToolCall
 from refold.events.views import audit
-from refold.runtime.history.unified_diff import file_diff
+from refold.sandbox.checkpoints.unified_diff import file_diff
 
 Item = dict[str, Any]
 

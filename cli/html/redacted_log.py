@@ -22,7 +22,7 @@ from refold.events.reducer import reduce
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.runtime.history.archive import opened
-from refold.runtime.session.log import workspace_of
+from refold.runtime.history.log import workspace_of
 from refold.runtime.sharing.export import redacted
 
 _WITHHELD = "This refold cannot redact it. --no-redact shows it."

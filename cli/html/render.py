@@ -13,8 +13,8 @@ from refold.events.log.subagent_logs import lead_of
 from refold.events.secrets.known_keys import Secrets
 from refold.events.state import State
 from refold.runtime.history.archive import opened
+from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
-from refold.runtime.session.log import workspace_of
 
 _OUR_MARK = b'<meta name="generator" content="refold view">'
 

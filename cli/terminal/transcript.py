@@ -23,7 +23,7 @@ from refold.events.history import ToolResult
 from refold.events.state import State
 from refold.events.types import Event, UserCommandFinished
 from refold.runtime import Session
-from refold.runtime.history.unified_diff import file_diff
+from refold.sandbox.checkpoints.unified_diff import file_diff
 
 Block = Callable[[Folding], list[Text]]
 

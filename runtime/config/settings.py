@@ -136,22 +136,6 @@ def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
     return Settings(_values(found, sources), path, text, sources, tuple(warnings))
 
 
-def check(settings: Settings) -> None:
-    """Raises for the settings that other parts of refold read for themselves."""
-    from refold.runtime.permissions.rules import from_settings
-    from refold.runtime.providers.catalog import default_model
-    from refold.sandbox.exec.network.hosts import parse_host
-
-    default_model(settings, lambda provider: False)
-    for name in Rules.__struct_fields__:
-        from_settings(settings, name)
-    for host in settings.values.allow_hosts:
-        try:
-            parse_host(host)
-        except UsageError as error:
-            raise UsageError(f"{settings.place_of('allow_hosts', host)}: {error}") from None
-
-
 def check_name(name: str) -> None:
     if name not in Values.__struct_fields__:
         from difflib import get_close_matches

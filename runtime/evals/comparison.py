@@ -21,12 +21,12 @@ from refold.runtime.evals.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Ru
 from refold.runtime.evals.worker import remove_dead_trees, run_apart
 from refold.runtime.history.archive import is_archive
 from refold.runtime.history.fork import files_at
+from refold.runtime.history.log import workspace_of
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
-from refold.runtime.session.log import workspace_of
 from refold.runtime.session.session import check_prompt
 from refold.sandbox.git.repository import head_of
 

@@ -27,12 +27,12 @@ from refold.events.log.subagent_logs import subagents
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.events.store.refs import BlobRefs
+from refold.runtime.config.settings import FILE_NAME, Settings, load
 from refold.runtime.evals import preflight
 from refold.runtime.evals.trial import Run, Start, Trial
 from refold.runtime.evals.worker import run_trial
 from refold.runtime.history import archive
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import FILE_NAME, Settings, load
 from refold.runtime.project.settings_layers import in_force
 from refold.runtime.sharing.import_session import import_session
 from refold.sandbox.worker import Worker

@@ -24,8 +24,8 @@ from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.home import Home, summarise
 from refold.runtime.history.origin import Origin, origins
 from refold.runtime.history.renames import blob_of, moved_from
-from refold.runtime.history.unified_diff import is_binary
 from refold.sandbox.checkpoints.merge import matching_lines
+from refold.sandbox.checkpoints.unified_diff import is_binary
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
 
 

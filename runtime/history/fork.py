@@ -18,9 +18,9 @@ from refold.events.store.disk import make_private_folder, storing, sync_folder
 from refold.events.store.home import Home
 from refold.events.store.manifest import read_inventory
 from refold.events.views.timeline import known_files, point_named, snapshot_at, way_between
+from refold.runtime.history import log
 from refold.runtime.history.rollback import files_differ
 from refold.runtime.loop.decide import Record, decide
-from refold.runtime.session import log
 from refold.sandbox.copies.lease import CopyLayout
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, scan_folder
 

@@ -13,9 +13,9 @@ from refold.events.store.blobs import BlobStore
 from refold.events.types import Checkpoint
 from refold.events.values import PatchedFile
 from refold.runtime.history.ignored_files import ignored_among
-from refold.runtime.history.unified_diff import is_binary, lines_of
 from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.restore import RestorePlan, plan_restore
+from refold.sandbox.checkpoints.unified_diff import is_binary, lines_of
 from refold.sandbox.copies.path_mapper import PathMapper, map_file
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
 from refold.sandbox.files.transaction import FileError, read_state

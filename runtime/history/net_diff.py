@@ -9,8 +9,8 @@ from refold.events.files import FileChange, FileState, Uncovered
 from refold.events.state import Applied, State
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.runtime.history.renames import blob_of, moved_from
-from refold.runtime.history.unified_diff import Contents, is_binary
 from refold.sandbox.checkpoints.merge import merge
+from refold.sandbox.checkpoints.unified_diff import Contents, is_binary
 
 
 class Net(Struct, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from posixpath import basename
 
 from refold.events.files import FileChange, FileState
-from refold.runtime.history.unified_diff import Contents
+from refold.sandbox.checkpoints.unified_diff import Contents
 
 _COMPARED_MAX = 50
 _SHARED_MIN = 0.5  # Of the lines of the longer version.

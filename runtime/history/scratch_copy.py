@@ -10,9 +10,9 @@ from refold.events.errors import UsageError
 from refold.events.files import FileState
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
+from refold.runtime.config.settings import load
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings import load
 from refold.sandbox.copies.lease import leased_folder
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy
 from refold.sandbox.exec import Exit, Sandbox

@@ -25,35 +25,25 @@ class RunTool(Struct, frozen=True):
     call: ToolCall
 
 
-class RecoverTool(Struct, frozen=True):
-    """Find out what a call left behind when its process died. It is never run again."""
-
-    running: Running
+Unfinished = Running | ev.HookStarted | ev.RollbackStarted | ev.AdoptionStarted
 
 
-class RecoverHook(Struct, frozen=True):
-    """The same for a hook."""
+class Recover(Struct, frozen=True):
+    """Clean up after work whose process died, and log its end.
 
-    started: ev.HookStarted
+    A call or a hook is never run again. A rollback or an adoption is completed.
+    """
 
-
-class FinishRollback(Struct, frozen=True):
-    """Write the rest of a rollback whose process died."""
-
-    plan: ev.RollbackStarted
-
-
-class FinishAdoption(Struct, frozen=True):
-    """The same for an adoption."""
-
-    plan: ev.AdoptionStarted
+    work: Unfinished
 
 
 class Record(Struct, frozen=True):
+    """Append an event."""
+
     event: ev.Event
 
 
-Effect = CallModel | RunTool | RecoverTool | RecoverHook | FinishRollback | FinishAdoption | Record
+Effect = CallModel | RunTool | Recover | Record
 
 _NOT_RUN = "Not run: the turn ended before this call."
 _STEERED = "Not run: the user has sent a message. Read it, then call again if this still applies."
@@ -73,19 +63,15 @@ def decide(state: State) -> Effect | None:
     """None means that the session is idle."""
     conversation = state.conversation
     turn = conversation.turn
-    # An effect runs to its end, so whoever left a rollback or a call unfinished is gone.
-    if state.rollback:
-        return FinishRollback(state.rollback)
-    if state.adoption:
-        return FinishAdoption(state.adoption)
-    if state.hook:
-        return RecoverHook(state.hook)
+    # An effect always runs to its end, so unfinished work means that its process has died.
+    if work := state.rollback or state.adoption or state.hook:
+        return Recover(work)
     if turn is None:
         return None
     if conversation.unstarted and not (turn.cut_short or _is_steered(conversation)):
         return RunTool(conversation.unstarted[0])
     if conversation.running and turn.cut_short != "branched":
-        return RecoverTool(conversation.running)
+        return Recover(conversation.running)
     if conversation.step:
         call_id, note = conversation.step.open_calls[0].id, _why_not_run(conversation, turn)
         return Record(ev.ToolFinished(call_id=call_id, outcome="not_run", note=note))

@@ -8,17 +8,14 @@ import anyio
 
 from refold.events import types as ev
 from refold.events.log.journal import Journal
-from refold.events.state import Running
 from refold.events.values import ToolCall
 from refold.runtime.loop.decide import (
     CallModel,
     Effect,
-    FinishAdoption,
-    FinishRollback,
     Record,
-    RecoverHook,
-    RecoverTool,
+    Recover,
     RunTool,
+    Unfinished,
     decide,
 )
 
@@ -32,17 +29,8 @@ class ToolEffects(Protocol):
     async def run(self, call: ToolCall) -> None:
         """Log its result, and that of each call run beside it: once started, even if cancelled."""
 
-    async def recover(self, running: Running) -> None:
-        """Log the result of a call that an earlier process left unfinished."""
-
-    async def recover_hook(self, started: ev.HookStarted) -> None:
-        """The same for a hook."""
-
-    async def finish_rollback(self, plan: ev.RollbackStarted) -> None:
-        """Write the rest of one that an earlier process left, and log its end."""
-
-    async def finish_adoption(self, plan: ev.AdoptionStarted) -> None:
-        """The same for an adoption."""
+    async def recover(self, work: Unfinished) -> None:
+        """Clean up after work that an earlier process left unfinished, and log its end."""
 
 
 class Driver:
@@ -114,13 +102,7 @@ class Driver:
                 await self._tools.run(call)
                 if not self._journal.state.conversation.step:
                     self._between_steps()
-            case RecoverTool(running):
-                await self._tools.recover(running)
-            case RecoverHook(started):
-                await self._tools.recover_hook(started)
-            case FinishRollback(plan):
-                await self._tools.finish_rollback(plan)
-            case FinishAdoption(adoption):
-                await self._tools.finish_adoption(adoption)
+            case Recover(work):
+                await self._tools.recover(work)
             case _:
                 assert_never(effect)

@@ -12,13 +12,12 @@ from refold.events.log.journal import Journal
 from refold.events.team import SHARED_GRANT
 from refold.events.types import ApprovalDecided
 from refold.events.values import ToolCall
+from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.config.settings import Settings
-from refold.runtime.permissions import grants
 from refold.runtime.permissions.data_loss import may_destroy
 from refold.runtime.permissions.judge import Case, Judge, Reach, Verdict
 from refold.runtime.permissions.modes import in_force
 from refold.runtime.permissions.questions import Approver, Decision, Question
-from refold.runtime.session.checkpointer import Checkpointer
 
 
 class Denied(RefoldError):
@@ -35,9 +34,10 @@ class Gate:
         settings: Settings,
         checkpoints: Checkpointer,
         approver: Approver | None,
+        save_rules: Callable[[Sequence[str]], None],
     ) -> None:
         self._journal, self._workspace, self._checkpoints = journal, workspace, checkpoints
-        self._settings, self._approver = settings, approver
+        self._approver, self._save_rules = approver, save_rules
         self.judge = Judge(settings, workspace)
 
     @property
@@ -179,7 +179,7 @@ class Gate:
         reason = decision.reason
         if scope == "always":
             try:
-                grants.save(self._settings, question.rules)
+                self._save_rules(question.rules)
                 self.judge.allowed += question.rules
             except RefoldError as error:
                 scope, reason = "session", f"It could not be saved: {error}"

@@ -13,7 +13,10 @@ from refold.runtime.config import settings as loading
 from refold.runtime.config.config_files import SettingsFile, read_file
 from refold.runtime.config.settings import Rules, Settings, Values
 from refold.runtime.permissions.judge import Judge
+from refold.runtime.permissions.rules import from_settings
 from refold.runtime.project.trust import Project
+from refold.runtime.providers.catalog import default_model
+from refold.sandbox.exec.network.hosts import parse_host
 
 if TYPE_CHECKING:
     from refold.runtime.config.hook_settings import Hook
@@ -49,6 +52,18 @@ def load(project: Project, environment: Mapping[str, str]) -> Layers:
         if earlier := project.files_last_trusted:
             stack.keep_guards_of(earlier)
     return stack.finish()
+
+
+def check(settings: Settings) -> None:
+    """Raise UsageError if the providers, rules or hosts in the settings are invalid."""
+    default_model(settings, lambda provider: False)
+    for name in Rules.__struct_fields__:
+        from_settings(settings, name)
+    for host in settings.values.allow_hosts:
+        try:
+            parse_host(host)
+        except UsageError as error:
+            raise UsageError(f"{settings.place_of('allow_hosts', host)}: {error}") from None
 
 
 def in_force(home: Home, workspace: Path, environment: Mapping[str, str]) -> Layers:
@@ -144,7 +159,7 @@ class _Stack:
 
     def _add_config(self, file: SettingsFile, trusted: bool) -> bool:
         own = loading.parse(file.text, file.path, {})
-        loading.check(replace(own, values=replace(own.values, model=None)))
+        check(replace(own, values=replace(own.values, model=None)))
         self._warnings += own.warnings
         for name, place in own.sources.items():
             is_exported = self._sources.get(name, "").startswith("REFOLD_")

@@ -17,6 +17,7 @@ from refold.events.state import Budget, State
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import find_log
 from refold.events.values import ToolCall
+from refold.runtime.checkpointer import OnWait
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
 from refold.runtime.loop.decide import Effect, decide
@@ -25,7 +26,6 @@ from refold.runtime.permissions.modes import AccessChoice, permission_after_plan
 from refold.runtime.permissions.questions import Approver
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.session.checkpointer import OnWait
 from refold.runtime.session.models import Models
 from refold.runtime.session.tool_host import ToolHost
 from refold.runtime.tools.external import ExternalTools

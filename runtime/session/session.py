@@ -18,9 +18,9 @@ from refold.runtime.concurrency import background_tasks, run_in_thread
 from refold.runtime.features.subagents import plan_prompts
 from refold.runtime.loop import compaction
 from refold.runtime.loop.decide import delivery
-from refold.runtime.permissions import grants
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision
+from refold.runtime.project import grants
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session.core import SessionCore
 from refold.runtime.tools.images import with_images

@@ -9,13 +9,13 @@ from refold.events.files import shown_path, some_paths
 from refold.events.log.journal import Journal
 from refold.events.state import State
 from refold.events.values import ToolSpec
+from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.features.subagents.tool import DELEGATE
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
-from refold.runtime.session.checkpointer import Checkpointer, OnWait
 from refold.runtime.tools import tools_for
 from refold.runtime.tools.external import ExternalTools
 from refold.runtime.tools.runner import ToolRunner

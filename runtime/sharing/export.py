@@ -15,7 +15,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.store.home import Home
 from refold.runtime.history import archive
-from refold.runtime.session.log import workspace_of
+from refold.runtime.history.log import workspace_of
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import Withholder
 from refold.runtime.sharing.privacy import privacy

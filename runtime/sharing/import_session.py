@@ -22,8 +22,8 @@ from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.runtime.history import archive
+from refold.runtime.history import log as session_log
 from refold.runtime.history.fork import close_open_turn, new_session
-from refold.runtime.session import log as session_log
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import Withholder
 from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, VerifiedLog

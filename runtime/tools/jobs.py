@@ -13,7 +13,7 @@ from refold.events.errors import RefoldError
 from refold.events.log.journal import Journal
 from refold.events.types import ConnectionMade, JobEnded, JobStarted
 from refold.events.values import Confinement
-from refold.runtime.session.checkpointer import Checkpointer
+from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.tools.output import OutputRecorder
 from refold.sandbox.exec import Exit, Prepared, Process
 

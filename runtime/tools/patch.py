@@ -91,7 +91,7 @@ def _plan(context: ToolContext, text: str, folder: Path) -> "PatchPlan":
 
 
 def diff_of(context: ToolContext, changes: Sequence[FileChange]) -> str:
-    from refold.runtime.history.unified_diff import file_diff
+    from refold.sandbox.checkpoints.unified_diff import file_diff
 
     diff = b"".join(file_diff(change, context.journal.blobs, binary=False) for change in changes)
     return context.journal.secrets.mask(diff.decode(errors="replace"))

@@ -21,6 +21,7 @@ from refold.events.types import (
 from refold.events.values import ToolCall
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.features.subagents.tool import DELEGATE
+from refold.runtime.loop.decide import Unfinished
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.tools import command, recovery, tools_for
 from refold.runtime.tools.jobs import Job
@@ -51,7 +52,17 @@ class ToolRunner:
         if not await self._run_readers():
             await self._run_alone(first)
 
-    async def recover(self, running: Running) -> None:
+    async def recover(self, work: Unfinished) -> None:
+        if isinstance(work, Running):
+            await self._recover_call(work)
+        elif isinstance(work, HookStarted):
+            await self.recover_hook(work)
+        elif isinstance(work, RollbackStarted):
+            await self.finish_rollback(work)
+        else:
+            await self.finish_adoption(work)
+
+    async def _recover_call(self, running: Running) -> None:
         notes = await recovery.recover_call(self._context, running)
         call = ActiveCall(running.started.call_id, running.started.tool, "unknown", notes=notes)
         if call.tool == DELEGATE.spec.name:

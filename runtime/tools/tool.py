@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,12 +13,13 @@ from refold.events.log.journal import Journal
 from refold.events.store.home import Home
 from refold.events.types import Outcome
 from refold.events.values import Image, ToolCall, ToolSpec
+from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.config.settings import Settings
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Approver
+from refold.runtime.project import grants
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
-from refold.runtime.session.checkpointer import Checkpointer, OnWait
 from refold.runtime.tools.jobs import Jobs
 from refold.runtime.tools.schema import json_schema
 from refold.sandbox.exec import Sandbox
@@ -60,7 +61,10 @@ class ToolContext:
 
     @cached_property
     def gate(self) -> Gate:
-        return Gate(self.journal, self.workspace, self.settings, self.checkpoints, self.approver)
+        save = partial(grants.save, self.settings)
+        return Gate(
+            self.journal, self.workspace, self.settings, self.checkpoints, self.approver, save
+        )
 
     @cached_property
     def jobs(self) -> Jobs:

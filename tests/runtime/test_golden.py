@@ -9,12 +9,12 @@ import pytest
 from refold.events import types as ev
 from refold.events.store.home import Home
 from refold.runtime import ModelChoice
+from refold.runtime.config.settings import parse
 from refold.runtime.history.archive import opened
 from refold.runtime.history.replay.json_outline import outline
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.requests import translated, with_model
 from refold.runtime.loop.render import render
-from refold.runtime.project.settings import parse
 from support.rules import WIRES, check_request
 
 pytest_plugins = ["pytester"]

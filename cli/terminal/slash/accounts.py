@@ -107,7 +107,7 @@ def model_names(app: "TerminalApp") -> list[str]:
 
 
 def _keep(app: "TerminalApp", setting: str, value: str) -> None:
-    from refold.runtime.config import settings_file
+    from refold.runtime.project import settings_file
 
     session = app.session
     app.transcript.note(f"Using {formatting.model(session.models.model)}.")

@@ -13,12 +13,12 @@ import msgspec
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 from refold.events.values import ToolSpec
+from refold.runtime.checkpointer import OnWait
 from refold.runtime.config.settings import Settings
 from refold.runtime.features.mcp.config import Configuration, McpServer, ServerEntry, label
 from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.trust import Project
-from refold.runtime.session.checkpointer import OnWait
 from refold.runtime.tools.external_calls import Returned, added_tool
 from refold.runtime.tools.tool import Tool
 

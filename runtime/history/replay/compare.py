@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.log.request_splices import rebuild
-from refold.events.state import State
+from refold.events.state import Running, State
 from refold.runtime.history.replay.diffs import diff_json
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.report import ReplayReport
@@ -19,11 +19,8 @@ from refold.runtime.history.replay.requests import Rerenderer
 from refold.runtime.loop.decide import (
     CallModel,
     Effect,
-    FinishAdoption,
-    FinishRollback,
     Record,
-    RecoverHook,
-    RecoverTool,
+    Recover,
     RunTool,
     decide,
 )
@@ -87,11 +84,11 @@ def _carries_out(event: ev.Event, effect: Effect | None) -> bool:
             return call.id == event.call_id
         case RunTool(call), ev.ToolFinished():  # It was refused before it could start.
             return call.id == event.call_id and event.outcome != "not_run"
-        case RecoverTool(), ev.ToolFinished():
+        case Recover(Running()), ev.ToolFinished():
             return event.outcome == "unknown"
         case CallModel(), ev.ModelRequested():
             return True
-        case FinishRollback(), ev.RolledBack() | ev.RollbackFailed():
+        case Recover(ev.RollbackStarted()), ev.RolledBack() | ev.RollbackFailed():
             return True
     return False
 
@@ -123,13 +120,13 @@ def intent(effect: Effect | None) -> str:
             return "ask the model"
         case RunTool(call):
             return f"run {call.name} ({call.id})"
-        case RecoverTool():
+        case Recover(Running()):
             return "find out what a call that was cut off had done"
-        case RecoverHook():
+        case Recover(ev.HookStarted()):
             return "find out what a hook that was cut off had done"
-        case FinishRollback():
+        case Recover(ev.RollbackStarted()):
             return "finish the rollback"
-        case FinishAdoption():
+        case Recover():
             return "finish the adoption"
         case Record(event):
             return f"log {_named(event)}"

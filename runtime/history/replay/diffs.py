@@ -1,7 +1,7 @@
 """Readable differences between what was recorded and what happens today."""
 
 from refold.runtime.history.replay.json_outline import outline
-from refold.runtime.history.unified_diff import hunks, lines_of
+from refold.sandbox.checkpoints.unified_diff import hunks, lines_of
 
 
 def diff_text(old: bytes, new: bytes, old_name: str = "recorded", new_name: str = "today") -> str:

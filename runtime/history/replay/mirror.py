@@ -13,7 +13,7 @@ from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import Inventory, read_inventory
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.scratch_copy import ScratchCopy
-from refold.runtime.history.unified_diff import file_diff
+from refold.sandbox.checkpoints.unified_diff import file_diff
 from refold.sandbox.copies.path_mapper import PathMapper, map_file
 
 _NamesWorkspace = ev.SessionStarted | ev.SessionResumed | ev.Forked | ev.Imported

@@ -23,6 +23,7 @@ from refold.events.log.journal import Journal
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.events.values import ToolCall, Usage
+from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.config.settings import load
 from refold.runtime.history import log
 from refold.runtime.history.replay.diffs import diff_text
@@ -34,7 +35,6 @@ from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings_layers import hidden_by_settings
-from refold.runtime.session.checkpointer import Checkpointer
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import ToolContext
 from refold.sandbox.copies.lease import leased_folder

@@ -10,14 +10,14 @@ from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.subagent_logs import Member, lead_of, subagents
 from refold.events.log.verify import recorded_heads
 from refold.events.store.home import Home
+from refold.runtime.config.settings import load
 from refold.runtime.history.archive import opened
+from refold.runtime.history.log import workspace_of
 from refold.runtime.history.replay.compare import compare
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.report import OnCall, ReplayReport
 from refold.runtime.history.replay.requests import translated
-from refold.runtime.project.settings import load
 from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.session.log import workspace_of
 
 
 def replay(

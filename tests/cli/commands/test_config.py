@@ -8,7 +8,7 @@ import pytest
 
 from refold.events.errors import UsageError
 from refold.runtime.config import settings
-from refold.runtime.config.settings_file import save, value_from
+from refold.runtime.project.settings_file import save, value_from
 from support.user import KEY
 
 WRITTEN = """\

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from refold.events.files import FileChange, FileState
 from refold.events.store.blobs import digest_of
-from refold.runtime.history.unified_diff import file_diff
+from refold.sandbox.checkpoints.unified_diff import file_diff
 from refold.sandbox.exec import commands_ended_at
 from support.scripted_provider import Patch, Reply
 from support.user import DONE, KEY, shell, wait_until

@@ -1,7 +1,7 @@
 """Tables of logs, each with the effect that `decide` must choose next."""
 
 import pytest
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.values import Usage
@@ -167,22 +167,23 @@ def test_why_a_compaction_starts(events, expected):
     assert (type(event), event.trigger) == (ev.CompactionStarted, expected)
 
 
-# Each row has the effect's type and the number of the event that began the unfinished work.
+# Each row has the type and the number of the event that began the unfinished work.
 @table(
     {
-        "a call": ([PROMPT, calls("a", "b"), started("a")], (effects.RecoverTool, 4)),
+        "a call": ([PROMPT, calls("a", "b"), started("a")], (ev.ToolStarted, 4)),
         "the first of two calls": (
             [PROMPT, calls("a", "b"), started("a"), started("b")],
-            (effects.RecoverTool, 4),
+            (ev.ToolStarted, 4),
         ),
-        "a hook": ([*TURN, HOOK], (effects.RecoverHook, 5)),
-        "a hook before a call": ([PROMPT, calls("a"), HOOK], (effects.RecoverHook, 4)),
-        "a rollback": ([*TURN, ROLLBACK], (effects.FinishRollback, 5)),
-        "an adoption": ([*TURN, ADOPTION], (effects.FinishAdoption, 5)),
+        "a hook": ([*TURN, HOOK], (ev.HookStarted, 5)),
+        "a hook before a call": ([PROMPT, calls("a"), HOOK], (ev.HookStarted, 4)),
+        "a rollback": ([*TURN, ROLLBACK], (ev.RollbackStarted, 5)),
+        "an adoption": ([*TURN, ADOPTION], (ev.AdoptionStarted, 5)),
     }
 )
 def test_work_that_a_crash_cut_off_is_recovered_first_and_never_run_again(events, expected):
     effect = decide(fold([*events, RESUMED]))
-    (work,) = astuple(effect)
+    started = getattr(effect.work, "started", effect.work)
 
-    assert (type(effect), getattr(work, "started", work).seq) == expected
+    assert isinstance(effect, effects.Recover)
+    assert (type(started), started.seq) == expected

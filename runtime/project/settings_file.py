@@ -14,6 +14,7 @@ from tomlkit.exceptions import TOMLKitError
 from refold.events.errors import UsageError
 from refold.events.store.atomic_write import lock_for, replace_file
 from refold.runtime.config import settings
+from refold.runtime.project.settings_layers import check
 
 
 def save(home_folder: Path, dotted_name: str, value: Any) -> bool:
@@ -66,7 +67,7 @@ def value_from(dotted_name: str, words: Sequence[str]) -> Any:
 
 def _fault(text: str, path: Path) -> str | None:
     try:
-        settings.check(settings.parse(text, path, {}))
+        check(settings.parse(text, path, {}))
     except UsageError as error:
         return str(error)
     return None

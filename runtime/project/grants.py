@@ -31,6 +31,6 @@ def revoke(rule: str, settings: Settings, journal: Journal | None) -> None:
 
 
 def _store(settings: Settings, rules: list[str]) -> None:
-    from refold.runtime.config import settings_file
+    from refold.runtime.project import settings_file
 
     settings_file.save(settings.path.parent, "rules.allow", rules)
