@@ -44,6 +44,7 @@ Outcome = Literal[
 Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched"]
 Cause = Literal["manifest", "exact", "observed", "uncertain", "outside"]
 TaskOutcome = Literal["done", "applied", "conflict", "denied", "failed", "skipped", "stopped"]
+PromptOrigin = Literal["user", "plan_accepted", "review"]
 Move = Literal["rollback", "undo", "redo"]
 Scope = Literal["both", "files", "conversation"]
 
@@ -112,6 +113,7 @@ class UserMessage(Fact, frozen=True, kw_only=True, tag="user_message"):
     text: str
     queued: int | None = None  # The `input_queued` that this delivers.
     images: tuple[Image, ...] = ()
+    origin: PromptOrigin = "user"  # Read it with `format1.origin_of`.
 
 
 class InputWithdrawn(Fact, frozen=True, kw_only=True, tag="input_withdrawn"):
@@ -329,6 +331,7 @@ class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
     note: str = ""  # What refold has to say about the call.
     output: str = ""  # What no `tool_output` has logged already.
     images: tuple[Image, ...] = ()
+    stale: bool = False  # A patch was refused, as it would delete changes the model has not seen.
 
 
 class HookStarted(Fact, frozen=True, kw_only=True, tag="hook_started"):

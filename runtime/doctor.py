@@ -21,6 +21,7 @@ from refold.events.state import Spent
 from refold.events.store.home import Home
 from refold.events.values import Model, ToolSpec
 from refold.runtime.config import settings
+from refold.runtime.config.config_files import Unsupported
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
 from refold.runtime.permissions import modes
@@ -102,8 +103,7 @@ def _settings(
         fix = "Correct it. No session starts until then, and the other checks assume defaults"
         problems.append(Problem("settings", str(error), fix))
         return Settings(settings.Values(), home.folder / settings.FILE_NAME)
-    # What is meant for another agent is named when a session opens, and is no fault.
-    faults = [text for text in loaded.warnings if ": skipped" not in text]
+    faults = [text for text in loaded.warnings if not isinstance(text, Unsupported)]
     problems += [Problem("settings", text, "Correct or delete that line") for text in faults]
     for text in project_config.warnings[len(loaded.warnings) :]:
         problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))

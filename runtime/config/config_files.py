@@ -19,6 +19,10 @@ NOT_THE_PROJECTS = (".git", "node_modules", ".venv", "venv", "site-packages", "_
 T = TypeVar("T")
 
 
+class Unsupported(str):
+    """A warning about another agent's setting that refold skips. `doctor` does not count it."""
+
+
 class SettingsFile(Struct, frozen=True):
     """A file as it was read, once. Its methods raise UsageError."""
 

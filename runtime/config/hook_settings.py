@@ -10,7 +10,7 @@ from warnings import catch_warnings
 from msgspec import Meta, Struct, field
 
 from refold.events.errors import UsageError
-from refold.runtime.config.config_files import SettingsFile
+from refold.runtime.config.config_files import SettingsFile, Unsupported
 
 MAX_FAULTS = 100  # Of one file. Each searches it for its line.
 GUARDS = ("PreToolUse", "UserPromptSubmit")  # These never fail open.
@@ -93,7 +93,8 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
                 if is_guard or not hook.fault:
                     yield hook
     if skipped:
-        warnings.append(f"{file.path}: skipped, as refold has no such hooks: {', '.join(skipped)}")
+        names = ", ".join(skipped)
+        warnings.append(Unsupported(f"{file.path}: skipped, as refold has no such hooks: {names}"))
 
 
 @cache

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import UsageError
-from refold.runtime.config.config_files import SettingsFile
+from refold.runtime.config.config_files import SettingsFile, Unsupported
 from refold.runtime.config.settings import Rules
 from refold.runtime.permissions.rules import parse_rule
 
@@ -59,7 +59,8 @@ def translate(file: SettingsFile, permissions: object, base: Path) -> ConvertedR
         raise UsageError(f"{file.place_of(misspelled[0])}: permissions has allow, ask and deny")
     if skipped:
         more = f" and {len(skipped) - 5} more" if len(skipped) > 5 else ""
-        warnings.append(f"{file.path}: skipped in permissions: {', '.join(skipped[:5])}{more}")
+        names = ", ".join(skipped[:5])
+        warnings.append(Unsupported(f"{file.path}: skipped in permissions: {names}{more}"))
     return ConvertedRules(Rules(**{name: tuple(rules) for name, rules in lists.items()}), warnings)
 
 

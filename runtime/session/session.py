@@ -365,6 +365,7 @@ class Session(SessionCore):
         if decision.allowed:
             self._leave_plan_mode()
             said = f"{plan_prompts.PLAN_ACCEPTED}\n\n{said}"
+            return ev.UserMessage(text=said.strip(), origin="plan_accepted")
         return ev.UserMessage(text=said.strip()) if said.strip() else None
 
 

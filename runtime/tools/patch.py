@@ -1,5 +1,6 @@
-"""`apply_patch`: the model's edits, to all files or none."""
+"""The `apply_patch` tool, which changes either all the files in a patch or none of them."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,9 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError
 from refold.events.files import FileChange, some_paths
+from refold.events.format1 import is_stale_refusal
+from refold.events.history import Step
+from refold.events.state import State
 from refold.events.types import PatchApplied, PatchStarted, ToolStarted
 from refold.events.values import PatchedFile
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
@@ -40,7 +44,12 @@ async def apply(context: ToolContext, call: ActiveCall, text: str, folder: Path)
                 "pending. Nothing was written. Read it again first, and keep the new work."
             )
         await checkpoints.before(also=[change.path for change in plan.changes])
-        _refuse_stale_deletions(context, text, plan.changes)
+        if stale := _stale_deletions(context, text, plan.changes):
+            call.stale = True
+            raise RefoldError(
+                f"Someone else has changed {some_paths(stale, 20)} since you looked. Nothing was "
+                "written. Read it again first, and keep their work."
+            )
         write(context, call.id, plan.changes, plan.files)
     call.output = plan.summary
 
@@ -52,7 +61,7 @@ def write(
     files: tuple[PatchedFile, ...],
     task: str = "",
 ) -> None:
-    """With the workspace locked, and after a look that covers these paths."""
+    """Log and write the changes. The caller must hold the lock and have scanned these paths."""
     from refold.sandbox.files.transaction import write_changes
 
     journal = context.journal
@@ -66,7 +75,7 @@ def write(
 async def _approved(
     context: ToolContext, call: ActiveCall, text: str, folder: Path
 ) -> Sequence[FileChange] | None:
-    """The very changes that may be made. None if any may."""
+    """Ask for approval and return the approved changes, or None if patches need no approval."""
     if not await context.gate.judges_patches(call.id):
         return None
     changes = _plan(context, text, folder).changes
@@ -97,20 +106,42 @@ def diff_of(context: ToolContext, changes: Sequence[FileChange]) -> str:
     return context.journal.secrets.mask(diff.decode(errors="replace"))
 
 
-def _refuse_stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChange]) -> None:
-    """An edit must match the file as it is now, but deleting or replacing it need not."""
+def _stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChange]) -> set[str]:
+    """Return the paths that a patch deletes or replaces, and that changed since the model saw them.
+
+    Edits need no such check, because their context lines must match the current file. The answer
+    comes from the log, so it survives a restart and follows a rollback of the conversation.
+    """
     deleted = {Path(name.strip()).name for name in re.findall(r"\*\*\* Delete File:(.*)", text)}
     if not (paths := {change.path for change in changes if Path(change.path).name in deleted}):
-        return
-    from refold.runtime.tools.stale import REFUSAL, unseen
+        return set()
+    if (recorded := context.checkpoints.unseen_when_recorded) is not None:
+        return paths & recorded
+    state = context.journal.state
+    changed_at = {
+        change.path: checkpoint.seq
+        for checkpoint in state.files.checkpoints
+        # A rollback's writes have no `ts`, as they were never logged. The model is told of those.
+        if checkpoint.cause in ("outside", "uncertain") and checkpoint.ts
+        for change in checkpoint.changes
+        if change.path in paths
+    }
+    return {path for path, seq in changed_at.items() if not _was_seen_after(state, path, seq)}
 
-    recorded = context.checkpoints.unseen_when_recorded
-    stale = unseen(context.journal.state, paths) if recorded is None else paths & recorded
-    if stale:
-        raise RefoldError(
-            f"{REFUSAL} {some_paths(stale, 20)} since you looked. Nothing was "
-            "written. Read it again first, and keep their work."
-        )
+
+def _was_seen_after(state: State, path: str, seq: int) -> bool:
+    """Return whether a call after event `seq` named the file, and either ran or was told of it."""
+    conversation, name = state.conversation, Path(path).name
+    spellings = name, json.dumps(name)[1:-1]
+    steps = (item for item in (*conversation.context, conversation.step) if isinstance(item, Step))
+    for step in steps:
+        for call, result in zip(step.reply.calls, step.results, strict=False):
+            finished = result.finished
+            has_run = call.name != "apply_patch" and finished.outcome in ("ok", "failed", "running")
+            is_shown = finished.seq > seq and (has_run or is_stale_refusal(finished))
+            if is_shown and any(spelling in call.arguments for spelling in spellings):
+                return True
+    return False
 
 
 APPLY_PATCH = Tool(

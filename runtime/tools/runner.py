@@ -205,6 +205,7 @@ class ToolRunner:
                 note="\n".join([_INTERRUPTED, *call.notes] if interrupted else call.notes),
                 output=call.output,
                 images=tuple(call.images),
+                stale=call.stale,
             )
         )
 

@@ -94,6 +94,7 @@ class ActiveCall:
     notes: list[str] = field(default_factory=list)
     output: str = ""
     images: list[Image] = field(default_factory=list)
+    stale: bool = False
 
 
 @dataclass(frozen=True)

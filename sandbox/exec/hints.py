@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from refold.events.values import Confinement
 from refold.sandbox.exec.backends.registry import UNCONFINED
-from refold.sandbox.exec.job import Process
+from refold.sandbox.exec.job import Exit, Process
 from refold.sandbox.exec.policy import Policy
 from refold.sandbox.shell.analysis import read_script
 from refold.sandbox.shell.git_calls import prunes_git
@@ -46,20 +48,24 @@ class Adviser:
     def hear(self, chunk: bytes) -> None:
         self._tail = (self._tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
 
-    def take_notes(self, job: Process, *, brokered: bool) -> list[str]:
-        """Those that the job's exit does not have yet."""
-        assert job.exit
+    def explain(self, job: Process, ended: Exit, *, brokered: bool) -> Exit:
+        """Return `ended` with the notes that it does not have yet."""
+        blocked = ended.blocked or bool(self.refused)
         notes = [*self._repairs, *_refused_hosts(self.refused)]
         if self._repairs and any(map(prunes_git, read_script(self._command).parts)):
             notes.append(RETRY.format("outside_sandbox"))
+            blocked = True
         if calls_apply_patch(self._command):
             notes.append(PATCH_ALONE)
         # After a pipe, as in `npm install | tail`, a failure has the exit code 0.
-        if (job.exit.code or "|" in self._command) and not job.stopped:
-            output = self._tail if job.exit.code else _sure_signs(self._tail)
-            notes += _explain(output, self._confinement, self._policy, brokered)
+        if (ended.code or "|" in self._command) and not job.stopped:
+            output = self._tail if ended.code else _sure_signs(self._tail)
+            if causes := _explain(output, self._confinement, self._policy, brokered):
+                notes += causes
+                blocked = True
         self._repairs.clear()
-        return [note for note in notes if note not in job.exit.notes]
+        new = (note for note in notes if note not in ended.notes)
+        return replace(ended, notes=(*ended.notes, *new), blocked=blocked)
 
 
 def _sure_signs(output: bytes) -> bytes:

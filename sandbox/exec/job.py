@@ -8,12 +8,11 @@ import os
 import signal
 import socket
 import termios
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
 from msgspec import Struct
-from msgspec.structs import replace
 
 from refold.sandbox.exec.connection import STOP_LIMIT_S, SupervisorConnection, receive_descriptors
 from refold.sandbox.exec.policy import CommandSpec
@@ -29,6 +28,7 @@ class Exit(Struct, frozen=True):
     code: int  # 128 + N after signal N.
     timed_out: bool = False
     notes: tuple[str, ...] = ()  # For the model and the user.
+    blocked: bool = False  # The sandbox seems to have refused something that the command tried.
 
 
 class Process:
@@ -41,7 +41,7 @@ class Process:
         # Called when the shell exits, and again if other processes outlast it.
         self.on_change: list[Callable[[], object]] = []
         self.on_background: Callable[[], object] = lambda: None
-        self.take_notes: Callable[[], Sequence[str]] = lambda: ()
+        self.explain: Callable[[Exit], Exit] = lambda ended: ended  # Adds notes and `blocked`.
         self.before_stop: Callable[[], Awaitable[object]] | None = None
         self._connection, self._on_output = connection, on_output
         self._loop = asyncio.get_running_loop()
@@ -186,7 +186,7 @@ class Process:
 
     def _add_notes(self) -> Exit:
         assert self.exit
-        self.exit = replace(self.exit, notes=(*self.exit.notes, *self.take_notes()))
+        self.exit = self.explain(self.exit)
         return self.exit
 
     def _guarded(self, action: Callable[[], object]) -> None:

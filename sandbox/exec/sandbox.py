@@ -196,7 +196,7 @@ class Sandbox:
                 on_output(chunk)
 
             job = Process(instance.connection, relay)
-            job.take_notes = partial(adviser.take_notes, job, brokered=self._network.brokered)
+            job.explain = partial(adviser.explain, job, brokered=self._network.brokered)
             environment = instance.environment
             if policy.proxy_port:
                 variables, revoke = await self._network.admit(

@@ -65,5 +65,5 @@ async def run(prepared: Prepared, given: bytes, workspace: Path, timeout_s: floa
         None if limit.cancelled_caught else ended.code,
         output.decode("utf-8-sig", errors="replace").strip(),
         errors.decode(errors="replace").strip(),
-        any("sandbox" in note for note in ended.notes),
+        ended.blocked,
     )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.files import FileState
+from refold.events.format1 import origin_of
 from refold.events.store.manifest import read_inventory
 from refold.events.values import Task
 from refold.events.views.timeline import known_files
@@ -72,9 +73,7 @@ class Assignment:
         """Its last answer, and how the reviewer took that."""
         while answer.reason == "done" and not subagent_prompts.admits_failure(answer.text):
             prompts = agent.state.conversation.prompts
-            sent_back = sum(
-                prompt.text.startswith(subagent_prompts.SENT_BACK) for prompt in prompts
-            )
+            sent_back = sum(origin_of(prompt) == "review" for prompt in prompts)
             diff = patch.diff_of(self._context, (await agent.result()).proper)
             if not diff and self._task.role == "tester":
                 break
@@ -91,7 +90,7 @@ class Assignment:
                 return answer, f"The reviewer gave no verdict, and said:\n{review.report}"
             if sent_back >= MAX_SENT_BACK:
                 return answer, f"Sent back twice, and the reviewer still objects:\n{review.report}"
-            answer = await agent.work(subagent_prompts.SENT_BACK + review.report)
+            answer = await agent.work(subagent_prompts.SENT_BACK + review.report, "review")
         return answer, ""
 
     async def _review(self, place: SubagentWorkspace) -> ev.TaskFinished:

@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+from refold.events.format1 import origin_of
 from refold.events.state import State
 from refold.events.types import ContextAdded
 
@@ -25,9 +26,9 @@ def plan_request_in(prompt: str) -> PlanRequest | None:
 
 
 def plan_request_of_turn(state: State) -> PlanRequest | None:
-    """It outlasts the acceptance of a plan that the model gave in prose."""
-    texts = (prompt.text for prompt in reversed(state.conversation.prompts))
-    return plan_request_in(next((text for text in texts if not text.startswith(PLAN_ACCEPTED)), ""))
+    """Return the request in the user's last prompt. It still holds after a plan is accepted."""
+    prompts = reversed(state.conversation.prompts)
+    return plan_request_in(next((p.text for p in prompts if origin_of(p) != "plan_accepted"), ""))
 
 
 def note(plan_request: PlanRequest) -> ContextAdded:

@@ -82,10 +82,10 @@ class Subagent(Session):
             return Answer("done", last.reply.text, "", Spent())
         return await self.work(prompts.CARRY_ON)
 
-    async def work(self, prompt: str) -> Answer:
+    async def work(self, prompt: str, origin: ev.PromptOrigin = "user") -> Answer:
         """Another model wrote the prompt, so none of what a user's may invoke applies to it."""
         project = self._parent.context.workspace
-        message = ev.UserMessage(text=self.paths.to_copy_if_present(prompt))
+        message = ev.UserMessage(origin=origin, text=self.paths.to_copy_if_present(prompt))
         meanwhile = [self.tool_host.checkpoints.get_ready] if self._task.writes else []
         try:
             async with self._asking(), background_tasks(*meanwhile):

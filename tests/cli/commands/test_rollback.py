@@ -260,6 +260,10 @@ def test_a_file_that_the_user_changed_is_not_replaced_from_a_stale_copy(user):
 
     assert "Someone else has changed a.txt" in texts(requests[1].body, "result")[-1]
     assert user.read("a.txt") == "old\nmine\n"
+    assert user.events("tool_finished")[-1]["stale"]
+
+    user.work("I know.", [Reply(calls=[Patch(replace)]), DONE], resume="last")
+    assert user.read("a.txt") == "new\n"
 
 
 @pytest.mark.parametrize("since", ["another run", "a read", "a read that was rolled back"])

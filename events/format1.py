@@ -1,0 +1,24 @@
+"""Recovers facts that logs of format 1 recorded only in the wording of a message.
+
+The texts here are what refold 0.1.0 wrote. Never change them, even if today's messages change.
+"""
+
+from refold.events.types import PromptOrigin, ToolFinished, UserMessage
+
+_STALE_REFUSAL = "Error: Someone else has changed "
+_OPENINGS: dict[PromptOrigin, str] = {
+    "plan_accepted": "The plan is accepted. Carry it out.",
+    "review": "A reviewer has sent your work back. Put it right, and report again.",
+}
+
+
+def origin_of(message: UserMessage) -> PromptOrigin:
+    """Return the message's `origin`, in a log of any format."""
+    if message.origin != "user":
+        return message.origin
+    return next((name for name, text in _OPENINGS.items() if message.text.startswith(text)), "user")
+
+
+def is_stale_refusal(finished: ToolFinished) -> bool:
+    """Return the result's `stale`, in a log of any format."""
+    return finished.stale or _STALE_REFUSAL in finished.note
