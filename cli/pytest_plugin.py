@@ -1,7 +1,7 @@
 """The pytest plugin: each exported session is a replay test, and a fixture scripts the model.
 
-pytest imports this in every run on a machine that has refold, so all else is imported on use.
-It is here because importing `refold.cli`, unlike `refold.runtime`, loads nothing more.
+pytest loads this module in every run, so everything else is imported on first use. It lives in
+`refold.cli` because importing that package, unlike `refold.runtime`, loads nothing more.
 """
 
 import os
@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="PATH",
-        help="with --refold-exec, lend a folder of the root directory, such as .venv",
+        help="with --refold-exec, link a folder of the root directory, such as .venv",
     )
     group.addoption(
         "--refold-strict",

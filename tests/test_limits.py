@@ -19,7 +19,7 @@ from refold.events.log.reader import LogReader
 from refold.events.log.request_splices import rebuild
 from refold.events.store.home import Home
 from refold.events.values import Quote
-from refold.runtime.history.salvage import salvage
+from refold.runtime.history.fork import salvage
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.providers.client import ProviderClient

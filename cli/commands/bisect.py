@@ -67,7 +67,7 @@ def bisect(
     """Find the step at which a command starts to fail.
 
     It runs on the recorded files in a temporary folder, sandboxed and offline. .git and ignored
-    folders are not in the log: lend what the command needs, as in --link .venv.
+    folders are not in the log: link what the command needs, as in --link .venv.
 
     Exits 0 if it finds the step, and 1 if there is none.
     """
@@ -89,8 +89,7 @@ def bisect(
     ]
     if lacking:
         tell(
-            f"Not in the log, so not there (--link lends one): "
-            f"{formatting.uncovered_list(lacking)}",
+            f"Not in the log, so not there (--link adds one): {formatting.uncovered_list(lacking)}",
             "yellow",
         )
     if found.trials and all(trial.exit_code in _CANNOT_RUN for trial in found.trials):

@@ -8,7 +8,7 @@ from refold.cli.present import formatting
 from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError
 from refold.events.store.home import summarise
-from refold.runtime.history import salvage as salvaging
+from refold.runtime.history import fork
 from refold.runtime.sharing import gc as store_gc
 
 
@@ -20,7 +20,7 @@ def salvage(session: str) -> None:
 
     Prints the new id. The damaged log is left as it is.
     """
-    new, damaged_line, lost = salvaging.salvage(log_named(session), home(), workspace())
+    new, damaged_line, lost = fork.salvage(log_named(session), home(), workspace())
     numbers = f": {', '.join(map(str, lost[:20]))}{', …' * (len(lost) > 20)}" if lost else ""
     tell(f"{formatting.counted(len(lost), 'event')} could not be saved{numbers}.")
     tell(f"From line {damaged_line} on, the hashes could not vouch for what was copied.")

@@ -35,7 +35,7 @@ _transport_option = click.option(
     "links",
     multiple=True,
     metavar="PATH",
-    help="With --exec, lend what the log lacks, such as .venv. It is only read.",
+    help="With --exec, link what the log lacks, such as .venv. It is only read.",
 )
 @click.option("--strict", is_flag=True, help="Also exit 1 if only wording or output differs.")
 @_model_option

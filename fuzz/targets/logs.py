@@ -20,7 +20,7 @@ from refold.events.log.request_splices import rebuild
 from refold.events.log.verify import verify
 from refold.events.store.home import Home
 from refold.events.values import Confinement, Image, Task, Usage
-from refold.runtime.history.salvage import salvage
+from refold.runtime.history.fork import salvage
 from refold.runtime.loop.decide import decide
 from refold.runtime.loop.render import render
 from refold.runtime.sharing.import_session import import_session

@@ -1,4 +1,4 @@
-"""Several models on one point of a session, side by side."""
+"""Run several models on the same prompt, from one point of a session."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,8 @@ from refold.events.store.home import Home
 from refold.events.store.session_lookup import find_log
 from refold.events.views.timeline import commit_at, point_named
 from refold.runtime.evals import preflight
-from refold.runtime.evals.inputs import folder_files, if_known, places_of
 from refold.runtime.evals.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial
-from refold.runtime.evals.worker import remove_dead_trees, run_apart
+from refold.runtime.evals.worker import remove_abandoned_trees, run_in_process
 from refold.runtime.history.archive import is_archive
 from refold.runtime.history.fork import files_at
 from refold.runtime.history.log import workspace_of
@@ -38,7 +37,8 @@ class Comparison(Struct, frozen=True):
     at: int
     prompt: str
     runs: list[Run]  # In the order of the models.
-    left_out: tuple[Uncovered, ...]  # What the log never had. Dependencies are lent all the same.
+    # Paths that the log never stored. Dependencies are still linked.
+    left_out: tuple[Uncovered, ...]
 
 
 async def compare(
@@ -56,10 +56,10 @@ async def compare(
     on_run: OnRun = lambda run: None,
     environment: Mapping[str, str] = os.environ,
 ) -> Comparison:
-    """Nothing is written to the workspace. `Session.adopt` brings in a run's work.
+    """Run each model in its own working tree. Use `Session.adopt` to merge a run's work.
 
-    Without `at`, a `prompt` goes on from the end, with the files as they are now. With neither,
-    the last turn is done again.
+    The workspace is not changed. Without `at`, a `prompt` continues from the end of the session,
+    with the current files. With neither, the last turn is repeated.
     """
     if not 0 < len(models) <= MAX_MODELS:
         raise UsageError(f"name 1 to {MAX_MODELS} models, as in: --model A --model B")
@@ -79,23 +79,23 @@ async def compare(
     limits = limits.within(settings.values.max_steps, settings.values.max_cost)
     current = state.model if is_own else at_usual_address(state.model)
     capped, images = limits.max_cost is not None, bool(message.images)
-    chosen = preflight.contenders(models, settings, current, capped=capped, images=images)
+    chosen = preflight.choose_models(models, settings, current, capped=capped, images=images)
     keys = preflight.key_variables(chosen, Keys(environment, source, home, settings), settings)
     given = modes.choose(access, state.authority.access if is_own else None, settings.values)
-    named, hidden = preflight.hidden_in(source, given, settings, home, environment)
-    confined = preflight.confined(access, given, home, [*named, *preflight.key_files(source)])
-    test = None if check is None else Check(check, check_timeout_s, preflight.for_the_check(access))
+    named, hidden = preflight.hidden_paths(source, given, settings, home, environment)
+    confined = preflight.confine(access, given, home, [*named, *preflight.key_files(source)])
+    test = None if check is None else Check(check, check_timeout_s, preflight.check_access(access))
 
     files, left_out = files_at(state, point, home, source)
     commit = commit_at(state, point)
     if at is None or not state.files.checkpoints:
-        files, commit = folder_files(source, home), head_of(source)[0]
+        files, commit = preflight.folder_files(source, home), head_of(source)[0]
     start = Start(
         files=files,
         source=source,
-        commit=if_known(source, commit),
+        commit=preflight.known_commit(source, commit),
         hidden=hidden,
-        answer_paths=places_of(source),
+        answer_paths=preflight.answer_paths(source),
         fork_of=(log, point),
         trust=trust,
     )
@@ -111,10 +111,10 @@ async def compare(
             limits=limits,
             check=test,
         )
-        runs[number] = await run_apart(trial, {**environment, **keys})
+        runs[number] = await run_in_process(trial, {**environment, **keys})
         on_run(runs[number])
 
-    remove_dead_trees(home)
+    remove_abandoned_trees(home)
     async with anyio.create_task_group() as tasks:
         for number in range(len(chosen)):
             tasks.start_soon(run, number)
@@ -122,7 +122,7 @@ async def compare(
 
 
 def _prompt_after(state: State, point: int) -> ev.UserMessage:
-    """On the current branch if that goes through the point, and else on the first that does."""
+    """Return the first prompt after `point`, preferring the current branch."""
     then = snapshot_at(state, point).conversation.prompts
     later = (snapshot.conversation.prompts for snapshot in state.past if snapshot.seq > point)
     for prompts in (state.conversation.prompts, *later):

@@ -1,15 +1,17 @@
-"""Every task on every model, a few at a time and within a budget. No finished run is done twice.
+"""Run every task on every model, a few at a time and within a budget.
 
-$REFOLD_HOME/evals/KEY.json holds a finished run. KEY is a hash of all that the run was given, so
-a changed task, model or limit finds no result.
+Each finished run is saved as $REFOLD_HOME/evals/KEY.json and reused. KEY is a hash of the run's
+inputs, so a changed task, model or limit runs again.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+import anyio
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,12 +23,11 @@ from refold.events.store.atomic_write import replace_file
 from refold.events.store.home import Home
 from refold.runtime.config.settings import Settings, load
 from refold.runtime.evals import preflight
-from refold.runtime.evals.budget import OUT_OF_MONEY, Queue, Runner
 from refold.runtime.evals.planner import Planner
 from refold.runtime.evals.scores import METHOD, Score, score
-from refold.runtime.evals.tasks import EXAMPLES, fault, read_tasks
+from refold.runtime.evals.tasks import EXAMPLES, read_tasks, task_error
 from refold.runtime.evals.trial import Contender, Limits, Run, Trial
-from refold.runtime.evals.worker import remove_dead_trees, run_apart
+from refold.runtime.evals.worker import remove_abandoned_trees, run_in_process
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers.catalog import ModelChoice, default_model
@@ -34,12 +35,15 @@ from refold.runtime.providers.catalog import ModelChoice, default_model
 JOBS = 4
 MAX_JOBS = 256
 MAX_RUNS = 100_000
+OUT_OF_MONEY = "the cost limit of the whole eval was reached"
+
+Runner = Callable[[Trial], Awaitable[Run]]
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
     scores: list[Score]  # In the order of the models.
     runs: list[Run]  # By repeat, then task, then model.
-    reused: int  # So many had finished earlier.
+    reused: int  # How many runs were reused from an earlier eval.
     out_of_money: bool
     method: str = METHOD
 
@@ -61,9 +65,10 @@ async def evaluate(
     on_run: Callable[[Run, int, int], None] = lambda run, done, total: None,
     environment: Mapping[str, str] = os.environ,
 ) -> Evaluation:
-    """`max_cost` is for all that this call runs. `leave_out` is kept out of the tasks' files.
+    """Run the tasks in the file `tasks`, and score each model.
 
-    Keys are looked for as a session in `workspace` would. `ray` is the address of a cluster.
+    `max_cost` limits all runs together. The paths in `leave_out` are removed from the tasks' files.
+    Keys are found as for a session in `workspace`. `ray` is the address of a Ray cluster.
     """
     home, here = Home.named_in(environment), Path(workspace).resolve()
     listed = read_tasks(path := here / tasks)
@@ -73,7 +78,7 @@ async def evaluate(
     keys = Keys(environment, here, home, settings)
     limits = limits.within(settings.values.max_steps, settings.values.max_cost)
     capped = (max_cost, limits.max_cost) != (None, None)
-    chosen = _contenders(models, settings, keys, capped=capped)
+    chosen = _choose_models(models, settings, keys, capped=capped)
     needs_keys = send_keys or ray is None
     variables = preflight.key_variables(chosen, keys, settings) if needs_keys else {}
 
@@ -85,17 +90,17 @@ async def evaluate(
         except StorageError:
             raise
         except RefoldError as error:
-            raise fault(path, task.name, error) from None
+            raise task_error(path, task.name, error) from None
     trials = [
         replace(trial, name=f"{trial.name}-{repeat}", repeat=repeat)
-        for repeat in range(1, repeats + 1)  # So that a budget cuts repeats before it cuts tasks.
+        for repeat in range(1, repeats + 1)  # In this order, a budget drops repeats before tasks.
         for each in by_task
         for trial in each
     ]
 
-    remove_dead_trees(home)
+    remove_abandoned_trees(home)
     with ExitStack() as stack:
-        runner: Runner = partial(run_apart, environment={**environment, **variables})
+        runner: Runner = partial(run_in_process, environment={**environment, **variables})
         if ray is not None:
             from refold.runtime.evals.ray_cluster import Cluster
 
@@ -110,9 +115,9 @@ async def evaluate(
         def finish(trial: Trial, run: Run) -> None:
             results[trial.name] = run
             if run.outcome != "error":
-                # The output stays in the log alone, where `purge` and `delete` reach it.
+                # Keep the output only in the log, where `purge` and `delete` can remove it.
                 kept = replace(run, check_output="")
-                with suppress(RefoldError):  # On a full disk, it is at least still reported.
+                with suppress(RefoldError):  # On a full disk, still report the run.
                     replace_file(_record(home, trial), msgspec.json.encode(kept))
             on_run(run, len(results), len(trials))
 
@@ -127,7 +132,7 @@ async def evaluate(
     )
 
 
-def _contenders(
+def _choose_models(
     models: Sequence[str | ModelChoice], settings: Settings, keys: Keys, *, capped: bool
 ) -> list[Contender]:
     named = [
@@ -136,14 +141,14 @@ def _contenders(
         else each
         for each in models
     ]
-    chosen = preflight.contenders(named, settings, None, capped=capped)
+    chosen = preflight.choose_models(named, settings, None, capped=capped)
     if twice := next((each for each in chosen if chosen.count(each) > 1), None):
         raise UsageError(f"{twice.name} is named twice. --repeats runs each task more often")
     return chosen
 
 
 def _finished(home: Home, trials: Sequence[Trial]) -> Iterator[tuple[str, Run]]:
-    """A run whose record is damaged, or whose session is gone, is done again."""
+    """Yield the saved runs. One with a damaged record or a deleted session is skipped."""
     for trial in trials:
         with suppress(OSError, ValueError, RefoldError):
             run = msgspec.json.decode(_record(home, trial).read_bytes(), type=Run)
@@ -154,3 +159,43 @@ def _finished(home: Home, trials: Sequence[Trial]) -> Iterator[tuple[str, Run]]:
 
 def _record(home: Home, trial: Trial) -> Path:
     return home.folder / "evals" / f"{trial.name}.json"
+
+
+class Queue:
+    """Runs trials a few at a time. Each running trial reserves a share of the remaining budget."""
+
+    def __init__(self, trials: Sequence[Trial], jobs: int, max_cost: float | None) -> None:
+        self._waiting = deque(trials)
+        self._idle = jobs  # How many more may start now.
+        self._budget = max_cost  # Neither spent nor reserved. None means no limit.
+
+    async def drain(self, runner: Runner, finish: Callable[[Trial, Run], None]) -> None:
+        async def work() -> None:
+            while self._waiting and (self._budget is None or self._budget > 0):
+                trial = self._waiting.popleft()
+                finish(
+                    trial,
+                    await (self._run_with_share(runner, trial) if self._budget else runner(trial)),
+                )
+
+        try:
+            async with anyio.create_task_group() as tasks:
+                for _ in range(self._idle):
+                    tasks.start_soon(work)
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    async def _run_with_share(self, runner: Runner, trial: Trial) -> Run:
+        assert self._budget
+        share = self._budget / min(self._idle, len(self._waiting) + 1)
+        limits = trial.limits.within(max_cost=share)
+        self._budget -= share
+        self._idle -= 1
+        run = await runner(replace(trial, limits=limits))
+        spent = share if run.cost is None else run.cost
+        self._budget = self._budget + share - spent
+        self._idle += 1
+        if run.ending == "budget" and spent >= share and limits != trial.limits:
+            self._waiting.clear()  # The remaining trials would run out of budget too.
+            return replace(run, outcome="error", why=OUT_OF_MONEY)
+        return run

@@ -1,4 +1,4 @@
-"""A task as trials, one for each model: its files, its access, and the name of its result."""
+"""Turn an eval task into one trial for each model."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +15,6 @@ from refold.events.store.blobs import digest_of
 from refold.events.store.home import Home
 from refold.runtime.config.settings import Settings
 from refold.runtime.evals import preflight, protected_tests
-from refold.runtime.evals.inputs import commit_files, folder_files, if_known, places_of
 from refold.runtime.evals.tasks import EvalTask
 from refold.runtime.evals.trial import Check, Contender, Limits, Start, Trial
 from refold.runtime.permissions import modes
@@ -37,16 +36,16 @@ class Planner(Struct):
     def trials(
         self, task: EvalTask, chosen: Sequence[Contender], *, is_example: bool
     ) -> list[Trial]:
-        """One for each model, named after all that it is given."""
+        """Return one trial for each model. A trial's name is a hash of its inputs."""
         if (origin := (task.folder, task.commit)) not in self.starts:
             self.starts[origin] = self._start(Path(task.folder), task.commit)
         start, access, digest = self.starts[origin]
-        if is_example:  # Whatever repository refold is installed in is no part of it.
+        if is_example:  # Ignore any repository that refold itself is installed in.
             start = replace(start, source=None, commit="", answer_paths=(), project=self.here)
         for pattern in task.protect or ():
             if not any(protected_tests.matches(path, [pattern]) for path in start.files):
                 raise UsageError(f"protect: {pattern[:60]!r} names none of the task's files")
-        check_access = preflight.for_the_check(self.access)
+        check_access = preflight.check_access(self.access)
         values, limits = self.settings.values, self.limits.within(task.max_steps)
         allowed = modes.choose(self.access, None, values), values.rules, check_access
         return [
@@ -65,21 +64,21 @@ class Planner(Struct):
         ]
 
     def _start(self, folder: Path, commit: str | None) -> tuple[Start, AccessChoice, str]:
-        """What is hidden in the folder, or where the user is, stays so. Neither allows anything."""
+        """Collect a task's files, without what the folder's or the user's settings hide."""
         home, environment = self.home, self.environment
         given = modes.choose(self.access, None, self.settings.values)
         named: list[Path] = []
         hidden: tuple[Path, ...] = ()
         for place in dict.fromkeys((folder, self.here)):
             own = in_force(home, place, environment).settings
-            by_name, in_all = preflight.hidden_in(place, given, own, home, environment)
+            by_name, in_all = preflight.hidden_paths(place, given, own, home, environment)
             named, hidden = named + by_name, hidden + in_all
         if any(folder.is_relative_to(path) for path in hidden):
             raise UsageError(f"folder: {folder} is hidden from models")
         if commit:
-            files, commit = commit_files(folder, commit, home)
+            files, commit = preflight.commit_files(folder, commit, home)
         else:
-            files = folder_files(folder, home)
+            files = preflight.folder_files(folder, home)
         left_out = tuple(Path(os.path.realpath(path)) for path in self.leave_out)
         unwanted = [*hidden, *left_out]
         tops = tuple(
@@ -94,11 +93,11 @@ class Planner(Struct):
         start = Start(
             files=files,
             source=folder,
-            commit=commit or if_known(folder, head_of(folder)[0]),
+            commit=commit or preflight.known_commit(folder, head_of(folder)[0]),
             hidden=hidden,
-            answer_paths=(*places_of(folder), *left_out),
+            answer_paths=(*preflight.answer_paths(folder), *left_out),
         )
-        return start, preflight.confined(self.access, given, home, places), _hash(files, commit)
+        return start, preflight.confine(self.access, given, home, places), _hash(files, commit)
 
 
 def _hash(*parts: object) -> str:

@@ -1,5 +1,7 @@
-"""Settling the models and their access, so that what cannot work is refused before any run."""
+"""Resolve the models, keys, access and files of a run, so that errors come before any cost."""
 
+import os
+import stat
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +10,7 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.errors import UsageError
+from refold.events.files import FileState, encode_path
 from refold.events.store.home import Home
 from refold.events.values import Model
 from refold.runtime.config.settings import Settings
@@ -19,11 +22,17 @@ from refold.runtime.project.keys import Keys
 from refold.runtime.providers import catalog
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.providers.prices import prices_at
+from refold.sandbox.copies.workspace_copy import scan_folder
 from refold.sandbox.exec.network.hosts import parse_host
 from refold.sandbox.exec.paths import Paths
+from refold.sandbox.files.transaction import split_path
+from refold.sandbox.git.dulwich_adapter import find_commit, read_tree
+from refold.sandbox.git.repository import Repository
+
+_FOLDER = FileState(mode=0o755)
 
 
-def contenders(
+def choose_models(
     named: Sequence[str | ModelChoice],
     settings: Settings,
     current: Model | None,
@@ -31,20 +40,23 @@ def contenders(
     capped: bool,
     images: bool = False,
 ) -> list[Contender]:
-    """`current` is the model of the session that they go on from. `capped`: cost is limited."""
+    """Resolve model names, and reject those that cannot run.
+
+    `current` is the model of the session being compared. `capped` means that there is a cost limit.
+    """
     rows, found = catalog.providers(settings), []
     choices = [ModelChoice(model=each) if isinstance(each, str) else each for each in named]
     for choice in choices:
         if not (choice.model or "").strip():
             raise UsageError("a model's name is empty. `refold models` lists them")
-        # Else only the models of the session's own provider would keep its effort.
+        # Give every model the session's effort, not only those of the session's provider.
         effort = choice.effort or (current.effort if current else None)
         model = catalog.choose(replace(choice, effort=effort), current, settings)
         if images and not model.vision:
             raise UsageError(f"{model.name} cannot see the prompt's images. Name another model")
         row, own = rows[model.provider], catalog.at_usual_address(model).base_url
         is_listed = row.listing(model.id) is not row.unlisted
-        # A server of the user's, or one that routes to many, may have any model.
+        # A custom server or a router may offer any model.
         if row.models and not (is_listed or row.reports_cost) and model.base_url == own:
             raise UsageError(
                 f"{model.name} is not a model that refold knows: `refold models` lists them. If it "
@@ -71,7 +83,7 @@ def contenders(
 
 
 def key_variables(chosen: Iterable[Contender], keys: Keys, settings: Settings) -> dict[str, str]:
-    """The keys as the user has them here. In the environment, they outrank any task's .env."""
+    """Return the user's keys as environment variables, which override any task's .env."""
     found = {}
     for name in map(_provider, chosen):
         row, key = catalog.provider_named(name, settings), keys.for_provider(name)
@@ -80,12 +92,13 @@ def key_variables(chosen: Iterable[Contender], keys: Keys, settings: Settings) -
     return found
 
 
-def confined(
+def confine(
     choice: AccessChoice, access: Access, home: Home, places: Iterable[Path]
 ) -> AccessChoice:
-    """`access` is what `choice` comes to. `places` are kept from commands, by absolute path.
+    """Make `choice` sandboxed, and hide the absolute paths `places`.
 
-    Without a sandbox a run could write the real project, so only the choice itself can lift it.
+    `access` is the result of applying `choice`. An unsandboxed run could write the real project, so
+    only an explicit `choice` can turn the sandbox off.
     """
     for host in access.allow_hosts:
         parse_host(host)
@@ -93,12 +106,12 @@ def confined(
         return choice
     if access.sandbox == "danger-full-access":
         choice = replace(choice, sandbox="workspace-write", network=choice.network is not False)
-    # The home is hidden anyway. Once a path is named, not even `full` may leave the sandbox.
+    # Naming any hidden path also stops the `full` permission mode from leaving the sandbox.
     return replace(choice, hidden=(*choice.hidden, *map(str, (home.folder, *places))))
 
 
-def for_the_check(choice: AccessChoice) -> Access:
-    """A check may be someone else's, so it gets only what the user gave this very command."""
+def check_access(choice: AccessChoice) -> Access:
+    """Return a check's access. It may be someone else's command, so only flags can widen it."""
     is_unconfined = choice.sandbox == "danger-full-access"
     return Access(
         sandbox="danger-full-access" if is_unconfined else "workspace-write",
@@ -108,10 +121,10 @@ def for_the_check(choice: AccessChoice) -> Access:
     )
 
 
-def hidden_in(
+def hidden_paths(
     folder: Path, access: Access, settings: Settings, home: Home, environment: Mapping[str, str]
 ) -> tuple[list[Path], tuple[Path, ...]]:
-    """What a session in `folder` would not see: the paths that the user named, and all of them."""
+    """Return the paths hidden in `folder`: those that the user named, and all of them."""
     access = modes.in_force(access, Judge(settings, folder).hidden)
     paths = Paths(folder, home.folder, environment)
     named = [path for name in access.hidden for path in paths.targets(name)]
@@ -119,9 +132,51 @@ def hidden_in(
 
 
 def key_files(*folders: Path) -> list[Path]:
-    """Not every backend can show a .env without its keys."""
+    """Return the .env files to hide. Some sandbox backends cannot filter keys out of them."""
     return [file for folder in dict.fromkeys(folders) if (file := folder / ".env").is_file()]
 
 
 def _provider(contender: Contender) -> str:
     return contender.name.partition("/")[0]
+
+
+def folder_files(folder: Path, home: Home) -> dict[str, FileState]:
+    """Store a folder's current files, and return their states."""
+    inventory = scan_folder(folder, home)
+    if "over the cap" in inventory.uncovered.values():
+        raise UsageError(f"folder: {folder} is larger than checkpoints cover")
+    return inventory.files
+
+
+def answer_paths(folder: Path) -> tuple[Path, ...]:
+    """Return the folder and its git directory, which may be elsewhere. Both may hold answers."""
+    history = Repository.containing(folder).common_dir.resolve()
+    return (folder, history) if history.exists() else (folder,)
+
+
+def known_commit(folder: Path, commit: str | None) -> str:
+    """Return the commit's full id, or an empty string if this repository does not have it."""
+    return (commit and find_commit(folder, commit)) or ""
+
+
+def commit_files(folder: Path, name: str, home: Home) -> tuple[dict[str, FileState], str]:
+    """Store a folder's files as a commit has them. Return their states and the commit's full id."""
+    if not Repository.containing(folder).git_dir.exists():
+        raise UsageError(f"commit: {folder} is not in a git repository")
+    if not (commit := find_commit(folder, name)):
+        top = Repository.containing(folder).top
+        raise UsageError(f"commit: {name[:60]!r} names no commit in {top}")
+    files: dict[str, FileState] = {}
+    with home.blobs.batch() as put:
+        try:
+            for path, mode, content in read_tree(folder, commit):
+                split_path(path)
+                if stat.S_ISLNK(mode):
+                    files[path] = FileState(link=encode_path(os.fsdecode(content)))
+                elif stat.S_ISREG(mode):
+                    files[path] = FileState(put(content), 0o755 if mode & 0o100 else 0o644)
+                else:  # A submodule stays empty, as in a new clone.
+                    files[path] = _FOLDER
+        except KeyError:
+            raise UsageError(f"commit: {name[:60]!r} lacks {folder}, or some of it") from None
+    return files, commit

@@ -1,6 +1,6 @@
-"""Runs on a Ray cluster, whose workers share no disk with us: files go out, and logs come back.
+"""Run trials on a Ray cluster. Workers share no disk, so files are sent and logs come back.
 
-Ray shows its tasks to whoever can reach it, so keys stay here unless the user sends them.
+Anyone who can reach a cluster can see its tasks, so keys are sent only if the user asks.
 """
 
 import importlib
@@ -37,12 +37,12 @@ from refold.runtime.project.settings_layers import in_force
 from refold.runtime.sharing.import_session import import_session
 from refold.sandbox.worker import Worker
 
-# MCP servers are not among them: their tables hold tokens, and no run uses them.
+# MCP servers are left out, because their settings hold tokens and runs do not use them.
 _SENT_SETTINGS = ("providers", "stall_timeout", *Access.__struct_fields__)
 
 
 class RayPayload(Struct, frozen=True):
-    """All that a task's runs need of this machine."""
+    """The files and settings that a task's runs need from this machine."""
 
     start: Start
     blobs: list[bytes]
@@ -61,7 +61,7 @@ class Cluster:
     ) -> None:
         self._address, self._home, self._settings = address, home, settings
         self._secrets, self._keys, self._environment = secrets, dict(keys), environment
-        self._parcels: dict[str, Any] = {}  # By task, each in Ray's store.
+        self._payloads: dict[str, Any] = {}  # Each task's payload in Ray's object store.
 
     def __enter__(self) -> Self:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -71,14 +71,14 @@ class Cluster:
             raise UsageError(
                 "--ray needs an extra. In refold's folder: pip install '.[ray]'"
             ) from None
-        _knock(self._address)
+        _check_reachable(self._address)
         self._connected = not ray.is_initialized()
         try:
             if self._connected:
                 ray.init(address=self._address, log_to_driver=False, logging_level="ERROR")
         except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
             raise UsageError(f"cannot use Ray at {self._address}: {error}") from None
-        # Ray must not try again by itself: each attempt is paid for.
+        # Ray must not retry, because each attempt costs money.
         self._remote = ray.remote(num_cpus=1, max_retries=0)(on_a_worker)
         return self
 
@@ -89,22 +89,22 @@ class Cluster:
     async def run(self, trial: Trial) -> Run:
         pending = None
         try:
-            if trial.task not in self._parcels:
-                self._parcels[trial.task] = self._ray.put(self._packed(trial.start))
+            if trial.task not in self._payloads:
+                self._payloads[trial.task] = self._ray.put(self._payload(trial.start))
             bare = replace(trial, start=Start(files={}, source=None))
-            pending = self._remote.remote(VERSION, bare, self._parcels[trial.task], self._keys)
+            pending = self._remote.remote(VERSION, bare, self._payloads[trial.task], self._keys)
             try:
                 run, packed = await pending
             except anyio.get_cancelled_exc_class():
                 self._ray.cancel(pending)
                 raise
-            return self._brought_home(run, packed)
+            return self._import_run(run, packed)
         except (RefoldError, OSError, self._ray.exceptions.RayError) as error:
             why = last_line(str(error))
             return trial.unfinished(why, lost=pending is not None)
 
-    def _packed(self, start: Start) -> RayPayload:
-        """A file that holds a known key stays here."""
+    def _payload(self, start: Start) -> RayPayload:
+        """Build a task's payload, leaving out any file that holds a known key."""
         import tomlkit
 
         files, blobs = {}, {}
@@ -125,14 +125,15 @@ class Cluster:
         sent = Start(files=files, source=None, answer_paths=start.answer_paths, project=project)
         return RayPayload(sent, list(blobs.values()), settings)
 
-    def _brought_home(self, run: Run, packed: bytes) -> Run:
-        """As any log from elsewhere, it is verified, and brings no grants or addresses with it."""
+    def _import_run(self, run: Run, packed: bytes) -> Run:
+        """Import a run's log. Like any import, it is verified and its grants are dropped."""
         if not packed:
             return run
         with NamedTemporaryFile(prefix="refold-") as file:
             file.write(packed)
             file.flush()
-            nowhere = self._home.folder / "evals" / "cluster"  # So that it is no project's `last`.
+            # Then it is never a project's `last`.
+            nowhere = self._home.folder / "evals" / "cluster"
             return replace(
                 run, session=import_session(Path(file.name), self._home, nowhere).session
             )
@@ -141,6 +142,7 @@ class Cluster:
 def on_a_worker(
     version: str, trial: Trial, payload: RayPayload, keys: dict[str, str]
 ) -> tuple[Run, bytes]:
+    """Run one trial on a Ray worker, and return its result and exported session."""
     if version != VERSION:
         return trial.unfinished(f"the worker has refold {VERSION}, and not {version}"), b""
     # Ray kills the direct children of a worker that ends. A shell in between lets ours clean up.
@@ -177,16 +179,16 @@ async def _in_a_new_home(
 
 
 def _archived(log: Path, home: Home) -> bytes:
-    needs, file = BlobRefs(home.blobs), io.BytesIO()
+    refs, file = BlobRefs(home.blobs), io.BytesIO()
     for each in (log, *(member.log for member in subagents(log) if member.log)):
         for event in LogReader(each):
-            needs.add(event)
-    archive.write(file, log, ((digest, home.blobs[digest]) for digest in needs.digests()))
+            refs.add(event)
+    archive.write(file, log, ((digest, home.blobs[digest]) for digest in refs.digests()))
     return file.getvalue()
 
 
-def _knock(address: str) -> None:
-    """Ray itself keeps trying a wrong address for minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail quickly on an unreachable address. Ray itself would retry for minutes."""
     if address == "auto":
         return
     try:

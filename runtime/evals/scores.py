@@ -1,4 +1,4 @@
-"""What a model's runs add up to."""
+"""Summarize a model's runs."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -23,11 +23,11 @@ class Score(Struct, frozen=True, kw_only=True):
     passed: int
     failed: int
     errors: int
-    tasks: int  # Those with a run that counts.
+    tasks: int  # Tasks with at least one run that is not an error.
     success: float | None
     interval: tuple[float, float] | None
     median_seconds: float | None
-    usage: Usage  # These two include what errors spent.
+    usage: Usage  # Usage and cost include runs that ended in an error.
     cost: float | None
     unrelated: int | None  # Files, summed over the runs whose tasks say what to expect.
     approvals: int
@@ -59,6 +59,7 @@ def score(runs: Sequence[Run]) -> Score:
 
 
 def wilson(share: float, n: int) -> tuple[float, float]:
+    """Return the 95% Wilson score interval for a share of `n` samples."""
     centre = share + _Z**2 / (2 * n)
     reach = _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n**2))
     low, high = ((centre + side) / (1 + _Z**2 / n) for side in (-reach, reach))

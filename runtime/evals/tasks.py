@@ -1,4 +1,4 @@
-"""The task file. It may be someone else's: nothing in it can choose access, a model or a key."""
+"""Read a task file. It may be someone else's, so it cannot choose access, a model or a key."""
 
 import os
 from difflib import get_close_matches
@@ -35,7 +35,7 @@ _PATTERNS = ("expect", "protect")
 
 
 def read_tasks(path: Path) -> list[EvalTask]:
-    """Each task's folder comes back as an absolute path."""
+    """Parse and validate a task file. Each task's folder is returned as an absolute path."""
     if not path.is_file():
         raise UsageError(f"there is no task file {path}. `refold eval --examples` needs none")
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -52,13 +52,13 @@ def read_tasks(path: Path) -> list[EvalTask]:
         try:
             task = _task(entry, path.parent)
             if tasks.setdefault(task.name, task) is not task:
-                raise UsageError("name: an earlier task has the same")
+                raise UsageError("name: an earlier task has the same name")
         except UsageError as error:
-            raise fault(path, name if isinstance(name, str) else "", error, number) from None
+            raise task_error(path, name if isinstance(name, str) else "", error, number) from None
     return list(tasks.values())
 
 
-def fault(path: Path, name: str, error: Exception, number: int = 0) -> UsageError:
+def task_error(path: Path, name: str, error: Exception, number: int = 0) -> UsageError:
     task = repr(name.strip()[:100]) if name.strip() else number
     return UsageError(f"{path}: task {task}: {error}")
 

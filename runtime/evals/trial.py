@@ -1,4 +1,4 @@
-"""What one run is given, and what comes of it. Both are plain data, so that they can travel."""
+"""The input (`Trial`) and result (`Run`) of one run, as data that can go to another process."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +19,7 @@ LONGEST_S = 10**6
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """Of each run. Its work is checked as far as it got."""
+    """The limits of each run. A run that reaches one is still checked."""
 
     max_steps: int | None = None
     max_cost: float | None = None
@@ -42,7 +42,7 @@ class Check(Struct, frozen=True):
     command: str
     timeout_s: float
     access: Access
-    protect: tuple[str, ...] | None = None  # With None, whatever looks like a test.
+    protect: tuple[str, ...] | None = None  # None means every file that looks like a test.
 
     def __post_init__(self) -> None:
         check_seconds(self.timeout_s, "a check's timeout")
@@ -51,8 +51,10 @@ class Check(Struct, frozen=True):
 
 
 class Contender(Struct, frozen=True):
+    """A model that takes part in a comparison or an eval."""
+
     name: str
-    address: str | None  # Set where that is not the provider's own, so that anything may answer.
+    address: str | None  # Set if the address is not the provider's own.
     choice: ModelChoice
 
 
@@ -60,20 +62,20 @@ class Start(Struct, frozen=True, kw_only=True):
     """The files that a run begins with, and the conversation if there is one."""
 
     files: dict[str, FileState]
-    source: Path | None  # Lends its dependencies and its git history.
-    commit: str = ""  # Its HEAD, if it has one.
+    source: Path | None  # The project that provides dependencies and git history.
+    commit: str = ""  # The copy's HEAD, if any.
     hidden: tuple[Path, ...] = ()
-    answer_paths: tuple[Path, ...] = ()  # Where an answer may be.
+    answer_paths: tuple[Path, ...] = ()  # Hidden from the run, because they may hold the answer.
     fork_of: tuple[Path, int] | None = None  # A log, and the point in it.
     trust: bool = False
-    project: Path | None = None  # What `usage` counts it under, where there is no `source`.
+    project: Path | None = None  # The project that `usage` reports, if there is no `source`.
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    name: str = "trial"  # In an eval, what its result is kept under.
+    name: str = "trial"  # In an eval, the key under which the result is saved.
     start: Start
     prompt: str
-    images: tuple[Image, ...] | None = None  # With None, those that the prompt names.
+    images: tuple[Image, ...] | None = None  # None means the images that the prompt names.
     contender: Contender
     access: AccessChoice
     limits: Limits
@@ -83,7 +85,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     repeat: int = 1
 
     def unfinished(self, why: str = "", *, lost: bool = False) -> "Run":
-        """Nobody knows what a run has spent whose process is `lost`."""
+        """Return an error result. If the run's process was `lost`, its cost is unknown."""
         return Run(
             task=self.task,
             repeat=self.repeat,
@@ -95,14 +97,14 @@ class Trial(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """An "error" says nothing of the model: its provider, the machine or the budget gave out."""
+    """The result of a trial. An "error" is the provider's, machine's or budget's fault."""
 
     task: str = ""
     repeat: int = 1
     model: str
     address: str | None = None
     outcome: Literal["passed", "failed", "unchecked", "error"] = "error"
-    why: str = ""  # It is an error, or the model did not get to its end.
+    why: str = ""  # Why the run is an error, or why the model stopped early.
     ending: Ending | None = None
     session: str | None = None
     seconds: float = 0  # The model's work, without the check.
@@ -114,7 +116,7 @@ class Run(Struct, frozen=True, kw_only=True):
     removed: int = 0
     unrelated: tuple[str, ...] | None = None  # None if the task does not say what to expect.
     tests_changed: tuple[str, ...] = ()
-    approvals: int = 0  # Nobody could be asked, so each was denied.
+    approvals: int = 0  # Calls that needed approval. All were denied.
     check_exit_code: int | None = None
     check_output: str = ""
 

@@ -1,9 +1,10 @@
-"""One run: build its files, let the model work, measure what it changed, and only then check it."""
+"""Run one trial: build its working tree, run the model, measure its changes, and run the check."""
 
 import os
 import shutil
+import sys
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, aclosing, asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -14,13 +15,12 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
-from refold.events.files import encode_path
+from refold.events.files import decode_path, encode_path
 from refold.events.log.journal import Journal
 from refold.events.log.reader import LogReader
 from refold.events.store.home import Home
 from refold.events.values import Image
 from refold.runtime.evals import protected_tests
-from refold.runtime.evals.isolation import hidden_paths_of
 from refold.runtime.evals.trial import Check, Run, Start, Trial
 from refold.runtime.history.fork import files_at, fork
 from refold.runtime.history.merge_back import patched_files, work_of
@@ -28,23 +28,26 @@ from refold.runtime.loop.decide import limit_reached
 from refold.runtime.project.config import ProjectConfig
 from refold.runtime.session.session import Answer, Session
 from refold.sandbox.copies import lease
+from refold.sandbox.copies.dependency_links import LINKED_VARIABLE
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, working_tree
 from refold.sandbox.exec import Sandbox
+from refold.sandbox.exec.policy import HiddenPaths, innermost
 from refold.sandbox.worker import WorkerDied, run_in_worker
 
 _OUTPUT_CHARS = 20_000
 _FULL_BYTES = 2**20
 _TREES = "trial-"
+_NO_TOOLS = ("PWD", "OLDPWD", LINKED_VARIABLE)
 
 
-def remove_dead_trees(home: Home) -> None:
-    """Those of runs that were themselves killed. No run is ever taken up halfway."""
+def remove_abandoned_trees(home: Home) -> None:
+    """Remove the working trees of killed runs. Runs are never resumed."""
     lease.sweep(home.folder, among=lambda name: name.startswith(_TREES))
 
 
-async def run_apart(trial: Trial, environment: Mapping[str, str]) -> Run:
-    """Whatever goes wrong is this run's outcome, and no other's."""
-    # Never the name of an earlier attempt, which may still be cleaning up.
+async def run_in_process(trial: Trial, environment: Mapping[str, str]) -> Run:
+    """Run a trial in its own process, so that a failure affects no other run."""
+    # Use a new name, because an earlier attempt may still be cleaning up.
     trial = replace(trial, name=f"{_TREES}{os.urandom(6).hex()}")
     try:
         return await run_in_worker(run_trial, trial, dict(environment), cwd=os.curdir)
@@ -96,7 +99,7 @@ class _InACopy(Session):
         super().__init__(folder, **options)
 
     async def run(self, prompt: str, *, images: Sequence[bytes] = ()) -> Answer:
-        """A prompt that is sent again has the images that it had, whatever the files now hold."""
+        """Run a prompt. A repeated prompt keeps its original images."""
         if self._images is None:
             return await super().run(prompt, images=images)
         return await self._run(ev.UserMessage(text=prompt, images=self._images))
@@ -111,7 +114,7 @@ class _Attempt:
     ) -> None:
         self._trial, self._home, self._tree = trial, home, tree
         self.run = trial.unfinished()
-        self._failure: ev.ModelFailed | None = None  # Unless a reply has come since.
+        self._failure: ev.ModelFailed | None = None  # Cleared by the next reply.
         self._approvals = 0
         self._subagents: set[Path] = set()
         start, resume = trial.start, None
@@ -138,7 +141,7 @@ class _Attempt:
         trial, session, limits = self._trial, self._session, self._trial.limits
         self.run = replace(self.run, session=session.id)
         async with session:
-            if trial.check:  # Rather than pay for work that cannot be checked.
+            if trial.check:  # Fail before paying for work that cannot be checked.
                 async with aclosing(self._sandbox()) as sandbox:
                     await sandbox.check(trial.check.access)
             session.limit(max_steps=limits.max_steps, max_cost=limits.max_cost)
@@ -149,7 +152,7 @@ class _Attempt:
                         async for event in turn:
                             self._notice(event)
             finally:
-                spent = session.state.spent  # A fork starts from nothing.
+                spent = session.state.spent  # A fork's totals start at zero.
                 self.run = replace(
                     self.run,
                     seconds=round(time.monotonic() - began, 3),
@@ -168,7 +171,7 @@ class _Attempt:
         if trial.task:
             original, state = trial.start.files, session.state
             now, _ = files_at(state, state.past.last.seq, self._home, folder)
-            paths = protected_tests.guarded(
+            paths = protected_tests.protected_paths(
                 trial, {p: now.get(p) for p in {*original, *now}}, blobs
             )
             try:
@@ -214,10 +217,10 @@ class _Attempt:
             self._failure = event if isinstance(event, ev.ModelFailed) else None
         elif isinstance(event, ev.TaskStarted):
             self._subagents.add(self._home.log_path(event.session))
-        self._approvals += _needed_the_user(event)
+        self._approvals += _needed_approval(event)
 
     def _judge(self, ending: ev.Ending, message: str) -> None:
-        """A model that fills its window, or uses up a limit, has had its chance."""
+        """Set the outcome. Reaching a limit or filling the context window is not an error."""
         run, failure = replace(self.run, ending=ending), self._failure
         if failure and failure.kind != "overflow" and ending != "budget":
             status = f" {failure.status}" if failure.status else ""
@@ -240,7 +243,7 @@ class _Attempt:
         delegated = (event for log in self._subagents if log.exists() for event in LogReader(log))
         self.run = replace(
             self.run,
-            approvals=self._approvals + sum(map(_needed_the_user, delegated)),
+            approvals=self._approvals + sum(map(_needed_approval, delegated)),
             changed=changed,
             added=sum(file.added for file in files),
             removed=sum(file.removed for file in files),
@@ -250,12 +253,12 @@ class _Attempt:
                 else tuple(path for path in changed if not protected_tests.matches(path, expect))
             ),
             tests_changed=tuple(
-                protected_tests.guarded(trial, {p: results[p] for p in changed}, blobs)
+                protected_tests.protected_paths(trial, {p: results[p] for p in changed}, blobs)
             ),
         )
 
     def _sandbox(self) -> Sandbox:
-        """Not the session's: nothing that the model started, or left in /tmp, meets the check."""
+        """Return a new sandbox, so that the model's processes and /tmp cannot affect the check."""
         keys, values = self._session.models.keys, self._session.settings.values
         return Sandbox(
             self._tree.folder,
@@ -270,5 +273,34 @@ class _Attempt:
         )
 
 
-def _needed_the_user(event: ev.Event) -> bool:
+def _needed_approval(event: ev.Event) -> bool:
     return isinstance(event, ev.ApprovalDecided) and event.by == "headless"
+
+
+def hidden_paths_of(start: Start, tree: WorkspaceCopy) -> HiddenPaths:
+    """Hide `start.answer_paths`, except for linked paths and the tools installed there."""
+    user_home = _real(tree.environment.get("HOME", "/"))
+    covered = tuple(path for path in start.answer_paths if not user_home.is_relative_to(path))
+    linked = [os.fspath(path) for path in tree.needed_outside]
+    if start.source:
+        linked += (os.path.join(start.source, decode_path(path)) for path in tree.linked)
+    history = {folder / "objects" for folder in covered}
+    inside = {p for p in map(_real, linked) if innermost(p.parent, covered)} - {*covered, *history}
+    return HiddenPaths(covered, tuple(sorted({*inside, *_tools(covered, tree)} - {*covered})))
+
+
+def _tools(covered: tuple[Path, ...], tree: WorkspaceCopy) -> Iterator[Path]:
+    """Yield the ignored folders that environment variables name, such as a conda environment."""
+    values = (value for name, value in tree.environment.items() if name not in _NO_TOOLS)
+    named = (part for value in values for part in value.split(os.pathsep) if part.startswith("/"))
+    for path in map(_real, (*named, sys.executable, sys.base_prefix)):
+        if folder := innermost(path, covered):
+            inside = path.relative_to(folder)
+            for way in reversed((inside, *inside.parents)):
+                if not os.path.lexists(tree.folder / way):
+                    yield folder / way
+                    break
+
+
+def _real(path: str) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,4 +1,4 @@
-"""Bringing a compared model's work into the session that it was forked from."""
+"""Merge the result of a `compare` run into the session that the run was forked from."""
 
 from pathlib import Path
 
@@ -25,7 +25,7 @@ _NOTE = (
 
 
 class AdoptionCandidate(Struct, frozen=True):
-    state: State  # The run's.
+    state: State  # The state of the run's session.
     forked: ev.Forked
     prompt: str
 
@@ -38,12 +38,13 @@ class Adoption(Struct, frozen=True, kw_only=True):
     run: str
     model: str
     changes: tuple[FileChange, ...]
-    conflicts: tuple[Conflict, ...]  # If there is any, nothing is written.
-    replaced: bool  # Earlier work on the same prompt is taken back.
+    conflicts: tuple[Conflict, ...]  # If there are any, nothing is written.
+    replaced: bool  # Whether earlier work on the same prompt is reverted.
     left_out: tuple[Uncovered, ...]
 
 
 def fork_in(log: Path) -> tuple[State, ev.Forked]:
+    """Return a run's state and the event that forked it."""
     forks: list[ev.Forked] = []
 
     def note(event: ev.Event) -> None:
@@ -57,6 +58,7 @@ def fork_in(log: Path) -> tuple[State, ev.Forked]:
 
 
 def offer_of(log: Path, home: Home, parent: Path) -> AdoptionCandidate:
+    """Read a run, and check that it is a finished fork of `parent`."""
     state, forked = fork_in(log)
     if not home.keeps(log) or forked.parent != parent.stem:
         raise UsageError(f"session {log.stem} is not a run that was forked from {parent.stem}")
@@ -67,15 +69,22 @@ def offer_of(log: Path, home: Home, parent: Path) -> AdoptionCandidate:
 
 
 def plan(journal: Journal, workspace: Path, offer: AdoptionCandidate) -> Adoption:
-    """Two answers to one prompt do not belong together: the one in the workspace makes way."""
+    """Plan to merge the run's work, and to revert any earlier work on the same prompt."""
     state, blobs = journal.state, journal.blobs
     check_folder(journal, workspace)
     if offer.at > journal.seq:
         raise RefoldError(f"session {state.session} no longer has event {offer.at}")
-    rivals = Chain[Applied]().extended(_answers_to(offer, state))
-    earlier = work_of(replace(state, files=replace(state.files, applied=rivals)), workspace, blobs)
+    earlier_answers = Chain[Applied]().extended(_answers_to(offer, state))
+    earlier = work_of(
+        replace(state, files=replace(state.files, applied=earlier_answers)), workspace, blobs
+    )
     paths = {change.path for change in earlier.changes}
-    back = [c.reversed() for a in reversed(rivals) for c in a.checkpoint.changes if c.path in paths]
+    back = [
+        c.reversed()
+        for a in reversed(earlier_answers)
+        for c in a.checkpoint.changes
+        if c.path in paths
+    ]
     work = work_of(offer.state, workspace, blobs, since=offer.forked.seq)
     by_products = earlier.by_products - {change.path for change in work.proper} | work.by_products
     merged = merge_into(workspace, Work((*back, *work.changes), by_products), blobs)
@@ -92,6 +101,7 @@ def plan(journal: Journal, workspace: Path, offer: AdoptionCandidate) -> Adoptio
 def carry_out(
     journal: Journal, workspace: Path, offer: AdoptionCandidate, planned: Adoption
 ) -> None:
+    """Log the planned changes, then write them."""
     instead = " in place of the earlier work on it" if planned.replaced else ""
     started = journal.append(
         ev.AdoptionStarted(
@@ -117,7 +127,7 @@ def carry_out(
 
 
 def finish(journal: Journal, workspace: Path, started: ev.AdoptionStarted) -> None:
-    """After a kill: write what is still as the plan found it."""
+    """Finish an adoption after a crash. Paths that changed in the meantime are skipped."""
     left = set(settle_changes(workspace, started.changes, journal.blobs, through_links=False))
     _done(journal, started, tuple(c for c in started.changes if c.path not in left))
 
@@ -129,7 +139,7 @@ def _done(journal: Journal, started: ev.AdoptionStarted, written: tuple[FileChan
 
 
 def _answers_to(offer: AdoptionCandidate, state: State) -> list[Applied]:
-    """What the original turn, or an earlier adoption, did about the same prompt."""
+    """Return the changes that the original turn or an earlier adoption made for this prompt."""
     before = snapshot_at(state, offer.at).conversation.prompts
     return [
         applied

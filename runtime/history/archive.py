@@ -1,6 +1,6 @@
-"""The export file: a zip of a session's log, its subagents' logs, and their blobs.
+"""Read and write export files: a zip of a session's log, its subagents' logs and their blobs.
 
-No name in it is used as a path, but for a subagent's id once that is known to be one.
+Names in the zip are never used as paths, except for subagent ids that have been validated.
 """
 
 import io
@@ -22,14 +22,14 @@ from refold.events.log.subagent_logs import SESSION_ID, subagents
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 
-FORMAT = 2  # An export without subagents is still written as 1.
+FORMAT = 2  # An export without subagents is still written in format 1.
 MAX_SUBAGENTS = 10_000
 MAX_BLOBS = 500_000
 MAX_BLOB_BYTES = 128 * 2**20
-MAX_LOG_BYTES = 2**30  # Of all its logs together.
+MAX_LOG_BYTES = 2**30  # For all logs together.
 MAX_TOTAL_BYTES = 4 * 2**30
-MAX_LISTING_BYTES = 80 * 2**20  # The zip's own list of its members.
-MAX_RATIO = 300  # At the level that we write with, deflate stays below this even for zeros.
+MAX_LISTING_BYTES = 80 * 2**20  # For the zip's central directory.
+MAX_RATIO = 300  # Deflate at our compression level stays below this, even for zeros.
 
 _LABEL, _LOG = "refold-export.json", "session.jsonl"
 _BLOB = re.compile("blobs/[0-9a-f]{64}")
@@ -42,7 +42,7 @@ class _Label(msgspec.Struct):
 
 
 class _ZipSource(io.BufferedReader):
-    """zipfile loads the list of members in one read, of whatever size the file claims."""
+    """Limits the size of the central directory, which zipfile loads in one read."""
 
     is_listed = False
 
@@ -54,6 +54,7 @@ class _ZipSource(io.BufferedReader):
 
 
 def is_archive(path: Path) -> bool:
+    """Return whether the file is a zip."""
     try:
         with path.open("rb") as file:
             return file.read(4) == b"PK\3\4"
@@ -63,7 +64,7 @@ def is_archive(path: Path) -> bool:
 
 @contextmanager
 def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
-    """A log's path and its blobs, from a bare log or an export. Nothing lasting is written."""
+    """Yield the log's path and the blobs of a log or an export. Only temporary files are made."""
     if not is_archive(path):
         beside = path.parent.parent / "blobs"
         in_other_home = path.parent.name == "sessions" and beside.is_dir() and not home.keeps(path)
@@ -90,20 +91,21 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
 
 
 def write(file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]]) -> None:
-    team = [member.log for member in subagents(log) if member.log]
+    """Write an export of `log`, its subagents' logs and `blobs`."""
+    subagent_logs = [member.log for member in subagents(log) if member.log]
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if team else 1)))
+        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if subagent_logs else 1)))
         archive.write(log, _LOG)
-        for subagent in team:
+        for subagent in subagent_logs:
             archive.write(subagent, f"subagents/{subagent.name}")
         for digest, content in blobs:
             archive.writestr(f"blobs/{digest}", content)
-        if excess := _excess(archive.infolist()):
+        if excess := _exceeded_limit(archive.infolist()):
             raise RefoldError(f"the export could not be imported: {excess}. Try --touched-only")
 
 
 class _ArchivedBlobs(BlobStore):
-    """Unpacks a blob only when it is asked for. What is put goes to a temporary folder."""
+    """Unpacks each blob on demand. New blobs go to a temporary folder."""
 
     def __init__(self, folder: Path, archive: zipfile.ZipFile, place: Path) -> None:
         super().__init__(folder)
@@ -111,16 +113,16 @@ class _ArchivedBlobs(BlobStore):
 
     def _copies(self, digest: str) -> Iterator[bytes]:
         try:
-            yield _unpacked(self._archive, f"blobs/{digest}")
+            yield _read_member(self._archive, f"blobs/{digest}")
         except KeyError:
             yield from super()._copies(digest)
         except _UNREADABLE:
-            yield b"unreadable"  # Has another hash, so it is reported as damaged.
+            yield b"unreadable"  # This has the wrong hash, so it is reported as damaged.
 
 
-def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
     with archive.open(name) as member:
-        # Without a size, zipfile would unpack all that is there before it checks the stated one.
+        # Without a size, zipfile would unpack everything before it checks the declared size.
         return member.read(archive.getinfo(name).file_size)
 
 
@@ -137,13 +139,13 @@ def _check(archive: zipfile.ZipFile, path: Path) -> None:
     if _LABEL not in names:
         raise RefoldError(f"{path} is a zip file, but not a session that refold exported")
     methods = {member.compress_type for member in members}
-    if excess := _excess(members):
+    if excess := _exceeded_limit(members):
         raise RefoldError(f"{path} is refused: {excess}")
     if sum(member.file_size for member in members) > MAX_RATIO * path.stat().st_size + 2**20:
         raise RefoldError(f"{path} is refused: it unpacks to over {MAX_RATIO} times its size")
     if not methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise RefoldError(f"{path} is refused: it is compressed with something other than deflate")
-    label = msgspec.json.decode(_unpacked(archive, _LABEL), type=_Label)
+    label = msgspec.json.decode(_read_member(archive, _LABEL), type=_Label)
     if label.format > FORMAT:
         raise RefoldError(f"{path} is in the newer export format {label.format}. Upgrade refold")
     for name in sorted(names - {_LABEL, _LOG, "blobs/", "subagents/"}):
@@ -153,7 +155,7 @@ def _check(archive: zipfile.ZipFile, path: Path) -> None:
         raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no name twice")
 
 
-def _excess(members: list[zipfile.ZipInfo]) -> str | None:
+def _exceeded_limit(members: list[zipfile.ZipInfo]) -> str | None:
     logs = [each for each in members if each.filename == _LOG or _SUBAGENT.fullmatch(each.filename)]
     if len(logs) > MAX_SUBAGENTS + 1:
         return f"it holds over {MAX_SUBAGENTS:,} subagents"

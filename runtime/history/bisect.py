@@ -1,4 +1,4 @@
-"""Finding the step at which a command starts to fail, by running it on the recorded files."""
+"""Find the step at which a command starts to fail, by running it on the recorded files."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -16,7 +16,7 @@ from refold.runtime.history.scratch_copy import ScratchCopy
 
 Outcome = Literal["found", "always_fails", "never_fails", "fixed", "nothing_changed"]
 
-_SAMPLES = 12  # Steps to try when the first and the last do not have the answer between them.
+_SAMPLES = 12  # How many steps to try, unless the first passes and the last fails.
 _OUTPUT_BYTES = 16 * 1024
 
 
@@ -24,7 +24,7 @@ class BisectStep(Struct, frozen=True):
     seq: int
     exit_code: int
     timed_out: bool
-    output: str  # Its end.
+    output: str  # The end of the output.
 
     @property
     def passed(self) -> bool:
@@ -34,17 +34,17 @@ class BisectStep(Struct, frozen=True):
 class Bisection(Struct, frozen=True):
     outcome: Outcome
     trials: list[BisectStep]  # In the order of the log.
-    uncovered: tuple[Uncovered, ...] = ()  # What the last step's folder lacked.
+    uncovered: tuple[Uncovered, ...] = ()  # The paths that the last step's copy lacked.
     good: ev.Checkpoint | None = None
     bad: ev.Checkpoint | None = None
-    changes: tuple[FileChange, ...] = ()  # From the one to the other.
+    changes: tuple[FileChange, ...] = ()  # From `good` to `bad`.
 
 
 def branch_steps(state: State) -> list[ev.Checkpoint]:
-    """The first files, then each change on the way to the current branch's end, the user's too.
+    """Return the first checkpoint and each change on the current branch, the user's included.
 
-    Each is a state that the workspace really had. Times spent on another branch, or further back
-    on this one, are passed over.
+    Each step is a state that the workspace really had. Checkpoints made on another branch, or while
+    this branch was rolled back, are skipped.
     """
     on_branch = {applied.checkpoint.seq for applied in state.files.applied}
     applied_at = {snapshot.seq: snapshot.applied for snapshot in state.past}
@@ -59,6 +59,8 @@ def branch_steps(state: State) -> list[ev.Checkpoint]:
 
 
 class Bisector:
+    """Runs a command on the steps of a session, at most once on each."""
+
     def __init__(
         self,
         state: State,
@@ -108,11 +110,11 @@ class Bisector:
         )
 
     async def _span(self) -> tuple[int, int] | None:
-        """A step that passes and a later one that fails."""
+        """Find a step that passes and a later one that fails."""
         last = len(self.steps) - 1
         if (await self._passes(0), await self._passes(last)) == (True, False):
             return 0, last
-        # The agent may have written the test on the way, or mended what it broke.
+        # The agent may have added the test later, or fixed what it broke.
         samples = sorted({last * index // _SAMPLES for index in range(_SAMPLES + 1)})
         for earlier, later in pairwise(samples):
             if await self._passes(earlier) and not await self._passes(later):
@@ -141,7 +143,8 @@ class Bisector:
         secrets = self._scratch.secrets
         output = secrets.mask(tail.decode(errors="replace"))
         if len(tail) == _OUTPUT_BYTES:
-            output = output[secrets.longest :]  # The cut may have gone through a key.
+            # The cut may have split a key, which then is not masked.
+            output = output[secrets.longest :]
         return BisectStep(self.steps[step].seq, ended.code, ended.timed_out, output)
 
     def _files(self, step: int) -> dict[str, FileState]:

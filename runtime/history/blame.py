@@ -1,7 +1,7 @@
-"""Which call wrote each line of a file, by following the file through every session's log.
+"""Find which tool call wrote each line of a file, using the logs of all sessions.
 
-The agent's changes and the rollbacks of all sessions are played in the order of time. Whatever
-differs between one of them and the next is the user's.
+The agent's changes and all rollbacks are applied in time order. Any difference between one of them
+and the next is attributed to the user.
 """
 
 import codecs
@@ -22,8 +22,8 @@ from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.home import Home, summarise
+from refold.runtime.history.net_diff import blob_of, moved_from
 from refold.runtime.history.origin import Origin, origins
-from refold.runtime.history.renames import blob_of, moved_from
 from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.unified_diff import is_binary
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
@@ -36,14 +36,14 @@ class BlameLine(Struct, frozen=True):
 
 
 class Blame(Struct, frozen=True):
-    lines: list[BlameLine]  # Those that an agent wrote.
+    lines: list[BlameLine]  # Only the lines that an agent wrote.
     total: int
-    workspaces: set[Path]  # Of the sessions that wrote to it.
-    problems: list[str]  # Why some lines may lack their credit.
+    workspaces: set[Path]  # The workspaces of the sessions that wrote to the file.
+    problems: list[str]  # Why some lines may not be attributed.
 
 
 class _Write(NamedTuple):
-    """A call's checkpoint, or a rollback, which has no origin."""
+    """A tool call's checkpoint, or a rollback's. A rollback has no origin."""
 
     ts: int
     checkpoint: ev.Checkpoint
@@ -65,16 +65,17 @@ class _Version(NamedTuple):
 
 
 def blame(file: Path, home: Home) -> Blame:
+    """Attribute the current lines of `file`."""
     file = Path(os.path.realpath(file))
     content = _read(file)
     history = _History(home)
-    credit = _Credit(home.blobs)
+    authorship = _Authorship(home.blobs)
     for step in history.steps_to(file):
         try:
-            credit.play(step)
+            authorship.play(step)
         except BlobError as error:
             history.problems.append(str(error))
-    now = credit.found(file, digest_of(content), _split(content))
+    now = authorship.found(file, digest_of(content), _split(content))
     lines = [
         BlameLine(number, line.decode(errors="replace"), owner)
         for number, (line, owner) in enumerate(zip(now.lines, now.owners, strict=True), 1)
@@ -95,7 +96,7 @@ def _read(file: Path) -> bytes:
 
 
 def _split(content: bytes) -> list[bytes]:
-    """A line stays the same line when an editor changes only how it ends."""
+    """Split into lines, ignoring a BOM and the kind of line ending."""
     lines = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").split(b"\n")
     return lines if lines[-1] else lines[:-1]
 
@@ -109,12 +110,12 @@ class _History:
         self.problems: list[str] = []
 
     def steps_to(self, file: Path) -> list[_Step]:
-        """What wrote this file, under any of its names. What forks have copied comes once."""
+        """Return the writes to `file` under any of its names. Copies in forks count once."""
         steps: dict[tuple[int, int, bool, Path], _Step] = {}
         names = [file]
         for name in names:
             for step in self._steps(name):
-                # A move needs its source as it was, so deletions go last.
+                # A move needs the source's earlier content, so deletions sort last.
                 steps[step.write.ts, step.write.checkpoint.seq, not step.after, name] = step
                 if step.source not in names:
                     names.append(step.source)
@@ -122,15 +123,15 @@ class _History:
 
     def _steps(self, file: Path) -> Iterator[_Step]:
         path_in = {encode_path(top): encode_path(file.relative_to(top)) for top in file.parents}
-        # Most logs are ruled out by their bytes, which is far quicker than folding them.
+        # Searching the bytes rules out most logs, and is much faster than parsing them.
         ending = _in_json(encode_path(file.name))[1:] + b',"before":'
         for log in self._logs:
-            summary = summarise(log) if _holds(log, ending) else None
+            summary = summarise(log) if _contains(log, ending) else None
             if not summary:
                 continue
             if summary.workspace is None:
                 self.problems.append(f"{log} is too damaged to tell which folder it belongs to")
-            elif (path := path_in.get(summary.workspace)) and _holds(log, _in_json(path)):
+            elif (path := path_in.get(summary.workspace)) and _contains(log, _in_json(path)):
                 workspace = Path(decode_path(summary.workspace))
                 self.workspaces.add(workspace)
                 for write in self._writes_in(log):
@@ -177,9 +178,9 @@ def _in_json(text: str) -> bytes:
     return inert(msgspec.json.encode(text))
 
 
-def _holds(log: Path, wanted: bytes) -> bool:
+def _contains(log: Path, wanted: bytes) -> bool:
     with (
-        suppress(OSError, ValueError),  # Just deleted, or empty.
+        suppress(OSError, ValueError),  # The log is empty, or was just deleted.
         log.open("rb") as file,
         mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
     ):
@@ -187,8 +188,8 @@ def _holds(log: Path, wanted: bytes) -> bool:
     return False
 
 
-class _Credit:
-    """The owner of each line, carried from version to version. None is the user."""
+class _Authorship:
+    """Tracks the author of each line from version to version. None means the user."""
 
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
@@ -198,34 +199,37 @@ class _Credit:
         self._removed: dict[bytes, Origin | None] = {}
 
     def found(self, file: Path, blob: str | None, lines: list[bytes] | None = None) -> _Version:
-        """The file as it is after whatever the user did."""
+        """Return the file's version after any edits by the user."""
         latest = self._latest.get(file, _Version(None, [], []))
         if blob == latest.blob:
             return latest
         lines = self._lines(blob) if lines is None else lines
-        if blob in self._seen_since_rollback:  # Back on another branch of git's, say.
+        if blob in self._seen_since_rollback:  # For example, after switching git branches.
             return _Version(blob, lines, self._seen[blob])
-        return _Version(blob, lines, self._carried(latest, lines, [None] * len(lines)))
+        return _Version(blob, lines, self._carry_over(latest, lines, [None] * len(lines)))
 
     def play(self, step: _Step) -> None:
         before, origin = self.found(step.source, step.before), step.write.origin
         lines = self._lines(step.after)
         self._remember(before)
         seen = self._seen.get(step.after)
-        if origin is None:  # A rollback writes nothing new, and what it takes away is forgotten.
+        if origin is None:  # A rollback only restores lines, so they keep their authors.
             added = list(seen or map(self._removed.get, lines))
             self._seen_since_rollback.clear()
         elif seen and step.after in self._seen_since_rollback:
-            added = [owner and origin for owner in seen]  # `git stash pop` wrote no user's line.
+            # After `git stash pop`, the user's lines are still the user's.
+            added = [owner and origin for owner in seen]
         else:
             added = [origin] * len(lines)
-        self._latest[step.file] = _Version(step.after, lines, self._carried(before, lines, added))
+        self._latest[step.file] = _Version(
+            step.after, lines, self._carry_over(before, lines, added)
+        )
         self._remember(self._latest[step.file])
 
-    def _carried(
+    def _carry_over(
         self, old: _Version, lines: list[bytes], owners: list[Origin | None]
     ) -> list[Origin | None]:
-        """Give the lines that stayed their old owners. The others keep those in `owners`."""
+        """Give unchanged lines their old owners. Other lines keep the entry in `owners`."""
         removed = set(range(len(old.lines)))
         for at_old, at_new in matching_lines(old.lines, lines):
             owners[at_new] = old.owners[at_old]

@@ -1,4 +1,4 @@
-"""A new session that starts as a copy of another, up to a point."""
+"""Create sessions from other logs: fork a session at a point, or salvage a damaged one."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,9 +8,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events import types as ev
+from refold.events.errors import UsageError
 from refold.events.files import FileState, Uncovered, encode_path
 from refold.events.log.journal import Journal
-from refold.events.log.reader import LogReader
+from refold.events.log.reader import DamagedLog, LogReader
+from refold.events.log.salvage import copy_readable
 from refold.events.log.subagent_logs import subagents
 from refold.events.secrets.known_keys import Secrets
 from refold.events.state import Authority, State
@@ -21,6 +23,7 @@ from refold.events.views.timeline import known_files, point_named, snapshot_at, 
 from refold.runtime.history import log
 from refold.runtime.history.rollback import files_differ
 from refold.runtime.loop.decide import Record, decide
+from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.sandbox.copies.lease import CopyLayout
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, scan_folder
 
@@ -29,7 +32,8 @@ class Fork(Struct, frozen=True):
     session: str
     at: int
     workspace: Path
-    left_out: tuple[Uncovered, ...] = ()  # What a new folder lacks, since the log never had it.
+    # Paths that the log never stored, so the new folder lacks them.
+    left_out: tuple[Uncovered, ...] = ()
 
 
 def fork(
@@ -41,13 +45,14 @@ def fork(
     *,
     built: bool = False,
 ) -> Fork:
-    """Without `into` no file changes. The parent is only read, so it may be running.
+    """Create a session that is a copy of `source` up to the point `at`.
 
-    With `built`, `into` holds the point's files already.
+    The source is only read, so it may be running. `into` is a new folder that gets the files of
+    that point, unless `built` says that it already has them. Without `into`, no file changes.
     """
     if into is None:
         log.refuse_subagent(source)
-    arrivals = [0]  # The events before each of these are someone else's.
+    arrivals = [0]  # Events before each of these came from someone else.
 
     def note(event: ev.Event) -> None:
         match event:
@@ -87,7 +92,7 @@ def fork(
 
 
 def _keep_authority(journal: Journal, latest: Authority) -> None:
-    """Going back in time brings back nothing that the user has since taken away."""
+    """Apply the latest access settings, so that a fork does not restore revoked permissions."""
     if latest.access and latest.access != journal.state.authority.access:
         journal.append(ev.AccessSet(access=latest.access))
     for rule in journal.state.authority.grants:
@@ -97,7 +102,7 @@ def _keep_authority(journal: Journal, latest: Authority) -> None:
 
 @contextmanager
 def new_session(home: Home, lines: Iterator[bytes]) -> Iterator[tuple[str, Journal]]:
-    """A log that begins with `lines`. It appears whole when the block ends, or not at all."""
+    """Create a log that starts with `lines`. It appears atomically when the block ends."""
     path = home.new_log_path()
     draft = path.with_suffix(".draft")
     try:
@@ -118,6 +123,7 @@ def new_session(home: Home, lines: Iterator[bytes]) -> Iterator[tuple[str, Journ
 
 
 def close_open_turn(journal: Journal) -> None:
+    """Append the events that end an unfinished turn, without running anything."""
     while isinstance(effect := decide(journal.state), Record):
         journal.append(effect.event)
 
@@ -125,8 +131,33 @@ def close_open_turn(journal: Journal) -> None:
 def files_at(
     state: State, point: int, home: Home, workspace: Path
 ) -> tuple[dict[str, FileState], tuple[Uncovered, ...]]:
-    """The files at a point, and what was not covered."""
+    """Return the files at a point, and the paths that were not covered."""
     known = known_files(state, point)
     # If no tool was ever called, the files are as the user has them now.
     inventory = read_inventory(*known, home.blobs) if known else scan_folder(workspace, home)
     return inventory.files, tuple(Uncovered(*gap) for gap in sorted(inventory.uncovered.items()))
+
+
+def salvage(source: Path, home: Home, workspace: Path) -> tuple[str, int, list[int]]:
+    """Copy what is readable of a damaged log into a new session.
+
+    Return the new session's id, the first damaged line, and the numbers of the lost events.
+    """
+    try:
+        LogReader(source).fold()
+    except DamagedLog as damage:
+        line = damage.line
+    else:
+        raise UsageError(f"{source} is not damaged, so there is nothing to salvage")
+    with new_session(home, iter(())) as (session, target):
+        start = log.first_event(session, workspace, choose(ModelChoice()))
+        lost = copy_readable(source, target, start)
+        # A different id means that the event marking an import was lost, so do not trust the log.
+        own = home.keeps(source) and target.state.session in (source.stem, session)
+        target.append(
+            ev.Salvaged(session=session, source=source.stem, damaged_line=line, trusted=own)
+        )
+        if not own:
+            log.take_over(target, workspace)
+            log.switch_to(target, target.state.model, trusted=False)
+    return session, line, lost

@@ -1,4 +1,4 @@
-"""The files that a patch leaves out: checkpoints cover small ignored files, which hold secrets."""
+"""Find the ignored files among changed paths. Checkpoints store them, and they may hold secrets."""
 
 import os
 import re
@@ -14,15 +14,15 @@ from refold.events.views.timeline import known_files
 from refold.sandbox.checkpoints.tree import is_plain
 from refold.sandbox.git.ignores import Ignores, RecordedIgnores
 
-# Also where nobody has written a rule for it, as outside a repository.
+# These count as ignored even without a rule, for example outside a repository.
 _DOTENV = re.compile(r"(^|/)\.env(\.(?!example$|sample$|template$)[^/]*)?$")
 
 
 def ignored_among(
     paths: Collection[str], workspace: Path, state: State, seq: int, blobs: BlobStore
 ) -> set[str]:
-    """Those that git ignores today, or did at event `seq`: the rules may have been deleted."""
-    paths = [path for path in paths if is_plain(decode_path(path))]  # A log can name any.
+    """Return the paths that git ignores now or ignored at event `seq`."""
+    paths = [path for path in paths if is_plain(decode_path(path))]  # Logs may hold any path.
     if not paths:
         return set()
     today = Ignores(os.fspath(workspace))
@@ -33,7 +33,7 @@ def ignored_among(
 
 
 def repository_prefix(workspace: Path) -> str:
-    """`git apply` reads paths from the top of the repository, and skips others without a word."""
+    """Return the workspace's path in its repository. `git apply` needs paths from the top."""
     repository = Ignores(os.fspath(workspace)).repository
     below = os.path.relpath(workspace, repository.top or "/") if repository else "."
     return "" if below == "." else f"{encode_path(below)}/"

@@ -1,4 +1,4 @@
-"""How a process starts a log, or takes one over."""
+"""Start a new log, or open an existing one for writing."""
 
 import os
 import time
@@ -24,6 +24,7 @@ _PEER_WAIT_S = 30
 def first_event(
     session: str, workspace: Path, model: Model, tools: tuple[ToolSpec, ...] | None = None
 ) -> ev.SessionStarted:
+    """Return the event that starts a new session."""
     system = os.uname()
     return ev.SessionStarted(
         format=FORMAT,
@@ -39,6 +40,7 @@ def first_event(
 def open_own(
     home: Home, path: Path, as_subagent: bool = False, *, defer_errors: bool = True
 ) -> Journal:
+    """Open and lock a log in this home's sessions folder."""
     if not home.keeps(path):
         raise UsageError(
             f"{path} is not in {home.sessions}, so it is only read. "
@@ -51,7 +53,7 @@ def open_own(
     except SessionBusy:
         if not defer_errors:
             raise
-    # It may only be that a neighbour is recovering it, which is soon over.
+    # Another session may be recovering this one, which does not take long.
     lock, deadline = peer_lock(home.folder), time.monotonic() + _PEER_WAIT_S
     while not lock.try_acquire() and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -62,7 +64,7 @@ def open_own(
 
 
 def refuse_subagent(path: Path) -> None:
-    """Its folder is gone or is its parent's, so any other folder would be the wrong one."""
+    """Raise if the log is a subagent's. A subagent has no workspace to continue in."""
     if (summary := summarise(path)) and (parent := summary.parent):
         raise UsageError(
             f"{path.stem} is a subagent of session {parent}, and has no folder of its own. "
@@ -72,12 +74,13 @@ def refuse_subagent(path: Path) -> None:
 
 
 def workspace_of(state: State, current: Path) -> Path:
-    """The session's own folder, unless that is gone."""
+    """Return the session's workspace, or `current` if that folder no longer exists."""
     own = decode_path(state.workspace)
     return Path(own).resolve() if os.path.isdir(own) else current
 
 
 def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -> None:
+    """Repair a half-written last line, and log that this process has resumed the session."""
     torn = journal.mend()
     journal.append(
         ev.SessionResumed(
@@ -91,7 +94,7 @@ def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -
 
 
 def switch_to(journal: Journal, model: Model, *, trusted: bool = True) -> None:
-    """Someone else's log is data: it does not get to choose where the user's key is sent."""
+    """Switch models. An untrusted log cannot choose the address that gets the user's key."""
     model = model if trusted else at_usual_address(model)
     if model != journal.state.model:
         journal.append(ev.ModelSwitched(model=model))

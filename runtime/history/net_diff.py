@@ -1,6 +1,7 @@
-"""The sum of the agent's changes, as if the user had touched nothing in between."""
+"""Compute the agent's net changes, leaving out the user's edits, and detect moved files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from posixpath import basename
 
 from msgspec import Struct
 
@@ -8,21 +9,23 @@ from refold.events.errors import UsageError
 from refold.events.files import FileChange, FileState, Uncovered
 from refold.events.state import Applied, State
 from refold.events.store.blobs import BlobStore, digest_of
-from refold.runtime.history.renames import blob_of, moved_from
 from refold.sandbox.checkpoints.merge import merge
 from refold.sandbox.checkpoints.unified_diff import Contents, is_binary
 
+_COMPARED_MAX = 50
+_SHARED_MIN = 0.5  # The share of the longer version's lines that a moved file must keep.
+
 
 class Net(Struct, frozen=True):
-    changes: list[FileChange]  # From each path as the agent first found it.
-    contents: Contents  # The store, and the versions that merging made.
-    mixed: list[str]  # The agent built on the user's edits, so some of those are in the change.
-    uncertain: list[str]  # Changed by the agent or the user, and left out.
-    uncovered: list[Uncovered]  # Touched, but never stored.
+    changes: list[FileChange]  # Relative to each path as the agent first found it.
+    contents: Contents  # The blob store, plus the versions that merging produced.
+    mixed: list[str]  # Paths where the agent built on the user's edits, so the diff has some.
+    uncertain: list[str]  # Left out, because either the agent or the user changed them.
+    uncovered: list[Uncovered]  # Changed, but never stored.
 
 
 def applied_in(state: State, turn: int | None) -> list[Applied]:
-    """The agent's checkpoints on the current branch, or in one of its turns."""
+    """Return the agent's checkpoints on the current branch, or in one of its turns."""
     if turn is None:
         return list(state.files.applied)
     prompts = list(state.conversation.prompts)
@@ -32,6 +35,7 @@ def applied_in(state: State, turn: int | None) -> list[Applied]:
 
 
 def net_changes(applied: Sequence[Applied], blobs: BlobStore, wanted: Callable[[str], bool]) -> Net:
+    """Combine checkpoints into one change for each wanted path."""
     total = _Total(blobs)
     uncertain: set[str] = set()
     uncovered: dict[str, Uncovered] = {}
@@ -84,12 +88,12 @@ class _Total:
         results = {}
         for change in changes:
             source = moved_from(change, edited, self) or change
-            results[change.path] = self._carried(change, source)
+            results[change.path] = self._rebase(change, source)
         self.last |= results
         self.mixed -= {path for path, state in results.items() if state is None}
 
-    def _carried(self, change: FileChange, source: FileChange) -> FileState | None:
-        """Make the step from what the agent found to what it left, on the version without edits."""
+    def _rebase(self, change: FileChange, source: FileChange) -> FileState | None:
+        """Apply one change of the agent's to the version that lacks the user's edits."""
         found, ours, left = source.before, self.last[source.path], change.after
         if source.path in self.mixed:
             self.mixed.add(change.path)
@@ -115,3 +119,38 @@ class _Total:
             return left
         self._merged[digest := digest_of(merged)] = merged
         return digest
+
+
+def blob_of(state: FileState | None) -> str | None:
+    return state.blob if state else None
+
+
+def moved_from(
+    change: FileChange, beside: Iterable[FileChange], blobs: Contents
+) -> FileChange | None:
+    """Return the deletion in `beside` that `change` was moved from, with or without edits.
+
+    The log records a move as one deletion and one creation.
+    """
+    if not (blob := blob_of(change.after)):
+        return None
+    deleted = [other for other in beside if not other.after]
+    # Prefer files with the same name.
+    deleted.sort(key=lambda other: basename(other.path) != basename(change.path))
+    gone = [(old, other) for other in deleted if (old := blob_of(other.before))]
+    unedited = next((other for old, other in gone if old == blob), None)
+    if unedited or change.before or not gone:
+        return unedited
+    lines = _distinct_lines(blobs[blob])
+
+    def shared(old: str) -> float:
+        old_lines = _distinct_lines(blobs[old])
+        return len(lines & old_lines) / max(len(lines), len(old_lines), 1)
+
+    scored = [(shared(old), other) for old, other in gone[:_COMPARED_MAX]]
+    share, closest = max(scored, key=lambda found: found[0])
+    return closest if share >= _SHARED_MIN else None
+
+
+def _distinct_lines(content: bytes) -> set[bytes]:
+    return set(map(bytes.strip, content.splitlines())) - {b""}

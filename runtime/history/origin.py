@@ -1,4 +1,4 @@
-"""The session, turn, prompt, model and call behind each of the agent's checkpoints."""
+"""Find the session, turn, prompt, model and tool call behind each of the agent's checkpoints."""
 
 from itertools import pairwise
 
@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from refold.events.state import Conversation, State
 
-_QUOTED_MAX = 1000  # A report may repeat these for every line of a file. The log has the rest.
+_QUOTED_MAX = 1000  # Prompts and commands are cut, since a report may repeat them often.
 
 
 class Origin(Struct, frozen=True):
-    session: str  # Where it happened, also when a fork has inherited it.
+    session: str  # The original session, even if a fork inherited the checkpoint.
     turn: int
     prompt: str
     model: str
@@ -18,12 +18,12 @@ class Origin(Struct, frozen=True):
     call_id: str
     command: str | None
     seq: int  # The call's `tool_started`.
-    task: str = ""  # Set if a `delegate` call merged a subagent's work,
-    subagent: str = ""  # and this is that session.
+    task: str = ""  # Set if a `delegate` call merged a subagent's work.
+    subagent: str = ""  # That subagent's session id.
 
 
 def origins(state: State) -> dict[int, Origin]:
-    """By the checkpoint's seq, on every branch."""
+    """Return the origins on all branches, keyed by the checkpoint's event number."""
     found = {}
     for earlier, snapshot in pairwise(state.past):
         if not snapshot.applied or snapshot.applied.last.checkpoint.seq != snapshot.seq:
@@ -51,7 +51,7 @@ def origins(state: State) -> dict[int, Origin]:
 
 
 def _merged_work(conversation: Conversation) -> tuple[str, str]:
-    """The task and the session whose work the running call is bringing in, if it is."""
+    """Return the task and subagent whose work the running call is merging, if any."""
     patch = conversation.running.patch if conversation.running else None
     started = conversation.team.started.get(patch.task) if patch and conversation.team else None
     return (started.task, started.session) if started else ("", "")

@@ -1,10 +1,10 @@
-"""One file that carries a session, without what is private."""
+"""Export a session as one file, without its private content."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 from typing import IO
 
 from msgspec import Struct
@@ -13,14 +13,20 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
 from refold.events.log.subagent_logs import lead_of, subagents
+from refold.events.store.atomic_write import atomic_write
 from refold.events.store.home import Home
 from refold.runtime.history import archive
 from refold.runtime.history.log import workspace_of
 from refold.runtime.sharing.mask import Masker
-from refold.runtime.sharing.omit_files import Withholder
-from refold.runtime.sharing.privacy import privacy
-from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, VerifiedLog
-from refold.runtime.sharing.session_group import SessionGroup, digests_of
+from refold.runtime.sharing.omit_files import FileOmitter
+from refold.runtime.sharing.privacy import find_private
+from refold.runtime.sharing.rewrite import (
+    OverlayBlobStore,
+    Rewrite,
+    SessionGroup,
+    VerifiedLog,
+    digests_of,
+)
 
 
 class Export(Struct, frozen=True):
@@ -32,11 +38,11 @@ class Export(Struct, frozen=True):
     old_head: str
     head: str
     subagents: int = 0
-    missing: tuple[str, ...] = ()  # The tasks whose logs are gone or damaged.
+    missing: tuple[str, ...] = ()  # The tasks whose logs are missing or damaged.
 
 
 class _WithoutTornLines(VerifiedLog):
-    """Half a line may hold half a secret, which nothing could recognise."""
+    """Drops half-written lines, which may hold part of a secret that cannot be recognised."""
 
     def events(self) -> Iterator[ev.Event]:
         for event in super().events():
@@ -65,7 +71,7 @@ def export(
         events=lead.source.seq + 1,
         blobs=len(digests),
         redactions=sum(rewrite.masker.count for rewrite in rewrites),
-        withheld=tuple(sorted({path for each in rewrites for path in each.withholder.paths})),
+        withheld=tuple(sorted({path for each in rewrites for path in each.omitter.paths})),
         old_head=lead.source.head,
         head=lead.chain.head,
         subagents=len(rewrites) - 1,
@@ -83,23 +89,24 @@ def redacted(
     touched_only: bool = False,
     for_reading: bool = False,
 ) -> Iterator[tuple[Path, list[Rewrite]]]:
-    """A temporary copy of a log with nothing private in it, beside those of its subagents.
+    """Yield a redacted temporary copy of a log and its subagents' logs.
 
-    The first rewrite made the session's own. They all share their blobs. A copy `for_reading`
-    may still name private files that the session never touched, so those must not be passed on.
+    The first `Rewrite` is the session's own, and all share one blob store. A copy made
+    `for_reading` may still refer to private files that the session never changed, so do not share
+    its blobs.
     """
     with (
         archive.opened(path, home) as (log, stored),
         TemporaryDirectory(prefix="refold-") as folder,
     ):
-        team, blobs = SessionGroup(log, stored, _WithoutTornLines), OverlayBlobStore(stored)
-        # What one of a team has read, another may repeat.
-        whole = team if (lead := lead_of(log)) == log else SessionGroup(lead, stored)
+        group, blobs = SessionGroup(log, stored, _WithoutTornLines), OverlayBlobStore(stored)
+        # One session in a group may repeat what another has read.
+        whole = group if (lead := lead_of(log)) == log else SessionGroup(lead, stored)
         workspace = workspace_of(whole.lead.state, current) if home.keeps(log) else current
         sources = [(member.seq, source) for member, source in whole.members.items()]
         if log not in (source.path for source in whole.sources):  # Its parent never logged it.
-            sources.append((whole.lead.seq, team.lead))
-        private = privacy(
+            sources.append((whole.lead.seq, group.lead))
+        private = find_private(
             whole.lead,
             sources,
             stored,
@@ -111,31 +118,25 @@ def redacted(
         secrets = private.redactor.spans
 
         def rewrite(source: VerifiedLog) -> Rewrite:
-            paths = private.paths & {version.path for version in source.needs.versions}
-            withholder = Withholder(
-                source.needs, blobs, secrets, private.blobs, paths, touched_only=touched_only
+            paths = private.paths & {version.path for version in source.refs.versions}
+            omitter = FileOmitter(
+                source.refs, blobs, secrets, private.blobs, paths, touched_only=touched_only
             )
-            return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), withholder)
+            return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), omitter)
 
-        yield Path(folder, log.name), team.copy(Path(folder), rewrite, ev.Exported)
+        yield Path(folder, log.name), group.copy(Path(folder), rewrite, ev.Exported)
 
 
 @contextmanager
 def replacing(target: Path, source: Path, home: Home) -> Iterator[IO[bytes]]:
-    """A file that takes `target`'s place once it is whole."""
+    """Yield a file that atomically replaces `target`, which must not be a session's data."""
     target = target.resolve()
     if target == source or target.is_relative_to(home.folder):
         raise UsageError(f"{target} is the session itself, or in refold's home. Name another file")
     if target.exists() and not target.is_file():
         raise UsageError(f"{target} is not a regular file. Name one, such as session.refold")
     try:
-        with NamedTemporaryFile(dir=target.parent, prefix=".refold-", delete=False) as file:
-            try:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                os.replace(file.name, target)
-            finally:
-                Path(file.name).unlink(missing_ok=True)
+        with atomic_write(target) as file:
+            yield file
     except OSError as error:
         raise RefoldError(f"cannot write {target}: {error.strerror}") from error

@@ -1,4 +1,4 @@
-"""Deleting sessions, and the blobs that none needs. Nothing is ever deleted unasked."""
+"""Delete sessions, and the blobs that no session needs. Only the user starts either."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from refold.sandbox.exec.state_dir import SandboxStateDir, tidy_after_dead_sessi
 
 SPARE_S = 3600  # A running session may have stored a blob that its log does not name yet.
 
-# The bytes are searched, not parsed, so that a damaged log or a later refold's keeps its blobs.
+# Search the bytes instead of parsing, so that damaged and newer logs keep their blobs.
 _NAMED = re.compile(rb'"(\w+)": ?"([0-9a-f]{64})"')
 
 
@@ -39,46 +39,48 @@ class Deletion(Struct, frozen=True):
 
 
 def delete(path: Path, home: Home, *, dry_run: bool = False) -> Deletion:
-    """Remove a log, and those of its subagents. Its forks are copies, so they stay whole."""
+    """Delete a log and its subagents' logs. Forks are copies, so they are not affected."""
     if not home.keeps(path):
         raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
-    lock = lock_log(path)  # So none of its subagents is running.
+    lock = lock_log(path)  # The lock also proves that no subagent is running.
     try:
-        team, kept = _team_of(path, home)
-        size = sum(log.stat().st_size for log in (path, *team))
-        # The session goes last, so that deleting it again finishes what a kill cut short.
+        children, kept = _subagents_to_delete(path, home)
+        size = sum(log.stat().st_size for log in (path, *children))
+        # Delete the session last, so that a killed deletion can be repeated.
         if not dry_run:
-            for log in (*team, path):
+            for log in (*children, path):
                 SandboxStateDir(home.folder, log.stem).tidy(keep_end_time=False)
                 log.unlink()
     finally:
         os.close(lock)
-    return Deletion(size, len(team), kept)
+    return Deletion(size, len(children), kept)
 
 
-def _team_of(path: Path, home: Home) -> tuple[list[Path], int]:
-    """The subagents that go with it, and how many must stay."""
+def _subagents_to_delete(path: Path, home: Home) -> tuple[list[Path], int]:
+    """Return the subagent logs to delete, and the number that other sessions still need."""
     summary = summarise(path)
     is_subagent = summary is not None and bool(summary.parent)
     if not (is_subagent or any(events_of_type(path, "tasks_planned"))):
         return [], 0
-    team = {member.session for member in subagents(path) if member.log}
-    namers: dict[str, str] = {}  # For each subagent, another session that names it.
+    children = {member.session for member in subagents(path) if member.log}
+    referrers: dict[str, str] = {}  # For each subagent, another session that names it.
     for other in filter(None, map(summarise, home.logs())):
-        if other.parent == path.stem:  # It may have died before it could log this one.
-            team.add(other.session)
+        if other.parent == path.stem:  # The parent may have died before logging this subagent.
+            children.add(other.session)
         elif not other.parent and other.session != path.stem:
-            namers |= {m.session: other.session for m in subagents(home.log_path(other.session))}
-    if (namer := namers.get(path.stem)) and not _is_damaged(path):
+            referrers |= {m.session: other.session for m in subagents(home.log_path(other.session))}
+    if (referrer := referrers.get(path.stem)) and not _is_damaged(path):
         raise UsageError(
-            f"{path.stem} is a subagent of session {namer}, whose replay and audit need it. "
-            f"`refold delete {namer}` takes it along, and `refold purge` removes a secret"
+            f"{path.stem} is a subagent of session {referrer}, whose replay and audit need it. "
+            f"`refold delete {referrer}` takes it along, and `refold purge` removes a secret"
         )
-    return [home.log_path(name) for name in team - namers.keys()], len(team & namers.keys())
+    return [home.log_path(name) for name in children - referrers.keys()], len(
+        children & referrers.keys()
+    )
 
 
 def _is_damaged(log: Path) -> bool:
-    """Such a log cannot be purged, so deleting it is the only way to be rid of a secret in it."""
+    """Return whether a log is damaged. It then cannot be purged, so deleting must be allowed."""
     try:
         LogReader(log).fold()
     except DamagedLog:
@@ -87,6 +89,7 @@ def _is_damaged(log: Path) -> bool:
 
 
 def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> DiskUse:
+    """Remove unused blobs, abandoned working trees and old indexes, and report disk use."""
     from refold.runtime.features.search.store import remove_unused
     from refold.sandbox.copies.lease import sweep
 
@@ -96,7 +99,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
         tidy_after_dead_sessions(home.folder)
     began = time.time()
     keep, manifests = set[str](), Manifests(home.blobs)
-    sizes, team = [], 0
+    sizes, children = [], 0
     for path in [*home.sessions.glob("*.draft"), *home.sessions.glob("*.jsonl")]:
         try:
             status = path.stat()
@@ -107,7 +110,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
             _add_blobs(path, keep, manifests)
             sizes.append(status.st_size)
             if (summary := summarise(path)) and summary.parent:
-                team += 1
+                children += 1
         except FileNotFoundError:
             continue
     size = home.blobs.size()
@@ -115,14 +118,14 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
         keep | manifests.named, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
     return DiskUse(
-        sessions=len(sizes) - team,
+        sessions=len(sizes) - children,
         log_bytes=sum(sizes),
         store_bytes=size,
         freed_blobs=freed.blobs,
         freed_bytes=freed.bytes,
         freed_trees=trees,
         freed_index_bytes=indexes,
-        subagents=team,
+        subagents=children,
     )
 
 

@@ -1,4 +1,4 @@
-"""A new session out of an export or a bare log. All is checked before anything is written."""
+"""Create a session from an export or a bare log. Everything is checked before any write."""
 
 import hashlib
 import re
@@ -25,9 +25,14 @@ from refold.runtime.history import archive
 from refold.runtime.history import log as session_log
 from refold.runtime.history.fork import close_open_turn, new_session
 from refold.runtime.sharing.mask import Masker
-from refold.runtime.sharing.omit_files import Withholder
-from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, VerifiedLog
-from refold.runtime.sharing.session_group import SessionGroup, digests_of
+from refold.runtime.sharing.omit_files import FileOmitter
+from refold.runtime.sharing.rewrite import (
+    OverlayBlobStore,
+    Rewrite,
+    SessionGroup,
+    VerifiedLog,
+    digests_of,
+)
 from refold.sandbox.checkpoints.tree import is_plain
 from refold.sandbox.files.transaction import FileError, split_path
 
@@ -43,15 +48,16 @@ class Import(Struct, frozen=True):
     session: str
     source_session: str
     events: int
-    missing: tuple[str, ...]  # Paths that are not covered, since a bare log came without them.
+    missing: tuple[str, ...]  # Paths whose contents a bare log came without.
     withheld: tuple[str, ...]  # Paths that the export left out.
     model: str
     address: str
     subagents: int = 0
-    missing_tasks: tuple[str, ...] = ()  # Their subagents' logs did not come.
+    missing_tasks: tuple[str, ...] = ()  # Tasks whose subagent logs are missing.
 
 
 def is_ours(path: Path) -> bool:
+    """Return whether the file is a refold export or log."""
     if archive.is_archive(path):
         return True
     with path.open("rb") as file:
@@ -63,62 +69,64 @@ def import_session(path: Path, home: Home, workspace: Path) -> Import:
         logs = [log, *(member.log for member in subagents(log) if member.log)]
         if sum(each.stat().st_size for each in logs) > archive.MAX_LOG_BYTES:
             raise RefoldError(f"{path} is refused: it is over {archive.MAX_LOG_BYTES >> 20:,} MB")
-        team, blobs = SessionGroup(log, stored), OverlayBlobStore(stored)
-        gone = _check(team, stored, path, is_bare=log == path)
-        rewrites = team.copy(Path(folder), partial(_without, gone, blobs), None)
+        group, blobs = SessionGroup(log, stored), OverlayBlobStore(stored)
+        gone = _check(group, stored, path, is_bare=log == path)
+        rewrites = group.copy(Path(folder), partial(_without, gone, blobs), None)
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        arrival = ev.Imported(
+        imported = ev.Imported(
             session="",
             workspace=encode_path(workspace),
             origin="refold",
-            source_session=team.lead.state.session,
+            source_session=group.lead.state.session,
             source_sha256=sha256,
             note=_NOTE,
         )
         with home.blobs.batch() as put:
             for _, content in blobs.read_all(digests_of(rewrites)):
                 put(content)
-        state = _admit(team, Path(folder), home, arrival)
-        events = (event for source in team.sources for event in source.events())
+        state = _create_sessions(group, Path(folder), home, imported)
+        events = (event for source in group.sources for event in source.events())
         withheld = {p for event in events if isinstance(event, ev.Exported) for p in event.withheld}
     return Import(
         session=state.session,
-        source_session=arrival.source_session,
-        events=team.lead.seq,
-        missing=tuple(sorted({name for each in rewrites for name in each.withholder.paths})),
+        source_session=imported.source_session,
+        events=group.lead.seq,
+        missing=tuple(sorted({name for each in rewrites for name in each.omitter.paths})),
         withheld=tuple(sorted(withheld)),
         model=state.model.name,
         address=state.model.base_url,
-        subagents=len(team.members),
-        missing_tasks=tuple(member.label for member in team.missing),
+        subagents=len(group.members),
+        missing_tasks=tuple(member.label for member in group.missing),
     )
 
 
-def _admit(team: SessionGroup, copies: Path, home: Home, arrival: ev.Imported) -> State:
-    """The lead's log appears last, so that it never lacks a subagent."""
-    ids = {member.named: "" for member in team.missing}
-    with ExitStack() as unless_whole:
-        with _begun(copies / team.lead.path.name, home) as (lead, journal):
-            for member, source in team.members.items():
-                with _begun(copies / source.path.name, home) as (session, own):
+def _create_sessions(group: SessionGroup, copies: Path, home: Home, imported: ev.Imported) -> State:
+    """Create the new logs. The parent's appears last, so that it never lacks a subagent."""
+    ids = {member.named: "" for member in group.missing}
+    with ExitStack() as on_failure:
+        with _new_session_from(copies / group.lead.path.name, home) as (lead, journal):
+            for member, source in group.members.items():
+                with _new_session_from(copies / source.path.name, home) as (session, own):
                     was = source.state.session
-                    _arrive(own, replace(arrival, session=session, source_session=was, parent=lead))
-                unless_whole.callback(home.log_path(session).unlink)
+                    _mark_imported(
+                        own, replace(imported, session=session, source_session=was, parent=lead)
+                    )
+                on_failure.callback(home.log_path(session).unlink)
                 ids[member.named] = session
-            _arrive(journal, replace(arrival, session=lead, subagents=ids))
-        unless_whole.pop_all()
+            _mark_imported(journal, replace(imported, session=lead, subagents=ids))
+        on_failure.pop_all()
     return journal.state
 
 
 @contextmanager
-def _begun(copy: Path, home: Home) -> Iterator[tuple[str, Journal]]:
+def _new_session_from(copy: Path, home: Home) -> Iterator[tuple[str, Journal]]:
     with copy.open("rb") as lines, new_session(home, lines) as made:
         yield made
 
 
-def _arrive(journal: Journal, arrival: ev.Imported) -> None:
-    journal.append(arrival)
+def _mark_imported(journal: Journal, imported: ev.Imported) -> None:
+    journal.append(imported)
     session_log.switch_to(journal, journal.state.model, trusted=False)
     close_open_turn(journal)
 
@@ -126,12 +134,11 @@ def _arrive(journal: Journal, arrival: ev.Imported) -> None:
 def _check_paths(source: VerifiedLog, path: Path) -> None:
     gaps = {gap.path for taken in source.state.files.checkpoints for gap in taken.uncovered}
     try:
-        for name in {version.path for version in source.needs.versions}:
+        for name in {version.path for version in source.refs.versions}:
             split_path(name)
         for name in gaps - {"."}:
             if not is_plain(decode_path(name)):
                 raise FileError(name, "")
-
     except FileError as error:
         raise RefoldError(
             f"{path} is refused: it names the path {shown_path(name)[:200]!r}, "
@@ -139,24 +146,24 @@ def _check_paths(source: VerifiedLog, path: Path) -> None:
         ) from error
 
 
-def _check(team: SessionGroup, stored: BlobStore, path: Path, *, is_bare: bool) -> set[str]:
-    """An export must be whole. A bare log comes without blobs: this returns those that it lacks."""
-    for source in team.sources:
+def _check(group: SessionGroup, stored: BlobStore, path: Path, *, is_bare: bool) -> set[str]:
+    """Verify the logs. Return the blobs that a bare log lacks; an export must have them all."""
+    for source in group.sources:
         _check_paths(source, path)
         if source.torn and not is_bare:
             raise RefoldError(f"{path} is refused: its log ends in half a line")
-    faults = verify(team.lead.path, stored).faults
+    faults = verify(group.lead.path, stored).faults
     gone = {fault.blob for fault in faults if fault.blob}
     # A request cannot rebuild without its images.
-    has_images = all(gone.isdisjoint(source.needs.attachments) for source in team.sources)
-    excused = ("blob",) if has_images else ("blob", "request")
+    has_images = all(gone.isdisjoint(source.refs.attachments) for source in group.sources)
+    allowed = ("blob",) if has_images else ("blob", "request")
     for fault in faults:
-        if fault.kind != "missing" and not (is_bare and fault.kind in excused):
+        if fault.kind != "missing" and not (is_bare and fault.kind in allowed):
             raise RefoldError(f"{path} is refused: {fault.message}")
     return gone
 
 
 def _without(gone: set[str], blobs: OverlayBlobStore, source: VerifiedLog) -> Rewrite:
-    """The files whose blobs are gone become not covered."""
-    withholder = Withholder(source.needs, blobs, lambda text: [], gone)
-    return Rewrite(source, blobs, Masker(blobs, lambda text: []), withholder)
+    """Return a rewrite that marks the files with missing blobs as not covered."""
+    omitter = FileOmitter(source.refs, blobs, lambda text: [], gone)
+    return Rewrite(source, blobs, Masker(blobs, lambda text: []), omitter)

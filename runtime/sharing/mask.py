@@ -1,4 +1,4 @@
-"""Masking the text of events, also where a secret is split between several."""
+"""Mask secrets in events, even where a secret is split across several events."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -15,8 +15,8 @@ from refold.events.walk import ATTACHMENTS, mapped
 
 Finder = Callable[[str], list[Span]]
 
-# Fields that identify something. A credential is masked there too, but a private file's line is
-# not: that line may well be a path or a tool's name.
+# Fields that identify something. Credentials are masked in them, but lines of private files are
+# not, because such a line may equal a path or a tool's name.
 _NAMES = {
     *("path", "source", "link", "workspace", "withheld", "unwritten", "branch", "commit"),
     *("id", "call_id", "tool", "name", "topic", "session", "parent", "source_session"),
@@ -28,7 +28,7 @@ _GONE = b"\n[This part was not in the store when the log was copied.]\n"
 
 
 class Masker:
-    """New versions of stored text are put in `blobs`."""
+    """Masks events, and counts the masks. Masked versions of stored text are put in `blobs`."""
 
     def __init__(
         self, blobs: BlobStore, secrets: Finder, private: Finder = lambda text: []
@@ -37,17 +37,17 @@ class Masker:
         self.count = 0
 
     def events(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
-        """Requests pass as they are: they only repeat what other events say."""
+        """Yield the masked events. Requests are unchanged, since `Rewrite` renders them again."""
         held: list[ev.Event] = []
         for event in self._across_polls(events):
             held.append(event)
             if isinstance(event, _ENDS_A_STREAM):
-                yield from self._stretch(held)
+                yield from self._mask_step(held)
                 held = []
-        yield from self._stretch(held)
+        yield from self._mask_step(held)
 
     def _across_polls(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
-        """A job's output is read a call at a time, for as long as the process that began it."""
+        """Mask each job's output as one text, although it was read in several calls."""
         held: list[ev.Event] = []
         has_jobs = False
         for event in events:
@@ -71,7 +71,7 @@ class Masker:
         changed = {event.seq: event for each in outputs.values() for event in self._output(each)}
         return (changed.get(event.seq, event) for event in events)
 
-    def _stretch(self, events: list[ev.Event]) -> Iterator[ev.Event]:
+    def _mask_step(self, events: list[ev.Event]) -> Iterator[ev.Event]:
         deltas = iter(self._deltas([e for e in events if isinstance(e, ev.ModelDelta)]))
         for event in self._output(events):
             match event:
@@ -85,7 +85,7 @@ class Masker:
                     yield self._whole(event)
 
     def _output(self, events: list[ev.Event]) -> Iterator[ev.Event]:
-        """What these events printed is masked as one text."""
+        """Mask the output of these events as one text."""
         output = iter(self._joined([piece for event in events for piece in self._printed(event)]))
         for event in events:
             match event:
@@ -130,15 +130,15 @@ class Masker:
             return self._text(value, is_name=field in _NAMES)
         changed = mapped(value, str, self._value)
         if isinstance(value, Reasoning):
-            # A signature holds for the very text, and may be that text, encrypted.
+            # Drop the signature: it is valid only for the original text, and may contain it.
             return value if changed == value else Reasoning(changed.text)
         text = self._stored(value.blob)
         if not isinstance(value, Stored):
-            # A mask would break an image. An empty one is sent as a line that says it is gone.
+            # Masking would corrupt an image, so empty it. The model is then told that it is gone.
             is_kept = self._blobs.get(value.blob) is not None and not self.secrets(text)
             self.count += not is_kept
             return changed if is_kept else replace(changed, blob=self._put(""))
-        # A torn line may hold a secret in the pieces of a delta. Nothing reads it but a person.
+        # A torn line may hold a secret split into pieces. No code reads it, so mask all of it.
         if field == "torn" and self.holds_in_torn(text):
             self.count += 1
             return replace(changed, blob=self._put(masked(text, [(0, len(text))])))

@@ -1,6 +1,6 @@
-"""Leaving files out of a log. They become not covered, so a rollback leaves them alone.
+"""Leave files out of a log. They become "not covered", so a rollback does not touch them.
 
-A file is never masked: a mask could be written over the real value.
+Files are never masked, because a rollback could write the mask over the real value.
 """
 
 from collections.abc import Iterable, Set
@@ -22,12 +22,12 @@ WITHHELD: Reason = "withheld"
 _ALWAYS = 2**63
 
 
-class Withholder:
-    """`private` paths are left out throughout; others until they last held a `gone` blob."""
+class FileOmitter:
+    """Omits `private` paths everywhere, and others up to their last version in `gone`."""
 
     def __init__(
         self,
-        needs: BlobRefs,
+        refs: BlobRefs,
         blobs: BlobStore,
         secrets: Finder,
         gone: Set[str],
@@ -35,21 +35,21 @@ class Withholder:
         *,
         touched_only: bool = False,
     ) -> None:
-        self._needs, self._blobs, self._secrets, self._gone = needs, blobs, secrets, gone
+        self._refs, self._blobs, self._secrets, self._gone = refs, blobs, secrets, gone
         self._private = private
         self._until = dict.fromkeys(private, _ALWAYS)
-        for version in needs.versions:
+        for version in refs.versions:
             seq, path, state = version
             if secrets(path) or (state and state.link and secrets(state.link)):
                 self._until[path] = _ALWAYS
             elif version.blob in gone:
                 self._until[path] = max(seq, self._until.get(path, 0))
-        self._wanted = _with_folders(needs.touched) if touched_only else None
+        self._wanted = _with_folders(refs.touched) if touched_only else None
         self._untouched: set[str] = set()
 
     @property
     def paths(self) -> tuple[str, ...]:
-        whole = {"."} if self._needs.unreadable_manifests else set()
+        whole = {"."} if self._refs.unreadable_manifests else set()
         return tuple(sorted(map(self._name, {*self._until, *self._untouched, *whole})))
 
     def event(self, event: ev.Event) -> ev.Event:
@@ -57,23 +57,23 @@ class Withholder:
             return self._checkpoint(event)
         if not may_name_blobs(type(event)):
             return event
-        # A patch's or a rollback's plan. The checkpoints around it say what is not covered.
+        # Filter the plan of a patch or rollback. Its checkpoints record what is not covered.
         plans: dict[str, Any] = {
-            name: tuple(change for change in value if not self._holds(change.path, event.seq))
+            name: tuple(change for change in value if not self._omits(change.path, event.seq))
             for name in event.__struct_fields__
             if isinstance(value := getattr(event, name), tuple)
             and any(isinstance(item, FileChange) for item in value)
         }
         return replace(event, **plans)
 
-    def _holds(self, path: str, seq: int) -> bool:
+    def _omits(self, path: str, seq: int) -> bool:
         return seq <= self._until.get(path, 0)
 
     def _checkpoint(self, event: ev.Checkpoint) -> ev.Checkpoint:
         seq = event.seq
         ends = {change.path: change.after for change in event.changes}
         ends |= {found.path: found.state for found in event.covered}
-        held = {path: state for path, state in ends.items() if self._holds(path, seq)}
+        held = {path: state for path, state in ends.items() if self._omits(path, seq)}
         manifest, gaps = self._manifest(event) if event.manifest else (None, [])
         already = {gap.path for gap in event.uncovered}
         clean_again = (
@@ -94,7 +94,7 @@ class Withholder:
 
     def _manifest(self, event: ev.Checkpoint) -> tuple[str, list[Uncovered]]:
         assert event.manifest
-        if event.seq in self._needs.unreadable_manifests:
+        if event.seq in self._refs.unreadable_manifests:
             gaps = [Uncovered(".", WITHHELD)]
             return write_manifest([("", {})], gaps, self._blobs.put), gaps
         inventory = read_inventory(event.manifest, (), self._blobs)
@@ -104,7 +104,7 @@ class Withholder:
             folder, _, name = path.rpartition("/")
             if folder not in folders:
                 continue  # Left out as a whole.
-            if self._holds(path, event.seq):
+            if self._omits(path, event.seq):
                 gaps.append(self._gap(path))
             elif self._wanted is not None and path not in self._wanted:
                 self._untouched.add(path)

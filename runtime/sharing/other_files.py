@@ -1,4 +1,4 @@
-"""The files in refold's home that are neither logs nor blobs, and may hold a secret too."""
+"""Find and remove secrets in the files of refold's home that are neither logs nor blobs."""
 
 import os
 import stat
@@ -18,6 +18,7 @@ _OVERLAP_BYTES = 2**17  # More than the longest secret.
 
 
 def holding(home: Home, redactor: Redactor) -> Iterator[Path]:
+    """Yield the files that contain a secret."""
     for folder, inner, names in os.walk(home.folder):
         if Path(folder) == home.blobs.folder:
             inner.clear()
@@ -41,7 +42,7 @@ def holds(path: Path, redactor: Redactor) -> bool:
 
 
 def can_clean(path: Path, home: Home) -> bool:
-    """Settings are the user's, and a sandbox that is in use or owes a repair needs its files."""
+    """Return whether purge may change a file. Settings and needed sandbox files are kept."""
     area, *inside = path.relative_to(home.folder).parts
     if area == "sandbox" and inside:
         scratch = SandboxStateDir(home.folder, inside[0])
@@ -52,7 +53,7 @@ def can_clean(path: Path, home: Home) -> bool:
 
 
 def clean(path: Path, home: Home, redactor: Redactor) -> None:
-    """What was set aside may be the only copy of someone's work, so it is masked and kept."""
+    """Mask memories and set-aside files, which may be the only copy. Delete any other file."""
     if path.parent == home.memories.parent:
         MemoryStorage(home).mask(redactor)
     elif path.is_relative_to(home.folder / "set-aside"):

@@ -1,9 +1,9 @@
-"""What an export must not hold: credentials, and what is in ignored, hidden and .env files."""
+"""Decide what an export must not hold: credentials, and ignored, hidden and .env files."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from refold.events.access import Access
 from refold.events.errors import BlobError
 from refold.events.files import decode_path, encode_path
 from refold.events.secrets import patterns
-from refold.events.secrets.redactor import Redactor, as_text
+from refold.events.secrets.redactor import Redactor, Span, Unescaped, as_text
 from refold.events.state import Files
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.home import Home
@@ -26,11 +26,14 @@ from refold.events.walk import values_in
 from refold.runtime.history.ignored_files import ignored_among, is_gitignore
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings_layers import hidden_by_settings
-from refold.runtime.sharing.private_lines import Phrases, phrases_of
 from refold.runtime.sharing.rewrite import VerifiedLog
 from refold.sandbox.exec.paths import Paths
 
-# Short lines, such as "else:", are in any text. In a .env file or a tiny one, they are the secret.
+_FEW = 50  # Up to this many phrases, searching for each is faster than splitting into words.
+_WORD = re.compile(r"\w+")
+# Matches a line from its first word. Long lines are split, to bound the work for each word.
+_PHRASE = re.compile(r"\w.{0,80}\w*(?:.{0,12}$)?", re.MULTILINE)
+# Short lines such as "else:" occur everywhere. But in a .env or tiny file they may be secret.
 _SHORTEST_LINE, _SHORTEST_SECRET_LINE, _TINY_FILE_BYTES = 8, 3, 64
 _READ_BYTES_MAX = 4 * 2**20  # As much of a command's output as is kept.
 _MATCHES_MAX = 1000
@@ -40,10 +43,48 @@ _ARGUMENT = re.compile(r"""(?:\\[nt])?([^\s"'\\;|&<>(){},=:`]{2,300})""")
 _GREP_PREFIX = re.compile(r"^([\w./@+-]{2,300}):", re.MULTILINE)
 
 
+def phrases_of(text: str, shortest: int) -> set[str]:
+    found = (phrase.rstrip(" \t\r\\") for phrase in _PHRASE.findall(Unescaped(text).text))
+    return {phrase for phrase in found if len(phrase) >= shortest}
+
+
+class Phrases:
+    """Finds lines of files in other text, whatever a patch or `grep` has put around them."""
+
+    def __init__(self, phrases: Set[str]) -> None:
+        self._phrases = phrases
+        self._lengths: dict[str, set[int]] = {}  # By first word.
+        for phrase in phrases:
+            if word := _WORD.match(phrase):
+                self._lengths.setdefault(word[0], set()).add(len(phrase))
+
+    def spans(self, text: str) -> list[Span]:
+        if not self._phrases:
+            return []
+        plain = Unescaped(text)
+        return plain.in_original(self._places(plain.text))
+
+    def found_in(self, text: str) -> set[str]:
+        plain = Unescaped(text).text if self._phrases else ""
+        return {plain[start:stop] for start, stop in self._places(plain)}
+
+    def _places(self, text: str) -> Iterator[Span]:
+        if len(self._phrases) <= _FEW and not any(phrase in text for phrase in self._phrases):
+            return
+        if self._lengths.keys().isdisjoint(_WORD.findall(text)):
+            return
+        for word in _WORD.finditer(text):
+            start = word.start()
+            for length in self._lengths.get(word[0], ()):
+                phrase = text[start : start + length]
+                if len(phrase) == length and phrase in self._phrases:
+                    yield start, start + length
+
+
 class _Private(NamedTuple):
     """One version of a private file."""
 
-    seq: int  # Where the log first has it.
+    seq: int  # The first event that has this version.
     blob: str
     phrases: set[str]
     secrets: set[str]
@@ -52,11 +93,11 @@ class _Private(NamedTuple):
 class Privacy(NamedTuple):
     redactor: Redactor
     phrases: Phrases
-    paths: set[str]  # Private throughout.
-    blobs: set[str]  # Other files' versions that hold something private, or that are missing.
+    paths: set[str]  # Paths that are private in every version.
+    blobs: set[str]  # Versions of other files that are missing or hold something private.
 
 
-def privacy(
+def find_private(
     source: VerifiedLog,
     subagents: Sequence[tuple[int, VerifiedLog]],
     blobs: BlobStore,
@@ -66,9 +107,10 @@ def privacy(
     *,
     holds_untouched: bool,
 ) -> Privacy:
-    """One answer for a whole team. Each subagent comes with the event that started it.
+    """Find the private content of a session and its subagents.
 
-    Unless it `holds_untouched` files, those matter only for the lines that they make public.
+    Each subagent is paired with the number of the event that started it. Without `holds_untouched`,
+    unchanged files are only used to tell which lines are public.
     """
     sources = [source, *(subagent for _, subagent in subagents)]
     versions = _in_order(source, subagents)
@@ -77,7 +119,7 @@ def privacy(
     paths = _hidden_among(candidates, sources, workspace, home, environment)
     for each in sources:
         # A subagent begins with its parent's rules.
-        if each is source or any(map(is_gitignore, each.needs.touched)):
+        if each is source or any(map(is_gitignore, each.refs.touched)):
             paths |= _private_among(candidates - paths, each, blobs, workspace)
     private = [_private(_TODAY, path, _read(workspace, path)) for path in paths]
     private += (
@@ -91,7 +133,7 @@ def privacy(
     finder, gone = Phrases(hidden), set()
     shared = finder.found_in("\n".join(files))  # The lines that the export holds anyway.
     public = _first_seen(v for v in versions if v.path not in paths)
-    touched = set[str]().union(*(each.needs.touched for each in sources))
+    touched = set[str]().union(*(each.refs.touched for each in sources))
     held = {version.blob for version in versions if holds_untouched or version.path in touched}
     for blob, content in blobs.get_all(blob for blob in public if hidden or blob in held):
         text = as_text(content or b"")
@@ -110,14 +152,14 @@ def privacy(
 
 
 def _in_order(lead: VerifiedLog, subagents: Sequence[tuple[int, VerifiedLog]]) -> list[Version]:
-    """Numbered so that a subagent's come between its start and its parent's next event."""
-    versions = [Version(seq * _SEQS, path, state) for seq, path, state in lead.needs.versions]
+    """Return all file versions, with a subagent's directly after the event that started it."""
+    versions = [Version(seq * _SEQS, path, state) for seq, path, state in lead.refs.versions]
     known = {version[1:] for version in versions}
     for start, subagent in subagents:
         versions += (
             Version(start * _SEQS + seq, path, state)
-            for seq, path, state in subagent.needs.versions
-            if path in subagent.needs.touched or (path, state) not in known
+            for seq, path, state in subagent.refs.versions
+            if path in subagent.refs.touched or (path, state) not in known
         )
     return sorted(versions, key=lambda version: version.seq)
 
@@ -145,10 +187,10 @@ def _private(seq: int, path: str, content: bytes | None) -> _Private:
 def _private_among(
     paths: set[str], source: VerifiedLog, blobs: BlobStore, workspace: Path
 ) -> set[str]:
-    """By today's rules, and by each set of rules that the log recorded."""
+    """Return the paths that the current or any recorded ignore rules make private."""
     inside = {path for path in paths if not path.startswith(("../", "/"))}
     private = set(filter(patterns.is_env_file, paths))
-    new_rules = {v.seq for v in source.needs.versions if is_gitignore(v.path)}
+    new_rules = {v.seq for v in source.refs.versions if is_gitignore(v.path)}
     for seq in {0, *new_rules}:
         state = source.state if seq else replace(source.state, files=Files())
         with suppress(BlobError):  # Then the files of that time are not exported either.
@@ -163,7 +205,7 @@ def _hidden_among(
     home: Home,
     environment: Mapping[str, str],
 ) -> set[str]:
-    """Hidden from the model at any time, or by today's settings. Checkpoints still hold them."""
+    """Return the paths that are or ever were hidden from the model. Checkpoints hold them."""
     names = set(hidden_by_settings(home, workspace, environment))
     folders = {workspace}
     for event in (event for source in sources for event in source.events()):
@@ -183,7 +225,7 @@ def _hidden_among(
 
 
 def _named_files(source: VerifiedLog, workspace: Path) -> set[str]:
-    """Files that calls name or `grep` quotes. The log has no copy of those in ignored folders."""
+    """Return the files named in calls or `grep` output. The log may have no copy of them."""
     words = set()
     for event in source.events():
         if isinstance(event, ev.ModelReplied):

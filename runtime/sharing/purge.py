@@ -1,7 +1,7 @@
-"""Removing secrets from sessions in place: the one time that a log is rewritten.
+"""Remove secrets from sessions in place. This is the only time that a log is rewritten.
 
-Logs are replaced first, each in one rename, and blobs erased after. So a kill at any point leaves
-every session valid, and the same purge can be run again.
+Each log is replaced in one rename, and blobs are erased last. A killed purge therefore leaves every
+session valid, and can be run again.
 """
 
 import os
@@ -29,9 +29,8 @@ from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
 from refold.runtime.sharing import other_files as home_files
 from refold.runtime.sharing.mask import Masker
-from refold.runtime.sharing.omit_files import Withholder
-from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, VerifiedLog
-from refold.runtime.sharing.session_group import SessionGroup
+from refold.runtime.sharing.omit_files import FileOmitter
+from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, SessionGroup, VerifiedLog
 
 
 class PurgedLog(Struct, frozen=True):
@@ -46,9 +45,9 @@ class Purge(Struct, frozen=True):
     dry_run: bool
     sessions: tuple[PurgedLog, ...] = ()
     blobs: int = 0
-    files: tuple[str, ...] = ()  # Others in refold's home, such as copies that were set aside.
-    other_sessions: tuple[str, ...] = ()  # These still hold the secret,
-    other_files: tuple[str, ...] = ()  # and so do these.
+    files: tuple[str, ...] = ()  # Other cleaned files in refold's home.
+    other_sessions: tuple[str, ...] = ()  # Sessions that still hold the secret.
+    other_files: tuple[str, ...] = ()  # Files that still hold the secret.
 
     @property
     def found(self) -> bool:
@@ -56,11 +55,11 @@ class Purge(Struct, frozen=True):
 
 
 class _LogScan(Struct):
-    """What one log has to do with the secret."""
+    """Whether one log holds the secret, and how it is related to other logs."""
 
     holds: bool
-    needs: set[str]  # Of its manifests' blobs, only those that hold the secret.
-    ancestors: set[str]  # Those that it is a copy of, or a subagent of.
+    refs: set[str]  # Its blobs. From manifests, only those that hold the secret.
+    ancestors: set[str]  # The sessions that it is a copy or a subagent of.
     subagents: set[str]
     is_readable: bool
 
@@ -75,14 +74,14 @@ def purge(
     everywhere: bool = False,
     dry_run: bool = False,
 ) -> Purge:
-    """With no `secrets`, those that can be recognised in the session and its subagents."""
+    """Purge `secrets` from a session. If there are none, purge all that look like secrets."""
     if not home.keeps(path):
         raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
     path = home.log_path(path.stem)
-    team = SessionGroup(path, home.blobs)  # A damaged log is refused here, before any work.
+    group = SessionGroup(path, home.blobs)  # A damaged log is refused here, before any work.
     if not secrets:
         workspace = workspace_of(LogReader(lead_of(path)).state(), current)
-        secrets = _recognised(team.sources, home, workspace, environment)
+        secrets = _recognised(group.sources, home, workspace, environment)
     if not secrets:
         return Purge(dry_run)
     redactor = Redactor(secrets, guess=False)
@@ -100,18 +99,18 @@ def purge(
                 locks.callback(os.close, lock_log(log))
             for file in cleanable:
                 home_files.clean(file, home, redactor)
-        kept = (manifests.named - gone).union(*(scan.needs for scan in others.values()))
+        kept = (manifests.named - gone).union(*(scan.refs for scan in others.values()))
         logs = []
         for log in targets:
             rewrite = _rewrite(log, home, redactor, gone)
             _write(rewrite, home, locks, dry_run=dry_run)
             logs.append(_summary(rewrite))
             # What was masked in stored output may be only part of the secret.
-            gone |= rewrite.source.needs.attachments.keys() - rewrite.needs.digests()
+            gone |= rewrite.source.refs.attachments.keys() - rewrite.refs.digests()
         if not dry_run:
             store.remove_all(home)
             home.blobs.erase(gone - kept)
-            # What is part of the format itself, such as an event's type, cannot be masked.
+            # Parts of the format itself, such as an event's type, cannot be masked.
             files += (log for log in targets if home_files.holds(log, redactor))
     return Purge(
         dry_run=dry_run,
@@ -127,7 +126,7 @@ def _recognised(
     sources: list[VerifiedLog], home: Home, workspace: Path, environment: Mapping[str, str]
 ) -> set[str]:
     known = set(Keys(environment, workspace, home).secrets)
-    files = {(v.path, v.blob) for source in sources for v in source.needs.versions if v.blob}
+    files = {(v.path, v.blob) for source in sources for v in source.refs.versions if v.blob}
     for path, digest in files:
         if patterns.is_env_file(path):
             known.update(patterns.in_env_file(path, home.blobs.get(digest) or b""))
@@ -135,7 +134,7 @@ def _recognised(
 
     def note(text: str) -> list[Span]:
         for start, stop in redactor.spans(text):
-            # A short password is an ordinary word too, unless what stands beside it goes with it.
+            # A short password may be an ordinary word too, so match it with its delimiters.
             is_short = stop - start < 2 * patterns.SHORTEST_SECRET
             margin = 1 if is_short and text.startswith("@", stop) else 0  # As in `:password@`.
             secret = text[max(0, start - margin) : stop + margin]
@@ -151,7 +150,7 @@ def _recognised(
 
 
 def _exhaust(steps: Iterable[object]) -> None:
-    """For what is noted or counted on the way."""
+    """Consume an iterator for its side effects."""
     for _ in steps:
         pass
 
@@ -159,16 +158,16 @@ def _exhaust(steps: Iterable[object]) -> None:
 def _scan_log(
     log: Path, home: Home, redactor: Redactor, gone: Set[str], manifests: Manifests
 ) -> _LogScan:
-    needs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
+    refs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
     masker, reader = Masker(OverlayBlobStore(home.blobs), redactor.spans), LogReader(log)
 
     def seen(event: ev.Event) -> ev.Event:
         if isinstance(event, ev.Checkpoint) and event.manifest:
             with suppress(BlobError):
                 digests.update(manifests.add(event.manifest))
-            needs.add(replace(event, manifest=None))
+            refs.add(replace(event, manifest=None))
         else:
-            needs.add(event)
+            refs.add(event)
         match event:
             case (
                 ev.SessionStarted(parent=name)
@@ -183,21 +182,21 @@ def _scan_log(
     with suppress(RefoldError):
         _exhaust(masker.events(map(seen, reader)))
         is_readable = not LogReader(log).state().too_new
-    digests |= needs.digests()
+    digests |= refs.digests()
     holds = (
         masker.count
         or masker.holds_in_torn(as_text(reader.torn))
         or not gone.isdisjoint(digests)
         or home_files.holds(log, redactor)
     )
-    team = {member.session for member in subagents(log)}
-    return _LogScan(bool(holds), digests, ancestors, team, is_readable)
+    group = {member.session for member in subagents(log)}
+    return _LogScan(bool(holds), digests, ancestors, group, is_readable)
 
 
 def _targets(
     path: Path, scans: Mapping[Path, _LogScan], gone: Set[str], *, everywhere: bool
 ) -> list[Path]:
-    """The session, its copies and team, and whoever shares a blob that must go. It comes last."""
+    """Return the logs to rewrite: related sessions, those that share a blob, and last `path`."""
 
     def goes_with(log: Path, other: Path, shared: Set[str]) -> bool:
         own, scan = scans[log], scans[other]
@@ -205,12 +204,12 @@ def _targets(
             log.stem in scan.ancestors
             or other.stem in own.subagents
             or (log.stem in scan.subagents and (own.holds or log == path))
-            or not shared.isdisjoint(scan.needs)
+            or not shared.isdisjoint(scan.refs)
         )
 
     chosen = [path]
-    for log in chosen:  # It grows as it is walked.
-        shared = scans[log].needs & gone
+    for log in chosen:  # The list grows during the loop.
+        shared = scans[log].refs & gone
         chosen += [
             other
             for other, scan in scans.items()
@@ -223,8 +222,8 @@ def _targets(
 
 def _rewrite(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> Rewrite:
     source, blobs = VerifiedLog(log, home.blobs), OverlayBlobStore(home.blobs)
-    withholder = Withholder(source.needs, blobs, redactor.spans, gone)
-    return Rewrite(source, blobs, Masker(blobs, redactor.spans), withholder)
+    omitter = FileOmitter(source.refs, blobs, redactor.spans, gone)
+    return Rewrite(source, blobs, Masker(blobs, redactor.spans), omitter)
 
 
 def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:
@@ -237,20 +236,20 @@ def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> 
     with storing(log), atomic_write(log, draft) as file:
         file.writelines(lines)
         if not rewrite.masker.holds_in_torn(as_text(rewrite.source.torn)):
-            file.write(rewrite.source.torn)  # For the next writer to set aside and report.
+            file.write(rewrite.source.torn)  # The next writer will set it aside and report it.
         file.flush()
         with home.blobs.batch() as put:
             for content in rewrite.blobs.added.values():
                 put(content)
         status = log.stat()
-        os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` goes by it.
+        os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` uses this time.
 
 
 def _summary(rewrite: Rewrite) -> PurgedLog:
     return PurgedLog(
         session=rewrite.source.path.stem,
         redactions=rewrite.masker.count,
-        withheld=rewrite.withholder.paths,
+        withheld=rewrite.omitter.paths,
         old_head=rewrite.source.head,
         head=rewrite.chain.head,
     )

@@ -1,7 +1,7 @@
-"""A log with some of its text masked and some files left out, which is still a valid log."""
+"""Rewrite logs with text masked and files left out, so that they are still valid logs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,24 +10,25 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.log import lines
 from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import Member, heads_of, subagents
 from refold.events.reducer import reduce
 from refold.events.secrets.known_keys import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore, digest_of
-from refold.events.store.refs import BlobRefs
+from refold.events.store.refs import BlobRefs, check_team_size
 from refold.runtime.loop.render import Renderer
 from refold.runtime.sharing.mask import Masker
-from refold.runtime.sharing.omit_files import Withholder
+from refold.runtime.sharing.omit_files import FileOmitter
 
 _NO_SECRETS = Secrets({})
 
 
 class VerifiedLog:
-    """A log that has been checked, up to where it ended then: it may still be growing."""
+    """A log that has been checked. Events appended after the check are ignored."""
 
     def __init__(self, path: Path, blobs: BlobStore) -> None:
-        self.path, self.needs = path, BlobRefs(blobs)
-        self._reader = reader = LogReader(path, on_event=self.needs.add, every_line=True)
+        self.path, self.refs = path, BlobRefs(blobs)
+        self._reader = reader = LogReader(path, on_event=self.refs.add, every_line=True)
         self.state = reader.state()
         if self.state.too_new:
             raise RefoldError(
@@ -43,7 +44,7 @@ class VerifiedLog:
 
 
 class OverlayBlobStore(BlobStore):
-    """A store that keeps what is put in it in memory, and reads the rest from another."""
+    """Keeps new blobs in memory, and reads all others from another store."""
 
     def __init__(self, under: BlobStore) -> None:
         super().__init__(under.folder)
@@ -64,25 +65,25 @@ class OverlayBlobStore(BlobStore):
 
 
 class Rewrite:
-    """Every event keeps its number, and the chain starts anew at the first line that differs."""
+    """Produces the new lines of one log. Events keep their numbers, and hashes are recomputed."""
 
     def __init__(
-        self, source: VerifiedLog, blobs: OverlayBlobStore, masker: Masker, withholder: Withholder
+        self, source: VerifiedLog, blobs: OverlayBlobStore, masker: Masker, omitter: FileOmitter
     ) -> None:
-        self.source, self.blobs, self.masker, self.withholder = source, blobs, masker, withholder
-        self.needs, self.chain = BlobRefs(blobs), lines.HashChain()
-        self.heads: dict[str, str] = {}  # What those of its subagents' logs have become.
+        self.source, self.blobs, self.masker, self.omitter = source, blobs, masker, omitter
+        self.refs, self.chain = BlobRefs(blobs), lines.HashChain()
+        self.heads: dict[str, str] = {}  # Maps the old heads of subagent logs to the new ones.
         self._renderer = Renderer(blobs)
 
     def lines(self, ending: type[ev.Exported | ev.Purged] | None) -> Iterator[bytes]:
         state = None
-        for event in self.masker.events(map(self.withholder.event, self.source.events())):
+        for event in self.masker.events(map(self.omitter.event, self.source.events())):
             if state and isinstance(event, ev.ModelRequested):
                 event = self._request(state, event)
             elif isinstance(event, ev.TaskFinished):
                 event = replace(event, head=self.heads.get(event.head, event.head))
             state = reduce(state, event)
-            self.needs.add(event)
+            self.refs.add(event)
             yield self._line(event)
         if ending:
             yield self._line(
@@ -91,7 +92,7 @@ class Rewrite:
                     ts=time.time_ns() // 1_000_000,
                     old_head=self.source.head,
                     redactions=self.masker.count,
-                    withheld=self.withholder.paths,
+                    withheld=self.omitter.paths,
                 )
             )
 
@@ -99,7 +100,7 @@ class Rewrite:
         return self.chain.seal(lines.encode(event, _NO_SECRETS))
 
     def _request(self, state: State, sent: ev.ModelRequested) -> ev.ModelRequested:
-        """Once any text is masked, a request is what the masked log renders to."""
+        """Render a request again from the masked log, once any text has been masked."""
         literal = "".join(part for part in sent.parts if isinstance(part, str)) + sent.tail
         if not self.masker.count:
             self.masker.count += len(self.masker.secrets(literal))
@@ -108,3 +109,59 @@ class Rewrite:
         new = self._renderer.request(state).event
         is_redacted = sent.redacted or new.sha256 != sent.sha256
         return replace(new, seq=sent.seq, ts=sent.ts, redacted=is_redacted)
+
+
+class SessionGroup:
+    """A verified log and its subagents' logs. Unreadable ones are listed in `missing`."""
+
+    def __init__(self, log: Path, blobs: BlobStore, kind: type[VerifiedLog] = VerifiedLog) -> None:
+        self.lead = kind(log, blobs)
+        self.members: dict[Member, VerifiedLog] = {}
+        self.missing: list[Member] = []
+        versions = 0
+        for member in subagents(log):
+            if member.seq > self.lead.seq:
+                break  # The session is running, and started this subagent after the check.
+            if source := _readable(member, blobs, kind):
+                self.members[member] = source
+                versions += len(source.refs.versions)
+                check_team_size(versions)
+            else:
+                self.missing.append(member)
+
+    @property
+    def sources(self) -> list[VerifiedLog]:
+        return [self.lead, *self.members.values()]
+
+    def copy(
+        self,
+        folder: Path,
+        rewrite: Callable[[VerifiedLog], Rewrite],
+        ending: type[ev.Exported] | None,
+    ) -> list[Rewrite]:
+        """Rewrite each log into `folder` under its own name. The parent's is returned first."""
+        rewrites = [rewrite(source) for source in self.sources]
+        for member, made in zip(self.members, rewrites[1:], strict=True):
+            copy = _written(folder, made, ending)
+            recorded = {end.head for end in member.ends}
+            pairs = zip(heads_of(made.source.path), heads_of(copy), strict=False)
+            rewrites[0].heads |= {old: new for old, new in pairs if old in recorded}
+        _written(folder, rewrites[0], ending)
+        return rewrites
+
+
+def digests_of(rewrites: list[Rewrite]) -> list[str]:
+    return sorted(set[str]().union(*(rewrite.refs.digests() for rewrite in rewrites)))
+
+
+def _readable(member: Member, blobs: BlobStore, kind: type[VerifiedLog]) -> VerifiedLog | None:
+    try:
+        return kind(member.log, blobs) if member.log else None
+    except RefoldError:
+        return None
+
+
+def _written(folder: Path, rewrite: Rewrite, ending: type[ev.Exported] | None) -> Path:
+    with (copy := folder / rewrite.source.path.name).open("wb") as file:
+        file.writelines(rewrite.lines(ending))
+    return copy

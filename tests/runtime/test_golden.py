@@ -11,7 +11,7 @@ from refold.events.store.home import Home
 from refold.runtime import ModelChoice
 from refold.runtime.config.settings import parse
 from refold.runtime.history.archive import opened
-from refold.runtime.history.replay.json_outline import outline
+from refold.runtime.history.replay.diffs import outline
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.requests import translated, with_model
 from refold.runtime.loop.render import render

@@ -1,1 +1,1 @@
-"""Running a recorded session through today's code, with no key or network."""
+"""Replay a recorded session with the current code, without a key or network."""

@@ -1,4 +1,4 @@
-"""Asking today's `decide` and renderer what they would do at each point of a recording.
+"""Compare each recorded decision and request with what the current code would produce.
 
 The state always follows the recording, so one difference never causes another.
 """
@@ -26,7 +26,7 @@ from refold.runtime.loop.decide import (
 )
 from refold.runtime.loop.render import Request
 
-_WORDS = {"message", "note", "instruction", "summary"}  # Fields that say, rather than decide.
+_WORDS = {"message", "note", "instruction", "summary"}  # Fields that only hold wording.
 _GAPS = {
     "converted": "came from another agent, whose log has no requests or decisions of refold's",
     "damaged": "were salvaged from a damaged log",
@@ -34,6 +34,7 @@ _GAPS = {
 
 
 def compare(recording: Recording) -> ReplayReport:
+    """Report where `decide` and the renderer differ from the recording."""
     report, renderer = ReplayReport(), Rerenderer(recording)
     for gap in recording.gaps:
         report.notes.append(
@@ -43,7 +44,7 @@ def compare(recording: Recording) -> ReplayReport:
         if recording.in_gap(event.seq) or not _was_decided(state, event):
             continue
         effect = decide(state)
-        if not _carries_out(event, effect):
+        if not _matches(event, effect):
             _add_decision(report, event, effect)
         elif isinstance(event, ev.ModelRequested):
             request = renderer.request(state)
@@ -56,7 +57,7 @@ def compare(recording: Recording) -> ReplayReport:
 
 
 def _was_decided(state: State, event: ev.Event) -> bool:
-    """Whether the loop chose this, rather than a user, a provider or a command."""
+    """Return whether the loop chose this event, rather than a user, provider or command."""
     conversation = state.conversation
     match event:
         case ev.UserMessage():
@@ -76,7 +77,7 @@ def _was_decided(state: State, event: ev.Event) -> bool:
     )
 
 
-def _carries_out(event: ev.Event, effect: Effect | None) -> bool:
+def _matches(event: ev.Event, effect: Effect | None) -> bool:
     match effect, event:
         case Record(wanted), _:
             return _content(wanted) == _content(event)

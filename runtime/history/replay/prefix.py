@@ -1,4 +1,4 @@
-"""Whether a request begins with the one before it, which is what a provider's cache needs."""
+"""Check whether a request starts with the previous one, which a provider's cache requires."""
 
 from bisect import bisect_left
 
@@ -17,9 +17,9 @@ from refold.runtime.loop.render import Renderer
 class Change(Struct, frozen=True):
     seq: int
     previous: int | None
-    shared: int  # The bytes that both begin with.
+    shared: int  # The length of the common prefix, in bytes.
     extends: bool
-    reasons: tuple[str, ...]  # For a break in the prefix.
+    reasons: tuple[str, ...]  # Why the request does not extend the previous one.
     diff: str
 
 
@@ -54,14 +54,14 @@ def _reasons(
         return ["the history was shortened to fit in a request for a summary"]
     if previous.redacted or request.redacted:
         return ["text in it was redacted afterwards"]
-    return ["no event accounts for it, so the way that refold renders requests changed"]
+    return ["no event explains it, so the way that refold renders requests changed"]
 
 
 def _cause(recording: Recording, event: ev.Event, old: State, new: State) -> str:
-    """Only what made a difference: neither a new address, nor an undo that was redone."""
+    """Describe how `event` broke the prefix. Return an empty string if it had no net effect."""
     then, now = old.conversation, new.conversation
     match event:
-        case ev.ModelSwitched(model=model) if _renders_otherwise(recording, old, new.model):
+        case ev.ModelSwitched(model=model) if _renders_differently(recording, old, new.model):
             return f"the model became {model.name} ({model.wire}, effort {model.effort})"
         case ev.ToolsChanged() if old.tools != new.tools:
             return "the tools changed"
@@ -78,7 +78,7 @@ def _cause(recording: Recording, event: ev.Event, old: State, new: State) -> str
     return ""
 
 
-def _renders_otherwise(recording: Recording, state: State, model: Model) -> bool:
+def _renders_differently(recording: Recording, state: State, model: Model) -> bool:
     def prefix(state: State) -> list[bytes]:
         return Renderer(recording.blobs).request(state).chunks[:-1]
 

@@ -1,4 +1,4 @@
-"""A recording as the commands and patches that it ran, and the changes in between."""
+"""Group a recording's events into the commands and patches that ran, and the changes between."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,17 +19,18 @@ _REPEATABLE = (EXEC_COMMAND.spec.name, APPLY_PATCH.spec.name)
 
 @dataclass
 class RecordedCall:
-    """One call, and if it became a job, the calls after it that only waited for that."""
+    """One tool call. If it became a job, this includes the later calls that only polled it."""
 
     call: ToolCall
     started: ev.ToolStarted
-    state: State  # When it started.
+    state: State  # The state when the call started.
     call_ids: set[str]
     beside_a_job: bool
     job: int | None = None
     reached_a_host: bool = False
     results: list[ToolResult] = field(default_factory=list)
-    checkpoints: list[ev.Checkpoint] = field(default_factory=list)  # From its first change on.
+    # All checkpoints from the call's first change on.
+    checkpoints: list[ev.Checkpoint] = field(default_factory=list)
 
     @property
     def finished(self) -> ev.ToolFinished:
@@ -39,10 +40,10 @@ class RecordedCall:
         return checkpoint.call_id in self.call_ids
 
 
-def attempts(recording: Recording) -> Iterator[RecordedCall | ev.Checkpoint]:
-    """Each checkpoint comes once and in order, alone or in an attempt."""
+def recorded_calls(recording: Recording) -> Iterator[RecordedCall | ev.Checkpoint]:
+    """Yield calls and checkpoints in order. Each checkpoint appears once, alone or in a call."""
     running: dict[str, RecordedCall] = {}  # By the id of the open call.
-    waiting: list[RecordedCall] = []  # At most one job, which nothing has overtaken yet.
+    waiting: list[RecordedCall] = []  # At most one job, as long as nothing else has run since.
     for before, event, after in recording.steps():
         if after.files.checkpoints is not before.files.checkpoints:
             checkpoint = after.files.checkpoints.last
@@ -69,17 +70,17 @@ def attempts(recording: Recording) -> Iterator[RecordedCall | ev.Checkpoint]:
             case ev.JobStarted() if event.call_id in running:
                 running[event.call_id].job = event.job
             case ev.ConnectionMade(allowed=True):
-                for attempt in (*waiting, *running.values()):
-                    attempt.reached_a_host |= event.call_id in attempt.call_ids
+                for recorded in (*waiting, *running.values()):
+                    recorded.reached_a_host |= event.call_id in recorded.call_ids
             case ev.ToolFinished() if event.call_id in running:
-                attempt = running.pop(event.call_id)
-                attempt.results.append(last_result(after))
+                recorded = running.pop(event.call_id)
+                recorded.results.append(last_result(after))
                 if event.outcome == "running" and not waiting:
-                    waiting.append(attempt)
+                    waiting.append(recorded)
                 else:
-                    left_a_job = attempt.job is not None and len(attempt.results) == 1
-                    attempt.beside_a_job |= left_a_job
-                    yield attempt
+                    left_a_job = recorded.job is not None and len(recorded.results) == 1
+                    recorded.beside_a_job |= left_a_job
+                    yield recorded
     yield from waiting
 
 

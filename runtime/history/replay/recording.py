@@ -13,13 +13,13 @@ from refold.events.reducer import reduce
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 
-_ANY_DELTA = ev.ModelDelta()  # Most of a log is deltas, and nothing depends on what they hold.
+_ANY_DELTA = ev.ModelDelta()  # Deltas fill most of a log, and a replay does not need them.
 
 Reason = Literal["converted", "damaged"]
 
 
 class Gap(Struct, frozen=True):
-    """Events that refold's loop did not write, or that are no longer as it wrote them."""
+    """A range of events that refold's loop did not write, or that were damaged."""
 
     first: int
     last: int
@@ -36,7 +36,7 @@ class Recording:
         self.gaps = list(self._gaps())
 
     def steps(self) -> Iterator[tuple[State, ev.Event, State]]:
-        """Each event after the first, between the states before and after it. No deltas."""
+        """Yield each event but the first and the deltas, with the states before and after it."""
         before = None
         for event in self.events:
             if event is _ANY_DELTA:
@@ -63,7 +63,7 @@ class Recording:
         return any(gap.first <= seq <= gap.last for gap in self.gaps)
 
     def _gaps(self) -> Iterator[Gap]:
-        # A fork can be cut before the event that names the cause, so the signs count too.
+        # A fork can end before the event that explains a gap, so detect the symptoms too.
         first, asked = 0, False
         reason: Reason | None = None
         for event in self.events:

@@ -1,4 +1,4 @@
-"""What a replay found."""
+"""The result of a replay."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -6,21 +6,22 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-OnCall = Callable[[int, str], None]  # Is told the seq and the command of a call that is to run.
+# Receives the event number and command of each call before it runs.
+OnCall = Callable[[int, str], None]
 Kind = Literal["decision", "result", "files", "log", "wording", "output"]
 SERIOUS: frozenset[Kind] = frozenset({"decision", "result", "files", "log"})
 
 
 class Difference(Struct):
-    """The first of its kind."""
+    """The first difference of one kind."""
 
     kind: Kind
     seq: int
     summary: str
     diff: str
-    count: int = 1  # Of this kind, in the whole session.
-    task: str = ""  # Set if `seq` is an event of a subagent,
-    subagent: str = ""  # which is this one.
+    count: int = 1  # How many of this kind the session has.
+    task: str = ""  # Set if `seq` is in a subagent's log.
+    subagent: str = ""  # That subagent's session id.
 
 
 class RerenderedRequest(Struct, frozen=True):
@@ -32,7 +33,7 @@ class RerenderedRequest(Struct, frozen=True):
     size: int
     sha256: str
     extends: bool  # Whether it begins with the one before, so that a cache could hit.
-    fits: bool  # In that model's window.
+    fits: bool  # Whether it fits in that model's context window.
     task: str = ""
 
 
@@ -46,7 +47,7 @@ class ReplayReport(Struct):
     subagents: int = 0
 
     def add(self, kind: Kind, seq: int, summary: str, diff: Callable[[], str] = str) -> None:
-        """A diff may cost as much as the whole history, so only the first of a kind has one."""
+        """Count a difference. Diffs are costly, so only the first of each kind gets one."""
         if first := next((found for found in self.differences if found.kind == kind), None):
             first.count += 1
         else:
@@ -54,7 +55,7 @@ class ReplayReport(Struct):
             self.differences.sort(key=lambda found: (found.kind not in SERIOUS, found.seq))
 
     def include(self, own: "ReplayReport", task: str, subagent: str) -> None:
-        """A subagent's, once all of the session's own is here. Its differences stay apart."""
+        """Add a subagent's report. Call this after the session's own differences are added."""
         self.subagents += 1
         self.decisions += own.decisions
         self.requests += own.requests

@@ -1,4 +1,4 @@
-"""A recording's requests: as they were sent, and as another model would be sent them."""
+"""Rebuild a recording's requests as they were sent, or render them for another model."""
 
 from collections.abc import Iterator
 
@@ -17,9 +17,9 @@ from refold.runtime.providers.catalog import ModelChoice, choose
 
 
 class Rerenderer:
-    """A renderer whose requests follow its own, not the log's.
+    """Renders each request as an extension of the previous rendered one, not the logged one.
 
-    One that differs from the logged request before it would be spliced again from its start.
+    Otherwise every request that differs from the log would be encoded again from its start.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -36,6 +36,7 @@ class Rerenderer:
 def translated(
     recording: Recording, choice: ModelChoice, settings: Settings
 ) -> Iterator[RerenderedRequest]:
+    """Render every request for another model."""
     renderer = Rerenderer(recording)
     for state, event, _ in recording.steps():
         if isinstance(event, ev.ModelRequested):
@@ -58,7 +59,7 @@ def with_model(state: State, choice: ModelChoice, settings: Settings) -> State:
 
 
 def request_at(recording: Recording, point: str | None) -> ev.ModelRequested:
-    """The request with that seq, the first after `turn:N` or `start`, or else the last."""
+    """Return the request numbered `point`, the first after a named point, or the last."""
     requests = recording.requests
     if not requests:
         converted = any(gap.reason == "converted" for gap in recording.gaps)
@@ -84,6 +85,7 @@ def state_before(recording: Recording, request: ev.ModelRequested) -> State:
 
 
 def body_of(recording: Recording, request: ev.ModelRequested) -> bytes:
+    """Return the exact bytes that were sent."""
     try:
         return rebuild(recording.events, request, recording.blobs)
     except RefoldError:

@@ -1,6 +1,6 @@
-"""Running a recording's commands and patches again, through today's tools, in a temporary folder.
+"""Run a recording's commands and patches again with the current tools, in a temporary copy.
 
-Each call starts from the files that it had at the time.
+Each call starts from the files that it had when it was recorded.
 """
 
 import json
@@ -28,7 +28,7 @@ from refold.runtime.config.settings import load
 from refold.runtime.history import log
 from refold.runtime.history.replay.diffs import diff_text
 from refold.runtime.history.replay.mirror import Mirror
-from refold.runtime.history.replay.recorded_calls import RecordedCall, attempts, last_result
+from refold.runtime.history.replay.recorded_calls import RecordedCall, last_result, recorded_calls
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.report import OnCall, ReplayReport
 from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
@@ -56,7 +56,7 @@ async def rerun(
     links: Iterable[str],
     on_call: OnCall,
 ) -> None:
-    """Add what differs to `report`. `links` are lent from `workspace`, which is only read."""
+    """Add the differences to `report`. `links` are read-only links into `workspace`."""
     always_hidden = hidden_by_settings(home, workspace, os.environ)
     name, environment = f"replay-{os.urandom(6).hex()}", os.environ | _NO_BYTECODE
     async with leased_folder(home.folder, name, workspace, workspace) as lease:
@@ -71,7 +71,7 @@ async def rerun(
 
 
 def _context(journal: Journal, home: Home, scratch: ScratchCopy, keys: Keys) -> ToolContext:
-    """With default settings: the user's may allow more than someone else's commands should get."""
+    """Build a tool context with default settings, since the commands may be someone else's."""
     checkpoints = Checkpointer(journal, home, scratch.copy.folder, lambda what: None)
     offline = {"REFOLD_EMBEDDING_MODEL": "off"}  # Or a search might download a model.
     settings, sandbox = load(home.folder, offline), scratch.sandbox
@@ -81,7 +81,7 @@ def _context(journal: Journal, home: Home, scratch: ScratchCopy, keys: Keys) -> 
 
 
 async def _approve(question: Question) -> Decision:
-    """Nothing in the temporary folder is worth a question. No recording gets more than that."""
+    """Allow commands and patches, which can only change the copy. Deny everything else."""
     return Decision(allowed=question.kind in ("command", "patch"))
 
 
@@ -108,12 +108,12 @@ class _Rerun:
         self._masked_until = max((event.seq for event in rewrites if event.redactions), default=0)
 
     async def run(self, on_call: OnCall) -> None:
-        for item in attempts(self._recording):
+        for item in recorded_calls(self._recording):
             if isinstance(item, ev.Checkpoint):
                 self._follow(item)
                 continue
             if not self._recording.in_gap(item.finished.seq):
-                if reason := self._why_not_again(item):
+                if reason := self._skip_reason(item):
                     self._skipped[reason].append(item.finished.seq)
                 else:
                     await self._compare(item, on_call)
@@ -127,7 +127,8 @@ class _Rerun:
         if checkpoint.cause in ("outside", "uncertain"):
             self._by_others.update(change.path for change in checkpoint.changes)
 
-    def _why_not_again(self, attempt: RecordedCall) -> str:
+    def _skip_reason(self, attempt: RecordedCall) -> str:
+        """Return why a call cannot be run again, or an empty string if it can."""
         if attempt.finished.outcome == "running":
             return "they went on as jobs, beside other calls or with input"
         if attempt.finished.outcome not in ("ok", "failed"):
@@ -140,13 +141,13 @@ class _Rerun:
             return "a secret in them was masked"
         return ""
 
-    def _excuse(self, attempt: RecordedCall) -> str:
-        """Why a difference would say nothing."""
+    def _ignore_reason(self, attempt: RecordedCall) -> str:
+        """Return why a difference in this call would be meaningless, or an empty string."""
         started, access = attempt.started, attempt.state.authority.access
         had_git = started.confinement is not None and started.confinement.git != "none"
         has_git = os.path.lexists(self._scratch.copy.folder / ".git")
         if had_git and not has_git and _CALLS_GIT.search(started.command or ""):
-            return "they need .git, which `--link .git` lends as it is today"
+            return "they need .git, which `--link .git` provides as it is today"
         if attempt.finished.seq < self._masked_until and "***" in attempt.call.arguments:
             return "a secret in them was masked"  # A short mask is only stars.
         if attempt.beside_a_job:
@@ -170,7 +171,7 @@ class _Rerun:
         then, now = _ending(attempt.finished), _ending(result.finished)
         printed_then, printed_now = self._printed(recorded), self._printed([result])
         differs = then != now or patches or printed_then != printed_now
-        if differs and (why := self._excuse(attempt)):
+        if differs and (why := self._ignore_reason(attempt)):
             self._skipped[why].append(seq)
             return
         self._calls += 1
@@ -188,21 +189,21 @@ class _Rerun:
         if patches:
             summary = f"after `{name}`: {some_paths(patches)}"
             patch = b"".join(patches.values()).decode(errors="replace")
-            # Unlike the log, the store keeps files as they were, keys and all.
+            # Stored files are not masked, so they may hold keys.
             self._report.add("files", seq, summary, lambda: self._scratch.secrets.mask(patch))
 
     async def _perform(self, attempt: RecordedCall) -> tuple[ToolResult, list[str]]:
-        """The call's result today, and the paths that it changed."""
+        """Run a call, and return its result and the paths that it changed."""
         context, journal = self._context, self._context.journal
         if not journal.started:
             model = attempt.state.model
             journal.append(log.first_event(journal.path.stem, context.workspace, model))
         access = Access(hidden=self._hidden(attempt))
-        if _is_a_readers(attempt):
+        if _is_read_only_subagent(attempt):
             access = replace(access, sandbox="read-only")
         journal.append(ev.AccessSet(access=access))
         await context.checkpoints.before()
-        # A patch is refused if it would delete what others changed. Catching up is no such change.
+        # A patch is refused if it would delete others' changes. Syncing the copy does not count.
         refused = attempt.finished.outcome == "failed"
         context.checkpoints.unseen_when_recorded = set(self._by_others) if refused else set()
         known = journal.state.files.checkpoints
@@ -210,14 +211,14 @@ class _Rerun:
         journal.append(ev.ModelReplied(parts=(call,), stop="end", usage=Usage(), cost=0.0))
         await ToolRunner(context).run(call)
         result = last_result(journal.state)
-        await context.jobs.aclose()  # What they wrote later is in the recording.
+        await context.jobs.aclose()  # The recording has what these jobs wrote later.
         if result.finished.outcome == "refused":
             raise RefoldError(result.finished.note.removeprefix("Error: "))
         added = journal.state.files.checkpoints.since(known) or ()
         return result, [change.path for checkpoint in added for change in checkpoint.changes]
 
     def _hidden(self, attempt: RecordedCall) -> tuple[str, ...]:
-        """What the session hid and what the user hides today, in the copy and in the original."""
+        """Return the paths hidden then or now, both in the copy and in the project."""
         names = (*(attempt.state.authority.access or Access()).hidden, *self._always_hidden)
         originals = [n if n.startswith("~") else os.path.join(self._original, n) for n in names]
         return tuple(dict.fromkeys((*originals, *map(self._paths.to_copy, names))))
@@ -234,12 +235,12 @@ class _Rerun:
         if self._mirror.missing:
             notes.append(
                 f"Not in the log, so not in the temporary folder: "
-                f"{some_paths(self._mirror.missing, 12)}. `--link PATH` lends one, read-only."
+                f"{some_paths(self._mirror.missing, 12)}. `--link PATH` adds one, read-only."
             )
 
 
-def _is_a_readers(attempt: RecordedCall) -> bool:
-    """An explorer's or a reviewer's call, which is run again as it was: read-only."""
+def _is_read_only_subagent(attempt: RecordedCall) -> bool:
+    """Return whether a read-only subagent made the call. It is run read-only again."""
     access = attempt.state.authority.access
     return bool(attempt.state.parent and access and access.sandbox == "read-only")
 
@@ -250,7 +251,7 @@ def _had_other_access(attempt: RecordedCall) -> bool:
         return False
     if confinement.network or attempt.reached_a_host:
         return True
-    if _is_a_readers(attempt):
+    if _is_read_only_subagent(attempt):
         return False
     # Commands that ran side by side were read-only too, but would do the same in any sandbox.
     if confinement.mode == "read-only" and access:
@@ -259,7 +260,7 @@ def _had_other_access(attempt: RecordedCall) -> bool:
 
 
 def _as_it_ran(attempt: RecordedCall) -> ToolCall:
-    """The user or a hook may have changed the command. It gets time to end, on a slow machine."""
+    """Return the call with any edit by the user or a hook, and enough time to finish."""
     call, started = attempt.call, attempt.started
     if started.command is not None:
         wait_ms = max(_LEAST_WAIT_MS, _SLOWER_AT_MOST * (attempt.finished.ts - started.ts))

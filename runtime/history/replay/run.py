@@ -1,4 +1,4 @@
-"""A whole replay of a log or an export, for the command line and for pytest."""
+"""Replay a log or an export. The command line and the pytest plugin both call this."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ def replay(
     choice: ModelChoice | None = None,
     on_call: OnCall = lambda seq, command: None,
 ) -> ReplayReport:
-    """With its subagents. `links` are lent from the session's own folder, else from `current`."""
+    """Replay a session and its subagents. `links` come from its workspace, or from `current`."""
     with opened(source, home) as (path, blobs):
         settings, workspace = load(home.folder, os.environ), current
         if execute and home.keeps(path):
@@ -57,13 +57,13 @@ def replay(
 def _of_subagent(
     member: Member, replay_one: Callable[[Path, OnCall], ReplayReport], on_call: OnCall
 ) -> ReplayReport:
-    report, fault = ReplayReport(), "it is missing"
+    report, problem = ReplayReport(), "it is missing"
     try:
         if member.log:
             report = replay_one(member.log, lambda seq, cmd: on_call(seq, f"[{member.task}] {cmd}"))
-            fault = "it was cut, or rewritten" if recorded_heads(member) == "lost" else ""
+            problem = "it was truncated or rewritten" if recorded_heads(member) == "lost" else ""
     except DamagedLog as damage:
-        fault = f"it is damaged at line {damage.line}: {damage.fault}"
-    if fault:
-        report.add("log", 0, fault)
+        problem = f"it is damaged at line {damage.line}: {damage.fault}"
+    if problem:
+        report.add("log", 0, problem)
     return report

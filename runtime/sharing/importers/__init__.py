@@ -1,7 +1,7 @@
-"""Other agents' sessions as refold logs. docs/importing.md says what is kept.
+"""Convert other agents' sessions to refold logs. docs/importing.md says what is kept.
 
-A reader for each program (`claude`, `codex`, `pi`) turns a `SourceFile` into a `Transcript`, and
-`writer` turns that into events.
+A reader for each program (`claude`, `codex`, `pi`) turns a `SourceFile` into an
+`ImportedTranscript`, and `writer` turns that into events.
 """
 
 import os
@@ -32,7 +32,7 @@ class Converted(Struct, frozen=True):
 def convert(
     path: Path, home: Home, workspace: Path, environment: Mapping[str, str] = os.environ
 ) -> Converted | None:
-    """Make a new session of `path`, bound to `workspace`. None if no reader knows the file."""
+    """Create a session in `workspace` from `path`. Return None if the format is unknown."""
     source = SourceFile(path)
     for record in source.opening():
         for reader in (pi, codex, claude):

@@ -1,26 +1,39 @@
-"""Claude Code: a tree of lines, in which one reply spans a line for each block."""
+"""Read a Claude Code session: a tree of lines, with one line for each block of a reply."""
 
 import re
 
 from refold.events.types import Outcome, Stop
 from refold.events.values import PatchedFile, Reasoning, Text, Usage
 from refold.runtime.providers.wire import Json, count, string
-from refold.runtime.sharing.importers import edits
-from refold.runtime.sharing.importers.fields import call_with, dollars, nested, objects, strings
-from refold.runtime.sharing.importers.source import SEALED_REASONING, STRAY_RESULTS, SourceFile
+from refold.runtime.sharing.importers.fields import (
+    call_with,
+    dollars,
+    edited_file,
+    nested,
+    objects,
+    strings,
+    whole_file,
+)
+from refold.runtime.sharing.importers.source import (
+    ENCRYPTED_REASONING,
+    STRAY_RESULTS,
+    RecordNode,
+    RecordTree,
+    SourceFile,
+    entries_of,
+)
 from refold.runtime.sharing.importers.transcript import (
-    Aside,
     Compaction,
+    ImportedContext,
     ImportedEntry,
+    ImportedModel,
     ImportedPrompt,
     ImportedReply,
     ImportedResult,
     ImportedTranscript,
     Interruption,
     Pairing,
-    Speaker,
 )
-from refold.runtime.sharing.importers.tree import RecordNode, RecordTree, entries_of
 
 ORIGIN = "claude-code"  # Also the provider's name: the file does not say who served the model.
 
@@ -33,7 +46,7 @@ _SLASH_COMMAND = re.compile(_MARKUP.format(r"command-\w+"), re.S)
 
 
 class _SlashCommand(ImportedPrompt, kw_only=True):
-    """A prompt if the model went on to answer it. Otherwise it was for the program."""
+    """Counts as a prompt only if the model answered it."""
 
 
 def recognises(record: Json) -> bool:
@@ -50,9 +63,8 @@ class _Reader:
     def __init__(self, source: SourceFile) -> None:
         self._source, self._transcript = source, ImportedTranscript(origin=ORIGIN)
         self._tree, self._pairing = RecordTree(source), Pairing()
-        self._reply: tuple[object, ImportedReply] | None = (
-            None  # The latest, by the ids its lines share.
-        )
+        # The latest reply, and the ids that its lines share.
+        self._reply: tuple[object, ImportedReply] | None = None
         self._compaction: Compaction | None = None  # Until its summary comes.
 
     def read(self) -> ImportedTranscript:
@@ -79,7 +91,8 @@ class _Reader:
         transcript.entries = [
             entry
             for entry, after in zip(entries, [*entries[1:], None], strict=False)
-            if not isinstance(entry, _SlashCommand) or isinstance(after, ImportedReply | Aside)
+            if not isinstance(entry, _SlashCommand)
+            or isinstance(after, ImportedReply | ImportedContext)
         ]
         return transcript
 
@@ -102,7 +115,9 @@ class _Reader:
         source, content = self._source, message.get("content")
         model = string(message, "model")
         if line.get("isApiErrorMessage"):
-            speaker = self._reply[1].speaker if self._reply else Speaker(ORIGIN, "", "messages")
+            speaker = (
+                self._reply[1].speaker if self._reply else ImportedModel(ORIGIN, "", "messages")
+            )
             return [
                 ImportedReply(ts=source.ts, speaker=speaker, error=source.text(content), cost=0.0)
             ]
@@ -110,10 +125,11 @@ class _Reader:
             return []
         ids = string(message, "id") or object(), line.get("requestId"), line.get("requestRef")
         if not self._reply or self._reply[0] != ids:
-            speaker = Speaker(ORIGIN, model, "messages", string(line, "effort"))
+            speaker = ImportedModel(ORIGIN, model, "messages", string(line, "effort"))
             self._reply = ids, ImportedReply(ts=source.ts, speaker=speaker)
         reply = self._reply[1]
-        if usage := nested(message, "usage"):  # Each line repeats it, and the last is whole.
+        # Every line repeats the usage, and the last is complete.
+        if usage := nested(message, "usage"):
             reply.usage = _usage(usage)
         reply.cost = dollars(line.get("costUSD")) or reply.cost
         reply.stop = _STOPS.get(string(message, "stop_reason"), "end")
@@ -128,7 +144,7 @@ class _Reader:
             case "thinking" if string(block, "thinking"):
                 reply.said.append(Reasoning(block["thinking"]))
             case "thinking" | "redacted_thinking":
-                self._source.note(SEALED_REASONING)
+                self._source.note(ENCRYPTED_REASONING)
             case "tool_use":
                 call = call_with(string(block, "id"), string(block, "name"), nested(block, "input"))
                 reply.calls.append(self._pairing.add_call(call))
@@ -153,7 +169,7 @@ class _Reader:
                 words = _inside("command-name", text), _inside("command-args", text)
                 entries.append(_SlashCommand(ts=ts, text=" ".join(words).strip()))
             elif line.get("isMeta") or _NOT_TYPED.fullmatch(text):
-                entries.append(Aside(ts=ts, text=text))
+                entries.append(ImportedContext(ts=ts, text=text))
             else:
                 typed.append(text)
         if typed and self._reply:
@@ -170,7 +186,7 @@ class _Reader:
         elif shown.get("interrupted"):
             result.outcome = "interrupted"
         elif "stdout" in shown:
-            # It passes some codes, such as grep's 1, as no error, without recording them.
+            # Claude Code treats some codes, such as grep's 1, as success and does not record them.
             unknown = shown.get("returnCodeInterpretation") or shown.get("backgroundTaskId")
             result.exit_code = None if unknown else 0
         else:
@@ -218,9 +234,9 @@ def _files(shown: Json) -> tuple[PatchedFile, ...]:
     if not (path and "structuredPatch" in shown):
         return ()
     if shown.get("type") == "create":
-        return (edits.whole(path, "added", string(shown, "content")),)
+        return (whole_file(path, "added", string(shown, "content")),)
     hunks = objects(shown["structuredPatch"])
-    return (edits.edited(path, "modified", (s for h in hunks for s in strings(h.get("lines")))),)
+    return (edited_file(path, "modified", (s for h in hunks for s in strings(h.get("lines")))),)
 
 
 def _inside(tag: str, text: str) -> str:

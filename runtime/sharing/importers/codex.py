@@ -1,26 +1,31 @@
-"""Codex: the model's history item by item, among events that mostly repeat it for display."""
+"""Read a Codex session: the model's history, mixed with display events that mostly repeat it."""
 
-from itertools import chain
+from collections.abc import Iterator
+from itertools import chain, takewhile
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from refold.events.values import Reasoning, Text, ToolCall, Usage
 from refold.runtime.providers.wire import Json, count, string
 from refold.runtime.sharing.importers.codex_calls import Calls
-from refold.runtime.sharing.importers.codex_forks import inherited_lines
 from refold.runtime.sharing.importers.fields import call_with, nested, objects
-from refold.runtime.sharing.importers.source import DEAD_BRANCHES, SEALED_REASONING, SourceFile
+from refold.runtime.sharing.importers.source import (
+    ABANDONED_BRANCHES,
+    ENCRYPTED_REASONING,
+    SourceFile,
+)
 from refold.runtime.sharing.importers.transcript import (
-    Aside,
     Compaction,
     ImportedCall,
+    ImportedContext,
     ImportedEntry,
+    ImportedModel,
     ImportedPrompt,
     ImportedReply,
     ImportedResult,
     ImportedTranscript,
     Interruption,
-    Speaker,
 )
 
 _INJECTED = (
@@ -30,7 +35,12 @@ _INJECTED = (
     "<turn_aborted>",
 )
 _NOT_TYPED = ("<user_shell_command>", "<subagent_notification>", "<skill>")
-_SEALED_SUMMARY = "Codex's summary is encrypted. Use recall to read what came before."
+_ENCRYPTED_SUMMARY = "Codex's summary is encrypted. Use recall to read what came before."
+MAX_ANCESTORS = 100
+_MISSING = (
+    "This session is a fork, and the file with its earlier history was not found. To get that "
+    "too, import it from where Codex keeps it, or put its parent's file beside it."
+)
 
 
 def recognises(record: Json) -> bool:
@@ -52,7 +62,7 @@ class _Reader:
         self._source, self._transcript = source, ImportedTranscript(origin="codex")
         self._entries = self._transcript.entries
         self._calls = Calls(source)
-        self._speaker = Speaker("openai", "", "responses")
+        self._speaker = ImportedModel("openai", "", "responses")
         self._open: ImportedReply | None = None  # The reply that further items would belong to.
         self._unbilled: ImportedReply | None = None
         self._early_usage = Usage()  # Some versions log it before the reply's items.
@@ -110,11 +120,11 @@ class _Reader:
                     self._add(entry)
             case "reasoning":
                 text = source.text(item.get("content")) or source.text(item.get("summary"))
-                reply = self._reply()  # Reasoning that is sealed begins a reply too.
+                reply = self._reply()  # Encrypted reasoning starts a reply too.
                 if text:
                     reply.said.append(Reasoning(text))
                 if item.get("encrypted_content"):
-                    source.note(SEALED_REASONING)
+                    source.note(ENCRYPTED_REASONING)
             case "function_call":
                 self._call(call_with(call_id, name, string(item, "arguments")))
             case "custom_tool_call":
@@ -137,7 +147,7 @@ class _Reader:
         entries: list[ImportedEntry] = []
         for text in self._source.texts(message.get("content")):
             if text.lstrip().startswith(_NOT_TYPED):
-                entries.append(Aside(ts=ts, text=text))
+                entries.append(ImportedContext(ts=ts, text=text))
             elif not text.lstrip().startswith(_INJECTED):
                 typed.append(text)
         return [*entries, ImportedPrompt(ts=ts, text="\n".join(typed))] if typed else entries
@@ -181,7 +191,7 @@ class _Reader:
         while turns and self._entries:
             if isinstance(self._entries.pop(), ImportedPrompt):
                 turns -= 1
-            self._source.note(DEAD_BRANCHES)
+            self._source.note(ABANDONED_BRANCHES)
         self._open = self._unbilled = None
 
     def _compact(self, payload: Json) -> None:
@@ -194,7 +204,7 @@ class _Reader:
             and last.text
             and summary.endswith(last.text)
         ):
-            usage += last.usage  # It is the request for the summary, and no answer to the user.
+            usage += last.usage  # That reply was the summary, not an answer to the user.
             self._entries.pop()
         keep, texts = self._replacement(objects(payload.get("replacement_history")))
         if not any(summary in text for text in texts):
@@ -203,7 +213,7 @@ class _Reader:
         self._add(Compaction(ts=self._source.ts, summary=text, keep=keep, usage=usage))
 
     def _replacement(self, items: list[Json]) -> tuple[list[ImportedEntry], list[str]]:
-        """The entries that the new history repeats, and the texts in it that are new."""
+        """Return the entries that a compacted history keeps, and its new texts."""
         earlier: dict[str, list[ImportedEntry]] = {}  # By text, and by call id.
         for entry in self._context():
             names = (
@@ -211,7 +221,7 @@ class _Reader:
                 if isinstance(entry, ImportedReply)
                 else []
             )
-            if isinstance(entry, ImportedPrompt | Aside | ImportedReply):
+            if isinstance(entry, ImportedPrompt | ImportedContext | ImportedReply):
                 for name in (*names, entry.text):
                     earlier.setdefault(name, []).append(entry)
         keep, texts = [], []
@@ -221,12 +231,12 @@ class _Reader:
                 said = [
                     e.text
                     for e in self._said_by_user(item)
-                    if isinstance(e, ImportedPrompt | Aside)
+                    if isinstance(e, ImportedPrompt | ImportedContext)
                 ]
             elif item.get("role") == "assistant":
                 said = [self._source.text(item.get("content"))]
             elif string(item, "type").startswith("compaction"):
-                said = [_SEALED_SUMMARY]
+                said = [_ENCRYPTED_SUMMARY]
                 self._source.note("An encrypted summary was left out. What it replaced is kept.")
             elif call_id := string(item, "call_id"):
                 keep += earlier.pop(call_id, [])[-1:]
@@ -244,3 +254,35 @@ class _Reader:
                 return entry.keep + since[::-1]
             since.append(entry)
         return since[::-1]
+
+
+def inherited_lines(source: SourceFile, meta: Json) -> Iterator[Json]:
+    """Yield the lines that a forked session inherits from its ancestors, oldest first."""
+    ancestors: list[tuple[Path, int]] = []
+    while base := nested(meta, "history_base"):
+        if len(ancestors) == MAX_ANCESTORS:
+            raise source.refusal(f"it is forked over {MAX_ANCESTORS} times, or in a circle")
+        path = _file_of(string(base, "thread_id"), source.path.absolute())
+        if path is None:
+            source.note(_MISSING)
+            break
+        ancestors.append((path, count(base, "end_ordinal_exclusive")))
+        meta = nested(next(SourceFile(path).opening(), {}), "payload")
+    for path, end in reversed(ancestors):
+        yield from _before(end, source.records(path))
+
+
+def _before(end: int, lines: Iterator[Json]) -> Iterator[Json]:
+    return takewhile(lambda line: count(line, "ordinal") < end, lines)
+
+
+def _file_of(thread_id: str, near: Path) -> Path | None:
+    if not thread_id.replace("-", "").isalnum():  # It comes from the file, and goes into a path.
+        return None
+    name = f"rollout-*-{thread_id}.jsonl"
+    found = list(near.parent.glob(name))
+    for folder in near.parents[:4]:
+        if folder.name in ("sessions", "archived_sessions"):
+            found += folder.parent.glob(f"sessions/*/*/*/{name}")
+            found += folder.parent.glob(f"archived_sessions/{name}")
+    return next(filter(Path.is_file, found), None)

@@ -1,7 +1,7 @@
-"""What became of Codex's calls. An output tells part of it, and the events beside it the rest.
+"""Find the results of Codex's calls, from their output and the events around them.
 
-In code mode the model calls only `exec`, with a script. The commands and patches that the script
-runs are known from events alone, which do not name the call.
+In code mode the model only calls `exec` with a script. The script's commands and patches appear
+only in events, which do not name the call.
 """
 
 import re
@@ -13,8 +13,16 @@ from msgspec import Struct
 from refold.events.types import Outcome
 from refold.events.values import PatchedFile
 from refold.runtime.providers.wire import Json, string
-from refold.runtime.sharing.importers import edits
-from refold.runtime.sharing.importers.fields import command_line, decoded, exit_code, nested
+from refold.runtime.sharing.importers.fields import (
+    Action,
+    command_line,
+    decoded,
+    edited_file,
+    exit_code,
+    nested,
+    patched_by,
+    whole_file,
+)
 from refold.runtime.sharing.importers.source import STRAY_RESULTS, SourceFile
 from refold.runtime.sharing.importers.transcript import ImportedCall, ImportedResult, Pairing
 
@@ -54,7 +62,7 @@ class Calls:
             self._script_ends.append(self._source.ts)
 
     def end_step(self) -> None:
-        """The model spoke again, so any script that has not ended never will."""
+        """Mark all running scripts as ended, because the model has replied again."""
         self._script_ends += [self._source.ts] * (len(self._scripts) - len(self._script_ends))
 
     def add_event(self, event: Json) -> None:
@@ -82,7 +90,7 @@ class Calls:
             elif _is_script(call) and "exec_command" in call.request.arguments:
                 call.command = call.request.arguments  # All that is known of what it ran.
             if result := call.result:
-                named = edits.patched_by(call) if result.outcome == "ok" else ()
+                named = patched_by(call) if result.outcome == "ok" else ()
                 result.files = tuple(self._files.get(call, named))
 
     def _script_at(self, ts: int) -> ImportedCall | None:
@@ -114,7 +122,7 @@ def _result(ts: int, output: str) -> ImportedResult:
 
 
 def _add_commands(call: ImportedCall, ran: list[_Ran]) -> None:
-    """A call has one command and one exit code: so all of a script's, and the first that failed."""
+    """Join a script's commands into one, with the first exit code that is not 0."""
     if call.result is None:
         output = "".join(one.output for one in ran)
         outcome: Outcome = "unknown" if _is_script(call) else "ok"
@@ -133,7 +141,7 @@ def _add_commands(call: ImportedCall, ran: list[_Ran]) -> None:
 
 def _file(path: str, change: Json) -> PatchedFile:
     if change.get("type") in ("add", "delete"):
-        action: edits.Action = "added" if change["type"] == "add" else "deleted"
-        return edits.whole(path, action, string(change, "content"))
+        action: Action = "added" if change["type"] == "add" else "deleted"
+        return whole_file(path, action, string(change, "content"))
     diff = string(change, "unified_diff").split("\n")
-    return edits.edited(path, "modified", diff, string(change, "move_path"))
+    return edited_file(path, "modified", diff, string(change, "move_path"))

@@ -1,34 +1,42 @@
-"""pi, and DSCode, which is built on it: a header, then a tree of entries."""
+"""Read a session of pi or DSCode, which is built on pi: a header, then a tree of entries."""
 
 import re
 
 from refold.events.types import Outcome
 from refold.events.values import PatchedFile, Reasoning, Text, Usage, Wire
 from refold.runtime.providers.wire import Json, count, string
-from refold.runtime.sharing.importers import edits
 from refold.runtime.sharing.importers.fields import (
     call_with,
     decoded,
     dollars,
+    edited_file,
     exit_code,
     nested,
     objects,
+    patched_by,
+    whole_file,
 )
-from refold.runtime.sharing.importers.source import SEALED_REASONING, STRAY_RESULTS, SourceFile
+from refold.runtime.sharing.importers.source import (
+    ENCRYPTED_REASONING,
+    STRAY_RESULTS,
+    RecordNode,
+    RecordTree,
+    SourceFile,
+    entries_of,
+)
 from refold.runtime.sharing.importers.transcript import (
-    Aside,
     Compaction,
     ImportedCall,
+    ImportedContext,
     ImportedEntry,
+    ImportedModel,
     ImportedPrompt,
     ImportedReply,
     ImportedResult,
     ImportedTranscript,
     Interruption,
     Pairing,
-    Speaker,
 )
-from refold.runtime.sharing.importers.tree import RecordNode, RecordTree, entries_of
 
 NEWEST_VERSION = 3
 
@@ -89,7 +97,7 @@ class _Reader:
         self._transcript.session, self._transcript.folder = line["id"], string(line, "cwd")
 
     def _link(self, branch: list[RecordNode]) -> None:
-        """Follow the entries that point at earlier ones. They hold only on their own branch."""
+        """Apply the compactions and context edits on this branch to the entries that they name."""
         positions: dict[str, int] = {}
         for position, node in enumerate(branch):
             if node in self._first_kept and isinstance(compaction := node.entries[0], Compaction):
@@ -112,13 +120,15 @@ class _Reader:
                 return [Compaction(ts=ts, summary=string(line, "summary"), usage=usage, cost=cost)]
             case "branch_summary":
                 text = f"A summary of a branch that the user left:\n{string(line, 'summary')}"
-                return [Aside(ts=ts, text=text)]
+                return [ImportedContext(ts=ts, text=text)]
             case "custom_message":
-                return [Aside(ts=ts, text=source.text(line.get("content")))]
+                return [ImportedContext(ts=ts, text=source.text(line.get("content")))]
             case "context_edit" if replacement := line.get("replacement"):
                 content = replacement.get("content") if isinstance(replacement, dict) else None
                 text = source.text(content or replacement)
-                return [Aside(ts=ts, text=f"In place of something removed above:\n{text}")]
+                return [
+                    ImportedContext(ts=ts, text=f"In place of something removed above:\n{text}")
+                ]
             case "thinking_level_change":
                 self._effort = string(line, "thinkingLevel")
             case "usage":
@@ -147,9 +157,11 @@ class _Reader:
                 text = f"The user ran: {string(message, 'command')}\n{ending}"
                 if hidden := bool(message.get("excludeFromContext")):
                     source.count_rewrite()
-                return [Aside(ts=ts, text=text + string(message, "output"), hidden=hidden)]
+                return [
+                    ImportedContext(ts=ts, text=text + string(message, "output"), hidden=hidden)
+                ]
             case "custom" | "hookMessage":
-                return [Aside(ts=ts, text=source.text(message.get("content")))]
+                return [ImportedContext(ts=ts, text=source.text(message.get("content")))]
         return []
 
     def _assistant(self, message: Json) -> list[ImportedEntry]:
@@ -157,7 +169,7 @@ class _Reader:
         effort = string(message, "thinkingLevel") or self._effort
         provider, model = string(message, "provider"), string(message, "model")
         reply = ImportedReply(
-            ts=source.ts, speaker=Speaker(provider, model, _wire(message), effort)
+            ts=source.ts, speaker=ImportedModel(provider, model, _wire(message), effort)
         )
         reply.usage, reply.cost = _spent(message)
         if isinstance(content, str):
@@ -172,7 +184,7 @@ class _Reader:
             elif string(block, "thinking") and not block.get("redacted"):
                 reply.said.append(Reasoning(block["thinking"]))
             else:
-                source.note(SEALED_REASONING)
+                source.note(ENCRYPTED_REASONING)
         stop = string(message, "stopReason")
         reply.stop = "length" if stop == "length" else "end"
         if stop in ("error", "aborted"):
@@ -228,9 +240,9 @@ def _spent(holder: Json) -> tuple[Usage, float | None]:
 def _files(call: ImportedCall, details: Json) -> tuple[PatchedFile, ...]:
     name = call.request.name
     if name not in ("edit", "write"):
-        return edits.patched_by(call)
+        return patched_by(call)
     arguments = decoded(call.request.arguments)
     path = string(arguments, "path")
     if name == "write":  # Nothing says whether the file was there before.
-        return (edits.whole(path, "modified", string(arguments, "content")),)
-    return (edits.edited(path, "modified", string(details, "diff").split("\n")),)
+        return (whole_file(path, "modified", string(arguments, "content")),)
+    return (edited_file(path, "modified", string(details, "diff").split("\n")),)

@@ -1,4 +1,4 @@
-"""Another program's JSONL file: its records, the limits on it, and what was left out of it."""
+"""Read another program's JSONL file within limits, and find the current branch of its records."""
 
 import hashlib
 import os
@@ -8,10 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
+from msgspec import Struct
+
 from refold.events.errors import RefoldError
 from refold.events.log.lines import MAX_VALUES, is_too_intricate
 from refold.runtime.providers.wire import Json, string
 from refold.runtime.sharing.importers.fields import decoded, objects
+from refold.runtime.sharing.importers.transcript import ImportedEntry
 
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
@@ -20,16 +23,18 @@ _OPENING_LINES = 20
 _LINES_NAMED = 3
 _TEXT_BLOCKS = {"text", "input_text", "output_text", "summary_text", "reasoning_text"}
 
-DEAD_BRANCHES = "Abandoned branches were left out, with their commands and usage."
-SEALED_REASONING = "Encrypted reasoning was left out."
+ABANDONED_BRANCHES = "Abandoned branches were left out, with their commands and usage."
+ENCRYPTED_REASONING = "Encrypted reasoning was left out."
 STRAY_RESULTS = "Results whose calls are not in the file were left out."
 
 
 class SourceFile:
+    """A file of JSON records, and the notes about what was left out of the import."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.notes: dict[str, None] = {}  # An ordered set.
-        self.ts = 0  # Of the latest record that has a time.
+        self.ts = 0  # The time of the latest record that has one.
         self._size = self._rewrites = 0
         self._hash = hashlib.sha256()
 
@@ -44,13 +49,13 @@ class SourceFile:
         return RefoldError(f"cannot import {self.path}: {reason}")
 
     def count_rewrite(self) -> None:
-        """A compaction or an exclusion costs as much as the whole context that it changes."""
+        """Count a compaction or exclusion. They are limited, since each is costly."""
         self._rewrites += 1
         if self._rewrites > MAX_REWRITES:
             raise self.refusal(f"it has over {MAX_REWRITES:,} compactions and context edits")
 
     def opening(self) -> Iterator[Json]:
-        """The first few records, which tell whose file it is."""
+        """Yield the first few records, which identify the program."""
         if not os.path.isfile(self.path):
             return
         with self._opened(self.path) as file:
@@ -64,7 +69,7 @@ class SourceFile:
         return self.records(self.path)
 
     def records(self, path: Path) -> Iterator[Json]:
-        """Those of this file, or of one that it continues."""
+        """Yield the records of this file, or of a file that it continues."""
         unreadable = 0
         with self._opened(path) as file:
             self._size += os.fstat(file.fileno()).st_size
@@ -87,7 +92,7 @@ class SourceFile:
                     self.note("More lines are damaged, and were left out.")
 
     def texts(self, content: object) -> list[str]:
-        """The texts in a string or a list of blocks. Any other block leaves a mark."""
+        """Return the texts in a string or list of blocks. Other blocks become placeholders."""
         if isinstance(content, str):
             return [content]
         return [text for block in objects(content) if (text := self._text(block))]
@@ -121,3 +126,64 @@ def _time(text: str) -> int:
         if 1970 <= moment.year < 3000:
             return max(0, round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000))
     return 0
+
+
+class RecordNode(Struct, eq=False):
+    id: str
+    parent_id: str  # Empty at a root.
+    entries: list[ImportedEntry]
+    before: int  # The parent's index if it came earlier, or -1.
+
+
+class RecordTree:
+    """The records of a file in which each line names its parent."""
+
+    def __init__(self, source: SourceFile) -> None:
+        self._source = source
+        self._nodes: list[RecordNode] = []
+        self._latest: dict[str, int] = {}  # A line can be written again, under another parent.
+
+    def add(self, node_id: str, parent_id: str, entries: list[ImportedEntry]) -> RecordNode:
+        node = RecordNode(node_id, parent_id, entries, self._latest.get(parent_id, -1))
+        self._latest[node_id] = len(self._nodes)
+        self._nodes.append(node)
+        return node
+
+    def get(self, node_id: str) -> RecordNode | None:
+        return self._nodes[self._latest[node_id]] if node_id in self._latest else None
+
+    def span(self, first_id: str, last_id: str) -> list[RecordNode]:
+        """Return the records between two ids, inclusive, in file order."""
+        if first_id not in self._latest or last_id not in self._latest:
+            return []
+        return self._nodes[self._latest[first_id] : self._latest[last_id] + 1]
+
+    def branch(self, leaf: RecordNode | None) -> list[RecordNode]:
+        """Return the records from the root to `leaf`."""
+        path: dict[RecordNode, None] = {}
+        at = self._nodes.index(leaf) if leaf else -1
+        while at >= 0:
+            node = self._nodes[at]
+            if node in path:
+                raise self._source.refusal("its parent links run in a circle")
+            path[node] = None
+            at = self._parent(node, at)
+        live = {entry for node in path for entry in node.entries}
+        if any(entry not in live for node in self._nodes for entry in node.entries):
+            self._source.note(ABANDONED_BRANCHES)
+        return list(reversed(path))
+
+    def _parent(self, node: RecordNode, at: int) -> int:
+        if node.before >= 0 or not node.parent_id:
+            return node.before
+        if node.parent_id in self._latest:
+            return self._latest[node.parent_id]
+        # Stopping at a missing parent would lose all earlier history.
+        if at:
+            self._source.note("Where a line's parent is missing, the line before it stands in.")
+        return at - 1
+
+
+def entries_of(branch: list[RecordNode]) -> list[ImportedEntry]:
+    """Return a branch's entries. An entry that spans several lines appears once."""
+    return list(dict.fromkeys(entry for node in branch for entry in node.entries))

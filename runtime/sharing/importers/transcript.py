@@ -1,6 +1,6 @@
-"""The neutral form: one branch of a conversation, whichever program held it.
+"""One branch of a conversation, in a form that is the same for all programs.
 
-Times are milliseconds since 1970. Entries compare by identity, so one can point at another.
+Times are milliseconds since 1970. Entries compare by identity, so that one can refer to another.
 """
 
 from typing import Literal
@@ -11,8 +11,8 @@ from refold.events.types import Outcome, Stop
 from refold.events.values import PatchedFile, Reasoning, Text, ToolCall, Usage, Wire
 
 
-class Speaker(Struct, frozen=True):
-    """The model behind a reply, in the other program's words."""
+class ImportedModel(Struct, frozen=True):
+    """The model that wrote a reply, as the other program names it."""
 
     provider: str
     model: str
@@ -45,14 +45,14 @@ class ImportedPrompt(ImportedEntry, kw_only=True):
     text: str
 
 
-class Aside(ImportedEntry, kw_only=True):
-    """Something that the model was shown and the user did not type."""
+class ImportedContext(ImportedEntry, kw_only=True):
+    """Context that the model received and the user did not type."""
 
     text: str
 
 
 class ImportedReply(ImportedEntry, kw_only=True):
-    speaker: Speaker
+    speaker: ImportedModel
     said: list[Reasoning | Text] = field(default_factory=list)
     calls: list[ImportedCall] = field(default_factory=list)
     stop: Stop = "end"
@@ -85,7 +85,7 @@ class ImportedTranscript(Struct, kw_only=True):
 
 
 class Pairing:
-    """Gives each call its result, in whichever order the two turn up. Ids may be used again."""
+    """Matches calls with results, which may come in either order. Ids may be reused."""
 
     def __init__(self) -> None:
         self.calls: dict[str, ImportedCall] = {}
@@ -98,7 +98,7 @@ class Pairing:
 
     def add_result(self, call_id: str, result: ImportedResult) -> None:
         if call := self.calls.get(call_id):
-            # A second result is a stand-in, written by a resume that missed the first.
+            # A second result is a placeholder from a resume that missed the first.
             call.result = call.result or result
         else:
             self._early.setdefault(call_id, result)

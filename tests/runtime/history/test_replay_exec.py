@@ -98,7 +98,7 @@ def test_absolute_paths_work_and_never_reach_the_project(user):
 
 
 def test_an_ignored_folder_is_named_and_can_be_lent_but_not_written(user):
-    user.write(".venv/tool", "lent\n")
+    user.write(".venv/tool", "linked\n")
     user.write(".gitignore", ".venv/\n")
     script = [shell("cat .venv/tool", "touch .venv/new || true"), DONE]
     user.work("go", script)
@@ -107,13 +107,13 @@ def test_an_ignored_folder_is_named_and_can_be_lent_but_not_written(user):
     without = again(user, code=1)
     linked = again(user, "--link", ".venv")
 
-    assert ".venv. `--link PATH` lends one" in without["notes"][0]
+    assert ".venv. `--link PATH` adds one" in without["notes"][0]
     assert [found["kind"] for found in linked["differences"]] == ["output"]
     assert not (user.project / ".venv/new").exists()
 
 
 def test_a_patch_cannot_write_through_a_lent_folder(user):
-    user.write(".venv/tool", "lent\n")
+    user.write(".venv/tool", "linked\n")
     user.write(".gitignore", ".venv/\n")
     user.work("go", [patching("*** Add File: .venv/new", "+text"), DONE])
     (user.project / ".venv/new").unlink()

@@ -50,7 +50,7 @@ async def test_pytest_runs_the_trees_code_and_cannot_change_the_source(source, o
     packages = Path(pytest.__file__).parent.parent
     for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py.py"):
         (site / name).symlink_to(packages / name)
-    (site / "library.py").write_text("lent = True")
+    (site / "library.py").write_text("linked = True")
     script = f"#!{source.workspace}/.venv/bin/python\nimport pytest; exit(pytest.console_main())"
     source.write({".venv/bin/pytest": script})
     source.environment["WHERE_PYTEST_IS"] = str(packages)

@@ -1,4 +1,7 @@
-"""Fixed replies, streamed on the Chat wire through the real client."""
+"""A scripted model, for testing tools and prompts without a key or network.
+
+Its replies are streamed in the Chat Completions format through the real client.
+"""
 
 import json
 import os
@@ -15,6 +18,8 @@ import httpx
 from refold.runtime.providers.catalog import ModelChoice, choose, provider_named
 from refold.runtime.providers.wire import Json
 from refold.runtime.session.session import Answer, Session
+
+__all__ = ["Call", "HttpError", "Reply", "ScriptedModel", "patch", "shell"]
 
 _CHOICE = ModelChoice(model="/scripted", transport="chat", base_url="http://scripted.invalid")
 
@@ -38,22 +43,24 @@ class HttpError:
 
 
 def shell(command: str) -> Call:
+    """Return a call that runs a shell command."""
     return Call("exec_command", {"cmd": command})
 
 
 def patch(text: str) -> Call:
+    """Return a call that applies a patch."""
     return Call("apply_patch", {"input": text})
 
 
-Step = Reply | Call | HttpError | str  # A call or a string alone is a reply with only that.
+Step = Reply | Call | HttpError | str  # A lone call or string is a reply with only that.
 
 
 class ScriptedModel(httpx.AsyncBaseTransport):
-    """Answers each request with the next step. With `home`, nothing of the user's is used."""
+    """Answers each request with the next step. With `home`, the user's settings are not used."""
 
     def __init__(self, *steps: Step, home: Path | None = None) -> None:
         self.remaining = deque(steps)
-        self.requests: list[Json] = []  # The bodies that it was sent.
+        self.requests: list[Json] = []  # The request bodies received.
         self._home = home
 
     def add(self, *steps: Step) -> None:
@@ -61,7 +68,7 @@ class ScriptedModel(httpx.AsyncBaseTransport):
 
     @property
     def results(self) -> list[str]:
-        """What the calls returned, as the latest request has it."""
+        """The results of the tool calls in the latest request."""
         messages = self.requests[-1]["messages"] if self.requests else ()
         return [message["content"] for message in messages if message["role"] == "tool"]
 
@@ -72,7 +79,7 @@ class ScriptedModel(httpx.AsyncBaseTransport):
         environment: Mapping[str, str] = os.environ,
         **options: Any,
     ) -> Session:
-        """A real session that talks to this model. `options` are those of `Session`."""
+        """Return a real session that uses this model. `options` go to `Session`."""
         key = provider_named(choose(_CHOICE).provider).key_variables[0]
         environment = {**environment, key: environment.get(key) or "none"}
         if self._home:
@@ -84,7 +91,7 @@ class ScriptedModel(httpx.AsyncBaseTransport):
         )
 
     def run(self, prompt: str, workspace: Path | str, **options: Any) -> Answer:
-        """One turn, for a test that is not async."""
+        """Run one turn from a test that is not async."""
 
         async def turn() -> Answer:
             async with self.session(workspace, **options) as session:
