@@ -1,4 +1,4 @@
-"""`refold -p`: one prompt, the answer on stdout, progress on stderr."""
+"""Runs `refold -p`: one prompt, with the answer on stdout and progress on stderr."""
 
 import gc
 import os
@@ -28,6 +28,7 @@ EXIT_CODES: dict[ev.Ending, int] = {"done": 0, "budget": 3, "interrupted": 130}
 
 
 def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
+    """Return the prompt with any piped input appended."""
     piped = piped_text(MAX_PROMPT_BYTES, expected=wait_for_stdin or not prompt)
     whole = (
         f"{prompt}\n\n<stdin>\n{piped}\n</stdin>" if prompt and piped.strip() else prompt or piped
@@ -37,6 +38,8 @@ def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
 
 
 class Headless:
+    """Runs a session without a user, and reports the result."""
+
     def __init__(self, *, as_json: bool, trust: bool = False) -> None:
         self._as_json, self._trust = as_json, trust
         self._progress = ProgressPrinter()
@@ -53,7 +56,7 @@ class Headless:
     ) -> int:
         """Do one piece of work that needs the model, and return the exit code."""
         began, progress = time.monotonic(), self._progress
-        listeners: list[Listener] = [progress, self._notice]
+        listeners: list[Listener] = [progress, self._on_event]
         async with Session(
             workspace,
             resume=resume,
@@ -70,7 +73,7 @@ class Headless:
             if session.workspace != workspace:
                 tell(f"Working in {session.workspace}, this session's folder.", "yellow")
             before, code = session.state.spent, 1
-            async with _attended(session, progress):
+            async with _handling_signals(session, progress):
                 try:
                     answer = await work(session)
                 except RefoldError as error:
@@ -79,16 +82,16 @@ class Headless:
         self._report(session, answer, time.monotonic() - began)
         return EXIT_CODES.get(answer.reason, code)
 
-    def _notice(self, event: ev.Event, line: bytes, state: State) -> None:
+    def _on_event(self, event: ev.Event, line: bytes, state: State) -> None:
         if isinstance(event, ev.ModelFailed):
             self._last_failure = event
         elif isinstance(event, ev.ModelRequested) and not gc.isenabled():
-            gc.freeze()  # All that start-up and the log's fold made is here to stay.
+            gc.freeze()  # Objects from start-up live until exit, so never scan them.
             gc.enable()
         if self._as_json:
             try:
                 write(line)
-            except OSError:  # Whoever wanted this run has gone.
+            except OSError:  # The program that reads our output has exited.
                 if self._session:
                     self._session.interrupt()
 
@@ -102,14 +105,14 @@ class Headless:
         tell(f"{formatting.tokens(spent.usage)} · {formatting.cost(spent)} · {took_s:.1f} s", "dim")
         tell(f"session {session.id} · head {session.head}", "dim")
         if answer.reason == "interrupted":
-            tell('refold: interrupted. Carry on with: refold --continue -p "..."', "yellow")
+            tell('refold: interrupted. To continue, run: refold --continue -p "..."', "yellow")
         elif answer.reason != "done":
             why = why_it_stopped(answer, self._last_failure, session, "shell")
             tell(f"refold: {why}", "red")
 
 
 @asynccontextmanager
-async def _attended(session: Session, progress: ProgressPrinter) -> AsyncIterator[None]:
+async def _handling_signals(session: Session, progress: ProgressPrinter) -> AsyncIterator[None]:
     """Show waits, and turn Ctrl-C, SIGTERM and a closed terminal into an interrupt."""
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     wanted = [number for number in endings if signal.getsignal(number) != signal.SIG_IGN]
@@ -118,7 +121,7 @@ async def _attended(session: Session, progress: ProgressPrinter) -> AsyncIterato
         interrupted = False
         async for number in signals:
             if interrupted and number == signal.SIGINT:
-                os._exit(EXIT_CODES["interrupted"])  # The log can take it.
+                os._exit(EXIT_CODES["interrupted"])  # The log is safe at any point.
             interrupted = True
             session.interrupt()
 

@@ -20,20 +20,20 @@ def view(session: str, output: str | None, no_redact: bool) -> None:
     SESSION is an id, the start of one, `last` (the default), a log or an export.
     The page loads nothing from elsewhere, and is redacted as an export is.
     """
-    from refold.cli.html.render import drawn, is_someone_elses
+    from refold.cli.html.render import is_unrelated_file, session_page
     from refold.runtime.sharing.export import replacing
 
     log = log_named(session)
     if output == "-":
-        write(drawn(log, redact=not no_redact))
+        write(session_page(log, redact=not no_redact))
         return
     target = workspace() / (output or f"refold-{log.stem}.html")
-    if is_someone_elses(target):
+    if is_unrelated_file(target):
         raise UsageError(f"{target} exists, and is not an earlier view. Name another file with -o")
     with replacing(target, log, home()) as file:
-        size = formatting.size(file.write(drawn(log, redact=not no_redact)))
+        size = formatting.size(file.write(session_page(log, redact=not no_redact)))
     if no_redact:
         tell(f"{size}, not redacted: do not share it.", "yellow")
     else:
-        tell(f"{size}, redacted. Only known shapes are recognised: read it before sharing.", "dim")
+        tell(f"{size}. Known secret formats were removed. Check it before sharing.", "dim")
     say(str(target))

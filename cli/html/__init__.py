@@ -1,1 +1,1 @@
-"""A session or an eval as one HTML file, to read and to share."""
+"""Renders a session or an eval as a single HTML file."""

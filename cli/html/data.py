@@ -1,4 +1,4 @@
-"""All that the page is given about a session."""
+"""Collects the data about a session that is embedded in its page."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
@@ -30,8 +30,8 @@ _AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exp
 def session_data(
     log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
 ) -> dict[str, Any]:
-    """With each of its subagents' in the same form."""
-    data, keys = _of_one(log, blobs, keys_in)
+    """Return the data of a session, with each subagent's data in the same form under `tasks`."""
+    data, keys = _log_data(log, blobs, keys_in)
     data["tasks"] = [
         {
             "task": member.task,
@@ -39,7 +39,7 @@ def session_data(
             "named": member.named,
             "seq": member.seq,
             "outcome": member.ends[-1].outcome if member.ends else "unfinished",
-            "work": _of_subagent(member, blobs, keys),
+            "work": _subagent_data(member, blobs, keys),
         }
         for member in subagents(log)
     ]
@@ -54,14 +54,14 @@ def session_data(
     return data
 
 
-def _of_subagent(member: Member, blobs: BlobStore, keys: Secrets) -> dict[str, Any] | None:
+def _subagent_data(member: Member, blobs: BlobStore, keys: Secrets) -> dict[str, Any] | None:
     try:
-        return _of_one(member.log, blobs, lambda state: keys)[0] if member.log else None
+        return _log_data(member.log, blobs, lambda state: keys)[0] if member.log else None
     except DamagedLog:
         return None
 
 
-def _of_one(
+def _log_data(
     log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
 ) -> tuple[dict[str, Any], Secrets]:
     reader = LogReader(log)
@@ -86,7 +86,7 @@ def _of_one(
         "pieces": {seq: [piece.seq for piece in output_events(events, seq)] for seq in finished},
         "images": {
             image.blob: blobs[image.blob]  # Bytes are encoded as base64, as in a request.
-            # A picture cannot be redacted, so a page that is leaves them out.
+            # Images cannot be redacted, so a redacted page leaves them out.
             for event in (() if isinstance(events[-1], ev.Exported) else events)
             for image in values_in(event, Image)
             if image.blob in blobs
@@ -116,8 +116,9 @@ def _summary(history: History, entries: Sequence[audit.AuditEntry]) -> dict[str,
         if isinstance(e, ev.TaskStepped)
     ]
     notices = [
-        state.too_new and f"A later refold wrote some of this: {state.too_new}.",
-        state.conversation.turn and "The last turn is open: it was running, or was cut off.",
+        state.too_new and f"A newer refold wrote part of this log: {state.too_new}.",
+        state.conversation.turn
+        and "The last turn is unfinished: it was still running, or was cut off.",
         any(request.inherited for request in requests)
         and "This is a fork. Its figures include what it inherited.",
     ]
@@ -135,7 +136,7 @@ def _summary(history: History, entries: Sequence[audit.AuditEntry]) -> dict[str,
 
 
 def _working_ms(history: History) -> int:
-    """The time inside turns, without the wait between a crash and the resume."""
+    """Return the time spent inside turns, without any wait between a crash and the resume."""
     return sum(
         max(0, event.ts - earlier.ts)
         for (earlier, state), (event, _) in pairwise(history)
@@ -150,11 +151,13 @@ def _provenance(history: History, reader: LogReader) -> str:
         head = last.old_head
         withheld = formatting.counted(len(last.withheld), "file")
         redaction = f"{formatting.counted(last.redactions, 'redaction')}; {withheld} withheld."
-    return f"Session {state.session}, drawn by refold {VERSION}. {redaction} The log's head: {head}"
+    return (
+        f"Session {state.session}, rendered by refold {VERSION}. {redaction} The log's head: {head}"
+    )
 
 
 def _edits_by_file(items: Iterable[Item], branch: audit.Branch) -> list[dict[str, Any]]:
-    """The lines that calls added and removed, summed, less the calls that were rolled back."""
+    """Sum the lines that calls added to and removed from each file, unless rolled back."""
     totals: dict[str, dict[str, Any]] = {}
     for item in items:
         if item["kind"] != "call" or branch.abandons(item["seq"]):
@@ -167,7 +170,7 @@ def _edits_by_file(items: Iterable[Item], branch: audit.Branch) -> list[dict[str
 
 
 def _states(history: History) -> dict[str, Any]:
-    """The state after each event. What many states share is listed once, and they point to it."""
+    """Return the state after each event. Shared values are listed once and referred to by index."""
     models: dict[str, int] = {}
     plans: dict[object, int] = {}
     applied_before: dict[int, int | None] = {}

@@ -1,4 +1,4 @@
-"""An eval as one page without scripts, which links to a view of each run."""
+"""Renders an eval as one page without scripts, which links to each run's page."""
 
 import html
 from collections.abc import Iterable
@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from refold.cli.arguments import home
-from refold.cli.html.page import static_page
-from refold.cli.html.render import drawn, is_someone_elses
+from refold.cli.html.render import is_unrelated_file, session_page, static_page
 from refold.cli.output import plain, tell
 from refold.cli.present import eval_text
 from refold.cli.spinner import waiting
@@ -21,17 +20,19 @@ if TYPE_CHECKING:
 
 
 class EvalPage:
-    """Made before the runs, so that a place which cannot be written is refused at once."""
+    """The report of an eval. Create it before the runs, so that a bad path fails early."""
 
     def __init__(self, page: Path) -> None:
-        if is_someone_elses(page):
+        if is_unrelated_file(page):
             raise UsageError(f"{page} exists, and is not an earlier report. Name another file")
         self.page = page
         self.views = page.with_name(f"{page.stem}-runs")
         if not page.parent.is_dir() or page.resolve().is_relative_to(home().folder):
-            raise UsageError(f"cannot write {page}: its folder is missing, or is refold's own")
+            raise UsageError(f"cannot write {page}: its folder is missing or in refold's home")
         if self.views.exists() and not self.views.is_dir():
-            raise UsageError(f"{self.views} is in the way of the runs' views. Name another file")
+            raise UsageError(
+                f"{self.views} must be a folder for the runs' pages. Name another file"
+            )
 
     def write(self, evaluation: "Evaluation") -> None:
         self.views.mkdir(exist_ok=True)
@@ -65,8 +66,8 @@ class EvalPage:
         view = self.views / f"{session}.html"
         try:
             with replacing(view, log, home()) as file:
-                file.write(drawn(log, redact=True))
-        except RefoldError as error:  # One run's view must not cost the whole report.
+                file.write(session_page(log, redact=True))
+        except RefoldError as error:  # Still write the report if one run's page fails.
             tell(f"refold: {error}", "yellow")
             return _text(session)
         address = quote(bytes(view.relative_to(self.page.parent)))

@@ -171,7 +171,7 @@ class Items:
             shown.note = f"mode {before.mode:o} → {after.mode:o}"
         size = len(diff.hunks.encode())
         if size > min(FILE_BYTES_MAX, self._diff_bytes_left):
-            return replace(shown, note="too much to show; `refold diff` has it")
+            return replace(shown, note="too large to show; see `refold diff`")
         self._diff_bytes_left -= size
         # Keys are masked in the log, but the blob store keeps files exactly as they were.
         return replace(shown, diff=self._keys.mask(diff.hunks))

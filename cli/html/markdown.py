@@ -1,4 +1,4 @@
-"""Markdown as a tree of harmless elements. The page builds those, and never parses any HTML."""
+"""Parses Markdown into a tree of safe elements, so that the page never has to parse HTML."""
 
 import re
 from collections.abc import Iterable
@@ -64,6 +64,6 @@ def _leaves(token: Token) -> list[Node]:
             return [["code", {}, token.content]]
         case "softbreak" | "hardbreak" | "hr":
             return [[token.tag, {}]]
-        case "image":  # A link to it: the page loads nothing.
+        case "image":  # Shown as a link, because the page must not load anything.
             return [[*_link(str(token.attrs["src"])), f"[image: {token.content}]"]]
     return [token.content]

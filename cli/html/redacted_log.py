@@ -1,7 +1,7 @@
-"""The redacted copy of a log that a page or a transcript is drawn from.
+"""Makes the redacted copy of a log from which a page or a transcript is rendered.
 
-An export refuses a log that a later refold wrote, and a view must not. So the events that this
-refold cannot read are taken out before redaction, and only their types are put back after it.
+An export refuses a log from a newer refold, but a page must still show it. So unknown events are
+removed before redaction, and only their types are restored afterwards.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,31 +25,31 @@ from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
 from refold.runtime.sharing.export import redacted
 
-_WITHHELD = "This refold cannot redact it. --no-redact shows it."
+_WITHHELD = "This version of refold cannot redact this event. Use --no-redact to see it."
 
 
 @contextmanager
 def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, BlobStore]]:
     with opened(log, home) as (path, blobs), TemporaryDirectory(prefix="refold-") as folder:
-        # The user's own home, whose logins and settings say what is private, with this log's blobs.
+        # Use the user's logins and settings to find what is private, but this log's blobs.
         reader, export_home = LogReader(path), Home(home.folder)
         state = reader.state()
         export_home.blobs = blobs
         workspace = workspace_of(state, current) if home.keeps(path) else current
-        taken_out: dict[int, str] = {}
+        removed: dict[int, str] = {}
         if state.too_new:
             for member in subagents(path):
                 if member.log:
                     Path(folder, member.log.name).symlink_to(member.log)
-            path = _sealed(Path(folder, path.name), _readable(LogReader(path), taken_out))
+            path = _sealed(Path(folder, path.name), _readable(LogReader(path), removed))
         with redacted(path, export_home, workspace, for_reading=True) as (copy, rewrites):
             if state.too_new:
-                restored = _with_types(LogReader(copy), taken_out, reader.chain.head)
+                restored = _with_types(LogReader(copy), removed, reader.chain.head)
                 _sealed(copy, list(restored))
             yield copy, rewrites[0].blobs
 
 
-def _readable(events: Iterable[ev.Event], taken_out: dict[int, str]) -> Iterator[ev.Event]:
+def _readable(events: Iterable[ev.Event], removed: dict[int, str]) -> Iterator[ev.Event]:
     state = None
     for event in events:
         if isinstance(event, ev.SessionStarted | ev.SessionResumed):
@@ -59,7 +59,7 @@ def _readable(events: Iterable[ev.Event], taken_out: dict[int, str]) -> Iterator
                 state = reduce(state, event)
                 yield event
                 continue
-        taken_out[event.seq] = ev.type_of(event)
+        removed[event.seq] = ev.type_of(event)
         yield ev.EventLost(seq=event.seq, ts=event.ts)
 
 

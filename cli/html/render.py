@@ -1,13 +1,22 @@
-"""From a log to its page."""
+"""Renders HTML pages. Their security policy allows only their own script and style."""
 
+import hashlib
+import html
 import os
+from base64 import b64encode
+from importlib.resources import files
 from pathlib import Path
+from string import Template
+from typing import Any
+
+import msgspec
 
 from refold.cli.arguments import home, workspace
 from refold.cli.html.data import session_data
-from refold.cli.html.page import page
 from refold.cli.html.redacted_log import shareable
+from refold.cli.output import plain
 from refold.cli.spinner import waiting
+from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of
 from refold.events.secrets.known_keys import Secrets
@@ -16,10 +25,11 @@ from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
 
-_OUR_MARK = b'<meta name="generator" content="refold view">'
+_SCRIPTS = ("dom", "log", "timeline", "search", "summary", "inspector", "main")  # In order.
+_GENERATOR_TAG = b'<meta name="generator" content="refold view">'
 
 
-def drawn(log: Path, *, redact: bool) -> bytes:
+def session_page(log: Path, *, redact: bool) -> bytes:
 
     def keys_in(state: State) -> Secrets:
         if (parent := lead_of(log)) != log:
@@ -29,12 +39,49 @@ def drawn(log: Path, *, redact: bool) -> bytes:
 
     source = shareable(log, home(), workspace()) if redact else opened(log, home())
     with waiting("drawing"), source as (path, blobs):
-        return page(session_data(path, blobs, keys_in))
+        return _page(session_data(path, blobs, keys_in))
 
 
-def is_someone_elses(target: Path) -> bool:
+def is_unrelated_file(target: Path) -> bool:
+    """Return whether writing a page here would overwrite something that is not a refold page."""
     if not target.is_file():
         return target.exists()
     with target.open("rb") as file:
         start = file.read(256)
-    return bool(start) and _OUR_MARK not in start
+    return bool(start) and _GENERATOR_TAG not in start
+
+
+def _page(session: dict[str, Any]) -> bytes:
+    style = _asset("page.css")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    policy = (
+        f"default-src 'none'; script-src {_hash_source(script)}; style-src {_hash_source(style)}; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    # Without a "<", nothing in the data can end its element or open a comment.
+    data = inert(msgspec.json.encode(session)).replace(b"<", b"\\u003c")
+    # The data goes in last, as bytes: each copy of it as text could take four times its size.
+    body = Template(_asset("page.html")).substitute(script=script, session="\0")
+    return _framed(session["summary"]["title"], policy, style, body).replace(b"\0", data)
+
+
+def static_page(title: str, body: str) -> bytes:
+    """Return a page that runs no script. `body` must already be escaped HTML."""
+    style = _asset("static.css")
+    policy = f"default-src 'none'; style-src {_hash_source(style)}; base-uri 'none'"
+    return _framed(title, policy, style, body)
+
+
+def _framed(title: str, policy: str, style: str, body: str) -> bytes:
+    filled = Template(_asset("frame.html")).substitute(
+        policy=policy, title=html.escape(plain(title)), style=style, body=body
+    )
+    return filled.encode(errors="replace")
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def _hash_source(source: str) -> str:
+    return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,1 +1,1 @@
-"""What refold has to say, as text that any interface can show. Nothing here prints."""
+"""Turns events and results into view records and text. Nothing in this package prints."""

@@ -35,7 +35,7 @@ _DECIDERS = {
     "mode": "by the mode",
     "grant": "by an earlier grant",
     "hook": "by the hook",
-    "headless": "with nobody to ask",
+    "headless": "with no user to ask",
 }
 _SCOPES = {"once": "", "session": ", for the session", "always": ", always"}
 
@@ -172,7 +172,7 @@ def permissions(call: AuditCall) -> Iterator[str]:
 def other_effects(call: AuditCall) -> Iterator[str]:
     """Yield the effects of a call that its list of changed files does not show."""
     if call.uncovered:
-        yield f"not covered: {formatting.uncovered_list(call.uncovered)}"
+        yield f"undo cannot restore: {formatting.uncovered_list(call.uncovered)}"
     if call.git:
         commit = (call.git.commit or "no commit")[:12]
         yield _single_line(f"git is now at {commit}, on {call.git.branch or 'no branch'}")

@@ -1,4 +1,4 @@
-"""The runs and scores of `compare` and `eval` as rows of text."""
+"""Formats the runs and scores of `compare` and `eval` as rows of text."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ SCORE_HEADINGS = (
     *("tokens in", "cached", "tokens out", "cost", "unrelated", "approvals"),
 )
 UNKNOWN = "-"
-_UNEVEN = (
+_DIFFERENT_TASKS = (
     "Because of errors, the models were judged on different tasks. Do not compare their rates."
 )
 
@@ -53,17 +53,17 @@ def remarks(run: "Run") -> Iterator[str]:
     if run.why:
         yield one_line(run.why, 300)
     if run.tests_changed:
-        put_back = ", which were put back" if run.task else ""
-        yield f"changed tests{put_back}: {formatting.names(run.tests_changed)}"
+        restored = ", which were restored" if run.task else ""
+        yield f"changed tests{restored}: {formatting.names(run.tests_changed)}"
     if run.unrelated:
         yield f"unrelated changes: {formatting.names(run.unrelated)}"
     if run.approvals:
         approvals = formatting.counted(run.approvals, "approval")
-        yield f"was denied {approvals}, as nobody could be asked"
+        yield f"was denied {approvals}, because there was no user to ask"
 
 
 def caveats(runs: "Sequence[Run]") -> list[str]:
-    """Why the figures may mislead. A script or a proxy can answer under any model's name."""
+    """Return the reasons why the figures may mislead."""
     names: dict[str, dict[str, None]] = {}
     judged: dict[str, set[str]] = {}
     for run in runs:
@@ -73,11 +73,11 @@ def caveats(runs: "Sequence[Run]") -> list[str]:
             names.setdefault(run.address, {})[run.model] = None
     uneven = len(set(map(frozenset, judged.values()))) > 1
     found = [
-        f"The figures for {', '.join(models)} are of whatever answers at {address}. "
-        "If that is scripted, they say nothing of a model's quality."
+        f"The figures for {', '.join(models)} come from the server at {address}. "
+        "If that server is scripted, they say nothing about a model's quality."
         for address, models in names.items()
     ]
-    return [_UNEVEN, *found] if uneven else found
+    return [_DIFFERENT_TASKS, *found] if uneven else found
 
 
 def _spending(usage: Usage, cost: float | None) -> Row:

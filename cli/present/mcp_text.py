@@ -1,4 +1,4 @@
-"""MCP servers in words, for `mcp` and /mcp."""
+"""Describes MCP servers, for `refold mcp` and `/mcp`."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

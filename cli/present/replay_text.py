@@ -1,4 +1,4 @@
-"""A replay's report in words, for the terminal and for pytest."""
+"""Formats the report of a replay, for the terminal and for pytest."""
 
 from collections.abc import Iterator
 
@@ -10,8 +10,8 @@ _HEADINGS: dict[Kind, str] = {
     "decision": "A different decision",
     "result": "A different result",
     "files": "Different files",
-    "log": "No whole log",
-    "wording": "Only re-worded",
+    "log": "An incomplete log",
+    "wording": "Only the wording differs",
     "output": "Only the output differs",
 }
 _DIFF_LINES = 200
@@ -24,7 +24,7 @@ def report_lines(report: ReplayReport) -> Iterator[Line]:
         if not each.extends:
             remarks.append("new prefix")
         if not each.fits:
-            remarks.append("over its window, so it would be compacted first")
+            remarks.append("larger than the context window, so it would be compacted first")
         if each.task:
             remarks.append(f"task {each.task}")
         row = (

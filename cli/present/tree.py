@@ -1,4 +1,4 @@
-"""A session's turns on every branch, in the order in which they are shown."""
+"""Lays out the turns of every branch of a session as rows of a tree."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 
 def rows_of(state: State) -> Iterator[Row]:
-    """A branch is indented only where it leaves another, so a long session stays flat."""
+    """Yield the rows in display order. Only side branches are indented, to keep the tree flat."""
     pending = _stacked(tree(state), None, 0)
     while pending:
         yield (row := pending.pop())
@@ -39,6 +39,6 @@ def rows_of(state: State) -> Iterator[Row]:
 
 
 def _stacked(nodes: list[Node], parent: int | None, depth: int) -> list[Row]:
-    """The branch that goes straight on is shown last, below those that leave it."""
+    """Return sibling rows for a stack, so that the main branch is shown after side branches."""
     nodes = sorted(nodes, key=lambda node: (node.is_current, node.mark.seq), reverse=True)
     return [Row(node, parent, depth + (index > 0), index > 0) for index, node in enumerate(nodes)]

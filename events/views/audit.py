@@ -1,4 +1,4 @@
-"""What a session did, on every branch: a read-only view of its log."""
+"""Builds the audit: a list of what a session did on every branch, read from its log."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,14 +42,14 @@ class File(Struct, frozen=True):
 
 
 class AuditEntry(Struct, kw_only=True, tag_field="kind"):
-    session: str = ""  # Where it happened: for what a fork inherited, the parent.
+    session: str = ""  # For an entry that a fork inherited, this is the parent session.
     seq: int = 0
     ts: int = 0
     turn: int = 0
     abandoned: bool = False  # The conversation was rolled back to before it.
     inherited: bool = False
-    files: list[File] = []  # A subagent's are those of its own copy of the project.
-    task: str = ""  # Set for what a subagent did. Its `turn` is then its parent's.
+    files: list[File] = []  # For a subagent, these are in its own copy of the project.
+    task: str = ""  # Set for a subagent's entries, whose `turn` is the parent's turn.
     role: str = ""
 
 
@@ -62,8 +62,8 @@ class AuditCall(AuditEntry, kw_only=True, tag="call"):
     call_id: str
     tool: str
     command: str | None = None
-    arguments: str | None = None  # Of a call that is neither a command nor a patch.
-    job: int | None = None  # The one that it became or left. Its end then gives the exit code.
+    arguments: str | None = None  # Set unless the call is a command or a patch.
+    job: int | None = None  # The background job that it started, which gives the exit code.
     started: bool = False
     confinement: Confinement | None = None
     outcome: ev.Outcome | None = None  # None while it runs, or if refold died meanwhile.
@@ -73,7 +73,7 @@ class AuditCall(AuditEntry, kw_only=True, tag="call"):
     approvals: list[ev.ApprovalDecided] = []
     connections: list[ev.ConnectionMade] = []
     uncovered: list[Uncovered] = []
-    git: GitHead | None = None  # Where it left HEAD, if it moved it.
+    git: GitHead | None = None  # The new HEAD, if the call moved it.
 
 
 class Edit(AuditEntry, kw_only=True, tag="edit"):
@@ -87,7 +87,7 @@ class AuditRollback(AuditEntry, kw_only=True, tag="rollback"):
 
 
 class Permission(AuditEntry, kw_only=True, tag="permission"):
-    """What was allowed or taken back apart from any call: a mode, a plan, trust or a grant."""
+    """A change of permission outside any call: a mode, a plan, trust or a revoked grant."""
 
     event: ev.AccessSet | ev.ApprovalDecided | ev.GrantRevoked
 
@@ -111,7 +111,7 @@ class Audit(Struct):
 
 
 def walk(events: Iterable[ev.Event], log: Path) -> Iterator[tuple[ev.Event, State]]:
-    """Each event but the deltas, with the state after it. A report leaves none out."""
+    """Yield each event except deltas, with the state after it. Illegal events are yielded too."""
     state = None
     for event in events:
         if isinstance(event, ev.ModelDelta):
@@ -127,10 +127,10 @@ def walk(events: Iterable[ev.Event], log: Path) -> Iterator[tuple[ev.Event, Stat
 
 
 class Branch:
-    """Which events still lead to the present, after these rollbacks."""
+    """Tells which events were abandoned by a sequence of rollbacks."""
 
     def __init__(self, rollbacks: Sequence[AuditRollback]) -> None:
-        self._gaps: list[tuple[int, int]] = []  # Each rollback that counts: its seq and target.
+        self._gaps: list[tuple[int, int]] = []  # The seq and target of each rollback in effect.
         for rollback in reversed(rollbacks):
             if not self._gaps or rollback.seq <= self._gaps[-1][1]:
                 self._gaps.append((rollback.seq, rollback.to))
@@ -142,7 +142,7 @@ class Branch:
 
 
 class Auditor:
-    """Takes a log's events in order, and gathers each call's into one entry."""
+    """Takes a log's events in order, and joins the events of each call into one entry."""
 
     def __init__(self) -> None:
         self._entries: list[AuditEntry] = []
@@ -150,7 +150,7 @@ class Auditor:
         self._calls: dict[str, AuditCall] = {}
         self._jobs: dict[int, AuditCall] = {}
         self._request: AuditRequest | None = None
-        self._own: AuditCall | None = None  # The user's latest command.
+        self._user_command: AuditCall | None = None
         self._planned: Sequence[FileChange] = ()
         self._git = GitHead()
         self._forked = 0
@@ -185,14 +185,14 @@ class Auditor:
                 self._jobs[event.job] = call = self._call(event.call_id, event, state)
                 call.job = event.job
             case ev.JobEnded() if event.job in self._jobs:
-                _end(self._jobs.pop(event.job), event)
+                _end_job(self._jobs.pop(event.job), event)
             case ev.ConnectionMade():
                 self._call(event.call_id, event, state).connections.append(event)
             case ev.ToolStarted():
                 call = self._call(event.call_id, event, state)
                 call.seq, call.ts, call.started = event.seq, event.ts, True
                 call.tool, call.confinement = event.tool, event.confinement
-                # Reading or feeding a job names its command, and does not run that again.
+                # `write_stdin` logs its job's command, but does not run it again.
                 call.command = None if event.tool == "write_stdin" else event.command
                 if call.command or call.tool == "apply_patch":
                     call.arguments = None
@@ -212,10 +212,11 @@ class Auditor:
                 )
                 self.add(replace(ended, seq=event.seq, ts=event.ts), state)
             case ev.UserCommandStarted():
-                self._own = AuditCall(call_id="", tool="user", command=event.command, started=True)
-                self._own.confinement = Confinement("none", "danger-full-access", network=True)
-                self._enter(self._own, event, state)
-            case ev.UserCommandFinished(exit_code=code) if own := self._own:
+                call = AuditCall(call_id="", tool="user", command=event.command, started=True)
+                call.confinement = Confinement("none", "danger-full-access", network=True)
+                self._user_command = call
+                self._enter(call, event, state)
+            case ev.UserCommandFinished(exit_code=code) if own := self._user_command:
                 own.outcome = "interrupted" if code is None else "failed" if code else "ok"
                 own.exit_code, own.finished, own.duration_ms = code, event.seq, event.ts - own.ts
             case ev.AdoptionStarted():
@@ -226,8 +227,8 @@ class Auditor:
             case ev.Checkpoint():
                 self._checkpoint(event, state)
             case ev.PatchApplied() if not state.files.checkpoints:
-                # Another agent's session names the files, but has none of their contents.
-                self._call(event.call_id, event, state).files += map(_unseen, event.files)
+                # An imported session names the files, but does not have their contents.
+                self._call(event.call_id, event, state).files += map(_without_contents, event.files)
             case ev.RollbackStarted():
                 self._planned = event.changes
             case ev.RolledBack():
@@ -246,13 +247,13 @@ class Auditor:
         branch = self.branch()
         for entry in self._entries:
             entry.inherited = entry.seq < self._forked
-            # The user's edits and choice of model follow the whole log.
+            # A rollback does not abandon the user's edits or choice of model.
             if isinstance(entry, AuditPrompt | AuditCall | AuditRequest):
                 entry.abandoned = branch.abandons(entry.seq)
         return sorted(self._entries, key=lambda entry: entry.seq)
 
     def as_delegated(self, member: Member, entries: list[AuditEntry]) -> Iterator[AuditEntry]:
-        """A subagent's entries, as part of this log's."""
+        """Yield a subagent's entries, marked with its task and with this log's turn."""
         abandoned, turn = self.branch().abandons(member.seq), self._turns.get(member.seq, 0)
         for entry in entries:
             entry.task, entry.role, entry.turn = member.task, member.role, turn
@@ -270,7 +271,7 @@ class Auditor:
         return request
 
     def _answer(self, event: ev.ModelReplied | ev.ModelFailed, state: State) -> None:
-        # Another program's session has replies, and no record of its requests.
+        # An imported session has replies but no logged requests.
         request = self._request or self._new_request(event, state)
         self._request = None
         request.usage, request.cost = event.usage, event.cost
@@ -280,7 +281,7 @@ class Auditor:
         request.answered = event.seq
         for asked in event.calls:
             self._asked[asked.id] = asked
-            self._calls.pop(asked.id, None)  # Some servers number each reply's calls afresh.
+            self._calls.pop(asked.id, None)  # Some servers reuse call ids in every reply.
 
     def _call(self, call_id: str, event: ev.Event, state: State) -> AuditCall:
         call = self._calls.get(call_id)
@@ -306,19 +307,19 @@ class Auditor:
         self._git = event.git
 
 
-def _end(call: AuditCall, ended: ev.JobEnded) -> None:
+def _end_job(call: AuditCall, ended: ev.JobEnded) -> None:
     if call.outcome == "running" and ended.with_refold:
         call.outcome, call.duration_ms = "interrupted", None
     elif call.outcome == "running" and ended.exit_code is not None:
         call.outcome = "failed" if ended.exit_code else "ok"
-        call.exit_code, call.duration_ms = ended.exit_code, None  # Its end is noticed late.
+        call.exit_code, call.duration_ms = ended.exit_code, None  # The end is logged late.
 
 
 def _files(changes: Iterable[FileChange], by: Author) -> list[File]:
     return [File(change.path, by, change.before, change.after) for change in changes]
 
 
-def _unseen(file: PatchedFile) -> File:
+def _without_contents(file: PatchedFile) -> File:
     unknown = FileState(blob="")
     before = None if file.action == "added" else unknown
     after = None if file.action == "deleted" else unknown
@@ -326,7 +327,7 @@ def _unseen(file: PatchedFile) -> File:
 
 
 def audit(logs: Iterable[Path]) -> Audit:
-    """The entries of each log and subagent in turn. What several share is there once."""
+    """Return the entries of the logs and their subagents. Entries that forks share appear once."""
     found: dict[tuple[str, int, int], AuditEntry] = {}
     problems: list[RefoldError] = []
 
@@ -365,7 +366,7 @@ def audit(logs: Iterable[Path]) -> Audit:
 
 class Filter(Struct, frozen=True):
     tools: Sequence[str] = ()
-    paths: Sequence[str] = ()  # Files, folders or patterns, from the top of the workspace.
+    paths: Sequence[str] = ()  # Files, folders or patterns, relative to the workspace.
     since_ms: int | None = None
     until_ms: int | None = None
 
@@ -390,5 +391,5 @@ class Filter(Struct, frozen=True):
 
 
 def spent_on(requests: Sequence[AuditRequest]) -> Spent:
-    """Its `steps` are the replies: a request that failed costs money, and is no step."""
+    """Sum the cost of requests. A failed request adds to the cost but not to `steps`."""
     return replace(total(requests), steps=sum(each.answered is not None for each in requests))

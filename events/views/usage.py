@@ -1,4 +1,4 @@
-"""What requests were billed, within one session and over all of them."""
+"""Adds up the tokens and cost of requests, in one session or in many."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -29,9 +29,11 @@ class Charge(Protocol):
 
 
 class Bill(Struct, frozen=True):
+    """The tokens and cost of one request."""
+
     seq: int
     ts: int
-    session: str  # The one that asked, which a copy of its log still says.
+    session: str  # The session that sent the request, even in a copy of its log.
     workspace: str  # The project, also if the work was done in a temporary copy of it.
     model: Model
     usage: Usage
@@ -53,17 +55,17 @@ class CacheUse(Struct, frozen=True):
 
 
 class Ledger:
-    """Is shown one log's events, in order, and keeps its bills."""
+    """Takes one log's events in order, and collects a bill for each request."""
 
     def __init__(self) -> None:
         self.session = ""
         self.bills: list[Bill] = []
-        self.inherited = 0  # The first so many were copied from another log.
-        self.since_fork: list[Bill] = []  # Those that `State.spent` adds up.
-        self.for_subagents: list[Bill] = []  # Each with the session and the seq that it has there.
-        self.subagents: dict[str, str] = {}  # The project that each worked for.
+        self.inherited = 0  # How many of the first bills were copied from another log.
+        self.since_fork: list[Bill] = []  # The bills that `State.spent` adds up.
+        self.for_subagents: list[Bill] = []  # These have the subagent's own session and seq.
+        self.subagents: dict[str, str] = {}  # The project of each subagent, by session.
         self._tasks: dict[str, str] = {}
-        self._projects: dict[str, str] = {}  # By temporary copy.
+        self._projects: dict[str, str] = {}  # The project of each temporary copy.
         self._workspace = ""
         self._model: Model | None = None
 
@@ -101,7 +103,7 @@ class Ledger:
 
 
 def billed(logs: Iterable[Path]) -> list[Bill]:
-    """Each request once, however many logs hold a copy, and for as long as any log does."""
+    """Return one bill for each request, even if several logs hold a copy of it."""
     ledgers = [_ledger(path) for path in logs]
     own = {
         (ledger.session, bill.seq, bill.ts): bill
@@ -109,7 +111,7 @@ def billed(logs: Iterable[Path]) -> list[Bill]:
         for bill in ledger.bills[ledger.inherited :]
     }
     bills = list(own.values())
-    # A copy keeps its time, to the millisecond, and its counts. It may not keep its session's id.
+    # A copied request may lose its session id, so match it by its timestamp and token counts.
     counted = Counter((bill.ts, bill.usage) for bill in bills)
     for ledger in ledgers:
         here: Counter[tuple[int, Usage]] = Counter()
@@ -119,7 +121,7 @@ def billed(logs: Iterable[Path]) -> list[Bill]:
             if here[mark] > counted[mark]:
                 counted[mark] += 1
                 bills.append(bill)
-    # A subagent's request is in its parent's log too, which counts once its own log is gone.
+    # The parent's log also has a subagent's requests. They count if the subagent's log is gone.
     projects = {name: place for ledger in ledgers for name, place in ledger.subagents.items()}
     rest = {(bill.session, bill.seq): bill for ledger in ledgers for bill in ledger.for_subagents}
     for index, bill in enumerate(bills):
@@ -137,7 +139,7 @@ def _ledger(path: Path) -> Ledger:
 
 
 def total(bills: Sequence[Charge]) -> Spent:
-    """Its `steps` are the requests."""
+    """Sum the bills. In the result, `steps` is the number of requests."""
     return Spent(
         steps=len(bills),
         usage=sum((bill.usage for bill in bills), Usage()),

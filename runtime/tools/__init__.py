@@ -1,4 +1,4 @@
-"""The model's tools. A new one is a module with a `Tool`, and a line here."""
+"""The table of built-in tools. To add one, write a module with a `Tool` and list it here."""
 
 from refold.events.access import Access
 from refold.runtime.features.subagents.tool import DELEGATE
@@ -15,7 +15,7 @@ TOOLS = {
 
 
 def tools_for(access: Access) -> dict[str, Tool]:
-    """Plan mode keeps them all, and refuses patches: changing the list would break the cache."""
+    """Return the tools to offer. Plan mode keeps all of them, as a change would break the cache."""
     more: list[Tool] = []
     if access.harness == "safe":
         from refold.runtime.features.search.tool import SEARCH_CODE

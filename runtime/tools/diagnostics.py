@@ -1,4 +1,4 @@
-"""`language_diagnostics`: the checkers that are already installed, run as one command."""
+"""The `language_diagnostics` tool, which runs the installed checkers as one command."""
 
 import os
 import shlex
@@ -23,7 +23,7 @@ _LANGUAGES = {
     "go": (("go.mod",), ("go vet ./...",)),
     "swift": (("Package.swift",), ("swift build",)),
 }
-_OWN_PROGRAMS = (".venv/bin", "node_modules/.bin")
+_PROJECT_BIN_DIRS = (".venv/bin", "node_modules/.bin")
 
 
 class DiagnosticsArguments(Struct):
@@ -59,9 +59,9 @@ def _has_any(folder: Path, patterns: tuple[str, ...]) -> bool:
 
 
 def _installed(context: ToolContext, folder: Path, check: str) -> str | None:
-    """The check, with the project's own copy of its program if there is one."""
+    """Return the command for a check, preferring the project's own program. None if missing."""
     program, _, rest = check.partition(" ")
-    own = [str(base / name) for base in (folder, context.workspace) for name in _OWN_PROGRAMS]
+    own = [str(base / name) for base in (folder, context.workspace) for name in _PROJECT_BIN_DIRS]
     if path := shutil.which(program, path=os.pathsep.join(own)):
         return f"{shlex.quote(os.path.relpath(path, folder))} {rest}".strip()
     return check if shutil.which(program, path=context.sandbox.environment.get("PATH")) else None

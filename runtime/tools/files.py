@@ -1,4 +1,4 @@
-"""`read_file`, `list_files` and `search_files`, which the safe harness adds."""
+"""The `read_file`, `list_files` and `search_files` tools, which the safe harness adds."""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from refold.sandbox import search
 from refold.sandbox.browse import READ_BYTES, Bounds, open_text
 
 PAGE_LINES = 500
-_PAGE_CHARS = HEAD_CHARS + TAIL_CHARS  # The model is shown this much whole.
+_PAGE_CHARS = HEAD_CHARS + TAIL_CHARS  # Longer output would be shortened for the model.
 _LINE_CHARS = 2000
 
 _Positive = Annotated[int, Meta(ge=1)]
@@ -58,13 +58,13 @@ async def _read(context: ToolContext, call: ActiveCall, arguments: ReadArguments
 
 
 def _page(path: Path, first: int, last: int, secrets: Secrets) -> tuple[str, str]:
-    """Numbered lines, and what was left out."""
+    """Return a range of numbered lines, and a note about anything that was left out."""
     page, number = "", 0
     with open_text(path) as text:
         for number, (line, passed) in enumerate(text, 1):
             if number < first:
                 continue
-            line = secrets.mask(line)  # Before it is cut, since a cut could run through a key.
+            line = secrets.mask(line)  # Mask first, because truncating could split a key.
             if left_out := passed + len(line[_LINE_CHARS:].encode()):
                 line = f"{line[:_LINE_CHARS]} [about {left_out:,} more bytes left out]"
             numbered = f"{number}\t{line}\n"
@@ -100,6 +100,7 @@ async def _search(context: ToolContext, call: ActiveCall, arguments: SearchFiles
 
 
 def _fill(call: ActiveCall, lines: Iterable[str], most: int) -> None:
+    """Put lines in the output until it is full, and add a note if some did not fit."""
     for count, line in enumerate(lines):
         if count == most or len(call.output) + len(line) >= _PAGE_CHARS:
             call.notes.append(f"Only the first {count} are shown. Narrow it down for the rest.")

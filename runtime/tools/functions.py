@@ -1,4 +1,4 @@
-"""A typed Python function as a tool."""
+"""Turns a Python function with type annotations into a tool."""
 
 import inspect
 import re
@@ -23,13 +23,13 @@ def function_tool(
     function: Callable[..., Any], *, name: str | None, ask: bool, read_only: bool
 ) -> Tool:
     if not callable(function) or isinstance(function, type):
-        raise UsageError(f"a tool must be a function, and {function!r:.80} is not")
+        raise UsageError(f"a tool must be a function, not {function!r:.80}")
     plain = function.func if isinstance(function, partial) else function
     name = name or getattr(plain, "__name__", "")
     if not _NAME.fullmatch(name):
         raise UsageError(
-            f"{name!r} cannot name a tool. Give `name` up to 64 letters, digits, _ and -, "
-            "not starting with mcp__"
+            f"{name!r} is not a valid tool name. Pass a `name` of up to 64 letters, digits, "
+            "_ and - that does not start with mcp__"
         )
     docs = parse(inspect.getdoc(plain) or "")
     try:
@@ -47,7 +47,7 @@ def function_tool(
 
 
 def _arguments_of(function: Callable[..., Any], plain: Callable[..., Any], name: str) -> type:
-    """The arguments that a `partial` has filled in are not the model's to choose."""
+    """Return a Struct of the function's parameters, without those that a `partial` has set."""
     annotated = plain if inspect.isroutine(plain) else type(plain).__call__
     hints, fields = get_type_hints(annotated, include_extras=True), list[Any]()
     for each in inspect.signature(function).parameters.values():
@@ -60,7 +60,7 @@ def _arguments_of(function: Callable[..., Any], plain: Callable[..., Any], name:
         default = each.default
         if default is each.empty:
             default = msgspec.NODEFAULT
-        elif default.__hash__ is None:  # msgspec refuses a mutable one.
+        elif default.__hash__ is None:  # msgspec rejects mutable defaults.
             default = msgspec.field(default_factory=partial(lambda value: value, default))
         fields.append((each.name, hints[each.name], default))
     return msgspec.defstruct(f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True)
@@ -68,7 +68,7 @@ def _arguments_of(function: Callable[..., Any], plain: Callable[..., Any], name:
 
 def _schema_of(arguments: type) -> dict[str, Any]:
     def unsupported(kind: type) -> dict[str, Any]:
-        raise TypeError(f"JSON cannot hold a {kind.__name__}. Use str, a dataclass or the like")
+        raise TypeError(f"{kind.__name__} has no JSON form. Use a type such as str or a dataclass")
 
     definitions = msgspec.json.schema(arguments, schema_hook=unsupported)["$defs"]
     schema: dict[str, Any] = definitions.pop(re.sub(r"[^\w.-]", "_", arguments.__name__))
@@ -79,7 +79,7 @@ def _schema_of(arguments: type) -> dict[str, Any]:
 async def _perform(function: Callable[..., Any], arguments: msgspec.Struct) -> Returned:
     call = partial(function, **msgspec.structs.asdict(arguments))
     try:
-        # An interrupt waits for a thread: what it writes must be in this call's checkpoint.
+        # An interrupt waits for the thread, so that its writes are in this call's checkpoint.
         is_async = inspect.iscoroutinefunction(function)
         value = call() if is_async else await anyio.to_thread.run_sync(call)
         return Returned([_piece(await value if inspect.isawaitable(value) else value)])

@@ -1,4 +1,4 @@
-"""The images that a prompt names with `@path`, or comes with."""
+"""Attaches images to a prompt, either from `@path` mentions or from given bytes."""
 
 import os
 import re
@@ -14,16 +14,16 @@ from refold.events.values import Image, Model
 
 MAX_IMAGES = 20
 MAX_IMAGE_BYTES = 5 * 2**20
-MAX_TOTAL_BYTES = 20 * 2**20  # In base64, that stays under the 32 MB that Anthropic takes.
+MAX_TOTAL_BYTES = 20 * 2**20  # In base64, this stays under Anthropic's limit of 32 MB.
 
 _SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
-# In quotes, or with its spaces escaped as a terminal does for a dropped file.
+# A path is either quoted, or has its spaces escaped as a terminal does for a dropped file.
 _MENTION = re.compile(
     rf"""(?<!\S)(?<!\\\s)@(?:(["'])((?:(?!\1).){{1,1024}}?{_SUFFIX})\1"""
     rf"""|((?:\\.|[^\s\\]){{1,1024}}?{_SUFFIX})(?=[.,;:!?)]*+(?:\s|$)))""",
     re.IGNORECASE,
 )
-# Piped text and code are other people's words, which must not pick files to send.
+# Piped text and code blocks may come from other people, so they must not attach files.
 _QUOTED = re.compile(r"^<stdin>$.*|(`{3,}+).*?(?:\1|\Z)", re.DOTALL | re.MULTILINE)
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -44,7 +44,7 @@ def attach(prompt: str, workspace: Path, model: Model, blobs: BlobStore) -> tupl
 def with_images(
     message: UserMessage, given: Sequence[bytes], model: Model, blobs: BlobStore
 ) -> UserMessage:
-    """The limits count those that it already has."""
+    """Add images to a message. Its existing images count towards the limits."""
     if not given:
         return message
     contents = {image.name: blobs[image.blob] for image in message.images}
@@ -70,13 +70,13 @@ def _stored(
             raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. {advice}")
         kinds.append(kind)
     if sum(map(len, contents.values())) > MAX_TOTAL_BYTES:
-        raise UsageError("the images of one prompt may take 20 MB together. Send fewer")
+        raise UsageError("the images of one prompt must total at most 20 MB. Send fewer")
     return tuple(map(Image, map(blobs.put, contents.values()), kinds, contents))
 
 
 def _check_count(count: int) -> None:
     if count > MAX_IMAGES:
-        raise UsageError(f"a prompt may have {MAX_IMAGES} images. Send fewer")
+        raise UsageError(f"a prompt can have at most {MAX_IMAGES} images. Send fewer")
 
 
 def _names_in(prompt: str) -> list[str]:
@@ -100,6 +100,6 @@ def _read(path: Path, name: str) -> bytes:
 
 
 def media_type(content: bytes) -> str | None:
-    """None unless it is an image that providers take."""
+    """Return the media type of an image, or None if providers do not accept its format."""
     fitting = (kind for kind, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL))
     return next(fitting, None)

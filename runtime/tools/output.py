@@ -1,4 +1,4 @@
-"""A command's output: decoded, masked, bounded, and logged once."""
+"""Decodes a command's output, masks keys in it, limits its size and logs it."""
 
 import codecs
 
@@ -35,12 +35,12 @@ class OutputRecorder:
             self._journal.append(ToolOutput(text=text))
 
     def finish(self, *, last: bool = True) -> str:
-        """The output that no event holds yet. Unless `last`, a later call reads on from here."""
+        """Return the output that is not logged yet. If `last` is false, more output may follow."""
         dropped = self._size - KEPT_BYTES - len(self._end)
         text = ""
         end = self._decoder.decode(self._end, final=last)
         if dropped > 0:
-            # Either cut may run through a key, so the text beside each one goes too.
+            # Either cut may split a key, so the text next to each cut is dropped too.
             secrets = self._journal.secrets
             text = "".join(self._unlogged.take())
             text += f"\n[about {dropped} bytes of output were not kept]\n"
@@ -51,14 +51,14 @@ class OutputRecorder:
         return self._store_middle(text + "".join(self._unlogged.take(last=last)))
 
     def _add_text(self, text: str) -> None:
-        # What may be the start of a key is held back a piece at a time: keep that piece small.
+        # A whole piece is held back if a key may start in it, so keep the last piece small.
         cut = max(0, len(text) - self._journal.secrets.longest)
         cut = max(cut, text.rfind("\n", cut) + 1)
         for piece in filter(None, (text[:cut], text[cut:])):
             self._unlogged.add(piece)
 
     def _store_middle(self, text: str) -> str:
-        """Log the start of a long text and store its middle. Returns what is left."""
+        """Log the start of a long text, store its middle as a blob, and return its end."""
         if len(text) <= HEAD_CHARS + TAIL_CHARS:
             return text
         middle = text[HEAD_CHARS:-TAIL_CHARS]

@@ -1,4 +1,4 @@
-"""`update_plan`: the model's checklist."""
+"""The `update_plan` tool, which replaces the model's checklist."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`recall`: reading what the log has and the context does not."""
+"""The `recall` tool, which reads text that is in the log but no longer in the context."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -45,7 +45,7 @@ async def _run(context: ToolContext, call: ActiveCall, arguments: RecallArgument
 
 
 def _texts(journal: Journal, seq: int | None) -> Iterator[tuple[int, str]]:
-    """The text at `seq`, or else all that the context lacks. Only of this branch."""
+    """Yield this branch's text at `seq`, or without `seq` all the text that the context lacks."""
     conversation = journal.state.conversation
     current = [*conversation.history, *([conversation.step] if conversation.step else [])]
     in_context = {item.seq for item in current}

@@ -104,9 +104,9 @@ def recall(query: str): ...
     [
         (untyped, "`x` has no type annotation"),
         (starred, "cannot be passed by name"),
-        (opaque, "JSON cannot hold a Path"),
+        (opaque, "Path has no JSON form"),
         (recall, "already a tool recall"),
-        (lambda: 1, "cannot name a tool"),
+        (lambda: 1, "not a valid tool name"),
         ("stock", "must be a function"),
     ],
 )

@@ -1,8 +1,8 @@
-// Making elements. Logged text only ever becomes a text node: the page's policy refuses innerHTML.
+// Creates elements. Logged text always becomes a text node, and the page's policy forbids innerHTML.
 
 const byId = (id) => document.getElementById(id);
 
-// Control characters, and the marks that reverse text, are spelled out as the terminal does it.
+// Control characters and bidirectional marks are escaped, as in the terminal.
 const ACTIVE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 function plain(text) {
@@ -25,7 +25,7 @@ function el(selector, ...children) {
   return element;
 }
 
-/** Its body is made when it is first opened, so that a long session opens at once. */
+/** Creates a folded section. Its body is built on first opening, so that long sessions load fast. */
 function fold(selector, summary, makeBody, open = false) {
   const details = el(selector, el("summary", summary));
   const fill = () => details.children.length === 1 && details.append(el("div.body", makeBody()));

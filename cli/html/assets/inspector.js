@@ -1,4 +1,4 @@
-// The state, the request and the logged event at any seq.
+// Shows the state, the request and the logged event at any seq.
 
 let inspected = null; // A position in `session.events`.
 let tab = "State";
@@ -27,7 +27,7 @@ function statePane(position) {
   ]);
 }
 
-/** A JSON value for reading: each text on its own lines, without its escapes. */
+/** Formats a JSON value for reading, with each string unescaped on its own lines. */
 function readable(value) {
   if (value === null || typeof value !== "object") return el("span.typed", String(value));
   if (Array.isArray(value)) return value.map((item) => el("div.entry", readable(item)));

@@ -1,4 +1,4 @@
-// The session's events, and its requests rebuilt from their splices as events/log/request_splices.py does it.
+// Looks up events, and rebuilds requests in the same way as events/log/request_splices.py.
 
 const lead = JSON.parse(byId("session").textContent);
 
@@ -15,7 +15,7 @@ const here = linkTo(shownTask);
 const session = shownTask?.work ?? lead;
 const events = new Map(session.events.map((event) => [event.seq, event]));
 
-/** The position of the last of `list` that is not after `seq`. */
+/** Returns the index of the last item in `list` that is not after `seq`. */
 const positionAt = (list, seq) => Math.max(0, list.findLastIndex((entry) => entry.seq <= seq));
 
 function quoted([seq, field, start = 0, stop = null, raw = false, image = false]) {
@@ -25,7 +25,7 @@ function quoted([seq, field, start = 0, stop = null, raw = false, image = false]
       ? session.pieces[seq].map((piece) => events.get(piece).text ?? "").join("") + (event.output ?? "")
       : field.split(".").reduce((value, name) => value[name], event);
   if (image) return session.images[text].toString();
-  // A range counts code points, and a string here counts halves of some.
+  // A range counts code points, but JavaScript strings count UTF-16 units.
   const hasHalves = /[\ud800-\udfff]/.test(text);
   const part = hasHalves
     ? [...text].slice(start, stop ?? undefined).join("")
@@ -33,7 +33,7 @@ function quoted([seq, field, start = 0, stop = null, raw = false, image = false]
   return raw ? part : JSON.stringify(part).slice(1, -1);
 }
 
-/** The body, or null if text that it quotes is gone. */
+/** Returns a request's body, or null if some text that it refers to is missing. */
 function rebuild(request) {
   const lineage = [request];
   for (let last = request; last.base && last.base < last.seq; lineage.push(last)) {

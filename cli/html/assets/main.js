@@ -44,7 +44,7 @@ function endSearch() {
 }
 
 addEventListener("keydown", (event) => {
-  if (event.metaKey || event.ctrlKey !== event.altKey || byId("keys").open) return; // Both is AltGr.
+  if (event.metaKey || event.ctrlKey !== event.altKey || byId("keys").open) return; // Ctrl with Alt is AltGr.
   if (event.target === byId("search") && event.key !== "Escape") {
     if (event.key === "Enter") nextMatch(event.shiftKey ? -1 : 1);
   } else if (Object.hasOwn(KEYS, event.key)) {

@@ -1,4 +1,4 @@
-// The heading, the plots, and the outline of turns and files.
+// Draws the heading, the plots, and the outline of turns and files.
 
 function drawSummary() {
   const { title, project, models, began, working_ms, turns, commands, spent, notices } = session.summary;
@@ -54,7 +54,7 @@ function svg(tag, attributes, ...children) {
   return element;
 }
 
-/** One bar for each step, as one path, so that a thousand cost no more than ten. */
+/** Draws one bar for each step. All bars form one SVG path, which keeps long sessions fast. */
 function bars(steps, value, top, abandoned) {
   const gap = steps.length > 100 ? 0 : 0.2;
   const outlines = steps.map((step, x) =>
@@ -87,7 +87,7 @@ function drawPlots() {
       at: (step) => [dollars(step.cost), ""],
     },
   ];
-  const slots = Math.max(steps.length, 8); // A few steps should not be a few slabs.
+  const slots = Math.max(steps.length, 8); // Keeps the bars narrow when there are few steps.
   const within = (index) => Math.max(0, Math.min(steps.length - 1, index));
   let chosen = 0;
 

@@ -1,4 +1,4 @@
-// The timeline: one row for each item, in the order of the log.
+// Draws the timeline: one row for each item, in the order of the log.
 
 const OPEN_DIFF_LINES = 40;
 let openLinesLeft = 3000; // Past this many lines on the page, diffs start folded.

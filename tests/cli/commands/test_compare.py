@@ -67,7 +67,7 @@ def test_models_work_side_by_side_from_one_point_and_leave_the_project_alone(use
     assert (right["usage"]["input"], right["usage"]["cache_read"]) == (2000, 500)
     assert (right["cost"], wrong["cost"]) == (0.02, None)
     assert wrong["check_output"] == "answer\nby-check\n" and "overloaded" in down["why"]
-    assert "say nothing of a model's quality" in result["caveats"][0]
+    assert "say nothing about a model's quality" in result["caveats"][0]
     assert {prompt_of(request) for request in lab.turns} == {"Fix the answer"}
     assert len({json.dumps(request.json()["tools"]) for request in lab.turns}) == 1
     assert user.files() == before and not leftovers(user)

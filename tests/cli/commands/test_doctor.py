@@ -85,3 +85,10 @@ def test_a_provider_that_fails_is_asked_once_and_explained(user, step, said):
 def test_a_provider_without_a_key_is_not_asked(user):
     run = tried(user, PING, "--provider", "openai").expect(2)
     assert "OPENAI_API_KEY" in run.err and not run.requests
+
+
+def test_settings_that_only_another_agent_supports_are_no_problem(user):
+    user.keep(".claude/settings.json", '{"permissions": {"defaultMode": "plan"}}')
+
+    assert "skipped" in user.ask("Go.").expect().err
+    assert examined(user, 0)["problems"] == []

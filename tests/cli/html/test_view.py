@@ -310,8 +310,8 @@ def test_binary_and_huge_changes_are_named_and_not_drawn(user):
     data = re.search('application/json">(.*?)</script>', view(user).read_text())[1]
 
     files = [file for item in json.loads(data)["items"] for file in item.get("files", ())]
-    assert {file["path"]: (file["added"], file["diff"], file["note"][:8]) for file in files} == {
-        "big": (100000, "", "too much"),
+    assert {file["path"]: (file["added"], file["diff"], file["note"][:9]) for file in files} == {
+        "big": (100000, "", "too large"),
         "blob": (0, "", "binary"),
     }
 

@@ -67,7 +67,7 @@ def test_a_reworded_request_is_shown_and_fails_only_when_strict(user):
     out = user.run("replay", log).expect().out
     strict = user.run("replay", log, "--strict", "--json").expect(1).lines[0]
 
-    assert f"Only re-worded at event {second} (the first of 2)" in out
+    assert f"Only the wording differs at event {second} (the first of 2)" in out
     assert "-      | Status: 0\n+      | Exit code: 0\n" in out
     assert "two" not in out
     assert [found["kind"] for found in strict["differences"]] == ["wording"]

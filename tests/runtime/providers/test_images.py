@@ -66,7 +66,7 @@ def test_only_what_the_user_attaches_is_sent(user, monkeypatch, prompt, count):
         ("@nul\0.png", "there is no image"),
         ("@text.png", "not a PNG"),
         ("@huge.png", "over 5 MB"),
-        (" ".join(f"@{n}.png" for n in range(21)), "may have 20 images"),
+        (" ".join(f"@{n}.png" for n in range(21)), "at most 20 images"),
     ],
 )
 def test_an_image_that_cannot_be_sent_stops_the_prompt(user, prompt, complaint):
