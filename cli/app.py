@@ -9,11 +9,15 @@ from typing import Any
 
 import click
 
-from refold.cli.options import access_options, choices, limit_options, model_options
+from refold.cli.options import (
+    COMPLETION_VARIABLE,
+    access_options,
+    choices,
+    limit_options,
+    model_options,
+)
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
-
-COMPLETION_VARIABLE = "_REFOLD_COMPLETE"
 
 # The sections of --help. In each, a subcommand and its module in commands/, imported only on use.
 SECTIONS = {

@@ -8,6 +8,8 @@ import click
 if TYPE_CHECKING:
     from refold.runtime import AccessChoice, ModelChoice
 
+COMPLETION_VARIABLE = "_REFOLD_COMPLETE"  # A shell sets it to ask for completions.
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 

@@ -135,7 +135,7 @@ def _typed(case, model, row, *, resume=True):
                 os.write(terminal.master, (key + ENTER * (key[-1:] != TAB)).encode())
                 shown = _wait_until_idle(terminal, meter)
         text = _SEQUENCE.sub(b"", shown).decode(errors="replace")
-        assert expected in text and "fault in refold" not in text, text[-1000:]
+        assert expected in text and "internal error in refold" not in text, text[-1000:]
         return meter.cost()
 
 

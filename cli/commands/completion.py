@@ -1,8 +1,8 @@
-"""`completion`: teaching a shell refold's commands, flags and sessions."""
+"""`completion`: prints the script for shell completion."""
 
 import click
 
-from refold.cli.app import COMPLETION_VARIABLE
+from refold.cli.options import COMPLETION_VARIABLE
 from refold.cli.output import say
 
 

@@ -5,10 +5,13 @@ from typing import Any
 import anyio
 import click
 
+from refold.cli.actions.action import Invocation
+from refold.cli.actions.arguments import click_options
+from refold.cli.actions.context import COMPACT, EXCLUDE, CompactArguments, ExcludeArguments
 from refold.cli.arguments import session_argument, workspace
 from refold.cli.headless import Headless
 from refold.cli.options import choices, model_options
-from refold.cli.output import say
+from refold.cli.output import say_lines
 from refold.cli.progress import ProgressPrinter
 from refold.cli.spinner import waiting
 from refold.runtime import Session
@@ -24,28 +27,32 @@ def compact(session: str, focus: str, as_json: bool, **options: Any) -> int:
 
     The log keeps all of it: `refold undo` brings it back, and the model can search it.
     """
-    headless = Headless(as_json=as_json)
+    arguments = CompactArguments(focus)
     return anyio.run(
-        headless.run, lambda opened: opened.compact(focus), workspace(), session, *choices(options)
+        Headless(as_json=as_json).run,
+        lambda opened: COMPACT.run(opened, arguments),
+        workspace(),
+        session,
+        *choices(options),
     )
 
 
 @click.command()
 @click.argument("session")
 @click.argument("seq", type=int)
-@click.option("--restore", is_flag=True, help="Put it back.")
-def exclude(session: str, seq: int, restore: bool) -> None:
+@click_options(ExcludeArguments)
+def exclude(session: str, **options: Any) -> None:
     """Take one item out of the context, with no model call.
 
     SEQ is the number of a prompt, a reply, a call's result or a summary in `refold log`.
     A reply takes its calls' results with it.
     """
+    arguments = ExcludeArguments(**options)
 
     async def change() -> None:
         async with Session(workspace(), resume=session, listeners=[ProgressPrinter()]) as opened:
-            await opened.exclude(seq, restore=restore)
-        back = f"`refold exclude {opened.id} {seq} --restore` puts it back."
-        say(f"Event {seq} is back in the context." if restore else f"Event {seq} is out. {back}")
+            result = await EXCLUDE.run(opened, arguments)
+        say_lines(EXCLUDE.describe(result, Invocation(opened, arguments, "shell")))
 
     with waiting("reading the log"):
         anyio.run(change)

@@ -8,6 +8,8 @@ from typing import Any
 import anyio
 import click
 
+from refold.cli.actions import history
+from refold.cli.actions.arguments import click_options
 from refold.cli.arguments import (
     POINTS,
     home,
@@ -30,55 +32,41 @@ from refold.runtime.concurrency import background_tasks
 from refold.runtime.history import fork as forking
 from refold.runtime.history.rollback import Rollback
 
-_move_options: Callable[[Any], Any] = together(
+_rollback_options: Callable[[Any], Any] = together(
     session_argument,
-    click.option("--keep", multiple=True, metavar="PATH", help="Leave this file or folder."),
-    click.option("--dry-run", is_flag=True, help="Show the paths, and change nothing."),
-    click.option("--force", is_flag=True, help="Overwrite conflicts. `redo` brings them back."),
-    click.option("--uncertain", is_flag=True, help="Also what changed beside a background job."),
+    click_options(history.RollbackOptions),
     click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
     json_option,
 )
 
 
 @click.command()
-@_move_options
+@_rollback_options
 def undo(**options: Any) -> int:
     """Take back the last turn, and keep your own edits.
 
     Covers what shell commands did, too. Also takes back a `compact` or an `exclude`.
     """
-    return anyio.run(lambda: _move("undo", **options))
+    return anyio.run(lambda: _roll_back("undo", **options))
 
 
 @click.command()
-@_move_options
+@_rollback_options
 def redo(**options: Any) -> int:
     """Take back the last undo or rollback."""
-    return anyio.run(lambda: _move("redo", **options))
+    return anyio.run(lambda: _roll_back("redo", **options))
 
 
 @click.command(epilog=f"{POINTS} `refold log --tree` shows them, on every branch.")
 @click.option("--to", required=True, metavar="POINT", help="Where to go.")
 @click.option("--only", type=click.Choice(["files", "conversation"]), help="Default: both.")
-@_move_options
+@_rollback_options
 def rollback(to: str, only: Scope | None, **options: Any) -> int:
     """Go back, or to another branch, and keep your own edits."""
-    return anyio.run(lambda: _move(to, scope=only or "both", **options))
+    return anyio.run(lambda: _roll_back(to, scope=only or "both", **options))
 
 
-async def _move(
-    to: str,
-    *,
-    session: str,
-    keep: tuple[str, ...],
-    dry_run: bool,
-    force: bool,
-    uncertain: bool,
-    yes: bool,
-    as_json: bool,
-    scope: Scope = "both",
-) -> int:
+async def _roll_back(to: str, *, session: str, yes: bool, as_json: bool, **options: Any) -> int:
     asks = not (yes or as_json) and can_ask()
     shown = declined = False
 
@@ -87,9 +75,10 @@ async def _move(
         if asks and planned.changes:
             shown = True
             say_lines(changes_of(planned, preview=True))
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait.
+            # asyncio's handler would not interrupt the blocking read of the answer.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             declined = not agrees("Go ahead?")
-        # Stopping now would hide that the files moved, and invite a second undo.
+        # Ignore Ctrl-C from here on, or the user might think nothing changed and undo twice.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         progress.waiting("rolling back: writing files")
         return not declined
@@ -101,16 +90,10 @@ async def _move(
         )
     async with opened, background_tasks(progress.show_waits):
         here = typed_from(opened.workspace)
+        options["keep"] = tuple(str(here / path) for path in options["keep"])
+        arguments = history.RollbackArguments(to=to, **options)
         progress.waiting("rolling back: comparing files")
-        planned = await opened.rollback(
-            to,
-            scope=scope,
-            keep=[str(here / path) for path in keep],
-            force=force,
-            uncertain=uncertain,
-            dry_run=dry_run,
-            approve=approve,
-        )
+        planned = await history.rollback(opened, arguments, approve)
     show_status("")
     if as_json:
         say_json(planned)
@@ -125,8 +108,8 @@ async def _move(
         raise RefoldError("nothing was changed")
     if not as_json:
         if not shown:
-            say_lines(changes_of(planned, preview=dry_run))
-        show_outcome(planned, opened, dry_run=dry_run)
+            say_lines(changes_of(planned, preview=arguments.dry_run))
+        show_outcome(planned, opened, dry_run=arguments.dry_run)
     return 1 if planned.unrestored else 0
 
 

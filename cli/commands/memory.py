@@ -1,12 +1,23 @@
-"""`memory`: facts that last from one session to the next."""
+"""`memory`: saves and lists facts that are recalled in later sessions."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from refold.cli.actions.arguments import click_options
+from refold.cli.actions.project import SaveArguments, save_memory
 from refold.cli.arguments import json_option, workspace
 from refold.cli.output import agrees, can_ask, say, say_json, tell
+from refold.cli.present.memory_text import (
+    NO_MATCH,
+    NONE_YET,
+    by_project,
+    count,
+    forgot,
+    listing,
+    saved,
+)
 from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 
@@ -28,20 +39,14 @@ def memory(ctx: click.Context, as_json: bool) -> None:
 
 @memory.command()
 @click.argument("text", nargs=-1, required=True)
-@click.option("--user/--project", "for_user", help="For every project. Default: only this one.")
-@click.option(
-    "--always/--when-relevant",
-    default=None,
-    help="Recall it whatever the prompt. Default: if it reads as a general preference.",
-)
+@click_options(SaveArguments)
 @json_option
-def add(text: tuple[str, ...], for_user: bool, always: bool | None, as_json: bool) -> None:
+def add(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Save a fact."""
-    from refold.cli.present.memory_text import saved
 
     memories = _memories()
     with waiting("saving"):
-        added = memories.add(" ".join(text), scope="user" if for_user else "project", always=always)
+        added = save_memory(memories, SaveArguments(" ".join(text), **options))
     if as_json:
         say_json(added)
     else:
@@ -54,7 +59,6 @@ def add(text: tuple[str, ...], for_user: bool, always: bool | None, as_json: boo
 @json_option
 def list_(everywhere: bool, as_json: bool) -> None:
     """List your own memories and this project's."""
-    from refold.cli.present.memory_text import NONE_YET, by_project
 
     memories = _memories()
     found = by_project(memories.all(everywhere=everywhere))
@@ -68,7 +72,6 @@ def list_(everywhere: bool, as_json: bool) -> None:
 @json_option
 def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Find memories by their words, the best first."""
-    from refold.cli.present.memory_text import NO_MATCH
 
     memories = _memories()
     with waiting("indexing"):
@@ -83,7 +86,6 @@ def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
 @json_option
 def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
     """Remove memories for good."""
-    from refold.cli.present.memory_text import count, forgot
 
     if bool(ids) == bool(all_of):
         raise UsageError("give ids from `refold memory list`, or else --all-of project or user")
@@ -106,7 +108,6 @@ def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
 @json_option
 def move(old: Path, as_json: bool) -> None:
     """Bring a project's memories here from OLD, where its folder was."""
-    from refold.cli.present.memory_text import count
 
     memories = _memories()
     with waiting("moving"):
@@ -122,7 +123,6 @@ def move(old: Path, as_json: bool) -> None:
 @json_option
 def import_(file: Path | None, as_json: bool) -> None:
     """Add PaiCLI's memories, from FILE or from where it keeps them."""
-    from refold.cli.present.memory_text import count
     from refold.runtime.features.memory import paicli
 
     path = workspace() / (file or Path(paicli.USUAL_PLACE).expanduser())
@@ -143,7 +143,6 @@ def _memories() -> "Memories":
 
 
 def _show(found: "list[Memory]", as_json: bool, if_none: str) -> None:
-    from refold.cli.present.memory_text import listing
 
     if as_json:
         say_json(found)

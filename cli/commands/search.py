@@ -1,4 +1,4 @@
-"""`search`, `graph` and `index`, and the same questions asked inside a session."""
+"""`search`, `graph` and `index`: code search from the command line."""
 
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,6 @@ from refold.cli.arguments import json_option, workspace
 from refold.cli.output import STDERR, is_terminal, say, say_json, say_lines, show_status, tell
 
 if TYPE_CHECKING:
-    from refold.runtime import Session
     from refold.runtime.features.search.code_index import CodeIndex
     from refold.runtime.features.search.progress import Progress
     from refold.runtime.features.search.results import Graph, Results
@@ -59,16 +58,6 @@ def index(trust: bool, as_json: bool) -> None:
         return
     size = f"{counted(built['chunks'], 'chunk')} in {counted(built['files'], 'file')}"
     say(f"{size}, {'with' if built['embedded'] else 'without'} embeddings.")
-
-
-async def in_session(session: "Session", command: str, text: str) -> "Results | Graph":
-    """/search or /graph. What the session hides stays hidden."""
-    from refold.runtime.features.search.tool import in_thread
-
-    context = session.tool_host.context
-    if command == "graph":
-        return await in_thread(context, context.code_index.graph, text)
-    return await in_thread(context, context.code_index.search, text)
 
 
 def _opened(trust: bool) -> "CodeIndex":

@@ -13,6 +13,7 @@ from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.connection import Connection
 from msgspec import Struct
 
+from refold.cli.actions.history import RollbackArguments, rollback
 from refold.cli.arguments import home
 from refold.cli.editor import menus
 from refold.cli.editor.editor_session import EditorSession
@@ -23,7 +24,6 @@ from refold.cli.output import one_line
 from refold.events import VERSION
 from refold.events.errors import UsageError
 from refold.events.files import shown_path
-from refold.events.types import Scope
 from refold.runtime import McpServer, ModelChoice, Session
 from refold.runtime.concurrency import run_in_thread
 
@@ -32,16 +32,10 @@ P = TypeVar("P")
 _NOT_FOUND = -32002
 
 
-class RollbackParams(Struct, rename="camel", forbid_unknown_fields=True):
-    """A misspelled `dryRun` must not write files."""
+class RollbackParams(RollbackArguments, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Unknown fields are refused, because a misspelled `dryRun` must not write files."""
 
     session_id: str
-    to: str
-    scope: Scope = "both"
-    keep: tuple[str, ...] = ()
-    force: bool = False
-    uncertain: bool = False
-    dry_run: bool = False
 
 
 class ForkParams(Struct, rename="camel", forbid_unknown_fields=True):
@@ -140,9 +134,7 @@ class Agent:
 
     async def _rollback(self, asked: RollbackParams) -> Json:
         thread = self._thread(asked.session_id)
-        options = msgspec.structs.asdict(asked)
-        del options["session_id"]
-        planned = await thread.work(partial(thread.session.rollback, **options))
+        planned = await thread.work(partial(rollback, thread.session, asked))
         return {"done": not (asked.dry_run or planned.conflicts), **msgspec.to_builtins(planned)}
 
     def _fork(self, asked: ForkParams) -> Json:

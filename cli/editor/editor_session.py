@@ -10,13 +10,13 @@ from acp import RequestError, schema
 from acp.connection import Connection
 from pydantic import ValidationError
 
-from refold.cli.commands import search
+from refold.cli.actions.action import Invocation, Prompt
+from refold.cli.actions.table import ACTIONS
 from refold.cli.editor import approvals, menus
 from refold.cli.editor.calls import fenced
 from refold.cli.editor.prompts import Block, prompt_of
 from refold.cli.editor.updates import Feed
 from refold.cli.editor.wire import Wire, as_json
-from refold.cli.present import rollback_text
 from refold.cli.present.advice import why_it_stopped
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
@@ -101,7 +101,7 @@ class EditorSession:
     async def prompt(self, blocks: Sequence[Block], limits: dict[str, Any]) -> schema.StopReason:
         async def turn() -> schema.StopReason:
             text, images = prompt_of(blocks, self.session.workspace)
-            answer = None if self._is_cancelled else await self._carry_out(text, images, limits)
+            answer = None if self._is_cancelled else await self._run_input(text, images, limits)
             if self._is_cancelled:
                 self.feed.close_question(allowed=False)
                 return "cancelled"
@@ -109,44 +109,25 @@ class EditorSession:
 
         return await self.work(turn)
 
-    async def _carry_out(
+    async def _run_input(
         self, text: str, images: list[bytes], limits: dict[str, Any]
     ) -> Answer | None:
         self.feed.last_response = None
-        match text.split(maxsplit=1):
-            case [("/undo" | "/redo") as move, *rest]:
-                words = set("".join(rest).split())
-                if words - {"force", "uncertain"}:
-                    raise UsageError(f"write {move}, `{move} force` or `{move} uncertain`")
-                await self._move(move[1:], force="force" in words, uncertain="uncertain" in words)
-                return None
-            case [("/save" | "/memory") as name, *rest]:
-                from refold.cli.present.memory_text import slash
-
-                self.feed.say(fenced(slash(name[1:], "".join(rest), self.session.memories)))
-                return None
-            case [("/search" | "/graph") as command, *rest]:
-                found = await search.in_session(self.session, command[1:], "".join(rest))
-                self.feed.say(fenced("\n".join(line for line, _ in found.lines())))
-                return None
-            case ["/compact", *focus]:
+        name, *rest = text.split(maxsplit=1) or [""]
+        if name.startswith("/") and (action := ACTIONS.get(name[1:])):
+            arguments = action.parse("".join(rest))
+            if action.calls_model:
                 self.session.limit(**limits)
-                return await self.session.compact("".join(focus))
+                answer: Answer = await action.run(self.session, arguments)
+                return answer
+            result = await action.run(self.session, arguments)
+            if not isinstance(result, Prompt):
+                lines = action.describe(result, Invocation(self.session, arguments, "editor"))
+                self.feed.say(fenced("\n".join(line for line, _ in lines)))
+                return None
+            text = result.text
         self.session.limit(**limits)
         return await self.session.run(text, images=images)
-
-    async def _move(self, move: str, *, force: bool, uncertain: bool) -> None:
-        planned = await self.session.rollback(move, force=force, uncertain=uncertain)
-        if planned.conflicts:
-            lines = [*rollback_text.conflicts_of(planned)]
-            outcome = f"Nothing was written. `/{move} force` overwrites these."
-        else:
-            lines = [
-                *rollback_text.changes_of(planned, preview=False),
-                *rollback_text.leftovers_of(planned, "editor"),
-            ]
-            outcome = rollback_text.outcome_of(planned, self.session, "editor")
-        self.feed.say(fenced("\n".join([*(text for text, _ in lines), outcome])))
 
     def _stop_reason(self, answer: Answer) -> schema.StopReason:
         last = self.feed.last_response

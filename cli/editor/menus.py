@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from acp import schema
 
+from refold.cli.actions.table import ACTIONS
 from refold.cli.editor.wire import Json, as_json
 from refold.events.errors import UsageError
 from refold.events.values import Effort
@@ -17,27 +18,17 @@ _MODES = {
     "auto": "Asks only for what undo could not take back",
     "full": "Never asks",
 }
-_COMMANDS = {
-    "undo": ("Take back the last turn, and keep your own edits", "force, or uncertain"),
-    "redo": ("Take back the last undo", "force, or uncertain"),
-    "plan": ("Draft a graph of tasks, and run it once you accept it", "the task"),
-    "team": ("Like /plan, with a reviewer for each change", "the task"),
-    "compact": ("Replace the older history with a summary", "what to keep"),
-    "search": ("Find code by what it does, or by its name", "query"),
-    "graph": ("Show definitions, callers and subclasses, matched by name", "name"),
-    "save": ("Remember a fact in later sessions", "[--user] [--always] the fact"),
-    "memory": ("List, search or forget saved facts", "search WORDS, or forget ID"),
-}
 
 
 def commands(session: Session) -> list[schema.AvailableCommand]:
     skills = session.project_config.instructions.skills.values()
     offered = {skill.name: (skill.description, skill.takes) for skill in skills if skill.for_user}
+    offered |= {name: (action.summary, action.usage) for name, action in ACTIONS.items()}
     return [
         schema.AvailableCommand.model_validate(
             {"name": name, "description": description, "input": {"hint": hint}}
         )
-        for name, (description, hint) in (offered | _COMMANDS).items()
+        for name, (description, hint) in offered.items()
     ]
 
 

@@ -1,10 +1,9 @@
-"""The interactive terminal: a reader of a session's events, and a caller of its API.
+"""The interactive terminal.
 
-screen.py is the border. On one side are the keyboard and the display (inline_screen.py, or
-line_screen.py on a dumb terminal), which know nothing of sessions. On the other are app.py, which
-carries out what the user asks, and transcript.py, which turns events into text.
-
-slash/ has the slash commands.
+screen.py defines the interface between its two halves. One half handles the keyboard and the
+display, and knows nothing about sessions: inline_screen.py, or line_screen.py on a dumb terminal.
+In the other half, main_loop.py dispatches the user's input, slash/ has the slash commands, app.py
+holds the open session, and transcript.py draws the conversation.
 """
 
 import asyncio
@@ -19,7 +18,7 @@ __all__ = ["LaunchOptions", "run"]
 
 
 def run(launch: LaunchOptions) -> int:
-    """Returns the exit code."""
+    """Run the terminal, and return the exit code."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     return asyncio.run(_run(launch))
 
@@ -35,9 +34,9 @@ async def _run(launch: LaunchOptions) -> int:
 
         screen = InlineScreen()
     async with screen.shown():
-        # The prompt already takes keys. All that knows about sessions loads behind it.
-        app = await asyncio.to_thread(importlib.import_module, "refold.cli.terminal.app")
+        # The user can already type while the rest of the program is imported.
+        main = await asyncio.to_thread(importlib.import_module, "refold.cli.terminal.main_loop")
         gc.freeze()
         gc.enable()
-        code: int = await app.TerminalApp(screen, launch).work()
+        code: int = await main.run(screen, launch)
     return code

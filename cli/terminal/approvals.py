@@ -1,18 +1,14 @@
-"""Asking the user. All of the subject goes into the scrollback, however long it is."""
-
-from typing import TYPE_CHECKING
+"""Asks the user for approval, after printing the whole command or patch."""
 
 from msgspec.structs import replace
 from rich.text import Text
 
 from refold.cli.output import plain
 from refold.cli.terminal import blocks
-from refold.cli.terminal.screen import Menu, Option
+from refold.cli.terminal.screen import Menu, Option, Screen
 from refold.cli.terminal.styled_text import label, paragraphs
+from refold.cli.terminal.transcript import Transcript
 from refold.runtime import Decision, Question
-
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
 
 _TITLES = {
     "command": "Run this command?",
@@ -28,9 +24,9 @@ _EXPLAIN = Decision(allowed=False, reason="?")
 _EDIT = Decision(allowed=True, command="?")
 
 
-async def approve(app: "TerminalApp", question: Question) -> Decision:
-    screen, answers = app.screen, _answers(question)
-    _show(app, question)
+async def approve(screen: Screen, transcript: Transcript, question: Question) -> Decision:
+    answers = _answers(question)
+    _show(transcript, question, screen.width)
     screen.ring()
     menu = Menu(_TITLES[question.kind], [option for option, _ in answers], unbidden=True)
     while True:
@@ -48,7 +44,7 @@ async def approve(app: "TerminalApp", question: Question) -> Decision:
 
 def _answers(question: Question) -> list[tuple[Option, Decision]]:
     answers = [(Option("Yes"), Decision(allowed=True))]
-    if question.kind == "trust":  # Enter alone must not hand a stranger's project the machine.
+    if question.kind == "trust":  # No comes first, so that Enter alone never trusts a project.
         return [(Option("No", "go on without them"), Decision(allowed=False)), *answers]
     if rules := label(", ".join(question.rules)):
         answers += [
@@ -73,19 +69,18 @@ def _answers(question: Question) -> list[tuple[Option, Decision]]:
     ]
 
 
-def _show(app: "TerminalApp", question: Question) -> None:
+def _show(transcript: Transcript, question: Question, width: int) -> None:
     if question.kind == "plan" and not question.call_id:
-        return  # It is the answer just above.
-    width = app.screen.width
+        return  # The plan is the answer that was just printed.
     subject = plain(question.subject)
     if question.kind == "patch":
         rows = list(blocks.proposed(question.subject, width))
     else:
         rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
     if question.kind in ("patch", "plan"):
-        app.transcript.reviewed = question.call_id
+        transcript.reviewed = question.call_id
     why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))
     if len(rules := ", ".join(question.rules)) > width // 3:  # The menu would cut them short.
-        why += paragraphs(f"A lasting yes allows: {rules}", width, "dim")
+        why += paragraphs(f'"Always" also allows: {rules}', width, "dim")
     # The subject comes last, so that nothing the model wrote stands between it and the question.
-    app.transcript.show([*why, *rows])
+    transcript.show([*why, *rows])

@@ -7,16 +7,13 @@ import re
 import threading
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from refold.cli.output import plain
 from refold.cli.present import formatting
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Completion, Option
-from refold.cli.terminal.slash.registry import BY_NAME, COMMANDS
+from refold.cli.terminal.slash.registry import BY_NAME, COMMANDS, callable_skills
 from refold.cli.terminal.styled_text import label
-
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
 
 _MOST_FILES, _MOST_SHOWN = 50_000, 50
 _COMMAND = re.compile(r"/([\w:.-]*)(?: +(\S*))?")
@@ -24,14 +21,9 @@ _MENTION = re.compile(r"(?<![!-~])@([^\s@]{0,200})\Z")  # Chinese has no space b
 
 
 class Completer:
-    def __init__(self, app: "TerminalApp") -> None:
+    def __init__(self, app: TerminalApp) -> None:
         self._app = app
         self._files: list[str] = []
-        self._is_stale = True
-
-    def forget_files(self) -> None:
-        """They are listed again at the next @."""
-        self._is_stale = True
 
     def complete(self, typed: str) -> list[Completion]:
         if command := _COMMAND.fullmatch(typed):
@@ -55,7 +47,7 @@ class Completer:
             for c in fitting
         ] + [
             Completion(Option(label(f"/{name}"), label(skill.description)), len(start), name, True)
-            for name, skill in self._app.skills.items()
+            for name, skill in callable_skills(self._app).items()
             if name.startswith(start)
         ]
 
@@ -70,8 +62,8 @@ class Completer:
         workspace = self._app.session.workspace
         if typed.startswith(("/", "~", "../")):
             return _beside(workspace, typed)
-        if self._is_stale:
-            self._is_stale = False
+        if self._app.files_may_have_changed:
+            self._app.files_may_have_changed = False
             self._list_files(workspace)
         if typed in self._files:
             return []  # It is whole, so Enter should send.

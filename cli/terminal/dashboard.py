@@ -1,18 +1,15 @@
 """The rows around the draft: what is going on above it, and the footer below."""
 
 import time
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.completion import Completer
 from refold.cli.terminal.screen import Completion, View
 from refold.cli.terminal.styled_text import ACCENT, cropped, painted, safe
-
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MODES = {"plan": ACCENT, "ask": "green", "auto": "dim", "full": "red"}
@@ -20,9 +17,9 @@ _QUEUED_ROWS = 4
 
 
 class Dashboard(View):
-    def __init__(self, app: "TerminalApp") -> None:
+    def __init__(self, app: TerminalApp) -> None:
         self._app = app
-        self.completer = Completer(app)
+        self._completer = Completer(app)
 
     @property
     def is_working(self) -> bool:
@@ -36,7 +33,7 @@ class Dashboard(View):
         self._app.stop()
 
     def completions(self, typed: str) -> list[Completion]:
-        return self.completer.complete(typed)
+        return self._completer.complete(typed)
 
     def live(self) -> list[str]:
         app, width = self._app, self._app.screen.width

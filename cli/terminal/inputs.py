@@ -5,6 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.external_programs import clipboard_image
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
@@ -12,7 +13,6 @@ from refold.events.errors import UsageError
 from refold.events.store.home import Home, prompts_in
 
 if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
     from refold.sandbox.copies.lease import TempDirLease
 
 _MOST_PROMPTS, _MOST_SESSIONS = 1000, 200
@@ -21,7 +21,7 @@ _MOST_PROMPTS, _MOST_SESSIONS = 1000, 200
 class Inputs:
     """The history is read from the logs, so what `delete` and `purge` remove leaves it too."""
 
-    def __init__(self, app: "TerminalApp") -> None:
+    def __init__(self, app: TerminalApp) -> None:
         self._app = app
         self.sent: list[str] = []
         self._images: TempDirLease | None = None

@@ -1,17 +1,16 @@
 """What each key does. Line editing is prompt_toolkit's own, with the Emacs keys."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from refold.cli.terminal.screen import Action, Intent
-
-if TYPE_CHECKING:
-    from refold.cli.terminal.inline_screen import InlineScreen
+from refold.cli.terminal.dialog import Dialog
+from refold.cli.terminal.draft import Draft
+from refold.cli.terminal.screen import Intent, IntentKind, Screen
 
 _TWICE_S = 1.0
 _BURST_S = 0.03
@@ -19,7 +18,7 @@ _BURST_S = 0.03
 # Shift-Enter, in the terminals that can tell it from Enter.
 ANSI_SEQUENCES["\x1b[13;2u"] = ANSI_SEQUENCES["\x1b[27;2;13~"] = Keys.ControlJ
 
-_INTENTS: dict[str, Action] = {
+_INTENTS: dict[str, IntentKind] = {
     "c-r": "recall",
     "c-o": "unfold",
     "c-v": "attach",
@@ -27,8 +26,21 @@ _INTENTS: dict[str, Action] = {
 }
 
 
+class KeyTarget(Screen, Protocol):
+    """The parts of the inline screen that keys act on."""
+
+    draft: Draft
+    dialog: Dialog | None
+
+    def flash(self, hint: str, for_s: float) -> None: ...
+
+    def turn_to_draft(self) -> bool: ...
+
+    def edit_outside(self) -> None: ...
+
+
 class Keyboard:
-    def __init__(self, screen: "InlineScreen") -> None:
+    def __init__(self, screen: KeyTarget) -> None:
         self._screen, self._draft = screen, screen.draft
         self._pressed: dict[str, float] = {}
         self.bindings = KeyBindings()
@@ -61,11 +73,11 @@ class Keyboard:
         add("backspace", filter=~answering)(lambda event: self._draft.backspace())
         add("c-d", filter=~answering)(self._delete_or_leave)
         add("c-g", filter=~answering)(lambda event: screen.edit_outside())
-        for key, action in _INTENTS.items():
-            add(key, filter=~answering)(lambda event, a=action: self._intend(a))
+        for key, kind in _INTENTS.items():
+            add(key, filter=~answering)(lambda event, a=kind: self._intend(a))
 
-    def _intend(self, action: Action, text: str = "") -> None:
-        self._screen.intents.put_nowait(Intent(action, text))
+    def _intend(self, kind: IntentKind, text: str = "") -> None:
+        self._screen.intents.put_nowait(Intent(kind, text))
 
     def _again(self, what: str, within_s: float) -> bool:
         last = self._pressed.get(what, 0.0)

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-Action = Literal[
+IntentKind = Literal[
     "send", "follow_up", "take_back", "rewind", "recall", "unfold", "next_mode", "attach", "leave"
 ]
 
@@ -24,7 +24,7 @@ class LaunchOptions(NamedTuple):
 
 
 class Intent(NamedTuple):
-    action: Action
+    kind: IntentKind
     text: str = ""
 
 

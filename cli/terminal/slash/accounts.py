@@ -1,13 +1,14 @@
-"""Models and their keys: /model, /effort, /login, and a first run without a key."""
+"""Commands for models and API keys, and the first run without a key."""
 
 import os
 import time
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import msgspec
 
 from refold.cli.arguments import home
 from refold.cli.present import formatting
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
 from refold.events.errors import UsageError
@@ -19,14 +20,11 @@ from refold.runtime.providers import catalog
 from refold.runtime.providers.definitions import Provider
 from refold.runtime.providers.prices import prices_at
 
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
-
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
-async def with_a_key(app: "TerminalApp", choice: ModelChoice) -> ModelChoice | None:
-    """The choice for a new session, once it has a key. None if the user gives up."""
+async def ensure_key(app: TerminalApp, choice: ModelChoice) -> ModelChoice | None:
+    """Return a model choice that has a key, asking for one if needed. None means cancelled."""
     while True:
         loaded = settings.load(home().folder, os.environ)
         keys = Keys(os.environ, app.launch.workspace, home(), loaded)
@@ -44,16 +42,16 @@ async def with_a_key(app: "TerminalApp", choice: ModelChoice) -> ModelChoice | N
         if (chosen := await app.screen.choose(Menu(title, options, searchable=True))) is None:
             return None
         if chosen == 1:
-            await app.refold("demo")
+            await app.run_subcommand("demo")
             continue
         row = rows[max(chosen - 1, 0)]
-        has_key = keys.has(row.name) or await app.refold("login", row.name) == 0
+        has_key = keys.has(row.name) or await app.run_subcommand("login", row.name) == 0
         if has_key and row.name != wanted.name:
             model_id = "" if row.models else await app.screen.ask(f"Which model of {row.name}?")
             choice = ModelChoice(model=f"{row.name}/{model_id or ''}", effort=choice.effort)
 
 
-async def login(app: "TerminalApp", argument: str) -> None:
+async def login(app: TerminalApp, argument: str) -> None:
     session, name = app.session, argument
     if not name:
         rows = [row for row in catalog.providers(session.settings).values() if row.needs_key]
@@ -67,11 +65,11 @@ async def login(app: "TerminalApp", argument: str) -> None:
         app.transcript.note(f"/model {name} switches to it.")
 
 
-async def logout(app: "TerminalApp", argument: str) -> None:
+async def logout(app: TerminalApp, argument: str) -> None:
     await app.reopen_after("logout", "--", *argument.split())
 
 
-async def model(app: "TerminalApp", argument: str) -> None:
+async def model(app: TerminalApp, argument: str) -> None:
     session, current = app.session, app.session.models.model
     if not argument:
         app.transcript.note(f"Now: {formatting.model(current)}")
@@ -82,10 +80,10 @@ async def model(app: "TerminalApp", argument: str) -> None:
             return
         argument = names[chosen]
     session.switch(ModelChoice(model=argument))
-    _keep(app, "model", session.models.model.name)
+    _save_default(app, "model", session.models.model.name)
 
 
-async def effort(app: "TerminalApp", argument: str) -> None:
+async def effort(app: TerminalApp, argument: str) -> None:
     if not argument:
         now = EFFORTS.index(app.session.models.model.effort)
         menu = Menu("How much should the model reason?", list(map(Option, EFFORTS)), now)
@@ -95,25 +93,25 @@ async def effort(app: "TerminalApp", argument: str) -> None:
     if argument not in EFFORTS:
         raise UsageError(f"the effort is one of: {', '.join(EFFORTS)}")
     app.session.switch(msgspec.convert({"effort": argument}, ModelChoice))
-    _keep(app, "effort", argument)
+    _save_default(app, "effort", argument)
 
 
-def model_names(app: "TerminalApp") -> list[str]:
-    """Those that can be used at once."""
+def model_names(app: TerminalApp) -> list[str]:
+    """List the models whose provider has a key or needs none."""
     rows = catalog.providers(app.session.settings).values()
     keys = app.session.models.keys
     usable = (row for row in rows if keys.has(row.name) or not row.needs_key)
     return [f"{row.name}/{model_id}" for row in usable for model_id in row.models]
 
 
-def _keep(app: "TerminalApp", setting: str, value: str) -> None:
+def _save_default(app: TerminalApp, setting: str, value: str) -> None:
     from refold.runtime.project import settings_file
 
     session = app.session
     app.transcript.note(f"Using {formatting.model(session.models.model)}.")
     settings_file.save(session.home.folder, setting, value)
     if session.settings.sources.get(setting) == (variable := f"REFOLD_{setting.upper()}"):
-        app.transcript.note(f"New sessions go by {variable} until you unset it.", "yellow")
+        app.transcript.note(f"New sessions use {variable} until you unset it.", "yellow")
 
 
 def _provider(row: Provider, keys: Keys) -> Option:
@@ -127,7 +125,7 @@ def _usd(price: float) -> str:
     return f"${price:.2f}" if round(price, 2) == price else f"${price:g}"
 
 
-def _about(app: "TerminalApp", name: str) -> str:
+def _about(app: TerminalApp, name: str) -> str:
     loaded = app.session.settings
     profile = catalog.choose(ModelChoice(model=name), settings=loaded)
     prices = prices_at(catalog.providers(loaded), profile, time.time())

@@ -1,34 +1,30 @@
-"""The context window: /context and /compact."""
+"""/context: shows what fills the context window."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from refold.cli.present import formatting
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.styled_text import ACCENT, cropped, label
 from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
-from refold.events.errors import UsageError
 from refold.events.history import Item, Step, Summary, estimate_tokens, weight
 from refold.events.state import CROWDED_SHARE
 from refold.events.values import Reasoning, ToolCall
 
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
-
 _BAR_CELLS, _LARGEST = 24, 3
 
 
-async def context(app: "TerminalApp", argument: str) -> None:
+async def context(app: TerminalApp, argument: str) -> None:
     state, width = app.session.state, app.screen.width
     pieces = [piece for item in state.conversation.context for piece in _pieces(item)]
     sizes = Counter({"instructions and tools": fixed_tokens(state)})
     for tokens, kind, _, _ in pieces:
         sizes[kind] += tokens
     used = state.conversation.tokens
-    scale = used / sizes.total()  # The provider's count, shared out by our estimates.
+    scale = used / sizes.total()  # Scale our estimates so that they add up to the real count.
     title = f"  {used:,} of {state.window:,} tokens ({used / max(state.window, 1):.0%})"
     rows = [Text.assemble((title, "bold"), (f", compacted at {CROWDED_SHARE:.0%}", "dim")), Text()]
     for kind, tokens in sizes.most_common():
@@ -44,19 +40,8 @@ async def context(app: "TerminalApp", argument: str) -> None:
     app.transcript.show([cropped(row, width) for row in rows])
 
 
-async def compact(app: "TerminalApp", argument: str) -> None:
-    app.start(lambda: app.session.compact(argument))
-
-
-async def exclude(app: "TerminalApp", argument: str) -> None:
-    if not (argument.isascii() and argument.isdigit() and len(argument) < 12):
-        raise UsageError("give an event's number. /context and /log show them")
-    await app.session.exclude(int(argument))
-    app.transcript.note(f"Event {argument} is out of the context. /undo puts it back.")
-
-
 def _pieces(item: Item) -> Iterator[tuple[int, str, int, str]]:
-    """Each with its tokens, its kind, its event and some words for it."""
+    """Yield the tokens, kind, event number and description of each part of an item."""
     if not isinstance(item, Step):
         own = "your prompts" if isinstance(item, ev.UserMessage) else "notes to the model"
         yield weight(item), "summary" if isinstance(item, Summary) else own, item.seq, item.text

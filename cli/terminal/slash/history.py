@@ -1,16 +1,18 @@
-"""Time travel: /rewind, /undo, /redo, /tree and /checkpoints."""
+"""Commands that go back, with a preview: /rewind, /undo, /redo, /tree and /checkpoints."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
+from refold.cli.actions.history import RollbackArguments, rollback
 from refold.cli.output import Line
 from refold.cli.present import formatting, rollback_text
 from refold.cli.present.event_text import describe
 from refold.cli.present.tree import Row, rows_of
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
 from refold.events import types as ev
@@ -20,28 +22,16 @@ from refold.events.state import State
 from refold.events.views.timeline import finish_of
 from refold.runtime.history.rollback import UNCERTAIN, Rollback
 
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
+
+async def undo(app: TerminalApp, argument: str) -> None:
+    await _preview_and_roll_back(app, "undo", "Undoing")
 
 
-class _Way(NamedTuple):
-    """How to make a move."""
-
-    scope: ev.Scope = "both"
-    keep: tuple[str, ...] = ()
-    force: bool = False
-    uncertain: bool = False
+async def redo(app: TerminalApp, argument: str) -> None:
+    await _preview_and_roll_back(app, "redo", "Redoing")
 
 
-async def undo(app: "TerminalApp", argument: str) -> None:
-    await _move(app, "undo", "Undoing")
-
-
-async def redo(app: "TerminalApp", argument: str) -> None:
-    await _move(app, "redo", "Redoing")
-
-
-async def rewind(app: "TerminalApp", argument: str) -> None:
+async def rewind(app: TerminalApp, argument: str) -> None:
     app.check_idle("a rewind")
     state, prompt = app.session.state, None
     if turn := re.fullmatch(r"(?:turn:)?([0-9]{1,9})", argument):
@@ -56,17 +46,17 @@ async def rewind(app: "TerminalApp", argument: str) -> None:
         assert isinstance(row.node.mark, ev.UserMessage)
         prompt = row.node.mark
         to, doing = str(prompt.seq - 1), f"Rewinding to before {row.label}"
-    if await _move(app, to, doing) in ("both", "conversation") and prompt:
+    if await _preview_and_roll_back(app, to, doing) in ("both", "conversation") and prompt:
         app.screen.offer(prompt.text)
 
 
-async def tree(app: "TerminalApp", argument: str) -> None:
+async def tree(app: TerminalApp, argument: str) -> None:
     rows = list(rows_of(app.session.state))
     if row := await _pick(app, "Go to the end of (● is this branch)", rows):
-        await _move(app, str(row.node.end), f"Going to the end of {row.label}")
+        await _preview_and_roll_back(app, str(row.node.end), f"Going to the end of {row.label}")
 
 
-async def checkpoints(app: "TerminalApp", argument: str) -> None:
+async def checkpoints(app: TerminalApp, argument: str) -> None:
     state = app.session.state
     if not (applied := list(state.files.applied)):
         raise UsageError("the agent has changed no file on this branch")
@@ -79,10 +69,10 @@ async def checkpoints(app: "TerminalApp", argument: str) -> None:
     ]
     menu = Menu("Go to just after", options, len(options) - 1, searchable=True)
     if (chosen := await app.screen.choose(menu)) is not None:
-        await _move(app, str(finish_of(state, applied[chosen])), "Going there")
+        await _preview_and_roll_back(app, str(finish_of(state, applied[chosen])), "Going there")
 
 
-async def _pick(app: "TerminalApp", title: str, rows: Sequence[Row]) -> Row | None:
+async def _pick(app: TerminalApp, title: str, rows: Sequence[Row]) -> Row | None:
     if not rows:
         raise UsageError("there is no prompt to go back to yet")
     changed = _changed_by_prompt(app.session.state, rows)
@@ -110,22 +100,22 @@ def _changed_by_prompt(state: State, rows: Iterable[Row]) -> dict[int, set[str]]
     return changed
 
 
-async def _move(app: "TerminalApp", to: str, doing: str) -> ev.Scope | None:
-    """Preview, ask and move. Returns what moved."""
-    way = _Way()
-    while planned := await _rollback(app, to, way, None):
+async def _preview_and_roll_back(app: TerminalApp, to: str, doing: str) -> ev.Scope | None:
+    """Preview a rollback, ask the user and carry it out. Return the scope that was restored."""
+    arguments = RollbackArguments(to=to)
+    while planned := await _rollback(app, arguments, None):
         needs_asking = planned.changes or planned.conflicts or _uncertain(planned)
-        chosen = await _ask(app, planned, way, doing) if needs_asking else way
+        chosen = await _ask(app, planned, arguments, doing) if needs_asking else arguments
         if chosen is None:
             break
-        if chosen._replace(scope=way.scope) != way:
-            way = chosen
-        elif done := await _rollback(app, to, chosen, planned):
+        if replace(chosen, scope=arguments.scope) != arguments:
+            arguments = chosen
+        elif done := await _rollback(app, chosen, planned):
             outcome = rollback_text.outcome_of(done, app.session, "terminal")
             app.transcript.notes(
                 [*rollback_text.leftovers_of(done, "terminal"), (outcome, "green")]
             )
-            app.dashboard.completer.forget_files()
+            app.files_may_have_changed = True
             return chosen.scope
         else:
             break
@@ -134,35 +124,35 @@ async def _move(app: "TerminalApp", to: str, doing: str) -> ev.Scope | None:
 
 
 async def _rollback(
-    app: "TerminalApp", to: str, way: _Way, shown: Rollback | None
+    app: TerminalApp, arguments: RollbackArguments, shown: Rollback | None
 ) -> Rollback | None:
-    """Only plans, until a plan has been `shown`. None if Esc ends a wait for the folder."""
+    """Plan a rollback, or carry out the plan that was `shown`. Return None if Esc cancels it."""
 
     def is_as_shown(planned: Rollback) -> bool:
         if shown is None:
             return False
         known = {change.path for change in shown.changes}
         is_same = not planned.conflicts and all(change.path in known for change in planned.changes)
-        writing.shield = is_same  # From here on, Esc would only hide that the files moved.
+        writing.shield = is_same  # Once writing starts, Esc must not hide the result.
         return is_same
 
     # A dry run logs nothing, and so would miss what a job has changed since the last call.
     state = app.session.state
     dry_run = shown is None and (not state.jobs or state.rollback is not None)
     with app.waiting("Comparing files"), anyio.CancelScope() as writing:
-        planned = await app.session.rollback(
-            to, **way._asdict(), dry_run=dry_run, approve=is_as_shown
-        )
+        planned = await rollback(app.session, replace(arguments, dry_run=dry_run), is_as_shown)
         if shown and not is_as_shown(planned):
             raise RefoldError("the files changed after the preview, so nothing was written")
         return planned
     return None
 
 
-async def _ask(app: "TerminalApp", planned: Rollback, way: _Way, doing: str) -> _Way | None:
-    ways: dict[Option, _Way | None]
+async def _ask(
+    app: TerminalApp, planned: Rollback, arguments: RollbackArguments, doing: str
+) -> RollbackArguments | None:
+    answers: dict[Option, RollbackArguments | None]
     conversation_only = {
-        Option("Conversation only", "no file changes"): way._replace(scope="conversation")
+        Option("Conversation only", "no file changes"): replace(arguments, scope="conversation")
     }
     if planned.move == "redo":
         conversation_only = {}
@@ -170,32 +160,34 @@ async def _ask(app: "TerminalApp", planned: Rollback, way: _Way, doing: str) -> 
         app.transcript.notes(rollback_text.conflicts_of(planned))
         title = "These have changed since. Nothing is written yet"
         paths = tuple(decode_path(conflict.path) for conflict in planned.conflicts)
-        ways = {
-            Option("Keep them as they are", "and restore the rest"): way._replace(
-                keep=way.keep + paths
+        answers = {
+            Option("Keep them as they are", "and restore the rest"): replace(
+                arguments, keep=arguments.keep + paths
             ),
-            Option("Overwrite them", "/redo brings them back"): way._replace(force=True),
+            Option("Overwrite them", "/redo brings them back"): replace(arguments, force=True),
             **conversation_only,
         }
     else:
         _preview(app, planned, doing)
         title = "No other file would change"
-        ways = {Option("Leave them as they are"): way}
+        answers = {Option("Leave them as they are"): arguments}
         if planned.changes:
-            title = _extent(planned, way)
-            ways = {Option("Files and conversation"): way}
+            title = _extent(planned, arguments)
+            answers = {Option("Files and conversation"): arguments}
             if conversation_only:
-                ways[Option("Files only", "the conversation goes on")] = way._replace(scope="files")
-            ways |= {**conversation_only, Option("Keep a path…", "leave it as it is now"): None}
+                answers[Option("Files only", "the conversation goes on")] = replace(
+                    arguments, scope="files"
+                )
+            answers |= {**conversation_only, Option("Keep a path…", "leave it as it is now"): None}
         if _uncertain(planned):
             also = Option("Include the job's changes…", "/redo brings them back")
-            ways[also] = way._replace(uncertain=True)
-    if (chosen := await app.screen.choose(Menu(title, list(ways)))) is None:
+            answers[also] = replace(arguments, uncertain=True)
+    if (chosen := await app.screen.choose(Menu(title, list(answers)))) is None:
         return None
-    return list(ways.values())[chosen] or await _spare(app, planned, way)
+    return list(answers.values())[chosen] or await _keep_a_path(app, planned, arguments)
 
 
-def _preview(app: "TerminalApp", planned: Rollback, doing: str) -> None:
+def _preview(app: TerminalApp, planned: Rollback, doing: str) -> None:
     lines: list[Line] = []
     if planned.changes:
         lines += [
@@ -203,24 +195,30 @@ def _preview(app: "TerminalApp", planned: Rollback, doing: str) -> None:
             *rollback_text.changes_of(planned, "terminal", preview=True),
         ]
     if uncertain := _uncertain(planned):
-        lines.append(("These changed beside a job, perhaps by you, so they stay:", "yellow"))
+        lines.append(
+            ("Not restored, because you or a background job may have changed them:", "yellow")
+        )
         lines += [(formatting.name(path), None) for path in uncertain]
     app.transcript.notes(lines)
 
 
-def _extent(planned: Rollback, way: _Way) -> str:
+def _extent(planned: Rollback, arguments: RollbackArguments) -> str:
     changes = f"This changes {formatting.counted(len(planned.changes), 'path')}"
-    if way.force:
+    if arguments.force:
         return f"{changes}, over your own edits"
-    return changes + (", perhaps with edits of yours" if way.uncertain else ". Your own edits stay")
+    return changes + (
+        ", perhaps with edits of yours" if arguments.uncertain else ". Your own edits stay"
+    )
 
 
 def _uncertain(planned: Rollback) -> list[str]:
     return [left.path for left in planned.unrestored if left.reason == UNCERTAIN]
 
 
-async def _spare(app: "TerminalApp", planned: Rollback, way: _Way) -> _Way | None:
+async def _keep_a_path(
+    app: TerminalApp, planned: Rollback, arguments: RollbackArguments
+) -> RollbackArguments | None:
     options = [Option(label(formatting.change(change))) for change in planned.changes]
     if (chosen := await app.screen.choose(Menu("Keep", options, searchable=True))) is None:
         return None
-    return way._replace(keep=(*way.keep, decode_path(planned.changes[chosen].path)))
+    return replace(arguments, keep=(*arguments.keep, decode_path(planned.changes[chosen].path)))

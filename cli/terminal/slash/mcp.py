@@ -2,19 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from refold.cli.present.mcp_text import lines
+from refold.cli.terminal.app import TerminalApp
 from refold.events.errors import UsageError
-
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
 
 _USAGE = "write /mcp, /mcp logs NAME, /mcp restart NAME or /mcp prompt NAME PROMPT [KEY=VALUE]..."
 _LOG_LINES = 100
 
 
-async def mcp(app: "TerminalApp", argument: str) -> None:
+async def mcp(app: TerminalApp, argument: str) -> None:
     servers, transcript = app.session.mcp, app.transcript
     try:
         words = shlex.split(argument)
@@ -46,7 +43,7 @@ async def mcp(app: "TerminalApp", argument: str) -> None:
             raise UsageError(_USAGE)
 
 
-def arguments(app: "TerminalApp") -> Iterator[str]:
+def arguments(app: TerminalApp) -> Iterator[str]:
     for server in app.session.mcp:
         name = shlex.quote(server.entry.name)
         yield from (f"logs {name}", f"restart {name}")

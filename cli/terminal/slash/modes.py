@@ -1,18 +1,15 @@
 """What the agent may do and spend: /permissions, /plan, /budget and /jobs."""
 
 import re
-from typing import TYPE_CHECKING
 
 from refold.cli.present import formatting
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
 from refold.events.access import Permission
 from refold.events.errors import UsageError
 from refold.runtime import AccessChoice
 from refold.runtime.permissions.modes import permission_after_plan
-
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
 
 CHOICES = {
     "auto": (AccessChoice(permission="auto"), "ask only for what undo cannot take back"),
@@ -30,11 +27,11 @@ _NEXT: dict[Permission, Permission] = {"auto": "plan", "plan": "ask", "ask": "au
 _LIMIT = re.compile(r"(?P<usd>\$) *(\d{1,6}(?:\.\d+)?|\.\d+)|(\d{1,8})(?: *steps?)?", re.ASCII)
 
 
-def next_mode(app: "TerminalApp") -> None:
+def next_mode(app: TerminalApp) -> None:
     app.session.set_access(AccessChoice(permission=_NEXT[app.session.access.permission]))
 
 
-async def permissions(app: "TerminalApp", argument: str) -> None:
+async def permissions(app: TerminalApp, argument: str) -> None:
     session, access = app.session, app.session.access
     if not argument:
         reach = "network" if access.network else "" if access.allow_hosts else "no-network"
@@ -65,7 +62,7 @@ async def permissions(app: "TerminalApp", argument: str) -> None:
             raise UsageError(f"/permissions takes one of: {', '.join(known)}")
 
 
-async def plan(app: "TerminalApp", argument: str) -> None:
+async def plan(app: TerminalApp, argument: str) -> None:
     session = app.session
     if session.access.permission == "plan" and not argument:
         earlier = permission_after_plan(session.state, session.settings.values)
@@ -73,10 +70,10 @@ async def plan(app: "TerminalApp", argument: str) -> None:
     else:
         _set(app, AccessChoice(permission="plan"))
     if argument:
-        app.say(f"/plan {argument}")
+        app.send(f"/plan {argument}")
 
 
-async def budget(app: "TerminalApp", argument: str) -> None:
+async def budget(app: TerminalApp, argument: str) -> None:
     if limit := _LIMIT.fullmatch(argument):
         app.session.limit(
             max_cost=float(limit[2]) if limit["usd"] else None,
@@ -93,7 +90,7 @@ async def budget(app: "TerminalApp", argument: str) -> None:
     app.transcript.note(f"Left to spend: {' and '.join(left)}." if left else unlimited)
 
 
-async def jobs(app: "TerminalApp", argument: str) -> None:
+async def jobs(app: TerminalApp, argument: str) -> None:
     if not (running := app.session.jobs):
         app.transcript.note("No job is running in the background.")
         return
@@ -104,6 +101,6 @@ async def jobs(app: "TerminalApp", argument: str) -> None:
         app.transcript.note(f"Stopped job {number}.")
 
 
-def _set(app: "TerminalApp", choice: AccessChoice) -> None:
+def _set(app: TerminalApp, choice: AccessChoice) -> None:
     app.session.set_access(choice)
     app.transcript.note(f"Access: {formatting.access(app.session.access)}")

@@ -1,115 +1,87 @@
-"""Opening, changing and closing the desk's session."""
+"""Commands that open, switch and close sessions."""
 
 import asyncio
-import importlib
-import os
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 from msgspec.structs import asdict
 from rich.text import Text
 
 from refold.cli.arguments import home
-from refold.cli.options import choices
 from refold.cli.present import formatting
-from refold.cli.terminal.inputs import earlier_prompts
+from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
-from refold.cli.terminal.slash import accounts
 from refold.cli.terminal.styled_text import ACCENT, label, safe, wrapped
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import AccessChoice, ModelChoice, Session
 from refold.runtime.sharing import gc
 
-if TYPE_CHECKING:
-    from refold.cli.terminal.app import TerminalApp
-
 _AGES = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
 
-async def begin(app: "TerminalApp") -> bool:
-    """Open what the command line named. False if the user backs out."""
-    launch = app.launch
-    resume = launch.resume
-    (choice, access) = choices(launch.options)
-    if resume == "" and (resume := await _pick(app, launch.workspace)) is None:
-        return False
-    if resume is None:
-        if (keyed := await accounts.with_a_key(app, choice)) is None:
-            return False
-        choice = keyed
-    app.inputs.remember(await asyncio.to_thread(earlier_prompts, home(), launch.workspace))
-    trust = launch.options["trust"]
-    await _open(app, resume, choice, access, trust=trust)
-    app.trusted_folder = app.session.workspace if trust else None
-    _limit(app)
-    threading.Thread(target=_load_the_rest, daemon=True).start()
-    return True
-
-
-async def new(app: "TerminalApp", argument: str) -> None:
+async def new(app: TerminalApp, argument: str) -> None:
     model = app.session.models.model
     access = AccessChoice(**asdict(app.session.access))
     address = model.base_url if model.usual_url else None
     choice = ModelChoice(
         model=model.name, base_url=address, transport=model.wire, effort=model.effort
     )
-    if await app.may_close():
-        await _open(app, None, choice, access, trust=app.is_trusted)
-        _limit(app)
+    if await app.confirm_close():
+        await switch_to(app, None, choice, access, trust=app.is_trusted)
+        apply_limits(app)
 
 
-async def resume(app: "TerminalApp", argument: str) -> None:
-    named = argument or await _pick(app, app.session.workspace)
+async def resume(app: TerminalApp, argument: str) -> None:
+    named = argument or await pick(app)
     if named and home().find(named, app.session.workspace) == app.session.path:
         raise UsageError("that is this session")
-    if named and await app.may_close():
-        await _open(app, named, ModelChoice(), AccessChoice(), trust=False)
+    if named and await app.confirm_close():
+        await switch_to(app, named, ModelChoice(), AccessChoice(), trust=False)
 
 
-async def fork(app: "TerminalApp", argument: str) -> None:
+async def fork(app: TerminalApp, argument: str) -> None:
     from refold.runtime.history import fork as forking
 
     parent = app.session
-    if await app.may_close():
+    if await app.confirm_close():
         with app.waiting("Copying"), anyio.CancelScope(shield=True):
             made = await anyio.to_thread.run_sync(
                 forking.fork, parent.path, parent.home, parent.workspace, argument or None, None
             )
         trust, recap = app.is_trusted, bool(argument)
-        await _open(app, made.session, ModelChoice(), AccessChoice(), trust=trust, recap=recap)
+        await switch_to(app, made.session, ModelChoice(), AccessChoice(), trust=trust, recap=recap)
         app.transcript.note(f"This is a copy. No file changed. /resume {parent.id} goes back.")
 
 
-async def name(app: "TerminalApp", argument: str) -> None:
+async def name(app: TerminalApp, argument: str) -> None:
     given = argument or await app.screen.ask("A name for this session", app.session.state.name)
     if given:
         app.session.rename(given)
         app.transcript.note(f"This session is now called {app.session.state.name}.")
 
 
-async def trust(app: "TerminalApp", argument: str) -> None:
+async def trust(app: TerminalApp, argument: str) -> None:
     await app.reopen_after("trust")
 
 
-async def close(app: "TerminalApp", *, for_good: bool = False) -> None:
+async def close(app: TerminalApp, *, is_exiting: bool = False) -> None:
+    """Close the session, and delete it if the user never used it."""
     if not app.is_open:
         return
     session = app.session
-    await app.put_down()
+    await app.close_session()
     if app.is_blank:
         with suppress(RefoldError, OSError):
             gc.delete(session.path, session.home)
-    elif for_good:
+    elif is_exiting:
         app.transcript.note(f"Carry on with: refold --resume {session.id}")
 
 
-async def _open(
-    app: "TerminalApp",
+async def switch_to(
+    app: TerminalApp,
     resume: str | None,
     choice: ModelChoice,
     access: AccessChoice,
@@ -117,7 +89,7 @@ async def _open(
     trust: bool,
     recap: bool = True,
 ) -> None:
-    """If the new one cannot be opened, the old one stays."""
+    """Open a session and close the current one, which stays open if the opening fails."""
     with app.waiting("Opening the session"), anyio.CancelScope(shield=True):
         session = await anyio.to_thread.run_sync(app.new_session, resume, choice, access, trust)
         try:
@@ -130,20 +102,10 @@ async def _open(
     if session.state.conversation.turn:
         cut_off = "Its last turn was cut off. Nothing is run again; send a message to go on."
         app.transcript.note(cut_off, "yellow")
-    app.take_back()
+    app.unqueue()
 
 
-def _load_the_rest() -> None:
-    """While the user types, so that the first request need not wait for it."""
-    for module in ("refold.runtime.providers.client", "httpcore", "anyio._core._sockets"):
-        importlib.import_module(module)
-    from refold.runtime.providers.network import certificates
-
-    with suppress(UsageError):  # The request that needs them will say so.
-        certificates(os.environ)
-
-
-def _greet(app: "TerminalApp", session: Session, *, is_new: bool) -> None:
+def _greet(app: TerminalApp, session: Session, *, is_new: bool) -> None:
     place, users = session.workspace, Path.home()
     folder = f"~/{place.relative_to(users)}" if users in place.parents else str(place)
     about = f" {VERSION} · {formatting.name(folder)}"
@@ -156,12 +118,14 @@ def _greet(app: "TerminalApp", session: Session, *, is_new: bool) -> None:
     app.transcript.notes((warning, "yellow") for warning in session.settings.warnings)
 
 
-def _limit(app: "TerminalApp") -> None:
+def apply_limits(app: TerminalApp) -> None:
     options = app.launch.options
     app.session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
 
 
-async def _pick(app: "TerminalApp", workspace: Path) -> str | None:
+async def pick(app: TerminalApp) -> str | None:
+    """Let the user choose another session of this folder, and return its id."""
+    workspace = app.workspace
     own = app.session.id if app.is_open else None
     listed = await asyncio.to_thread(list, home().summaries(workspace))
     if not (found := [each for each in listed if each.title and each.session != own]):

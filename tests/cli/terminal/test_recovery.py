@@ -23,7 +23,7 @@ def test_a_command_does_nothing_with_words_that_it_would_ignore(user):
         t.ask("Go.")
         for typed in ("/undo --dry-run", "/clear the cache"):
             t.press(typed, ENTER)
-            t.see(f"takes nothing after it › {typed}")
+            t.see(f"takes no arguments › {typed}")
             t.press(ctrl("u"))
         t.press("/redo", ENTER)
         t.see("nothing to redo")

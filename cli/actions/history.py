@@ -1,0 +1,65 @@
+"""Actions that move a session to another point: undo, redo and rollback."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from refold.cli.actions.action import Action, Invocation
+from refold.cli.actions.arguments import Flag
+from refold.cli.output import Line
+from refold.cli.present import rollback_text
+from refold.events.types import Scope
+from refold.runtime import Session
+from refold.runtime.history.rollback import Rollback
+
+
+class RollbackOptions(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The options of undo, redo and rollback. A field added here appears in every interface.
+
+    The editor protocol spells the names in camel case.
+    """
+
+    keep: Annotated[tuple[str, ...], Flag("Leave this file or folder as it is.", "PATH")] = ()
+    dry_run: Annotated[bool, Flag("Show the paths, and change nothing.")] = False
+    force: Annotated[bool, Flag("Overwrite conflicts. `redo` brings them back.")] = False
+    uncertain: Annotated[bool, Flag("Also restore what changed while a job was running.")] = False
+
+
+class RollbackArguments(RollbackOptions, frozen=True, kw_only=True):
+    to: str  # A point, "undo" or "redo".
+    scope: Scope = "both"
+
+
+async def rollback(
+    session: Session,
+    arguments: RollbackArguments,
+    approve: Callable[[Rollback], bool] = lambda planned: True,
+) -> Rollback:
+    """Plan a rollback, and carry it out if it has no conflicts and `approve` accepts it."""
+    options = {name: getattr(arguments, name) for name in RollbackArguments.__struct_fields__}
+    return await session.rollback(**options, approve=approve)
+
+
+def _action(name: str, summary: str) -> Action[RollbackOptions, Rollback]:
+    async def run(session: Session, options: RollbackOptions) -> Rollback:
+        return await rollback(session, RollbackArguments(to=name, **asdict(options)))
+
+    usage = "[force] [uncertain]"
+    return Action(name, summary, "Go back", RollbackOptions, run, _describe, usage)
+
+
+def _describe(planned: Rollback, invocation: Invocation[RollbackOptions]) -> Iterator[Line]:
+    interface, dry_run = invocation.interface, invocation.arguments.dry_run
+    if planned.conflicts:
+        yield from rollback_text.conflicts_of(planned)
+        yield f"Nothing was written. `/{planned.move} force` overwrites these.", None
+        return
+    yield from rollback_text.changes_of(planned, interface, preview=dry_run)
+    yield from rollback_text.leftovers_of(planned, interface)
+    yield rollback_text.outcome_of(planned, invocation.session, interface, dry_run=dry_run), None
+
+
+UNDO = _action("undo", "Take back the last turn, and keep your own edits")
+REDO = _action("redo", "Take back the last undo or rewind")

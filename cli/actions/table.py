@@ -1,0 +1,20 @@
+"""The table of actions. Each is a slash command in the terminal and in editors."""
+
+from typing import Any
+
+from refold.cli.actions import context, history, project
+from refold.cli.actions.action import Action
+
+_ALL: tuple[Action[Any, Any], ...] = (
+    history.UNDO,
+    history.REDO,
+    context.PLAN,
+    context.TEAM,
+    context.COMPACT,
+    context.EXCLUDE,
+    project.SEARCH,
+    project.GRAPH,
+    project.SAVE,
+    project.MEMORY,
+)
+ACTIONS = {action.name: action for action in _ALL}
