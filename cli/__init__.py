@@ -1,15 +1,14 @@
 """The command line. Start reading at app.py.
 
-app, headless        `refold` itself, and `refold -p`
-commands/            the subcommands
-terminal/            the terminal
-editor/              the editor protocol
-html/                the HTML page
-present/             what they all say
-arguments, options   the arguments and flags that commands share
-output, tables       writing to the user
-progress, spinner    showing that work goes on
-stdin                reading standard input
+Each layer imports only the layers below it:
+
+app                      the `refold` command and its options
+commands/                the subcommands
+terminal/, editor/,      the interfaces: interactive, editor protocol, HTML page and `refold -p`
+html/, headless
+actions/, progress       commands that every interface shares; progress lines on stderr
+present/                 the text that every interface shows
+the other modules        shared arguments and options, standard input, and output
 """
 
 import gc
@@ -17,12 +16,12 @@ import sys
 
 
 def main() -> None:
-    gc.disable()  # Imports make no garbage, and collecting during them costs a tenth of a start.
+    gc.disable()  # Imports create no garbage, and collecting during them slows start-up by 10%.
     try:
         from refold.cli.app import run
 
         code = run(sys.argv[1:])
     except KeyboardInterrupt:
         code = 130
-    gc.freeze()  # Nor is there any point in collecting on the way out.
+    gc.freeze()  # Skip the collection at exit too.
     sys.exit(code)

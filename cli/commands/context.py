@@ -51,8 +51,8 @@ def exclude(session: str, **options: Any) -> None:
 
     async def change() -> None:
         async with Session(workspace(), resume=session, listeners=[ProgressPrinter()]) as opened:
-            result = await EXCLUDE.run(opened, arguments)
-        say_lines(EXCLUDE.describe(result, Invocation(opened, arguments, "shell")))
+            await EXCLUDE.run(opened, arguments)
+        say_lines(EXCLUDE.describe(None, Invocation(opened, arguments, "shell")))
 
     with waiting("reading the log"):
         anyio.run(change)
