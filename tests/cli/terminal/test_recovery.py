@@ -49,7 +49,7 @@ def test_what_changed_beside_a_job_is_named_first_and_taken_only_on_request(user
         user.write("go", "")
         wait_until(lambda: user.read("a") == "job\n")
         t.send("/undo")
-        t.see("so they stay: a")
+        t.see("may have changed them: a")
         t.choose("Include the job's changes")
         t.see("perhaps with edits of yours")
         assert user.read("a") == "job\n"
