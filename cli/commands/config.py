@@ -89,16 +89,14 @@ def _shown(value: Any) -> str:
 
 
 def _masker(settings: "Settings") -> Callable[[Any], Any]:
-    from refold.events.secrets.redactor import Redactor
     from refold.runtime.project.keys import Keys
 
-    secrets = Keys(os.environ, workspace(), home(), settings).secrets
-    guesser = Redactor(())
+    secrets = Keys(os.environ, workspace(), home(), settings).secrets.with_patterns()
 
     def mask(value: Any) -> Any:
         match value:
             case str():
-                return guesser.text(secrets.mask(value))
+                return secrets.mask(value)
             case list() | tuple():
                 return list(map(mask, value))
             case dict():

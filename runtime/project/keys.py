@@ -1,6 +1,6 @@
 """Provider keys: finding them, and keeping them from commands and the log."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -48,7 +48,7 @@ class Keys:
         self._credentials = Credentials(home.folder)
         self._logins = self._credentials.entries()
 
-        self.secrets = GrowingSecrets()
+        self.secrets = Secrets()
         for variable, key in chain(self._dotenv.items(), self._exported.items()):
             self.secrets.add(variable, [key])
         for name, login in list(self._logins.items()):
@@ -130,41 +130,6 @@ class Keys:
         self._logins[provider] = login
         self.secrets.add(f"{provider} key", login.secrets)
         return login
-
-
-class GrowingSecrets(Secrets):
-    """The log and the tools hold one object, which learns of keys as they are read or renewed."""
-
-    def __init__(self) -> None:
-        super().__init__({})
-        self._labels: dict[str, str] = {}
-        self._readers: list[tuple[Collection[str], Callable[[], None]]] = []
-
-    def add(self, label: str, keys: Collection[str]) -> None:
-        self._labels |= dict.fromkeys(keys, label)
-        longest = self.longest
-        super().__init__(self._labels)
-        self.longest = max(self.longest, longest)
-
-    def expect(self, openings: Collection[str], longest: int, read: Callable[[], None]) -> None:
-        """Call `read`, which adds the keys themselves, when some text holds the start of one."""
-        self._readers.append((openings, read))
-        self.longest = max(self.longest, longest)
-
-    def __iter__(self) -> Iterator[str]:
-        return chain(super().__iter__(), *(openings for openings, _ in self._readers))
-
-    def mask(self, text: str) -> str:
-        for openings, read in list(self._readers):
-            if any(opening in text for opening in openings):
-                self._readers.remove((openings, read))
-                read()
-        return super().mask(text)
-
-    def open_ended(self, text: str) -> int:
-        unread = (opening for openings, _ in self._readers for opening in openings)
-        starts = (opening[:size] for opening in unread for size in range(len(opening)))
-        return max([super().open_ended(text), *(len(s) for s in starts if text.endswith(s))])
 
 
 def check_key(key: str, source: str) -> None:

@@ -115,7 +115,7 @@ def redacted(
             environment,
             holds_untouched=not for_reading,
         )
-        secrets = private.redactor.spans
+        secrets = private.secrets.spans
 
         def rewrite(source: VerifiedLog) -> Rewrite:
             paths = private.paths & {version.path for version in source.refs.versions}

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from refold.events import types as ev
-from refold.events.secrets.redactor import Span, as_bytes, as_text, masked, merged
+from refold.events.secrets.redaction import Span, as_bytes, as_text, masked, merged
 from refold.events.store.blobs import BlobStore
 from refold.events.values import Reasoning, Stored
 from refold.events.walk import ATTACHMENTS, mapped

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.files import Covered, FileChange, FileState, Reason, Uncovered
-from refold.events.secrets.redactor import masked
+from refold.events.secrets.redaction import masked
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import read_inventory, write_manifest
 from refold.events.store.refs import BlobRefs

@@ -16,7 +16,8 @@ from refold.events.access import Access
 from refold.events.errors import BlobError
 from refold.events.files import decode_path, encode_path
 from refold.events.secrets import patterns
-from refold.events.secrets.redactor import Redactor, Span, Unescaped, as_text
+from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.redaction import Span, Unescaped, as_text
 from refold.events.state import Files
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.home import Home
@@ -91,7 +92,7 @@ class _Private(NamedTuple):
 
 
 class Privacy(NamedTuple):
-    redactor: Redactor
+    secrets: Secrets
     phrases: Phrases
     paths: set[str]  # Paths that are private in every version.
     blobs: set[str]  # Versions of other files that are missing or hold something private.
@@ -128,7 +129,7 @@ def find_private(
         for blob, version in _first_seen(v for v in versions if v.path in group).items()
     )
     known = Keys(environment, workspace, home).secrets
-    redactor = Redactor(set(known).union(*(file.secrets for file in private)), workspace)
+    secrets = known.with_patterns(workspace, (value for file in private for value in file.secrets))
     hidden = set[str]().union(*(file.phrases for file in private))
     finder, gone = Phrases(hidden), set()
     shared = finder.found_in("\n".join(files))  # The lines that the export holds anyway.
@@ -144,11 +145,11 @@ def find_private(
             file.blob == blob or (file.phrases <= found and not file.phrases <= shared)
             for file in earlier
         )
-        if content is None or is_copy or redactor.spans(text):
+        if content is None or is_copy or secrets.spans(text):
             gone.add(blob)
         else:
             shared |= found
-    return Privacy(redactor, Phrases(hidden - shared), paths & files, gone)
+    return Privacy(secrets, Phrases(hidden - shared), paths & files, gone)
 
 
 def _in_order(lead: VerifiedLog, subagents: Sequence[tuple[int, VerifiedLog]]) -> list[Version]:

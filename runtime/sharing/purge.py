@@ -18,7 +18,8 @@ from refold.events.log.journal import lock_log
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.secrets import patterns
-from refold.events.secrets.redactor import Redactor, Span, Unescaped, as_text
+from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.redaction import Span, Unescaped, as_text
 from refold.events.store.atomic_write import atomic_write
 from refold.events.store.disk import storing
 from refold.events.store.home import Home
@@ -84,13 +85,13 @@ def purge(
         secrets = _recognised(group.sources, home, workspace, environment)
     if not secrets:
         return Purge(dry_run)
-    redactor = Redactor(secrets, guess=False)
-    gone = {digest for digest, blob in home.blobs.copies() if redactor.spans(as_text(blob))}
+    sought = Secrets.exactly(secrets)
+    gone = {digest for digest, blob in home.blobs.copies() if sought.spans(as_text(blob))}
     manifests = Manifests(home.blobs, gone)
-    scans = {log: _scan_log(log, home, redactor, gone, manifests) for log in home.logs()}
+    scans = {log: _scan_log(log, home, sought, gone, manifests) for log in home.logs()}
     targets = _targets(path, scans, gone, everywhere=everywhere)
     others = {log: scan for log, scan in scans.items() if log not in targets}
-    files = list(home_files.holding(home, redactor))
+    files = list(home_files.holding(home, sought))
     cleanable = [file for file in files if home_files.can_clean(file, home)]
 
     with ExitStack() as locks:
@@ -98,11 +99,11 @@ def purge(
             for log in targets:
                 locks.callback(os.close, lock_log(log))
             for file in cleanable:
-                home_files.clean(file, home, redactor)
+                home_files.clean(file, home, sought)
         kept = (manifests.named - gone).union(*(scan.refs for scan in others.values()))
         logs = []
         for log in targets:
-            rewrite = _rewrite(log, home, redactor, gone)
+            rewrite = _rewrite(log, home, sought, gone)
             _write(rewrite, home, locks, dry_run=dry_run)
             logs.append(_summary(rewrite))
             # What was masked in stored output may be only part of the secret.
@@ -111,7 +112,7 @@ def purge(
             store.remove_all(home)
             home.blobs.erase(gone - kept)
             # Parts of the format itself, such as an event's type, cannot be masked.
-            files += (log for log in targets if home_files.holds(log, redactor))
+            files += (log for log in targets if home_files.holds(log, sought))
     return Purge(
         dry_run=dry_run,
         sessions=tuple(reversed(logs)),
@@ -130,15 +131,15 @@ def _recognised(
     for path, digest in files:
         if patterns.is_env_file(path):
             known.update(patterns.in_env_file(path, home.blobs.get(digest) or b""))
-    redactor, found = Redactor(known, workspace), set()
+    sought, found = Secrets.exactly(known).with_patterns(workspace), set()
 
     def note(text: str) -> list[Span]:
-        for start, stop in redactor.spans(text):
+        for start, stop in sought.spans(text):
             # A short password may be an ordinary word too, so match it with its delimiters.
             is_short = stop - start < 2 * patterns.SHORTEST_SECRET
             margin = 1 if is_short and text.startswith("@", stop) else 0  # As in `:password@`.
             secret = text[max(0, start - margin) : stop + margin]
-            found.add(secret if secret in redactor.known else Unescaped(secret).text)
+            found.add(secret if secret in set(sought) else Unescaped(secret).text)
         return []
 
     for _, content in home.blobs.get_all({digest for _, digest in files}):
@@ -156,10 +157,10 @@ def _exhaust(steps: Iterable[object]) -> None:
 
 
 def _scan_log(
-    log: Path, home: Home, redactor: Redactor, gone: Set[str], manifests: Manifests
+    log: Path, home: Home, sought: Secrets, gone: Set[str], manifests: Manifests
 ) -> _LogScan:
     refs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
-    masker, reader = Masker(OverlayBlobStore(home.blobs), redactor.spans), LogReader(log)
+    masker, reader = Masker(OverlayBlobStore(home.blobs), sought.spans), LogReader(log)
 
     def seen(event: ev.Event) -> ev.Event:
         if isinstance(event, ev.Checkpoint) and event.manifest:
@@ -187,7 +188,7 @@ def _scan_log(
         masker.count
         or masker.holds_in_torn(as_text(reader.torn))
         or not gone.isdisjoint(digests)
-        or home_files.holds(log, redactor)
+        or home_files.holds(log, sought)
     )
     group = {member.session for member in subagents(log)}
     return _LogScan(bool(holds), digests, ancestors, group, is_readable)
@@ -220,10 +221,10 @@ def _targets(
     return [log for log in reversed(chosen) if scans[log].holds]
 
 
-def _rewrite(log: Path, home: Home, redactor: Redactor, gone: Set[str]) -> Rewrite:
+def _rewrite(log: Path, home: Home, sought: Secrets, gone: Set[str]) -> Rewrite:
     source, blobs = VerifiedLog(log, home.blobs), OverlayBlobStore(home.blobs)
-    omitter = FileOmitter(source.refs, blobs, redactor.spans, gone)
-    return Rewrite(source, blobs, Masker(blobs, redactor.spans), omitter)
+    omitter = FileOmitter(source.refs, blobs, sought.spans, gone)
+    return Rewrite(source, blobs, Masker(blobs, sought.spans), omitter)
 
 
 def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:

@@ -11,7 +11,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
-from refold.events.secrets.redactor import Redactor, as_bytes, as_text
+from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.redaction import as_bytes, as_text
 from refold.events.store.atomic_write import replace_file
 from refold.events.store.disk import read_at_most, storing
 from refold.events.store.home import Home
@@ -89,13 +90,13 @@ class MemoryStorage:
         """Return whether `mask` cleans or deletes this file."""
         return path in (self.path, *self._leftovers())
 
-    def mask(self, redactor: Redactor) -> None:
+    def mask(self, secrets: Secrets) -> None:
         """Mask the secrets in every memory, and keep the rest of its text."""
         with self.changing() as lines:
             for at, (raw, memory, _) in enumerate(lines):
                 if memory is None:
-                    lines[at] = MemoryLine(as_bytes(redactor.text(as_text(raw))))
-                elif (text := redactor.text(memory.text)) != memory.text:
+                    lines[at] = MemoryLine(as_bytes(secrets.redact(as_text(raw))))
+                elif (text := secrets.redact(memory.text)) != memory.text:
                     lines[at] = line_of(replace(memory, text=text))
 
     def _leftovers(self) -> list[Path]:

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from refold.events.errors import UsageError
 from refold.events.files import decode_path, encode_path, shown_path
 from refold.events.history import estimate_tokens
-from refold.events.secrets import patterns
 from refold.events.secrets.known_keys import Secrets
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import folders_up, project_of
@@ -111,7 +110,7 @@ class Memories:
                 f"a memory can have at most {MAX_TEXT_BYTES:,} bytes",
                 "Split it, or put it in AGENTS.md",
             )
-        if self._secrets.mask(text) != text or any(patterns.spans(text)):
+        if self._secrets.spans(text):
             raise UsageError(
                 "that holds a key, so it was not saved", "Say where the key is instead"
             )
@@ -206,7 +205,7 @@ class Memories:
     @cached_property
     def _secrets(self) -> Secrets:
         own = settings.load(self._home.folder, {})
-        return Keys(self._environment, self._here, self._home, own).secrets
+        return Keys(self._environment, self._here, self._home, own).secrets.with_patterns()
 
 
 def _new(draft: NewMemory, taken: set[str]) -> Memory:

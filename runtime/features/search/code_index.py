@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path, shown_path
-from refold.events.secrets.redactor import Redactor
 from refold.events.store.home import Home
 from refold.runtime.config.settings import Settings
 from refold.runtime.features.search import embedding_models, ranking
@@ -65,7 +64,7 @@ class CodeIndex:
             from refold.runtime.features.search import embedder
 
             self._embedder = embedder.Embedder(
-                model, self._store, self._bounds, keys.secrets, Redactor((), workspace)
+                model, self._store, self._bounds, keys.secrets.with_patterns(workspace)
             )
 
     @classmethod

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from refold.events.errors import RefoldError
 from refold.events.secrets.known_keys import Secrets
-from refold.events.secrets.redactor import Redactor
 from refold.runtime.features.search.embedding_models import EmbeddingModel
 from refold.runtime.features.search.progress import Progress
 from refold.runtime.features.search.store import IndexStore, identity, locked
@@ -40,13 +39,12 @@ class Embedder:
         store: IndexStore,
         bounds: Callable[[], Bounds],
         secrets: Secrets,
-        redactor: Redactor,
     ) -> None:
         self.vectors = Vectors(model.name)
         self.problem = ""
         self._is_loaded = False
         self._model, self._store, self._bounds = model, store, bounds
-        self._secrets, self._redactor = secrets, redactor
+        self._secrets = secrets
         self._worker: threading.Thread | None = None
         self._starting = threading.Lock()
         self._is_closed = False
@@ -93,8 +91,7 @@ class Embedder:
 
     def _embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
         # Masked before it is cut, since a cut could run through a key.
-        masked = (self._redactor.text(self._secrets.mask(text)) for text in texts)
-        return self._model.embed([text[:_EMBEDDED_CHARS] for text in masked])
+        return self._model.embed([self._secrets.mask(text)[:_EMBEDDED_CHARS] for text in texts])
 
     def _work(self) -> None:
         progress, use = Progress(check=self._check_open), self._store.use

@@ -4,9 +4,9 @@ import stat
 
 import pytest
 
-from refold.events.secrets.known_keys import MaskedStream
+from refold.events.secrets.known_keys import MaskedStream, Secrets
 from refold.events.store.home import Home
-from refold.runtime.project.keys import GrowingSecrets, Keys
+from refold.runtime.project.keys import Keys
 from support import file_keyring
 from support.user import DONE, KEY, shell
 
@@ -92,7 +92,7 @@ def test_a_stored_key_of_another_provider_is_masked_and_kept_from_commands(user,
 
 @pytest.mark.parametrize("cut", range(1, len(STORED)))
 def test_an_unread_key_is_masked_wherever_a_stream_splits_it(cut):
-    secrets = GrowingSecrets()
+    secrets = Secrets()
     secrets.expect([STORED[:8]], len(STORED), lambda: secrets.add("key", [STORED]))
     stream, taken = MaskedStream(secrets), []
     for piece in (f"a {STORED[:cut]}", f"{STORED[cut:]} b"):

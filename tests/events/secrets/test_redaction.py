@@ -5,12 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refold.events.secrets.known_keys import Secrets
-from refold.events.secrets.redactor import Redactor
 from support.exports import TOKEN
 
 KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 PEM = f"-----BEGIN RSA PRIVATE KEY-----\n{KEY_LINE}\n{KEY_LINE[::-1]}\nqX9z==\n-----END RSA"
-redact = Redactor(Secrets({"a known key": "KEY"})).text
+redact = Secrets({"a known key": "KEY"}).with_patterns().redact
 
 
 @pytest.mark.parametrize(
@@ -59,16 +58,16 @@ def test_only_the_secret_looking_values_of_env_files_are_masked(tmp_path):
     lines = '\ufeffexport DB_PASSWORD="tr0ub4dor"\r\nHOST=db.internal\r\nPG_PASS=postgres\r\n'
     (tmp_path / ".env.local").write_text(lines + "X=9f8e7d6c5b4a39281706f5e4\n")
     (tmp_path / ".env.example").write_text("DB_PASSWORD=put-yours-here\n")
-    redactor = Redactor((), tmp_path)
+    secrets = Secrets().with_patterns(tmp_path)
 
-    assert redactor.known == {"tr0ub4dor", "9f8e7d6c5b4a39281706f5e4"}
-    assert redactor.text("use tr0ub4dor") == "use *********"
+    assert set(secrets) == {"tr0ub4dor", "9f8e7d6c5b4a39281706f5e4"}
+    assert secrets.redact("use tr0ub4dor") == "use *********"
 
 
 @given(st.text(), st.text(min_size=6).filter(lambda text: "*" not in text), st.text())
 def test_a_mask_is_as_long_as_what_it_hides(before, secret, after):
     text = before + secret + after
 
-    result = Redactor([secret]).text(text)
+    result = Secrets.exactly([secret]).redact(text)
 
     assert (len(result), len(result.encode())) == (len(text), len(text.encode()))

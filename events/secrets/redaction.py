@@ -1,17 +1,14 @@
-"""Finding credentials in text, and masking them.
+"""Replace spans of text with masks of the same length, in characters and in bytes.
 
-A mask is as long as what it hides, in characters and in bytes. So text that was joined to be
-searched can be cut into its pieces again, and no offset or token estimate in a log moves.
+So a text that was joined for a search can be split again at the same places, and no offset or token
+estimate in a log changes.
 """
 
-import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 
-from refold.events.secrets import patterns
-from refold.events.secrets.known_keys import MASK_OPENING
+MASK_OPENING = "[masked "
 
 Span = tuple[int, int]
 
@@ -19,45 +16,6 @@ _ESCAPE = re.compile(r"\\\\*+(u[0-9a-fA-F]{4}|.?)", re.DOTALL)
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "": "\\"}
 _FILLS = "*·•🔒"  # By length in UTF-8.
 _HIDDEN = re.compile(r"[^\r\n]")
-
-
-class Redactor:
-    """Masks `known` secrets, and with `guess` whatever has the shape of a credential.
-
-    `known` may be a `Secrets`. The secret-looking values of `workspace`'s .env files join it.
-    """
-
-    def __init__(
-        self, known: Iterable[str], workspace: Path | None = None, *, guess: bool = True
-    ) -> None:
-        self.known = {*known, *(patterns.in_env_files(workspace) if workspace else ())}
-        self._guess = guess
-        self._spellings = {
-            spelling
-            for secret in self.known
-            for spelling in (secret, json.dumps(secret)[1:-1], Unescaped(secret).text)
-            if spelling
-        }
-
-    def text(self, text: str) -> str:
-        return masked(text, self.spans(text))
-
-    def spans(self, text: str) -> list[Span]:
-        """Where the secrets are. Spans may overlap."""
-        found = list(self._known_in(text))
-        plain = Unescaped(text)
-        if plain.text != text:
-            found += plain.in_original(self._known_in(plain.text))
-        if self._guess:
-            found += plain.in_original(patterns.spans(plain.text))
-        return found
-
-    def _known_in(self, text: str) -> Iterator[Span]:
-        for spelling in self._spellings:
-            start = text.find(spelling)
-            while start >= 0:
-                yield start, start + len(spelling)
-                start = text.find(spelling, start + len(spelling))
 
 
 class Unescaped:
