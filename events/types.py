@@ -32,6 +32,7 @@ FailureKind = Literal[
     "quota",
     "overflow",
     "bad_request",
+    "refused",
     "rate_limit",
     "server",
     "network",

@@ -38,6 +38,18 @@ class Model(Value, frozen=True, kw_only=True):
     developer_prompt: bool = False  # The system prompt goes first in the history, as `developer`.
     cache_marks: bool = False
     cache_key: bool = False
+    summary_max_output: Count | None = None  # Replaces the usual output limit of a summary.
+    alternating_roles: bool = False  # User and assistant messages must take turns.
+    tools_in_input: bool = False  # Tools are declared in the history's first item.
+    eager_tool_input: bool = False  # Asks Claude to stream a call's arguments as it writes them.
+    stream_options: bool = True  # False if the server rejects that field of Chat Completions.
+    short_call_ids: bool = False  # A call's id must be nine letters and digits.
+    # The `extra_content` to send with calls that another model made, where it is required.
+    call_extra_filler: dict[str, Any] = {}
+    limits_assumed: bool = False  # The window is a guess, so the server is asked for the real one.
+    # What the server has rejected, and requests now leave out: blob hashes and tool names.
+    rejected_images: tuple[str, ...] = ()
+    rejected_tools: tuple[str, ...] = ()
     # Set when the user gave `base_url`, which holds only while this is the provider's address.
     usual_url: str | None = None
 
@@ -75,6 +87,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     arguments: str  # As the model wrote them, so perhaps not JSON.
     freeform: bool = False
     item_id: str = ""  # As in `Text`.
+    extra: dict[str, Any] = {}  # Chat's `extra_content`, where Gemini puts its signature.
 
     @property
     def given(self) -> dict[str, Any]:

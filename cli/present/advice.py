@@ -42,7 +42,15 @@ def _fix(failure: ModelFailed, model: Model, provider: Provider) -> Fix:
         case "auth":
             return (*_key_fix(provider), ", then ", *_CONTINUE)
         case "quota":
-            return ("Add credit or wait for the plan's limit to reset", *_OTHER_MODEL)
+            return ("Add credit, change your plan or wait for its limit to reset", *_OTHER_MODEL)
+        case "refused":  # Continuing would send the same prompt again.
+            return ("Take the prompt back with ", Command("undo"), " and rephrase", *_OTHER_MODEL)
+        case "rate_limit" if not failure.retryable:
+            return (
+                "Raise the limit, or shorten the context with ",
+                Command("compact"),
+                *_OTHER_MODEL,
+            )
         case "rate_limit":
             minutes = round((failure.retry_after_s or 0) / 60)
             wait = f"{minutes} minutes" if minutes > 1 else "a minute"

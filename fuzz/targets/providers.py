@@ -14,7 +14,8 @@ from refold.runtime.history.log import first_event
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.providers.failures import Failure
-from refold.runtime.providers.stream import ReplyStream, check_usable
+from refold.runtime.providers.reply_checks import check_usable
+from refold.runtime.providers.stream import ReplyStream
 from support.logs import reply
 from support.rules import WIRES
 from support.scripted_provider import Reply, Request, ToolCall, encode
@@ -50,7 +51,7 @@ def _received(wire, sent, size):
     try:
         for start in range(0, len(sent), size):
             events.feed(sent[start : start + size])
-        check_usable(parts := events.finish(), events.assembler.stop)
+        check_usable(parts := events.finish(), events.assembler.stop, _START.tools)
     except Failure as failure:
         return _failed(failure)
     return replace(reply(*parts), usage=events.assembler.usage, cost=events.assembler.cost)

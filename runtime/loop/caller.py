@@ -22,8 +22,9 @@ from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.definitions import Provider
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.prices import cost, prices_at
+from refold.runtime.providers.reply_checks import check_summary, check_usable
 from refold.runtime.providers.reply_filter import bound
-from refold.runtime.providers.stream import ReplyStream, check_summary, check_usable
+from refold.runtime.providers.stream import ReplyStream
 from refold.runtime.providers.wire import Assembler, Channel
 
 if TYPE_CHECKING:
@@ -129,9 +130,9 @@ class ModelCaller:
             deltas.flush(last=True)
         turn = journal.state.conversation.turn
         if turn and turn.compaction:
-            check_summary(parts, assembler.stop)
+            check_summary(parts, assembler.stop, journal.state.tools)
         else:
-            check_usable(parts, assembler.stop)
+            check_usable(parts, assembler.stop, journal.state.tools)
         return bound(parts, request.history) if model.bound_signatures else parts
 
     async def _credential(self, model: Model) -> str:

@@ -87,7 +87,7 @@ class _Prefix:
 
         fields, entries = self._dialect.opening(state)
         if not state.tools:
-            del fields["tools"]
+            fields.pop("tools", None)
         body = {"model": state.model.id, "stream": True, **fields}
         self._add(_encode({**body, self._dialect.history_field: entries})[: -len(b"]}")])
         self._comma = b"," if entries else b""  # What goes before the next entry.

@@ -35,8 +35,11 @@ class ProviderClient:
         dialect = DIALECTS[model.wire]
         base = model.base_url
         url = (base.removesuffix("/v1") if dialect.path.startswith("/v1/") else base) + dialect.path
+        if key and dialect.key_header == "Authorization":
+            key = f"Bearer {key}"
         headers = {
-            **dialect.headers(key),
+            **dict(dialect.headers),
+            **({dialect.key_header: key} if key else {}),
             "Content-Type": "application/json",
             "Content-Length": str(sum(map(len, body))),
             "Accept": "text/event-stream",

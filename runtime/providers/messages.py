@@ -1,4 +1,4 @@
-"""The Anthropic Messages wire."""
+"""The Anthropic Messages format."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import msgspec
 
 from refold.events.state import State
-from refold.events.types import Stop
 from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.wire import (
@@ -22,20 +21,27 @@ from refold.runtime.providers.wire import (
     joined,
     json_arguments,
     string,
+    unreadable,
 )
 
-_LEAST_BUDGET = 1024
+_MIN_THINKING_BUDGET = 1024
 _COUNTS = (
     "input_tokens",
     "cache_read_input_tokens",
     "cache_creation_input_tokens",
     "output_tokens",
 )
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refused",
+# For each kind of delta: the type of the block that it belongs to.
+_DELTAS = {
+    "text_delta": "text",
+    "citations_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "thinking",
+    "input_json_delta": "tool_use",
 }
+_BLOCKS = {*_DELTAS.values(), "redacted_thinking"}
+# The provider runs these tools itself, and their outcome is in the text.
+_SERVER_TOOL_ENDINGS = ("_tool_use", "_tool_result")
 
 
 @dataclass
@@ -48,30 +54,63 @@ class _Block:
 class MessagesAssembler(Assembler):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
-        self._blocks: dict[int, _Block] = {}
+        self._blocks: list[_Block] = []
+        self._latest: dict[int, _Block] = {}  # By index, which some gateways use more than once.
         self._counts = dict.fromkeys(_COUNTS, 0)
 
     def feed(self, frame: Json) -> None:
         kind, index = frame.get("type"), count(frame, "index")
         if kind == "content_block_delta":
-            self._add(index, self._blocks[index], frame["delta"])
+            self._add_delta(index, frame["delta"])
         elif kind == "content_block_start":
-            block = self._blocks[index] = _Block(frame["content_block"])
-            self._hold_part(block.start)
-            self._add(index, block, block.start)
+            self._start(index, frame["content_block"])
         elif kind == "message_start":
-            self._count(frame["message"].get("usage"))
+            self._add_message(frame["message"])
         elif kind == "message_delta":
             self._count(frame.get("usage"))
-            if reason := frame["delta"].get("stop_reason"):
-                self.stop = _STOPS.get(reason, "end")
+            self._add_stop(frame["delta"])
         elif kind == "message_stop":
-            self.closed = True
+            self.close()
+        elif kind == "message":
+            self._add_message(frame)
+            self._add_stop(frame)
         elif kind == "error" or frame.get("error"):
             raise Failure.reported(frame)
 
+    def _add_message(self, message: Json) -> None:
+        self._count(message.get("usage"))
+        for index, start in enumerate(message.get("content") or ()):
+            self._start(index, start)
+
+    def _add_stop(self, fields: Json) -> None:
+        if reason := fields.get("stop_reason"):
+            self._stop_for(reason)
+            details = fields.get("stop_details") or {}
+            said = [text for name in ("category", "explanation") if (text := string(details, name))]
+            self.stop_detail = ": ".join(said)[:1000] or reason
+
+    def _start(self, index: int, start: Json) -> _Block:
+        if start["type"] not in _BLOCKS and not start["type"].endswith(_SERVER_TOOL_ENDINGS):
+            raise unreadable(start["type"])
+        self._hold_part(start)
+        self._blocks.append(block := _Block(start))
+        self._latest[index] = block
+        self._add(index, block, start)
+        return block
+
+    def _add_delta(self, index: int, delta: Json) -> None:
+        block, block_type = self._latest.get(index), _DELTAS.get(delta["type"])
+        if block_type is None:
+            raise unreadable(delta["type"])
+        if block_type == "tool_use":
+            if block is None or not block.start["type"].endswith("tool_use"):
+                raise ValueError("arguments arrived without their call")
+        elif block is None or block.start["type"] != block_type:
+            block = self._start(index, {"type": block_type})  # Some gateways skip the start.
+        self._add(index, block, delta)
+
     def _add(self, index: int, block: _Block, delta: Json) -> None:
-        match block.start.get("type"):
+        match block.start["type"]:
             case "text":
                 self._gather(block.pieces, "text", delta.get("text"))
             case "thinking":
@@ -79,7 +118,7 @@ class MessagesAssembler(Assembler):
                 if signature := string(delta, "signature"):
                     self._hold(len(signature))
                     block.signature.append(signature)
-            case "tool_use":  # Not `server_tool_use`, which the provider runs itself.
+            case "tool_use":
                 self._gather(block.pieces, index, delta.get("partial_json"))
 
     def _count(self, usage: Json | None) -> None:
@@ -91,7 +130,7 @@ class MessagesAssembler(Assembler):
         self.usage = Usage(fresh + read + written, read, written, output)
 
     def _parts(self) -> list[Part]:
-        return [part for block in self._blocks.values() if (part := _part(block))]
+        return [part for block in self._blocks if (part := _part(block))]
 
 
 def _part(block: _Block) -> Part | None:
@@ -113,18 +152,19 @@ class Messages(Dialect):
     path = "/v1/messages"
     history_field = "messages"
     max_output_field = "max_tokens"
+    key_header = "x-api-key"
+    headers = (("anthropic-version", "2023-06-01"),)
     assembler = MessagesAssembler
 
-    def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-
     def opening(self, state: State) -> tuple[Json, list[Json]]:
+        # Without this, Claude sends nothing until an argument is complete, which can take minutes.
+        eager = {"eager_input_streaming": True} if state.model.eager_tool_input else {}
         tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in state.tools
+            {"name": t.name, "description": t.description, "input_schema": t.parameters, **eager}
+            for t in state.tools
         ]
-        # The mark that moves along with the history is among the model's options. This one keeps
-        # the tools and the prompt cached through a compaction, and for the next session.
+        # The model's options have a cache marker for the end of the history. This second marker
+        # keeps the tools and the prompt cached after a compaction, and for the next session.
         marked = {
             "type": "text",
             "text": state.instructions,
@@ -138,7 +178,7 @@ class Messages(Dialect):
             case {"thinking": {"budget_tokens": int(budget)}} if budget > max_output // 2:
                 # The budget must be under the limit, and leave room for an answer.
                 less = {"type": "enabled", "budget_tokens": max_output // 2}
-                fits = max_output // 2 >= _LEAST_BUDGET
+                fits = max_output // 2 >= _MIN_THINKING_BUDGET
                 options = options | {"thinking": less if fits else {"type": "disabled"}}
         return super().closing(model, options, max_output)
 

@@ -1,4 +1,4 @@
-"""From a response's bytes, however they are split, to one reply. No I/O."""
+"""Parse a response's bytes into one reply, however they are split. No I/O."""
 
 import codecs
 import json
@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from refold.events.values import Part, Text, ToolCall
+from refold.events.values import Part
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.wire import Assembler
 
@@ -15,14 +15,13 @@ MAX_FRAME_CHARS = 16 * 2**20
 MAX_STREAM_BYTES = 512 * 2**20
 MAX_STREAM_LINES = 4_000_000  # A token takes up to three.
 
-# Not `splitlines`, which also splits at U+2028.
+# `str.splitlines` would also split at U+2028, which JSON strings may contain.
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_LEAKED_CALL = re.compile(r"<[｜|]+DSML[｜|]+(function_calls|tool_calls|invoke)")
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_FIELDS_WITHOUT_CONTENT = (":", "id:", "retry:")
 
 
 class ReplyStream:
-    """Server-sent events, fed to a wire's assembler. Raises `Failure` for any kind of bad one."""
+    """Parses server-sent events and feeds them to an assembler. Raises `Failure` for bad ones."""
 
     def __init__(self, assembler: Assembler) -> None:
         self.assembler = assembler
@@ -55,65 +54,73 @@ class ReplyStream:
             raise Failure("bad_request", "the reply is over 16 MB in one frame, or 512 MB in all")
 
     def finish(self) -> tuple[Part, ...]:
-        """The reply, now that no more bytes will come."""
-        if self.assembler.stop is None and not "".join(self._line):
-            self._take("")  # The last frame may lack its blank line.
-        if self.assembler.stop is None:
-            raise Failure("network", "the stream ended before the reply did")
-        return self.assembler.parts()
+        """Return the reply. Call this when no more bytes will come."""
+        assembler = self.assembler
+        # The last frame may lack its line endings. If it does not parse, it was cut off.
+        if rest := "".join(self._line):
+            self._take(rest)
+        if _frames("\n".join(self._data).strip()) is not None:
+            self._take("")
+        if assembler.stop is None:
+            raise Failure("network", "the stream ended before the reply was complete")
+        if assembler.stop == "refused":
+            # Nothing in a refused reply may run or go back to the model.
+            raise Failure("refused", f"the provider refused to answer ({assembler.stop_detail})")
+        return assembler.parts()
 
     def _take(self, line: str) -> None:
         if line.startswith("data:"):
             self._data.append(line[5:])
-        elif line.startswith("event:"):
-            self._is_error = line[6:].strip() == "error"
         elif not line:
             data = "\n".join(self._data).strip()
             self._data.clear()
             self._frame_chars = 0
-            if data and not self.assembler.closed:
+            if data:
                 self._dispatch(data)
             self._is_error = False
+        elif line.startswith("event:"):
+            self._is_error = line[6:].strip() == "error"
+        elif line.startswith("error:"):  # Older versions of llama.cpp.
+            self._is_error = True
+            self._data.append(line[6:])
+        elif not line.startswith(_FIELDS_WITHOUT_CONTENT):
+            # Some servers send a plain JSON reply, or break off the stream with a plain error.
+            self._data.append(line)
 
     def _dispatch(self, data: str) -> None:
-        if data == "[DONE]":
-            self.assembler.closed = True
-            return
+        assembler = self.assembler
         try:
-            frame = _parsed(data)
-            if self._is_error:
-                raise Failure.reported(frame)
-            self.assembler.feed(frame)
+            if (frames := _frames(data)) is None:
+                raise ValueError("the frame is not JSON")
+            for frame in frames:
+                if assembler.closed:
+                    return
+                if frame == "[DONE]":
+                    assembler.close()
+                elif self._is_error or (isinstance(frame, list) and frame):
+                    raise Failure.reported(frame)
+                else:
+                    assembler.feed(frame)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            what = "" if self._is_error else "the stream holds a frame that makes no sense: "
-            raise Failure("server", what + data[:300]) from None
+            if not assembler.closed:
+                what = "" if self._is_error else "the stream has a frame that refold cannot read: "
+                raise Failure("server", what + data[:300]) from None
+
+
+def _frames(data: str) -> list[Any] | None:
+    """Parse an event's data, or return None. Some servers leave out the blank line between two."""
+    try:
+        return [_parsed(data)]
+    except (ValueError, RecursionError):
+        try:
+            return [_parsed(line.strip()) for line in data.split("\n")]
+        except (ValueError, RecursionError):
+            return None
 
 
 def _parsed(data: str) -> Any:
     try:
         return msgspec.json.decode(data)
     except msgspec.DecodeError:
-        return json.loads(data)  # Slower, but it reads half a surrogate pair, which models send.
-
-
-def check_usable(parts: tuple[Part, ...], stop: str | None) -> None:
-    """A reply with nothing to show or run is not a finished task."""
-    if any(isinstance(part, ToolCall) for part in parts):
-        return
-    text = "".join(part.text for part in parts if isinstance(part, Text))
-    if _LEAKED_CALL.search(text) and _LEAKED_CALL.search(_CODE.sub("", text)):
-        raise Failure("empty", "the model wrote a tool call as text")
-    if text.strip():
-        return
-    if stop == "refused":
-        raise Failure("bad_request", "the provider's content filter refused the reply")
-    if stop == "length":
-        raise Failure("bad_request", "the model reached its output limit before it answered")
-    raise Failure("empty", "the model gave no answer" + (", only reasoning" if parts else ""))
-
-
-def check_summary(parts: tuple[Part, ...], stop: str | None) -> None:
-    """Only a whole one will do, since it is about to stand for the history."""
-    if stop != "end" or any(isinstance(part, ToolCall) for part in parts):
-        raise Failure("empty", "the model did not write a whole summary")
-    check_usable(parts, stop)
+        # `json` is slower, but it accepts half of a surrogate pair, which models do send.
+        return data if data == "[DONE]" else json.loads(data)

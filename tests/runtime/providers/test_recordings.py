@@ -89,11 +89,12 @@ def test_an_error_is_classed_and_keeps_the_providers_words(folder):
     expected = json.loads((folder / "expected.json").read_bytes())
     failure = Failure.from_response(expected["status"], {}, (folder / "response.json").read_bytes())
 
-    assert (failure.kind, failure.message) == (expected["kind"], expected["error"])
+    assert failure.kind == expected["kind"]
+    assert failure.message.partition(": google/")[0] == expected["error"]  # Or the upstream's too.
     assert failure.retryable == (expected["kind"] == "rate_limit")
 
     row = providers()[folder.name.partition("--")[0]]
-    event = ev.ModelFailed(kind=failure.kind, message=failure.message, retryable=False)
+    event = ev.ModelFailed(kind=failure.kind, message=failure.message, retryable=failure.retryable)
     shown = str(provider_error(event, choose(ModelChoice(model=f"{row.name}/some-model")), row))
     assert failure.message.rstrip(".") in shown and NEXT_STEPS[failure.kind] in shown
 
