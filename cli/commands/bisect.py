@@ -50,7 +50,7 @@ class _EndsWithCommand(click.Command):
 
 @click.command(cls=_EndsWithCommand)
 @session_argument
-@click.option("--link", "links", multiple=True, metavar="DIR", help="Link DIR into the copy, read-only.")
+@click.option("--link", "links", multiple=True, metavar="DIR", help="Link DIR, read-only.")
 @click.option(
     "--timeout",
     "timeout_s",
