@@ -19,7 +19,7 @@ from refold.cli.options import (
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
 
-# The sections of --help. In each, a subcommand and its module in commands/, imported only on use.
+# The sections of --help. Each maps a subcommand to its module in commands/, imported on use.
 SECTIONS = {
     "Set up": {
         "demo": "demo",
@@ -28,7 +28,7 @@ SECTIONS = {
         "models": "models",
         "config": "config",
         "doctor": "doctor",
-        "completion": "completion",
+        "completion": "config",
     },
     "Go back": {
         "undo": "history",
@@ -44,7 +44,7 @@ SECTIONS = {
         "blame": "changes",
         "audit": "audit",
         "usage": "usage",
-        "view": "view",
+        "view": "sharing",
         "request": "replay",
     },
     "Run it again": {
@@ -86,17 +86,17 @@ Examples:
   refold --resume                      pick an earlier session
   refold -p "fix the failing test"     one prompt, for scripts
   pytest 2>&1 | refold -p "why?" -     add piped text to the prompt
-  refold --continue -p "now the docs"  carry on, also after a crash
+  refold --continue -p "now the docs"  continue, even after a crash
   refold log last                      see what happened
   refold undo                          take back the last turn, keep your edits
 
-`refold COMMAND --help` says more of each command.
+`refold COMMAND --help` describes each command.
 Exit codes: 0 done, 1 failed, 2 bad usage, 3 limit reached, 130 interrupted.
 Sessions are kept in $REFOLD_HOME (default ~/.refold)."""
 
 
 class Refold(click.Group):
-    """A group whose loose words are a prompt, unless the first one names a subcommand."""
+    """A click group that treats its arguments as a prompt, unless they name a subcommand."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUBCOMMANDS)
@@ -114,7 +114,7 @@ class Refold(click.Group):
                 formatter.write_dl(rows)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write(f"\n{self.epilog}\n")  # As it is written, and level with the sections.
+        formatter.write(f"\n{self.epilog}\n")  # Click would wrap and indent it.
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         args = list(args)
@@ -147,7 +147,7 @@ def _subcommand(name: str) -> click.Command:
 
 
 def _refuse_a_typo(word: str) -> None:
-    """Taken for a prompt, a mistyped subcommand would cost money and set an agent to work."""
+    """Refuse a mistyped subcommand, which would otherwise be sent to the model as a prompt."""
     if re.fullmatch(r"[\w-]{1,60}", word, re.ASCII):
         from difflib import get_close_matches
 
@@ -288,8 +288,8 @@ def _headless(
 
 
 def run(arguments: list[str]) -> int:
-    """Run a command line and return its exit code. Whatever goes wrong is said in one line."""
-    # A closed standard stream's number would go to the next file opened: the log.
+    """Run a command line and return its exit code. An error is printed as one line."""
+    # Fill any closed standard descriptor, or the log could be opened with its number.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -309,7 +309,7 @@ def run(arguments: list[str]) -> int:
     except RefoldError as error:
         message, code = str(error), error.exit_code
     except BrokenPipeError:
-        return 0  # The reader has all that it wanted, as in `refold log last | head`.
+        return 0  # The reader stopped early, as in `refold log last | head`.
     except OSError as error:
         message, code = str(error), 1
     from refold.cli.output import tell

@@ -1,4 +1,4 @@
-"""What the subcommands' arguments share."""
+"""Arguments that many subcommands take, and the folders and logs that they refer to."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,7 @@ POINTS = (
 )
 
 session_argument = click.argument("session", default="last")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
@@ -27,7 +28,7 @@ def workspace() -> Path:
 
 
 def project() -> Path:
-    """The folder whose sessions are meant, which may be above the current one."""
+    """Return the folder whose sessions apply here. It may be a parent of the current folder."""
     return project_of(home(), workspace())
 
 
@@ -37,5 +38,5 @@ def log_named(session: str) -> Path:
 
 
 def typed_from(folder: Path) -> Path:
-    """Where a relative path starts: where the user is, if that is inside the session's `folder`."""
+    """Return the base for relative paths: the current folder if it is in `folder`, or `folder`."""
     return workspace() if workspace().is_relative_to(folder) else folder

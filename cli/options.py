@@ -20,6 +20,8 @@ def amount(ctx: click.Context, option: click.Parameter, value: float | None) -> 
 
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    """Combine click decorators into one, keeping their order in --help."""
+
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -33,8 +35,8 @@ def _one_of(flag: str, choices: str, help: str) -> Callable[[F], F]:
 
 
 model_settings: Callable[[Any], Any] = together(
-    click.option("--base-url", metavar="URL", help="Another address. The session remembers it."),
-    _one_of("--transport", "responses chat messages", "The API to speak."),
+    click.option("--base-url", metavar="URL", help="Use this address. The session remembers it."),
+    _one_of("--transport", "responses chat messages", "The API format to use."),
     _one_of("--effort", "off low high max", "How much the model reasons."),
 )
 model_options: Callable[[Any], Any] = together(
@@ -55,13 +57,13 @@ access_options: Callable[[Any], Any] = together(
     ),
     click.option("--network/--no-network", default=None, help="Let commands use the network."),
     click.option(
-        "--allow-host", "allow_hosts", multiple=True, metavar="HOST", help="Or just this host."
+        "--allow-host", "allow_hosts", multiple=True, metavar="HOST", help="Allow only this host."
     ),
     click.option("--writable", multiple=True, metavar="DIR", help="Let commands write here too."),
     click.option("--hide", "hidden", multiple=True, metavar="PATH", help="Hide from every tool."),
     _one_of("--harness", "minimal safe", "safe adds tools that read, list, search and check."),
     click.option("--web/--no-web", default=None, help="Give the model web search and fetch."),
-    click.option("--trust", is_flag=True, help="Let this project's own settings act, this once."),
+    click.option("--trust", is_flag=True, help="Trust this project's settings for this run."),
 )
 limit_options: Callable[[Any], Any] = together(
     click.option(
@@ -73,7 +75,11 @@ limit_options: Callable[[Any], Any] = together(
 )
 trial_options: Callable[[Any], Any] = together(
     click.option(
-        "--model", "models", multiple=True, metavar="PROVIDER[/MODEL]", help="Give one for each."
+        "--model",
+        "models",
+        multiple=True,
+        metavar="PROVIDER[/MODEL]",
+        help="Repeat for each model.",
     ),
     model_settings,
     access_options,

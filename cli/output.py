@@ -1,12 +1,12 @@
-"""Writing to the user. Text from models, tools and logs stays text."""
+"""Prints output, status lines and questions. Control characters in any text are escaped."""
 
 import os
 import re
 import sys
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from refold.events.log.lines import inert
 Line = tuple[str, str | None]  # A text, and its style.
 
 STDOUT, STDERR = 1, 2
+_STATUS_DELAY_S = 1
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 # Control characters other than tab and newline, and the marks that reverse text.
 _ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -23,15 +24,16 @@ _COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 class _Written:
-    """What a status line must know of the other output, so that it never spoils any."""
+    """The state of the output, which the status line needs so that it overwrites nothing."""
 
     lock = threading.RLock()
     at = 0.0
-    is_mid_line = False  # As after a question.
+    is_mid_line = False  # For example, after a question.
     has_status = False
 
 
 def plain(text: str) -> str:
+    """Replace control characters with visible escapes, so that a terminal cannot obey them."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -49,23 +51,23 @@ def is_terminal(descriptor: int) -> bool:
 
 
 def write(content: bytes, descriptor: int = STDOUT) -> None:
-    """Unbuffered, so that a closed pipe shows at once, and never again at exit."""
+    """Write without buffering, so that a closed pipe raises an error now and not at exit."""
     with _Written.lock:
         show_status("")
-        _write(content, descriptor)  # A pager can keep this waiting, and no status is drawn then.
+        _write(content, descriptor)  # A pager can block this. The lock holds back the status.
         _Written.at = time.monotonic()
         _Written.is_mid_line = not content.endswith(b"\n")
 
 
 def show_status(text: str) -> None:
-    """On a terminal's last line, until the next output. An empty text removes it."""
+    """Show text on the terminal's last line until the next output. Empty text clears it."""
     with _Written.lock, suppress(OSError):
         if _Written.has_status or (text and not _Written.is_mid_line):
             _Written.has_status = bool(text)
             _write(f"\r\x1b[K{text}".encode(), STDERR)
 
 
-def quiet_s() -> float:
+def _quiet_s() -> float:
     with _Written.lock:
         return time.monotonic() - _Written.at
 
@@ -94,7 +96,7 @@ def say_lines(lines: Iterable[Line]) -> None:
 
 
 def tell(text: str = "", style: str | None = None) -> None:
-    """Progress and errors. The work goes on even if nobody can read them."""
+    """Print progress or an error to stderr. A failure to write it is ignored."""
     try:
         say(text, style, STDERR)
     except OSError:
@@ -117,10 +119,42 @@ def agrees(question: str) -> bool:
 
 
 def choose_number(question: str, most: int) -> int | None:
-    """None for an empty answer. Anything else that is not on offer is asked again."""
+    """Ask until the answer is a number from 1 to `most`. An empty answer returns None."""
     while True:
         write(f"{plain(question)} [1-{most}] ".encode(errors="replace"))
         if not (answer := os.read(0, 1024).strip()):
             return None
         if answer.isdigit() and 1 <= int(answer) <= most:
             return int(answer)
+
+
+@contextmanager
+def waiting(activity: str, *, in_place: bool = True) -> Iterator[None]:
+    """Show `activity` on stderr whenever the block has printed nothing for a second.
+
+    With `in_place`, a terminal shows one line that is updated. This also works as a decorator.
+    """
+    began = time.monotonic()
+    done = threading.Event()
+    live = in_place and is_terminal(STDERR)
+
+    def report() -> None:
+        pause_s: float = _STATUS_DELAY_S
+        while not done.wait(pause_s):
+            pause_s = 0.5
+            if _quiet_s() >= _STATUS_DELAY_S:
+                status = f"{activity}… {time.monotonic() - began:.0f} s"
+                if live:
+                    show_status(status)
+                else:
+                    tell(status)
+                pause_s = 0.5 if live else 5
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        reporter.join()
+        show_status("")

@@ -50,7 +50,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @pytest.fixture
 def scripted_model(tmp_path_factory: pytest.TempPathFactory) -> "ScriptedModel":
-    """A model that gives the replies that you `add`. Its sessions stay out of ~/.refold."""
+    """Provide a model that gives the replies you `add`. Its sessions are not kept in ~/.refold."""
     from refold.runtime.testing import ScriptedModel
 
     return ScriptedModel(home=tmp_path_factory.mktemp("refold-home"))

@@ -1,4 +1,4 @@
-"""Text that is piped into a headless run."""
+"""Reads text that is piped to refold."""
 
 import os
 import select
@@ -10,7 +10,7 @@ _PATIENCE_S = 3
 
 
 def piped_text(limit_bytes: int, *, expected: bool) -> str:
-    """Standard input, up to just past the limit.
+    """Read standard input, stopping once it exceeds the limit.
 
     Scripts often leave a pipe open that nobody writes to. So unless input is `expected`, its
     first byte must come soon.

@@ -1,4 +1,4 @@
-"""Rows of text as columns."""
+"""Formats rows of text as aligned columns."""
 
 import math
 import shutil
@@ -10,14 +10,14 @@ Row = Sequence[str]
 
 
 def aligned(rows: Sequence[Row], sides: str) -> list[str]:
-    """A line for each row. `sides` sets each column to the left (<) or to the right (>)."""
+    """Return one line for each row. `sides` aligns each column left (<) or right (>)."""
     return _lines(_columns(rows, sides))
 
 
 def table(rows: Sequence[Row], *, labels: int = 1, repeated: int = 1) -> str:
-    """The first `labels` columns are set left, and the others right.
+    """Format a table with its first `labels` columns aligned left, and the others right.
 
-    What does not fit a terminal goes on in a table below, which has the first `repeated` again.
+    Columns that do not fit the terminal go in another table, after the first `repeated` columns.
     """
     from rich.cells import cell_len
 
@@ -33,7 +33,7 @@ def table(rows: Sequence[Row], *, labels: int = 1, repeated: int = 1) -> str:
 
 
 def _columns(rows: Sequence[Row], sides: str) -> list[list[str]]:
-    """Padded by the cells that a text takes on a terminal: a Chinese character takes two."""
+    """Pad each column to one width on screen, where a Chinese character takes two cells."""
     from rich.cells import cell_len
 
     columns = []

@@ -1,4 +1,4 @@
-"""`acp`. The protocol's package takes long to import, so only running it does that."""
+"""`acp`: serves an editor. The protocol's package is slow to import, so it is loaded on use."""
 
 import gc
 import os

@@ -11,9 +11,8 @@ from itertools import groupby
 import click
 
 from refold.cli.arguments import home, json_option, log_named, project, workspace
-from refold.cli.output import one_line, say, say_json, tell
+from refold.cli.output import one_line, say, say_json, tell, waiting
 from refold.cli.present import audit_text, formatting
-from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.views import audit as audited
 from refold.events.views.audit import (

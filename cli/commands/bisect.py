@@ -1,4 +1,4 @@
-"""`bisect`: the step at which a command starts to fail."""
+"""`bisect`: finds the step at which a command starts to fail."""
 
 import os
 import shlex
@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refold.cli.arguments import json_option, log_named, session_argument
-from refold.cli.commands.selected_session import SelectedSession, call_of, show_patches
-from refold.cli.output import one_line, say, say_json, tell
+from refold.cli.commands.changes import SelectedSession, call_of, show_patches
+from refold.cli.output import one_line, say, say_json, tell, waiting
 from refold.cli.present import formatting
-from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.files import decode_path
 from refold.events.state import snapshot_at
@@ -32,11 +31,11 @@ _NOT_FOUND = {
 
 
 class _EndsWithCommand(click.Command):
-    """All that follows `--` is the command, so the session before it can be left out."""
+    """Takes everything after `--` as the command, so that the session can be left out."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        ctx.allow_extra_args = cut == len(args)  # The missing `--` is the better complaint.
+        ctx.allow_extra_args = cut == len(args)  # Report the missing `--` instead.
         rest = super().parse_args(ctx, args[:cut])
         given = args[cut + 1 :]
         if not "".join(given).strip():
@@ -75,12 +74,12 @@ def bisect(
 
     if not 0 < timeout_s < 10**6:
         raise UsageError("--timeout must be above 0 and below a million seconds")
-    subject = SelectedSession(log_named(session))
-    linked = [subject.inside(link) for link in links]
+    selected = SelectedSession(log_named(session))
+    linked = [selected.inside(link) for link in links]
     for ending in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
-    found = anyio.run(_search, subject, linked, command, timeout_s)
+    found = anyio.run(_search, selected, linked, command, timeout_s)
 
     lacking = [
         gap
@@ -95,11 +94,11 @@ def bisect(
     if found.trials and all(trial.exit_code in _CANNOT_RUN for trial in found.trials):
         reason = one_line(found.trials[-1].output[-300:], 300)
         raise UsageError(f"the command could not be run at any step that was tried: {reason}")
-    step = _culprit(subject, found)
+    step = _culprit(selected, found)
     if as_json:
         say_json({"outcome": found.outcome, "step": step, "trials": found.trials})
     elif step:
-        _show_culprit(subject, step, found)
+        _show_culprit(selected, step, found)
     else:
         say(_NOT_FOUND[found.outcome])
         if found.outcome == "always_fails":
@@ -108,7 +107,7 @@ def bisect(
 
 
 async def _search(
-    subject: SelectedSession, linked: list[str], command: str, timeout_s: float
+    selected: SelectedSession, linked: list[str], command: str, timeout_s: float
 ) -> "Bisection":
     from refold.runtime.history.bisect import Bisector
     from refold.runtime.history.scratch_copy import open_scratch
@@ -117,15 +116,15 @@ async def _search(
         verdict = "times out" if trial.timed_out else f"fails (exit {trial.exit_code})"
         tell(f"  {'passes' if trial.passed else verdict}", "dim")
 
-    hidden = access.hidden if (access := subject.state.authority.access) else ()
-    async with open_scratch(subject.home, subject.folder, os.environ, linked, hidden) as scratch:
+    hidden = access.hidden if (access := selected.state.authority.access) else ()
+    async with open_scratch(selected.home, selected.folder, os.environ, linked, hidden) as scratch:
         bisector = Bisector(
-            subject.state,
-            subject.home,
-            subject.folder,
+            selected.state,
+            selected.home,
+            selected.folder,
             scratch,
             command=command,
-            workdir=subject.inside("."),
+            workdir=selected.inside("."),
             timeout_s=timeout_s,
             on_start=lambda seq: tell(f"running on the files of event {seq}…", "dim"),
             on_trial=report,
@@ -138,30 +137,30 @@ async def _search(
         return await bisector.run()
 
 
-def _culprit(subject: SelectedSession, found: "Bisection") -> dict[str, Any] | None:
+def _culprit(selected: SelectedSession, found: "Bisection") -> dict[str, Any] | None:
     from refold.runtime.history.origin import origins
 
     if not (found.good and found.bad):
         return None
-    origin = origins(subject.state).get(found.bad.seq)
+    origin = origins(selected.state).get(found.bad.seq)
     by = "user" if not origin else "uncertain" if found.bad.cause == "uncertain" else "agent"
-    can_roll_back = by == "agent" and not subject.state.parent
-    ignored = subject.ignored(found.changes, found.good.seq)
+    can_roll_back = by == "agent" and not selected.state.parent
+    ignored = selected.ignored(found.changes, found.good.seq)
     changes = [change for change in found.changes if change.path not in ignored]
     return {
         "seq": found.bad.seq,
         "by": by,
-        "turn": len(snapshot_at(subject.state, found.bad.seq).conversation.prompts),
+        "turn": len(snapshot_at(selected.state, found.bad.seq).conversation.prompts),
         "origin": origin,
         "last_good": found.good.seq,
         # A rollback keeps any change that is not certainly the agent's.
         "rollback_to": origin.seq - 1 if origin and can_roll_back else None,
-        "files": list(subject.files(changes, subject.home.blobs)),
+        "files": list(selected.files(changes, selected.home.blobs)),
         "ignored": sorted(ignored),
     }
 
 
-def _show_culprit(subject: SelectedSession, step: dict[str, Any], found: "Bisection") -> None:
+def _show_culprit(selected: SelectedSession, step: dict[str, Any], found: "Bisection") -> None:
     origin: Origin | None = step["origin"]
     if origin:
         say(f"The command starts to fail in turn {origin.turn}: {one_line(origin.prompt)}", "bold")
@@ -177,12 +176,12 @@ def _show_culprit(subject: SelectedSession, step: dict[str, Any], found: "Bisect
         say(f"Changed, but ignored and so not shown: {formatting.names(step['ignored'])}", "yellow")
     _show_output(next(trial for trial in found.trials if trial.seq == step["seq"]))
     if step["rollback_to"]:
-        rollback = f"refold rollback {subject.name} --to {step['rollback_to']}"
+        rollback = f"refold rollback {selected.name} --to {step['rollback_to']}"
         before = "that call, and all its tasks" if origin and origin.task else "it"
         say(f"\nTo go back to just before {before}: {rollback}")
     else:
-        fork = f"refold fork {subject.name} --at {step['last_good']} --into DIR"
-        why = "" if subject.state.parent else "A rollback would keep this change. "
+        fork = f"refold fork {selected.name} --at {step['last_good']} --into DIR"
+        why = "" if selected.state.parent else "A rollback would keep this change. "
         say(f"\n{why}To get the files that passed: {fork}")
 
 

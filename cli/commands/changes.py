@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,19 +11,75 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import asdict, replace
 
-from refold.cli.arguments import home, json_option, log_named, workspace
-from refold.cli.commands.selected_session import SelectedSession, call_of, show_patches
-from refold.cli.output import STDOUT, one_line, say, say_json, tell, write
+from refold.cli.arguments import home, json_option, log_named, typed_from, workspace
+from refold.cli.output import STDOUT, one_line, say, say_json, say_lines, tell, waiting, write
 from refold.cli.present import formatting
 from refold.cli.present.diffs import FileDiff
-from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 from refold.events.files import FileChange, decode_path, encode_path
+from refold.events.log.reader import LogReader
+from refold.events.log.subagent_logs import lead_of
 
 if TYPE_CHECKING:
+    from refold.runtime.history.origin import Origin
     from refold.sandbox.checkpoints.unified_diff import Contents
 
 _LETTERS = {"added": "A", "deleted": "D", "modified": "M"}
+
+
+class SelectedSession:
+    """A session's state and workspace, for the commands that show its changes."""
+
+    def __init__(self, log: Path) -> None:
+        from refold.runtime.history.ignored_files import repository_prefix
+        from refold.runtime.history.log import workspace_of
+        from refold.runtime.project.keys import Keys
+
+        self.home = home()
+        self.state = LogReader(log).state()
+        is_own = self.home.keeps(log)
+        self.name = log.stem if is_own else shlex.quote(str(log))
+        lead = self.state if (parent := lead_of(log)) == log else LogReader(parent).state()
+        self.folder = workspace_of(lead, workspace()) if is_own else workspace()
+        self.secrets = Keys(os.environ, self.folder).secrets
+        self._prefix = repository_prefix(self.folder)
+
+    def inside(self, typed: str) -> str:
+        """Return a typed path relative to the workspace. A path outside it is refused."""
+        place = Path(os.path.normpath(typed_from(self.folder) / typed))
+        if not place.is_relative_to(self.folder):  # The path may go through a symbolic link.
+            place = Path(os.path.realpath(place))
+        if not place.is_relative_to(self.folder):
+            raise UsageError(f"{typed} is outside the session's folder, {self.folder}")
+        return os.fspath(place.relative_to(self.folder))
+
+    def ignored(self, changes: Iterable[FileChange], seq: int) -> set[str]:
+        from refold.runtime.history.ignored_files import ignored_among
+
+        files = [c.path for c in changes if c.is_of_a_file]
+        return ignored_among(files, self.folder, self.state, seq, self.home.blobs)
+
+    def patch(self, change: FileChange, contents: "Contents", *, binary: bool) -> bytes:
+        from refold.sandbox.checkpoints.unified_diff import file_diff
+
+        return file_diff(replace(change, path=self._prefix + change.path), contents, binary=binary)
+
+    def files(self, changes: Sequence[FileChange], contents: "Contents") -> Iterator[FileDiff]:
+        for change in changes:
+            patch = self.patch(change, contents, binary=False).decode(errors="replace")
+            if patch := self.secrets.mask(patch):
+                yield FileDiff.parse(change.path, patch)
+
+
+def show_patches(files: Iterable[FileDiff]) -> None:
+    for file in files:
+        say_lines(file.styled_lines())
+
+
+def call_of(origin: "Origin") -> str:
+    command = f": {one_line(origin.command)}" if origin.command else ""
+    task = f": task {origin.task}, by subagent {origin.subagent}" if origin.task else ""
+    return f"event {origin.seq}, {origin.tool}{command}{task}"
 
 
 @click.command(options_metavar="[OPTIONS] [SESSION]")
@@ -42,31 +99,31 @@ def diff(
     from refold.runtime.history.net_diff import applied_in, net_changes
 
     session, typed = _session_and_paths(names)
-    subject = SelectedSession(log_named(session))
-    applied = applied_in(subject.state, turn)
-    tops = tuple(_path_prefix(subject, name) for name in typed) or ("",)
-    net = net_changes(applied, subject.home.blobs, lambda path: f"{path}/".startswith(tops))
+    selected = SelectedSession(log_named(session))
+    applied = applied_in(selected.state, turn)
+    tops = tuple(_path_prefix(selected, name) for name in typed) or ("",)
+    net = net_changes(applied, selected.home.blobs, lambda path: f"{path}/".startswith(tops))
     began = applied[0].checkpoint.seq - 1 if applied else 1
-    ignored = set() if with_ignored else subject.ignored(net.changes, began)
+    ignored = set() if with_ignored else selected.ignored(net.changes, began)
     changes = [change for change in net.changes if change.path not in ignored]
     mixed = [path for path in net.mixed if path not in ignored]
 
     if as_json:
-        files = [asdict(file) for file in subject.files(changes, net.contents)]
+        files = [asdict(file) for file in selected.files(changes, net.contents)]
         if stat:
             files = [{k: v for k, v in file.items() if k != "patch"} for file in files]
         left_out = {"ignored": sorted(ignored), "uncertain": net.uncertain}
         say_json({"files": files, "mixed": mixed, **left_out, "uncovered": net.uncovered})
         return
     if stat or os.isatty(STDOUT):
-        shown = list(subject.files(changes, net.contents))
+        shown = list(selected.files(changes, net.contents))
         if stat:
             _show_stat(shown)
         else:
             show_patches(shown)
         is_empty = not shown
     else:
-        is_empty = not _write_patch(subject, changes, net.contents)
+        is_empty = not _write_patch(selected, changes, net.contents)
     notes = {
         "The agent built on your edits, so some of them are included": formatting.names(mixed),
         "Left out as ignored (--ignored includes them)": formatting.names(ignored),
@@ -87,24 +144,24 @@ def _session_and_paths(names: Sequence[str]) -> tuple[str, Sequence[str]]:
     return (first, names[1:]) if first == "last" or is_id or is_log else ("last", names)
 
 
-def _path_prefix(subject: SelectedSession, typed: str) -> str:
-    path = encode_path(subject.inside(typed))
+def _path_prefix(selected: SelectedSession, typed: str) -> str:
+    path = encode_path(selected.inside(typed))
     prefix = "" if path == "." else f"{path}/"
-    logged = (c.path for checkpoint in subject.state.files.checkpoints for c in checkpoint.records)
-    exists = os.path.lexists(subject.folder / decode_path(path))
+    logged = (c.path for checkpoint in selected.state.files.checkpoints for c in checkpoint.records)
+    exists = os.path.lexists(selected.folder / decode_path(path))
     if not exists and not any(f"{each}/".startswith(prefix) for each in logged):
         raise UsageError(f"there is no session or path {typed!r}")
     return prefix
 
 
 def _write_patch(
-    subject: SelectedSession, changes: Sequence[FileChange], contents: "Contents"
+    selected: SelectedSession, changes: Sequence[FileChange], contents: "Contents"
 ) -> bool:
-    """All or nothing, so that a missing blob cannot leave half a patch in a pipe."""
-    patches = {change.path: subject.patch(change, contents, binary=True) for change in changes}
+    """Write the patch once all of it is built, so that a missing blob cannot leave half of it."""
+    patches = {change.path: selected.patch(change, contents, binary=True) for change in changes}
     for patch in patches.values():
         write(patch)
-    keys = [key.encode(errors="replace") for key in subject.secrets]
+    keys = [key.encode(errors="replace") for key in selected.secrets]
     if holding := [path for path, patch in patches.items() if any(key in patch for key in keys)]:
         tell(f"This patch holds a provider key, in: {formatting.names(holding)}", "red")
     return any(patches.values())
@@ -145,4 +202,4 @@ def blame(file: Path, as_json: bool) -> None:
             say("\n".join(f"{line.number:>6}  {line.text}" for line in written))
         tell(f"An agent wrote {len(lines):,} of {formatting.counted(found.total, 'line')}.", "dim")
     for problem in found.problems:
-        tell(f"Some lines may lack their credit: {problem}", "yellow")
+        tell(f"Some lines may not be attributed: {problem}", "yellow")

@@ -1,4 +1,4 @@
-"""`compare`: several models on one point of a session, and adopting one's work."""
+"""`compare`: runs several models from one point of a session, and adopts one result."""
 
 import signal
 from functools import partial
@@ -11,10 +11,9 @@ import msgspec
 
 from refold.cli.arguments import POINTS, home, json_option, log_named, workspace
 from refold.cli.options import amount, trial_choices, trial_options
-from refold.cli.output import can_ask, choose_number, one_line, say, say_json, tell
+from refold.cli.output import can_ask, choose_number, one_line, say, say_json, tell, waiting
 from refold.cli.present import eval_text, formatting
 from refold.cli.progress import ProgressPrinter
-from refold.cli.spinner import waiting
 from refold.cli.tables import table
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import Session
@@ -39,8 +38,10 @@ _OUTPUT_LINES = 10
     help="Adopt this --model's work, unless its check fails. With no --model, an earlier run's.",
 )
 @trial_options
-@click.option("--max-steps", type=int, callback=amount, metavar="N", help="Replies, for each.")
-@click.option("--max-cost", type=float, callback=amount, metavar="USD", help="Shared out equally.")
+@click.option("--max-steps", type=int, callback=amount, metavar="N", help="Replies per model.")
+@click.option(
+    "--max-cost", type=float, callback=amount, metavar="USD", help="Split between models."
+)
 @json_option
 def compare(
     session: str | None, models: tuple[str, ...], adopt: str | None, as_json: bool, **options: Any
@@ -97,7 +98,7 @@ def _compare(log: Path, models: tuple[str, ...], options: dict[str, Any]) -> "Co
     from refold.runtime import trials
 
     def report(run: "Run") -> None:
-        # With the session, so that its work can be found if the others are interrupted.
+        # Name the session, so that its work can be found if the other runs are interrupted.
         where = f", in {run.session}" if run.session else ""
         tell(f"{run.model}: {run.outcome} after {run.seconds:.1f} s{where}", "dim")
 
@@ -152,14 +153,14 @@ def _adopt(run: str, parent: Path | None) -> "Adoption":
         async with Session(workspace(), resume=into, on_wait=progress.waiting) as opened:
             return await opened.adopt(run)
 
-    # Stopping now would hide that the files moved.
+    # Ignore Ctrl-C from here on, or the user might think that no file changed.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         with waiting("adopting"):
             return anyio.run(work)
     except UsageError:
         raise
-    except RefoldError as error:  # Above all, the session is open elsewhere.
+    except RefoldError as error:  # Usually the session is open in another process.
         raise RefoldError(error.cause, f"To try again: refold compare --adopt {run}") from error
 
 
@@ -168,7 +169,7 @@ def _conclude(adoption: "Adoption", *, quiet: bool) -> int:
         tell(f"conflict: {formatting.name(conflict.path)}: {conflict.reason}", "red")
     if adoption.conflicts:
         raise RefoldError(
-            "nothing was written. Take back what is in the way, by hand or with `refold rollback`, "
+            "nothing was written. Undo the conflicting changes, by hand or with `refold rollback`, "
             f"and then: refold compare --adopt {adoption.run}"
         )
     if adoption.left_out:

@@ -1,4 +1,4 @@
-"""`config`: showing and changing the settings."""
+"""`config` and `completion`: show and change the settings, and set up shell completion."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refold.cli.arguments import home, json_option, workspace
+from refold.cli.options import COMPLETION_VARIABLE
 from refold.cli.output import say, say_json, tell
 from refold.events.errors import UsageError
 
@@ -23,7 +24,7 @@ _VALUE_COLUMN = 24
 def config(ctx: click.Context, as_json: bool) -> None:
     """Show each setting and where it came from, or change one.
 
-    Flags and a resumed session's own choices go on top of these. Keys are never shown.
+    Flags and a resumed session's own choices override these. Keys are never shown.
     """
     if ctx.invoked_subcommand:
         return
@@ -59,19 +60,19 @@ def set_value(name: str, words: tuple[str, ...]) -> None:
     from refold.runtime.project import settings_file
 
     path = home().folder / FILE_NAME
-    # The file's own settings may be what is being put right, so they are not loaded.
+    # Do not load the file: the user may be correcting an invalid setting in it.
     if _masker(Settings(Values(), path))([name, *words]) != [name, *words]:
         raise UsageError("that looks like a secret, which settings do not hold. Use `refold login`")
     value = settings_file.value_from(name, words)
     settings_file.save(home().folder, name, value)
     say(f"{name} = {_shown(value)} in {path}")
-    _tell_of_variable(name)
+    _warn_if_overridden(name)
 
 
 @config.command()
 @click.argument("name")
 def unset(name: str) -> None:
-    """Remove a setting from the file, so that its default holds."""
+    """Remove a setting from the file, so that its default applies."""
     from refold.runtime.config import settings
     from refold.runtime.project import settings_file
 
@@ -81,7 +82,7 @@ def unset(name: str) -> None:
     else:
         settings.check_name(settings_file.names_in(name)[0])
         say(f"{name} is not set in {path}")
-    _tell_of_variable(name)
+    _warn_if_overridden(name)
 
 
 def _shown(value: Any) -> str:
@@ -106,6 +107,23 @@ def _masker(settings: "Settings") -> Callable[[Any], Any]:
     return mask
 
 
-def _tell_of_variable(name: str) -> None:
+def _warn_if_overridden(name: str) -> None:
     if os.environ.get(variable := f"REFOLD_{name.upper()}", "").strip():
         tell(f"{variable} is set, and is used instead until you unset it.", "yellow")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print a script that completes refold's command line.
+
+    \b
+    bash, zsh: eval "$(refold completion bash)"
+    fish:      refold completion fish | source
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    say(completer(ctx.find_root().command, {}, "refold", COMPLETION_VARIABLE).source())

@@ -11,9 +11,8 @@ from refold.cli.actions.context import COMPACT, EXCLUDE, CompactArguments, Exclu
 from refold.cli.arguments import session_argument, workspace
 from refold.cli.headless import Headless
 from refold.cli.options import choices, model_options
-from refold.cli.output import say_lines
+from refold.cli.output import say_lines, waiting
 from refold.cli.progress import ProgressPrinter
-from refold.cli.spinner import waiting
 from refold.runtime import Session
 
 

@@ -68,7 +68,7 @@ async def _demo() -> None:
     project = Path(tempfile.mkdtemp(prefix="refold-demo-"))
     for name, text in _PROJECT.items():
         (project / name).write_text(text)
-    python = Path(sys.executable).resolve()  # The one Python that is sure to be there.
+    python = Path(sys.executable).resolve()  # This is the only Python that is sure to exist.
     path = os.pathsep.join([str(python.parent), os.defpath, os.environ.get("PATH", os.defpath)])
     tests = Call("exec_command", {"cmd": f"{shlex.quote(python.name)} -B -m unittest -q"})
     read = Call("exec_command", {"cmd": "cat stats.py"})
@@ -88,7 +88,7 @@ async def _demo() -> None:
         choice=ModelChoice(model="llamacpp/scripted-demo", base_url="http://scripted.invalid"),
         access=AccessChoice(permission="auto", sandbox="workspace-write"),
         listeners=[ProgressPrinter()],
-        # None of the user's own instructions, hooks or servers belong in it.
+        # The demo must not load the user's instructions, hooks or servers.
         configured_servers=False,
         environment={"REFOLD_HOME": str(home().folder), "REFOLD_HOOKS": "off", "PATH": path}
         | {name: value for name, value in os.environ.items() if name.startswith("REFOLD_SANDBOX_")},
@@ -96,7 +96,7 @@ async def _demo() -> None:
     ) as session:
         _heading('1. It fixes a test.\n\n$ refold -p "fix the failing test"')
         answer = await session.run("fix the failing test")
-        # The script says that the tests pass whatever happens, so look at what did.
+        # The script says that the tests pass whatever happens, so check the real result.
         steps = [item for item in session.state.conversation.history if isinstance(item, Step)]
         last_run = [result for step in steps for result in step.results][-1]
         if last_run.finished.exit_code != 0:

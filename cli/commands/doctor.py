@@ -8,9 +8,8 @@ import click
 
 from refold.cli.arguments import home, json_option, workspace
 from refold.cli.options import choices, model_options
-from refold.cli.output import one_line, say, say_json
+from refold.cli.output import one_line, say, say_json, waiting
 from refold.cli.present import formatting
-from refold.cli.spinner import waiting
 from refold.events.errors import UsageError
 
 if TYPE_CHECKING:
@@ -103,7 +102,7 @@ def _sandbox_lines(report: "DoctorReport") -> Iterator[str]:
 def _show_trial(trial: "ModelCheck", as_json: bool) -> int:
     problem = None if trial.called_tool else _NO_CALL
     if trial.failure:
-        problem = _failure_words(trial.failure, trial.provider)
+        problem = _failure_text(trial.failure, trial.provider)
     if as_json:
         say_json(
             {"ok": not problem, "problem": problem, "model": trial.model, "seconds": trial.seconds}
@@ -117,8 +116,8 @@ def _show_trial(trial: "ModelCheck", as_json: bool) -> int:
     return int(bool(problem))
 
 
-def _failure_words(failure: "ModelFailed", provider: "Provider") -> str:
-    """Without a session's advice, which is about carrying on."""
+def _failure_text(failure: "ModelFailed", provider: "Provider") -> str:
+    """Describe a failed test request. Unlike a session's advice, this never suggests resuming."""
     key = " or ".join((*provider.key_variables[:1], f"`refold login {provider.name}`"))
     fixes = {
         "auth": f"Check the key: {key}",

@@ -1,4 +1,4 @@
-"""`eval`: models on a file of tasks."""
+"""`eval`: measures models on a file of tasks."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,8 @@ import msgspec
 
 from refold.cli.arguments import json_option, workspace
 from refold.cli.options import amount, trial_choices, trial_options
-from refold.cli.output import one_line, say, say_json, tell
+from refold.cli.output import one_line, say, say_json, tell, waiting
 from refold.cli.present import eval_text, formatting
-from refold.cli.spinner import waiting
 from refold.cli.tables import table
 from refold.events.errors import UsageError
 
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 )
 @click.option("--jobs", type=int, default=4, metavar="N", help="Runs at a time. Default: 4.")
 @click.option("--html", metavar="FILE", help="Write a report, with a view of each run beside it.")
-@click.option("--fresh", is_flag=True, help="Also do the runs that have finished before.")
+@click.option("--fresh", is_flag=True, help="Also repeat the runs that already finished.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT or auto.")
 @click.option("--send-keys", is_flag=True, help="Send your keys to Ray's workers, unencrypted.")
 @trial_options
@@ -41,7 +40,7 @@ def evaluate(
 ) -> int:
     """Measure models on a file of tasks.
 
-    Run it again to go on after an interruption. Exits 0 if every run was judged, whether it passed
+    Run it again to resume after an interruption. Exits 0 if every run was judged, whether it passed
     or failed. TASKS is TOML, with one such table for each task:
 
     \b
@@ -98,7 +97,7 @@ def evaluate(
         tell(f"The report is {report.page}")
     if evaluation.reused:
         reused = formatting.counted(evaluation.reused, "run")
-        tell(f"{reused} had finished before. --fresh does all again.")
+        tell(f"{reused} had finished before. --fresh repeats them.")
     if errors := sum(score.errors for score in evaluation.scores):
         tell(
             f"{formatting.counted(errors, 'run')} not judged. The same command tries again.",

@@ -1,4 +1,4 @@
-"""`grants`: what runs without asking, and taking that back."""
+"""`grants`: lists and revokes the rules that allow calls without asking."""
 
 import os
 from contextlib import closing
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from refold.events.state import State
 
 _session_option = click.option(
-    "--session", metavar="SESSION", help="Whose grants. Default: this folder's last session."
+    "--session", metavar="SESSION", help="Default: this folder's last session."
 )
 
 
@@ -44,9 +44,7 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
     width = max((len(row["rule"]) for row in rows), default=0)
     for row in rows:
         say(f"{row['rule']:{min(width, 50)}}  {row['scope']:7}  {row['source']}")
-    tell(
-        "Take one back with: refold grants revoke 'RULE'" if rows else "Nothing is granted.", "dim"
-    )
+    tell("Revoke one with: refold grants revoke 'RULE'" if rows else "Nothing is granted.", "dim")
 
 
 @grants.command()
@@ -54,7 +52,7 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
 @_session_option
 @click.pass_context
 def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
-    """Take back a rule, spelled as `refold grants` shows it."""
+    """Revoke a rule, written as `refold grants` shows it."""
     from refold.runtime.history import log as session_log
     from refold.runtime.project import grants as granted
     from refold.runtime.project.settings_layers import in_force
@@ -80,4 +78,4 @@ def _state(session: str | None) -> "State | None":
     if session is None and not any(home().summaries(project())):
         return None
     log = log_named(session or "last")
-    return LogReader(log).state() if home().keeps(log) else None  # Another's log grants nothing.
+    return LogReader(log).state() if home().keeps(log) else None  # A foreign log grants nothing.

@@ -18,13 +18,13 @@ from refold.cli.arguments import (
     session_argument,
     typed_from,
     workspace,
+    yes_option,
 )
 from refold.cli.options import together
-from refold.cli.output import agrees, can_ask, say, say_json, say_lines, show_status, tell
+from refold.cli.output import agrees, can_ask, say, say_json, say_lines, show_status, tell, waiting
 from refold.cli.present import formatting
 from refold.cli.present.rollback_text import changes_of, conflicts_of, leftovers_of, outcome_of
 from refold.cli.progress import ProgressPrinter
-from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError
 from refold.events.types import Scope
 from refold.runtime import Session
@@ -35,7 +35,7 @@ from refold.runtime.history.rollback import Rollback
 _rollback_options: Callable[[Any], Any] = together(
     session_argument,
     click_options(history.RollbackOptions),
-    click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
+    yes_option,
     json_option,
 )
 
@@ -137,6 +137,8 @@ def fork(session: str, at: str | None, into: Path | None) -> None:
     if into:
         tell(f"Built the files of event {made.at} in {made.workspace}.")
     if made.left_out:
-        tell(f"Not in the log, so not there: {formatting.uncovered_list(made.left_out)}", "yellow")
-    tell(f"Carry on with: refold --resume {made.session}", "dim")
+        tell(
+            f"Not in the log, so not created: {formatting.uncovered_list(made.left_out)}", "yellow"
+        )
+    tell(f"Continue with: refold --resume {made.session}", "dim")
     say(made.session)

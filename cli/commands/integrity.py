@@ -1,4 +1,4 @@
-"""`verify` and `purge`."""
+"""`verify` and `purge`: check a session's integrity, and remove secrets from it."""
 
 import os
 import re
@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
-from refold.cli.output import agrees, can_ask, say, say_json
+from refold.cli.arguments import (
+    home,
+    json_option,
+    log_named,
+    session_argument,
+    workspace,
+    yes_option,
+)
+from refold.cli.output import agrees, can_ask, say, say_json, waiting
 from refold.cli.present import formatting
-from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 
@@ -31,7 +37,7 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
     Finds an edited, removed or reordered event, and a missing or damaged blob.
 
     Also rebuilds every request, and checks its subagents. SESSION may be an export. The hashes
-    alone cannot show a cut tail or a log that was rewritten whole: --head can.
+    alone cannot detect a truncated or fully rewritten log, but --head can.
     """
     from refold.events.log import verify as verifying
     from refold.runtime.history.archive import opened
@@ -80,7 +86,7 @@ def _show_verdict(verdict: "Verification") -> None:
     if verdict.too_new:
         say(f"Only partly understood: {verdict.too_new}. Upgrade refold.", "yellow")
     if verdict.anchor is None:
-        say("The hashes cannot show a cut tail or a full rewrite. --head HASH can.", "dim")
+        say("The hashes cannot detect a truncated or rewritten log. --head HASH can.", "dim")
         return
     added = formatting.counted(verdict.events - (verdict.anchor.seq or 0), "event")
     if verdict.anchor.status == "grown":
@@ -92,10 +98,10 @@ def _show_verdict(verdict: "Verification") -> None:
 @click.command()
 @click.argument("session")
 @click.option("--secret-env", metavar="NAME", help="The variable that holds the secret.")
-@click.option("--secret", metavar="TEXT", help="The secret itself. Shell history keeps it.")
+@click.option("--secret", metavar="TEXT", help="The secret. It stays in your shell history.")
 @click.option("--all", "everywhere", is_flag=True, help="Purge it from all other sessions too.")
-@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("--dry-run", is_flag=True, help="Show what would be removed. Change nothing.")
+@yes_option
 @json_option
 def purge(
     session: str,

@@ -1,4 +1,4 @@
-"""`login` and `logout`."""
+"""`login` and `logout`: save and remove API keys and sign-ins."""
 
 import os
 import sys
@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from refold.cli.arguments import home, workspace
-from refold.cli.output import can_ask, say, tell
-from refold.cli.spinner import waiting
+from refold.cli.output import can_ask, say, tell, waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ _SIGN_IN_S = 600
 
 @click.command()
 @click.argument("provider", required=False)
-@click.option("--no-keyring", is_flag=True, help="Keep it in an owner-only file.")
+@click.option("--no-keyring", is_flag=True, help="Save it in a file that only you can read.")
 @click.option("--no-browser", is_flag=True, help="For a sign-in: only print the address.")
 @click.option(
     "--port",
@@ -29,16 +28,16 @@ _SIGN_IN_S = 600
     default=1455,
     show_default=True,
     metavar="N",
-    help="For a sign-in: where the browser comes back to.",
+    help="For a sign-in: the local port that the browser returns to.",
 )
 @click.option("--issuer", metavar="URL", help="For a sign-in: another OAuth server.")
 def login(
     provider: str | None, no_keyring: bool, no_browser: bool, port: int, issuer: str | None
 ) -> None:
-    """Keep a provider's key, or sign in with a ChatGPT plan.
+    """Save an API key, or sign in with a ChatGPT plan.
 
-    The key is read from a hidden prompt, or from stdin. It goes to the system's keyring, else to
-    an owner-only file. PROVIDER is the default model's, unless it is given.
+    The key is read from a hidden prompt, or from stdin. It is saved in the system's keyring, or
+    else in a file that only you can read. PROVIDER defaults to that of the default model.
     """
     import anyio
 
@@ -51,7 +50,7 @@ def login(
     loaded = settings.load(home().folder, os.environ)
     credentials = Credentials(home().folder)
     row = provider_named(provider or default_model(loaded, lambda _: False).split("/")[0], loaded)
-    credentials.entries()  # A damaged file should stop us before the user has done anything.
+    credentials.entries()  # Report a damaged file before the user types a key.
     if row.sign_in:
         new = anyio.run(_sign_in, port, issuer, not no_browser)
     else:
@@ -70,7 +69,7 @@ def login(
 @click.command()
 @click.argument("provider", required=False)
 def logout(provider: str | None) -> None:
-    """Forget what `login` kept. PROVIDER can be left out if there is only one login."""
+    """Remove a saved key or sign-in. PROVIDER is optional if there is only one."""
     from refold.events.store.atomic_write import lock_for
     from refold.runtime.config import settings
     from refold.runtime.project.keys import Keys
@@ -83,7 +82,7 @@ def logout(provider: str | None) -> None:
     if provider is None and len(kept) > 1:
         raise UsageError(f"name the login to forget: {', '.join(kept)}")
     name = provider or next(iter(kept), None)
-    if name and name not in kept:  # One that is kept may have left the settings since.
+    if name and name not in kept:  # A saved provider may no longer be in the settings.
         name = provider_named(name, loaded).name
     if name in kept:
         with waiting("Deleting"), lock_for(credentials.path):
@@ -106,7 +105,7 @@ def _read_key(row: "Provider") -> str:
         except EOFError:
             text = ""
     else:
-        # Whatever is to send it may be asking for a passphrase on this terminal.
+        # Do not redraw the line: the sending program may be asking for a passphrase there.
         with (
             waiting(f"Waiting for the key for {row.title} on stdin", in_place=False),
             open(0, "rb") as stdin,
@@ -159,7 +158,7 @@ def _line() -> str:
 
 
 def _open_browser(url: str) -> None:
-    """Only on a desktop: a text browser would take over the terminal."""
+    """Open the address if there is a desktop. A text browser would take over the terminal."""
     has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
     if has_desktop and can_ask():
         import threading

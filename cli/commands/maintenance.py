@@ -1,11 +1,17 @@
-"""Looking after the logs and the store."""
+"""`salvage`, `delete` and `gc`: maintenance of the logs and the blob store."""
 
 import click
 
-from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
-from refold.cli.output import agrees, can_ask, one_line, say, say_json, tell
+from refold.cli.arguments import (
+    home,
+    json_option,
+    log_named,
+    session_argument,
+    workspace,
+    yes_option,
+)
+from refold.cli.output import agrees, can_ask, one_line, say, say_json, tell, waiting
 from refold.cli.present import formatting
-from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError
 from refold.events.store.home import summarise
 from refold.runtime.history import fork
@@ -23,21 +29,21 @@ def salvage(session: str) -> None:
     new, damaged_line, lost = fork.salvage(log_named(session), home(), workspace())
     numbers = f": {', '.join(map(str, lost[:20]))}{', …' * (len(lost) > 20)}" if lost else ""
     tell(f"{formatting.counted(len(lost), 'event')} could not be saved{numbers}.")
-    tell(f"From line {damaged_line} on, the hashes could not vouch for what was copied.")
+    tell(f"From line {damaged_line} on, the copied events could not be verified.")
     if (summary := summarise(home().log_path(new))) and summary.parent:
         tell(f"It is a subagent's work. To go on from it: refold fork {new} --into DIR")
     else:
-        tell(f'Carry on with: refold --resume {new} -p "..."')
+        tell(f'Continue with: refold --resume {new} -p "..."')
     say(new)
 
 
 @click.command()
 @click.argument("session")
-@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("--dry-run", is_flag=True, help="Show what would be deleted. Change nothing.")
+@yes_option
 @waiting("deleting")
 def delete(session: str, dry_run: bool, yes: bool) -> None:
-    """Delete a session's log and its subagents', for good. Its forks stay whole."""
+    """Permanently delete a session and its subagents, but not its forks."""
     path = log_named(session)
     summary = summarise(path)
     named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
@@ -50,7 +56,7 @@ def delete(session: str, dry_run: bool, yes: bool) -> None:
     size = formatting.size(done.size)
     say(f"{'Would delete' if dry_run else 'Deleted'} {named}, {size}. `refold gc` frees its blobs.")
     if done.kept:
-        say(f"Kept {formatting.counted(done.kept, 'subagent')} that another session still names.")
+        say(f"Kept {formatting.counted(done.kept, 'subagent')} that another session still uses.")
 
 
 @click.command()
@@ -61,7 +67,7 @@ def delete(session: str, dry_run: bool, yes: bool) -> None:
     default=store_gc.SPARE_S // 60,
     show_default=True,
     metavar="MINUTES",
-    help="Keep blobs this recent: a running session may be about to name them.",
+    help="Keep blobs this recent: a running session may be about to use them.",
 )
 @json_option
 @waiting("looking for unused blobs")

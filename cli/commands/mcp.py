@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from refold.cli.arguments import home, json_option, workspace
-from refold.cli.output import say, say_json, say_lines, tell
+from refold.cli.output import say, say_json, say_lines, tell, waiting
 from refold.cli.present import mcp_text
 
 if TYPE_CHECKING:
@@ -77,7 +77,6 @@ def prompt(server: str, name: str, arguments: tuple[str, ...], trust: bool) -> N
 def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
     import anyio
 
-    from refold.cli.spinner import waiting
     from refold.runtime.features.mcp.servers import find
     from refold.runtime.project import settings_layers
     from refold.runtime.project.keys import Keys

@@ -8,7 +8,7 @@ import click
 from refold.cli.actions.arguments import click_options
 from refold.cli.actions.project import SaveArguments, save_memory
 from refold.cli.arguments import json_option, workspace
-from refold.cli.output import agrees, can_ask, say, say_json, tell
+from refold.cli.output import agrees, can_ask, say, say_json, tell, waiting
 from refold.cli.present.memory_text import (
     NO_MATCH,
     NONE_YET,
@@ -18,7 +18,6 @@ from refold.cli.present.memory_text import (
     listing,
     saved,
 )
-from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:

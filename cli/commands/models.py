@@ -1,4 +1,4 @@
-"""`models`: what can be used, at what price, and which is the default."""
+"""`models`: lists models with their prices, and sets the default."""
 
 import os
 import time
@@ -81,7 +81,7 @@ def use(model: str) -> None:
     if chosen.id not in provider.models:
         tell(f"It is not listed, so its window is taken to be {chosen.window:,} tokens.", "yellow")
     if loaded.sources.get("model") == "REFOLD_MODEL":
-        tell("REFOLD_MODEL is set, and goes first. Unset it.", "yellow")
+        tell("REFOLD_MODEL is set, and is used instead until you unset it.", "yellow")
 
 
 def _entry(row: "Provider", model_id: str, settings: "Settings") -> dict[str, Any]:

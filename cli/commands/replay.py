@@ -1,4 +1,4 @@
-"""`replay` and `request`: they need no key or network, and write nothing to the project."""
+"""`replay` and `request`: offline commands that write nothing to the project."""
 
 import os
 from pathlib import Path
@@ -8,8 +8,7 @@ import click
 import msgspec
 
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
-from refold.cli.output import STDOUT, one_line, say, say_json, say_lines, tell, write
-from refold.cli.spinner import waiting
+from refold.cli.output import STDOUT, one_line, say, say_json, say_lines, tell, waiting, write
 from refold.events.errors import UsageError
 from refold.events.store.blobs import digest_of
 
@@ -134,7 +133,7 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
         facts = {"seq": asked.seq, "size": len(body), "sha256": digest_of(body)}
         say_json(facts | {"redacted": asked.redacted, "body": body.decode()})
         return
-    # A terminal would obey some of what JSON leaves unescaped.
+    # JSON leaves some control characters unescaped, and a terminal would obey them.
     if os.isatty(STDOUT):
         say(body.decode())
     else:

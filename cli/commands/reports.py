@@ -1,4 +1,4 @@
-"""`sessions`, `log` and `status`: they read, and never write."""
+"""`sessions`, `log` and `status`: read-only reports."""
 
 import os
 import time
@@ -8,11 +8,10 @@ import click
 from msgspec.structs import replace
 
 from refold.cli.arguments import home, json_option, log_named, project, session_argument
-from refold.cli.output import one_line, say, say_json, tell, write
+from refold.cli.output import one_line, say, say_json, tell, waiting, write
 from refold.cli.present import formatting
 from refold.cli.present.event_text import EventLine, describe
 from refold.cli.present.tree import rows_of
-from refold.cli.spinner import waiting
 from refold.events import types as ev
 from refold.events.files import shown_path
 from refold.events.log.reader import LogReader
@@ -26,9 +25,9 @@ _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 
 
 @click.command()
-@click.option("--all", "everywhere", is_flag=True, help="Every folder's, not just this one's.")
+@click.option("--all", "everywhere", is_flag=True, help="List the sessions of every folder.")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.", metavar="N")
-@click.option("--subagents", "with_team", is_flag=True, help="Also each one's subagents.")
+@click.option("--subagents", "with_team", is_flag=True, help="Also list their subagents.")
 @json_option
 @waiting("reading the logs")
 def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool) -> None:
@@ -56,7 +55,7 @@ def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool
 
 
 def _with_subagents(leads: list[SessionSummary], *, strays: bool) -> list[SessionSummary]:
-    """Each once, below a session that names it. `strays` adds those that none does."""
+    """List each subagent once, below its parent. `strays` adds those with no listed parent."""
     everyone = filter(None, map(summarise, home().logs()))
     rest = {summary.session: summary for summary in everyone if summary.parent}
     listed, found = {lead.session for lead in leads}, []
@@ -182,7 +181,7 @@ def status(session: str, as_json: bool) -> None:
         "access": formatting.access(access) if access else "as the settings say when it is resumed",
         "context": f"{conversation.tokens:,} of {state.window:,} tokens ({share:.0%})",
         "used": formatting.tokens(spent.usage),
-        "cache": _cache_words(cache),
+        "cache": _cache_text(cache),
         "cost": formatting.cost(spent),
         "plan": f"\n{'':<11}".join(formatting.plan(conversation.plan)),
         "subagents": f"\n{'':<11}".join(
@@ -200,7 +199,7 @@ def status(session: str, as_json: bool) -> None:
             say(f"{name:<11}{value}")
 
 
-def _cache_words(cache: CacheUse) -> str:
+def _cache_text(cache: CacheUse) -> str:
     if cache.latest is None or cache.overall is None:
         return ""
     rates = f"{cache.latest:.0%} of the latest request, {cache.overall:.0%} overall"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from refold.runtime.features.search.progress import Progress
     from refold.runtime.features.search.results import Graph, Results
 
-_trust_option = click.option("--trust", is_flag=True, help="Let this project's settings act.")
+_trust_option = click.option("--trust", is_flag=True, help="Trust this project's settings.")
 
 
 @click.command()

@@ -1,13 +1,12 @@
-"""`export` and `import`."""
+"""`export`, `view` and `import`: write a session to a file, or read one from a file."""
 
 from pathlib import Path
 
 import click
 
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
-from refold.cli.output import say, say_json, tell, write
+from refold.cli.output import say, say_json, tell, waiting, write
 from refold.cli.present import formatting
-from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 
@@ -55,9 +54,9 @@ def export(
     if made.subagents:
         contents += f", {formatting.counted(made.subagents, 'subagent')}"
     say(f"Wrote {target}: {contents}, {formatting.size(size)}.")
-    say(f"Masked {formatting.counted(made.redactions, 'place')}. Only known shapes are recognised.")
+    say(f"Masked {formatting.counted(made.redactions, 'place')}. Only known formats are masked.")
     if made.withheld:
-        say(f"Left out, so not covered there: {some_paths(made.withheld)}", "yellow")
+        say(f"Left out, so not covered by undo there: {some_paths(made.withheld)}", "yellow")
     for task in made.missing:
         say(f"Left out, since its log is missing or damaged: {task}", "yellow")
     say(f"head {made.head}", "dim")
@@ -93,7 +92,7 @@ def import_(file: Path) -> None:
         raise UsageError(f"there is no file {file}")
     with waiting("importing"):
         session = _import_ours(path) if is_ours(path) else _convert(path)
-    tell(f'Carry on with: refold --resume {session} -p "..."', "dim")
+    tell(f'Continue with: refold --resume {session} -p "..."', "dim")
     say(session)
 
 
@@ -106,10 +105,10 @@ def _import_ours(path: Path) -> str:
         events += f" and {formatting.counted(made.subagents, 'subagent')}"
     tell(f"Imported {events} of session {made.source_session}, to work in {workspace()}.")
     if made.withheld:
-        tell(f"Left out of the export, so not covered: {some_paths(made.withheld)}", "yellow")
+        tell(f"Not in the export, so not covered by undo: {some_paths(made.withheld)}", "yellow")
     if made.missing:
         named = "all files" if "." in made.missing else some_paths(made.missing)
-        tell(f"The log came without their contents, so not covered: {named}", "yellow")
+        tell(f"The log lacks their contents, so not covered by undo: {named}", "yellow")
     for task in made.missing_tasks:
         tell(f"It came without the log of {task}.", "yellow")
     tell(f"It will use {made.model} at {made.address or 'the address in your settings'}.")
@@ -130,3 +129,34 @@ def _convert(path: Path) -> str:
     for note in converted.notes:
         tell(note, "yellow")
     return converted.session
+
+
+@click.command()
+@session_argument
+@click.option(
+    "-o", "--output", metavar="FILE", help="Default: refold-SESSION.html. A dash is stdout."
+)
+@click.option("--no-redact", is_flag=True, help="Mask only provider keys. Do not share it.")
+def view(session: str, output: str | None, no_redact: bool) -> None:
+    """Write a session as one HTML page, and print its path.
+
+    SESSION is an id, the start of one, `last` (the default), a log or an export.
+    The page loads nothing from elsewhere, and is redacted as an export is.
+    """
+    from refold.cli.html.render import is_unrelated_file, session_page
+    from refold.runtime.sharing.export import replacing
+
+    log = log_named(session)
+    if output == "-":
+        write(session_page(log, redact=not no_redact))
+        return
+    target = workspace() / (output or f"refold-{log.stem}.html")
+    if is_unrelated_file(target):
+        raise UsageError(f"{target} exists, and is not an earlier view. Name another file with -o")
+    with replacing(target, log, home()) as file:
+        size = formatting.size(file.write(session_page(log, redact=not no_redact)))
+    if no_redact:
+        tell(f"{size}, not redacted: do not share it.", "yellow")
+    else:
+        tell(f"{size}. Known secret formats were removed. Check it before sharing.", "dim")
+    say(str(target))

@@ -1,17 +1,17 @@
-"""`trust`: which folders' own settings may act."""
+"""`trust`: chooses which projects' own settings, hooks and servers are used."""
 
 import os
 from pathlib import Path
 
 import click
 
-from refold.cli.arguments import home, json_option, workspace
+from refold.cli.arguments import home, json_option, workspace, yes_option
 from refold.cli.output import agrees, can_ask, say, say_json, tell
 from refold.events.errors import UsageError
 
 
 @click.group(invoke_without_command=True)
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@yes_option
 @click.pass_context
 def trust(ctx: click.Context, yes: bool) -> int:
     """Show this folder's hooks, servers and settings, and trust them.
@@ -28,7 +28,9 @@ def trust(ctx: click.Context, yes: bool) -> int:
         return 0
     say(f"{question.subject}\n")
     if not (yes or can_ask()):
-        raise UsageError("nobody can be asked here. `refold trust --yes` trusts what is shown")
+        raise UsageError(
+            "there is no terminal to ask on. `refold trust --yes` trusts what is shown"
+        )
     if not (yes or agrees(f"{question.why[0].upper()}{question.why[1:]}. Trust it?")):
         return 1
     project_config.answer(trusted=True)
@@ -53,7 +55,7 @@ def list_folders(as_json: bool) -> None:
         return
     for each in found:
         say(f"{shown_path(each.workspace)}  {some_paths((*each.files, *each.outside))}")
-    tell("Take one back with: refold trust revoke DIR" if found else "No folder is trusted.", "dim")
+    tell("Revoke one with: refold trust revoke DIR" if found else "No folder is trusted.", "dim")
 
 
 @trust.command()

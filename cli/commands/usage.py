@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from refold.cli.arguments import home, json_option, workspace
-from refold.cli.output import say, say_json, tell
+from refold.cli.output import say, say_json, tell, waiting
 from refold.cli.present import formatting
-from refold.cli.spinner import waiting
 from refold.cli.tables import aligned
 from refold.events.errors import UsageError
 from refold.events.files import encode_path

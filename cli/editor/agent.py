@@ -1,4 +1,4 @@
-"""The protocol's methods, and our own. The package checks the parameters, and calls by name."""
+"""The protocol's methods and refold's own. The `acp` package validates and routes the requests."""
 
 import asyncio
 import os
@@ -47,7 +47,7 @@ class ForkParams(Struct, rename="camel", forbid_unknown_fields=True):
 class Agent:
     def __init__(self, wire: Wire, connection: Connection, options: dict[str, Any]) -> None:
         self._wire, self._connection, self._options = wire, connection, options
-        self._threads: dict[str, EditorSession] = {}
+        self._sessions: dict[str, EditorSession] = {}
         self._shows_notices = self._is_closing = False
 
     async def initialize(
@@ -70,21 +70,21 @@ class Agent:
         )
 
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None, **_: Any) -> Json:
-        thread = await self._open(cwd, None, mcp_servers)
-        thread.greet()
-        return {"sessionId": thread.session.id, **menus.of(thread.session)}
+        opened = await self._open(cwd, None, mcp_servers)
+        opened.greet()
+        return {"sessionId": opened.session.id, **menus.modes_and_options(opened.session)}
 
     async def load_session(self, session_id: str, **params: Any) -> Json:
         offered = await self.resume_session(session_id, **params)
-        self._thread(session_id).feed.replay()
+        self._find(session_id).feed.replay()
         return offered
 
     async def resume_session(
         self, session_id: str, cwd: str, mcp_servers: list[Any] | None, **_: Any
     ) -> Json:
-        thread = self._threads.get(session_id) or await self._open(cwd, session_id, mcp_servers)
-        thread.greet()
-        return menus.of(thread.session)
+        opened = self._sessions.get(session_id) or await self._open(cwd, session_id, mcp_servers)
+        opened.greet()
+        return menus.modes_and_options(opened.session)
 
     async def list_sessions(self, cwd: str | None, **_: Any) -> schema.ListSessionsResponse:
         found = home().summaries(None if cwd is None else _absolute(cwd))
@@ -101,23 +101,23 @@ class Agent:
         return schema.ListSessionsResponse(sessions=sessions)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        await self._thread(session_id).close()
-        self._threads.pop(session_id, None)
+        await self._find(session_id).close()
+        self._sessions.pop(session_id, None)
 
     async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> Json:
         limits = {name: self._options[name] for name in ("max_steps", "max_cost")}
-        return {"stopReason": await self._thread(session_id).prompt(prompt, limits)}
+        return {"stopReason": await self._find(session_id).prompt(prompt, limits)}
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        self._thread(session_id).cancel()
+        self._find(session_id).cancel()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        menus.choose(self._thread(session_id).session, "mode", mode_id)
+        menus.choose(self._find(session_id).session, "mode", mode_id)
 
     async def set_config_option(
         self, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
-        session = self._thread(session_id).session
+        session = self._find(session_id).session
         menus.choose(session, config_id, str(value))
         return schema.SetSessionConfigOptionResponse(config_options=[*menus.options(session)])
 
@@ -130,21 +130,21 @@ class Agent:
 
     async def close(self) -> None:
         self._is_closing = True
-        await asyncio.gather(*(thread.close() for thread in self._threads.values()))
+        await asyncio.gather(*(opened.close() for opened in self._sessions.values()))
 
     async def _rollback(self, asked: RollbackParams) -> Json:
-        thread = self._thread(asked.session_id)
-        planned = await thread.work(partial(rollback, thread.session, asked))
+        opened = self._find(asked.session_id)
+        planned = await opened.work(partial(rollback, opened.session, asked))
         return {"done": not (asked.dry_run or planned.conflicts), **msgspec.to_builtins(planned)}
 
     def _fork(self, asked: ForkParams) -> Json:
         into = None if asked.into is None else _absolute(asked.into)
-        made = self._thread(asked.session_id).session.fork(asked.at, into=into)
+        made = self._find(asked.session_id).session.fork(asked.at, into=into)
         place = {"cwd": str(made.workspace), "leftOut": msgspec.to_builtins(made.left_out)}
         return {"sessionId": made.session, "at": made.at, **place}
 
     async def _open(self, cwd: str, resume: str | None, servers: list[Any] | None) -> EditorSession:
-        # Not a prefix, a path or "last": the client goes on using the id that it gave.
+        # Accept only a full id, because the client keeps using the id that it sent.
         is_id = re.fullmatch(r"[\w-]{1,64}", resume or "")
         if resume is not None and not (is_id and home().log_path(resume).is_file()):
             raise RequestError(_NOT_FOUND, f"there is no session {resume[:60]!r}")
@@ -160,24 +160,24 @@ class Agent:
             trust=self._options["trust"],
             mcp_servers={name: server for name, server in given.items() if server},
         )
-        thread = EditorSession(self._wire, self._connection, shows_notices=self._shows_notices)
-        await thread.open(opener, is_new=resume is None)
-        if self._is_closing or thread.session.workspace != folder:
-            await thread.close()
+        opened = EditorSession(self._wire, self._connection, shows_notices=self._shows_notices)
+        await opened.open(opener, is_new=resume is None)
+        if self._is_closing or opened.session.workspace != folder:
+            await opened.close()
             if self._is_closing:
                 raise RequestError.request_cancelled()
-            raise UsageError(f"that session works in {thread.session.workspace}. Open it there")
-        self._threads[thread.session.id] = thread
+            raise UsageError(f"that session works in {opened.session.workspace}. Open it there")
+        self._sessions[opened.session.id] = opened
         if resume is None:
-            self._wire.hold(thread.session.id)
+            self._wire.hold(opened.session.id)
         for name in (name for name, server in given.items() if not server):
-            thread.feed.notice(f"The MCP server {name!r} is skipped. Use stdio or http, not sse")
-        return thread
+            opened.feed.notice(f"The MCP server {name!r} is skipped. Use stdio or http, not sse")
+        return opened
 
-    def _thread(self, session_id: str) -> EditorSession:
-        if session_id not in self._threads:
+    def _find(self, session_id: str) -> EditorSession:
+        if session_id not in self._sessions:
             raise RequestError(_NOT_FOUND, f"session {session_id[:60]!r} is not open. Load it")
-        return self._threads[session_id]
+        return self._sessions[session_id]
 
 
 def _mcp_server(given: object) -> McpServer | None:

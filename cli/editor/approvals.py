@@ -1,4 +1,4 @@
-"""A question as a permission request."""
+"""Converts a question for the user to a permission request."""
 
 from collections.abc import Iterator
 
@@ -15,14 +15,14 @@ _WARNINGS = {"network": "With the network: ", "leave sandbox": "OUTSIDE THE SAND
 def request_for(
     question: Question, session: Session, call: schema.ToolCallStart
 ) -> tuple[schema.RequestPermissionRequest, dict[str, Decision]]:
-    """The request, and what each of its options means."""
+    """Return the request, and the decision that each of its options stands for."""
     options, decisions = [], dict[str, Decision]()
     for option_id, kind, name, decision in _offers(question):
         decisions[option_id] = decision
         options.append(schema.PermissionOption(option_id=option_id, name=name, kind=kind))
     shown = [fenced(f"Needs your approval: {question.why}")]
     diffs = every_diff(question.changes, session)
-    if (question.kind != "plan" or question.call_id) and not diffs:  # Else it is just above.
+    if (question.kind != "plan" or question.call_id) and not diffs:  # A plan was just shown.
         shown.append(fenced(question.subject, "diff" if question.kind == "patch" else ""))
     about = schema.ToolCallUpdate(
         tool_call_id=call.tool_call_id,

@@ -1,4 +1,4 @@
-"""One open session, as the editor drives it."""
+"""One session that an editor has open: its lifetime, prompts and slash commands."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -39,7 +39,7 @@ class EditorSession:
         self._closing = asyncio.Event()
 
     async def open(self, opener: Callable[..., Session], *, is_new: bool) -> None:
-        """A request's task ends with its answer, so the session lives in one of its own."""
+        """Open the session in its own task, because a request's task ends with its response."""
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         async def live() -> None:
@@ -66,7 +66,7 @@ class EditorSession:
             self._life.result()
 
     async def close(self) -> None:
-        """Ends the turn and the background jobs, and frees the log."""
+        """Stop the turn and the background jobs, and release the log."""
         self.cancel()
         self._closing.set()
         await asyncio.shield(self._life)
@@ -83,7 +83,7 @@ class EditorSession:
         self.session.interrupt()
 
     async def work(self, work: Callable[[], Awaitable[T]]) -> T:
-        """One thing at a time. If its request is withdrawn, it ends as an interrupt ends it."""
+        """Run `work` unless other work is running. Cancelling the request interrupts it."""
         if self._is_cancelled:  # A client need not wait for the cancelled turn's answer.
             await self._idle()
         if self._closing.is_set():
@@ -152,7 +152,7 @@ class EditorSession:
             if isinstance(outcome, schema.AllowedOutcome):
                 return decisions[outcome.option_id]
         except (RequestError, ValidationError, KeyError, ConnectionError):
-            self.feed.notice("The editor gave no answer that was on offer, so the turn stops.")
+            self.feed.notice("The editor chose none of the options, so the turn stops.")
         # The user has decided nothing, so the log must not say that they refused.
         self.cancel()
         await anyio.sleep_forever()

@@ -32,8 +32,8 @@ def commands(session: Session) -> list[schema.AvailableCommand]:
     ]
 
 
-def of(session: Session) -> Json:
-    """Newer clients read the mode among the options, and older ones on its own."""
+def modes_and_options(session: Session) -> Json:
+    """Return the mode in both forms: newer clients read `configOptions`, and older ones `modes`."""
     modes = schema.SessionModeState(
         current_mode_id=session.access.permission,
         available_modes=[

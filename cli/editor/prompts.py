@@ -1,4 +1,4 @@
-"""A prompt's content blocks as the text and images that a session takes."""
+"""Converts a prompt's content blocks to the text and images that a session takes."""
 
 import base64
 import json
@@ -49,7 +49,7 @@ def prompt_of(blocks: Sequence[Block], workspace: Path) -> tuple[str, list[bytes
 
 
 def _joined(pieces: Sequence[str]) -> str:
-    """Some editors cut a sentence at each mention, and others send a block for each paragraph."""
+    """Join blocks, adding a newline only where there is no whitespace between two of them."""
     parts = [""]
     for piece in pieces:
         if parts[-1][-1:].strip() and piece[:1].strip():

@@ -1,4 +1,4 @@
-"""The process: it serves until the client goes, and then closes every session."""
+"""Serves the client until it disconnects, and then closes every session."""
 
 import signal
 from collections.abc import Awaitable, Callable
@@ -50,7 +50,7 @@ async def _until_any(*endings: Callable[[], Awaitable[object]]) -> None:
 
 
 def _for_the_client(error: Exception) -> RequestError:
-    """Editors show only an error's message, so the cause goes there."""
+    """Convert an error. Editors show only the message, so it must contain the cause."""
     if isinstance(error, RequestError):
         return error
     if isinstance(error, ValidationError):

@@ -1,7 +1,7 @@
-"""Lines of JSON on stdin and stdout.
+"""Sends and receives lines of JSON on stdout and stdin.
 
-The package's own framing has no limit on a line, stops at deep nesting and ignores a batch.
-Nor can it send without awaiting, which a listener must do to keep the events in order.
+The `acp` package's framing has no line limit, crashes on deep nesting and ignores batches.
+It also cannot send without awaiting, which a listener must do to keep events in order.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from refold.events.log.lines import MAX_VALUES, is_too_intricate
 Json = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 40 * 2**20  # The largest prompt, with its images in base64.
-_FAREWELL_S = 2
+_CLOSE_TIMEOUT_S = 2
 
 
 def as_json(model: BaseModel) -> Json:
@@ -32,11 +32,11 @@ class Wire:
         self._reader, self._writer = reader, writer
         self._held: dict[str, list[Json]] = {}
         self._unanswered = 0
-        self._is_skipping = False  # The rest of a line that has been refused.
+        self._is_skipping = False  # True while the rest of a too long line is discarded.
 
     @classmethod
     async def on_stdio(cls) -> Self:
-        """From here on, anything else that is printed goes to stderr, and stdin is empty."""
+        """Take over stdin and stdout. Other code then prints to stderr and reads an empty stdin."""
         wire = cls(*await stdio_streams(MAX_MESSAGE_BYTES))
         os.dup2(STDERR, STDOUT)
         with open(os.devnull, "rb") as nothing:
@@ -44,7 +44,7 @@ class Wire:
         return wire
 
     def hold(self, session: str) -> None:
-        """A client drops the updates of a session whose id it has not been given yet."""
+        """Hold a session's updates until its id is sent, since a client would drop them."""
         self._held[session] = []
 
     def update(self, session: str, update: BaseModel) -> None:
@@ -76,13 +76,13 @@ class Wire:
                 self._write({"jsonrpc": "2.0", "id": None, "error": error.to_error_obj()})
 
     async def until_unread(self) -> None:
-        """Returns when the client has closed our stdout."""
+        """Wait until the client closes its end of stdout."""
         with suppress(OSError):
             await asyncio.shield(self._writer.wait_closed())
 
     async def close(self) -> None:
-        """A client that has only closed our stdin still gets its answers."""
-        with anyio.move_on_after(_FAREWELL_S):
+        """Close stdout, after waiting briefly for outstanding responses to be sent."""
+        with anyio.move_on_after(_CLOSE_TIMEOUT_S):
             while self._unanswered:
                 await anyio.sleep(0.01)
             self._writer.close()

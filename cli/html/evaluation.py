@@ -8,9 +8,8 @@ from urllib.parse import quote
 
 from refold.cli.arguments import home
 from refold.cli.html.render import is_unrelated_file, session_page, static_page
-from refold.cli.output import plain, tell
+from refold.cli.output import plain, tell, waiting
 from refold.cli.present import eval_text
-from refold.cli.spinner import waiting
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime.sharing.export import replacing
 

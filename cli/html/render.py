@@ -14,8 +14,7 @@ import msgspec
 from refold.cli.arguments import home, workspace
 from refold.cli.html.data import session_data
 from refold.cli.html.redacted_log import shareable
-from refold.cli.output import plain
-from refold.cli.spinner import waiting
+from refold.cli.output import plain, waiting
 from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of

@@ -28,7 +28,7 @@ async def approve(screen: Screen, transcript: Transcript, question: Question) ->
     answers = _answers(question)
     _show(transcript, question, screen.width)
     screen.ring()
-    menu = Menu(_TITLES[question.kind], [option for option, _ in answers], unbidden=True)
+    menu = Menu(_TITLES[question.kind], [option for option, _ in answers], unrequested=True)
     while True:
         chosen = await screen.choose(menu)
         decision = Decision(allowed=False) if chosen is None else answers[chosen][1]

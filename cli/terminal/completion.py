@@ -1,4 +1,4 @@
-"""Completing /commands, their arguments, and @files."""
+"""Completes /commands, their arguments and @files."""
 
 import asyncio
 import heapq
@@ -55,29 +55,29 @@ class Completer:
         values = BY_NAME[name].values(self._app) if name in BY_NAME else ()
         fitting = [value for value in values if value.startswith(start)]
         if start in fitting:
-            return []  # It is whole, so Enter should send.
+            return []  # It is already complete, so Enter should send it.
         return [Completion(Option(plain(value)), len(start), value) for value in fitting]
 
     def _paths(self, typed: str) -> list[str]:
         workspace = self._app.session.workspace
         if typed.startswith(("/", "~", "../")):
-            return _beside(workspace, typed)
+            return _outside_paths(workspace, typed)
         if self._app.files_may_have_changed:
             self._app.files_may_have_changed = False
             self._list_files(workspace)
         if typed in self._files:
-            return []  # It is whole, so Enter should send.
+            return []  # It is already complete, so Enter should send it.
         wanted = typed.casefold()
         found = (path for path in self._files if wanted in path.casefold())
 
-        def remoteness(path: str) -> tuple[bool, int, int]:
+        def rank(path: str) -> tuple[bool, int, int]:
             return (
                 not os.path.basename(path).casefold().startswith(wanted),
                 path.count("/"),
                 len(path),
             )
 
-        return heapq.nsmallest(_MOST_SHOWN, islice(found, 5000), key=remoteness)
+        return heapq.nsmallest(_MOST_SHOWN, islice(found, 5000), key=rank)
 
     def _list_files(self, workspace: Path) -> None:
         loop = asyncio.get_running_loop()
@@ -96,8 +96,8 @@ class Completer:
         threading.Thread(target=walk, daemon=True).start()
 
 
-def _beside(workspace: Path, typed: str) -> list[str]:
-    """Outside the project, a folder at a time, as a shell does."""
+def _outside_paths(workspace: Path, typed: str) -> list[str]:
+    """Complete a path outside the project, one folder at a time, as a shell does."""
     folder, start = os.path.split(typed)
     try:
         with os.scandir(workspace / os.path.expanduser(folder)) as entries:

@@ -12,15 +12,15 @@ ACCENT, FAINT = "ansicyan", "dim"
 
 
 class Dialog:
-    """With no options, it asks for text."""
+    """The state of an open menu. A menu with no options asks for text."""
 
     def __init__(self, menu: Menu) -> None:
         self.menu = menu
         self.answer: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self.matches = list(range(len(menu.options)))
         self.selected = menu.selected
-        self.has_keys = not menu.unbidden
-        self.digit = ""  # It chose an option, but belongs to the draft if a sentence follows.
+        self.has_keys = not menu.unrequested
+        self.digit = ""  # A digit that selected an option. If text follows, it joins the draft.
 
     @property
     def has_field(self) -> bool:
@@ -55,7 +55,7 @@ class Dialog:
     def hint(self) -> str:
         if not self.has_keys:
             return "Tab to answer · Esc to stop"
-        back = "Esc to stop" if self.menu.unbidden else "Esc to cancel"
+        back = "Esc to stop" if self.menu.unrequested else "Esc to cancel"
         if not self.menu.options:
             return f"Enter to confirm · {back}"
         place = f" · {self.selected + 1} of {len(self.matches)}" if len(self.matches) > 8 else ""
@@ -65,7 +65,7 @@ class Dialog:
 def listed(
     options: Sequence[Option], selected: int, width: int, height: int, *, is_active: bool = True
 ) -> StyleAndTextTuples:
-    """At most `height` rows, around the selected one."""
+    """Draw at most `height` options, centred on the selected one."""
     first = max(0, min(selected - height // 2, len(options) - height))
     shown = options[first : first + height]
     details = max(get_cwidth(option.detail) for option in shown)
@@ -83,7 +83,7 @@ def listed(
 
 
 def rows_needed(text: str, width: int, most: int) -> int:
-    """With room for the caret. prompt_toolkit's own count is short where wide characters wrap."""
+    """Count the rows for text and the cursor. prompt_toolkit miscounts wrapped wide characters."""
     rows = 0
     for line in text.split("\n", most):
         rows, used = rows + 1, 0

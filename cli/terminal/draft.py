@@ -25,11 +25,11 @@ class Draft:
 
     @property
     def text(self) -> str:
-        """With its pastes in full."""
+        """The draft, with each paste placeholder expanded."""
         return _PLACEHOLDER.sub(lambda m: self._pastes.get(m[0], m[0]), self.buffer.text)
 
     def take(self) -> str:
-        """Empty it. The arrow keys bring it back."""
+        """Clear the draft, add it to the history and return it."""
         text = self.text
         self.buffer.reset(append_to_history=True)
         self.completions = []
@@ -49,7 +49,7 @@ class Draft:
         self.completions = []
 
     def backspace(self) -> None:
-        """Half a placeholder would stand for nothing, so it goes whole."""
+        """Delete one character, or a whole paste placeholder."""
         before = self.buffer.document.text_before_cursor
         whole = next((name for name in self._pastes if before.endswith(name)), " ")
         self.buffer.delete_before_cursor(len(whole))
@@ -60,7 +60,7 @@ class Draft:
         self.buffer.reset(self.buffer.document)
 
     def move(self, step: int) -> None:
-        """Through the completions, else the lines, else the history."""
+        """Move through the completions if there are any, or else the lines and the history."""
         if self.completions:
             self.selected = (self.selected + step) % len(self.completions)
             return

@@ -1,4 +1,4 @@
-"""Other programs on the user's machine: an editor, the clipboard, and refold's own commands."""
+"""Runs the user's editor, the clipboard tool and refold's own subcommands."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ _CLIPBOARDS = {
 
 async def refold(workspace: Path, arguments: Sequence[str]) -> int:
     """Run a subcommand on the terminal, in a process of its own, which Ctrl-C can end."""
-    # -P: nothing in the project can pass for one of our modules.
+    # -P stops Python from importing a project file in place of one of our modules.
     code = await _run(sys.executable, "-P", "-m", "refold.cli", "-C", str(workspace), *arguments)
     if code in (-signal.SIGINT, 128 + signal.SIGINT):
         say()  # It stopped in the middle of a line.
@@ -33,7 +33,7 @@ async def refold(workspace: Path, arguments: Sequence[str]) -> int:
 
 
 async def edited(text: str) -> tuple[str, str]:
-    """The text as the user's editor leaves it. Else as it was, and what went wrong."""
+    """Edit text in $EDITOR. Return the result, or the original text and an error message."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="refold-") as folder:
         path = Path(folder, "prompt.md")
@@ -53,7 +53,8 @@ async def clipboard_image() -> bytes:
                     return done.stdout
             raise RefoldError("the clipboard holds no image")
     raise RefoldError(
-        "reading the clipboard takes wl-paste, xclip or pngpaste. Or name the image: @shot.png"
+        "reading the clipboard requires wl-paste, xclip or pngpaste",
+        "You can also name the image, as in @shot.png",
     )
 
 

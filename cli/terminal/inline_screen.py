@@ -37,19 +37,19 @@ from refold.cli.terminal.keys import Keyboard
 from refold.cli.terminal.screen import Intent, Menu, View
 from refold.events.errors import RefoldError
 
-_QUIET_S = 0.6  # The keyboard rests this long before a question that came unbidden listens.
+_QUIET_S = 0.6  # An unrequested question takes keys only after typing pauses this long.
 _SPIN_S = 0.12
 _LIST_ROWS = 8
 _MOST_FAILED_FRAMES = 2
 
-# It shows control characters in a draft by itself, but not the marks that reverse text.
+# prompt_toolkit escapes control characters in a draft, but not bidirectional marks.
 Char.display_mappings |= dict.fromkeys(
     map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))), "�"
 )
 
 
 class _Output(Vt100_Output):
-    """Writes a frame in one piece, so that nothing flickers and a paste is never left unmarked."""
+    """Writes each frame in one piece, so that nothing flickers and bracketed paste stays on."""
 
     def __init__(self) -> None:
         super().__init__(sys.stdout, _size, os.environ.get("TERM"), enable_cpr=False)
@@ -65,12 +65,12 @@ class _Output(Vt100_Output):
         self.flush()
 
     def erase_down(self) -> None:
-        """From the second column: tmux copies a screen erased from its corner to the scrollback."""
+        """Erase from column 2. From the top left, tmux would copy the screen to the scrollback."""
         self.write_raw("\x1b[K\x1b[C\x1b[J\r")
 
     def flush(self) -> None:
         if not self._in_frame:
-            with suppress(OSError):  # The terminal was closed. The session still has to be.
+            with suppress(OSError):  # If the terminal is gone, we must still close the session.
                 super().flush()
 
 
@@ -171,18 +171,20 @@ class InlineScreen:
         self.refresh()
 
     async def choose(self, menu: Menu) -> int | None:
-        return await self._hold(menu, "")
+        return await self._show_dialog(menu, "")
 
     async def ask(self, title: str, default: str = "") -> str | None:
-        return None if await self._hold(Menu(title, ()), default) is None else self._field.text
+        return (
+            None if await self._show_dialog(Menu(title, ()), default) is None else self._field.text
+        )
 
     def flash(self, hint: str, for_s: float) -> None:
         self._flash = hint
         self._flash_until = time.monotonic() + for_s
 
     def turn_to_draft(self) -> bool:
-        """A question that came unbidden gives way to typing. False if another has the keys."""
-        if self.dialog and self.dialog.menu.unbidden:
+        """Send keys to the draft. Return False if a menu that the user opened keeps them."""
+        if self.dialog and self.dialog.menu.unrequested:
             self.dialog.has_keys = False
         return not self._is_modal()
 
@@ -211,7 +213,7 @@ class InlineScreen:
         if self._app.is_running and not self._app.is_done:
             self._app.exit()
 
-    async def _hold(self, menu: Menu, text: str) -> int | None:
+    async def _show_dialog(self, menu: Menu, text: str) -> int | None:
         async with self._one_dialog:
             self._field.reset(Document(text))
             self.dialog = Dialog(menu)
@@ -233,7 +235,7 @@ class InlineScreen:
         self._last_key = time.monotonic()
 
     def _is_modal(self) -> bool:
-        return self.dialog is not None and not self.dialog.menu.unbidden
+        return self.dialog is not None and not self.dialog.menu.unrequested
 
     def _has_field(self) -> bool:
         return self.dialog is not None and self.dialog.has_field
@@ -263,7 +265,7 @@ class InlineScreen:
         self._drawn.set()
         if self._timer:
             self._timer.cancel()
-        # With nothing moving there is no timer, and so no use of the CPU.
+        # Set a timer only while something is animated, so that an idle screen uses no CPU.
         dialog = self.dialog
         moving = self.view.is_working and not dialog
         arming = dialog and not dialog.has_keys and not self.draft.buffer.text
@@ -283,7 +285,7 @@ class InlineScreen:
             return ConditionalContainer(window, Condition(lambda: bool(condition())))
 
         self._options = text(self._dialog_rows)
-        draft = self._input(self.draft.buffer, self._invitation)
+        draft = self._input(self.draft.buffer, self._placeholder)
         field = self._input(self._field, lambda: "Type to search" if self._is_searching() else "")
         rows = [
             when(lambda: self._live, text(self._live_rows)),
@@ -299,7 +301,7 @@ class InlineScreen:
         ]
         return Layout(HSplit(rows), focused_element=draft)
 
-    def _input(self, buffer: Buffer, invitation: Callable[[], str]) -> Window:
+    def _input(self, buffer: Buffer, placeholder: Callable[[], str]) -> Window:
         def prefix(line: int, wrap: int) -> StyleAndTextTuples:
             dialog = self.dialog
             listens = buffer is self._field or not (dialog and dialog.has_keys)
@@ -311,7 +313,7 @@ class InlineScreen:
             rows = rows_needed(buffer.text, size.columns - 2, max(size.rows // 2, 1))
             return Dimension(1, rows, preferred=rows)
 
-        hint = AfterInput(lambda: [(FAINT, fitted(invitation(), self.width - 4))])
+        hint = AfterInput(lambda: [(FAINT, fitted(placeholder(), self.width - 4))])
         when_empty = ConditionalProcessor(hint, Condition(lambda: not buffer.text))
         control = BufferControl(buffer, [TabsProcessor(char1=" ", char2=" "), when_empty])
         return Window(control, height=height, wrap_lines=True, get_line_prefix=prefix)
@@ -320,9 +322,9 @@ class InlineScreen:
         return self.dialog is not None and self.dialog.menu.searchable
 
     def _shows_both(self) -> bool:
-        return self.dialog is not None and self.dialog.menu.unbidden
+        return self.dialog is not None and self.dialog.menu.unrequested
 
-    def _invitation(self) -> str:
+    def _placeholder(self) -> str:
         if self.view.is_working:
             return "Type to steer. Alt-Enter waits for the turn's end"
         return "Ask anything. / for commands, @ for files, ! for the shell"

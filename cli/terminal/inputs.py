@@ -1,4 +1,4 @@
-"""Where a draft can come from, other than the keys: earlier prompts, and the clipboard."""
+"""Fills the draft from earlier prompts or from the clipboard."""
 
 import os
 from itertools import chain, islice
@@ -19,7 +19,7 @@ _MOST_PROMPTS, _MOST_SESSIONS = 1000, 200
 
 
 class Inputs:
-    """The history is read from the logs, so what `delete` and `purge` remove leaves it too."""
+    """Prompt history and pasted images. History comes from the logs, so `purge` covers it."""
 
     def __init__(self, app: TerminalApp) -> None:
         self._app = app
@@ -43,7 +43,7 @@ class Inputs:
 
         content = await clipboard_image()
         session = self._app.session
-        if not self._images:  # A claim, so that what a kill leaves is swept up later.
+        if not self._images:  # With a lease, the folder is cleaned up even after a kill.
             home, workspace = session.home.folder, session.workspace
             sweep(home, spare_s=SPARE_S)
             self._images = TempDirLease(
@@ -55,12 +55,12 @@ class Inputs:
         self._app.screen.insert(str(path))
 
     def close(self) -> None:
-        if self._images:  # Those that were sent are in the store.
+        if self._images:  # The images that were sent are in the blob store.
             self._images.close()
 
 
 def earlier_prompts(home: Home, workspace: Path) -> list[str]:
-    """The oldest first."""
+    """Return the recent prompts of this folder's sessions, oldest first."""
     logs = (home.log_path(s.session) for s in islice(home.summaries(workspace), _MOST_SESSIONS))
     latest = islice(chain.from_iterable(map(prompts_in, logs)), _MOST_PROMPTS)
     return list(dict.fromkeys(latest))[::-1]

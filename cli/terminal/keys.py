@@ -12,7 +12,7 @@ from refold.cli.terminal.dialog import Dialog
 from refold.cli.terminal.draft import Draft
 from refold.cli.terminal.screen import Intent, IntentKind, Screen
 
-_TWICE_S = 1.0
+_DOUBLE_PRESS_S = 1.0
 _BURST_S = 0.03
 
 # Shift-Enter, in the terminals that can tell it from Enter.
@@ -85,7 +85,7 @@ class Keyboard:
         return self._pressed[what] - last < within_s
 
     def _is_pasted(self, event: KeyPressEvent) -> bool:
-        """In a terminal that does not mark a paste, its keys come faster than fingers move."""
+        """Detect a paste without bracketed paste mode: its keys arrive faster than anyone types."""
         following = event.key_processor.input_queue
         if following and (following[0].data >= " " or following[0].data in ("\t", "\n", "\r")):
             self._again("paste", _BURST_S)
@@ -148,13 +148,13 @@ class Keyboard:
             self._screen.dialog.accept()
 
     def _type_in_menu(self, event: KeyPressEvent) -> None:
-        """No letter or digit is ever an answer by itself: it may be the start of a sentence."""
+        """Select by digit, or type into the draft. One key never answers: it may start a prompt."""
         dialog, key = self._screen.dialog, event.data
         if dialog is None or not key.isprintable():
             return
         if not dialog.digit and key in map(str, range(1, len(dialog.matches) + 1)):
             dialog.selected = int(key) - 1
-            dialog.digit = key if dialog.menu.unbidden else ""
+            dialog.digit = key if dialog.menu.unrequested else ""
         elif self._screen.turn_to_draft():
             self._draft.buffer.insert_text(dialog.digit + key)
             dialog.selected = dialog.menu.selected
@@ -165,24 +165,24 @@ class Keyboard:
         if self._draft.completions:
             self._draft.completions = []
         elif not self._back_out():
-            if self._again("escape", _TWICE_S):
+            if self._again("escape", _DOUBLE_PRESS_S):
                 self._intend("rewind")
             else:
-                screen.flash("Esc again to rewind", _TWICE_S)
+                screen.flash("Esc again to rewind", _DOUBLE_PRESS_S)
 
     def _cancel(self, event: KeyPressEvent) -> None:
         if self._back_out():
             return
         if self._draft.buffer.text:
             self._draft.take()
-        elif self._again("cancel", 2 * _TWICE_S):
+        elif self._again("cancel", 2 * _DOUBLE_PRESS_S):
             self._intend("leave")
         else:
-            self._screen.flash("Ctrl-C again to leave", 2 * _TWICE_S)
+            self._screen.flash("Ctrl-C again to leave", 2 * _DOUBLE_PRESS_S)
 
     def _back_out(self) -> bool:
         screen = self._screen
-        if screen.dialog and not screen.dialog.menu.unbidden:
+        if screen.dialog and not screen.dialog.menu.unrequested:
             screen.dialog.close()
         elif screen.view.is_working:
             screen.view.stop()

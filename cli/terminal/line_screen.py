@@ -1,4 +1,4 @@
-"""The screen of a dumb terminal: lines in, lines out, and not one escape sequence."""
+"""The screen of a dumb terminal. It reads and prints whole lines, with no escape sequences."""
 
 import asyncio
 import os
@@ -88,7 +88,7 @@ class LineScreen:
             shown = {str(n): option for n, option in enumerate(menu.options[:last], 1)}
             rows = (f"  {n}. {option.label}  {option.detail}" for n, option in shown.items())
             self.print(["", menu.title, *map(str.rstrip, rows)])
-            termios.tcflush(_STDIN, termios.TCIFLUSH)  # What was half typed is no answer.
+            termios.tcflush(_STDIN, termios.TCIFLUSH)  # Discard text typed before the question.
             while answer := await self._line("A number, or nothing to cancel: "):
                 if answer in shown:
                     return int(answer) - 1

@@ -1,4 +1,4 @@
-"""Markdown, a line at a time.
+"""Renders streamed Markdown one line at a time.
 
 A line that is complete is drawn once, and can go into the scrollback at once. So the cost is
 linear in the answer's length, even if all of it is one list or one block of code. A parser of whole
@@ -45,7 +45,7 @@ class MarkdownStream:
         self._table: list[str] = []
 
     def feed(self, text: str, width: int) -> list[Text]:
-        """The rows that this text completes."""
+        """Add text, and return the rows that it completes."""
         *whole, self._partial = (self._partial + text).split("\n")
         rows = [row for line in whole for row in self._line(line.removesuffix("\r"), width)]
         if len(self._partial) > _LONGEST_LINE:
@@ -54,7 +54,7 @@ class MarkdownStream:
         return rows
 
     def preview(self, width: int) -> list[Text]:
-        """What is not complete yet, as it looks so far."""
+        """Return the rows that are not complete yet."""
         line = safe(self._partial).plain
         if self._code:
             return wrapped(Text(line), width, "    ") if line.strip(" `~") else []
@@ -133,7 +133,7 @@ def _inline(source: str, style: str = "") -> Text:
             text.append(found["code"], ACCENT)
         elif found["escaped"]:
             text.append(found["escaped"])
-        elif found["label"]:  # The address is always shown: a label can lie.
+        elif found["label"]:  # The address is always shown: a label can mislead.
             text.append(_inline(found["label"], "underline"))
             if found["address"] != found["label"]:
                 text.append(f" ({found['address']})", "dim")

@@ -1,6 +1,6 @@
-"""What the two sides of the terminal know of each other.
+"""The interface between the screen and the rest of the terminal.
 
-This loads before the first key can be typed, so it imports next to nothing.
+This loads before the first key can be typed, so it must import very little.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ class LaunchOptions(NamedTuple):
 
     workspace: Path
     prompt: str
-    resume: str | None  # Empty: the user picks.
+    resume: str | None  # An empty string lets the user pick a session.
     options: dict[str, Any]
 
 
@@ -38,18 +38,18 @@ class Menu(NamedTuple):
     options: Sequence[Option]
     selected: int = 0
     searchable: bool = False
-    unbidden: bool = False  # It appears by itself, so it must not take keys meant for the draft.
+    unrequested: bool = False  # The user did not open it, so it must not take the draft's keys.
 
 
 class Completion(NamedTuple):
     option: Option
-    replaces: int  # This many characters before the caret,
-    text: str  # with this.
+    replaces: int  # The number of characters before the cursor that `text` replaces.
+    text: str
     sends: bool = False  # Enter sends it at once.
 
 
 class View:
-    """What a screen asks while it draws. This one stands in until a session is open.
+    """Supplies what a screen draws. This empty base class is used until a session is open.
 
     All text that reaches a screen is safe to print: its only escape sequences are our colours.
     """
@@ -63,7 +63,7 @@ class View:
         return False
 
     def live(self) -> list[str]:
-        """What is still changing, shown between the finished output and the draft."""
+        """Return the rows that are still changing. They are drawn above the draft."""
         return []
 
     def footer(self) -> str:
@@ -78,7 +78,7 @@ class View:
 
 class Screen(Protocol):
     view: View
-    echoes: bool  # What the user types stays on it.
+    echoes: bool  # True if typed text stays on the screen.
     intents: asyncio.Queue[Intent]
 
     @property
@@ -86,35 +86,35 @@ class Screen(Protocol):
 
     @property
     def unsent(self) -> str:
-        """The draft, which leaving would lose."""
+        """The draft, which would be lost on exit."""
 
     def shown(self) -> AbstractAsyncContextManager[None]:
-        """Takes the terminal, and gives it back as it was, whatever happens."""
+        """Take over the terminal, and always restore it afterwards."""
 
     def suspended(self) -> AbstractAsyncContextManager[None]:
-        """Another program has the terminal. What is printed meanwhile waits."""
+        """Hand the terminal to another program. Output is held until it ends."""
 
     def print(self, lines: Sequence[str]) -> None:
-        """Finished output: written once, and never touched again."""
+        """Print finished output, which is never redrawn."""
 
     def refresh(self) -> None: ...
 
     def ring(self) -> None:
-        """Call a user who may be looking elsewhere."""
+        """Ring the terminal bell."""
 
     def offer(self, text: str) -> None:
         """Put text before the draft, for editing."""
 
     def insert(self, text: str) -> None:
-        """Put text at the caret."""
+        """Insert text at the cursor."""
 
     def suggest(self) -> None:
         """Ask for completions again."""
 
     def remember(self, prompts: Sequence[str]) -> None:
-        """Earlier prompts for the arrow keys, the oldest first."""
+        """Add earlier prompts, oldest first, to the history of the arrow keys."""
 
     async def choose(self, menu: Menu) -> int | None:
-        """The index of an option, or None if the user backs out."""
+        """Show a menu, and return the chosen index, or None if the user cancels."""
 
     async def ask(self, title: str, default: str = "") -> str | None: ...

@@ -1,4 +1,4 @@
-"""Styled text: made safe, fitted to a width, and turned into what a terminal prints."""
+"""Escapes, wraps and renders styled text for the terminal."""
 
 import os
 import re
@@ -21,12 +21,12 @@ _WORD = re.compile(rf"(?:[{_WIDE}]|[^\s{_WIDE}]+)[，。、；：！？）》」
 
 
 def safe(text: str, style: str = "") -> Text:
-    """One line. All text from models, tools, files and users comes through here."""
+    """Escape text as one line. All text from models, tools, files and users must pass here."""
     return Text(plain(text).replace("\n", "\\n").expandtabs(4), style)
 
 
 def label(text: str) -> str:
-    """For a menu."""
+    """Shorten and escape text for a menu."""
     return plain(one_line(text, 300))
 
 
@@ -35,7 +35,7 @@ def lines_of(text: str, style: str = "") -> list[Text]:
 
 
 def printed(output: str) -> list[str]:
-    """A command's output without its colours, and with only the last state of a progress bar."""
+    """Split a command's output into lines, without colours or overwritten progress bars."""
     lines = without_colours(output).rstrip().split("\n")
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines] if output.strip() else []
 
@@ -82,7 +82,7 @@ def painted(lines: Iterable[Text]) -> list[str]:
 
 
 def _painted(line: Text) -> str:
-    line = Text.assemble(line)  # Its own style counts only as a span.
+    line = Text.assemble(line)  # This turns the line's base style into a span, so it renders.
     line.rstrip()
     return "".join(
         style.render(text, color_system=ColorSystem.STANDARD) if style else text

@@ -1,4 +1,4 @@
-"""/mcp: this session's servers."""
+"""/mcp: shows and restarts this session's MCP servers."""
 
 import shlex
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ async def mcp(app: TerminalApp, argument: str) -> None:
             text = ""
             with app.waiting("Asking the MCP server"):
                 text = await servers[name].prompt(prompt, given)
-            if text:  # To be read first: a server's words could name files to attach.
+            if text:  # Let the user read it first, because it could name files to attach.
                 app.screen.offer(text)
         case _:
             raise UsageError(_USAGE)

@@ -1,4 +1,4 @@
-"""What the agent may do and spend: /permissions, /plan, /budget and /jobs."""
+"""Commands for what the agent may do and spend: /permissions, /plan, /budget and /jobs."""
 
 import re
 
@@ -22,7 +22,7 @@ CHOICES = {
     "workspace-write": (AccessChoice(sandbox="workspace-write"), "they can write the project"),
 }
 ADDITIONS = {"allow-host": "HOST", "writable": "DIR"}
-# One key never leads to `full`.
+# The order of Shift-Tab. It never selects `full`, which is too risky for a single key.
 _NEXT: dict[Permission, Permission] = {"auto": "plan", "plan": "ask", "ask": "auto", "full": "auto"}
 _LIMIT = re.compile(r"(?P<usd>\$) *(\d{1,6}(?:\.\d+)?|\.\d+)|(\d{1,8})(?: *steps?)?", re.ASCII)
 
@@ -49,7 +49,7 @@ async def permissions(app: TerminalApp, argument: str) -> None:
             app.transcript.note(f"Revoked {rule}")
             return
         argument = names[chosen]
-    # The model knows these as flags, and may pass them on that way.
+    # Accept the flag spelling too, because the model may suggest that one.
     match argument.removeprefix("--").split(maxsplit=1):
         case [name] | ["permission" | "sandbox", name] if name in CHOICES:
             _set(app, CHOICES[name][0])

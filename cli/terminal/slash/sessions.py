@@ -77,7 +77,7 @@ async def close(app: TerminalApp, *, is_exiting: bool = False) -> None:
         with suppress(RefoldError, OSError):
             gc.delete(session.path, session.home)
     elif is_exiting:
-        app.transcript.note(f"Carry on with: refold --resume {session.id}")
+        app.transcript.note(f"Continue with: refold --resume {session.id}")
 
 
 async def switch_to(
@@ -100,7 +100,7 @@ async def switch_to(
     if resume and recap:
         app.transcript.recap(session.state)
     if session.state.conversation.turn:
-        cut_off = "Its last turn was cut off. Nothing is run again; send a message to go on."
+        cut_off = "Its last turn was cut off. Nothing is run again. Send a message to continue."
         app.transcript.note(cut_off, "yellow")
     app.unqueue()
 

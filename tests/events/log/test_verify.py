@@ -92,7 +92,7 @@ def test_a_lost_blob_is_named_with_its_event_and_path(user):
 
 def test_a_request_that_does_not_rebuild_is_found_and_damage_offers_salvage(user):
     user.work("A prompt that is long enough to be quoted, and not copied.")
-    assert "cannot show a cut tail" in user.run("verify").expect().out
+    assert "cannot detect a truncated" in user.run("verify").expect().out
     edited = user.logged().replace(b"A prompt", b"A PROMPT")
 
     user.log.write_bytes(sealed(events_in(edited)))
