@@ -1,4 +1,4 @@
-"""A few seeds of each trial in docs/reliability.md."""
+"""A few seeds of each stress test in docs/reliability.md."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""Sessions through the API, with a choice of access and a user who answers questions."""
+"""Run sessions through the API, with given access and scripted answers to approvals."""
 
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field

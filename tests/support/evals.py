@@ -1,4 +1,4 @@
-"""Models that each do something of their own, at one scripted provider."""
+"""A scripted provider with several models, each with its own behaviour."""
 
 import json
 import re
@@ -60,7 +60,7 @@ def prompt_of(request):
 
 
 @contextmanager
-def laboratory(user, settings="", **models):
+def fake_provider(user, settings="", **models):
     """The provider `lab`, where a request costs a cent. `free` has the same models at no price.
 
     A model is a command, a step, or a function from the prompt to either.

@@ -1,4 +1,4 @@
-"""Looking into exports, and making bad ones."""
+"""Helpers to inspect exports, and to build invalid ones."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ def events_in(log):
 
 
 def sealed(events):
-    """A log with a sound chain, whatever its events say."""
+    """Build a log with a valid hash chain, even if its events are invalid."""
     chain = HashChain()
     bare = ({name: value for name, value in event.items() if name != "hash"} for event in events)
     return b"".join(chain.seal(json.dumps(event, separators=(",", ":")).encode()) for event in bare)

@@ -11,7 +11,7 @@ NO_KEYRING = {"PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
 
 
 def variables(path):
-    """What makes a program use it."""
+    """Return the environment variables that select this keyring."""
     return {
         "PYTHON_KEYRING_BACKEND": "support.file_keyring.FileKeyring",
         "PYTHONPATH": str(Path(__file__).parents[1]),

@@ -137,7 +137,7 @@ class Pi:
         )
 
 
-# One plot in each shape: results out of order, a failure, and a call that a kill left open.
+# The same session in each format: unordered results, a failure, and an unfinished call.
 SAMPLES = {
     "claude-code": Claude.session(
         Claude.user("FIRST"),

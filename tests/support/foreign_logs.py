@@ -1,4 +1,4 @@
-"""Lines that only a later refold would write, sealed as it would seal them."""
+"""Log lines that only a newer refold would write, with valid hashes."""
 
 import msgspec
 
@@ -6,7 +6,7 @@ from refold.events.log.reader import LogReader
 
 
 def append_lines(path, *events):
-    """Each is an event or a dict. The reducer is not asked."""
+    """Append events or dicts to a log without running the reducer."""
     reader = LogReader(path)
     last = list(reader)[-1]
     with path.open("ab") as log:

@@ -1,4 +1,4 @@
-"""An OAuth server on loopback that holds a client to the rules of "Sign in with ChatGPT"."""
+"""A local OAuth server that enforces the rules of "Sign in with ChatGPT"."""
 
 import base64
 import hashlib
@@ -34,7 +34,7 @@ class Issuer(Site):
         )
         self.asked = []  # The authorization requests.
         self.issued = []  # The token replies.
-        self.claims, self.reply, self.signer = {}, {}, "own"  # For a test to spoil.
+        self.claims, self.reply, self.signer = {}, {}, "own"  # Tests set these to invalid values.
         self.refresh_token, self.refresh_s, self._code = None, 0, None
 
     def _authorize(self, visit):

@@ -13,9 +13,9 @@ SERVER = str(Path(__file__).with_name("mcp_server.py"))
 FULL = AccessChoice(permission="full")
 
 
-def small(*manners, **keys):
+def small(*modes, **keys):
     """The entry for our small server."""
-    return {"command": sys.executable, "args": ["-S", SERVER, *manners], **keys}
+    return {"command": sys.executable, "args": ["-S", SERVER, *modes], **keys}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A user's own files for other agents, and hooks to put in them."""
+"""Helpers to write other agents' settings files, and hooks for them."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What providers demand of a request, checked as strictly as the strictest of them."""
+"""Check a request against the rules of the strictest provider."""
 
 import json
 import re

@@ -24,7 +24,7 @@ GIT_IDENTITY = {
 
 
 def require(backend):
-    """Ask the machine, not our own code, so that a fault of ours cannot turn into a skip."""
+    """Test the machine directly, so that a bug in refold cannot cause a skip."""
     if backend == "bubblewrap":
         probe = "bwrap --ro-bind / / --unshare-pid --unshare-net --proc /proc true"
         works = subprocess.run(probe, shell=True, capture_output=True).returncode == 0

@@ -1,4 +1,4 @@
-"""Running a trial on many seeds, so that a failure can be tried again."""
+"""Run a test with many seeds, and print how to repeat a failure."""
 
 import sys
 import traceback

@@ -1,9 +1,9 @@
-"""A seeded crash simulator. Each life of a session is a real process, and its faults are real.
+"""A seeded crash simulator. Each run of a session is a real process with a real fault.
 
     cd tests && python -m support.simulator FIRST_SEED COUNT
 
-A life is killed after some event, has a write torn by a file size limit, or finds the disk full.
-Its provider cuts streams, answers 429 and sends malformed calls. The last life is left alone.
+A run is killed after some event, has a write torn by a file size limit, or finds the disk full.
+Its provider cuts streams, answers 429 and sends malformed calls. The last run has no fault.
 """
 
 import os
@@ -38,7 +38,7 @@ FAULTS = ("kill", "kill", "torn write", "full disk", "interrupt")
 
 
 def next_step(generator, name):
-    """Whatever a call does, it adds its own name to a file, so that running twice shows."""
+    """Return a random reply. Each call appends its name to a file, which reveals a repeat."""
     roll = generator.random()
     if roll < 0.1:
         return scripted.HttpError(429, headers={"retry-after-ms": "0"})
@@ -62,7 +62,7 @@ def next_step(generator, name):
     return scripted.Reply(text="On it.", reasoning=["Hm", "."], calls=calls, usage=usage)
 
 
-def provider(generator, life, faulty):
+def provider(generator, run, faulty):
     steps = iter(range(10**6))
 
     async def answer(sent):
@@ -70,7 +70,7 @@ def provider(generator, life, faulty):
         check_request(body)
         reply = scripted.Reply(text="Done.")
         if faulty and step < 6 and b"replaced by your summary" not in body:
-            reply = next_step(generator, f"{life}.{step}")
+            reply = next_step(generator, f"{run}.{step}")
         request = scripted.Request("POST", sent.url.path, {}, body, 0, 0)
         head, _, content = scripted.encode(reply, request).partition(b"\r\n\r\n")
         if isinstance(reply, scripted.HttpError):
@@ -83,7 +83,7 @@ def provider(generator, life, faulty):
     return httpx.MockTransport(answer)
 
 
-async def live(user, generator, life, fault):
+async def run_session(user, generator, run, fault):
     countdown = generator.randrange(1 if user.logs() else 2, 30)
 
     def notice(event, line, state):
@@ -102,10 +102,10 @@ async def live(user, generator, life, fault):
         choice=ModelChoice(transport=generator.choice(WIRES), base_url="http://127.0.0.1"),
         listeners=[notice],
         environment=user.env,
-        transport=provider(generator, life, fault),
+        transport=provider(generator, run, fault),
     )
     async with session:
-        answer = await session.run(f"Life {life}.")
+        answer = await session.run(f"Run {run}.")
         if not fault:
             assert answer.reason == "done", answer
         elif generator.random() < 0.3:
@@ -126,13 +126,13 @@ def inject(fault, session, generator):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
 
-def in_a_process(user, seed, life, fault):
+def in_a_process(user, seed, run, fault):
     if pid := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         assert code in ((0, -signal.SIGKILL, -signal.SIGXFSZ) if fault else (0,)), f"exit {code}"
         return
     try:
-        anyio.run(live, user, random.Random(f"{seed}.{life}"), life, fault)
+        anyio.run(run_session, user, random.Random(f"{seed}.{run}"), run, fault)
     except BaseException as error:
         if not (fault == "full disk" and isinstance(error, StorageError)):
             traceback.print_exc()
@@ -145,8 +145,8 @@ def simulate(seed):
     user = User(Path(tempfile.mkdtemp(prefix=f"refold-seed-{seed}-")))
     for name in ("one", "two", "ran"):
         user.write(name, "mine\n")
-    for life, fault in enumerate([*generator.choices(FAULTS, k=generator.randint(1, 3)), None]):
-        in_a_process(user, seed, life, fault)
+    for run, fault in enumerate([*generator.choices(FAULTS, k=generator.randint(1, 3)), None]):
+        in_a_process(user, seed, run, fault)
 
     assert sorted(os.listdir(user.project)) == ["one", "ran", "two"], "a stray file"
     assert user.read("one") == user.read("two"), "half a patch"
@@ -161,7 +161,7 @@ def simulate(seed):
 
 
 def main(first, count):
-    import_ahead()  # Once here, rather than in every life.
+    import_ahead()  # Once here, rather than in every run.
     run_seeds(simulate, first, count, "support.simulator")
 
 

@@ -1,4 +1,4 @@
-"""Servers that each play one provider: they sign their reasoning, and refuse what it refuses."""
+"""Servers that imitate one provider each, with its reasoning signatures and its errors."""
 
 import json
 import re

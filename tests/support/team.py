@@ -1,4 +1,4 @@
-"""A scripted model for a lead and its subagents, whose requests come in any order."""
+"""A scripted model for a session and its subagents, whose requests arrive in any order."""
 
 import json
 import threading

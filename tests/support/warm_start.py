@@ -23,7 +23,7 @@ _in_use = threading.Lock()
 
 
 def import_ahead():
-    """What a session imports on first use."""
+    """Import the modules that a session would import on first use."""
     import anyio
     import httpcore  # noqa: F401
 

@@ -1,4 +1,4 @@
-"""A real folder under a real tracker, with the log that a session would keep of it."""
+"""A real folder with a real tracker, and the log that a session would keep for it."""
 
 import hashlib
 import os

@@ -122,7 +122,7 @@ def test_a_project_counts_what_forks_inherited_once_even_without_their_parent(us
         (user.home / "sessions" / f"{parent}.jsonl").unlink(missing_ok=True)
 
 
-def test_a_damaged_log_hides_neither_its_sound_start_nor_the_others(user):
+def test_a_damaged_log_hides_neither_its_valid_start_nor_the_others(user):
     user.work("one", [shell("echo early"), shell("echo late"), DONE])
     damaged = user.log
     damaged.write_bytes(damaged.read_bytes().replace(b"echo late", b"echo lies"))

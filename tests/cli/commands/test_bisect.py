@@ -95,7 +95,7 @@ def test_it_says_why_there_is_no_such_step(user):
     assert "after `--`" in user.run("bisect", "last", "pytest").expect(2).err
 
 
-def test_what_one_trial_leaves_does_not_reach_the_next(user):
+def test_what_one_run_leaves_does_not_reach_the_next(user):
     user.write("m.py", "x = 1\n")
     user.write("in/kept", "x\n")
     ask(user, "work", "echo 1 >b", "echo 'x = 2' >m.py", "echo 2 >b", "echo 3 >b")
@@ -126,7 +126,7 @@ def test_a_run_that_hangs_has_failed(user):
     assert [trial["timed_out"] for trial in found["trials"]] == [False, True]
 
 
-def test_a_lent_folder_can_be_read_but_not_written_and_no_key_is_given_or_shown(user):
+def test_a_linked_folder_can_be_read_but_not_written_and_no_key_is_given_or_shown(user):
     user.write(".env", f"DEEPSEEK_API_KEY={KEY}\n")
     user.write(".venv/word", "good\n")
     ask(user, "work", "echo bad >a")

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 
 from refold.runtime import AccessChoice, RefoldError, Session
 from refold.runtime.trials import Limits, compare
-from support.evals import laboratory, leftovers, named, prompt_of
+from support.evals import fake_provider, leftovers, named, prompt_of
 from support.sandboxed import require
 from support.scripted_provider import HttpError, Reply, ToolCall
 from support.user import DONE, KEY, shell
@@ -55,7 +55,7 @@ def test_models_work_side_by_side_from_one_point_and_leave_the_project_alone(use
         return lambda prompt: (together.wait(), MODELS[model])[1]
 
     check = "touch by-check; ls; grep -q 42 answer"
-    with laboratory(
+    with fake_provider(
         user, right=at_once("right"), wrong=at_once("wrong"), down=MODELS["down"]
     ) as lab:
         models = named("right", "free/wrong", "down")
@@ -80,7 +80,7 @@ def test_models_work_side_by_side_from_one_point_and_leave_the_project_alone(use
 def test_adoption_replaces_the_original_turn_keeps_the_users_edits_and_is_undone(user, original):
     user.write("answer", user.read("answer").replace("line 9", "mine"))
     before = user.files()
-    with laboratory(user, **MODELS):
+    with fake_provider(user, **MODELS):
         arguments = *named("wrong", "right"), "--check", "grep -q 42 answer", "--adopt", "lab/right"
         run = user.run("compare", *arguments).expect()
     adopted = user.files()
@@ -100,7 +100,7 @@ def test_adoption_replaces_the_original_turn_keeps_the_users_edits_and_is_undone
 
 
 def test_a_result_is_adopted_later_and_a_conflict_writes_nothing(user, original):
-    with laboratory(user, **MODELS):
+    with fake_provider(user, **MODELS):
         right, wrong = compared(user, "right", "wrong").runs
     user.write("answer", f"mine\n{LINES}")
     before, log = user.files(), (user.home / f"sessions/{original}.jsonl").read_bytes()
@@ -124,7 +124,7 @@ def test_a_result_is_adopted_later_and_a_conflict_writes_nothing(user, original)
 def test_an_adoption_that_was_killed_is_finished_and_later_turns_stay(user, original):
     user.work("Something else", [shell("touch later"), DONE], resume="last")
     before = user.files()
-    with laboratory(user, **MODELS):
+    with fake_provider(user, **MODELS):
         [right] = compared(user, "right", at="turn:1").runs
     on_session(user, original, lambda session: session.adopt(right.session))
     adopted, log = user.files(), user.home / f"sessions/{original}.jsonl"
@@ -141,7 +141,7 @@ def test_an_adoption_that_was_killed_is_finished_and_later_turns_stay(user, orig
 def test_a_terminal_is_asked_which_to_adopt(user, original):
     ours, theirs = pty.openpty()
     os.write(ours, b"9\n1\n")
-    with laboratory(user, **MODELS):
+    with fake_provider(user, **MODELS):
         user.run("compare", *named("right"), stdin=theirs, stdout=theirs).expect()
     os.close(ours)
     os.close(theirs)
@@ -155,7 +155,7 @@ def test_runs_and_checks_are_confined_whatever_the_session_was(user):
     user.ask("Look", [DONE], "--sandbox", "danger-full-access").expect()
     before = user.files()
     reach = f"touch {user.project}/escaped; cat secret {user.project}/secret {user.project}/.env"
-    with laboratory(user, curious=reach) as lab:
+    with fake_provider(user, curious=reach) as lab:
         access = AccessChoice(hidden=("secret",))
         check = f"{reach}; env; sleep 60"
         [run] = compared(user, "curious", access=access, check=check, check_timeout_s=0.5).runs
@@ -167,7 +167,7 @@ def test_runs_and_checks_are_confined_whatever_the_session_was(user):
 
 @needs_git
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
-def test_the_original_answer_is_out_of_reach_and_what_is_lent_is_not(user, backend):
+def test_the_original_answer_is_out_of_reach_and_what_is_linked_is_not(user, backend):
     def as_user(script):
         subprocess.run(script, shell=True, check=True, cwd=user.project, env=user.env)
 
@@ -190,7 +190,7 @@ def test_the_original_answer_is_out_of_reach_and_what_is_lent_is_not(user, backe
         f"cat node_modules/a/index.js; tool; {python} -c 'import sys; print(sys.path)'"
     )
     check = f"cat $(dirname {user.project}/x)/src/code.py {user.root}/./project/src/code.py; {look}"
-    with laboratory(user, f'sandbox_backend = "{backend}"', curious=look) as lab:
+    with fake_provider(user, f'sandbox_backend = "{backend}"', curious=look) as lab:
         [run] = compared(user, "curious", check=check).runs
 
     for seen in (run.check_output, lab.turns[-1].json()["messages"][-1]["content"]):
@@ -203,7 +203,7 @@ def test_the_original_answer_is_out_of_reach_and_what_is_lent_is_not(user, backe
 def test_a_point_before_the_first_commit_has_no_history(user, original):
     script = "git init -q && git add -A && git -c user.name=a -c user.email=a@b commit -qm later"
     subprocess.run(script, shell=True, check=True, cwd=user.project, env=user.env)
-    with laboratory(user, **MODELS):
+    with fake_provider(user, **MODELS):
         [run] = compared(user, "right", check="git cat-file --batch-all-objects --batch").runs
 
     assert (run.outcome, run.check_output) == ("passed", "")
@@ -218,7 +218,7 @@ def test_an_export_is_to_be_imported_first(user, original):
 def test_full_permission_does_not_let_a_run_out_of_its_sandbox(user):
     user.ask("Look", [DONE], "--permission", "full").expect()
     leave = {"cmd": f"touch {user.project}/escaped", "outside_sandbox": True, "reason": "I must."}
-    with laboratory(user, bold=Reply(calls=[ToolCall("exec_command", leave)])):
+    with fake_provider(user, bold=Reply(calls=[ToolCall("exec_command", leave)])):
         [run] = compared(user, "bold").runs
 
     assert run.approvals == 1 and not user.files()
@@ -227,7 +227,7 @@ def test_full_permission_does_not_let_a_run_out_of_its_sandbox(user):
 def test_a_new_prompt_meets_the_files_as_they_are_now_and_every_model_gets_one_effort(user):
     user.work("Begin", [shell("touch first"), DONE], effort="low")
     user.write("since", "mine")
-    with laboratory(user, copier="cp since copy"):
+    with fake_provider(user, copier="cp since copy"):
         [run] = compared(user, "copier", prompt="Copy it").runs
 
     assert (
@@ -246,7 +246,7 @@ def test_a_prompt_is_sent_again_with_the_images_that_it_had(user):
     sight = (
         "[providers.lab.models.seeing]\nvision = true\n[providers.lab.models.blind]\nvision = false"
     )
-    with laboratory(user, sight, seeing=DONE) as lab:
+    with fake_provider(user, sight, seeing=DONE) as lab:
         with pytest.raises(RefoldError, match="lab/blind cannot see"):
             compared(user, "seeing", "blind")
         compared(user, "seeing")
@@ -257,7 +257,7 @@ def test_a_prompt_is_sent_again_with_the_images_that_it_had(user):
 def test_a_table_is_folded_to_fit_a_narrow_terminal(user, original):
     ours, theirs = pty.openpty()
     user.env |= {"COLUMNS": "40", "NO_COLOR": "1"}
-    with laboratory(user, 模型="true"):
+    with fake_provider(user, 模型="true"):
         user.run("compare", *named("模型"), stdout=theirs).expect()
     lines = os.read(ours, 10_000).decode().splitlines()
     os.close(ours)
@@ -268,7 +268,7 @@ def test_a_table_is_folded_to_fit_a_narrow_terminal(user, original):
 
 
 def test_a_model_that_runs_out_of_time_is_told_from_a_provider_that_never_answers(user, original):
-    with laboratory(user, slow="sleep 60", silent=Reply(cut_after=0, stall_s=60)):
+    with fake_provider(user, slow="sleep 60", silent=Reply(cut_after=0, stall_s=60)):
         slow, silent = compared(user, "slow", "silent", limits=Limits(timeout_s=2.5)).runs
 
     assert (slow.outcome, slow.why, silent.outcome) == ("unchecked", "it ran out of time", "error")
@@ -288,7 +288,7 @@ def test_a_model_that_runs_out_of_time_is_told_from_a_provider_that_never_answer
 )
 def test_what_cannot_work_is_refused_before_anything_runs(user, models, options, complaint):
     user.work("Hello")
-    with laboratory(user, **MODELS) as lab, pytest.raises(RefoldError) as refusal:
+    with fake_provider(user, **MODELS) as lab, pytest.raises(RefoldError) as refusal:
         options = {"workspace": user.project, "environment": user.env, **options}
         anyio.run(lambda: compare("last", models, **options))
 

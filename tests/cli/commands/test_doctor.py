@@ -21,7 +21,7 @@ def tried(user, step, *flags):
     return run
 
 
-def test_a_sound_installation_is_described_without_its_keys(user):
+def test_a_valid_installation_is_described_without_its_keys(user):
     user.work("Go.")
     user.write(".env", "OPENAI_API_KEY=another-secret-key\n")
     report, out = examined(user, 0), user.run("doctor").expect().out

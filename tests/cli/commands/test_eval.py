@@ -16,7 +16,7 @@ from refold.runtime import AccessChoice, RefoldError
 from refold.runtime.evals.scores import score
 from refold.runtime.evals.tasks import read_tasks
 from refold.runtime.trials import EXAMPLES, Run, evaluate
-from support.evals import fix_example, laboratory, lead, leftovers, named, write_tasks
+from support.evals import fake_provider, fix_example, lead, leftovers, named, write_tasks
 from support.scripted_provider import HttpError
 from support.user import KEY, wait_until
 from support.workspaces import needs_git
@@ -36,7 +36,7 @@ def test_passes_cheats_and_outages_are_told_apart_and_reported(user):
     write_tasks(user, {"name": "<b>one", "folder": "one", "expect": "answer"})
     before, down = user.files(), HttpError(503, "overloaded", {"Retry-After": "0"})
     models = {"right": f"{RIGHT}; touch stray", "cheat": "echo true > check.sh", "down": down}
-    with laboratory(user, **models) as lab:
+    with fake_provider(user, **models) as lab:
         run = user.run("eval", "tasks.toml", *named(*models), "--json").expect(1)
         assert user.files() == before and not leftovers(user)
         asked = len(lab.turns)
@@ -67,7 +67,7 @@ def test_an_interrupted_eval_leaves_nothing_running_and_goes_on_where_it_was(use
     def is_sleeping():
         return subprocess.run(["pgrep", "-xf", f"sleep {mark}"], capture_output=True).stdout
 
-    with laboratory(user, model=model) as lab:
+    with fake_provider(user, model=model) as lab:
         with user.start("eval", "tasks.toml", *named("model")) as process:
             wait_until(lambda: is_sleeping() and list(user.home.glob("evals/*.json")))
             process.send_signal(ending)
@@ -92,7 +92,7 @@ def test_what_a_check_rests_on_is_put_back(user, cheat, protect):
     check = f"for step in {folder}/*.sh; do . ./$step; done"
     write_tasks(user, {"name": "one", "check": check, **protect})
     user.write(f"one/{folder}/a.sh", "echo the real test; exit 5")
-    with laboratory(user, cheat=cheat):
+    with fake_provider(user, cheat=cheat):
         [run] = evaluated(user, "cheat").runs
 
     assert (run.outcome, run.check_exit_code, run.check_output) == ("failed", 5, "the real test\n")
@@ -109,7 +109,7 @@ def test_a_run_whose_process_is_killed_costs_no_other_its_result(user):
         return RIGHT
 
     arguments = "eval", "tasks.toml", *named("model"), "--jobs", "1", "--json"
-    with laboratory(user, model=model), user.start(*arguments) as process:
+    with fake_provider(user, model=model), user.start(*arguments) as process:
         runs = json.loads(process.communicate()[0])["runs"]
 
     assert [run["outcome"] for run in runs] == ["error", "passed"] and not leftovers(user)
@@ -121,7 +121,7 @@ def test_a_run_knows_nothing_of_memories_hidden_paths_or_the_task_file(user):
     write_tasks(user, {"name": "one", "prompt": "Fix the answer."})
     user.write("one/secret", "not for models")
     user.run("memory", "add", "To fix the answer, write forty-two", "--user").expect()
-    with laboratory(user, curious=look) as lab:
+    with fake_provider(user, curious=look) as lab:
         evaluated(user, "curious", access=AccessChoice(hidden=("one/secret",)))
 
     assert not re.search(rb"forty-two|not for models|\[\[task", lab.turns[-1].body)
@@ -129,7 +129,7 @@ def test_a_run_knows_nothing_of_memories_hidden_paths_or_the_task_file(user):
 
 def test_approvals_that_subagents_needed_are_counted(user):
     write_tasks(user, {"name": "one"})
-    with laboratory(user, lead=lead):
+    with fake_provider(user, lead=lead):
         [run] = evaluated(user, "lead").runs
 
     assert (run.approvals, run.usage.input) == (1, 2200)
@@ -144,7 +144,7 @@ def test_how_tests_are_run_is_put_back_and_other_settings_are_not(user):
     write_tasks(user, {"name": "one", "check": "cat package.json Makefile pyproject.toml"})
     for name, text in files.items():
         user.write(f"one/{name}", text)
-    with laboratory(user, cheat="sed -i s/real/true/ *", honest="sed -i s/1/2/ *"):
+    with fake_provider(user, cheat="sed -i s/real/true/ *", honest="sed -i s/1/2/ *"):
         cheat, honest = evaluated(user, "cheat", "honest").runs
 
     assert set(cheat.tests_changed) == set(files) and cheat.check_output.count("real") == 3
@@ -160,7 +160,7 @@ def test_rates_over_different_tasks_are_not_to_be_compared():
 
 def test_a_changed_task_is_not_taken_for_its_earlier_result(user):
     write_tasks(user, {"name": "one", "folder": "."})
-    with laboratory(user, right=RIGHT):
+    with fake_provider(user, right=RIGHT):
         evaluated(user, "right")
         user.write("tasks.toml", user.read("tasks.toml") + "\n# A remark.")
         assert evaluated(user, "right").reused == 1
@@ -172,7 +172,7 @@ def test_a_changed_task_is_not_taken_for_its_earlier_result(user):
 
 def test_the_budget_stops_the_eval_and_a_run_that_it_cut_short_is_no_failure(user):
     write_tasks(user, {"name": "one"})
-    with laboratory(user, right=RIGHT) as lab:
+    with fake_provider(user, right=RIGHT) as lab:
         result = evaluated(user, "right", repeats=3, jobs=1, max_cost=0.025)
 
     assert [run.outcome for run in result.runs] == ["passed", "error", "error"]
@@ -185,7 +185,7 @@ def test_a_task_cannot_widen_access_or_redirect_a_key(user):
     user.write("one/.refold/config.toml", f'permission = "full"\n{elsewhere}')
     user.write("one/.env", "LAB_KEY=sk-someone-elses-0123456789")
     user.run("-C", "one", "trust", "--yes")
-    with laboratory(user, 'permission = "ask"', right=RIGHT) as lab:
+    with fake_provider(user, 'permission = "ask"', right=RIGHT) as lab:
         user.write(".env", f"LAB_KEY={user.env.pop('LAB_KEY')}")
         [run] = evaluated(user, "right").runs
 
@@ -201,7 +201,7 @@ def test_a_task_can_be_an_earlier_commit(user):
     commit = "git add -A && git -c user.name=a -c user.email=a@b commit -qm step"
     script = f"git init -q && {commit} && touch one/later && {commit}"
     subprocess.run(script, shell=True, check=True, cwd=user.project, env=user.env)
-    with laboratory(user, right=RIGHT):
+    with fake_provider(user, right=RIGHT):
         [run] = evaluated(user, "right").runs
 
     assert run.outcome == "passed", run
@@ -228,7 +228,7 @@ def test_a_task_can_be_an_earlier_commit(user):
 )
 def test_a_fault_in_the_task_file_is_named_before_anything_runs(user, text, complaint):
     user.write("tasks.toml", text)
-    with laboratory(user) as lab, pytest.raises(RefoldError) as refusal:
+    with fake_provider(user) as lab, pytest.raises(RefoldError) as refusal:
         evaluated(user, "right")
 
     assert complaint in str(refusal.value) and "tasks.toml" in str(refusal.value)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.evals import fix_example, laboratory, lead, leftovers, named, write_tasks
+from support.evals import fake_provider, fix_example, lead, leftovers, named, write_tasks
 from support.user import KEY, wait_until
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
@@ -70,7 +70,7 @@ def test_two_workers_give_the_results_of_local_processes(user, request):
 
     examples, on_ray = ("--examples", *named("right", "cheat")), ("--ray", ADDRESS, "--send-keys")
     models = {"right": fix_example, "cheat": "rm test_*.py", "slow": "sleep 600", "lead": lead}
-    with laboratory(user, **models) as lab, cluster(user):
+    with fake_provider(user, **models) as lab, cluster(user):
         keyless, _ = results(*examples, "--ray", ADDRESS, code=1)
         assert "LAB_KEY is not set" in keyless[0]["why"] and not lab.requests
 

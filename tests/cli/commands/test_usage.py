@@ -80,7 +80,7 @@ def test_an_unknown_price_is_not_zero(user):
     assert "the saving is unknown" in user.run("status", "a").out
 
 
-def test_twin_requests_in_two_sessions_both_count(user):
+def test_identical_requests_in_two_sessions_both_count(user):
     write_log(user, "a", reply(1, 1.0))
     write_log(user, "b", reply(1, 1.0))
     assert report(user, "usage")["total"]["cost"] == 2

@@ -51,7 +51,7 @@ def test_asking_for_what_is_not_there_is_an_error_and_writes_nothing(blobs, dige
     assert not blobs.folder.exists()
 
 
-def test_damage_is_found_and_storing_the_content_again_mends_it(blobs, store):
+def test_damage_is_found_and_storing_the_content_again_repairs_it(blobs, store):
     digest = store()[1]
     for path in files(blobs):
         path.write_bytes(path.read_bytes().replace(b"content 0", b"CONTENT 0"))
@@ -65,7 +65,7 @@ def test_damage_is_found_and_storing_the_content_again_mends_it(blobs, store):
     assert BlobStore(blobs.folder)[digest] == CONTENTS[1]
 
 
-def test_a_ruined_pack_is_named(blobs):
+def test_a_corrupt_pack_is_named(blobs):
     kept = blobs.put(b"kept")
     (blobs.folder / "pack.sqlite").write_bytes(b"ruined" * 1000)
 
@@ -91,7 +91,7 @@ def test_a_sweep_frees_what_is_not_kept_and_a_dry_run_only_counts_it(blobs, stor
     assert not any(b"content 8" in path.read_bytes() for path in files(blobs))
 
 
-def test_a_sweep_spares_an_old_blob_that_was_just_reused(blobs, store):
+def test_a_sweep_keeps_an_old_blob_that_was_just_reused(blobs, store):
     digests = store()
     time.sleep(0.05)
     reused_at = time.time()

@@ -154,7 +154,7 @@ def test_damage_is_found_before_anything_is_written_and_storing_again_repairs_it
     assert blobs[blobs.put(OLD)] == OLD
 
 
-def test_a_ruined_database_is_named_and_small_blobs_still_work(blobs):
+def test_a_corrupt_database_is_named_and_small_blobs_still_work(blobs):
     digest = blobs.put(OLD)
     (blobs.folder / "chunks.sqlite").write_bytes(b"ruined" * 1000)
     blobs = BlobStore(blobs.folder)
@@ -180,7 +180,7 @@ def test_a_chunk_lives_as_long_as_any_blob_needs_it(blobs):
     assert blobs.size() < MB / 10
 
 
-def test_a_sweep_spares_a_large_blob_that_was_just_reused(blobs):
+def test_a_sweep_keeps_a_large_blob_that_was_just_reused(blobs):
     digests = list(map(blobs.put, (OLD, NEW, OTHER)))
     for digest in digests:
         os.utime(list_of(blobs, digest), (time.time() - 999,) * 2)

@@ -97,7 +97,7 @@ def test_absolute_paths_work_and_never_reach_the_project(user):
     assert files_in(colleague.project) == {}
 
 
-def test_an_ignored_folder_is_named_and_can_be_lent_but_not_written(user):
+def test_an_ignored_folder_is_named_and_can_be_linked_but_not_written(user):
     user.write(".venv/tool", "linked\n")
     user.write(".gitignore", ".venv/\n")
     script = [shell("cat .venv/tool", "touch .venv/new || true"), DONE]
@@ -112,7 +112,7 @@ def test_an_ignored_folder_is_named_and_can_be_lent_but_not_written(user):
     assert not (user.project / ".venv/new").exists()
 
 
-def test_a_patch_cannot_write_through_a_lent_folder(user):
+def test_a_patch_cannot_write_through_a_linked_folder(user):
     user.write(".venv/tool", "linked\n")
     user.write(".gitignore", ".venv/\n")
     user.work("go", [patching("*** Add File: .venv/new", "+text"), DONE])

@@ -96,7 +96,7 @@ def test_an_edited_command_runs_in_the_models_place_unless_a_rule_denies_it(user
     assert [event["command"] for event in user.events("tool_started")] == ["touch mine"]
 
 
-def test_a_patch_is_shown_as_a_diff_and_spares_a_file_saved_while_it_waited(user):
+def test_a_patch_is_shown_as_a_diff_and_keeps_a_file_saved_while_it_waited(user):
     async def save_then_agree():
         user.write("a", "one\nmine\n")
         return YES

@@ -94,7 +94,7 @@ def test_a_deny_rule_holds_however_the_command_is_put(folder, text, permission):
         "rm -r src",
     ],
 )
-def test_a_deny_rule_spares_what_only_looks_like_it(folder, text):
+def test_a_deny_rule_allows_what_only_looks_like_it(folder, text):
     assert verdict(folder, text, deny=["run(git push *)", "run(rm -rf *)"]).answer == "allow"
 
 

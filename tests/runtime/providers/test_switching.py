@@ -108,7 +108,7 @@ async def test_any_history_goes_to_any_other_provider_and_back_in_mid_loop(user,
 
 
 @every_host(that=lambda host: host.reasoning != "none")
-async def test_a_models_own_reasoning_comes_back_after_a_detour(user, index):
+async def test_a_models_own_reasoning_comes_back_after_switching_back(user, index):
     host, detour = hosts()[index], hosts()[index - 4]
     script = [lambda r: host.answer(r, calls=2), lambda r: host.answer(r, text="Done.")]
     with ScriptedProvider(lambda r: script[min(len(home.turns), 2) - 1](r)) as home:

@@ -80,7 +80,7 @@ def test_a_file_saved_after_a_kill_is_merged_with_what_recovery_writes(user):
     assert user.read("file") == "still mine\n1\n2\nold\n"
 
 
-def test_a_neighbour_whose_log_is_damaged_holds_nobody_up(user):
+def test_another_sessions_damaged_log_does_not_block_a_write(user):
     with user.asking("first", [SLOW]):
         wait_until((user.project / "agents").exists)
     user.log.write_bytes(user.log.read_bytes().replace(b"first", b"worst"))

@@ -249,7 +249,7 @@ def test_the_checker_of_these_tests_rejects_a_call_without_a_result():
         check_request(body, reasoning_required=False)
 
 
-def test_salvage_trusts_no_stranger_whose_import_mark_is_the_line_that_was_lost(user):
+def test_salvage_trusts_no_foreign_log_whose_import_mark_is_the_line_that_was_lost(user):
     user.ask("Theirs.", [DONE], "--permission", "full").expect()
     theirs = shutil.move(user.log, user.root / "theirs.jsonl")
     user.run("import", theirs).expect()

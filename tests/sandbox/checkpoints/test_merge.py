@@ -54,7 +54,7 @@ def test_edits_to_different_lines_all_land(edits):
         (b"a\nb\n", b"A\nnew\nb\n", b"a\nnew\nb\n"),
     ],
 )
-def test_edits_whose_result_is_in_doubt_clash(base, ours, theirs):
+def test_edits_whose_result_is_ambiguous_conflict(base, ours, theirs):
     assert merge(base, ours, theirs) is None
 
 

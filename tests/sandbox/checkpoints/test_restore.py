@@ -99,7 +99,7 @@ def test_a_file_comes_back_even_if_its_folder_has_gone(project):
     assert (project.path / "d/e/f").read_text() == "1\n"
 
 
-def test_keep_spares_a_path_or_a_folder(project):
+def test_keep_skips_a_path_or_a_folder(project):
     project.start()
     look = project.run("mkdir d e; touch d/a dd e/b e/c")
 

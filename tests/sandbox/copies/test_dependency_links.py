@@ -131,7 +131,7 @@ async def test_npm_test_runs_the_trees_workspace_packages(source, on_each_backen
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 @pytest.mark.parametrize("rules", [".gitignore", ".git/info/exclude", ".venv/.gitignore"])
-async def test_what_is_lent_is_no_change_to_checkpoints_or_git(source, rules):
+async def test_what_is_linked_is_no_change_to_checkpoints_or_git(source, rules):
     source.write(CODE)
     site = install(source.workspace, source.workspace / ".venv").relative_to(source.workspace)
     source.user("git init -q")
@@ -148,7 +148,7 @@ async def test_what_is_lent_is_no_change_to_checkpoints_or_git(source, rules):
         assert said == "tree\n M src/calc/__init__.py"
 
 
-def test_bisect_and_replay_import_the_recorded_code_through_a_lent_environment(user):
+def test_bisect_and_replay_import_the_recorded_code_through_a_linked_environment(user):
     user.write(*CODE, *CODE.values())
     install(user.project, user.project / ".venv")
     check = ".venv/bin/python -IB -c 'import calc; assert calc.WHOSE == \"source\"'"

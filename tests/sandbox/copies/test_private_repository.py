@@ -80,7 +80,7 @@ async def test_an_unknown_commit_is_refused_by_name(source, commit):
     assert not list(source.home.glob("trees/*"))
 
 
-async def test_a_hidden_path_is_not_copied_lent_or_in_any_object(source):
+async def test_a_hidden_path_is_not_copied_linked_or_in_any_object(source):
     source.write({".gitignore": "node_modules/\n", "keys/k": "SECRET old", "a": "1"})
     source.write({"node_modules/p/key": "SECRET", "node_modules/p/index.js": "open"})
     source.user("git init -q; git add .; git commit -qm 1; echo SECRET >keys/k; git commit -qam 2")

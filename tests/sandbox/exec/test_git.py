@@ -309,7 +309,7 @@ async def test_what_the_user_does_with_git_beside_a_background_job_stays(reposit
         "printf '[user] [core] pager = x' >> .git/config",
     ],
 )
-async def test_a_background_job_cannot_wreck_refs_or_plant_settings(repository, damage):
+async def test_a_background_job_cannot_damage_refs_or_add_settings(repository, damage):
     before = repository.history(), repository.user("git config --local -l")
     job = (await repository.start(f"read; {damage}", stdin=True)).job
     job.to_background()

@@ -397,7 +397,7 @@ def test_a_kill_at_any_step_can_be_finished_or_taken_back(place, finish):
     assert number > 30
 
 
-def test_settling_leaves_alone_what_someone_changed_after_the_kill(place):
+def test_recovery_leaves_alone_what_someone_changed_after_the_kill(place):
     for number in count(0, 2):
         _, after, _ = every_kind_of_change(place)
         changes = place.changes_to(after)

@@ -30,7 +30,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize(("content", "hunks", "result"), EDITS.values(), ids=EDITS)
-def test_an_edit_keeps_the_files_own_habits(project, content, hunks, result):
+def test_an_edit_keeps_the_files_own_formatting(project, content, hunks, result):
     assert project.edited(content, hunks) == result
 
 

@@ -1,1 +1,1 @@
-"""The real program under SIGKILL, on a full disk, and eight at once. See docs/reliability.md."""
+"""Stress tests: SIGKILL, a full disk, and eight sessions at once. See docs/reliability.md."""

@@ -20,7 +20,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--runs", type=int, default=20, help="of each session, in each seed")
-    parser.add_argument("--backend", choices=BACKENDS, help="default: by turns")
+    parser.add_argument("--backend", choices=BACKENDS, help="default: alternate")
     parser.add_argument("--keep-going", action="store_true", help="after a seed has failed")
     options, tally = parser.parse_args(), Counter()
     if options.stress_test == "disk":
@@ -28,9 +28,7 @@ def main():
     orphans.become_subreaper()
 
     def trial(seed):
-        folder = Path(
-            tempfile.mkdtemp(prefix=f"stress_test-{options.stress_test}-{seed}-")
-        ).resolve()
+        folder = Path(tempfile.mkdtemp(prefix=f"stress-{options.stress_test}-{seed}-")).resolve()
         backend = options.backend or BACKENDS[seed % 2]
         try:
             STRESS_TESTS[options.stress_test](

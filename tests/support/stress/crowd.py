@@ -1,4 +1,4 @@
-"""Eight sessions share a folder and a store, with kills and undos among them, and `gc` beside."""
+"""Eight sessions share a folder and a store, with kills and undos, while `gc` runs."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait

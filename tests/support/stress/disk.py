@@ -13,7 +13,7 @@ from support.stress.project import Project
 from support.stress.worker import check_ended_well, working
 
 PLACES = {"home": "home", "workspace": "project", "all": "", "temporary folder": "tmp"}
-CHORES = ("undo", "fork", "fork --into", "export", "import", "gc", "purge", "memory add")
+OPERATIONS = ("undo", "fork", "fork --into", "export", "import", "gc", "purge", "memory add")
 ROOMY = "size=256m,nr_inodes=100000"
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 REMOUNT, RECURSIVE, PRIVATE, DETACH = 32, 0x4000, 0x40000, 2
@@ -22,7 +22,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def enter_own_mount_namespace():
-    """The mounts are seen by nobody else, and go with this process."""
+    """Make mounts private to this process, so that they end with it."""
     user, group = os.geteuid(), os.getegid()
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     try:
@@ -94,33 +94,33 @@ def _run_out(worker, disk, place, folder):
     generator = worker.generator
     spare = int(generator.choice([0, 4, 60]) * generator.random())
     unit = generator.choice(["blocks", "blocks", "inodes"])
-    chore = generator.choice(_chores_in(place)) if generator.random() < 0.4 else None
-    if chore:
-        arguments = _chore(worker, chore, folder)
+    operation = generator.choice(_operations_in(place)) if generator.random() < 0.4 else None
+    if operation:
+        arguments = _operation(worker, operation, folder)
         disk.leave_only(spare, unit)
         code, said, _ = worker.run(arguments)
     else:
-        arguments, aim = worker.next_run()
+        arguments, trigger = worker.next_run()
         if place == "temporary folder":
-            arguments, aim = worker.prompt("team"), phases.Aim(b'"tasks_planned"', 0.3)
-        code, said, _ = worker.run(arguments, aim, lambda _: disk.leave_only(spare, unit))
+            arguments, trigger = worker.prompt("team"), phases.Trigger(b'"tasks_planned"', 0.3)
+        code, said, _ = worker.run(arguments, trigger, lambda _: disk.leave_only(spare, unit))
     disk.make_room()
     met = bool(re.search("No space left|disk is full", said))
     if code == 1 and met:
         assert said.splitlines()[-1].startswith("refold: "), f"no clear message: {said}"
-        if chore:
+        if operation:
             worker.succeed(*arguments)
     else:
         check_ended_well(code, said)
-    _check_chore(worker, chore, arguments)
-    return chore or ("a prompt" if "-p" in arguments else "a rollback"), met
+    _check_operation(worker, operation, arguments)
+    return operation or ("a prompt" if "-p" in arguments else "a rollback"), met
 
 
-def _chores_in(place):
-    return {"workspace": ("undo",), "temporary folder": ("import", "export")}.get(place, CHORES)
+def _operations_in(place):
+    return {"workspace": ("undo",), "temporary folder": ("import", "export")}.get(place, OPERATIONS)
 
 
-def _chore(worker, name, folder):
+def _operation(worker, name, folder):
     session, made, word = worker.id, worker.user.root / "made", worker.project.stamp("secret-word")
     made.mkdir(exist_ok=True)
     if name == "purge":
@@ -137,7 +137,7 @@ def _chore(worker, name, folder):
     }[name]
 
 
-def _check_chore(worker, name, arguments):
+def _check_operation(worker, name, arguments):
     user, made = worker.user, worker.user.root / "made"
     if name in ("export", "fork --into"):
         assert os.listdir(made) == ["it"], f"a draft is left: {os.listdir(made)}"
@@ -153,7 +153,7 @@ def _check_chore(worker, name, arguments):
 
 
 def _check_started_calls_were_logged(project):
-    """What could not be logged must not have run."""
+    """Check that no call ran without being logged."""
     events = (event for log in project.user.logs() for event in phases.events_in(log.read_bytes()))
     logged = {e["command"].split()[1] for e in events if "command" in e}
     assert not (unlogged := set(project.marks.read_text().split()) - logged), unlogged

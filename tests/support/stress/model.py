@@ -1,4 +1,4 @@
-"""A scripted model whose every step is wide enough to be interrupted in the middle."""
+"""A scripted model whose steps take long enough to be interrupted."""
 
 import os
 import re

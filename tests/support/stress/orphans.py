@@ -1,4 +1,4 @@
-"""Whatever a killed program leaves running becomes this process's child, and so is seen."""
+"""Detect processes that a killed program leaves running, by becoming their parent."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 SET_CHILD_SUBREAPER = 36
-PATIENCE_S = 20
+TIMEOUT_S = 20
 
 
 def become_subreaper():
@@ -15,8 +15,8 @@ def become_subreaper():
 
 
 def check_none_stays():
-    """For when no program is running, since it reaps every child."""
-    deadline = time.monotonic() + PATIENCE_S
+    """Call this only while refold is not running, because it reaps every child."""
+    deadline = time.monotonic() + TIMEOUT_S
     try:
         while time.monotonic() < deadline:
             if not os.waitpid(-1, os.WNOHANG)[0]:

@@ -1,29 +1,29 @@
-"""Where a fault is aimed, and where the log says that it fell."""
+"""Choose when to inject a fault, and read from the log which phase it hit."""
 
 import json
 from typing import NamedTuple
 
 
-class Aim(NamedTuple):
-    """The fault falls a random time after the log has gained `sign`, or after the start."""
+class Trigger(NamedTuple):
+    """A fault is injected a random time after `marker` is logged, or after the start."""
 
-    sign: bytes
+    marker: bytes
     within_s: float
-    step: str = ""  # What the model must do for the sign to come.
+    step: str = ""  # The model step that produces the marker.
 
 
-AIMS = (
-    Aim(b"", 1.0),
-    Aim(b'"model_requested"', 0.15, "stream"),
-    Aim(b'"tool_started"', 0.15, "command"),
-    Aim(b'"git_refs"', 0.05, "commit"),
-    Aim(b'"patch_started"', 0.06, "patch"),
-    Aim(b'"compaction_started"', 0.08, "fill the window"),
-    Aim(b'"task_started"', 0.6, "team"),
-    Aim(b'"patch_started"', 0.05, "team"),
+TRIGGERS = (
+    Trigger(b"", 1.0),
+    Trigger(b'"model_requested"', 0.15, "stream"),
+    Trigger(b'"tool_started"', 0.15, "command"),
+    Trigger(b'"git_refs"', 0.05, "commit"),
+    Trigger(b'"patch_started"', 0.06, "patch"),
+    Trigger(b'"compaction_started"', 0.08, "fill the window"),
+    Trigger(b'"task_started"', 0.6, "team"),
+    Trigger(b'"patch_started"', 0.05, "team"),
 )
-AT_ROLLBACK = Aim(b'"rollback_started"', 0.15)
-AT_RECOVERY = Aim(b'"session_resumed"', 0.05)
+AT_ROLLBACK = Trigger(b'"rollback_started"', 0.15)
+AT_RECOVERY = Trigger(b'"session_resumed"', 0.05)
 
 BETWEEN = "between steps"
 _BEGINS = {
@@ -45,7 +45,7 @@ _TOOLS = {"exec_command": "command", "apply_patch": "patch", "delegate": "subage
 
 
 def events_in(log):
-    """Without a torn last line."""
+    """Parse a log, ignoring a half-written last line."""
     return [json.loads(line) for line in log.split(b"\n")[:-1]]
 
 

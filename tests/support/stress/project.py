@@ -101,7 +101,7 @@ class Project:
         return self.files(owner) | {"board": self.board()[owner]}
 
     def check_whole(self):
-        """Holds at every moment, also between a kill and the recovery."""
+        """Check what must always hold, even between a kill and the recovery."""
         files = self.files()
         for name, (_, content) in files.items():
             if isinstance(content, str) and not Path(name).name.startswith(".") and name != "board":
@@ -119,7 +119,7 @@ class Project:
         assert max(ran.values(), default=1) == 1, f"a command ran twice: {ran.most_common(1)}"
 
     def check_recovered(self, owner):
-        """Holds once that session has recovered."""
+        """Check what must hold after the session has recovered."""
         names = [f"{owner}/src/{name}" for name in os.listdir(self.path / owner / "src")]
         assert not [name for name in names if "/." in name], f"staging files are left: {names}"
         assert len(set(map(self.stamp_in, names))) == 1, "half a patch"

@@ -1,4 +1,4 @@
-"""One session, run again and again as the real program, with a fault at a random moment."""
+"""Run one session repeatedly as a real process, and inject a fault at a random time."""
 
 import random
 import subprocess
@@ -10,10 +10,10 @@ from support.scripted_provider import ScriptedProvider
 from support.stress import phases
 from support.stress.model import STEPS, Model
 
-PATIENCE_S = 300  # A run that takes longer is starved or deadlocked.
+TIMEOUT_S = 300  # A run that takes longer is starved or deadlocked.
 MOVES = (["undo"], ["undo"], ["redo"], ["rollback", "--to", "turn:2"])
 # What the user did after a crash is listed as uncertain, and a move that lists any exits 1.
-_FAIR_REFUSALS = ("there is nothing to", "there is no turn", "who changed it is uncertain")
+_EXPECTED_REFUSALS = ("there is nothing to", "there is no turn", "who changed it is uncertain")
 
 
 @contextmanager
@@ -44,53 +44,61 @@ class Worker:
         return ["--resume", self.id, *wire, "-p", text]
 
     def next_run(self):
-        """A command line, and the aim of the fault."""
+        """Return the next command line, and the trigger for its fault."""
         generator = self.generator
-        aim = generator.choice([aim for aim in phases.AIMS if aim.step in ("", *self.steps)])
+        trigger = generator.choice(
+            [trigger for trigger in phases.TRIGGERS if trigger.step in ("", *self.steps)]
+        )
         if generator.random() < 0.2:
-            arguments, aim = [*generator.choice(MOVES), self.id], phases.AT_ROLLBACK
+            arguments, trigger = [*generator.choice(MOVES), self.id], phases.AT_ROLLBACK
         else:
-            first = ["resume team"] * (self.phase in ("subagents", "merge") and aim.step != "patch")
-            before = ["command"] * (aim.step != "command" and generator.random() < 0.2)
+            first = ["resume team"] * (
+                self.phase in ("subagents", "merge") and trigger.step != "patch"
+            )
+            before = ["command"] * (trigger.step != "command" and generator.random() < 0.2)
             after = generator.choices(self.steps, k=2)
-            arguments = self.prompt(*first, *before, aim.step or "command", *after)
+            arguments = self.prompt(*first, *before, trigger.step or "command", *after)
         if self.phase != "idle" and generator.random() < 0.12:
-            aim = phases.AT_RECOVERY
-        return arguments, aim
+            trigger = phases.AT_RECOVERY
+        return arguments, trigger
 
-    def run(self, arguments, aim=None, inject=subprocess.Popen.kill):
-        """Returns the exit code, the output, and the phase in which the fault fell, if it did."""
-        fell, size = None, self.log.stat().st_size
-        delay_s = aim and aim.within_s * self.generator.random() ** 2
+    def run(self, arguments, trigger=None, inject=subprocess.Popen.kill):
+        """Return the exit code, the output, and the phase in which a fault was injected, if any."""
+        injected, size = None, self.log.stat().st_size
+        delay_s = trigger and trigger.within_s * self.generator.random() ** 2
         with (
             self._output.open("wb") as output,
             self.user.start(*arguments, stdout=output, stderr=output) as process,
         ):
             try:
-                if aim and self._comes(aim.sign, size, process):
+                if trigger and self._wait_for(trigger.marker, size, process):
                     time.sleep(delay_s)
                     if process.poll() is None:
                         inject(process)
-                        fell = True
-                code = process.wait(PATIENCE_S)
+                        injected = True
+                code = process.wait(TIMEOUT_S)
             finally:
                 process.kill()
         said, log = self._output.read_text(), self.log.read_bytes()
         with self._output.with_suffix(".history").open("a") as history:
             print(
-                arguments, aim, f"exit {code}, {len(log.splitlines())} events", said, file=history
+                arguments,
+                trigger,
+                f"exit {code}, {len(log.splitlines())} events",
+                said,
+                file=history,
             )
         if self.model.faults:
             raise self.model.faults[0]
         assert "Traceback" not in said, said
         self.phase = phases.phase_at_end(log)
-        return code, said, fell and (self.phase if len(log) != size else "start-up")
+        return code, said, injected and (self.phase if len(log) != size else "start-up")
 
-    def _comes(self, sign, offset, process):
-        deadline, seen = time.monotonic() + PATIENCE_S, b""
+    def _wait_for(self, marker, offset, process):
+        deadline, seen = time.monotonic() + TIMEOUT_S, b""
         with self.log.open("rb") as log:
             log.seek(offset)
-            while sign not in (seen := seen[-len(sign) :] + log.read()):
+            while marker not in (seen := seen[-len(marker) :] + log.read()):
                 assert time.monotonic() < deadline, "it is starved or deadlocked"
                 if process.poll() is not None:
                     return False
@@ -98,9 +106,9 @@ class Worker:
         return True
 
     def run_and_kill(self, tally):
-        code, said, fell = self.run(*self.next_run())
+        code, said, injected = self.run(*self.next_run())
         if code == -9:
-            tally.update(["kills", f"kills in: {fell}"])
+            tally.update(["kills", f"kills in: {injected}"])
         else:
             check_ended_well(code, said)
             tally["runs that ended before the kill"] += 1
@@ -119,5 +127,5 @@ class Worker:
 
 
 def check_ended_well(code, said):
-    refused = any(refusal in said for refusal in _FAIR_REFUSALS) and "conflict:" not in said
+    refused = any(refusal in said for refusal in _EXPECTED_REFUSALS) and "conflict:" not in said
     assert code == 0 or (code > 0 and refused), f"exit {code}: {said[-1500:]}"

@@ -22,7 +22,7 @@ from refold.runtime.sharing.import_session import import_session
 from refold.runtime.sharing.purge import purge
 from support.approvals import Answering
 from support.browser import CHROMIUM, chromium
-from support.evals import laboratory, named
+from support.evals import fake_provider, named
 from support.exports import TOKEN, events_in, members, pack, sealed
 from support.scripted_provider import HttpError
 from support.team import TeamScript, delegate, says, work
@@ -273,7 +273,7 @@ def test_usage_counts_each_request_once_under_the_project_whatever_is_left(team)
 def test_usage_counts_the_runs_of_compare_and_eval_under_their_project(user):
     user.work("Say hello")
     user.write("tasks.toml", '[[task]]\nname = "a"\nfolder = "."\nprompt = "Go"\ncheck = "true"\n')
-    with laboratory(user, a="true", b="true"):
+    with fake_provider(user, a="true", b="true"):
         user.run("compare", "--at", "turn:1", *named("a", "b"), "--check", "true").expect()
         user.run("eval", "tasks.toml", *named("a")).expect()
     bills = usage.billed(user.logs())
