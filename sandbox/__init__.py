@@ -1,1 +1,1 @@
-"""All that touches the user's project: confinement, processes, patches, checkpoints."""
+"""Everything that touches the user's project: commands, patches, checkpoints and copies."""

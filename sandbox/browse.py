@@ -1,4 +1,4 @@
-"""Reading and listing files for the model, within bounds and under the limits on paths."""
+"""Read and list files for the model, with size limits and only where it may look."""
 
 import os
 import stat
@@ -14,23 +14,26 @@ from refold.events.errors import RefoldError
 from refold.sandbox.files.safe_read import list_folder
 from refold.sandbox.git.ignores import Ignores
 
-LINE_BYTES = 2**16  # Of a longer line, the rest is passed over.
-READ_BYTES = 2**26  # Of a larger file, likewise.
+LINE_BYTES = 2**16  # The rest of a longer line is skipped.
+READ_BYTES = 2**26  # The rest of a larger file is skipped.
 _SNIFFED_BYTES = 8192
 
 
 class Unreadable(RefoldError):
-    """The message tells the model why."""
+    """A path cannot be read. The message tells the model why."""
 
 
 class Bounds(Struct, frozen=True):
-    """Real, absolute paths. The first root is the workspace."""
+    """The folders that may be read and the paths that may not. All are real and absolute.
+
+    The first root is the workspace.
+    """
 
     roots: tuple[str, ...]
     hidden: tuple[str, ...]
 
     def resolve(self, written: str) -> Path:
-        """Where a path really leads. It is judged there, whatever links it went through."""
+        """Return the real path after following links. Raise Unreadable if it is off limits."""
         if "\0" in written or len(written) > 4096:
             raise Unreadable("That is not a path.")
         spelled = os.path.join(self.roots[0], os.path.expanduser(written))
@@ -44,7 +47,7 @@ class Bounds(Struct, frozen=True):
         return path
 
     def hides(self, path: str) -> bool:
-        folded = f"{path.casefold()}/"  # Some file systems have no case.
+        folded = f"{path.casefold()}/"  # Some file systems ignore case.
         above = [each for each in self.hidden if folded.startswith(f"{each.casefold()}/")]
         if not above:
             return False
@@ -59,7 +62,7 @@ class Bounds(Struct, frozen=True):
     def walk(
         self, start: Path, pattern: str, on_folder: Callable[[], None] = lambda: None
     ) -> Iterator[Path]:
-        """Files and links in order, less what git ignores. No link is followed."""
+        """Yield files and links in order, except those that git ignores. Follow no link."""
         if not start.is_dir():
             yield start
             return
@@ -74,7 +77,7 @@ class Bounds(Struct, frozen=True):
     def names(
         self, root: str, start: str, ignores: Ignores, on_folder: Callable[[], None]
     ) -> Iterator[str]:
-        """The walk itself. `start` and the names are relative to `root`."""
+        """Yield the same paths as `walk`. They and `start` are relative to `root`."""
         pending = [start]
         while pending:
             folder, folders = pending.pop(), []
@@ -103,7 +106,7 @@ class TextFile:
         self.cut_short = False
 
     def __iter__(self) -> Iterator[tuple[str, int]]:
-        """Each line's start, and how many bytes of it were passed over."""
+        """Yield each line, cut to the limit, and the number of its bytes that were skipped."""
         read = 0
         while line := self._file.readline(LINE_BYTES):
             rest, passed = line, 0
@@ -120,7 +123,7 @@ class TextFile:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextFile]:
-    """`path` is a real one. A link that a job has since put on the way is not followed."""
+    """Open a text file by its real path, without following a link that appeared since."""
     try:
         if not stat.S_ISREG(mode := os.lstat(path).st_mode):
             kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
@@ -148,5 +151,5 @@ def _open_without_links(names: Sequence[str]) -> int:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    """A pattern fits the end of a path, and `*` crosses folders, so `**/` adds nothing."""
+    """Match a pattern against the end of a path. `*` also matches `/`, so `**/` adds nothing."""
     return fnmatchcase(f"/{name}", "*/" + pattern.removeprefix("./").replace("**/", "*"))

@@ -1,4 +1,4 @@
-"""Calls that Python does not wrap."""
+"""Make C library and system calls that Python does not wrap."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
+    """Call a C library function. Raise OSError if it returns a negative number."""
     words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
     result: int = getattr(libc, function)(*words)
     if result < 0:

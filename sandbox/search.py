@@ -1,4 +1,4 @@
-"""Searching files, in a process of its own: nothing else can stop a regular expression."""
+"""Search files in a worker process, because nothing else can stop a slow regular expression."""
 
 import re
 import signal
@@ -24,7 +24,7 @@ class Search(Struct, frozen=True):
     pattern: str
     glob: str
     most: int
-    keys: tuple[str, ...]  # A line ends where one starts, or hits would spell it out by letters.
+    keys: tuple[str, ...]  # A line is cut at a key, or searches could reveal it letter by letter.
 
 
 async def run(search: Search) -> tuple[list[str], bool]:

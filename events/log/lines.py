@@ -1,8 +1,8 @@
-"""One event as one line, and the hash chain over the lines.
+"""Encode each event as one line, and compute the hash chain over the lines.
 
-The chain is a running SHA-256 of the file. Each line ends with the first digits of the hash of
-every byte before that field, so the first line that does not match is the one that was changed.
-The head is the hash of the whole file, in full: `sha256sum` prints the same.
+The chain is a running SHA-256 of the file. Each line ends with a seal: the first digits of the hash
+of every byte before that field. So the first line that does not match is the one that was changed.
+The head is the full hash of the whole file, which `sha256sum` also prints.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import msgspec
 from refold.events.secrets.known_keys import Secrets
 from refold.events.types import Event, Unknown
 
-MAX_VALUES = 3_000_000  # In one JSON text. Parsed, each can take thirty times its bytes.
+MAX_VALUES = 3_000_000  # In one JSON text. A parsed value can take thirty times its size.
 _HASH_DIGITS = 12
 _SEAL = b',"hash":"%b"}\n'
 SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
@@ -49,7 +49,7 @@ class HashChain:
         return twin
 
     def seal(self, encoded: bytes) -> bytes:
-        """Make a JSON object the chain's next line."""
+        """Add the hash field to a JSON object, and return it as the chain's next line."""
         content = encoded[:-1]
         self._hash.update(content)
         seal = _SEAL % self.head[:_HASH_DIGITS].encode()
@@ -57,7 +57,7 @@ class HashChain:
         return content + seal
 
     def accept(self, lines: bytes) -> bool:
-        """Move past `lines` if the last is sealed rightly, which vouches for all before it."""
+        """Advance past `lines` if the last one's seal is right. It covers all earlier bytes."""
         ahead = self._hash.copy()
         ahead.update(memoryview(lines)[:-SEAL_SIZE])
         seal = _SEAL % ahead.hexdigest()[:_HASH_DIGITS].encode()
@@ -68,7 +68,7 @@ class HashChain:
         return True
 
     def accept_each(self, lines: bytes, count: int) -> bool:
-        """Like `accept`, but each of the `count` lines must be sealed rightly."""
+        """Advance past `lines` if the seals of all `count` of them are right."""
         *pieces, last = lines.split(_SEAL_START)  # Each ends a line's seal and holds the next line.
         if len(pieces) != count or len(_SEAL_START + last) != SEAL_SIZE:
             return False
@@ -85,7 +85,7 @@ class HashChain:
 
 
 def encode(event: Event, secrets: Secrets) -> bytes:
-    """The event as JSON, with keys masked and all of its text valid Unicode."""
+    """Encode an event as JSON, with secrets masked and all of its text valid Unicode."""
     try:
         encoded = _encoder.encode(event)
     except UnicodeEncodeError:
@@ -96,18 +96,19 @@ def encode(event: Event, secrets: Secrets) -> bytes:
 
 
 def inert(encoded: bytes) -> bytes:
-    """Escape what JSON allows but terminals obey, or `splitlines` takes for a line's end."""
+    """Escape characters that JSON allows but that terminals obey or `splitlines` splits at."""
     if encoded.isascii():
         return encoded
     return _ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
 
 
 def is_too_intricate(text: str) -> bool:
+    """Return whether a JSON text may have too many values to parse safely."""
     return len(text) > MAX_VALUES and sum(map(text.count, "{[,")) > MAX_VALUES
 
 
 def well_formed(text: str) -> str:
-    """Join surrogate pairs that arrived in halves, and replace halves that stayed alone."""
+    """Join split surrogate pairs, and replace lone surrogates."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -118,12 +119,12 @@ def _cleaned(value: Any, secrets: Secrets) -> Any:
         case list() | tuple():
             return [_cleaned(item, secrets) for item in value]
         case dict():
-            return {_cleaned(k, Secrets({})): _cleaned(v, secrets) for k, v in value.items()}
+            return {_cleaned(k, Secrets()): _cleaned(v, secrets) for k, v in value.items()}
     return value
 
 
 def decode(line: bytes) -> Event | None:
-    """The event on a line; `Unknown` if its type or shape is new to us; None if it is no event."""
+    """Decode a line. Return `Unknown` for an unfamiliar event, and None if it is no event."""
     try:
         try:
             return decoder.decode(line)

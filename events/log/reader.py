@@ -1,4 +1,4 @@
-"""Reading a log. Readers never write, so a live or crashed session can be viewed as it is."""
+"""Read a log. A reader never writes, so it can open a live or crashed session."""
 
 import codecs
 import gc
@@ -35,7 +35,7 @@ class DamagedLog(RefoldError):
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """A fold makes no cycles, and searching its growing state for them would triple its time."""
+    """Pause the garbage collector. Reducing makes no cycles, and collecting triples its time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -46,11 +46,11 @@ def _without_collection() -> Iterator[None]:
 
 
 class LogReader:
-    """One pass over a log, in bounded memory. The attributes describe what has been read.
+    """Reads a log once, in bounded memory. The attributes describe what has been read.
 
-    A block's last hash vouches for the block, unless someone has sealed the lines after their
-    edit again: `every_line` checks them all. `on_event` sees what `fold` folds, which is all but
-    the deltas.
+    Only the last hash of each block is checked, which misses an edit if the later hashes were
+    recomputed. `every_line` checks them all. `fold` passes every event except the deltas to
+    `on_event`.
     """
 
     def __init__(
@@ -65,13 +65,13 @@ class LogReader:
         self.state_limits = StateLimits()
         self.seq = 0
         self.size = 0  # The bytes that hold whole events.
-        self.torn = b""  # What a crash left after them.
+        self.torn = b""  # The incomplete line that a crash left after them.
 
     def __iter__(self) -> Iterator[Event]:
         return chain.from_iterable(map(self._events, self._blocks()))
 
     def with_lines(self) -> Iterator[tuple[Event, bytes]]:
-        """Each event beside its own bytes. Slower, since it checks every line's hash."""
+        """Yield each event with its line. This is slower, because it checks every hash."""
         return chain.from_iterable(self._line_by_line(*block) for block in self._blocks())
 
     def _blocks(self) -> Iterator[tuple[bytes, bool]]:
@@ -84,7 +84,7 @@ class LogReader:
                             line = self.seq + block.count(b"\n") + 1
                             raise DamagedLog(self.path, line, "it is longer than 128 MB")
                         block += rest
-                    # Half a line ends the reading, though a live writer may since have added more.
+                    # Stop at an incomplete line, even if a live writer has since added more.
                     last = not block.endswith(b"\n") or not file.peek(1)
                     yield block, last
                     if last:
@@ -148,15 +148,15 @@ class LogReader:
 
     @_without_collection()
     def fold(self) -> State | None:
-        """The state after the last whole event; None if there is none."""
+        """Return the state after the last complete event, or None if there is no event."""
         state = None
         for event in self:
             if state and type(event) is ModelDelta:
-                continue  # Most of a log, and no change to the state.
+                continue  # Deltas make up most of a log, and do not change the state.
             try:
                 state = reduce(state, event)
             except IllegalEvent as error:
-                # After an event that we do not know, what seems illegal may well be legal.
+                # After an unknown event, an event that seems illegal may be legal.
                 if not (state and state.too_new):
                     raise DamagedLog(self.path, event.seq, str(error)) from error
             if state and (excess := self.state_limits.excess(state, event)):
@@ -167,7 +167,7 @@ class LogReader:
 
 
 def as_written(saved: bytes) -> bytes:
-    """A line without what editors and checkouts add (a BOM, CR, spaces); empty if it is blank."""
+    """Strip what editors and checkouts add to a line (a BOM, CR, spaces). A blank gives b""."""
     line = saved.removeprefix(codecs.BOM_UTF8).strip()
     return line and line + b"\n"
 

@@ -1,7 +1,7 @@
-"""Logging a request without copying it, and getting its exact bytes back.
+"""Log a request without copying its text, and rebuild its exact bytes later.
 
-A splice is literal JSON with quotes of logged text in between. Rebuilding one needs the log
-and the images that it names, never the renderer, so a past request survives any upgrade.
+A splice is literal JSON mixed with quotes, which refer to text that is already in the log.
+Rebuilding needs only the log and its images and not the renderer, so it works after any upgrade.
 """
 
 from base64 import b64encode
@@ -19,7 +19,7 @@ from refold.events.types import Event, ModelRequested, ToolFinished, ToolOutput,
 from refold.events.values import Quote, Reasoning, ToolCall
 
 Quotable = tuple[Quote, str]
-MAX_REQUEST_BYTES = 256 * 2**20  # Quotes could make a short line unfold without end.
+MAX_REQUEST_BYTES = 256 * 2**20  # Quotes could expand a short line to any size.
 _SHORTEST_QUOTE = 40  # Below this, a quote is no smaller than the text.
 
 
@@ -28,7 +28,7 @@ class Blobs(Protocol):
 
 
 def in_base64(blobs: Blobs | None, digest: str) -> str:
-    """Empty if the blob is gone."""
+    """Return a blob in base64, or "" if it is missing."""
     try:
         return "" if blobs is None else b64encode(blobs[digest]).decode()
     except (BlobError, KeyError):
@@ -36,7 +36,7 @@ def in_base64(blobs: Blobs | None, digest: str) -> str:
 
 
 def quotable(item: Item, blobs: Blobs | None = None) -> Iterator[Quotable]:
-    """The logged texts that any rendering of `item` is likely to hold."""
+    """Yield the logged texts that a rendering of `item` is likely to contain."""
     for holder in image_holders(item):
         for index, image in enumerate(holder.images):
             quote = Quote(holder.seq, f"images.{index}.blob", raw=True, base64=True)
@@ -60,26 +60,27 @@ def quotable(item: Item, blobs: Blobs | None = None) -> Iterator[Quotable]:
 
 
 def _start_of(seq: int, field: str, text: str) -> Quotable:
-    # With its length, since a request for a summary may hold only the start of a text.
+    # The length is given, because a request for a summary may have only the start of a text.
     return Quote(seq, field, 0, len(text)), text
 
 
 def splice(rendered: bytes, texts: Iterable[Quotable]) -> list[str | Quote]:
+    """Split rendered JSON into literal parts and quotes of the given texts."""
     parts: list[bytes | Quote] = [rendered]
     for quote, text in texts:
         if len(text) < _SHORTEST_QUOTE:
             continue
-        spelled = _spell(quote, text)
+        encoded = _encode(quote, text)
         for index, part in enumerate(parts):
-            if isinstance(part, bytes) and spelled in part:
-                before, _, after = part.partition(spelled)
+            if isinstance(part, bytes) and encoded in part:
+                before, _, after = part.partition(encoded)
                 parts[index : index + 1] = before, quote, after
                 break
     return [part.decode() if isinstance(part, bytes) else part for part in parts if part != b""]
 
 
 def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | None = None) -> bytes:
-    """The body that was sent. `events` is the log from its first line."""
+    """Return the request body that was sent. `events` is the log from its first line."""
     lineage = [request]
     while (seq := lineage[-1].base) and 0 < seq < lineage[-1].seq:
         base = events[seq - 1]
@@ -91,7 +92,7 @@ def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | Non
         for part in (part for logged in reversed(lineage) for part in logged.parts):
             pieces.append(bytes_of(events, part, blobs))
             if (size := size + len(pieces[-1])) > MAX_REQUEST_BYTES:
-                raise RefoldError(f"request {request.seq} unfolds to over 256 MB")
+                raise RefoldError(f"request {request.seq} expands to over 256 MB")
     body = b"".join([*pieces, request.tail.encode()])
     if digest_of(body) != request.sha256:
         raise RefoldError(
@@ -101,11 +102,11 @@ def rebuild(events: Sequence[Event], request: ModelRequested, blobs: Blobs | Non
 
 
 def bytes_of(events: Sequence[Event], part: str | Quote, blobs: Blobs | None = None) -> bytes:
-    return part.encode() if isinstance(part, str) else _spell(part, _quoted(events, part, blobs))
+    return part.encode() if isinstance(part, str) else _encode(part, _quoted(events, part, blobs))
 
 
 def output_events(events: Sequence[Event], seq: int) -> list[ToolOutput]:
-    """The `tool_output` events of the call that finished at `seq`."""
+    """Return the `tool_output` events of the call that finished at `seq`."""
     found = []
     for index in range(seq - 2, -1, -1):
         event = events[index]
@@ -116,7 +117,7 @@ def output_events(events: Sequence[Event], seq: int) -> list[ToolOutput]:
     return found[::-1]
 
 
-def _spell(quote: Quote, text: str) -> bytes:
+def _encode(quote: Quote, text: str) -> bytes:
     return text.encode() if quote.raw else msgspec.json.encode(text)[1:-1]
 
 

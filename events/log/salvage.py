@@ -1,4 +1,4 @@
-"""Copying what is left of a damaged log into a new session."""
+"""Copy what is left of a damaged log into a new session."""
 
 from pathlib import Path
 
@@ -8,14 +8,14 @@ from refold.events.log import lines
 from refold.events.log.journal import Journal
 from refold.events.log.reader import MAX_LINE_BYTES, as_written
 
-_MOST_MISSING = 100_000  # Lines. A jump past that is a damaged number, not so many lost events.
+_MOST_MISSING = 100_000  # A larger jump in event numbers means that the number is damaged.
 _LOST_RESULT = "The record of this call's result was lost, so its outcome is unknown."
 
 
 def copy_readable(source: Path, target: Journal, new_start: ev.SessionStarted) -> list[int]:
-    """Copy every event that still makes sense, keeping its number. Returns those that were lost.
+    """Copy every event that is still valid, keeping its number. Return the lost numbers.
 
-    `new_start` stands in for the first line if that is the damaged one.
+    `new_start` replaces the first line if that line is damaged.
     """
     lost: list[int] = []
 
@@ -29,8 +29,8 @@ def copy_readable(source: Path, target: Journal, new_start: ev.SessionStarted) -
             continue
         while target.seq + 1 < event.seq:
             step = target.state.conversation.step if target.started else None
-            if step and event.seq - target.seq <= _results_owed(target, event) + 1:
-                # The gap is where a result was: without one, nothing after it would be legal.
+            if step and event.seq - target.seq <= _results_needed(target, event) + 1:
+                # A result was lost here. Without a substitute, no later event would be legal.
                 lost.append(target.seq + 1)
                 call_id = step.open_calls[0].id
                 target.append(
@@ -47,8 +47,8 @@ def copy_readable(source: Path, target: Journal, new_start: ev.SessionStarted) -
     return lost
 
 
-def _results_owed(target: Journal, event: ev.Event) -> int:
-    """How many open calls must have had their result before `event`."""
+def _results_needed(target: Journal, event: ev.Event) -> int:
+    """Count the open calls that must have finished before `event`."""
     step = target.state.conversation.step
     ids = [call.id for call in step.open_calls] if step else []
     if isinstance(event, ev.ToolOutput | ev.PlanUpdated | ev.SessionResumed):
@@ -58,7 +58,7 @@ def _results_owed(target: Journal, event: ev.Event) -> int:
 
 
 def _readable(source: Path) -> tuple[list[ev.Event], int]:
-    """The events that can be read, put back in order, and how many lines there are."""
+    """Return the events that can be read, in order, and the number of lines."""
     events, line_count = [], 0
     with source.open("rb") as file:
         while line := file.readline(MAX_LINE_BYTES):

@@ -1,4 +1,4 @@
-"""A session's subagents, and their logs. Those are beside its own, also in an opened export."""
+"""Find a session's subagents and their logs, which are in the same folder as its own."""
 
 import re
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ SESSION_ID = re.compile("[0-9a-f]{12}")
 
 
 class Member(Struct, frozen=True):
-    """A subagent. One that was stopped and went on later is still one."""
+    """A subagent. One that was stopped and later continued still counts once."""
 
     task: str
     role: Role
-    seq: int  # Of the parent's first `task_started` for it.
+    seq: int  # The number of the parent's first `task_started` event for it.
     named: str  # Its id in the parent's events.
     session: str  # Its id here. An import gives it a new one.
     log: Path | None = None  # None if it is missing.
@@ -33,7 +33,7 @@ class Member(Struct, frozen=True):
 
 
 def subagents(log: Path) -> list[Member]:
-    """On every branch, in the order in which they began. A fork has those that it inherited."""
+    """Return the subagents of all branches, oldest first, including those a fork inherited."""
     found: dict[str, Member] = {}
     renamed: dict[str, str] = {}
     for event in events_of_type(log, "task_started|task_finished|forked|imported"):
@@ -52,14 +52,14 @@ def subagents(log: Path) -> list[Member]:
 
 
 def lead_of(log: Path) -> Path:
-    """The log of a subagent's parent, if that is there. Any other session is its own lead."""
+    """Return the log of a subagent's parent if that exists, and otherwise `log` itself."""
     summary = summarise(log)
     parent = summary and summary.parent and log.with_name(f"{summary.parent}.jsonl")
     return parent if parent and parent.is_file() else log
 
 
 def heads_of(log: Path) -> Iterator[str]:
-    """The head after each event."""
+    """Yield the head of the hash chain after each event."""
     chain = HashChain()
     for _, line in LogReader(log).with_lines():
         chain.accept(line)
@@ -67,7 +67,7 @@ def heads_of(log: Path) -> Iterator[str]:
 
 
 def _subagent_log(parent: Path, session: str) -> Path | None:
-    """Someone else's log must not pass off any other file, or session, as its subagent."""
+    """Return a subagent's log. A forged id must not lead to another file or session."""
     if not SESSION_ID.fullmatch(session):
         return None
     log = parent.with_name(f"{session}.jsonl")

@@ -1,4 +1,4 @@
-"""Checking a log, the blobs that it needs and the requests that it records."""
+"""Check a log, the blobs that it needs and the requests that it records."""
 
 import hashlib
 from pathlib import Path
@@ -31,10 +31,10 @@ class Fault(Struct, frozen=True, omit_defaults=True):
 
 
 class Anchor(Struct, frozen=True):
-    """How the log stands to a head that was noted earlier."""
+    """How the log relates to a head that was noted earlier."""
 
     status: Literal["same", "grown", "purged", "exported", "unknown"]
-    seq: int | None = None  # The event that it was the head after, or that names it.
+    seq: int | None = None  # The last event under that head, or the event that names it.
 
 
 class Verification(Struct, frozen=True):
@@ -45,15 +45,15 @@ class Verification(Struct, frozen=True):
     head: str
     faults: tuple[Fault, ...]
     anchor: Anchor | None
-    rewrites: tuple[int, ...]  # The purges and exports that changed what is before them.
-    torn_bytes: int  # Half a last line, as a crash or a running session leaves it.
+    rewrites: tuple[int, ...]  # The purges and exports that changed earlier events.
+    torn_bytes: int  # The size of an incomplete last line, from a crash or a running session.
     too_new: str | None
     subagents: int = 0  # `blobs` and `requests` count theirs too.
-    purged_tasks: tuple[str, ...] = ()  # A purge has voided the heads recorded for these.
+    purged_tasks: tuple[str, ...] = ()  # A purge invalidated the heads recorded for these.
 
 
 def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verification:
-    """The log and its subagents'. `head` is an earlier head, or the start of one."""
+    """Check a log and its subagents' logs. `head` is an earlier head, or a prefix of one."""
     sound: set[str] = set()
     verdict, needs = _verify_one(path, blobs, head, sound)
     faults, digests, requests = list(verdict.faults), needs.digests(), verdict.requests
@@ -88,7 +88,7 @@ def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verificatio
 
 
 def recorded_heads(member: Member) -> Literal["kept", "purged", "lost"]:
-    """Whether a subagent's log has had each head that its parent recorded. It may have grown."""
+    """Check that a subagent's log has had each head that its parent recorded."""
     assert member.log
     lacking = {end.head: end.ts for end in member.ends if end.head}
     for head in heads_of(member.log):
@@ -102,7 +102,7 @@ def recorded_heads(member: Member) -> Literal["kept", "purged", "lost"]:
 def _verify_one(
     path: Path, blobs: BlobStore, head: str | None, sound: set[str]
 ) -> tuple[Verification, BlobRefs]:
-    """`sound` holds the blobs that have been read already."""
+    """Check one log. `sound` collects the blobs that have passed, so that none is read twice."""
     needs, requests = BlobRefs(blobs), _Requests(blobs)
     rewrites: list[ev.Purged | ev.Exported] = []
 
@@ -141,7 +141,7 @@ def _verify_one(
 
 
 class _Requests:
-    """Rebuilds each request from the hash of its base, so that the cost is that of the log."""
+    """Checks requests. Each continues its base's hash, so the cost is linear in the log."""
 
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
@@ -188,7 +188,7 @@ def _blob_faults(needs: BlobRefs, blobs: BlobStore, sound: set[str]) -> list[Fau
     for digest, content in blobs.get_all([digest for digest in first if digest not in sound]):
         try:
             if content is None:
-                blobs[digest]  # Says why not.
+                blobs[digest]  # This raises an error that gives the reason.
             sound.add(digest)
         except BlobError as error:
             seq, path = first[digest]

@@ -1,4 +1,7 @@
-"""What a credential looks like. A name such as `api_key` is never enough: code is full of them."""
+"""Recognise credentials by their format, and secret values in .env files.
+
+In other text, a name such as `api_key` is never enough, because code is full of such names.
+"""
 
 import io
 import re
@@ -43,7 +46,7 @@ _AFTER_A_LABEL = {
     "SECRET_ACCESS_KEY": _ASSIGNED + r"([A-Za-z0-9+/]{40})",
     "SecretAccessKey": _ASSIGNED + r"([A-Za-z0-9+/]{40})",
 }
-_SHAPES = [
+_FORMATS = [
     (start, re.compile(rf"{re.escape(start)}{rest}", re.ASCII))
     for start, rest in (_TOKENS | _AFTER_A_LABEL).items()
 ]
@@ -53,7 +56,7 @@ _KEY_LINE = re.compile(r"(?:(?!-----).){0,120}?([A-Za-z0-9/][A-Za-z0-9+/]{39,}+=
 _KEY_ENDS = re.compile(r"[^\w/]{1,20}+([A-Za-z0-9+/]++=*)[^\w/]{0,20}?-----END")
 _COLOUR = re.compile(r"\[[0-9;]*[mK]\Z")
 
-_STAND_IN = re.compile(
+_PLACEHOLDER = re.compile(
     r"[$%{<\[(].*|[*x.…]+|(?:your|my|example|dummy|fake)[_-]?[a-z_-]*|change[_-]?(?:me|this)"
     r"|pass(?:wd|word)?|pwd?|secret|token|postgres|mysql|redis|root|admin|guest|test(?:ing)?"
     r"|development|production|localhost|(?:dis|en)abled|required",
@@ -70,11 +73,12 @@ _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
-    for start, shape in _SHAPES:
+    """Yield the position of each token, password and private key that has a known format."""
+    for start, pattern in _FORMATS:
         if start in text:
-            for found in shape.finditer(text):
+            for found in pattern.finditer(text):
                 if _is_real(found):
-                    yield found.span(shape.groups)
+                    yield found.span(pattern.groups)
     if "-----BEGIN" not in text:
         return
     for begins in _KEY_BEGINS.finditer(text):
@@ -89,7 +93,7 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
 def _is_real(found: re.Match[str]) -> bool:
     secret = found[found.re.groups]
     if found[0].startswith("://"):
-        return not _STAND_IN.fullmatch(secret)
+        return not _PLACEHOLDER.fullmatch(secret)
     before = found.string[max(0, found.start() - 12) : found.start()]
     if not found.re.groups and before[-1:].isalnum() and not _COLOUR.search(before):
         return False  # The middle of a word, as in "task-".
@@ -108,18 +112,18 @@ def env_values(content: bytes) -> dict[str, str | None]:
 
     from dotenv import dotenv_values
 
-    logging.getLogger("dotenv.main").setLevel(logging.ERROR)  # The file is not ours to judge.
+    logging.getLogger("dotenv.main").setLevel(logging.ERROR)  # Bad lines are only skipped.
     text = content[:MAX_ENV_BYTES].decode("utf-8-sig", "replace")
     return dotenv_values(stream=io.StringIO(text), interpolate=False)
 
 
 def in_env_file(path: str, content: bytes) -> Iterator[str]:
-    """The values that look secret, by their name or by being random."""
+    """Yield the values in a .env file that look secret, by their name or by being random."""
     if path.endswith(_TEMPLATES):
         return
     for name, value in env_values(content).items():
         value = (value or "").strip()
-        if len(value) < SHORTEST_SECRET or _STAND_IN.fullmatch(value):
+        if len(value) < SHORTEST_SECRET or _PLACEHOLDER.fullmatch(value):
             continue
         is_path = value.startswith(("./", "../", "~/"))
         if (_SECRET_NAME.search(name) and not is_path) or _RANDOM.fullmatch(value):

@@ -26,7 +26,7 @@ class Unescaped:
         self.text = _ESCAPE.sub(_unescape, original) if "\\" in original else original
 
     def in_original(self, spans: Iterable[Span]) -> list[Span]:
-        """Each covers whole escapes, so that JSON is still JSON once it is masked."""
+        """Map spans to the original text. Each covers whole escapes, so JSON stays valid."""
         spans = list(spans)
         places: list[int] = []
         shifts = [0]
@@ -71,7 +71,7 @@ def mask_for(secret: str) -> str:
 
 
 def as_text(content: bytes) -> str:
-    """Any bytes, in a form that can be searched and that `as_bytes` gives back."""
+    """Decode any bytes for searching, so that `as_bytes` restores them exactly."""
     return content.decode(errors="surrogateescape")
 
 

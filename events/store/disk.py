@@ -1,4 +1,4 @@
-"""Private, durable writes, shared by the log and the store, and bounded reads."""
+"""Helpers for private, durable writes and for bounded reads."""
 
 import errno
 import mmap
@@ -40,7 +40,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def read_at_most(path: Path, megabytes: int) -> bytes:
-    """The whole file. A larger one raises OSError, like any other that cannot be read."""
+    """Return a file's content. Raise OSError if it is larger than the limit."""
     with path.open("rb") as file:
         if (size := os.fstat(file.fileno()).st_size) > megabytes << 20:
             raise OSError(errno.EFBIG, f"it is over {megabytes} MB", str(path))

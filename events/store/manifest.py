@@ -1,7 +1,7 @@
-"""A manifest: all of a workspace's files at one moment, as blobs of JSON.
+"""Write and read manifests. A manifest lists all of a workspace's files at one moment.
 
-Each folder is one listing, which names the listings of its own folders by hash. So the manifests
-of two sessions share every folder that did not change in between.
+Each folder is one JSON blob, called a listing, which names its subfolders' listings by hash. So two
+manifests share every folder that did not change between them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
@@ -14,7 +14,7 @@ from refold.events.errors import BlobError
 from refold.events.files import Covered, FileChange, FileRecord, FileState, Reason, Uncovered
 from refold.events.store.blobs import BlobStore
 
-# Someone else's manifest could name one listing so often that it unfolds without end.
+# A manifest from someone else could name one listing so often that it expands to any size.
 _PATHS_MAX = 1_000_000
 _PATH_CHARACTERS_MAX = 200_000_000
 
@@ -79,7 +79,7 @@ def write_manifest(
     uncovered: Iterable[Uncovered],
     put: Callable[[bytes], str],
 ) -> str:
-    """Store each folder's entries by name. A folder comes after those inside it; the top is ""."""
+    """Store a manifest and return its hash. Subfolders come first, and the top folder is ""."""
     listings: dict[str, str] = {}
     for folder, states in folders:
         prefix = folder and f"{folder}/"
@@ -96,7 +96,7 @@ def read_manifest(manifest: str, blobs: BlobStore) -> dict[str, FileState]:
 
 
 def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStore) -> Inventory:
-    """The manifest, with what was logged after it applied in order."""
+    """Return a manifest's files after applying the records that were logged after it."""
     top = _decode(manifest, _Manifest, blobs)
     files = {path: FileState(row.blob, row.mode, row.link) for path, row in _rows(top, blobs)}
     inventory = Inventory(files, {gap.path: gap.reason for gap in top.uncovered}, {})
@@ -106,14 +106,14 @@ def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStor
 
 
 def manifest_blobs(manifest: str, blobs: BlobStore) -> set[str]:
-    """Every blob that a manifest needs, itself included."""
+    """Return every blob that a manifest needs, including itself."""
     manifests = Manifests(blobs)
     manifests.add(manifest)
     return manifests.named
 
 
 class Manifests:
-    """The blobs of many manifests. Each listing is read once, however many of them share it."""
+    """Collects the blobs of many manifests, and reads each shared listing only once."""
 
     def __init__(self, blobs: BlobStore, sought: Set[str] = frozenset()) -> None:
         self._blobs, self._sought = blobs, sought
@@ -121,7 +121,7 @@ class Manifests:
         self.named: set[str] = set()
 
     def add(self, manifest: str) -> set[str]:
-        """Returns the sought blobs that it needs."""
+        """Add a manifest, and return the sought blobs that it needs."""
         top = _decode(manifest, _Manifest, self._blobs).listing
         pending, read = [top], dict[str, list[_Row]]()
         while pending:
@@ -131,7 +131,7 @@ class Manifests:
                 read[listing] = _decode(listing, list[_Row], self._blobs)
                 pending += listing, *(row.listing for row in read[listing] if row.listing)
                 continue
-            rows = read.pop(listing)  # All below it are done.
+            rows = read.pop(listing)  # All its subfolders are done.
             own = {listing, *(row.blob for row in rows if row.blob)}
             below = (self._found[row.listing] for row in rows if row.listing)
             self._found[listing] = (own & self._sought).union(*below)

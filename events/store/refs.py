@@ -1,4 +1,4 @@
-"""What a log needs from the store."""
+"""Collect the blobs that a log refers to."""
 
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ class BlobRefs:
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
         self.versions: list[Version] = []  # In the order of the log.
-        self.touched: set[str] = set()  # The paths that more than a manifest names.
+        self.touched: set[str] = set()  # The paths that an event names outside a manifest.
         self.attachments: dict[str, int] = {}  # Each with the first event that names it.
         self.unreadable_manifests: dict[int, BlobError] = {}
         self._in_manifests: set[str] = set()

@@ -1,4 +1,4 @@
-"""Which session the user means from where they stand, which may be deep inside a project."""
+"""Find the session that the user means, from any folder inside its project."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ from refold.events.store.home import Home
 
 
 def find_log(home: Home, name: str, here: Path) -> Path:
-    """Like `Home.find`, but `last` is the latest of the project that `here` is part of."""
+    """Find a log as `Home.find` does, but look for `last` in the project that contains `here`."""
     if name != "last":
         return home.find(name, here)
     project = project_of(home, here)
@@ -22,13 +22,13 @@ def find_log(home: Home, name: str, here: Path) -> Path:
             raise RefoldError(
                 f"session {newer.session} may be the last, but is too damaged to tell its folder. "
                 f"`refold salvage {newer.session}` saves what it can; or name {log.stem}, "
-                "the latest that is whole"
+                "the latest undamaged one"
             )
     return log
 
 
 def project_of(home: Home, here: Path) -> Path:
-    """The nearest folder that has sessions, from `here` up to its repository's top."""
+    """Return the nearest folder that has sessions, from `here` up to its repository's top."""
     used = set()
     for summary in home.summaries():
         if summary.workspace == encode_path(here):
@@ -38,7 +38,7 @@ def project_of(home: Home, here: Path) -> Path:
 
 
 def folders_up(here: Path) -> list[Path]:
-    """Those that may be its project: `here`, and each above it up to its repository's top."""
+    """List the possible project folders: `here` and its parents, up to its repository's top."""
     folders = [here]
     for above in here.parents:
         if os.path.lexists(folders[-1] / ".git") or _holds_many_projects(above):
@@ -48,6 +48,6 @@ def folders_up(here: Path) -> list[Path]:
 
 
 def _holds_many_projects(folder: Path) -> bool:
-    """The user's home, a folder above it, or a shared one such as /tmp."""
+    """Return whether this is the user's home, a parent of it, or a shared folder like /tmp."""
     is_home = Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
     return is_home or bool(folder.stat().st_mode & stat.S_ISVTX)

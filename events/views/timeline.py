@@ -1,4 +1,4 @@
-"""Points in a session, and what stood at each: read-only views of a state."""
+"""Look up points in a session, and the files and branches at each."""
 
 import re
 from collections.abc import Iterator
@@ -10,12 +10,11 @@ from refold.events import types as ev
 from refold.events.chain import Chain
 from refold.events.errors import UsageError
 from refold.events.files import FileRecord
-from refold.events.state import Applied, Snapshot, State, UndoPoint
-from refold.events.state import snapshot_at as snapshot_at
+from refold.events.state import Applied, Snapshot, State, UndoPoint, snapshot_at
 
 
 def point_named(name: str, state: State, last_seq: int) -> int:
-    """The seq that a point means: an event's own, `turn:N` (just before prompt N) or `start`."""
+    """Return the event number for a point: a number, `turn:N` (before prompt N) or `start`."""
     name, prompts = name.strip().lower(), list(state.conversation.prompts)
     if name == "start":
         return 1
@@ -30,7 +29,7 @@ def point_named(name: str, state: State, last_seq: int) -> int:
 
 
 def point_before(mark: UndoPoint, state: State) -> int:
-    """Just before something that the user did. A prompt's hooks are logged ahead of it."""
+    """Return the point just before a user's action, and before any hooks of that prompt."""
     point = mark.seq - 1
     then = snapshot_at(state, point)
     for applied in reversed(then.applied):
@@ -45,13 +44,13 @@ def point_before(mark: UndoPoint, state: State) -> int:
 
 
 def way_between(current: Chain[Applied], target: Chain[Applied]) -> tuple[list[Applied], ...]:
-    """What to reverse, the newest first, and what to apply after that."""
+    """Return the checkpoints to reverse, newest first, and those to apply after that."""
     shared = current.shared_with(target)
     return (current.since(shared) or [])[::-1], target.since(shared) or []
 
 
 def known_files(state: State, seq: int | None = None) -> tuple[str, list[FileRecord]] | None:
-    """The manifest and the records after it that give the workspace at a point, or now."""
+    """Return the manifest and later records that describe the workspace at `seq`, or now."""
     checkpoints = list(state.files.checkpoints)
     records: list[FileRecord] = []
     if seq is not None:
@@ -72,7 +71,7 @@ def known_files(state: State, seq: int | None = None) -> tuple[str, list[FileRec
 
 
 def commit_at(state: State, seq: int) -> str | None:
-    """Git's HEAD with the files that `known_files` gives for that point."""
+    """Return git's HEAD commit for the files that `known_files` gives at that point."""
     found = None
     for checkpoint in state.files.checkpoints:
         if checkpoint.seq > seq:
@@ -93,7 +92,7 @@ def _opens_turn_after(state: State, seq: int, checkpoint: ev.Checkpoint) -> bool
 
 
 class Node(Struct):
-    """One thing that the user did, and what was done after it on each branch."""
+    """One action of the user's, and the actions that followed it on each branch."""
 
     mark: UndoPoint
     turn: int
@@ -103,6 +102,7 @@ class Node(Struct):
 
 
 def tree(state: State) -> list[Node]:
+    """Return the user's actions on all branches, as a tree."""
     roots: list[Node] = []
     nodes: dict[int, Node] = {}
     current = {mark.seq for mark in state.conversation.undo_points}
@@ -121,7 +121,7 @@ def tree(state: State) -> list[Node]:
 
 
 def finish_of(state: State, applied: Applied) -> int:
-    """The point just after the call that made a checkpoint."""
+    """Return the point just after the call that made a checkpoint."""
     seq = applied.checkpoint.seq
     later: Iterator[Snapshot] = dropwhile(lambda snapshot: snapshot.seq < seq, state.past)
     return next((snapshot.seq for snapshot in later if not snapshot.conversation.running), seq)

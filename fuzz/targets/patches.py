@@ -8,7 +8,7 @@ from refold.events.store.blobs import BlobStore
 from refold.sandbox.files.transaction import write_changes
 from refold.sandbox.patches import PatchError, plan_patch
 from refold.sandbox.patches.edit import apply_hunks
-from refold.sandbox.patches.limits import Effort
+from refold.sandbox.patches.limits import SearchBudget
 from refold.sandbox.patches.parse import parse_patch
 from targets import as_text, files_in
 
@@ -68,7 +68,7 @@ def edit(data):
     try:
         update = parse_patch(f"*** Begin Patch\n*** Update File: a\n{as_text(body)}\n*** End Patch")
         hunks = update[0].hunks
-        edited = apply_hunks(content, hunks, Effort())
+        edited = apply_hunks(content, hunks, SearchBudget())
     except PatchError:
         return
     old, new = (

@@ -15,11 +15,11 @@ from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.salvage import copy_readable
 from refold.events.log.subagent_logs import subagents
 from refold.events.secrets.known_keys import Secrets
-from refold.events.state import Authority, State
+from refold.events.state import Authority, State, snapshot_at
 from refold.events.store.disk import make_private_folder, storing, sync_folder
 from refold.events.store.home import Home
 from refold.events.store.manifest import read_inventory
-from refold.events.views.timeline import known_files, point_named, snapshot_at, way_between
+from refold.events.views.timeline import known_files, point_named, way_between
 from refold.runtime.history import log
 from refold.runtime.history.rollback import files_differ
 from refold.runtime.loop.decide import Record, decide

@@ -1,4 +1,4 @@
-"""Git's ignore rules, as they stood when they were last loaded."""
+"""Match paths against git's ignore rules, as they were when last loaded."""
 
 import codecs
 import os
@@ -11,11 +11,11 @@ from refold.sandbox.files.safe_read import file_stamp, read_file
 from refold.sandbox.git import dulwich_adapter
 from refold.sandbox.git.repository import Repository, excludes_file, folders_to_top
 
-MAX_RULE_BYTES = 2**20  # Of one file. Each rule is tried on each path.
+MAX_RULE_BYTES = 2**20  # For one file. Every rule is tried on every path.
 MAX_DOUBLE_STARS = 5  # In one rule. Each multiplies the cost of a match by the depth of the path.
 RULE_NAMES = frozenset({".gitignore", ".git"})
 
-# Outside a repository nobody has had a reason to write these down.
+# A folder outside a repository has no .gitignore to list these.
 _IGNORED_IN_PLAIN_FOLDERS = frozenset(
     {".venv", "node_modules", "__pycache__", ".tox", ".nox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
@@ -23,7 +23,7 @@ _IGNORED_IN_PLAIN_FOLDERS = frozenset(
 
 
 class _Rule(NamedTuple):
-    # Every path that it matches holds this, which is far quicker to look for: as Latin-1, since
+    # Every matching path contains this text, which is much faster to check. It is Latin-1, since
     # `in` is seven times as slow on bytes.
     needed: str
     line: bytes
@@ -31,7 +31,7 @@ class _Rule(NamedTuple):
 
 
 class _Scope:
-    """A repository, or a workspace outside any: where the search for rules stops."""
+    """A repository, or a workspace outside one. The search for rules stops at its top."""
 
     def __init__(self, repository: Repository | None) -> None:
         self.repository = repository
@@ -56,42 +56,42 @@ class _Scope:
 
 
 class Ignores:
-    """Paths are relative to the workspace, which is ""."""
+    """The ignore rules of a workspace. Paths are relative to it, and "" is the workspace."""
 
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace.rstrip("/")
         self._patterns: dict[str, list[_Rule]] = {}  # These two are keyed by absolute path.
         self._scopes: dict[str, _Scope] = {}
         self.repository: Repository | None = None
-        self.fingerprint = 0  # Of all that `load` has taken in, the same in any process.
+        self.fingerprint = 0  # A hash of the loaded rules, which is the same in every process.
         self.load("")
 
     def load(self, folder: str) -> None:
-        """Take in a folder's .gitignore, and whether it is the top of a repository."""
+        """Read a folder's .gitignore, and note whether it is the top of a repository."""
         self._load(self._absolute(folder))
         if not folder:
             self._load_surroundings()
 
     def refresh(self) -> bool:
-        """Take in the rules that are kept outside the tree, and say whether any had changed."""
+        """Reload the rules that are stored outside the tree. Return whether any changed."""
         stale = [top for top, scope in self._scopes.items() if scope.is_stale()]
         for top in stale:
             self._scopes[top] = _Scope(self._scopes[top].repository)
         return bool(stale)
 
     def ignores(self, path: str, *, is_folder: bool) -> bool:
-        """Whether a rule leaves out this very path, whatever is tracked and whatever is above."""
+        """Return whether a rule ignores this path. Its parents and the index are not checked."""
         return self._matches(self._absolute(path), is_folder)
 
     def tracked_in(self, folder: str) -> list[str]:
-        """The names in a folder that are tracked, or that lead to something tracked."""
+        """Return the names in a folder that are tracked or contain something tracked."""
         top = folder = self._absolute(folder)
         while top not in self._scopes:
             top = top.rpartition("/")[0]
         return self._scopes[top].tracked_in(folder)
 
     def is_tracked(self, path: str) -> bool:
-        """Whether git tracks this very path: a file or a submodule."""
+        """Return whether git tracks this path as a file or a submodule."""
         folder, _, name = path.rpartition("/")
         return name in self.tracked_in(folder) and not self.tracked_in(path)
 
@@ -119,7 +119,7 @@ class Ignores:
         if os.path.lexists(f"{chain[-1]}/.git"):
             for folder in chain[1:]:
                 self._load(folder)
-            # A repository that ignores the whole workspace, as one of dotfiles does, has no say.
+            # Skip a repository that ignores the whole workspace, as one for dotfiles does.
             if not any(self._matches(folder, True) for folder in chain[:-1]):
                 self.repository = self._scopes[chain[-1]].repository
                 return
@@ -146,7 +146,7 @@ class Ignores:
 
 
 class RecordedIgnores(Ignores):
-    """The rules of a repository that is on no disk. `files` has each .gitignore, by its path."""
+    """Ignore rules from recorded files. `files` maps each .gitignore's path to its content."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = {f"{os.devnull}/{path}": content for path, content in files.items()}
@@ -160,7 +160,7 @@ class RecordedIgnores(Ignores):
 
 
 def _parse(content: bytes) -> list[_Rule]:
-    if len(content) > MAX_RULE_BYTES:  # No refusal: a command can write it, and must be recorded.
+    if len(content) > MAX_RULE_BYTES:  # Not an error: a command may have written it.
         content = content[:MAX_RULE_BYTES].rpartition(b"\n")[0]
     content = content.removeprefix(codecs.BOM_UTF8)
     if all(line.startswith(b"#") or not line for line in content.splitlines()):
@@ -177,7 +177,7 @@ def _parse(content: bytes) -> list[_Rule]:
 
 
 def _without_backtracking(regex: bytes) -> bytes:
-    """Between two `*`, the first place that fits will do. Trying them all can take years."""
+    """Take the first match between two `*`. It is enough, and trying all can take years."""
     star = re.escape(b"[^/]*")
     return re.sub(
         rb"(?s)%b((?:(?!%b|\(\?:).)+)(?=%b)" % (star, star, star), rb"(?>[^/]*?\1)", regex
@@ -185,7 +185,7 @@ def _without_backtracking(regex: bytes) -> bytes:
 
 
 def _names_by_folder(repository: Repository) -> dict[str, str]:
-    """Each folder's tracked names, joined by slashes to save memory."""
+    """Return each folder's tracked names, joined by slashes to save memory."""
     names: dict[str, list[str]] = {}
     for path in repository.tracked():
         is_new = True

@@ -1,9 +1,9 @@
-"""Puts back what a command destroyed in a .git folder, and takes out what it planted.
+"""Restore what a command destroyed in a .git folder, and remove hooks or config that it added.
 
-The user may run git while a command does, and the two cannot be told apart. So a change that
-loses nothing stays: new objects and refs, and a move that the reflog records. And whatever is
-replaced is set aside, never deleted. Where only background jobs ran, a change is most likely the
-user's, so all that git itself does to refs stays, as do settings that can do no harm.
+The user may run git while a command does, and the two cannot be told apart. So a change that loses
+nothing is kept: new objects and refs, and a move that the reflog records. Anything that is replaced
+is set aside and never deleted. If only background jobs ran, a change is most likely the user's, so
+git's own changes to refs are kept, and so are harmless settings.
 """
 
 import filecmp
@@ -38,7 +38,7 @@ _HARMLESS_SETTINGS = {
 
 
 class Repair:
-    """One root: a .git folder, or a .git file that points to one. Names are paths within it."""
+    """Repairs one .git folder, or a .git file that points to one. Names are paths within it."""
 
     def __init__(self, root: Path, copy: Path, top: Path, set_aside: Path) -> None:
         self._root, self._copy = root, copy
@@ -53,6 +53,7 @@ class Repair:
         self._moves: list[str] = []
 
     def reach_root(self) -> None:
+        """Recreate the folders above the root, if a command removed or replaced them."""
         self._make_parents(self._root)
 
     def run(
@@ -64,10 +65,10 @@ class Repair:
         plain: bool,
         shared: bool,
     ) -> list[str]:
-        """Returns notes on what it did. `plain` and `shared` are as in GitAccess.
+        """Repair the root, and return notes on what was done.
 
-        `kept` are the names in the copy, `touched` those that may differ from it, and `spared`
-        those that changed after the command had ended.
+        `kept` are the names in the backup, `touched` those that may differ from it, and `spared`
+        those that changed after the command ended. GitAccess explains `plain` and `shared`.
         """
         self._kept, self._spared, self._shared = kept, spared, shared
         if "" not in kept:
@@ -90,24 +91,24 @@ class Repair:
     def _repair(self, gitdir: str, touched: list[str], *, plain: bool, objects_lost: bool) -> None:
         """Repair one git folder: the root (""), or a submodule's or a worktree's inside it."""
         headless = not REF_VALUE.fullmatch(self._live(gitdir + "HEAD").strip())
-        refless = gitdir + "refs" in self._kept and self._ruined(gitdir, "refs")
-        wrecked = headless or refless or objects_lost
-        plain = plain and not wrecked  # Then something did more than git would.
-        by_git = plain or (self._shared and not wrecked)
+        refless = gitdir + "refs" in self._kept and self._is_invalid(gitdir, "refs")
+        is_broken = headless or refless or objects_lost
+        plain = plain and not is_broken  # git alone would not leave such damage.
+        by_git = plain or (self._shared and not is_broken)
         for name in touched:
             guarded = any(name == each or name.startswith(each + "/") for each in GUARDED)
             essential = name in ESSENTIAL and gitdir + name in self._kept
             if name == "config" and self._shared and self._is_harmless(gitdir + name):
                 continue
             if (guarded and self._damaged(gitdir + name)) or (
-                essential and self._ruined(gitdir, name)
+                essential and self._is_invalid(gitdir, name)
             ):
                 self._put_back(gitdir + name)
 
         if gitdir + "reftable/tables.list" in self._kept:
-            rewound = self._repair_reftable(gitdir, touched, wrecked)
+            rewound = self._repair_reftable(gitdir, touched, is_broken)
         else:
-            rewound = self._repair_refs(gitdir, plain, by_git, wrecked)
+            rewound = self._repair_refs(gitdir, plain, by_git, is_broken)
         for name in touched:
             if gitdir + name not in self._kept or name.endswith(".lock"):
                 continue
@@ -118,18 +119,18 @@ class Repair:
 
     def _is_harmless(self, name: str) -> bool:
         before, now = _read(self._copy / name), self._live(name)
-        return bool(now) and potent_settings(before) == potent_settings(now)
+        return bool(now) and _unsafe_settings(before) == _unsafe_settings(now)
 
-    def _ruined(self, gitdir: str, name: str) -> bool:
-        """Whether it is in a state that git would never leave it in."""
+    def _is_invalid(self, gitdir: str, name: str) -> bool:
+        """Return whether an entry is in a state that git would never leave it in."""
         if self._kind_now(gitdir + name) != _kind(self._copy / gitdir / name):
             return True
         if name == "packed-refs":
             return not is_sound_packed_refs(self._live(gitdir + name))
         return name == "index" and not is_sound_index(self._live(gitdir + name))
 
-    def _repair_refs(self, gitdir: str, plain: bool, by_git: bool, wrecked: bool) -> bool:
-        """True if the checked-out commit had to be set back."""
+    def _repair_refs(self, gitdir: str, plain: bool, by_git: bool, is_broken: bool) -> bool:
+        """Restore lost refs. Return whether the checked-out commit had to be set back."""
         before = parse_packed_refs(_read(self._copy / gitdir / "packed-refs"))
         packed_now = parse_packed_refs(self._live(gitdir + "packed-refs"))
         inside = (name.removeprefix(gitdir) for name in self._kept if name.startswith(gitdir))
@@ -152,7 +153,7 @@ class Repair:
                     by_git
                     or gitdir + (name if is_loose else "packed-refs") in self._spared
                     or self._records_move(log, new)
-                    or (log not in self._kept and not wrecked)
+                    or (log not in self._kept and not is_broken)
                 )
             if not stays:
                 self._write(gitdir + name, old + b"\n")
@@ -166,7 +167,7 @@ class Repair:
         return rewound
 
     def _records_move(self, log: str, value: bytes) -> bool:
-        """Whether the reflog leads from where the ref was to where it is."""
+        """Return whether the reflog leads from a ref's old value to its new one."""
         before = _read(self._copy / log).splitlines()
         known = set(before)
         added = [line.split()[:2] for line in self._live(log).splitlines() if line not in known]
@@ -181,12 +182,12 @@ class Repair:
             added = [line for line in now.splitlines(True) if re.match(rb"[0-9a-f]{40}", line)]
             self._write(name, b"".join(dict.fromkeys([*before.splitlines(True), *added])))
 
-    def _repair_reftable(self, gitdir: str, touched: list[str], wrecked: bool) -> bool:
-        """These tables are binary, so they go back as a whole, and only after outright damage."""
+    def _repair_reftable(self, gitdir: str, touched: list[str], is_broken: bool) -> bool:
+        """Restore all the tables if they are damaged. They are binary, so none is edited."""
         index = gitdir + "reftable/tables.list"
         tables = os.fsdecode(self._live(index)).split()
         whole = tables and all(self._kind_now(f"{gitdir}reftable/{name}") for name in tables)
-        if whole and (not wrecked or index in self._spared):
+        if whole and (not is_broken or index in self._spared):
             return False
         for name in touched:
             if REFS.match(name) and gitdir + name in self._kept and self._differs(gitdir + name):
@@ -194,7 +195,7 @@ class Repair:
         return True
 
     def _kind_now(self, name: str) -> str | None:
-        """What is at the name. Whatever lies behind a planted link is not ours, so is nothing."""
+        """Return the kind of an entry. One behind a symbolic link counts as missing."""
         path = self._root / name
         for _ in range(name.count("/")):
             path = path.parent
@@ -239,7 +240,7 @@ class Repair:
         return path
 
     def _make_parents(self, path: Path) -> None:
-        """refold is not confined, so it must never write through a link that a command made."""
+        """Make real parent folders, so that refold never writes through a command's link."""
         for folder in reversed(path.parents):
             if self._top not in folder.parents:
                 continue
@@ -285,7 +286,7 @@ def is_object(name: str) -> bool:
 
 
 def is_sound_index(content: bytes) -> bool:
-    """A project-wide sed often hits the index. It ends in its own hash, or in zeros if told to."""
+    """Check that an index ends in its own hash or in zeros. A careless `sed` can break it."""
     return content.startswith(b"DIRC") and any(
         content[-size:] in (bytes(size), hashlib.new(algorithm, content[:-size]).digest())
         for algorithm, size in (("sha1", 20), ("sha256", 32))
@@ -296,8 +297,8 @@ def is_sound_packed_refs(content: bytes) -> bool:
     return all(map(_PACKED_LINE.fullmatch, content.splitlines()))
 
 
-def potent_settings(content: bytes) -> list[tuple[bytes, bytes]]:
-    """The lines of a config file, each with its section, less those known to be harmless."""
+def _unsafe_settings(content: bytes) -> list[tuple[bytes, bytes]]:
+    """Return the lines of a config file that may be unsafe, each with its section."""
     found, section = [], b""
     for line in map(bytes.strip, content.split(b"\n")):
         if line.startswith(b"["):

@@ -1,1 +1,1 @@
-"""The definitions, calls and bases in a source file, by tree-sitter."""
+"""Find the definitions, calls and base classes in a source file with tree-sitter."""

@@ -1,9 +1,9 @@
-"""The languages that are parsed. A new one is a row, and its grammar's package in pyproject.toml.
+"""The languages that can be parsed.
 
-A row's tree-sitter query captures each definition as @function or @class, with its @name. The name
-of what is called is a @call, and of what is inherited from or implemented a @base. Where a method
-or a base is written apart from its type, @owner names the type. A @scope is not a definition, but
-its @name qualifies those inside it.
+To add one, add a row to GRAMMARS and its package to pyproject.toml. Its tree-sitter query captures
+each definition as @function or @class, with a @name. A called name is a @call, and a base class or
+interface is a @base. If a method or base is written outside its type, @owner names the type. A
+@scope is not a definition, but its @name qualifies the definitions inside it.
 """
 
 import os
@@ -132,6 +132,6 @@ BY_SUFFIX = {suffix: grammar for grammar in GRAMMARS for suffix in grammar.suffi
 
 
 def suffix_of(path: str) -> str:
-    """Empty unless it is one of a language's."""
+    """Return a path's suffix, or "" if no grammar has that suffix."""
     suffix = os.path.splitext(path)[1].lower()
     return suffix if suffix in BY_SUFFIX else ""

@@ -1,4 +1,4 @@
-"""One file's definitions and references."""
+"""Extract the definitions and references from one file."""
 
 import pkgutil
 import re
@@ -13,13 +13,13 @@ from tree_sitter import Language, Node, Parser, Query, QueryCursor
 from refold.sandbox.outline.languages import BY_SUFFIX, Grammar, suffix_of
 
 _NAME_CHARS = 200
-_DEEPEST = 200  # In the syntax tree. Below that, a query's cost grows faster than the file.
+_DEEPEST = 200  # Deeper in the syntax tree, a query's cost grows faster than the file.
 _NAME = re.compile(r"[\w$#~-]+")
 _TYPE_ARGUMENTS = re.compile(r"(?<=\w)\s*[<\[(].*?(?=::|$)", re.DOTALL)
 
 
 class Symbol(NamedTuple):
-    kind: str  # function or class, which are definitions, or call or base.
+    kind: str  # "function" or "class" for a definition, "call" or "base" for a reference.
     name: str
     within: str  # The definitions around it, joined by dots.
     start: int  # Lines count from 1.
@@ -31,7 +31,7 @@ class Symbol(NamedTuple):
 
 
 def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
-    """In order, each before those inside it. Syntax errors cost only what they touch."""
+    """Return a file's symbols in order. A syntax error loses only the symbols that it touches."""
     grammar = BY_SUFFIX.get(suffix_of(path))
     if not grammar:
         return []
@@ -39,12 +39,12 @@ def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
     source, starts = b"".join(encoded), [0, *accumulate(map(len, encoded))]
 
     def names(node: Node) -> list[str]:
-        """`a::B<T>::c` gives a, B and c."""
+        """Split a qualified name: `a::B<T>::c` gives a, B and c."""
         text = source[node.start_byte : node.end_byte][:_NAME_CHARS].decode(errors="replace")
         return _NAME.findall(text if text.isidentifier() else _TYPE_ARGUMENTS.sub("", text))
 
     symbols = []
-    around: list[tuple[int, str]] = []  # Where each ends, and its full name.
+    around: list[tuple[int, str]] = []  # The end and full name of each enclosing definition.
     for kind, node, captured in _matches(grammar, source):
         *path_to, name = names(captured.get("name", [node])[0]) or [""]
         while around and around[-1][0] <= node.start_byte:

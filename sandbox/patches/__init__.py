@@ -1,4 +1,4 @@
-"""The `apply_patch` format: from a model's text to a list of file changes."""
+"""Turn a model's text in the `apply_patch` format into a list of file changes."""
 
 from refold.sandbox.patches.errors import PatchError
 from refold.sandbox.patches.plan import PatchPlan, plan_patch

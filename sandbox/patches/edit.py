@@ -1,4 +1,4 @@
-"""Applying hunks to a file's bytes. Whatever a hunk does not remove is copied, never respelled."""
+"""Apply hunks to a file's bytes. Every line that no hunk removes is copied exactly."""
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import replace
@@ -11,9 +11,9 @@ from refold.sandbox.patches.parse import Hunk, HunkLine
 _BOM = "\ufeff"
 
 
-def apply_hunks(content: bytes, hunks: list[Hunk], effort: limits.Effort) -> bytes:
+def apply_hunks(content: bytes, hunks: list[Hunk], budget: limits.SearchBudget) -> bytes:
     text = _editable_text(content, hunks)
-    effort.spend(len(content) // 100)
+    budget.spend(len(content) // 100)
     bom = _BOM if text.startswith(_BOM) else ""
     if bom:
         hunks = [_without_bom(hunk) for hunk in hunks]
@@ -29,7 +29,7 @@ def apply_hunks(content: bytes, hunks: list[Hunk], effort: limits.Effort) -> byt
     slots[1::2] = map(str.__add__, lines, endings)
     inserted: dict[int, list[str]] = {}
     final_newline = not unfinished
-    placer = Placer(lines, hunks, effort)
+    placer = Placer(lines, hunks, budget)
     for written in hunks:
         index, hunk = placer.place(written)
         for sign, line in _reindented(hunk, lines[index : index + len(hunk.old)]):
@@ -50,13 +50,13 @@ def apply_hunks(content: bytes, hunks: list[Hunk], effort: limits.Effort) -> byt
     if not final_newline and any(slots[-2:]):
         ending = endings[-1] if endings else "\n"
         shorter = result.removesuffix(ending)
-        if shorter and not shorter.endswith("\n"):  # An empty last line is nothing without it.
+        if shorter and not shorter.endswith("\n"):  # An empty last line needs its newline.
             result = shorter
     return (bom + result).encode(errors="surrogateescape")
 
 
 def _editable_text(content: bytes, hunks: list[Hunk]) -> str:
-    """Decode reversibly, so that an ASCII edit suits any encoding that extends ASCII."""
+    """Decode without loss, so that an ASCII edit works in any encoding that extends ASCII."""
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in content:
         raise PatchError(
             "it is binary, UTF-16 or UTF-32, which a patch would damage. Edit it with a command "
@@ -98,12 +98,12 @@ def _reindented(hunk: Hunk, matched: list[str]) -> list[HunkLine]:
     lack = real.removesuffix(written) if real.endswith(written) else ""
     uniform = all(lack + written == excess + real for written, real in pairs)
     # The added lines may be right as they are: shift them only if they share the mistake.
-    share_it = added[0] in {written for written, _ in pairs} or (
+    shares_mistake = added[0] in {written for written, _ in pairs} or (
         excess == "\t" and added[0] not in {real for _, real in pairs}
     )
     only_a_sign_slipped = excess + lack == " " and not hunk.signed("-")
     if only_a_sign_slipped or not (
-        uniform and share_it and all(a.startswith(excess) for a in added)
+        uniform and shares_mistake and all(a.startswith(excess) for a in added)
     ):
         return hunk.lines
     return [

@@ -1,4 +1,4 @@
-"""Refusals, worded for the model and bounded in size."""
+"""Errors for a rejected patch, and helpers that quote a bounded amount of text in them."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ _QUOTED_CHARACTERS = 160
 
 
 class PatchError(RefoldError):
-    """The patch was refused whole. The message says what is wrong and what to do."""
+    """The whole patch was rejected. The message tells the model what is wrong and what to do."""
 
 
 class OutsideWorkspace(PatchError):

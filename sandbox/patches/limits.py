@@ -1,4 +1,4 @@
-"""What one patch may cost."""
+"""Limits on the size and cost of one patch."""
 
 from refold.sandbox.patches.errors import PatchError
 
@@ -6,15 +6,15 @@ MB = 1024 * 1024
 PATCH_BYTES = 5 * MB
 FILE_BYTES = 20 * MB
 FILE_LINES = 2_000_000
-TOTAL_BYTES = 200 * MB  # Of all the files that it touches.
+TOTAL_BYTES = 200 * MB  # For all the files that it touches.
 PATHS = 10_000  # Files, and the folders made for them.
 PATH_CHARACTERS = 1024
 PATH_DEPTH = 64
 SEARCHED_LINES = 20_000_000
 
 
-class Effort:
-    """Counts the lines searched, which only a repetitive file or patch makes many."""
+class SearchBudget:
+    """Counts the lines searched. Only a repetitive file or patch can reach the limit."""
 
     def __init__(self) -> None:
         self._lines = 0

@@ -1,4 +1,4 @@
-"""Deciding the one place in a file that a hunk means, or refusing to guess."""
+"""Find the one place in a file where a hunk applies. Raise an error instead of guessing."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,12 +7,12 @@ from functools import partial
 from itertools import islice
 
 from refold.sandbox.patches.errors import PatchError, clip, excerpt
-from refold.sandbox.patches.limits import Effort
+from refold.sandbox.patches.limits import SearchBudget
 from refold.sandbox.patches.parse import Hunk
-from refold.sandbox.patches.search import SPELLINGS, Reading
+from refold.sandbox.patches.search import NORMALIZERS, LineMatcher
 
 _FIRST_WORD = re.compile(r"\w+|\S")
-_Finder = Callable[[int], Iterator[int]]  # From a line, the places where something begins.
+_Finder = Callable[[int], Iterator[int]]  # Yields the matches from a given line on.
 
 
 def indentation(line: str) -> str:
@@ -20,16 +20,16 @@ def indentation(line: str) -> str:
 
 
 class _Scope:
-    """The lines that an anchor heads: its indented body, or else up to the next line like it."""
+    """The lines under an anchor: its indented body, or else all up to the next similar line."""
 
-    def __init__(self, lines: list[str], anchor: int, effort: Effort) -> None:
-        self._lines, self._anchor, self._effort = lines, anchor, effort
+    def __init__(self, lines: list[str], anchor: int, budget: SearchBudget) -> None:
+        self._lines, self._anchor, self._budget = lines, anchor, budget
         self._rest = self._body()
         self._last = anchor
 
     def holds(self, index: int) -> bool:
         while self._last < index and (following := next(self._rest, None)) is not None:
-            self._effort.spend(2)
+            self._budget.spend(2)
             self._last = following
         return index <= self._last
 
@@ -50,19 +50,21 @@ class _Scope:
 
 
 class Placer:
-    """Places one section's hunks in order, each against the file as the section found it."""
+    """Places a section's hunks in order. Each is matched against the file before any of them."""
 
-    def __init__(self, lines: list[str], hunks: list[Hunk], effort: Effort) -> None:
+    def __init__(self, lines: list[str], hunks: list[Hunk], budget: SearchBudget) -> None:
         sought = {text for hunk in hunks for text in (*hunk.old, *hunk.anchors, hunk.heading)}
-        self._lines, self._effort = lines, effort
-        self._readings = [Reading(lines, spell, sought, effort) for spell in SPELLINGS]
+        self._lines, self._budget = lines, budget
+        self._matchers = [
+            LineMatcher(lines, normalize, sought, budget) for normalize in NORMALIZERS
+        ]
         self._scopes: dict[int, _Scope] = {}
         self._cursor = 0
         self._text_end = next((n for n in range(len(lines), 0, -1) if lines[n - 1].strip()), 0)
         self._removed = bytearray(len(lines))
 
     def place(self, hunk: Hunk) -> tuple[int, Hunk]:
-        """The index of the hunk's first old line, and the hunk as it matched."""
+        """Return the index of the hunk's first old line, and the hunk as it matched."""
         places = self._places(hunk)
         matched = hunk if places else _without_last_blanks(hunk)
         if not places and matched != hunk:
@@ -92,27 +94,27 @@ class Placer:
             return [end if hunk.at_end or hunk.hint is None else min(hunk.hint, end)]
         if hunk.at_end:
             ends = (len(self._lines) - len(old), self._text_end - len(old))
-            return [at for each in self._readings for at in ends if self._fits(each, old, at)][:1]
+            return [at for each in self._matchers for at in ends if self._fits(each, old, at)][:1]
         # Models often repeat the anchor among the context lines.
         start = max(anchors[0] - len(old) + 1, 0) if anchors else 0
-        finders = [partial(self._find_unedited, reading, old) for reading in self._readings]
+        finders = [partial(self._find_unedited, matcher, old) for matcher in self._matchers]
         places = self._choose(finders, start, scope)
         if places and hunk.hint is not None and not (hunk.anchors and len(places) == 1):
             # Line numbers are often wrong, so they only choose between equally good places.
-            reading = next(each for each in self._readings if each.matches(old, places[0]))
-            if self._fits(reading, old, hunk.hint):
+            matcher = next(each for each in self._matchers if each.matches(old, places[0]))
+            if self._fits(matcher, old, hunk.hint):
                 return [hunk.hint]
         if not places and hunk.heading:
             return self._places(replace(hunk, heading=""))
         return places
 
     def _follow_anchors(self, hunk: Hunk) -> tuple[list[int], _Scope | None]:
-        """Where the last anchor may be, and the scope of the last one that is in no doubt."""
+        """Return the last anchor's possible places, and the last unambiguous anchor's scope."""
         places: list[int] = []
         scope = None
         for anchor in filter(None, [*hunk.anchors, hunk.heading]):
-            finders: list[_Finder] = [partial(each.find, [anchor]) for each in self._readings]
-            finders.append(partial(self._readings[-1].find_words, anchor))
+            finders: list[_Finder] = [partial(each.find, [anchor]) for each in self._matchers]
+            finders.append(partial(self._matchers[-1].find_words, anchor))
             found = self._choose(finders, places[0] + 1 if places else 0, scope)
             if not found and anchor is not hunk.heading:
                 raise PatchError(
@@ -123,12 +125,16 @@ class Placer:
             places = found or places
             if len(found) == 1:
                 scope = self._scopes.setdefault(
-                    found[0], _Scope(self._lines, found[0], self._effort)
+                    found[0], _Scope(self._lines, found[0], self._budget)
                 )
         return places, scope
 
     def _choose(self, finders: Sequence[_Finder], start: int, scope: _Scope | None) -> list[int]:
-        """Up to two best places: in the scope, then spelled most alike, then past the last hunk."""
+        """Return up to two of the best places.
+
+        A place in the scope is best. Next comes the most exact match, and then one after the
+        previous hunk.
+        """
         elsewhere: list[int] = []
         for find in finders:
             for origin in dict.fromkeys([max(start, self._cursor), start]):
@@ -138,11 +144,11 @@ class Placer:
                 elsewhere = elsewhere or places
         return elsewhere
 
-    def _find_unedited(self, reading: Reading, old: list[str], start: int) -> Iterator[int]:
-        return (index for index in reading.find(old, start) if self._is_unedited(index, len(old)))
+    def _find_unedited(self, matcher: LineMatcher, old: list[str], start: int) -> Iterator[int]:
+        return (index for index in matcher.find(old, start) if self._is_unedited(index, len(old)))
 
-    def _fits(self, reading: Reading, old: list[str], index: int) -> bool:
-        return reading.matches(old, index) and self._is_unedited(index, len(old))
+    def _fits(self, matcher: LineMatcher, old: list[str], index: int) -> bool:
+        return matcher.matches(old, index) and self._is_unedited(index, len(old))
 
     def _is_unedited(self, index: int, length: int) -> bool:
         return self._removed.find(1, index, index + length) < 0
@@ -158,7 +164,7 @@ class Placer:
 
     def _no_match(self, hunk: Hunk) -> PatchError:
         old = hunk.old
-        index = next(self._readings[-1].find(old, 0), None)
+        index = next(self._matchers[-1].find(old, 0), None)
         if index is None:
             return PatchError(
                 f"the context and '-' lines of {_name(hunk)} are not in the file. Read it again "
@@ -173,7 +179,7 @@ class Placer:
         return PatchError(f"{_name(hunk)} matches at line {index + 1}, but {problem}.")
 
     def _nearest(self, block: list[str]) -> str:
-        lenient = self._readings[-1]
+        lenient = self._matchers[-1]
         start = lenient.nearest(block)
         if start is None:
             return f"\nNothing in its {len(self._lines)} lines resembles {clip(block[0])!r}."
@@ -191,7 +197,7 @@ def _name(hunk: Hunk) -> str:
 
 
 def _without_last_blanks(hunk: Hunk) -> Hunk:
-    """Models take the end of a file's last line for an empty line after it."""
+    """Drop a hunk's trailing empty lines. Models often mistake the final newline for one."""
     lines = hunk.lines
     cut = max((n for n, (sign, text) in enumerate(lines, 1) if sign != "+" and text), default=0)
     rest = [line for line in lines[cut:] if line.sign == "+"]

@@ -1,4 +1,4 @@
-"""Patch text to sections and hunks. Forgives any slip whose meaning is certain."""
+"""Parse a patch into sections and hunks. Accept any mistake whose meaning is certain."""
 
 import re
 from dataclasses import dataclass, field
@@ -25,13 +25,13 @@ class HunkLine(NamedTuple):
 
 @dataclass
 class Hunk:
-    number: int  # Of its first line in the patch.
+    number: int  # The number of its first line in the patch.
     anchors: list[str] = field(default_factory=list)
     hint: int | None = None  # The index of its first line in the file, as `@@ -12,3` claims.
-    heading: str = ""  # What follows such a hint: an anchor that need not exist.
+    heading: str = ""  # The text after the hint. It is an anchor that need not exist.
     lines: list[HunkLine] = field(default_factory=list)
     at_end: bool = False
-    final_newline: bool | None = None  # None keeps the file's habit.
+    final_newline: bool | None = None  # None leaves the end of the file as it is.
 
     @property
     def old(self) -> list[str]:
@@ -100,7 +100,7 @@ def _may_wrap(line: str) -> bool:
 
 
 def _split_sections(lines: list[str]) -> list[tuple[re.Match[str], _Numbered]]:
-    """Unwrap the patch, or several in a row, and give each file's header with its lines."""
+    """Return each file's header and lines, from one patch or from several in a row."""
     last = max((n for n, line in enumerate(lines, 1) if not _may_wrap(line.strip())), default=0)
     sections: list[tuple[re.Match[str], _Numbered]] = []
     body: _Numbered | None = None
@@ -226,7 +226,7 @@ def _hunk_line(line: str) -> HunkLine:
         return HunkLine("+", line[1:])
     if line[0] == "-":
         return HunkLine("-", line[1:])
-    # A line with no sign is taken for context, which is safe: the file must then hold it.
+    # A line with no sign counts as context. That is safe, because the file must then contain it.
     return HunkLine(" ", line.removeprefix(" "))
 
 

@@ -1,4 +1,4 @@
-"""The workspace as a patch has left it so far, held in memory, and the paths it may touch."""
+"""Hold a patch's changes in memory while it is planned, and check the paths that it names."""
 
 import os
 import stat
@@ -33,7 +33,7 @@ class PendingFiles:
         self.root = Path(os.path.realpath(workspace))
         self._folder = self.root / (folder or "")
         self._git = Path(os.path.realpath(self.root / ".git"))
-        # Without regard to case, because some file systems have none.
+        # These are compared without case, because some file systems ignore it.
         self._hidden = [
             Path(spell(self.root / path).casefold())
             for path in hidden
@@ -47,7 +47,7 @@ class PendingFiles:
         return encode_path(path.relative_to(self.root))
 
     def resolve(self, written: str, *, follow: bool) -> Path:
-        """The real place that a patch's path means. `follow` is about a link at its very end."""
+        """Return the real path for a path in a patch. `follow` also follows a final link."""
         if not written or written.endswith("/") or min(written) < " ":
             raise PatchError("that is not a file's path.")
         if len(written) > limits.PATH_CHARACTERS:
@@ -83,7 +83,7 @@ class PendingFiles:
         return os.readlink(path) if os.path.islink(path) and not self._is_replaced(path) else None
 
     def _is_replaced(self, path: Path) -> bool:
-        """Whether the patch took away what was above this path, so the disk no longer counts."""
+        """Return whether the patch replaced a parent, so that the disk is out of date here."""
         return any(above and not above.is_folder for above in map(self.before.get, path.parents))
 
     def _refuse_protected(self, path: Path) -> None:

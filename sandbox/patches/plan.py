@@ -1,4 +1,4 @@
-"""Working out all that a patch would change, without changing anything."""
+"""Work out everything that a patch would change, without changing anything."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -69,7 +69,7 @@ class _History:
 class _Planner:
     def __init__(self, tree: PendingFiles) -> None:
         self._tree = tree
-        self._effort = limits.Effort()
+        self._budget = limits.SearchBudget()
         self._histories: dict[Path, _History] = {}
         self._edited_inodes: dict[tuple[int, int], Path] = {}
 
@@ -129,7 +129,7 @@ class _Planner:
         history = self._histories.setdefault(path, _History(path))
         if history.origin:
             self._check_editable(history.origin)
-        content = apply_hunks(entry.content or b"", hunks, self._effort)
+        content = apply_hunks(entry.content or b"", hunks, self._budget)
         if len(content) > limits.FILE_BYTES:
             raise PatchError(f"it would grow past {limits.FILE_BYTES // limits.MB} MB.")
         self._tree.after[path] = replace(entry, content=content)
@@ -146,7 +146,7 @@ class _Planner:
             raise PatchError(f"it is the same file as {name}. Put all its hunks under one name.")
 
     def files(self) -> Iterator[PatchedFile]:
-        """The net effect on each file, however many sections it took."""
+        """Yield the net change to each file, however many sections it has."""
         tree = self._tree
         before, after = (
             {path: entry for path, entry in side.items() if entry and not entry.is_folder}

@@ -1,4 +1,4 @@
-"""What a shell command would run and write, as far as reading it can tell."""
+"""Work out what a shell command would run and write, without running it."""
 
 import os
 import re
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 REPLACE, APPEND = ">", ">>"
 _MAX_PARTS = 5000
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
-# Programs that only run the rest of their line, each with its options that take a value.
+# Programs that only run the rest of their arguments, each with its options that take a value.
 _WRAPPERS = {
     "builtin": "",
     "command": "",
@@ -40,8 +40,8 @@ _WRAPPERS = {
     "timeout": "-s -k --signal --kill-after",
     "xargs": "-I -n -P -L -d -E -s -a",
 }
-# With one of these options, a wrapper does more or less than that.
-_CHANGES_SENSE = re.compile(r"env (-\w*[SC]|--(spl|ch))|command -\w*[vV]|time (-o|--o)")
+# With one of these options, a wrapper does something other than just run its arguments.
+_CHANGES_BEHAVIOUR = re.compile(r"env (-\w*[SC]|--(spl|ch))|command -\w*[vV]|time (-o|--o)")
 # Programs that do something of their own, and then run a command that starts at some later word.
 _LAUNCHERS = re.compile(
     r"(sudo|doas|su|busybox|chroot|flock|ionice|taskset|strace|watch|parallel|script|npx|uvx) .*"
@@ -49,7 +49,7 @@ _LAUNCHERS = re.compile(
     re.DOTALL,
 )
 # Variables that choose which code a program runs.
-_POTENT = re.compile(
+_CODE_VARIABLES = re.compile(
     r"\w*(PATH|PAGER|EDITOR|OPTIONS|OPTS?|FLAGS|SHELL|HOME|COMMAND|WRAPPER)"
     r"|(LD|DYLD|GIT|BASH|PERL|XDG|npm_config)_?\w*|ENV|IFS|PS4|CC|CXX|LESSOPEN"
 )
@@ -60,14 +60,14 @@ _PLACES = {"TMPDIR": "/tmp", "PWD": ".", "HOME": "~"}
 
 
 class Part(Struct, frozen=True):
-    """A program with its arguments, or a redirection: REPLACE or APPEND, and the file.
+    """A program with its arguments, or a redirection (REPLACE or APPEND) with its file.
 
-    Whatever is only known at run time stands as UNKNOWN in a word.
+    UNKNOWN takes the place of any piece of a word that is only known at run time.
     """
 
     words: tuple[str, ...]
-    folder: str = "."  # Where earlier `cd`s have led.
-    guessed: bool = False  # One of the things that a launcher such as sudo may be running.
+    folder: str = "."  # The folder that earlier `cd` commands led to.
+    guessed: bool = False  # Whether this is only a guess at what a launcher such as sudo runs.
 
     @property
     def program(self) -> str:
@@ -80,8 +80,8 @@ class Part(Struct, frozen=True):
 
 class Script(Struct, frozen=True):
     parts: tuple[Part, ...]
-    clear: bool  # If not, it may run more than `parts`.
-    mentioned: frozenset[str]  # Every word, wherever it stands: what an unknown one may be.
+    clear: bool  # False if the script may run more than `parts`.
+    mentioned: frozenset[str]  # Every word in the script. An unknown word may be any of them.
 
 
 @lru_cache(maxsize=8)
@@ -114,17 +114,17 @@ class _Reader:
             raise _TooLong
         root = parse(text)
         self.clear &= not (root.has_error or UNKNOWN in text or _MISREAD.search(text))
-        self._apart(root)
+        self._subshell(root)
 
-    def _apart(self, node: "Node") -> None:
-        """Follow what runs in a shell of its own, whose `cd` ends with it."""
+    def _subshell(self, node: "Node") -> None:
+        """Visit code that runs in its own shell, where `cd` has no lasting effect."""
         folder = self._folder
         for child in node.children:
             self._visit(child)
         self._folder = folder
 
     def _visit(self, node: "Node", more: Sequence["Node"] = ()) -> None:
-        """`more` are words of its last command that the grammar gave to a redirection."""
+        """Visit a node. `more` are its last command's words that were parsed as a redirect."""
         match node.type:
             case "command":
                 self._command([*node.children, *more])
@@ -139,7 +139,7 @@ class _Reader:
             case "variable_assignment":
                 self._assign(self._word(node), temporary="$(mktemp" in text_of(node))
             case "subshell" | "command_substitution" | "process_substitution":
-                self._apart(node)
+                self._subshell(node)
             case "heredoc_redirect":
                 self._heredoc(node)
             case "word" | "regex" | "extglob_pattern":
@@ -204,7 +204,7 @@ class _Reader:
             self._launched(self.parts[-1])
 
     def _launched(self, part: Part) -> None:
-        """What a program that is a part in its own right goes on to run."""
+        """Add the commands that a program such as `find` or `sudo` runs in turn."""
         program, rest = part.program, part.words[1:]
         if program == "find":
             for start, word in enumerate(rest, 1):
@@ -220,7 +220,7 @@ class _Reader:
             self._guess(rest)
 
     def _guess(self, words: Sequence[str]) -> None:
-        """Take each of a launcher's first words for the start of the command that it runs."""
+        """Add each command that could start at one of a launcher's first arguments."""
         for start, word in enumerate(words[:12]):
             if not word.startswith("-"):
                 first, clear, folder = len(self.parts), self.clear, self._folder
@@ -236,7 +236,7 @@ class _Reader:
         self._places.pop(name, None)
         if temporary:
             self._places[name] = f"/tmp/{name}"
-        if _POTENT.fullmatch(name):
+        if _CODE_VARIABLES.fullmatch(name):
             self._add([assignment])
 
     def _add(self, words: Sequence[str]) -> None:
@@ -245,10 +245,10 @@ class _Reader:
         self.parts.append(Part(tuple(words), self._folder))
 
     def _word(self, node: "Node") -> str:
-        """What the shell makes of a word, short of expanding patterns. It may hold commands."""
+        """Return a word's value without expanding patterns, and visit the commands in it."""
         if (plain := unquoted(node)) is not None:
             if node.type not in ("string", "raw_string"):
-                self._visit(node)  # It may hide what the grammar missed.
+                self._visit(node)  # It may contain a command that the grammar missed.
             return plain
         text = text_of(node)
         match node.type:
@@ -267,10 +267,10 @@ class _Reader:
 
 
 def _wrapped(program: str, words: Sequence[str]) -> Sequence[str]:
-    """The command that a wrapper runs. Nothing, if it has none or an option changes its sense."""
+    """Return the command that a wrapper runs, or nothing if that is missing or uncertain."""
     valued, start = _WRAPPERS[program].split(), 0
     while start < len(words) and (option := words[start]).startswith("-"):
-        if _CHANGES_SENSE.match(f"{program} {option}"):
+        if _CHANGES_BEHAVIOUR.match(f"{program} {option}"):
             return ()
         start += 2 if option in valued else 1
     if program == "timeout":
@@ -280,7 +280,7 @@ def _wrapped(program: str, words: Sequence[str]) -> Sequence[str]:
 
 
 def _given_script(words: Sequence[str]) -> str | None:
-    """The script in a shell's `-c SCRIPT`."""
+    """Return the script of a shell's `-c SCRIPT`, if it has one."""
     has_script = False
     for before, word in zip(("", *words), words, strict=False):
         if word.startswith("--") and word not in ("--", "--login", "--norc", "--noprofile"):

@@ -1,4 +1,4 @@
-"""What the git calls in a shell command do to a repository, as far as reading them can tell."""
+"""Work out what the git calls in a shell command do to a repository."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _PRUNING = re.compile(
     r"|repack .*-\w*d.*|branch (.* )?-[a-zA-Z]*D.*",
     re.DOTALL,
 )
-# These can drop the last trace of a commit too.
+# These can also remove the last reference to a commit.
 _FORCING = re.compile(
     rf"update-ref .*|branch (.* )?(-[a-zA-Z]*[MCf]|--forc).*|stash {UNKNOWN}.*", re.DOTALL
 )
@@ -29,7 +29,7 @@ _GIT_FOLDER = re.compile(r"(^|/)\.git(/|$)")
 
 
 def git_call(part: Part) -> Sequence[str]:
-    """The subcommand and its arguments. If there is none, the empty word."""
+    """Return git's subcommand and its arguments, or one empty word if there is none."""
     words, start = part.words, 1
     while start < len(words) and words[start].startswith("-"):
         start += 2 if words[start] in _OPTIONS_WITH_VALUES else 1
@@ -42,17 +42,19 @@ def prunes_git(part: Part) -> bool:
 
 
 def is_plain_git_write(command: str) -> bool:
-    """Whether the command changes a repository by everyday git calls, and in no other plain way.
+    """Return whether the command changes a repository only through everyday git calls.
 
-    It may run other programs too, as in `pytest && git commit`. So could any of git's hooks.
+    It may run other programs too, as in `pytest && git commit`, since git's hooks could as well.
     """
     if "git" not in command or not any(name in command for name in WRITES):
         return False
     parts = read_script(command).parts
-    return any(git_call(part)[0] in WRITES for part in parts) and not any(map(_is_rough, parts))
+    return any(git_call(part)[0] in WRITES for part in parts) and not any(
+        map(_is_destructive, parts)
+    )
 
 
-def _is_rough(part: Part) -> bool:
+def _is_destructive(part: Part) -> bool:
     if part.program != "git":
         return any(map(_GIT_FOLDER.search, part.words))
     return prunes_git(part) or bool(_FORCING.fullmatch(" ".join(git_call(part))))

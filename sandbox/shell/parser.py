@@ -1,4 +1,4 @@
-"""Bash's grammar, at a bounded cost."""
+"""Parse bash with tree-sitter, at a bounded cost."""
 
 import re
 import time
@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
 MAX_SCRIPT_CHARS = 2**20
-_MOST_PIPES = 20_000  # The grammar takes 3 kB for each, all at once at the end.
+_MOST_PIPES = 20_000  # The grammar allocates 3 kB for each, all at the end of the parse.
 _PARSE_CPU_S = 0.5
 _PIECE_BYTES = 1024
-WORD_GROUPS = ("command_name", "concatenation", "variable_assignment")  # Made of pieces.
-UNKNOWN = "\0"  # Stands for what is only known at run time. No real word can hold it.
+WORD_GROUPS = ("command_name", "concatenation", "variable_assignment")  # Nodes that join pieces.
+UNKNOWN = "\0"  # Marks what is only known at run time. No real word can contain it.
 
 
 @cache
@@ -25,7 +25,7 @@ def _parser() -> "Parser":
 
 
 def parse(script: str) -> "Node":
-    """A script that would cost too much comes out as a syntax error, which nobody trusts."""
+    """Return the syntax tree. A script that is too costly to parse gives a syntax error."""
     source = script.encode(errors="replace")
     is_affordable = len(source) <= 4 * _PIECE_BYTES or (
         len(script) <= MAX_SCRIPT_CHARS
@@ -36,7 +36,7 @@ def parse(script: str) -> "Node":
 
 
 def _parses_in_time(source: bytes) -> bool:
-    """The grammar's cost can grow with the square of the text."""
+    """Try a parse with a deadline, because its cost can grow with the square of the size."""
     deadline = time.thread_time() + _PARSE_CPU_S
 
     def read(offset: int, _: object) -> bytes:
@@ -51,7 +51,7 @@ def text_of(node: "Node") -> str:
 
 
 def unquoted(node: "Node") -> str | None:
-    """What the shell makes of a bare or quoted piece of a word. None if it may hold more."""
+    """Return the value of a bare or quoted piece of a word, or None if it has expansions."""
     text = text_of(node)
     match node.type:
         case "word" | "number" | "variable_name" | "=":

@@ -1,4 +1,4 @@
-"""Recognises a patch in shell text. What it cannot follow is not one."""
+"""Recognise a shell command that only calls `apply_patch`."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class ShellPatch(Struct, frozen=True):
 
 
 def patch_in(command: str) -> ShellPatch | None:
-    """The patch, if the command does nothing but hand one to apply_patch."""
+    """Return the patch, if the command does nothing but pass one to `apply_patch`."""
     if not any(name in command for name in PATCH_COMMANDS):
         return None
     script, body = _cut_heredoc(command.strip())
@@ -53,7 +53,7 @@ def patch_in(command: str) -> ShellPatch | None:
 
 
 def calls_apply_patch(command: str) -> bool:
-    """Whether apply_patch is run anywhere in the command, rather than merely mentioned."""
+    """Return whether the command runs `apply_patch` anywhere. A mention does not count."""
     if not any(name in command for name in PATCH_COMMANDS):
         return False
     nodes = [parse(command)]
@@ -90,7 +90,7 @@ def _cut_heredoc(command: str) -> tuple[str, str | None]:
 
 
 def _flatten(node: "Node") -> Iterator[list[str] | str]:
-    """Each simple command as its words, and the operators between them."""
+    """Yield each simple command as a list of words, and the operators between them."""
     if node.type == "command":
         yield [_word(child) for child in node.children]
     elif node.type in _SEQUENCES:
@@ -103,7 +103,7 @@ def _flatten(node: "Node") -> Iterator[list[str] | str]:
 
 
 def _word(node: "Node") -> str:
-    """What the shell makes of one word, short of expanding patterns."""
+    """Return a word's value, without expanding patterns."""
     if node.type in WORD_GROUPS:
         return "".join(map(_word, node.children))
     if (text := unquoted(node)) is None:

@@ -1,1 +1,1 @@
-"""Code search: an index of a project's functions, classes and text that keeps itself current."""
+"""Search a project's functions, classes and text, with an index that updates itself."""

@@ -1,4 +1,4 @@
-"""Embedding an index's chunks in a thread, so that no search waits long for it."""
+"""Embed an index's chunks in a background thread, so that no search waits long."""
 
 import os
 import sqlite3
@@ -60,7 +60,7 @@ class Embedder:
         return 1 - left / total
 
     def start(self, *, despite_failure: bool = False) -> bool:
-        """False if it is at work already, or failed a moment ago."""
+        """Start the thread. Return False if it is already running or failed recently."""
         with self._starting:
             if self._is_working() or (time.monotonic() < self._retry_at and not despite_failure):
                 return False
@@ -90,7 +90,7 @@ class Embedder:
         return bool(self._worker and self._worker.is_alive())
 
     def _embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
-        # Masked before it is cut, since a cut could run through a key.
+        # Mask before cutting, because a cut could split a key.
         return self._model.embed([self._secrets.mask(text)[:_EMBEDDED_CHARS] for text in texts])
 
     def _work(self) -> None:
@@ -102,7 +102,7 @@ class Embedder:
             self._activity = "embedding the code"
             if not use(self._next, progress):
                 return
-            with locked(self._store.folder / "embedding", progress):  # Nothing is paid for twice.
+            with locked(self._store.folder / "embedding", progress):  # Embed each chunk once.
                 while batch := use(self._next, progress):
                     self._check_open()
                     found = self._embed(list(batch.texts.values())) if batch.texts else ()
@@ -134,7 +134,7 @@ class Embedder:
     def _keep(
         self, batch: _Batch, found: Sequence[Sequence[float]], db: sqlite3.Connection
     ) -> None:
-        if identity(db) == batch.source:  # Else it was purged or rebuilt meanwhile.
+        if identity(db) == batch.source:  # Otherwise the index was purged or rebuilt meanwhile.
             self.vectors.add(db, dict(zip(batch.texts, found, strict=True)))
             self.vectors.advance(db, batch.after, batch.through)
             left = "SELECT max(id) - ? FROM chunks"

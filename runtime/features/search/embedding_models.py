@@ -1,4 +1,4 @@
-"""What turns text into vectors: a local ONNX model, or an OpenAI-compatible endpoint."""
+"""Turn text into vectors with a local ONNX model or an OpenAI-compatible endpoint."""
 
 import atexit
 import os
@@ -32,7 +32,7 @@ atexit.register(_IN_NATIVE_CODE.acquire)
 
 
 class EmbeddingModel(Protocol):
-    name: str  # Vectors are kept under it.
+    name: str  # The key under which its vectors are stored.
 
     def load(self) -> None: ...
 
@@ -40,7 +40,7 @@ class EmbeddingModel(Protocol):
 
 
 def chosen(settings: Settings, keys: Keys) -> EmbeddingModel | None:
-    """Raises for settings that cannot work. Nothing is loaded or sent yet."""
+    """Return the configured model without loading it. Raise UsageError for bad settings."""
     name, provider = settings.values.embedding_model, settings.values.embedding_provider
     is_installed = all(map(find_spec, ("numpy",) if provider else _LOCAL_NEEDS))
     if name == OFF or not (name or provider or is_installed):
@@ -103,7 +103,7 @@ class LocalModel:
             return self._session.run(None, given)[0][0].mean(axis=0).tolist()
 
     def _file(self, *names: str) -> str:
-        """The first that the model has. The hub is asked only if none is on this machine."""
+        """Return the first of these files that the model has, downloading only if needed."""
         if os.path.isabs(self._source):
             paths = (Path(self._source, name) for name in names)
             found = next((str(path) for path in paths if path.is_file()), None)
@@ -138,7 +138,7 @@ class _Embeddings(Struct):
 
 
 class EmbeddingEndpoint:
-    """A provider of the user's settings, so that its key is found and masked as any other."""
+    """A configured provider's embeddings API. Its key is found and masked like any other."""
 
     def __init__(self, provider: str, model: str | None, settings: Settings, keys: Keys) -> None:
         place, row = settings.sources["embedding_provider"], providers(settings).get(provider)

@@ -1,4 +1,4 @@
-"""Telling the caller how long work is going, and letting them stop it."""
+"""Report the progress of long work, and let the caller stop it."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,7 @@ _FIRST_S, _EVERY_S = 1, 1.5
 
 
 class Progress:
-    """`check` raises to stop the work. Quick work is never reported."""
+    """Calls `report` now and then, after the first second. `check` can raise to stop the work."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Ranking chunks by a query's words, and fusing that with their nearness in meaning."""
+"""Rank chunks by a query's words, combined with their similarity in meaning."""
 
 import json
 import os
@@ -14,13 +14,13 @@ Scores = Mapping[int, float]  # By chunk.
 CANDIDATES = 100
 _BM25 = "bm25(terms, 4, 1, 1)"  # A term weighs this much in a chunk's name, path and text.
 _SCORED_MAX = 5000
-_ASIDE_WEIGHT = 0.7  # For tests and documents, which repeat the words of the code that is sought.
-_ASIDE = re.compile(rb"(^|[/_.])(tests?|specs?|docs?)[/_.]|Tests?\.|\.(md|rst|txt)$")
-_ASKS_FOR_ASIDE = {"test", "tests", "spec", "doc", "docs", "documentation", "readme"}
+_TEST_OR_DOC_WEIGHT = 0.7  # These repeat the words of the code that the user is looking for.
+_TEST_OR_DOC = re.compile(rb"(^|[/_.])(tests?|specs?|docs?)[/_.]|Tests?\.|\.(md|rst|txt)$")
+_TEST_OR_DOC_TERMS = {"test", "tests", "spec", "doc", "docs", "documentation", "readme"}
 
 
 def by_words(db: sqlite3.Connection, query: str) -> Scores:
-    """Scoring is what takes time, so in a large project a chunk needs one of the rarer terms."""
+    """Score chunks by BM25. To save time in a large project, a chunk needs a rare term."""
     count = "SELECT count(*) FROM terms WHERE terms MATCH ?"
     phrases = [f'"{term}"' for term in query_terms(query)]
     rare: list[str] = []
@@ -45,9 +45,9 @@ def by_words(db: sqlite3.Connection, query: str) -> Scores:
 def ranked(
     db: sqlite3.Connection, query: str, words: Scores, meaning: Scores
 ) -> Iterator[tuple[str, Chunk]]:
-    """Paths and chunks, the best first. A definition that is cut in pieces comes once."""
+    """Yield paths and chunks, the best first. A definition with several chunks appears once."""
     words, meaning = _scaled(words), _scaled(meaning)
-    aside_weight = 1 if _ASKS_FOR_ASIDE.intersection(query_terms(query)) else _ASIDE_WEIGHT
+    weight = 1 if _TEST_OR_DOC_TERMS.intersection(query_terms(query)) else _TEST_OR_DOC_WEIGHT
     scored = []
     for row, path, *fields in db.execute(
         "SELECT chunks.id, path, kind, name, start, end, text FROM chunks "
@@ -56,7 +56,7 @@ def ranked(
     ):
         chunk = Chunk(*fields)
         score = words.get(row, 0) + meaning.get(row, 0)
-        score *= aside_weight if _ASIDE.search(path) else 1
+        score *= weight if _TEST_OR_DOC.search(path) else 1
         is_named = f".{chunk.name}".endswith(f".{query}")
         scored.append((not is_named, -score, os.fsdecode(path), chunk))
     seen = set()
@@ -67,7 +67,7 @@ def ranked(
 
 
 def _defining(db: sqlite3.Connection, query: str) -> list[int]:
-    """The chunks that define what the query names, however common a word that is."""
+    """Return the chunks that define the name in the query, however common that word is."""
     rows = db.execute(
         "SELECT chunks.id FROM symbols JOIN chunks USING (file, kind) WHERE symbols.name = ? "
         "AND symbols.start BETWEEN chunks.start AND chunks.end LIMIT ?",
@@ -77,7 +77,7 @@ def _defining(db: sqlite3.Connection, query: str) -> list[int]:
 
 
 def _scaled(scores: Scores) -> Scores:
-    """From 0 to 1, so that two kinds of score can be added. Just missing the list counts as 0."""
+    """Scale scores from 0 to 1, so that two kinds can be added. A full list's last gets 0."""
     if not scores:
         return {}
     best = max(scores.values())

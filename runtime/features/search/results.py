@@ -1,4 +1,4 @@
-"""What a search and a graph give, and how the user and the model read it."""
+"""The results of `search` and `graph`, and their text for the user and the model."""
 
 from collections.abc import Iterator
 
@@ -15,13 +15,13 @@ class Hit(Struct, frozen=True):
     end: int
     kind: str  # function, class or text.
     name: str
-    excerpt: tuple[tuple[int, str], ...]  # Its most telling lines, each with its number.
+    excerpt: tuple[tuple[int, str], ...]  # Its most relevant lines, each with its number.
 
 
 class Results(Struct, frozen=True):
     hits: tuple[Hit, ...]
-    embeddings: bool = False  # Whether they had a part in the ranking.
-    note: str = ""  # Why they did not, if they were meant to.
+    embeddings: bool = False  # Whether embeddings were used in the ranking.
+    note: str = ""  # Why they were not used, if they are configured.
 
     def lines(self) -> Iterator[Line]:
         for hit in self.hits:
@@ -44,7 +44,7 @@ class Graph(Struct, frozen=True):
     definitions: tuple[Place, ...]
     callers: tuple[Place, ...]
     subclasses: tuple[Place, ...]
-    left_out: int = 0  # By the limit on each list.
+    left_out: int = 0  # How many places the limit removed.
 
     def lines(self) -> Iterator[Line]:
         for title, places in (

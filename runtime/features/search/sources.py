@@ -1,4 +1,4 @@
-"""Which of a project's files are searched, and which of them have changed."""
+"""Decide which of a project's files are searched, and find those that have changed."""
 
 import os
 import re
@@ -33,14 +33,14 @@ class SourceScan(Ignores):
     """One walk of the project. Paths are relative to it.
 
     Matching ignore rules costs far more than the walk. So a path's stamp covers the rules too, and
-    one whose stamp is `known` from an earlier survey is not matched again.
+    a path whose stamp is `known` from an earlier scan is not matched again.
     """
 
     def __init__(self, bounds: Bounds, known: Mapping[str, int], progress: Progress) -> None:
         self._root, self._known = bounds.roots[0], known
         super().__init__(self._root)
-        self.stamps: dict[str, int] = {}  # Of the files and folders that are not left out.
-        self.changed: dict[str, bool] = {}  # Those not as known, and whether each may be read.
+        self.stamps: dict[str, int] = {}  # For every file and folder that is not left out.
+        self.changed: dict[str, bool] = {}  # The changed paths, and whether to read each.
         for _ in bounds.names(self._root, "", self, lambda: progress("listing files")):
             if len(self.stamps) > MAX_PATHS:
                 raise UsageError(
@@ -65,7 +65,7 @@ class SourceScan(Ignores):
 
 
 def text_of(path: Path) -> str:
-    """Empty for a file that is binary, minified or unreadable."""
+    """Return a file's text, or "" if it is binary, minified or unreadable."""
     with suppress(Unreadable), open_text(path) as text:
         lines = [line for line, _ in text]
         in_long_lines = sum(len(line) for line in lines if len(line) > _LONG_LINE_CHARS)

@@ -1,4 +1,4 @@
-"""Where indexes are kept: a folder with one SQLite file for each project. All are disposable."""
+"""Store one SQLite index for each project. Any of them can be deleted and rebuilt."""
 
 import os
 import sqlite3
@@ -53,7 +53,7 @@ class IndexStore:
         self._file = self.folder / _FILE
 
     def use(self, work: Callable[[sqlite3.Connection], T], progress: Progress) -> T:
-        """One at a time, across processes. Work that meets damage is run again on a new index."""
+        """Run `work` on the index under a lock. If the index is damaged, retry on a new one."""
         try:
             with locked(self.folder / _LOCK, progress):
                 try:
@@ -70,7 +70,7 @@ class IndexStore:
             raise RefoldError(f"cannot keep the search index in {self.folder}: {reason}") from None
 
     def start_from_a_copy(self, db: sqlite3.Connection, sample: Sequence[str]) -> None:
-        """Take over what was parsed and embedded for another folder with mostly these paths."""
+        """Copy the index of another folder that has most of these paths, if there is one."""
         paths = [os.fsencode(path) for path in sample]
         count = f"SELECT count(*) FROM files WHERE path IN ({','.join('?' * len(paths))})"
         for folder in sorted(_indexes(self._home), key=_written, reverse=True):
@@ -101,7 +101,7 @@ class IndexStore:
 
 
 def identity(db: sqlite3.Connection) -> int:
-    """It changes when the index is made again, and then what was read from it is void."""
+    """Return an id that changes when the index is rebuilt, which invalidates earlier reads."""
     return int(db.execute("PRAGMA application_id").fetchone()[0])
 
 
@@ -124,7 +124,7 @@ def remove_unused(home: Home, *, dry_run: bool = False) -> int:
 
 
 def remove_all(home: Home) -> None:
-    """For a purge. A secret is in an index in pieces, where no search for it would find it."""
+    """Delete every index, for a purge. A search would miss a secret that was split into terms."""
     for folder in _indexes(home):
         with locked(folder / _LOCK, Progress()):
             _discard(folder)

@@ -1,4 +1,4 @@
-"""Bringing an index up to date with the project's files."""
+"""Bring an index up to date with the project's files."""
 
 import hashlib
 import os
@@ -27,7 +27,7 @@ class Updater:
         self._store, self._secrets, self._outliner = store, secrets, Outliner()
 
     def update(self, db: sqlite3.Connection, bounds: Bounds, progress: Progress) -> None:
-        """Afterwards the index holds the files within `bounds` as they are now, and no others."""
+        """Make the index contain exactly the current files within `bounds`."""
         known = _stamps(db)
         scan = SourceScan(bounds, known, progress)
         if not known:
@@ -50,7 +50,7 @@ class Updater:
         self._outliner.close()
 
     def _record(self, db: sqlite3.Connection, path: str, stamp: int | None, text: str) -> None:
-        """A path with no stamp is gone. One with no text, such as a folder, keeps only a stamp."""
+        """Store a path, or delete it if it has no stamp. Without text, only the stamp is stored."""
         name, digest = os.fsencode(path), digest_of(text.encode())[:32]
         if old := db.execute("SELECT id, digest FROM files WHERE path = ?", [name]).fetchone():
             if stamp is not None and old[1] == digest:
@@ -73,7 +73,7 @@ def _add(
 ) -> None:
     db.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?, ?)", [(file, *s) for s in symbols])
     for chunk in chunks_of(lines, symbols):
-        # Its vector is found by this, so that it outlives a rename and edits elsewhere in the file.
+        # The vector is stored under this key, so it survives a rename and other edits to the file.
         key = hashlib.sha256(f"{chunk.name}\n{chunk.text}".encode()).digest()[:12]
         row = db.execute(
             "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [file, key, *chunk]

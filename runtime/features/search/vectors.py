@@ -1,7 +1,7 @@
-"""One model's vectors in an index, and the search for those nearest to a query's.
+"""Store one model's vectors in an index, and find those nearest to a query's.
 
-Only their signs are held in memory, a bit for each dimension. The few whose signs agree best with
-the query's are then read whole and compared exactly.
+Only their signs are held in memory, one bit for each dimension. The few whose signs agree best with
+the query's are then read in full and compared exactly.
 """
 
 import json
@@ -25,7 +25,7 @@ class Vectors:
         self._signs = b""
 
     def done(self, db: sqlite3.Connection) -> int:
-        """Every chunk up to this id has been dealt with."""
+        """Return the id up to which every chunk has been embedded or skipped."""
         row = db.execute("SELECT done FROM models WHERE name = ?", [self._model]).fetchone()
         return int(row[0]) if row else 0
 
@@ -35,17 +35,17 @@ class Vectors:
 
     def add(self, db: sqlite3.Connection, by_key: Mapping[bytes, Sequence[float]]) -> None:
         for key, vector in by_key.items():
-            row = self._row(db, len(vector)), key, _signs(vector), _narrowed(vector).tobytes()
+            row = self._row(db, len(vector)), key, _signs(vector), _quantized(vector).tobytes()
             db.execute("INSERT OR IGNORE INTO vectors VALUES (NULL, ?, ?, ?, ?)", row)
 
     def advance(self, db: sqlite3.Connection, before: int, done: int) -> None:
-        """Does nothing if the model's vectors were dropped since it stood at `before`."""
+        """Move `done` forward, unless the vectors were dropped since it was `before`."""
         db.execute("INSERT OR IGNORE INTO models VALUES (NULL, ?, 0, 0)", [self._model])
         query = "UPDATE models SET done = ? WHERE name = ? AND done = ?"
         db.execute(query, [done, self._model, before])
 
     def tidy(self, db: sqlite3.Connection) -> None:
-        """Vectors of text that is gone are kept for a while: a branch or a redo brings it back."""
+        """Delete unused vectors once there are many. A few are kept, for a branch or a redo."""
         query = "SELECT (SELECT count(*) FROM vectors) > 2 * (SELECT count(*) FROM chunks)"
         if db.execute(query).fetchone()[0]:
             db.execute("DELETE FROM vectors WHERE key NOT IN (SELECT key FROM chunks)")
@@ -64,12 +64,14 @@ class Vectors:
         ).fetchall()
         stored = np.frombuffer(b"".join(vector for _, vector in rows), np.int8)
         matrix = stored.reshape(-1, len(query)).astype(np.float32)
-        nearness = (matrix * _narrowed(query)).sum(axis=1) / (np.linalg.norm(matrix, axis=1) + 1e-9)
+        nearness = (matrix * _quantized(query)).sum(axis=1) / (
+            np.linalg.norm(matrix, axis=1) + 1e-9
+        )
         best = np.argsort(-nearness)[:CANDIDATES]
         return {rows[at][0]: float(nearness[at]) for at in best if nearness[at] > 0}
 
     def _row(self, db: sqlite3.Connection, size: int) -> int:
-        """The model's id. Vectors of another size are those of an earlier model of that name."""
+        """Return the model's id. Delete vectors of another size, from an earlier model."""
         query = "SELECT id, size FROM models WHERE name = ?"
         row, known_size = db.execute(query, [self._model]).fetchone() or (None, 0)
         if known_size != size:
@@ -87,11 +89,13 @@ class Vectors:
         self._signs += b"".join(signs for _, signs in rows)
 
 
-def _narrowed(vector: Sequence[float]) -> NDArray[np.int8]:
-    """A byte for each dimension. Only the direction matters."""
+def _quantized(vector: Sequence[float]) -> NDArray[np.int8]:
+    """Quantize a vector to one byte for each dimension, keeping its direction."""
     values = np.asarray(vector, np.float64)
-    narrowed: NDArray[np.int8] = np.rint(values / (np.abs(values).max() or 1) * 127).astype(np.int8)
-    return narrowed
+    quantized: NDArray[np.int8] = np.rint(values / (np.abs(values).max() or 1) * 127).astype(
+        np.int8
+    )
+    return quantized
 
 
 def _signs(vector: Sequence[float]) -> bytes:
