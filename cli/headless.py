@@ -21,6 +21,7 @@ from refold.events.log.journal import Listener
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
 from refold.runtime.concurrency import background_tasks
+from refold.runtime.features.registry import default_features
 from refold.runtime.session.session import MAX_PROMPT_BYTES, check_prompt
 
 Work = Callable[[Session], Awaitable[Answer]]
@@ -33,7 +34,7 @@ def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
     whole = (
         f"{prompt}\n\n<stdin>\n{piped}\n</stdin>" if prompt and piped.strip() else prompt or piped
     )
-    check_prompt(whole)
+    check_prompt(whole, default_features())
     return whole
 
 

@@ -1,11 +1,20 @@
-"""The loop and the public API."""
+"""The public Python API. Names are imported on first use, so that inner modules load alone."""
 
-from refold.events.errors import RefoldError
-from refold.runtime.features.mcp.config import McpServer
-from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.permissions.questions import Approver, Decision, Question
-from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.session.session import Answer, Session
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from refold.runtime.api import (
+        AccessChoice,
+        Answer,
+        Approver,
+        Decision,
+        McpServer,
+        ModelChoice,
+        Question,
+        RefoldError,
+        Session,
+    )
 
 __all__ = [
     "AccessChoice",
@@ -18,3 +27,10 @@ __all__ = [
     "RefoldError",
     "Session",
 ]
+
+if not TYPE_CHECKING:  # Otherwise a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("refold.runtime.api"), name)

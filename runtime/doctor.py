@@ -26,8 +26,9 @@ from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
 from refold.runtime.permissions import modes
 from refold.runtime.project import settings_layers
-from refold.runtime.project.config import ProjectConfig
+from refold.runtime.project.instructions import Instructions
 from refold.runtime.project.keys import Keys
+from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import (
     ModelChoice,
     Provider,
@@ -97,15 +98,15 @@ def _settings(
     home: Home, workspace: Path, environment: Mapping[str, str], problems: list[Problem]
 ) -> Settings:
     try:
-        project_config = ProjectConfig(home, workspace, environment)
-        settings_layers.check(loaded := project_config.settings)
+        project = Project.load(home, workspace, environment)
+        settings_layers.check(loaded := project.settings)
     except UsageError as error:
         fix = "Correct it. No session starts until then, and the other checks assume defaults"
         problems.append(Problem("settings", str(error), fix))
         return Settings(settings.Values(), home.folder / settings.FILE_NAME)
     faults = [text for text in loaded.warnings if not isinstance(text, Unsupported)]
     problems += [Problem("settings", text, "Correct or delete that line") for text in faults]
-    for text in project_config.warnings[len(loaded.warnings) :]:
+    for text in Instructions(project).warnings[len(loaded.warnings) :]:
         problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))
     return loaded
 
@@ -181,13 +182,13 @@ async def try_provider(
     home: Home, workspace: Path, environment: Mapping[str, str], choice: ModelChoice
 ) -> ModelCheck:
     """One request, made as a session makes it. No tool is run, and no session is left."""
-    loaded = ProjectConfig(home, workspace, environment).settings
-    models = Models(home, workspace, loaded, environment, choice, None)
-    models.check_key()
+    project = Project.load(home, workspace, environment)
     with TemporaryDirectory(prefix="refold-doctor-") as folder:
         scratch = Home(Path(folder))
         with closing(log.open_own(scratch, scratch.new_log_path())) as journal:
-            models.attach(journal, None)
+            journal.secrets = project.keys.secrets
+            models = Models(project, journal, choice)
+            models.check_key()
             first = log.first_event(journal.path.stem, Path(), models.model, (_PING,))
             journal.append(replace(first, instructions="This is a test of the connection."))
             journal.append(ev.UserMessage(text='Call the tool ping with the word "hello".'))

@@ -15,9 +15,9 @@ from typing import Any
 import anyio
 import httpx
 
+from refold.runtime.api import Answer, Session
 from refold.runtime.providers.catalog import ModelChoice, choose, provider_named
 from refold.runtime.providers.wire import Json
-from refold.runtime.session.session import Answer, Session
 
 __all__ = ["Call", "HttpError", "Reply", "ScriptedModel", "patch", "shell"]
 

@@ -14,6 +14,7 @@ from refold.runtime import Session
 if TYPE_CHECKING:
     from refold.runtime.features.memory.storage import Memory
     from refold.runtime.features.memory.store import Memories
+    from refold.runtime.features.search.feature import SearchFeature
     from refold.runtime.features.search.results import Graph, Results
 
 _MAX_LISTED = 50
@@ -43,17 +44,13 @@ class MemoryArguments(Struct, frozen=True):
 
 
 async def _search(session: Session, arguments: SearchArguments) -> "Results":
-    from refold.runtime.features.search.tool import in_thread
-
-    context = session.tool_host.context  # Its index leaves out the paths that the session hides.
-    return await in_thread(context, context.code_index.search, arguments.query)
+    search: SearchFeature = session.features["search"]
+    return await search.in_thread(search.index.search, arguments.query)
 
 
 async def _graph(session: Session, arguments: SearchArguments) -> "Graph":
-    from refold.runtime.features.search.tool import in_thread
-
-    context = session.tool_host.context
-    return await in_thread(context, context.code_index.graph, arguments.query)
+    search: SearchFeature = session.features["search"]
+    return await search.in_thread(search.index.graph, arguments.query)
 
 
 def save_memory(memories: "Memories", arguments: SaveArguments) -> "Memory":

@@ -26,9 +26,9 @@ def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
     if ctx.invoked_subcommand:
         return
     from refold.runtime.permissions.rules import from_settings
-    from refold.runtime.project.settings_layers import in_force
+    from refold.runtime.project.project import Project
 
-    layers = in_force(home(), workspace(), os.environ)
+    layers = Project.load(home(), workspace(), os.environ).layers
     state = _state(session)
     settings, source_of = layers.settings, layers.allowed_by.get
     rows = [
@@ -55,11 +55,11 @@ def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
     """Revoke a rule, written as `refold grants` shows it."""
     from refold.runtime.history import log as session_log
     from refold.runtime.project import grants as granted
-    from refold.runtime.project.settings_layers import in_force
+    from refold.runtime.project.project import Project
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)
     rule = rule.strip()
-    layers = in_force(home(), workspace(), os.environ)
+    layers = Project.load(home(), workspace(), os.environ).layers
     state = _state(session)
     layers.check_revocable(rule)
     settings = layers.settings

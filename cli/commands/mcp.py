@@ -78,16 +78,11 @@ def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
     import anyio
 
     from refold.runtime.features.mcp.servers import find
-    from refold.runtime.project import settings_layers
-    from refold.runtime.project.keys import Keys
-    from refold.runtime.project.trust import Project
+    from refold.runtime.project.project import Project
 
-    project = Project(workspace(), home(), os.environ)
     ctx = click.get_current_context()
-    if any(each and each.params.get("trust") for each in (ctx, ctx.parent)):
-        project.trust_for_now()
-    settings = settings_layers.load(project, os.environ).settings
-    servers = find(project, settings, Keys(os.environ, workspace(), home(), settings))
+    trust = any(each and each.params.get("trust") for each in (ctx, ctx.parent))
+    servers = find(Project.load(home(), workspace(), os.environ, trust=trust))
 
     async def run() -> T:
         try:

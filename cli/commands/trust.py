@@ -20,10 +20,12 @@ def trust(ctx: click.Context, yes: bool) -> int:
     """
     if ctx.invoked_subcommand:
         return 0
-    from refold.runtime.project.config import ProjectConfig
+    from refold.runtime.project.instructions import Instructions
+    from refold.runtime.project.project import Project
 
-    project_config = ProjectConfig(home(), workspace(), os.environ)
-    if not (question := project_config.question(again=True)):
+    project = Project.load(home(), workspace(), os.environ)
+    outside = Instructions(project).outside_files
+    if not (question := project.trust_question(outside, again=True)):
         say("Nothing here is waiting for trust.")
         return 0
     say(f"{question.subject}\n")
@@ -33,9 +35,9 @@ def trust(ctx: click.Context, yes: bool) -> int:
         )
     if not (yes or agrees(f"{question.why[0].upper()}{question.why[1:]}. Trust it?")):
         return 1
-    project_config.answer(trusted=True)
+    project = project.grant_trust(outside)
     say(f"Trusted {workspace()}, until its settings change.")
-    for warning in project_config.warnings:
+    for warning in Instructions(project).warnings:
         tell(f"refold: {warning}", "yellow")
     return 0
 

@@ -21,7 +21,7 @@ _MODES = {
 
 
 def commands(session: Session) -> list[schema.AvailableCommand]:
-    skills = session.project_config.instructions.skills.values()
+    skills = session.instructions.skills.values()
     offered = {skill.name: (skill.description, skill.takes) for skill in skills if skill.for_user}
     offered |= {name: (action.summary, action.usage) for name, action in ACTIONS.items()}
     return [

@@ -15,7 +15,7 @@ from refold.events import types as ev
 from refold.events.files import FileChange
 from refold.events.history import Printed, Step, ToolResult
 from refold.events.values import PlanStep, ToolCall
-from refold.runtime.tools import builtin_tool
+from refold.runtime.features.registry import builtin_tool
 from refold.runtime.tools.tool import ToolKind
 
 _OUTCOME_SEVERITIES: dict[ev.Outcome, Severity] = {

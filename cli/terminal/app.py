@@ -20,8 +20,8 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
-from refold.runtime.features.subagents.plan_prompts import plan_request_in
 from refold.runtime.project.skills import invoked
+from refold.runtime.session.feature import command_in
 
 _LONG_TURN_S = 10
 
@@ -173,8 +173,9 @@ class TerminalApp:
 
     def needs_own_turn(self, text: str) -> bool:
         """Tell whether the text names a skill or asks for a plan. Both must start a turn."""
-        skills = self.session.project_config.instructions.skills
-        return text.startswith("/") and bool(plan_request_in(text) or invoked(text, skills))
+        skills = self.session.instructions.skills
+        command = command_in(text, self.session.features.plugins)
+        return text.startswith("/") and bool(command or invoked(text, skills))
 
     async def _run_turns(self, work: Callable[[], Awaitable[Answer | None]], unsent: str) -> None:
         session = self.session

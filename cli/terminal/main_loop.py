@@ -19,7 +19,7 @@ from refold.cli.terminal.screen import Intent, LaunchOptions, Screen
 from refold.cli.terminal.slash import accounts, history, modes, sessions
 from refold.cli.terminal.slash.registry import BY_NAME, callable_skills
 from refold.events.errors import UsageError
-from refold.runtime.features.subagents.plan_prompts import plan_request_in
+from refold.runtime.session.feature import command_in
 
 _SLASH = re.compile(r"/([\w?:.-]*)(?:\s+(.*))?", re.DOTALL)  # A path like /usr/bin does not match.
 
@@ -117,7 +117,7 @@ async def _handle(app: TerminalApp, inputs: Inputs, intent: Intent) -> None:
 async def _submit(app: TerminalApp, text: str, *, follow_up: bool) -> None:
     """Treat the text as a slash command, a shell command or a prompt."""
     slash = _SLASH.fullmatch(text)
-    if slash and slash[2] and plan_request_in(text):
+    if slash and slash[2] and command_in(text, app.session.features.plugins):
         app.send(text)
     elif slash and (slash[1].lower() in BY_NAME or not app.needs_own_turn(text)):
         await _run_slash_command(app, slash[1].lower(), slash[2] or "")

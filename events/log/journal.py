@@ -32,6 +32,7 @@ class Journal:
         self.path, self.blobs, self.secrets = path, blobs, secrets
         self.listeners: list[Listener] = []
         self._broken: StorageError | None = None
+        self._on_first_append: Callable[[], None] | None = None
         self._descriptor = lock_log(path)
         try:
             reader = LogReader(path)
@@ -76,10 +77,25 @@ class Journal:
                 write_all(self._descriptor, b"\n")
         return torn
 
+    def before_first_append(self, callback: Callable[[], None]) -> None:
+        """Have `callback` log the writer's opening event, but only once it has something to log."""
+        self._on_first_append = callback
+
+    def begin(self) -> None:
+        """Log the writer's opening event now, unless that has been done."""
+        if callback := self._on_first_append:
+            self._on_first_append, seq = None, self.seq
+            try:
+                callback()
+            finally:
+                if self.seq == seq:  # It failed, and no other event may come first.
+                    self._on_first_append = callback
+
     def append(self, event: E) -> E:
         """Log the event, then fold it and show it. Returns it as a later reader will find it."""
         if self._broken:
             raise self._broken
+        self.begin()
         stamped = replace(event, seq=self.seq + 1, ts=event.ts or time.time_ns() // 1_000_000)
         encoded = lines.encode(stamped, self.secrets)
         if len(encoded) >= MAX_LINE_BYTES - lines.SEAL_SIZE:

@@ -15,8 +15,8 @@ from refold.runtime.evals.tasks import read_tasks
 from refold.runtime.features.hooks.process import Ran
 from refold.runtime.features.hooks.results import answer_of
 from refold.runtime.features.memory import file as memory_file
+from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.features.subagents.graph import outline, planned
-from refold.runtime.features.subagents.tool import DelegateArguments
 from refold.runtime.permissions.rules import RuleSet, parse_rule, suggested
 from refold.runtime.project import front_matter as front_matter_module
 from refold.runtime.project.claude_rules import rules_for, translate

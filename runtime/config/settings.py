@@ -26,6 +26,21 @@ class Rules(Struct, frozen=True):
     deny: tuple[str, ...] = ()
 
 
+class McpServer(Struct, frozen=True, kw_only=True):
+    """How to reach an MCP server: a `command` to run, or a `url`."""
+
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    enabled_tools: tuple[str, ...] | None = None
+    disabled_tools: tuple[str, ...] = ()
+    startup_timeout_sec: float = 30
+    tool_timeout_sec: float = 120
+
+
 class Values(Struct, frozen=True, kw_only=True):
     """Every setting. One that is not a list or a table can also come from REFOLD_<NAME>."""
 

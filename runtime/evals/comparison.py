@@ -18,13 +18,13 @@ from refold.events.views.timeline import commit_at, point_named
 from refold.runtime.evals import preflight
 from refold.runtime.evals.trial import CHECK_TIMEOUT_S, Check, Limits, OnRun, Run, Start, Trial
 from refold.runtime.evals.worker import remove_abandoned_trees, run_in_process
+from refold.runtime.features.registry import default_features
 from refold.runtime.history.archive import is_archive
 from refold.runtime.history.fork import files_at
 from refold.runtime.history.log import workspace_of
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.project.config import ProjectConfig
-from refold.runtime.project.keys import Keys
+from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
 from refold.runtime.session.session import check_prompt
 from refold.sandbox.git.repository import head_of
@@ -73,14 +73,15 @@ async def compare(
         at = f"turn:{turns}"
     point = reader.seq if at is None else point_named(at, state, reader.seq)
     message = _prompt_after(state, point) if prompt is None else ev.UserMessage(text=prompt)
-    check_prompt(message.text)
+    check_prompt(message.text, default_features())
 
-    settings = ProjectConfig(home, source, environment, trust=trust).settings
+    project = Project.load(home, source, environment, trust=trust)
+    settings = project.settings
     limits = limits.within(settings.values.max_steps, settings.values.max_cost)
     current = state.model if is_own else at_usual_address(state.model)
     capped, images = limits.max_cost is not None, bool(message.images)
     chosen = preflight.choose_models(models, settings, current, capped=capped, images=images)
-    keys = preflight.key_variables(chosen, Keys(environment, source, home, settings), settings)
+    keys = preflight.key_variables(chosen, project.keys, settings)
     given = modes.choose(access, state.authority.access if is_own else None, settings.values)
     named, hidden = preflight.hidden_paths(source, given, settings, home, environment)
     confined = preflight.confine(access, given, home, [*named, *preflight.key_files(source)])

@@ -19,7 +19,7 @@ from refold.runtime.evals.tasks import EvalTask
 from refold.runtime.evals.trial import Check, Contender, Limits, Start, Trial
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.project.settings_layers import in_force
+from refold.runtime.project.project import Project
 from refold.sandbox.git.repository import head_of
 
 
@@ -70,7 +70,7 @@ class Planner(Struct):
         named: list[Path] = []
         hidden: tuple[Path, ...] = ()
         for place in dict.fromkeys((folder, self.here)):
-            own = in_force(home, place, environment).settings
+            own = Project.load(home, place, environment).settings
             by_name, in_all = preflight.hidden_paths(place, given, own, home, environment)
             named, hidden = named + by_name, hidden + in_all
         if any(folder.is_relative_to(path) for path in hidden):

@@ -33,7 +33,7 @@ from refold.runtime.evals.trial import Run, Start, Trial
 from refold.runtime.evals.worker import run_trial
 from refold.runtime.history import archive
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings_layers import in_force
+from refold.runtime.project.project import Project
 from refold.runtime.sharing.import_session import import_session
 from refold.sandbox.worker import Worker
 
@@ -116,7 +116,7 @@ class Cluster:
                 blobs[state.blob] = content
             files[path] = state
         values = self._settings.values
-        own = in_force(self._home, start.source or self._home.folder, self._environment)
+        own = Project.load(self._home, start.source or self._home.folder, self._environment)
         table = {name: getattr(values, name) for name in _SENT_SETTINGS}
         table["rules"] = replace(own.settings.values.rules, allow=values.rules.allow)
         settings = tomlkit.dumps(msgspec.to_builtins(table))

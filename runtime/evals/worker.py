@@ -4,11 +4,10 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
-from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -19,14 +18,15 @@ from refold.events.files import decode_path, encode_path
 from refold.events.log.journal import Journal
 from refold.events.log.reader import LogReader
 from refold.events.store.home import Home
-from refold.events.values import Image
 from refold.runtime.evals import protected_tests
 from refold.runtime.evals.trial import Check, Run, Start, Trial
+from refold.runtime.features.registry import default_features
 from refold.runtime.history.fork import files_at, fork
+from refold.runtime.history.log import open_own
 from refold.runtime.history.merge_back import patched_files, work_of
 from refold.runtime.loop.decide import limit_reached
-from refold.runtime.project.config import ProjectConfig
-from refold.runtime.session.session import Answer, Session
+from refold.runtime.project.project import Project
+from refold.runtime.session.session import Session
 from refold.sandbox.copies import lease
 from refold.sandbox.copies.dependency_links import LINKED_VARIABLE
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, working_tree
@@ -91,23 +91,6 @@ async def _tree(
             yield tree
 
 
-class _InACopy(Session):
-    def __init__(self, trial: Trial, folder: Path, **options: Any) -> None:
-        project = trial.start.project or trial.start.source
-        self._project = encode_path(project) if project else ""
-        self._images: tuple[Image, ...] | None = trial.images
-        super().__init__(folder, **options)
-
-    async def run(self, prompt: str, *, images: Sequence[bytes] = ()) -> Answer:
-        """Run a prompt. A repeated prompt keeps its original images."""
-        if self._images is None:
-            return await super().run(prompt, images=images)
-        return await self._run(ev.UserMessage(text=prompt, images=self._images))
-
-    def _first_event(self) -> ev.SessionStarted:
-        return replace(super()._first_event(), project=self._project)
-
-
 class _Attempt:
     def __init__(
         self, trial: Trial, home: Home, tree: WorkspaceCopy, environment: Mapping[str, str]
@@ -117,24 +100,22 @@ class _Attempt:
         self._failure: ev.ModelFailed | None = None  # Cleared by the next reply.
         self._approvals = 0
         self._subagents: set[Path] = set()
-        start, resume = trial.start, None
+        start = trial.start
         if start.fork_of and start.source:
             log, point = start.fork_of
-            resume = fork(log, home, start.source, str(point), tree.folder, built=True).session
-            inherit_from = ProjectConfig(home, start.source, environment, trust=start.trust)
+            forked = fork(log, home, start.source, str(point), tree.folder, built=True)
+            path = home.log_path(forked.session)
+            project = Project.load(home, start.source, environment, trust=start.trust)
         else:
-            inherit_from = ProjectConfig(home, tree.folder, tree.environment)
-        inherit_from.project.hidden_paths = hidden_paths_of(start, tree)
-        self._session = _InACopy(
-            trial,
-            tree.folder,
-            resume=resume,
+            path, project = home.new_log_path(), Project.load(home, tree.folder, tree.environment)
+        original = start.project or start.source
+        self._session = Session(
+            project.for_copy(tree.folder, tree.environment, isolation=hidden_paths_of(start, tree)),
+            open_own(home, path),
+            default_features(configured_servers=False, memory=False),
             choice=trial.contender.choice,
             access=trial.access,
-            inherit_from=inherit_from,
-            configured_servers=False,
-            memory=False,
-            environment=tree.environment,
+            copy_of=encode_path(original) if original else "",
         )
 
     async def work(self) -> None:
@@ -145,10 +126,13 @@ class _Attempt:
                 async with aclosing(self._sandbox()) as sandbox:
                     await sandbox.check(trial.check.access)
             session.limit(max_steps=limits.max_steps, max_cost=limits.max_cost)
+            prompt: str | ev.UserMessage = trial.prompt
+            if trial.images is not None:  # A repeated prompt keeps its original images.
+                prompt = ev.UserMessage(text=trial.prompt, images=trial.images)
             since, began = session.state.past.last.seq, time.monotonic()
             try:
                 with anyio.move_on_after(limits.timeout_s):
-                    async with session.turn(trial.prompt) as turn:
+                    async with session.turn(prompt) as turn:
                         async for event in turn:
                             self._notice(event)
             finally:
@@ -187,7 +171,7 @@ class _Attempt:
             del tail[: -10 * _OUTPUT_CHARS]
 
         async with aclosing(self._sandbox()) as sandbox:
-            access = replace(check.access, hidden=session.tool_host.gate.access.hidden)
+            access = replace(check.access, hidden=session.context.gate.access.hidden)
             prepared = await sandbox.prepare(command, access)
             ended = await prepared.run(workdir=folder, timeout_s=check.timeout_s, on_output=keep)
         if ended.code and shutil.disk_usage(folder).free < _FULL_BYTES:
@@ -259,18 +243,8 @@ class _Attempt:
 
     def _sandbox(self) -> Sandbox:
         """Return a new sandbox, so that the model's processes and /tmp cannot affect the check."""
-        keys, values = self._session.models.keys, self._session.settings.values
-        return Sandbox(
-            self._tree.folder,
-            self._home.folder,
-            f"check-{os.urandom(6).hex()}",
-            keys.command_environment,
-            values.sandbox_backend,
-            image=values.sandbox_image,
-            secrets=keys.secrets,
-            original=self._trial.start.source,
-            hidden_paths=self._session.project_config.project.hidden_paths,
-        )
+        name = f"check-{os.urandom(6).hex()}"
+        return self._session.project.sandbox(name, original=self._trial.start.source)
 
 
 def _needed_approval(event: ev.Event) -> bool:

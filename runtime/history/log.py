@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 from refold.events import FORMAT, VERSION
@@ -61,6 +62,13 @@ def open_own(
         return Journal(path, home.blobs, Secrets({}))
     finally:
         lock.release()
+
+
+def discard_if_empty(journal: Journal) -> None:
+    """Close a journal, and delete its file if nothing was ever written to it."""
+    with closing(journal), suppress(OSError):
+        if not journal.path.stat().st_size:
+            journal.path.unlink()
 
 
 def refuse_subagent(path: Path) -> None:

@@ -11,8 +11,8 @@ from refold.events.files import FileState
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.runtime.config.settings import load
-from refold.runtime.project.config import ProjectConfig
 from refold.runtime.project.keys import Keys
+from refold.runtime.project.project import Project
 from refold.sandbox.copies.lease import leased_folder
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy
 from refold.sandbox.exec import Exit, Sandbox
@@ -54,11 +54,10 @@ class ScratchCopy:
         self.secrets = keys.secrets  # A recorded .env may hold a key, so mask command output.
         copy.sync_to({})
         copy.link(linked, keys.command_environment)
-        project_config = ProjectConfig(home, workspace, environment, defer_errors=True)
-        project_config.hidden = tuple(hidden)
-        inside = (path for path in project_config.hidden_paths if workspace in path.parents)
+        paths = Project.load(home, workspace, environment, defer_errors=True).hidden_paths(hidden)
+        inside = (path for path in paths if workspace in path.parents)
         copies = (copy.folder / path.relative_to(workspace) for path in inside)
-        self._access = Access(hidden=tuple(map(str, (*project_config.hidden_paths, *copies))))
+        self._access = Access(hidden=tuple(map(str, (*paths, *copies))))
         settings = load(home.folder, environment).values
         self.sandbox = Sandbox(
             copy.folder,

@@ -1,8 +1,9 @@
-"""The loop: decide, perform, and decide again on what was logged."""
+"""The loop: decide on an effect, perform it, and decide again from what was logged."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol, assert_never
+from dataclasses import KW_ONLY, dataclass, field
+from typing import assert_never
 
 import anyio
 
@@ -20,53 +21,32 @@ from refold.runtime.loop.decide import (
 )
 
 
-class ModelEffects(Protocol):
-    async def call(self) -> None:
-        """Log one request, and its reply or failure."""
-
-
-class ToolEffects(Protocol):
-    async def run(self, call: ToolCall) -> None:
-        """Log its result, and that of each call run beside it: once started, even if cancelled."""
-
-    async def recover(self, work: Unfinished) -> None:
-        """Clean up after work that an earlier process left unfinished, and log its end."""
-
-
+@dataclass
 class Driver:
-    """`between_steps` is called once a reply has all its results, and may add context.
+    """Performs effects with the given functions, each of which logs what it does."""
 
-    `before` is shown each effect of a turn that is going on. What it logs may lead to another.
-    """
-
-    def __init__(
-        self,
-        journal: Journal,
-        model: ModelEffects,
-        tools: ToolEffects,
-        between_steps: Callable[[], None],
-        before: Callable[[Effect], Awaitable[None]],
-    ) -> None:
-        self._journal = journal
-        self._model = model
-        self._tools = tools
-        self._between_steps = between_steps
-        self._before = before
-        self._effect: anyio.CancelScope | None = None
-        self._interrupted = False
+    journal: Journal
+    _: KW_ONLY
+    call_model: Callable[[], Awaitable[None]]
+    run_tool: Callable[[ToolCall], Awaitable[None]]  # Logs a result even if it is cancelled.
+    recover: Callable[[Unfinished], Awaitable[None]]
+    before_effect: Callable[[Effect], Awaitable[None]]  # What it logs may change the effect.
+    between_steps: Callable[[], None]  # Called when a reply has all its results.
+    _scope: anyio.CancelScope | None = field(default=None, init=False)
+    _interrupted: bool = field(default=False, init=False)
 
     async def run_until_idle(self) -> None:
-        journal = self._journal
+        journal = self.journal
         while effect := decide(journal.state):
             turn = journal.state.conversation.turn
             if turn is None or turn.cut_short:
-                await self._perform(effect)  # What tidies up must not itself be interrupted.
+                await self._perform(effect)  # Cleaning up must not be interrupted.
             elif self._interrupted:
                 journal.append(ev.TurnInterrupted())
                 self._interrupted = False
             else:
                 with self.interruptible():
-                    await self._before(effect)
+                    await self.before_effect(effect)
                     if not self._interrupted and decide(journal.state) == effect:
                         await self._perform(effect)
             if journal.state.conversation.turn is None:
@@ -74,18 +54,18 @@ class Driver:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """`interrupt` ends the block."""
-        with anyio.CancelScope() as self._effect:
+        """Run a block that `interrupt` cancels."""
+        with anyio.CancelScope() as self._scope:
             try:
                 yield
             finally:
-                self._effect = None
+                self._scope = None
 
     def interrupt(self) -> None:
-        """Stop the turn that is running, or about to."""
+        """Stop the turn that is running or about to start."""
         self._interrupted = True
-        if self._effect:
-            self._effect.cancel()
+        if self._scope:
+            self._scope.cancel()
 
     def forget_interrupt(self) -> None:
         self._interrupted = False
@@ -93,16 +73,16 @@ class Driver:
     async def _perform(self, effect: Effect) -> None:
         match effect:
             case Record(event):
-                self._journal.append(event)
+                self.journal.append(event)
             case CallModel(after_s):
                 await anyio.sleep(after_s)
-                if decide(self._journal.state) == effect:  # The user may have spoken meanwhile.
-                    await self._model.call()
+                if decide(self.journal.state) == effect:  # The user may have written meanwhile.
+                    await self.call_model()
             case RunTool(call):
-                await self._tools.run(call)
-                if not self._journal.state.conversation.step:
-                    self._between_steps()
+                await self.run_tool(call)
+                if not self.journal.state.conversation.step:
+                    self.between_steps()
             case Recover(work):
-                await self._tools.recover(work)
+                await self.recover(work)
             case _:
                 assert_never(effect)

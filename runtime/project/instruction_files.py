@@ -29,7 +29,7 @@ _WORD = r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'";&|<>()=]+)"""
 
 def notes(reader: InstructionReader, conversation: Conversation) -> dict[str, str]:
     """By topic, the most specific last."""
-    project, collector = reader.project, _Collector(reader)
+    project, collector = reader.trust, _Collector(reader)
     users = [project.user_folder / name for name in _USERS] if project.user_folder else []
     own = project.home.folder / "AGENTS.md"
     texts = {_OF_THE_USER: collector.gather([own, *users], is_users=True)}
@@ -94,7 +94,7 @@ class _Collector:
 
     def _find(self, name: str, folder: Path) -> Path | None:
         """What names no file is a person's handle or a package."""
-        if name.startswith("~/") and (home := self._reader.project.user_folder):
+        if name.startswith("~/") and (home := self._reader.trust.user_folder):
             folder, name = home, name[2:]
         spellings = (name, name.partition("#")[0].rstrip(".,;:!?)*"))
         paths = (folder / each.replace("\\ ", " ") for each in spellings)

@@ -7,13 +7,13 @@ from pathlib import Path
 from refold.events.errors import UsageError
 from refold.events.files import encode_path, shown_path
 from refold.runtime.config.config_files import read_file
-from refold.runtime.project.trust import Project
+from refold.runtime.project.trust import Trust
 
 
 class InstructionReader:
-    def __init__(self, project: Project, is_hidden: Callable[[Path], bool]) -> None:
-        self.project, self._is_hidden = project, is_hidden
-        self.folders = _from_the_root_down(project.workspace, project.user_folder)
+    def __init__(self, trust: Trust, is_hidden: Callable[[Path], bool]) -> None:
+        self.trust, self._is_hidden = trust, is_hidden
+        self.folders = _from_the_root_down(trust.workspace, trust.user_folder)
         self.problems: dict[str, None] = {}
         self.outside: dict[str, None] = {}  # What the project has named beyond itself.
 
@@ -35,19 +35,19 @@ class InstructionReader:
 
     def name_of(self, path: Path) -> str:
         """As a command would name it."""
-        workspace = self.project.workspace
+        workspace = self.trust.workspace
         return shown_path(encode_path(str(path).removeprefix(f"{workspace}/")))
 
     def _check_readable(self, path: Path, real: Path, is_users: bool) -> None:
         # Commands cannot see $REFOLD_HOME, but the user's own instructions are kept there.
-        home = self.project.home.folder
+        home = self.trust.home.folder
         is_kept = is_users and real.suffix == ".md" and real.is_relative_to(home)
         if not is_kept and self._is_hidden(real):
             raise UsageError(f"{path} is hidden from the model")
         if not (is_users or real.is_relative_to(self.folders[0])):
             name = encode_path(real)
             self.outside[name] = None
-            if not self.project.may_bring_in(name):
+            if not self.trust.may_import(name):
                 raise UsageError(f"{real} is outside the project, which is not trusted with it")
 
 

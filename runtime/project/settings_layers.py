@@ -8,13 +8,11 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from refold.events.errors import UsageError
-from refold.events.store.home import Home
 from refold.runtime.config import settings as loading
 from refold.runtime.config.config_files import SettingsFile, read_file
 from refold.runtime.config.settings import Rules, Settings, Values
-from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.rules import from_settings
-from refold.runtime.project.trust import Project
+from refold.runtime.project.trust import Trust
 from refold.runtime.providers.catalog import default_model
 from refold.sandbox.exec.network.hosts import parse_host
 
@@ -28,28 +26,30 @@ _APART = ("rules", "mcp_servers")  # Each is gathered in its own way.
 _ADDED_UP = ("allow_hosts", "writable", "hidden")
 
 
-class Layers(Struct):
+class Layers(Struct, frozen=True):
+    """The merged settings, with the hooks and what is known about their sources."""
+
     settings: Settings
-    hooks: "list[Hook]" = []
+    hooks: "tuple[Hook, ...]" = ()
     allowed_by: dict[str, str] = {}  # The file of each allow rule that is not in config.toml.
-    withheld: set[str] = set()  # The project's files that would do more if it were trusted.
+    withheld: frozenset[str] = frozenset()  # Project files that would do more if trusted.
 
     def check_revocable(self, rule: str) -> None:
         if file := self.allowed_by.get(rule):
             raise UsageError(f"{rule} comes from {file}. Take it out there")
 
 
-def load(project: Project, environment: Mapping[str, str]) -> Layers:
+def load(trust: Trust, environment: Mapping[str, str]) -> Layers:
     """Raises for any fault that could drop a deny rule, whether or not the project is trusted."""
-    if project.fault:
-        raise project.fault
-    stack = _Stack(project, loading.load(project.home.folder, environment))
-    for file in _users(project):
+    if trust.error:
+        raise trust.error
+    stack = _Stack(trust, loading.load(trust.home.folder, environment))
+    for file in _users(trust):
         stack.add_json(file, file.path.parent, trusted=True)
-    stack.add_project(project.files, trusted=project.trusted)
-    if not project.trusted:
-        stack.layers.withheld |= project.files.keys() - {_CONFIG, *_PROJECTS}  # MCP servers.
-        if earlier := project.files_last_trusted:
+    stack.add_project(trust.files, trusted=trust.trusted)
+    if not trust.trusted:
+        stack.withheld |= trust.files.keys() - {_CONFIG, *_PROJECTS}  # MCP servers.
+        if earlier := trust.files_last_trusted:
             stack.keep_guards_of(earlier)
     return stack.finish()
 
@@ -66,25 +66,17 @@ def check(settings: Settings) -> None:
             raise UsageError(f"{settings.place_of('allow_hosts', host)}: {error}") from None
 
 
-def in_force(home: Home, workspace: Path, environment: Mapping[str, str]) -> Layers:
-    return load(Project(workspace, home, environment), environment)
-
-
-def hidden_by_settings(
-    home: Home, workspace: Path, environment: Mapping[str, str]
-) -> tuple[str, ...]:
-    """The paths that any session in `workspace` would be kept from today."""
-    return Judge(in_force(home, workspace, environment).settings, workspace).hidden
-
-
-def _users(project: Project) -> Iterator[SettingsFile]:
-    paths = [project.user_folder / name for name in _USERS] if project.user_folder else []
-    return filter(None, map(read_file, (*paths, project.home.folder / "hooks.json")))
+def _users(trust: Trust) -> Iterator[SettingsFile]:
+    paths = [trust.user_folder / name for name in _USERS] if trust.user_folder else []
+    return filter(None, map(read_file, (*paths, trust.home.folder / "hooks.json")))
 
 
 class _Stack:
-    def __init__(self, project: Project, settings: Settings) -> None:
-        self._project, self.layers = project, Layers(settings)
+    def __init__(self, trust: Trust, settings: Settings) -> None:
+        self._trust, self._settings = trust, settings
+        self.withheld: set[str] = set()
+        self._hooks: list[Hook] = []
+        self._allowed_by: dict[str, str] = {}
         self._values, self._sources = asdict(settings.values), dict(settings.sources)
         self._rules = {name: list(rules) for name, rules in asdict(settings.values.rules).items()}
         self._warnings = list(settings.warnings)
@@ -96,10 +88,10 @@ class _Stack:
             if name == _CONFIG:
                 has_more = self._add_config(file, trusted)
             else:
-                base = self._project.workspace
+                base = self._trust.workspace
                 has_more = name in _PROJECTS and self.add_json(file, base, trusted=trusted)
             if has_more and not trusted:
-                self.layers.withheld.add(name)
+                self.withheld.add(name)
 
     def keep_guards_of(self, files: Mapping[str, SettingsFile]) -> None:
         """So that a command gains nothing by editing or deleting the project's settings."""
@@ -109,10 +101,10 @@ class _Stack:
         self.add_project(files, trusted=False)
         for file in (file for name, file in files.items() if name in _PROJECTS):
             hooks = read_hooks(file, file.json().get("hooks") or {}, [])
-            self.layers.hooks += (hook for hook in hooks if hook.event in GUARDS)
+            self._hooks += (hook for hook in hooks if hook.event in GUARDS)
         del self._warnings[told:]
-        now = self._project.files
-        self.layers.withheld |= {n for n in (*files, *now) if files.get(n) != now.get(n)}
+        now = self._trust.files
+        self.withheld |= {n for n in (*files, *now) if files.get(n) != now.get(n)}
 
     def add_json(self, file: SettingsFile, base: Path, *, trusted: bool) -> bool:
         """Returns whether it holds something that needs trust."""
@@ -135,27 +127,26 @@ class _Stack:
         if trusted and table.get("hooks"):
             from refold.runtime.config.hook_settings import read_hooks
 
-            self.layers.hooks += read_hooks(file, table["hooks"], self._warnings)
+            self._hooks += read_hooks(file, table["hooks"], self._warnings)
         return allows or bool(table.get("hooks"))
 
     def finish(self) -> Layers:
-        project, layers = self._project, self.layers
+        trust = self._trust
         if self._unreadable:
             from refold.runtime.project.hidden_paths import hidden_by
 
-            found = hidden_by(
-                self._unreadable, project.workspace, project.user_folder, self._warnings
-            )
+            found = hidden_by(self._unreadable, trust.workspace, trust.user_folder, self._warnings)
             self._values["hidden"] = tuple(dict.fromkeys((*self._values["hidden"], *sorted(found))))
         rules = Rules(**{name: tuple(dict.fromkeys(each)) for name, each in self._rules.items()})
-        layers.settings = replace(
-            layers.settings,
+        settings = replace(
+            self._settings,
             values=replace(Values(**self._values), rules=rules),
             sources=self._sources,
             other_files=self._other_files,
             warnings=tuple(dict.fromkeys(self._warnings)),
         )
-        return layers
+        hooks = () if settings.values.hooks == "off" else tuple(self._hooks)
+        return Layers(settings, hooks, self._allowed_by, frozenset(self.withheld))
 
     def _add_config(self, file: SettingsFile, trusted: bool) -> bool:
         own = loading.parse(file.text, file.path, {})
@@ -177,7 +168,7 @@ class _Stack:
                 self._rules[name] += texts
                 self._other_files.setdefault(("rules", name), []).append(str(file.path))
         if trusted:
-            self.layers.allowed_by |= dict.fromkeys(rules.allow, str(file.path))
+            self._allowed_by |= dict.fromkeys(rules.allow, str(file.path))
         return bool(rules.allow)
 
 

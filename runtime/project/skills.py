@@ -42,7 +42,7 @@ class Skill(Struct, frozen=True):
 def find(reader: InstructionReader) -> dict[str, Skill]:
     """Of two with one name the first wins, so that no project replaces a skill of the user's."""
     found: dict[str, Skill] = {}
-    home = reader.project.user_folder
+    home = reader.trust.user_folder
     places: list[tuple[Path, tuple[str, ...], bool]] = [(home, _USERS, True)] if home else []
     places += [(folder, _PROJECTS, False) for folder in reversed(reader.folders)]
     for base, names, is_users in places:

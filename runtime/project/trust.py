@@ -1,9 +1,10 @@
-"""Project trust: the user's word that a folder's settings, exactly as they stand, may act."""
+"""Project trust: the user's consent that a folder's settings files, as they are now, may apply."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +18,6 @@ from refold.events.store.disk import read_at_most, storing
 from refold.events.store.home import Home
 from refold.runtime.config.config_files import SettingsFile, read_file, user_folder
 from refold.sandbox.exec.paths import Paths
-from refold.sandbox.exec.policy import HiddenPaths
 
 SETTINGS_FILES = (
     ".refold/config.toml",
@@ -31,76 +31,84 @@ SETTINGS_FILES = (
 )
 
 
-class Trusted(Struct, frozen=True):
-    """What the user has said of one folder."""
+class TrustRecord(Struct, frozen=True):
+    """The user's stored answer for one folder."""
 
     workspace: str
-    files: dict[str, bytes] = {}
-    outside: tuple[str, ...] = ()  # Files elsewhere that its instructions may bring in.
-    refused: str = ""  # The digest of what they last said no to.
+    files: dict[str, bytes] = {}  # The contents that were trusted.
+    outside: tuple[str, ...] = ()  # Files outside the project that its instructions may import.
+    refused: str = ""  # The digest of what the user last refused.
 
 
-class Project:
-    """A workspace's settings files. They are read once, so what acts is what was trusted.
+class Trust(Struct, frozen=True):
+    """A project's settings files, and whether the user trusts them.
 
-    `files` holds those that exist, by their name in SETTINGS_FILES. None of them may start a
-    program, widen a permission or change an address unless `trusted`.
+    The files are read once, so the contents that apply are the contents that were trusted.
+    Untrusted files cannot start a program, widen a permission or change an address.
     """
 
-    def __init__(self, workspace: Path, home: Home, environment: Mapping[str, str]) -> None:
-        self.workspace, self.home = workspace, home
-        self.hidden_paths = HiddenPaths()  # For all work in copies of it.
-        self.user_folder = user_folder(environment)
-        self.files: dict[str, SettingsFile] = {}
-        self.links: dict[str, Path] = {}  # Where those of `files` lead that leave the workspace.
-        self.fault: UsageError | None = None  # With a file that cannot be read.
-        # In the home folder these files are the user's own, and are read as such.
-        names = () if workspace == self.user_folder else SETTINGS_FILES
-        for name in names:
+    workspace: Path
+    home: Home
+    user_folder: Path | None
+    files: Mapping[str, SettingsFile]  # Those of SETTINGS_FILES that exist.
+    links: Mapping[str, Path]  # The targets of the files that are links out of the workspace.
+    error: UsageError | None  # Set if a file could not be read.
+    record: TrustRecord
+    complete: bool  # Everything is trusted for this process, as with `--trust`.
+
+    @classmethod
+    def read(
+        cls, workspace: Path, home: Home, environment: Mapping[str, str], *, complete: bool = False
+    ) -> Self:
+        files: dict[str, SettingsFile] = {}
+        links: dict[str, Path] = {}
+        user, error = user_folder(environment), None
+        # In the user's home folder these files are the user's own settings, not a project's.
+        for name in () if workspace == user else SETTINGS_FILES:
+            path = workspace / name
+            if path.parent == home.folder:
+                continue
             try:
-                self._take(name, environment)
-            except UsageError as error:
-                self.fault = error
-        self._record = _read(_record_of(workspace, home)) or Trusted(encode_path(workspace))
-        self.trusted = self._contents == self._record.files
-        self._wholly = False
+                if os.path.isfile(path) and not (real := path.resolve()).is_relative_to(workspace):
+                    if Paths(workspace, home.folder, environment).is_hidden(real, Access()):
+                        cause = f"{path} leads to {real}, where secrets are kept"
+                        raise UsageError(cause, "Remove the link")
+                    links[name] = real
+                if file := read_file(path):
+                    files[name] = file
+            except UsageError as unreadable:
+                error = unreadable
+        record = _read(_record_path(workspace, home)) or TrustRecord(encode_path(workspace))
+        return cls(workspace, home, user, files, links, error, record, complete)
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the files may apply. This is also true of a project that has none."""
+        return self.complete or self._contents == self.record.files
+
+    @property
+    def is_explicit(self) -> bool:
+        """Whether the user has really said that they trust this project."""
+        return self.complete or (self.trusted and bool(self.files))
 
     @property
     def files_last_trusted(self) -> dict[str, SettingsFile]:
-        return {n: SettingsFile(self.workspace / n, c) for n, c in self._record.files.items()}
+        return {n: SettingsFile(self.workspace / n, c) for n, c in self.record.files.items()}
 
-    @property
-    def is_vouched_for(self) -> bool:
-        """Trusted by the user's word, and not merely for having no settings."""
-        return self._wholly or (self.trusted and bool(self.files))
+    def may_import(self, outside: str) -> bool:
+        """Return whether the project's instructions may import this file from outside it."""
+        return self.complete or (self.trusted and outside in self.record.outside)
 
-    def may_bring_in(self, outside: str) -> bool:
-        return self._wholly or (self.trusted and outside in self._record.outside)
+    def grant(self, outside: Iterable[str] = ()) -> Self:
+        """Store the user's trust, which lasts until the files change, and return the new value."""
+        return self._save(TrustRecord(self.record.workspace, self._contents, tuple(outside)))
 
-    def trust_for_now(self) -> None:
-        self.trusted = self._wholly = True
-
-    def trust(self, outside: Iterable[str] = ()) -> None:
-        """Until the settings change."""
-        self._save(Trusted(self._record.workspace, self._contents, tuple(outside)))
-        self.trusted = True
-
-    def refuse(self, outside: Iterable[str]) -> None:
-        self._save(replace(self._record, refused=self._digest(outside)))
+    def refuse(self, outside: Iterable[str]) -> Self:
+        """Store the user's refusal, so that they are not asked again until the files change."""
+        return self._save(replace(self.record, refused=self._digest(outside)))
 
     def was_refused(self, outside: Iterable[str]) -> bool:
-        return self._record.refused == self._digest(outside)
-
-    def _take(self, name: str, environment: Mapping[str, str]) -> None:
-        path = self.workspace / name
-        if path.parent == self.home.folder:
-            return
-        if os.path.isfile(path) and not (real := path.resolve()).is_relative_to(self.workspace):
-            if Paths(self.workspace, self.home.folder, environment).is_hidden(real, Access()):
-                raise UsageError(f"{path} leads to {real}, where secrets are kept. Remove the link")
-            self.links[name] = real
-        if file := read_file(path):
-            self.files[name] = file
+        return self.record.refused == self._digest(outside)
 
     @property
     def _contents(self) -> dict[str, bytes]:
@@ -109,33 +117,33 @@ class Project:
     def _digest(self, outside: Iterable[str]) -> str:
         return digest_of(msgspec.json.encode([self._contents, sorted(outside)]))
 
-    def _save(self, record: Trusted) -> None:
+    def _save(self, record: TrustRecord) -> Self:
         from refold.events.store.atomic_write import replace_file
 
-        replace_file(_record_of(self.workspace, self.home), msgspec.json.encode(record))
-        self._record = record
+        replace_file(_record_path(self.workspace, self.home), msgspec.json.encode(record))
+        return replace(self, record=record)
 
 
-def trusted_folders(home: Home) -> Iterator[Trusted]:
+def trusted_folders(home: Home) -> Iterator[TrustRecord]:
     records = map(_read, (home.folder / "trust").glob("*.json"))
     return (record for record in records if record and (record.files or record.outside))
 
 
 def revoke(workspace: Path, home: Home) -> bool:
-    """Returns whether the folder was trusted."""
-    record = _record_of(workspace, home)
-    with storing(record), suppress(FileNotFoundError):
-        record.unlink()
+    """Delete a folder's trust record. Return whether it had one."""
+    path = _record_path(workspace, home)
+    with storing(path), suppress(FileNotFoundError):
+        path.unlink()
         return True
     return False
 
 
-def _record_of(workspace: Path, home: Home) -> Path:
+def _record_path(workspace: Path, home: Home) -> Path:
     return home.folder / "trust" / f"{digest_of(bytes(workspace))[:32]}.json"
 
 
-def _read(record: Path) -> Trusted | None:
-    """A record that is damaged trusts nothing."""
+def _read(path: Path) -> TrustRecord | None:
+    """Return the record, or None if it is missing or damaged."""
     with suppress(OSError, ValueError):
-        return msgspec.json.decode(read_at_most(record, 64), type=Trusted)
+        return msgspec.json.decode(read_at_most(path, 64), type=TrustRecord)
     return None

@@ -1,169 +1,355 @@
-"""A session that is open for work: the API that every interface calls."""
+"""`Session`: a project, a log and a list of features, open for work."""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
-from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.access import Access
 from refold.events.errors import Command, RefoldError, UsageError
+from refold.events.files import shown_path
 from refold.events.history import texts_of
-from refold.events.state import JobState, Spent, State
+from refold.events.log.journal import Journal, Listener
+from refold.events.state import Budget, JobState, State
+from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.concurrency import background_tasks, run_in_thread
-from refold.runtime.features.subagents import plan_prompts
+from refold.runtime.config.settings import Settings
+from refold.runtime.history import log
 from refold.runtime.loop import compaction
-from refold.runtime.loop.decide import delivery
+from refold.runtime.loop.decide import Effect, decide, delivery
+from refold.runtime.loop.driver import Driver
+from refold.runtime.permissions import modes
+from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.permissions.questions import Decision
+from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.project import grants
+from refold.runtime.project.instructions import Instructions
+from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.session.core import SessionCore
+from refold.runtime.session import recovery
+from refold.runtime.session.access import check_access, choose_access
+from refold.runtime.session.feature import Feature, Features, Plugin, command_in, find_tool
+from refold.runtime.session.models import Models
+from refold.runtime.session.turns import Answer, Outcome, Turn, streamed
+from refold.runtime.tools import builtin_tools
 from refold.runtime.tools.images import with_images
+from refold.runtime.tools.jobs import Jobs
+from refold.runtime.tools.runner import ToolRunner
+from refold.runtime.tools.tool import Tool, ToolContext
+from refold.sandbox.checkpoints.active_writes import ActiveWrites
 
 if TYPE_CHECKING:
-    from refold.runtime.features.mcp.servers import Servers
-    from refold.runtime.features.memory.store import Memories
+    import httpx
+
     from refold.runtime.history.adoption import Adoption
     from refold.runtime.history.fork import Fork
     from refold.runtime.history.rollback import Rollback
-    from refold.runtime.session.turns import Turn
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_PROMPT_BYTES = 4 * 2**20
 MAX_NAME_CHARS = 200
 MAX_QUEUED = 100
+_PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
-class Answer(Struct, frozen=True):
-    """How one prompt, or one compaction, came out."""
+class Session:
+    """Continues the log in `journal`, or starts it if it is empty. Use it in `async with`.
 
-    reason: ev.Ending
-    text: str
-    message: str  # Why, unless the reason is "done".
-    spent: Spent  # On this alone.
-
-
-class Session(SessionCore):
-    """Starts a session in `workspace`, or resumes one. Use it in `async with`.
-
-    `resume` is an id, a prefix of one, or "last". Opening a session logs nothing by itself.
-    Without an `approver`, whatever needs approval is denied. `trust` lets the project's own
-    settings act, as they do once the user has trusted them. With `like`, the workspace is a copy
-    of that project, whose settings, instructions and keys are used.
-    Listeners see each event once it is in the log. `transport` stands in for the network.
+    The session owns the journal and closes it, also if it cannot be opened. `parent` is the id of
+    the session whose subagent this is. `copy_of` is logged as the folder that the workspace is a
+    temporary copy of. `refold.runtime.Session` builds all of these arguments from a folder.
     """
+
+    # These depend on the settings, so they are replaced if the user trusts the project later.
+    project: Project
+    models: Models
+    instructions: Instructions
+    context: ToolContext
+
+    def __init__(
+        self,
+        project: Project,
+        journal: Journal,
+        features: Sequence[Plugin | Feature],
+        *,
+        choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
+        access: AccessChoice | Access = AccessChoice(),  # noqa: B008
+        approver: Approver | None = None,
+        tools: Iterable[Callable[..., Any]] = (),
+        listeners: Iterable[Listener] = (),
+        on_wait: OnWait = lambda what: None,
+        transport: "httpx.AsyncBaseTransport | None" = None,
+        parent: str = "",
+        copy_of: str = "",
+    ) -> None:
+        self.journal, self.home, self.workspace = journal, project.home, project.workspace
+        self.approver, self.on_wait, self.transport = approver, on_wait, transport
+        self.parent, self._copy_of = parent, copy_of
+        self.features = Features(self, features)
+        self.is_new = not journal.started
+        self._functions: dict[str, Tool] = {}
+        self._busy, self._trust_asked = False, bool(parent)
+        self._warned = set(project.settings.warnings)  # Interfaces show these when they open.
+        # Until the user changes these, settings that are trusted later still supply the defaults.
+        self._first_choice = choice if self.is_new else None
+        self._first_access = access if self.is_new else None
+        state = None if self.is_new else journal.state
+        try:
+            for function in tools:
+                self.add_tool(function)
+            self._configure(project, choice, state, access, state)
+            if self.is_new:
+                self.models.check_key()
+        except BaseException:
+            log.discard_if_empty(journal)
+            raise
+        journal.listeners += listeners
+        journal.before_first_append(self._take_over)
+        if self.is_new:
+            journal.begin()
+            self._apply_default_limits()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self.features.aclose()
+                finally:
+                    await _close(self.context, self.models)
+        finally:
+            self.journal.close()
+
+    @property
+    def id(self) -> str:
+        return self.journal.path.stem
+
+    @property
+    def path(self) -> Path:
+        return self.journal.path
+
+    @property
+    def state(self) -> State:
+        return self.journal.state
+
+    @property
+    def head(self) -> str:
+        """The SHA-256 of the log so far."""
+        return self.journal.head
+
+    @property
+    def settings(self) -> Settings:
+        """The user's settings, with the project's on top as far as the project is trusted."""
+        return self.project.settings
+
+    @property
+    def access(self) -> Access:
+        return self._access
 
     @property
     def jobs(self) -> tuple[JobState, ...]:
         """The commands that are running in the background."""
-        return tuple(job for job in self.state.jobs if job.id in self.tool_host.jobs.alive)
+        return tuple(job for job in self.state.jobs if job.id in self.context.jobs.alive)
 
     @property
     def grants(self) -> tuple[str, ...]:
-        """The allow rules in force: the settings', then this session's."""
-        return self.tool_host.gate.judge.allowed + self.state.authority.grants
+        """The allow rules in force: those of the settings, then those of this session."""
+        return self.context.gate.judge.allowed + self.state.authority.grants
 
-    @property
-    def mcp(self) -> "Servers":
-        """The MCP servers. They start at the first prompt, or with `mcp.start()`."""
-        return self._external_tools.servers
+    # Running turns
 
-    @property
-    def memories(self) -> "Memories":
-        """What the user has saved, for themselves and for this project."""
-        from refold.runtime.features.memory.store import Memories
+    async def run(self, prompt: str | ev.UserMessage, *, images: Sequence[bytes] = ()) -> Answer:
+        """Work on a user's prompt until the turn ends. A plan that they accept is carried out.
 
-        return Memories(self.project_config.project.workspace, environment=self._environment)
+        `images` are the contents of image files, sent with those that the prompt names as `@path`.
+        """
+        if isinstance(prompt, str):
+            check_prompt(prompt, self.features.plugins)
+            prompt = self.models.message(prompt)
+            prompt = with_images(prompt, images, self.models.model, self.journal.blobs)
+        message: ev.UserMessage | None = prompt
+        text, before = prompt.text, self.state.spent
+        async with self._working(), background_tasks(self.context.checkpoints.get_ready):
+            self.instructions.reload()
+            for feature in self.features.active:
+                if not await feature.before_prompt(text):
+                    return Answer("interrupted", "", "", self.state.spent - before)
+            is_command = command_in(text, self.features.plugins)
+            skill = None if is_command else self.instructions.invocation(text)
+            events = [event for each in self.features.active for event in each.prompt_events(text)]
+            events += [skill] if skill else []
+            while message:
+                self._update_model(message)
+                answer = await self._turn(message, *events)
+                message, events = await self._review_plan(answer), []
+        return replace(answer, spent=self.state.spent - before)
 
     def turn(
-        self, prompt: str, *, images: Sequence[bytes] = ()
-    ) -> "AbstractAsyncContextManager[Turn]":
-        """Like `run`, for `async with`: iterate over the turn for its events as they come."""
-        from refold.runtime.session.turns import streamed
-
-        listeners = self._journal.listeners
-        return streamed(lambda: self.run(prompt, images=images), listeners, self.interrupt)
-
-    async def run(self, prompt: str, *, images: Sequence[bytes] = ()) -> Answer:
-        """Work on `prompt` until the turn ends. A plan that the user accepts is carried out.
-
-        `images` are the contents of image files, sent beside those that it names with `@path`.
-        """
-        check_prompt(prompt)
-        message = self.models.message(prompt)
-        return await self._run(with_images(message, images, self.models.model, self._journal.blobs))
+        self, prompt: str | ev.UserMessage, *, images: Sequence[bytes] = ()
+    ) -> AbstractAsyncContextManager[Turn]:
+        """Like `run`, for `async with`. Iterate over the turn to get its events as they happen."""
+        work = partial(self.run, prompt, images=images)
+        return streamed(work, self.journal.listeners, self.interrupt)
 
     async def run_queued(self) -> Answer:
-        """Begin a turn with the first text that the last one left queued, such as a follow-up."""
+        """Start a turn with the first text that is still queued, such as a follow-up."""
         if not (queued := self.state.conversation.queued):
             raise UsageError("nothing is queued")
-        return await self._run(delivery(queued[0]))
+        return await self.run(delivery(queued[0]))
+
+    async def send(self, message: ev.UserMessage) -> Answer:
+        """Run one turn for a message that a program wrote.
+
+        Nothing that is meant for a user's prompt applies: no skill, prompt hook or plan review.
+        """
+        scan = [self.context.checkpoints.get_ready] if self.access.sandbox != "read-only" else []
+        async with self._working(), background_tasks(*scan):
+            self._update_model(message)
+            return await self._turn(message)
 
     async def run_own(
         self, command: str, on_output: Callable[[str], None], *, private: bool = False
     ) -> None:
-        """Run the user's command, unconfined. No rollback takes back what it changes.
+        """Run the user's own command, without a sandbox. No rollback reverses its changes.
 
-        The model is told of it and its output, unless it is `private`.
+        The model is told about the command and its output, unless it is `private`.
         """
         from refold.runtime.session import user_command
 
         check_prompt(command)
         async with self._exclusive():
-            self._take_over()
-            with self._driver.interruptible():
-                await user_command.run(self.tool_host.context, command, on_output, private=private)
-            self._journal.sync()
+            with self.interruptible():
+                await user_command.run(self.context, command, on_output, private=private)
+            self.journal.sync()
 
     async def compact(self, focus: str = "") -> Answer:
         """Replace the older history with a summary, which is the answer's text."""
-        async with self._asking():
+        async with self._working():
             if started := compaction.start(self.state, "manual", focus.strip()):
-                if hooks := self.tool_host.hooks:
-                    with self._driver.interruptible():
-                        if why := await hooks.before_compaction("manual", focus.strip()):
-                            raise RefoldError(why)
+                with self.interruptible():
+                    for feature in self.features.active:
+                        await feature.before_compaction(focus.strip())
                 return await self._turn(started)
         raise RefoldError("there is nothing to compact yet")
 
     def queue(self, text: str, *, follow_up: bool = False) -> None:
-        """Say something in the middle of a turn. It is delivered after the call that is running.
+        """Add a message to the running turn. It is delivered after the current call.
 
-        A `follow_up` stays queued until the turn's end, for `run_queued`.
+        A `follow_up` stays queued until the turn ends, for `run_queued`.
         """
-        check_prompt(text)
+        check_prompt(text, self.features.plugins)
         if len(self.state.conversation.queued) >= MAX_QUEUED:
             raise UsageError(f"{MAX_QUEUED} messages are waiting already")
         message = self.models.message(text)
-        self._take_over()
-        self._journal.append(
+        self.journal.append(
             ev.InputQueued(text=message.text, images=message.images, follow_up=follow_up)
         )
 
     def withdraw(self) -> list[str]:
-        """Take back all that is queued, and return it."""
+        """Remove all queued messages, and return their texts."""
         queued = self.state.conversation.queued
         for waiting in queued:
-            self._take_over()
-            self._journal.append(ev.InputWithdrawn(queued=waiting.seq))
+            self.journal.append(ev.InputWithdrawn(queued=waiting.seq))
         return [waiting.text for waiting in queued]
 
+    def interrupt(self) -> None:
+        """Stop the turn and its running command. The session stays usable."""
+        if self._busy:
+            self._driver.interrupt()
+
+    def interruptible(self) -> AbstractContextManager[None]:
+        """Return a context manager whose block is cancelled by `interrupt`."""
+        return self._driver.interruptible()
+
+    async def recover(self) -> None:
+        """Finish whatever a crash or a cancelled task left open. No model is called."""
+        async with self._exclusive():
+            pass
+
+    async def stop_job(self, job: int) -> None:
+        """Stop a background job. Its output stays available to the model."""
+        await self.context.jobs.named(job).stop()
+
+    # Changing the model, the tools and the permissions
+
+    def add_tool(
+        self, function: F, *, name: str | None = None, ask: bool = False, read_only: bool = False
+    ) -> F:
+        """Offer a typed function to the model, from the next prompt on."""
+        from refold.runtime.tools.functions import function_tool
+
+        tool = function_tool(function, name=name, ask=ask, read_only=read_only)
+        if tool.name in self._functions or find_tool(tool.name, self.features.plugins):
+            raise UsageError(f"there is already a tool {tool.name}", "Give this one a `name`")
+        self._functions[tool.name] = tool
+        return function
+
+    def limit(self, *, max_steps: int | None = None, max_cost: float | None = None) -> None:
+        """Allow this many more replies or US dollars. The limit holds across resumes."""
+        if max_steps is not None or max_cost is not None:
+            self.journal.append(ev.BudgetSet(max_steps=max_steps, max_cost=max_cost))
+
+    def switch(self, choice: ModelChoice) -> None:
+        """Change the model, its address or its effort, from the next request on."""
+        self.models.switch(choice)
+        self._first_choice = None
+        self.models.log_changes()
+
+    def set_access(self, choice: AccessChoice | Access) -> None:
+        """Change the modes from the next call on. If the new ones cannot work, nothing changes."""
+        access = choose_access(choice, self.access, self.project, self.context.sandbox)
+        check_access(access, self.project, self.context.sandbox)
+        self._access, self._first_access = access, None
+        self.refresh_tools()
+
+    def leave_plan_mode(self) -> None:
+        """Return to the permission mode that was in force before plan mode."""
+        if self.access.permission == "plan":
+            earlier = modes.permission_after_plan(self.state, self.settings.values)
+            self.set_access(AccessChoice(permission=earlier))
+
+    def refresh_tools(self) -> None:
+        """Collect the tools again, and log the access and the tools if they have changed."""
+        check_access(self.access, self.project, self.context.sandbox)
+        if self.access != self.state.authority.access:
+            self.journal.append(ev.AccessSet(access=self.access))
+        self._collect_own_tools()
+        external = [tool for _, tool in sorted(self._functions.items())]
+        external += (tool for each in self.features.active for tool in each.external_tools())
+        # No sandbox restricts external tools, so plan mode hides those that may write.
+        is_planning = self.access.permission == "plan"
+        self.tools |= {tool.name: tool for tool in external if tool.read_only or not is_planning}
+        if (specs := tuple(tool.spec for tool in self.tools.values())) != self.state.tools:
+            self.journal.append(ev.ToolsChanged(tools=specs))
+
+    def revoke(self, rule: str) -> None:
+        """Remove one of `grants`."""
+        self.project.layers.check_revocable(rule)
+        is_own = rule in self.state.authority.grants
+        grants.revoke(rule, self.settings, self.journal if is_own else None)
+        self.set_allow_rules(other for other in self.context.gate.judge.allowed if other != rule)
+
+    def set_allow_rules(self, rules: Iterable[str]) -> None:
+        """Replace the allow rules that came from the settings, for this process only."""
+        self.context.gate.judge.allowed = tuple(rules)
+
+    # Changing the history
+
     def rename(self, name: str) -> None:
-        """Listings show the name in place of the first prompt."""
+        """Set the name that listings show in place of the first prompt."""
         name = " ".join(name.split())
         if not 0 < len(name) <= MAX_NAME_CHARS:
             raise UsageError(f"a name has 1 to {MAX_NAME_CHARS} characters")
-        self._take_over()
-        self._journal.append(ev.SessionNamed(name=name))
-
-    def interrupt(self) -> None:
-        """Stop the turn, and any command with it. The session stays usable."""
-        if self._busy:
-            self._driver.interrupt()
+        self.journal.append(ev.SessionNamed(name=name))
 
     async def rollback(
         self,
@@ -183,17 +369,16 @@ class Session(SessionCore):
         """
         from refold.runtime.history import rollback
 
-        journal, move = self._journal, rollback.move_named(to)
+        journal, move = self.journal, rollback.move_named(to)
         if not force and scope != "conversation":
             rollback.check_folder(journal, self.workspace)
         cut_off = self.state.rollback if rollback.is_repeat(journal, to, scope) else None
-        async with self._exclusive(), self.tool_host.checkpoints.locked():
+        async with self._exclusive(), self.context.checkpoints.locked():
             if cut_off and not dry_run:
                 return rollback.as_finished(cut_off, self.workspace, journal.blobs)
             jobs = self.jobs if dry_run else self.state.jobs
             if jobs:  # So that what they changed is listed.
-                self._take_over()
-                await self.tool_host.jobs.catch_up()
+                await self.context.jobs.catch_up()
             point = rollback.point_of(to, journal)
             plan = partial(
                 rollback.plan,
@@ -210,8 +395,7 @@ class Session(SessionCore):
             planned = await run_in_thread(plan)
             await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
             if not (dry_run or planned.conflicts) and approve(planned):
-                self._take_over()
-                self.tool_host.checkpoints.close()
+                self.context.checkpoints.close()
                 await rollback.carry_out(journal, self.workspace, planned)
             return planned
 
@@ -223,14 +407,13 @@ class Session(SessionCore):
         from refold.runtime.history import adoption
 
         offer = adoption.offer_of(self.home.find(run, self.workspace), self.home, self.path)
-        checkpoints = self.tool_host.checkpoints
+        checkpoints = self.context.checkpoints
         async with self._exclusive(), checkpoints.locked():
-            planned = adoption.plan(self._journal, self.workspace, offer)
+            planned = adoption.plan(self.journal, self.workspace, offer)
             if planned.changes:
-                self._take_over()
                 await checkpoints.before(also=[change.path for change in planned.changes])
                 checkpoints.close()
-                adoption.carry_out(self._journal, self.workspace, offer, planned)
+                adoption.carry_out(self.journal, self.workspace, offer, planned)
             return planned
 
     def fork(self, at: str | None = None, *, into: Path | str | None = None) -> "Fork":
@@ -257,97 +440,197 @@ class Session(SessionCore):
                     Command("log"),
                     " lists them",
                 )
-            self._take_over()
-            self._journal.append(ev.Excluded(target=seq, restored=restore))
-            self._journal.sync()
+            self.journal.append(ev.Excluded(target=seq, restored=restore))
+            self.journal.sync()
 
-    def switch(self, choice: ModelChoice) -> None:
-        """Change the model, its address or its effort. The next request uses it."""
-        self.models.switch(choice)
-        self._first_choice = None
-        self._take_over()
-        self.models.log_changes()
+    # Internals
 
-    def revoke(self, rule: str) -> None:
-        """Take back one of `grants`."""
-        self.project_config.layers.check_revocable(rule)
-        if is_own := rule in self.state.authority.grants:
-            self._take_over()
-        grants.revoke(rule, self.settings, self._journal if is_own else None)
-        judge = self.tool_host.gate.judge
-        judge.allowed = tuple(other for other in judge.allowed if other != rule)
+    def _configure(
+        self,
+        project: Project,
+        choice: ModelChoice,
+        model_from: State | None,
+        access: AccessChoice | Access,
+        access_from: State | None,
+    ) -> None:
+        """Build everything that depends on the settings. Nothing is started or logged.
 
-    async def stop_job(self, job: int) -> None:
-        """The model can still read what it printed."""
-        await self.tool_host.jobs.named(job).stop()
+        Whatever a choice leaves open comes from the state beside it, or else from the settings.
+        """
+        journal, settings, workspace = self.journal, project.settings, self.workspace
+        models = Models(project, journal, choice, model_from, self.transport)
+        checkpoints = Checkpointer(journal, self.home, workspace, self.on_wait)
+        checkpoints.recover_peer = self._recover_peer
+        jobs = Jobs(journal, checkpoints)
+        sandbox = project.sandbox(self.id, on_connection=jobs.connected)
+        logged = access_from.authority.access if access_from else None
+        chosen = choose_access(access, logged, project, sandbox)
+        if not access_from or access != AccessChoice():  # A rollback needs no working access.
+            check_access(chosen, project, sandbox)
+        ask = self._ask if self.approver else None
+        gate = Gate(journal, workspace, settings, checkpoints, ask, partial(grants.save, settings))
 
-    async def _admit(self, prompt: str) -> bool:
-        """Raises if a hook holds the prompt back. False if the user did not wait for them."""
-        self.project_config.instructions.reload()
-        if not (hooks := self.tool_host.hooks):
-            return True
-        with self._driver.interruptible():
-            await hooks.begin("startup" if self._is_new else "resume")
-            await hooks.check_waiting()
-            await hooks.check_prompt(prompt)
-            return True
-        return False
+        journal.secrets = project.keys.secrets
+        self.project, self.models, self._access = project, models, chosen
+        self.instructions = Instructions(project, lambda: self.access.hidden)
+        self.context = ToolContext(journal, self.home, workspace, sandbox, checkpoints, gate, jobs)
+        runner = ToolRunner(self.context, lambda: self.tools, self.features)
+        self._driver = Driver(
+            journal,
+            call_model=models.caller.call,
+            run_tool=runner.run,
+            recover=partial(recovery.recover, self.context, runner),
+            before_effect=self._before_effect,
+            between_steps=self._log_notes,
+        )
+        self._collect_own_tools()
 
-    async def _run(self, first: ev.UserMessage) -> Answer:
-        message: ev.UserMessage | None = first
-        prompt, before = first.text, self.state.spent
-        async with self._asking(), background_tasks(self.tool_host.checkpoints.get_ready):
-            await self._start_servers()
-            if not await self._admit(prompt):
-                return Answer("interrupted", "", "", self.state.spent - before)
-            if (plan_request := plan_prompts.plan_request_in(prompt)) and self._approver:
-                self.set_access(AccessChoice(permission="plan"))  # Until the graph is accepted.
-            note = (
-                plan_prompts.note(plan_request)
-                if plan_request
-                else self.project_config.instructions.invocation(prompt)
+    def _collect_own_tools(self) -> None:
+        self.features.refresh()
+        self.tools = builtin_tools(self.access.harness)
+        self.tools |= {tool.name: tool for each in self.features.active for tool in each.tools()}
+
+    def _take_over(self) -> None:
+        """Log this process's first event. The journal calls this before any other is appended."""
+        hidden = self.project.hidden_in_workspace(self.access.hidden)
+        if self.journal.started:
+            log.take_over(self.journal, self.workspace, hidden)
+            return
+        specs = tuple(tool.spec for tool in self.tools.values())
+        first = log.first_event(self.id, self.workspace, self.models.model, specs)
+        self.journal.mend()
+        self.journal.append(
+            replace(
+                first, access=self.access, hidden=hidden, parent=self.parent, project=self._copy_of
             )
-            invoked = filter(None, [*self._recalled(prompt), note])
-            while message:
-                self._bring_model_up_to_date(message)
-                answer = await self._turn(message, *invoked)
-                message = await self._review_plan(answer)
-        return replace(answer, spent=self.state.spent - before)
+        )
 
-    def _recalled(self, prompt: str) -> list[ev.ContextAdded | ev.Warned]:
-        conversation, chosen = self.state.conversation, self._uses_memory
-        is_on = self.settings.values.memory if chosen is None else chosen
-        try:  # An empty file matters only to a conversation that was given what it held.
-            if not (is_on and (self.home.memories.stat().st_size or conversation.prompts)):
-                return []
-        except OSError:
-            return []
-        from refold.runtime.features.memory.recall import recall
+    def _apply_default_limits(self) -> None:
+        if self.is_new and not self.parent and self.state.budget == Budget():
+            values = self.settings.values
+            self.limit(max_steps=values.max_steps, max_cost=values.max_cost)
 
-        return recall(self.memories, conversation, prompt, self._memory_warnings)
+    @asynccontextmanager
+    async def _exclusive(self) -> AsyncIterator[None]:
+        """Run one operation at a time. First finish what a crash or a cancelled task left open."""
+        if self._busy:
+            raise UsageError("a turn is running", "`queue` adds to it, and `interrupt` ends it")
+        self._busy = True
+        try:
+            if decide(self.state):
+                self.journal.begin()  # This marks a turn that an earlier process left as crashed.
+                if (turn := self.state.conversation.turn) and not turn.cut_short:
+                    self.journal.append(ev.TurnInterrupted())
+                await self._driver.run_until_idle()
+            yield
+            await self._driver.run_until_idle()  # A rollback into a turn leaves its calls open.
+        finally:
+            self._busy = False
+            self._driver.forget_interrupt()
 
-    async def _start_servers(self) -> None:
-        with self._driver.interruptible():
-            await self.mcp.start(self._on_wait)
-        self.tool_host.log_changes()
-        for text in self.mcp.news():
-            self._journal.append(ev.Warned(text=text))
+    @asynccontextmanager
+    async def _working(self) -> AsyncIterator[None]:
+        """Like `_exclusive`, for work that calls the model. Checks the key, trust and modes."""
+        self.models.check_key()
+        if not self.workspace.is_dir():  # Do not pay for a reply whose calls must all fail.
+            raise RefoldError(
+                f"{self.workspace} no longer exists",
+                f"`refold fork {self.id} --into DIR` builds its files again",
+            )
+        async with self._exclusive():
+            self.project.check()
+            self.journal.begin()  # The notes for the model depend on the workspace that this logs.
+            await self._ask_for_trust()
+            self.models.log_changes()
+            self.refresh_tools()
+            await self.context.jobs.catch_up()
+            for feature in self.features.active:
+                feature.before_work()
+            try:
+                yield
+            finally:
+                self.context.checkpoints.let_go()
 
-    def _bring_model_up_to_date(self, message: ev.UserMessage) -> None:
-        conversation, append = self.state.conversation, self._journal.append
-        self.tool_host.tell_model()
+    async def _ask_for_trust(self) -> None:
+        """Ask once whether to trust the project. If so, continue with its settings applied."""
+        if self._trust_asked or not self.approver:
+            return
+        outside, decision = self.instructions.outside_files, None
+        if question := self.project.trust_question(outside):
+            with self.interruptible():
+                decision = await self.context.gate.trust(question)
+        self._trust_asked = True
+        if decision and not decision.allowed:
+            self.project.trust.refuse(outside)
+        elif decision:
+            project, earlier = self.project.grant_trust(outside), (self.context, self.models)
+            self.models.log_changes()
+            self.refresh_tools()
+            choice, access = self._first_choice, self._first_access
+            self._configure(
+                project,
+                choice or ModelChoice(),
+                None if choice else self.state,
+                access or AccessChoice(),
+                None if access else self.state,
+            )
+            with anyio.CancelScope(shield=True):
+                await _close(*earlier)
+            self._apply_default_limits()
+
+    async def _ask(self, question: Question) -> Decision:
+        assert self.approver
+        for feature in self.features.active:
+            await feature.before_question(question)
+        return await self.approver(question)
+
+    async def _before_effect(self, effect: Effect) -> None:
+        for feature in self.features.active:
+            await feature.before_effect(effect)
+
+    async def _recover_peer(self, name: str) -> bool:
+        async def recover(project: Project, journal: Journal) -> None:
+            async with Session(project, journal, self.features.plugins) as peer:
+                await peer.recover()
+                ActiveWrites(self.home.folder).leave(name)  # While its log is still locked.
+
+        return await recovery.recover_peer(self.project, name, recover)
+
+    def _log_notes(self) -> None:
+        """Log the standing notes that have changed, and any new warnings."""
+        state, notes = self.state, {}
+        logged = state.conversation.standing_notes
+        if state.workspace != state.first_workspace or "workspace" in logged:
+            notes["workspace"] = f"The working directory is now {shown_path(state.workspace)}"
+        if (access := modes.for_the_model(self.context.gate.access)) or "access" in logged:
+            notes["access"] = access or modes.USUAL
+        notes |= self.instructions.notes(state.conversation)
+        for feature in self.features.active:
+            notes |= feature.notes()
+        for topic, text in notes.items():
+            if topic not in logged or logged[topic].text != self.journal.secrets.mask(text):
+                self.journal.append(ev.ContextAdded(topic=topic, text=text, standing=True))
+        for text in self.instructions.warnings:
+            if text not in self._warned:
+                self._warned.add(text)
+                self.journal.append(ev.Warned(text=text))
+
+    def _update_model(self, message: ev.UserMessage) -> None:
+        """Log everything that the model must see before `message`."""
+        conversation = self.state.conversation
+        self._log_notes()
         for note in dict.fromkeys(conversation.pending_notes):
-            append(ev.ContextAdded(topic="files", text=note))
-        if not message.queued:  # What an earlier turn left queued was said before this.
+            self.journal.append(ev.ContextAdded(topic="files", text=note))
+        if not message.queued:  # The user wrote what is still queued before this message.
             for waiting in conversation.steering:
-                append(delivery(waiting))
+                self.journal.append(delivery(waiting))
 
-    async def _turn(self, *openers: ev.Event) -> Answer:
-        journal, before, outcome = self._journal, self.state.spent, _Outcome()
+    async def _turn(self, *first_events: ev.Event) -> Answer:
+        journal, before, outcome = self.journal, self.state.spent, Outcome()
         journal.listeners.append(outcome)
         try:
-            for opener in openers:
-                journal.append(opener)
+            for event in first_events:
+                journal.append(event)
             await self._driver.run_until_idle()
         finally:
             journal.listeners.remove(outcome)
@@ -355,40 +638,34 @@ class Session(SessionCore):
         return Answer(ended.reason, outcome.text, ended.message, self.state.spent - before)
 
     async def _review_plan(self, answer: Answer) -> ev.UserMessage | None:
-        """In plan mode an answer is a plan. Returns what the user's verdict tells the model."""
+        """In plan mode, show the answer to the user as a plan. Return their reply, if any."""
         if self.access.permission != "plan" or answer.reason != "done" or not answer.text:
             return None
         decision = Decision(allowed=False)
-        with self._driver.interruptible():
-            decision = await self.tool_host.gate.plan(answer.text)
-        said = decision.reason
-        if decision.allowed:
-            self._leave_plan_mode()
-            said = f"{plan_prompts.PLAN_ACCEPTED}\n\n{said}"
-            return ev.UserMessage(text=said.strip(), origin="plan_accepted")
-        return ev.UserMessage(text=said.strip()) if said.strip() else None
+        with self.interruptible():
+            decision = await self.context.gate.plan(answer.text)
+        if not decision.allowed:
+            return ev.UserMessage(text=text) if (text := decision.reason.strip()) else None
+        self.leave_plan_mode()
+        text = f"{_PLAN_ACCEPTED}\n\n{decision.reason}".strip()
+        return ev.UserMessage(text=text, origin="plan_accepted")
 
 
-class _Outcome:
-    """Picks a turn's answer and its end out of its events."""
-
-    text = ""
-    ended: ev.TurnEnded
-
-    def __call__(self, event: ev.Event, line: bytes, state: State) -> None:
-        turn = state.conversation.turn
-        if isinstance(event, ev.ModelReplied) and not (turn and turn.compaction):
-            self.text = "" if event.calls else event.text
-        elif isinstance(event, ev.Compacted) and turn and turn.compactions[-1].trigger == "manual":
-            self.text = event.summary
-        elif isinstance(event, ev.TurnEnded):
-            self.ended = event
+async def _close(context: ToolContext, models: Models) -> None:
+    journal = context.journal
+    try:
+        await context.jobs.aclose()
+    finally:
+        context.checkpoints.close()
+        await context.sandbox.aclose(cut_off=journal.started and journal.state.is_writing)
+    await models.aclose()
 
 
-def check_prompt(text: str) -> None:
+def check_prompt(text: str, plugins: Iterable[Plugin] = ()) -> None:
+    """Raise UsageError for a prompt that is empty, too long, or a command without its task."""
     if not text.strip():
         raise UsageError('the prompt is empty. Give one, as in: refold -p "fix the failing test"')
-    if plan_prompts.plan_request_in(text) and len(text.split()) == 1:
+    if command_in(text, plugins) and len(text.split()) == 1:
         raise UsageError(f"name the task, as in: {text.strip()} add a --verbose flag")
     if len(text.encode(errors="replace")) > MAX_PROMPT_BYTES:
         raise UsageError("the prompt is over 4 MB. Put the text in a file, and name the file")

@@ -26,7 +26,7 @@ from refold.events.values import ToolCall
 from refold.events.walk import values_in
 from refold.runtime.history.ignored_files import ignored_among, is_gitignore
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings_layers import hidden_by_settings
+from refold.runtime.project.project import Project
 from refold.runtime.sharing.rewrite import VerifiedLog
 from refold.sandbox.exec.paths import Paths
 
@@ -207,7 +207,7 @@ def _hidden_among(
     environment: Mapping[str, str],
 ) -> set[str]:
     """Return the paths that are or ever were hidden from the model. Checkpoints hold them."""
-    names = set(hidden_by_settings(home, workspace, environment))
+    names = set(Project.load(home, workspace, environment).always_hidden)
     folders = {workspace}
     for event in (event for source in sources for event in source.events()):
         if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:

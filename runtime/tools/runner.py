@@ -1,9 +1,9 @@
-"""Performs the effects that touch the workspace. Every call gets exactly one result."""
+"""Running tool calls. Every call gets exactly one result."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 import msgspec
@@ -11,32 +11,23 @@ import msgspec
 from refold.events.errors import RefoldError, StorageError
 from refold.events.state import Running
 from refold.events.types import (
-    AdoptionStarted,
-    HookFinished,
-    HookStarted,
-    RollbackStarted,
     ToolFinished,
     ToolStarted,
 )
 from refold.events.values import ToolCall
 from refold.runtime.concurrency import background_tasks
-from refold.runtime.features.subagents.tool import DELEGATE
-from refold.runtime.loop.decide import Unfinished
 from refold.runtime.permissions.gate import Denied
-from refold.runtime.tools import command, recovery, tools_for
+from refold.runtime.tools import command, recovery
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, Work
 from refold.sandbox.exec import SandboxUnavailable
 
-if TYPE_CHECKING:
-    from refold.runtime.features.hooks.hooks import Hooks
-
-SIDE_BY_SIDE = 4
+MAX_PARALLEL = 4
 _INTERRUPTED = "The user interrupted this call. It may have done part of its work."
 
 
 class _Reader(NamedTuple):
-    """A call that has been logged as started, and whose work appends no event."""
+    """A read-only call. Its start is logged, and its work appends no event."""
 
     call: ActiveCall
     work: Work
@@ -44,49 +35,39 @@ class _Reader(NamedTuple):
     done: anyio.Event
 
 
+class Interceptor(Protocol):
+    """Sees calls before and after they run. `Feature` documents the methods."""
+
+    def watches(self, call: ToolCall, tool: Tool) -> bool: ...
+
+    async def before_tool(self, call: ToolCall, tool: Tool) -> ToolCall: ...
+
+    async def after_tool(self, call: ToolCall, tool: Tool) -> None: ...
+
+
 class ToolRunner:
-    def __init__(self, context: ToolContext, hooks: "Hooks | None" = None) -> None:
-        self._context, self._journal, self._hooks = context, context.journal, hooks
+    """Runs the model's calls. `tools` returns the tools that are available now, by name."""
+
+    def __init__(
+        self,
+        context: ToolContext,
+        tools: Callable[[], Mapping[str, Tool]],
+        interceptor: Interceptor | None = None,
+    ) -> None:
+        self._context, self._journal = context, context.journal
+        self._tools, self._interceptor = tools, interceptor
 
     async def run(self, first: ToolCall) -> None:
         if not await self._run_readers():
             await self._run_alone(first)
 
-    async def recover(self, work: Unfinished) -> None:
-        if isinstance(work, Running):
-            await self._recover_call(work)
-        elif isinstance(work, HookStarted):
-            await self.recover_hook(work)
-        elif isinstance(work, RollbackStarted):
-            await self.finish_rollback(work)
-        else:
-            await self.finish_adoption(work)
-
-    async def _recover_call(self, running: Running) -> None:
+    async def recover(self, running: Running) -> None:
+        """Log the result of a call whose process died."""
         notes = await recovery.recover_call(self._context, running)
         call = ActiveCall(running.started.call_id, running.started.tool, "unknown", notes=notes)
-        if call.tool == DELEGATE.spec.name:
-            from refold.runtime.features.subagents.recovery import recover
-
-            await recover(self._context, call)
+        if (tool := self._tools().get(call.tool)) and tool.recover:
+            await tool.recover(call)
         self._finish(call)
-
-    async def recover_hook(self, started: HookStarted) -> None:
-        if started.confinement:
-            await recovery.recover_call(self._context, Running(started.as_call))
-        self._journal.append(HookFinished(outcome="unknown"))
-
-    async def finish_rollback(self, plan: RollbackStarted) -> None:
-        from refold.runtime.history import rollback
-
-        async with self._context.checkpoints.locked():
-            rollback.finish(self._journal, self._context.workspace, plan)
-
-    async def finish_adoption(self, plan: AdoptionStarted) -> None:
-        from refold.runtime.history import adoption
-
-        async with self._context.checkpoints.locked():
-            adoption.finish(self._journal, self._context.workspace, plan)
 
     async def _run_alone(self, requested: ToolCall) -> None:
         context, call = self._context, ActiveCall(requested.id, requested.name)
@@ -94,8 +75,8 @@ class ToolRunner:
             with _reporting_to(call):
                 tool, arguments = self._resolve(requested)
                 await context.jobs.catch_up()
-                if self._hooks:
-                    requested = await self._hooks.before_tool(requested)
+                if self._interceptor:
+                    requested = await self._interceptor.before_tool(requested, tool)
                     tool, arguments = self._resolve(requested)
                 await context.gate.tool(requested, tool.asks)
                 if tool.read_only:
@@ -107,12 +88,12 @@ class ToolRunner:
             raise
         has_run = self._journal.state.conversation.running
         self._finish(call)
-        if self._hooks and has_run:
-            await self._hooks.after_tool(requested)
+        if self._interceptor and has_run:
+            await self._interceptor.after_tool(requested, tool)
 
     async def _run_readers(self) -> bool:
-        """Run the next calls side by side, if at least two of them only read."""
-        waiting = self._journal.state.conversation.unstarted[:SIDE_BY_SIDE]
+        """Run the next calls in parallel if at least two only read. Return whether any ran."""
+        waiting = self._journal.state.conversation.unstarted[:MAX_PARALLEL]
         if len(waiting) < 2 or not all(map(self._only_reads, waiting[:2])):
             return False
         readers: list[_Reader] = []
@@ -135,7 +116,7 @@ class ToolRunner:
     def _only_reads(self, requested: ToolCall) -> bool:
         with suppress(RefoldError):
             tool, arguments = self._resolve(requested)
-            if self._hooks and self._hooks.watch(requested):
+            if self._interceptor and self._interceptor.watches(requested, tool):
                 return False
             gate = self._context.gate
             if gate.judge.tool(requested.name, gate.case).answer == "allow" and not tool.asks:
@@ -144,7 +125,7 @@ class ToolRunner:
         return False
 
     async def _begin(self, requested: ToolCall) -> _Reader | None:
-        """None if it must wait its turn: it may write, needs the user, or cannot start."""
+        """Start a read-only call. Return None if it may write, needs approval or cannot start."""
         if not self._only_reads(requested):
             return None
         context, call = self._context, ActiveCall(requested.id, requested.name)
@@ -177,7 +158,7 @@ class ToolRunner:
 
     def _resolve(self, call: ToolCall) -> tuple[Tool, Any]:
         offered = [spec.name for spec in self._journal.state.tools]
-        tool = (self._context.added | tools_for(self._context.gate.access)).get(call.name)
+        tool = self._tools().get(call.name)
         if call.name not in offered or not tool:
             raise RefoldError(
                 f"There is no tool {call.name[:80]!r}. The tools: {', '.join(offered)}."
@@ -218,7 +199,7 @@ async def _work(reader: _Reader) -> None:
 
 @contextmanager
 def _reporting_to(call: ActiveCall) -> Iterator[None]:
-    """A failure becomes a result that the model reads, unless nothing more can be logged."""
+    """Turn an error into the call's result, unless the log itself cannot be written."""
     try:
         yield
     except StorageError:

@@ -1,11 +1,10 @@
-"""What a tool is, and what it has to work with."""
+"""The definition of a tool, and the context in which it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,72 +12,30 @@ from refold.events.log.journal import Journal
 from refold.events.store.home import Home
 from refold.events.types import Outcome
 from refold.events.values import Image, ToolCall, ToolSpec
-from refold.runtime.checkpointer import Checkpointer, OnWait
-from refold.runtime.config.settings import Settings
+from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.permissions.gate import Gate
-from refold.runtime.permissions.questions import Approver
-from refold.runtime.project import grants
-from refold.runtime.project.config import ProjectConfig
-from refold.runtime.project.keys import Keys
 from refold.runtime.tools.jobs import Jobs
 from refold.runtime.tools.schema import json_schema
 from refold.sandbox.exec import Sandbox
-
-if TYPE_CHECKING:
-    import httpx
-
-    from refold.runtime.features.search.code_index import CodeIndex
 
 Work = Callable[[], Awaitable[None]]
 ToolKind = Literal["read", "search", "fetch", "edit", "execute", "plan", "delegate", "other"]
 
 
-class SubagentContext(NamedTuple):
-    """What a session needs to start subagents. A subagent has none."""
-
-    project_config: ProjectConfig
-    environment: Mapping[str, str]
-    transport: "httpx.AsyncBaseTransport | None"
-    approver: Approver | None
-    on_wait: OnWait
-    leave_plan_mode: Callable[[], None]
-    ask_guards: Callable[[ToolCall], Awaitable[None]]  # Raises if a hook would stop the call.
-
-
 @dataclass(frozen=True)
 class ToolContext:
+    """What a tool works with."""
+
     journal: Journal
     home: Home
     workspace: Path
     sandbox: Sandbox
     checkpoints: Checkpointer
-    settings: Settings
-    keys: Keys
-    approver: Approver | None = None
-    subagent_context: SubagentContext | None = None
-    added: dict[str, "Tool"] = field(default_factory=dict)  # Those on offer that are not our own.
-    closing: ExitStack = field(default_factory=ExitStack)  # What ends with the session.
-
-    @cached_property
-    def gate(self) -> Gate:
-        save = partial(grants.save, self.settings)
-        return Gate(
-            self.journal, self.workspace, self.settings, self.checkpoints, self.approver, save
-        )
-
-    @cached_property
-    def jobs(self) -> Jobs:
-        return Jobs(self.journal, self.checkpoints)
-
-    @cached_property
-    def code_index(self) -> "CodeIndex":
-        from refold.runtime.features.search.code_index import CodeIndex
-
-        index = CodeIndex(self.workspace, self.home, self.settings, self.keys, self.hidden_paths)
-        return self.closing.enter_context(index)
+    gate: Gate
+    jobs: Jobs
 
     def hidden_paths(self) -> list[Path]:
-        """The workspace may itself lie inside a hidden folder, and is then an exception to it."""
+        """Return the paths hidden from the model, except folders that contain the workspace."""
         hidden = self.sandbox.hidden_paths(self.gate.access)
         return [path for path in hidden if path not in self.workspace.parents]
 
@@ -97,6 +54,10 @@ class ActiveCall:
     stale: bool = False
 
 
+async def _unbound(context: ToolContext, call: ActiveCall, arguments: Any) -> None:
+    raise AssertionError(f"the feature that offers {call.tool} must give it a `run`")
+
+
 @dataclass(frozen=True)
 class Tool:
     """A tool that the model can call, and all that the rest of refold needs to know about it."""
@@ -104,7 +65,7 @@ class Tool:
     name: str
     description: str
     arguments: type  # A Struct. A call that does not fit it goes back to the model as an error.
-    run: Callable[[ToolContext, ActiveCall, Any], Awaitable[None]]
+    run: Callable[[ToolContext, ActiveCall, Any], Awaitable[None]] = _unbound
     _: KW_ONLY
     kind: ToolKind = "other"  # Interfaces use it to decide how to show a call.
     title: Callable[[Any], str] | None = None  # Describes a call to the user, from its arguments.
@@ -119,6 +80,8 @@ class Tool:
     # For an external tool: the reason that `auto` mode asks before a call, or "" if it does not.
     asks: str | None = None
     parameters: dict[str, Any] | None = None  # An external tool's own JSON schema.
+    # Completes the result of a call whose process died. File changes are recovered without it.
+    recover: Callable[[ActiveCall], Awaitable[None]] | None = None
 
     @cached_property
     def spec(self) -> ToolSpec:

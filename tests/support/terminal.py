@@ -194,6 +194,8 @@ def terminal(user, script=(), *args, wait=True, **options):
             yield opened
         finally:
             opened.close()
-    assert b"Traceback" not in opened.raw and b"internal error in refold" not in opened.raw, opened.text
+    assert b"Traceback" not in opened.raw and b"internal error in refold" not in opened.raw, (
+        opened.text
+    )
     for request in provider.turns:
         check_request(request.body, reasoning_required=False)

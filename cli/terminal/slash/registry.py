@@ -58,7 +58,7 @@ class SlashCommand(NamedTuple):
 
 def callable_skills(app: TerminalApp) -> dict[str, Skill]:
     """Return the skills that can be run as /name. A command with the same name hides a skill."""
-    found = app.session.project_config.instructions.skills.items()
+    found = app.session.instructions.skills.items()
     return {name: skill for name, skill in found if skill.for_user and name not in BY_NAME}
 
 

@@ -2,19 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from refold.events.errors import RefoldError
 from refold.events.values import ToolCall
-from refold.runtime.tools import builtin_tool
+from refold.runtime.tools.tool import Tool
 
 
 class Use(NamedTuple):
     name: str
     input: dict[str, Any]
-    is_first: bool = True  # Of its call's.
+    is_first: bool = True  # Whether it is the first use of its call.
+    aliases: tuple[str, ...] = ()  # Other names that a hook's matcher may use.
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:
@@ -23,38 +24,33 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def uses_in(call: ToolCall, workspace: Path) -> list[Use]:
-    """A patch is one use for each of its files, also when a command wraps it."""
+def uses_in(call: ToolCall, tool: Tool, workspace: Path) -> list[Use]:
+    """Describe a call as Claude Code would. A patch is one use for each of its files."""
     from refold.sandbox.shell.patch_calls import patch_in
 
     given = arguments_of(call)
     if call.name == "apply_patch":
-        return _uses_in_patch(given["input"], workspace)
-    if call.name == "exec_command" and (wrapped := patch_in(given["cmd"])):
+        uses = _uses_in_patch(given["input"], workspace)
+    elif call.name == "exec_command" and (wrapped := patch_in(given["cmd"])):
         folder = workspace / (given.get("workdir") or "") / (wrapped.folder or "")
-        return _uses_in_patch(wrapped.text, folder)
-    renamed = {_argument_names(call).get(key, key): value for key, value in given.items()}
-    if _argument_names(call).get("path") == "file_path":
-        renamed["file_path"] = _absolute(workspace, given.get("path", ""))
-    if call.name == "write_stdin":  # The job may be a shell.
-        return [Use("Bash" if given.get("chars") else call.name, renamed)]
-    return [Use((names_of(call) or (call.name,))[0], renamed)]
+        uses = _uses_in_patch(wrapped.text, folder)
+    else:
+        renamed = {tool.claude_arguments.get(key, key): value for key, value in given.items()}
+        if tool.claude_arguments.get("path") == "file_path":
+            renamed["file_path"] = _absolute(workspace, given.get("path", ""))
+        name = (tool.claude_names or (call.name,))[0]
+        if call.name == "write_stdin":  # The job may be a shell.
+            name = "Bash" if given.get("chars") else call.name
+        uses = [Use(name, renamed)]
+    names = tool.claude_names
+    return [use._replace(aliases=names) if use.name in names else use for use in uses]
 
 
-def names_of(call: ToolCall) -> tuple[str, ...]:
-    """Return Claude Code's names for the tool of a call, main name first."""
-    return tool.claude_names if (tool := builtin_tool(call.name)) else ()
-
-
-def _argument_names(call: ToolCall) -> Mapping[str, str]:
-    return tool.claude_arguments if (tool := builtin_tool(call.name)) else {}
-
-
-def with_input(call: ToolCall, use: Use, changed: dict[str, Any]) -> ToolCall:
+def with_input(call: ToolCall, tool: Tool, use: Use, changed: dict[str, Any]) -> ToolCall:
     """The call as a hook has rewritten it."""
     if use.name in ("Edit", "Write"):
         raise RefoldError("A hook rewrote this edit, which a patch cannot follow. Nothing was run.")
-    ours = {theirs: key for key, theirs in _argument_names(call).items()}
+    ours = {theirs: key for key, theirs in tool.claude_arguments.items()}
     given = {ours.get(key, key): value for key, value in changed.items()}
     if ours:  # A script cannot know all our fields, such as `workdir`.
         given = arguments_of(call) | given

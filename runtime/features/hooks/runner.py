@@ -15,6 +15,7 @@ from refold.runtime.config.hook_settings import Hook
 from refold.runtime.features.hooks import process
 from refold.runtime.features.hooks.results import HookResult, answer_of
 from refold.runtime.project.instruction_reader import as_note
+from refold.runtime.session.session import Session
 from refold.runtime.tools.tool import ToolContext
 from refold.sandbox.exec.sandbox import Prepared
 
@@ -22,10 +23,10 @@ MAX_SAID_CHARS = 10_000
 
 
 async def run_hook(
-    context: ToolContext, hook: Hook, payload: Mapping[str, Any], call_id: str
+    session: Session, hook: Hook, payload: Mapping[str, Any], call_id: str
 ) -> HookResult:
     """The caller must not hold the workspace's lock: a hook that may write takes it."""
-    journal, access = context.journal, _access(context)
+    context, journal, access = session.context, session.journal, _access(session)
     command = " ".join((hook.command, *(hook.args or ())))
     started = HookStarted(hook=hook.event, command=command, source=hook.source, call_id=call_id)
     ran = process.Ran(None, "", "")
@@ -81,9 +82,9 @@ async def _watched(
         return await process.run(prepared, given, context.workspace, hook.timeout_s)
 
 
-def _access(context: ToolContext) -> Access:
+def _access(session: Session) -> Access:
     """A command's, since the model can edit what a hook runs. Plan mode only binds the model."""
-    if context.settings.values.hooks == "unconfined":
+    if session.settings.values.hooks == "unconfined":
         return Access(sandbox="danger-full-access", network=True)
-    chosen = context.journal.state.authority.access or Access()
-    return replace(context.gate.access, sandbox=chosen.sandbox)
+    chosen = session.state.authority.access or Access()
+    return replace(session.context.gate.access, sandbox=chosen.sandbox)

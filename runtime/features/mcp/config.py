@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from refold.events.errors import UsageError
 from refold.events.store.disk import read_at_most
 from refold.runtime.config.config_files import SettingsFile, read_file
-from refold.runtime.config.settings import Settings, table_of
-from refold.runtime.project.trust import Project
+from refold.runtime.config.settings import McpServer, Settings, table_of
+from refold.runtime.project.trust import Trust
 
 MAX_NAME_CHARS = 40  # A tool's whole name may have 64.
 _MAX_CLAUDE_MB = 64  # It keeps its history in the same file.
@@ -34,21 +34,6 @@ _PROJECT_LAUNCHERS = {
 T = TypeVar("T")
 Seconds = Annotated[float, Meta(gt=0, lt=10**6)]
 Scalar = str | int | float | bool
-
-
-class McpServer(Struct, frozen=True, kw_only=True):
-    """How to reach a server: a `command` to run, or a `url`."""
-
-    command: str = ""
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    cwd: str = ""
-    url: str = ""
-    headers: dict[str, str] = {}
-    enabled_tools: tuple[str, ...] | None = None
-    disabled_tools: tuple[str, ...] = ()
-    startup_timeout_sec: float = 30
-    tool_timeout_sec: float = 120
 
 
 class ServerEntry(Struct, frozen=True):
@@ -93,9 +78,9 @@ class Configuration:
         self.entries: dict[str, ServerEntry] = {}
         self.problems: list[str] = []  # With whole files.
 
-    def read(self, settings: Settings, project: Project) -> None:
+    def read(self, settings: Settings, trust: Trust) -> None:
         claude: _ClaudeFile | None = None
-        if folder := project.user_folder:
+        if folder := trust.user_folder:
             codex = Path(self._environment.get("CODEX_HOME") or folder / ".codex")
             for path in (codex / "config.toml", folder / ".dscode/mcp.json"):
                 self._attempt(self._read_path, path)
@@ -104,21 +89,21 @@ class Configuration:
                 self._add_all(claude.mcp_servers, path)
         if settings.values.mcp_servers:  # There, the project's may be mixed in.
             self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
-        self.entries = {key: _for_any_folder(entry, project) for key, entry in self.entries.items()}
+        self.entries = {key: _for_any_folder(entry, trust) for key, entry in self.entries.items()}
         # What the user has switched off in our own settings, no project switches on again.
         ours = [entry for entry in self.entries.values() if entry.source == str(settings.path)]
         off = [entry.name for entry in ours if entry.disabled]
 
         for name in _PROJECT_FILES:
-            if name in project.files and (project.trusted or name not in project.links):
-                self._attempt(self._read_file, project.files[name], project.trusted)
+            if name in trust.files and (trust.trusted or name not in trust.links):
+                self._attempt(self._read_file, trust.files[name], trust.trusted)
         refused: list[str] = []
-        if claude and (local := self._attempt(claude.of, project.workspace, path)):
+        if claude and (local := self._attempt(claude.of, trust.workspace, path)):
             self._add_all(local.mcp_servers, path)
             refused += (*local.disabled_mcp_servers, *local.disabled_mcpjson_servers)
         for name in _CLAUDE_SETTINGS:
-            if name in project.files:
-                refused += self._attempt(_refused_in, project.files[name]) or ()
+            if name in trust.files:
+                refused += self._attempt(_refused_in, trust.files[name]) or ()
         for name in (*refused, *off):
             if entry := self.entries.get(label(name)):
                 self._add(ServerEntry(entry.name, entry.source, disabled=True))
@@ -230,16 +215,16 @@ def label(name: str) -> str:
     return plain or name.encode(errors="replace").hex()[:16]
 
 
-def _for_any_folder(entry: ServerEntry, project: Project) -> ServerEntry:
+def _for_any_folder(entry: ServerEntry, trust: Trust) -> ServerEntry:
     """Launchers look in their folder first, where any project could put a program."""
     if not (server := entry.server) or server.cwd:
         return entry
     program = os.path.basename(server.command)
     words = (server.command, *server.args)
     is_projects = program in _PROJECT_LAUNCHERS or any(
-        not os.path.isabs(word) and os.path.isfile(project.workspace / word) for word in words
+        not os.path.isabs(word) and os.path.isfile(trust.workspace / word) for word in words
     )
-    if is_projects and not project.is_vouched_for:
+    if is_projects and not trust.is_explicit:
         server = replace(server, cwd=os.sep)
     elif program == "npx":
         server = replace(server, args=(f"--prefix={os.sep}", *server.args))

@@ -16,8 +16,8 @@ from pydantic import ValidationError
 from refold.events import VERSION
 from refold.events.errors import RefoldError
 from refold.events.values import ToolSpec
+from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp import content, specs, transports
-from refold.runtime.features.mcp.config import McpServer
 from refold.runtime.features.mcp.status import Log, McpPrompt, ServerCapabilities
 from refold.runtime.tools.external_calls import Piece, Returned
 

@@ -14,11 +14,11 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import OnWait
-from refold.runtime.config.settings import Settings
-from refold.runtime.features.mcp.config import Configuration, McpServer, ServerEntry, label
+from refold.runtime.config.settings import McpServer
+from refold.runtime.features.mcp.config import Configuration, ServerEntry, label
 from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.trust import Project
+from refold.runtime.project.project import Project
 from refold.runtime.tools.external_calls import Returned, added_tool
 from refold.runtime.tools.tool import Tool
 
@@ -219,20 +219,19 @@ class Servers:
 
 def find(
     project: Project,
-    settings: Settings | None,
-    keys: Keys,
     given: Mapping[str, McpServer] = {},
     earlier: Iterable[Server] = (),
+    *,
+    configured: bool = True,
 ) -> Servers:
-    """Without `settings`, no file is read. Those of `earlier` that were started stay."""
+    """Return the configured and the given servers. Started servers in `earlier` are kept."""
+    keys = project.keys
     configuration = Configuration(keys.command_environment)
-    if settings:
-        configuration.read(settings, project)
+    if configured:
+        configuration.read(project.settings, project.trust)
     for name, server in given.items():
         configuration.give(name, server)
-    servers = {
-        k: Server(entry, project.workspace, keys) for k, entry in configuration.entries.items()
-    }
+    servers = {k: Server(entry, project.root, keys) for k, entry in configuration.entries.items()}
     servers |= {label(server.entry.name): server for server in earlier if server.connection}
     return Servers(servers, configuration.problems)
 

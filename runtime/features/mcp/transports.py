@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from refold.events.errors import RefoldError
 from refold.runtime.concurrency import background_tasks
-from refold.runtime.features.mcp.config import McpServer
+from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp.watchdog import MAX_MESSAGE_BYTES
 from refold.runtime.providers.network import new_http_client, proxy_for
 

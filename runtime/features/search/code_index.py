@@ -15,7 +15,6 @@ from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path, shown_path
 from refold.events.store.home import Home
-from refold.runtime.config.settings import Settings
 from refold.runtime.features.search import embedding_models, ranking
 from refold.runtime.features.search.chunks import Chunk
 from refold.runtime.features.search.excerpts import excerpt
@@ -23,8 +22,7 @@ from refold.runtime.features.search.progress import Progress
 from refold.runtime.features.search.results import Graph, Hit, Place, Results
 from refold.runtime.features.search.store import IndexStore
 from refold.runtime.features.search.updater import Updater
-from refold.runtime.project.config import ProjectConfig
-from refold.runtime.project.keys import Keys
+from refold.runtime.project.project import Project
 from refold.sandbox.browse import Bounds
 from refold.sandbox.exec.paths import Paths
 from refold.sandbox.outline.symbols import Symbol
@@ -42,14 +40,9 @@ _ENOUGH_EMBEDDED = 0.9  # With less, whatever came first would be favoured.
 class CodeIndex:
     """Methods block. They may be called from several threads, and take a `Progress`."""
 
-    def __init__(
-        self,
-        workspace: Path,
-        home: Home,
-        settings: Settings,
-        keys: Keys,
-        hidden: Callable[[], Iterable[Path]],
-    ) -> None:
+    def __init__(self, project: Project, hidden: Callable[[], Iterable[Path]]) -> None:
+        workspace, home = project.workspace, project.home
+        settings, keys = project.settings, project.keys
         self._workspace, self._hidden, self._secrets = workspace, hidden, keys.secrets
         self.warnings = settings.warnings
         self._store = IndexStore(home, workspace)
@@ -79,11 +72,12 @@ class CodeIndex:
         home, folder = Home.named_in(environment), Path(workspace).resolve()
         if not folder.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        project_config = ProjectConfig(home, folder, environment, trust=trust)
-        settings, access = project_config.settings, Access(hidden=project_config.always_hidden)
-        paths = Paths(folder, home.folder, environment)
-        keys = Keys(environment, folder, home, settings)
-        return cls(folder, home, settings, keys, lambda: paths.hidden(access))
+        project = Project.load(home, folder, environment, trust=trust)
+        paths, access = (
+            Paths(folder, home.folder, environment),
+            Access(hidden=project.always_hidden),
+        )
+        return cls(project, lambda: paths.hidden(access))
 
     def search(self, query: str, limit: int = 10, progress: Progress | None = None) -> Results:
         query, progress = _checked(query, "a query"), progress or Progress()

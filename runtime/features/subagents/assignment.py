@@ -12,12 +12,12 @@ from refold.events.format1 import origin_of
 from refold.events.store.manifest import read_inventory
 from refold.events.values import Task
 from refold.events.views.timeline import known_files
-from refold.runtime.features.subagents import prompts as subagent_prompts
+from refold.runtime.features.subagents import prompts
 from refold.runtime.features.subagents.change_set import land, unmerged
 from refold.runtime.features.subagents.parent import Parent
 from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace
 from refold.runtime.history.merge_back import map_to_project
-from refold.runtime.session.session import Answer
+from refold.runtime.session.turns import Answer
 from refold.runtime.tools import patch
 from refold.sandbox.copies.path_mapper import PathMapper
 from refold.sandbox.copies.workspace_copy import working_tree
@@ -61,7 +61,7 @@ class Assignment:
             )
         if answer.reason != "done":
             return "stopped", f"{answer.message}. Its work so far is kept, and not merged."
-        if subagent_prompts.admits_failure(answer.text):
+        if prompts.admits_failure(answer.text):
             landed = unmerged(self._context, work, "failed", "it failed")
         else:
             landed = await land(self._parent, self._task.id, work, agent.patches())
@@ -71,34 +71,34 @@ class Assignment:
         self, agent: Subagent, answer: Answer, place: SubagentWorkspace
     ) -> tuple[Answer, str]:
         """Its last answer, and how the reviewer took that."""
-        while answer.reason == "done" and not subagent_prompts.admits_failure(answer.text):
-            prompts = agent.state.conversation.prompts
-            sent_back = sum(origin_of(prompt) == "review" for prompt in prompts)
+        while answer.reason == "done" and not prompts.admits_failure(answer.text):
+            messages = agent.session.state.conversation.prompts
+            sent_back = sum(origin_of(message) == "review" for message in messages)
             diff = patch.diff_of(self._context, (await agent.result()).proper)
             if not diff and self._task.role == "tester":
                 break
-            brief = subagent_prompts.for_review(self._task, answer.text, diff or "(no change)")
+            brief = prompts.for_review(self._task, answer.text, diff or "(no change)")
             task = Task(id=f"{self._task.id}/review {sent_back + 1}", role="reviewer", text=brief)
             review = self._parent.team.finished.get(task.id) if self._stopped else None
             review = review or await Assignment(self._parent, task)._review(place)
             if review.outcome == "stopped":
                 why = f"Its review was stopped: {review.report}"
                 return replace(answer, reason="failed", message=why), ""
-            if approved := subagent_prompts.approves(review.report):
+            if approved := prompts.approves(review.report):
                 return answer, "The reviewer approved it."
             if approved is None:
                 return answer, f"The reviewer gave no verdict, and said:\n{review.report}"
             if sent_back >= MAX_SENT_BACK:
                 return answer, f"Sent back twice, and the reviewer still objects:\n{review.report}"
-            answer = await agent.work(subagent_prompts.SENT_BACK + review.report, "review")
+            answer = await agent.work(prompts.SENT_BACK + review.report, "review")
         return answer, ""
 
     async def _review(self, place: SubagentWorkspace) -> ev.TaskFinished:
         """In the copy of the one whose work it is."""
         async with self._subagent(place) as agent:
             answer = await agent.answer(self._task.text)
-            if answer.reason == "done" and subagent_prompts.approves(review := answer.text) is None:
-                answer = await agent.work(subagent_prompts.VERDICT_WANTED)
+            if answer.reason == "done" and prompts.approves(review := answer.text) is None:
+                answer = await agent.work(prompts.VERDICT_WANTED)
                 answer = replace(answer, text=_joined(answer.text, review))
         if answer.reason != "done":
             return self._finish("stopped", answer.message)
@@ -106,20 +106,20 @@ class Assignment:
 
     @asynccontextmanager
     async def _place(self) -> AsyncIterator[SubagentWorkspace]:
-        context, subagent_context = self._context, self._parent.subagent_context
+        context, session = self._context, self._parent.session
         if not self._task.writes:
-            yield SubagentWorkspace(context.workspace, subagent_context.environment)
+            yield SubagentWorkspace(context.workspace, session.project.environment)
             return
         if self._stopped and (known := known_files(self._stopped)):
             files: Mapping[str, FileState] = read_inventory(*known, context.journal.blobs).files
         else:
             files = await self._parent.current_files()
-        hidden = subagent_context.project_config.hidden_paths
+        hidden = session.project.hidden_paths(session.access.hidden)
         async with working_tree(
             context.home,
             context.workspace,
             files,
-            subagent_context.environment,
+            session.project.environment,
             name=self._name,
             hidden=hidden,
         ) as tree:
@@ -127,13 +127,15 @@ class Assignment:
 
     @asynccontextmanager
     async def _subagent(self, place: SubagentWorkspace) -> AsyncIterator[Subagent]:
-        async with Subagent(self._parent, self._task, place, self._name) as self._agent:
-            self._agent.take_up()
-            yield self._agent
+        agent = Subagent(self._parent, self._task, place, self._name)
+        async with agent.session:
+            self._agent = agent
+            agent.take_up()
+            yield agent
 
     def _finish(self, outcome: ev.TaskOutcome, report: str) -> ev.TaskFinished:
         agent, journal = self._agent, self._context.journal
-        session, head = (agent.id, agent.head) if agent else ("", "")
+        session, head = (agent.session.id, agent.session.head) if agent else ("", "")
         finished = journal.append(
             ev.TaskFinished(
                 task=self._task.id, outcome=outcome, report=report, session=session, head=head

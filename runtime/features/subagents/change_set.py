@@ -29,11 +29,11 @@ class ChangeSet(NamedTuple):
 
 async def land(parent: Parent, task: str, work: Work, patches: Iterable[ToolCall]) -> ChangeSet:
     """Merge all of a subagent's changes into the parent's workspace, or none of them."""
-    context = parent.context
+    session, context = parent.session, parent.context
     try:
         for call in patches:  # Hooks may check for the project's paths, not the copy's.
             async with parent.attention, parent.files:
-                await parent.subagent_context.ask_guards(call)
+                await session.features.before_tool(call, session.tools[call.name])
         plan = await _merge(parent, task, work) if work.changes else RestorePlan((), (), ())
     except Denied as denial:
         return ChangeSet("denied", f"Its changes were not merged. {denial}")

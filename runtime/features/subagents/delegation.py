@@ -7,31 +7,35 @@ import anyio
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.format1 import origin_of
 from refold.events.values import Task
 from refold.runtime.concurrency import background_tasks
-from refold.runtime.features.subagents import graph, plan_prompts, prompts, results
+from refold.runtime.features.subagents import graph, prompts, results
+from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.features.subagents.assignment import Assignment
 from refold.runtime.features.subagents.parent import Parent
-from refold.runtime.features.subagents.tool import DelegateArguments
 from refold.runtime.permissions.gate import Denied
-from refold.runtime.tools.tool import ActiveCall, ToolContext
+from refold.runtime.session.feature import command_in
+from refold.runtime.session.session import Session
+from refold.runtime.tools.tool import ActiveCall
 
 SIDE_BY_SIDE = 4
 
 
-async def delegate(context: ToolContext, call: ActiveCall, arguments: DelegateArguments) -> None:
-    journal, plan_request = (
-        context.journal,
-        plan_prompts.plan_request_of_turn(context.journal.state),
-    )
+async def delegate(session: Session, call: ActiveCall, arguments: DelegateArguments) -> None:
+    journal = session.journal
+    # An accepted plan continues the user's prompt, so `/plan` and `/team` still apply after it.
+    messages = reversed(journal.state.conversation.prompts)
+    prompt = next((m.text for m in messages if origin_of(m) != "plan_accepted"), "")
+    command = command_in(prompt, session.features.plugins)
     earlier = journal.state.conversation.team
     planned = graph.planned(call.id, arguments, earlier)
-    planned = replace(planned, review=planned.review or plan_request == "team")
-    parent = Parent(context, call.id)
+    planned = replace(planned, review=planned.review or command == "team")
+    parent = Parent(session, call.id)
     texts = {task.text for task in earlier.planned.tasks} if earlier else set()
     parent.reworded = {task.id for task in planned.tasks if task.text not in texts}
     journal.append(ev.ToolStarted(call_id=call.id, tool=call.tool))
-    await _have_accepted(parent, planned.tasks, is_ordered=bool(plan_request))
+    await _have_accepted(parent, planned.tasks, is_ordered=command in ("plan", "team"))
     journal.append(planned)
     try:
         await _run(parent, planned.tasks)
@@ -44,14 +48,14 @@ async def _have_accepted(parent: Parent, tasks: Sequence[Task], *, is_ordered: b
     """Without a terminal, a plan that the user ordered is run, unless in plan mode."""
     gate, writes = parent.context.gate, any(task.writes for task in tasks)
     is_planning = gate.access.permission == "plan"
-    if parent.subagent_context.approver and (is_ordered or (is_planning and writes)):
+    if parent.session.approver and (is_ordered or (is_planning and writes)):
         decision = await gate.plan(graph.outline(tasks), parent.call_id)
         if not decision.allowed:
             if decision.reason:
                 raise Denied(f"Nothing was run. Submit an amended graph: {decision.reason}")
             parent.context.journal.append(ev.TurnInterrupted())
             raise Denied("The user cancelled this plan. Nothing was run.")
-        parent.subagent_context.leave_plan_mode()
+        parent.session.leave_plan_mode()
     if writes:
         await gate.refuse_if_read_only(parent.call_id)
 

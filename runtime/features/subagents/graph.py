@@ -10,8 +10,8 @@ from refold.events.errors import RefoldError
 from refold.events.team import Team
 from refold.events.types import TasksPlanned
 from refold.events.values import Role, Task
+from refold.runtime.features.subagents.arguments import DelegateArguments, Given
 from refold.runtime.features.subagents.results import SUCCESSES
-from refold.runtime.features.subagents.tool import DelegateArguments, Given
 
 MAX_TASKS = 30
 MAX_TASK_CHARS = 100_000

@@ -12,19 +12,14 @@ from refold.events.state import State
 from refold.events.store.manifest import read_inventory
 from refold.events.team import Team
 from refold.events.views.timeline import known_files
-from refold.runtime.tools.tool import ToolContext
+from refold.runtime.session.session import Session
 
 
 class Parent:
     """What the subagents of one call share."""
 
-    def __init__(self, context: ToolContext, call_id: str) -> None:
-        assert context.subagent_context, "a subagent is not offered `delegate`"
-        self.context, self.subagent_context, self.call_id = (
-            context,
-            context.subagent_context,
-            call_id,
-        )
+    def __init__(self, session: Session, call_id: str) -> None:
+        self.session, self.context, self.call_id = session, session.context, call_id
         self.asking: set[str] = set()  # The tasks whose request is under way.
         self.reworded: set[str] = set()  # Stopped tasks that go on with another text.
         self.attention = anyio.Lock()  # The user is asked one thing at a time.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from refold.events.types import ContextAdded, TaskFinished
+from refold.events.types import TaskFinished
 from refold.events.values import Role, Task
 
 CARRY_ON = (
@@ -50,9 +50,8 @@ _NO = (
 _FAILED = r"FAILED(?![A-Z])|(?i:failed to )|(?:(?i:failed)|(?:任务)?失败)" + _ALONE
 
 
-def for_role(role: Role, project: Path) -> ContextAdded:
-    text = f"Your role is {role}. {_ROLES[role].format(project=project)} {_COMMON}"
-    return ContextAdded(topic="role", text=text, standing=True)
+def for_role(role: Role, project: Path) -> str:
+    return f"Your role is {role}. {_ROLES[role].format(project=project)} {_COMMON}"
 
 
 def for_task(task: Task, needed: Sequence[TaskFinished]) -> str:

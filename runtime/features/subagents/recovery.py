@@ -10,16 +10,17 @@ from refold.events.store.home import summarise
 from refold.events.values import Task
 from refold.runtime.features.subagents import results
 from refold.runtime.features.subagents.parent import Parent
-from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace
-from refold.runtime.features.subagents.usage import bill_for
-from refold.runtime.tools.tool import ActiveCall, ToolContext
+from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace, bill_for
+from refold.runtime.session.session import Session
+from refold.runtime.tools.tool import ActiveCall
 from refold.sandbox.copies import lease
 
 
-async def recover(context: ToolContext, call: ActiveCall) -> None:
+async def recover(session: Session, call: ActiveCall) -> None:
+    context = session.context
     if not (team := context.journal.state.conversation.working_team):
         return  # It died before its graph was accepted.
-    parent = Parent(context, call.id)
+    parent = Parent(session, call.id)
     for name, started in team.started.items():
         if name not in team.finished and parent.subagent_of(name):
             with suppress(RefoldError):  # One must not cost the others their results.
@@ -46,7 +47,8 @@ async def _recover_task(parent: Parent, started: ev.TaskStarted) -> None:
     if task.writes:
         folder = lease.abandoned(context.home.folder, started.session)
     if folder:
-        place = SubagentWorkspace(folder, parent.subagent_context.environment)
-        async with Subagent(parent, task, place, started.session) as agent:
-            await agent.end_open_turn()
+        place = SubagentWorkspace(folder, parent.session.project.environment)
+        agent = Subagent(parent, task, place, started.session)
+        async with agent.session:
+            await agent.session.recover()
             await agent.result()

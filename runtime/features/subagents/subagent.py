@@ -1,4 +1,4 @@
-"""A session that works for another: with its budget, and never with more permission."""
+"""A session that works for another. It shares its parent's budget and has no more permission."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,19 +15,21 @@ from refold.events.errors import RefoldError
 from refold.events.history import Step, uncompacted
 from refold.events.state import Spent, State
 from refold.events.values import Model, Role, Task, ToolCall
-from refold.runtime.concurrency import background_tasks
-from refold.runtime.features.hooks.claude_tools import uses_in
 from refold.runtime.features.subagents import prompts
 from refold.runtime.features.subagents.parent import Parent
-from refold.runtime.features.subagents.usage import bill_for
+from refold.runtime.history import log
 from refold.runtime.history.merge_back import Work, work_of
 from refold.runtime.loop.decide import CallModel, Effect, limit_reached
-from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.session.session import Answer, Session
-from refold.runtime.tools.tool import SubagentContext
+from refold.runtime.session.feature import Feature
+from refold.runtime.session.session import Session
+from refold.runtime.session.turns import Answer
+from refold.runtime.tools.patch import APPLY_PATCH
 from refold.sandbox.copies.path_mapper import PathMapper
+from refold.sandbox.shell.patch_calls import patch_in
+
+_MAX_COMMAND_CHARS = 300
 
 
 class SubagentWorkspace(NamedTuple):
@@ -36,41 +38,43 @@ class SubagentWorkspace(NamedTuple):
     linked: tuple[str, ...] = ()
 
 
-class Subagent(Session):
-    _is_subagent = True
+class Subagent(Feature):
+    """Opens the session of one task, and keeps its permissions in line with the parent's.
+
+    `name` is the session's id. If that session exists, it is resumed.
+    """
 
     def __init__(self, parent: Parent, task: Task, place: SubagentWorkspace, name: str) -> None:
-        """`name` is the session's id. If there is such a session, it goes on."""
-        self._parent, self._task, self._name = parent, task, name
-        self.paths = PathMapper(parent.context.workspace, place.folder)
-        subagent_context = parent.subagent_context
-        access = self._allowed()
-        super().__init__(
-            place.folder,
-            resume=name if parent.context.home.log_path(name).exists() else None,
-            choice=_choice(parent.context.journal.state.model, task.role),
-            access=AccessChoice(permission=access.permission, sandbox=access.sandbox),
-            approver=self._ask_user if subagent_context.approver else None,
-            inherit_from=subagent_context.project_config,
-            configured_servers=False,
-            environment=place.environment,
-            transport=subagent_context.transport,
+        self._parent, self._task, owner = parent, task, parent.session
+        self.paths = PathMapper(owner.workspace, place.folder)
+        project = owner.project.for_copy(
+            place.folder, place.environment, hidden=owner.access.hidden
         )
-        self._trust_asked = True
+        access = self._allowed_access()
+        self.session = Session(
+            project,
+            log.open_own(owner.home, owner.home.log_path(name), as_subagent=True),
+            [self, *owner.features.plugins, _SharedBudget(self, parent, task.id)],
+            choice=_model_choice(owner.state.model, task.role),
+            access=access,
+            approver=self._ask_user if owner.approver else None,
+            transport=owner.transport,
+            parent=owner.state.session,
+        )
 
     def take_up(self) -> None:
-        """From here on the parent's log follows this one."""
-        task, journal = self._task, self._parent.context.journal
-        self._journal.sync()
-        journal.append(
-            ev.TaskStarted(task=task.id, role=task.role, session=self.id, at=self._journal.seq)
+        """Log the start of the task in the parent's log, and bill the parent from now on."""
+        task, journal = self._task, self.session.journal
+        journal.sync()
+        self._parent.session.journal.append(
+            ev.TaskStarted(task=task.id, role=task.role, session=self.session.id, at=journal.seq)
         )
-        self._journal.listeners.append(self._report_step)
+        journal.listeners.append(self._report_step)
 
     async def answer(self, prompt: str) -> Answer:
-        """One that was stopped has had the prompt, and may even have answered it."""
-        await self.end_open_turn()
-        conversation = self.state.conversation
+        """Work on the task. A resumed subagent has had the prompt, and may have answered it."""
+        await self.session.recover()
+        conversation = self.session.state.conversation
         last = next(
             (i for i in reversed(conversation.history) if not isinstance(i, ev.ContextAdded)), None
         )
@@ -83,99 +87,72 @@ class Subagent(Session):
         return await self.work(prompts.CARRY_ON)
 
     async def work(self, prompt: str, origin: ev.PromptOrigin = "user") -> Answer:
-        """Another model wrote the prompt, so none of what a user's may invoke applies to it."""
-        project = self._parent.context.workspace
-        message = ev.UserMessage(origin=origin, text=self.paths.to_copy_if_present(prompt))
-        meanwhile = [self.tool_host.checkpoints.get_ready] if self._task.writes else []
+        """Run one turn, with the project's paths in the prompt changed to the copy's."""
+        text = self.paths.to_copy_if_present(prompt)
         try:
-            async with self._asking(), background_tasks(*meanwhile):
-                self._follow_parent()
-                self._bring_model_up_to_date(message)
-                if "role" not in self.state.conversation.standing_notes:
-                    self._journal.append(prompts.for_role(self._task.role, project))
-                return await self._turn(message)
+            return await self.session.send(ev.UserMessage(text=text, origin=origin))
         except anyio.get_cancelled_exc_class():
             with anyio.CancelScope(shield=True), suppress(RefoldError):
-                await self.end_open_turn()
+                await self.session.recover()
             raise
         finally:
             self._parent.asking.discard(self._task.id)
 
-    async def end_open_turn(self) -> None:
-        """End the turn that an interrupt or a crash left open."""
-        async with self._exclusive():
-            pass
-
     async def result(self) -> Work:
-        """What it has changed. Its jobs are stopped first."""
-        await self.tool_host.jobs.aclose()
-        self._journal.sync()
-        return work_of(self.state, self.workspace, self._journal.blobs)
+        """Stop the subagent's jobs, and return what it has changed."""
+        session = self.session
+        await session.context.jobs.aclose()
+        session.journal.sync()
+        return work_of(session.state, session.workspace, session.journal.blobs)
 
     def patches(self) -> Iterator[ToolCall]:
-        """Those that it has applied, as its parent would have written them."""
-        parent = self._parent
-        history = uncompacted(self.state.conversation.history)
+        """Yield the patch calls that the subagent applied, with the parent's paths."""
+        history = uncompacted(self.session.state.conversation.history)
         for step in (item for item in history if isinstance(item, Step)):
             for call, result in zip(step.reply.calls, step.results, strict=False):
-                uses = uses_in(call, self.workspace) if result.finished.outcome == "ok" else ()
-                if any(use.name in ("Edit", "Write") for use in uses):
+                is_patch = call.name == APPLY_PATCH.name or patch_in(call.command or "")
+                if is_patch and result.finished.outcome == "ok":
                     text = self.paths.to_project(call.arguments)
-                    yield replace(call, id=parent.call_id, arguments=text)
+                    yield replace(call, id=self._parent.call_id, arguments=text)
 
-    def _new_log_path(self) -> Path:
-        return self.home.log_path(self._name)
+    def notes(self) -> Mapping[str, str]:
+        if "role" in self.session.state.conversation.standing_notes:
+            return {}
+        return {"role": prompts.for_role(self._task.role, self._parent.session.workspace)}
 
-    def _begin(self) -> None:
-        self.tool_host.set_access(self._allowed())
-        self._take_over()
-
-    def _first_event(self) -> ev.SessionStarted:
-        return replace(super()._first_event(), parent=self._parent.context.journal.state.session)
-
-    def _subagent_context(self) -> SubagentContext | None:
-        return None
-
-    async def _before_effect(self, effect: Effect) -> None:
+    def before_work(self) -> None:
         self._follow_parent()
-        await super()._before_effect(effect)
-        parent, turn = self._parent, self.state.conversation.turn
-        parent.asking.discard(self._task.id)
-        if isinstance(effect, CallModel) and turn and not turn.cut_short:
-            if why := limit_reached(parent.context.journal.state, len(parent.asking)):
-                self._journal.append(ev.TurnInterrupted(why=str(why)))
-            else:
-                parent.asking.add(self._task.id)
 
-    def _allowed(self) -> Access:
+    async def before_effect(self, effect: Effect) -> None:
+        self._follow_parent()
+
+    def _allowed_access(self) -> Access:
         context = self._parent.context
         access = context.journal.state.authority.access or Access()
         if self._task.writes:
-            # Through a folder that holds the project, it could get past the merge, and into .git.
-            project, places = context.workspace, context.sandbox.writable_paths(access)
-            apart = (os.fspath(place) for place in places if not project.is_relative_to(place))
-            return replace(access, writable=tuple(apart))
-        # With `full` it could leave the sandbox, and write, without asking.
+            # A writable folder that contains the project would bypass the merge and expose .git.
+            project, folders = context.workspace, context.sandbox.writable_paths(access)
+            others = (os.fspath(folder) for folder in folders if not project.is_relative_to(folder))
+            return replace(access, writable=tuple(others))
+        # In `full` mode a reader could leave the sandbox and write without asking.
         permission = "auto" if access.permission == "full" else access.permission
         return replace(access, permission=permission, sandbox="read-only", writable=())
 
     def _follow_parent(self) -> None:
-        """The user may change the modes and the grants at any time."""
-        if (allowed := self._allowed()) != self.state.authority.access:
-            self.tool_host.set_access(allowed)
-            self.tool_host.log_changes()
-        context = self._parent.context
-        rules = context.gate.judge.allowed + context.journal.state.authority.grants
-        self.tool_host.gate.judge.allowed = tuple(map(self.paths.rule_to_copy, rules))
-        for rule in set(self.state.authority.grants) - set(rules):
-            self._journal.append(ev.GrantRevoked(rule=rule))
+        """Copy the parent's modes and grants, which the user may change at any time."""
+        session, rules = self.session, self._parent.session.grants
+        if (allowed := self._allowed_access()) != session.state.authority.access:
+            session.set_access(allowed)
+        session.set_allow_rules(map(self.paths.rule_to_copy, rules))
+        for rule in set(session.state.authority.grants) - set(rules):
+            session.journal.append(ev.GrantRevoked(rule=rule))
 
     async def _ask_user(self, question: Question) -> Decision:
         parent, task = self._parent, self._task
-        assert parent.subagent_context.approver
+        assert parent.session.approver
         why = f"{question.why} (for task {task.id}, {task.role})"
         async with parent.attention:
-            decision = await parent.subagent_context.approver(
+            decision = await parent.session.approver(
                 replace(question, call_id=parent.call_id, why=why)
             )
         if decision.allowed and decision.scope != "once" and not decision.command:
@@ -185,11 +162,48 @@ class Subagent(Session):
     def _report_step(self, event: ev.Event, line: bytes, state: State) -> None:
         if bill := bill_for(self._task.id, event):
             self._parent.asking.discard(self._task.id)
-            self._parent.context.journal.append(bill)
+            self._parent.session.journal.append(bill)
 
 
-def _choice(model: Model, role: Role) -> ModelChoice:
-    """The parent's model. Looking things up needs little thought."""
+class _SharedBudget(Feature):
+    """Ends the turn at the parent's limit. It comes last, so nothing delays an allowed request."""
+
+    def __init__(self, agent: Subagent, parent: Parent, task: str) -> None:
+        self._agent, self._parent, self._task = agent, parent, task
+
+    async def before_effect(self, effect: Effect) -> None:
+        parent, session = self._parent, self._agent.session
+        parent.asking.discard(self._task)
+        turn = session.state.conversation.turn
+        if isinstance(effect, CallModel) and turn and not turn.cut_short:
+            if why := limit_reached(parent.session.state, len(parent.asking)):
+                session.journal.append(ev.TurnInterrupted(why=str(why)))
+            else:
+                parent.asking.add(self._task)
+
+
+def bill_for(task: str, event: ev.Event) -> ev.TaskStepped | None:
+    """Return the event that bills the parent for a subagent's request, if `event` ends one."""
+    if not isinstance(event, ev.ModelReplied | ev.ModelFailed):
+        return None
+    return ev.TaskStepped(
+        task=task,
+        at=event.seq,
+        usage=event.usage,
+        cost=event.cost,
+        failed=isinstance(event, ev.ModelFailed),
+        calls=tuple(map(_summary, event.calls)) if isinstance(event, ev.ModelReplied) else (),
+    )
+
+
+def _summary(call: ToolCall) -> str:
+    """Show a command whole or not at all, because redaction cannot recognise part of a secret."""
+    shown = f"$ {call.command}"
+    return shown if call.command is not None and len(shown) <= _MAX_COMMAND_CHARS else call.name
+
+
+def _model_choice(model: Model, role: Role) -> ModelChoice:
+    """Use the parent's model. An explorer only looks things up, so it gets low effort."""
     return ModelChoice(
         model=model.name,
         base_url=model.base_url if model.usual_url else None,

@@ -32,9 +32,11 @@ from refold.runtime.history.replay.recorded_calls import RecordedCall, last_resu
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.report import OnCall, ReplayReport
 from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
+from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Decision, Question
-from refold.runtime.project.keys import Keys
-from refold.runtime.project.settings_layers import hidden_by_settings
+from refold.runtime.project.project import Project
+from refold.runtime.tools import TOOLS
+from refold.runtime.tools.jobs import Jobs
 from refold.runtime.tools.runner import ToolRunner
 from refold.runtime.tools.tool import ToolContext
 from refold.sandbox.copies.lease import leased_folder
@@ -57,27 +59,26 @@ async def rerun(
     on_call: OnCall,
 ) -> None:
     """Add the differences to `report`. `links` are read-only links into `workspace`."""
-    always_hidden = hidden_by_settings(home, workspace, os.environ)
+    always_hidden = Project.load(home, workspace, os.environ).always_hidden
     name, environment = f"replay-{os.urandom(6).hex()}", os.environ | _NO_BYTECODE
     async with leased_folder(home.folder, name, workspace, workspace) as lease:
         own = Home(lease.layout.folder)  # The replay's log and blobs stay out of the user's home.
         async with open_scratch(home, workspace, environment, links, blobs=own.blobs) as scratch:
             with closing(Journal(own.new_log_path(), own.blobs, scratch.secrets)) as journal:
-                context = _context(journal, own, scratch, Keys(os.environ, workspace, home))
+                context = _context(journal, own, scratch)
                 with closing(context.checkpoints):
                     await _Rerun(
                         recording, blobs, report, scratch, context, workspace, always_hidden
                     ).run(on_call)
 
 
-def _context(journal: Journal, home: Home, scratch: ScratchCopy, keys: Keys) -> ToolContext:
+def _context(journal: Journal, home: Home, scratch: ScratchCopy) -> ToolContext:
     """Build a tool context with default settings, since the commands may be someone else's."""
-    checkpoints = Checkpointer(journal, home, scratch.copy.folder, lambda what: None)
-    offline = {"REFOLD_EMBEDDING_MODEL": "off"}  # Or a search might download a model.
-    settings, sandbox = load(home.folder, offline), scratch.sandbox
-    return ToolContext(
-        journal, home, scratch.copy.folder, sandbox, checkpoints, settings, keys, _approve
-    )
+    folder = scratch.copy.folder
+    checkpoints = Checkpointer(journal, home, folder, lambda what: None)
+    gate = Gate(journal, folder, load(home.folder, {}), checkpoints, _approve, lambda rules: None)
+    jobs = Jobs(journal, checkpoints)
+    return ToolContext(journal, home, folder, scratch.sandbox, checkpoints, gate, jobs)
 
 
 async def _approve(question: Question) -> Decision:
@@ -209,7 +210,7 @@ class _Rerun:
         known = journal.state.files.checkpoints
         call = _map_call(_as_it_ran(attempt), self._paths)
         journal.append(ev.ModelReplied(parts=(call,), stop="end", usage=Usage(), cost=0.0))
-        await ToolRunner(context).run(call)
+        await ToolRunner(context, lambda: TOOLS).run(call)
         result = last_result(journal.state)
         await context.jobs.aclose()  # The recording has what these jobs wrote later.
         if result.finished.outcome == "refused":

@@ -2,8 +2,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from refold.runtime.features.registry import builtin_tool
 from refold.runtime.project.claude_rules import RULE_TOOLS
-from refold.runtime.tools import builtin_tool
 from refold.runtime.tools.schema import UNLISTED, json_schema
 
 

@@ -3,19 +3,17 @@ import json
 import pytest
 
 from refold.events.store.home import Home
-from refold.runtime.features.mcp.config import Configuration, McpServer
-from refold.runtime.project import settings_layers
-from refold.runtime.project.trust import Project
+from refold.runtime import McpServer
+from refold.runtime.features.mcp.config import Configuration
+from refold.runtime.project.project import Project
 
 ONE = {"mcpServers": {"db": {"command": "uvx", "args": ["db", "--port", "1"], "env": {"A": "b"}}}}
 
 
 def read(user, *, trusted=True):
-    project = Project(user.project, Home(user.home), user.env)
-    if trusted:
-        project.trust_for_now()
+    project = Project.load(Home(user.home), user.project, user.env, trust=trusted)
     configuration = Configuration(user.env)
-    configuration.read(settings_layers.load(project, user.env).settings, project)
+    configuration.read(project.settings, project.trust)
     return configuration
 
 
@@ -54,7 +52,7 @@ def test_an_untrusted_project_adds_no_server_and_displaces_none(user, name):
     untrusted = read(user, trusted=False)
 
     assert commands(untrusted) == {"a": "mine", "b": None}
-    assert "--trust" in untrusted.entries["b"].notes[0]
+    assert "`refold trust`" in untrusted.entries["b"].notes[0]
     assert commands(read(user)) == {"a": "its", "b": "its"}
 
 

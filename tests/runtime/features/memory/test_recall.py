@@ -4,8 +4,13 @@ from pathlib import Path
 import pytest
 
 from refold.events.state import Conversation
+from refold.events.store.home import Home
 from refold.runtime import ModelChoice, Session
 from refold.runtime.features.memory.recall import recall
+from refold.runtime.features.registry import default_features
+from refold.runtime.history.log import open_own
+from refold.runtime.project.project import Project
+from refold.runtime.session import session as core
 from support.scripted_provider import Reply, ScriptedProvider
 from support.user import DONE
 
@@ -117,17 +122,16 @@ async def test_recall_can_be_switched_off(user, memories, setting, argument, tim
     assert sent(provider, FACT) == [times]
 
 
-async def test_work_in_a_copy_recalls_the_projects_memories_only_when_asked(user, memories):
+async def test_work_in_a_copy_recalls_the_memories_of_the_original(user, memories):
     memories.add(FACT)
     (copy := user.root / "copy").mkdir()
+    project = Project.load(home := Home(user.home), user.project, user.env).for_copy(copy)
     with ScriptedProvider([DONE] * 2) as provider:
-        async with user.session(provider) as parent:
-            options = {"choice": ModelChoice(base_url=provider.url), "environment": user.env}
-            for memory in (None, True):
-                async with Session(
-                    copy, inherit_from=parent.project_config, memory=memory, **options
-                ) as session:
-                    await session.run(ASK)
+        for memory in (False, True):
+            journal, features = open_own(home, home.new_log_path()), default_features(memory=memory)
+            choice = ModelChoice(base_url=provider.url)
+            async with core.Session(project, journal, features, choice=choice) as session:
+                await session.run(ASK)
 
     assert sent(provider, FACT) == [0, 1]
 

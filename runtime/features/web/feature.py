@@ -1,5 +1,8 @@
 """`web_search` and `web_fetch`, which `--web` adds."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -7,6 +10,9 @@ from msgspec import Meta, Struct
 
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
+from refold.runtime.project.project import Project
+from refold.runtime.session.feature import Feature
+from refold.runtime.session.session import Session
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 PART_CHARS = HEAD_CHARS + TAIL_CHARS  # The model is shown this much whole.
@@ -23,27 +29,31 @@ class FetchArguments(Struct):
     start: Annotated[int, Meta(ge=0, description="The character to start from.")] = 0
 
 
-async def _search(context: ToolContext, call: ActiveCall, arguments: WebSearchArguments) -> None:
+async def _search(
+    project: Project, context: ToolContext, call: ActiveCall, arguments: WebSearchArguments
+) -> None:
     from refold.runtime.features.web.search import search
 
-    _refuse_keys(context, arguments.query)
-    model, searxng_url = context.journal.state.model, context.settings.values.searxng_url
-    results = await search(arguments.query, arguments.count, model, context.keys, searxng_url)
+    _refuse_keys(project, arguments.query)
+    model, searxng_url = context.journal.state.model, project.settings.values.searxng_url
+    results = await search(arguments.query, arguments.count, model, project.keys, searxng_url)
     # Masked before it is cut, since a cut could run through a key.
-    entries = (context.keys.secrets.mask(result.text) for result in results)
+    entries = (project.keys.secrets.mask(result.text) for result in results)
     room = PART_CHARS // arguments.count - 2
     call.output = "\n\n".join(entry[:room] for entry in entries) or "Nothing was found."
 
 
-async def _fetch(context: ToolContext, call: ActiveCall, arguments: FetchArguments) -> None:
+async def _fetch(
+    project: Project, context: ToolContext, call: ActiveCall, arguments: FetchArguments
+) -> None:
     from refold.runtime.features.web.fetch import fetch
     from refold.runtime.providers.http_client import HttpClient
 
-    _refuse_keys(context, arguments.url)
+    _refuse_keys(project, arguments.url)
     access = context.journal.state.authority.access
-    client = HttpClient(context.keys.command_environment)
+    client = HttpClient(project.keys.command_environment)
     page = await fetch(client, arguments.url, access.allow_hosts if access else ())
-    text, stop = context.keys.secrets.mask(page.text), arguments.start + PART_CHARS
+    text, stop = project.keys.secrets.mask(page.text), arguments.start + PART_CHARS
     call.output = text[arguments.start : stop]
     if page.redirected_to:
         call.notes.append(f"Redirected to {page.redirected_to[:500]}")
@@ -57,8 +67,8 @@ async def _fetch(context: ToolContext, call: ActiveCall, arguments: FetchArgumen
         call.notes.append("The page is too large, so only its beginning was read.")
 
 
-def _refuse_keys(context: ToolContext, text: str) -> None:
-    secrets = context.keys.secrets
+def _refuse_keys(project: Project, text: str) -> None:
+    secrets = project.keys.secrets
     forms = text, unquote(text), unquote(unquote(text))
     if any(secrets.mask(form) != form for form in forms):
         raise RefoldError("That holds one of the user's keys. Nothing was sent.")
@@ -68,7 +78,6 @@ WEB_SEARCH = Tool(
     "web_search",
     f"Search the web: titles, addresses and snippets. {_UNTRUSTED}",
     WebSearchArguments,
-    _search,
     kind="fetch",
     title=lambda arguments: f"Search the web for {arguments.query}",
     claude_names=("WebSearch",),
@@ -78,9 +87,19 @@ WEB_FETCH = Tool(
     "web_fetch",
     f"Read the main text of a public web page. {_UNTRUSTED}",
     FetchArguments,
-    _fetch,
     kind="fetch",
     title=lambda arguments: f"Fetch {arguments.url}",
     claude_names=("WebFetch",),
     read_only=True,
 )
+
+
+class WebFeature(Feature):
+    TOOLS = (WEB_SEARCH, WEB_FETCH)
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def tools(self) -> Iterable[Tool]:
+        yield replace(WEB_SEARCH, run=partial(_search, self._session.project))
+        yield replace(WEB_FETCH, run=partial(_fetch, self._session.project))

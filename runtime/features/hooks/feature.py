@@ -1,7 +1,7 @@
 """When a session's hooks run, and what their answers do to it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,76 +18,65 @@ from refold.runtime.permissions.judge import Verdict
 from refold.runtime.permissions.questions import Question
 from refold.runtime.permissions.rules import RuleSet, holds, parse_rule
 from refold.runtime.project.claude_rules import RULE_TOOLS, rules_for
-from refold.runtime.tools.tool import ToolContext
+from refold.runtime.session.feature import Feature
+from refold.runtime.session.session import Session
+from refold.runtime.tools.tool import Tool
 from refold.sandbox.shell.analysis import read_script
 
-MAX_CARRY_ONS = 8  # Of one turn, at the wish of Stop hooks.
+MAX_CARRY_ONS = 8  # How often Stop hooks may make one turn continue.
 _MODES = {"ask": "default", "auto": "acceptEdits", "plan": "plan", "full": "bypassPermissions"}
 _AROUND_TOOLS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 
 
-class Hooks:
-    """They run one after the other, so that each change to a file has one author."""
+class HooksFeature(Feature):
+    """Runs hooks one at a time, so that each change to a file has one author."""
 
-    def __init__(self, context: ToolContext, hooks: Sequence[Hook]) -> None:
-        self._context, self._journal, self._hooks = context, context.journal, hooks
-        self._pending_notes: list[str] = []  # For the model, at the next place where a note may go.
+    def __init__(self, session: Session) -> None:
+        self._session, self._journal = session, session.journal
+        self._pending_notes: list[str] = []  # These are logged before the next request.
         self._passed: list[str] = []  # Queued text that has been checked already.
-        self._stop = ""  # Why a hook wants the turn ended.
-        self._carry_ons = 0
-        self._has_begun = False
-        self.instructions = ""  # What SessionStart hooks printed.
+        self._stop = ""  # Why a hook wants the turn to end.
+        self._continuations = 0
+        self._has_started = False
+        self._start_output = ""  # What SessionStart hooks printed.
 
-    async def begin(self, source: str) -> None:
-        if not self._has_begun:
-            answers = await self._fire("SessionStart", {"source": source}, source)
-            self.instructions = "\n\n".join(
-                filter(None, (answer.for_model for _, answer in answers))
-            )
-            self._has_begun = True
+    def notes(self) -> Mapping[str, str]:
+        return {"session start": f"From a hook: {self._start_output}"} if self._start_output else {}
 
-    async def end(self) -> None:
-        if self._has_begun and not self._journal.state.hook:
-            await self._fire("SessionEnd", {"reason": "other"}, "other")
+    def before_work(self) -> None:
+        self._pending_notes, self._passed, self._stop, self._continuations = [], [], "", 0
 
-    def new_turn(self) -> None:
-        self._pending_notes, self._passed, self._stop, self._carry_ons = [], [], "", 0
+    async def before_prompt(self, prompt: str) -> bool:
+        with self._session.interruptible():
+            if not self._has_started:
+                source = "startup" if self._session.is_new else "resume"
+                answers = await self._fire("SessionStart", {"source": source}, source)
+                self._start_output = "\n\n".join(a.for_model for _, a in answers if a.for_model)
+                self._has_started = True
+            # Text that an earlier turn left in the queue is sent first, or is this prompt.
+            for waiting in self._journal.state.conversation.queued:
+                await self._on_queued(waiting.text, waiting.seq)
+            self._passed = [waiting.text for waiting in self._journal.state.conversation.queued]
+            await self._check_prompt(prompt)
+            return True
+        return False
 
-    async def check_prompt(self, prompt: str) -> None:
-        """Raises if the prompt is not to be sent."""
-        if prompt in self._passed:
-            self._passed.remove(prompt)
-            return
-        answers = await self._fire("UserPromptSubmit", {"prompt": prompt})
-        if refusal := _said(answers, "blocked", "stopped", "broken"):
-            self._stop = ""
-            raise RefoldError(f"a UserPromptSubmit hook held the prompt back: {refusal}")
-        self._tell(answers)
+    async def before_question(self, question: Question) -> None:
+        if question.kind != "trust":
+            kind, message = "permission_prompt", f"refold needs your approval: {question.why}"
+            await self._fire("Notification", {"message": message, "notification_type": kind}, kind)
 
-    async def check_waiting(self) -> None:
-        """Text that an earlier turn left in the queue goes before the next prompt, or is it."""
-        for waiting in self._journal.state.conversation.queued:
-            await self._on_queued(waiting.text, waiting.seq)
-        self._passed = [waiting.text for waiting in self._journal.state.conversation.queued]
+    async def before_compaction(self, focus: str) -> None:
+        if why := await self._why_not_compact("manual", focus):
+            raise RefoldError(why)
 
-    async def notify(self, question: Question) -> None:
-        kind, message = "permission_prompt", f"refold needs your approval: {question.why}"
-        await self._fire("Notification", {"message": message, "notification_type": kind}, kind)
-
-    async def before_compaction(self, trigger: str, focus: str = "") -> str:
-        """Why it may not go ahead, if it may not."""
-        fields = {"trigger": trigger, "custom_instructions": focus}
-        why = _said(await self._fire("PreCompact", fields, trigger), "blocked", "stopped")
-        return why and f"a PreCompact hook stopped the compaction: {why}"
-
-    async def before(self, effect: Effect) -> None:
-        """Comes before each step of a turn, and may log events that change what is next."""
+    async def before_effect(self, effect: Effect) -> None:
         match effect:
             case Record(ev.TurnEnded(reason="done")):
                 await self._on_stop()
                 return
             case Record(ev.CompactionStarted()) if not self._stop:
-                self._stop = await self.before_compaction("auto")
+                self._stop = await self._why_not_compact("auto")
             case Record(ev.UserMessage(text=text, queued=int(queued))) if not self._stop:
                 await self._on_queued(text, queued)
             case CallModel() if not self._stop:
@@ -96,30 +85,27 @@ class Hooks:
             self._stop = ""
             self._journal.append(ev.TurnInterrupted(why=why))
 
-    def watch(self, call: ToolCall) -> bool:
-        """Whether a hook may run around this call."""
-        uses = claude_tools.uses_in(call, self._context.workspace)
+    def watches(self, call: ToolCall, tool: Tool) -> bool:
+        uses = claude_tools.uses_in(call, tool, self._session.workspace)
         return any(self._chosen(event, use, call) for use in uses for event in _AROUND_TOOLS)
 
-    async def before_tool(self, call: ToolCall) -> ToolCall:
-        """The call that is to run. Raises if none is."""
-        for use in claude_tools.uses_in(call, self._context.workspace):
+    async def before_tool(self, call: ToolCall, tool: Tool) -> ToolCall:
+        for use in claude_tools.uses_in(call, tool, self._session.workspace):
             answers = await self._around("PreToolUse", use, call, {})
             self._tell(answers)
             for _, answer in answers:
                 if answer.new_input:
-                    call = claude_tools.with_input(call, use, answer.new_input)
+                    call = claude_tools.with_input(call, tool, use, answer.new_input)
             subject = f"{call.name} {call.arguments}"
-            await self._context.gate.enforce(call.id, _verdict(answers), subject)
+            await self._session.context.gate.enforce(call.id, _verdict(answers), subject)
         return call
 
-    async def after_tool(self, call: ToolCall) -> None:
-        """Once its result is in the log, so that nothing a hook does can lose that."""
+    async def after_tool(self, call: ToolCall, tool: Tool) -> None:
         conversation = self._journal.state.conversation
         step = conversation.latest_step
         result = step.results[-1]
         is_ok, printed = result.finished.outcome in ("ok", "running"), result.printed
-        for use in claude_tools.uses_in(call, self._context.workspace):
+        for use in claude_tools.uses_in(call, tool, self._session.workspace):
             response = {"stdout": printed.head + printed.tail, "stderr": "", "interrupted": False}
             response |= {"success": True, "exit_code": result.finished.exit_code or 0}
             if "file_path" in use.input:
@@ -131,24 +117,45 @@ class Hooks:
             if why := _said(answers, "blocked"):
                 self._pending_notes.append(f"A hook ran after {call.name}, and says: {why}")
 
+    async def aclose(self) -> None:
+        if self._has_started and not self._journal.state.hook:
+            await self._fire("SessionEnd", {"reason": "other"}, "other")
+
+    async def _check_prompt(self, prompt: str) -> None:
+        """Raise if a hook refuses the prompt."""
+        if prompt in self._passed:
+            self._passed.remove(prompt)
+            return
+        answers = await self._fire("UserPromptSubmit", {"prompt": prompt})
+        if refusal := _said(answers, "blocked", "stopped", "broken"):
+            self._stop = ""
+            raise RefoldError(f"a UserPromptSubmit hook held the prompt back: {refusal}")
+        self._tell(answers)
+
+    async def _why_not_compact(self, trigger: str, focus: str = "") -> str:
+        """Run the PreCompact hooks. Return their objection, or "" if they have none."""
+        fields = {"trigger": trigger, "custom_instructions": focus}
+        why = _said(await self._fire("PreCompact", fields, trigger), "blocked", "stopped")
+        return why and f"a PreCompact hook stopped the compaction: {why}"
+
     async def _on_stop(self) -> None:
         turn = self._journal.state.conversation.turn
         if not (turn and turn.answer):  # It was a compaction.
             return
         fields = {
-            "stop_hook_active": self._carry_ons > 0,
+            "stop_hook_active": self._continuations > 0,
             "last_assistant_message": turn.answer.text,
         }
         event = "SubagentStop" if self._journal.state.parent else "Stop"
         why = _said(await self._fire(event, fields), "blocked")
-        if why and not self._stop and self._carry_ons < MAX_CARRY_ONS:
-            self._carry_ons += 1
+        if why and not self._stop and self._continuations < MAX_CARRY_ONS:
+            self._continuations += 1
             text = f"A hook of the user's says that you are not done: {why}"
             self._journal.append(ev.ContextAdded(topic="hook", text=text, wants_reply=True))
 
     async def _on_queued(self, text: str, queued: int) -> None:
         try:
-            await self.check_prompt(text)
+            await self._check_prompt(text)
         except StorageError:
             raise
         except RefoldError:  # The hook's own event tells the user why.
@@ -165,7 +172,11 @@ class Hooks:
     async def _fire(
         self, event: str, fields: dict[str, Any], subject: str | None = None
     ) -> list[tuple[Hook, HookResult]]:
-        hooks = [h for h in self._hooks if h.event == event and (not subject or h.matches(subject))]
+        hooks = [
+            h
+            for h in self._session.project.layers.hooks
+            if h.event == event and (not subject or h.matches(subject))
+        ]
         return await self._run(hooks, fields, {}, "")
 
     async def _around(
@@ -179,14 +190,13 @@ class Hooks:
         return await self._run(hooks, fields, {"tool": call.name, **dscode}, call.id)
 
     def _chosen(self, event: str, use: Use, call: ToolCall) -> list[Hook]:
-        aliases = claude_tools.names_of(call)
-        names = (use.name, call.name, *(aliases if use.name in aliases else ()))
+        names = (use.name, call.name, *use.aliases)
         return [
             hook
-            for hook in self._hooks
+            for hook in self._session.project.layers.hooks
             if hook.event == event
             and hook.matches(*names)
-            and _fits(hook.condition, use, self._context.workspace)
+            and _fits(hook.condition, use, self._session.workspace)
             and (use.is_first or not hook.dscode_event)
         ]
 
@@ -197,8 +207,8 @@ class Hooks:
         shared = {
             "session_id": self._journal.path.stem,
             "transcript_path": os.fspath(self._journal.path),
-            "cwd": os.fspath(self._context.workspace),
-            "permission_mode": _MODES[self._context.gate.access.permission],
+            "cwd": os.fspath(self._session.workspace),
+            "permission_mode": _MODES[self._session.context.gate.access.permission],
         }
         distinct = {(h.command, h.args, h.fault, h.advisory): h for h in hooks}
         for hook in distinct.values():
@@ -207,7 +217,7 @@ class Hooks:
                 if any(earlier.dscode_event and a.outcome != "ok" for earlier, a in answers):
                     continue
                 payload = {"event": hook.dscode_event, **dscode}
-            answer = await run_hook(self._context, hook, payload, call_id)
+            answer = await run_hook(self._session, hook, payload, call_id)
             answers.append((hook, answer))
             if answer.outcome == "stopped":
                 self._stop = f"a {hook.event} hook ended the turn: {answer.reason}"

@@ -1,0 +1,105 @@
+"""The documented way to open a session: from a folder, with the default features."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from refold.events.errors import RefoldError, UsageError
+from refold.events.log.journal import Listener
+from refold.events.store.home import Home
+from refold.events.store.session_lookup import find_log
+from refold.runtime.checkpointer import OnWait
+from refold.runtime.config.settings import McpServer
+from refold.runtime.features.registry import default_features
+from refold.runtime.history import log
+from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.permissions.questions import Approver, Decision, Question
+from refold.runtime.project.project import Project
+from refold.runtime.providers.catalog import ModelChoice
+from refold.runtime.session import session
+from refold.runtime.session.turns import Answer
+
+if TYPE_CHECKING:
+    import httpx
+
+    from refold.runtime.features.mcp.servers import Servers
+    from refold.runtime.features.memory.store import Memories
+
+__all__ = [
+    "AccessChoice",
+    "Answer",
+    "Approver",
+    "Decision",
+    "McpServer",
+    "ModelChoice",
+    "Question",
+    "RefoldError",
+    "Session",
+]
+
+
+class Session(session.Session):
+    """Starts a session in `workspace`, or resumes one. Use it in `async with`.
+
+    `resume` is an id, a prefix of one, or "last". Resuming a session logs nothing by itself.
+    Without an `approver`, every action that needs approval is denied. `trust` applies the project's
+    own settings as if the user had trusted them. Listeners see each event once it is in the log.
+    `transport` replaces the network.
+    """
+
+    def __init__(
+        self,
+        workspace: Path | str = ".",
+        *,
+        resume: str | None = None,
+        choice: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
+        access: AccessChoice = AccessChoice(),  # noqa: B008
+        approver: Approver | None = None,
+        trust: bool = False,
+        tools: Iterable[Callable[..., Any]] = (),
+        mcp_servers: Mapping[str, McpServer] | None = None,
+        configured_servers: bool = True,
+        memory: bool | None = None,
+        listeners: Iterable[Listener] = (),
+        on_wait: OnWait = lambda what: None,
+        environment: Mapping[str, str] = os.environ,
+        transport: "httpx.AsyncBaseTransport | None" = None,
+    ) -> None:
+        home, folder = Home.named_in(environment), Path(workspace).resolve()
+        if not folder.is_dir():
+            raise UsageError(f"there is no folder {workspace}")
+        with ExitStack() as on_error:
+            journal = None
+            if resume is not None:
+                journal = log.open_own(home, find_log(home, resume, folder))
+                on_error.callback(journal.close)
+            state = journal.state if journal and journal.started else None
+            folder = log.workspace_of(state, folder) if state else folder
+            project = Project.load(home, folder, environment, trust=trust, defer_errors=bool(state))
+            on_error.pop_all()
+        super().__init__(
+            project,
+            journal or log.open_own(home, home.new_log_path()),
+            default_features(
+                mcp_servers=mcp_servers, configured_servers=configured_servers, memory=memory
+            ),
+            choice=choice,
+            access=access,
+            approver=approver,
+            tools=tools,
+            listeners=listeners,
+            on_wait=on_wait,
+            transport=transport,
+        )
+
+    @property
+    def mcp(self) -> "Servers":
+        """The MCP servers. They start at the first prompt, or with `mcp.start()`."""
+        return cast("Servers", self.features["mcp"].servers)
+
+    @property
+    def memories(self) -> "Memories":
+        """What the user has saved, for themselves and for this project."""
+        return cast("Memories", self.features["memory"].memories)

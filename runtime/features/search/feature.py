@@ -1,0 +1,78 @@
+"""`search_code`, which the safe harness adds, and a session's other uses of its index."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import anyio
+from msgspec import Meta, Struct
+
+from refold.runtime.project.project import Project
+from refold.runtime.session.feature import Feature
+from refold.runtime.session.session import Session
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
+
+if TYPE_CHECKING:
+    from refold.runtime.features.search.code_index import CodeIndex
+
+T = TypeVar("T")
+
+_MOST_HITS = 20  # Of six short lines each, so that the model is shown them whole.
+
+
+class SearchCodeArguments(Struct):
+    query: str
+    limit: Annotated[int, Meta(ge=1)] = 8
+
+
+SEARCH_CODE = Tool(
+    "search_code",
+    "Find the functions, classes and text that best fit a description or a name, "
+    "with a few lines of each. For every match of exact text, use search_files.",
+    SearchCodeArguments,
+    kind="search",
+    title=lambda arguments: f"Search the code for {arguments.query}",
+    read_only=True,
+)
+
+
+class SearchFeature(Feature):
+    TOOLS = (SEARCH_CODE,)
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._closing = ExitStack()
+        self._opened: tuple[Project, CodeIndex] | None = None
+
+    @property
+    def index(self) -> "CodeIndex":
+        """The workspace's index. It leaves out whatever the session hides."""
+        from refold.runtime.features.search.code_index import CodeIndex
+
+        project, hidden = self._session.project, self._session.context.hidden_paths
+        if not self._opened or self._opened[0] is not project:
+            self._closing.close()
+            index = CodeIndex(project, hidden)
+            self._opened = project, self._closing.enter_context(index)
+        return self._opened[1]
+
+    async def in_thread(self, method: Callable[..., T], *arguments: object) -> T:
+        """Call a method of `index`. Its progress is shown, and an interrupt stops it."""
+        from refold.runtime.features.search.progress import Progress
+
+        def work() -> T:
+            progress = Progress(self._session.on_wait, anyio.from_thread.check_cancelled)
+            return method(*arguments, progress=progress)
+
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+
+    def tools(self) -> Iterable[Tool]:
+        return [replace(SEARCH_CODE, run=self._search)]
+
+    async def aclose(self) -> None:
+        self._closing.close()
+
+    async def _search(self, _: ToolContext, call: ActiveCall, given: SearchCodeArguments) -> None:
+        results = await self.in_thread(self.index.search, given.query, min(given.limit, _MOST_HITS))
+        call.output = "".join(f"{line}\n" for line, _ in results.lines())

@@ -1,0 +1,60 @@
+"""Adds the `delegate` tool to a session, and the prompts `/plan TASK` and `/team TASK`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from refold.events.types import ContextAdded, Event
+from refold.runtime.features.subagents.arguments import DelegateArguments
+from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.session.feature import Feature, command_in
+from refold.runtime.session.session import Session
+from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
+
+_DRAFT = (
+    "The user wants this done as a graph of tasks. Look at the project as far as you need to, and "
+    "change nothing yourself. Then submit the graph as one delegate call{}: that call is your "
+    "plan, and it runs once it is accepted. Give each task an id, a text that stands alone, and "
+    "in `after` the tasks that it builds on. Tasks that edit the same lines must not run side by "
+    "side. A small job is one task. Verify the result, and report."
+)
+
+DELEGATE = Tool(
+    "delegate",
+    "Give large, separable tasks to subagents, who run four at a time. Each sees "
+    "only its task, and the results of the ids in after. Explorers and reviewers only read. "
+    "The others work in copies of the project, and their changes are merged into yours: "
+    "verify them. review has each change reviewed first. resume goes on with stopped tasks.",
+    DelegateArguments,
+    kind="delegate",
+    title=lambda _: "Delegate tasks to subagents",
+    claude_names=("Agent", "Task"),
+)
+
+
+class SubagentsFeature(Feature):
+    TOOLS = (DELEGATE,)
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def tools(self) -> Iterable[Tool]:
+        return [replace(DELEGATE, run=self._delegate, recover=self._recover)]
+
+    def prompt_events(self, prompt: str) -> Iterable[Event]:
+        command = command_in(prompt, self._session.features.plugins)
+        if command not in ("plan", "team"):
+            return ()
+        if self._session.approver:  # Nothing may change until the user has accepted the graph.
+            self._session.set_access(AccessChoice(permission="plan"))
+        review = ", with review set" if command == "team" else ""
+        return [ContextAdded(topic=command, text=_DRAFT.format(review))]
+
+    async def _delegate(self, _: ToolContext, call: ActiveCall, given: DelegateArguments) -> None:
+        from refold.runtime.features.subagents.delegation import delegate
+
+        await delegate(self._session, call, given)
+
+    async def _recover(self, call: ActiveCall) -> None:
+        from refold.runtime.features.subagents.recovery import recover
+
+        await recover(self._session, call)

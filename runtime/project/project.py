@@ -1,0 +1,191 @@
+"""`Project`: everything that is configured for work in one folder, as one immutable value."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from msgspec import structs
+
+from refold.events.errors import Command, UsageError
+from refold.events.files import encode_path, some_paths
+from refold.events.store.home import Home
+from refold.runtime.config.settings import Rules, Settings, load
+from refold.runtime.permissions.judge import Judge
+from refold.runtime.permissions.questions import Question
+from refold.runtime.project import settings_layers
+from refold.runtime.project.keys import Keys
+from refold.runtime.project.settings_layers import Layers
+from refold.runtime.project.trust import Trust
+from refold.sandbox.exec import Sandbox
+from refold.sandbox.exec.network.hosts import OnConnection
+from refold.sandbox.exec.paths import Paths
+from refold.sandbox.exec.policy import HiddenPaths
+
+
+@dataclass(frozen=True)
+class Project:
+    """A workspace with its settings, trust and keys. Create one with `Project.load`."""
+
+    home: Home
+    workspace: Path  # Where the work is done: `root`, or a copy of it.
+    environment: Mapping[str, str] = field(repr=False)
+    trust: Trust
+    layers: Layers
+    always_hidden: tuple[str, ...]  # The names that the settings hide from the model.
+    isolation: HiddenPaths = HiddenPaths()  # noqa: RUF009 (frozen). What an eval run must not read.
+    error: UsageError | None = None  # A deferred error in the settings. See `check`.
+
+    @classmethod
+    def load(
+        cls,
+        home: Home,
+        workspace: Path,
+        environment: Mapping[str, str],
+        *,
+        trust: bool = False,
+        defer_errors: bool = False,
+    ) -> Self:
+        """Read the user's and the project's settings. `trust` trusts the project for this process.
+
+        With `defer_errors`, an error in the project's settings is only raised by `check`. The agent
+        may have caused it, and its session must still open so that it can be rolled back.
+        """
+        found, error = Trust.read(workspace, home, environment, complete=trust), None
+        try:
+            layers = settings_layers.load(found, environment)
+            hidden = Judge(layers.settings, workspace).hidden  # This raises for a malformed rule.
+        except UsageError as deferred:
+            if not defer_errors:
+                raise
+            layers, error = Layers(load(home.folder, environment)), deferred
+            hidden = Judge(layers.settings, workspace).hidden
+        return cls(home, workspace, environment, found, layers, hidden, error=error)
+
+    @property
+    def root(self) -> Path:
+        """The user's own folder, which supplies the settings, instructions and `.env` keys."""
+        return self.trust.workspace
+
+    @property
+    def settings(self) -> Settings:
+        return self.layers.settings
+
+    @cached_property
+    def keys(self) -> Keys:
+        return Keys(self.environment, self.root, self.home, self.settings)
+
+    def for_copy(
+        self,
+        folder: Path,
+        environment: Mapping[str, str] | None = None,
+        *,
+        hidden: Iterable[str] = (),
+        isolation: HiddenPaths | None = None,
+    ) -> Self:
+        """Return this project for work in a copy of its workspace.
+
+        Whatever is hidden or denied in the workspace is hidden or denied in both places, and hooks
+        act on the copy. `hidden` has the names that a session hides in addition to the settings.
+        """
+        layers = self.layers if folder == self.workspace else self._layers_for(folder, hidden)
+        return replace(
+            self,
+            workspace=folder,
+            environment=self.environment if environment is None else environment,
+            layers=layers,
+            always_hidden=Judge(layers.settings, self.root).hidden,
+            isolation=isolation or self.isolation,
+        )
+
+    def sandbox(
+        self, name: str, *, original: Path | None = None, on_connection: OnConnection | None = None
+    ) -> Sandbox:
+        """Create a sandbox for the workspace. It also hides the keys in `original`'s `.env`."""
+        values = self.settings.values
+        return Sandbox(
+            self.workspace,
+            self.home.folder,
+            name,
+            self.keys.command_environment,
+            values.sandbox_backend,
+            image=values.sandbox_image,
+            secrets=self.keys.secrets,
+            original=original or self.root,
+            hidden_paths=self.isolation,
+            on_connection=on_connection,
+        )
+
+    def hidden_paths(self, also: Iterable[str] = ()) -> list[Path]:
+        """Return the real paths that the settings hide, and those of the names in `also`."""
+        paths = Paths(self.workspace, self.home.folder, self.environment)
+        names = (*self.always_hidden, *also)
+        return sorted({path for name in names for path in paths.targets(name)})
+
+    def hidden_in_workspace(self, also: Iterable[str] = ()) -> tuple[str, ...]:
+        """Return the hidden paths that are inside the workspace, in the log's encoding."""
+        inside = (path for path in self.hidden_paths(also) if path.is_relative_to(self.workspace))
+        return tuple(encode_path(path.relative_to(self.workspace)) for path in inside)
+
+    def check(self) -> None:
+        """Raise the error that `load` deferred, if there is one."""
+        if self.error:
+            fix = "Correct it or run ", Command("undo"), ", then open the session again"
+            raise UsageError(str(self.error), *fix)
+
+    def trust_question(self, outside: Sequence[str], *, again: bool = False) -> Question | None:
+        """Return the question that asks the user to trust the project, if one is needed.
+
+        It shows exactly the file contents that the answer applies to. `outside` has the files
+        outside the project that its instructions import. After a refusal, only `again` asks.
+        """
+        trust, withheld = self.trust, self.layers.withheld
+        if self.workspace != self.root or (not withheld and all(map(trust.may_import, outside))):
+            return None
+        if trust.was_refused(outside) and not again:
+            return None
+        texts = {n: f.content.decode("utf-8-sig", errors="replace") for n, f in trust.files.items()}
+        texts = dict.fromkeys(sorted(withheld), "(deleted)") | texts
+        titles = {name: f"{name}, a link to {real}" for name, real in trust.links.items()}
+        shown = [f"==> {titles.get(n, n)} <==\n{text.strip()}" for n, text in texts.items()]
+        if outside:
+            shown.append(
+                f"Its instructions or skills bring in: {some_paths(outside, len(outside))}"
+            )
+        why = "this folder's settings can start programs, widen permissions and change addresses"
+        if not withheld:
+            why = "this project wants the model to read files outside it"
+        elif trust.files_last_trusted:
+            why = f"{some_paths(withheld)} changed since you trusted this folder"
+        return Question(call_id="", kind="trust", subject="\n\n".join(shown), why=why)
+
+    def grant_trust(self, outside: Sequence[str]) -> Self:
+        """Record that the user trusts the project, and return it with all its settings applied."""
+        trust = self.trust.grant(outside)
+        layers = settings_layers.load(trust, self.environment)
+        hidden = Judge(layers.settings, self.root).hidden
+        return replace(self, trust=trust, layers=layers, always_hidden=hidden)
+
+    def _layers_for(self, copy: Path, hidden: Iterable[str]) -> Layers:
+        from refold.sandbox.copies.path_mapper import PathMapper
+
+        paths, values = PathMapper(self.workspace, copy), self.settings.values
+        moved = paths.to_copy_if_present
+        hooks = tuple(
+            structs.replace(
+                hook,
+                command=moved(hook.command),
+                args=hook.args and tuple(map(moved, hook.args)),
+                condition=moved(hook.condition),
+            )
+            for hook in self.layers.hooks
+        )
+        rules = (
+            tuple(dict.fromkeys((*texts, *map(paths.rule_to_copy, texts))))
+            for texts in structs.astuple(values.rules)
+        )
+        names = (*values.hidden, *map(str, self.hidden_paths(hidden)))
+        values = structs.replace(values, rules=Rules(*rules), hidden=names)
+        settings = structs.replace(self.settings, values=values)
+        return structs.replace(self.layers, settings=settings, hooks=hooks)
