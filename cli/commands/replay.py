@@ -142,7 +142,7 @@ def request(session: str, at: str | None, diff: bool, as_json: bool, **choice: A
 
 def _show_change(recording: "Recording", asked: "ModelRequested", as_json: bool) -> None:
     from refold.cli.present.replay_text import diff_lines
-    from refold.runtime.history.replay.prefix import change_from_previous
+    from refold.runtime.history.replay.requests import change_from_previous
 
     change = change_from_previous(recording, asked)
     if as_json:

@@ -13,8 +13,8 @@ from refold.events import types as ev
 from refold.events.log.reader import LogReader
 from refold.events.reducer import reduce
 from refold.events.state import State
-from refold.runtime.history.replay.compare import intent
 from refold.runtime.history.replay.recording import Recording
+from refold.runtime.history.replay.run import intent
 from refold.runtime.loop.decide import decide
 
 _LONGEST_IDLE_S = 1.0  # Pauses between turns are shortened to this.

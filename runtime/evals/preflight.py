@@ -64,7 +64,7 @@ def choose_models(
             )
         if capped and not (row.reports_cost or prices_at(rows, model, time.time())):
             raise UsageError(
-                f"a cost limit cannot be kept, since the price of {model.name} is unknown. "
+                f"a cost limit cannot be enforced, because the price of {model.name} is unknown. "
                 f"Add its prices to {settings.path}, or use --max-steps"
             )
         exact = ModelChoice(
@@ -178,5 +178,5 @@ def commit_files(folder: Path, name: str, home: Home) -> tuple[dict[str, FileSta
                 else:  # A submodule stays empty, as in a new clone.
                     files[path] = _FOLDER
         except KeyError:
-            raise UsageError(f"commit: {name[:60]!r} lacks {folder}, or some of it") from None
+            raise UsageError(f"commit: {name[:60]!r} is missing all or part of {folder}") from None
     return files, commit

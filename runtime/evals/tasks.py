@@ -42,7 +42,9 @@ def read_tasks(path: Path) -> list[EvalTask]:
         raise UsageError(f"{path} is over 1 MB. Split it")
     table = table_of(read_text(path), path)
     if stray := [name for name in table if name != "task"]:
-        raise UsageError(f"{path}: {stray[0][:40]!r} is in no task. Begin each task with [[task]]")
+        raise UsageError(
+            f"{path}: {stray[0][:40]!r} is outside any task. Begin each task with [[task]]"
+        )
     entries = table.get("task")
     if not (entries and isinstance(entries, list) and all(isinstance(e, dict) for e in entries)):
         raise UsageError(f"{path} has no task. Begin each with [[task]], in double brackets")

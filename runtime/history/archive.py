@@ -152,7 +152,7 @@ def _check(archive: zipfile.ZipFile, path: Path) -> None:
         if not (_BLOB.fullmatch(name) or _SUBAGENT.fullmatch(name)):
             raise RefoldError(f"{path} is refused: {name[:100]!r} does not belong in an export")
     if _LOG not in names or len(names) != len(members):
-        raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no name twice")
+        raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no duplicate names")
 
 
 def _exceeded_limit(members: list[zipfile.ZipInfo]) -> str | None:

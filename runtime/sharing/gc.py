@@ -72,7 +72,7 @@ def _subagents_to_delete(path: Path, home: Home) -> tuple[list[Path], int]:
     if (referrer := referrers.get(path.stem)) and not _is_damaged(path):
         raise UsageError(
             f"{path.stem} is a subagent of session {referrer}, whose replay and audit need it. "
-            f"`refold delete {referrer}` takes it along, and `refold purge` removes a secret"
+            f"`refold delete {referrer}` deletes both, and `refold purge` removes a secret"
         )
     return [home.log_path(name) for name in children - referrers.keys()], len(
         children & referrers.keys()
@@ -139,8 +139,8 @@ def _add_blobs(log: Path, keep: set[str], manifests: Manifests) -> None:
                         manifests.add(digest)
                     except BlobError as error:
                         raise BlobError(
-                            f"nothing was freed, since it is not known what session {log.stem} "
-                            f"needs: {error}. `refold delete {log.stem}` would let this go on"
+                            f"nothing was freed, because the blobs that session {log.stem} needs "
+                            f"are unknown: {error}. Run `refold delete {log.stem}`, then try again"
                         ) from error
                 elif field != b"sha256":
                     keep.add(digest)

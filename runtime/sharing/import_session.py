@@ -151,7 +151,7 @@ def _check(group: SessionGroup, stored: BlobStore, path: Path, *, is_bare: bool)
     for source in group.sources:
         _check_paths(source, path)
         if source.torn and not is_bare:
-            raise RefoldError(f"{path} is refused: its log ends in half a line")
+            raise RefoldError(f"{path} is refused: its log ends in an incomplete line")
     faults = verify(group.lead.path, stored).faults
     gone = {fault.blob for fault in faults if fault.blob}
     # A request cannot rebuild without its images.

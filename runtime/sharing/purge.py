@@ -5,7 +5,8 @@ session valid, and can be run again.
 """
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Set
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -19,19 +20,23 @@ from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.secrets import patterns
 from refold.events.secrets.known_keys import Secrets
-from refold.events.secrets.redaction import Span, Unescaped, as_text
-from refold.events.store.atomic_write import atomic_write
-from refold.events.store.disk import storing
+from refold.events.secrets.redaction import Span, Unescaped, as_bytes, as_text
+from refold.events.store.atomic_write import atomic_write, replace_file
+from refold.events.store.disk import storing, sync_folder
 from refold.events.store.home import Home
 from refold.events.store.manifest import Manifests
 from refold.events.store.refs import BlobRefs
+from refold.runtime.features.memory.storage import MemoryStorage
 from refold.runtime.features.search import store
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
-from refold.runtime.sharing import other_files as home_files
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import FileOmitter
 from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, SessionGroup, VerifiedLog
+from refold.sandbox.exec.state_dir import SandboxStateDir
+
+_BLOCK_BYTES = 2**24
+_OVERLAP_BYTES = 2**17  # More than the longest secret.
 
 
 class PurgedLog(Struct, frozen=True):
@@ -91,15 +96,15 @@ def purge(
     scans = {log: _scan_log(log, home, sought, gone, manifests) for log in home.logs()}
     targets = _targets(path, scans, gone, everywhere=everywhere)
     others = {log: scan for log, scan in scans.items() if log not in targets}
-    files = list(home_files.holding(home, sought))
-    cleanable = [file for file in files if home_files.can_clean(file, home)]
+    files = list(_files_with_secret(home, sought))
+    cleanable = [file for file in files if _can_clean(file, home)]
 
     with ExitStack() as locks:
         if not dry_run:
             for log in targets:
                 locks.callback(os.close, lock_log(log))
             for file in cleanable:
-                home_files.clean(file, home, sought)
+                _clean(file, home, sought)
         kept = (manifests.named - gone).union(*(scan.refs for scan in others.values()))
         logs = []
         for log in targets:
@@ -112,7 +117,7 @@ def purge(
             store.remove_all(home)
             home.blobs.erase(gone - kept)
             # Parts of the format itself, such as an event's type, cannot be masked.
-            files += (log for log in targets if home_files.holds(log, sought))
+            files += (log for log in targets if _file_has_secret(log, sought))
     return Purge(
         dry_run=dry_run,
         sessions=tuple(reversed(logs)),
@@ -188,7 +193,7 @@ def _scan_log(
         masker.count
         or masker.holds_in_torn(as_text(reader.torn))
         or not gone.isdisjoint(digests)
-        or home_files.holds(log, sought)
+        or _file_has_secret(log, sought)
     )
     group = {member.session for member in subagents(log)}
     return _LogScan(bool(holds), digests, ancestors, group, is_readable)
@@ -254,3 +259,52 @@ def _summary(rewrite: Rewrite) -> PurgedLog:
         old_head=rewrite.source.head,
         head=rewrite.chain.head,
     )
+
+
+def _files_with_secret(home: Home, secrets: Secrets) -> Iterator[Path]:
+    """Yield the files in the home, other than logs and blobs, that contain a secret."""
+    for folder, inner, names in os.walk(home.folder):
+        if Path(folder) == home.blobs.folder:
+            inner.clear()
+            continue
+        for path in (Path(folder, name) for name in names):
+            is_log = home.keeps(path) and path.suffix == ".jsonl"
+            if not is_log and _file_has_secret(path, secrets):
+                yield path
+
+
+def _file_has_secret(path: Path, secrets: Secrets) -> bool:
+    with suppress(OSError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            with path.open("rb") as file:
+                block = b""
+                while more := file.read(_BLOCK_BYTES):
+                    block = block[-_OVERLAP_BYTES:] + more
+                    if secrets.spans(as_text(block)):
+                        return True
+    return False
+
+
+def _can_clean(path: Path, home: Home) -> bool:
+    """Return whether purge may change a file. Settings and needed sandbox files are kept."""
+    area, *inside = path.relative_to(home.folder).parts
+    if area == "sandbox" and inside:
+        scratch = SandboxStateDir(home.folder, inside[0])
+        return not (scratch.in_use() or scratch.repair_file.exists())
+    if area == "memory":
+        return MemoryStorage(home).owns(path)
+    return area in ("cache", "set-aside") or (home.keeps(path) and path.suffix == ".draft")
+
+
+def _clean(path: Path, home: Home, secrets: Secrets) -> None:
+    """Mask memories and set-aside files, which may be the only copy. Delete any other file."""
+    if path.parent == home.memories.parent:
+        MemoryStorage(home).mask(secrets)
+    elif path.is_relative_to(home.folder / "set-aside"):
+        with storing(path):
+            text = as_text(path.read_bytes())
+        replace_file(path, as_bytes(secrets.redact(text)))
+    else:
+        with storing(path):
+            path.unlink(missing_ok=True)
+            sync_folder(path.parent)

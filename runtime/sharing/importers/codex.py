@@ -261,7 +261,9 @@ def inherited_lines(source: SourceFile, meta: Json) -> Iterator[Json]:
     ancestors: list[tuple[Path, int]] = []
     while base := nested(meta, "history_base"):
         if len(ancestors) == MAX_ANCESTORS:
-            raise source.refusal(f"it is forked over {MAX_ANCESTORS} times, or in a circle")
+            raise source.refusal(
+                f"it is forked over {MAX_ANCESTORS} times, or its forks form a cycle"
+            )
         path = _file_of(string(base, "thread_id"), source.path.absolute())
         if path is None:
             source.note(_MISSING)

@@ -165,7 +165,7 @@ class RecordTree:
         while at >= 0:
             node = self._nodes[at]
             if node in path:
-                raise self._source.refusal("its parent links run in a circle")
+                raise self._source.refusal("its parent links form a cycle")
             path[node] = None
             at = self._parent(node, at)
         live = {entry for node in path for entry in node.entries}
@@ -180,7 +180,7 @@ class RecordTree:
             return self._latest[node.parent_id]
         # Stopping at a missing parent would lose all earlier history.
         if at:
-            self._source.note("Where a line's parent is missing, the line before it stands in.")
+            self._source.note("Where a line's parent is missing, the previous line was used.")
         return at - 1
 
 

@@ -180,5 +180,5 @@ def test_a_fork_without_its_parent_says_so(parent, user):
 
 
 def test_a_fork_of_itself_is_refused(user):
-    with pytest.raises(RefoldError, match="circle"):
+    with pytest.raises(RefoldError, match="cycle"):
         convert(rollout(user.root, "a", ["A"], parent="a"), Home(user.home), user.project)
