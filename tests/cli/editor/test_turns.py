@@ -294,7 +294,7 @@ async def test_a_patch_that_waits_is_shown_as_diffs_unless_they_would_hide_a_par
 async def test_an_image_alone_is_a_prompt_and_leaves_no_path_in_the_log(user, editor):
     async with editor([DONE]) as client:
         await client.new()
-        with pytest.raises(RequestError, match="may have 20 images"):
+        with pytest.raises(RequestError, match="at most 20 images"):
             await client.say(*[image(PNG)] * 21)
         await client.say(image(PNG))
 
