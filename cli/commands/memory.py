@@ -9,15 +9,7 @@ from refold.cli.actions.arguments import click_options
 from refold.cli.actions.project import SaveArguments, save_memory
 from refold.cli.arguments import json_option, workspace
 from refold.cli.output import agrees, can_ask, say, say_json, tell, waiting
-from refold.cli.present.memory_text import (
-    NO_MATCH,
-    NONE_YET,
-    by_project,
-    count,
-    forgot,
-    listing,
-    saved,
-)
+from refold.cli.present import memory_text
 from refold.events.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
@@ -42,14 +34,10 @@ def memory(ctx: click.Context, as_json: bool) -> None:
 @json_option
 def add(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Save a fact."""
-
     memories = _memories()
     with waiting("saving"):
         added = save_memory(memories, SaveArguments(" ".join(text), **options))
-    if as_json:
-        say_json(added)
-    else:
-        say(saved(added))
+    _show(added, as_json, memory_text.saved(added))
     _warn(memories)
 
 
@@ -58,10 +46,9 @@ def add(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @json_option
 def list_(everywhere: bool, as_json: bool) -> None:
     """List your own memories and this project's."""
-
     memories = _memories()
-    found = by_project(memories.all(everywhere=everywhere))
-    _show(found, as_json, NONE_YET.format("refold memory add"))
+    found = memory_text.by_project(memories.all(everywhere=everywhere))
+    _show_list(found, as_json, memory_text.NONE_YET.format("refold memory add"))
     _warn(memories)
 
 
@@ -71,11 +58,10 @@ def list_(everywhere: bool, as_json: bool) -> None:
 @json_option
 def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Find memories by their words, the best first."""
-
     memories = _memories()
     with waiting("indexing"):
         found = memories.search(" ".join(query), limit)
-    _show(found, as_json, NO_MATCH)
+    _show_list(found, as_json, memory_text.NO_MATCH)
     _warn(memories)
 
 
@@ -85,20 +71,20 @@ def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
 @json_option
 def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
     """Remove memories for good."""
-
     if bool(ids) == bool(all_of):
         raise UsageError("give ids from `refold memory list`, or else --all-of project or user")
     memories = _memories()
     if all_of:
         ids = tuple(m.id for m in memories.all() if (m.project is None) == (all_of == "user"))
-        if ids and can_ask() and not agrees(f"Forget {count(len(ids))}? This cannot be undone."):
+        if (
+            ids
+            and can_ask()
+            and not agrees(f"Forget {memory_text.count(len(ids))}? This cannot be undone.")
+        ):
             raise RefoldError("nothing was changed")
     with waiting("forgetting"):
         gone = memories.forget(*ids)
-    if as_json:
-        say_json(gone)
-    else:
-        say(forgot(gone))
+    _show(gone, as_json, memory_text.forgot(gone))
     _warn(memories)
 
 
@@ -107,14 +93,10 @@ def forget(ids: tuple[str, ...], all_of: str | None, as_json: bool) -> None:
 @json_option
 def move(old: Path, as_json: bool) -> None:
     """Bring a project's memories here from OLD, where its folder was."""
-
     memories = _memories()
     with waiting("moving"):
         moved = memories.move(workspace() / old)
-    if as_json:
-        say_json(moved)
-    else:
-        say(f"Moved {count(len(moved))} to {memories.project}.")
+    _show(moved, as_json, f"Moved {memory_text.count(len(moved))} to {memories.project}.")
 
 
 @memory.command("import")
@@ -132,7 +114,9 @@ def import_(file: Path | None, as_json: bool) -> None:
         return
     for reason in done.skipped:
         tell(f"Skipped {reason}", "yellow")
-    say(f"Added {count(done.added)}; {done.known:,} known, {len(done.skipped):,} skipped.")
+    say(
+        f"Added {memory_text.count(done.added)}; {done.known:,} known, {len(done.skipped):,} skipped."
+    )
 
 
 def _memories() -> "Memories":
@@ -141,13 +125,16 @@ def _memories() -> "Memories":
     return Memories(workspace())
 
 
-def _show(found: "list[Memory]", as_json: bool, if_none: str) -> None:
-
+def _show(result: object, as_json: bool, text: str) -> None:
     if as_json:
-        say_json(found)
-        return
-    if found:
-        say(listing(found))
+        say_json(result)
+    else:
+        say(text)
+
+
+def _show_list(found: "list[Memory]", as_json: bool, if_none: str) -> None:
+    if found or as_json:
+        _show(found, as_json, memory_text.listing(found))
     else:
         tell(if_none)
 
