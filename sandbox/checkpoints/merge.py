@@ -131,11 +131,12 @@ def _clash(base: Lines, first: _Hunk, second: _Hunk) -> bool:
         deleted, added = _indents(base[first.start : first.end]), _indents(second.lines)
         if deleted and added and added[0] > min(deleted):
             return True
+    seam = first.lines[-1:] + second.lines[:1]
     # Edits to neighbouring lines merge, unless their order is in doubt, a line without an ending
     # would run into the next, or both may have added the same line.
     return (
         (first.start == second.end and first.lean == second.lean)
-        or bool(first.lines and second.lines and not first.lines[-1].endswith((b"\n", b"\r")))
+        or len(b"".join(seam).splitlines()) < len(seam)
         or any(line.strip() for line in set(first.lines) & set(second.lines))
     )
 

@@ -49,6 +49,7 @@ def test_edits_to_different_lines_all_land(edits):
     [
         (b"a\n", b"a\nours\n", b"a\ntheirs\n"),
         (b"a\n", b"a\nours\n", b"a"),
+        (b"a\n", b"a\n\n", b"a\r"),
         (b"a\nb\nc\nd\n", b"a\nb\nours\nc\nd\n", b"a\nd\n"),
         (b"f\n 1\ng\n 2\n", b"f\n 1\ng\n 2\n ours\n", b"f\n 1\n"),
         (b"a\nb\n", b"A\nnew\nb\n", b"a\nnew\nb\n"),
