@@ -114,9 +114,8 @@ def import_(file: Path | None, as_json: bool) -> None:
         return
     for reason in done.skipped:
         tell(f"Skipped {reason}", "yellow")
-    say(
-        f"Added {memory_text.count(done.added)}; {done.known:,} known, {len(done.skipped):,} skipped."
-    )
+    added = memory_text.count(done.added)
+    say(f"Added {added}; {done.known:,} known, {len(done.skipped):,} skipped.")
 
 
 def _memories() -> "Memories":
