@@ -1,4 +1,4 @@
-"""The one writer of a log, and the state that its events fold to."""
+"""Append events to a log, and keep the state that they reduce to."""
 
 import os
 import time
@@ -26,7 +26,7 @@ E = TypeVar("E", bound=Event)
 
 
 class Journal:
-    """Opens or creates the log at `path`, and holds its lock until `close` or death."""
+    """The only writer of a log. It holds the log's lock until `close` or the process's end."""
 
     def __init__(self, path: Path, blobs: BlobStore, secrets: Secrets) -> None:
         self.path, self.blobs, self.secrets = path, blobs, secrets
@@ -67,7 +67,7 @@ class Journal:
         return self._chain.head
 
     def mend(self) -> Stored | None:
-        """Move a torn last line to the store, so that the next event starts a line of its own."""
+        """Move a torn last line to the blob store, so that the next event starts a new line."""
         torn = Stored(self.blobs.put(self._torn), len(self._torn)) if self._torn else None
         size = self._whole_size
         with storing(self.path):
@@ -92,7 +92,7 @@ class Journal:
                     self._on_first_append = callback
 
     def append(self, event: E) -> E:
-        """Log the event, then fold it and show it. Returns it as a later reader will find it."""
+        """Log an event, reduce it and tell the listeners. Return it as it was logged."""
         if self._broken:
             raise self._broken
         self.begin()
@@ -100,12 +100,11 @@ class Journal:
         encoded = lines.encode(stamped, self.secrets)
         if len(encoded) >= MAX_LINE_BYTES - lines.SEAL_SIZE:
             raise StorageError("an event is longer than 128 MB, the most that a log's line holds")
-        # Folding what was decoded keeps the live state equal to the fold of the file.
+        # Reducing the decoded event keeps the live state equal to the state read from the file.
         logged = lines.decoder.decode(encoded)
         state = reduce(self._state, logged)
-        if excess := self._state_limits.excess(
-            state, logged
-        ):  # Or else the log would not open again.
+        # A reader enforces the same limits, so a log that exceeded them would not open again.
+        if excess := self._state_limits.excess(state, logged):
             raise RefoldError(f"the session cannot take this: {excess}")
         chain = self._chain.copy()  # If the write fails, the head must still be the file's.
         line = chain.seal(encoded)
@@ -116,7 +115,7 @@ class Journal:
         return cast(E, logged)
 
     def sync(self) -> None:
-        """Call before each side effect: what led to it must survive a power cut."""
+        """Flush the log to disk. Call this before each side effect, in case of a power cut."""
         self._write(lambda: os.fsync(self._descriptor))
 
     def close(self) -> None:
@@ -132,6 +131,7 @@ class Journal:
 
 
 def lock_log(path: Path) -> int:
+    """Open and lock a log, and return its descriptor. Raise SessionBusy if it is locked."""
     with storing(path):
         try:
             descriptor = open_locked(path, wait=False, flags=os.O_RDWR | os.O_APPEND | os.O_CREAT)

@@ -1,14 +1,20 @@
-"""A file's text, cut along its definitions."""
+"""Split a file into chunks at its definitions, and choose the lines of a chunk to show."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from refold.runtime.search_terms import indexed, query_terms
 from refold.sandbox.outline.symbols import Symbol
 
 CHUNK_LINES, CHUNK_CHARS = 60, 4000
 _PREAMBLE = ("#", "//", "/*", "*", "@", "template")  # Comments and the like, above a definition.
+_EXCERPT_LINES, _LINE_CHARS = 5, 160
+_STEM_CHARS = 5  # So that "checked" finds the line with "checks".
+_LEAD_CHARS = 40  # Shown before a match that is far into a long line.
+
+Numbered = tuple[int, str]
 
 
 class Chunk(NamedTuple):
@@ -20,7 +26,7 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(lines: Sequence[str], symbols: Sequence[Symbol]) -> Iterator[Chunk]:
-    """Each line goes to the innermost definition around it. A short function stays whole."""
+    """Yield chunks. Each line goes to its innermost definition, but short functions stay whole."""
     owners: list[Symbol | None] = [None] * len(lines)
     for symbol in symbols:
         if symbol.kind not in ("function", "class"):
@@ -41,7 +47,7 @@ def chunks_of(lines: Sequence[str], symbols: Sequence[Symbol]) -> Iterator[Chunk
 
 
 def _pieces(lines: Sequence[str], filled: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Ranges that are short enough, over the `filled` lines: those that are not blank."""
+    """Yield ranges within the size limits that cover `filled`, the lines that are not blank."""
     start = stop = size = 0
     for at in filled:
         if size and (at - start >= CHUNK_LINES or size + len(lines[at]) > CHUNK_CHARS):
@@ -57,3 +63,29 @@ def _pieces(lines: Sequence[str], filled: Sequence[int]) -> Iterator[tuple[int, 
 
 def _is_preamble(line: str) -> bool:
     return line.lstrip().startswith(_PREAMBLE)
+
+
+def excerpt(chunk: Chunk, query: str) -> tuple[Numbered, ...]:
+    """Return the line that names the chunk, and the lines with the most query terms."""
+    lines = [(at, line) for at, line in enumerate(chunk.text.split("\n"), chunk.start) if line]
+    own_name = chunk.name.rpartition(".")[2]
+    head = next((each for each in lines if own_name in each[1]), lines[0])
+    stems = {term[:_STEM_CHARS] for term in query_terms(query)}
+
+    def worth(numbered: Numbered) -> tuple[bool, int, bool]:
+        shared = stems.intersection(term[:_STEM_CHARS] for term in indexed(numbered[1]).split())
+        return numbered == head, len(shared), numbered > head
+
+    best = sorted(lines, key=worth, reverse=True)[:_EXCERPT_LINES]
+    return tuple((number, _shortened(line, stems)) for number, line in sorted(best))
+
+
+def _shortened(line: str, stems: set[str]) -> str:
+    """Shorten a line around its first match. In prose, a paragraph is often one line."""
+    if len(line) <= _LINE_CHARS:
+        return line
+    lowered = line.lower()
+    match = min((lowered.find(stem) for stem in stems if stem in lowered), default=0)
+    if match + _STEM_CHARS > _LINE_CHARS:
+        line = f"…{line[match - _LEAD_CHARS :]}"
+    return line if len(line) <= _LINE_CHARS else f"{line[:_LINE_CHARS]}…"

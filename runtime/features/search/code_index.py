@@ -1,4 +1,4 @@
-"""A project's index: every question first brings it up to date."""
+"""The public API of code search. Every query first brings the index up to date."""
 
 import math
 import os
@@ -16,8 +16,7 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path, shown_path
 from refold.events.store.home import Home
 from refold.runtime.features.search import embedding_models, ranking
-from refold.runtime.features.search.chunks import Chunk
-from refold.runtime.features.search.excerpts import excerpt
+from refold.runtime.features.search.chunks import Chunk, excerpt
 from refold.runtime.features.search.progress import Progress
 from refold.runtime.features.search.results import Graph, Hit, Place, Results
 from refold.runtime.features.search.store import IndexStore
@@ -33,12 +32,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_QUERY_CHARS, MAX_HITS = 1000, 50
-_PATIENCE_S = 3  # How long a search waits for the embedding that it has started.
-_ENOUGH_EMBEDDED = 0.9  # With less, whatever came first would be favoured.
+_EMBEDDING_WAIT_S = 3  # How long a search waits for the embedding that it has started.
+_ENOUGH_EMBEDDED = 0.9  # With less, the chunks that were embedded first would be favoured.
 
 
 class CodeIndex:
-    """Methods block. They may be called from several threads, and take a `Progress`."""
+    """A project's search index. Its methods block, and may be called from several threads."""
 
     def __init__(self, project: Project, hidden: Callable[[], Iterable[Path]]) -> None:
         workspace, home = project.workspace, project.home
@@ -68,7 +67,7 @@ class CodeIndex:
         trust: bool = False,
         environment: Mapping[str, str] = os.environ,
     ) -> Self:
-        """With the settings that a session in this folder would have."""
+        """Open a folder's index, with the settings that a session there would have."""
         home, folder = Home.named_in(environment), Path(workspace).resolve()
         if not folder.is_dir():
             raise UsageError(f"there is no folder {workspace}")
@@ -80,6 +79,7 @@ class CodeIndex:
         return cls(project, lambda: paths.hidden(access))
 
     def search(self, query: str, limit: int = 10, progress: Progress | None = None) -> Results:
+        """Return the chunks that best match a description or a name."""
         query, progress = _checked(query, "a query"), progress or Progress()
         if not 1 <= limit <= MAX_HITS:
             raise UsageError(f"the limit is from 1 to {MAX_HITS}")
@@ -109,12 +109,15 @@ class CodeIndex:
         if results := self._ask(find_if_ready, progress):
             return results
         if embedder.start():
-            embedder.wait(_PATIENCE_S, progress)
+            embedder.wait(_EMBEDDING_WAIT_S, progress)
         vector = vector or embedder.of_query(query)
         return self._ask(find_anyway, progress)
 
     def graph(self, name: str, limit: int = 50, progress: Progress | None = None) -> Graph:
-        """`Class.method` narrows the definitions. Callers and subclasses go by the last part."""
+        """Return a name's definitions, callers and subclasses.
+
+        `Class.method` narrows the definitions. Callers and subclasses match only the last part.
+        """
         parts = re.split(r"\.|::", _checked(name, "a name").removesuffix("()"))
         query = (
             "SELECT path, kind, name, within, start, end FROM symbols "
@@ -156,7 +159,7 @@ class CodeIndex:
         return {"files": files, "chunks": chunks, "embedded": chunks if embedder else 0}
 
     def close(self) -> None:
-        """Stop parsing and embedding. What is done is kept."""
+        """Stop parsing and embedding. Finished work is kept."""
         self._updater.close()
         if self._embedder:
             self._embedder.close()
@@ -175,14 +178,14 @@ class CodeIndex:
         return self._store.use(work, progress)
 
     def _bounds(self) -> Bounds:
-        """Each hidden path is tried on each file, so those outside the project are left out."""
+        """Return the bounds. Hidden paths outside the project are left out, for speed."""
         root = str(self._workspace)
         inside = f"{root.rstrip('/')}/".casefold()
         hidden = (str(path) for path in self._hidden() if f"{path}/".casefold().startswith(inside))
         return Bounds((root,), tuple(hidden))
 
     def _hit(self, path: str, chunk: Chunk, query: str) -> Hit:
-        # Masked again, as a key may have become known since, and before lines are cut.
+        # Mask before lines are cut. A key may have become known since the chunk was indexed.
         chunk = chunk._replace(text=self._secrets.mask(chunk.text))
         lines = excerpt(chunk, query)
         return Hit(_shown(path), chunk.start, chunk.end, chunk.kind, chunk.name, lines)
