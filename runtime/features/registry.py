@@ -35,7 +35,8 @@ def builtin_tool(name: str) -> Tool | None:
 
 def _plugin(name: str, when: Callable[[Session], object], **fields: Any) -> Plugin:
     """Describe the class `NameFeature` in `features/name/feature.py`."""
-    return Plugin(name, f"{__package__}.{name}.feature:{name.title()}Feature", when, **fields)
+    class_name = f"{name.title().replace('_', '')}Feature"
+    return Plugin(name, f"{__package__}.{name}.feature:{class_name}", when, **fields)
 
 
 def _may_recall(session: Session, chosen: bool | None) -> bool:
