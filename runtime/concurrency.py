@@ -1,4 +1,4 @@
-"""Doing two things at once, while only the calling task appends to the log."""
+"""Helpers for running tasks and threads alongside the task that writes the log."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def background_tasks(*works: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
-    """Run each work in a task until the block ends. An error in either comes out as itself."""
+    """Run each function in a task until the block ends. Errors are raised without a group."""
     try:
         async with anyio.create_task_group() as tasks:
             for work in works:
@@ -23,7 +23,7 @@ async def background_tasks(*works: Callable[[], Coroutine[Any, Any, None]]) -> A
 
 
 async def run_in_thread(work: Callable[[], T]) -> T:
-    """Do blocking work while keys are still taken. However this task is cancelled, it waits."""
+    """Run blocking work in a thread. Even a cancelled caller waits until the work has ended."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
@@ -35,7 +35,7 @@ async def run_in_thread(work: Callable[[], T]) -> T:
 async def flushing(
     work: Callable[[], Awaitable[T]], flush: Callable[[], None], every_s: float
 ) -> T:
-    """Log what a slow operation produces while it is still going."""
+    """Await `work`, and call `flush` at regular intervals until it has finished."""
     results: list[T] = []
     finished = anyio.Event()
 

@@ -1,4 +1,4 @@
-"""Checks of an installation. Each problem comes with its fix."""
+"""Check an installation, and report each problem together with its fix."""
 
 import os
 import shlex
@@ -65,17 +65,20 @@ class StoreStatus(Struct, frozen=True):
 
 class DoctorReport(Struct, frozen=True):
     settings_file: str
-    settings: dict[str, str]  # Where each one that is not a default came from.
-    model: str | None  # Of a new session.
+    settings: dict[str, str]  # The source of each setting that is not a default.
+    model: str | None  # The model that a new session would use.
     keys: dict[str, str]  # Where each provider's key is.
-    access: Access  # Of a new session.
+    access: Access  # The access that a new session would have.
     sandboxes: list[Diagnosis]
     store: StoreStatus
     problems: list[Problem]
 
 
 async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -> DoctorReport:
-    """Goes on after a problem, so that one run shows them all. Contacts no provider."""
+    """Run all checks, and continue after a problem so that all are reported.
+
+    No provider is called.
+    """
     problems: list[Problem] = []
     loaded = _settings(home, workspace, environment, problems)
     model, found, for_commands = None, {}, {"PATH": environment.get("PATH", os.defpath)}
@@ -181,7 +184,7 @@ class ModelCheck(Struct, frozen=True):
 async def try_provider(
     home: Home, workspace: Path, environment: Mapping[str, str], choice: ModelChoice
 ) -> ModelCheck:
-    """One request, made as a session makes it. No tool is run, and no session is left."""
+    """Send one request in the way a session would. No tool runs, and no log is kept."""
     project = Project.load(home, workspace, environment)
     with TemporaryDirectory(prefix="refold-doctor-") as folder:
         scratch = Home(Path(folder))

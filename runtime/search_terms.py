@@ -1,6 +1,6 @@
-"""Terms for SQLite's full-text search, from English, Chinese and code.
+"""Split English, Chinese and source code into terms for SQLite's full-text search.
 
-A table is made with `tokenize='{TOKENIZER}'`, filled with `indexed(text)` and asked with
+Create the table with `tokenize='{TOKENIZER}'`, fill it with `indexed(text)`, and query it with
 `MATCH match_any(text)`.
 """
 
@@ -27,19 +27,19 @@ STOP_WORDS = frozenset(_FILLERS.split())
 
 
 def indexed(text: str) -> str:
-    """What to store in a full-text column for this text."""
+    """Return the value to store in a full-text column for this text."""
     return " ".join(_terms(text, each_character=True))
 
 
 def query_terms(text: str) -> list[str]:
-    """The distinct terms worth looking for. Stop words count only if there is nothing else."""
+    """Return the distinct terms to search for. Stop words are kept only if nothing else is left."""
     terms = list(dict.fromkeys(_terms(text, each_character=False)))
     return ([term for term in terms if term not in STOP_WORDS] or terms)[:MAX_QUERY_TERMS]
 
 
 def match_any(text: str) -> str:
-    """A query for rows with any of the text's terms. Nothing in the text acts as an operator."""
-    # An empty phrase matches no row, where an empty query would be a syntax error.
+    """Return a query for rows with any of the text's terms. No input acts as an operator."""
+    # An empty phrase matches no row, whereas an empty query is a syntax error.
     return " OR ".join(f'"{term}"' for term in query_terms(text)) or '""'
 
 
@@ -58,6 +58,6 @@ def _terms(text: str, *, each_character: bool) -> list[str]:
 
 @lru_cache(maxsize=1 << 14)
 def _parts(word: str) -> tuple[str, ...]:
-    """`readFile` and `read_file` both give read, file and readfile."""
+    """Split an identifier: `readFile` and `read_file` both give read, file and readfile."""
     parts = [part.lower() for part in _SEAM.split(word) if part]
     return (*parts, "".join(parts)) if len(parts) > 1 else tuple(parts)

@@ -1,1 +1,1 @@
-"""The formats of the settings files: parsing, checking and editing them."""
+"""The formats of the settings files, and their parsers."""

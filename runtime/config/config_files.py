@@ -1,4 +1,4 @@
-"""Reading the small files that people write by hand, with errors that name the file and line."""
+"""Read small hand-written files, with errors that name the file and the line."""
 
 import json
 import os
@@ -24,7 +24,7 @@ class Unsupported(str):
 
 
 class SettingsFile(Struct, frozen=True):
-    """A file as it was read, once. Its methods raise UsageError."""
+    """The contents of a file that was read once. Its methods raise UsageError."""
 
     path: Path
     content: bytes
@@ -40,10 +40,10 @@ class SettingsFile(Struct, frozen=True):
             ) from None
 
     def json(self) -> dict[str, Any]:
-        """The object that the file holds. An empty file holds an empty one."""
+        """Parse the file as one JSON object. An empty file counts as an empty object."""
         try:
             found = json.loads(self.text.rstrip() or "{}", object_pairs_hook=self._object)
-            msgspec.json.encode(found)  # JSON can spell what no log can hold.
+            msgspec.json.encode(found)  # This rejects strings that a log could not store.
         except json.JSONDecodeError as error:
             problem = error.msg.removesuffix(" at").removesuffix(" starting")
             raise UsageError(f"{self.path}, line {error.lineno}: bad JSON: {problem}") from None
@@ -58,7 +58,7 @@ class SettingsFile(Struct, frozen=True):
         return found
 
     def convert(self, value: object, shape: type[T], *names: str) -> T:
-        """`value`, which stands under the keys `names`, as a `shape`."""
+        """Convert `value` to the type `shape`. `names` are the keys that lead to it, for errors."""
         try:
             return msgspec.convert(value, shape, strict=False)
         except msgspec.ValidationError as error:
@@ -67,14 +67,14 @@ class SettingsFile(Struct, frozen=True):
             raise UsageError(f"{self.place_of(*keys)}: {'.'.join(keys)}: {problem}") from None
 
     def place_of(self, *strings: str) -> str:
-        """The file and the line of the last of these JSON strings, each found after the other."""
+        """Find these JSON strings one after the other, and return the file and line of the last."""
         text, offset = self.text, 0
         for string in strings:
             offset = max(offset, text.find(json.dumps(string, ensure_ascii=False)[:-1], offset))
         return f"{self.path}, line {text.count(chr(10), 0, offset) + 1}"
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        """JSON lets the last of two equal keys win, which could drop a list of deny rules."""
+        """Build an object and reject duplicate keys, since a duplicate could drop deny rules."""
         found: dict[str, Any] = {}
         for key, value in pairs:
             if key.strip() in found and found[key.strip()] != value:
@@ -84,7 +84,7 @@ class SettingsFile(Struct, frozen=True):
 
 
 def read_file(path: Path) -> SettingsFile | None:
-    """None if there is no such file. A pipe or a device is refused, and never waited for."""
+    """Read a file, or return None if it is missing. A pipe or a device is refused unopened."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UsageError(f"{path} is not a regular file")
@@ -100,5 +100,5 @@ def read_file(path: Path) -> SettingsFile | None:
 
 
 def user_folder(environment: Mapping[str, str]) -> Path | None:
-    """Where other agents keep the user's files. An environment without HOME has none."""
+    """Return the user's home folder, where other agents keep their settings, if HOME is set."""
     return Path(folder).resolve() if (folder := environment.get("HOME")) else None

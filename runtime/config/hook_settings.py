@@ -1,4 +1,4 @@
-"""Hooks as settings files describe them: in Claude Code's format, or in DSCode's."""
+"""Parse the hooks in a settings file, in Claude Code's format or in DSCode's."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,8 +12,8 @@ from msgspec import Meta, Struct, field
 from refold.events.errors import UsageError
 from refold.runtime.config.config_files import SettingsFile, Unsupported
 
-MAX_FAULTS = 100  # Of one file. Each searches it for its line.
-GUARDS = ("PreToolUse", "UserPromptSubmit")  # These never fail open.
+MAX_FAULTS = 100  # The limit for one file, since each fault searches the file for its line.
+GUARDS = ("PreToolUse", "UserPromptSubmit")  # If one of these breaks, the action is held back.
 _TIMEOUTS_S = {
     "PreToolUse": 600,
     "PostToolUse": 600,
@@ -40,13 +40,13 @@ class Hook(Struct, frozen=True, kw_only=True):
     event: str
     source: str
     command: str = ""
-    args: tuple[str, ...] | None = None  # With these, `command` is a program and not a script.
+    args: tuple[str, ...] | None = None  # If set, `command` is a program and not a shell script.
     matcher: str = ""
-    condition: str = ""  # A permission rule that the call must fit.
+    condition: str = ""  # A permission rule that the call must match.
     timeout_s: float = 0
-    advisory: bool = False  # Whatever it says, it stops nothing.
+    advisory: bool = False  # Its answer never blocks anything.
     dscode_event: str = ""
-    fault: str = ""  # Why it cannot be run.
+    fault: str = ""  # Why the hook cannot be run, if it is broken.
 
     def matches(self, *names: str) -> bool:
         if self.matcher in ("", "*"):
@@ -72,7 +72,7 @@ class _Entry(Struct):
 
 
 def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterator[Hook]:
-    """A broken guard is kept, with its fault, so that what it guards does not go unchecked."""
+    """Yield a file's hooks. A broken guard is kept, so that it blocks what it should check."""
     skipped, faults = [], 0
     for key, groups in file.convert(hooks, dict[str, Any], "hooks").items():
         name = key if key in _TIMEOUTS_S or key in _DSCODE else _SPELLED.get(key.lower())
@@ -99,7 +99,7 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
 
 @cache
 def _pattern(matcher: str) -> re.Pattern[str]:
-    # Python warns that it may one day read `[[` otherwise. Today it agrees with JavaScript.
+    # Python warns that the meaning of `[[` may change. Today it is the same as in JavaScript.
     with catch_warnings(action="ignore"):
         return re.compile(matcher)
 

@@ -1,4 +1,4 @@
-"""The user's settings: `config.toml` under the environment. Flags and a session's own go on top."""
+"""The user's settings: `config.toml`, overridden by environment variables."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 2**20
 MAX_DEPTH = 100
 _DOTTED = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
-_MOST_WARNINGS = 20  # Each searches the file for its line.
+_MOST_WARNINGS = 20  # Limited, because each warning searches the file for its line.
 DEFAULT = "default"
 
 
@@ -42,7 +42,7 @@ class McpServer(Struct, frozen=True, kw_only=True):
 
 
 class Values(Struct, frozen=True, kw_only=True):
-    """Every setting. One that is not a list or a table can also come from REFOLD_<NAME>."""
+    """All settings. Any that is not a list or a table can also be set with REFOLD_<NAME>."""
 
     model: str | None = None
     effort: Effort | None = None
@@ -75,10 +75,10 @@ class Settings(Struct, frozen=True):
     text: str = ""
     sources: dict[str, str] = {}  # Where each value that is not a default came from.
     warnings: tuple[str, ...] = ()
-    other_files: dict[tuple[str, ...], list[str]] = {}  # That add to a table's entry.
+    other_files: dict[tuple[str, ...], list[str]] = {}  # Files that add to an entry of a table.
 
     def place_of(self, *fragments: str) -> str:
-        """The file and the line on which the last fragment stands, each found after the other."""
+        """Find the fragments one after the other, and return the file and line of the last."""
         offset = 0
         for fragment in fragments:
             pattern = rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(fragment)})(?![\w-])"
@@ -88,7 +88,7 @@ class Settings(Struct, frozen=True):
         return f"{self.path}, line {self.text.count(chr(10), 0, offset) + 1}"
 
     def entries(self) -> Iterator[tuple[str, Any, str]]:
-        """Each setting's dotted name, its value, and where that came from."""
+        """Yield each setting's dotted name, its value, and the source of that value."""
         in_file = dict(_leaves(table_of(self.text, self.path), ()))
         for names, value in _leaves(msgspec.to_builtins(self.values), ()):
             source = self.sources.get(names[0], DEFAULT)
@@ -96,7 +96,8 @@ class Settings(Struct, frozen=True):
                 places = [self.place_of(*names)] if names in in_file else []
                 places += self.other_files.get(names[:2], ())
                 source = "; ".join(places) or DEFAULT
-            if names[0] == "mcp_servers" and len(names) > 3:  # A variable or a header.
+            # A variable or a header may be a secret.
+            if names[0] == "mcp_servers" and len(names) > 3:
                 value = "(not shown)"
             yield ".".join(f'"{n}"' if "." in n else n for n in names), value, source
 
@@ -110,7 +111,7 @@ def _leaves(table: dict[str, Any], names: tuple[str, ...]) -> Iterator[tuple[tup
 
 
 def load(home: Path, environment: Mapping[str, str]) -> Settings:
-    """Any fault stops here. Going on with defaults could drop a deny rule."""
+    """Load the user's settings. Any error is raised, because defaults could drop a deny rule."""
     path = home / FILE_NAME
     return parse(read_text(path), path, environment)
 
@@ -142,7 +143,8 @@ def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
     sources = {name: file.place_of(name) for name in found}
     rules = found.get("rules")
     for name in rules if isinstance(rules, dict) else ():
-        if name not in Rules.__struct_fields__:  # Not a warning: it may be a misspelled `deny`.
+        # This is an error, since it may be a misspelled `deny`.
+        if name not in Rules.__struct_fields__:
             raise UsageError(f"{file.place_of('rules', name)}: rules has only allow, ask and deny")
     for name in Values.__struct_fields__:
         variable = f"REFOLD_{name.upper()}"
@@ -189,7 +191,7 @@ def table_of(text: str, path: Path) -> dict[str, Any]:
 
 def _values(found: dict[str, Any], sources: Mapping[str, str]) -> Values:
     try:
-        # Not strict, since the environment has only text.
+        # Strict mode is off because environment variables are always text.
         return msgspec.convert({k: _trimmed(v) for k, v in found.items()}, Values, strict=False)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).rpartition(" - at `$.")

@@ -1,1 +1,1 @@
-"""The optional features of a session, one in each folder."""
+"""The optional features of a session, one in each folder. registry.py lists them."""

@@ -1,4 +1,4 @@
-"""Performs `CallModel`: one request, its deltas, and its reply or failure."""
+"""Perform the `CallModel` effect: log one request, its deltas, and its reply or failure."""
 
 import time
 from collections import defaultdict
@@ -54,11 +54,11 @@ class ModelCaller:
 
     @property
     def model(self) -> Model:
-        """The one that the next request goes to."""
+        """The model that the next request goes to."""
         return self._next_model or self._journal.state.model
 
     def switch_to(self, model: Model) -> None:
-        """Waits for a reply that is on its way, which belongs to the model that was asked."""
+        """Log a switch of model. During a request, the switch is logged after the reply."""
         self._next_model = model if self._calling else None
         if not self._calling and model != self._journal.state.model:
             self._journal.append(ev.ModelSwitched(model=model))
@@ -88,7 +88,7 @@ class ModelCaller:
             raise
         except Failure as failure:
             if failure.blames_an_image and self._sent_images(model):
-                # Or else every later request would fail too.
+                # Stop sending images, or every later request would fail too.
                 self._next_model = self._next_model or replace(model, vision=False)
                 failure.retryable = True
                 failure.message += " (images are left out from here on)"
@@ -155,7 +155,10 @@ class ModelCaller:
         deltas: "_Deltas",
         sent_s: float,
     ) -> ev.ModelFailed:
-        """Providers charge for what they wrote, also if the stream ends before they say so."""
+        """Add the usage and cost to a failure.
+
+        Providers also charge for a reply that is cut off.
+        """
         usage, state = reply.usage, self._journal.state
         is_final = usage != Usage() and (reply.stop or reply.closed)
         if deltas.pieces and not is_final:

@@ -1,4 +1,4 @@
-"""When to compact, what to keep, and what to ask for. Pure."""
+"""Pure functions that decide what a compaction keeps and what it asks the model for."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ SUMMARY_TOKENS = 32_000
 MAX_SUMMARY_ATTEMPTS = 4
 MAX_IN_A_ROW = 3
 _KEEP_TOKENS_IN_DOUBT = 2000
-_CLIPS = (8000, 2000, 500, 100)  # Characters left of each text, until the history fits.
+_CLIPS = (8000, 2000, 500, 100)  # Characters kept of each text. They are tried in order.
 
 _INSTRUCTION = """\
 Stop here and call no tool. The conversation above is about to be replaced by your summary of it, \
@@ -40,21 +40,21 @@ def summary_limit(window: int) -> int:
 def start(
     state: State, trigger: Literal["manual", "threshold", "overflow"], focus: str = ""
 ) -> ev.CompactionStarted | None:
-    """None if there is nothing that a summary could replace."""
+    """Return the event that starts a compaction, or None if a summary could replace nothing."""
     conversation, window = state.conversation, state.window
     room = min(KEEP_TOKENS, window * 3 // 10)
     if trigger == "overflow" and conversation.turn and not conversation.turn.failures[-1].window:
-        # All that is known is that this much was too much, and there is only one retry.
+        # We only know that this size was too large, and there is only one retry.
         room = min(room, _KEEP_TOKENS_IN_DOUBT)
     items = conversation.context
     weights = [weight(item) for item in items]
     if sum(weights) <= room:
-        room = sum(weights) // 2  # A compaction that was called for must free something.
+        room = sum(weights) // 2  # A compaction that was requested must free some space.
     cut = len(items)
     while cut and weights[cut - 1] <= room:
         cut -= 1
         room -= weights[cut]
-    # What is being worked on stays word for word, however far back it was said.
+    # The current request is kept word for word, however old it is.
     asked = conversation.prompts.last.seq if conversation.turn and conversation.prompts else None
     keep = [
         item.seq
@@ -68,7 +68,7 @@ def start(
     ]
     if len(keep) == len(items):
         return None
-    if items[cut:]:  # A recent reply that is excluded can still be put back.
+    if items[cut:]:  # A recent reply that is excluded can still be restored.
         keep += (
             i.seq
             for i in conversation.history
@@ -100,9 +100,9 @@ def why_still_full(state: State) -> RefoldError:
 
 
 def shortened_history(state: State, turn: TurnState) -> list[Item] | None:
-    """What to summarise when the whole history would not fit. None when it does.
+    """Return a shortened history to summarise, or None if the whole history fits.
 
-    The whole is better: the provider has it cached.
+    The whole history is preferred, because the provider has it cached.
     """
     started, conversation = turn.compaction, state.conversation
     if started is None:
@@ -119,7 +119,7 @@ def shortened_history(state: State, turn: TurnState) -> list[Item] | None:
         items = [_clipped(item, limit) for item in whole]
         if (excess := sum(map(weight, items)) - room) <= 0:
             return items
-    # The oldest go first, and steps before anything that the user said.
+    # Drop the oldest items first, and the model's steps before the user's messages.
     dropped = set()
     for item in sorted(items[1:], key=lambda item: not isinstance(item, Step)):
         if excess > 0:
@@ -130,7 +130,7 @@ def shortened_history(state: State, turn: TurnState) -> list[Item] | None:
 
 def _clipped(item: Item, limit: int) -> Item:
     if not isinstance(item, Step):
-        # What the user said, and an earlier summary, are worth far more than output.
+        # The user's messages and earlier summaries matter more than tool output.
         return replace(item, text=item.text[: limit * (40 if isinstance(item, Summary) else 10)])
     parts = tuple(_clipped_part(part, limit) for part in item.reply.parts)
     results = tuple(

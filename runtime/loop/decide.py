@@ -1,4 +1,4 @@
-"""`decide(state)`: what must happen next. Pure, so a replay decides as the live run did."""
+"""Decide what must happen next. This is pure, so a replay decides as the live run did."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from refold.runtime.loop import compaction
 MAX_ATTEMPTS = 5
 MAX_SAME_FAILURES = 5
 FIRST_BACKOFF_S = 0.5
-LONGEST_WAIT_S = 120  # Asked to wait longer, we stop: the user can continue later.
+LONGEST_WAIT_S = 120  # If a provider asks for a longer wait, the turn ends instead.
 
 
 class CallModel(Struct, frozen=True):
@@ -20,7 +20,7 @@ class CallModel(Struct, frozen=True):
 
 
 class RunTool(Struct, frozen=True):
-    """Run a call. If it only reads, so may those after it that do, side by side."""
+    """Run a call. If it only reads, the read-only calls after it may run in parallel."""
 
     call: ToolCall
 
@@ -60,7 +60,7 @@ _STOPPED_EARLY = {
 
 
 def decide(state: State) -> Effect | None:
-    """None means that the session is idle."""
+    """Return the next effect, or None if the session is idle."""
     conversation = state.conversation
     turn = conversation.turn
     # An effect always runs to its end, so unfinished work means that its process has died.
@@ -98,7 +98,7 @@ def attempts_allowed(turn: TurnState) -> int:
 
 
 def retry_wait_s(turn: TurnState) -> float | None:
-    """How long to wait before the next request; None if there is to be none."""
+    """Return how long to wait before the next request, or None if it must not be retried."""
     if not turn.failures:
         return 0.0
     failure = turn.failures[-1]
@@ -139,7 +139,7 @@ def _why_not_run(conversation: Conversation, turn: TurnState) -> str:
 
 
 def _is_steered(conversation: Conversation) -> bool:
-    """Whether the user spoke before the last call ended, and so may not want those after it."""
+    """Return whether the user wrote during the last call, which cancels the calls after it."""
     if conversation.running or not (
         conversation.steering and conversation.step and conversation.step.results
     ):
@@ -148,7 +148,7 @@ def _is_steered(conversation: Conversation) -> bool:
 
 
 def _give_up(conversation: Conversation) -> Record | None:
-    """End a turn whose last replies all made the same calls, in vain."""
+    """End a turn whose last replies all made the same failing calls."""
     attempts = set()
     for count, item in enumerate(reversed(conversation.history), 1):
         if not isinstance(item, Step):
@@ -164,7 +164,7 @@ def _give_up(conversation: Conversation) -> Record | None:
 
 
 def _make_room(state: State, turn: TurnState) -> Record | None:
-    """Begin a compaction if the context is too full. None if the request can go as it is."""
+    """Start a compaction if the context is too full. Return None if the request can be sent."""
     if turn.failures and turn.failures[-1].kind == "overflow":
         if any(earlier.trigger == "overflow" for earlier in turn.compactions):
             return None
@@ -174,7 +174,7 @@ def _make_room(state: State, turn: TurnState) -> Record | None:
     elif len(turn.compactions) >= compaction.MAX_IN_A_ROW:
         return _end("failed", str(compaction.why_still_full(state)))
     else:
-        # With nothing to replace, the request goes as it is: our count is only an estimate.
+        # If nothing can be replaced, send the request anyway: the token count is an estimate.
         started = compaction.start(state, "threshold")
     return Record(started) if started else None
 

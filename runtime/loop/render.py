@@ -1,4 +1,4 @@
-"""`render(state, blobs)`: the request's bytes. Pure, and each one extends the one before."""
+"""Build a request's bytes from the state. This is pure, and each request extends the last."""
 
 import hashlib
 import re
@@ -37,18 +37,18 @@ _SUMMARY_TAG = re.compile(r"<(\s*/?\s*compacted_session_history)", re.IGNORECASE
 
 
 class Request(msgspec.Struct, frozen=True):
-    chunks: list[bytes]  # The body, never joined: it can be many megabytes.
+    chunks: list[bytes]  # The body. The chunks are never joined, as it can be many megabytes.
     event: ModelRequested
-    history: str  # A hash of all that the reply will follow.
+    history: str  # A hash of everything that precedes the reply.
 
 
 def render(state: State, blobs: Blobs | None = None) -> bytes:
-    """An image that is not in `blobs` becomes a line of text."""
+    """Build the next request. An image that is not in `blobs` becomes a line of text."""
     return b"".join(Renderer(blobs).request(state).chunks)
 
 
 class Renderer:
-    """`render` with a memory: an item is encoded and hashed once, however long the history."""
+    """Like `render`, but with a cache, so that each history item is encoded and hashed once."""
 
     def __init__(self, blobs: Blobs | None = None) -> None:
         self._blobs = blobs
@@ -72,7 +72,7 @@ class Renderer:
 
 
 class _Prefix:
-    """A body up to the end of its history: one chunk that opens it, then one for each item."""
+    """A request body up to the end of its history: an opening chunk, then one for each item."""
 
     def __init__(self, state: State, blobs: Blobs | None) -> None:
         self._fixed = _fixed(state)
@@ -83,7 +83,7 @@ class _Prefix:
         self._call_ids: set[str] = set()
         self._chunks: list[bytes] = []
         self._size, self._hash = 0, hashlib.sha256()
-        self._by_size: dict[int, tuple[int, hashlib._Hash]] = {}  # After each chunk.
+        self._by_size: dict[int, tuple[int, hashlib._Hash]] = {}  # The hash after each chunk.
 
         fields, entries = self._dialect.opening(state)
         if not state.tools:
@@ -94,7 +94,7 @@ class _Prefix:
         self.grow_to(state)
 
     def grow_to(self, state: State) -> bool:
-        """Add the items that are new in `state`. False if it does not extend this prefix."""
+        """Add the items that are new in `state`. Return False if it does not extend this prefix."""
         history = state.conversation.history
         added = history.since(self._history)
         if added is None or self._fixed != _fixed(state):
@@ -110,7 +110,7 @@ class _Prefix:
         return True
 
     def request(self, state: State) -> Request:
-        # All that varies between requests goes last, where it disturbs no prefix.
+        # Whatever varies between requests goes last, so that it does not change the prefix.
         tail = self._tail(state)
         previous = state.conversation.request
         shared = self._chunks_shared_with(previous) if previous else 0
@@ -170,7 +170,7 @@ class _Prefix:
         if isinstance(item, ContextAdded):
             return self._note(item.text)
         if isinstance(item, Summary):
-            # Nothing in it can close the wrapper and pass for the user's words.
+            # The text is escaped so that it cannot close the wrapper and pose as the user.
             text = _SUMMARY_TAG.sub(r"&lt;\1", item.text)
             return _encode(self._dialect.user(_SUMMARY.format(text)))
         return _encode(self._said(item.text, item.images))
@@ -185,7 +185,8 @@ class _Prefix:
         answered = list(zip(calls, step.results, strict=True))
         entries = self._dialect.step(self._model, parts, answered)
         if images := images_of(step):
-            # Chat takes no image in a result, but every wire takes one in a message after it.
+            # Chat Completions allows no image in a result, but every API allows one in the next
+            # message.
             entries.append(self._said(_RETURNED_IMAGES, images))
         return _encode(entries)[1:-1]
 
@@ -199,7 +200,7 @@ class _Prefix:
         return self._dialect.user(text, pictures)
 
     def _portable(self, call: ToolCall, step: Step) -> ToolCall:
-        """Give a call a name and an id that the provider will take."""
+        """Give a call a name and an id that the provider accepts."""
         call_id = call.id
         if not (made_by(step, self._model) or _PORTABLE_ID.fullmatch(call_id)):
             call_id = ""
@@ -216,7 +217,7 @@ def _fixed(state: State) -> object:
 
 
 def _room_for_output(state: State) -> int:
-    # What is asked for counts towards the window, and the count of the input is an estimate.
+    # The output limit counts towards the window, and the input's size is only an estimate.
     margin = min(_ESTIMATE_MARGIN, state.window // 16)
     return max(state.window - state.conversation.tokens - margin, margin, 1)
 

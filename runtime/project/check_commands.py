@@ -1,4 +1,4 @@
-"""The commands that probably check a project, guessed from its files. None is run here."""
+"""Guess from a project's files which commands check it. None of them is run here."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def likely_checks(workspace: Path) -> Iterator[str]:
 
 
 def _read(path: Path) -> SettingsFile:
-    """Empty if it is missing, or a link that leads out of its folder."""
+    """Return a file's text, or "" if it is missing or is a link out of its folder."""
     with suppress(UsageError):
         if os.path.isfile(path) and path.resolve().is_relative_to(path.parent):
             return read_file(path) or SettingsFile(path, b"")

@@ -1,6 +1,6 @@
-"""Claude Code's `permissions`, as refold's rules.
+"""Translate Claude Code's `permissions` into refold's rules.
 
-Where the two differ, a deny or ask rule comes out wider and an allow rule narrower.
+Where there is no exact equivalent, a deny or ask rule becomes wider and an allow rule narrower.
 """
 
 import glob
@@ -37,7 +37,10 @@ class ConvertedRules(Struct):
 
 
 def translate(file: SettingsFile, permissions: object, base: Path) -> ConvertedRules:
-    """`base` is where a path with one leading slash starts. A broken deny or ask rule raises."""
+    """Translate one file's permissions. A broken deny or ask rule raises UsageError.
+
+    A path with one leading slash is relative to `base`.
+    """
     table = file.convert(permissions, dict[str, object], "permissions")
     lists: dict[str, list[str]] = {name: [] for name in Rules.__struct_fields__}
     skipped = [key for key in table if key not in lists]
@@ -65,21 +68,22 @@ def translate(file: SettingsFile, permissions: object, base: Path) -> ConvertedR
 
 
 def rules_for(text: str, base: Path, *, allow: bool) -> list[str]:
-    """A `read` rule may come out with a pattern. Raises ValueError, saying what is wrong."""
+    """Translate one rule, or raise ValueError. A resulting `read` rule may contain a pattern."""
     if not text.strip():
         return []
     if not (form := _FORM.fullmatch(text.strip())) or "\0" in text:
         raise ValueError("Write Tool or Tool(pattern), as in Bash(git push *) or Read(./.env)")
     tool, inside = form[1].lower(), (form[2] or "").strip()
     if tool == "bash" and inside not in ("", "*", ":*"):
-        inside = re.sub(r"[^\S\n]", " ", inside)  # A rule from a web page has no-break spaces.
+        # A rule copied from a web page may have no-break spaces.
+        inside = re.sub(r"[^\S\n]", " ", inside)
         return _for_command(re.sub(r"\s*:\*$", " *", inside), allow)
     if tool in _EDITS:
         return [f"edit({_path(inside or './**', base)})"]
     if tool.startswith("mcp__") and not (allow and inside):
         whole_server = tool.count("__") == 1 and not tool.endswith("*")
         return [f"tool({form[1]}__*)" if whole_server else f"tool({form[1]})"]
-    if allow:  # Nothing else that Claude Code asks about needs approval here.
+    if allow:  # The other things that Claude Code asks about need no approval in refold.
         return ["run(*)"] if tool == "bash" else []
     if tool == "read":
         return [f"read({_path(inside or './**', base)})"]
@@ -96,13 +100,13 @@ def _for_command(pattern: str, allow: bool) -> list[str]:
         if allow:
             raise
         return [f"text({pattern})"]
-    # In Claude Code, a * also crosses from one word to the next.
+    # In Claude Code, a * also matches across words.
     crosses = not allow and "*" in pattern.removesuffix(" *")
     return [by_words, f"text({pattern})"] if crosses else [by_words]
 
 
 def _path(pattern: str, base: Path) -> str:
-    """Claude Code's patterns are gitignore's, with // for the root."""
+    """Translate a path pattern. Claude Code uses gitignore's syntax, with // for the root."""
     if pattern.startswith("//"):
         return pattern[1:]
     if pattern.startswith("/"):

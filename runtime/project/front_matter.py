@@ -1,7 +1,7 @@
-"""The fields at the top of a skill or a command.
+"""Parse the fields at the top of a skill or a command.
 
-They look like YAML, but other agents accept much that YAML refuses, such as
-`description: Use when: ...`. Only top-level text is wanted, so each field is read by itself.
+They look like YAML, but other agents accept much that YAML refuses, such as `description: Use when:
+...`. Only top-level text is needed, so each field is read separately.
 """
 
 import json
@@ -15,7 +15,7 @@ _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+')(?: #.*)?""")
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
-    """The fields, each on one line, and the body. Raises ValueError."""
+    """Return the fields, each joined into one line, and the body. Raises ValueError."""
     text = text.strip()
     if not (opening := _MARK.match(text)):
         return {}, text

@@ -1,4 +1,4 @@
-"""The allow rules that approvals leave behind: in the settings for good, or in a session's log."""
+"""Save and revoke the allow rules that approvals create, in the settings or in a session's log."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,12 @@ def save(settings: Settings, rules: Sequence[str]) -> None:
 
 
 def saved(settings: Settings) -> tuple[str, ...]:
-    """As the file is now: another session may have changed it."""
+    """Read the saved allow rules again, since another session may have changed them."""
     return loading.load(settings.path.parent, {}).values.rules.allow
 
 
 def revoke(rule: str, settings: Settings, journal: Journal | None) -> None:
-    """Wherever it is. `journal` is that of a session that holds it, and has been taken over."""
+    """Remove a rule from the settings, and from the session of `journal` if that has it."""
     allowed = saved(settings)
     if rule in allowed:
         _store(settings, [other for other in allowed if other != rule])

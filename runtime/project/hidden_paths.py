@@ -1,4 +1,4 @@
-"""Finding the paths that `read` rules with patterns mean. The sandbox can only hide paths."""
+"""Expand the patterns of `read` rules into paths, because the sandbox can only hide paths."""
 
 import glob
 import itertools
@@ -13,7 +13,7 @@ from pathlib import Path
 from refold.runtime.config.config_files import NOT_THE_PROJECTS
 from refold.runtime.permissions.rules import holds
 
-MAX_ENTRIES = 200_000  # Looked at in all.
+MAX_ENTRIES = 200_000  # The total number of paths that are examined.
 _MAGIC = re.compile(r"\[([*?[])\]|([*?[])")  # An escaped character, or a real pattern.
 
 
@@ -33,7 +33,7 @@ def hidden_by(
         else:
             by_top.setdefault(Path(os.path.normpath(workspace / top)), []).append(pattern)
     looked_at = itertools.count()
-    # The deepest first, as they cost the least.
+    # Search the deepest folders first, because they cost the least.
     for top in sorted(by_top, key=lambda top: -len(top.parts)):
         if not (yield from _search(top, by_top[top], workspace, looked_at)):
             warnings.append(
@@ -49,7 +49,7 @@ def _is_pattern(part: str) -> bool:
 def _search(
     top: Path, patterns: list[str], workspace: Path, looked_at: Iterator[int]
 ) -> Generator[str, None, bool]:
-    """Returns whether it saw all."""
+    """Yield the matching paths under `top`. Return False if the limit stopped the search."""
     may_fit = re.compile("|".join(translate(Path(pattern).name) for pattern in patterns)).match
     depth = max(math.inf if "**" in each else len((workspace / each).parts) for each in patterns)
     folders = [(str(top), len(top.parts) + 1)]
@@ -61,7 +61,7 @@ def _search(
                 if may_fit(entry.name) and any(
                     holds(pattern, Path(entry.path), workspace) for pattern in patterns
                 ):
-                    # By its real folder, so that what lies outside is never named as inside.
+                    # Use the real folder, so that a path outside never appears to be inside.
                     real = os.path.join(os.path.realpath(folder), entry.name)
                     yield real.removeprefix(f"{workspace}/")
                 elif (

@@ -1,4 +1,4 @@
-"""AGENTS.md and CLAUDE.md: the user's, the project's, and a subfolder's once work reaches it."""
+"""Read AGENTS.md and CLAUDE.md: the user's, the project's, and those of subfolders in use."""
 
 import json
 import os
@@ -14,9 +14,9 @@ from refold.events.values import ToolCall
 from refold.runtime.config.config_files import NOT_THE_PROJECTS
 from refold.runtime.project.instruction_reader import InstructionReader
 
-MAX_CHARS = 40_000  # Of one folder's files, with their imports. No compaction shortens them.
+MAX_CHARS = 40_000  # For one folder's files with their imports. They are never compacted.
 MAX_HOPS = 4
-_MAX_NAMES = 500  # Looked up for one file or one call.
+_MAX_NAMES = 500  # The most names that are looked up for one file or one call.
 _USERS = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".dscode/AGENTS.md", ".agents/AGENTS.md")
 _CLAUDES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 _OF_THE_USER, _IN = "instructions of the user", "instructions in "
@@ -28,7 +28,7 @@ _WORD = r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'";&|<>()=]+)"""
 
 
 def notes(reader: InstructionReader, conversation: Conversation) -> dict[str, str]:
-    """By topic, the most specific last."""
+    """Return the instructions by topic, with the most specific last."""
     project, collector = reader.trust, _Collector(reader)
     users = [project.user_folder / name for name in _USERS] if project.user_folder else []
     own = project.home.folder / "AGENTS.md"
@@ -54,7 +54,7 @@ def _note(topic: str, text: str) -> str:
 
 
 class _Collector:
-    """Gives each text once, however many names, links and imports lead to it."""
+    """Collects each text once, however many names, links and imports lead to it."""
 
     def __init__(self, reader: InstructionReader) -> None:
         self._reader = reader
@@ -68,7 +68,7 @@ class _Collector:
                 self._reader.skip(
                     f"the end of {path}: instructions stop at {MAX_CHARS:,} characters"
                 )
-                # At a line's end, since half of a key could not be masked.
+                # Cut at the end of a line, because half of a key could not be masked.
                 text = text[: text.rfind("\n", 0, room) + 1] + f"[Cut. Read the rest in {name}.]"
             sections.append(f"==> {name} <==\n{text}")
             room = max(0, room - len(text))
@@ -84,7 +84,8 @@ class _Collector:
         self._seen.add(text)
         names = list(dict.fromkeys(_imports(text)))[:_MAX_NAMES]
         imported = [found for name in names if (found := self._find(name, real.parent))]
-        if not (len(imported) == 1 and text == f"@{names[0]}"):  # Else it only points elsewhere.
+        # Skip a file that is only an import.
+        if not (len(imported) == 1 and text == f"@{names[0]}"):
             yield path, text
         for other in imported:
             if hops < MAX_HOPS:
@@ -93,7 +94,7 @@ class _Collector:
                 self._reader.skip(f"{other} is more than {MAX_HOPS} imports away")
 
     def _find(self, name: str, folder: Path) -> Path | None:
-        """What names no file is a person's handle or a package."""
+        """Resolve an import. A name that is no file is probably a user handle or a package."""
         if name.startswith("~/") and (home := self._reader.trust.user_folder):
             folder, name = home, name[2:]
         spellings = (name, name.partition("#")[0].rstrip(".,;:!?)*"))
@@ -102,7 +103,7 @@ class _Collector:
 
 
 def _imports(text: str) -> Iterator[str]:
-    """What follows an @, outside code."""
+    """Return the names that follow an @, outside code."""
     if "@" not in text:
         return
     fence = ""
@@ -118,7 +119,7 @@ def _imports(text: str) -> Iterator[str]:
 
 
 def _subfolders(workspace: Path, conversation: Conversation) -> set[Path]:
-    """Those whose instructions the model has, and those that its last calls named."""
+    """Return the subfolders whose instructions the model has, and those in its last calls."""
     names = [
         decode_path(topic.removeprefix(_IN))
         for topic in conversation.standing_notes

@@ -1,4 +1,4 @@
-"""Which files may be read into the model's context, and what went wrong in trying."""
+"""Read files for the model's context, if they may be read, and record any problems."""
 
 import os
 from collections.abc import Callable
@@ -15,10 +15,10 @@ class InstructionReader:
         self.trust, self._is_hidden = trust, is_hidden
         self.folders = _from_the_root_down(trust.workspace, trust.user_folder)
         self.problems: dict[str, None] = {}
-        self.outside: dict[str, None] = {}  # What the project has named beyond itself.
+        self.outside: dict[str, None] = {}  # The files outside the project that it imports.
 
     def read(self, path: Path, *, is_users: bool) -> str | None:
-        """Its text, with plain line ends. None if it is not there, or not to be read."""
+        """Return a file's text with LF line endings, or None if it is missing or not allowed."""
         real = Path(os.path.realpath(path))
         if not os.path.isfile(real):
             return None
@@ -34,7 +34,7 @@ class InstructionReader:
         self.problems[f"skipped: {why}"] = None
 
     def name_of(self, path: Path) -> str:
-        """As a command would name it."""
+        """Return the path as a command in the workspace would write it."""
         workspace = self.trust.workspace
         return shown_path(encode_path(str(path).removeprefix(f"{workspace}/")))
 
@@ -52,14 +52,17 @@ class InstructionReader:
 
 
 def as_note(text: str) -> str:
-    """Someone else's text cannot end its note, and go on as refold or the user."""
+    """Escape a text, so that it cannot close its note and pose as refold or the user."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.replace("refold_note>", "refold_note&gt;")
 
 
 def _from_the_root_down(workspace: Path, user_folder: Path | None) -> list[Path]:
-    """A repository of dotfiles does not make all of the home folder part of a project."""
+    """List the folders from the repository's root down to the workspace.
+
+    The home folder is never a root, even if it is a repository of dotfiles.
+    """
     folders = []
     for folder in (workspace, *workspace.parents):
         if user_folder and user_folder.is_relative_to(folder):

@@ -1,4 +1,4 @@
-"""Provider keys: finding them, and keeping them from commands and the log."""
+"""Find provider keys, and keep them out of commands and the log."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -25,10 +25,10 @@ STORED = "refold login"
 
 
 class Keys:
-    """The keys in the environment, else those from `refold login`, else those in `.env`.
+    """Looks for keys in the environment, then among those of `refold login`, then in `.env`.
 
-    A session gives its `settings`, and then the keyring is opened only when a key in it is used
-    or may be in some text. Without them `secrets` lists every key at once, as cleaning a log needs.
+    With `settings`, the keyring is only opened when one of its keys is used or may appear in some
+    text. Without them, `secrets` has every key from the start, which cleaning a log needs.
     """
 
     def __init__(
@@ -65,20 +65,20 @@ class Keys:
         }
 
     def source(self, provider: str) -> str | None:
-        """Where its key is, in words."""
+        """Describe where a provider's key was found, or return None."""
         found = self._find(self._providers[provider]) if provider in self._providers else None
         return found[0] if found else None
 
     def has(self, provider: str) -> bool:
-        """Whether a key was found. A local server works without."""
+        """Return whether a key was found. A local server needs none."""
         return self.source(provider) is not None
 
     def for_provider(self, provider: str) -> str:
-        """Empty for a server that needs no key."""
+        """Return a provider's key, or "" for a server that needs none."""
         return self._login(self._row(provider)).key
 
     async def credential(self, provider: str) -> str:
-        """What to send now. A sign-in that is about to end is renewed first."""
+        """Return the key or token to send now. A token that is about to expire is renewed first."""
         login = self._login(row := self._row(provider))
         if login.grant and login.grant.is_due:
             from refold.runtime.providers.oauth import renewed
@@ -147,8 +147,8 @@ def _dotenv(path: Path) -> Mapping[str, str | None]:
     from refold.events.secrets.patterns import MAX_ENV_BYTES, env_values
 
     try:
-        if path.stat().st_size > MAX_ENV_BYTES:  # Skipped, its keys would go unmasked.
+        if path.stat().st_size > MAX_ENV_BYTES:  # Skipping it would leave its keys unmasked.
             raise UsageError(f"{path} is over 1 MB, which is too large")
         return env_values(path.read_bytes())
     except OSError:
-        return {}  # Then commands cannot read it either.
+        return {}  # Commands cannot read it either.

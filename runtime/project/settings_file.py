@@ -1,4 +1,4 @@
-"""Changing one setting in `config.toml`, and leaving the rest as its owner wrote it."""
+"""Change one setting in `config.toml`, and keep the rest of the file as it was written."""
 
 import codecs
 import re
@@ -18,21 +18,22 @@ from refold.runtime.project.settings_layers import check
 
 
 def save(home_folder: Path, dotted_name: str, value: Any) -> bool:
-    """None removes the setting. Returns whether the file changed.
+    """Set a value, or remove it if `value` is None. Return whether the file changed.
 
-    Nothing is written unless the result loads. A bad value can be put right this way.
+    The file is only written if the result is valid. It may be invalid beforehand, so that a bad
+    value can be corrected.
     """
     path, names = home_folder / settings.FILE_NAME, names_in(dotted_name)
     if value is not None:
         settings.check_name(names[0])
     with lock_for(path):
         before = settings.read_text(path)
-        settings.table_of(before, path)  # A syntax error is reported as at any start.
+        settings.table_of(before, path)  # Report a syntax error in the usual way.
         after = _edited(before, names, value)
         if after == before:
             return False
         if fault := _fault(after, path):
-            if not _fault(before, path):  # Then its line is one that was never written.
+            if not _fault(before, path):  # The line number refers to text that was not saved.
                 fault = re.sub(rf"^{re.escape(str(path))}, line \d+: ", "", fault)
             raise UsageError(f"{fault.rstrip('.')}. The file was not changed")
         has_bom = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
@@ -41,7 +42,7 @@ def save(home_folder: Path, dotted_name: str, value: Any) -> bool:
 
 
 def names_in(dotted_name: str) -> list[str]:
-    """As in TOML, a part that holds a dot is quoted: providers.zai.models."glm-5.1".window."""
+    """Split a dotted name. As in TOML, a part with a dot is quoted: models."glm-5.1".window."""
     part = r'[\w/:@+-]+|"[^"\n]+"'
     if not re.fullmatch(rf"(?:{part})(?:\.(?:{part})){{0,9}}", dotted_name.strip()):
         raise UsageError("that is not a setting's name. `refold config` lists them")
@@ -49,7 +50,7 @@ def names_in(dotted_name: str) -> list[str]:
 
 
 def value_from(dotted_name: str, words: Sequence[str]) -> Any:
-    """What a user typed: TOML, except that text needs no quotes and a list no brackets."""
+    """Parse a typed value as TOML, except that text needs no quotes and a list no brackets."""
     default: Any = settings.Values()
     for name in names_in(dotted_name):
         default = getattr(default, name, None)
@@ -91,7 +92,7 @@ def _edited(text: str, names: list[str], value: Any) -> str:
 
 
 def _put(table: Any, names: list[str], value: Any, new_table: Callable[[bool], Any]) -> bool:
-    """False if there was nothing to remove."""
+    """Set or remove a nested value. Return False if there was nothing to remove."""
     for depth, name in enumerate(names[:-1], 1):
         if name not in table:
             if value is None:
@@ -115,7 +116,7 @@ def _on_one_line(value: Any) -> Any:
 
 
 def _without_empty(value: Any) -> Any:
-    """A table made of dotted keys goes with the last of them."""
+    """Remove empty tables. A table of dotted keys disappears when its last key is removed."""
     if not isinstance(value, dict):
         return value
     return {name: kept for name, item in value.items() if (kept := _without_empty(item)) != {}}

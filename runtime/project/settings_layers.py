@@ -1,4 +1,4 @@
-"""The settings in force in a folder: the user's, other agents', and the project's on top."""
+"""Merge the settings of a folder: the user's, other agents', and the project's on top."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _CONFIG = ".refold/config.toml"
 _USERS = (".claude/settings.json", ".claude/settings.local.json", ".dscode/hooks.json")
 _PROJECTS = (*_USERS, ".refold/hooks.json")
-_APART = ("rules", "mcp_servers")  # Each is gathered in its own way.
+_APART = ("rules", "mcp_servers")  # These are merged separately.
 _ADDED_UP = ("allow_hosts", "writable", "hidden")
 
 
@@ -40,7 +40,7 @@ class Layers(Struct, frozen=True):
 
 
 def load(trust: Trust, environment: Mapping[str, str]) -> Layers:
-    """Raises for any fault that could drop a deny rule, whether or not the project is trusted."""
+    """Merge all settings. Raise for any error that could drop a deny rule, even if untrusted."""
     if trust.error:
         raise trust.error
     stack = _Stack(trust, loading.load(trust.home.folder, environment))
@@ -48,7 +48,8 @@ def load(trust: Trust, environment: Mapping[str, str]) -> Layers:
         stack.add_json(file, file.path.parent, trusted=True)
     stack.add_project(trust.files, trusted=trust.trusted)
     if not trust.trusted:
-        stack.withheld |= trust.files.keys() - {_CONFIG, *_PROJECTS}  # MCP servers.
+        # The other files define MCP servers.
+        stack.withheld |= trust.files.keys() - {_CONFIG, *_PROJECTS}
         if earlier := trust.files_last_trusted:
             stack.keep_guards_of(earlier)
     return stack.finish()
@@ -81,7 +82,7 @@ class _Stack:
         self._rules = {name: list(rules) for name, rules in asdict(settings.values.rules).items()}
         self._warnings = list(settings.warnings)
         self._other_files: dict[tuple[str, ...], list[str]] = {}
-        self._unreadable: list[str] = []  # Patterns.
+        self._unreadable: list[str] = []  # The patterns of `read` rules.
 
     def add_project(self, files: Mapping[str, SettingsFile], *, trusted: bool) -> None:
         for name, file in files.items():
@@ -94,7 +95,7 @@ class _Stack:
                 self.withheld.add(name)
 
     def keep_guards_of(self, files: Mapping[str, SettingsFile]) -> None:
-        """So that a command gains nothing by editing or deleting the project's settings."""
+        """Keep the restrictions last trusted, so that a command gains nothing by editing them."""
         from refold.runtime.config.hook_settings import GUARDS, read_hooks
 
         told = len(self._warnings)
@@ -107,7 +108,7 @@ class _Stack:
         self.withheld |= {n for n in (*files, *now) if files.get(n) != now.get(n)}
 
     def add_json(self, file: SettingsFile, base: Path, *, trusted: bool) -> bool:
-        """Returns whether it holds something that needs trust."""
+        """Add a JSON settings file. Return whether it has anything that needs trust."""
         table, allows = file.json(), False
         if permissions := table.get("permissions"):
             from refold.runtime.project.claude_rules import translate

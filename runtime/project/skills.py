@@ -1,4 +1,4 @@
-"""Agent Skills and Claude Code's commands: finding them, listing them, and `/name arguments`."""
+"""Find, list and expand Agent Skills and Claude Code's commands."""
 
 import os
 import re
@@ -13,8 +13,8 @@ from refold.events.files import encode_path
 from refold.runtime.project.instruction_reader import InstructionReader
 
 MAX_DESCRIPTION = 1024
-MAX_LISTED_CHARS = 30_000  # Past this the model gets only names and places.
-MAX_ENTRIES = 2000  # Looked at in one folder of skills or commands.
+MAX_LISTED_CHARS = 30_000  # Above this size, the model gets only names and paths.
+MAX_ENTRIES = 2000  # The most entries that are examined in one folder of skills or commands.
 _MAX_DEPTH = 3
 _PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
 _USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
@@ -34,13 +34,13 @@ class Skill(Struct, frozen=True):
     description: str
     path: Path
     body: str
-    takes: str  # A hint at its arguments.
+    takes: str  # A hint that describes its arguments.
     for_model: bool
     for_user: bool
 
 
 def find(reader: InstructionReader) -> dict[str, Skill]:
-    """Of two with one name the first wins, so that no project replaces a skill of the user's."""
+    """Find all skills. The first with a name wins, so a project cannot replace the user's."""
     found: dict[str, Skill] = {}
     home = reader.trust.user_folder
     places: list[tuple[Path, tuple[str, ...], bool]] = [(home, _USERS, True)] if home else []
@@ -63,7 +63,7 @@ def listing(skills: Mapping[str, Skill], reader: InstructionReader) -> str:
 
 
 def invoked(prompt: str, skills: Mapping[str, Skill]) -> tuple[Skill, str] | None:
-    """The skill that a prompt such as `/review src` calls, and its arguments."""
+    """Return the skill that a prompt such as `/review src` invokes, and its arguments."""
     found = re.fullmatch(_INVOCATION, prompt) if skills else None
     skill = skills.get(found[1].lower()) if found else None
     return (skill, (found[2] or "").strip()) if found and skill and skill.for_user else None
@@ -89,7 +89,7 @@ def expansion(skill: Skill, arguments: str, reader: InstructionReader) -> str:
 
 
 def _files(top: Path, are_commands: bool, reader: InstructionReader) -> Iterator[tuple[Path, str]]:
-    """Each file, with the name that its place gives it. Folders may group them."""
+    """Yield each skill file with the name that its path gives it. Folders may group skills."""
     waiting: list[tuple[str, ...]] = [()]
     for count, parts in enumerate(waiting):
         path = top.joinpath(*parts)

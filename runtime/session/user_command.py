@@ -1,4 +1,4 @@
-"""A command that the user runs in the session, as they would in another terminal."""
+"""Run the user's own command (`!command`) in a session, without a sandbox."""
 
 import codecs
 import math
@@ -19,7 +19,7 @@ _TOLD = "The user ran a command themselves ({}).\n$ {}\n{}"
 async def run(
     context: ToolContext, command: str, on_output: Callable[[str], None], *, private: bool
 ) -> None:
-    """Once it has started, its end is logged even if this is cancelled."""
+    """Run the command and log it. Its end is logged even if this task is cancelled."""
     journal, printed, code = context.journal, Printed(), None
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     masked = MaskedStream(journal.secrets)

@@ -12,7 +12,7 @@ from docstring_parser import parse
 
 from refold.events.errors import UsageError
 from refold.events.values import ToolSpec
-from refold.runtime.tools.external_calls import Piece, Returned, added_tool
+from refold.runtime.tools.external import Piece, Returned, external_tool
 from refold.runtime.tools.tool import Tool
 
 _NAME = re.compile(r"(?!mcp__)[A-Za-z0-9_-]{1,64}")
@@ -43,7 +43,9 @@ def function_tool(
     description = "\n\n".join(filter(None, (docs.short_description, docs.long_description)))
     spec = ToolSpec(name=name, description=description or name, parameters=parameters)
     perform = partial(_perform, function)
-    return added_tool(spec, arguments, perform, asks=_WHY_ASK if ask else "", read_only=read_only)
+    return external_tool(
+        spec, arguments, perform, asks=_WHY_ASK if ask else "", read_only=read_only
+    )
 
 
 def _arguments_of(function: Callable[..., Any], plain: Callable[..., Any], name: str) -> type:

@@ -42,7 +42,7 @@ class ToolContext:
 
 @dataclass
 class ActiveCall:
-    """One call. Its tool fills in the result as it goes, so an interrupt keeps what is known."""
+    """A running call. Its tool fills in the result gradually, so an interrupt keeps that part."""
 
     id: str
     tool: str

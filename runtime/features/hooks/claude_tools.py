@@ -1,4 +1,4 @@
-"""refold's tool calls, under the names and fields that scripts written for Claude Code expect."""
+"""Translate tool calls to the names and fields that hooks written for Claude Code expect."""
 
 import json
 import os
@@ -19,7 +19,7 @@ class Use(NamedTuple):
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:
-    """Of a call that is known to fit its tool."""
+    """Return the arguments of a call that has already been validated."""
     found = {"input": call.arguments} if call.freeform else json.loads(call.arguments or "{}")
     return found if isinstance(found, dict) else {}
 
@@ -47,18 +47,18 @@ def uses_in(call: ToolCall, tool: Tool, workspace: Path) -> list[Use]:
 
 
 def with_input(call: ToolCall, tool: Tool, use: Use, changed: dict[str, Any]) -> ToolCall:
-    """The call as a hook has rewritten it."""
+    """Return the call with the arguments that a hook has rewritten."""
     if use.name in ("Edit", "Write"):
         raise RefoldError("A hook rewrote this edit, which a patch cannot follow. Nothing was run.")
     ours = {theirs: key for key, theirs in tool.claude_arguments.items()}
     given = {ours.get(key, key): value for key, value in changed.items()}
-    if ours:  # A script cannot know all our fields, such as `workdir`.
+    if ours:  # Keep the fields that a hook cannot know, such as `workdir`.
         given = arguments_of(call) | given
     return ToolCall(call.id, call.name, json.dumps(given))
 
 
 def _uses_in_patch(patch: str, folder: Path) -> list[Use]:
-    """One that cannot be read has none, and its tool will refuse it."""
+    """Return a patch's uses. An invalid patch has none, and its tool will refuse it."""
     try:
         return [use._replace(is_first=n == 0) for n, use in enumerate(_edits(patch, folder))]
     except RefoldError:
@@ -84,5 +84,5 @@ def _edits(patch: str, folder: Path) -> Iterator[Use]:
 
 
 def _absolute(folder: Path, name: str) -> str:
-    """Links are followed, since what a hook guards is the target."""
+    """Return the real path. Links are followed, because a hook protects the target."""
     return os.path.realpath(folder / name.replace("\0", ""))

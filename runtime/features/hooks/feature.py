@@ -1,4 +1,4 @@
-"""When a session's hooks run, and what their answers do to it."""
+"""Run a session's hooks at the right moments, and apply their answers."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from refold.runtime.session.session import Session
 from refold.runtime.tools.tool import Tool
 from refold.sandbox.shell.analysis import read_script
 
-MAX_CARRY_ONS = 8  # How often Stop hooks may make one turn continue.
+MAX_CONTINUATIONS = 8  # How often Stop hooks may make one turn continue.
 _MODES = {"ask": "default", "auto": "acceptEdits", "plan": "plan", "full": "bypassPermissions"}
 _AROUND_TOOLS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 
@@ -148,7 +148,7 @@ class HooksFeature(Feature):
         }
         event = "SubagentStop" if self._journal.state.parent else "Stop"
         why = _said(await self._fire(event, fields), "blocked")
-        if why and not self._stop and self._continuations < MAX_CARRY_ONS:
+        if why and not self._stop and self._continuations < MAX_CONTINUATIONS:
             self._continuations += 1
             text = f"A hook of the user's says that you are not done: {why}"
             self._journal.append(ev.ContextAdded(topic="hook", text=text, wants_reply=True))
@@ -232,10 +232,10 @@ def _said(answers: Sequence[tuple[Hook, HookResult]], *outcomes: str) -> str:
 
 def _verdict(answers: Sequence[tuple[Hook, HookResult]]) -> Verdict:
     if why := _said(answers, "blocked", "stopped"):
-        last_hook, _ = answers[-1]  # None runs after one that blocks.
+        last_hook, _ = answers[-1]  # No hook runs after one that blocks.
         return Verdict("deny", "hook", last_hook.command[:200], f"a hook says: {why}", "tool")
     if why := _said(answers, "broken"):
-        fix = "Mending the hook, or REFOLD_HOOKS=off,"
+        fix = "Fixing the hook, or REFOLD_HOOKS=off,"
         return Verdict("ask", why=f"a hook could not check it: {why}", kind="tool", fix=fix)
     if why := _said(answers, "asked"):
         fix = "Running refold in a terminal"
@@ -244,7 +244,7 @@ def _verdict(answers: Sequence[tuple[Hook, HookResult]]) -> Verdict:
 
 
 def _fits(condition: str, use: Use, workspace: Path) -> bool:
-    """When in doubt the hook runs, and decides for itself."""
+    """Return whether a call matches a hook's `if` condition. In doubt, the hook runs."""
     try:
         rules = list(map(parse_rule, rules_for(condition, workspace, allow=False)))
     except ValueError:

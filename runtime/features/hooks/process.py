@@ -1,4 +1,4 @@
-"""Running one hook's program in the sandbox, with its input, output and errors kept apart."""
+"""Run one hook's program in the sandbox, and keep its output and its errors apart."""
 
 import json
 import re
@@ -13,9 +13,9 @@ from msgspec import Struct
 from refold.runtime.config.hook_settings import Hook
 from refold.sandbox.exec.sandbox import Prepared
 
-MAX_OUTPUT_BYTES = 2**20  # Of each stream.
+MAX_OUTPUT_BYTES = 2**20  # The limit for each stream.
 _DIVIDER = b"\0errors\0"
-# The sandbox has one stream for both, so the errors wait in a file and follow the output.
+# The sandbox has a single output stream, so errors are kept in a file and printed afterwards.
 _WRAPPER = """\
 export CLAUDE_PROJECT_DIR={folder} REFOLD_PROJECT_DIR={folder}
 errors=$(mktemp "$TMPDIR/hook.XXXXXX") || exit 126
@@ -28,7 +28,7 @@ class Ran(Struct, frozen=True):
     code: int | None  # None if it ran out of time.
     output: str
     errors: str
-    met_the_sandbox: bool = False
+    blocked_by_sandbox: bool = False
 
 
 def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> str:
@@ -38,14 +38,14 @@ def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> st
         if hook.dscode_event:
             values = {"{cwd}": str(workspace), "{tool}": payload.get("tool", "")}
             values["{payload}"] = json.dumps(payload)
-        # In one pass, so that what the model wrote is never taken for a placeholder.
+        # Replace in one pass, so that the model's text is never taken for a placeholder.
         fill = re.compile("|".join(map(re.escape, values))).sub
         script = shlex.join(fill(lambda m: values[m[0]], word) for word in (script, *hook.args))
     return _WRAPPER.format(folder=shlex.quote(str(workspace)), script=shlex.quote(script))
 
 
 async def run(prepared: Prepared, given: bytes, workspace: Path, timeout_s: float) -> Ran:
-    """Leaves no process, also when cancelled."""
+    """Run the hook. No process is left behind, even if this task is cancelled."""
     printed = bytearray()
 
     def keep(chunk: bytes) -> None:

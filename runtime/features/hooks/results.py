@@ -1,4 +1,4 @@
-"""What a hook's exit code and output mean."""
+"""Interpret a hook's exit code and output."""
 
 import re
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from msgspec import Struct
 from refold.runtime.config.hook_settings import GUARDS, Hook
 from refold.runtime.features.hooks.process import Ran
 
-_TELL_THE_MODEL = ("UserPromptSubmit", "SessionStart")  # Whatever they print.
+_TELL_THE_MODEL = ("UserPromptSubmit", "SessionStart")  # The model sees whatever these print.
 _CRASH = re.compile(
     r"(?m)^Traceback \(most recent|^ +at .{1,500}:\d+:\d+\)?$|SyntaxError|command not found"
 )
@@ -18,7 +18,7 @@ _IN_THE_SANDBOX = 'Hooks run in the sandbox, unless you set hooks = "unconfined"
 
 
 class HookResult(Struct, frozen=True, kw_only=True):
-    """`failed` is a complaint that lets the action go ahead. `broken` gave no answer at all."""
+    """A hook's answer. `failed` lets the action continue. `broken` means there was no answer."""
 
     outcome: Literal["ok", "blocked", "asked", "stopped", "failed", "broken"] = "ok"
     reason: str = ""
@@ -47,17 +47,17 @@ def answer_of(hook: Hook, ran: Ran) -> HookResult:
     said = ran.errors or ran.output
     if ran.code is None:
         return HookResult(outcome="broken", reason=f"it did not end within {hook.timeout_s:g} s")
-    # To DSCode, any failure before a tool blocks it.
+    # In DSCode, any failure of a hook before a tool blocks the call.
     blocks = (ran.code != 0 and hook.event == "PreToolUse") if hook.dscode_event else ran.code == 2
     if blocks:
         return HookResult(outcome="blocked", reason=said or "it gave no reason")
     printed = HookResult() if hook.dscode_event else _from_output(hook, ran.output)
-    # A script goes on past a missing program, such as jq, and then finds nothing to object to.
+    # A script continues after a missing program, such as jq, and would then allow everything.
     is_blind = hook.event in GUARDS and _NO_PROGRAM.search(ran.errors)
     if printed.outcome in ("blocked", "asked", "stopped") or not (ran.code or is_blind):
         return printed
-    crashed = is_blind or ran.code >= 126 or ran.met_the_sandbox or _CRASH.search(ran.errors)
-    hint = _IN_THE_SANDBOX if ran.met_the_sandbox else ""
+    crashed = is_blind or ran.code >= 126 or ran.blocked_by_sandbox or _CRASH.search(ran.errors)
+    hint = _IN_THE_SANDBOX if ran.blocked_by_sandbox else ""
     reason = f"exit code {ran.code}. {said[-1000:]} {hint}"
     return HookResult(outcome="broken" if crashed else "failed", reason=reason.strip())
 

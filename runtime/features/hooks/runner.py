@@ -1,4 +1,4 @@
-"""One run of a hook, as the log has it: its start, what it changed, and its end."""
+"""Run one hook, and log its start, its changes to files and its end."""
 
 import json
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ MAX_SAID_CHARS = 10_000
 async def run_hook(
     session: Session, hook: Hook, payload: Mapping[str, Any], call_id: str
 ) -> HookResult:
-    """The caller must not hold the workspace's lock: a hook that may write takes it."""
+    """Run a hook. The caller must not hold the workspace lock, which a hook may need."""
     context, journal, access = session.context, session.journal, _access(session)
     command = " ".join((hook.command, *(hook.args or ())))
     started = HookStarted(hook=hook.event, command=command, source=hook.source, call_id=call_id)
@@ -83,7 +83,10 @@ async def _watched(
 
 
 def _access(session: Session) -> Access:
-    """A command's, since the model can edit what a hook runs. Plan mode only binds the model."""
+    """Return a hook's access. Plan mode does not apply to hooks.
+
+    It is the same as a command's, because the model can edit what a hook runs.
+    """
     if session.settings.values.hooks == "unconfined":
         return Access(sandbox="danger-full-access", network=True)
     chosen = session.state.authority.access or Access()

@@ -1,4 +1,4 @@
-"""Which servers there are. A fault costs only the file or the server that has it."""
+"""Read the configured MCP servers. An error only affects the file or the server that has it."""
 
 import codecs
 import os
@@ -17,14 +17,14 @@ from refold.runtime.config.config_files import SettingsFile, read_file
 from refold.runtime.config.settings import McpServer, Settings, table_of
 from refold.runtime.project.trust import Trust
 
-MAX_NAME_CHARS = 40  # A tool's whole name may have 64.
-_MAX_CLAUDE_MB = 64  # It keeps its history in the same file.
+MAX_NAME_CHARS = 40  # A tool's full name is limited to 64 characters.
+_MAX_CLAUDE_MB = 64  # Claude Code keeps its history in the same file.
 _PROJECT_FILES = (".codex/config.toml", ".dscode/mcp.json", ".mcp.json", ".refold/config.toml")
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _TYPES = ("", "stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
-# Each takes its program, or what to load before it, from the files in its folder.
+# These launchers choose the program, or code to load first, from files in the current folder.
 _PROJECT_LAUNCHERS = {
     *("uv", "poetry", "pipenv", "pdm", "hatch", "rye", "pixi", "npm", "pnpm", "pnpx", "yarn"),
     *("bun", "bunx", "deno", "go", "cargo", "make", "just", "bundle", "dotnet", "mvn", "gradle"),
@@ -37,7 +37,7 @@ Scalar = str | int | float | bool
 
 
 class ServerEntry(Struct, frozen=True):
-    """A server as it is configured. Without `server` it is skipped, and a note says why."""
+    """A configured server. If `server` is None it is skipped, and a note says why."""
 
     name: str
     source: str
@@ -47,13 +47,13 @@ class ServerEntry(Struct, frozen=True):
 
 
 class _Written(Struct, kw_only=True):
-    """Every key that we, Claude Code, Codex or DSCode give a meaning."""
+    """All keys that refold, Claude Code, Codex or DSCode define for a server."""
 
     type: str = ""
     command: str = ""
     args: tuple[Scalar, ...] = ()
     env: dict[str, Scalar] = {}
-    env_vars: Any = None  # Codex's list of what to pass on. All but provider keys is.
+    env_vars: Any = None  # Codex's list of variables. refold passes all but provider keys.
     cwd: str = ""
     url: str = ""
     headers: dict[str, Scalar] = {}
@@ -70,13 +70,13 @@ class _Written(Struct, kw_only=True):
 
 
 class Configuration:
-    """`entries` is by `label`. One that is read later replaces an earlier one whole."""
+    """Collects servers in `entries`, by `label`. A later entry replaces an earlier one."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        """`environment` is that of commands, so it has no provider's key to expand."""
+        """`environment` is the environment of commands, so no provider key can be expanded."""
         self._environment = environment
         self.entries: dict[str, ServerEntry] = {}
-        self.problems: list[str] = []  # With whole files.
+        self.problems: list[str] = []  # Problems that affect a whole file.
 
     def read(self, settings: Settings, trust: Trust) -> None:
         claude: _ClaudeFile | None = None
@@ -87,10 +87,10 @@ class Configuration:
             path = Path(self._environment.get("CLAUDE_CONFIG_DIR") or folder) / ".claude.json"
             if claude := self._attempt(_read_claude, path):
                 self._add_all(claude.mcp_servers, path)
-        if settings.values.mcp_servers:  # There, the project's may be mixed in.
+        if settings.values.mcp_servers:  # The merged values may include the project's servers.
             self._read_file(SettingsFile(settings.path, settings.text.encode()), True)
         self.entries = {key: _for_any_folder(entry, trust) for key, entry in self.entries.items()}
-        # What the user has switched off in our own settings, no project switches on again.
+        # A project cannot enable a server that the user has disabled in refold's settings.
         ours = [entry for entry in self.entries.values() if entry.source == str(settings.path)]
         off = [entry.name for entry in ours if entry.disabled]
 
@@ -109,7 +109,7 @@ class Configuration:
                 self._add(ServerEntry(entry.name, entry.source, disabled=True))
 
     def give(self, name: str, server: McpServer) -> None:
-        """One from the program that opened the session. Nothing in it is expanded."""
+        """Add a server that was passed to `Session`. No variables in it are expanded."""
         try:
             _check(name, server)
             self._add(ServerEntry(name, "the caller", server))
@@ -132,7 +132,7 @@ class Configuration:
             servers = table_of(file.text, file.path).get("mcp_servers", {})
         else:
             whole = file.json()
-            # Claude Code also takes the servers with nothing around them. VS Code says `servers`.
+            # Claude Code also accepts servers at the top level. VS Code's key is `servers`.
             servers = whole.get("mcpServers", whole.get("servers", whole))
         self._add_all(servers, file.path, trusted)
 
@@ -148,7 +148,7 @@ class Configuration:
                 entry = replace(entry, notes=(f"{error}, in {path}",))
             if trusted:
                 self._add(entry)
-            elif label(entry.name) not in self.entries:  # Nor may it displace one of the user's.
+            elif label(entry.name) not in self.entries:  # It must not replace a user's server.
                 why = f"{path} is not trusted. See `refold trust`, or /trust in the terminal"
                 self._add(replace(entry, server=None, notes=(why,)))
 
@@ -210,13 +210,13 @@ class Configuration:
 
 
 def label(name: str) -> str:
-    """A server's part of its tools' names. It has no `__`, so two servers' never collide."""
+    """Return a server's part of its tool names. It has no `__`, so names cannot collide."""
     plain = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
     return plain or name.encode(errors="replace").hex()[:16]
 
 
 def _for_any_folder(entry: ServerEntry, trust: Trust) -> ServerEntry:
-    """Launchers look in their folder first, where any project could put a program."""
+    """Prevent an untrusted project from supplying the program that a user's server runs."""
     if not (server := entry.server) or server.cwd:
         return entry
     program = os.path.basename(server.command)
@@ -241,7 +241,8 @@ def _check(name: str, server: McpServer) -> None:
     if server.url and not re.fullmatch(r"https?://[^\s/]\S*", server.url):
         raise UsageError("the `url` must start with http:// or https://, and have no spaces")
     for header, value in server.headers.items():
-        if not (value.isascii() and value.isprintable()):  # It is not repeated: it may be a secret.
+        # The error omits it, as it may be a secret.
+        if not (value.isascii() and value.isprintable()):
             raise UsageError(f"the header {header[:40]!r} holds a character that no header may")
 
 
@@ -264,7 +265,7 @@ class _ClaudeProject(Struct, rename="camel"):
 
 
 class _ClaudeFile(Struct, rename="camel"):
-    """All else in it is skipped unparsed."""
+    """The parts of `.claude.json` that are read. The rest is skipped without parsing."""
 
     mcp_servers: Any = {}
     projects: dict[str, msgspec.Raw] = {}

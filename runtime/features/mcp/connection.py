@@ -1,4 +1,4 @@
-"""One run of one server, from its start to its end."""
+"""A connection to one MCP server, from its start to its end."""
 
 import asyncio
 import logging
@@ -19,10 +19,10 @@ from refold.events.values import ToolSpec
 from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp import content, specs, transports
 from refold.runtime.features.mcp.status import Log, McpPrompt, ServerCapabilities
-from refold.runtime.tools.external_calls import Piece, Returned
+from refold.runtime.tools.external import Piece, Returned
 
 _MAX_PAGES = 100
-_LAST_WORDS_S = 1  # For a dying server's stderr to arrive.
+_STDERR_WAIT_S = 1  # How long to wait for the stderr of a server that is exiting.
 _LIST_CHANGED = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -30,13 +30,13 @@ _LIST_CHANGED = (
 )
 _RESOURCES = "read_resource"
 
-# Else Python prints the package's warnings, with tracebacks, on the user's terminal.
+# Otherwise Python prints the package's warnings, with tracebacks, on the user's terminal.
 for _logger in ("mcp", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
 class McpConnection:
-    """It lives in a task of its own, since a session may be opened and closed by different ones."""
+    """Runs in its own task, because different tasks may open and close a session."""
 
     def __init__(
         self,
@@ -48,9 +48,9 @@ class McpConnection:
     ) -> None:
         self._server, self._prefix, self._log = server, prefix, log
         self._workspace, self._environment = workspace, environment
-        self.offer: ServerCapabilities | None = None  # Set once it is ready.
+        self.offer: ServerCapabilities | None = None  # Set when the server is ready.
         self.failure = ""
-        self.startup_done = anyio.Event()  # It is ready, or has failed.
+        self.startup_done = anyio.Event()  # Set when the server is ready or has failed.
         self._life = anyio.CancelScope()
         self._is_stale = False
         self._unfit: dict[str, str] = {}
@@ -61,7 +61,7 @@ class McpConnection:
         await asyncio.wait([self._task])
 
     async def refresh(self) -> None:
-        """List again if the server said that its lists changed. If that fails, the old stay."""
+        """List the tools and prompts again if they have changed. On failure, keep the old lists."""
         if self._is_stale and not self.failure:
             with suppress(RefoldError):
                 async with self._asking(self._server.startup_timeout_sec):
@@ -86,7 +86,8 @@ class McpConnection:
         alarm = asyncio.get_running_loop().call_later(limit_s, self._end, late)
         try:
             with self._life:
-                # The handshake goes first: older servers exit or fall silent at any other opening.
+                # Try the handshake first, because older servers exit or hang at any other first
+                # message.
                 try:
                     await self._serve("legacy", alarm.cancel)
                 except Exception as error:
@@ -113,7 +114,7 @@ class McpConnection:
             message_handler=self._hear,
             middleware=[self._sift],
             cache=None,
-            validate_tool_results=False,  # The call has run: the model should see what came.
+            validate_tool_results=False,  # The call has run, so show the model any result.
         )
         async with self._client:
             await self._list()
@@ -122,7 +123,7 @@ class McpConnection:
             await anyio.sleep_forever()
 
     def _on_exit(self) -> None:
-        if self.offer:  # While it starts, the handshake fails by itself, and knows more.
+        if self.offer:  # During start-up the handshake fails too, with a better error.
             self._end("it has exited")
 
     def _end(self, why: str) -> None:
@@ -132,7 +133,7 @@ class McpConnection:
 
     @asynccontextmanager
     async def _asking(self, limit_s: float) -> AsyncIterator[None]:
-        """A slow or refused request fails alone. The server is told when one is given up."""
+        """Limit one request, so that only it fails. The server is told about a cancellation."""
         try:
             with anyio.fail_after(limit_s):
                 yield
@@ -142,7 +143,7 @@ class McpConnection:
                 "The call may still take effect"
             ) from None
         except (ConnectionClosedError, SessionNotFoundError) as error:
-            with anyio.move_on_after(_LAST_WORDS_S):
+            with anyio.move_on_after(_STDERR_WAIT_S):
                 await asyncio.wait([self._task])
             self._end(_in_words(error))
             raise RefoldError(f"{self.failure}. The call may have taken effect") from None
@@ -159,7 +160,7 @@ class McpConnection:
             self._log.add(f"refold: this on its stdout is not MCP: {printed}\n".encode())
 
     async def _sift(self, message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
-        """The package would refuse the whole list for one bad tool."""
+        """Filter out invalid tools, because the package would refuse the whole list for one."""
         result = await send(message)
         if message.method == "tools/list" and isinstance(result.get("tools"), list):
             fit = await anyio.to_thread.run_sync(lambda: list(map(self._fit, result["tools"])))
@@ -236,7 +237,7 @@ async def _pages(listing: Callable[..., Awaitable[Any]], field: str) -> list[Any
 
 
 async def _optional(listing: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    """Many servers announce lists that they then refuse to give."""
+    """Fetch a list that may be unavailable. Many servers announce lists and then refuse them."""
     try:
         return await _pages(listing, field)
     except (ConnectionClosedError, SessionNotFoundError):

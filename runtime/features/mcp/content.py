@@ -1,4 +1,4 @@
-"""What a server returns, as text and images."""
+"""Convert what an MCP server returns to text and images."""
 
 import binascii
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from mcp import types
 
-from refold.runtime.tools.external_calls import Piece
+from refold.runtime.tools.external import Piece
 
 Contents = types.TextResourceContents | types.BlobResourceContents
 
@@ -14,7 +14,7 @@ Contents = types.TextResourceContents | types.BlobResourceContents
 def of_result(result: types.CallToolResult) -> Iterator[Piece]:
     yield from map(of_block, result.content)
     has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:  # Else the text repeats it.
+    if result.structured_content is not None and not has_text:  # Any text would repeat it.
         yield msgspec.json.encode(result.structured_content).decode()
 
 

@@ -43,7 +43,7 @@ class McpFeature(Feature):
         with session.interruptible():
             await self.servers.start(session.on_wait)
         session.refresh_tools()
-        for text in self.servers.news():
+        for text in self.servers.new_problems():
             session.journal.append(Warned(text=text))
         return True
 

@@ -1,4 +1,4 @@
-"""A session's servers, and the tools that they add to it."""
+"""Start and stop a session's MCP servers, and collect their tools."""
 
 import asyncio
 import importlib
@@ -19,13 +19,13 @@ from refold.runtime.features.mcp.config import Configuration, ServerEntry, label
 from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.project import Project
-from refold.runtime.tools.external_calls import Returned, added_tool
+from refold.runtime.tools.external import Returned, external_tool
 from refold.runtime.tools.tool import Tool
 
 if TYPE_CHECKING:
     from refold.runtime.features.mcp.connection import McpConnection
 
-MAX_TOOLS = 110  # Providers take 128 in all.
+MAX_TOOLS = 110  # Providers accept 128 tools in total.
 _WHY_ASK = "an MCP server runs outside the sandbox, so a rollback may not undo what it does"
 
 
@@ -62,18 +62,18 @@ class Server:
             name=entry.name,
             source=entry.source,
             state=self.state,
-            failure=failure and self._with_last_words(failure),
+            failure=failure and self._with_stderr(failure),
             notes=entry.notes + offer.notes,
             tools=tuple(sorted(offer.tools)),
             prompts=offer.prompts,
         )
 
     async def start(self) -> None:
-        """Returns once it is ready or has failed. One that has failed is not tried again."""
+        """Start the server, and wait until it is ready or has failed. A failure is not retried."""
         if not self.entry.server:
             return
         if not self.connection:
-            # It takes most of a second, in which a terminal must go on working.
+            # The import takes most of a second, and the terminal must stay responsive.
             await anyio.to_thread.run_sync(importlib.import_module, f"{__package__}.connection")
             from refold.runtime.features.mcp.connection import McpConnection
 
@@ -103,18 +103,18 @@ class Server:
         try:
             return await (await self._ready()).call(tool, arguments)
         except RefoldError as error:
-            raise self._blamed(error) from None
+            raise self._named_error(error) from None
 
     async def prompt(self, name: str, words: Iterable[str]) -> str:
-        """`words` are NAME=VALUE, or values in the order of the prompt's arguments."""
+        """Fetch a prompt. `words` are NAME=VALUE, or values in the order of its arguments."""
         try:
             connection = await self._ready()
             return await connection.prompt(name, _prompt_arguments(self.status, name, words))
         except RefoldError as error:
-            raise self._blamed(error) from None
+            raise self._named_error(error) from None
 
     async def _ready(self) -> "McpConnection":
-        """A server that is down gets another chance each time that it is needed."""
+        """Return the connection. A server that has failed is restarted each time it is needed."""
         if self.state == "failed":
             await self.restart()
         elif self.state != "ready":
@@ -125,16 +125,16 @@ class Server:
             raise RefoldError(f"nothing was sent, since {why}")
         return self.connection
 
-    def _blamed(self, error: RefoldError) -> RefoldError:
-        text = self._with_last_words(str(error)) if self.state == "failed" else str(error)
+    def _named_error(self, error: RefoldError) -> RefoldError:
+        text = self._with_stderr(str(error)) if self.state == "failed" else str(error)
         return type(error)(f"MCP server {self.entry.name}: {text}")
 
-    def _with_last_words(self, text: str) -> str:
+    def _with_stderr(self, text: str) -> str:
         return self._keys.secrets.mask(f"{text}\n{self.log.end}".strip())
 
 
 class Servers:
-    """None is started before `start`, so a session that is only rolled back runs none."""
+    """A session's servers. None runs before `start`, so a rollback alone starts none."""
 
     def __init__(self, by_label: Mapping[str, Server], problems: list[str]) -> None:
         self._servers, self._unread = dict(sorted(by_label.items())), problems
@@ -152,7 +152,7 @@ class Servers:
 
     @property
     def problems(self) -> list[str]:
-        """Those that are not one server's."""
+        """The problems that do not belong to a single server."""
         left_out = [name for server in self for name in server.status.tools][MAX_TOOLS:]
         too_many = (
             f"MCP tools past the first {MAX_TOOLS} are left out: {some_paths(left_out)}. "
@@ -161,7 +161,7 @@ class Servers:
         return [*self._unread, too_many] if left_out else [*self._unread]
 
     async def start(self, on_wait: OnWait = lambda what: None) -> None:
-        """Start them side by side. Returns once each is ready or has failed."""
+        """Start the servers in parallel, and wait until each is ready or has failed."""
         pending = {asyncio.create_task(s.start()): s.entry.name for s in self if s.entry.server}
         try:
             while late := [task for task in pending if not task.done()]:
@@ -172,15 +172,15 @@ class Servers:
                 task.result()
         finally:
             for task in pending:
-                task.cancel()  # That ends the wait, and not a server that is starting.
+                task.cancel()  # This cancels the wait, but not a server that is starting.
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.stop() for server in self if server.connection))
 
     def tools(self, logged: Iterable[ToolSpec]) -> dict[str, Tool]:
-        """In a fixed order. A server that is down keeps those that were `logged` for it.
+        """Return the tools in a fixed order, so that the provider's cache keeps hitting.
 
-        Any other list would break the cached prefix.
+        For the same reason, a server that is down keeps the tools that were `logged` for it.
         """
         found: list[tuple[ToolSpec, Server]] = []
         for server in (server for server in self if server.entry.server):
@@ -188,14 +188,14 @@ class Servers:
             specs = server.offer.tools if server.offer else kept
             found += ((specs[name], server) for name in sorted(specs))
         return {
-            spec.name: added_tool(
+            spec.name: external_tool(
                 spec, dict[str, Any], partial(server.call, spec.name), asks=_WHY_ASK
             )
             for spec, server in found[:MAX_TOOLS]
         }
 
     def instructions(self, told: bool) -> str | None:
-        """What the servers ask that the model be told. None leaves what it was told as it is."""
+        """Return the servers' instructions for the model, or None to keep the earlier ones."""
         if told and any(server.entry.server and not server.offer for server in self):
             return None
         return "\n\n".join(
@@ -204,8 +204,8 @@ class Servers:
             if (offer := server.offer) and offer.instructions
         )
 
-    def news(self) -> list[str]:
-        """What the user should know, and has not been given by this method yet."""
+    def new_problems(self) -> list[str]:
+        """Return the problems that this method has not reported yet."""
         lines = self.problems
         for status in (server.status for server in self):
             skipped = " is skipped" if status.state == "skipped" else ""

@@ -1,4 +1,4 @@
-"""A server's tools, made fit for every provider. One bad tool would fail every request."""
+"""Make a server's tools valid for every provider. One invalid tool would fail every request."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ _HOLD_A_TABLE = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def offered_names(prefix: str, names: Collection[str]) -> dict[str, str]:
-    """What the model calls each tool. The order of `names` plays no part."""
+    """Return the name under which the model sees each tool, whatever the order of `names`."""
     offered: dict[str, str] = {}
     plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
     taken: set[str] = set()
@@ -41,7 +41,7 @@ def capped(text: str) -> str:
 
 
 def portable_schema(given: object) -> Json:
-    """Mends what can be mended, in place. Raises ValueError, saying why, for the rest."""
+    """Repair a schema in place. Raise ValueError if it cannot be repaired."""
     schema = {} if given is None else given
     if not isinstance(schema, dict) or schema.setdefault("type", "object") != "object":
         raise ValueError("its arguments are not an object")
@@ -50,14 +50,15 @@ def portable_schema(given: object) -> Json:
     schema.pop("$schema", None)
     parts = list(_within(schema))
     for part in parts:
-        _mend(part)
+        _repair(part)
     try:
-        Draft202012Validator.check_schema(schema, FormatChecker(()))  # Patterns are not Python's.
+        # Its patterns use another regex syntax.
+        Draft202012Validator.check_schema(schema, FormatChecker(()))
     except SchemaError as error:
         raise ValueError(f"its schema is not valid: {error.message[:200]}") from None
     except RecursionError:
         raise ValueError("its schema is nested too deeply") from None
-    # Providers refuse these at the top. The server still checks what it is sent.
+    # Providers refuse these at the top level. The server still validates what it receives.
     properties = schema.setdefault("properties", {})
     for branch in (branch for word in _COMBINERS for branch in schema.pop(word, ())):
         if isinstance(branch, dict):
@@ -66,7 +67,7 @@ def portable_schema(given: object) -> Json:
     for word in ("enum", "not"):
         schema.pop(word, None)
     for part in _within(schema):
-        _followed(schema, part)  # It raises for a reference that leads nowhere.
+        _followed(schema, part)  # This raises for a broken reference.
     if odd := [name for name in properties if not _PROPERTY.fullmatch(name)]:
         raise ValueError(f"providers refuse an argument named {odd[0][:80]!r}")
     return schema
@@ -74,7 +75,7 @@ def portable_schema(given: object) -> Json:
 
 def _within(schema: Json) -> Iterator[Json]:
     pending: list[Any] = [schema]
-    for part in pending:  # It grows as it is walked.
+    for part in pending:  # The list grows during the loop.
         if isinstance(part, dict):
             yield part
             for word, value in part.items():
@@ -84,20 +85,20 @@ def _within(schema: Json) -> Iterator[Json]:
                     pending += value if isinstance(value, list) else [value]
 
 
-def _mend(part: Json) -> None:
+def _repair(part: Json) -> None:
     if isinstance(part.get("items"), list):  # How older drafts wrote a tuple.
         part["prefixItems"] = part.pop("items")
     kinds = part.get("type")
     if "array" in (kinds if isinstance(kinds, list) else [kinds]):
-        part.setdefault("items", {})  # OpenAI insists.
+        part.setdefault("items", {})  # OpenAI requires this.
     if isinstance(required := part.get("required"), list):
-        required.sort(key=str)  # Some servers make it from a set, which would break the cache.
+        required.sort(key=str)  # Some servers vary the order, which would break the cache.
     else:
         part.pop("required", None)
 
 
 def _followed(schema: Json, part: Json) -> Json:
-    """What a `$ref` stands for."""
+    """Resolve a `$ref`."""
     if (reference := part.get("$ref")) is None:
         return part
     first, *steps = reference.split("/")

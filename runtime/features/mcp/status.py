@@ -1,4 +1,4 @@
-"""What is known of a server, in a form that needs no `mcp` package."""
+"""The status of an MCP server, in types that do not need the `mcp` package."""
 
 from typing import Literal
 
@@ -27,14 +27,14 @@ class ServerCapabilities(Struct, frozen=True):
     tools: dict[str, ToolSpec]
     prompts: tuple[McpPrompt, ...]
     instructions: str
-    notes: tuple[str, ...]  # On what was left out.
+    notes: tuple[str, ...]  # These say what was left out.
 
 
 class Status(Struct, frozen=True, kw_only=True):
     name: str
     source: str
     state: State
-    failure: str = ""  # With the end of its stderr.
+    failure: str = ""  # Includes the end of the server's stderr.
     notes: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     prompts: tuple[McpPrompt, ...] = ()
@@ -54,7 +54,7 @@ class Log:
     @property
     def text(self) -> str:
         masked = self._secrets.mask(self._kept.decode(errors="replace"))
-        # The cut may run through a key.
+        # Drop the start, which may be the end of a key that was cut.
         return masked[self._secrets.longest :] if self._is_cut else masked
 
     @property

@@ -1,4 +1,4 @@
-"""How a server is reached: as a process of ours, or over HTTP."""
+"""Connect to an MCP server, as a child process or over HTTP."""
 
 import os
 import sys
@@ -43,7 +43,7 @@ async def process(
     os.set_blocking(reading, False)
 
     def read() -> bool:
-        """False at its end."""
+        """Read the next output. Return False at the end of the stream."""
         with suppress(BlockingIOError):
             log(printed := os.read(reading, 2**16))
             return bool(printed)
@@ -84,13 +84,13 @@ async def http(
     server: McpServer, environment: Mapping[str, str], log: Callable[[bytes], None]
 ) -> AsyncIterator[Any]:
     async def notice(response: httpx2.Response) -> None:
-        """The package's own errors leave out the status."""
+        """Record the HTTP status, which the package's own errors omit."""
         if response.is_error and response.request.method == "POST":
             hint = ". Give it a token in `headers`" if response.status_code == 401 else ""
             log(f"HTTP {response.status_code} {response.reason_phrase}{hint}\n".encode())
 
     async def bound(response: httpx2.Response) -> None:
-        """The package limits only the events of a stream."""
+        """Limit the size of a response. The package only limits the events of a stream."""
         if response.headers.get("content-encoding", "identity").lower() != "identity":
             raise RefoldError("it compresses its answers, though asked not to")
         is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
@@ -103,7 +103,7 @@ async def http(
         proxy_for(server.url, environment),
         tls=True,  # An http address may redirect to https.
         headers={**server.headers, "Accept-Encoding": "identity"},
-        timeout=httpx2.Timeout(_CONNECT_S, read=None),  # Each request has a limit of its own.
+        timeout=httpx2.Timeout(_CONNECT_S, read=None),  # Each request has its own time limit.
         event_hooks={"response": [notice, bound]},
     )
     options: dict[str, Any] = {"max_sse_event_size": MAX_MESSAGE_BYTES, "http_client": client}

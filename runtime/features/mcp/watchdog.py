@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import IO
 
 GRACE_S = 0.5  # Between SIGTERM and SIGKILL.
-ROUNDS = 100  # Each kills one more generation.
+ROUNDS = 100  # Each round kills one more generation of processes.
 SET_CHILD_SUBREAPER = 36
 STDOUT, STDERR = 1, 2
 MAX_MESSAGE_BYTES = 2**25
@@ -34,7 +34,7 @@ def await_refolds_end(over: threading.Event) -> None:
 
 
 def relay(output: IO[bytes], over: threading.Event) -> None:
-    """Pass the server's messages on. The client would hold a line of any length."""
+    """Forward the server's messages, and limit the line length, which the client does not."""
     with suppress(OSError), open(STDOUT, "wb", closefd=False) as client:
         while line := output.readline(MAX_MESSAGE_BYTES):
             if len(line) == MAX_MESSAGE_BYTES:
@@ -46,7 +46,7 @@ def relay(output: IO[bytes], over: threading.Event) -> None:
 
 
 def reap(server: int, over: threading.Event) -> None:
-    """Returns once no child is left."""
+    """Wait until no child process is left."""
     with suppress(ChildProcessError):
         while ended := os.wait():
             if ended[0] == server and not over.is_set():
@@ -56,7 +56,7 @@ def reap(server: int, over: threading.Event) -> None:
 
 
 def kill_children() -> None:
-    """On Linux orphans become our children, so those that left the group are found too."""
+    """Kill all descendants. On Linux orphans become our children, so none can escape."""
     with suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as listing:
         for child in listing.read().split():
             with suppress(OSError):
@@ -87,7 +87,7 @@ def main(command: list[str]) -> None:
         reaper.join(0.01)
         if not reaper.is_alive():
             break
-    messages.join(GRACE_S)  # Its last words.
+    messages.join(GRACE_S)  # Forward its remaining output.
     os.killpg(0, signal.SIGKILL)
 
 

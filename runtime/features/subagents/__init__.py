@@ -1,1 +1,1 @@
-"""Subagents: each is the same loop with a log of its own. Start reading at `delegation.py`."""
+"""Subagents, which are sessions with their own logs. Start reading at `delegation.py`."""

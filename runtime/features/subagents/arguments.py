@@ -10,19 +10,19 @@ from refold.runtime.tools.schema import UNLISTED
 Ids = tuple[str | int, ...] | str | int | None
 
 
-class Given(Struct, forbid_unknown_fields=True):
-    """A task as the model wrote it. An ignored field could be a dependency or an instruction."""
+class GivenTask(Struct, forbid_unknown_fields=True):
+    """A task as the model wrote it. Unknown fields are refused, since they may be instructions."""
 
     role: Annotated[str, Meta(extra_json_schema={"enum": list(get_args(Role))})]
     task: str
     id: str | int | None = None
     after: Ids = None
-    # Other agents' words for the same.
+    # Other agents' names for `after`.
     dependencies: Annotated[Ids, UNLISTED] = None
     depends_on: Annotated[Ids, UNLISTED] = None
 
 
 class DelegateArguments(Struct):
-    tasks: list[Given] = field(default_factory=list)
+    tasks: list[GivenTask] = field(default_factory=list)
     review: bool | None = None
     resume: bool | None = None

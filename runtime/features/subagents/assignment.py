@@ -1,4 +1,4 @@
-"""One task, from its subagent's start to its result."""
+"""Run one task: start its subagent, have its work reviewed, and merge the result."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -35,7 +35,7 @@ class Assignment:
         self._agent: Subagent | None = None
 
     async def run(self, prompt: str) -> None:
-        """Logs its end. A failure is an outcome, unless nothing more can be logged."""
+        """Run the task and log its end. An error becomes its outcome, unless the log is broken."""
         try:
             async with self._place() as place:
                 outcome, report = await self._work(place, prompt)
@@ -70,7 +70,7 @@ class Assignment:
     async def _reviewed(
         self, agent: Subagent, answer: Answer, place: SubagentWorkspace
     ) -> tuple[Answer, str]:
-        """Its last answer, and how the reviewer took that."""
+        """Have the work reviewed and corrected. Return the last answer and the review's result."""
         while answer.reason == "done" and not prompts.admits_failure(answer.text):
             messages = agent.session.state.conversation.prompts
             sent_back = sum(origin_of(message) == "review" for message in messages)
@@ -94,7 +94,7 @@ class Assignment:
         return answer, ""
 
     async def _review(self, place: SubagentWorkspace) -> ev.TaskFinished:
-        """In the copy of the one whose work it is."""
+        """Run a reviewer in the copy that holds the work to review."""
         async with self._subagent(place) as agent:
             answer = await agent.answer(self._task.text)
             if answer.reason == "done" and prompts.approves(review := answer.text) is None:
@@ -130,7 +130,7 @@ class Assignment:
         agent = Subagent(self._parent, self._task, place, self._name)
         async with agent.session:
             self._agent = agent
-            agent.take_up()
+            agent.log_start()
             yield agent
 
     def _finish(self, outcome: ev.TaskOutcome, report: str) -> ev.TaskFinished:

@@ -32,7 +32,7 @@ async def land(parent: Parent, task: str, work: Work, patches: Iterable[ToolCall
     session, context = parent.session, parent.context
     try:
         for call in patches:  # Hooks may check for the project's paths, not the copy's.
-            async with parent.attention, parent.files:
+            async with parent.question_lock, parent.files_lock:
                 await session.features.before_tool(call, session.tools[call.name])
         plan = await _merge(parent, task, work) if work.changes else RestorePlan((), (), ())
     except Denied as denial:
@@ -63,15 +63,15 @@ async def _merge(parent: Parent, task: str, work: Work) -> RestorePlan:
     blobs, paths = context.journal.blobs, [change.path for change in work.changes]
     while True:
         approved = None
-        async with parent.files:
+        async with parent.files_lock:
             is_judged = await context.gate.judges_patches(call_id)
         if is_judged and not (shown := merge_into(context.workspace, work, blobs)).conflicts:
             approved = shown.changes
-            async with parent.attention:
+            async with parent.question_lock:
                 await context.gate.patch(
                     call_id, approved, partial(patch.diff_of, context, approved)
                 )
-        async with parent.files, context.checkpoints.locked():
+        async with parent.files_lock, context.checkpoints.locked():
             await context.checkpoints.before(also=paths)
             plan = merge_into(context.workspace, work, blobs)
             if plan.conflicts or not plan.changes:

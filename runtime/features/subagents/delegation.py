@@ -1,4 +1,4 @@
-"""A `delegate` call: check the graph, have it accepted if it is a plan, and run it."""
+"""Run a `delegate` call: check the graph, ask the user if it is a plan, and run the tasks."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +19,7 @@ from refold.runtime.session.feature import command_in
 from refold.runtime.session.session import Session
 from refold.runtime.tools.tool import ActiveCall
 
-SIDE_BY_SIDE = 4
+MAX_PARALLEL = 4
 
 
 async def delegate(session: Session, call: ActiveCall, arguments: DelegateArguments) -> None:
@@ -35,7 +35,7 @@ async def delegate(session: Session, call: ActiveCall, arguments: DelegateArgume
     texts = {task.text for task in earlier.planned.tasks} if earlier else set()
     parent.reworded = {task.id for task in planned.tasks if task.text not in texts}
     journal.append(ev.ToolStarted(call_id=call.id, tool=call.tool))
-    await _have_accepted(parent, planned.tasks, is_ordered=command in ("plan", "team"))
+    await _get_approval(parent, planned.tasks, is_requested=command in ("plan", "team"))
     journal.append(planned)
     try:
         await _run(parent, planned.tasks)
@@ -44,11 +44,14 @@ async def delegate(session: Session, call: ActiveCall, arguments: DelegateArgume
             results.conclude(parent, call, "It was interrupted.")
 
 
-async def _have_accepted(parent: Parent, tasks: Sequence[Task], *, is_ordered: bool) -> None:
-    """Without a terminal, a plan that the user ordered is run, unless in plan mode."""
+async def _get_approval(parent: Parent, tasks: Sequence[Task], *, is_requested: bool) -> None:
+    """Ask the user to accept the graph if it is a plan. Raise if the tasks may not run.
+
+    If nobody can be asked, a plan that the user requested runs, except in plan mode.
+    """
     gate, writes = parent.context.gate, any(task.writes for task in tasks)
     is_planning = gate.access.permission == "plan"
-    if parent.session.approver and (is_ordered or (is_planning and writes)):
+    if parent.session.approver and (is_requested or (is_planning and writes)):
         decision = await gate.plan(graph.outline(tasks), parent.call_id)
         if not decision.allowed:
             if decision.reason:
@@ -61,14 +64,14 @@ async def _have_accepted(parent: Parent, tasks: Sequence[Task], *, is_ordered: b
 
 
 async def _run(parent: Parent, tasks: Sequence[Task]) -> None:
-    """Each task begins as soon as those that it needs have ended, and a seat is free."""
-    seats, ends = anyio.Semaphore(SIDE_BY_SIDE), {task.id: anyio.Event() for task in tasks}
+    """Start each task as soon as its dependencies have ended and a slot is free."""
+    slots, ends = anyio.Semaphore(MAX_PARALLEL), {task.id: anyio.Event() for task in tasks}
 
     async def run_one(task: Task) -> None:
         for name in task.after:
             await ends[name].wait()
-        if task.id not in parent.team.finished:  # It may be, in the call that this one continues.
-            await _work_or_skip(parent, task, seats)
+        if task.id not in parent.team.finished:  # An earlier call may have finished it.
+            await _work_or_skip(parent, task, slots)
         ends[task.id].set()
 
     async with background_tasks(*(partial(run_one, task) for task in tasks)):
@@ -76,11 +79,11 @@ async def _run(parent: Parent, tasks: Sequence[Task]) -> None:
             await end.wait()
 
 
-async def _work_or_skip(parent: Parent, task: Task, seats: anyio.Semaphore) -> None:
+async def _work_or_skip(parent: Parent, task: Task, slots: anyio.Semaphore) -> None:
     needed = [parent.team.finished[name] for name in task.after]
     if lacking := [result for result in needed if result.outcome not in results.SUCCESSES]:
         why = f"It needs task {lacking[0].task}, whose outcome is {lacking[0].outcome}."
         parent.context.journal.append(ev.TaskFinished(task=task.id, outcome="skipped", report=why))
         return
-    async with seats:
+    async with slots:
         await Assignment(parent, task).run(prompts.for_task(task, needed))

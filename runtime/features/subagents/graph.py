@@ -1,4 +1,4 @@
-"""The model's tasks as a graph that is known to be runnable."""
+"""Validate the model's tasks, and turn them into a graph that can be run."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from refold.events.errors import RefoldError
 from refold.events.team import Team
 from refold.events.types import TasksPlanned
 from refold.events.values import Role, Task
-from refold.runtime.features.subagents.arguments import DelegateArguments, Given
+from refold.runtime.features.subagents.arguments import DelegateArguments, GivenTask
 from refold.runtime.features.subagents.results import SUCCESSES
 
 MAX_TASKS = 30
@@ -19,7 +19,7 @@ _ID = re.compile(r"\w[\w .-]{0,39}")
 
 
 def planned(call_id: str, arguments: DelegateArguments, earlier: Team | None) -> TasksPlanned:
-    """With `resume`, or with a stopped task given again, it continues the `earlier` team."""
+    """Build the graph. `resume`, or a stopped task given again, continues the `earlier` team."""
     waiting = [t.id for t in earlier.planned.tasks if not earlier.is_final(t.id)] if earlier else []
     if arguments.resume and not arguments.tasks:
         if not (earlier and waiting):
@@ -41,12 +41,15 @@ def _has_stopped(team: Team, tasks: Iterable[str]) -> bool:
 
 
 def _repeated(tasks: Sequence[Task], earlier: Team, *, by_id: bool) -> dict[str, str]:
-    """The earlier ids by today's. What failed, or builds on something new, is done afresh."""
+    """Map new task ids to the earlier tasks that they continue.
+
+    A task that failed, or that depends on a new task, starts again.
+    """
     ids: dict[tuple[str, str], list[str]] = {}
     for task in earlier.planned.tasks:
         ids.setdefault((task.role, task.text), []).append(task.id)
     same = {task.id: left.pop(0) for task in tasks if (left := ids.get((task.role, task.text)))}
-    if by_id:  # A model that says to resume may word the tasks anew.
+    if by_id:  # A model that resumes may reword the tasks.
         free = {
             (task.id, task.role) for task in earlier.planned.tasks if task.id not in same.values()
         }
@@ -62,8 +65,8 @@ def _repeated(tasks: Sequence[Task], earlier: Team, *, by_id: bool) -> dict[str,
     return repeated
 
 
-def _checked(given: Sequence[Given]) -> tuple[Task, ...]:
-    """Raises, naming the task at fault."""
+def _checked(given: Sequence[GivenTask]) -> tuple[Task, ...]:
+    """Validate the tasks. An error names the task that caused it."""
     if not 1 <= len(given) <= MAX_TASKS:
         raise _refusal(f"Give 1 to {MAX_TASKS} tasks, not {len(given)}")
     tasks: dict[str, Task] = {}
@@ -82,7 +85,7 @@ def _checked(given: Sequence[Given]) -> tuple[Task, ...]:
 
 
 def outline(tasks: Sequence[Task]) -> str:
-    """For the user to accept."""
+    """Format the graph for the user to accept."""
     sections = []
     for task in tasks:
         after = f", after {', '.join(task.after)}" if task.after else ""
@@ -90,7 +93,7 @@ def outline(tasks: Sequence[Task]) -> str:
     return "\n\n".join(sections)
 
 
-def _task(given: Given, number: int) -> Task:
+def _task(given: GivenTask, number: int) -> Task:
     name = str(number if given.id is None else given.id).strip() or str(number)
     role, text = given.role.strip().lower(), given.task.strip()
     if not _ID.fullmatch(name):

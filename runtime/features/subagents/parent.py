@@ -16,14 +16,14 @@ from refold.runtime.session.session import Session
 
 
 class Parent:
-    """What the subagents of one call share."""
+    """The state that the subagents of one `delegate` call share."""
 
     def __init__(self, session: Session, call_id: str) -> None:
         self.session, self.context, self.call_id = session, session.context, call_id
-        self.asking: set[str] = set()  # The tasks whose request is under way.
-        self.reworded: set[str] = set()  # Stopped tasks that go on with another text.
-        self.attention = anyio.Lock()  # The user is asked one thing at a time.
-        self.files = anyio.Lock()  # For the parent's checkpoints.
+        self.requesting: set[str] = set()  # The tasks that are waiting for a reply.
+        self.reworded: set[str] = set()  # Stopped tasks that resume with a different text.
+        self.question_lock = anyio.Lock()  # The user is asked one question at a time.
+        self.files_lock = anyio.Lock()  # Protects the parent's checkpoints.
         self._inventory: tuple[object, Mapping[str, FileState]] = None, {}
 
     @property
@@ -33,7 +33,10 @@ class Parent:
         return team
 
     def subagent_of(self, task: str) -> State | None:
-        """The one that has had this task, if it is ours. That of a fork's parent is history."""
+        """Return the state of this session's subagent for a task, if there is one.
+
+        A fork does not inherit the subagents of the session that it was forked from.
+        """
         home, started = self.context.home, self.team.started.get(task)
         if started and home.keeps(log := home.log_path(started.session)):
             with suppress(RefoldError, OSError):
@@ -42,9 +45,9 @@ class Parent:
         return None
 
     async def current_files(self) -> Mapping[str, FileState]:
-        """With the work that is uncommitted, and that of the tasks merged so far."""
+        """Return the workspace's files, including uncommitted work and the tasks merged so far."""
         journal, checkpoints = self.context.journal, self.context.checkpoints
-        async with self.files, checkpoints.locked():
+        async with self.files_lock, checkpoints.locked():
             await checkpoints.before()
             if self._inventory[0] is not (logged := journal.state.files.checkpoints):
                 known = known_files(journal.state)

@@ -1,4 +1,4 @@
-"""What subagents are told, and how their answers are read."""
+"""Build the prompts of subagents, and read their verdicts."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ CARRY_ON = (
 )
 VERDICT_WANTED = "Give your verdict in one word, in English: APPROVED or REJECTED."
 SENT_BACK = "A reviewer has sent your work back. Put it right, and report again.\n\n"
-MAX_QUOTED_CHARS = 40_000  # Of one result or diff, in another subagent's prompt.
+MAX_QUOTED_CHARS = 40_000  # For one result or diff that is quoted in a prompt.
 
 _IN_A_COPY = (
     "You work in a private copy of the project, so use paths relative to it: {project} is the "
@@ -65,13 +65,13 @@ def for_review(task: Task, report: str, diff: str) -> str:
 
 
 def admits_failure(report: str) -> bool:
-    """Only at its start, or under a heading: further down it may quote a test that failed."""
+    """Return whether a report begins with FAILED. Later lines may only quote a failed test."""
     opening = re.sub(r"(?i)\A#+ *(?:(?:final |task )?report|summary|报告)\s+", "", report.strip())
     return bool(re.match(f"{_LEAD_IN}(?:{_FAILED})", opening))
 
 
 def approves(review: str) -> bool | None:
-    """None unless it is beyond doubt. The first line settles it, if that has a verdict."""
+    """Return a review's verdict, or None if it is unclear. The first line takes precedence."""
     for text in (review.strip().partition("\n")[0], review):
         said = {bool(yes) for yes in re.findall(f"{_LEAD_IN}(?:({_YES})|{_NO})", text)}
         said |= {flag == "true" for flag in re.findall(r'"approved"\s*:\s*(true|false)', text)}
@@ -81,7 +81,7 @@ def approves(review: str) -> bool | None:
 
 
 def clipped(text: str, most: int) -> str:
-    """Cut between lines, since redaction could not recognise the start of a secret."""
+    """Shorten a text at a line break, because redaction cannot recognise part of a secret."""
     if len(text) <= most:
         return text
     kept = text[: text.rfind("\n", 0, most) + 1]

@@ -1,4 +1,4 @@
-"""What a `delegate` call left when refold died. No subagent is set to work."""
+"""Recover a `delegate` call whose process died. No subagent continues its work here."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,15 +19,15 @@ from refold.sandbox.copies import lease
 async def recover(session: Session, call: ActiveCall) -> None:
     context = session.context
     if not (team := context.journal.state.conversation.working_team):
-        return  # It died before its graph was accepted.
+        return  # The process died before the graph was accepted.
     parent = Parent(session, call.id)
     for name, started in team.started.items():
         if name not in team.finished and parent.subagent_of(name):
-            with suppress(RefoldError):  # One must not cost the others their results.
+            with suppress(RefoldError):  # One failure must not lose the other results.
                 await _recover_task(parent, started)
 
     def is_spent(tree: str) -> bool:
-        """Ours, or one that was killed before its subagent began, so that no log names it."""
+        """Return whether a copy is this session's, or was left before its subagent had a log."""
         log = context.home.log_path(tree)
         summary = summarise(log) if log.is_file() else None
         return not summary or summary.parent == context.journal.state.session
@@ -37,7 +37,7 @@ async def recover(session: Session, call: ActiveCall) -> None:
 
 
 async def _recover_task(parent: Parent, started: ev.TaskStarted) -> None:
-    """Bill its last request, and keep what its last command did to its copy."""
+    """Bill a subagent's last request, and log what its last command did to its copy."""
     context = parent.context
     for event in LogReader(context.home.log_path(started.session)):
         if event.seq > started.at and (bill := bill_for(started.task, event)):

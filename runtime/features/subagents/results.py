@@ -1,4 +1,4 @@
-"""A `delegate` call's result: what became of each task, in the order in which they were given."""
+"""Build the result of a `delegate` call: the outcome of each task, in the order given."""
 
 from refold.events.team import Team
 from refold.events.types import TaskFinished, TaskOutcome
@@ -7,14 +7,14 @@ from refold.runtime.tools.tool import ActiveCall
 
 SUCCESSES: tuple[TaskOutcome, ...] = ("done", "applied")
 
-_SURELY_SHOWN_CHARS = 4000  # The middle of a long result is left for `recall`.
+_SURELY_SHOWN_CHARS = 4000  # In a longer result, the model may not see the middle.
 _VERIFY = "Changes were merged into your files, but never tested together. Verify them."
 _RESUME = "Call delegate with resume set to go on with the stopped tasks; finished ones stay done."
 _REPLAN = "Not all went as planned. Read why, then make a new plan for what is left."
 
 
 def conclude(parent: Parent, call: ActiveCall, why_cut_off: str) -> None:
-    """Log an end for each task that has none, and fill in the call."""
+    """Log an end for each task that has none, and fill in the call's result."""
     journal, team = parent.context.journal, parent.team
     for name in dict.fromkeys((*(task.id for task in team.planned.tasks), *team.started)):
         if name not in team.finished:

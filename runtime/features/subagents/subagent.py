@@ -62,7 +62,7 @@ class Subagent(Feature):
             parent=owner.state.session,
         )
 
-    def take_up(self) -> None:
+    def log_start(self) -> None:
         """Log the start of the task in the parent's log, and bill the parent from now on."""
         task, journal = self._task, self.session.journal
         journal.sync()
@@ -96,7 +96,7 @@ class Subagent(Feature):
                 await self.session.recover()
             raise
         finally:
-            self._parent.asking.discard(self._task.id)
+            self._parent.requesting.discard(self._task.id)
 
     async def result(self) -> Work:
         """Stop the subagent's jobs, and return what it has changed."""
@@ -151,7 +151,7 @@ class Subagent(Feature):
         parent, task = self._parent, self._task
         assert parent.session.approver
         why = f"{question.why} (for task {task.id}, {task.role})"
-        async with parent.attention:
+        async with parent.question_lock:
             decision = await parent.session.approver(
                 replace(question, call_id=parent.call_id, why=why)
             )
@@ -161,7 +161,7 @@ class Subagent(Feature):
 
     def _report_step(self, event: ev.Event, line: bytes, state: State) -> None:
         if bill := bill_for(self._task.id, event):
-            self._parent.asking.discard(self._task.id)
+            self._parent.requesting.discard(self._task.id)
             self._parent.session.journal.append(bill)
 
 
@@ -173,13 +173,13 @@ class _SharedBudget(Feature):
 
     async def before_effect(self, effect: Effect) -> None:
         parent, session = self._parent, self._agent.session
-        parent.asking.discard(self._task)
+        parent.requesting.discard(self._task)
         turn = session.state.conversation.turn
         if isinstance(effect, CallModel) and turn and not turn.cut_short:
-            if why := limit_reached(parent.session.state, len(parent.asking)):
+            if why := limit_reached(parent.session.state, len(parent.requesting)):
                 session.journal.append(ev.TurnInterrupted(why=str(why)))
             else:
-                parent.asking.add(self._task)
+                parent.requesting.add(self._task)
 
 
 def bill_for(task: str, event: ev.Event) -> ev.TaskStepped | None:

@@ -1,7 +1,1 @@
-"""Reaching the web on the model's behalf.
-
-addresses  which addresses are private
-fetch      one page, never from a private address
-main_text  a page's text without its menus, in a process of its own
-search     the provider's search, or a SearXNG server's
-"""
+"""Web search and page fetching for the model. Start reading at feature.py."""

@@ -1,4 +1,4 @@
-"""Which addresses belong to the public internet."""
+"""Decide whether an address belongs to the public internet."""
 
 from ipaddress import IPv4Address, ip_address, ip_network
 

@@ -1,4 +1,4 @@
-"""Fetching a page that the model names, from a public address only."""
+"""Fetch a page for the model, from a public address only."""
 
 import re
 import socket
@@ -41,7 +41,7 @@ async def fetch(
     allow_hosts: Collection[str],
     resolve: Resolver = _look_up,
 ) -> Page:
-    """A host that `allow_hosts` names in full may be private."""
+    """Fetch a page. A private host is only allowed if `allow_hosts` has its full name."""
     with http_client.bounded(address[:200]):
         url = httpx.URL(address.strip())
         for redirects in range(MAX_REDIRECTS + 1):
@@ -73,11 +73,11 @@ async def _checked_addresses(
 async def _get(
     client: http_client.HttpClient, url: httpx.URL, addresses: list[str]
 ) -> http_client.HttpResponse:
-    """Connects to an address that was checked: a second look-up could give another."""
+    """Send one request to the address that was checked. A second DNS lookup could differ."""
     headers = {"Host": url.netloc.decode(), "Accept": _ACCEPT}
     proxy = client.proxy_for(url)
     if proxy and url.scheme == "https":
-        # A tunnel needs the name. Wherever it leads must then hold that name's certificate.
+        # A proxy tunnel needs the host name. The server must then have a certificate for that name.
         return await client.send("GET", url, proxy, headers)
 
     async def get_from(address: str) -> http_client.HttpResponse:

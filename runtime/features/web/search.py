@@ -1,4 +1,4 @@
-"""Searching the web: on the user's SearXNG server, else with the provider's own search."""
+"""Search the web with the user's SearXNG server, or else with the provider's own search."""
 
 import msgspec
 from msgspec import Struct
@@ -14,8 +14,8 @@ _DEEPSEEK_QUERY_CHARS = 128
 class WebResult(Struct, frozen=True):
     url: str = ""
     title: str | None = None
-    snippet: str | None = None  # DeepSeek's name for it.
-    content: str | None = None  # SearXNG's.
+    snippet: str | None = None  # The field that DeepSeek uses.
+    content: str | None = None  # The field that SearXNG uses.
 
     @property
     def text(self) -> str:

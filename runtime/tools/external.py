@@ -1,6 +1,6 @@
-"""Tools that are not refold's own: an MCP server's, or a Python function.
+"""External tools: those of MCP servers, and Python functions.
 
-They run outside the sandbox. What they change in the workspace is checkpointed all the same.
+They run outside the sandbox, but their changes to the workspace are still checkpointed.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +13,7 @@ from refold.runtime.tools import images
 from refold.runtime.tools.output import KEPT_BYTES, OutputRecorder
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
-Piece = str | bytes  # Text, or an image's file.
+Piece = str | bytes  # Text, or the contents of an image file.
 
 _UNCONFINED = Confinement("none", "danger-full-access", network=True, git="writable")
 
@@ -23,7 +23,7 @@ class Returned(NamedTuple):
     failed: bool = False
 
 
-def added_tool(
+def external_tool(
     spec: ToolSpec,
     arguments: Any,
     perform: Callable[[Any], Awaitable[Returned]],
@@ -31,7 +31,10 @@ def added_tool(
     asks: str = "",
     read_only: bool = False,
 ) -> Tool:
-    """`arguments` is the type that `perform` takes. With `asks`, the reason, each call does."""
+    """Build a tool that calls `perform` with a value of the type `arguments`.
+
+    If `asks` is not empty, each call needs approval, and `asks` is the reason that is shown.
+    """
 
     async def read(context: ToolContext, call: ActiveCall, given: Any) -> None:
         text = _keep_images(context, call, await perform(given))
@@ -56,7 +59,7 @@ def added_tool(
 
 
 def _keep_images(context: ToolContext, call: ActiveCall, returned: Returned) -> str:
-    """Returns the text, which has a line in the place of each image."""
+    """Store the images of a result, and return its text with a line in place of each image."""
     call.outcome = "failed" if returned.failed else "ok"
     lines, room = [], images.MAX_TOTAL_BYTES
     for piece in returned.pieces:
