@@ -113,8 +113,9 @@ def test_the_tools_follow_the_harness_and_a_change_is_an_event(user):
     turn(user, resume="last", harness="safe", web=True)
     done = turn(user, resume="last")
 
-    added = ["read_file", "list_files", "search_files", "search_code", "language_diagnostics"]
-    assert tool_names(done.requests[0]) == [*usual, *added, "web_search", "web_fetch"]
+    added = ["read_file", "list_files", "search_files", "language_diagnostics"]
+    of_features = ["delegate", "search_code", "web_search", "web_fetch"]
+    assert tool_names(done.requests[0]) == [*usual[:-1], *added, *of_features]
     assert len(user.events("tools_changed")) == 1
     seq = user.events("model_requested")[-1]["seq"]
     assert user.run("request", "last", "--at", str(seq)).out == done.requests[0].body.decode()
