@@ -23,7 +23,7 @@ from refold.events.log import lines
 from refold.events.log.journal import Journal
 from refold.events.log.verify import verify
 from refold.events.reducer import reduce
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.events.values import Reasoning, Text, ToolCall, Usage
 from refold.runtime.history.log import first_event

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
-from refold.events.secrets.known_keys import MASK_OPENING
+from refold.events.secrets.redaction import MASK_OPENING
 from refold.sandbox.browse import Bounds, Unreadable, open_text
 from refold.sandbox.worker import WorkerDied, run_in_worker
 

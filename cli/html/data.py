@@ -16,7 +16,7 @@ from refold.events.chain import Chain
 from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.request_splices import output_events
 from refold.events.log.subagent_logs import Member, subagents
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import Applied, State
 from refold.events.store.blobs import BlobStore
 from refold.events.values import Image

@@ -14,7 +14,7 @@ from refold.cli.present.event_text import EventLine
 from refold.cli.present.presenter import Presenter
 from refold.events import types as ev
 from refold.events.errors import BlobError
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.values import ToolCall

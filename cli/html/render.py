@@ -18,7 +18,7 @@ from refold.cli.output import plain, waiting
 from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of

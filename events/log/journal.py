@@ -13,7 +13,7 @@ from refold.events.errors import RefoldError, SessionBusy, StorageError
 from refold.events.log import lines
 from refold.events.log.reader import MAX_LINE_BYTES, LogReader
 from refold.events.reducer import reduce
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.disk import storing, sync_folder, write_all

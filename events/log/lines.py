@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.types import Event, Unknown
 
 MAX_VALUES = 3_000_000  # In one JSON text. A parsed value can take thirty times its size.

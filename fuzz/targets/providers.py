@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.log import lines
 from refold.events.reducer import reduce
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.runtime.history.log import first_event
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.catalog import ModelChoice, choose

@@ -24,7 +24,7 @@ from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError, last_line
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import subagents
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.events.store.refs import BlobRefs
 from refold.runtime.config.settings import FILE_NAME, Settings, load

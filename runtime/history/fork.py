@@ -14,7 +14,7 @@ from refold.events.log.journal import Journal
 from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.salvage import copy_readable
 from refold.events.log.subagent_logs import subagents
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import Authority, State, snapshot_at
 from refold.events.store.disk import make_private_folder, storing, sync_folder
 from refold.events.store.home import Home

@@ -10,7 +10,7 @@ from refold.events import types as ev
 from refold.events.errors import SessionBusy, UsageError
 from refold.events.files import decode_path, encode_path
 from refold.events.log.journal import Journal
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.home import Home, summarise
 from refold.events.store.lock import peer_lock

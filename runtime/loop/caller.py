@@ -12,7 +12,7 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.history import estimate_tokens, images_of
 from refold.events.log.journal import Journal
-from refold.events.secrets.known_keys import MaskedStream
+from refold.events.secrets.masking import MaskedStream
 from refold.events.values import Model, Part, Usage
 from refold.events.views.usage import hit_rate
 from refold.runtime.concurrency import flushing

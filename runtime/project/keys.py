@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from refold.events.errors import Command, UsageError
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.runtime.config.settings import Settings, load
 from refold.runtime.providers.catalog import Provider, provider_named, providers

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from refold.events.history import Step
-from refold.events.secrets.known_keys import MASK_OPENING
+from refold.events.secrets.redaction import MASK_OPENING
 from refold.events.values import Model, Part, Reasoning, Text, ToolCall
 
 

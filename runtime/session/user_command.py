@@ -9,7 +9,7 @@ import anyio
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.history import Printed
-from refold.events.secrets.known_keys import MaskedStream
+from refold.events.secrets.masking import MaskedStream
 from refold.runtime.tools.tool import ToolContext
 
 _UNCONFINED = Access(sandbox="danger-full-access", network=True)

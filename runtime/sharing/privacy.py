@@ -16,7 +16,7 @@ from refold.events.access import Access
 from refold.events.errors import BlobError
 from refold.events.files import decode_path, encode_path
 from refold.events.secrets import patterns
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.secrets.redaction import Span, Unescaped, as_text
 from refold.events.state import Files
 from refold.events.store.blobs import BlobStore, digest_of

@@ -19,7 +19,7 @@ from refold.events.log.journal import lock_log
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.secrets import patterns
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.secrets.redaction import Span, Unescaped, as_bytes, as_text
 from refold.events.store.atomic_write import atomic_write, replace_file
 from refold.events.store.disk import storing, sync_folder

@@ -12,7 +12,7 @@ from refold.events.log import lines
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import Member, heads_of, subagents
 from refold.events.reducer import reduce
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.refs import BlobRefs, check_team_size

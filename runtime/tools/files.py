@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 from refold.sandbox import search
 from refold.sandbox.browse import READ_BYTES, Bounds, open_text

@@ -4,7 +4,7 @@ import codecs
 
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
 from refold.events.log.journal import Journal
-from refold.events.secrets.known_keys import MaskedStream
+from refold.events.secrets.masking import MaskedStream
 from refold.events.types import ToolOutput
 from refold.events.values import Stored
 

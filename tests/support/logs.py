@@ -4,7 +4,7 @@ from pathlib import Path
 
 from refold.events import types as ev
 from refold.events.log.journal import Journal
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.blobs import BlobStore
 from refold.events.values import Text, ToolCall, Usage
 from refold.runtime.history.log import first_event

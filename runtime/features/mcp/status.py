@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.values import ToolSpec
 
 State = Literal["ready", "starting", "failed", "not started", "skipped", "disabled"]

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.secrets.redaction import as_bytes, as_text
 from refold.events.store.atomic_write import replace_file
 from refold.events.store.disk import read_at_most, storing

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from refold.events.errors import UsageError
 from refold.events.files import decode_path, encode_path, shown_path
 from refold.events.history import estimate_tokens
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import folders_up, project_of
 from refold.runtime.config import settings

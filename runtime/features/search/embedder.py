@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from refold.events.errors import RefoldError
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.runtime.features.search.embedding_models import EmbeddingModel
 from refold.runtime.features.search.progress import Progress
 from refold.runtime.features.search.store import IndexStore, identity, locked

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.blobs import digest_of
 from refold.runtime.features.search.chunks import chunks_of
 from refold.runtime.features.search.progress import Progress

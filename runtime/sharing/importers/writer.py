@@ -8,7 +8,7 @@ from refold.events import types as ev
 from refold.events.files import encode_path
 from refold.events.log.journal import Journal
 from refold.events.log.limits import MAX_CALLS_IN_A_REPLY
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.events.values import Effort, Model, PatchedFile, Reasoning, Text, Usage
 from refold.runtime.history import log

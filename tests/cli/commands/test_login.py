@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from refold.events.secrets.known_keys import MaskedStream, Secrets
+from refold.events.secrets.masking import MaskedStream, Secrets
 from refold.events.store.home import Home
 from refold.runtime.project.keys import Keys
 from support import file_keyring

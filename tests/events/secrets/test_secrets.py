@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refold.events.secrets.known_keys import MaskedStream, Secrets
+from refold.events.secrets.masking import MaskedStream, Secrets
 
 KEY = "sk-abc123sk-abc"
 SECRETS = Secrets({KEY: "THE_KEY", "none": "LOCAL"})

@@ -12,7 +12,7 @@ from refold.events.log.journal import Journal
 from refold.events.log.lines import HashChain
 from refold.events.log.reader import LogReader
 from refold.events.log.request_splices import rebuild
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.events.values import Text, ToolCall, Usage
 from refold.runtime.history.replay.run import replay

@@ -10,8 +10,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from refold.events.secrets.redaction import MASK_OPENING as MASK_OPENING
-from refold.events.secrets.redaction import Span, Unescaped, masked
+from refold.events.secrets.redaction import MASK_OPENING, Span, Unescaped, masked
 
 # Shorter keys are placeholders for local servers ("none", "ollama"), and also ordinary words.
 SHORTEST_KEY = 8
