@@ -1,4 +1,4 @@
-"""Describes memories to the user."""
+"""Formats memories and the results of memory commands."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,18 +20,18 @@ def saved(memory: "Memory") -> str:
     when = "in every session" if memory.always else "when a prompt shares its words"
     other = "--when-relevant" if memory.always else "--always"
     return (
-        f"Saved {memory.id} for {_whose(memory)}.\n"
+        f"Saved {memory.id} for {_scope(memory)}.\n"
         f"It is recalled {when}. To change that, save it again with {other}."
     )
 
 
 def listing(memories: Sequence["Memory"]) -> str:
-    """List memories in the order given, with a heading wherever the project changes."""
-    lines, whose = [], None
+    """List memories in the given order, with a heading wherever the project changes."""
+    lines, scope = [], None
     for memory in memories:
-        if _whose(memory) != whose:
-            whose = _whose(memory)
-            lines.append(f"For {whose}:")
+        if _scope(memory) != scope:
+            scope = _scope(memory)
+            lines.append(f"For {scope}:")
         text = memory.text.replace("\n", "\n" + " " * 12)
         lines.append(f"  {memory.id}  {'(always) ' * memory.always}{text}")
     return "\n".join(lines)
@@ -45,10 +45,10 @@ def forgot(memories: Sequence["Memory"]) -> str:
     if not memories:
         return "There was nothing to forget."
     return (
-        f"Forgot {count(len(memories))}. The log of a session that recalled one still has its "
-        "text: `refold purge last --all` asks for a text, and removes it from every log."
+        f"Forgot {count(len(memories))}. The logs of sessions that recalled them still contain the "
+        "text. To remove it from every log, run `refold purge last --all`."
     )
 
 
-def _whose(memory: "Memory") -> str:
+def _scope(memory: "Memory") -> str:
     return "every project" if memory.project is None else shown_path(memory.project)

@@ -1,4 +1,4 @@
-"""The rows around the draft: what is going on above it, and the footer below."""
+"""Draws the rows around the input box: the work in progress above it, and the footer below."""
 
 import time
 
@@ -62,11 +62,11 @@ class Dashboard(View):
         cached = (
             f"{spent.usage.cache_read / spent.usage.input:.0%} cached" if spent.usage.input else ""
         )
-        # Each with its rank: on a narrow terminal the lowest go first.
+        # Each part has a priority. A narrow terminal drops the lowest first.
         parts = [
             (6, safe(model.id, "dim")),
-            (2, Text(model.effort, "dim")),
-            (8, Text(access.permission, _MODES[access.permission])),
+            (2, Text(f"effort {model.effort}", "dim")),
+            (8, Text(f"permissions {access.permission}", _MODES[access.permission])),
             (7, Text("no sandbox" if unconfined else "", "red")),
             (3, Text(formatting.counted(len(jobs), "job") if jobs else "", ACCENT)),
             (5, Text(f"{share:.0%} context", "yellow" if share > 0.75 else "dim")),
@@ -75,7 +75,7 @@ class Dashboard(View):
             (0, safe(one_line(state.name, 40), "dim")),
         ]
         for lowest in range(len(parts)):
-            shown = [text for rank, text in parts if rank >= lowest and text.plain]
+            shown = [text for priority, text in parts if priority >= lowest and text.plain]
             row = Text("  ") + Text.assemble((" · ", "dim")).join(shown)
             if row.cell_len < app.screen.width:
                 break

@@ -18,7 +18,7 @@ from support.scripted_provider import ScriptedProvider
 
 ENTER, ESC, TAB, BACKSPACE = "\r", "\x1b", "\t", "\x7f"
 UP, DOWN, SHIFT_TAB, ALT_ENTER = "\x1b[A", "\x1b[B", "\x1b[Z", "\x1b\r"
-IDLE, FOOTER = "Ask anything", re.compile(r"· (auto|ask|plan|full)\b.*\Z")
+IDLE, FOOTER = "Ask anything", re.compile(r"permissions (auto|ask|plan|full)\b.*\Z")
 
 
 def ctrl(letter):

@@ -88,12 +88,12 @@ def test_a_command_can_be_edited_and_a_grant_can_be_made_and_revoked(user):
 def test_an_accepted_plan_is_carried_out_in_the_mode_from_before(user):
     with terminal(user, [Reply("1. Make a file."), shell("touch made"), DONE]) as t:
         t.press(SHIFT_TAB)
-        t.see("· plan ·")
+        t.see("· permissions plan ·")
         t.send("Go.")
         t.see("Carry out this plan?")
         t.choose("Yes")
         t.see("Done.")
-        t.see("· auto ·")
+        t.see("· permissions auto ·")
 
     assert set(user.files()) == {"made"}
 
@@ -136,4 +136,4 @@ def test_a_projects_settings_are_shown_and_enter_alone_does_not_trust_them(user)
         t.press(ENTER)
         t.see("Done.")
 
-    assert "full" in t.text and "· auto ·" in t.text
+    assert "full" in t.text and "· permissions auto ·" in t.text

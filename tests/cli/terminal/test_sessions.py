@@ -114,7 +114,7 @@ def test_a_model_switch_holds_at_once_and_is_saved(user):
         t.send("/model")
         t.choose("pro")
         t.send("/effort low")
-        t.see("pro · low ·")
+        t.see("pro · effort low ·")
         t.ask("Go.")
 
     assert t.requests[0].json()["model"].endswith("pro")
