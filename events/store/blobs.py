@@ -8,7 +8,6 @@ Writers hold a shared lock and mark each blob that they reuse as recent. A sweep
 alone and spares recent blobs, so it cannot delete one that a session is about to name in its log.
 """
 
-import fcntl
 import hashlib
 import io
 import os
@@ -22,7 +21,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple
 
 from refold.events.errors import BlobError
-from refold.events.store.disk import make_private_folder, storing, sync_folder, write_all
+from refold.events.store.atomic_write import atomic_write
+from refold.events.store.disk import make_private_folder, storing, sync_folder
+from refold.events.store.lock import FileLock
 
 if TYPE_CHECKING:
     from refold.events.store.chunks import ChunkStore
@@ -71,7 +72,7 @@ class BlobStore:
         """Store `content` durably, repairing a damaged copy, and return its hash."""
         digest = digest_of(content)
         path = self.path(digest)
-        with self._locked(fcntl.LOCK_SH):
+        with self._locked(shared=True):
             with suppress(OSError):
                 if path.stat().st_size == len(content) and path.read_bytes() == content:
                     os.utime(path)
@@ -92,7 +93,7 @@ class BlobStore:
             if len(start) <= _WHOLE_BYTES_MAX:
                 return self.put(start)
             file.seek(0)
-            with self._locked(fcntl.LOCK_SH):
+            with self._locked(shared=True):
                 return self._put_chunked(file)
 
     @contextmanager
@@ -120,7 +121,7 @@ class BlobStore:
     def renew(self, digests: Iterable[str]) -> set[str]:
         """Mark blobs as recent before reusing them, and return the ones that are missing."""
         missing = set()
-        with self._locked(fcntl.LOCK_SH):
+        with self._locked(shared=True):
             for digest in self._pack().renew(digests) if self._has_pack() else digests:
                 if not (_touch(self._place(digest)) or _touch(self._list_path(digest))):
                     missing.add(digest)
@@ -200,7 +201,7 @@ class BlobStore:
             return Freed(0, 0)
         used_before = time.time() - spare_newer_than_s
         sizes, chunk_lists = [], []
-        with self._locked(fcntl.LOCK_EX):
+        with self._locked(shared=False):
             # Files go first, because deleting from SQLite needs some free space.
             for digest, path in self._files():
                 status = path.lstat()
@@ -237,7 +238,7 @@ class BlobStore:
 
         A chunk that another blob also contains stays, as part of that blob.
         """
-        with self._locked(fcntl.LOCK_EX):
+        with self._locked(shared=False):
             chunk_lists = []
             for digest, path in self._files():
                 if digest in digests or path.suffix == ".draft":
@@ -262,7 +263,7 @@ class BlobStore:
             for content in contents.values():
                 self.put(content)
         else:
-            with self._locked(fcntl.LOCK_SH):
+            with self._locked(shared=True):
                 self._pack().add(sorted(contents.items()))
 
     def _place(self, digest: str) -> str:
@@ -331,29 +332,15 @@ class BlobStore:
         return self._open_chunks
 
     @contextmanager
-    def _locked(self, how: int) -> Iterator[None]:
-        with storing(self.folder):
-            make_private_folder(self.folder)
-            descriptor = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.flock(descriptor, how)
-                yield
-            finally:
-                os.close(descriptor)
+    def _locked(self, *, shared: bool) -> Iterator[None]:
+        with storing(self.folder), FileLock(self.folder / "lock", shared=shared):
+            yield
 
 
 def _write_file(path: Path, content: bytes) -> None:
     make_private_folder(path.parent)
-    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.draft")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        write_all(descriptor, content)
-        os.fsync(descriptor)
-        draft.rename(path)
-    finally:
-        os.close(descriptor)
-        draft.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    with atomic_write(path, path.with_name(f"{path.name}.{os.urandom(4).hex()}.draft")) as file:
+        file.write(content)
 
 
 def _exists(path: str) -> bool:
