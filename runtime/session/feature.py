@@ -4,8 +4,11 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, cast
 
+from refold.events.secrets.known_keys import Secrets
+from refold.events.store.home import Home
 from refold.events.types import Event
 from refold.events.values import ToolCall
 from refold.runtime.loop.decide import Effect
@@ -65,6 +68,22 @@ class Feature:
     async def aclose(self) -> None:
         """Release resources. The session's log and sandbox are still open."""
 
+    # The methods below maintain what a feature stores in the home folder. They need no session.
+
+    @staticmethod
+    def owns(home: Home, path: Path) -> bool:
+        """Return whether `purge` removes secrets from this file."""
+        return False
+
+    @staticmethod
+    def purge(home: Home, secrets: Secrets, files: Sequence[Path]) -> None:
+        """Remove secrets from the stored data. `files` are the owned files known to have one."""
+
+    @staticmethod
+    def collect_garbage(home: Home, *, dry_run: bool) -> int:
+        """Delete the stored data that is no longer needed, and return its size in bytes."""
+        return 0
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -76,9 +95,9 @@ class Plugin:
     options: Mapping[str, Any] = field(default_factory=dict)
     commands: tuple[str, ...] = ()  # It handles prompts of the form "/COMMAND TASK".
 
-    def load(self) -> Any:
+    def load(self) -> type[Feature]:
         module, _, name = self.target.partition(":")
-        return getattr(importlib.import_module(module), name)
+        return cast(type[Feature], getattr(importlib.import_module(module), name))
 
 
 class Features:
@@ -94,7 +113,8 @@ class Features:
         """Return a plugin's feature, and load it if necessary, even if it is not active."""
         if name not in self._loaded:
             plugin = {plugin.name: plugin for plugin in self.plugins}[name]
-            self._loaded[name] = plugin.load()(self._session, **plugin.options)
+            create: Callable[..., Feature] = plugin.load()
+            self._loaded[name] = create(self._session, **plugin.options)
         return self._loaded[name]
 
     def refresh(self) -> None:

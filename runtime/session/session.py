@@ -22,7 +22,7 @@ from refold.runtime.concurrency import background_tasks, run_in_thread
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
 from refold.runtime.loop import compaction
-from refold.runtime.loop.decide import Effect, decide, delivery
+from refold.runtime.loop.decide import Effect, Unfinished, decide, delivery
 from refold.runtime.loop.driver import Driver
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.gate import Gate
@@ -32,7 +32,6 @@ from refold.runtime.project import grants
 from refold.runtime.project.instructions import Instructions
 from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice
-from refold.runtime.session import recovery
 from refold.runtime.session.access import check_access, choose_access
 from refold.runtime.session.feature import Feature, Features, Plugin, command_in, find_tool
 from refold.runtime.session.models import Models
@@ -479,7 +478,7 @@ class Session:
             journal,
             call_model=models.caller.call,
             run_tool=runner.run,
-            recover=partial(recovery.recover, self.context, runner),
+            recover=partial(self._recover_work, runner),
             before_effect=self._before_effect,
             between_steps=self._log_notes,
         )
@@ -588,7 +587,14 @@ class Session:
         for feature in self.features.active:
             await feature.before_effect(effect)
 
+    async def _recover_work(self, runner: ToolRunner, work: Unfinished) -> None:
+        from refold.runtime.session import recovery
+
+        await recovery.recover(self.context, runner, work)
+
     async def _recover_peer(self, name: str) -> bool:
+        from refold.runtime.session import recovery
+
         async def recover(project: Project, journal: Journal) -> None:
             async with Session(project, journal, self.features.plugins) as peer:
                 await peer.recover()

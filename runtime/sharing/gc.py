@@ -90,11 +90,11 @@ def _is_damaged(log: Path) -> bool:
 
 def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> DiskUse:
     """Remove unused blobs, abandoned working trees and old indexes, and report disk use."""
-    from refold.runtime.features.search.store import remove_unused
+    from refold.runtime.features.registry import default_features
     from refold.sandbox.copies.lease import sweep
 
     trees = sweep(home.folder, dry_run=dry_run)
-    indexes = remove_unused(home, dry_run=dry_run)
+    indexes = sum(each.load().collect_garbage(home, dry_run=dry_run) for each in default_features())
     if not dry_run:
         tidy_after_dead_sessions(home.folder)
     began = time.time()

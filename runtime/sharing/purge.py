@@ -26,8 +26,7 @@ from refold.events.store.disk import storing, sync_folder
 from refold.events.store.home import Home
 from refold.events.store.manifest import Manifests
 from refold.events.store.refs import BlobRefs
-from refold.runtime.features.memory.storage import MemoryStorage
-from refold.runtime.features.search import store
+from refold.runtime.features.registry import default_features
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
 from refold.runtime.sharing.mask import Masker
@@ -97,14 +96,18 @@ def purge(
     targets = _targets(path, scans, gone, everywhere=everywhere)
     others = {log: scan for log, scan in scans.items() if log not in targets}
     files = list(_files_with_secret(home, sought))
-    cleanable = [file for file in files if _can_clean(file, home)]
+    features = [plugin.load() for plugin in default_features()]
+    plain = [file for file in files if _can_clean(file, home)]
+    cleanable = [f for f in files if f in plain or any(each.owns(home, f) for each in features)]
 
     with ExitStack() as locks:
         if not dry_run:
             for log in targets:
                 locks.callback(os.close, lock_log(log))
-            for file in cleanable:
+            for file in plain:
                 _clean(file, home, sought)
+            for feature in features:
+                feature.purge(home, sought, [file for file in files if feature.owns(home, file)])
         kept = (manifests.named - gone).union(*(scan.refs for scan in others.values()))
         logs = []
         for log in targets:
@@ -114,7 +117,6 @@ def purge(
             # What was masked in stored output may be only part of the secret.
             gone |= rewrite.source.refs.attachments.keys() - rewrite.refs.digests()
         if not dry_run:
-            store.remove_all(home)
             home.blobs.erase(gone - kept)
             # Parts of the format itself, such as an event's type, cannot be masked.
             files += (log for log in targets if _file_has_secret(log, sought))
@@ -291,16 +293,12 @@ def _can_clean(path: Path, home: Home) -> bool:
     if area == "sandbox" and inside:
         scratch = SandboxStateDir(home.folder, inside[0])
         return not (scratch.in_use() or scratch.repair_file.exists())
-    if area == "memory":
-        return MemoryStorage(home).owns(path)
     return area in ("cache", "set-aside") or (home.keeps(path) and path.suffix == ".draft")
 
 
 def _clean(path: Path, home: Home, secrets: Secrets) -> None:
-    """Mask memories and set-aside files, which may be the only copy. Delete any other file."""
-    if path.parent == home.memories.parent:
-        MemoryStorage(home).mask(secrets)
-    elif path.is_relative_to(home.folder / "set-aside"):
+    """Mask a set-aside file, which may be the only copy. Delete any other file."""
+    if path.is_relative_to(home.folder / "set-aside"):
         with storing(path):
             text = as_text(path.read_bytes())
         replace_file(path, as_bytes(secrets.redact(text)))

@@ -17,7 +17,7 @@ from refold.events.types import (
 from refold.events.values import ToolCall
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.permissions.gate import Denied
-from refold.runtime.tools import command, recovery
+from refold.runtime.tools import command
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, Work
 from refold.sandbox.exec import SandboxUnavailable
@@ -63,7 +63,9 @@ class ToolRunner:
 
     async def recover(self, running: Running) -> None:
         """Log the result of a call whose process died."""
-        notes = await recovery.recover_call(self._context, running)
+        from refold.runtime.tools.recovery import recover_call
+
+        notes = await recover_call(self._context, running)
         call = ActiveCall(running.started.call_id, running.started.tool, "unknown", notes=notes)
         if (tool := self._tools().get(call.tool)) and tool.recover:
             await tool.recover(call)

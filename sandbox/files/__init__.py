@@ -1,5 +1,16 @@
 """Read and write the files of a workspace. docs/patches.md describes the two exported functions."""
 
-from refold.sandbox.files.transaction import settle_changes, write_changes
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from refold.sandbox.files.transaction import settle_changes, write_changes
 
 __all__ = ["settle_changes", "write_changes"]
+
+if not TYPE_CHECKING:  # Imported on first use, because start-up only needs the readers.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("refold.sandbox.files.transaction"), name)

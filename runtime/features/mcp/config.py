@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,6 +15,7 @@ from refold.events.errors import UsageError
 from refold.events.store.disk import read_at_most
 from refold.runtime.config.config_files import SettingsFile, read_file
 from refold.runtime.config.settings import McpServer, Settings, table_of
+from refold.runtime.project.project import Project
 from refold.runtime.project.trust import Trust
 
 MAX_NAME_CHARS = 40  # A tool's full name is limited to 64 characters.
@@ -77,6 +78,18 @@ class Configuration:
         self._environment = environment
         self.entries: dict[str, ServerEntry] = {}
         self.problems: list[str] = []  # Problems that affect a whole file.
+
+    @classmethod
+    def of(
+        cls, project: Project, given: Mapping[str, McpServer] = {}, *, configured: bool = True
+    ) -> Self:
+        """Collect the `given` servers, and those of the settings files if `configured` is set."""
+        configuration = cls(project.keys.command_environment)
+        if configured:
+            configuration.read(project.settings, project.trust)
+        for name, server in given.items():
+            configuration.give(name, server)
+        return configuration
 
     def read(self, settings: Settings, trust: Trust) -> None:
         claude: _ClaudeFile | None = None

@@ -14,7 +14,6 @@ from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import OnWait
-from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp.config import Configuration, ServerEntry, label
 from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status
 from refold.runtime.project.keys import Keys
@@ -218,20 +217,15 @@ class Servers:
 
 
 def find(
-    project: Project,
-    given: Mapping[str, McpServer] = {},
-    earlier: Iterable[Server] = (),
-    *,
-    configured: bool = True,
+    project: Project, configuration: Configuration | None = None, earlier: Iterable[Server] = ()
 ) -> Servers:
-    """Return the configured and the given servers. Started servers in `earlier` are kept."""
-    keys = project.keys
-    configuration = Configuration(keys.command_environment)
-    if configured:
-        configuration.read(project.settings, project.trust)
-    for name, server in given.items():
-        configuration.give(name, server)
-    servers = {k: Server(entry, project.root, keys) for k, entry in configuration.entries.items()}
+    """Create the servers of a configuration, by default the project's.
+
+    Started servers in `earlier` are kept.
+    """
+    configuration = configuration or Configuration.of(project)
+    entries = configuration.entries.items()
+    servers = {key: Server(entry, project.root, project.keys) for key, entry in entries}
     servers |= {label(server.entry.name): server for server in earlier if server.connection}
     return Servers(servers, configuration.problems)
 

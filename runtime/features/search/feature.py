@@ -1,13 +1,16 @@
 """`search_code`, which the safe harness adds, and a session's other uses of its index."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import anyio
 from msgspec import Meta, Struct
 
+from refold.events.secrets.known_keys import Secrets
+from refold.events.store.home import Home
 from refold.runtime.project.project import Project
 from refold.runtime.session.feature import Feature
 from refold.runtime.session.session import Session
@@ -72,6 +75,18 @@ class SearchFeature(Feature):
 
     async def aclose(self) -> None:
         self._closing.close()
+
+    @staticmethod
+    def purge(home: Home, secrets: Secrets, files: Sequence[Path]) -> None:
+        from refold.runtime.features.search.store import remove_all
+
+        remove_all(home)
+
+    @staticmethod
+    def collect_garbage(home: Home, *, dry_run: bool) -> int:
+        from refold.runtime.features.search.store import remove_unused
+
+        return remove_unused(home, dry_run=dry_run)
 
     async def _search(self, _: ToolContext, call: ActiveCall, given: SearchCodeArguments) -> None:
         results = await self.in_thread(self.index.search, given.query, min(given.limit, _MOST_HITS))
