@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import anyio
 from msgspec import Meta, Struct
 
-from refold.events.secrets.known_keys import Secrets
+from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
 from refold.runtime.project.project import Project
 from refold.runtime.session.feature import Feature
