@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import UsageError
 from refold.events.log.journal import Listener
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import find_log
@@ -15,29 +14,15 @@ from refold.runtime.config.settings import McpServer
 from refold.runtime.features.registry import default_features
 from refold.runtime.history import log
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.permissions.questions import Approver, Decision, Question
-from refold.runtime.project.project import Project
+from refold.runtime.permissions.questions import Approver
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session import session
-from refold.runtime.session.turns import Answer
 
 if TYPE_CHECKING:
     import httpx
 
     from refold.runtime.features.mcp.servers import Servers
     from refold.runtime.features.memory.store import Memories
-
-__all__ = [
-    "AccessChoice",
-    "Answer",
-    "Approver",
-    "Decision",
-    "McpServer",
-    "ModelChoice",
-    "Question",
-    "RefoldError",
-    "Session",
-]
 
 
 class Session(session.Session):
@@ -70,18 +55,11 @@ class Session(session.Session):
         home, folder = Home.named_in(environment), Path(workspace).resolve()
         if not folder.is_dir():
             raise UsageError(f"there is no folder {workspace}")
-        with ExitStack() as on_error:
-            journal = None
-            if resume is not None:
-                journal = log.open_own(home, find_log(home, resume, folder))
-                on_error.callback(journal.close)
-            state = journal.state if journal and journal.started else None
-            folder = log.workspace_of(state, folder) if state else folder
-            project = Project.load(home, folder, environment, trust=trust, defer_errors=bool(state))
-            on_error.pop_all()
+        path = home.new_log_path() if resume is None else find_log(home, resume, folder)
+        journal = log.open_own(home, path)
         super().__init__(
-            project,
-            journal or log.open_own(home, home.new_log_path()),
+            log.project_of(journal, home, folder, environment, trust=trust),
+            journal,
             default_features(
                 mcp_servers=mcp_servers, configured_servers=configured_servers, memory=memory
             ),

@@ -15,9 +15,10 @@ from typing import Any
 import anyio
 import httpx
 
-from refold.runtime.api import Answer, Session
+from refold.runtime.api import Session
 from refold.runtime.providers.catalog import ModelChoice, choose, provider_named
 from refold.runtime.providers.wire import Json
+from refold.runtime.session.turns import Answer
 
 __all__ = ["Call", "HttpError", "Reply", "ScriptedModel", "patch", "shell"]
 

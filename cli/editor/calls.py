@@ -98,4 +98,4 @@ def _text(state: FileState | None, session: Session) -> str | None:
     content = session.home.blobs.get(state.blob) if state and state.blob else None
     if content is None or len(content) > MAX_DIFFED_BYTES or is_binary(content):
         return None
-    return session.models.keys.secrets.mask(content.decode(errors="replace"))
+    return session.project.keys.secrets.mask(content.decode(errors="replace"))

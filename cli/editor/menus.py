@@ -85,6 +85,6 @@ def _usable_models(session: Session) -> list[str]:
     return [
         f"{name}/{model}"
         for name, row in catalog.providers(session.settings).items()
-        if (session.models.keys.has(name) if row.needs_key else name in own)
+        if (session.project.keys.has(name) if row.needs_key else name in own)
         for model in row.models
     ]

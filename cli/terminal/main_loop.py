@@ -139,6 +139,6 @@ async def _run_slash_command(app: TerminalApp, name: str, argument: str) -> None
         app.check_idle(f"/{command.name}")
     if argument and not command.usage:
         raise UsageError(f"/{command.name} takes no arguments")
-    typed = app.session.models.keys.secrets.mask(f"/{command.name} {argument}")
+    typed = app.session.project.keys.secrets.mask(f"/{command.name} {argument}")
     app.transcript.echo(blocks.typed(typed, app.screen.width))
     await command.run(app, argument)

@@ -268,7 +268,7 @@ class Transcript:
             patch = file_diff(change, self.session.home.blobs, binary=False)
         except BlobError:
             patch = b""  # An export left the contents out.
-        masked = self.session.models.keys.secrets.mask(patch.decode(errors="replace"))
+        masked = self.session.project.keys.secrets.mask(patch.decode(errors="replace"))
         return FileDiff.parse(change.path, masked)
 
     def _edited(self, diff: FileDiff, folding: Folding) -> list[Text]:

@@ -12,8 +12,7 @@ from refold.runtime.config import settings as settings_module
 from refold.runtime.config.config_files import SettingsFile
 from refold.runtime.config.hook_settings import Hook, read_hooks
 from refold.runtime.evals.tasks import read_tasks
-from refold.runtime.features.hooks.process import Ran
-from refold.runtime.features.hooks.results import answer_of
+from refold.runtime.features.hooks.runner import Ran, answer_of
 from refold.runtime.features.memory import file as memory_file
 from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.features.subagents.graph import outline, planned

@@ -176,7 +176,7 @@ class _Attempt:
             ended = await prepared.run(workdir=folder, timeout_s=check.timeout_s, on_output=keep)
         if ended.code and shutil.disk_usage(folder).free < _FULL_BYTES:
             raise RefoldError(f"its check failed on a full disk. Make room in {gettempdir()}")
-        secrets = session.models.keys.secrets
+        secrets = session.project.keys.secrets
         checked = ev.Checked(
             command=check.command,
             exit_code=None if ended.timed_out else ended.code,

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from refold.events.store.home import Home, summarise
 from refold.events.store.lock import peer_lock
 from refold.events.values import Model, ToolSpec
 from refold.runtime.loop.prompt import system_prompt
+from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import at_usual_address
 from refold.runtime.tools import TOOLS
 
@@ -85,6 +87,23 @@ def workspace_of(state: State, current: Path) -> Path:
     """Return the session's workspace, or `current` if that folder no longer exists."""
     own = decode_path(state.workspace)
     return Path(own).resolve() if os.path.isdir(own) else current
+
+
+def project_of(
+    journal: Journal,
+    home: Home,
+    current: Path,
+    environment: Mapping[str, str],
+    *,
+    trust: bool = False,
+) -> Project:
+    """Load the project that a log belongs to. If that fails, the journal is closed."""
+    try:
+        folder = workspace_of(journal.state, current) if journal.started else current
+        return Project.load(home, folder, environment, trust=trust, defer_errors=journal.started)
+    except BaseException:
+        discard_if_empty(journal)
+        raise
 
 
 def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -> None:

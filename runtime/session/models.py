@@ -33,11 +33,11 @@ class Models:
         transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> None:
         self._settings, self._root, self._journal = project.settings, project.root, journal
-        self._providers, self.keys = catalog.providers(project.settings), project.keys
+        self._providers, self._keys = catalog.providers(project.settings), project.keys
         self._unlogged: Model | None = self._first(choice, resumed.model if resumed else None)
         stall_s = project.settings.values.stall_timeout
         self.caller = ModelCaller(
-            journal, self.keys, self._providers, project.environment, stall_s, transport
+            journal, self._keys, self._providers, project.environment, stall_s, transport
         )
 
     @property
@@ -73,7 +73,7 @@ class Models:
 
     def _first(self, choice: ModelChoice, logged: Model | None) -> Model:
         if choice.model is None and logged is None:
-            choice = replace(choice, model=catalog.default_model(self._settings, self.keys.has))
+            choice = replace(choice, model=catalog.default_model(self._settings, self._keys.has))
         elif choice.model is None and logged:
             if logged.provider not in self._providers:
                 return logged  # A rollback still works, and `check_key` stops any request.
@@ -83,7 +83,7 @@ class Models:
 
     def _check(self, model: Model) -> None:
         provider = catalog.provider_named(model.provider, self._settings)
-        self.keys.for_provider(provider.name)
+        self._keys.for_provider(provider.name)
         journal = self._journal
         capped = journal.started and journal.state.budget.cost is not None
         if capped and not (provider.reports_cost or prices_at(self._providers, model, time.time())):

@@ -55,7 +55,7 @@ async def login(app: TerminalApp, argument: str) -> None:
     session, name = app.session, argument
     if not name:
         rows = [row for row in catalog.providers(session.settings).values() if row.needs_key]
-        options = [_provider(row, session.models.keys) for row in rows]
+        options = [_provider(row, session.project.keys) for row in rows]
         chosen = await app.screen.choose(Menu("Log in to", options, searchable=True))
         if chosen is None:
             return
@@ -99,7 +99,7 @@ async def effort(app: TerminalApp, argument: str) -> None:
 def model_names(app: TerminalApp) -> list[str]:
     """List the models whose provider has a key or needs none."""
     rows = catalog.providers(app.session.settings).values()
-    keys = app.session.models.keys
+    keys = app.session.project.keys
     usable = (row for row in rows if keys.has(row.name) or not row.needs_key)
     return [f"{row.name}/{model_id}" for row in usable for model_id in row.models]
 

@@ -55,6 +55,6 @@ class SubagentsFeature(Feature):
         await delegate(self._session, call, given)
 
     async def _recover(self, call: ActiveCall) -> None:
-        from refold.runtime.features.subagents.recovery import recover
+        from refold.runtime.features.subagents.delegation import recover
 
         await recover(self._session, call)

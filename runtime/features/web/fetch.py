@@ -4,12 +4,12 @@ import re
 import socket
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from ipaddress import IPv4Address, ip_address, ip_network
 
 import anyio
 import httpx
 
 from refold.events.errors import RefoldError
-from refold.runtime.features.web.addresses import is_public
 from refold.runtime.features.web.main_text import main_text
 from refold.runtime.providers import http_client
 from refold.sandbox.exec.network.hosts import allows
@@ -21,6 +21,10 @@ _ACCEPT = "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"
 _TEXT = re.compile(r"^$|^text/|json$|xml$|yaml$|toml$|javascript$")
 
 Resolver = Callable[[str], Awaitable[list[str]]]
+_GLOBAL_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Azure's host agent has an address that looks public; older Pythons take the rest for public.
+_NEVER = tuple(map(ip_network, ("168.63.129.16/32", "192.0.0.0/24", "2001::/23", "3fff::/20")))
 
 
 @dataclass(frozen=True)
@@ -117,3 +121,15 @@ async def _text(answer: http_client.HttpResponse, url: httpx.URL) -> str:
         return await run_in_worker(main_text, page, str(url))
     except WorkerDied:
         raise RefoldError("The page's text could not be extracted.") from None
+
+
+def is_public(text: str) -> bool:
+    address = ip_address(text)
+    if address.version == 6:
+        inner = IPv4Address(int(address) % 2**32) if address in _NAT64 else None
+        if inner := inner or address.ipv4_mapped or address.sixtofour:
+            return is_public(str(inner))
+        if address not in _GLOBAL_UNICAST:
+            return False
+    listed = any(address in network for network in _NEVER)
+    return address.is_global and not address.is_multicast and not listed

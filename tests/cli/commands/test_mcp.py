@@ -33,7 +33,7 @@ def test_a_projects_server_starts_only_once_it_is_trusted(user):
     user.write(".mcp.json", json.dumps({"mcpServers": {"s": small("stubborn")}}))
 
     [before] = user.run("mcp", "--json").expect(1).lines
-    assert "--trust" in user.ask("hi").expect().err
+    assert "`refold trust`" in user.ask("hi").expect().err
     assert before["servers"][0]["state"] == "skipped" and "pids" not in user.files()
 
     user.write(".mcp.json", json.dumps({"mcpServers": {"s": small()}}))

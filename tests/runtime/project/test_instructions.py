@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from refold.runtime.project.check_commands import likely_checks
+from refold.runtime.project.instructions import likely_checks
 from support.approvals import command, turn
 from support.project_files import AS_SAVED
 from support.rules import texts

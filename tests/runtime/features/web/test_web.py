@@ -11,9 +11,8 @@ from urllib.parse import quote
 import pytest
 
 from refold.events.errors import RefoldError
-from refold.runtime.features.web.addresses import is_public
 from refold.runtime.features.web.feature import PART_CHARS
-from refold.runtime.features.web.fetch import fetch
+from refold.runtime.features.web.fetch import fetch, is_public
 from refold.runtime.features.web.search import search
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers import http_client
