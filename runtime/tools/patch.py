@@ -1,8 +1,8 @@
 """The `apply_patch` tool, which changes either all the files in a patch or none of them."""
 
 import json
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,6 @@ from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 if TYPE_CHECKING:
     from refold.sandbox.patches import PatchPlan
-
-_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File:(.*)", re.MULTILINE)
 
 
 class PatchArguments(Struct):
@@ -112,7 +110,14 @@ def _stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChan
     Edits need no such check, because their context lines must match the current file. The answer
     comes from the log, so it survives a restart and follows a rollback of the conversation.
     """
-    deleted = {Path(name.strip()).name for name in re.findall(r"\*\*\* Delete File:(.*)", text)}
+    from refold.sandbox.patches.parse import parse_patch
+    from refold.sandbox.patches.sections import Add, Delete
+
+    deleted = {
+        Path(section.path).name
+        for section in parse_patch(text)
+        if isinstance(section, Delete) or (isinstance(section, Add) and section.overwrite)
+    }
     if not (paths := {change.path for change in changes if Path(change.path).name in deleted}):
         return set()
     if (recorded := context.checkpoints.unseen_when_recorded) is not None:
@@ -144,6 +149,14 @@ def _was_seen_after(state: State, path: str, seq: int) -> bool:
     return False
 
 
+def _title(arguments: PatchArguments) -> str:
+    from refold.sandbox.patches.parse import parse_patch
+
+    with suppress(RefoldError):
+        return "Edit " + ", ".join(dict.fromkeys(s.path for s in parse_patch(arguments.input)))
+    return "Edit files"
+
+
 APPLY_PATCH = Tool(
     "apply_patch",
     """\
@@ -164,6 +177,6 @@ to match in one place only.""",
     PatchArguments,
     _run,
     kind="edit",
-    title=lambda arguments: "Edit " + ", ".join(map(str.strip, _FILE.findall(arguments.input))),
+    title=_title,
     freeform=True,
 )

@@ -6,13 +6,13 @@ from dataclasses import replace
 from refold.sandbox.patches import limits
 from refold.sandbox.patches.errors import PatchError, clip
 from refold.sandbox.patches.locate import Placer, indentation
-from refold.sandbox.patches.parse import Hunk, HunkLine
+from refold.sandbox.patches.sections import Hunk, HunkLine, Replace
 
 _BOM = "\ufeff"
 
 
 def apply_hunks(content: bytes, hunks: list[Hunk], budget: limits.SearchBudget) -> bytes:
-    text = _editable_text(content, hunks)
+    text = _editable_text(content, [line for hunk in hunks for line in hunk.signed("+")])
     budget.spend(len(content) // 100)
     bom = _BOM if text.startswith(_BOM) else ""
     if bom:
@@ -55,7 +55,39 @@ def apply_hunks(content: bytes, hunks: list[Hunk], budget: limits.SearchBudget) 
     return (bom + result).encode(errors="surrogateescape")
 
 
-def _editable_text(content: bytes, hunks: list[Hunk]) -> str:
+def replace_text(
+    content: bytes, section: Replace, budget: limits.SearchBudget
+) -> tuple[bytes, int]:
+    """Return the new content, and the number of replacements."""
+    text = _editable_text(content, section.new.split("\n"))
+    budget.spend(len(content) // 100)
+    old, new = section.old, section.new
+    if text.count("\r\n") == text.count("\n") > 0:
+        old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+    first = text.find(old)
+    if first < 0:  # Whole lines may still match, apart from their spacing.
+        lines = [HunkLine("-", line) for line in _split(section.old)]
+        lines += [HunkLine("+", line) for line in _split(section.new)]
+        if section.everywhere:
+            raise PatchError(f"{clip(section.old)!r} is not in the file. Read it again.")
+        return apply_hunks(content, [Hunk(3, lines=lines)], budget), 1
+    if not section.everywhere and (second := text.find(old, first + 1)) >= 0:
+        one, other = (text.count("\n", 0, at) + 1 for at in (first, second))
+        raise PatchError(
+            f"the text to replace is in more than one place: at line {one} and at line {other}. "
+            "Include more of the text around it, or replace all of them."
+        )
+    count = text.count(old)
+    if len(text) + count * (len(new) - len(old)) > limits.FILE_BYTES:
+        raise PatchError(f"it would grow past {limits.FILE_BYTES // limits.MB} MB.")
+    return text.replace(old, new).encode(errors="surrogateescape"), count
+
+
+def _split(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def _editable_text(content: bytes, added: list[str]) -> str:
     """Decode without loss, so that an ASCII edit works in any encoding that extends ASCII."""
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in content:
         raise PatchError(
@@ -64,7 +96,7 @@ def _editable_text(content: bytes, hunks: list[Hunk]) -> str:
         )
     if content.count(b"\n") > limits.FILE_LINES:
         raise PatchError(f"it has over {limits.FILE_LINES:,} lines. Edit it with a command.")
-    foreign = next((line for hunk in hunks for line in hunk.signed("+") if not line.isascii()), "")
+    foreign = next((line for line in added if not line.isascii()), "")
     if foreign and not is_utf8(content):
         raise PatchError(
             f"it is not UTF-8, so only ASCII can be added to it, which {clip(foreign)!r} is not. "

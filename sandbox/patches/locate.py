@@ -1,17 +1,19 @@
 """Find the one place in a file where a hunk applies. Raise an error instead of guessing."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 from refold.sandbox.patches.errors import PatchError, clip, excerpt
 from refold.sandbox.patches.limits import SearchBudget
-from refold.sandbox.patches.parse import Hunk
 from refold.sandbox.patches.search import NORMALIZERS, LineMatcher
+from refold.sandbox.patches.sections import Hunk, HunkLine
 
 _FIRST_WORD = re.compile(r"\w+|\S")
+_AFTER_NAME = re.compile(r"[(<:={\[]")
 _Finder = Callable[[int], Iterator[int]]  # Yields the matches from a given line on.
 
 
@@ -54,7 +56,7 @@ class Placer:
 
     def __init__(self, lines: list[str], hunks: list[Hunk], budget: SearchBudget) -> None:
         sought = {text for hunk in hunks for text in (*hunk.old, *hunk.anchors, hunk.heading)}
-        self._lines, self._budget = lines, budget
+        self._lines, self._sought, self._budget = lines, sought, budget
         self._matchers = [
             LineMatcher(lines, normalize, sought, budget) for normalize in NORMALIZERS
         ]
@@ -69,6 +71,9 @@ class Placer:
         matched = hunk if places else _without_last_blanks(hunk)
         if not places and matched != hunk:
             places = self._places(matched)
+        if not places and (places := self._places_ignoring_blanks(hunk)) and len(places) == 1:
+            matched = self._with_real_blanks(hunk, places[0])
+            places = places if self._is_unedited(places[0], len(matched.old)) else []
         if not places:
             raise self._no_match(hunk)
         if len(places) > 1:
@@ -86,7 +91,7 @@ class Placer:
 
     def _places(self, hunk: Hunk) -> list[int]:
         old = hunk.old
-        anchors, scope = self._follow_anchors(hunk)
+        anchors, scope, is_rough = self._follow_anchors(hunk)
         if not old:
             if anchors and not hunk.at_end and (hunk.anchors or hunk.hint is None):
                 return [anchor + 1 for anchor in anchors]
@@ -99,6 +104,8 @@ class Placer:
         start = max(anchors[0] - len(old) + 1, 0) if anchors else 0
         finders = [partial(self._find_unedited, matcher, old) for matcher in self._matchers]
         places = self._choose(finders, start, scope)
+        if is_rough:
+            places = [place for place in places if self._is_under(anchors, place, len(old))]
         if places and hunk.hint is not None and not (hunk.anchors and len(places) == 1):
             # Line numbers are often wrong, so they only choose between equally good places.
             matcher = next(each for each in self._matchers if each.matches(old, places[0]))
@@ -108,14 +115,78 @@ class Placer:
             return self._places(replace(hunk, heading=""))
         return places
 
-    def _follow_anchors(self, hunk: Hunk) -> tuple[list[int], _Scope | None]:
-        """Return the last anchor's possible places, and the last unambiguous anchor's scope."""
+    def _is_under(self, anchors: list[int], place: int, length: int) -> bool:
+        return any(at < place + length and self._scope_of(at).holds(place) for at in anchors)
+
+    def _scope_of(self, anchor: int) -> _Scope:
+        return self._scopes.setdefault(anchor, _Scope(self._lines, anchor, self._budget))
+
+    @cached_property
+    def _filled(self) -> tuple[list[int], LineMatcher]:
+        """The indexes of the lines that are not blank, and a matcher for only those lines."""
+        indexes = [index for index, line in enumerate(self._lines) if line.strip()]
+        lines = [self._lines[index] for index in indexes]
+        return indexes, LineMatcher(lines, NORMALIZERS[-1], self._sought, self._budget)
+
+    def _places_ignoring_blanks(self, hunk: Hunk) -> list[int]:
+        old = [line for line in hunk.old if line.strip()]
+        if len(old) < 2 or hunk.at_end:
+            return []
+        indexes, matcher = self._filled
+        anchors, scope, is_rough = self._follow_anchors(replace(hunk, heading=""))
+
+        def find(start: int) -> Iterator[int]:
+            return (indexes[at] for at in matcher.find(old, bisect_left(indexes, start)))
+
+        places = self._choose([find], anchors[0] if anchors else 0, scope)
+        return [at for at in places if not is_rough or self._is_under(anchors, at, len(old))]
+
+    def _with_real_blanks(self, hunk: Hunk, index: int) -> Hunk:
+        """Return the hunk with the file's own blank lines. Its first text is at `index`."""
+        lines: list[HunkLine] = []
+        added: list[HunkLine] = []  # Since the last old line.
+        previous = ""
+        for line in hunk.lines:
+            is_blank = index < len(self._lines) and not self._lines[index].strip()
+            if line.sign == "+":
+                added.append(line)
+                continue
+            if not (line.text.strip() or is_blank):
+                continue  # The file has no such blank line.
+            omitted = []
+            while line.text.strip() and not self._lines[index].strip():
+                sign = line.sign if line.sign == previous else " "
+                omitted.append(HunkLine(sign, self._lines[index]))
+                index += 1
+            if omitted and added and line.sign == previous == " ":
+                raise PatchError(
+                    f"{_name(hunk)} leaves out the blank line {index}, so its '+' lines could go "
+                    "before or after it. Add the blank line to the context.\n"
+                    f"{excerpt(self._lines, index - 4, index + 3)}"
+                )
+            lines += [*added, *omitted] if previous == "-" else [*omitted, *added]
+            lines.append(line)
+            added, previous, index = [], line.sign, index + 1
+        return replace(hunk, lines=lines + added)
+
+    def _follow_anchors(self, hunk: Hunk) -> tuple[list[int], _Scope | None, bool]:
+        """Return the last anchor's possible places, and the last unambiguous anchor's scope.
+
+        The third value is true if the last anchor only shares a name with its line.
+        """
         places: list[int] = []
-        scope = None
+        scope, is_rough = None, False
         for anchor in filter(None, [*hunk.anchors, hunk.heading]):
             finders: list[_Finder] = [partial(each.find, [anchor]) for each in self._matchers]
             finders.append(partial(self._matchers[-1].find_words, anchor))
-            found = self._choose(finders, places[0] + 1 if places else 0, scope)
+            start = places[0] + 1 if places else 0
+            found = self._choose(finders, start, scope)
+            is_placed = found and (not scope or scope.holds(found[0]))
+            if not is_placed and anchor is not hunk.heading:
+                by_name = [partial(self._matchers[-1].find_words, n) for n in _names_in(anchor)]
+                named = self._choose(by_name, start, scope)
+                is_rough = bool(named) and (not scope or scope.holds(named[0]))
+                found = named if is_rough else found
             if not found and anchor is not hunk.heading:
                 raise PatchError(
                     f"the anchor {clip(anchor)!r} of {_name(hunk)} is not in the file"
@@ -124,10 +195,8 @@ class Placer:
                 )
             places = found or places
             if len(found) == 1:
-                scope = self._scopes.setdefault(
-                    found[0], _Scope(self._lines, found[0], self._budget)
-                )
-        return places, scope
+                scope = self._scope_of(found[0])
+        return places, scope, is_rough
 
     def _choose(self, finders: Sequence[_Finder], start: int, scope: _Scope | None) -> list[int]:
         """Return up to two of the best places.
@@ -186,14 +255,24 @@ class Placer:
         differing = (n for n, line in enumerate(block) if not lenient.matches([line], start + n))
         offset = next(differing, 0)
         index = min(max(start + offset, 0), len(self._lines) - 1)
+        real = repr(clip(self._lines[index])) if self._lines[index].strip() else "a blank line"
         return (
             f"\nThe nearest text is below. It differs at line {index + 1}, where the patch has "
-            f"{clip(block[offset])!r}.\n{excerpt(self._lines, index - 5, index + 6)}"
+            f"{clip(block[offset])!r} and the file has {real}."
+            f"\n{excerpt(self._lines, index - 5, index + 6)}"
         )
 
 
 def _name(hunk: Hunk) -> str:
     return f"the hunk at line {hunk.number} of the patch"
+
+
+def _names_in(anchor: str) -> list[str]:
+    """Return the ways to name a definition without its parameters, such as "def run"."""
+    head = _AFTER_NAME.split(anchor, maxsplit=1)[0].split()
+    if len(head) == 1 and "(" in anchor:  # A method with no keyword.
+        return [f"{head[0]}("]
+    return [" ".join(head), " ".join(head[-2:])] if len(head) > 1 else []
 
 
 def _without_last_blanks(hunk: Hunk) -> Hunk:

@@ -1,70 +1,40 @@
 """Parse a patch into sections and hunks. Accept any mistake whose meaning is certain."""
 
 import re
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
 from refold.sandbox.patches import limits
 from refold.sandbox.patches.errors import PatchError, clip
+from refold.sandbox.patches.sections import Add, Delete, Hunk, HunkLine, Replace, Section, Update
+from refold.sandbox.patches.unified import FileDiff, split_diff, starts_a_diff
 
 _BEGIN = re.compile(r"\*\*\* ?Begin Patch(?: \*\*\*)?", re.IGNORECASE)
 _END = re.compile(r"\*\*\* ?End(?: of)? Patch(?: \*\*\*)?", re.IGNORECASE)
 _END_OF_FILE = re.compile(r"\*\*\* ?End of File(?: \*\*\*)?", re.IGNORECASE)
-_HEADER = re.compile(r"\*\*\* ?(Add|Delete|Update) File:(.*)", re.IGNORECASE)
+_HEADER = re.compile(
+    r"\*\*\* ?(Add|Create|Delete|Update|Write|Replace(?: All)? In) File:(.*)", re.IGNORECASE
+)
 _MOVE = re.compile(r"\*\*\* ?Move to:(.*)", re.IGNORECASE)
 _LINE_HINT = re.compile(r"-(\d{1,9})(?:,(\d+))?(?: \+\d+(?:,\d+)?)? ?(?:@@(.*))?")
 _FENCE = re.compile(r"(?:`{3,}|~{3,})[\w-]*|")
 _HEREDOC = re.compile(r"""(?:apply_?patch ?)?<<-? ?(['"]?)(\w+)\1""")
 _NO_NEWLINE = "\\ No newline at end of file"
 
-
-class HunkLine(NamedTuple):
-    sign: Literal[" ", "-", "+"]
-    text: str
-
-
-@dataclass
-class Hunk:
-    number: int  # The number of its first line in the patch.
-    anchors: list[str] = field(default_factory=list)
-    hint: int | None = None  # The index of its first line in the file, as `@@ -12,3` claims.
-    heading: str = ""  # The text after the hint. It is an anchor that need not exist.
-    lines: list[HunkLine] = field(default_factory=list)
-    at_end: bool = False
-    final_newline: bool | None = None  # None leaves the end of the file as it is.
-
-    @property
-    def old(self) -> list[str]:
-        return [text for sign, text in self.lines if sign != "+"]
-
-    def signed(self, sign: str) -> list[str]:
-        return [line.text for line in self.lines if line.sign == sign]
-
-
-@dataclass
-class Add:
-    path: str
-    text: str
-
-
-@dataclass
-class Delete:
-    path: str
-
-
-@dataclass
-class Update:
-    path: str
-    move_to: str | None
-    hunks: list[Hunk]
-
-
-Section = Add | Delete | Update
 _Numbered = list[tuple[int, str]]
 
 
 def parse_patch(text: str) -> list[Section]:
-    sections = [_section(header, body) for header, body in _split_sections(_lines(text))]
+    """Parse text in the `apply_patch` format, or a unified diff."""
+    lines = _lines(text)
+    if diff := _unified_diff(lines):
+        return [_section_of_diff(file) for file in split_diff(diff)]
+    if not any(_BEGIN.fullmatch(line.strip()) for line in lines):
+        if not _HEADER.fullmatch(next((line for line in lines if not _may_wrap(line)), "")):
+            raise PatchError(
+                "The patch must start with the line '*** Begin Patch', or be a unified diff with "
+                "'--- a/PATH', '+++ b/PATH' and '@@' lines."
+            )
+        lines = ["*** Begin Patch", *lines]
+    sections = [_section(header, body) for header, body in _split_sections(lines)]
     if not sections:
         raise PatchError(
             "The patch names no file. Between '*** Begin Patch' and '*** End Patch', start each "
@@ -85,7 +55,7 @@ def _lines(text: str) -> list[str]:
     lines = text.removeprefix("\ufeff").split("\n")
     begin = next((line for line in lines if _BEGIN.fullmatch(line.strip())), None)
     if begin is None:
-        raise PatchError("The patch must start with the line '*** Begin Patch'.")
+        return lines
     if begin.endswith("\r"):
         lines = [line.removesuffix("\r") for line in lines]
     margin = begin[: begin.index("*")]
@@ -97,6 +67,27 @@ def _lines(text: str) -> list[str]:
 
 def _may_wrap(line: str) -> bool:
     return bool(_FENCE.fullmatch(line) or line.isidentifier())
+
+
+def _unified_diff(lines: list[str]) -> _Numbered:
+    """Return the lines of a unified diff without any wrapper, or none if the text is not one."""
+    inner = [
+        number
+        for number, line in enumerate(map(str.rstrip, lines))
+        if not (_may_wrap(line) or any(each.fullmatch(line) for each in (_BEGIN, _END, _HEREDOC)))
+    ]
+    if not inner or not starts_a_diff(lines[inner[0]]):
+        return []
+    ending = "\r" if lines[inner[0]].endswith("\r") else ""
+    return [(n + 1, lines[n].removesuffix(ending)) for n in range(inner[0], inner[-1] + 1)]
+
+
+def _section_of_diff(file: FileDiff) -> Section:
+    if file.new is None:
+        return Delete(file.old or "")
+    if file.old is None:
+        return Add(file.new, _added_text(file.body), executable=file.executable)
+    return _checked_update(file.old, None if file.new == file.old else file.new, file.body)
 
 
 def _split_sections(lines: list[str]) -> list[tuple[re.Match[str], _Numbered]]:
@@ -143,8 +134,12 @@ def _split_sections(lines: list[str]) -> list[tuple[re.Match[str], _Numbered]]:
 def _section(header: re.Match[str], body: _Numbered) -> Section:
     path = _path(header[2])
     match header[1].lower():
-        case "add":
+        case "add" | "create":
             return Add(path, _added_text(body))
+        case "write":
+            return Add(path, _added_text(body), overwrite=True)
+        case "replace in" | "replace all in" as kind:
+            return _replacement(path, body, everywhere="all" in kind)
         case "update":
             return _update(path, body)
     for number, line in body:
@@ -172,6 +167,16 @@ def _added_text(body: _Numbered) -> str:
     return "\n".join(line[1:] for _, line in body) + ending if body else ""
 
 
+def _replacement(path: str, body: _Numbered, *, everywhere: bool) -> Replace:
+    for number, line in body:
+        if line.strip() and line[0] not in "+-":
+            raise _at(number, line, "every line of a replacement must start with '-' or '+'")
+    old, new = ("\n".join(line[1:] for _, line in body if line[:1] == sign) for sign in "-+")
+    if not old:
+        raise PatchError(f"{clip(path)}: the text to replace is empty.")
+    return Replace(path, old, new, everywhere)
+
+
 def _update(path: str, body: _Numbered) -> Update:
     move_to = None
     start = 0
@@ -184,6 +189,10 @@ def _update(path: str, body: _Numbered) -> Update:
     body = body[start:]
     if [line[:3] for _, line in body[:2]] == ["---", "+++"] and body[2:] and body[2][1][:2] == "@@":
         body = body[2:]  # The header of a unified diff.
+    return _checked_update(path, move_to, body)
+
+
+def _checked_update(path: str, move_to: str | None, body: _Numbered) -> Update:
     hunks = [hunk for hunk in _hunks(body) if hunk.lines]
     if move_to is None and not any(line.sign != " " for hunk in hunks for line in hunk.lines):
         raise PatchError(

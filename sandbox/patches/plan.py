@@ -12,10 +12,11 @@ from refold.events.store.blobs import BlobStore
 from refold.events.values import PatchedFile
 from refold.sandbox.files.transaction import FileError
 from refold.sandbox.patches import limits
-from refold.sandbox.patches.edit import apply_hunks, is_utf8
+from refold.sandbox.patches.edit import apply_hunks, is_utf8, replace_text
 from refold.sandbox.patches.errors import PatchError, clip
-from refold.sandbox.patches.parse import Add, Delete, Hunk, Section, Update, parse_patch
+from refold.sandbox.patches.parse import parse_patch
 from refold.sandbox.patches.pending_files import PendingEntry, PendingFiles
+from refold.sandbox.patches.sections import Add, Delete, Replace, Section, Update
 
 _LETTERS = {"added": "A", "modified": "M", "moved": "M", "deleted": "D"}
 
@@ -75,13 +76,20 @@ class _Planner:
 
     def apply(self, section: Section) -> None:
         match section:
-            case Add(path, text):
-                self._add(self._vacant(path), text)
+            case Add(path, overwrite=True):
+                target = self._tree.resolve(path, follow=True)
+                if self._tree.get(target) and (origin := self._take(target)[1].origin):
+                    self._check_editable(origin)
+                self._add(target, section)
+            case Add(path):
+                self._add(self._vacant(path), section)
+            case Replace(path):
+                self._edit(self._tree.resolve(path, follow=True), section)
             case Delete(path):
                 self._take(self._tree.resolve(path, follow=False))
             case Update(path, move_to, hunks):
                 if hunks:
-                    self._edit(self._tree.resolve(path, follow=True), hunks)
+                    self._edit(self._tree.resolve(path, follow=True), section)
                 if move_to is not None:
                     entry, history = self._take(self._tree.resolve(path, follow=False))
                     with _about(f"cannot move it to {move_to}"):
@@ -106,9 +114,10 @@ class _Planner:
             raise PatchError("it is a folder, and patches work on files. Use a command.")
         return entry
 
-    def _add(self, path: Path, text: str) -> None:
-        replaced = self._tree.before[path]
-        entry = PendingEntry(text.encode(), 0o666 & ~self._tree.umask)
+    def _add(self, path: Path, section: Add) -> None:
+        replaced, text = self._tree.before[path], section.text
+        mode = 0o777 if section.executable else 0o666
+        entry = PendingEntry(text.encode(), mode & ~self._tree.umask)
         if replaced and replaced.content is not None:
             if "\ufffd" in text and not is_utf8(replaced.content):
                 raise PatchError(
@@ -124,17 +133,22 @@ class _Planner:
         self._tree.after[path] = None
         return entry, self._histories.pop(path, _History(path))
 
-    def _edit(self, path: Path, hunks: list[Hunk]) -> None:
+    def _edit(self, path: Path, section: Update | Replace) -> None:
         entry = self._existing(path)
         history = self._histories.setdefault(path, _History(path))
         if history.origin:
             self._check_editable(history.origin)
-        content = apply_hunks(entry.content or b"", hunks, self._budget)
+        if isinstance(section, Replace):
+            content, count = replace_text(entry.content or b"", section, self._budget)
+            history.added += count * len(section.new.splitlines())
+            history.removed += count * len(section.old.splitlines())
+        else:
+            content = apply_hunks(entry.content or b"", section.hunks, self._budget)
+            history.added += sum(len(hunk.signed("+")) for hunk in section.hunks)
+            history.removed += sum(len(hunk.signed("-")) for hunk in section.hunks)
         if len(content) > limits.FILE_BYTES:
             raise PatchError(f"it would grow past {limits.FILE_BYTES // limits.MB} MB.")
         self._tree.after[path] = replace(entry, content=content)
-        history.added += sum(len(hunk.signed("+")) for hunk in hunks)
-        history.removed += sum(len(hunk.signed("-")) for hunk in hunks)
 
     def _check_editable(self, path: Path) -> None:
         if not os.access(path, os.W_OK):

@@ -66,12 +66,17 @@ def _uses_in_patch(patch: str, folder: Path) -> list[Use]:
 
 
 def _edits(patch: str, folder: Path) -> Iterator[Use]:
-    from refold.sandbox.patches.parse import Add, Update, parse_patch
+    from refold.sandbox.patches.parse import parse_patch
+    from refold.sandbox.patches.sections import Add, Replace, Update
 
     for section in parse_patch(patch):
         path = _absolute(folder, section.path)
         if isinstance(section, Add):
             yield Use("Write", {"file_path": path, "content": section.text})
+            continue
+        if isinstance(section, Replace):
+            texts = {"old_string": section.old, "new_string": section.new}
+            yield Use("Edit", {"file_path": path, **texts, "replace_all": section.everywhere})
             continue
         hunks = section.hunks if isinstance(section, Update) else []
         old, new = (

@@ -110,7 +110,8 @@ def test_a_malformed_patch_is_refused_with_the_reason(project, body, said):
 
 
 def test_text_that_is_no_patch_is_refused(project):
-    assert "*** Begin Patch" in project.refusal("--- a/f\n+++ b/f\n", whole=True)
+    assert "*** Begin Patch" in project.refusal("Change a to b.", whole=True)
+    assert "'@@'" in project.refusal("--- a/f\n+++ b/f\n", whole=True)
     assert "over 5 MB" in project.refusal("*** Add File: g\n+" + "x" * 6_000_000)
 
 
