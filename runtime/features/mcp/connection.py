@@ -18,6 +18,7 @@ from refold.events.errors import RefoldError
 from refold.events.values import ToolSpec
 from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp import content, specs, transports
+from refold.runtime.features.mcp.schemas import portable_schema
 from refold.runtime.features.mcp.status import Log, McpPrompt, ServerCapabilities
 from refold.runtime.tools.external import Piece, Returned
 
@@ -173,7 +174,7 @@ class McpConnection:
             self._unfit[""] = "it has no name"
         elif self._is_wanted(name):
             try:
-                schema = specs.portable_schema(tool.get("inputSchema"))
+                schema = portable_schema(tool.get("inputSchema"))
                 description = specs.capped(str(tool.get("description") or name))
                 return {"name": name, "description": description, "inputSchema": schema}
             except ValueError as error:

@@ -13,9 +13,23 @@ Contents = types.TextResourceContents | types.BlobResourceContents
 
 def of_result(result: types.CallToolResult) -> Iterator[Piece]:
     yield from map(of_block, result.content)
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:  # Any text would repeat it.
-        yield msgspec.json.encode(result.structured_content).decode()
+    data = result.structured_content
+    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+    if data is not None and not _repeats(texts, data):
+        yield msgspec.json.encode(data).decode()
+
+
+def _repeats(texts: list[str], data: object) -> bool:
+    """Return whether the text blocks already hold the structured data."""
+    values: list[object] = []
+    for text in texts:
+        try:
+            values.append(msgspec.json.decode(text))
+        except (ValueError, RecursionError):
+            values.append(text)
+    # The Python SDK wraps a value that is not an object, and sends each item of a list as a block.
+    wrapped = [{"result": value} for value in (*values, *texts, values, texts) if texts]
+    return data in [*values, *wrapped]
 
 
 def of_block(block: types.ContentBlock) -> Piece:
