@@ -12,7 +12,9 @@ from refold.cli.tables import aligned
 
 if TYPE_CHECKING:
     from refold.runtime.config.settings import Settings
+    from refold.runtime.project.keys import Keys
     from refold.runtime.providers.definitions import Provider
+    from refold.runtime.providers.model_list import ServedModel
 
 _HEADINGS = ("", "model", "window", "images", "input", "cached", "output", "")
 
@@ -60,6 +62,54 @@ def models(ctx: click.Context, everything: bool, as_json: bool) -> None:
     tell(f"These need none: {', '.join(keyless)}. Any id works, as in --model ollama/qwen3.", "dim")
 
 
+@models.command("list")
+@click.argument("provider")
+@json_option
+def list_served(provider: str, as_json: bool) -> None:
+    """Ask a provider's server which models it has."""
+    import anyio
+
+    from refold.runtime.config.settings import load
+    from refold.runtime.project.keys import Keys
+    from refold.runtime.providers import catalog
+
+    settings = load(home().folder, os.environ)
+    row = catalog.provider_named(provider, settings)
+    keys = Keys(os.environ, workspace(), home(), settings)
+    found = []
+    for served in anyio.run(_served_models, row, settings, keys):
+        entry = _entry(row, served.id, settings) | {"usable": True, "default": False}
+        if row.listing(served.id).limits_assumed:
+            entry["window"] = served.window or entry["window"]
+            entry["max_output"] = min(entry["max_output"], served.max_output or entry["window"])
+        found.append(entry)
+    if as_json:
+        say_json(found)
+    else:
+        _show(found)
+
+
+async def _served_models(
+    row: "Provider", settings: "Settings", keys: "Keys"
+) -> list["ServedModel"]:
+    from contextlib import aclosing
+
+    from refold.events.errors import RefoldError
+    from refold.runtime.providers.catalog import ModelChoice, choose
+    from refold.runtime.providers.client import ProviderClient
+    from refold.runtime.providers.failures import Failure
+    from refold.runtime.providers.model_list import served_models
+
+    model = choose(ModelChoice(model=f"{row.name}/any"), settings=settings)
+    identity = await keys.identity(row.name, model.wire)
+    async with aclosing(ProviderClient(settings.values.stall_timeout, None, os.environ)) as client:
+        try:
+            return await served_models(client, model, identity)
+        except Failure as failure:
+            said = keys.secrets.mask(failure.message)
+            raise RefoldError(f"{row.name} did not list its models: {said}") from None
+
+
 @models.command()
 @click.argument("model", metavar="PROVIDER[/MODEL]")
 def use(model: str) -> None:
@@ -78,7 +128,7 @@ def use(model: str) -> None:
     Keys(os.environ, workspace(), home(), settings).for_provider(provider.name)
     settings_file.save(home().folder, "model", chosen.name)
     say(f"New sessions use {chosen.name}.")
-    if chosen.id not in provider.models:
+    if chosen.limits_assumed:
         tell(f"It is not listed, so its window is taken to be {chosen.window:,} tokens.", "yellow")
     if loaded.sources.get("model") == "REFOLD_MODEL":
         tell("REFOLD_MODEL is set, and is used instead until you unset it.", "yellow")
@@ -99,7 +149,7 @@ def _entry(row: "Provider", model_id: str, settings: "Settings") -> dict[str, An
         "prices": prices,
         "prices_as_of": (tariff and tariff.as_of) or None,
         "off_peak": bool(tariff and prices != tariff.prices),
-        "dearer_above": tariff.long_prompt[0] if tariff and tariff.long_prompt else None,
+        "dearer_above": tariff.long_prompts[0][0] if tariff and tariff.long_prompts else None,
         "reports_cost": row.reports_cost,
         "needs": row.key_variables[0] if row.key_variables else "sign-in" if row.sign_in else None,
     }

@@ -55,7 +55,7 @@ def choose_models(
         if images and not model.vision:
             raise UsageError(f"{model.name} cannot see the prompt's images. Name another model")
         row, own = rows[model.provider], catalog.at_usual_address(model).base_url
-        is_listed = row.listing(model.id) is not row.unlisted
+        is_listed = row.knows(model.id)
         # A custom server or a router may offer any model.
         if row.models and not (is_listed or row.reports_cost) and model.base_url == own:
             raise UsageError(

@@ -1,4 +1,4 @@
-"""Perform the `CallModel` effect: log one request, its deltas, and its reply or failure."""
+"""Perform `CallModel`: send one request, and log its deltas and its reply or failure."""
 
 import time
 from collections import defaultdict
@@ -6,26 +6,25 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import anyio
-from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
-from refold.events.history import estimate_tokens, images_of
 from refold.events.log.journal import Journal
 from refold.events.secrets.masking import MaskedStream
-from refold.events.values import Model, Part, Usage
-from refold.events.views.usage import hit_rate
+from refold.events.values import Model, Part
 from refold.runtime.concurrency import flushing
+from refold.runtime.loop.billing import Meter
 from refold.runtime.loop.render import Renderer
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.authentication import Identity
 from refold.runtime.providers.definitions import Provider
 from refold.runtime.providers.failures import Failure
-from refold.runtime.providers.prices import cost, prices_at
+from refold.runtime.providers.rejections import without_rejected
 from refold.runtime.providers.reply_checks import check_summary, check_usable
 from refold.runtime.providers.reply_filter import bound
 from refold.runtime.providers.stream import ReplyStream
-from refold.runtime.providers.wire import Assembler, Channel
+from refold.runtime.providers.wire import Channel
 
 if TYPE_CHECKING:
     import httpx
@@ -33,6 +32,8 @@ if TYPE_CHECKING:
     from refold.runtime.providers.client import ProviderClient
 
 DELTA_BATCH_S = 0.05
+_KEEP_WARM_S = 15 * 60  # After this long without a request, the connection may close.
+_CHECK_EVERY_S = 5
 
 
 class ModelCaller:
@@ -47,10 +48,11 @@ class ModelCaller:
     ) -> None:
         self._journal, self._keys, self._providers = journal, keys, providers
         self._stall_s, self._transport, self._environment = stall_s, transport, environment
-        self._client: ProviderClient | None = None
+        self._started_client: ProviderClient | None = None
         self._renderer = Renderer(journal.blobs)
         self._calling = False
         self._next_model: Model | None = None
+        self._asked_for_limits: set[tuple[str, str]] = set()
 
     @property
     def model(self) -> Model:
@@ -58,40 +60,60 @@ class ModelCaller:
         return self._next_model or self._journal.state.model
 
     def switch_to(self, model: Model) -> None:
-        """Log a switch of model. During a request, the switch is logged after the reply."""
+        """Log a switch. During a request it waits, because the reply belongs to the old model."""
         self._next_model = model if self._calling else None
         if not self._calling and model != self._journal.state.model:
             self._journal.append(ev.ModelSwitched(model=model))
 
     async def call(self) -> None:
-        self._calling = True
+        self._calling, model = True, self._journal.state.model
         try:
-            self._journal.append(await self._outcome(self._journal.state.model))
+            outcome = await self._outcome(model)
+            self._journal.append(outcome)
+            if model.limits_assumed and isinstance(outcome, ev.ModelReplied):
+                await self._learn_limits(model)
         finally:
             self._calling = False
             self.switch_to(self.model)
 
+    async def warm_up(self, model: Model) -> None:
+        """Open the connection to a model's server ahead of a request. This never fails."""
+        if not self._calling:
+            await self._client.warm_up(model.base_url)
+
+    async def keep_warm(self) -> None:
+        """Keep the connection from going idle until this is cancelled, as during a slow command."""
+        for _ in range(int(_KEEP_WARM_S / _CHECK_EVERY_S)):
+            await anyio.sleep(_CHECK_EVERY_S)
+            await self.warm_up(self.model)
+
     async def aclose(self) -> None:
-        if self._client:
-            await self._client.aclose()
+        if self._started_client:
+            await self._started_client.aclose()
+
+    @property
+    def _client(self) -> "ProviderClient":
+        if self._started_client is None:
+            # Imported here, so that offline commands never load httpx.
+            from refold.runtime.providers.client import ProviderClient
+
+            self._started_client = ProviderClient(self._stall_s, self._transport, self._environment)
+        return self._started_client
 
     async def _outcome(self, model: Model) -> ev.ModelReplied | ev.ModelFailed:
         deltas = _Deltas(self._journal)
-        assembler = DIALECTS[model.wire].assembler(deltas.add)
-        sent_s = time.time()
+        reply = DIALECTS[model.wire].assembler(deltas.add)
+        stream = ReplyStream(reply)
+        meter = Meter(self._providers, self._journal.state, time.time())
         try:
-            parts = await self._ask(model, assembler, deltas)
+            parts = await self._ask(model, stream, deltas, meter)
         except anyio.get_cancelled_exc_class():
-            if deltas.pieces or assembler.usage != Usage():
+            if stream.request_sent:
                 cut = ev.ModelFailed(kind="interrupted", message="cut off", retryable=False)
-                self._journal.append(self._billed(cut, model, assembler, deltas, sent_s))
+                self._journal.append(meter.billed(cut, reply, "".join(deltas.pieces), True))
             raise
         except Failure as failure:
-            if failure.blames_an_image and self._sent_images(model):
-                # Stop sending images, or every later request would fail too.
-                self._next_model = self._next_model or replace(model, vision=False)
-                failure.retryable = True
-                failure.message += " (images are left out from here on)"
+            self._adapt_to(failure, model)
             failed = ev.ModelFailed(
                 kind=failure.kind,
                 message=failure.message,
@@ -100,88 +122,79 @@ class ModelCaller:
                 retry_after_s=failure.retry_after_s,
                 window=failure.window,
             )
-            return self._billed(failed, model, assembler, deltas, sent_s)
-        return ev.ModelReplied(
-            parts=parts,
-            stop=assembler.stop or "end",
-            usage=assembler.usage,
-            cost=self._cost(model, assembler, sent_s),
-        )
+            was_dropped = failure.kind == "network" and stream.has_begun
+            return meter.billed(failed, reply, "".join(deltas.pieces), was_dropped)
+        cost = meter.cost_of(reply.usage, reply.cost)
+        return ev.ModelReplied(parts=parts, stop=reply.stop or "end", usage=reply.usage, cost=cost)
 
-    async def _ask(self, model: Model, assembler: Assembler, deltas: "_Deltas") -> tuple[Part, ...]:
-        from refold.runtime.providers.client import (
-            ProviderClient,  # Offline commands never load httpx.
-        )
-
-        if self._client is None:
-            self._client = ProviderClient(self._stall_s, self._transport, self._environment)
+    async def _ask(
+        self, model: Model, stream: ReplyStream, deltas: "_Deltas", meter: Meter
+    ) -> tuple[Part, ...]:
         client, journal = self._client, self._journal
-        key = await self._credential(model)
+        identity = await self._identity(model)
         request = self._renderer.request(journal.state)
-        stream = ReplyStream(assembler)
         journal.append(request.event)
         journal.sync()
         try:
             await flushing(
-                lambda: client.post(model, key, request.chunks, stream), deltas.flush, DELTA_BATCH_S
+                lambda: client.post(model, identity, request.chunks, stream),
+                deltas.flush,
+                DELTA_BATCH_S,
             )
             parts = stream.finish()
         finally:
             deltas.flush(last=True)
         turn = journal.state.conversation.turn
-        if turn and turn.compaction:
-            check_summary(parts, assembler.stop, journal.state.tools)
-        else:
-            check_usable(parts, assembler.stop, journal.state.tools)
+        check = check_summary if turn and turn.compaction else check_usable
+        check(parts, stream.assembler.stop, journal.state.tools)
         return bound(parts, request.history) if model.bound_signatures else parts
 
-    async def _credential(self, model: Model) -> str:
+    async def _identity(self, model: Model) -> Identity:
         try:
-            return await self._keys.credential(model.provider)
+            identity = await self._keys.identity(model.provider, model.wire)
         except RefoldError as error:
             from refold.runtime.providers.http_client import Unreachable
 
             kind: ev.FailureKind = "network" if isinstance(error, Unreachable) else "auth"
             raise Failure(kind, str(error)) from None
+        endpoint = self._providers[model.provider].endpoints.get(model.wire)
+        if endpoint and endpoint.session_header:
+            identity.headers[endpoint.session_header] = self._journal.state.session
+        return identity
 
-    def _sent_images(self, model: Model) -> bool:
-        return model.vision and any(map(images_of, self._journal.state.conversation.context))
+    def _adapt_to(self, failure: Failure, model: Model) -> None:
+        """Remove the cause of a failure where that is possible, and make it retryable."""
+        if failure.kind == "auth" and failure.status:
+            failure.retryable |= self._keys.forget_expired(model.provider)
+        elif found := without_rejected(self._journal.state, failure):
+            changed, note = found
+            self._next_model = self._next_model or changed
+            failure.retryable, failure.retry_after_s = True, 0.0
+            failure.message += f" ({note})"
 
-    def _billed(
-        self,
-        failed: ev.ModelFailed,
-        model: Model,
-        reply: Assembler,
-        deltas: "_Deltas",
-        sent_s: float,
-    ) -> ev.ModelFailed:
-        """Add the usage and cost to a failure.
+    async def _learn_limits(self, model: Model) -> None:
+        """Ask the server for a model's real limits, once.
 
-        Providers also charge for a reply that is cut off.
+        This follows the first reply, so it does not delay the start, and because Ollama only knows
+        a model's window once it has loaded it.
         """
-        usage, state = reply.usage, self._journal.state
-        is_final = usage != Usage() and (reply.stop or reply.closed)
-        if deltas.pieces and not is_final:
-            if not usage.input:
-                tokens = state.conversation.tokens
-                usage = Usage(tokens, int(tokens * (hit_rate(state.spent.usage) or 0)))
-            output = max(reply.usage.output, estimate_tokens("".join(deltas.pieces)))
-            reply.usage = replace(usage, output=output)
-            failed = replace(failed, estimated=True)
-        if reply.usage == Usage():
-            return failed
-        return replace(failed, usage=reply.usage, cost=self._cost(model, reply, sent_s))
+        if self._transport or (model.base_url, model.id) in self._asked_for_limits:
+            return
+        from refold.runtime.providers.model_list import with_served_limits
 
-    def _cost(self, model: Model, reply: Assembler, sent_s: float) -> float | None:
-        if reply.cost is not None and self._providers[model.provider].reports_cost:
-            return reply.cost
-        prices = prices_at(self._providers, model, sent_s, reply.usage.input)
-        if prices is None or (reply.usage == Usage() and (prices.input or prices.output)):
-            return None  # Some servers report no usage, which does not make a reply free.
-        return cost(prices, reply.usage)
+        self._asked_for_limits.add((model.base_url, model.id))
+        try:
+            identity = await self._identity(model)
+        except Failure:
+            return
+        row = self._providers[model.provider]
+        learned = await with_served_limits(self._client, row, model, identity)
+        self._next_model = self._next_model or learned
 
 
 class _Deltas:
+    """Collects streamed pieces, masks the keys in them and logs them in batches."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.pieces: list[str] = []

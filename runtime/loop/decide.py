@@ -10,9 +10,13 @@ from refold.events.values import ToolCall
 from refold.runtime.loop import compaction
 
 MAX_ATTEMPTS = 5
+MAX_RATE_LIMITED_ATTEMPTS = 12
 MAX_SAME_FAILURES = 5
 FIRST_BACKOFF_S = 0.5
-LONGEST_WAIT_S = 120  # If a provider asks for a longer wait, the turn ends instead.
+LONGEST_BACKOFF_S = 60
+# If a provider asks for a longer wait than these, the turn ends and the user can continue later.
+LONGEST_WAIT_S = 120
+LONGEST_RATE_LIMIT_S = 3600
 
 
 class CallModel(Struct, frozen=True):
@@ -94,7 +98,17 @@ def delivery(waiting: ev.InputQueued) -> ev.UserMessage:
 
 
 def attempts_allowed(turn: TurnState) -> int:
-    return compaction.MAX_SUMMARY_ATTEMPTS if turn.compaction else MAX_ATTEMPTS
+    """Return how many attempts a request gets. Rate limits have an allowance of their own."""
+    others = len(turn.failures) - _similar_failures(turn)
+    if turn.failures and turn.failures[-1].kind == "rate_limit":
+        return MAX_RATE_LIMITED_ATTEMPTS + others
+    return (compaction.MAX_SUMMARY_ATTEMPTS if turn.compaction else MAX_ATTEMPTS) + others
+
+
+def _similar_failures(turn: TurnState) -> int:
+    """Count the rate limits if the latest failure is one, and otherwise the other failures."""
+    limited = [failure.kind == "rate_limit" for failure in turn.failures]
+    return limited.count(limited[-1]) if limited else 0
 
 
 def retry_wait_s(turn: TurnState) -> float | None:
@@ -111,9 +125,10 @@ def retry_wait_s(turn: TurnState) -> float | None:
     if not failure.retryable:
         return None
     if failure.retry_after_s is not None:
-        return failure.retry_after_s if failure.retry_after_s <= LONGEST_WAIT_S else None
+        longest_s = LONGEST_RATE_LIMIT_S if failure.kind == "rate_limit" else LONGEST_WAIT_S
+        return failure.retry_after_s if failure.retry_after_s <= longest_s else None
     jitter = 0.75 + failure.ts % 251 / 1000  # From the log, so that a replay waits the same.
-    return FIRST_BACKOFF_S * 3.0 ** (len(turn.failures) - 1) * jitter
+    return min(FIRST_BACKOFF_S * 3.0 ** (_similar_failures(turn) - 1), LONGEST_BACKOFF_S) * jitter
 
 
 def limit_reached(state: State, under_way: int = 0) -> RefoldError | None:

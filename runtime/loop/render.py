@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 
 import msgspec
 from msgspec.structs import replace
@@ -16,11 +17,14 @@ from refold.events.types import ContextAdded, ModelRequested
 from refold.events.values import Image, Quote, ToolCall
 from refold.runtime.loop.compaction import shortened_history, summary_limit
 from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.history_writer import AlternatingWriter, HistoryWriter
+from refold.runtime.providers.rejections import offered_tools
 from refold.runtime.providers.reply_filter import made_by, sendable
 from refold.runtime.providers.wire import Json, Picture
 
 _encode = msgspec.json.Encoder().encode
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
 _ESTIMATE_MARGIN = 4096
 _SUMMARY = """\
@@ -85,12 +89,14 @@ class _Prefix:
         self._size, self._hash = 0, hashlib.sha256()
         self._by_size: dict[int, tuple[int, hashlib._Hash]] = {}  # The hash after each chunk.
 
-        fields, entries = self._dialect.opening(state)
-        if not state.tools:
+        tools = offered_tools(state)
+        fields, entries = self._dialect.opening(replace(state, tools=tools))
+        if not tools:
             fields.pop("tools", None)
         body = {"model": state.model.id, "stream": True, **fields}
         self._add(_encode({**body, self._dialect.history_field: entries})[: -len(b"]}")])
-        self._comma = b"," if entries else b""  # What goes before the next entry.
+        writer = AlternatingWriter if state.model.alternating_roles else HistoryWriter
+        self._writer = writer(is_empty=not entries)
         self.grow_to(state)
 
     def grow_to(self, state: State) -> bool:
@@ -104,8 +110,7 @@ class _Prefix:
             if item is None:
                 continue
             self._items.append(item)
-            self._add(self._comma + self._encode_item(item))
-            self._comma = b","
+            self._add(self._writer.add(self._entries(item)))
         self._history = history
         return True
 
@@ -130,10 +135,11 @@ class _Prefix:
 
     def _tail(self, state: State) -> bytes:
         model, turn = state.model, state.conversation.turn
-        last, options, most = b"", model.options, model.max_output
+        last, options, most = self._writer.end(), model.options, model.max_output
         if turn and (started := turn.compaction):
-            last = self._comma + self._note(started.instruction)
-            options, most = model.summary_options, min(most, summary_limit(started.window))
+            writer = copy(self._writer)  # The instruction does not become part of the prefix.
+            last = writer.add([self._note(started.instruction)]) + writer.end()
+            options, most = model.summary_options, min(most, summary_limit(model, started.window))
         fields = self._dialect.closing(model, options, min(most, _room_for_output(state)))
         if model.cache_key:
             fields = {"prompt_cache_key": state.session, **fields}
@@ -142,8 +148,8 @@ class _Prefix:
     def _history_hash(self) -> str:
         return self._hash.hexdigest()[:16]
 
-    def _note(self, text: str) -> bytes:
-        return _encode(self._dialect.user(f"<refold_note>\n{text}\n</refold_note>"))
+    def _note(self, text: str) -> Json:
+        return self._dialect.user(f"<refold_note>\n{text}\n</refold_note>")
 
     def _add(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
@@ -164,18 +170,18 @@ class _Prefix:
         for position, tool in enumerate(state.tools):
             yield Quote(state.tools_seq, f"tools.{position}.description"), tool.description
 
-    def _encode_item(self, item: Item) -> bytes:
+    def _entries(self, item: Item) -> list[Json]:
         if isinstance(item, Step):
-            return self._encode_step(item)
+            return self._step_entries(item)
         if isinstance(item, ContextAdded):
-            return self._note(item.text)
+            return [self._note(item.text)]
         if isinstance(item, Summary):
             # The text is escaped so that it cannot close the wrapper and pose as the user.
             text = _SUMMARY_TAG.sub(r"&lt;\1", item.text)
-            return _encode(self._dialect.user(_SUMMARY.format(text)))
-        return _encode(self._said(item.text, item.images))
+            return [self._dialect.user(_SUMMARY.format(text))]
+        return [self._said(item.text, item.images)]
 
-    def _encode_step(self, step: Step) -> bytes:
+    def _step_entries(self, step: Step) -> list[Json]:
         history = self._history_hash() if self._model.bound_signatures else ""
         parts, calls = sendable(step, self._model, history), []
         for position, part in enumerate(parts):
@@ -188,12 +194,13 @@ class _Prefix:
             # Chat Completions allows no image in a result, but every API allows one in the next
             # message.
             entries.append(self._said(_RETURNED_IMAGES, images))
-        return _encode(entries)[1:-1]
+        return entries
 
     def _said(self, text: str, images: Sequence[Image]) -> Json:
         pictures = []
         for image in images:
-            if data := in_base64(self._blobs, image.blob):
+            is_rejected = image.blob in self._model.rejected_images
+            if not is_rejected and (data := in_base64(self._blobs, image.blob)):
                 pictures.append(Picture(image.media_type, data))
             else:
                 text += f"\n[The image {image.name} cannot be shown to you.]"
@@ -201,12 +208,15 @@ class _Prefix:
 
     def _portable(self, call: ToolCall, step: Step) -> ToolCall:
         """Give a call a name and an id that the provider accepts."""
-        call_id = call.id
-        if not (made_by(step, self._model) or _PORTABLE_ID.fullmatch(call_id)):
+        call_id, is_short = call.id, self._model.short_call_ids
+        accepted_form = _SHORT_ID if is_short else _PORTABLE_ID
+        if not ((made_by(step, self._model) and not is_short) or accepted_form.fullmatch(call_id)):
             call_id = ""
         attempt = 0
         while not call_id or call_id in self._call_ids:
             call_id, attempt = f"call_{step.seq}_{attempt}", attempt + 1
+            if is_short:
+                call_id = hashlib.sha256(call_id.encode()).hexdigest()[:9]
         self._call_ids.add(call_id)
         name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
         return replace(call, id=call_id, name=name)

@@ -1,5 +1,6 @@
 """Find provider keys, and keep them out of commands and the log."""
 
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,18 +10,15 @@ from pathlib import Path
 from refold.events.errors import Command, UsageError
 from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
+from refold.events.values import Wire
 from refold.runtime.config.settings import Settings, load
+from refold.runtime.providers.authentication import Identity, identity, secret_values
 from refold.runtime.providers.catalog import Provider, provider_named, providers
 from refold.runtime.providers.credentials import Credentials, InKeyring, Login
 
 # Any provider's key is a secret, whether or not refold can use it.
-_OTHER_VARIABLES = (
-    "ANTHROPIC_AUTH_TOKEN",
-    "GEMINI_API_KEY",
-    "GROQ_API_KEY",
-    "MISTRAL_API_KEY",
-    "OPENCODE_API_KEY",
-)
+_OTHER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "OPENCODE_API_KEY")
+_COMMAND_KEY_LIFE_S = 300
 STORED = "refold login"
 
 
@@ -51,6 +49,12 @@ class Keys:
         self.secrets = Secrets()
         for variable, key in chain(self._dotenv.items(), self._exported.items()):
             self.secrets.add(variable, [key])
+        self._environment = environment
+        self._from_commands: dict[str, tuple[str, float]] = {}  # Each key, and when it was printed.
+        self._reused_keys: set[str] = set()  # The providers whose latest request reused one.
+        for row in self._providers.values():
+            if values := list(secret_values(row, environment)):
+                self.secrets.add(f"{row.name} header", values)
         for name, login in list(self._logins.items()):
             if isinstance(login, Login):
                 self._remember(name, login)
@@ -66,6 +70,8 @@ class Keys:
 
     def source(self, provider: str) -> str | None:
         """Describe where a provider's key was found, or return None."""
+        if provider in self._providers and self._providers[provider].key_command:
+            return "key_command"
         found = self._find(self._providers[provider]) if provider in self._providers else None
         return found[0] if found else None
 
@@ -74,18 +80,43 @@ class Keys:
         return self.source(provider) is not None
 
     def for_provider(self, provider: str) -> str:
-        """Return a provider's key, or "" for a server that needs none."""
+        """Return a provider's key, or "" if it needs none or gets it from a command."""
         return self._login(self._row(provider)).key
 
     async def credential(self, provider: str) -> str:
         """Return the key or token to send now. A token that is about to expire is renewed first."""
-        login = self._login(row := self._row(provider))
+        if (row := self._row(provider)).key_command:
+            return await self._from_command(row)
+        login = self._login(row)
         if login.grant and login.grant.is_due:
             from refold.runtime.providers.oauth import renewed
 
             login = await renewed(self._credentials, row.name, self.command_environment)
             self._remember(row.name, login)
         return login.key
+
+    async def identity(self, provider: str, wire: Wire) -> Identity:
+        """Return the headers and query to send now."""
+        key = await self.credential(provider)
+        return identity(self._row(provider), wire, key, self._environment)
+
+    def forget_expired(self, provider: str) -> bool:
+        """Drop a rejected key that a command printed earlier. Return whether a new one may work."""
+        self._from_commands.pop(provider, None)
+        return provider in self._reused_keys
+
+    async def _from_command(self, row: Provider) -> str:
+        from refold.runtime.providers.key_command import run_key_command
+
+        key, printed_s = self._from_commands.get(row.name, ("", 0.0))
+        if time.time() - printed_s < _COMMAND_KEY_LIFE_S:
+            self._reused_keys.add(row.name)
+            return key
+        self._reused_keys.discard(row.name)
+        key = await run_key_command(row, self._environment)
+        self._from_commands[row.name] = key, time.time()
+        self.secrets.add(f"{row.name} key", [key])
+        return key
 
     def _row(self, provider: str) -> Provider:
         return self._providers.get(provider) or provider_named(provider, self._settings)

@@ -1,4 +1,4 @@
-"""Which addresses a provider's key may be sent to."""
+"""Check the addresses that a provider's key may be sent to."""
 
 from urllib.parse import urlsplit
 
@@ -8,7 +8,23 @@ from refold.runtime.providers.definitions import Provider
 
 
 def checked_address(text: str, provider: Provider, given_as: str) -> str:
-    """An address that the user gave for `provider`."""
+    """Validate an address that the user gave, and refuse another built-in provider's host."""
+    address = valid_address(text, provider, given_as)
+    host = urlsplit(address).hostname or ""
+    owners = [row for row in KNOWN if row.needs_key and _is_at(row, host)]
+    issuers = [row for row in KNOWN if _share_a_key(row, provider)]
+    if owners and issuers and not any(row in owners for row in issuers):
+        raise UsageError(
+            f"{given_as} names the address of {owners[0].title}, which must not get the key of "
+            f"{issuers[0].title}",
+            "Use ",
+            Command("--model", owners[0].name),
+        )
+    return address
+
+
+def valid_address(text: str, provider: Provider, given_as: str) -> str:
+    """Return an address in its usual form, or raise `UsageError`."""
     address = text.strip().rstrip("/")
     try:
         parts = urlsplit(address)
@@ -17,21 +33,12 @@ def checked_address(text: str, provider: Provider, given_as: str) -> str:
     except ValueError:
         plain = valid = False
     if not (valid and plain and address.isascii() and address.isprintable() and " " not in address):
-        # The address goes into the log, so it may hold no secret; nor is it repeated here.
+        # The address is logged, so it must hold no secret. The message leaves it out too.
         raise UsageError(
             f"{given_as} takes an address such as http://localhost:8080/v1, "
             "without a password or a query"
         )
-    hosts = [row for row in KNOWN if row.needs_key and _is_at(row, parts.hostname or "")]
-    issuers = [row for row in KNOWN if _share_a_key(row, provider)]
-    if hosts and issuers and not any(row in hosts for row in issuers):
-        raise UsageError(
-            f"{given_as} names the address of {hosts[0].title}, which must not get the key of "
-            f"{issuers[0].title}",
-            "Use ",
-            Command("--model", hosts[0].name),
-        )
-    return address
+    return address if parts.path else address + provider.root_path
 
 
 def _is_at(row: Provider, host: str) -> bool:

@@ -1,4 +1,4 @@
-"""All the providers that a user has, and the choice of a model among them."""
+"""List the user's providers, and turn a choice of model into a `Model`."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -8,15 +8,24 @@ from msgspec.structs import replace
 from refold.events.errors import Command, UsageError
 from refold.events.values import Effort, Model, Wire
 from refold.runtime.config.settings import Settings
-from refold.runtime.providers.addresses import checked_address
+from refold.runtime.providers.addresses import checked_address, valid_address
 from refold.runtime.providers.builtin import KNOWN
+from refold.runtime.providers.definitions import Endpoint, Listing
 from refold.runtime.providers.definitions import Provider as Provider
 
 _MAX_ID_CHARS = 256
+# For each effort: the levels to try, best first, since few models have them all.
+_NEAREST_LEVELS = {
+    "off": ("off", "low", "high", "xhigh", "max"),
+    "low": ("low", "high", "xhigh", "max"),
+    "high": ("high", "xhigh", "max", "low"),
+    "max": ("max", "xhigh", "high", "low"),
+}
+_ENDPOINT_QUIRKS = {*Endpoint.__struct_fields__} & {*Model.__struct_fields__} - {"options"}
 
 
 class ModelChoice(Struct, frozen=True, kw_only=True):
-    """What the user asked for. None leaves a thing as it is."""
+    """What the user asked for. A field that is None keeps its current value."""
 
     model: str | None = None  # PROVIDER or PROVIDER/MODEL.
     base_url: str | None = None
@@ -29,7 +38,7 @@ class _Catalog(Mapping[str, Provider]):
 
     def __init__(self, rows: dict[str, Provider]) -> None:
         self._rows = rows
-        self._by_any_name = {n: row for row in rows.values() for n in (row.name, *row.aliases)}
+        self._by_any_name = {alias: row for row in rows.values() for alias in row.aliases} | rows
 
     def __getitem__(self, name: str) -> Provider:
         return self._by_any_name[name.lower()]
@@ -42,7 +51,7 @@ class _Catalog(Mapping[str, Provider]):
 
 
 def providers(settings: Settings | None = None) -> Mapping[str, Provider]:
-    """The built-in rows, then the user's. Raises `UsageError` for a fault in the settings."""
+    """Return the built-in providers, then the user's. Raise `UsageError` for bad settings."""
     rows = {row.name: row for row in KNOWN}
     if settings and settings.values.providers:
         from refold.runtime.providers.custom import rows_in
@@ -64,7 +73,7 @@ def provider_named(name: str, settings: Settings | None = None) -> Provider:
 
 
 def default_model(settings: Settings, has_key: Callable[[str], bool]) -> str:
-    """What a new session uses when no model is named: PROVIDER or PROVIDER/MODEL."""
+    """Return the model for a new session that names none, as PROVIDER or PROVIDER/MODEL."""
     rows = providers(settings)
     if saved := settings.values.model:
         try:
@@ -79,25 +88,63 @@ def default_model(settings: Settings, has_key: Callable[[str], bool]) -> str:
 def choose(
     choice: ModelChoice, current: Model | None = None, settings: Settings | None = None
 ) -> Model:
+    """Apply a choice to the current model, or to the defaults. Raise `UsageError` if it is bad."""
     if current and choice == ModelChoice():
         return current
     name, model_id = _split(choice.model)
     provider = provider_named(name or (current.provider if current else KNOWN[0].name), settings)
-    # Address, transport and model id belong to their provider.
+    # The address, transport and model id are kept only while the provider stays the same.
     kept = current if current and current.provider == provider.name else None
     model_id = _checked_id(model_id or (kept.id if kept else _usual_id(provider, settings)))
-    wire = choice.transport or next(iter(provider.endpoints))
-    if kept and not choice.transport and kept.wire in provider.endpoints:
-        wire = kept.wire
-    if wire not in provider.endpoints:
-        raise UsageError(f"{provider.name} takes --transport {' or '.join(provider.endpoints)}")
     saved_effort = settings.values.effort if settings else None
     effort = choice.effort or (kept.effort if kept else saved_effort or provider.effort)
-    model = _profile(provider, model_id, wire, effort)
-    if choice.base_url is not None:
-        address = checked_address(choice.base_url, provider, "--base-url")
+    listing = provider.listing(model_id)
+    wire = _wire(provider, listing, effort, choice.transport, kept)
+    model = _profile(provider, model_id, listing, wire, effort)
+    model = _with_address(model, provider, choice.base_url, kept)
+    return _with_what_was_learned(model, kept) if kept and kept.id == model.id else model
+
+
+def at_usual_address(model: Model) -> Model:
+    """Reset the address of a model from someone else's log, which must not choose where keys go.
+
+    A provider that is not built in gets its address from the user's settings when it is next used.
+    """
+    row = providers().get(model.provider)
+    endpoint = row.endpoints.get(model.wire) if row else None
+    return replace(model, base_url=endpoint.address if endpoint else "", usual_url=None)
+
+
+def _wire(
+    provider: Provider, listing: Listing, effort: Effort, asked: Wire | None, kept: Model | None
+) -> Wire:
+    usable = list(provider.endpoints)
+    if not listing.reasons_on_chat and _level(listing, effort) != "off":
+        usable = [wire for wire in usable if wire != "chat"]
+    if asked in provider.endpoints and asked not in usable:
+        raise UsageError(
+            "this model cannot both reason and call tools over Chat Completions",
+            "Use ",
+            Command("--transport", usable[0]),
+        )
+    if asked and asked not in usable:
+        raise UsageError(f"{provider.name} takes --transport {' or '.join(usable)}")
+    return asked or (kept.wire if kept and kept.wire in usable else usable[0])
+
+
+def _with_address(model: Model, provider: Provider, asked: str | None, kept: Model | None) -> Model:
+    if asked is not None:
+        address = checked_address(asked, provider, "--base-url")
     elif kept and any(kept.usual_url == each.address for each in provider.endpoints.values()):
         address = kept.base_url
+    elif not model.base_url:
+        raise UsageError(
+            f"{provider.title} needs your own address. Set {provider.address_variable}, or the "
+            f"setting providers.{provider.name}.base_url"
+        )
+    elif provider.address_variable:  # The address may have come from there, unchecked.
+        address = valid_address(model.base_url, provider, provider.address_variable)
+        return replace(model, base_url=address)
     else:
         return model
     if address == model.base_url:
@@ -105,14 +152,13 @@ def choose(
     return replace(model, base_url=address, usual_url=model.base_url)
 
 
-def at_usual_address(model: Model) -> Model:
-    """For a model that someone else's log names: a key goes only where the user has chosen.
-
-    One that is not built in gets its address from the user's settings when it is next used.
-    """
-    row = providers().get(model.provider)
-    endpoint = row.endpoints.get(model.wire) if row else None
-    return replace(model, base_url=endpoint.address if endpoint else "", usual_url=None)
+def _with_what_was_learned(model: Model, kept: Model) -> Model:
+    """Keep what the server has said about this model earlier in the session."""
+    if model.limits_assumed and kept.limits_assumed:
+        model = replace(
+            model, window=kept.window, max_output=min(model.max_output, kept.max_output)
+        )
+    return replace(model, rejected_images=kept.rejected_images, rejected_tools=kept.rejected_tools)
 
 
 def _split(named: str | None) -> tuple[str, str]:
@@ -126,7 +172,7 @@ def _usual_id(provider: Provider, settings: Settings | None) -> str:
         return saved_id
     if not provider.models:
         raise UsageError(f"{provider.name} has no default model. Name one: {provider.name}/MODEL")
-    return next(iter(provider.models))
+    return provider.models[0]
 
 
 def _checked_id(model_id: str) -> str:
@@ -135,12 +181,22 @@ def _checked_id(model_id: str) -> str:
     return model_id
 
 
-def _profile(provider: Provider, model_id: str, wire: Wire, effort: Effort) -> Model:
-    endpoint, listing = provider.endpoints[wire], provider.listing(model_id)
+def _level(listing: Listing, effort: Effort) -> str:
+    """Return the model's nearest level to `effort`, or "" if it has none."""
+    return next((level for level in _NEAREST_LEVELS[effort] if level in listing.efforts), "")
+
+
+def _profile(
+    provider: Provider, model_id: str, listing: Listing, wire: Wire, effort: Effort
+) -> Model:
+    endpoint, level = provider.endpoints[wire], _level(listing, effort)
     levels = endpoint.levels if listing.levels is None else listing.levels
-    level = listing.instead.get(effort, effort)
-    # Turning thinking on or off would lose any provider's cache.
-    summary_level = "low" if provider.cheap_summaries and level != "off" else level
+    options = levels.get(level, {}) | endpoint.options | listing.options
+    quirks = {name: getattr(endpoint, name) for name in _ENDPOINT_QUIRKS}
+    if level == "off":
+        quirks["reasoning_filler"] = None
+    if listing.strict_mistral_rules:
+        quirks |= {"alternating_roles": True, "short_call_ids": True}
     return Model(
         provider=provider.name,
         id=model_id,
@@ -149,15 +205,10 @@ def _profile(provider: Provider, model_id: str, wire: Wire, effort: Effort) -> M
         effort=effort,
         window=listing.window,
         max_output=listing.max_output,
-        options=levels.get(level, {}) | endpoint.options | listing.options,
-        summary_options=levels.get(summary_level, {}) | endpoint.options | listing.options,
-        freeform_tools=endpoint.freeform_tools,
-        reasoning_filler=None if level == "off" else endpoint.reasoning_filler,
-        signed_reasoning=endpoint.signed_reasoning,
+        options=options,
+        summary_options=options,  # Any change of effort can lose the provider's cache.
         bound_signatures=listing.bound_signatures,
         vision=listing.vision,
-        max_output_field=endpoint.max_output_field,
-        developer_prompt=endpoint.developer_prompt,
-        cache_marks=endpoint.cache_marks,
-        cache_key=endpoint.cache_key,
+        limits_assumed=listing.limits_assumed,
+        **quirks,
     )

@@ -1,6 +1,10 @@
-"""Sending one request over HTTP and feeding its response to a stream."""
+"""Send requests to a provider over one kept-alive connection for each address."""
 
+import socket
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import anyio
 import httpx
@@ -10,14 +14,25 @@ from refold.events import VERSION
 from refold.events.errors import UsageError
 from refold.events.values import Model
 from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.authentication import Identity
 from refold.runtime.providers.failures import Failure
-from refold.runtime.providers.network import new_http_client, proxy_for
+from refold.runtime.providers.network import is_loopback, new_http_client, proxy_for
 from refold.runtime.providers.stream import ReplyStream
 
+REFRESH_S = 45  # Load balancers commonly close a connection after 60 idle seconds.
+# A reused connection counts as dead if what is sent on it is not acknowledged within this time.
+UNACKNOWLEDGED_S = 3
 _CONNECT_TIMEOUT_S = 15
-_DRAIN_S = 0.2  # A connection can be used again only if its response is read to the end.
+_SIDE_REQUEST_S = 5
+_DRAIN_S = 0.2  # A connection can be reused only if its response is read to the end.
 _ERROR_BYTES = 2**16
+_MODEL_LIST_BYTES = 16 * 2**20
 _CHUNKS_PER_WRITE = 64
+_HEADERS = {"accept-encoding": "gzip", "user-agent": f"refold/{VERSION}"}
+_NETWORK_ERRORS = (httpx.HTTPError, OSError, SOCKSError)
+_BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+# Keep-alive probes stop routers from forgetting an idle connection, and reveal one that has died.
+_PROBE_OPTIONS = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
 
 
 class ProviderClient:
@@ -28,91 +43,209 @@ class ProviderClient:
         environment: Mapping[str, str],
     ) -> None:
         self._stall_s, self._transport, self._environment = stall_s, transport, environment
-        self._by_address: dict[str, httpx.AsyncClient] = {}
+        self._connections: dict[str, _Connection] = {}
 
-    async def post(self, model: Model, key: str, body: Sequence[bytes], into: ReplyStream) -> None:
-        """Raises `Failure` for all that can go wrong."""
-        dialect = DIALECTS[model.wire]
+    async def post(
+        self, model: Model, identity: Identity, body: Sequence[bytes], into: ReplyStream
+    ) -> None:
+        """Send a request and feed its response to `into`. Raise `Failure` for any problem."""
         base = model.base_url
-        url = (base.removesuffix("/v1") if dialect.path.startswith("/v1/") else base) + dialect.path
-        if key and dialect.key_header == "Authorization":
-            key = f"Bearer {key}"
+        connection = self._connection(base)
         headers = {
-            **dict(dialect.headers),
-            **({dialect.key_header: key} if key else {}),
-            "Content-Type": "application/json",
-            "Content-Length": str(sum(map(len, body))),
-            "Accept": "text/event-stream",
-            "Accept-Encoding": "gzip",
-            "User-Agent": f"refold/{VERSION}",
+            **_HEADERS,
+            "accept": "text/event-stream",
+            "content-type": "application/json",
+            "content-length": str(sum(map(len, body))),
+            **identity.headers,
         }
+        url = url_for(model, DIALECTS[model.wire].path)
+
+        async def send() -> httpx.Response:
+            content = _in_blocks(body, into)
+            return await connection.send("POST", url, headers, identity.query, content)
+
         try:
-            async with self._http(base).stream(
-                "POST", url, headers=headers, content=_in_blocks(body)
-            ) as response:
+            was_open = connection.is_open
+            try:
+                response = await send()
+            except _BROKEN:
+                if not was_open:
+                    raise
+                response = await send()  # It died while idle, which is not the provider's failure.
+            try:
                 await _read(response, into)
+            finally:
+                await connection.release(response)
         except httpx.ReadTimeout:
             if into.assembler.stop is None:
                 raise Failure("network", f"{base} was silent for {self._stall_s:g} s") from None
-        except (httpx.HTTPError, OSError, SOCKSError) as error:
+        except _NETWORK_ERRORS as error:
             if into.assembler.stop is None:
-                reason = str(error) or type(error).__name__
-                failure = Failure("network", f"the connection to {base} failed: {reason}")
-                failure.retryable = "CERTIFICATE_VERIFY_FAILED" not in reason
-                raise failure from None
+                raise _unreachable(base, error) from None
+
+    async def get(self, model: Model, url: str, identity: Identity) -> bytes:
+        """Fetch a small document from the model's server. Raise `Failure` for any problem."""
+        connection = self._connection(model.base_url)
+        try:
+            with anyio.fail_after(_SIDE_REQUEST_S):
+                headers = _HEADERS | identity.headers
+                response = await connection.send("GET", url, headers, identity.query)
+                try:
+                    content = await _content(response, _MODEL_LIST_BYTES)
+                finally:
+                    await connection.release(response)
+        except _NETWORK_ERRORS as error:
+            raise _unreachable(model.base_url, error) from None
+        if response.status_code != 200:
+            raise Failure.from_response(response.status_code, response.headers, content)
+        return content
+
+    async def warm_up(self, address: str) -> None:
+        """Open or refresh the connection with a HEAD request, which carries no key.
+
+        It does nothing if the connection was used recently, and it never fails.
+        """
+        if self._transport or (address.startswith("http:") and is_loopback(address)):
+            return
+        with suppress(Failure, *_NETWORK_ERRORS), anyio.move_on_after(_SIDE_REQUEST_S):
+            connection = self._connection(address)
+            if connection.used_at_s is None or time.time() - connection.used_at_s >= REFRESH_S:
+                with suppress(*_BROKEN):
+                    await connection.probe(address)
+                    return
+                await connection.probe(address)  # The old connection was dead.
 
     async def aclose(self) -> None:
-        for http in self._by_address.values():
-            await http.aclose()
+        for connection in self._connections.values():
+            await connection.http.aclose()
 
-    def _http(self, address: str) -> httpx.AsyncClient:
-        if address not in self._by_address:
+    def _connection(self, address: str) -> "_Connection":
+        if address not in self._connections:
             try:
-                self._by_address[address] = self._connect(address)
+                http = new_http_client(
+                    httpx,
+                    self._environment,
+                    None if self._transport else proxy_for(address, self._environment),
+                    tls=address.lower().startswith("https:"),
+                    transport=self._transport,
+                    timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S, pool=None),
+                    # A request waits for a warm-up that is under way, and reuses its handshake.
+                    limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
+                )
             except (UsageError, httpx.InvalidURL) as error:
                 failure = Failure("network", str(error))
                 failure.retryable = False
                 raise failure from None
-        return self._by_address[address]
+            self._connections[address] = _Connection(http)
+        return self._connections[address]
 
-    def _connect(self, address: str) -> httpx.AsyncClient:
-        proxy = None if self._transport else proxy_for(address, self._environment)
-        client: httpx.AsyncClient = new_http_client(
-            httpx,
-            self._environment,
-            proxy,
-            tls=address.lower().startswith("https:"),
-            transport=self._transport,
-            timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S),
+
+class _Connection:
+    """An HTTP client with at most one connection, and the socket that it last used."""
+
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self.http = http
+        self.used_at_s: float | None = None  # Wall time, which also passes while a laptop sleeps.
+        self._socket: Any = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._socket is not None and self._socket.fileno() >= 0
+
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        query: Mapping[str, str],
+        content: AsyncIterator[bytes] | None = None,
+    ) -> httpx.Response:
+        """Return the response as soon as its headers arrive. Pass it to `release` afterwards."""
+        self.used_at_s = time.time()
+        request = self.http.build_request(
+            method, url, headers=headers, params=query or None, content=content
         )
-        return client
+        self._set_option("TCP_USER_TIMEOUT", int(UNACKNOWLEDGED_S * 1000))
+        response = await self.http.send(request, stream=True)
+        stream = response.extensions.get("network_stream")
+        used = stream and stream.get_extra_info("socket")
+        if used is not self._socket:
+            self._socket = used
+            self._set_option("SO_KEEPALIVE", 1, socket.SOL_SOCKET)
+            for name, value in _PROBE_OPTIONS.items():
+                self._set_option(name, value)
+        self._set_option("TCP_USER_TIMEOUT", 0)  # A reply should survive a short network outage.
+        return response
+
+    async def release(self, response: httpx.Response) -> None:
+        self.used_at_s = time.time()
+        await response.aclose()
+
+    async def probe(self, address: str) -> None:
+        response = await self.send("HEAD", address, _HEADERS, {})
+        try:
+            await response.aread()
+        finally:
+            await self.release(response)
+
+    def _set_option(self, name: str, value: int, level: int = socket.IPPROTO_TCP) -> None:
+        """Set a socket option, if this system has it."""
+        if self.is_open and hasattr(socket, name):
+            with suppress(OSError):
+                self._socket.setsockopt(level, getattr(socket, name), value)
 
 
-async def _in_blocks(body: Sequence[bytes]) -> AsyncIterator[bytes]:
+def url_for(model: Model, path: str) -> str:
+    """Join the model's address and an API path, without repeating `/v1`."""
+    base = model.base_url
+    return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path
+
+
+def _unreachable(address: str, error: Exception) -> Failure:
+    reason = str(error) or type(error).__name__
+    failure = Failure("network", f"the connection to {address} failed: {reason}")
+    failure.retryable = "certificate" not in reason.lower()
+    return failure
+
+
+async def _in_blocks(body: Sequence[bytes], stream: ReplyStream) -> AsyncIterator[bytes]:
     # Given plain bytes, httpx keeps each old body alive in a reference cycle.
     for start in range(0, len(body), _CHUNKS_PER_WRITE):
         yield b"".join(body[start : start + _CHUNKS_PER_WRITE])
+    stream.request_sent = True
+
+
+def _decoded(response: httpx.Response) -> AsyncIterator[bytes]:
+    # One read of gzip expands to at most 64 MB. Other or repeated encodings have no such limit.
+    encoding = response.headers.get("content-encoding", "").strip().lower()
+    if "," in encoding or encoding in ("br", "zstd"):
+        raise Failure("bad_request", f"the reply has an unwanted encoding: {encoding[:40]}")
+    return response.aiter_bytes()
+
+
+async def _content(response: httpx.Response, limit: int) -> bytes:
+    content = bytearray()
+    async for received in _decoded(response):
+        content += received[: limit + 1]
+        if len(content) > limit:
+            break
+    return bytes(content)
 
 
 async def _read(response: httpx.Response, into: ReplyStream) -> None:
-    # One read of gzip unpacks to 64 MB at most. Packed twice, or otherwise, it has no such bound.
-    packing = response.headers.get("content-encoding", "").strip().lower()
-    if "," in packing or packing in ("br", "zstd"):
-        raise Failure("bad_request", f"the reply has an unwanted encoding: {packing[:40]}")
-    content_type = response.headers.get("content-type", "")
-    if response.status_code != 200 or "json" in content_type or "html" in content_type:
-        content = b""
-        async for received in response.aiter_bytes():
-            content += received[: _ERROR_BYTES + 1]
-            if len(content) > _ERROR_BYTES:
-                break
-        failure = Failure.from_response(response.status_code, response.headers, content)
-        if response.status_code < 400 and b'"error"' not in content:
-            failure = Failure("bad_request", f"{response.url} did not answer with an event stream")
-            failure.status = response.status_code
-        raise failure
+    status, content_type = response.status_code, response.headers.get("content-type", "")
+    if status >= 400:
+        raise Failure.from_response(
+            status, response.headers, await _content(response, _ERROR_BYTES)
+        )
+    address = response.url.copy_with(query=None)  # The query may hold a key.
+    not_a_reply = Failure("bad_request", f"{address} did not answer with an event stream", status)
+    if status != 200 or "html" in content_type:
+        raise not_a_reply
     with anyio.CancelScope() as scope:
-        async for received in response.aiter_bytes():
+        async for received in _decoded(response):
             into.feed(received)
             if into.assembler.closed:
                 scope.deadline = min(scope.deadline, anyio.current_time() + _DRAIN_S)
+    if "json" in content_type and not into.end_of_input():
+        raise not_a_reply

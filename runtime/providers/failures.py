@@ -60,11 +60,6 @@ class Failure(Exception):
         named = re.search(_WINDOW, message, re.IGNORECASE) if kind == "overflow" else None
         self.window = int(named[1] or named[2]) if named else None
 
-    @property
-    def blames_an_image(self) -> bool:
-        refused = self.kind in ("bad_request", "server")
-        return refused and bool(re.search(r"image|vision\b|multi-?modal", self.message, re.I))
-
     @classmethod
     def reported(cls, body: Any, status: int | None = None) -> "Failure":
         """Build a failure from an error body or frame. Providers nest them in several ways."""

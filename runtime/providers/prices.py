@@ -1,10 +1,12 @@
-"""What a request costs. An unknown price is None, never zero."""
+"""Work out what a request costs. An unknown price is None, never zero."""
 
 import time
 from collections.abc import Mapping
 
+from msgspec.structs import astuple
+
 from refold.events.values import Model, Usage
-from refold.runtime.providers.definitions import Prices, Provider, Tariff
+from refold.runtime.providers.definitions import PeakHours, Prices, Provider
 
 _OFF_PEAK_SHARE = 0.5
 
@@ -12,31 +14,25 @@ _OFF_PEAK_SHARE = 0.5
 def prices_at(
     rows: Mapping[str, Provider], model: Model, at_s: float, input_tokens: int = 0
 ) -> Prices | None:
-    """The prices for a request of that many tokens, sent at that time. `rows` is the catalog."""
+    """Return the prices for a request with that many input tokens, sent at that time."""
     row = rows.get(model.provider)
-    tariff = row.listing(model.id).tariff if row else None
-    if tariff is None:
+    if row is None or (tariff := row.listing(model.id).tariff) is None:
         return None
-    on_input = on_output = _OFF_PEAK_SHARE if _is_off_peak(tariff, time.gmtime(at_s)) else 1.0
-    if tariff.long_prompt and input_tokens > tariff.long_prompt[0]:
-        on_input *= tariff.long_prompt[1]
-        on_output *= tariff.long_prompt[2]
-    listed = tariff.prices
-    return Prices(
-        listed.input * on_input,
-        listed.cache_read * on_input,
-        listed.cache_write * on_input,
-        listed.output * on_output,
-    )
+    tiers = (prices for above, prices in reversed(tariff.long_prompts) if input_tokens > above)
+    prices = next(tiers, tariff.prices)
+    # Prices that the user set have no date, and apply at every hour.
+    if row.peak_hours and tariff.as_of and _is_off_peak(row.peak_hours, time.gmtime(at_s)):
+        return Prices(*(price * _OFF_PEAK_SHARE for price in astuple(prices)))
+    return prices
 
 
-def _is_off_peak(tariff: Tariff, moment: time.struct_time) -> bool:
-    is_day_off = moment.tm_wday >= 5 or time.strftime("%Y-%m-%d", moment) in tariff.holidays
-    return bool(tariff.peak_hours) and (is_day_off or moment.tm_hour not in tariff.peak_hours)
+def _is_off_peak(peak: PeakHours, moment: time.struct_time) -> bool:
+    is_day_off = moment.tm_wday >= 5 or time.strftime("%Y-%m-%d", moment) in peak.holidays
+    return is_day_off or moment.tm_hour not in peak.hours
 
 
 def cost(prices: Prices, usage: Usage) -> float:
-    """In US dollars. Each token is priced once."""
+    """Return the cost in US dollars. Each token is priced once."""
     per_million = (
         max(0, usage.input - usage.cache_read - usage.cache_write) * prices.input
         + usage.cache_read * prices.cache_read

@@ -25,12 +25,17 @@ class ReplyStream:
 
     def __init__(self, assembler: Assembler) -> None:
         self.assembler = assembler
+        self.request_sent = False  # The client sets this when it has sent the whole request.
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._line: list[str] = []  # The pieces of a line that has not ended.
         self._data: list[str] = []
         self._is_error = False
         self._after_cr = False
         self._frame_chars = self._stream_bytes = self._stream_lines = 0
+
+    @property
+    def has_begun(self) -> bool:
+        return self._stream_bytes > 0
 
     def feed(self, received: bytes) -> None:
         self._stream_bytes += len(received)
@@ -53,15 +58,19 @@ class ReplyStream:
         if self._frame_chars > MAX_FRAME_CHARS or self._stream_bytes > MAX_STREAM_BYTES:
             raise Failure("bad_request", "the reply is over 16 MB in one frame, or 512 MB in all")
 
+    def end_of_input(self) -> bool:
+        """Handle a last frame that lacks its line endings. Return whether the reply is complete."""
+        if rest := "".join(self._line):
+            self._line.clear()
+            self._take(rest)
+        if _frames("\n".join(self._data).strip()) is not None:  # Otherwise it was cut off.
+            self._take("")
+        return self.assembler.stop is not None
+
     def finish(self) -> tuple[Part, ...]:
         """Return the reply. Call this when no more bytes will come."""
         assembler = self.assembler
-        # The last frame may lack its line endings. If it does not parse, it was cut off.
-        if rest := "".join(self._line):
-            self._take(rest)
-        if _frames("\n".join(self._data).strip()) is not None:
-            self._take("")
-        if assembler.stop is None:
+        if not self.end_of_input():
             raise Failure("network", "the stream ended before the reply was complete")
         if assembler.stop == "refused":
             # Nothing in a refused reply may run or go back to the model.

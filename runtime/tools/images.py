@@ -11,9 +11,10 @@ from refold.events.errors import Command, UsageError
 from refold.events.store.blobs import BlobStore
 from refold.events.types import UserMessage
 from refold.events.values import Image, Model
+from refold.runtime.providers.image_scaling import scaled_to_fit
 
 MAX_IMAGES = 20
-MAX_IMAGE_BYTES = 5 * 2**20
+MAX_IMAGE_BYTES = 32 * 2**20  # Before it is scaled down.
 MAX_TOTAL_BYTES = 20 * 2**20  # In base64, this stays under Anthropic's limit of 32 MB.
 
 _SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
@@ -56,7 +57,7 @@ def _stored(
     contents: Mapping[str, bytes], model: Model, blobs: BlobStore, advice: str
 ) -> tuple[Image, ...]:
     _check_count(len(contents))
-    kinds = []
+    fitted, kinds = [], []
     for name, content in contents.items():
         if not model.vision:
             raise UsageError(
@@ -64,14 +65,28 @@ def _stored(
                 Command("models"),
                 f" shows which can. {advice}",
             )
-        if len(content) > MAX_IMAGE_BYTES:
-            raise UsageError(f"{name} is over 5 MB. Scale it down or crop it")
-        if not (kind := media_type(content)):
-            raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image. {advice}")
+        try:
+            scaled, kind = prepared(content)
+        except ValueError as error:
+            raise UsageError(f"{name} {error}. {advice}") from None
+        fitted.append(scaled)
         kinds.append(kind)
-    if sum(map(len, contents.values())) > MAX_TOTAL_BYTES:
-        raise UsageError("the images of one prompt must total at most 20 MB. Send fewer")
-    return tuple(map(Image, map(blobs.put, contents.values()), kinds, contents))
+    if sum(map(len, fitted)) > MAX_TOTAL_BYTES:
+        raise UsageError("the images of one prompt may take 20 MB together. Send fewer")
+    return tuple(map(Image, map(blobs.put, fitted), kinds, contents))
+
+
+def prepared(content: bytes) -> tuple[bytes, str]:
+    """Return an image scaled to the providers' limits, and its media type.
+
+    Raise ValueError if it cannot be sent. The message is written to follow the image's name.
+    """
+    if len(content) > MAX_IMAGE_BYTES:
+        raise ValueError("is over 32 MB")
+    if not (kind := media_type(content)):
+        raise ValueError("is not a PNG, JPEG, GIF or WebP image")
+    scaled = scaled_to_fit(content)
+    return scaled, media_type(scaled) or kind
 
 
 def _check_count(count: int) -> None:

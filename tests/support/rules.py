@@ -67,6 +67,8 @@ def _responses(items):
     kinds = {}
     for item in items:
         match item:
+            case {"type": "additional_tools", "role": "developer"} if item is items[0]:
+                items = items[1:]
             case {"role": "developer"} if item is items[0]:
                 pass
             case {"role": "user", "content": content}:
@@ -100,6 +102,10 @@ def _chat(messages):
             yield "result", message["tool_call_id"], message["content"]
             continue
         assert message["role"] == "assistant"
+        match message["content"]:
+            case [{"type": "thinking", "thinking": [{"text": thought}]}, *rest]:  # Mistral's form.
+                yield "reasoning", None, thought
+                message = message | {"content": "".join(part["text"] for part in rest)}
         assert isinstance(message["content"], str)
         assert message["content"] or message["tool_calls"]
         for name in {"reasoning_content", "reasoning"} & message.keys():

@@ -23,6 +23,7 @@ class Host:
     reasoning: str = "text"  # What it wants back: "text", "signed", "bound" or "none".
     reasoning_field: str = "reasoning_content"
     sees: bool = True
+    alternates: bool = False  # Its chat template needs users and assistants to take turns.
     signed: dict = field(default_factory=dict)  # By signature: the text, and all that preceded it.
     followers: dict = field(default_factory=dict)  # By signature: the type of the next item.
     refusals: list = field(default_factory=list)
@@ -64,8 +65,10 @@ class Host:
         return self.id_form.format(next(_serial), position=position)
 
     def _check(self, request, body):
-        given = request.headers.get("x-api-key") or request.headers.get("authorization", "")
-        assert given.removeprefix("Bearer ") in (self.key, ""), "another provider's key"
+        header = {"azure": "api-key"}.get(self.provider, "authorization")
+        given = request.headers.get("x-api-key" if self.wire == "messages" else header, "")
+        expected = self.key if providers()[self.provider].needs_key else ""
+        assert given.removeprefix("Bearer ") == expected, "a missing key, or another provider's"
         assert (request.protocol, body["model"]) == (self.wire, self.model.partition("/")[2])
         for kind, call_id, _ in check_request(request.body):
             assert kind != "call" or re.fullmatch(self.id_rule, call_id), f"the id {call_id}"
@@ -85,6 +88,12 @@ class Host:
                 self.reasoning_field
             }
             assert not any(others & message.keys() for message in body["messages"])
+            _check_call_signatures(body, self.reasoning_field == "extra_content")
+        if self.alternates:
+            _check_alternation(body["messages"][1:])
+        assert self.provider != "mistral" or "stream_options" not in body, "an extra field"
+        assert self.provider != "zai" or body["tool_stream"], "it would be silent during a call"
+        assert self.provider != "chatgpt" or "tools" not in body, "tools outside the input"
 
     def _check_signatures(self, body):
         history = _history(body)
@@ -102,7 +111,7 @@ def _history(body):
 
 
 def _preamble(body):
-    return json.dumps([body.get("system"), body["tools"]])
+    return json.dumps([body.get("system"), body.get("tools")])
 
 
 def _sealed_in(entry):
@@ -113,6 +122,23 @@ def _sealed_in(entry):
     for block in entry["content"] if isinstance(entry.get("content"), list) else ():
         if block["type"] == "thinking":
             yield block["signature"], block["thinking"]
+
+
+def _check_call_signatures(body, is_required):
+    for calls in (message["tool_calls"] for message in body["messages"] if "tool_calls" in message):
+        if is_required:
+            assert calls[0]["extra_content"]["google"]["thought_signature"], "an unsigned call"
+        else:
+            assert not any("extra_content" in call for call in calls), "an extra field"
+
+
+def _check_alternation(messages):
+    """Apply the rule of Mistral's templates, which do not count calls and their results."""
+    roles = [
+        each["role"] for each in messages if each["role"] != "tool" and "tool_calls" not in each
+    ]
+    assert roles == (["user", "assistant"] * len(roles))[: len(roles)], "roles must alternate"
+    assert ("tool", "user") not in pairwise(each["role"] for each in messages), "user after tool"
 
 
 def _check_item_ids(body, followers):
@@ -134,7 +160,7 @@ def hosts():
         Host("deepseek/deepseek-v4-pro", "chat", "call_00_{}", sees=False),
         Host("deepseek/deepseek-flash", "messages", "call_00_{}"),
         Host("openai/gpt-6.2-sol", "responses", **gpt),
-        Host("openai/gpt-6-luna", "chat", id_rule=r".{1,40}", reasoning="none"),
+        Host("openai/gpt-5.2", "chat", id_rule=r".{1,40}", reasoning="none"),
         Host("chatgpt/gpt-6.2-sol", "responses", **gpt),
         Host("anthropic/claude-sonnet-5-6", "messages", **claude, reasoning="bound"),
         Host("anthropic/claude-haiku-4-5", "messages", **claude, reasoning="signed"),
@@ -149,8 +175,20 @@ def hosts():
         Host("moonshot/kimi-k3", "chat", "functions.update_plan:{position}"),
         Host("minimax/MiniMax-M4", "messages", **claude),
         Host("xai/grok-4.7", "responses", **gpt),
-        Host("ollama/qwen3", "chat", "", reasoning_field="reasoning"),
-        Host("llamacpp/local", "chat", "same"),
+        Host("gemini/gemini-3.8-flash", "chat", reasoning="none", reasoning_field="extra_content"),
+        Host("qwen/qwen4-max", "chat"),
+        Host(
+            "mistral/mistral-large-4",
+            "chat",
+            "c{:08}",
+            r"[A-Za-z0-9]{9}",
+            reasoning_field="content",
+            alternates=True,
+        ),
+        Host("groq/openai/gpt-oss-120b", "chat", "fc_{}", reasoning_field="reasoning", sees=False),
+        Host("azure/gpt-6.2-sol", "responses", **gpt),
+        Host("ollama/qwen3", "chat", "", reasoning_field="reasoning", alternates=True),
+        Host("llamacpp/local", "chat", "same", alternates=True),
         Host("vllm/qwen3", "chat", "chatcmpl-tool-{:032}", reasoning_field="reasoning"),
     ]
 

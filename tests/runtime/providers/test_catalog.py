@@ -50,6 +50,13 @@ def test_every_provider_works_with_a_model_that_is_not_listed(user, name):
         ("xai", "max", {"reasoning": {"effort": "xhigh"}}),
         ("openrouter", "off", {"reasoning": {"effort": "none"}, "cache_control": None}),
         ("openrouter/anthropic/claude-opus-5.6", "high", {"cache_control": MARK}),
+        ("openai/gpt-5.1", "max", {"reasoning": {"effort": "high", "summary": "auto"}}),
+        ("anthropic/claude-opus-4-8", "off", {"thinking": {"type": "disabled"}}),
+        ("gemini", "off", {"reasoning_effort": "low"}),
+        ("qwen", "off", {"enable_thinking": False}),
+        ("mistral/mistral-medium-latest", "low", {"reasoning_effort": "high"}),
+        ("mistral/codestral-latest", "high", {"reasoning_effort": None, "max_tokens": 4096}),
+        ("groq", "max", {"reasoning_effort": "high", "max_tokens": None}),
         ("llama.cpp", "high", {"reasoning_effort": None, "thinking": None}),
     ],
 )
@@ -77,7 +84,7 @@ def test_each_request_extends_the_last_and_asks_for_the_same_cache(user, model):
     assert new.body.startswith(old.body[: old.body.index(b'"One."}')])
     assert [bool(event.get("base")) for event in user.events("model_requested")] == [False, True]
     assert body.get("prompt_cache_key") == old.json().get("prompt_cache_key")
-    assert ("prompt_cache_key" in body) == (model in ("openai", "chatgpt"))
+    assert ("prompt_cache_key" in body) == (model in ("openai", "chatgpt", "xai"))
     if model == "anthropic":
         assert body["cache_control"] == body["system"][0]["cache_control"] == MARK
 
@@ -127,6 +134,11 @@ def test_a_provider_like_another_gets_its_quirks_but_not_its_key(user):
         ("[providers.zai]\noptions = { when = 2026-01-01 }", 3, "JSON lacks"),
         ('[providers."My Host"]\nbase_url = "http://a"', 2, "lower-case"),
         ('[providers.a]\nbase_url = "http://a"\nlike = "b"', 4, "takes one of"),
+        ('[providers.zai]\nheaders = { "a b" = "c" }', 3, "header's name"),
+        ('[providers.zai]\nheaders = { A = "sk-secret\\r\\nB: c" }', 3, "one line of ASCII"),
+        ('[providers.zai]\nheaders = { Content-Length = "1" }', 3, "refold fills in"),
+        ('[providers.zai]\nkey_command = " "', 3, "is empty"),
+        ('[providers.zai]\nkey_command = "a"\nkey_variable = "A"', 3, "Keep one"),
         ("[providers.zai]\n[providers.glm]", 3, "second table"),
         ('[providers.xai]\nbase_url = "https://api.openai.com/v1"', 3, "must not get the key"),
     ],
@@ -146,6 +158,8 @@ def test_a_fault_in_a_providers_table_names_its_line(user, lines, line, complain
         ({"model": "claude-opus-5-6"}, "Did you mean anthropic/claude-opus-5-6"),
         ({"model": "ollama"}, "ollama/MODEL"),
         ({"model": "anthropic", "transport": "chat"}, "takes --transport messages"),
+        ({"model": "openai", "transport": "chat"}, "Use --transport responses"),
+        ({"model": "azure/mine"}, "Set AZURE_OPENAI_ENDPOINT"),
         ({"model": "zai/a\nb"}, "printable"),
         ({"base_url": "https://API.openai.com/v1"}, "Use --model openai"),
     ],
@@ -195,3 +209,31 @@ def test_models_lists_what_is_usable_with_window_and_prices(user):
     assert [name for name in listed if listed[name]["default"]] == ["deepseek/deepseek-flash"]
     assert ["anthropic/claude-opus-5-6", "1,000,000", "yes", "4", "0.2", "20"] in table
     assert any(row[0] == "zai-cn/glm-5.4" and row[3:6] == ["?"] * 3 for row in table)
+
+
+@pytest.mark.parametrize(
+    ("name", "window", "max_output"),
+    [
+        ("anthropic/claude-opus-4-8", 1_000_000, 128_000),
+        ("anthropic/claude-sonnet-4-6-20260217", 1_000_000, 128_000),
+        ("openai/gpt-5.2", 272_000, 128_000),
+        ("openrouter/qwen/qwen4-max:nitro", 1_000_000, 64_000),
+        ("kimi/kimi-k2.7-code-highspeed", 262_144, 65_536),
+    ],
+)
+def test_limits_come_from_the_catalogue(name, window, max_output):
+    model = choose(ModelChoice(model=name))
+    assert (model.window, model.max_output, model.limits_assumed) == (window, max_output, False)
+
+
+def test_the_catalogue_has_every_model_that_the_menus_offer():
+    offered = [(row, name) for row in providers().values() if row.needs_key for name in row.models]
+    assert [name for row, name in offered if row.listing(name).limits_assumed] == []
+
+
+def test_a_users_own_provider_keeps_a_name_that_is_now_built_in(user):
+    user.env["DASHSCOPE_API_KEY"] = "key-for-alibaba-0123"
+    user.configure('[providers.qwen]\nbase_url = "http://localhost:8000/v1"\nmodel = "my-qwen"\n')
+    _, [request] = user.work("Go.", model="qwen")
+
+    assert "authorization" not in request.headers and "enable_thinking" not in request.json()

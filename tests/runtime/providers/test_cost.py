@@ -41,6 +41,8 @@ def billed(user, model, usage):
         ("openai", PEAK, Usage(272_000, 0, 0, MILLION), 0.544 + 10),
         ("openai", PEAK, Usage(300_000, 100_000, 0, MILLION), 0.8 + 0.02 + 15),
         ("anthropic/claude-haiku-5-5", PEAK, Usage(200_000), 0.10),
+        ("anthropic/claude-opus-4-8", PEAK, Usage(MILLION), 5),
+        ("qwen/qwen3.7-plus", PEAK, Usage(300_000), 0.36),
         ("zai-coding", PEAK, Usage(MILLION), 0),
     ],
 )
@@ -59,7 +61,7 @@ def test_each_token_is_priced_once_by_the_hour_and_the_prompts_length(model, whe
             {"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}},
             3,
         ),
-        ("openrouter", {"prompt_tokens": 9, "cost": -1}, None),
+        ("openrouter/openrouter/auto", {"prompt_tokens": 9, "cost": -1}, None),
         ("xai", {"prompt_tokens": 9, "cost_in_usd_ticks": 5 * 10**9}, 0.5),
         ("kimi", {"prompt_tokens": MILLION, "cached_tokens": MILLION, "cost": 77}, 0.20),
         ("kimi", None, None),
@@ -133,7 +135,7 @@ def test_running_out_of_money_is_told_from_a_rate_limit(status, error, kind):
     [
         (HttpError(401, "Bad key"), "Check DEEPSEEK_API_KEY"),
         (HttpError(402, "Insufficient Balance"), "Add credit"),
-        (HttpError(429, "Later", {"Retry-After": "600"}), "Wait 10 minutes"),
+        (HttpError(429, "Later", {"Retry-After": "7200"}), "Wait 120 minutes"),
         (HttpError(400, "prompt is too long"), "refold compact"),
     ],
 )

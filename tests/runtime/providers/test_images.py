@@ -1,13 +1,17 @@
 import os
-from base64 import b64encode
+import random
+from base64 import b64decode, b64encode
+from io import BytesIO
 
 import anyio
 import pytest
+from PIL import Image
 
 from refold.events.errors import UsageError
 from refold.events.log.reader import LogReader
 from refold.events.log.request_splices import rebuild
 from refold.events.store.home import Home
+from refold.runtime.providers.image_scaling import MAX_BYTES, scaled_to_fit
 from refold.runtime.tools.images import MAX_IMAGE_BYTES
 from support.rules import WIRES, texts
 from support.scripted_provider import HttpError, ScriptedProvider
@@ -65,14 +69,15 @@ def test_only_what_the_user_attaches_is_sent(user, monkeypatch, prompt, count):
         ("@pipe.png", "there is no image"),
         ("@nul\0.png", "there is no image"),
         ("@text.png", "not a PNG"),
-        ("@huge.png", "over 5 MB"),
+        ("@huge.png", "over 32 MB"),
         (" ".join(f"@{n}.png" for n in range(21)), "at most 20 images"),
     ],
 )
 def test_an_image_that_cannot_be_sent_stops_the_prompt(user, prompt, complaint):
     os.mkfifo(user.project / "pipe.png")
     user.write("text.png", "Hello.")
-    user.write("huge.png", PNG.ljust(MAX_IMAGE_BYTES + 1))
+    user.write("huge.png", PNG)
+    os.truncate(user.project / "huge.png", MAX_IMAGE_BYTES + 1)
 
     with pytest.raises(UsageError, match=complaint):
         user.work(prompt)
@@ -113,3 +118,55 @@ def test_a_session_goes_on_without_an_image_that_is_gone(user, loss):
     answer, [request] = user.work("Go on.", resume="last")
 
     assert answer.reason == "done" and texts(request.body, "image") == []
+
+
+def saved(image, kind="PNG", **options):
+    image.save(file := BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def test_a_full_page_screenshot_is_scaled_down_and_a_small_image_is_sent_as_it_is(user):
+    user.write("page.png", saved(Image.new("RGB", (900, 9000), "red")))
+    user.write("icon.gif", icon := saved(Image.new("P", (9, 9)), "GIF"))
+    page, sent_icon = map(b64decode, texts(user.work("@page.png @icon.gif")[1][0].body, "image"))
+
+    assert Image.open(BytesIO(page)).size == (200, 2000) and sent_icon == icon
+
+
+def test_a_photo_keeps_its_orientation():
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turned by a quarter.
+    photo = saved(Image.new("RGB", (4000, 1000)), "JPEG", exif=exif)
+    assert Image.open(BytesIO(scaled_to_fit(photo))).size == (500, 2000)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "I;16"])
+def test_every_kind_of_png_keeps_its_shades(mode):
+    grey = Image.new("I;16", (2100, 9), 2**15) if mode == "I;16" else Image.new("L", (2100, 9), 128)
+    scaled = Image.open(
+        BytesIO(scaled_to_fit(saved(grey if mode == "I;16" else grey.convert(mode))))
+    )
+    assert scaled.width == 2000 and 100 < scaled.convert("L").resize((1, 1)).getpixel((0, 0)) < 156
+
+
+def test_an_image_that_is_too_many_bytes_is_compressed():
+    noise = Image.frombytes("RGB", (1200, 1200), random.Random(0).randbytes(3 * 1200**2))
+    assert len(scaled_to_fit(original := saved(noise))) < MAX_BYTES < len(original)
+
+
+def test_an_image_that_cannot_be_scaled_says_why():
+    with pytest.raises(ValueError, match="is damaged"):
+        scaled_to_fit(saved(Image.new("RGB", (3000, 9)))[:60])
+    with pytest.raises(ValueError, match="100 million pixels"):
+        scaled_to_fit(saved(Image.new("1", (11_000, 11_000))))
+
+
+def test_only_a_rejected_image_is_left_out_even_after_a_resume(user):
+    user.write("bad.png", PNG + b"bad")
+    user.write("new.png", PNG + b"new")
+    user.work("See @shot.png")
+    _, requests = user.work("See @bad.png", [HttpError(400, "Invalid image"), DONE], resume="last")
+    requests += user.work("See @new.png", resume="last")[1]
+
+    sent = [[b64decode(each)[len(PNG) :] for each in texts(r.body, "image")] for r in requests]
+    assert sent == [[b"", b"bad"], [b""], [b"", b"new"]]

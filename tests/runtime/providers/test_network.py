@@ -3,6 +3,7 @@
 import socket
 import socketserver
 import ssl
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
+from refold.runtime.providers import network
 from refold.runtime.providers.network import certificates, proxy_for
 from support.scripted_provider import ScriptedProvider
 from support.user import DONE
@@ -118,3 +120,22 @@ def test_a_proxy_that_cannot_be_used_is_named_without_its_password(user):
 def test_no_proxy_exempts_hosts(exempt, proxied):
     environment = {"HTTPS_PROXY": "http://proxy.invalid:1", "NO_PROXY": exempt}
     assert bool(proxy_for(f"https://{ELSEWHERE}/v1", environment)) == proxied
+
+
+@pytest.mark.parametrize(
+    ("host", "proxied"), [("192.168.1.5:8000", False), ("[fd00::1]", False), ("192.169.1.5", True)]
+)
+def test_no_proxy_takes_address_ranges(host, proxied):
+    environment = {"ALL_PROXY": "http://proxy.invalid:1", "NO_PROXY": "a, 192.168.0.0/16,fd00::/8"}
+    assert bool(proxy_for(f"http://{host}/v1", environment)) == proxied
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no bundle file")
+def test_an_authority_in_the_systems_store_is_trusted(user, tls, monkeypatch):
+    monkeypatch.setattr(network, "_SYSTEM_BUNDLES", (str(user.root / "ca.pem"),))
+    network._system_certificates.cache_clear()
+    try:
+        with ScriptedProvider([DONE]) as provider, relay(provider, tls) as port:
+            assert ask(user, f"https://127.0.0.1:{port}").text == "Done."
+    finally:
+        network._system_certificates.cache_clear()

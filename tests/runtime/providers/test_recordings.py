@@ -114,7 +114,7 @@ def outline(value, path=""):
 UNRECORDED = {
     "deepseek": {".instructions", ".max_output_tokens", ".reasoning", ".reasoning_effort"},
     "openai": {".prompt_cache_key", ".input(function_call).status", ".input(reasoning).summary("},
-    "anthropic": {".cache_control", ".output_config", ".thinking.display"},
+    "anthropic": {".cache_control", ".output_config", ".thinking.display", ".tools.eager_input"},
 }
 
 

@@ -60,7 +60,7 @@ def request_type(wire):
     ("model", "wire"),
     [
         ("openai/gpt-6-luna", "responses"),
-        ("openai", "chat"),
+        ("openai/gpt-5.2", "chat"),
         ("chatgpt", "responses"),
         ("xai", "responses"),
         ("anthropic/claude-haiku-5-5", "messages"),

@@ -94,7 +94,8 @@ def every_host(*, that=lambda host: True):
 
 @every_host()
 async def test_any_history_goes_to_any_other_provider_and_back_in_mid_loop(user, index):
-    for other in set(range(len(hosts()))) - {index}:
+    # Each visit goes there and back, so every pair of hosts needs to meet only once.
+    for other in ((index + step) % len(hosts()) for step in range(1, len(hosts()) // 2 + 1)):
         first, second = hosts()[index], hosts()[other]
         journey = Journey(user, f"{index} {other}")
         async with journey.among(first, second) as session:
@@ -214,3 +215,27 @@ def test_an_imported_log_does_not_choose_where_a_key_goes(user):
         user.run("--resume", imported, "-p", "Again.").expect()
 
     assert (len(theirs.turns), len(ours.turns)) == (1, 1)
+
+
+def test_gemini_gets_its_own_signatures_back_and_a_stand_in_for_other_calls(user):
+    plan = [ToolCall("update_plan", {"plan": []})]
+    user.work("Go.", [Reply(calls=plan), DONE])
+    signed = Reply(calls=plan, signature="from-gemini", reasoning_field="extra_content")
+    body = user.work("Go.", [signed, DONE], resume="last", model="gemini")[1][-1].json()
+
+    calls = [call for message in body["messages"] for call in message.get("tool_calls", ())]
+    signatures = [call["extra_content"]["google"]["thought_signature"] for call in calls]
+    assert signatures == ["skip_thought_signature_validator", "from-gemini"]
+
+
+def test_a_local_server_gets_the_projects_rules_and_the_prompt_as_one_message(user):
+    user.write("AGENTS.md", "Use tabs.")
+    script = [Reply(text="<think>Hm.</think>Done."), DONE]
+    answer, [first] = user.work("Go.", script, model="llamacpp")
+    _, [second] = user.work("On.", resume="last")
+    messages = second.json()["messages"]
+
+    assert [message["role"] for message in messages] == ["system", "user", "assistant", "user"]
+    assert "Use tabs." in messages[1]["content"] and messages[1]["content"].endswith("\n\nGo.")
+    assert (answer.text, messages[2]["content"]) == ("Done.", "<think>\nHm.\n</think>\n\nDone.")
+    assert second.body.startswith(first.body[: first.body.rindex(b'],"max_')])

@@ -244,3 +244,32 @@ def test_what_cannot_get_better_is_not_retried_and_the_session_resumes(user, err
     assert len(run.requests) == 1 and error.message in run.err and run.out == ""
 
     assert texts(user.work("Again.", resume="last")[1][0].body, "user") == ["First.", "Again."]
+
+
+def test_a_rate_limit_is_waited_out_visibly_and_uses_up_no_other_attempts(user):
+    limited = HttpError(429, "Rate limit reached. Please try again in 20ms.")
+    run = user.ask("Go.", [limited] * 7 + [HttpError(503, "Busy", AT_ONCE)] * 4 + [DONE]).expect()
+
+    assert "try again in 20ms.; attempt 8 of 12" in run.err and run.out == "Done.\n"
+
+
+def test_a_refused_reply_runs_nothing_and_is_not_sent_again(user):
+    touch = {"id": "a", "function": {"name": "exec_command", "arguments": '{"cmd": "touch ran"}'}}
+    refused = chat_stream({"tool_calls": [touch]}, finish="content_filter")
+    run = user.ask("Go.", [refused, DONE], "--transport", "chat").expect(1)
+
+    assert len(run.requests) == 1 and not (user.project / "ran").exists()
+    assert "refused to answer (content_filter)" in run.err and "refold undo" in run.err
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome"),
+    [
+        ({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}, "Hi."),
+        ({"error": {"message": "Insufficient Balance"}}, "Insufficient Balance"),
+        ({"status": "ok"}, "did not answer with an event stream"),
+    ],
+)
+def test_a_plain_json_answer_is_read_as_a_reply_or_an_error(user, body, outcome):
+    answer, _ = user.work("Go.", [HttpError(200, body=body)], transport="chat")
+    assert outcome in (answer.message or answer.text)
