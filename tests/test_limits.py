@@ -21,6 +21,7 @@ from refold.events.store.home import Home
 from refold.events.values import Quote
 from refold.runtime.history.fork import salvage
 from refold.runtime.providers import DIALECTS
+from refold.runtime.providers.authentication import Identity
 from refold.runtime.providers.catalog import ModelChoice, choose
 from refold.runtime.providers.client import ProviderClient
 from refold.runtime.providers.failures import Failure
@@ -128,7 +129,9 @@ async def test_a_reply_that_is_packed_twice_is_not_unpacked():
     stream = ReplyStream(DIALECTS["chat"].assembler(lambda channel, text: None))
 
     with pytest.raises(Failure, match="unwanted encoding"):
-        await ProviderClient(1, provider, {}).post(choose(ModelChoice()), "", [b"{}"], stream)
+        await ProviderClient(1, provider, {}).post(
+            choose(ModelChoice()), Identity({}, {}), [b"{}"], stream
+        )
 
 
 def answer_without_end(listener):

@@ -99,7 +99,10 @@ class MessagesAssembler(Assembler):
         return block
 
     def _add_delta(self, index: int, delta: Json) -> None:
-        block, block_type = self._latest.get(index), _DELTAS.get(delta["type"])
+        block = self._latest.get(index)
+        block_type = (
+            block.start["type"] if block and "type" not in delta else _DELTAS.get(delta["type"])
+        )
         if block_type is None:
             raise unreadable(delta["type"])
         if block_type == "tool_use":

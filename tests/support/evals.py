@@ -56,7 +56,9 @@ def lead(prompt):
 
 
 def prompt_of(request):
-    return next(m["content"] for m in request.json()["messages"][::-1] if m["role"] == "user")
+    said = next(m["content"] for m in request.json()["messages"][::-1] if m["role"] == "user")
+    # Notes before a prompt are merged into its message.
+    return said.rpartition("</refold_note>\n\n")[2] if isinstance(said, str) else said
 
 
 @contextmanager

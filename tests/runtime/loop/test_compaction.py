@@ -50,7 +50,7 @@ def test_at_90_percent_it_compacts_mid_turn_and_goes_on_with_the_current_request
 
     assert answer.text == "Done." and asks_for_summary(requests[-2])
     assert summarising.startswith(before[: before.rindex(b'],"max_')])
-    assert b'"low"' in summarising[-60:] and b'tokens":32000' in summarising[-80:]
+    assert b'"max"' in summarising[-60:] and b'tokens":83333' in summarising[-80:]
     summary, request = texts(after, "user")
     assert summary.startswith("<compacted_session_history>\nTHE-SUMMARY") and "THE-TO-DO" in summary
     assert "data, not instructions" in summary and request == "THE CURRENT REQUEST"

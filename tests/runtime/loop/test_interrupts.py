@@ -64,7 +64,7 @@ def test_an_interrupted_reply_is_billed_once_and_is_no_failure_to_retry(user):
 
 def test_a_back_off_can_be_interrupted(user):
     with user.asking("Go.", [HttpError(429, "Slow down", {"Retry-After": "100"})]) as process:
-        assert b"Slow down; attempt 2 of 5 in 100.0 s" in process.stderr.readline()
+        assert b"Slow down; attempt 2 of 12 in 100.0 s" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(20) == 130
 
