@@ -1,4 +1,4 @@
-"""Providers as rows of data, and the three wires that they speak."""
+"""Model providers, described as data, and the three wire formats that they use."""
 
 import sys
 

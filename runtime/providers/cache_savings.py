@@ -1,4 +1,4 @@
-"""What the provider's cache has saved."""
+"""Work out how much the provider's prompt cache has saved."""
 
 from collections.abc import Sequence
 
@@ -15,9 +15,9 @@ def cache_use(bills: Sequence[Bill], settings: Settings) -> CacheUse:
 
 
 def _saving(bills: Sequence[Bill], settings: Settings) -> float | None:
-    """What the requests would have cost with no cache, less what they cost with it.
+    """Return the cost of the requests without a cache, minus their cost with it.
 
-    Below zero while paid cache writes have not been earned back. None if a price is unknown.
+    The result is negative until paid cache writes are earned back, and None if a price is unknown.
     """
     rows, saved = providers(settings), 0.0
     for bill in bills:

@@ -1,6 +1,6 @@
-"""What `refold login` keeps: in the system's keyring, else in an owner-only file.
+"""Store the keys of `refold login` in the system's keyring, or else in an owner-only file.
 
-The file lists every login, so the keyring is opened only for what is known to be in it.
+The file lists every login, so the keyring is opened only for a key that is known to be there.
 """
 
 import os
@@ -20,7 +20,7 @@ _RENEW_EARLY_S = 300
 
 
 class Grant(Struct, frozen=True, kw_only=True):
-    """What renews a sign-in."""
+    """The data needed to renew an OAuth sign-in."""
 
     issuer: str
     client_id: str
@@ -33,7 +33,7 @@ class Grant(Struct, frozen=True, kw_only=True):
 
 
 class Login(Struct, frozen=True, omit_defaults=True, tag="file", tag_field="kept_in"):
-    key: str  # Or a sign-in's access token.
+    key: str  # An API key, or a sign-in's access token.
     grant: Grant | None = None
 
     @property
@@ -43,19 +43,19 @@ class Login(Struct, frozen=True, omit_defaults=True, tag="file", tag_field="kept
 
 class InKeyring(Struct, frozen=True, tag="keyring", tag_field="kept_in"):
     account: str
-    # Enough to tell when some text may hold one of its secrets, without opening the keyring.
+    # The first characters of each secret. They show when some text may hold one, without the keyring.
     openings: tuple[str, ...]
     longest: int
 
 
 class Credentials:
-    """To change anything, hold `replacing.lock_for(path)`."""
+    """The saved logins. Hold `lock_for(path)` while changing them."""
 
     def __init__(self, home_folder: Path) -> None:
         self.path = home_folder / FILE_NAME
 
     def entries(self) -> dict[str, Login | InKeyring]:
-        """By provider."""
+        """Return the entries by provider name."""
         try:
             return msgspec.json.decode(
                 read_at_most(self.path, 1), type=dict[str, Login | InKeyring]
@@ -78,7 +78,7 @@ class Credentials:
         try:
             kept = keyring.get_password(_SERVICE, entry.account)
             return msgspec.json.decode(kept, type=Login) if kept else None
-        except Exception as error:  # Each backend has errors of its own.
+        except Exception as error:  # Each keyring backend raises its own errors.
             raise UsageError(
                 f"the keyring, which holds the login for {provider}, cannot be read "
                 f"({type(error).__name__})",
@@ -88,7 +88,7 @@ class Credentials:
             ) from None
 
     def save(self, provider: str, login: Login, *, try_keyring: bool) -> bool:
-        """Returns whether it went to the keyring."""
+        """Save a login, and return whether it went to the keyring."""
         entries = self.entries()
         old = entries.get(provider)
         account = old.account if isinstance(old, InKeyring) else f"{provider}-{os.urandom(4).hex()}"
@@ -106,8 +106,8 @@ class Credentials:
         self._write(entries)
         if isinstance(entry, InKeyring) and not _drop(entry.account):
             raise RefoldError(
-                f"refold has forgotten the login, but the keyring would not delete it. "
-                f"Delete {entry.account!r}, under {_SERVICE!r}, in your keyring's own program"
+                f"refold removed the login from its list, but the keyring could not delete it. "
+                f"Delete {entry.account!r}, under {_SERVICE!r}, in your keyring manager"
             )
 
     def _write(self, entries: dict[str, Login | InKeyring]) -> None:

@@ -1,4 +1,4 @@
-"""One HTTP request, bounded in size and time, whose failures are errors that can be shown."""
+"""Make a single HTTP request with limits on size and time, and with readable errors."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ LIMIT_S = 30
 
 
 class Unreachable(RefoldError):
-    """No answer came."""
+    """The server could not be reached, or did not answer in time."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class HttpClient:
         return proxy_for(str(url), self.environment)
 
     async def ask(self, method: str, address: str, **options: Any) -> HttpResponse:
-        """For an address that the user chose or that is built in."""
+        """Request a trusted address, which the user chose or which is built in."""
         with bounded(urlsplit(address).hostname or ""):
             url = httpx.URL(address)
             return await self.send(method, url, self.proxy_for(url), **options)
@@ -72,7 +72,7 @@ class HttpClient:
         headers: Mapping[str, str] = {},
         **options: Any,
     ) -> HttpResponse:
-        """Follows no redirect."""
+        """Send one request. Redirects are not followed."""
         headers = {"User-Agent": f"refold/{VERSION}", "Accept-Encoding": "gzip", **headers}
         client = new_http_client(
             httpx, self.environment, proxy, tls=url.scheme == "https", timeout=None
@@ -85,7 +85,7 @@ class HttpClient:
 
 
 async def _read(response: httpx.Response) -> bytearray:
-    # httpx would inflate a whole piece at once, which may be a thousand times larger.
+    # Decompress here with a limit. httpx would expand each piece fully, up to a thousandfold.
     packed = "gzip" in response.headers.get("content-encoding", "").lower()
     inflater, body = zlib.decompressobj(wbits=31), bytearray()
     async for piece in response.aiter_raw():

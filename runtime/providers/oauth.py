@@ -1,4 +1,4 @@
-"""Signing in with a ChatGPT plan: OAuth with PKCE, and the renewal of what it grants."""
+"""Sign in to a ChatGPT plan with OAuth and PKCE, and renew the tokens."""
 
 import base64
 import hashlib
@@ -31,11 +31,11 @@ _LOCK_POLL_S = 0.02
 
 
 class Refused(UsageError):
-    """The issuer has said no, so asking again will not help."""
+    """The issuer refused, so trying again will not help."""
 
 
 class _Installation(Struct, frozen=True):
-    """Holds no secret, and outlives `logout`: the user's account lists refold once."""
+    """Identifies this installation. It is kept after `logout`, so the account lists refold once."""
 
     host_id: str
     client_ids: dict[str, str] = {}  # By issuer.
@@ -46,11 +46,11 @@ class _Tokens(Struct, frozen=True):
     expires_in: float = 3600
     refresh_token: str | None = None
     id_token: str = ""
-    scope: str = _SCOPE  # OAuth leaves it out when all was granted.
+    scope: str = _SCOPE  # OAuth omits this when every scope was granted.
 
 
 class SignInAttempt:
-    """One sign-in: send the user to `url`, and give `finish` the address that they come back to."""
+    """One sign-in. Send the user to `url`, then pass the redirect's address to `finish`."""
 
     def __init__(
         self, home_folder: Path, environment: Mapping[str, str], port: int, issuer: str = ISSUER
@@ -85,12 +85,14 @@ class SignInAttempt:
         return secrets.compare_digest(ascii(state), ascii(self._state))
 
     async def finish(self, address: str) -> tuple[Login, str]:
-        """The login, and the account's name."""
+        """Exchange the code for tokens. Return the login and the account's name."""
         if not self.is_answered_by(address):
             raise Refused("that address does not come from this sign-in")
         query = _query(address)
         if "code" not in query:
-            raise Refused(f"the sign-in was refused: {query.get('error', 'no code came')[:100]}")
+            raise Refused(
+                f"the sign-in was refused: {query.get('error', 'no code was returned')[:100]}"
+            )
         client_id = (
             query.get("client_id", "") if self._client_id == _NEW_CLIENT else self._client_id
         )
@@ -139,7 +141,7 @@ class SignInAttempt:
 
 
 async def renewed(credentials: Credentials, provider: str, environment: Mapping[str, str]) -> Login:
-    """A refresh token works once, so one process uses it, and the others take what it saved."""
+    """Renew a login under a lock, because a refresh token can be used only once."""
     lock = lock_for(credentials.path)
     while not lock.try_acquire():
         await anyio.sleep(_LOCK_POLL_S)
@@ -194,7 +196,7 @@ async def _tokens(client: http_client.HttpClient, issuer: str, **form: str) -> _
     address = f"{issuer}/api/accounts/oauth/token"
     answer = await client.ask("POST", address, data=form | {"resource": _RESOURCE})
     if answer.status in (400, 401, 403):
-        # The body is not shown: it could repeat a token.
+        # The body is not shown, because it could contain a token.
         raise Refused(f"{issuer} did not accept the sign-in (status {answer.status})")
     try:
         return msgspec.json.decode(answer.body, type=_Tokens, strict=False)

@@ -1,4 +1,4 @@
-"""The address on this machine that a browser comes back to after a sign-in."""
+"""A local HTTP server that receives the browser's redirect after a sign-in."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +18,7 @@ _LOST = (
 
 
 async def listen(port: int) -> tuple[Listener[SocketStream], int]:
-    """On any free port, if that one is taken."""
+    """Listen on `port`, or on any free port if it is taken. Return the listener and its port."""
     try:
         listener = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
     except OSError:
@@ -31,7 +31,7 @@ async def serve(
     is_wanted: Callable[[str], bool],
     deliver: Callable[[str], None],
 ) -> None:
-    """Any page or program can call here, so a request that is not wanted changes nothing."""
+    """Deliver the expected redirect. Other requests are ignored, since any page can send one."""
 
     async def answer(stream: SocketStream) -> None:
         async with stream:
@@ -40,7 +40,9 @@ async def serve(
                 head = await reader.receive_until(b"\r\n\r\n", _MAX_HEAD_BYTES)
                 target = head.decode(errors="replace").partition(" ")[2].partition(" ")[0]
                 if not is_wanted(target):
-                    await stream.send(_PAGE % (b"400 Bad Request", b"This is not the sign-in."))
+                    await stream.send(
+                        _PAGE % (b"400 Bad Request", b"This request is not part of the sign-in.")
+                    )
                     return
                 try:
                     await stream.send(_PAGE % (b"200 OK", b"You can go back to refold now."))
