@@ -43,7 +43,7 @@ class Login(Struct, frozen=True, omit_defaults=True, tag="file", tag_field="kept
 
 class InKeyring(Struct, frozen=True, tag="keyring", tag_field="kept_in"):
     account: str
-    # The first characters of each secret. They show when some text may hold one, without the keyring.
+    # The first characters of each secret. They reveal text that may hold one, with no keyring.
     openings: tuple[str, ...]
     longest: int
 

@@ -14,12 +14,14 @@ _DEEPSEEK_QUERY_CHARS = 128
 class WebResult(Struct, frozen=True):
     url: str = ""
     title: str | None = None
-    snippet: str | None = None  # The field that DeepSeek uses.
+    summary: str | None = None  # DeepSeek writes this for models, and a short snippet for display.
+    snippet: str | None = None
     content: str | None = None  # The field that SearXNG uses.
+    date: str | None = None
 
     @property
     def text(self) -> str:
-        lines = (self.title, self.url, self.snippet or self.content)
+        lines = (self.title, self.url, self.date, self.summary or self.snippet or self.content)
         return "\n".join(" ".join(line.split()) for line in lines if line)
 
 
