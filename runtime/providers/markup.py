@@ -25,7 +25,7 @@ _CALL_OPENINGS = (
 )
 _CALL_OPENING = "|".join(_CALL_OPENINGS)
 _CODE = r"(?s:```.*?```|~~~.*?~~~)|`[^`\n]*+`|^>.*|(?<=\n\n)(?:(?: {4}|\t).*\n?)++"
-_MARKUP_ENDINGS = (">", "}", "]")
+_MARKUP_ENDINGS = (">", "}", "}]")
 _PAYLOAD_CHARS = 400
 
 
@@ -48,16 +48,15 @@ def has_leaked_call(text: str, tool_names: Collection[str]) -> bool:
         # Other text follows, so it counts only if it is laid out as a call of a real tool.
         payload = prose[found.start() : found.start() + _PAYLOAD_CHARS]
         first_line = payload.partition("\n")[0].rstrip()
-        is_laid_out = first_line.endswith(_MARKUP_ENDINGS) or not _ends_a_sentence(first_line)
-        if is_laid_out and any(name in payload for name in tool_names):
+        if not _is_in_a_sentence(first_line) and any(name in payload for name in tool_names):
             return True
     return False
 
 
-def _ends_a_sentence(line: str) -> bool:
-    return bool(
-        re.search(r"[>}\]][^<>{}\[\]\"]*[^\W\d][^<>{}\[\]\"]*[.!?:,。？！：]$|[>}\]]\.$", line)
-    )
+def _is_in_a_sentence(line: str) -> bool:
+    """Return whether words or a full stop follow the last markup on a line."""
+    after = line[max(line.rfind(">"), line.rfind("}")) + 1 :]
+    return after.startswith((" ", ".", ",", ":", ";", ")")) or not after.isascii()
 
 
 def _is_json_call(text: str, tool_names: Collection[str]) -> bool:

@@ -59,7 +59,8 @@ class MessagesAssembler(Assembler):
         self._counts = dict.fromkeys(_COUNTS, 0)
 
     def feed(self, frame: Json) -> None:
-        kind, index = frame.get("type"), count(frame, "index")
+        kind, index = frame.get("type"), frame.get("index")
+        index = index if type(index) is int and 0 <= index < 2**40 else 0
         if kind == "content_block_delta":
             self._add_delta(index, frame["delta"])
         elif kind == "content_block_start":
@@ -100,6 +101,9 @@ class MessagesAssembler(Assembler):
 
     def _add_delta(self, index: int, delta: Json) -> None:
         block = self._latest.get(index)
+        if block and delta.get("type") == "text_delta" and block.start["type"] == "text":
+            self._gather(block.pieces, "text", delta.get("text"))  # The usual case, kept short.
+            return
         block_type = (
             block.start["type"] if block and "type" not in delta else _DELTAS.get(delta["type"])
         )

@@ -11,6 +11,7 @@ from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.wire import (
     Answered,
     Assembler,
+    Channel,
     Dialect,
     Json,
     OnDelta,
@@ -35,6 +36,7 @@ _DELTAS = {
     "response.function_call_arguments.delta": "function_call",
     "response.custom_tool_call_input.delta": "custom_tool_call",
 }
+_CHANNELS: dict[str, Channel] = {"message": "text", "reasoning": "reasoning"}
 _ENDINGS = {"response.completed", "response.done", "response.incomplete", "response.failed"}
 # The provider runs these tools itself, and their outcome is in the text.
 _SERVER_TOOLS = {"web_search_call", "file_search_call", "x_search_call", "code_interpreter_call"}
@@ -61,10 +63,13 @@ class ResponsesAssembler(Assembler):
         self._latest: dict[tuple[str, object], _Item] = {}  # By type, and id, index or None.
 
     def feed(self, frame: Json) -> None:
-        kind = string(frame, "type")
+        kind = frame.get("type", "")
         if item_type := _DELTAS.get(kind):
-            item = self._item(item_type, frame.get("item_id"), frame.get("output_index"))
-            self._add(item, count(frame, "output_index"), frame.get("delta"))
+            item = self._latest.get((item_type, frame.get("item_id", "")))
+            if item is None or item.is_done:
+                item = self._item(item_type, frame.get("item_id"), frame.get("output_index"))
+            channel = _CHANNELS.get(item_type) or count(frame, "output_index")
+            self._gather(item.pieces, channel, frame.get("delta"))
         elif kind in ("response.output_item.added", "response.output_item.done"):
             fields, is_done = frame["item"], kind.endswith("done")
             place = fields["type"], fields.get("id"), frame.get("output_index")
@@ -91,22 +96,13 @@ class ResponsesAssembler(Assembler):
     def _new_item(self, item_type: str, item_id: object, index: object) -> _Item:
         self._hold_part((item_type, item_id, index))
         self._items.append(item := _Item({"type": item_type}))
-        self._latest |= {(item_type, key): item for key in (item_id, index, None)}
+        self._latest |= {(item_type, key): item for key in (item_id or None, index, None)}
         return item
 
     def _update(self, item: _Item, fields: Json) -> None:
         _part(fields)  # Fail now if it cannot be read.
         self._hold_part(fields)
         item.fields = item.fields | fields
-
-    def _add(self, item: _Item, index: int, piece: object) -> None:
-        match item.fields["type"]:
-            case "message":
-                self._gather(item.pieces, "text", piece)
-            case "reasoning":
-                self._gather(item.pieces, "reasoning", piece)
-            case _:
-                self._gather(item.pieces, index, piece)
 
     def _end(self, status: str, response: Json) -> None:
         usage = response.get("usage")

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -17,7 +18,7 @@ MAX_STREAM_LINES = 4_000_000  # A token takes up to three.
 
 # `str.splitlines` would also split at U+2028, which JSON strings may contain.
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_FIELDS_WITHOUT_CONTENT = (":", "id:", "retry:")
+_decode = msgspec.json.Decoder().decode
 
 
 class ReplyStream:
@@ -29,7 +30,7 @@ class ReplyStream:
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._line: list[str] = []  # The pieces of a line that has not ended.
         self._data: list[str] = []
-        self._is_error = False
+        self._is_error = self._is_plain = False
         self._after_cr = False
         self._frame_chars = self._stream_bytes = self._stream_lines = 0
 
@@ -63,7 +64,7 @@ class ReplyStream:
         if rest := "".join(self._line):
             self._line.clear()
             self._take(rest)
-        if _frames("\n".join(self._data).strip()) is not None:  # Otherwise it was cut off.
+        if _is_readable("\n".join(self._data).strip()):  # Otherwise it was cut off.
             self._take("")
         return self.assembler.stop is not None
 
@@ -86,50 +87,56 @@ class ReplyStream:
             self._frame_chars = 0
             if data:
                 self._dispatch(data)
-            self._is_error = False
+            self._is_error = self._is_plain = False
         elif line.startswith("event:"):
             self._is_error = line[6:].strip() == "error"
         elif line.startswith("error:"):  # Older versions of llama.cpp.
             self._is_error = True
             self._data.append(line[6:])
-        elif not line.startswith(_FIELDS_WITHOUT_CONTENT):
+        elif self._is_plain or line.lstrip().startswith(("{", "[")):
             # Some servers send a plain JSON reply, or break off the stream with a plain error.
+            self._is_plain = True
             self._data.append(line)
 
     def _dispatch(self, data: str) -> None:
         assembler = self.assembler
+        if assembler.closed:
+            return
         try:
-            if (frames := _frames(data)) is None:
-                raise ValueError("the frame is not JSON")
-            for frame in frames:
-                if assembler.closed:
-                    return
-                if frame == "[DONE]":
-                    assembler.close()
-                elif self._is_error or (isinstance(frame, list) and frame):
-                    raise Failure.reported(frame)
-                else:
-                    assembler.feed(frame)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            if not assembler.closed:
-                what = "" if self._is_error else "the stream has a frame that refold cannot read: "
-                raise Failure("server", what + data[:300]) from None
-
-
-def _frames(data: str) -> list[Any] | None:
-    """Parse an event's data, or return None. Some servers leave out the blank line between two."""
-    try:
-        return [_parsed(data)]
-    except (ValueError, RecursionError):
-        try:
-            return [_parsed(line.strip()) for line in data.split("\n")]
+            frame = _parsed(data)
         except (ValueError, RecursionError):
-            return None
+            if "\n" in data and _is_readable(data):  # Some servers omit the blank lines.
+                for line in data.split("\n"):
+                    self._dispatch(line.strip())
+                return
+            frame = None
+        try:
+            if type(frame) is dict and not self._is_error:
+                assembler.feed(frame)
+            elif frame == "[DONE]":
+                assembler.close()
+            elif frame and (self._is_error or isinstance(frame, list)):
+                raise Failure.reported(frame)
+            else:
+                raise ValueError("the frame is not a JSON object")
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            what = "" if self._is_error else "the stream has a frame that refold cannot read: "
+            raise Failure("server", what + data[:300]) from None
+
+
+def _is_readable(data: str) -> bool:
+    """Return whether an event's data is one frame, or has one frame on each line."""
+    for frames in ([data], data.split("\n")):
+        with suppress(ValueError, RecursionError):
+            for frame in frames:
+                _parsed(frame.strip())
+            return True
+    return False
 
 
 def _parsed(data: str) -> Any:
     try:
-        return msgspec.json.decode(data)
+        return _decode(data)
     except msgspec.DecodeError:
         # `json` is slower, but it accepts half of a surrogate pair, which models do send.
         return data if data == "[DONE]" else json.loads(data)

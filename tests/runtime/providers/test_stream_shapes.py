@@ -77,6 +77,7 @@ ACCEPTED = {
         [Reasoning("Hm.", field="content"), Text("Hi.")],
     ),
     "no finish reason": ("chat", sse(delta(content="Hi."), "[DONE]"), [Text("Hi.")]),
+    "unknown fields": ("chat", "ping\nx: 1\n\n" + sse(delta(content="Hi."), STOP), [Text("Hi.")]),
     "no final newline": ("chat", sse(delta(content="Hi."), STOP).rstrip(), [Text("Hi.")]),
     "no blank lines": (
         "chat",
@@ -320,6 +321,7 @@ DISCUSSIONS = [
     "The parser stops at </think>\nand goes on from there.",
     "It ends with:\n```\n</think>\n```",
     "Qwen uses <tool_call> tags, and Claude uses <invoke>",
+    "Qwen writes <function=exec_command> for a call. See [1]",
     "The bug: `<tool_call><function=exec_command>` was printed. See [1]",
     'It looks like this:\n```xml\n<invoke name="exec_command"></invoke>\n```',
     'It looks like this:\n\n    <tool_call>{"name": "exec_command"}</tool_call>',
