@@ -36,6 +36,13 @@ class FileChange(Struct, frozen=True):
         return FileChange(self.path, self.after, self.before)
 
 
+class Backup(Struct, frozen=True):
+    """Changes to ignored and large files. The list and the contents stay out of the log."""
+
+    id: str  # Names the list among this machine's backups.
+    paths: dict[str, int]  # The outermost ignored folders and files, with the number of changes.
+
+
 Reason = Literal[
     "ignored",
     "too large",
@@ -44,9 +51,11 @@ Reason = Literal[
     "special file",
     "moved in",
     "withheld",  # From an export, or by a purge.
+    "hidden",  # From commands, so it is never read.
     "git's own",
     "refold's own",
 ]
+NOT_THE_USERS: tuple[Reason, ...] = ("git's own", "refold's own", "hidden")
 
 
 class Uncovered(Struct, frozen=True):

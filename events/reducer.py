@@ -75,8 +75,10 @@ def reduce_session(state: State, event: ev.Event) -> State:
         case ev.ToolsChanged():
             return replace(state, tools=event.tools, tools_seq=event.seq)
         case ev.JobStarted():
-            call = open_step(state.conversation, event.call_id).open_calls[0]
-            job = JobState(event.job, call, running_call(state.conversation).started)
+            conversation = state.conversation
+            step, running = open_step(conversation, event.call_id), running_call(conversation)
+            call, prompts = step.open_calls[0], conversation.prompts
+            job = JobState(event.job, call, running.started, step.model, prompts)
             return replace(state, jobs=(*state.jobs, job), last_job=job.id)
         case ev.JobEnded():
             return replace(state, jobs=tuple(job for job in state.jobs if job.id != event.job))
@@ -148,23 +150,23 @@ def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
     files = state.files
     applied = files.applied
     if event.call_id is not None:
-        model, call = _maker(state, event.call_id, event.cause)
-        prompts = state.conversation.prompts
-        applied = applied.then(Applied(event, files.git, state.session, prompts, model, call))
+        applied = applied.then(Applied(event, files.git, state.session, *_author(state, event)))
     return Files(applied, files.checkpoints.then(event))
 
 
-def _maker(state: State, call_id: str, cause: ev.Cause) -> tuple[Model, ToolCall]:
-    """Who a checkpoint's changes are put down to: a hook, a background job or the open call."""
-    if state.hook and (hook := state.hook.as_call).call_id == call_id:
+def _author(state: State, event: ev.Checkpoint) -> tuple[Chain[ev.UserMessage], Model, ToolCall]:
+    """Return what made a checkpoint's changes: a hook, a background job or the open call."""
+    prompts = state.conversation.prompts
+    if state.hook and (hook := state.hook.as_call).call_id == event.call_id:
         arguments = msgspec.json.encode({"cmd": hook.command}).decode()
-        return state.model, ToolCall(call_id, hook.tool, arguments)
-    if cause == "uncertain":
-        for job in reversed(state.jobs):
-            if job.call.id == call_id:
-                return state.model, job.call
-    step = open_step(state.conversation, call_id)
-    return step.model, step.open_calls[0]
+        return prompts, state.model, ToolCall(hook.call_id, hook.tool, arguments)
+    for job in reversed(state.jobs):
+        if job.id == event.job:
+            return job.prompts, job.model, job.call
+        if event.cause == "uncertain" and job.call.id == event.call_id:
+            return prompts, state.model, job.call
+    step = open_step(state.conversation, event.call_id or "")
+    return prompts, step.model, step.open_calls[0]
 
 
 def _adopt(state: State, started: ev.AdoptionStarted, written: ev.Checkpoint) -> State:

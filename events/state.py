@@ -96,6 +96,8 @@ class JobState(Struct, frozen=True):
     id: int
     call: ToolCall
     started: ev.ToolStarted
+    model: Model
+    prompts: Chain[ev.UserMessage]  # The last one began the turn that started the job.
 
 
 class Authority(Struct, frozen=True):

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from refold.events.access import Access
-from refold.events.files import Covered, FileChange, FileRecord, Uncovered
+from refold.events.files import Backup, Covered, FileChange, FileRecord, Uncovered
 from refold.events.values import (
     Confinement,
     Count,
@@ -43,7 +43,7 @@ Outcome = Literal[
     "ok", "failed", "running", "denied", "refused", "timed_out", "interrupted", "not_run", "unknown"
 ]
 Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched"]
-Cause = Literal["manifest", "exact", "observed", "uncertain", "outside"]
+Cause = Literal["manifest", "exact", "recorded", "shared", "observed", "uncertain", "outside"]
 TaskOutcome = Literal["done", "applied", "conflict", "denied", "failed", "skipped", "stopped"]
 PromptOrigin = Literal["user", "plan_accepted", "review"]
 Move = Literal["rollback", "undo", "redo"]
@@ -380,13 +380,25 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
 
     cause: Cause
     call_id: str | None = None
+    job: int | None = None  # Set if that call has finished, and its job made the changes.
     manifest: str | None = None
     changes: tuple[FileChange, ...] = ()
     uncovered: tuple[Uncovered, ...] = ()
     covered: tuple[Covered, ...] = ()
     git: GitHead = GitHead()
-    # Uncovered paths in which it deleted files, each with where those were set aside, if they were.
+    backup: Backup | None = None
+    # The times of changed build outputs, before and after, in nanoseconds. Undo restores them.
+    mtimes: dict[str, tuple[int, int]] = {}
+    # Only in format 1: uncovered paths that lost files, each with where those were set aside.
     lost: dict[str, str] = {}
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The changed paths. For ignored files, it has only the outermost folders."""
+        return (
+            *(change.path for change in self.changes),
+            *(self.backup.paths if self.backup else ()),
+        )
 
     @property
     def records(self) -> tuple[FileRecord, ...]:
@@ -400,6 +412,8 @@ class RollbackStarted(Fact, frozen=True, kw_only=True, tag="rollback_started"):
     to: int
     scope: Scope
     changes: tuple[FileChange, ...] = ()
+    backup: Backup | None = None
+    mtimes: dict[str, tuple[int, int]] = {}  # As in `checkpoint`.
     note: str = ""  # For the model, when its conversation and the files no longer agree.
 
 

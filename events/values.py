@@ -136,6 +136,7 @@ class Confinement(Struct, frozen=True):
     mode: str = "workspace-write"
     network: bool = False
     git: Literal["read-only", "writable", "restored", "none"] = "none"
+    recorded: bool = False  # Each write to the workspace is recorded as it happens.
 
 
 class GitHead(Value, frozen=True):

@@ -1,10 +1,12 @@
-"""Logging what happens to the workspace's files, and whose doing it is."""
+"""Logs what happens to the workspace's files, and who did it."""
 
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,23 +17,26 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.chain import Chain
 from refold.events.errors import BlobError, RefoldError
-from refold.events.files import FileChange, Reason, decode_path, encode_path, fate_of, shown_path
+from refold.events.files import FileChange, Reason, decode_path
 from refold.events.log.journal import Journal
 from refold.events.store.home import Home
 from refold.events.store.lock import workspace_lock
 from refold.events.store.manifest import Inventory
 from refold.events.values import GitHead
 from refold.events.views.timeline import known_files
+from refold.runtime.config.settings import Values
 from refold.sandbox.checkpoints.active_writes import ActiveWrites
+from refold.sandbox.exec import commands_ended_at, commands_lost_by
+from refold.sandbox.recording.command import USER, Author
 
 if TYPE_CHECKING:
-    from refold.sandbox.checkpoints.lifeline import Lifeline
-    from refold.sandbox.checkpoints.tracker import Tracker
+    from refold.sandbox.checkpoints.tracker import DetectedChanges, Tracker
+    from refold.sandbox.recording.recorder import Recorder
 
 OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
+Scan = Callable[["Tracker"], "DetectedChanges"]
 
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
-_FILE_CLOCK_LAG_NS = 20_000_000
 _POLL_S = 0.02
 _PEER_WAIT_S = 15  # For a session that has been resumed to recover by itself.
 _FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
@@ -40,29 +45,39 @@ _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
 
 
 class Checkpointer:
-    def __init__(self, journal: Journal, home: Home, workspace: Path, on_wait: OnWait) -> None:
+    """`hidden_paths` returns the paths that commands cannot read. They are never stored."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        home: Home,
+        workspace: Path,
+        on_wait: OnWait,
+        settings: Values,
+        hidden_paths: Callable[[], Iterable[Path]],
+    ) -> None:
         self._journal, self._home, self._workspace = journal, home, workspace
+        self._settings, self._hidden_paths = settings, hidden_paths
         self.on_wait = on_wait
         self._lock = workspace_lock(home.folder, workspace)
         self._is_locked = False
         self._active_writes = ActiveWrites(home.folder)
         self._is_writer = False  # Listed among them, until the end of its write is logged.
         self.recover_peer: Callable[[str], Awaitable[bool]] | None = None
-        journal.listeners.append(lambda *_: self._leave_if_logged())
+        journal.listeners.append(lambda event, *_: self._after_event(event))
         self._tracker: Tracker | None = None
         self._starting = anyio.Lock(fast_acquire=True)
         self._manifest: tuple[ev.Checkpoint, float] | None = None  # Taken, but not logged yet.
-        self._lifeline: Lifeline | None = None
-        self._has_lifeline = False  # Or needs none, in this turn.
         self._awaited = False
         self._scanned_in_turn: int | None = None
         self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
         self._inventory = Inventory({}, {}, {})
         self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints that it has taken in.
+        self._killed_at_ns = 0  # When the commands of an earlier process were last running.
 
     @property
     def uncovered_paths(self) -> Mapping[str, Reason]:
-        """What is not covered, as of the last look."""
+        """The paths that the last scan did not cover."""
         checkpoints = self._journal.state.files.checkpoints
         for checkpoint in checkpoints.since(self._inventory_of) or ():
             if checkpoint.manifest:
@@ -71,6 +86,10 @@ class Checkpointer:
                 self._inventory.apply(record)
         self._inventory_of = checkpoints
         return self._inventory.uncovered
+
+    def recorder(self) -> "Recorder | None":
+        """Return what the sandbox should tell of each write, unless recording is off."""
+        return self._recorder if self._settings.record_writes and sys.platform == "linux" else None
 
     async def get_ready(self) -> None:
         """Read the workspace while the model thinks, so that the first call need not wait."""
@@ -91,6 +110,92 @@ class Checkpointer:
             self._leave_if_logged()
             self._lock.release()
 
+    async def before(self, also: Iterable[str] = ()) -> None:
+        """Log what jobs and the user did since the last call. `also` is covered from now on."""
+        is_full = await self._prepare_scan()
+        default = self._background_author()
+        self._log_changes(
+            lambda tracker: tracker.scan(also, full=is_full, guess=default != USER), default
+        )
+
+    async def ensure_scanned(self, *, afresh: bool = False) -> None:
+        """Make sure that `uncovered_paths` is known, or with `afresh` that it is up to date."""
+        if afresh or not self._journal.state.files.checkpoints:
+            await self.before()
+
+    def after_command(self, started: ev.ToolStarted, owner: int | None = None) -> None:
+        """Log what a call did. `owner` is the event that started the job that it waited for."""
+        owner = owner or started.seq
+        is_recorded = self._is_recorded(started, owner)
+        default = self._background_author() if is_recorded else Author("observed", started.call_id)
+        self._log_changes(
+            lambda tracker: tracker.scan(guess=default != USER),
+            default,
+            {owner: Author("recorded", started.call_id)},
+        )
+
+    def after_patch(self, patch: ev.PatchStarted) -> None:
+        self._log_changes(partial(self._scan_after_patch, patch), self._background_author())
+
+    def log_patch(self, patch: ev.PatchStarted) -> None:
+        if patch.changes:
+            git, call_id = self._journal.state.files.git, patch.call_id
+            self._journal.append(
+                ev.Checkpoint(cause="exact", call_id=call_id, changes=patch.changes, git=git)
+            )
+
+    async def after_crash(
+        self, started: ev.ToolStarted, ended_ns: int, *, has_rebooted: bool
+    ) -> list[str]:
+        """Log what a command did whose end nobody saw. Return the paths that it may have changed.
+
+        The record is not synced, so it may be incomplete if the machine has been restarted.
+        """
+        from refold.sandbox.checkpoints.crash_times import split_by_time
+
+        earlier = self._journal.state.files.applied
+        await self._prepare_scan()
+        self._killed_at_ns = ended_ns
+        if self._is_recorded(started, started.seq) and not has_rebooted:
+            self.after_command(started)
+        else:
+            own = {started.seq: Author("recorded", started.call_id)}
+            git = self._journal.state.files.git
+            split = partial(split_by_time, self._workspace, started.ts, ended_ns, git)
+            default = Author("observed", started.call_id)
+            self._log_changes(lambda tracker: tracker.scan(), default, own, split)
+        return [
+            path
+            for applied in self._journal.state.files.applied.since(earlier) or ()
+            for path in applied.checkpoint.paths
+        ]
+
+    def close(self) -> None:
+        """Stop following the workspace. The next call starts again from the log."""
+        if self._tracker:
+            self._tracker.close()
+        self._tracker = self._manifest = self._scanned_in_turn = None
+        if "_recorder" in vars(self) and not self._recorder.commands:
+            with self._recorder.lock:
+                self._recorder.close()
+
+    @cached_property
+    def _recorder(self) -> "Recorder":
+        from refold.sandbox.recording.recorder import Recorder
+
+        home, session = self._home.folder, self._journal.path.stem
+        recorder = Recorder(
+            self._workspace,
+            self._home.backups,
+            session,
+            self._settings.backup_budget_bytes,
+            lambda path: tracker.entry(path) if (tracker := self._tracker) else None,
+        )
+        if recorder.pending:
+            ended_ns = commands_ended_at(home, session) or commands_lost_by(home, session)
+            self._killed_at_ns = ended_ns or 0
+        return recorder
+
     async def _take_turn(self) -> None:
         """Get the lock, at a moment when no other session's write is cut off."""
         tries = Counter[str]()
@@ -110,87 +215,30 @@ class Checkpointer:
             self.on_wait("waiting for this folder: another session has a call running")
             await anyio.sleep(_POLL_S)
 
+    def _after_event(self, event: ev.Event) -> None:
+        self._leave_if_logged()
+        if isinstance(event, ev.RolledBack) and "_recorder" in vars(self):
+            with self._recorder.lock:
+                self._recorder.forget_replaced_files()
+
     def _leave_if_logged(self) -> None:
         """A call's result is logged after the lock is given up, or never if the disk is full."""
         if self._is_writer and not self._is_locked and not self._journal.state.is_writing:
             self._is_writer = False
             self._active_writes.leave(self._journal.path.stem)
 
-    async def before(self, also: Iterable[str] = ()) -> None:
-        """Log what others did since the last call. `also` is covered from now on."""
-        self._log(await self._first_look(also))
-        if not self._has_lifeline and self._journal.state.conversation.turn:
-            self._hold_uncovered()
-
-    async def ensure_scanned(self, *, afresh: bool = False) -> None:
-        """Make sure that `uncovered_paths` is known, or with `afresh` that it is so now."""
-        if afresh or not self._journal.state.files.checkpoints:
-            await self.before()
-
-    def after_command(self, call_id: str) -> list[str]:
-        """Returns notes for the model."""
-        lost = self._log(replace(self._look(), cause="observed", call_id=call_id))
-        return [f"{shown_path(path)}: {fate_of(copy)}" for path, copy in lost.items()]
-
-    def after_patch(self, patch: ev.PatchStarted) -> None:
-        found = self._look()
-        written = {change.path: change.after for change in patch.changes}
-        edits = {(c.before, c.after) for c in patch.changes if c.before and c.after}
-        others = [change for change in found.changes if change.path not in written]
-        # Another name of a hard-linked file changes with it.
-        twins = {
-            c.path: c for c in others if (c.before, c.after) in edits and self._links(c.path) > 1
-        }
-        self.log_patch(replace(patch, changes=(*patch.changes, *twins.values())))
-        rest = [change for change in others if change.path not in twins] + [
-            FileChange(change.path, written[change.path], change.after)
-            for change in found.changes
-            if written.get(change.path, change.after) != change.after
-        ]
-        self._log(replace(found, changes=tuple(rest)))
-
-    def log_patch(self, patch: ev.PatchStarted) -> None:
-        git = self._journal.state.files.git
-        self._log(
-            ev.Checkpoint(cause="exact", call_id=patch.call_id, changes=patch.changes, git=git)
-        )
-
-    async def after_crash(self, started: ev.ToolStarted, ended_ns: int) -> Sequence[FileChange]:
-        """Log what a command did whose end nobody saw. Returns what it changed, or may have."""
-        from refold.sandbox.git.repository import Repository
-
-        found, call_id = await self._first_look(()), started.call_id
-        began_ns = started.ts * 10**6 - _FILE_CLOCK_LAG_NS
-        doubtful = self._not_written_between(found.changes, began_ns, ended_ns)
-        own = tuple(change for change in found.changes if change.path not in doubtful)
-        moved_it = began_ns <= Repository.containing(self._workspace).head_changed_ns() <= ended_ns
-        git = found.git if moved_it else self._journal.state.files.git
-        self._log(replace(found, cause="observed", call_id=call_id, changes=own, git=git))
-        rest = tuple(change for change in found.changes if change.path in doubtful)
-        self._log(ev.Checkpoint(cause="uncertain", call_id=call_id, changes=rest, git=git))
-        return found.changes
-
-    def let_go(self) -> None:
-        """Between turns, a file that the user deletes must give its space back."""
-        if self._lifeline:
-            self._lifeline.close()
-        self._lifeline, self._has_lifeline = None, False
-
-    def close(self) -> None:
-        """Also after a rollback: the next call then starts again from the log."""
-        self.let_go()
-        if self._tracker:
-            self._tracker.close()
-        self._tracker = self._manifest = self._scanned_in_turn = None
-
-    async def _first_look(self, also: Iterable[str]) -> ev.Checkpoint:
+    async def _prepare_scan(self) -> bool:
+        """Get the tracker running. Return whether the next scan should compare every path."""
         if self._manifest and time.monotonic() - self._manifest[1] > _FRESH_S:
             self.close()
         self._awaited = True
         turn = len(self._journal.state.conversation.prompts)
         # Once a turn, also find what no notification tells of, such as a write through a mapping.
-        scan = self._scanned_in_turn not in (None, turn)
+        is_full = self._scanned_in_turn not in (None, turn)
         self._scanned_in_turn = turn
+        if self._recorder.pending.flushed:
+            self.close()  # The tracker must start from a log that has these checkpoints.
+            self._log_flushed()
         try:
             await self._start()
         finally:
@@ -198,13 +246,16 @@ class Checkpointer:
         if self._manifest:
             self._journal.append(self._manifest[0])
             self._manifest = None
-        return self._look(also, scan=scan)
+        return is_full
 
     async def _start(self) -> None:
         async with self._starting:
             if self._tracker is None:
                 limiter = _ONE_SCAN.get(None) or anyio.CapacityLimiter(1)
                 _ONE_SCAN.set(limiter)
+                paths = self._recorder.paths
+                inside = (str(p) for p in self._hidden_paths() if str(p).startswith(paths.prefix))
+                paths.hidden = [path.removeprefix(paths.prefix) for path in inside]
                 await anyio.to_thread.run_sync(self._read_workspace, limiter=limiter)
 
     def _read_workspace(self) -> None:
@@ -215,7 +266,8 @@ class Checkpointer:
             if self._awaited:
                 self.on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
 
-        tracker = Tracker(self._workspace, self._journal.blobs, self._home.folder)
+        blobs, hidden = self._journal.blobs, self._recorder.paths.hidden
+        tracker = Tracker(self._workspace, blobs, self._home.folder, hidden=hidden)
         if known := known_files(self._journal.state):
             with suppress(BlobError):  # A lost manifest must not end the session: take another.
                 tracker.resume(*known, progress)
@@ -230,85 +282,83 @@ class Checkpointer:
         )
         self._tracker, self._manifest = tracker, (manifest, time.monotonic())
 
-    def _look(self, also: Iterable[str] = (), *, scan: bool = False) -> ev.Checkpoint:
+    def _is_recorded(self, started: ev.ToolStarted, owner: int) -> bool:
+        is_watched = bool(started.confinement and started.confinement.recorded)
+        return is_watched and owner not in self._recorder.pending.unreadable
+
+    def _background_author(self) -> Author:
+        """Return the author of unrecorded changes: the user, unless an unrecorded job runs."""
+        for job in reversed(self._journal.state.jobs):
+            if job.started.may_write and not self._is_recorded(job.started, job.started.seq):
+                return Author("uncertain", job.call.id)
+        return USER
+
+    def _log_changes(
+        self,
+        scan: Scan,
+        default: Author,
+        authors: Mapping[int, Author] = {},
+        split: Callable[[ev.Checkpoint], Sequence[ev.Checkpoint]] = lambda each: [each],
+    ) -> None:
+        """Scan, give each change its author, and log the checkpoints. Commands wait meanwhile."""
+        from refold.sandbox.recording.attribution import Attribution
+
         assert self._tracker, "`before` comes first"
+        journal, recorder = self._journal, self._recorder
+        jobs = {j.started.seq: Author("recorded", j.call.id, j.id) for j in journal.state.jobs}
+        known = jobs | dict(authors)
         try:
-            look = self._tracker.scan(also, full=scan)
+            with recorder.lock:
+                is_idle = journal.state.conversation.turn is None
+                undecided = recorder.settle(self._killed_at_ns, split_open_files=is_idle)
+                found = scan(self._tracker)
+                attribution = Attribution(
+                    recorder, self._tracker, journal.blobs, lambda o: known.get(o, default), default
+                )
+                made = attribution.checkpoints(found, journal.state.files.git, undecided)
+                made = [part for each in made for part in split(each)]
+                if recorder.pending:
+                    recorder.flush(journal.seq, made, attribution.needed_keys, attribution.carried)
+                    self._log_flushed()
+                else:
+                    for checkpoint in made:
+                        journal.append(checkpoint)
         except BaseException:
-            self.close()
+            self.close()  # The tracker now knows more than the log does.
             raise
-        return ev.Checkpoint(
-            cause="outside",
-            changes=look.changes,
-            uncovered=look.uncovered,
-            covered=look.covered,
-            git=GitHead(look.head, look.branch),
-        )
 
-    def _hold_uncovered(self) -> None:
-        self._has_lifeline = True
-        uncovered_paths = [
-            decode_path(path)
-            for path, why in self.uncovered_paths.items()
-            if why in ("ignored", "too large")
-        ]
-        # On a network's disk, a deleted file that is open keeps its folder from being removed.
-        if uncovered_paths and self._tracker and self._tracker.is_local:
-            from refold.sandbox.checkpoints.lifeline import Lifeline
-
-            self._lifeline = Lifeline(self._workspace, uncovered_paths)
-
-    def _set_aside(self, lifeline: "Lifeline", found: ev.Checkpoint) -> dict[str, str]:
-        journal = self._journal
-        folder = self._home.folder / "set-aside" / journal.path.stem / str(journal.seq + 1)
-        saved = lifeline.save_deleted(folder, {decode_path(c.path) for c in found.changes})
-        return {
-            encode_path(gap): encode_path(folder / gap) if has_copy else ""
-            for gap, has_copy in sorted(saved.items())
-        }
-
-    def _log(self, checkpoint: ev.Checkpoint) -> dict[str, str]:
-        """Returns what it logged as `lost`."""
-        state = self._journal.state
-        active_writes = [job.call.id for job in state.jobs if job.started.may_write]
-        if active_writes and checkpoint.cause == "outside" and checkpoint.changes:
-            # The user's doing or a job's. A move of HEAD still counts as the user's.
-            git = state.files.git
-            self._log(replace(checkpoint, cause="uncertain", call_id=active_writes[-1], git=git))
-            checkpoint = ev.Checkpoint(cause="outside", git=checkpoint.git)
-        if self._lifeline and (active_writes or checkpoint.cause != "outside"):
-            checkpoint = replace(checkpoint, lost=self._set_aside(self._lifeline, checkpoint))
-        elif self._lifeline:
-            self._lifeline.forget_deleted()
-        if checkpoint.records or checkpoint.lost or checkpoint.git != self._journal.state.files.git:
+    def _log_flushed(self) -> None:
+        """Log the checkpoints that the record was turned into, except those logged already."""
+        pending = self._recorder.pending
+        assert pending.flushed
+        logged = 0
+        for checkpoint in reversed(self._journal.state.files.checkpoints):
+            if checkpoint.seq <= pending.flushed.seq:
+                break
+            logged += 1
+        for checkpoint in pending.flushed.checkpoints[logged:]:
             self._journal.append(checkpoint)
-        return checkpoint.lost
+        pending.clear_file()
 
-    def _not_written_between(
-        self, changes: Sequence[FileChange], began_ns: int, ended_ns: int
-    ) -> set[str]:
-        """A later file has the user's work in it. An earlier one came with a folder that was moved:
-        by the command, perhaps, if it has gone from another place, and otherwise from outside.
-        """
-        departed = {change.before for change in changes if change.before}
-        doubtful, made_in = set[str](), set[str]()
-        for change in sorted(changes, key=lambda change: change.path, reverse=True):
-            if (after := change.after) is None or change.path in made_in:
-                continue
-            was_moved = after in departed and not after.is_folder
-            if (0 if was_moved else began_ns) <= self._ctime(change.path) <= ended_ns:
-                made_in.update(map(str, Path(change.path).parents))
-            else:
-                doubtful.add(change.path)
-        return doubtful
-
-    def _status(self, path: str) -> os.stat_result | None:
-        with suppress(OSError):
-            return os.lstat(self._workspace / decode_path(path))
-        return None
+    def _scan_after_patch(self, patch: ev.PatchStarted, tracker: "Tracker") -> "DetectedChanges":
+        """Log the patch, and return what else has changed."""
+        found = tracker.scan(guess=False)
+        written = {change.path: change.after for change in patch.changes}
+        edits = {(c.before, c.after) for c in patch.changes if c.before and c.after}
+        others = [change for change in found.changes if change.path not in written]
+        # Another name of a hard-linked file changes with it.
+        twins = {
+            c.path: c for c in others if (c.before, c.after) in edits and self._links(c.path) > 1
+        }
+        self.log_patch(replace(patch, changes=(*patch.changes, *twins.values())))
+        rest = [change for change in others if change.path not in twins] + [
+            FileChange(change.path, written[change.path], change.after)
+            for change in found.changes
+            if written.get(change.path, change.after) != change.after
+        ]
+        return replace(found, changes=tuple(rest))
 
     def _links(self, path: str) -> int:
-        return status.st_nlink if (status := self._status(path)) else 0
-
-    def _ctime(self, path: str) -> int:
-        return status.st_ctime_ns if (status := self._status(path)) else time.time_ns()
+        with suppress(OSError):
+            return os.lstat(self._workspace / decode_path(path)).st_nlink
+        return 0

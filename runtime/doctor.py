@@ -61,6 +61,8 @@ class StoreStatus(Struct, frozen=True):
     log_bytes: int
     blob_bytes: int
     free_bytes: int
+    backup_bytes: int
+    backup_budget_bytes: int
 
 
 class DoctorReport(Struct, frozen=True):
@@ -90,7 +92,7 @@ async def examine(home: Home, workspace: Path, environment: Mapping[str, str]) -
         problems += _key_problems(keys, {*found, model.partition("/")[0]}, loaded)
     except UsageError as error:
         problems.append(Problem("keys", *_cause_and_fix(error)))
-    store = _store(home, problems)
+    store = _store(home, loaded.values.backup_budget_bytes, problems)
     access = modes.choose(modes.AccessChoice(), None, loaded.values)
     sandboxes = await _sandboxes(home, workspace, for_commands, loaded, access, problems)
     path = str(loaded.path)
@@ -153,13 +155,13 @@ async def _sandboxes(
     return found
 
 
-def _store(home: Home, problems: list[Problem]) -> StoreStatus:
+def _store(home: Home, budget: int, problems: list[Problem]) -> StoreStatus:
     folder = home.folder
     existing = next(place for place in (folder, *folder.parents) if os.path.exists(place))
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
         fix = "Set REFOLD_HOME to a folder of your own"
         problems.append(Problem("store", f"{existing} is not a folder that you can write", fix))
-        return StoreStatus(str(folder), 0, 0, 0, 0)
+        return StoreStatus(str(folder), 0, 0, 0, 0, 0, budget)
     for path in (folder, Credentials(folder).path):
         if path.exists() and path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
             fix = f"Run `chmod go-rwx {shlex.quote(str(path))}`"
@@ -169,7 +171,8 @@ def _store(home: Home, problems: list[Problem]) -> StoreStatus:
         fix = "Free some space. `refold delete SESSION` and then `refold gc` free refold's"
         problems.append(Problem("store", f"the disk of {folder} is nearly full", fix))
     sizes = [path.stat().st_size for path in home.logs()]
-    return StoreStatus(str(folder), len(sizes), sum(sizes), home.blobs.size(), free)
+    blobs, backups = home.blobs.size(), home.backups.size()
+    return StoreStatus(str(folder), len(sizes), sum(sizes), blobs, free, backups, budget)
 
 
 class ModelCheck(Struct, frozen=True):

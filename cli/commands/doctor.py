@@ -70,6 +70,10 @@ def _show_report(report: "DoctorReport") -> None:
             f"and {formatting.size(store.blob_bytes)} of files; "
             f"{formatting.size(store.free_bytes)} free"
         ],
+        "backups": [
+            f"{formatting.size(store.backup_bytes)} of {formatting.size(store.backup_budget_bytes)}"
+            ", for ignored and large files"
+        ],
     }
     for name, lines in sections.items():
         say(f"{name:<10}" + f"\n{'':<10}".join(lines))

@@ -72,7 +72,7 @@ async def _roll_back(to: str, *, session: str, yes: bool, as_json: bool, **optio
 
     def approve(planned: Rollback) -> bool:
         nonlocal shown, declined
-        if asks and planned.changes:
+        if asks and planned.paths:
             shown = True
             say_lines(changes_of(planned, preview=True))
             # asyncio's handler would not interrupt the blocking read of the answer.

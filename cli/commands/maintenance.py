@@ -79,11 +79,15 @@ def gc(dry_run: bool, spare: int, as_json: bool) -> None:
         return
     team = f" and {formatting.counted(use.subagents, 'subagent')}" if use.subagents else ""
     say(
-        f"logs   {formatting.size(use.log_bytes)} "
+        f"logs    {formatting.size(use.log_bytes)} "
         f"in {formatting.counted(use.sessions, 'session')}{team}"
     )
-    say(f"store  {formatting.size(use.store_bytes)}")
+    say(f"store   {formatting.size(use.store_bytes)}")
+    budget = formatting.size(use.backup_budget_bytes)
+    say(f"backups {formatting.size(use.backup_bytes)} of {budget}, for ignored and large files")
     freed = f"{formatting.size(use.freed_bytes)} in {formatting.counted(use.freed_blobs, 'blob')}"
+    if use.freed_backup_bytes:
+        freed += f", {formatting.size(use.freed_backup_bytes)} in backups"
     if use.freed_index_bytes:
         freed += (
             f", {formatting.size(use.freed_index_bytes)} in search indexes of folders that are gone"

@@ -9,7 +9,11 @@ from refold.cli.editor.calls import as_content, every_diff, fenced
 from refold.cli.output import one_line, plain
 from refold.runtime import Decision, Question, Session
 
-_WARNINGS = {"network": "With the network: ", "leave sandbox": "OUTSIDE THE SANDBOX: "}
+_WARNINGS = {
+    "network": "With the network: ",
+    "leave sandbox": "OUTSIDE THE SANDBOX: ",
+    "data loss": "CANNOT BE UNDONE: ",
+}
 
 
 def request_for(

@@ -14,12 +14,18 @@ from refold.runtime.history.rollback import UNCERTAIN, Rollback
 def changes_of(
     planned: Rollback, interface: Interface = "shell", *, preview: bool
 ) -> Iterator[Line]:
-    observed = set(planned.observed) if preview else set()
+    observed = set(planned.observed)
     for change in planned.changes:
         yield formatting.change(change) + ("  (observed)" if change.path in observed else ""), None
+    for path, count in planned.backup.paths.items() if planned.backup else ():
+        yield (
+            f"M {formatting.name(path)}  (from the backup: {formatting.counted(count, 'path')})",
+            None,
+        )
     if observed:
         keep = spell(interface, Command("--keep"))
-        yield f"An observed path changed while a command ran. If that was you, use {keep}.", "dim"
+        advice = f"leave it out with {keep}" if preview else "see below for how to get it back"
+        yield f"A command probably changed the observed files. If you edited one, {advice}.", "dim"
 
 
 def conflicts_of(planned: Rollback) -> Iterator[Line]:
@@ -44,6 +50,9 @@ def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[
     if planned.beyond:
         calls = some_paths((f"`{one_line(call, 60)}`" for call in planned.beyond), 5)
         yield f"Whatever these did outside the project or on the network stays: {calls}", "yellow"
+    if planned.commits:
+        commits = ", ".join(commit[:10] for commit in planned.commits[:10])
+        yield f"These commits of the agent's stay in git: {commits}", "yellow"
     if planned.git:
         commands = " && ".join(planned.git)
         yield f"What the agent did to git stays. To take it back: {commands}", "yellow"
@@ -52,7 +61,8 @@ def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[
 def outcome_of(
     planned: Rollback, session: Session, interface: Interface = "shell", *, dry_run: bool = False
 ) -> str:
-    paths = formatting.counted(len(planned.changes), "path")
+    ignored = sum(planned.backup.paths.values()) if planned.backup else 0
+    paths = formatting.counted(len(planned.changes) + ignored, "path")
     if dry_run:
         return f"This would change {paths}. Nothing was changed."
     prompts = session.state.conversation.prompts
@@ -61,4 +71,7 @@ def outcome_of(
     back = (
         "" if planned.move == "redo" else f" {spell(interface, Command('redo'))} takes this back."
     )
+    if planned.observed and planned.move != "redo" and session.state.redo:
+        fork = Command("fork", f"{session.id} --at {session.state.redo.last.seq} --into DIR")
+        back += f" At any later time, {spell('shell', fork)} rebuilds what was overwritten."
     return f"Changed {paths}{partly}. The conversation is at {place}.{back}"

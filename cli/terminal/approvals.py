@@ -16,6 +16,7 @@ _TITLES = {
     "patch": "Apply this patch?",
     "network": "Run this command with the network?",
     "leave sandbox": "Run this command OUTSIDE THE SANDBOX?",
+    "data loss": "Let this command go on? This change cannot be undone",
     "tool": "Call this tool?",
     "trust": "Trust this project's settings?",
     "plan": "Carry out this plan?",

@@ -5,8 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +16,9 @@ from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.store.blobs import BlobStore
 from refold.events.store.disk import mapped
+
+if TYPE_CHECKING:
+    from refold.events.store.backups import BackupStore
 
 _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
@@ -39,6 +43,12 @@ class Home:
         self.sessions = folder / "sessions"
         self.blobs = BlobStore(folder / "blobs")
         self.memories = folder / "memory" / "memories.jsonl"
+
+    @cached_property
+    def backups(self) -> "BackupStore":
+        from refold.events.store.backups import BackupStore
+
+        return BackupStore(self.folder / "backups")
 
     @classmethod
     def named_in(cls, environment: Mapping[str, str]) -> "Home":

@@ -21,7 +21,12 @@ from refold.events.values import Confinement, GitHead, Model, PatchedFile, ToolC
 from refold.events.views.usage import total
 
 Author = Literal["agent", "user", "uncertain", "rollback"]
-_AUTHORS: dict[ev.Cause, Author] = {"exact": "agent", "observed": "agent", "outside": "user"}
+_AUTHORS: dict[ev.Cause, Author] = {
+    "exact": "agent",
+    "recorded": "agent",
+    "observed": "agent",
+    "outside": "user",
+}
 _HOOK_OUTCOMES: dict[str, ev.Outcome] = {
     "ok": "ok",
     "asked": "ok",

@@ -53,6 +53,8 @@ class Values(Struct, frozen=True, kw_only=True):
     sandbox: SandboxMode = "workspace-write"
     sandbox_backend: Literal["bubblewrap", "landlock", "seatbelt", "docker"] | None = None
     sandbox_image: str | None = None
+    record_writes: bool = True
+    backup_budget_gb: Annotated[float, Meta(ge=0, lt=10**6)] = 10.0
     network: bool = False
     allow_hosts: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
@@ -67,6 +69,10 @@ class Values(Struct, frozen=True, kw_only=True):
     hooks: Literal["sandboxed", "unconfined", "off"] = "sandboxed"
     providers: dict[str, dict[str, Any]] = {}
     mcp_servers: dict[str, Any] = {}
+
+    @property
+    def backup_budget_bytes(self) -> int:
+        return int(self.backup_budget_gb * 1e9)
 
 
 class Settings(Struct, frozen=True):

@@ -70,7 +70,7 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
 
 def _is_lost_work(entry: Uncovered, checkpoint: Checkpoint) -> bool:
     """Return whether an unstored path is worth a warning. Ignored caches and links are not."""
-    is_made = checkpoint.cause in ("observed", "uncertain")
+    is_made = checkpoint.cause != "exact"
     is_cache = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
     return entry.reason in _NOT_STORED or (entry.reason == "ignored" and is_made and not is_cache)
 

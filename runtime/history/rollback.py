@@ -1,18 +1,17 @@
-"""Moving a session, its files or both to another point: plan first, then write all or nothing."""
+"""Plans how to move a session, its files or both to another point. rollback_write.py writes it."""
 
 import os
-import re
-import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.errors import Command, RefoldError, StorageError, UsageError
+from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.files import (
+    NOT_THE_USERS,
+    Backup,
     FileChange,
     Uncovered,
     decode_path,
@@ -23,40 +22,45 @@ from refold.events.files import (
 )
 from refold.events.log.journal import Journal
 from refold.events.state import Applied, State, snapshot_at
+from refold.events.store.backups import BackupStore
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import read_inventory
 from refold.events.values import GitHead
 from refold.events.views.timeline import known_files, point_before, point_named, way_between
-from refold.runtime.concurrency import run_in_thread
-from refold.sandbox.checkpoints.restore import (
-    Conflict,
-    is_in_effect,
-    plan_restore,
-    settle_and_merge,
-)
-from refold.sandbox.files.transaction import write_changes
+from refold.runtime.history.file_plan import Step, plan_files
+from refold.runtime.history.rollback_git import agent_commits, conflicts_with_commits, git_commands
+from refold.sandbox.checkpoints.restore import Conflict, is_in_effect
+from refold.sandbox.files.cache_folders import folders_above, is_cache
 from refold.sandbox.git.repository import head_of
 
 UNCERTAIN = "who changed it is uncertain"
-_NOT_THE_USERS = ("git's own", "refold's own")
-_STAGES = re.compile(r"\bgit\b[^;&|\n]* (add|rm|mv|merge|cherry-pick|revert)( |$)", re.MULTILINE)
+_GUESSED = ("observed", "uncertain")  # The causes of changes that were not recorded.
 
 
 class Rollback(Struct, frozen=True, kw_only=True):
-    """What a move does, or would do."""
+    """What an undo, a redo or a rollback does, or would do."""
 
     move: ev.Move
     to: int
     scope: ev.Scope
     changes: tuple[FileChange, ...]
-    # Changed during a command: a save by the user then looks the same.
+    backup: Backup | None = None  # The changes to ignored and large files.
+    mtimes: dict[str, tuple[int, int]] = {}  # The times of build outputs, now and afterwards.
+    # These changed during an unrecorded command, so a save by the user would look the same.
     observed: tuple[str, ...] = ()
     conflicts: tuple[Conflict, ...] = ()  # If there is any, nothing is written.
     kept: tuple[str, ...] = ()  # Spared on request, or a folder that holds something else.
     unrestored: tuple[Conflict, ...] = ()  # Changed by the agent, or perhaps so, and left.
-    uncovered: tuple[Uncovered, ...] = ()  # What commands did in these was never recorded.
+    uncovered: tuple[Uncovered, ...] = ()  # An unrecorded command may have changed these.
     beyond: tuple[str, ...] = ()  # Calls that could reach other folders or the network.
+    commits: tuple[str, ...] = ()  # The agent made these, or switched to them. They stay.
     git: tuple[str, ...] = ()  # Commands that take back what the agent did to the repository.
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The paths that change. For ignored files, it has only the outermost folders."""
+        ignored = self.backup.paths if self.backup else ()
+        return (*(change.path for change in self.changes), *ignored)
 
 
 def move_named(to: str) -> ev.Move:
@@ -64,7 +68,7 @@ def move_named(to: str) -> ev.Move:
 
 
 def point_of(to: str, journal: Journal) -> int:
-    """Where a point's name, an undo or a redo leads."""
+    """Return the event that a point's name, "undo" or "redo" leads to."""
     move, state = move_named(to), journal.state
     if move == "rollback":
         return point_named(to, state, journal.seq)
@@ -76,7 +80,7 @@ def point_of(to: str, journal: Journal) -> int:
 
 
 def check_folder(journal: Journal, workspace: Path) -> None:
-    """A session whose folder is gone follows the user, who may be in quite another project."""
+    """Refuse to write to another project. A session whose folder is gone uses the current one."""
     state = journal.state
     if state.workspace == encode_path(workspace) or not (known := known_files(state)):
         return
@@ -93,7 +97,7 @@ def check_folder(journal: Journal, workspace: Path) -> None:
 
 
 def is_repeat(journal: Journal, to: str, scope: ev.Scope) -> bool:
-    """Whoever asks again for a move that was cut off wants it finished, not a second one."""
+    """Say whether this move was asked for before and was cut off. It must then only be finished."""
     started = journal.state.rollback
     if started is None or (started.move, started.scope) != (move_named(to), scope):
         return False
@@ -101,13 +105,14 @@ def is_repeat(journal: Journal, to: str, scope: ev.Scope) -> bool:
 
 
 def as_finished(started: ev.RollbackStarted, workspace: Path, blobs: BlobStore) -> Rollback:
-    """What became of a move that an earlier process planned."""
+    """Report on a move that an earlier process planned and this one has finished."""
     left = {c.path for c in started.changes if not is_in_effect(workspace, c, blobs)}
     return Rollback(
         move=started.move,
         to=started.to,
         scope=started.scope,
         changes=tuple(change for change in started.changes if change.path not in left),
+        backup=started.backup,
         unrestored=tuple(Conflict(path, "it has changed since") for path in sorted(left)),
     )
 
@@ -115,6 +120,7 @@ def as_finished(started: ev.RollbackStarted, workspace: Path, blobs: BlobStore) 
 def plan(
     journal: Journal,
     workspace: Path,
+    backups: BackupStore,
     move: ev.Move,
     to: int,
     scope: ev.Scope,
@@ -124,86 +130,77 @@ def plan(
     uncertain: bool,
     dry_run: bool,
 ) -> Rollback:
+    """Work out what a move would write, and what it would leave."""
     state = journal.state
     target = state.files.applied if scope == "conversation" else snapshot_at(state, to).applied
     backward, forward = way_between(state.files.applied, target)
     if uncertain:
         backward, forward = list(map(_as_observed, backward)), list(map(_as_observed, forward))
-    crossed = backward + forward
     if move == "redo":
         # Exactly what was written, so that what a forced rollback overwrote comes back too.
-        steps = [change.reversed() for change in state.redo.last.changes]
+        steps = [Step(state.redo.last, is_reversed=True)]
     else:
-        steps = [change.reversed() for change in _certain(backward)] + _certain(forward)
-    spared = [path for typed in keep for path in _spared(workspace, typed, steps)]
-    if not force and move != "redo":
-        outputs = _outputs_of_jobs(backward)
-        steps = [step for step in steps if step.path not in outputs]
-    restore = plan_restore(
-        workspace, steps, journal.blobs, keep=spared, force=force, dry_run=dry_run
+        steps = [Step.of(each, state.session, is_reversed=True) for each in _certain(backward)]
+        steps += (Step.of(each, state.session, is_reversed=False) for each in _certain(forward))
+    files = plan_files(
+        workspace,
+        steps,
+        journal.blobs,
+        backups,
+        keep=[path for typed in keep for path in _spared(workspace, typed, steps)],
+        skip=() if force or move == "redo" else _outputs_of_jobs(backward),
+        force=force,
+        dry_run=dry_run,
     )
-    conflicts, head = restore.conflicts, GitHead(*head_of(workspace))
+    conflicts, head = _with_advice(files.conflicts, backward, state), GitHead(*head_of(workspace))
     if not force and not conflicts:
-        conflicts = _over_new_commits(state, head, crossed, steps, restore.changes)
-    observed = {c.path for a in backward if a.checkpoint.cause == "observed" for c in _all(a)}
+        changes = [change for step in steps for change in step.directed(step.event.changes)]
+        conflicts = conflicts_with_commits(state, head, backward + forward, changes, files.changes)
+    observed = _changed_by(backward, "observed")
     calls = [] if scope == "conversation" else list(_calls_since(state, to))
-    commands = {call.command for call in calls if call.command}
-    ran_commands = commands or any(applied.checkpoint.cause != "exact" for applied in crossed)
-    # The index would still hold what is undone, and the user's next commit would take it.
-    staged = backward and head == backward[0].checkpoint.git and any(map(_STAGES.search, commands))
+    is_guessed = any(map(_is_unrecorded, calls)) or any(
+        each.checkpoint.cause in _GUESSED for each in backward + forward
+    )
+    unrestored = (*files.left, *(_unrestored(backward, workspace) if move != "redo" else ()))
     return Rollback(
         move=move,
         to=to,
         scope=scope,
-        changes=restore.changes,
-        observed=tuple(change.path for change in restore.changes if change.path in observed),
+        changes=files.changes,
+        backup=files.backup,
+        mtimes=files.mtimes,
+        observed=tuple(change.path for change in files.changes if change.path in observed),
         conflicts=conflicts,
-        kept=restore.kept,
-        unrestored=_unrestored(backward) if move != "redo" else (),
-        uncovered=_uncovered(state, workspace, backward) if ran_commands else (),
+        kept=files.kept,
+        unrestored=unrestored,
+        uncovered=_uncovered(state, workspace, unrestored) if is_guessed else (),
         beyond=_beyond(state, calls) if move != "redo" else (),
-        git=_git_commands(head, backward) or (("git reset",) if staged else ()),
+        commits=agent_commits(backward),
+        git=git_commands(head, backward, {call.command for call in calls if call.command}),
     )
 
 
-async def carry_out(journal: Journal, workspace: Path, planned: Rollback) -> None:
-    started = journal.append(
-        ev.RollbackStarted(
-            move=planned.move,
-            to=planned.to,
-            scope=planned.scope,
-            changes=planned.changes,
-            note=_note(journal.state, planned),
-        )
+def _changed_by(way: Iterable[Applied], cause: ev.Cause) -> set[str]:
+    return {c.path for a in way if a.checkpoint.cause == cause for c in a.checkpoint.changes}
+
+
+def _is_unrecorded(call: ev.ToolStarted) -> bool:
+    return call.may_write and not (call.confinement and call.confinement.recorded)
+
+
+def _with_advice(
+    conflicts: Sequence[Conflict], backward: Sequence[Applied], state: State
+) -> tuple[Conflict, ...]:
+    """Say how to resolve each conflict that a background job may have caused."""
+    advice = dict.fromkeys(
+        _changed_by(backward, "uncertain"),
+        ". A background job may have done that: --uncertain undoes its changes too",
     )
-    journal.sync()
-    try:
-        await run_in_thread(
-            lambda: write_changes(workspace, started.changes, journal.blobs, through_links=False)
-        )
-    except StorageError:
-        raise
-    except RefoldError as error:
-        journal.append(ev.RollbackFailed(message=str(error)))
-        raise
-    _done(journal, started, ())
-
-
-def finish(journal: Journal, workspace: Path, started: ev.RollbackStarted) -> None:
-    """After a kill: write what is still as the plan found it."""
-    unwritten = settle_and_merge(workspace, started.changes, journal.blobs, through_links=False)
-    _done(journal, started, unwritten)
-
-
-def _done(journal: Journal, started: ev.RollbackStarted, unwritten: tuple[str, ...]) -> None:
-    journal.append(
-        ev.RolledBack(move=started.move, to=started.to, scope=started.scope, unwritten=unwritten)
-    )
-    journal.sync()
-
-
-def _all(applied: Applied) -> tuple[FileChange, ...]:
-    return applied.checkpoint.changes
+    for applied in backward:
+        if applied.checkpoint.job in [job.id for job in state.jobs]:
+            stop = f". Job {applied.checkpoint.job} is still running: stop it first"
+            advice |= dict.fromkeys(applied.checkpoint.paths, stop)
+    return tuple(Conflict(c.path, c.reason + advice.get(c.path, "")) for c in conflicts)
 
 
 def _as_observed(applied: Applied) -> Applied:
@@ -212,12 +209,12 @@ def _as_observed(applied: Applied) -> Applied:
     return replace(applied, checkpoint=replace(applied.checkpoint, cause="observed"))
 
 
-def _certain(way: Iterable[Applied]) -> list[FileChange]:
-    return [c for applied in way if applied.checkpoint.cause != "uncertain" for c in _all(applied)]
+def _certain(way: Iterable[Applied]) -> list[Applied]:
+    return [applied for applied in way if applied.checkpoint.cause != "uncertain"]
 
 
-def _spared(workspace: Path, typed: str, steps: Sequence[FileChange]) -> list[str]:
-    """The paths that a name stands for, through links too. A typo must not cost the real file."""
+def _spared(workspace: Path, typed: str, steps: Sequence[Step]) -> list[str]:
+    """Return the paths that a name stands for, through links too. A misspelt name is an error."""
     place = workspace / typed
     spellings = place, Path(os.path.realpath(place.parent), place.name), os.path.realpath(place)
     paths = [encode_path(os.path.relpath(spelling, workspace)) for spelling in spellings]
@@ -225,19 +222,23 @@ def _spared(workspace: Path, typed: str, steps: Sequence[FileChange]) -> list[st
     if not paths:
         raise UsageError(f"cannot keep {typed}: it is outside the session's folder, {workspace}")
     tops = tuple(f"{path}/" for path in paths)
-    if not (os.path.lexists(place) or any(f"{step.path}/".startswith(tops) for step in steps)):
+    changed = (change.path for step in steps for change in step.event.changes)
+    roots = {root for step in steps if step.event.backup for root in step.event.backup.paths}
+    is_in_root = any(not roots.isdisjoint(folders_above(path)) for path in paths)
+    is_changed = any(f"{path}/".startswith(tops) for path in (*changed, *roots))
+    if not (os.path.lexists(place) or is_changed or is_in_root):
         raise UsageError(f"cannot keep {typed}: there is no such path. Nothing was written")
     return paths
 
 
 def _outputs_of_jobs(backward: Sequence[Applied]) -> set[str]:
-    """Files that a command made and that went on changing beside a job, as a server's log does.
+    """Return the files that a command made and an unrecorded job went on changing, such as a log.
 
-    They stay, like any uncertain change, and must not hold up the rest as conflicts.
+    They stay, like any uncertain change, and must not block the rest as conflicts.
     """
     made, outputs, existed = set(), set(), set()
     for applied in reversed(backward):
-        for change in _all(applied):
+        for change in applied.checkpoint.changes:
             if applied.checkpoint.cause == "observed" and change.before is None:
                 made.add(change.path)
             elif change.path not in made:
@@ -266,100 +267,48 @@ def _beyond(state: State, calls: Sequence[ev.ToolStarted]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def _over_new_commits(
-    state: State,
-    head: GitHead,
-    crossed: Sequence[Applied],
-    steps: Sequence[FileChange],
-    changes: Sequence[FileChange],
-) -> tuple[Conflict, ...]:
-    """Refuse to lay old files over another branch, or over what a pull brought."""
-    if not crossed or not head.commit:
-        return ()
-    since = min(applied.checkpoint.seq for applied in crossed)
-    moves = [(state.files.git, head)] + [
-        (earlier.git, later.git)
-        for earlier, later in pairwise(state.files.checkpoints)
-        if later.seq > since and later.call_id is None
-    ]
-    by_user = [(old, new) for old, new in moves if old.commit and old.commit != new.commit]
-    elsewhere = [a.checkpoint.git for a in crossed if a.checkpoint.git.commit != head.commit]
-    if not by_user or not elsewhere:
-        return ()
-    then = elsewhere[0]
-    other_branch = then.branch != head.branch and any(a.branch != b.branch for a, b in by_user)
-    # Where a file is just as the agent left it, the new commits hold the agent's own work.
-    as_left = {(step.path, step.before) for step in steps}
-    reason = f"git has since moved from {_spelled(then)} to {_spelled(head)}"
-    return tuple(
-        Conflict(change.path, reason)
-        for change in changes
-        if other_branch or (change.path, change.before) not in as_left
-    )
-
-
-def _spelled(git: GitHead) -> str:
-    return f"{git.branch or 'HEAD'} at {(git.commit or 'no commit')[:10]}"
-
-
-def _unrestored(backward: Sequence[Applied]) -> tuple[Conflict, ...]:
+def _unrestored(backward: Sequence[Applied], workspace: Path) -> tuple[Conflict, ...]:
+    """Return what unrecorded commands changed and a rollback cannot put back."""
     found = {}
-    for applied in backward:
-        for gap in applied.checkpoint.uncovered:
-            if gap.reason not in ("ignored", *_NOT_THE_USERS):
-                found[gap.path] = f"not covered: {gap.reason}"
-        if applied.checkpoint.cause == "uncertain":
-            found |= {change.path: UNCERTAIN for change in _all(applied)}
+    for checkpoint in (each.checkpoint for each in backward if each.checkpoint.cause in _GUESSED):
+        for gap in checkpoint.uncovered:
+            absolute = f"{workspace}/{decode_path(gap.path)}"
+            if gap.reason not in NOT_THE_USERS and not is_cache(absolute):
+                found[gap.path] = f"no copy was kept: {gap.reason}"
+        if checkpoint.cause == "uncertain":
+            found |= {change.path: UNCERTAIN for change in checkpoint.changes}
     for applied in backward:
         found |= {path: fate_of(copy) for path, copy in applied.checkpoint.lost.items()}
     return tuple(Conflict(*entry) for entry in sorted(found.items()))
 
 
-def _uncovered(state: State, workspace: Path, backward: Sequence[Applied]) -> tuple[Uncovered, ...]:
+def _uncovered(state: State, workspace: Path, named: Iterable[Conflict]) -> tuple[Uncovered, ...]:
+    """Return the other paths in which a change by an unrecorded command would go unnoticed."""
     gaps: dict[str, Uncovered] = {}
     for checkpoint in state.files.checkpoints:
         gaps |= {gap.path: gap for gap in checkpoint.uncovered}
         for covered in checkpoint.covered:
             gaps.pop(covered.path, None)
-    lost = {path for applied in backward for path in applied.checkpoint.lost}  # Named already.
-    touched = {gap.path for applied in backward for gap in applied.checkpoint.uncovered}
+    for each in named:
+        gaps.pop(each.path, None)
     return tuple(
         gap
         for path, gap in sorted(gaps.items())
-        if gap.reason not in _NOT_THE_USERS
-        and path not in lost
-        and (
-            gap.reason == "ignored"
-            if path in touched
-            else os.path.lexists(workspace / decode_path(path))
-        )
+        if gap.reason not in NOT_THE_USERS and os.path.lexists(workspace / decode_path(path))
     )
 
 
-def _git_commands(head: GitHead, backward: Sequence[Applied]) -> tuple[str, ...]:
-    """Commits stay, since they may have been shared. These commands would drop them."""
-    moves = [applied for applied in backward if applied.checkpoint.git != applied.git_before]
-    if not moves or moves[0].checkpoint.git != head:
-        return ()
-    before = moves[-1].git_before
-    ref = shlex.quote(f"refs/heads/{before.branch}")
-    switch = [f"git symbolic-ref HEAD {ref}"] if before.branch not in (None, head.branch) else []
-    if before.commit:
-        return (*switch, f"git reset {shlex.quote(before.commit)}")
-    return ("git update-ref -d HEAD",) if before.branch and head.commit else ()
-
-
-def _note(state: State, planned: Rollback) -> str:
-    """Tell the model wherever the files are not as its conversation says."""
+def note_for_model(state: State, planned: Rollback) -> str:
+    """Return a note that names the files which are not as the model's conversation says."""
     if planned.move == "redo":
         return ""
     if planned.scope == "files":
-        paths = [change.path for change in planned.changes]
+        paths = list(planned.paths)
         return _naming("The user put these files back to how they were at another point", paths)
     paths = [*planned.kept, *(left.path for left in planned.unrestored)]
     if planned.scope == "conversation":
         ways = way_between(state.files.applied, snapshot_at(state, planned.to).applied)
-        paths = [change.path for way in ways for change in _certain(way)]
+        paths = [path for way in ways for each in _certain(way) for path in each.checkpoint.paths]
     # The conversation that is left may hold the note of an earlier move, still untold.
     earlier = state.redo.last.note.split("\n") if state.redo else []
     return "\n".join(filter(None, dict.fromkeys([*earlier, files_differ(paths)])))

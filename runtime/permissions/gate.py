@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.errors import RefoldError
-from refold.events.files import FileChange, decode_path, some_paths
+from refold.events.files import (
+    NOT_THE_USERS,
+    FileChange,
+    decode_path,
+    encode_path,
+    shown_path,
+    some_paths,
+)
 from refold.events.log.journal import Journal
 from refold.events.team import SHARED_GRANT
 from refold.events.types import ApprovalDecided
@@ -18,6 +25,7 @@ from refold.runtime.permissions.data_loss import may_destroy
 from refold.runtime.permissions.judge import Case, Judge, Reach, Verdict
 from refold.runtime.permissions.modes import in_force
 from refold.runtime.permissions.questions import Approver, Decision, Question
+from refold.sandbox.exec import Sandbox
 
 
 class Denied(RefoldError):
@@ -25,7 +33,7 @@ class Denied(RefoldError):
 
 
 class Gate:
-    """Its methods return if the call may run. None may be called with the workspace locked."""
+    """Its methods return if the call may run. Only `loss` is called with the workspace locked."""
 
     def __init__(
         self,
@@ -33,11 +41,12 @@ class Gate:
         workspace: Path,
         settings: Settings,
         checkpoints: Checkpointer,
+        sandbox: Sandbox,
         approver: Approver | None,
         save_rules: Callable[[Sequence[str]], None],
     ) -> None:
         self._journal, self._workspace, self._checkpoints = journal, workspace, checkpoints
-        self._approver, self._save_rules = approver, save_rules
+        self._sandbox, self._approver, self._save_rules = sandbox, approver, save_rules
         self.judge = Judge(settings, workspace)
 
     @property
@@ -56,9 +65,28 @@ class Gate:
         await self.enforce(call.id, verdict, f"{call.name} {call.arguments}")
 
     async def weigh(self, command: str, workdir: Path, reach: Reach = "command") -> Verdict:
-        if self.access.sandbox != "read-only":
-            await self._checkpoints.ensure_scanned(afresh=may_destroy(command))
-        return self.judge.command(command, workdir, reach, self.case)
+        """Judge a command. If its writes will be recorded, undo also covers ignored files."""
+        if self.access.sandbox == "read-only":
+            return self.judge.command(command, workdir, reach, self.case)
+        await self._checkpoints.ensure_scanned(afresh=may_destroy(command))
+        verdict = self.judge.command(command, workdir, reach, case := self.case)
+        is_doubted = verdict.answer == "ask" and verdict.kind != "leave sandbox"
+        if is_doubted and await self._sandbox.records_writes(case.access):
+            unrecorded = {p: why for p, why in case.uncovered_paths.items() if why in NOT_THE_USERS}
+            case = replace(case, uncovered_paths=unrecorded)
+            return self.judge.command(command, workdir, reach, case)
+        return verdict
+
+    async def loss(self, call_id: str, command: str, path: str, reason: str) -> bool:
+        """Ask whether a paused command may destroy a file that cannot be saved."""
+        name = shown_path(encode_path(path))
+        why = f"it is about to change {name}, which undo could not bring back: {reason}"
+        verdict = Verdict("ask", why=why, kind="data loss", fix="--permission full")
+        try:
+            await self.enforce(call_id, verdict, command)
+        except Denied:
+            return False
+        return True
 
     async def command(
         self, call_id: str, command: str, workdir: Path, reach: Reach, reason: str

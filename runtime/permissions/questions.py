@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from refold.events.files import FileChange
 
-Kind = Literal["command", "input", "patch", "network", "leave sandbox", "tool", "plan", "trust"]
+Kind = Literal[
+    "command", "input", "patch", "network", "leave sandbox", "data loss", "tool", "plan", "trust"
+]
 
 
 class Question(Struct, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ from refold.sandbox.exec import Sandbox
 from refold.sandbox.exec.network.hosts import OnConnection
 from refold.sandbox.exec.paths import Paths
 from refold.sandbox.exec.policy import HiddenPaths
+from refold.sandbox.exec.sandbox import GetRecorder
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,12 @@ class Project:
         )
 
     def sandbox(
-        self, name: str, *, original: Path | None = None, on_connection: OnConnection | None = None
+        self,
+        name: str,
+        *,
+        original: Path | None = None,
+        on_connection: OnConnection | None = None,
+        recorder: GetRecorder = lambda: None,
     ) -> Sandbox:
         """Create a sandbox for the workspace. It also hides the keys in `original`'s `.env`."""
         values = self.settings.values
@@ -115,6 +121,7 @@ class Project:
             original=original or self.root,
             hidden_paths=self.isolation,
             on_connection=on_connection,
+            recorder=recorder,
         )
 
     def hidden_paths(self, also: Iterable[str] = ()) -> list[Path]:

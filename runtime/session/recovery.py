@@ -28,11 +28,12 @@ async def recover(context: ToolContext, runner: ToolRunner, work: Unfinished) ->
             await recover_call(context, Running(work.as_call))
         context.journal.append(ev.HookFinished(outcome="unknown"))
     else:
-        from refold.runtime.history import adoption, rollback
+        from refold.runtime.history import adoption, rollback_write
 
         async with context.checkpoints.locked():
             if isinstance(work, ev.RollbackStarted):
-                rollback.finish(context.journal, context.workspace, work)
+                backups = context.home.backups
+                rollback_write.finish(context.journal, context.workspace, backups, work)
             else:
                 adoption.finish(context.journal, context.workspace, work)
 

@@ -366,37 +366,28 @@ class Session:
         Nothing is written if the result names conflicts, or if `approve` refuses the plan.
         `uncertain` also moves the changes that may be a background job's, or the user's.
         """
-        from refold.runtime.history import rollback
+        from refold.runtime.history import rollback, rollback_write
 
-        journal, move = self.journal, rollback.move_named(to)
+        journal, move, backups = self.journal, rollback.move_named(to), self.home.backups
         if not force and scope != "conversation":
             rollback.check_folder(journal, self.workspace)
         cut_off = self.state.rollback if rollback.is_repeat(journal, to, scope) else None
-        async with self._exclusive(), self.context.checkpoints.locked():
-            if cut_off and not dry_run:
-                return rollback.as_finished(cut_off, self.workspace, journal.blobs)
-            jobs = self.jobs if dry_run else self.state.jobs
-            if jobs:  # So that what they changed is listed.
-                await self.context.jobs.catch_up()
-            point = rollback.point_of(to, journal)
-            plan = partial(
-                rollback.plan,
-                journal,
-                self.workspace,
-                move,
-                point,
-                scope,
-                keep,
-                force=force,
-                uncertain=uncertain,
-                dry_run=dry_run,
-            )
-            planned = await run_in_thread(plan)
-            await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
-            if not (dry_run or planned.conflicts) and approve(planned):
-                self.context.checkpoints.close()
-                await rollback.carry_out(journal, self.workspace, planned)
-            return planned
+        with rollback_write.explaining_a_full_disk(journal, self.workspace, backups):
+            async with self._exclusive(), self.context.checkpoints.locked():
+                if cut_off and not dry_run:
+                    return rollback.as_finished(cut_off, self.workspace, journal.blobs)
+                if self.jobs if dry_run else self.state.jobs:  # So that their changes are listed.
+                    await self.context.jobs.catch_up()
+                point = rollback.point_of(to, journal)
+                plan = partial(rollback.plan, journal, self.workspace, backups, move, point, scope)
+                planned = await run_in_thread(
+                    partial(plan, keep, force=force, uncertain=uncertain, dry_run=dry_run)
+                )
+                await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
+                if not (dry_run or planned.conflicts) and approve(planned):
+                    self.context.checkpoints.close()
+                    await rollback_write.carry_out(journal, self.workspace, backups, planned)
+                return planned
 
     async def adopt(self, run: str) -> "Adoption":
         """Bring in the work of a run that `compare` forked from this session. Undo takes it back.
@@ -458,16 +449,26 @@ class Session:
         """
         journal, settings, workspace = self.journal, project.settings, self.workspace
         models = Models(project, journal, choice, model_from, self.transport)
-        checkpoints = Checkpointer(journal, self.home, workspace, self.on_wait)
+        checkpoints = Checkpointer(
+            journal,
+            self.home,
+            workspace,
+            self.on_wait,
+            settings.values,
+            lambda: self.context.hidden_paths(),
+        )
         checkpoints.recover_peer = self._recover_peer
         jobs = Jobs(journal, checkpoints)
-        sandbox = project.sandbox(self.id, on_connection=jobs.connected)
+        sandbox = project.sandbox(
+            self.id, on_connection=jobs.connected, recorder=checkpoints.recorder
+        )
         logged = access_from.authority.access if access_from else None
         chosen = choose_access(access, logged, project, sandbox)
         if not access_from or access != AccessChoice():  # A rollback needs no working access.
             check_access(chosen, project, sandbox)
         ask = self._ask if self.approver else None
-        gate = Gate(journal, workspace, settings, checkpoints, ask, partial(grants.save, settings))
+        save_rules = partial(grants.save, settings)
+        gate = Gate(journal, workspace, settings, checkpoints, sandbox, ask, save_rules)
 
         journal.secrets = project.keys.secrets
         self.project, self.models, self._access = project, models, chosen
@@ -545,10 +546,7 @@ class Session:
             await self.context.jobs.catch_up()
             for feature in self.features.active:
                 feature.before_work()
-            try:
-                yield
-            finally:
-                self.context.checkpoints.let_go()
+            yield
 
     async def _ask_for_trust(self) -> None:
         """Ask once whether to trust the project. If so, continue with its settings applied."""

@@ -13,12 +13,14 @@ from refold.events.log.reader import MAX_LINE_BYTES, DamagedLog, LogReader, even
 from refold.events.log.subagent_logs import subagents
 from refold.events.store.home import Home, summarise
 from refold.events.store.manifest import Manifests
+from refold.runtime.config.settings import load
 from refold.sandbox.exec.state_dir import SandboxStateDir, tidy_after_dead_sessions
 
 SPARE_S = 3600  # A running session may have stored a blob that its log does not name yet.
 
 # Search the bytes instead of parsing, so that damaged and newer logs keep their blobs.
 _NAMED = re.compile(rb'"(\w+)": ?"([0-9a-f]{64})"')
+_BACKUP = re.compile(rb'"backup": ?\{"id": ?"(\w+)"')
 
 
 class DiskUse(Struct, frozen=True):
@@ -30,6 +32,9 @@ class DiskUse(Struct, frozen=True):
     freed_trees: int  # The working trees that killed runs left.
     freed_index_bytes: int  # In the search indexes of folders that are gone.
     subagents: int = 0  # Their logs are in `log_bytes`, and not among `sessions`.
+    backup_bytes: int = 0  # The backups of ignored and large files, after the collection.
+    backup_budget_bytes: int = 0
+    freed_backup_bytes: int = 0
 
 
 class Deletion(Struct, frozen=True):
@@ -50,6 +55,7 @@ def delete(path: Path, home: Home, *, dry_run: bool = False) -> Deletion:
         if not dry_run:
             for log in (*children, path):
                 SandboxStateDir(home.folder, log.stem).tidy(keep_end_time=False)
+                (home.backups.pending / log.stem).unlink(missing_ok=True)
                 log.unlink()
     finally:
         os.close(lock)
@@ -89,7 +95,7 @@ def _is_damaged(log: Path) -> bool:
 
 
 def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> DiskUse:
-    """Remove unused blobs, abandoned working trees and old indexes, and report disk use."""
+    """Remove unused blobs, backups, working trees and indexes, and report disk use."""
     from refold.runtime.features.registry import default_features
     from refold.sandbox.copies.lease import sweep
 
@@ -98,7 +104,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     if not dry_run:
         tidy_after_dead_sessions(home.folder)
     began = time.time()
-    keep, manifests = set[str](), Manifests(home.blobs)
+    keep, backups, manifests = set[str](), set[str](), Manifests(home.blobs)
     sizes, children = [], 0
     for path in [*home.sessions.glob("*.draft"), *home.sessions.glob("*.jsonl")]:
         try:
@@ -107,7 +113,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
                 if not dry_run:
                     path.unlink()  # A fork or an import that was killed.
                 continue
-            _add_blobs(path, keep, manifests)
+            _add_blobs(path, keep, backups, manifests)
             sizes.append(status.st_size)
             if (summary := summarise(path)) and summary.parent:
                 children += 1
@@ -117,6 +123,10 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     freed = home.blobs.sweep(
         keep | manifests.named, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
     )
+    budget = load(home.folder, os.environ).values.backup_budget_bytes
+    freed_backups = home.backups.sweep(backups, spare_newer_than_s=spare_s, dry_run=dry_run)
+    if not dry_run:
+        freed_backups += home.backups.size() - home.backups.expire(budget)
     return DiskUse(
         sessions=len(sizes) - children,
         log_bytes=sum(sizes),
@@ -126,12 +136,16 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
         freed_trees=trees,
         freed_index_bytes=indexes,
         subagents=children,
+        backup_bytes=home.backups.size(),
+        backup_budget_bytes=budget,
+        freed_backup_bytes=freed_backups,
     )
 
 
-def _add_blobs(log: Path, keep: set[str], manifests: Manifests) -> None:
+def _add_blobs(log: Path, keep: set[str], backups: set[str], manifests: Manifests) -> None:
     with log.open("rb") as file:
         while block := file.read(2**20) + file.readline(MAX_LINE_BYTES):
+            backups.update(name.decode() for name in _BACKUP.findall(block))
             for field, name in _NAMED.findall(block):
                 digest = name.decode()
                 if field == b"manifest":

@@ -91,6 +91,8 @@ def purge(
         return Purge(dry_run)
     sought = Secrets.exactly(secrets)
     gone = {digest for digest, blob in home.blobs.copies() if sought.spans(as_text(blob))}
+    large_backups = home.backups.blobs.copies()
+    gone_backups = {digest for digest, blob in large_backups if sought.spans(as_text(blob))}
     manifests = Manifests(home.blobs, gone)
     scans = {log: _scan_log(log, home, sought, gone, manifests) for log in home.logs()}
     targets = _targets(path, scans, gone, everywhere=everywhere)
@@ -118,12 +120,13 @@ def purge(
             gone |= rewrite.source.refs.attachments.keys() - rewrite.refs.digests()
         if not dry_run:
             home.blobs.erase(gone - kept)
+            home.backups.erase_blobs(gone_backups)
             # Parts of the format itself, such as an event's type, cannot be masked.
             files += (log for log in targets if _file_has_secret(log, sought))
     return Purge(
         dry_run=dry_run,
         sessions=tuple(reversed(logs)),
-        blobs=len(gone - kept),
+        blobs=len(gone - kept) + len(gone_backups),
         files=tuple(map(str, cleanable)),
         other_sessions=tuple(log.stem for log, scan in others.items() if scan.holds),
         other_files=tuple(str(file) for file in files if file not in cleanable),
@@ -266,7 +269,7 @@ def _summary(rewrite: Rewrite) -> PurgedLog:
 def _files_with_secret(home: Home, secrets: Secrets) -> Iterator[Path]:
     """Yield the files in the home, other than logs and blobs, that contain a secret."""
     for folder, inner, names in os.walk(home.folder):
-        if Path(folder) == home.blobs.folder:
+        if Path(folder) in (home.blobs.folder, home.backups.blobs.folder):
             inner.clear()
             continue
         for path in (Path(folder, name) for name in names):
@@ -293,6 +296,8 @@ def _can_clean(path: Path, home: Home) -> bool:
     if area == "sandbox" and inside:
         scratch = SandboxStateDir(home.folder, inside[0])
         return not (scratch.in_use() or scratch.repair_file.exists())
+    if area == "backups":
+        return not path.is_relative_to(home.backups.pending)
     return area in ("cache", "set-aside") or (home.keeps(path) and path.suffix == ".draft")
 
 

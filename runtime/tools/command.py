@@ -1,7 +1,10 @@
 """`exec_command` and `write_stdin`: a shell command in the sandbox, and the job it may become."""
 
+import asyncio
 import os
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +26,7 @@ from refold.runtime.tools.tool import (
     ToolContext,
     Work,
 )
+from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
 YIELD_MS = 10_000
@@ -107,7 +111,7 @@ async def _begin(
     """Log a command's start. Returns what runs it until it ends or yields."""
     context.jobs.check_room()
     prepared = await context.sandbox.prepare(arguments.cmd, access, tag=call.id)
-    context.journal.append(
+    started = context.journal.append(
         ToolStarted(
             call_id=call.id,
             tool=call.tool,
@@ -117,7 +121,8 @@ async def _begin(
         )
     )
     context.journal.sync()
-    job = Job(context.journal, arguments.cmd, workdir, access, prepared.confinement)
+    recorded = RecordedCommand(started.seq, may_lose=access.permission == "full" or None)
+    job = Job(context.journal, arguments.cmd, workdir, access, prepared.confinement, recorded)
 
     async def work() -> None:
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
@@ -199,13 +204,44 @@ async def _allow_input(context: ToolContext, call: ActiveCall, job: Job, text: s
 
 
 async def _attend(context: ToolContext, call: ActiveCall, job: Job, work: Work) -> None:
-    """Log a job's output as it comes. What changes in the meantime is its doing."""
+    """Log a job's output as it comes, and then what it changed."""
+    running = context.journal.state.conversation.running
+    assert running
     try:
-        await flushing(work, partial(_flush, context, job), OUTPUT_BATCH_S)
+        async with _asking_about_losses(context, call, job):
+            await flushing(work, partial(_flush, context, job), OUTPUT_BATCH_S)
     finally:
         if job.access.sandbox != "read-only":
-            call.notes += context.checkpoints.after_command(call.id)
+            context.checkpoints.after_command(running.started, job.recorded.owner)
         report(context, call, job)
+
+
+@asynccontextmanager
+async def _asking_about_losses(
+    context: ToolContext, call: ActiveCall, job: Job
+) -> AsyncIterator[None]:
+    """Let the recorder ask the user, while the command is paused, if a file cannot be saved."""
+    loop = asyncio.get_running_loop()
+    questions: list[Future[bool]] = []
+
+    def ask(loss: CannotSave) -> bool:
+        question = context.gate.loss(call.id, job.command, loss.path, loss.reason)
+        questions.append(asyncio.run_coroutine_threadsafe(question, loop))
+        try:
+            return questions[0].result()
+        except (CancelledError, RefoldError):
+            return False
+
+    job.recorded.ask = ask
+    try:
+        yield
+        if questions and not questions[0].done():  # The time to yield passed during the question.
+            await asyncio.wrap_future(questions[0])
+            await job.wait(YIELD_MS / 1000)
+    finally:
+        job.recorded.ask = None
+        for question in questions:
+            question.cancel()
 
 
 def _flush(context: ToolContext, job: Job) -> None:

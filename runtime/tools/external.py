@@ -44,12 +44,14 @@ def external_tool(
         journal, checkpoints = context.journal, context.checkpoints
         async with checkpoints.locked():
             await checkpoints.before()
-            journal.append(ToolStarted(call_id=call.id, tool=call.tool, confinement=_UNCONFINED))
+            started = journal.append(
+                ToolStarted(call_id=call.id, tool=call.tool, confinement=_UNCONFINED)
+            )
             journal.sync()
             try:
                 returned = await perform(given)
             finally:
-                checkpoints.after_command(call.id)
+                checkpoints.after_command(started)
         output = OutputRecorder(journal)
         output.add(_keep_images(context, call, returned).encode())
         call.output = output.finish()

@@ -10,12 +10,14 @@ import anyio
 
 from refold.events.access import Access
 from refold.events.errors import RefoldError
+from refold.events.files import encode_path, some_paths
 from refold.events.log.journal import Journal
 from refold.events.types import ConnectionMade, JobEnded, JobStarted
 from refold.events.values import Confinement
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.tools.output import OutputRecorder
 from refold.sandbox.exec import Exit, Prepared, Process
+from refold.sandbox.recording.command import RecordedCommand
 
 MAX_JOBS = 32
 _LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
@@ -32,9 +34,10 @@ class Job:
         workdir: Path,
         access: Access,
         confinement: Confinement,
+        recorded: RecordedCommand,
     ) -> None:
         self.command, self.workdir, self.access = command, workdir, access
-        self.confinement = confinement
+        self.confinement, self.recorded = confinement, recorded
         self.output = OutputRecorder(journal)
         self.id: int | None = None  # Once it has outlived its call.
         self.process: Process | None = None
@@ -57,7 +60,11 @@ class Job:
     ) -> None:
         self.has_terminal = tty
         self.process = await prepared.start(
-            workdir=self.workdir, on_output=self.output.add, stdin=stdin, tty=tty
+            workdir=self.workdir,
+            on_output=self.output.add,
+            stdin=stdin,
+            tty=tty,
+            recorded=None if self.access.sandbox == "read-only" else self.recorded,
         )
         if timeout_s is not None:
             # The limit outlasts this call, and so any task group that could hold it.
@@ -95,6 +102,14 @@ class Job:
     def new_notes(self) -> tuple[str, ...]:
         notes = self.pending_notes
         self._notes_reported += len(notes)
+        if refused := self.recorded.refused:
+            paths = some_paths((encode_path(each.path) for each in refused), 5)
+            notes += (
+                f"refold blocked the changes to {paths}, because they could not be undone: "
+                f"{refused[0].reason}. The user can allow them by approving the command, with "
+                "--permission full, or by raising backup_budget_gb. Do not work around it.",
+            )
+            refused.clear()
         return notes
 
     def forget_limit(self) -> None:

@@ -44,15 +44,19 @@ async def _recover_command(context: ToolContext, started: ToolStarted) -> list[s
         ended_ns = 1
     notes = recover(context.workspace, context.home.folder, session)
     ended_ns = ended_ns or _over_by(started, commands_lost_by(context.home.folder, session))
-    changes = await context.checkpoints.after_crash(started, ended_ns)
-    return [*notes, *_naming("Files changed since it began", [c.path for c in changes])]
+    has_rebooted = _booted_ns() > started.ts * 10**6
+    paths = await context.checkpoints.after_crash(started, ended_ns, has_rebooted=has_rebooted)
+    return [*notes, *_naming("Files changed since it began", paths)]
+
+
+def _booted_ns() -> int:
+    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # On macOS that one counts sleep.
+    return time.time_ns() - time.clock_gettime_ns(clock)
 
 
 def _over_by(started: ToolStarted, lost_ns: int | None) -> int:
     """When a call must have ended, if nobody saw it: with its supervisor, or with the machine."""
-    started_ns = started.ts * 10**6
-    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # On macOS that one counts sleep.
-    booted_ns = time.time_ns() - time.clock_gettime_ns(clock)
+    started_ns, booted_ns = started.ts * 10**6, _booted_ns()
     limit_ns = started_ns + MAX_WAIT_MS * 10**6
     return min(limit_ns, booted_ns) if booted_ns > started_ns else lost_ns or limit_ns
 

@@ -6,6 +6,5 @@ watch           tells a scan where to look
 move_detection  tells a file that was made from one that was moved in
 stat_cache      spares a new session from reading every file again
 restore         plans a rollback, with `merge`
-lifeline        saves uncovered files that a command deletes
 active_writes   remembers who was writing, in case of a kill
 """

@@ -1,7 +1,7 @@
 """Telling a file that was made from one that was moved in from somewhere not covered.
 
 After `mv data backup`, with `data` ignored, the files in `backup` look new. An undo that deleted
-them could not put `data` back. Their birth time gives them away, where Linux can be asked for it.
+them could not put `data` back. Their birth time gives them away, where the system reports it.
 """
 
 import ctypes
@@ -10,6 +10,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from refold.sandbox.checkpoints.tree import ABSENT, FileEntry
 from refold.sandbox.kernel import libc
@@ -20,7 +21,7 @@ _STATX = struct.Struct("I12xI60xqI164x")  # The valid fields, the link count and
 
 
 def file_clock_ns() -> int:
-    return time.clock_gettime_ns(_FILE_CLOCK) if sys.platform == "linux" else 0
+    return time.clock_gettime_ns(_FILE_CLOCK) if sys.platform == "linux" else time.time_ns()
 
 
 class MoveDetector:
@@ -42,6 +43,11 @@ class MoveDetector:
 
 
 def _is_only_copy(path: str, born_before_ns: int) -> bool:
+    if sys.platform == "darwin":
+        with suppress(OSError):
+            status = os.lstat(path)
+            return status.st_nlink == 1 and 0 < status.st_birthtime * 1e9 < born_before_ns
+        return False
     answer = ctypes.create_string_buffer(_STATX.size)
     statx = getattr(libc, "statx", None)
     if not statx or statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, 0xFFF, answer):

@@ -1,7 +1,7 @@
 """Planning how to carry logged changes out on the files as they are now."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from msgspec import Struct
 from refold.events.errors import BlobError
 from refold.events.files import FileChange, FileState, decode_path, encode_path
 from refold.events.store.blobs import BlobStore, digest_of
+from refold.sandbox.checkpoints.backup_plan import removable_caches
+from refold.sandbox.files.cache_folders import folders_above
 from refold.sandbox.files.safe_read import READ_BYTES_MAX, read_file
 from refold.sandbox.files.transaction import (
     FileError,
@@ -34,6 +36,7 @@ class RestorePlan(Struct, frozen=True):
     changes: tuple[FileChange, ...]  # From what is there now. Their reverse is the exact redo.
     conflicts: tuple[Conflict, ...]  # If there is any, write nothing.
     kept: tuple[str, ...]  # Spared by `keep`, or a folder that holds something else.
+    caches: tuple[FileChange, ...] = ()  # Cache folders that must go before their parents can.
 
 
 class _Clash(Exception):
@@ -48,25 +51,33 @@ def plan_restore(
     keep: Collection[str] = (),
     force: bool = False,
     dry_run: bool = False,
+    leaving: Set[str] | None = None,
 ) -> RestorePlan:
     """Merge each step, in order, with what is there now.
 
     `force` takes the step's side in a clash. It never removes what could not be stored first, so
     some conflicts outlast it. Nothing is stored on a dry run or when there is a conflict.
+    `leaving` are paths that the caller removes first. Such a caller also removes the `caches`.
     """
     by_path: dict[str, list[FileChange]] = {}
     for step in steps:
         by_path.setdefault(step.path, []).append(step)
-    spared = {os.path.normpath(path) for path in keep}
-    planner = _Planner(workspace, blobs, force)
+    planner = _Planner(workspace, blobs, force, leaving)
     for path, changes in sorted(by_path.items()):
-        if "." in spared or not spared.isdisjoint((path, *_folders_above(path))):
+        if is_spared(path, keep):
             planner.kept.add(path)
         else:
             planner.carry_out(path, changes)
     planner.provide_folders()
     planner.spare_occupied_folders()
     return planner.finish(store=not dry_run)
+
+
+def is_spared(path: str, keep: Collection[str]) -> bool:
+    """Say whether a path, or a folder above it, is among the paths to keep."""
+    return bool(keep) and not {".", path, *folders_above(path)}.isdisjoint(
+        map(os.path.normpath, keep)
+    )
 
 
 def settle_and_merge(
@@ -95,8 +106,12 @@ def _is_edit(change: FileChange) -> bool:
 
 
 class _Planner:
-    def __init__(self, workspace: Path, blobs: BlobStore, force: bool) -> None:
+    def __init__(
+        self, workspace: Path, blobs: BlobStore, force: bool, leaving: Set[str] | None
+    ) -> None:
         self._workspace, self._blobs, self._force = workspace, blobs, force
+        self._leaving = leaving
+        self._caches: list[FileChange] = []
         self._now: dict[str, FileState | None] = {}
         self._result: dict[str, FileState | None] = {}
         self._merged: dict[str, bytes] = {}
@@ -120,7 +135,7 @@ class _Planner:
     def provide_folders(self) -> None:
         """Give all that is to exist a folder to be in."""
         for path in [path for path, state in self._result.items() if state]:
-            for folder in _folders_above(path):
+            for folder in folders_above(path):
                 try:
                     now = self._read(folder)
                 except FileError as error:
@@ -162,7 +177,12 @@ class _Planner:
                     if change.after and change.after.blob:
                         put(self._content(change.path, change.after.blob))
         conflicts = tuple(Conflict(*conflict) for conflict in sorted(self._conflicts.items()))
-        return RestorePlan(changes, conflicts, tuple(sorted(self.kept - self._conflicts.keys())))
+        return RestorePlan(
+            changes,
+            conflicts,
+            tuple(sorted(self.kept - self._conflicts.keys())),
+            tuple(self._caches),
+        )
 
     def _merge(
         self, path: str, base: FileState | None, ours: FileState | None, theirs: FileState | None
@@ -236,7 +256,13 @@ class _Planner:
         except OSError:
             return True
         inside = (f"{folder}/{encode_path(name)}" for name in names)
-        return any(path not in self._result or self._result[path] for path in inside)
+        staying = [path for path in inside if path not in self._result or self._result[path]]
+        if self._leaving is None:
+            return bool(staying)
+        staying = [path for path in staying if path not in self._leaving]
+        caches = removable_caches(self._workspace, staying)
+        self._caches += caches
+        return bool(staying) and not caches
 
     def _leave(self, folder: str) -> None:
         self._result[folder] = self._now[folder]
@@ -251,8 +277,3 @@ def _runs(steps: list[FileChange]) -> list[list[FileState | None]]:
             runs.append([step.before])
         runs[-1].append(step.after)
     return runs
-
-
-def _folders_above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path

@@ -46,7 +46,7 @@ class Site(Struct, frozen=True):
     """What lasts from one scan to the next."""
 
     workspace: str
-    own_folders: Set[str]
+    unread: Mapping[str, Reason]  # The paths that are never read.
     limits: ScanLimits
     tree: FileTree
     ignores: Ignores
@@ -199,8 +199,8 @@ class Scan:
             return
         if name.casefold() == ".git":
             self._record(path, old, FileEntry(reason="git's own"))
-        elif path in self._site.own_folders:
-            self._record(path, old, FileEntry(reason="refold's own"))
+        elif reason := self._site.unread.get(path):
+            self._record(path, old, FileEntry(reason=reason))
         elif stat.S_ISDIR(status.st_mode):
             self._tree.set(path, old or ABSENT)  # It counts towards the cap from now.
             self._folders.append((path, old, status))

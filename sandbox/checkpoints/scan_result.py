@@ -9,6 +9,7 @@ class ScanResult:
     def __init__(self) -> None:
         self._changes: dict[str, tuple[FileState | None, FileState | None]] = {}
         self._uncovered: dict[str, Reason] = {}
+        self.touched: dict[str, Reason] = {}  # Uncovered paths that were seen to change.
         self._covered: dict[str, FileState | None] = {}
         self._arrivals = MoveDetector()
 
@@ -20,7 +21,7 @@ class ScanResult:
         if old is None or old.reason:
             # With no "before", there is no change to report: only what is covered from now on.
             if old and old.reason and touched:
-                self._uncovered[path] = old.reason
+                self.touched[path] = old.reason
             if not new.reason:
                 self._covered[path] = new.state
         elif new.mode or not new.reason:
@@ -50,7 +51,8 @@ class ScanResult:
         )
 
     def uncovered(self) -> tuple[Uncovered, ...]:
-        return tuple(Uncovered(logged(path), why) for path, why in sorted(self._uncovered.items()))
+        found = sorted((self.touched | self._uncovered).items())
+        return tuple(Uncovered(logged(path), why) for path, why in found)
 
     def covered(self) -> tuple[Covered, ...]:
         return tuple(Covered(logged(path), state) for path, state in sorted(self._covered.items()))

@@ -1,24 +1,30 @@
 """Following a workspace through a session: a first manifest, then what changed at each look."""
 
 import os
-from collections.abc import Callable, Iterable
+import stat
+import sys
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
-from refold.events.files import Covered, FileChange, FileRecord, Uncovered, decode_path
+from refold.events.files import Covered, FileChange, FileRecord, Reason, Uncovered, decode_path
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import read_inventory, write_manifest
 from refold.sandbox.checkpoints.move_detection import file_clock_ns
 from refold.sandbox.checkpoints.scan import Scan, ScanLimits, Site
 from refold.sandbox.checkpoints.scan_result import ScanResult
 from refold.sandbox.checkpoints.stat_cache import StatCache
-from refold.sandbox.checkpoints.tree import FileTree, is_plain
+from refold.sandbox.checkpoints.tree import FileEntry, FileTree, is_plain
 from refold.sandbox.checkpoints.watch import Watcher
+from refold.sandbox.files.safe_read import read_start
 from refold.sandbox.git.ignores import Ignores
 
 Progress = Callable[[int], None]  # Is told how many paths have been seen, and may raise to stop.
+
+_COMPILED_SUFFIXES = (".o", ".a", ".so", ".class", ".jar", ".wasm")
 
 
 class Baseline(Struct, frozen=True):
@@ -43,8 +49,15 @@ class Tracker:
     """For one thread at a time. After any error, `start` or `resume` it again."""
 
     def __init__(
-        self, workspace: Path, blobs: BlobStore, home: Path, limits: ScanLimits | None = None
+        self,
+        workspace: Path,
+        blobs: BlobStore,
+        home: Path,
+        limits: ScanLimits | None = None,
+        hidden: Collection[str] = (),
     ) -> None:
+        """`hidden` are paths in the workspace that must never be read."""
+        self._hidden = hidden
         self._workspace, self._blobs, self._home = workspace, blobs, home
         self._limits = limits or ScanLimits()
         self._site: Site | None = None
@@ -72,12 +85,16 @@ class Tracker:
             site = self._first_scan(tree, put, self._result, progress)
         self._site = site
 
-    def scan(self, also: Iterable[str] = (), *, full: bool = False) -> DetectedChanges:
+    def scan(
+        self, also: Iterable[str] = (), *, full: bool = False, guess: bool = True
+    ) -> DetectedChanges:
         """Report what changed since the last look, with its contents stored.
 
         `also` names paths to cover from now on, even if they are ignored. `full` compares every
         path's stamp, which finds what no notification tells of: a write through a mapping that is
         still open, and, past `ScanLimits.file_watches`, one through a new hard link from elsewhere.
+        `guess` is for changes that were not recorded. It also names the uncovered paths that were
+        touched, and does not take a file that was moved in from one of them for a new file.
         """
         site = self._site
         if site is None:
@@ -99,14 +116,29 @@ class Tracker:
             self.close()  # The tree may now name blobs that were never stored.
             raise
         found, self._result = self._result, ScanResult()
-        if since_ns and site.watcher.is_all_local:
+        if not guess:
+            found.touched.clear()
+        elif since_ns and (site.watcher.is_all_local or sys.platform == "darwin"):
             found.spare_arrivals(site.workspace, since_ns)
         return DetectedChanges(found.changes(), found.uncovered(), found.covered(), *_head(site))
 
-    @property
-    def is_local(self) -> bool:
-        """Whether this is Linux, and the workspace is known to be on its own disks."""
-        return bool(self._site and self._site.watcher.is_all_local)
+    def entry(self, path: str) -> FileEntry | None:
+        """Return what the last scan found at a path."""
+        site = self._site
+        return site.tree.get(path) if site else None
+
+    def is_output(self, path: str) -> bool:
+        """Say whether a covered file is probably made by a build: ignored, or compiled code."""
+        site = self._site
+        if not site or path.endswith(_COMPILED_SUFFIXES):
+            return True
+        if site.ignores.ignores(path, is_folder=False) and not site.ignores.is_tracked(path):
+            return True
+        entry = site.tree.get(path)
+        is_program = entry and stat.S_ISREG(entry.mode) and entry.mode & stat.S_IXUSR
+        with suppress(OSError):
+            return bool(is_program) and read_start(f"{site.workspace}/{path}", 4) == b"\x7fELF"
+        return False
 
     def close(self) -> None:
         if self._site:
@@ -134,7 +166,9 @@ class Tracker:
         watcher = Watcher(
             workspace, watches_max=limits.watches, file_watches_max=limits.file_watches
         )
-        site = Site(workspace, own, limits, tree, ignores, watcher)
+        unread: dict[str, Reason] = dict.fromkeys(self._hidden, "hidden")
+        unread |= dict.fromkeys(own, "refold's own")
+        site = Site(workspace, unread, limits, tree, ignores, watcher)
         try:
             Scan(site, put, result, cached=cache.digests, progress=progress).run(watcher.drain())
         except BaseException:

@@ -151,6 +151,8 @@ class SandboxInstances:
         ) -> tuple[LaunchSpec, SupervisorConnection]:
             tried = replace(policy, loopback=loopback, caches=layered)
             launch = registry.launch(backend, tried, self._environment)
+            if launch.filtered:
+                launch = replace(launch, recorder=policy.recorder)
             try:
                 connected = await self._connect(launch)
             except BaseException:
@@ -172,7 +174,7 @@ class SandboxInstances:
         return caches.worth_showing(self._environment, (*policy.work_folders, *policy.hidden))
 
     async def _connect(self, launch: LaunchSpec) -> tuple[LaunchSpec, SupervisorConnection]:
-        kind = launch.filtered, launch.network
+        kind = launch.filtered, launch.network, launch.recorder
         shared = None if launch.wrapper else self._shared.get(kind)
         if shared and shared.alive:
             return launch, shared
@@ -182,7 +184,11 @@ class SandboxInstances:
         connection = SupervisorConnection(launch, self._network.join if joins else None)
         opened = await connection.start(self._end_time_file, new_network=makes)
         self._connections.append(connection)
-        self._network.take_sockets(opened, launch)
+        self._network.take_sockets(opened)
+        if "calls" in opened:
+            from refold.sandbox.exec.listener import listen
+
+            listen(opened["calls"], launch, self._network.broker)
         if not launch.wrapper:
             self._shared[kind] = connection
         if launch.has_own_loopback:

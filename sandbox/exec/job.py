@@ -65,6 +65,7 @@ class Process:
             "arguments": command.arguments,
             "workdir": os.fsencode(command.workdir),
             "environment": command.environment,
+            "owner": command.owner,
         }
         self._connection.send(request, {**theirs, "ruleset": ruleset})
         for number in theirs.values():

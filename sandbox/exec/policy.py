@@ -4,10 +4,14 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
+
+if TYPE_CHECKING:
+    from refold.sandbox.recording.recorder import Recorder
 
 TMP = Path("/tmp")
 
@@ -43,6 +47,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     image: str | None = None
     # An earlier launch of this session made a loopback, which this one is to share.
     loopback: str | None = None
+    recorder: "Recorder | None" = None  # It is told of each write, if the backend allows that.
 
     @property
     def work_folders(self) -> tuple[Path, ...]:
@@ -65,6 +70,7 @@ class CommandSpec(Struct, frozen=True, kw_only=True):
     environment: dict[bytes, bytes]
     stdin: bool = False
     tty: bool = False
+    owner: int = 0  # Marks its processes for the recorder.
 
 
 class LaunchSpec(Struct, frozen=True, kw_only=True):
@@ -73,6 +79,7 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     temp: Path  # Where commands find the temporary folder.
     wrapper: tuple[str, ...] = ()  # Arguments that go before the supervisor's own.
     filtered: bool = False  # By seccomp.
+    recorder: "Recorder | None" = None
     network: bool = False
     own_namespaces: bool = False  # Its own process ids and, without the network, loopback.
     ruleset: int | None = None  # A Landlock ruleset for each command to enter.

@@ -31,10 +31,14 @@ from refold.sandbox.exec.policy import (
 from refold.sandbox.exec.recovery import recover
 from refold.sandbox.exec.state_dir import SandboxStateDir
 from refold.sandbox.git.repository import find_repositories, nested_worktrees
+from refold.sandbox.recording.command import RecordedCommand
 from refold.sandbox.shell.git_calls import is_plain_git_write
 
 if TYPE_CHECKING:
     from refold.sandbox.exec.git_backup import GitBackup
+    from refold.sandbox.recording.recorder import Recorder
+
+GetRecorder = Callable[[], "Recorder | None"]
 
 DEFAULT_ACCESS = Access()
 LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
@@ -45,13 +49,21 @@ class Prepared:
     """A command whose confinement is settled, so that it can be logged before it runs."""
 
     def __init__(
-        self, sandbox: "Sandbox", command: str, access: Access, git: GitAccess, tag: str
+        self,
+        sandbox: "Sandbox",
+        command: str,
+        access: Access,
+        git: GitAccess,
+        tag: str,
+        *,
+        recorded: bool,
     ) -> None:
         self.confinement = Confinement(
             backend=git.backend,
             mode=access.sandbox,
             network=access.network or git.backend == registry.UNCONFINED,
             git=git.summary,
+            recorded=recorded,
         )
         self.git_refs: dict[str, str] = {}
         self.command, self.access, self.git, self.tag = command, access, git, tag
@@ -64,9 +76,10 @@ class Prepared:
         on_output: Callable[[bytes], None],
         stdin: bool = False,
         tty: bool = False,
+        recorded: RecordedCommand | None = None,
     ) -> Process:
-        """A terminal is also the job's input."""
-        return await self._sandbox.start(self, workdir, on_output, stdin=stdin, tty=tty)
+        """Start the command. With `recorded`, its writes are recorded if that is possible."""
+        return await self._sandbox.start(self, workdir, on_output, stdin, tty, recorded)
 
     async def run(
         self, *, workdir: Path, timeout_s: float, on_output: Callable[[bytes], None]
@@ -93,7 +106,7 @@ class Sandbox:
 
     `secrets` are keys to leave out of the project's .env, and of that of `original`, the folder
     that the workspace is a copy of. `on_connection` hears of each host that a command asks the
-    proxy for.
+    proxy for. `recorder` returns what is to be told of each write.
     """
 
     def __init__(
@@ -109,6 +122,7 @@ class Sandbox:
         original: Path | None = None,
         hidden_paths: HiddenPaths = HiddenPaths(),  # noqa: B008 (frozen)
         on_connection: OnConnection | None = None,
+        recorder: GetRecorder = lambda: None,
     ) -> None:
         self.workspace = workspace
         self.environment = environment
@@ -119,6 +133,7 @@ class Sandbox:
         self._secrets = secrets
         self._hidden_paths = hidden_paths
         self._on_connection = on_connection
+        self._recorder = recorder
         self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
         self._scratch = SandboxStateDir(home, session_id)
         self._network = Network(on_connection)
@@ -166,7 +181,8 @@ class Sandbox:
                     continue
                 if not unconfined:
                     self._backends = (backend,)  # The session keeps to the first that works.
-                prepared = Prepared(self, command, access, git, tag)
+                recorded = bool(instance.launch.recorder) and self._network.brokered
+                prepared = Prepared(self, command, access, git, tag, recorded=recorded)
                 if plain:
                     refs = await instances.ask(instance, list_refs(workspace, present), workspace)
                     prepared.git_refs = parse_refs(refs)
@@ -178,9 +194,9 @@ class Sandbox:
         prepared: Prepared,
         workdir: Path,
         on_output: Callable[[bytes], None],
-        *,
         stdin: bool,
         tty: bool,
+        recorded: RecordedCommand | None,
     ) -> Process:
         async with self._turn:
             instances = self._open()
@@ -210,10 +226,19 @@ class Sandbox:
                 environment=environment,
                 stdin=stdin,
                 tty=tty,
+                owner=recorded.owner if recorded else 0,
             )
+            if recorded and policy.recorder and prepared.confinement.recorded:
+                running = policy.recorder.commands
+                running[command.owner] = recorded
+                job.on_change.append(lambda: job.alive or running.pop(command.owner, None))
             self._guard_git(job, prepared.git)
             await instances.start(instance, command, job)
         return job
+
+    async def records_writes(self, access: Access) -> bool:
+        """Say whether the writes of a command with this access would be recorded."""
+        return (await self.prepare("true", access)).confinement.recorded
 
     async def check(self, access: Access = DEFAULT_ACCESS) -> tuple[str, ...]:
         """Raise if commands would be refused. Return what this machine makes them do without."""
@@ -296,6 +321,7 @@ class Sandbox:
             network=access.network,
             proxy_port=await self._network.proxy_port() if proxied else None,
             image=self._image,
+            recorder=self._recorder(),
         )
 
     def _guard_git(self, job: Process, git: GitAccess) -> None:

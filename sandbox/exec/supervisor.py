@@ -38,8 +38,9 @@ SECCOMP_SET_FILTER = 1
 LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF, PATH_BENEATH, READ_AND_WRITE = 445, 446, 1, 6
 CAPABILITY_VERSION = 0x20080522
 CAP_DAC_OVERRIDE = 1 << 1
-# Linux inherits this limit and no longer uses it, so it can say which job an orphan belongs to.
-RLIMIT_LOCKS = 10
+# Children inherit this limit and Linux no longer uses it, so it can mark a job's processes. It is
+# lowered by the shell's process id, and above those bits by the number that the recorder reads.
+RLIMIT_LOCKS, PID_BITS = 10, 22
 IGNORED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGPIPE, _signal.SIGXFSZ)
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -163,7 +164,8 @@ class SupervisedProcess:
             for number in IGNORED:
                 _signal.signal(number, _signal.SIG_DFL)
             if LINUX:
-                resource.setrlimit(RLIMIT_LOCKS, (first_mark - os.getpid(),) * 2)
+                mark = first_mark - (request["owner"] << PID_BITS | os.getpid())
+                resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
             if "ruleset" in given:
                 call("syscall", LANDLOCK_RESTRICT_SELF, given["ruleset"], 0)
             os.chdir(workdir)
@@ -257,7 +259,7 @@ class Supervisor:
         if self.jobs and time.monotonic() - self.pulsed_at >= PULSE_S:
             self.pulsed_at = time.monotonic()
             try:  # noqa: SIM105
-                os.utime(self.end_time_file)
+                os.pwrite(self.end_time_file, b" ", 0)  # Unlike utime, this is never paused.
             except OSError:
                 pass
         if self.child_ended in ready:
@@ -281,7 +283,7 @@ class Supervisor:
 
     def marked_shell(self, pid: int) -> int:
         try:
-            return self.first_mark - resource.prlimit(pid, RLIMIT_LOCKS)[1]
+            return (self.first_mark - resource.prlimit(pid, RLIMIT_LOCKS)[1]) % (1 << PID_BITS)
         except OSError:
             return 0
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from refold.events.errors import BlobError, RefoldError
 from refold.events.files import FileState, decode_path, encode_path
+from refold.events.store.backups import BackupState
+from refold.sandbox.files.spelling import ignores_spelling, listed_name
 
 
 class FileError(RefoldError):
@@ -88,8 +90,63 @@ def obstacle_among(workspace: Path, folders: list[str]) -> int | None:
 def status_of(workspace: Path, names: list[str]) -> os.stat_result | None:
     if obstacle_among(workspace, names[:-1]) is None:
         with suppress(FileNotFoundError):
-            return os.lstat(os.path.join(workspace, *names))
+            status = os.lstat(os.path.join(workspace, *names))
+            return status if _is_spelled_so(os.fspath(workspace), names) else None
     return None
+
+
+def _is_spelled_so(folder: str, names: list[str]) -> bool:
+    """Say whether a path that exists has this very spelling, on a disk that ignores case."""
+    for name in names:
+        if listed_name(folder, name) != name:
+            return False
+        folder = f"{folder}/{name}"
+    return True
+
+
+class StateReader:
+    """Describes many paths by their size and time, without reading them or following links."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = os.fspath(workspace)
+        self._ignores_spelling = ignores_spelling(self._workspace)
+        self._folders = {""}  # Those that are known to be real folders.
+
+    def read(self, logged_path: str) -> FileState | None:
+        above, _, name = logged_path.rpartition("/")
+        if name in ("", ".", "..") or not (above in self._folders or is_folder(self.read(above))):
+            return None
+        folder, name = f"{self._workspace}/{decode_path(above)}", decode_path(name)
+        try:
+            status = os.lstat(f"{folder}/{name}")
+            if self._ignores_spelling and listed_name(folder, name) != name:
+                return None
+            if stat.S_ISLNK(status.st_mode):
+                return FileState(link=encode_path(os.readlink(f"{folder}/{name}")))
+        except OSError:
+            return None
+        mode = stat.S_IMODE(status.st_mode)
+        if not stat.S_ISDIR(status.st_mode):
+            return BackupState(mode=mode, size=status.st_size, mtime_ns=status.st_mtime_ns)
+        self._folders.add(logged_path)
+        return FileState(mode=mode)
+
+    def make_folders_above(self, logged_path: str) -> None:
+        """Create the missing folders above a path. Raises OSError if something is in the way."""
+        above = logged_path.rpartition("/")[0]
+        if above not in self._folders and not is_folder(self.read(above)):
+            self.make_folders_above(above)
+            os.mkdir(f"{self._workspace}/{decode_path(above)}")
+            self._folders.add(above)
+
+
+def is_same(one: FileState | None, other: FileState | None) -> bool:
+    """Say whether two states have the same content, whatever their modes and keys are."""
+    if isinstance(one, BackupState) and isinstance(other, BackupState):
+        return (one.size, one.mtime_ns) == (other.size, other.mtime_ns)
+    if one is None or type(one) is not type(other):
+        return one is other
+    return other is not None and (one.blob, one.link) == (other.blob, other.link)
 
 
 def describe(

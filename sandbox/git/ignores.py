@@ -81,7 +81,8 @@ class Ignores:
 
     def ignores(self, path: str, *, is_folder: bool) -> bool:
         """Return whether a rule ignores this path. Its parents and the index are not checked."""
-        return self._matches(self._absolute(path), is_folder)
+        absolute = self._absolute(path)
+        return self._matches(absolute, is_folder) or (is_folder and _ignores_itself(absolute))
 
     def tracked_in(self, folder: str) -> list[str]:
         """Return the names in a folder that are tracked or contain something tracked."""
@@ -157,6 +158,12 @@ class RecordedIgnores(Ignores):
 
     def _load_surroundings(self) -> None:
         self._scopes[self._workspace] = _Scope(Repository(self._workspace))
+
+
+def _ignores_itself(folder: str) -> bool:
+    """Say whether a folder's own rules ignore all of it, as in a tool's cache or environment."""
+    lines = read_file(f"{folder}/.gitignore", os.O_NOFOLLOW).splitlines()
+    return [line.strip() for line in lines if line.strip() and not line.startswith(b"#")] == [b"*"]
 
 
 def _parse(content: bytes) -> list[_Rule]:

@@ -96,7 +96,7 @@ def _changed_by_prompt(state: State, rows: Iterable[Row]) -> dict[int, set[str]]
             if each.checkpoint.seq in seen or not each.prompts:
                 break
             seen.add(each.checkpoint.seq)
-            changed[each.prompts.last.seq].update(c.path for c in each.checkpoint.changes)
+            changed[each.prompts.last.seq].update(each.checkpoint.paths)
     return changed
 
 
@@ -104,7 +104,7 @@ async def _preview_and_roll_back(app: TerminalApp, to: str, doing: str) -> ev.Sc
     """Preview a rollback, ask the user and carry it out. Return the scope that was restored."""
     arguments = RollbackArguments(to=to)
     while planned := await _rollback(app, arguments, None):
-        needs_asking = planned.changes or planned.conflicts or _uncertain(planned)
+        needs_asking = planned.paths or planned.conflicts or _uncertain(planned)
         chosen = await _ask(app, planned, arguments, doing) if needs_asking else arguments
         if chosen is None:
             break
@@ -131,8 +131,7 @@ async def _rollback(
     def is_as_shown(planned: Rollback) -> bool:
         if shown is None:
             return False
-        known = {change.path for change in shown.changes}
-        is_same = not planned.conflicts and all(change.path in known for change in planned.changes)
+        is_same = not planned.conflicts and set(planned.paths) <= set(shown.paths)
         writing.shield = is_same  # Once writing starts, Esc must not hide the result.
         return is_same
 
@@ -171,7 +170,7 @@ async def _ask(
         _preview(app, planned, doing)
         title = "No other file would change"
         answers = {Option("Leave them as they are"): arguments}
-        if planned.changes:
+        if planned.paths:
             title = _extent(planned, arguments)
             answers = {Option("Files and conversation"): arguments}
             if conversation_only:
@@ -189,7 +188,7 @@ async def _ask(
 
 def _preview(app: TerminalApp, planned: Rollback, doing: str) -> None:
     lines: list[Line] = []
-    if planned.changes:
+    if planned.paths:
         lines += [
             (f"{doing} would change:", "bold"),
             *rollback_text.changes_of(planned, "terminal", preview=True),
@@ -203,7 +202,7 @@ def _preview(app: TerminalApp, planned: Rollback, doing: str) -> None:
 
 
 def _extent(planned: Rollback, arguments: RollbackArguments) -> str:
-    changes = f"This changes {formatting.counted(len(planned.changes), 'path')}"
+    changes = f"This changes {formatting.counted(len(planned.paths), 'path')}"
     if arguments.force:
         return f"{changes}, over your own edits"
     return changes + (
@@ -219,6 +218,7 @@ async def _keep_a_path(
     app: TerminalApp, planned: Rollback, arguments: RollbackArguments
 ) -> RollbackArguments | None:
     options = [Option(label(formatting.change(change))) for change in planned.changes]
+    options += (Option(label(formatting.name(path))) for path in planned.paths[len(options) :])
     if (chosen := await app.screen.choose(Menu("Keep", options, searchable=True))) is None:
         return None
-    return replace(arguments, keep=(*arguments.keep, decode_path(planned.changes[chosen].path)))
+    return replace(arguments, keep=(*arguments.keep, decode_path(planned.paths[chosen])))

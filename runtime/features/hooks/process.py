@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from refold.runtime.config.hook_settings import Hook
 from refold.sandbox.exec.sandbox import Prepared
+from refold.sandbox.recording.command import RecordedCommand
 
 MAX_OUTPUT_BYTES = 2**20  # The limit for each stream.
 _DIVIDER = b"\0errors\0"
@@ -44,15 +45,17 @@ def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> st
     return _WRAPPER.format(folder=shlex.quote(str(workspace)), script=shlex.quote(script))
 
 
-async def run(prepared: Prepared, given: bytes, workspace: Path, timeout_s: float) -> Ran:
-    """Run the hook. No process is left behind, even if this task is cancelled."""
+async def run(prepared: Prepared, seq: int, given: bytes, workspace: Path, timeout_s: float) -> Ran:
+    """Run the hook that event `seq` started. No process is left, also when this is cancelled."""
     printed = bytearray()
 
     def keep(chunk: bytes) -> None:
         printed.extend(chunk)
         del printed[MAX_OUTPUT_BYTES:-MAX_OUTPUT_BYTES]
 
-    job = await prepared.start(workdir=workspace, on_output=keep, stdin=True)
+    job = await prepared.start(
+        workdir=workspace, on_output=keep, stdin=True, recorded=RecordedCommand(seq)
+    )
     try:
         with anyio.move_on_after(timeout_s) as limit:
             await job.write(given)

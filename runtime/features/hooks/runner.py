@@ -78,8 +78,8 @@ async def _watched(
         started = context.journal.append(replace(started, confinement=prepared.confinement))
         context.journal.sync()
         if may_write:
-            ending.callback(context.checkpoints.after_command, started.as_call.call_id)
-        return await process.run(prepared, given, context.workspace, hook.timeout_s)
+            ending.callback(context.checkpoints.after_command, started.as_call)
+        return await process.run(prepared, started.seq, given, context.workspace, hook.timeout_s)
 
 
 def _access(session: Session) -> Access:

@@ -75,10 +75,11 @@ async def rerun(
 def _context(journal: Journal, home: Home, scratch: ScratchCopy) -> ToolContext:
     """Build a tool context with default settings, since the commands may be someone else's."""
     folder = scratch.copy.folder
-    checkpoints = Checkpointer(journal, home, folder, lambda what: None)
-    gate = Gate(journal, folder, load(home.folder, {}), checkpoints, _approve, lambda rules: None)
+    settings, sandbox = load(home.folder, {}), scratch.sandbox
+    checkpoints = Checkpointer(journal, home, folder, lambda what: None, settings.values, tuple)
+    gate = Gate(journal, folder, settings, checkpoints, sandbox, _approve, lambda rules: None)
     jobs = Jobs(journal, checkpoints)
-    return ToolContext(journal, home, folder, scratch.sandbox, checkpoints, gate, jobs)
+    return ToolContext(journal, home, folder, sandbox, checkpoints, gate, jobs)
 
 
 async def _approve(question: Question) -> Decision:
@@ -166,7 +167,7 @@ class _Rerun:
 
         for checkpoint in filter(attempt.caused, attempt.checkpoints):
             self._mirror.follow(checkpoint)
-            if checkpoint.cause != "uncertain":  # That may be the user's own edit.
+            if checkpoint.cause not in ("uncertain", "shared"):  # That may be the user's own edit.
                 changed += (change.path for change in checkpoint.changes)
         patches = self._mirror.differences(changed)
         then, now = _ending(attempt.finished), _ending(result.finished)

@@ -11,10 +11,11 @@ from pathlib import Path
 from refold.sandbox.exec.backends.landlock import TRUNCATE_ABI
 from refold.sandbox.exec.policy import LaunchSpec, Unusable
 from refold.sandbox.kernel import syscall
+from refold.sandbox.recording.syscalls import SYSCALLS, WRITE_FLAGS
 
 # Each machine's column in CALLS, and the number by which the kernel names its architecture.
 MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-CALLS = {
+CALLS: dict[str, tuple[int, int | None]] = {
     "add_key": (248, 217),
     "connect": (42, 203),
     "fcntl": (72, 25),
@@ -22,9 +23,6 @@ CALLS = {
     "keyctl": (250, 219),
     "kill": (62, 129),
     "listen": (50, 201),
-    "open": (2, None),
-    "openat": (257, 56),
-    "openat2": (437, 437),
     "pidfd_send_signal": (424, 424),
     "prlimit64": (302, 261),
     "request_key": (249, 218),
@@ -39,8 +37,9 @@ CALLS = {
     "socketpair": (53, 199),
     "tgkill": (234, 131),
     "tkill": (200, 130),
-    "truncate": (76, 45),
-}
+} | {name: each.numbers for name, each in SYSCALLS.items()}
+_COLUMN = MACHINES.get(os.uname().machine, (0, 0))[0]
+CALL_NUMBERS = {name: number for name, numbers in CALLS.items() if (number := numbers[_COLUMN])}
 
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # Offsets in the kernel's seccomp_data.
@@ -53,7 +52,7 @@ PIDFD_GETFD = 438
 LISTENER = 1 << 3
 WAIT_KILLABLE = 1 << 5  # From Linux 5.19. It keeps a call from repeating.
 ALLOW = 0x7FFF0000
-ASK_BROKER = 0x7FC00000
+PAUSE = 0x7FC00000  # The call waits until listener.py has answered it.
 REFUSE = 0x50000 | errno.EPERM
 ABSENT = 0x50000 | errno.ENOSYS  # Programs take this as a cue to use an older call.
 
@@ -67,13 +66,9 @@ def filters(launch: LaunchSpec, supervisor_pid: int) -> list[tuple[int, int, byt
         raise Unusable(f"no system call filter for {os.uname().machine}")
     choices = [LISTENER | WAIT_KILLABLE, LISTENER, 0] if can_reach_into_commands() else [0]
     return [
-        (number_of("seccomp"), flags, _program(launch, supervisor_pid, brokered=bool(flags)))
+        (CALL_NUMBERS["seccomp"], flags, _program(launch, supervisor_pid, brokered=bool(flags)))
         for flags in choices
     ]
-
-
-def number_of(name: str) -> int:
-    return CALLS[name][MACHINES[os.uname().machine][0]] or -1
 
 
 def can_reach_into_commands() -> bool:
@@ -92,10 +87,38 @@ def _program(launch: LaunchSpec, supervisor_pid: int, *, brokered: bool) -> byte
     architecture = MACHINES[os.uname().machine][1]
     code = [_op(LOAD, ARCHITECTURE), _op(IF_EQUAL, architecture, 1), _op(RETURN, ABSENT)]
     code += [_op(LOAD, NUMBER), _op(IF_AT_LEAST, X32_CALLS, 0, 1), _op(RETURN, ABSENT)]
-    for name, verdict in (*_socket_rules(launch, brokered), *_rules(launch, supervisor_pid)):
-        if (number := number_of(name)) >= 0:
+    rules = (
+        *_write_rules(launch, recorded=brokered and launch.recorder is not None),
+        *_socket_rules(launch, brokered),
+        *_rules(launch, supervisor_pid),
+    )
+    for name, verdict in rules:
+        if number := CALL_NUMBERS.get(name):
             code += [_op(IF_EQUAL, number, 0, len(verdict)), *verdict]
     return b"".join([*code, _op(RETURN, ALLOW)])
+
+
+def _write_rules(launch: LaunchSpec, *, recorded: bool) -> Iterator[tuple[str, list[bytes]]]:
+    # Old Landlock lets some calls empty a file without opening it for writing.
+    misses_truncation = not launch.own_namespaces and launch.landlock_abi < TRUNCATE_ABI
+    for name, each in SYSCALLS.items():
+        if name in ("open", "openat") and each.value is not None:
+            verdict = []
+            if misses_truncation:
+                verdict += _load(each.value, os.O_TRUNC | os.O_ACCMODE)
+                for flags in (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE):
+                    verdict += [_op(IF_EQUAL, flags, 0, 1), _op(RETURN, REFUSE)]
+            if recorded:
+                verdict += [
+                    *_load(each.value, WRITE_FLAGS),
+                    _op(IF_EQUAL, 0, 1),
+                    _op(RETURN, PAUSE),
+                ]
+            yield name, [*verdict, _op(RETURN, ALLOW)]
+        elif misses_truncation and name in ("openat2", "truncate"):
+            yield name, [_op(RETURN, ABSENT if name == "openat2" else REFUSE)]
+        elif recorded:
+            yield name, [_op(RETURN, PAUSE)]
 
 
 def _socket_rules(launch: LaunchSpec, brokered: bool) -> Iterator[tuple[str, list[bytes]]]:
@@ -114,8 +137,8 @@ def _socket_rules(launch: LaunchSpec, brokered: bool) -> Iterator[tuple[str, lis
             yield name, _match(flags, [FAST_OPEN], REFUSE, FAST_OPEN)  # It connects as it sends.
     if brokered:
         families[socket.AF_UNIX] = streams
-        yield "connect", [_op(RETURN, ASK_BROKER)]
-        yield "listen", [_op(RETURN, ASK_BROKER)]
+        yield "connect", [_op(RETURN, PAUSE)]
+        yield "listen", [_op(RETURN, PAUSE)]
         yield "seccomp", _match(1, [LISTENER], REFUSE, LISTENER)  # A rival would be asked first.
     verdict = _load(0)
     for family, rule in families.items():
@@ -138,13 +161,6 @@ def _rules(launch: LaunchSpec, supervisor_pid: int) -> Iterator[tuple[str, list[
     yield "pidfd_send_signal", [_op(RETURN, ABSENT)]
     yield "setpgid", _match(1, [supervisor_pid], REFUSE)  # Then `kill 0` would reach it.
     yield "fcntl", _match(1, [SET_SIGNAL], REFUSE)
-    if launch.landlock_abi < TRUNCATE_ABI:
-        # These would empty a file without opening it for writing.
-        unwritable = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE]
-        yield "open", _match(1, unwritable, REFUSE, os.O_TRUNC | os.O_ACCMODE)
-        yield "openat", _match(2, unwritable, REFUSE, os.O_TRUNC | os.O_ACCMODE)
-        yield "openat2", [_op(RETURN, ABSENT)]
-        yield "truncate", [_op(RETURN, REFUSE)]
 
 
 def _match(argument: int, values: Sequence[int], verdict: int, mask: int = WORD) -> list[bytes]:

@@ -1,29 +1,27 @@
 """Lets commands connect to each other's servers, and not to the host's.
 
 No mount or Landlock rule tells one Unix socket, or one loopback server, from another. So seccomp
-hands each listen() and connect() to a thread here. It takes the socket and a copy of the address,
+pauses each listen() and connect() for the broker. It takes the socket and a copy of the address,
 and makes the call itself: a command that was merely told to go on could swap either meanwhile.
 """
 
+import ctypes
 import errno
-import fcntl
 import ipaddress
 import os
 import select
 import socket
-import struct
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from refold.sandbox.exec.backends.seccomp import INTERNET, PIDFD_GETFD, number_of
+from refold.sandbox.exec.backends.seccomp import INTERNET, PIDFD_GETFD
 from refold.sandbox.exec.policy import LaunchSpec
 from refold.sandbox.kernel import call, syscall
+from refold.sandbox.recording.syscalls import PausedCall
 
-RECEIVE, SEND, STILL_WAITING = 0xC0502100, 0xC0182101, 0x80082102
-REQUEST = struct.Struct("=QI4xi12xi4xQi28x")  # Its id, the thread, the call and three arguments.
 PIDFD_OPEN = 434
 LONGEST_ADDRESS = 128
 TCP_LISTEN = "0A"
@@ -35,44 +33,28 @@ class Broker:
         self._files: set[tuple[int, int, int]] = set()  # Its named Unix sockets.
         self._listening = threading.Lock()
 
-    def serve(self, calls: int, launch: LaunchSpec) -> None:
-        """Answer for one supervisor's commands, until it and they are gone."""
-        threading.Thread(target=self._receive, args=(calls, launch), daemon=True).start()
-
     def own(self, listener: socket.socket) -> None:
+        """Let commands connect to a listening socket."""
         self._sockets.add(os.fstat(listener.fileno()).st_ino)
 
-    def _receive(self, calls: int, launch: LaunchSpec) -> None:
-        poll = select.poll()
-        poll.register(calls, select.POLLIN)
-        while not poll.poll()[0][1] & select.POLLHUP:
-            request = bytearray(REQUEST.size)
-            with suppress(OSError):  # The caller was killed meanwhile.
-                fcntl.ioctl(calls, RECEIVE, request)
-                work = os.dup(calls), request, launch  # A thread each, as connect() can block.
-                threading.Thread(target=self._answer, args=work, daemon=True).start()
-        os.close(calls)
+    def handle(self, paused: PausedCall, launch: LaunchSpec, check: Callable[[], object]) -> int:
+        """Make a paused call for a command, and return its error number or 0. This can block.
 
-    def _answer(self, calls: int, request: bytearray, launch: LaunchSpec) -> None:
-        key, thread, number, descriptor, second, size = REQUEST.unpack(request)
-        failure = errno.EPERM
+        `check` raises if the call is no longer waiting.
+        """
+        thread, name, arguments = paused
+        descriptor, size = (ctypes.c_int(arguments[index]).value for index in (0, 2))
         try:
             with _socket_of(thread, descriptor) as theirs:
-                listens = number == number_of("listen")
-                address = b"" if listens else _memory_of(thread, second, size)
-                # Until now, the thread's id could have passed to another process.
-                fcntl.ioctl(calls, STILL_WAITING, struct.pack("Q", key))
-                if listens:
-                    self._listen(theirs, thread, second % (1 << 31), launch)
+                address = b"" if name == "listen" else _memory_of(thread, arguments[1], size)
+                check()  # Until now, the thread's id could have passed to another process.
+                if name == "listen":
+                    self._listen(theirs, thread, arguments[1] % (1 << 31), launch)
                 else:
                     self._connect(theirs, thread, address, launch)
-            failure = 0
         except OSError as error:
-            failure = error.errno or errno.EINVAL
-        finally:
-            with suppress(OSError):
-                fcntl.ioctl(calls, SEND, struct.pack("QqiI", key, 0, -failure, 0))
-            os.close(calls)
+            return error.errno or errno.EINVAL
+        return 0
 
     def _listen(self, theirs: socket.socket, thread: int, backlog: int, launch: LaunchSpec) -> None:
         if theirs.family in INTERNET and not (launch.network or launch.own_namespaces):

@@ -28,15 +28,13 @@ class Network:
         self._broker: Broker | None = None
         self._proxy: Proxy | None = None
 
-    def take_sockets(self, opened: Mapping[str, int], launch: LaunchSpec) -> None:
+    def take_sockets(self, opened: Mapping[str, int]) -> None:
         """Take over what a new supervisor has opened."""
         if "network" in opened:
             self._namespaces.append(opened["network"])
             self.loopback = str(opened["network"])
             self._proxy_sockets[self.loopback] = socket.socket(fileno=opened["socket"])
-        if "calls" in opened:
-            self.brokered = True
-            self._the_broker().serve(opened["calls"], launch)
+        self.brokered |= "calls" in opened
 
     def join(self) -> None:
         """Enter the sandbox's loopback. This runs in a child, between fork and exec."""
@@ -52,7 +50,7 @@ class Network:
         self._proxy_sockets[loopback] = listener
         if not listener.getsockname()[1]:
             listener.bind(("127.0.0.1", 0))
-            self._the_broker().own(listener)
+            self.broker.own(listener)
             self._proxy = self._proxy or Proxy(self._on_connection)
             await self._proxy.serve(listener)
         return int(listener.getsockname()[1])
@@ -73,7 +71,8 @@ class Network:
         for namespace in self._namespaces:
             os.close(namespace)
 
-    def _the_broker(self) -> "Broker":
+    @property
+    def broker(self) -> "Broker":
         from refold.sandbox.exec.network.broker import Broker
 
         self._broker = self._broker or Broker()

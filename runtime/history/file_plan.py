@@ -1,0 +1,117 @@
+"""Plans a series of logged changes against the workspace: covered files and backups together."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from refold.events import types as ev
+from refold.events.files import Backup, FileChange
+from refold.events.state import Applied
+from refold.events.store.backups import BackupStore
+from refold.events.store.blobs import BlobStore
+from refold.sandbox.checkpoints.backup_plan import BackupPlanner
+from refold.sandbox.checkpoints.restore import Conflict, is_spared, plan_restore
+from refold.sandbox.files.cache_folders import folders_above
+
+SHARED = "you and a command wrote to it at the same time"
+
+
+class Step(NamedTuple):
+    """The changes of one event, to be made again or reversed."""
+
+    event: ev.Checkpoint | ev.RollbackStarted
+    is_reversed: bool
+    is_inherited: bool = False  # It comes from the session that this one was copied from.
+
+    @classmethod
+    def of(cls, applied: Applied, session: str, *, is_reversed: bool) -> "Step":
+        return cls(applied.checkpoint, is_reversed, applied.session != session)
+
+    def directed(self, changes: Iterable[FileChange]) -> list[FileChange]:
+        return [change.reversed() if self.is_reversed else change for change in changes]
+
+
+class FilePlan(Struct, frozen=True):
+    changes: tuple[FileChange, ...]
+    backup: Backup | None  # On a dry run or with conflicts, it has no id.
+    mtimes: dict[str, tuple[int, int]]
+    conflicts: tuple[Conflict, ...]
+    kept: tuple[str, ...]
+    left: tuple[Conflict, ...]  # Ignored folders and large files that cannot be restored.
+
+
+def plan_files(
+    workspace: Path,
+    steps: Sequence[Step],
+    blobs: BlobStore,
+    backups: BackupStore,
+    *,
+    keep: Collection[str] = (),
+    skip: Collection[str] = (),
+    force: bool = False,
+    dry_run: bool = False,
+) -> FilePlan:
+    """Merge the steps, in order, with what is there now. Paths in `skip` are left out silently."""
+    by_path: dict[str, list[FileChange]] = {}
+    private, roots, shared = set[str](), set[str](), set[str]()
+    left: dict[str, str] = {}
+    mtimes: dict[str, tuple[int, int]] = {}
+    for step in steps:
+        event, changes = step.event, list(step.event.changes)
+        if event.backup:
+            index = backups.read_index(event.backup.id)
+            is_here = index and Path(index.workspace) == workspace.resolve()
+            if index and (is_here or not step.is_inherited):
+                changes += index.changes
+                private.update(change.path for change in index.changes)
+                roots.update(event.backup.paths)
+            elif not step.is_inherited:  # A copy in another folder never had these files.
+                left |= dict.fromkeys(event.backup.paths, "its backup is gone")
+        for change in step.directed(changes):
+            by_path.setdefault(change.path, []).append(change)
+        if step.is_reversed and isinstance(event, ev.Checkpoint) and event.cause == "shared":
+            shared.update(change.path for change in changes)
+        for path, (before, after) in event.mtimes.items():
+            first, last = (after, before) if step.is_reversed else (before, after)
+            mtimes[path] = mtimes.get(path, (first,))[0], last
+
+    def root_of(path: str) -> str:
+        return min((each for each in folders_above(path) if each in roots), key=len, default=path)
+
+    covered = by_path.keys() - private - set(skip)
+    planner = BackupPlanner(workspace, backups, blobs, root_of, shared=shared, force=force)
+    ignored = planner.plan(
+        {path: each for path, each in by_path.items() if path in private},
+        lambda path: is_spared(path, keep) or root_of(path) in left,
+        covered,
+    )
+    restore = plan_restore(
+        workspace,
+        [change for path in covered for change in by_path[path]],
+        blobs,
+        keep=keep,
+        force=force,
+        dry_run=dry_run,
+        leaving={change.path for change in ignored.changes if change.after is None},
+    )
+    conflicts = restore.conflicts
+    if not force:
+        conflicts += tuple(Conflict(c.path, SHARED) for c in restore.changes if c.path in shared)
+    backup = None
+    if changes := [*ignored.changes, *restore.caches]:
+        index_id = (
+            "" if dry_run or conflicts else backups.write_index(str(workspace.resolve()), changes)
+        )
+        backup = Backup(index_id, dict(Counter(root_of(change.path) for change in changes)))
+    left = {path: why for path, why in left.items() if not is_spared(path, keep)} | ignored.left
+    return FilePlan(
+        restore.changes,
+        backup,
+        {change.path: mtimes[change.path] for change in restore.changes if change.path in mtimes},
+        conflicts,
+        tuple(sorted({*restore.kept, *(p for p in ignored.kept if root_of(p) not in left)})),
+        tuple(Conflict(*each) for each in sorted(left.items())),
+    )

@@ -1,0 +1,153 @@
+"""Writes a planned rollback to the workspace, all or nothing, and finishes one that was killed."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from refold.events import types as ev
+from refold.events.errors import RefoldError, StorageError
+from refold.events.files import FileChange, decode_path, shown_path
+from refold.events.log.journal import Journal
+from refold.events.store.backups import BackupState, BackupStore
+from refold.runtime.concurrency import run_in_thread
+from refold.runtime.history.rollback import Rollback, note_for_model
+from refold.sandbox.checkpoints.restore import settle_and_merge
+from refold.sandbox.files.backup_writer import BackupWriter, folders_unlocked
+from refold.sandbox.files.states import StateReader
+from refold.sandbox.files.transaction import write_changes
+from refold.sandbox.recording.writes import PendingWrites
+
+_OLDEST_TIME_NS = 315_619_200 * 10**9  # 2 January 1980. A zip file cannot hold an earlier time.
+_NEARLY_FULL_BYTES = 256 << 20
+_LARGE_BYTES = 1 << 20
+
+
+async def carry_out(
+    journal: Journal, workspace: Path, backups: BackupStore, planned: Rollback
+) -> None:
+    started = journal.append(
+        ev.RollbackStarted(
+            move=planned.move,
+            to=planned.to,
+            scope=planned.scope,
+            changes=planned.changes,
+            backup=planned.backup,
+            mtimes=planned.mtimes,
+            note=note_for_model(journal.state, planned),
+        )
+    )
+    journal.sync()
+    write = partial(write_changes, workspace, started.changes, journal.blobs, through_links=False)
+    try:
+        unwritten = await run_in_thread(
+            partial(_write, journal, workspace, backups, started, write)
+        )
+    except StorageError:
+        raise
+    except RefoldError as error:
+        journal.append(ev.RollbackFailed(message=str(error)))
+        raise
+    _log_end(journal, started, unwritten)
+
+
+def finish(
+    journal: Journal, workspace: Path, backups: BackupStore, started: ev.RollbackStarted
+) -> None:
+    """Finish a rollback that was killed. Only what is still as the plan found it is written."""
+    write = partial(
+        settle_and_merge, workspace, started.changes, journal.blobs, through_links=False
+    )
+    _log_end(journal, started, _write(journal, workspace, backups, started, write))
+
+
+@contextmanager
+def explaining_a_full_disk(
+    journal: Journal, workspace: Path, backups: BackupStore
+) -> Iterator[None]:
+    """If the log cannot be written, name the largest file that the agent made and undo deletes."""
+    try:
+        yield
+    except StorageError as error:
+        pending = PendingWrites(backups.pending / journal.path.stem)
+        checkpoints = [applied.checkpoint for applied in journal.state.files.applied]
+        checkpoints += pending.flushed.checkpoints if pending.flushed else ()
+        made = {path for path, each in pending.by_path.items() if each and not each[0].before}
+        for each in checkpoints:
+            index = each.backup and backups.read_index(each.backup.id)
+            changes = (*each.changes, *(index.changes if index else ()))
+            made.update(change.path for change in changes if change.before is None)
+        reader = StateReader(workspace)
+        sizes = [(s.size, p) for p in made if isinstance(s := reader.read(p), BackupState)]
+        size, path = max(sizes, default=(0, ""))
+        if size < _LARGE_BYTES:
+            raise
+        raise StorageError(
+            error.cause,
+            f"The agent made {shown_path(path)} ({size / 1e6:,.0f} MB). Delete that file to free "
+            "the space, and then run this command again",
+        ) from error
+
+
+def _write(
+    journal: Journal,
+    workspace: Path,
+    backups: BackupStore,
+    started: ev.RollbackStarted,
+    write_covered: Callable[[], tuple[str, ...] | None],
+) -> tuple[str, ...]:
+    """Write the covered files between taking away the ignored ones and putting them back."""
+    index = started.backup and backups.read_index(started.backup.id)
+    private = index.changes if index else []
+    name = started.backup.id if index and started.backup else ""
+    writer = BackupWriter(workspace, private, name, backups, journal.blobs)
+    covered = {change.path for change in started.changes}
+    _wait_for_next_second(workspace, started.changes)
+    with folders_unlocked(workspace, [*covered, *(c.path for c in private)], skip=covered):
+        is_covered_written = False
+        try:
+            writer.clear()
+            unwritten = write_covered() or ()
+            is_covered_written = True
+            unwritten += tuple(writer.place())
+        except RefoldError:
+            writer = writer.reversed()
+            writer.clear()
+            if is_covered_written:
+                backwards = [change.reversed() for change in started.changes]
+                settle_and_merge(workspace, backwards, journal.blobs, through_links=False)
+            writer.place()
+            writer.set_folder_modes()
+            writer.release(keep=True)
+            raise
+    if private:
+        writer.set_folder_modes()
+        # When the agent has filled the disk, the space matters more than a redo.
+        writer.release(keep=shutil.disk_usage(backups.folder).free > _NEARLY_FULL_BYTES)
+    for path, (_, mtime_ns) in started.mtimes.items():
+        if path in covered and path not in unwritten:
+            with suppress(OSError, OverflowError):
+                times = time.time_ns(), mtime_ns or _OLDEST_TIME_NS
+                os.utime(workspace / decode_path(path), ns=times, follow_symlinks=False)
+    return unwritten
+
+
+def _wait_for_next_second(workspace: Path, changes: tuple[FileChange, ...]) -> None:
+    """Python trusts its bytecode if the source has the same size and time, in whole seconds."""
+    for change in changes:
+        if change.path.endswith(".py") and change.before and change.after:
+            path = workspace / decode_path(change.path)
+            with suppress(OSError):
+                wait_s = int(path.stat().st_mtime) + 1.02 - time.time()
+                if 0 < wait_s < 1.1 and (path.parent / "__pycache__").is_dir():
+                    time.sleep(wait_s)
+
+
+def _log_end(journal: Journal, started: ev.RollbackStarted, unwritten: tuple[str, ...]) -> None:
+    journal.append(
+        ev.RolledBack(move=started.move, to=started.to, scope=started.scope, unwritten=unwritten)
+    )
+    journal.sync()

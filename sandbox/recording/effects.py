@@ -1,0 +1,397 @@
+"""Works out what a paused operation will do to each path, and saves what it would destroy.
+
+Each method saves first and notes its writes last, so it can be repeated if saving raises.
+"""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from refold.sandbox.checkpoints.tree import FileEntry
+from refold.sandbox.files.cache_folders import CacheFolders
+from refold.sandbox.files.safe_read import stamp_of
+from refold.sandbox.recording.command import CannotSave
+from refold.sandbox.recording.open_files import OpenFile, OpenFiles
+from refold.sandbox.recording.paths import WorkspacePaths, names_below
+from refold.sandbox.recording.saver import LARGE_BYTES, Method, Saver
+from refold.sandbox.recording.syscalls import Operation, WouldBlock
+from refold.sandbox.recording.writes import Closed, PendingWrites, Slack, Version, Write, matches
+
+_NO_REPLACE, _EXCHANGE = 1, 2  # The flags of renameat2.
+_IN_FLIGHT_S = 2  # A call that was allowed to continue has been made after this long.
+
+EntryOf = Callable[[str], FileEntry | None]  # Returns what the last checkpoint knows of a path.
+
+
+class Caller:
+    """The thread that made a call, and what may be done on its behalf."""
+
+    __slots__ = ("may_block", "may_lose", "owner", "thread")
+
+    def __init__(self, thread: int, owner: int, *, may_block: bool, may_lose: bool) -> None:
+        self.thread, self.owner, self.may_block, self.may_lose = thread, owner, may_block, may_lose
+
+
+class Effects:
+    """Hold `lock` while calling any method."""
+
+    def __init__(
+        self,
+        paths: WorkspacePaths,
+        pending: PendingWrites,
+        saver: Saver,
+        entry_of: EntryOf,
+        lock: threading.Lock,
+    ) -> None:
+        self._paths, self._pending, self._saver, self._entry_of = paths, pending, saver, entry_of
+        self.open_files = OpenFiles(paths, lock, self._after_close)
+        self.caches = CacheFolders(paths.prefix)
+        # The owner of each key whose content no checkpoint has seen. It may overwrite that freely.
+        self._fresh: dict[str, int] = {}
+        self._names: dict[int, list[str]] | None = None  # By inode, once a hard link has mattered.
+        self._latest: dict[int, tuple[float, list[Write]]] = {}  # By thread.
+
+    def record(self, caller: Caller, operation: Operation, absolute: list[str]) -> None:
+        """Note an operation, given the resolved path of each of its places."""
+        self.open_files.read_events()
+        kind, value = operation.kind, operation.value
+        if kind == "rename":
+            self._rename(caller, absolute[0], absolute[1], value or 0)
+        elif kind == "link":
+            self._link(caller, *absolute)
+        elif (path := self._paths.inside(absolute[0])) is None:
+            return
+        elif kind == "open":
+            self._open(caller, path, value or 0)
+        elif kind == "unlink":
+            self._unlink(caller, path)
+        elif kind == "mkdir":
+            self._create(caller, path, Version(stat.S_IFDIR), "mode")
+        elif kind == "symlink":
+            self._create(caller, path, Version(stat.S_IFLNK, operation.target), "mode")
+        elif kind == "mknod":
+            self._create(caller, path, self._new_content(caller.owner), "all")
+        else:
+            self._change_in_place(caller, path, operation)
+
+    def look(self, path: str) -> Version | None:
+        """Return what is at a path now, with the key that its content is known by."""
+        return self._version(path, self._paths.status(path))
+
+    def close_file(self, file: OpenFile) -> None:
+        """Finish the writes to a file that no command has open any longer."""
+        self.open_files.remove(file)
+        for path in file.paths:
+            self.finish_open(path, is_shared=file.is_shared)
+
+    def finish_open(self, path: str, *, is_shared: bool) -> None:
+        """Note what an open file holds now as the result of its write."""
+        last = self._pending.last(path)
+        if not last or last.status != "open":
+            return
+        before, found = last.before, self.look(path)
+        if before and found:
+            is_shared |= before.inode != found.inode
+            if matches(before, found, "mode") and self._saver.is_unchanged(path, before):
+                found = replace(before, mode=found.mode)
+            elif found.size <= LARGE_BYTES and self._is_covered(path):
+                # If the user edits it before the next checkpoint, the two can be told apart.
+                with suppress(CannotSave):
+                    self._saver.save(path, found, "copy", may_block=True)
+        self._pending.add(Closed(last.path, found, is_shared), must_store=False)
+
+    def split(self, file: OpenFile, caller: Caller) -> None:
+        """End the current write to an open file, and begin one for the caller."""
+        for path in file.paths:
+            if (last := self._pending.last(path)) and last.status == "open":
+                self.finish_open(path, is_shared=file.is_shared)
+            if found := self.look(path):
+                self._fresh.pop(found.key, None)
+                self._save(caller, path, found, "copy")
+                self._pending.add(self._opening(caller.owner, path, found))
+
+    def in_flight(self) -> list[Write]:
+        """Return the writes that the kernel may not have made yet."""
+        since = time.monotonic() - _IN_FLIGHT_S
+        return [write for at, writes in self._latest.values() if at > since for write in writes]
+
+    def start_batch(self, carried: list[Write]) -> None:
+        """Forget what was only true until the checkpoint that has just been made."""
+        self.caches, self._names = CacheFolders(self._paths.prefix), None
+        self._fresh = {w.after.key: w.owner for w in carried if w.after and w.status == "open"}
+        if not carried:
+            self._latest.clear()
+        self.open_files.drop_unused_watches()
+
+    def _open(self, caller: Caller, path: str, flags: int) -> None:
+        status = self._paths.status(path)
+        is_for_writing = flags & os.O_ACCMODE != os.O_RDONLY
+        if status is None:
+            if flags & os.O_CREAT and is_for_writing:
+                self._begin_writing(caller, path, None)
+            elif flags & os.O_CREAT:
+                self._create(caller, path, self._new_content(caller.owner), "all")
+            return
+        will_fail = flags & os.O_CREAT and flags & os.O_EXCL
+        as_it_sees_it = f"/proc/{caller.thread}/root{self._paths.prefix}{path}"
+        if will_fail or not stat.S_ISREG(status.st_mode) or not os.access(as_it_sees_it, os.W_OK):
+            return
+        if is_for_writing:
+            self._begin_writing(caller, path, status)
+        elif flags & os.O_TRUNC:
+            self._change_in_place(caller, path, Operation("truncate", [], 0))
+
+    def _begin_writing(self, caller: Caller, path: str, status: os.stat_result | None) -> None:
+        if file := self.open_files.by_path.get(path):
+            if file.owners[-1:] != [caller.owner]:
+                self.split(file, caller)
+            file.owners.append(caller.owner)
+            file.opened_at = time.monotonic()
+            return
+        versions = self._with_hard_links(caller, path, status)
+        for name, version in versions.items():
+            self._save(caller, name, version, "copy")
+        self._pending.add(*(self._opening(caller.owner, *each) for each in versions.items()))
+        self.open_files.add(OpenFile([*versions], [caller.owner], time.monotonic(), not status))
+
+    def _opening(self, owner: int, path: str, before: Version | None) -> Write:
+        return Write(owner, os.fsencode(path), before, self._new_content(owner), "open")
+
+    def _after_close(self, file: OpenFile) -> None:
+        path, last = file.paths[0], self._pending.last(file.paths[0])
+        if not file.owners:
+            # The close may have been the user's, in which case the command's is still to come.
+            is_too_young = file.is_new and time.monotonic() - file.opened_at < 0.01
+            if is_too_young or not self.open_files.has_writer(path):
+                self.close_file(file)
+        elif last and last.owner != file.owners[-1]:
+            with suppress(OSError):
+                self.split(file, Caller(0, file.owners[-1], may_block=True, may_lose=True))
+
+    def _unlink(self, caller: Caller, path: str) -> None:
+        status = self._paths.status(path)
+        if status is None:
+            return
+        if stat.S_ISDIR(status.st_mode):
+            self.open_files.forget_folders()
+        version = self._save_before_unlink(caller, path, status)
+        self._note(caller, [(path, version, None, "")])
+
+    def _save_before_unlink(
+        self, caller: Caller, path: str, status: os.stat_result | None
+    ) -> Version | None:
+        is_open = self._detach(path) is not None
+        version = self._version(path, status)
+        # A saved link would change with the file's other names, or through an open descriptor.
+        is_alone = status and status.st_nlink == 1 and not is_open
+        self._save(caller, path, version, "link" if is_alone else "copy")
+        return version
+
+    def _detach(self, path: str) -> OpenFile | None:
+        """Finish the write to an open file under a name that it is about to lose."""
+        if file := self.open_files.by_path.get(path):
+            self.open_files.remove(file)
+            self.finish_open(path, is_shared=file.is_shared)
+            file.paths.remove(path)
+            if file.paths:
+                self.open_files.add(file)
+        return file
+
+    def _create(self, caller: Caller, path: str, version: Version, slack: Slack) -> None:
+        if self._paths.status(path) is None:
+            self._note(caller, [(path, None, version, slack)])
+
+    def _change_in_place(self, caller: Caller, path: str, operation: Operation) -> None:
+        """Note a truncation, or a change of the mode or the time."""
+        kind, value = operation.kind, operation.value
+        status = None if path in self.open_files.by_path else self._paths.status(path)
+        if status is None or stat.S_ISLNK(status.st_mode):
+            return  # An open file's write takes in whatever happens to it.
+        if kind == "chmod" and value is not None and value & 0o7777 == status.st_mode & 0o7777:
+            return
+        if kind != "chmod" and not stat.S_ISREG(status.st_mode):
+            return
+        changes: list[tuple[str, Version | None, Version | None, Slack]] = []
+        for name, before in self._with_hard_links(caller, path, status).items():
+            assert before
+            if kind == "truncate":
+                self._save(caller, name, before, "copy")
+                key = self._new_content(caller.owner).key
+                after = Version(before.mode, key, value or 0, time.time_ns(), before.inode)
+            elif kind == "utime":
+                after = replace(before, mtime_ns=max(-(2**33), min(value or 0, 2**33)) * 10**9)
+            else:
+                after = replace(before, mode=stat.S_IFMT(before.mode) | (value or 0) & 0o7777)
+            changes.append((name, before, after, "mode" if kind == "chmod" else "time"))
+        self._note(caller, changes)
+
+    def _link(self, caller: Caller, source: str, destination: str) -> None:
+        old_name, new_name = self._paths.inside(source), self._paths.inside(destination)
+        if new_name is None:
+            # The command can now write to the file under a name that is not recorded.
+            if old_name and not destination.startswith(self._paths.prefix):
+                self._open(caller, old_name, os.O_WRONLY)
+            return
+        if self._paths.status(new_name):
+            return
+        version = self._new_content(caller.owner)
+        if file := self.open_files.by_path.get(old_name or ""):
+            self._pending.add(self._opening(caller.owner, new_name, None))
+            file.paths.append(new_name)
+            self.open_files.add(file)
+        elif not source.startswith("/proc/") and (status := self._status_for(caller, source)):
+            self._note(caller, [(new_name, None, _describe(source, status, version.key), "")])
+            if self._names is not None:
+                self._names.setdefault(status.st_ino, []).extend(filter(None, (old_name, new_name)))
+        else:
+            self._note(caller, [(new_name, None, version, "all")])  # It has no name so far.
+
+    def _rename(self, caller: Caller, source: str, destination: str, flags: int) -> None:
+        old_name, new_name = self._paths.inside(source), self._paths.inside(destination)
+        if old_name and old_name == new_name:  # At most its spelling changes.
+            new_name = self._paths.inside(destination, as_typed=True)
+        if old_name == new_name or not (status := self._status_for(caller, source)):
+            return
+        replaced = self._paths.status(new_name) if new_name else None
+        if replaced and flags & _NO_REPLACE:
+            return
+        moves = self._moves(caller, source, status, old_name, new_name)
+        before: dict[str, Version | None] = {}
+        if flags & _EXCHANGE and (other := self._status_for(caller, destination)):
+            moves += self._moves(caller, destination, other, new_name, old_name)
+        elif new_name and replaced:
+            before[new_name] = self._save_before_unlink(caller, new_name, replaced)
+        before |= {old: version for old, _, version in moves if old}
+        for old, new, version in moves:
+            # A checkpoint needs the content, or no path in the project will hold it.
+            is_needed = not new or self._is_covered(old or "")
+            if old and (is_needed or (version.size <= LARGE_BYTES and self._is_covered(new or ""))):
+                self._save(caller, old, version, "copy", even_fresh=bool(new) and not is_needed)
+        still_open = [(file, new) for old, new, _ in moves if (file := self._detach(old or ""))]
+        after: dict[str, Version | None] = {old: None for old, _, _ in moves if old}
+        after |= {new: version for _, new, version in moves if new}
+        self._note(caller, [(path, before.get(path), after[path], "") for path in after])
+        for file, new in still_open:
+            if new and not file.paths:
+                self._pending.add(self._opening(caller.owner, new, after[new]))
+                if new == new_name:  # Otherwise it has moved with its folder, and the watch too.
+                    file.entry, file.own_moves = (-1, ""), file.own_moves + 1
+                file.paths.append(new)
+                self.open_files.add(file)
+        self._names = None
+
+    def _moves(
+        self, caller: Caller, source: str, status: os.stat_result, old: str | None, new: str | None
+    ) -> list[tuple[str | None, str | None, Version]]:
+        """List the old name, the new name and the version of everything that a rename moves."""
+        found = {"": status}
+        source = f"/proc/{caller.thread}/root{source}"
+        if stat.S_ISDIR(status.st_mode):
+            if not caller.may_block:
+                raise WouldBlock
+            self.open_files.forget_folders()
+            for below, entry in names_below(source):
+                with suppress(OSError):
+                    found[below] = entry.stat(follow_symlinks=False)
+        moves = []
+        for below, each in found.items():
+            version = self._version(old + below, each) if old else None
+            version = version or _describe(source + below, each, self._saver.new_key())
+            moves.append((old and old + below, new and new + below, version))
+        return moves
+
+    def _note(
+        self, caller: Caller, changes: list[tuple[str, Version | None, Version | None, Slack]]
+    ) -> None:
+        writes = [
+            Write(caller.owner, os.fsencode(path), before, after, "predicted", slack)
+            for path, before, after, slack in changes
+        ]
+        self._pending.add(*writes)
+        self._latest[caller.thread] = time.monotonic(), writes
+
+    def _save(
+        self,
+        caller: Caller,
+        path: str,
+        version: Version | None,
+        method: Method,
+        *,
+        even_fresh: bool = False,
+    ) -> None:
+        if not version or not version.has_content or version.blob:
+            return
+        if self._fresh.get(version.key) == caller.owner and not even_fresh:
+            return
+        if self.caches.holding(path) and not self._is_covered(path):
+            return
+        try:
+            self._saver.save(path, version, method, may_block=caller.may_block)
+        except CannotSave:
+            if not (caller.may_lose or even_fresh):
+                raise
+
+    def _new_content(self, owner: int) -> Version:
+        key = self._saver.new_key()
+        self._fresh[key] = owner
+        return Version(stat.S_IFREG, key)
+
+    def _version(self, path: str, status: os.stat_result | None) -> Version | None:
+        if status is None:
+            return None
+        found = _describe(self._paths.prefix + path, status, "")
+        if not found.has_content:
+            return found
+        if last := self._pending.last(path):
+            slack: Slack = last.slack or "mode" if last.status == "predicted" else "mode"
+            for known in (last.after, last.before):
+                how = "all" if last.status == "open" else slack if known is last.after else "mode"
+                if known and matches(known, found, how):
+                    return replace(found, key=known.key, blob=known.blob)
+        entry = self._entry_of(path)
+        blob = entry.content.hex() if entry and entry.stamp == stamp_of(status) else ""
+        return replace(found, key=self._saver.key_for(path, status), blob=blob)
+
+    def _with_hard_links(
+        self, caller: Caller, path: str, status: os.stat_result | None
+    ) -> dict[str, Version | None]:
+        """Return the version at a path, and at each other name of that file in the workspace."""
+        versions = {path: self._version(path, status)}
+        if not status or status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
+            return versions
+        if self._names is None:
+            if not caller.may_block:
+                raise WouldBlock
+            self._names = {}
+            for below, entry in names_below(self._paths.prefix[:-1]):
+                self._names.setdefault(entry.inode(), []).append(below[1:])
+        for name in self._names.get(status.st_ino, ()):
+            other = self._paths.inside(self._paths.prefix + name) and self._paths.status(name)
+            if other and os.path.samestat(status, other) and name not in versions:
+                versions[name] = self._version(name, other)
+        return versions
+
+    def _is_covered(self, path: str) -> bool:
+        entry = self._entry_of(path) if path else None
+        return bool(entry and entry.mode and not entry.reason)
+
+    def _status_for(self, caller: Caller, absolute: str) -> os.stat_result | None:
+        """Return what the caller finds at an absolute path, which may be outside the workspace."""
+        try:
+            return os.lstat(f"/proc/{caller.thread}/root{absolute}")
+        except OSError:
+            return None
+
+
+def _describe(absolute: str, status: os.stat_result, key: str) -> Version:
+    if stat.S_ISDIR(status.st_mode):
+        return Version(status.st_mode)
+    if stat.S_ISLNK(status.st_mode):
+        with suppress(OSError):
+            return Version(status.st_mode, os.readlink(absolute))
+    return Version(status.st_mode, key, status.st_size, status.st_mtime_ns, status.st_ino)

@@ -1,0 +1,195 @@
+"""The recorder of one session: finds whose call it is, and asks before anything is lost."""
+
+import errno
+import os
+import resource
+import threading
+import time
+from pathlib import Path
+
+from refold.events.errors import RefoldError
+from refold.events.store.backups import BackupStore
+from refold.events.types import Checkpoint
+from refold.events.values import GitHead
+from refold.sandbox.files.safe_read import read_file
+from refold.sandbox.git.repository import Repository
+from refold.sandbox.recording.command import CannotSave, RecordedCommand
+from refold.sandbox.recording.effects import Caller, Effects, EntryOf
+from refold.sandbox.recording.paths import WorkspacePaths
+from refold.sandbox.recording.saver import Saver
+from refold.sandbox.recording.syscalls import OperationReader, PausedCall, WouldBlock
+from refold.sandbox.recording.writes import (
+    Flushed,
+    HeadMove,
+    PendingWrites,
+    Unreadable,
+    Write,
+    matches,
+)
+
+# The supervisor marks each command's processes with this limit: see supervisor.py.
+_RLIMIT_LOCKS, _PID_BITS = 10, 22
+_LOCK_WAIT_S = 0.005
+_CLOSED_AFTER_S = 2
+
+
+class Recorder:
+    """`handle` is called from the listeners' threads. Other methods need `lock` to be held."""
+
+    def __init__(
+        self, workspace: Path, store: BackupStore, session: str, budget: int, entry_of: EntryOf
+    ) -> None:
+        self.lock = threading.Lock()
+        self.store = store
+        self.commands: dict[int, RecordedCommand] = {}  # Those that may be running, by owner.
+        self.paths = WorkspacePaths(os.path.realpath(workspace))
+        self.pending = PendingWrites(store.pending / session)
+        self.saver = Saver(self.paths, store, budget)
+        self.effects = Effects(self.paths, self.pending, self.saver, entry_of, self.lock)
+        self._reader: OperationReader | None = None
+
+    def handle(self, call: PausedCall, *, may_block: bool) -> int:
+        """Record a paused call. Return 0 to let it continue, or the error that it should get.
+
+        Raises WouldBlock if the work is slow and `may_block` is false.
+        """
+        owner = _owner_of(call.thread)
+        if owner < 0:  # A process can change its mark, and is still some command's.
+            owner = max(self.commands.copy(), default=0)
+        while command := self.commands.get(owner):
+            caller = Caller(
+                call.thread, owner, may_block=may_block, may_lose=bool(command.may_lose)
+            )
+            if not self.lock.acquire(timeout=-1 if may_block else _LOCK_WAIT_S):
+                raise WouldBlock
+            try:
+                return self._record(call, caller)
+            except CannotSave as error:
+                problem = error
+            finally:
+                self.lock.release()
+            if not may_block:
+                raise WouldBlock
+            if not command.allows(problem):
+                return errno.EPERM
+        return 0
+
+    def settle(self, ended_ns: int, *, split_open_files: bool) -> set[str]:
+        """Confirm every write that is over. Return the paths whose last write may still be to come.
+
+        `ended_ns` is when the commands of a killed session were last running.
+        """
+        effects, now = self.effects, time.monotonic()
+        effects.open_files.read_events()
+        for file in set(effects.open_files.by_path.values()):
+            file.owners[:] = [owner for owner in file.owners if owner in self.commands]
+            last = self.pending.last(file.paths[0])
+            # inotify reports two closes in a row as one.
+            is_old = now - file.opened_at > _CLOSED_AFTER_S
+            if not file.owners or (
+                is_old and effects.open_files.has_writer(file.paths[0]) is False
+            ):
+                effects.close_file(file)
+            elif (
+                split_open_files
+                or not last
+                or (last.status, last.owner) != ("open", file.owners[-1])
+            ):
+                effects.split(file, Caller(0, file.owners[-1], may_block=True, may_lose=True))
+        in_flight = {id(write) for write in effects.in_flight() if write.owner in self.commands}
+        undecided = set()
+        for path, writes in self.pending.by_path.items():
+            if not writes or writes[-1].status not in ("open", "predicted"):
+                continue
+            if (last := writes[-1]).status == "predicted":
+                found = effects.look(path)
+                if id(last) in in_flight and not matches(last.after, found, last.slack):
+                    undecided.add(path)
+                else:
+                    self.pending.confirm(path, found)
+            elif path not in effects.open_files.by_path:  # It was open when refold was killed.
+                status = self.paths.status(path)
+                effects.finish_open(path, is_shared=bool(status and status.st_ctime_ns > ended_ns))
+        return undecided
+
+    def forget_replaced_files(self) -> None:
+        """Stop following the open files that a rollback has replaced or deleted."""
+        for file in set(self.effects.open_files.by_path.values()):
+            last, status = self.pending.last(file.paths[0]), self.paths.status(file.paths[0])
+            if not (last and last.before and status and last.before.inode == status.st_ino):
+                self.effects.open_files.remove(file)
+                self.pending.forget(file.paths)
+
+    def flush(
+        self, seq: int, checkpoints: list[Checkpoint], needed: set[str], carried: list[Write]
+    ) -> None:
+        """Replace the record with checkpoints that are to follow event `seq` in the log.
+
+        `needed` are the keys of the content that they name, and `carried` the unfinished writes.
+        """
+        self.pending.add(Flushed(seq, checkpoints, carried), must_store=False)
+        ends = (end for write in carried for end in (write.before, write.after))
+        self.saver.finish(needed, {end.key for end in ends if end})
+        self.effects.start_batch(carried)
+        self.paths.close()
+
+    def close(self) -> None:
+        """Release everything. The recorder can still be used afterwards."""
+        self.effects.open_files.close()
+        self.saver.close()
+        self.pending.close()
+        self.paths.close()
+
+    def _record(self, call: PausedCall, caller: Caller) -> int:
+        try:
+            self._reader = self._reader or OperationReader()
+            operation = self._reader.read(call)
+        except PermissionError:
+            if caller.owner not in self.pending.unreadable:
+                self.pending.add(Unreadable(caller.owner), must_store=False)
+            return 0
+        except OSError:
+            return 0  # The process is gone, or its call has a bad address and will fail.
+        if operation is None:
+            return 0
+        try:
+            absolute = [self.paths.resolve(call.thread, place) for place in operation.places]
+        except OSError:
+            return 0  # The call will fail in the same way.
+        try:
+            if operation.kind == "rename" and absolute[0] == f"{absolute[1]}.lock":
+                self._note_head_move(caller.owner, absolute[1])
+            self.effects.record(caller, operation, absolute)
+        except (OSError, RefoldError):
+            return errno.ENOSPC  # The entry could not be stored, so the write must not happen.
+        return 0
+
+    def _note_head_move(self, owner: int, ref_file: str) -> None:
+        """git changes a ref by writing REF.lock and renaming it."""
+        repository = Repository.containing(Path(self.paths.prefix))
+        before = GitHead(*repository.head())
+        value = os.fsdecode(read_file(f"{ref_file}.lock")[:4096]).strip()
+        if ref_file == f"{repository.git_dir}/HEAD":
+            branch = value.removeprefix("ref: refs/heads/")
+            is_detached = branch == value
+            commit = value if is_detached else repository.resolve(f"refs/heads/{branch}")
+            after = GitHead(commit, None if is_detached else branch)
+        elif ref_file == f"{repository.common_dir}/refs/heads/{before.branch}":
+            after = GitHead(value, before.branch)
+        else:
+            return
+        if after != before and value.isprintable():
+            self.pending.add(HeadMove(owner, before, after))
+
+
+_FIRST_MARK = resource.getrlimit(_RLIMIT_LOCKS)[1] % (1 << 62) if os.uname()[0] == "Linux" else 0
+
+
+def _owner_of(thread: int) -> int:
+    """Return the owner in a process's mark: 0 for refold's own, and -1 if it is not valid."""
+    try:
+        mark = resource.prlimit(thread, _RLIMIT_LOCKS)[1] % (1 << 62)
+    except OSError:
+        return -1
+    owner = (_FIRST_MARK - mark) >> _PID_BITS
+    return owner if 0 <= owner < 1 << 31 else -1
