@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec.structs import replace
 
+from refold.events import types as ev
 from refold.events.errors import RefoldError, SessionBusy, StorageError
+from refold.events.history import Step, uncompacted
 from refold.events.log import lines
 from refold.events.log.reader import MAX_LINE_BYTES, LogReader
 from refold.events.reducer import reduce
@@ -18,8 +20,22 @@ from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.disk import storing, sync_folder, write_all
 from refold.events.store.lock import open_locked
-from refold.events.types import Event
+from refold.events.types import Event, InputQueued, UserMessage
 from refold.events.values import Stored
+
+if TYPE_CHECKING:
+    from refold.events.secrets.output import OutputMasker
+
+_OUTSIDE_TEXT: dict[type, tuple[str, ...]] = {
+    ev.ToolOutput: ("text",),
+    ev.ToolFinished: ("output", "note"),
+    ev.ContextAdded: ("text",),
+    ev.Warned: ("text",),
+    ev.HookStarted: ("command",),
+    ev.HookFinished: ("message", "output"),
+    ev.UserCommandStarted: ("command",),
+    ev.UserCommandFinished: ("output",),
+}
 
 Listener = Callable[[Event, bytes, State], None]  # The event, its line, the state after it.
 E = TypeVar("E", bound=Event)
@@ -30,6 +46,7 @@ class Journal:
 
     def __init__(self, path: Path, blobs: BlobStore, secrets: Secrets) -> None:
         self.path, self.blobs, self.secrets = path, blobs, secrets
+        self._masker: OutputMasker | None = None
         self.listeners: list[Listener] = []
         self._broken: StorageError | None = None
         self._on_first_append: Callable[[], None] | None = None
@@ -56,6 +73,15 @@ class Journal:
     def state(self) -> State:
         assert self._state is not None, "nothing comes before session_started"
         return self._state
+
+    @property
+    def masker(self) -> "OutputMasker":
+        """The masks for text from outside, such as a command's output."""
+        if not self._masker or self._masker.secrets is not self.secrets:
+            from refold.events.secrets.output import OutputMasker
+
+            self._masker = OutputMasker(self.secrets, self._written)
+        return self._masker
 
     @property
     def is_broken(self) -> bool:
@@ -97,7 +123,7 @@ class Journal:
             raise self._broken
         self.begin()
         stamped = replace(event, seq=self.seq + 1, ts=event.ts or time.time_ns() // 1_000_000)
-        encoded = lines.encode(stamped, self.secrets)
+        encoded = lines.encode(self._masked(stamped), self.secrets)
         if len(encoded) >= MAX_LINE_BYTES - lines.SEAL_SIZE:
             raise StorageError("an event is longer than 128 MB, the most that a log's line holds")
         # Reducing the decoded event keeps the live state equal to the state read from the file.
@@ -120,6 +146,25 @@ class Journal:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def _masked(self, event: Event) -> Event:
+        """Mask credentials in the fields that hold text from outside, whoever filled them."""
+        if isinstance(event, UserMessage | InputQueued):
+            return replace(event, text=self.masker.mask_known(event.text))
+        texts = {n: text for n in _OUTSIDE_TEXT.get(type(event), ()) if (text := getattr(event, n))}
+        if not texts:
+            return event
+        return replace(event, **{name: self.masker.mask(text) for name, text in texts.items()})
+
+    def _written(self) -> Iterator[str]:
+        """Yield what the user and the model have written in the conversation."""
+        conversation = self._state.conversation if self._state else None
+        items = uncompacted(conversation.history) if conversation else []
+        for item in (*items, conversation and conversation.step):
+            if isinstance(item, Step):
+                yield from (call.arguments for call in item.reply.calls)
+            elif isinstance(item, UserMessage):
+                yield item.text
 
     def _write(self, operation: Callable[[], None]) -> None:
         try:

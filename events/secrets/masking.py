@@ -9,8 +9,12 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from refold.events.secrets.redaction import MASK_OPENING, Span, Unescaped, masked
+
+if TYPE_CHECKING:
+    from refold.events.secrets.credentials import Credential
 
 # Shorter keys are placeholders for local servers ("none", "ollama"), and also ordinary words.
 SHORTEST_KEY = 8
@@ -29,6 +33,9 @@ class Secrets:
         self._masks: dict[str, str] = {}  # By each spelling of a value, the longest first.
         self._unread: list[tuple[Collection[str], Callable[[], None]]] = []
         self._base: Secrets | None = None  # Set only by `with_patterns`.
+        # The sources of the wider masks: `with_patterns`, and `OutputMasker` in output.py.
+        self.find_credentials: Callable[[], Iterable[Credential]] = tuple
+        self.read_test_files: Callable[[], Iterable[str]] = tuple
         for value, label in labels.items():
             self.add(label, [value])
 
@@ -42,18 +49,22 @@ class Secrets:
     def with_patterns(self, workspace: Path | None = None, more: Iterable[str] = ()) -> "Secrets":
         """Return a wider set that also finds anything in a known token format.
 
-        It includes this set, `more`, and the values in the workspace's .env files that look secret.
+        It includes this set, `more`, the user's other credentials, and the values in the
+        workspace's .env files that look secret.
         """
         from refold.events.secrets.patterns import in_env_files
 
-        wider = self.exactly([*more, *(in_env_files(workspace) if workspace else ())])
+        others = (each.value for each in self.find_credentials() if not each.is_word)
+        wider = self.exactly([*more, *others, *(in_env_files(workspace) if workspace else ())])
         wider._base = self
         return wider
 
-    def add(self, label: str, values: Iterable[str], *, shortest: int = SHORTEST_KEY) -> None:
-        """Add values, each also as JSON would escape it."""
+    def add(
+        self, label: str, values: Iterable[str], *, shortest: int = SHORTEST_KEY, after: str = ""
+    ) -> None:
+        """Add values, each also as JSON would escape it. With `after`, only after that text."""
         masks = self._masks | {
-            spelling: f"{MASK_OPENING}{label}]"
+            after + spelling: f"{after}{MASK_OPENING}{label}]"
             for value in values
             if len(value) >= shortest
             for spelling in (value, json.dumps(value)[1:-1])
@@ -106,16 +117,20 @@ class Secrets:
         """Return a mask that the text contains, of either kind, or None if it has none."""
         if starred := _STARRED.search(text):
             return starred[0]
-        return next((mask for mask in self._masks.values() if mask in text), None)
+        labels = (mask[mask.index(MASK_OPENING) :] for mask in self._masks.values())
+        return next((label for label in labels if label in text), None)
 
     def open_ended(self, text: str) -> int:
         """Return how many of the text's last characters could be the start of a known value."""
-        values = list(self)
-        for start in range(max(0, len(text) - self.longest + 1), len(text)):
-            ending = text[start:]
-            if any(value.startswith(ending) for value in values):
-                return len(ending)
-        return 0
+        longest = 0
+        for value in self:
+            start = max(0, len(text) - len(value))
+            while (start := text.find(value[:1], start)) >= 0:
+                if value.startswith(text[start:]):
+                    longest = max(longest, len(text) - start)
+                    break
+                start += 1
+        return longest
 
     def _masks_for(self, text: str) -> Mapping[str, str]:
         for openings, read in list(self._unread):
@@ -134,10 +149,7 @@ def _occurrences(values: Iterable[str], text: str) -> Iterator[Span]:
 
 
 class MaskedStream:
-    """Masks text that arrives in pieces, even if a known value is split between two of them.
-
-    A secret that only a pattern would find is not held back when it is split.
-    """
+    """Masks a reply that arrives in pieces, even if a known value is split between two of them."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets

@@ -7,10 +7,12 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 MAX_ENV_BYTES = 2**20
 SHORTEST_SECRET = 6
+USUAL_LENGTH = 200  # Few tokens are longer.
 
 # Each starts with fixed text, which is quick to find, and never backtracks: the cost is linear.
 _TOKENS = {
@@ -32,6 +34,12 @@ _TOKENS = {
     "AIza": r"[\w-]{35,}+",  # Google
     "ya29.": r"[\w-]{30,}+",
     "GOCSPX-": r"[\w-]{24,}+",
+    "hvs.": r"[\w-]{24,}+",  # Vault
+    "dckr_pat_": r"[\w-]{20,}+",
+    "rubygems_": r"[0-9a-f]{48}",
+    "shpat_": r"[0-9a-f]{32}",  # Shopify
+    "lin_api_": r"\w{40}",  # Linear
+    "AGE-SECRET-KEY-1": r"[A-Z0-9]{58}",
     "dop_v1_": r"[0-9a-f]{64}",  # DigitalOcean
     "SG.": r"[\w-]{22}\.[\w-]{43}",  # SendGrid
     "eyJ": r"[\w-]{8,1000}+\.eyJ[\w-]{8,8000}+\.[\w-]{16,}+",  # A signed JSON web token
@@ -41,15 +49,17 @@ _AFTER_A_LABEL = {
     "://": r"""[^\s/:@"'<>]{0,100}+:([^\s/"'<>]{1,200})@(?=[\w\[])""",
     "Bearer ": r"([\w.~+/-]{20,}+=*)",
     "uthorization: Basic ": r"([A-Za-z0-9+/]{12,}+=*)",
+    "_authToken=": r"([\w.+/-]{20,}+=*)",  # npm
+    ".atlasv1.": r"([\w=-]{60,}+)",  # Terraform Cloud
+    "hooks.slack.com/services/": r"\w{1,20}/\w{1,20}/(\w{20,}+)",
     "AccountKey=": r"([A-Za-z0-9+/]{40,}+=*)",  # Azure
     "secret_access_key": _ASSIGNED + r"([A-Za-z0-9+/]{40})",
     "SECRET_ACCESS_KEY": _ASSIGNED + r"([A-Za-z0-9+/]{40})",
     "SecretAccessKey": _ASSIGNED + r"([A-Za-z0-9+/]{40})",
 }
-_FORMATS = [
-    (start, re.compile(rf"{re.escape(start)}{rest}", re.ASCII))
-    for start, rest in (_TOKENS | _AFTER_A_LABEL).items()
-]
+_FORMATS = _TOKENS | _AFTER_A_LABEL
+_STARTS = (*_FORMATS, "-----BEGIN")
+_LONGEST_HELD = 2**14  # More than a signed web token, or a private key of 8,192 bits.
 _KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 # The gap allows for a patch's or grep's prefix, a string's quotes, and headers such as DEK-Info.
 _KEY_LINE = re.compile(r"(?:(?!-----).){0,120}?([A-Za-z0-9/][A-Za-z0-9+/]{39,}+=*)", re.DOTALL)
@@ -69,13 +79,17 @@ _SECRET_NAME = re.compile(
 )
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[\w+=-][\w+/=-]{19,}")
 _ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:rc|[._-][^/]*)?|[^/]*\.env)$", re.IGNORECASE)
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_WORDS = r"(?:[a-z]++(?:[A-Z][a-z]{2,}+)*+|(?:[A-Z][a-z]{2,}+)++|[A-Z]++)"
+_EXAMPLE = r"EXAMPLE|(?i:placeholder|your[_-])"
+_FILL_IN = r"(?i)(?:\w{2,5}-)*(?:[x.*…]+|(?:your|put|insert|replace)[_-][a-z_-]*)"
+TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
     """Yield the position of each token, password and private key that has a known format."""
-    for start, pattern in _FORMATS:
+    for start in _FORMATS:
         if start in text:
+            pattern = _format(start)
             for found in pattern.finditer(text):
                 if _is_real(found):
                     yield found.span(pattern.groups)
@@ -88,6 +102,59 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
             done = line.end()
         if done > begins.end() and (last := _KEY_ENDS.match(text, done)):
             yield last.span(1)
+
+
+def may_have_tokens(text: str) -> bool:
+    return any(start in text for start in _STARTS)
+
+
+def real_tokens(text: str) -> Iterator[tuple[tuple[int, int], str]]:
+    """Yield the tokens and their positions, except for those that look like names or examples."""
+    for start, stop in spans(text):
+        token = text[start:stop]
+        if text[stop : stop + 1] == "@":
+            is_real = not (is_ordinary(token) or is_placeholder(token.rstrip("0123456789")))
+        else:  # The last line of a private key may be short.
+            is_real = is_random(token) or len(token) < 20 or token.startswith(("AKIA", "ASIA"))
+        if is_real and not re.search(_EXAMPLE, token):
+            yield (start, stop), token
+
+
+def unfinished(text: str) -> int:
+    """Return how many of the text's last characters could be the start of a token or a key."""
+    end = text[-_LONGEST_HELD:]
+    key = end.rfind("-----BEGIN")
+    if key >= 0 and _KEY_BEGINS.match(end, key) and not re.search("-----END.*\n", end[key:]):
+        return len(end) - key
+    words = end.rpartition("\n")[2].split(" ")
+    if words[-1].startswith("-----") or "-----BEGIN" in words[-4:]:
+        return len(" ".join(words[-4:]))
+    last = words[-1]
+    # A label, a sign and a value are at most three words.
+    has_label = any(label in " ".join(words[-3:]) for label in _AFTER_A_LABEL if label != "://")
+    in_token = re.search(rf"(?<![A-Za-z])(?:{'|'.join(map(re.escape, _TOKENS))})", last[-9000:])
+    return len(last) if has_label or in_token or re.search(r"://[^/@]*@?$", last[-400:]) else 0
+
+
+def is_random(value: str) -> bool:
+    """Return whether a value has a long run that mixes digits or capitals with other letters."""
+    runs = re.findall(r"[A-Za-z0-9+/]{12,}", value)
+    return any(not (run.isalpha() and re.fullmatch(_WORDS, run)) for run in runs)
+
+
+def is_ordinary(value: str) -> bool:
+    """Return whether a value is a word, a short name or a number, as any text may contain."""
+    is_plain = re.fullmatch(rf"\d{{1,11}}|{_WORDS}(?:[ ._-]{_WORDS})*+", value)
+    return len(value) < SHORTEST_SECRET or (len(value) < 16 and bool(is_plain))
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(value) or re.fullmatch(_FILL_IN, value))
+
+
+@cache
+def _format(start: str) -> re.Pattern[str]:
+    return re.compile(re.escape(start) + _FORMATS[start], re.ASCII)
 
 
 def _is_real(found: re.Match[str]) -> bool:
@@ -119,7 +186,7 @@ def env_values(content: bytes) -> dict[str, str | None]:
 
 def in_env_file(path: str, content: bytes) -> Iterator[str]:
     """Yield the values in a .env file that look secret, by their name or by being random."""
-    if path.endswith(_TEMPLATES):
+    if path.endswith(TEMPLATES):
         return
     for name, value in env_values(content).items():
         value = (value or "").strip()

@@ -1,11 +1,12 @@
 """Find provider keys, and keep them out of commands and the log."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from refold.events.errors import Command, UsageError
 from refold.events.secrets.masking import Secrets
@@ -15,6 +16,9 @@ from refold.runtime.config.settings import Settings, load
 from refold.runtime.providers.authentication import Identity, identity, secret_values
 from refold.runtime.providers.catalog import Provider, provider_named, providers
 from refold.runtime.providers.credentials import Credentials, InKeyring, Login
+
+if TYPE_CHECKING:
+    from refold.events.secrets.credentials import UserCredentials
 
 # Any provider's key is a secret, whether or not refold can use it.
 _OTHER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "OPENCODE_API_KEY")
@@ -47,9 +51,11 @@ class Keys:
         self._logins = self._credentials.entries()
 
         self.secrets = Secrets()
+        self.secrets.find_credentials = lambda: self._other_credentials.find()
+        self.secrets.read_test_files = self._read_test_files
         for variable, key in chain(self._dotenv.items(), self._exported.items()):
             self.secrets.add(variable, [key])
-        self._environment = environment
+        self._environment, self._workspace = environment, workspace
         self._from_commands: dict[str, tuple[str, float]] = {}  # Each key, and when it was printed.
         self._reused_keys: set[str] = set()  # The providers whose latest request reused one.
         for row in self._providers.values():
@@ -120,6 +126,17 @@ class Keys:
 
     def _row(self, provider: str) -> Provider:
         return self._providers.get(provider) or provider_named(provider, self._settings)
+
+    @cached_property
+    def _other_credentials(self) -> "UserCredentials":
+        from refold.events.secrets.credentials import UserCredentials
+
+        return UserCredentials(self._environment, self._workspace)
+
+    def _read_test_files(self) -> Iterable[str]:
+        from refold.runtime.project.fixture_files import read_test_files
+
+        return read_test_files(self._workspace)
 
     def _find(self, row: Provider) -> tuple[str, Login | InKeyring] | None:
         def among(keys: Mapping[str, str], place: str) -> tuple[str, Login] | None:

@@ -612,7 +612,8 @@ class Session:
         for feature in self.features.active:
             notes |= feature.notes()
         for topic, text in notes.items():
-            if topic not in logged or logged[topic].text != self.journal.secrets.mask(text):
+            old = logged[topic].text if topic in logged else None
+            if old != text and old != self.journal.masker.mask(text):
                 self.journal.append(ev.ContextAdded(topic=topic, text=text, standing=True))
         for text in self.instructions.warnings:
             if text not in self._warned:

@@ -9,7 +9,7 @@ import anyio
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.history import Printed
-from refold.events.secrets.masking import MaskedStream
+from refold.events.secrets.output import MaskedOutput
 from refold.runtime.tools.tool import ToolContext
 
 _UNCONFINED = Access(sandbox="danger-full-access", network=True)
@@ -22,12 +22,12 @@ async def run(
     """Run the command and log it. Its end is logged even if this task is cancelled."""
     journal, printed, code = context.journal, Printed(), None
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    masked = MaskedStream(journal.secrets)
+    masked = MaskedOutput(journal.masker)
 
     def add(chunk: bytes, *, last: bool = False) -> None:
         nonlocal printed
         masked.add(decoder.decode(chunk, last))
-        text = "".join(masked.take(last=last))
+        text = masked.take(last=last)
         printed = printed.then(text)
         on_output(text)
 

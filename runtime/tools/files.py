@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
-from refold.events.secrets.masking import Secrets
+from refold.events.secrets.output import OutputMasker
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 from refold.sandbox import search
 from refold.sandbox.browse import READ_BYTES, Bounds, open_text
@@ -51,20 +51,20 @@ async def _read(context: ToolContext, call: ActiveCall, arguments: ReadArguments
     if last < first:
         raise RefoldError("line_end comes before line_start.")
     call.output, note = await anyio.to_thread.run_sync(
-        _page, path, first, last, context.journal.secrets, abandon_on_cancel=True
+        _page, path, first, last, context.journal.masker, abandon_on_cancel=True
     )
     if note:
         call.notes.append(note)
 
 
-def _page(path: Path, first: int, last: int, secrets: Secrets) -> tuple[str, str]:
+def _page(path: Path, first: int, last: int, masker: OutputMasker) -> tuple[str, str]:
     """Return a range of numbered lines, and a note about anything that was left out."""
     page, number = "", 0
     with open_text(path) as text:
         for number, (line, passed) in enumerate(text, 1):
             if number < first:
                 continue
-            line = secrets.mask(line)  # Mask first, because truncating could split a key.
+            line = masker.mask(line)  # Mask first, because truncating could split a key.
             if left_out := passed + len(line[_LINE_CHARS:].encode()):
                 line = f"{line[:_LINE_CHARS]} [about {left_out:,} more bytes left out]"
             numbered = f"{number}\t{line}\n"
@@ -89,7 +89,7 @@ async def _list(context: ToolContext, call: ActiveCall, arguments: ListArguments
 async def _search(context: ToolContext, call: ActiveCall, arguments: SearchFilesArguments) -> None:
     bounds, most = _bounds(context), min(arguments.limit, 1000)
     pattern = re.escape(arguments.query) if arguments.literal else arguments.query
-    start, keys = str(bounds.resolve(arguments.path)), tuple(context.journal.secrets)
+    start, keys = str(bounds.resolve(arguments.path)), tuple(context.journal.masker.known_values)
     hits, ended = await search.run(
         search.Search(bounds, start, pattern, arguments.glob, most + 1, keys)
     )

@@ -1,10 +1,10 @@
-"""Decodes a command's output, masks keys in it, limits its size and logs it."""
+"""Decodes a command's output, masks secrets in it, limits its size and logs it."""
 
 import codecs
 
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
 from refold.events.log.journal import Journal
-from refold.events.secrets.masking import MaskedStream
+from refold.events.secrets.output import MaskedOutput
 from refold.events.types import ToolOutput
 from refold.events.values import Stored
 
@@ -16,7 +16,7 @@ class OutputRecorder:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._unlogged = MaskedStream(journal.secrets)
+        self._unlogged = MaskedOutput(journal.masker)
         self._size = 0
         self._end = bytearray()
 
@@ -24,14 +24,14 @@ class OutputRecorder:
         room = max(0, KEPT_BYTES - self._size)
         self._size += len(printed)
         if room:
-            self._add_text(self._decoder.decode(printed[:room]))
+            self._unlogged.add(self._decoder.decode(printed[:room]))
         if len(printed) > room:
             self._end += printed[room:]
             del self._end[:-_END_BYTES]
 
     def flush(self) -> None:
         """Log what a command that is still running has printed, so that a kill keeps it."""
-        if text := self._store_middle("".join(self._unlogged.take())):
+        if text := self._store_middle(self._unlogged.take()):
             self._journal.append(ToolOutput(text=text))
 
     def finish(self, *, last: bool = True) -> str:
@@ -41,21 +41,14 @@ class OutputRecorder:
         end = self._decoder.decode(self._end, final=last)
         if dropped > 0:
             # Either cut may split a key, so the text next to each cut is dropped too.
-            secrets = self._journal.secrets
-            text = "".join(self._unlogged.take())
+            masker = self._journal.masker
+            text = self._unlogged.take()
             text += f"\n[about {dropped} bytes of output were not kept]\n"
-            end = secrets.mask(end)[secrets.longest :]
-            self._unlogged = MaskedStream(secrets)
-        self._add_text(end)
+            end = masker.mask(end)[masker.longest :]
+            self._unlogged = MaskedOutput(masker)
+        self._unlogged.add(end)
         self._size, self._end = 0, bytearray()
-        return self._store_middle(text + "".join(self._unlogged.take(last=last)))
-
-    def _add_text(self, text: str) -> None:
-        # A whole piece is held back if a key may start in it, so keep the last piece small.
-        cut = max(0, len(text) - self._journal.secrets.longest)
-        cut = max(cut, text.rfind("\n", cut) + 1)
-        for piece in filter(None, (text[:cut], text[cut:])):
-            self._unlogged.add(piece)
+        return self._store_middle(text + self._unlogged.take(last=last))
 
     def _store_middle(self, text: str) -> str:
         """Log the start of a long text, store its middle as a blob, and return its end."""

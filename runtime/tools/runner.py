@@ -165,7 +165,7 @@ class ToolRunner:
             raise RefoldError(
                 f"There is no tool {call.name[:80]!r}. The tools: {', '.join(offered)}."
             )
-        if mask := self._journal.secrets.mask_in(call.arguments):
+        if mask := self._journal.masker.mask_in(call.arguments):
             raise RefoldError(
                 f"{mask} stands for a secret that you cannot see, and writing it would destroy "
                 "the real value. Nothing was run. Leave that line out of your call."
