@@ -51,7 +51,7 @@ def reduce_session(state: State, event: ev.Event) -> State:
     match event:
         case ev.ModelRequested() | ev.ToolStarted() | ev.ToolFinished():
             return state  # Most events. Trying every case on them would double a fold's time.
-        case ev.ModelReplied() | ev.TaskStepped():
+        case ev.ModelReplied() | ev.TaskStepped() | ev.ServiceCharged():
             return replace(state, spent=_spend(state.spent, event))
         case ev.AdoptionStarted():
             if not 1 <= event.at < event.seq:
@@ -251,10 +251,12 @@ def _budget(state: State, event: ev.BudgetSet) -> Budget:
     )
 
 
-def _spend(spent: Spent, event: ev.ModelReplied | ev.ModelFailed | ev.TaskStepped) -> Spent:
-    failed = event.failed if isinstance(event, ev.TaskStepped) else type(event) is ev.ModelFailed
+def _spend(
+    spent: Spent, event: ev.ModelReplied | ev.ModelFailed | ev.TaskStepped | ev.ServiceCharged
+) -> Spent:
+    is_step = not event.failed if type(event) is ev.TaskStepped else type(event) is ev.ModelReplied
     return Spent(
-        steps=spent.steps if failed else spent.steps + 1,
+        steps=spent.steps + is_step,
         usage=spent.usage + event.usage,
         cost=spent.cost + (event.cost or 0.0),
         unpriced=spent.unpriced + 1 if event.cost is None else spent.unpriced,

@@ -9,6 +9,7 @@ from refold.events.files import Backup, Covered, FileChange, FileRecord, Uncover
 from refold.events.values import (
     Confinement,
     Count,
+    Estimate,
     GitHead,
     Image,
     Model,
@@ -164,6 +165,7 @@ class ModelRequested(Fact, frozen=True, kw_only=True, tag="model_requested"):
     parts: tuple[str | Quote, ...] = ()
     tail: str
     redacted: bool = False  # Text in it has since been replaced: these are not the bytes sent.
+    estimate: Estimate | None = None
 
 
 class ModelDelta(Fact, frozen=True, kw_only=True, tag="model_delta"):
@@ -203,6 +205,18 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
     usage: Usage = Usage()
     cost: float | None = 0.0
     estimated: bool = False  # The reply was cut off before the provider said what it had used.
+
+
+class ServiceCharged(Fact, frozen=True, kw_only=True, tag="service_charged"):
+    """A paid request to something other than the model, such as a web search or embeddings."""
+
+    service: str  # PROVIDER/NAME
+    cost: float | None  # US dollars. None if the price is unknown.
+
+    @property
+    def usage(self) -> Usage:
+        """Nothing, because token totals describe the conversation."""
+        return Usage()
 
 
 class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):
@@ -553,6 +567,7 @@ Event = (
     | ModelDelta
     | ModelReplied
     | ModelFailed
+    | ServiceCharged
     | ApprovalDecided
     | GrantRevoked
     | ConnectionMade

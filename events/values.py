@@ -120,6 +120,15 @@ class Usage(Struct, frozen=True):
         )
 
 
+class Estimate(Value, frozen=True, array_like=True):
+    """What a request is likely to cost, for when the provider's own figures never arrive."""
+
+    input: Count
+    cache_read: Count
+    input_cost: float | None  # US dollars. None if the price is unknown.
+    output_price: float  # US dollars per million tokens.
+
+
 class Quote(Value, frozen=True, array_like=True):
     """Stands for logged text in a request, so that the request never copies it."""
 

@@ -18,6 +18,7 @@ from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import UsageError
 from refold.events.state import Spent
+from refold.events.store.charges import record_charge
 from refold.events.store.home import Home
 from refold.events.values import Model, ToolSpec
 from refold.runtime.config import settings
@@ -204,6 +205,8 @@ async def try_provider(
             finally:
                 await models.aclose()
             conversation, seconds = journal.state.conversation, time.monotonic() - began
+    if (spent := journal.state.spent).usage.input:
+        record_charge(home.folder, workspace, models.model.name, spent.known_cost)
     failure = (
         conversation.turn.failures[-1] if conversation.turn and conversation.turn.failures else None
     )

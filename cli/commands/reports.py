@@ -16,10 +16,11 @@ from refold.events import types as ev
 from refold.events.files import shown_path
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import subagents
+from refold.events.reducer import reduce_session
 from refold.events.state import State
 from refold.events.store.home import SessionSummary, summarise
 from refold.events.views.timeline import point_named
-from refold.events.views.usage import CacheUse, Ledger
+from refold.events.views.usage import CacheUse, Ledger, unanswered_request
 
 _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 
@@ -139,6 +140,8 @@ def status(session: str, as_json: bool) -> None:
     ledger = Ledger()
     reader = LogReader(log_named(session), on_event=ledger)
     state = reader.state()
+    if lost := unanswered_request(reader.path):
+        state = reduce_session(state, lost)
     conversation, spent, model = state.conversation, state.spent, state.model
     access = state.authority.access
     cache = cache_use(ledger.since_fork, settings.load(home().folder, os.environ))

@@ -36,9 +36,10 @@ def usage(
         raise UsageError("--since is later than --until")
     folder = encode_path(workspace())
     with waiting("Reading the logs"):
+        logs = sorted(home().sessions.glob("*.jsonl"))
         bills = [
             bill
-            for bill in ledger.billed(sorted(home().sessions.glob("*.jsonl")))
+            for bill in (*ledger.billed(logs), *ledger.outside_sessions(home().folder))
             if first <= bill.day <= last and (bill.workspace == folder or not here)
         ]
         tables = {

@@ -70,6 +70,8 @@ def describe(event: ev.Event) -> str:
             return "stopped" if event.exit_code is None else f"exit {event.exit_code}"
         case ev.SessionNamed():
             return event.name
+        case ev.ServiceCharged():
+            return f"{event.service}, {'price unknown' if event.cost is None else f'${event.cost:.5f}'}"
         case ev.ModelRequested():
             return formatting.size(event.size)
         case ev.ModelDelta():

@@ -129,6 +129,8 @@ class Presenter:
                         yield Notice(f"Not restored, as they changed since: {paths}", "warning")
             # Live interfaces show nothing for these. Either they are bookkeeping, or the command
             # that caused them reports the result itself.
+            case ev.ServiceCharged():
+                yield Refresh("usage")
             case ev.SessionStarted() | ev.SessionNamed() | ev.ToolsChanged() | ev.BudgetSet():
                 pass
             case ev.InputQueued() | ev.InputWithdrawn() | ev.GrantRevoked() | ev.Excluded():

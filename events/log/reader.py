@@ -172,6 +172,15 @@ def as_written(saved: bytes) -> bytes:
     return line and line + b"\n"
 
 
+def events_from_last(path: Path, kind: str) -> list[Event]:
+    """Return the last event of type `kind` and all later ones, without reading the earlier ones."""
+    tail = b""
+    with suppress(FileNotFoundError, ValueError), mapped(path) as log:  # It is deleted or empty.
+        if (start := log.rfind(b'\n{"type":"%b"' % kind.encode())) >= 0:
+            tail = log[start + 1 :]
+    return list(filter(None, map(lines.decode, tail.split(b"\n")[:-1])))
+
+
 def events_of_type(path: Path, types: str) -> Iterator[Event]:
     """Return the events whose type matches the regular expression `types`.
 

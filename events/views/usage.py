@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 
@@ -10,13 +11,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.log.reader import events_of_type
+from refold.events.history import estimate_tokens
+from refold.events.log.reader import events_from_last, events_of_type
 from refold.events.state import Spent
+from refold.events.store import charges
 from refold.events.values import Model, Usage
 
 _RELEVANT = (
     "model_(?:replied|failed|switched)|session_(?:started|resumed)|task_(?:started|stepped)"
-    "|forked|imported|salvaged"
+    "|forked|imported|salvaged|service_charged"
+)
+# Any of these shows that a request was answered, was already counted, or is only a copy.
+_AFTER_A_REQUEST = (
+    *(ev.ModelReplied, ev.ModelFailed, ev.TurnEnded, ev.SessionResumed),
+    *(ev.Forked, ev.Imported, ev.Salvaged),
 )
 _LAST_SECOND = 2**33  # Keeps a damaged time within the calendar.
 
@@ -80,6 +88,11 @@ class Ledger:
                 bill = Bill(*place, self._model, event.usage, event.cost)
                 self.bills.append(bill)
                 self.since_fork.append(bill)
+            case ev.ServiceCharged():
+                place = event.seq, event.ts, self.session, self._workspace
+                bill = Bill(*place, _as_model(event.service), Usage(), event.cost)
+                self.bills.append(bill)
+                self.since_fork.append(bill)
             case ev.TaskStarted():
                 self._tasks[event.task] = event.session
                 self.subagents[event.session] = self._workspace
@@ -135,7 +148,51 @@ def _ledger(path: Path) -> Ledger:
     ledger = Ledger()
     for event in events_of_type(path, _RELEVANT):
         ledger(event)
+    if lost := unanswered_request(path):
+        ledger(lost)
     return ledger
+
+
+def unanswered_request(path: Path) -> ev.ModelFailed | None:
+    """Estimate the log's last request if nothing ended it, as when refold was killed during it."""
+    events = events_from_last(path, "model_requested")
+    request, later = events[0] if events else None, events[1:]
+    if not (isinstance(request, ev.ModelRequested) and (estimate := request.estimate)):
+        return None
+    if any(isinstance(event, _AFTER_A_REQUEST) for event in later):
+        return None
+    deltas = (event for event in later if isinstance(event, ev.ModelDelta))
+    streamed = "".join(
+        chain.from_iterable(chain(d.text, d.reasoning, *d.calls.values()) for d in deltas)
+    )
+    output = estimate_tokens(streamed) if streamed else 0
+    cost = estimate.input_cost
+    return ev.ModelFailed(
+        seq=request.seq,
+        ts=request.ts,
+        kind="interrupted",
+        message="refold stopped during this request",
+        retryable=False,
+        usage=Usage(estimate.input, estimate.cache_read, output=output),
+        cost=None if cost is None else round(cost + output * estimate.output_price / 1e6, 10),
+        estimated=True,
+    )
+
+
+def outside_sessions(home_folder: Path) -> list[Bill]:
+    """Return the bills for the paid requests that no session made."""
+    return [
+        Bill(0, each.ts, "", each.workspace, _as_model(each.service), Usage(), each.cost)
+        for each in charges.recorded(home_folder)
+    ]
+
+
+def _as_model(service: str) -> Model:
+    """Return a stand-in model, so that a service can be listed among the models."""
+    provider, _, name = service.partition("/")
+    return Model(
+        provider=provider, id=name, wire="chat", base_url="", effort="off", window=0, max_output=0
+    )
 
 
 def total(bills: Sequence[Charge]) -> Spent:

@@ -18,6 +18,7 @@ MAX_DEPTH = 100
 _DOTTED = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _MOST_WARNINGS = 20  # Limited, because each warning searches the file for its line.
 DEFAULT = "default"
+_SDK_ADDRESSES = ("_BASE_URL", "_ENDPOINT")
 
 
 class Rules(Struct, frozen=True):
@@ -82,6 +83,8 @@ class Settings(Struct, frozen=True):
     sources: dict[str, str] = {}  # Where each value that is not a default came from.
     warnings: tuple[str, ...] = ()
     other_files: dict[tuple[str, ...], list[str]] = {}  # Files that add to an entry of a table.
+    # The variables that providers' own SDKs read: each address, and "" for each key that is set.
+    sdk_variables: dict[str, str] = {}
 
     def place_of(self, *fragments: str) -> str:
         """Find the fragments one after the other, and return the file and line of the last."""
@@ -156,7 +159,13 @@ def parse(text: str, path: Path, environment: Mapping[str, str]) -> Settings:
         variable = f"REFOLD_{name.upper()}"
         if environment.get(variable, "").strip():
             found[name], sources[name] = environment[variable], variable
-    return Settings(_values(found, sources), path, text, sources, tuple(warnings))
+    sdk_variables = {
+        name: value.strip() if name.endswith(_SDK_ADDRESSES) else ""
+        for name, value in environment.items()
+        if name.endswith((*_SDK_ADDRESSES, "_API_KEY", "_AUTH_TOKEN")) and value.strip()
+    }
+    values = _values(found, sources)
+    return Settings(values, path, text, sources, tuple(warnings), sdk_variables=sdk_variables)
 
 
 def check_name(name: str) -> None:

@@ -16,6 +16,7 @@ from refold.events.state import State
 from refold.events.store.home import Home, summarise
 from refold.events.store.lock import peer_lock
 from refold.events.values import Model, ToolSpec
+from refold.events.views.usage import unanswered_request
 from refold.runtime.loop.prompt import system_prompt
 from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import at_usual_address
@@ -109,6 +110,7 @@ def project_of(
 def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -> None:
     """Repair a half-written last line, and log that this process has resumed the session."""
     torn = journal.mend()
+    lost = unanswered_request(journal.path) if journal.state.conversation.turn else None
     journal.append(
         ev.SessionResumed(
             format=FORMAT,
@@ -118,6 +120,8 @@ def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -
             hidden=hidden,
         )
     )
+    if lost:
+        journal.append(lost)  # The provider charges for it, so totals and budgets count it.
 
 
 def switch_to(journal: Journal, model: Model, *, trusted: bool = True) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.history import estimate_tokens
 from refold.events.state import State
-from refold.events.values import Model, Usage
+from refold.events.values import Estimate, Model, Usage
 from refold.events.views.usage import hit_rate
 from refold.runtime.providers.definitions import Provider
 from refold.runtime.providers.prices import cost, prices_at
@@ -22,6 +22,14 @@ class Meter:
         self._model: Model = state.model
         tokens = state.conversation.tokens
         self._likely_input = Usage(tokens, int(tokens * (hit_rate(state.spent.usage) or 0)))
+
+    def estimate(self) -> Estimate:
+        """Return what to log with the request, in case refold is killed before the reply."""
+        usage = self._likely_input
+        prices = prices_at(self._providers, self._model, self._sent_s, usage.input)
+        if prices is None:
+            return Estimate(usage.input, usage.cache_read, None, 0)
+        return Estimate(usage.input, usage.cache_read, round(cost(prices, usage), 6), prices.output)
 
     def cost_of(self, usage: Usage, reported: float | None = None) -> float | None:
         if reported is not None and self._providers[self._model.provider].reports_cost:

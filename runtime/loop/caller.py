@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import anyio
+from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError
@@ -50,7 +51,8 @@ class ModelCaller:
         self._stall_s, self._transport, self._environment = stall_s, transport, environment
         self._started_client: ProviderClient | None = None
         self._renderer = Renderer(journal.blobs)
-        self._calling = False
+        self._calling = self._is_closed = False
+        self._answered_s = 0.0  # When the latest request ended.
         self._next_model: Model | None = None
         self._asked_for_limits: set[tuple[str, str]] = set()
 
@@ -73,21 +75,23 @@ class ModelCaller:
             if model.limits_assumed and isinstance(outcome, ev.ModelReplied):
                 await self._learn_limits(model)
         finally:
-            self._calling = False
+            self._calling, self._answered_s = False, time.time()
             self.switch_to(self.model)
 
     async def warm_up(self, model: Model) -> None:
         """Open the connection to a model's server ahead of a request. This never fails."""
-        if not self._calling:
+        if not (self._calling or self._is_closed):
             await self._client.warm_up(model.base_url)
 
     async def keep_warm(self) -> None:
         """Keep the connection from going idle until this is cancelled, as during a slow command."""
-        for _ in range(int(_KEEP_WARM_S / _CHECK_EVERY_S)):
+        while True:
             await anyio.sleep(_CHECK_EVERY_S)
-            await self.warm_up(self.model)
+            if self._answered_s and time.time() - self._answered_s < _KEEP_WARM_S:
+                await self.warm_up(self.model)
 
     async def aclose(self) -> None:
+        self._is_closed = True
         if self._started_client:
             await self._started_client.aclose()
 
@@ -133,7 +137,7 @@ class ModelCaller:
         client, journal = self._client, self._journal
         identity = await self._identity(model)
         request = self._renderer.request(journal.state)
-        journal.append(request.event)
+        journal.append(replace(request.event, estimate=meter.estimate()))
         journal.sync()
         try:
             await flushing(

@@ -57,7 +57,28 @@ def providers(settings: Settings | None = None) -> Mapping[str, Provider]:
         from refold.runtime.providers.custom import rows_in
 
         rows |= rows_in(settings)
+    if settings and settings.sdk_variables:
+        rows = {name: _at_sdk_address(row, settings.sdk_variables) for name, row in rows.items()}
     return _Catalog(rows)
+
+
+def _at_sdk_address(row: Provider, variables: Mapping[str, str]) -> Provider:
+    """Use the address in a variable such as OPENAI_BASE_URL, as the provider's own SDK does.
+
+    The variable may be meant for another program, so it must not redirect a key that the user saved
+    with refold. It only applies together with a key from the environment.
+    """
+    if not (address := variables.get(row.address_variable)):
+        return row
+    if row.token_variable in variables:
+        row = replace(row, key_variables=(row.token_variable,), key_header="Authorization")
+    has_own_address = any(endpoint.address for endpoint in row.endpoints.values())
+    if has_own_address and not variables.keys() & set(row.key_variables):
+        return row
+    return replace(
+        row,
+        endpoints={wire: replace(each, address=address) for wire, each in row.endpoints.items()},
+    )
 
 
 def provider_named(name: str, settings: Settings | None = None) -> Provider:

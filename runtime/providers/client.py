@@ -113,7 +113,8 @@ class ProviderClient:
                 with suppress(*_BROKEN):
                     await connection.probe(address)
                     return
-                await connection.probe(address)  # The old connection was dead.
+                if not connection.http.is_closed:
+                    await connection.probe(address)  # The old connection was dead.
 
     async def aclose(self) -> None:
         for connection in self._connections.values():

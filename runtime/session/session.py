@@ -177,7 +177,8 @@ class Session:
             prompt = with_images(prompt, images, self.models.model, self.journal.blobs)
         message: ev.UserMessage | None = prompt
         text, before = prompt.text, self.state.spent
-        async with self._working(), background_tasks(self.context.checkpoints.get_ready):
+        works = self.context.checkpoints.get_ready, self.models.caller.keep_warm
+        async with self._working(), background_tasks(*works):
             self.instructions.reload()
             for feature in self.features.active:
                 if not await feature.before_prompt(text):
@@ -211,7 +212,7 @@ class Session:
         Nothing that is meant for a user's prompt applies: no skill, prompt hook or plan review.
         """
         scan = [self.context.checkpoints.get_ready] if self.access.sandbox != "read-only" else []
-        async with self._working(), background_tasks(*scan):
+        async with self._working(), background_tasks(*scan, self.models.caller.keep_warm):
             self._update_model(message)
             return await self._turn(message)
 
@@ -239,6 +240,13 @@ class Session:
                         await feature.before_compaction(focus.strip())
                 return await self._turn(started)
         raise RefoldError("there is nothing to compact yet")
+
+    async def warm_up(self) -> None:
+        """Open the connection to the provider ahead of a prompt, such as while the user types.
+
+        It sends no key and no data, is cheap to call often, and never raises a network error.
+        """
+        await self.models.caller.warm_up(self.models.model)
 
     def queue(self, text: str, *, follow_up: bool = False) -> None:
         """Add a message to the running turn. It is delivered after the current call.

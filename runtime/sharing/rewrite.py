@@ -108,7 +108,7 @@ class Rewrite:
             return sent
         new = self._renderer.request(state).event
         is_redacted = sent.redacted or new.sha256 != sent.sha256
-        return replace(new, seq=sent.seq, ts=sent.ts, redacted=is_redacted)
+        return replace(new, seq=sent.seq, ts=sent.ts, redacted=is_redacted, estimate=sent.estimate)
 
 
 class SessionGroup:

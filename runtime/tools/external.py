@@ -69,12 +69,14 @@ def _keep_images(context: ToolContext, call: ActiveCall, returned: Returned) -> 
             lines.append(piece.encode(errors="replace").decode())
             continue
         name = f"{call.tool} #{len(call.images) + 1}"
-        room -= len(piece)
-        if len(piece) > images.MAX_IMAGE_BYTES or room < 0 or len(call.images) == images.MAX_IMAGES:
-            lines.append("[Left out: an image over 5 MB, or past 20 images or 20 MB in all]")
-        elif kind := images.media_type(piece):
-            call.images.append(Image(context.journal.blobs.put(piece), kind, name))
-            lines.append(f"[Image: {name}]")
+        try:
+            is_full = len(call.images) == images.MAX_IMAGES or room < 0
+            scaled, kind = (b"", "") if is_full else images.prepared(piece)
+            if (room := room - len(scaled)) < 0 or is_full:
+                raise ValueError("is past 20 images or 20 MB in all")
+        except ValueError as error:
+            lines.append(f"[Left out: data that {error}]")
         else:
-            lines.append("[Left out: data that is not a PNG, JPEG, GIF or WebP image]")
+            call.images.append(Image(context.journal.blobs.put(scaled), kind, name))
+            lines.append(f"[Image: {name}]")
     return "\n".join(lines)

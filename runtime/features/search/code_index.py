@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path, shown_path
+from refold.events.store.charges import record_charge
 from refold.events.store.home import Home
 from refold.runtime.features.search import embedding_models, ranking
 from refold.runtime.features.search.chunks import Chunk, excerpt
@@ -39,7 +41,13 @@ _ENOUGH_EMBEDDED = 0.9  # With less, the chunks that were embedded first would b
 class CodeIndex:
     """A project's search index. Its methods block, and may be called from several threads."""
 
-    def __init__(self, project: Project, hidden: Callable[[], Iterable[Path]]) -> None:
+    def __init__(
+        self,
+        project: Project,
+        hidden: Callable[[], Iterable[Path]],
+        charge: embedding_models.OnCharge | None = None,
+    ) -> None:
+        """`charge` is told of each paid request, from any thread. By default they are recorded."""
         workspace, home = project.workspace, project.home
         settings, keys = project.settings, project.keys
         self._workspace, self._hidden, self._secrets = workspace, hidden, keys.secrets
@@ -49,7 +57,9 @@ class CodeIndex:
         self._embedder: Embedder | None = None
         self._unusable = ""  # Why there is no embedder, though the settings ask for one.
         try:
-            model = embedding_models.chosen(settings, keys)
+            model = embedding_models.chosen(
+                settings, keys, charge or partial(record_charge, home.folder, workspace)
+            )
         except UsageError as error:
             model, self._unusable = None, str(error)
         if model:

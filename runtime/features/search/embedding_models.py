@@ -9,15 +9,24 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec import Struct
 
 from refold.events.errors import RefoldError, UsageError
+from refold.events.history import estimate_tokens
+from refold.events.values import Usage
 from refold.runtime.config.settings import Settings
 from refold.runtime.project.keys import Keys
+from refold.runtime.providers.addresses import valid_address
 from refold.runtime.providers.catalog import providers
+from refold.runtime.providers.network import is_loopback
+from refold.runtime.providers.prices import cost
+from refold.runtime.providers.wire import count
+
+if TYPE_CHECKING:
+    from refold.runtime.providers.http_client import HttpResponse
 from refold.sandbox.files.safe_read import file_stamp
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -31,6 +40,9 @@ _IN_NATIVE_CODE = threading.Lock()
 atexit.register(_IN_NATIVE_CODE.acquire)
 
 
+OnCharge = Callable[[str, float | None], None]  # Takes a paid service's name and the cost.
+
+
 class EmbeddingModel(Protocol):
     name: str  # The key under which its vectors are stored.
 
@@ -39,7 +51,9 @@ class EmbeddingModel(Protocol):
     def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
 
 
-def chosen(settings: Settings, keys: Keys) -> EmbeddingModel | None:
+def chosen(
+    settings: Settings, keys: Keys, charge: OnCharge = lambda service, cost: None
+) -> EmbeddingModel | None:
     """Return the configured model without loading it. Raise UsageError for bad settings."""
     name, provider = settings.values.embedding_model, settings.values.embedding_provider
     is_installed = all(map(find_spec, ("numpy",) if provider else _LOCAL_NEEDS))
@@ -50,7 +64,7 @@ def chosen(settings: Settings, keys: Keys) -> EmbeddingModel | None:
             "embeddings need an extra. In refold's folder: pip install '.[embeddings]'"
         )
     if provider:
-        return EmbeddingEndpoint(provider, name, settings, keys)
+        return EmbeddingEndpoint(provider, name, settings, keys, charge)
     return LocalModel(name or DEFAULT_MODEL)
 
 
@@ -135,12 +149,15 @@ class _Embedding(Struct):
 
 class _Embeddings(Struct):
     data: list[_Embedding]
+    usage: Any = None
 
 
 class EmbeddingEndpoint:
     """A configured provider's embeddings API. Its key is found and masked like any other."""
 
-    def __init__(self, provider: str, model: str | None, settings: Settings, keys: Keys) -> None:
+    def __init__(
+        self, provider: str, model: str | None, settings: Settings, keys: Keys, charge: OnCharge
+    ) -> None:
         place, row = settings.sources["embedding_provider"], providers(settings).get(provider)
         endpoint = row and (row.endpoints.get("chat") or row.endpoints.get("responses"))
         if not (row and endpoint) or row.sign_in:
@@ -148,33 +165,49 @@ class EmbeddingEndpoint:
         if not model:
             raise UsageError(f"{place}: embedding_provider needs an embedding_model too")
         self._provider, self._model, self._keys = row.name, model, keys
-        self._address = f"{endpoint.address}/embeddings"
+        self._charge, self._tariff = charge, row.listing(model).tariff
+        address = valid_address(endpoint.address, row, row.address_variable or place)
+        self._is_free = not row.needs_key and is_loopback(address)
+        self._address = f"{address}/embeddings"
         self.name = f"{model} at {self._address}"
 
     def load(self) -> None:
-        self._key = self._keys.for_provider(self._provider)
+        self._keys.for_provider(self._provider)  # Fail early if there is no key.
 
     def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
         from anyio.from_thread import start_blocking_portal
 
-        from refold.runtime.providers.http_client import HttpClient
-
-        ask: Callable[..., Any] = partial(
-            HttpClient(self._keys.command_environment).ask,
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            json={"model": self._model, "input": list(texts)},
-        )
         with start_blocking_portal() as portal:  # The caller's thread may have a loop of its own.
-            answer = portal.call(ask, "POST", self._address)
+            answer = portal.call(self._post, texts)
         if answer.status != 200:
             said = self._keys.secrets.mask(answer.body.decode(errors="replace"))
             raise RefoldError(f"{self._address} answered {answer.status}: {_briefly(said)}")
         with suppress(msgspec.DecodeError):
-            data = msgspec.json.decode(answer.body, type=_Embeddings).data
+            reply = msgspec.json.decode(answer.body, type=_Embeddings)
+            self._bill(count(reply.usage, "total_tokens") or estimate_tokens("".join(texts)))
+            data = reply.data
             vectors = [each.embedding for each in sorted(data, key=lambda each: each.index)]
             if len(vectors) == len(texts) and len(set(map(len, vectors))) == 1 and vectors[0]:
                 return vectors
         raise RefoldError(f"{self._address} did not answer with one vector for each text")
+
+    async def _post(self, texts: Sequence[str]) -> "HttpResponse":
+        from refold.runtime.providers.http_client import HttpClient
+
+        identity = await self._keys.identity(self._provider, "chat")
+        return await HttpClient(self._keys.command_environment).ask(
+            "POST",
+            self._address,
+            headers=identity.headers,
+            params=identity.query or None,
+            json={"model": self._model, "input": list(texts)},
+        )
+
+    def _bill(self, tokens: int) -> None:
+        price = self._tariff and self._tariff.prices
+        spent = cost(price, Usage(tokens)) if price else None
+        if spent or (spent is None and not self._is_free):
+            self._charge(f"{self._provider}/{self._model}", spent)
 
 
 def _briefly(problem: object) -> str:

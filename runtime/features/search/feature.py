@@ -1,5 +1,6 @@
 """`search_code`, which the safe harness adds, and a session's other uses of its index."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,7 +11,10 @@ import anyio
 from msgspec import Meta, Struct
 
 from refold.events.secrets.masking import Secrets
+from refold.events.store.charges import record_charge
 from refold.events.store.home import Home
+from refold.events.types import ServiceCharged
+from refold.runtime.loop.decide import Effect
 from refold.runtime.project.project import Project
 from refold.runtime.session.feature import Feature
 from refold.runtime.session.session import Session
@@ -47,6 +51,9 @@ class SearchFeature(Feature):
         self._session = session
         self._closing = ExitStack()
         self._opened: tuple[Project, CodeIndex] | None = None
+        # Embedding runs in another thread, so its charges wait here until they can be logged.
+        self._charges: deque[tuple[str, float | None]] = deque()
+        self._is_closed = False
 
     @property
     def index(self) -> "CodeIndex":
@@ -56,7 +63,7 @@ class SearchFeature(Feature):
         project, hidden = self._session.project, self._session.context.hidden_paths
         if not self._opened or self._opened[0] is not project:
             self._closing.close()
-            index = CodeIndex(project, hidden)
+            index = CodeIndex(project, hidden, self._charge)
             self._opened = project, self._closing.enter_context(index)
         return self._opened[1]
 
@@ -73,8 +80,22 @@ class SearchFeature(Feature):
     def tools(self) -> Iterable[Tool]:
         return [replace(SEARCH_CODE, run=self._search)]
 
+    async def before_effect(self, effect: Effect) -> None:
+        while self._charges:
+            service, cost = self._charges.popleft()
+            self._session.journal.append(ServiceCharged(service=service, cost=cost))
+
     async def aclose(self) -> None:
         self._closing.close()
+        self._is_closed = True
+        while self._charges:
+            self._charge(*self._charges.popleft())
+
+    def _charge(self, service: str, cost: float | None) -> None:
+        if self._is_closed:
+            record_charge(self._session.home.folder, self._session.workspace, service, cost)
+        else:
+            self._charges.append((service, cost))
 
     @staticmethod
     def purge(home: Home, secrets: Secrets, files: Sequence[Path]) -> None:

@@ -184,14 +184,14 @@ class _SharedBudget(Feature):
 
 def bill_for(task: str, event: ev.Event) -> ev.TaskStepped | None:
     """Return the event that bills the parent for a subagent's request, if `event` ends one."""
-    if not isinstance(event, ev.ModelReplied | ev.ModelFailed):
+    if not isinstance(event, ev.ModelReplied | ev.ModelFailed | ev.ServiceCharged):
         return None
     return ev.TaskStepped(
         task=task,
         at=event.seq,
         usage=event.usage,
         cost=event.cost,
-        failed=isinstance(event, ev.ModelFailed),
+        failed=not isinstance(event, ev.ModelReplied),  # Then it counts as no step.
         calls=tuple(map(_summary, event.calls)) if isinstance(event, ev.ModelReplied) else (),
     )
 

@@ -36,7 +36,9 @@ async def _search(
 
     _refuse_keys(project, arguments.query)
     model, searxng_url = context.journal.state.model, project.settings.values.searxng_url
-    results = await search(arguments.query, arguments.count, model, project.keys, searxng_url)
+    results = await search(
+        arguments.query, arguments.count, model, project.keys, searxng_url, context.journal.append
+    )
     # Mask before cutting, because a cut could split a key.
     entries = (project.keys.secrets.mask(result.text) for result in results)
     room = PART_CHARS // arguments.count - 2

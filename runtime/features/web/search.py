@@ -1,14 +1,18 @@
 """Search the web with the user's SearXNG server, or else with the provider's own search."""
 
+from collections.abc import Callable
+
 import msgspec
 from msgspec import Struct
 
 from refold.events.errors import RefoldError
+from refold.events.types import ServiceCharged
 from refold.events.values import Model
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers import http_client
 
 _DEEPSEEK_QUERY_CHARS = 128
+_DEEPSEEK_PRICE = 0.00075  # US dollars per search, as DeepSeek's users reported it in 2026.
 
 
 class WebResult(Struct, frozen=True):
@@ -30,8 +34,14 @@ class _Results(Struct):
 
 
 async def search(
-    query: str, count: int, model: Model, keys: Keys, searxng_url: str | None
+    query: str,
+    count: int,
+    model: Model,
+    keys: Keys,
+    searxng_url: str | None,
+    charge: Callable[[ServiceCharged], object],
 ) -> list[WebResult]:
+    """Return the results. `charge` is called if the search was paid for."""
     client = http_client.HttpClient(keys.command_environment)
     if searxng_url:
         address = searxng_url.rstrip("/").removesuffix("/search") + "/search"
@@ -40,6 +50,8 @@ async def search(
             raise RefoldError("SearXNG refused. Its settings.yml must list json in search.formats.")
     elif model.provider == "deepseek":
         answer = await _ask_deepseek(client, query, count, model, keys)
+        if answer.status == 200:
+            charge(ServiceCharged(service="deepseek/web-search", cost=_DEEPSEEK_PRICE))
     else:
         raise RefoldError(
             f"refold knows no search service for {model.provider}. web_fetch still works. "
@@ -60,9 +72,11 @@ async def _ask_deepseek(
         raise RefoldError(f"A query can have at most {_DEEPSEEK_QUERY_CHARS} characters.")
     # The key goes only where the session already sends it.
     root = model.base_url.removesuffix("/v1").removesuffix("/anthropic")
+    identity = await keys.identity(model.provider, "chat")
     return await client.ask(
         "POST",
         f"{root}/v1/tools/search",
-        headers={"Authorization": f"Bearer {await keys.credential(model.provider)}"},
+        headers=identity.headers,
+        params=identity.query or None,
         json={"query": query, "count": count, "need_content": False},
     )

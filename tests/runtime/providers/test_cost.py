@@ -1,4 +1,6 @@
 import json
+import signal
+import threading
 from collections import ChainMap
 from datetime import datetime
 
@@ -12,7 +14,7 @@ from refold.runtime.providers.prices import cost, prices_at
 from support import scripted_provider
 from support.scripted_provider import HttpError, Raw, Reply
 from support.strict_hosts import give_keys
-from support.user import DONE
+from support.user import DONE, wait_until
 
 MILLION = 10**6
 PEAK = "2027-01-04T02:00Z"
@@ -142,3 +144,41 @@ def test_running_out_of_money_is_told_from_a_rate_limit(status, error, kind):
 def test_a_failure_is_shown_with_what_to_do_next(user, error, advice):
     last_line = user.ask("Go.", [error] * 3).expect(1).err.splitlines()[-1]
     assert f"deepseek answered {error.status}: {error.message}" in last_line and advice in last_line
+
+
+def test_a_killed_request_is_estimated_and_counts_once(user):
+    user.configure("[providers.deepseek]\nprices = { input = 10, output = 100 }")
+    stalled = Reply(reasoning=["x" * 3000] * 9, cut_after=6, stall_s=60)
+    with user.asking("Many words. " * 10_000, [stalled], "--max-cost", "0.3"):
+        wait_until(lambda: user.logged().count(b"x" * 3000) == 3)
+
+    def total():
+        return user.run("usage", "--json").lines[0]["total"]
+
+    killed = total()
+    assert killed["usage"]["input"] > 40_000 and killed["usage"]["output"] == pytest.approx(
+        3000, 0.01
+    )
+    assert killed["cost"] == pytest.approx((killed["usage"]["input"] + 30_000) / 100_000, 0.01)
+    assert user.run("status", "last", "--json").lines[0]["cost"] == killed["cost"]
+
+    assert user.ask("Go on.", [DONE], "--continue").expect(3).requests == []
+    assert total() == killed and user.events("model_failed")[0]["estimated"]
+
+
+def test_a_request_that_is_interrupted_before_any_reply_is_estimated(user):
+    arrived, release = threading.Event(), threading.Event()
+
+    def never(request):
+        arrived.set()
+        release.wait(30)
+        return DONE
+
+    with user.asking("Go.", never) as process:
+        assert arrived.wait(30)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+        release.set()
+
+    [failed] = user.events("model_failed")
+    assert failed["estimated"] and failed["usage"]["input"] and failed["cost"]

@@ -2,11 +2,19 @@
 
 import pytest
 
-from support.scripted_provider import HttpError
+from refold.runtime.config.settings import parse
+from refold.runtime.providers.catalog import ModelChoice, choose
+from support.scripted_provider import HttpError, ScriptedProvider
 from support.user import DONE, shell
 
 TOKEN = "gateway-token-0123456789"
 AT_ONCE = {"retry-after-ms": "1"}
+
+
+@pytest.fixture(autouse=True)
+def _no_real_provider(user):
+    """Make an unusable proxy stop any request that falls back to a provider's own address."""
+    user.env["HTTPS_PROXY"] = "socks4://unusable"
 
 
 def gateway(user, lines):
@@ -69,3 +77,51 @@ def test_a_key_command_that_fails_is_explained_without_its_output(user, command,
     gateway(user, f"key_command = {command}")
     answer, requests = user.work("Go.", model="corp")
     assert requests == [] and complaint in answer.message and TOKEN not in answer.message
+
+
+@pytest.mark.parametrize(
+    ("model", "address", "key", "path", "header"),
+    [
+        (
+            "azure/mine",
+            "AZURE_OPENAI_ENDPOINT",
+            "AZURE_OPENAI_API_KEY",
+            "/openai/v1/responses",
+            "api-key",
+        ),
+        ("openai", "OPENAI_BASE_URL", "OPENAI_API_KEY", "/responses", "authorization"),
+        ("anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "/v1/messages", "x-api-key"),
+        (
+            "anthropic",
+            "ANTHROPIC_BASE_URL",
+            "ANTHROPIC_AUTH_TOKEN",
+            "/v1/messages",
+            "authorization",
+        ),
+    ],
+)
+def test_the_variables_of_the_providers_own_sdk_choose_the_address(
+    user, model, address, key, path, header
+):
+    with ScriptedProvider([DONE]) as server:
+        user.env |= {address: f"{server.url}/ ", key: TOKEN}
+        user.run("--model", model, "-p", "Go.").expect()
+    [request] = server.turns
+
+    assert (request.path, request.headers[header].removeprefix("Bearer ")) == (path, TOKEN)
+
+
+def test_an_address_for_another_program_never_gets_a_saved_key(user):
+    settings = parse("", user.home / "config.toml", {"ANTHROPIC_BASE_URL": "http://other.invalid"})
+    model = choose(ModelChoice(model="anthropic"), settings=settings)
+    assert model.base_url == "https://api.anthropic.com"
+
+
+def test_a_bad_address_in_a_variable_stops_only_its_own_provider(user):
+    user.env |= {"OPENAI_BASE_URL": "nonsense", "OPENAI_API_KEY": TOKEN}
+
+    assert user.work("Go.")[0].text == "Done."
+    assert (
+        "OPENAI_BASE_URL takes an address"
+        in user.run("--model", "openai", "-p", "Go.").expect(2).err
+    )

@@ -6,7 +6,8 @@ import pytest
 from refold.events.errors import RefoldError
 from refold.runtime.index import CodeIndex
 from support.code_search import Embeddings, found, opened
-from support.user import KEY, wait_until
+from support.scripted_provider import Reply, ToolCall
+from support.user import DONE, KEY, wait_until
 
 pytest.importorskip("numpy")
 
@@ -125,3 +126,19 @@ def test_the_default_model_finds_code_that_shares_no_word_with_the_query(user):
         index.build()
         assert index.search("puppy").hits[0].path == "b.py"
         assert index.search("automobile").hits[0].path == "a.py"
+
+
+def test_paid_embeddings_count_in_totals_and_budgets(user, endpoint):
+    user.configure(endpoint.settings + "prices = { input = 1000000, output = 0 }\n")
+
+    def total():
+        return user.run("usage", "--json").lines[0]["total"]["cost"]
+
+    user.run("index").expect()
+    indexing = total()
+    script = [Reply(calls=[ToolCall("search_code", {"query": "automobile"})]), DONE]
+    run = user.ask("Go.", script, "--harness", "safe", "--max-cost", "1").expect(3)
+
+    [charged] = user.events("service_charged")
+    assert indexing > 1 and charged["service"] == "mine/synonyms" and len(run.requests) == 1
+    assert total() == pytest.approx(indexing + charged["cost"], abs=0.01)

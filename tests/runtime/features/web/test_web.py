@@ -13,7 +13,7 @@ import pytest
 from refold.events.errors import RefoldError
 from refold.runtime.features.web.feature import PART_CHARS
 from refold.runtime.features.web.fetch import fetch, is_public
-from refold.runtime.features.web.search import search
+from refold.runtime.features.web.search import WebResult, search
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers import http_client
 from refold.runtime.providers.catalog import ModelChoice, choose
@@ -171,18 +171,25 @@ async def test_what_cannot_be_read_is_explained(page, said):
 async def test_deepseek_searches_at_the_sessions_address_with_its_key(user):
     with Site({"/v1/tools/search": RESULTS}) as site:
         model = choose(ModelChoice(base_url=f"{site.url}/anthropic", transport="messages"))
-        found = await search("tea", 2, model, Keys(user.env, user.project), None)
+        charges = []
+        found = await search("tea", 2, model, Keys(user.env, user.project), None, charges.append)
 
     [visit] = site.visits
     assert [result.text for result in found] == ["T\nhttps://a.example\na b"] * 2
     assert visit.headers["Authorization"] == f"Bearer {KEY}"
     assert json.loads(visit.body)["query"] == "tea"
+    assert [(each.service, each.cost) for each in charges] == [("deepseek/web-search", 0.00075)]
+
+
+def test_a_result_shows_its_date_and_the_summary_that_is_meant_for_models():
+    result = WebResult(url="u", snippet="Short.", summary="Long enough.", date="2026-12-01")
+    assert result.text == "u\n2026-12-01\nLong enough."
 
 
 async def test_without_a_search_service_the_setting_is_named(user):
     with pytest.raises(RefoldError, match="searxng_url"):
         model = choose(ModelChoice(model="openai"))
-        await search("tea", 2, model, Keys(user.env, user.project), None)
+        await search("tea", 2, model, Keys(user.env, user.project), None, print)
 
 
 def test_the_model_searches_searxng_which_gets_no_key(user):
