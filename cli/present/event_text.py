@@ -71,7 +71,8 @@ def describe(event: ev.Event) -> str:
         case ev.SessionNamed():
             return event.name
         case ev.ServiceCharged():
-            return f"{event.service}, {'price unknown' if event.cost is None else f'${event.cost:.5f}'}"
+            cost = "price unknown" if event.cost is None else f"${event.cost:.5f}"
+            return f"{event.service}, {cost}"
         case ev.ModelRequested():
             return formatting.size(event.size)
         case ev.ModelDelta():

@@ -25,11 +25,11 @@ def identity(row: Provider, wire: Wire, key: str, environment: Mapping[str, str]
     dialect = DIALECTS[wire]
     headers = dict(dialect.headers)
     if key:
-        name = (row.key_header or dialect.key_header).lower()
-        headers[name] = f"Bearer {key}" if name == "authorization" else key
-    headers |= {
-        name.lower(): _expanded(row, text, environment) for name, text in row.headers.items()
-    }
+        name = row.key_header or dialect.key_header
+        headers[name] = f"Bearer {key}" if name.lower() == "authorization" else key
+    replaced = {name.lower() for name in row.headers}
+    headers = {name: value for name, value in headers.items() if name.lower() not in replaced}
+    headers |= {name: _expanded(row, text, environment) for name, text in row.headers.items()}
     query = {name: _expanded(row, text, environment) for name, text in row.query.items()}
     return Identity(headers, query)
 

@@ -28,7 +28,7 @@ _DRAIN_S = 0.2  # A connection can be reused only if its response is read to the
 _ERROR_BYTES = 2**16
 _MODEL_LIST_BYTES = 16 * 2**20
 _CHUNKS_PER_WRITE = 64
-_HEADERS = {"accept-encoding": "gzip", "user-agent": f"refold/{VERSION}"}
+_HEADERS = {"Accept-Encoding": "gzip", "User-Agent": f"refold/{VERSION}"}
 _NETWORK_ERRORS = (httpx.HTTPError, OSError, SOCKSError)
 _BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 # Keep-alive probes stop routers from forgetting an idle connection, and reveal one that has died.
@@ -52,10 +52,9 @@ class ProviderClient:
         base = model.base_url
         connection = self._connection(base)
         headers = {
-            **_HEADERS,
-            "accept": "text/event-stream",
-            "content-type": "application/json",
-            "content-length": str(sum(map(len, body))),
+            "Accept": "text/event-stream",
+            "Content-Type": "application/json",
+            "Content-Length": str(sum(map(len, body))),
             **identity.headers,
         }
         url = url_for(model, DIALECTS[model.wire].path)
@@ -88,8 +87,7 @@ class ProviderClient:
         connection = self._connection(model.base_url)
         try:
             with anyio.fail_after(_SIDE_REQUEST_S):
-                headers = _HEADERS | identity.headers
-                response = await connection.send("GET", url, headers, identity.query)
+                response = await connection.send("GET", url, identity.headers, identity.query)
                 try:
                     content = await _content(response, _MODEL_LIST_BYTES)
                 finally:
@@ -129,6 +127,7 @@ class ProviderClient:
                     None if self._transport else proxy_for(address, self._environment),
                     tls=address.lower().startswith("https:"),
                     transport=self._transport,
+                    headers=_HEADERS,
                     timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S, pool=None),
                     # A request waits for a warm-up that is under way, and reuses its handshake.
                     limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
@@ -183,7 +182,7 @@ class _Connection:
         await response.aclose()
 
     async def probe(self, address: str) -> None:
-        response = await self.send("HEAD", address, _HEADERS, {})
+        response = await self.send("HEAD", address, {}, {})
         try:
             await response.aread()
         finally:

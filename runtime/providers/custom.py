@@ -21,7 +21,7 @@ Tokens = Annotated[int, Meta(ge=256, le=10**9)]
 Price = Annotated[float, Meta(ge=0, le=10**6)]
 
 _OUR_FIELDS = {"model", "stream", "tools", "messages", "input", "system", "instructions"}
-_OUR_HEADERS = {"content-length", "content-type", "transfer-encoding", "accept-encoding"}
+_OUR_HEADERS = {"content-length", "content-type", "accept", "transfer-encoding", "accept-encoding"}
 _HEADER_NAME = r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,200}"
 _BUILT_IN = {name: row for row in KNOWN for name in (row.name, *row.aliases)}
 
