@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from refold.events.errors import RefoldError as RefoldError
     from refold.runtime.api import Session as Session
     from refold.runtime.config.settings import McpServer as McpServer
+    from refold.runtime.history.session_search import search_sessions as search_sessions
     from refold.runtime.permissions.modes import AccessChoice as AccessChoice
     from refold.runtime.permissions.questions import Approver as Approver
     from refold.runtime.permissions.questions import Decision as Decision
@@ -24,6 +25,7 @@ else:
         "Question": "runtime.permissions.questions",
         "RefoldError": "events.errors",
         "Session": "runtime.api",
+        "search_sessions": "runtime.history.session_search",
     }
     __all__ = list(_MODULES)
 

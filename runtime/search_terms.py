@@ -13,8 +13,8 @@ MAX_QUERY_TERMS = 64
 _LONGEST_WORD = 80  # Longer runs are hashes and encoded data.
 
 # Chinese and Japanese are written without spaces, and Korean joins particles to its words.
-_UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
-_RUN = re.compile(rf"([{_UNSPACED}]+)|([^\W{_UNSPACED}]+)")
+UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
+_RUN = re.compile(rf"([{UNSPACED}]+)|([^\W{UNSPACED}]+)")
 _SEAM = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 _FILLERS = """

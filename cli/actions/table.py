@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refold.cli.actions import context, history, project
+from refold.cli.actions import context, history, project, sessions
 from refold.cli.actions.action import Action
 
 _ALL: tuple[Action[Any, Any], ...] = (
@@ -16,5 +16,6 @@ _ALL: tuple[Action[Any, Any], ...] = (
     project.GRAPH,
     project.SAVE,
     project.MEMORY,
+    sessions.FIND,
 )
 ACTIONS = {action.name: action for action in _ALL}

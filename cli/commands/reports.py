@@ -1,18 +1,18 @@
 """`sessions`, `log` and `status`: read-only reports."""
 
 import os
-import time
 from itertools import islice
 
 import click
 from msgspec.structs import replace
 
-from refold.cli.arguments import home, json_option, log_named, project, session_argument
-from refold.cli.output import one_line, say, say_json, tell, waiting, write
-from refold.cli.present import formatting
+from refold.cli.arguments import home, json_option, log_named, project, session_argument, workspace
+from refold.cli.output import one_line, say, say_json, say_lines, tell, waiting, write
+from refold.cli.present import formatting, session_text
 from refold.cli.present.event_text import EventLine, describe
 from refold.cli.present.tree import rows_of
 from refold.events import types as ev
+from refold.events.errors import UsageError
 from refold.events.files import shown_path
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import subagents
@@ -29,10 +29,22 @@ _DETAIL = (ev.ModelDelta, ev.ToolOutput, ev.PatchStarted, ev.RollbackStarted)
 @click.option("--all", "everywhere", is_flag=True, help="List the sessions of every folder.")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.", metavar="N")
 @click.option("--subagents", "with_team", is_flag=True, help="Also list their subagents.")
+@click.option(
+    "--search",
+    metavar="TEXT",
+    help="Only those with these words in one turn's prompt, answers, commands or paths.",
+)
 @json_option
 @waiting("reading the logs")
-def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool) -> None:
-    """List this folder's sessions, the latest first."""
+def sessions(
+    everywhere: bool, limit: int | None, with_team: bool, search: str | None, as_json: bool
+) -> None:
+    """List this folder's sessions, the latest first, or search them."""
+    if search is not None:
+        if with_team:
+            raise UsageError("--search does not look in subagents. Leave out --subagents")
+        _search(search, limit, everywhere=everywhere, as_json=as_json)
+        return
     found = list(islice(home().summaries(None if everywhere else project()), limit))
     count = formatting.counted(len(found), "session")
     if with_team:
@@ -43,16 +55,24 @@ def sessions(everywhere: bool, limit: int | None, with_team: bool, as_json: bool
         say_json(found)
         return
     for summary in found:
-        updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated))
-        place = f"{shown_path(summary.workspace)}  " if everywhere and summary.workspace else ""
-        title = one_line(summary.title, 70) if summary.workspace else "(damaged)"
-        place = "  └ " if summary.parent else place
-        say(f"{summary.session}  {updated}  {formatting.size(summary.size):>7}  {place}{title}")
+        say(session_text.row_of(summary, with_folder=everywhere))
     if found:
         total = formatting.size(sum(summary.size for summary in found))
         tell(f"{count}, {total}, in {home().sessions}", "dim")
     else:
         tell("No sessions." if everywhere else "No sessions here. --all lists every folder's.")
+
+
+def _search(text: str, limit: int | None, *, everywhere: bool, as_json: bool) -> None:
+    from refold.runtime import search_sessions
+
+    found = search_sessions(text, None if everywhere else workspace(), limit=limit)
+    if as_json:
+        say_json(found)
+    elif found:
+        say_lines(session_text.search_results(found, with_folder=everywhere))
+    else:
+        tell("No session has that." + " --all searches every folder's." * (not everywhere))
 
 
 def _with_subagents(leads: list[SessionSummary], *, strays: bool) -> list[SessionSummary]:

@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from acp import PROTOCOL_VERSION, RequestError, schema
@@ -18,13 +18,14 @@ from refold.cli.arguments import home
 from refold.cli.editor import menus
 from refold.cli.editor.editor_session import EditorSession
 from refold.cli.editor.prompts import Block
-from refold.cli.editor.wire import Json, Wire
+from refold.cli.editor.wire import Json, Wire, as_json
 from refold.cli.options import choices
 from refold.cli.output import one_line
 from refold.events import VERSION
 from refold.events.errors import UsageError
 from refold.events.files import shown_path
-from refold.runtime import McpServer, ModelChoice, Session
+from refold.events.store.home import SessionSummary
+from refold.runtime import McpServer, ModelChoice, Session, search_sessions
 from refold.runtime.concurrency import run_in_thread
 
 P = TypeVar("P")
@@ -44,6 +45,12 @@ class ForkParams(Struct, rename="camel", forbid_unknown_fields=True):
     into: str | None = None
 
 
+class SearchParams(Struct, forbid_unknown_fields=True):
+    text: str
+    cwd: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
 class Agent:
     def __init__(self, wire: Wire, connection: Connection, options: dict[str, Any]) -> None:
         self._wire, self._connection, self._options = wire, connection, options
@@ -60,7 +67,9 @@ class Agent:
             "promptCapabilities": {"image": True, "embeddedContext": True},
             "mcpCapabilities": {"http": True},
             "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
-            "_meta": {"refold": {"methods": ["_refold/rollback", "_refold/fork"]}},
+            "_meta": {
+                "refold": {"methods": ["_refold/rollback", "_refold/fork", "_refold/search"]}
+            },
         }
         return schema.InitializeResponse(
             protocol_version=PROTOCOL_VERSION,
@@ -88,16 +97,7 @@ class Agent:
 
     async def list_sessions(self, cwd: str | None, **_: Any) -> schema.ListSessionsResponse:
         found = home().summaries(None if cwd is None else _absolute(cwd))
-        sessions = [
-            schema.SessionInfo(
-                session_id=summary.session,
-                cwd=shown_path(summary.workspace),
-                title=one_line(summary.title),
-                updated_at=datetime.fromtimestamp(summary.updated, UTC).isoformat(),
-            )
-            for summary in found
-            if summary.workspace and summary.title
-        ]
+        sessions = [_info(summary) for summary in found if summary.workspace and summary.title]
         return schema.ListSessionsResponse(sessions=sessions)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
@@ -126,6 +126,8 @@ class Agent:
             return await self._rollback(_checked(params, RollbackParams))
         if method == "refold/fork":
             return await run_in_thread(partial(self._fork, _checked(params, ForkParams)))
+        if method == "refold/search":
+            return await run_in_thread(partial(_search, _checked(params, SearchParams)))
         raise RequestError.method_not_found(f"_{method}")
 
     async def close(self) -> None:
@@ -178,6 +180,23 @@ class Agent:
         if session_id not in self._sessions:
             raise RequestError(_NOT_FOUND, f"session {session_id[:60]!r} is not open. Load it")
         return self._sessions[session_id]
+
+
+def _search(asked: SearchParams) -> Json:
+    folder = None if asked.cwd is None else _absolute(asked.cwd)
+    found = search_sessions(asked.text, folder, limit=asked.limit)
+    return {
+        "sessions": [as_json(_info(s)) | {"match": msgspec.to_builtins(s.match)} for s in found]
+    }
+
+
+def _info(summary: SessionSummary) -> schema.SessionInfo:
+    return schema.SessionInfo(
+        session_id=summary.session,
+        cwd=shown_path(summary.workspace or ""),
+        title=one_line(summary.title),
+        updated_at=datetime.fromtimestamp(summary.updated, UTC).isoformat(),
+    )
 
 
 def _mcp_server(given: object) -> McpServer | None:

@@ -36,6 +36,13 @@ class SessionSummary(Struct, frozen=True):
     size: int
     parent: str = ""  # Set for a subagent.
 
+    def is_listed_in(self, project: Path | None) -> bool:
+        """Return whether this is a session of `project`, or with None of any project.
+
+        A log that cannot say where it belongs is listed everywhere. A subagent is never listed.
+        """
+        return not self.parent and (not project or self.workspace in (encode_path(project), None))
+
 
 class Home:
     def __init__(self, folder: Path) -> None:
@@ -57,6 +64,10 @@ class Home:
     def log_path(self, session: str) -> Path:
         return self.sessions / f"{session}.jsonl"
 
+    def text_cache(self, session: str) -> Path:
+        """The file that holds a session's searchable text. It can be rebuilt from the log."""
+        return self.folder / "cache" / "sessions" / session
+
     def keeps(self, log: Path) -> bool:
         """Any other log may be someone else's."""
         return log.parent in (self.sessions, self.sessions.resolve())
@@ -75,10 +86,8 @@ class Home:
 
     def summaries(self, workspace: Path | None = None) -> Iterator[SessionSummary]:
         """The sessions of one project, or of all, the latest first. No subagent is among them."""
-        wanted = workspace and encode_path(workspace)
         for summary in filter(None, map(summarise, self.logs())):
-            # One that cannot say where it belongs is shown everywhere, rather than nowhere.
-            if not summary.parent and (wanted is None or summary.workspace in (wanted, None)):
+            if summary.is_listed_in(workspace):
                 yield summary
 
     def find(self, name: str, workspace: Path) -> Path:

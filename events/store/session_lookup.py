@@ -2,12 +2,13 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 
 from refold.events.errors import RefoldError
 from refold.events.files import encode_path
-from refold.events.store.home import Home
+from refold.events.store.home import Home, SessionSummary
 
 
 def find_log(home: Home, name: str, here: Path) -> Path:
@@ -27,10 +28,13 @@ def find_log(home: Home, name: str, here: Path) -> Path:
     return log
 
 
-def project_of(home: Home, here: Path) -> Path:
-    """Return the nearest folder that has sessions, from `here` up to its repository's top."""
+def project_of(home: Home, here: Path, known: Iterable[SessionSummary] | None = None) -> Path:
+    """Return the nearest folder that has sessions, from `here` up to its repository's top.
+
+    `known` has the summaries of all sessions, if the caller has already read them.
+    """
     used = set()
-    for summary in home.summaries():
+    for summary in home.summaries() if known is None else known:
         if summary.workspace == encode_path(here):
             return here
         used.add(summary.workspace)

@@ -57,6 +57,7 @@ def delete(path: Path, home: Home, *, dry_run: bool = False) -> Deletion:
                 SandboxStateDir(home.folder, log.stem).tidy(keep_end_time=False)
                 (home.backups.pending / log.stem).unlink(missing_ok=True)
                 log.unlink()
+                home.text_cache(log.stem).unlink(missing_ok=True)
     finally:
         os.close(lock)
     return Deletion(size, len(children), kept)
@@ -103,6 +104,9 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     indexes = sum(each.load().collect_garbage(home, dry_run=dry_run) for each in default_features())
     if not dry_run:
         tidy_after_dead_sessions(home.folder)
+        for cached in home.text_cache("*").parent.glob("*"):
+            if not home.log_path(cached.name).exists():
+                cached.unlink(missing_ok=True)
     began = time.time()
     keep, backups, manifests = set[str](), set[str](), Manifests(home.blobs)
     sizes, children = [], 0

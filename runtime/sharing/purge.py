@@ -254,6 +254,7 @@ def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> 
                 put(content)
         status = log.stat()
         os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # `last` uses this time.
+    home.text_cache(log.stem).unlink(missing_ok=True)
 
 
 def _summary(rewrite: Rewrite) -> PurgedLog:
