@@ -1,6 +1,7 @@
 """Send requests to a provider over one kept-alive connection for each address."""
 
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
@@ -30,7 +31,7 @@ _MODEL_LIST_BYTES = 16 * 2**20
 _CHUNKS_PER_WRITE = 64
 _HEADERS = {"Accept-Encoding": "gzip", "User-Agent": f"refold/{VERSION}"}
 _NETWORK_ERRORS = (httpx.HTTPError, OSError, SOCKSError)
-_BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+_BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError)
 # Keep-alive probes stop routers from forgetting an idle connection, and reveal one that has died.
 _PROBE_OPTIONS = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
 

@@ -53,6 +53,8 @@ async def served_models(
     url = url_for(model, "/v1/models" if model.wire == "messages" else "/models")
     if path:
         url = model.base_url.removesuffix("/v1") + path
+    if model.wire == "messages":  # Anthropic lists only 20 models by default.
+        identity = identity._replace(query={"limit": "1000"} | identity.query)
     try:
         body = msgspec.json.decode(await client.get(model, url, identity))
     except (ValueError, RecursionError):

@@ -64,6 +64,10 @@ def crowded(reply):
         ),
         "a first server error": ([PROMPT, failure()], CallModel(0.375)),
         "a fourth server error": ([PROMPT, *[failure()] * 4], CallModel(0.375 * 27)),
+        "a long rate limit": (
+            [PROMPT, failure(kind="rate_limit", retry_after_s=3600)],
+            CallModel(3600),
+        ),
         "a wait that the server names": ([PROMPT, failure(retry_after_s=120)], CallModel(120)),
         "errors before a reply": ([PROMPT, *[failure()] * 4, *step("a")], CallModel()),
         "one step left": ([ev.BudgetSet(max_steps=2), PROMPT, *step("a")], CallModel()),

@@ -13,6 +13,7 @@ from refold.runtime.history.archive import opened
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.requests import with_model
 from refold.runtime.loop.render import render
+from refold.sandbox.patches.parse import parse_patch
 from support.rules import WIRES
 from support.scripted_provider import Reply, ScriptedProvider
 from support.user import DONE, shell
@@ -95,3 +96,12 @@ def test_the_validator_rejects_a_reply_without_its_reasoning(user):
     del body["messages"][-2]["reasoning_content"]
     with pytest.raises(recipe.ConversionError, match="passed back"):
         prompt("chat", "deepseek-flash", body)
+
+
+def test_the_patch_in_deepseeks_own_description_of_apply_patch_is_understood(user):
+    request = recipe.ResponsesRequest(user.work("Go.")[1][0].body).convert(STRICT)
+    [theirs] = (tool for tool in request.conversation.tools if tool.name == "apply_patch")
+    start = theirs.description.rindex("*** Begin Patch")
+    example = theirs.description[start : theirs.description.rindex("*** End Patch")]
+
+    assert len(parse_patch(example + "*** End Patch")) == 3

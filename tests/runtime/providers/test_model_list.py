@@ -30,7 +30,12 @@ async def ask(user, server, model, **options):
         ("ollama/m", "/api/ps", {"models": [{"name": "m:latest", "context_length": 16384}]}, 16384),
         ("llamacpp", "/props", {"default_generation_settings": {"n_ctx": 65536}}, 65536),
         ("openrouter/m", "/models", {"data": [{"id": "m", **OPENROUTER}]}, 131072),
-        ("anthropic/m", "/v1/models", {"data": [{"id": "m", "max_input_tokens": 500000}]}, 500000),
+        (
+            "anthropic/m",
+            "/v1/models?limit=1000",
+            {"data": [{"id": "m", "max_input_tokens": 500000}]},
+            500000,
+        ),
         ("vllm/m", "/models", {"data": [7, {"id": "m", "max_model_len": -1}]}, 32768),
         ("vllm/m", "/models", "nonsense", 32768),
         ("vllm/m", "/elsewhere", {}, 32768),

@@ -9,7 +9,16 @@ from refold.events.log.reader import LogReader
 from refold.events.log.request_splices import rebuild
 from refold.events.types import ModelRequested
 from support.rules import WIRES, check_request, texts
-from support.scripted_provider import HttpError, Patch, Raw, Reply, Shell, ToolCall, Usage
+from support.scripted_provider import (
+    HttpError,
+    Patch,
+    Raw,
+    Reply,
+    ScriptedProvider,
+    Shell,
+    ToolCall,
+    Usage,
+)
 from support.user import DONE, KEY, shell
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
@@ -273,3 +282,32 @@ def test_a_refused_reply_runs_nothing_and_is_not_sent_again(user):
 def test_a_plain_json_answer_is_read_as_a_reply_or_an_error(user, body, outcome):
     answer, _ = user.work("Go.", [HttpError(200, body=body)], transport="chat")
     assert outcome in (answer.message or answer.text)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("message", "is_dropped"),
+    [
+        ("Invalid schema for function 'db__query': not a regex", True),
+        ("tools.{index}.custom.input_schema: JSON schema is invalid", True),
+        ("Invalid schema for function 'exec_command'", False),
+        ("No tool output found for db__query", False),
+    ],
+)
+async def test_an_outside_tool_whose_schema_is_rejected_is_left_out(user, message, is_dropped):
+    def query(sql: str) -> str:
+        """Run a query."""
+
+    def answer(request):
+        if "db__query" not in request.tools:
+            return DONE
+        return HttpError(400, message.format(index=list(request.tools).index("db__query")))
+
+    with ScriptedProvider(answer) as server:
+        async with user.session(server) as session:
+            session.add_tool(query, name="db__query")
+            reasons = [(await session.run("Go.")).reason for _ in range(2)]
+
+    assert reasons == ["done" if is_dropped else "failed"] * 2
+    assert len(server.turns) == 2 + is_dropped and "exec_command" in server.turns[-1].tools
+    assert ("no longer offered" in user.events("model_failed")[0]["message"]) == is_dropped
