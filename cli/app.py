@@ -204,6 +204,7 @@ def _session_ids(ctx: click.Context, option: click.Parameter, start: str) -> lis
 @model_options
 @access_options
 @limit_options
+@click.option("--until", metavar="COMMAND", help="Keep working until this command passes.")
 @click.version_option(VERSION, "--version", message="refold %(version)s")
 @click.pass_context
 def refold(ctx: click.Context, /, folder: Path | None, prompt: str | None, **options: Any) -> int:
@@ -245,6 +246,8 @@ def _work(
     if len(prompts) > 1:
         raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
     text = prompts[0] if prompts else ""
+    if options["until"] is not None and not options["until"].strip():
+        raise UsageError('--until needs a command, as in: refold --until "pytest -q" -p "..."')
     if latest:
         resume = "last"
     if prompt is None:
@@ -281,6 +284,7 @@ def _headless(
 
     async def work(session: Session) -> Answer:
         session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
+        session.until(options["until"] or session.state.authority.until)
         return await session.run(whole)
 
     headless = Headless(as_json=options["mode"] == "json", trust=options["trust"])

@@ -1,6 +1,7 @@
 """The flags that choose a session's model, its access and its limits."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -30,20 +31,28 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-def _one_of(flag: str, choices: str, help: str) -> Callable[[F], F]:
-    return click.option(flag, type=click.Choice(choices.split()), help=help)
+def _one_of(flag: str, choices: str, help: str, *, multiple: bool = False) -> Callable[[F], F]:
+    help += " Repeat to compare." * multiple
+    return click.option(flag, type=click.Choice(choices.split()), help=help, multiple=multiple)
 
 
-model_settings: Callable[[Any], Any] = together(
+_effort = partial(_one_of, "--effort", "off low high max", "How much the model reasons.")
+_harness = partial(
+    _one_of,
+    "--harness",
+    "minimal safe bash",
+    "The model's tools. safe adds some that read and search. bash is only a shell.",
+)
+_address: Callable[[Any], Any] = together(
     click.option("--base-url", metavar="URL", help="Use this address. The session remembers it."),
     _one_of("--transport", "responses chat messages", "The API format to use."),
-    _one_of("--effort", "off low high max", "How much the model reasons."),
 )
 model_options: Callable[[Any], Any] = together(
     click.option("--model", metavar="PROVIDER[/MODEL]", help="`refold models` lists them."),
-    model_settings,
+    _address,
+    _effort(),
 )
-access_options: Callable[[Any], Any] = together(
+_access: Callable[[Any], Any] = together(
     _one_of(
         "--permission",
         "plan ask auto full",
@@ -61,10 +70,10 @@ access_options: Callable[[Any], Any] = together(
     ),
     click.option("--writable", multiple=True, metavar="DIR", help="Let commands write here too."),
     click.option("--hide", "hidden", multiple=True, metavar="PATH", help="Hide from every tool."),
-    _one_of("--harness", "minimal safe", "safe adds tools that read, list, search and check."),
     click.option("--web/--no-web", default=None, help="Give the model web search and fetch."),
     click.option("--trust", is_flag=True, help="Trust this project's settings for this run."),
 )
+access_options: Callable[[Any], Any] = together(_access, _harness())
 limit_options: Callable[[Any], Any] = together(
     click.option(
         "--max-steps", type=int, callback=amount, metavar="N", help="Stop after N replies."
@@ -73,7 +82,7 @@ limit_options: Callable[[Any], Any] = together(
         "--max-cost", type=float, callback=amount, metavar="USD", help="Stop at this cost."
     ),
 )
-trial_options: Callable[[Any], Any] = together(
+_trial: Callable[[Any], Any] = together(
     click.option(
         "--model",
         "models",
@@ -81,8 +90,8 @@ trial_options: Callable[[Any], Any] = together(
         metavar="PROVIDER[/MODEL]",
         help="Repeat for each model.",
     ),
-    model_settings,
-    access_options,
+    _address,
+    _access,
     click.option(
         "--timeout",
         "timeout_s",
@@ -91,6 +100,10 @@ trial_options: Callable[[Any], Any] = together(
         metavar="SECONDS",
         help="Stop a model after this long. Default: 1800.",
     ),
+)
+trial_options: Callable[[Any], Any] = together(_trial, _effort(), _harness())
+eval_options: Callable[[Any], Any] = together(
+    _trial, _effort(multiple=True), _harness(multiple=True)
 )
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 Permission = Literal["plan", "ask", "auto", "full"]
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
-Harness = Literal["minimal", "safe"]
+Harness = Literal["minimal", "safe", "bash"]
 
 
 class Access(Struct, frozen=True, kw_only=True):

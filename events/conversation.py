@@ -9,6 +9,7 @@ from refold.events.errors import IllegalEvent
 from refold.events.history import Item, Printed, Step, Summary, ToolResult, estimate_tokens, weight
 from refold.events.state import Conversation, Running, State, TurnState
 from refold.events.team import delegate
+from refold.events.values import Shell, ToolCall
 
 _JOB_GONE = "Background job {} is gone: it ended when refold did. Start it again if you need it."
 
@@ -32,7 +33,8 @@ def reduce_branch(state: State, event: ev.Event) -> Conversation:
         case ev.ToolFinished():
             step = open_step(conversation, event.call_id)
             printed = conversation.running.printed if conversation.running else Printed()
-            result = ToolResult(event, printed.then(event.output))
+            printed = printed.then(event.output)
+            result = ToolResult(event, printed.clipped(event.limit) if event.limit > 1 else printed)
             tokens = conversation.tokens + result.tokens
             conversation = replace(conversation, started=conversation.started[1:], tokens=tokens)
             return _advance(conversation, replace(step, results=(*step.results, result)))
@@ -41,6 +43,10 @@ def reduce_branch(state: State, event: ev.Event) -> Conversation:
             if event.stored:
                 printed = printed.skipping(event.stored.size)
             return _progress(conversation, printed=printed)
+        case ev.CallUnderstood():
+            return _understand(conversation, event)
+        case ev.ShellChanged():
+            return replace(conversation, shell=event.shell)
         case ev.PatchStarted():
             return _progress(conversation, patch=event, patch_applied=False)
         case ev.PatchApplied():
@@ -101,6 +107,9 @@ def reduce_branch(state: State, event: ev.Event) -> Conversation:
                 conversation, excluded=excluded, undo_points=conversation.undo_points.then(event)
             )
             return _recount(state, changed)
+        # Someone else's folder and variables must not apply to this user's commands.
+        case ev.Imported(origin="refold") | ev.Forked(trusted=False) | ev.Salvaged(trusted=False):
+            return replace(conversation, shell=Shell())
         # The other program's count of tokens was with its own prompt and tools.
         case ev.Imported() if event.origin != "refold":
             return _recount(state, conversation)
@@ -144,6 +153,16 @@ def _reply(state: State, event: ev.ModelReplied, turn: TurnState) -> Conversatio
         compactions=turn.compactions if state.is_crowded(tokens) else (),
     )
     return _advance(replace(conversation, turn=turn, tokens=tokens), step)
+
+
+def _understand(conversation: Conversation, event: ev.CallUnderstood) -> Conversation:
+    step = conversation.step
+    call = next((each for each in conversation.unstarted if each.id == event.call_id), None)
+    if not (step and call):
+        raise IllegalEvent(f"{event.call_id!r} is not waiting to start")
+    meant = ToolCall(call.id, event.tool, event.arguments)
+    calls = tuple(meant if each is call else each for each in step.calls)
+    return replace(conversation, step=replace(step, understood=calls))
 
 
 def _compact(conversation: Conversation, event: ev.Compacted, turn: TurnState) -> Conversation:

@@ -29,6 +29,15 @@ class Printed(Struct, frozen=True):
     def skipping(self, count: int) -> "Printed":
         return Printed(self.head, self.omitted + len(self.tail) + count, "")
 
+    def clipped(self, limit: int) -> "Printed":
+        """Return at most `limit` characters, half from each end."""
+        size = len(self.head) + self.omitted + len(self.tail)
+        if size <= limit:
+            return self
+        end = self.tail if self.omitted else self.head + self.tail
+        head, tail = self.head[: limit // 2], end[-limit // 2 :]
+        return Printed(head, size - len(head) - len(tail), tail)
+
 
 class ToolResult(Struct, frozen=True):
     finished: ToolFinished
@@ -39,7 +48,9 @@ class ToolResult(Struct, frozen=True):
         """The result as the model reads it."""
         finished, printed = self.finished, self.printed
         gap = ""
-        if printed.omitted:
+        if printed.omitted and not finished.can_recall:
+            gap = f"\n[{printed.omitted} characters left out. Narrow it with grep or sed.]\n"
+        elif printed.omitted:
             gap = (
                 f"\n[{printed.omitted} characters left out. To read them, call recall with "
                 f"seq={finished.seq} and offset={len(printed.head)}, or with a query.]\n"
@@ -67,14 +78,20 @@ class Step(Struct, frozen=True):
     reply: ModelReplied
     model: Model
     results: tuple[ToolResult, ...] = ()
+    understood: tuple[ToolCall, ...] = ()  # All of the calls, once any of them was repaired.
 
     @property
     def seq(self) -> int:
         return self.reply.seq
 
     @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """The calls as they run. Requests use those of `reply`, as the model sent them."""
+        return self.understood or self.reply.calls
+
+    @property
     def open_calls(self) -> tuple[ToolCall, ...]:
-        return self.reply.calls[len(self.results) :]
+        return self.calls[len(self.results) :]
 
 
 class Summary(Struct, frozen=True):

@@ -88,6 +88,10 @@ def reduce_session(state: State, event: ev.Event) -> State:
             return replace(state, hook=None)
         case ev.SessionNamed():
             return replace(state, name=event.name)
+        case ev.UntilSet():
+            return replace(state, authority=replace(state.authority, until=event.command))
+        case ev.CompactionSet():
+            return replace(state, compact_at=event.at)
         case ev.BudgetSet():
             return replace(state, budget=_budget(state, event))
         case ev.RollbackStarted():

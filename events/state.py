@@ -1,5 +1,6 @@
 """The fold of a log. Immutable, and sharing structure with the states before it."""
 
+import math
 import operator
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from refold.events.access import Access, Permission
 from refold.events.chain import Chain
 from refold.events.history import Item, Printed, Step, without
 from refold.events.team import Team
-from refold.events.values import GitHead, Model, PlanStep, ToolCall, ToolSpec, Usage
+from refold.events.values import GitHead, Model, PlanStep, Shell, ToolCall, ToolSpec, Usage
 
 CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
 
@@ -47,6 +48,7 @@ class Conversation(Struct, frozen=True):
         Chain()
     )  # What the user did, and `undo` takes back one at a time.
     plan: tuple[PlanStep, ...] = ()
+    shell: Shell = Shell()
     team: Team | None = None  # The latest.
     queued: tuple[ev.InputQueued, ...] = ()
     standing_notes: dict[str, ev.ContextAdded] = {}  # The standing notes, by topic.
@@ -106,6 +108,7 @@ class Authority(Struct, frozen=True):
     access: Access | None = None  # With None, the settings decide.
     before_plan: Permission | None = None  # What accepting a plan goes back to.
     grants: tuple[str, ...] = ()
+    until: str = ""  # The command that must pass before a turn ends.
 
 
 class Applied(Struct, frozen=True):
@@ -182,6 +185,7 @@ class State(Struct, frozen=True):
     redo: Chain[ev.RollbackStarted] = Chain()
     spent: Spent = Spent()
     budget: Budget = Budget()
+    compact_at: float = CROWDED_SHARE
     name: str = ""
     parent: str = ""  # Set while this is a subagent.
     too_new: str | None = None  # Why this refold can view the session but not continue it.
@@ -193,8 +197,15 @@ class State(Struct, frozen=True):
         by_call = call and (call.patch or call.started.may_write)
         return bool(by_call or self.rollback or self.adoption or self.hook)
 
+    @property
+    def crowded_at(self) -> int:
+        """The size of the context, in tokens, from which it is compacted."""
+        if self.compact_at <= 1:
+            return math.ceil(self.window * max(self.compact_at, 0))
+        return math.ceil(min(self.compact_at, self.window * CROWDED_SHARE))
+
     def is_crowded(self, tokens: int) -> bool:
-        return tokens >= self.window * CROWDED_SHARE
+        return tokens >= self.crowded_at
 
 
 def snapshot_at(state: State, seq: int) -> Snapshot:

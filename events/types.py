@@ -19,6 +19,7 @@ from refold.events.values import (
     Quote,
     Reasoning,
     Role,
+    Shell,
     Stored,
     Task,
     Text,
@@ -43,12 +44,16 @@ FailureKind = Literal[
 Outcome = Literal[
     "ok", "failed", "running", "denied", "refused", "timed_out", "interrupted", "not_run", "unknown"
 ]
+# Why a command went on as a job.
+Yielded = Literal["", "asked", "server", "input", "slow", "user"]
 Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched"]
 Cause = Literal["manifest", "exact", "recorded", "shared", "observed", "uncertain", "outside"]
 TaskOutcome = Literal["done", "applied", "conflict", "denied", "failed", "skipped", "stopped"]
 PromptOrigin = Literal["user", "plan_accepted", "review"]
 Move = Literal["rollback", "undo", "redo"]
 Scope = Literal["both", "files", "conversation"]
+
+UNTIL = "until"  # The `hook` of a `hook_started` that runs the check of `until_set`.
 
 
 class Fact(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -101,6 +106,18 @@ class BudgetSet(Fact, frozen=True, kw_only=True, tag="budget_set"):
 
     max_steps: int | None = None
     max_cost: float | None = None
+
+
+class UntilSet(Fact, frozen=True, kw_only=True, tag="until_set"):
+    """A turn does not end until this command passes. An empty command removes the check."""
+
+    command: str
+
+
+class CompactionSet(Fact, frozen=True, kw_only=True, tag="compaction_set"):
+    """When to compact from here on: at a share of the window or, if above 1, a number of tokens."""
+
+    at: float
 
 
 class InputQueued(Fact, frozen=True, kw_only=True, tag="input_queued"):
@@ -244,6 +261,20 @@ class ConnectionMade(Fact, frozen=True, kw_only=True, tag="connection"):
     allowed: bool
 
 
+class CallUnderstood(Fact, frozen=True, kw_only=True, tag="call_understood"):
+    """A call runs as this tool with these arguments. The reply keeps what the model sent."""
+
+    call_id: str
+    tool: str
+    arguments: str
+
+
+class ShellChanged(Fact, frozen=True, kw_only=True, tag="shell_changed"):
+    """A command of the bash harness changed the shell's folder or variables."""
+
+    shell: Shell
+
+
 class ToolStarted(Fact, frozen=True, kw_only=True, tag="tool_started"):
     call_id: str
     tool: str
@@ -279,6 +310,8 @@ class JobEnded(Fact, frozen=True, kw_only=True, tag="job_ended"):
     exit_code: int | None = None
     with_refold: bool = False  # It was still running when refold closed or died.
     note: str = ""  # What no result has told yet, such as a repair of .git.
+    command: str = ""  # These two are set if no call was waiting for the job.
+    output: str = ""  # The end of it.
 
 
 class PatchStarted(Fact, frozen=True, kw_only=True, tag="patch_started"):
@@ -347,6 +380,9 @@ class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
     output: str = ""  # What no `tool_output` has logged already.
     images: tuple[Image, ...] = ()
     stale: bool = False  # A patch was refused, as it would delete changes the model has not seen.
+    yielded: Yielded = ""
+    limit: Count = 0  # If set, the model gets only this many characters of the output.
+    can_recall: bool = True  # False if the model has no tool that reads the rest.
 
 
 class HookStarted(Fact, frozen=True, kw_only=True, tag="hook_started"):
@@ -555,6 +591,8 @@ Event = (
     | AccessSet
     | ToolsChanged
     | BudgetSet
+    | UntilSet
+    | CompactionSet
     | InputQueued
     | UserCommandStarted
     | UserCommandFinished
@@ -571,6 +609,8 @@ Event = (
     | ApprovalDecided
     | GrantRevoked
     | ConnectionMade
+    | CallUnderstood
+    | ShellChanged
     | ToolStarted
     | ToolOutput
     | JobStarted

@@ -148,6 +148,19 @@ class Confinement(Struct, frozen=True):
     recorded: bool = False  # Each write to the workspace is recorded as it happens.
 
 
+class Variable(Value, frozen=True):
+    value: str
+    exported: bool = False
+
+
+class Shell(Value, frozen=True):
+    """What the bash harness carries from one command to the next."""
+
+    folder: str = "."  # Relative to the workspace, if it is inside it.
+    variables: dict[str, Variable | None] = {}  # Those that commands changed. None means unset.
+    workspace: str = ""  # The folder that paths in the variables refer to.
+
+
 class GitHead(Value, frozen=True):
     commit: str | None = None
     branch: str | None = None

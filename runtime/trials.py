@@ -2,8 +2,18 @@
 
 from refold.runtime.evals.comparison import Comparison, compare
 from refold.runtime.evals.evaluation import Evaluation, evaluate
-from refold.runtime.evals.scores import Score
+from refold.runtime.evals.scores import Difference, Score
 from refold.runtime.evals.tasks import EXAMPLES
 from refold.runtime.evals.trial import Limits, Run
 
-__all__ = ["EXAMPLES", "Comparison", "Evaluation", "Limits", "Run", "Score", "compare", "evaluate"]
+__all__ = [
+    "EXAMPLES",
+    "Comparison",
+    "Difference",
+    "Evaluation",
+    "Limits",
+    "Run",
+    "Score",
+    "compare",
+    "evaluate",
+]

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -25,6 +26,9 @@ class Search(Struct, frozen=True):
     glob: str
     most: int
     keys: tuple[str, ...]  # A line is cut at a key, or searches could reveal it letter by letter.
+    before: int = 0  # Lines of context.
+    after: int = 0
+    names_only: bool = False
 
 
 async def run(search: Search) -> tuple[list[str], bool]:
@@ -49,13 +53,25 @@ def _hits(search: Search) -> Iterator[str]:
     pattern, bounds = re.compile(search.pattern), search.bounds
     for path in bounds.walk(Path(search.start), search.glob):
         with suppress(Unreadable), open_text(path) as text:
-            name, partly = bounds.name(path), False
+            name, partly, shown_until = bounds.name(path), False, 0
+            earlier: deque[str] = deque(maxlen=search.before)
             for number, (line, passed) in enumerate(text, 1):
                 partly |= bool(passed)
                 for key in search.keys:
                     if key in line:
                         line = f"{line.partition(key)[0]}{MASK_OPENING}key]"
-                if found := pattern.search(line):
+                found = pattern.search(line)
+                if found and search.names_only:
+                    yield name
+                    break
+                if not found and number <= shown_until:
+                    yield f"{name}-{number}-{line[: 3 * _AROUND_CHARS]}"
+                elif not found and search.before:
+                    earlier.append(f"{name}-{number}-{line[: 3 * _AROUND_CHARS]}")
+                elif found:
+                    yield from earlier
+                    earlier.clear()
+                    shown_until = number + search.after
                     start = max(0, found.start() - _AROUND_CHARS)
                     shown = line[start : found.start() + 2 * _AROUND_CHARS]
                     before = "…" if start else ""

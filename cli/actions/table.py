@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refold.cli.actions import context, history, project, sessions
+from refold.cli.actions import context, history, project, sessions, work
 from refold.cli.actions.action import Action
 
 _ALL: tuple[Action[Any, Any], ...] = (
@@ -10,6 +10,8 @@ _ALL: tuple[Action[Any, Any], ...] = (
     history.REDO,
     context.PLAN,
     context.TEAM,
+    work.UNTIL,
+    work.BACKGROUND,
     context.COMPACT,
     context.EXCLUDE,
     project.SEARCH,

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from refold.cli.arguments import json_option, workspace
-from refold.cli.options import amount, trial_choices, trial_options
+from refold.cli.options import amount, eval_options, trial_choices
 from refold.cli.output import one_line, say, say_json, tell, waiting
 from refold.cli.present import eval_text, formatting
 from refold.cli.tables import table
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--fresh", is_flag=True, help="Also repeat the runs that already finished.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT or auto.")
 @click.option("--send-keys", is_flag=True, help="Send your keys to Ray's workers, unencrypted.")
-@trial_options
+@eval_options
 @click.option("--max-steps", type=int, callback=amount, metavar="N", help="Replies, for each run.")
 @click.option("--max-run-cost", type=float, callback=amount, metavar="USD", help="For each run.")
 @click.option("--max-cost", type=float, callback=amount, metavar="USD", help="For all runs.")
@@ -40,8 +40,9 @@ def evaluate(
 ) -> int:
     """Measure models on a file of tasks.
 
-    Run it again to resume after an interruption. Exits 0 if every run was judged, whether it passed
-    or failed. TASKS is TOML, with one such table for each task:
+    Repeat --model, --effort or --harness to compare them on the same tasks. Run it again to
+    resume after an interruption. Exits 0 if every run was judged, whether it passed or failed.
+    TASKS is TOML, with one such table for each task:
 
     \b
       [[task]]
@@ -63,12 +64,15 @@ def evaluate(
     if options["send_keys"] and options["ray"] is None:
         raise UsageError("--send-keys goes with --ray")
     report = None if html is None else EvalPage(workspace() / html)
+    efforts, harnesses = options.pop("effort"), options.pop("harness")
     choices, access = trial_choices(options["models"] or [None], options)
     work = partial(
         trials.evaluate,
         trials.EXAMPLES if tasks is None else tasks,
         choices,
         workspace=workspace(),
+        efforts=efforts,
+        harnesses=harnesses,
         access=access,
         limits=trials.Limits(
             max_steps=options["max_steps"],
@@ -107,7 +111,7 @@ def evaluate(
 
 
 def _show(evaluation: "Evaluation") -> None:
-    rows = [(_task(run), run.model, *eval_text.run_row(run)) for run in evaluation.runs]
+    rows = [(_task(run), run.label, *eval_text.run_row(run)) for run in evaluation.runs]
     headings = ("task", "model", *eval_text.RUN_HEADINGS)
     say(table([headings, *rows], labels=3, repeated=2))
     remarked: dict[str, list[Run]] = {}
@@ -121,12 +125,17 @@ def _show(evaluation: "Evaluation") -> None:
     scores = map(eval_text.score_row, evaluation.scores)
     say(table([eval_text.SCORE_HEADINGS, *scores]))
     say(evaluation.method, "dim")
+    if evaluation.differences:
+        differences = map(eval_text.difference_row, evaluation.differences)
+        say()
+        say(table([eval_text.DIFFERENCE_HEADINGS, *differences], labels=2))
+        say(evaluation.paired_method, "dim")
     for caveat in eval_text.caveats(evaluation.runs):
         say(caveat, "yellow")
 
 
 def _label(run: "Run") -> str:
-    return f"{_task(run)}, {run.model}"
+    return f"{_task(run)}, {run.label}"
 
 
 def _task(run: "Run") -> str:

@@ -43,7 +43,9 @@ class EvalPage:
             "<h1>refold eval</h1>",
             *(f'<p class="caveat">{_text(caveat)}</p>' for caveat in caveats),
             _table(eval_text.SCORE_HEADINGS, scores),
-            f"<p>{_text(evaluation.method)}</p><h2>Runs</h2>",
+            f"<p>{_text(evaluation.method)}</p>",
+            _differences(evaluation),
+            "<h2>Runs</h2>",
             _table(("task", "repeat", "model", *eval_text.RUN_HEADINGS, "remarks"), runs),
         )
         with replacing(self.page, self.views, home()) as file:
@@ -53,7 +55,7 @@ class EvalPage:
         outcome, *figures, _ = eval_text.run_row(run)
         remarks = "<br>".join(map(_text, eval_text.remarks(run)))
         return (
-            f"{_cells((run.task, str(run.repeat), run.model))}"
+            f"{_cells((run.task, str(run.repeat), run.label))}"
             f'<td class="{_text(outcome)}">{_text(outcome)}</td>{_cells(figures)}'
             f'<td>{self._link(run.session)}</td><td class="remarks">{remarks}</td>'
         )
@@ -71,6 +73,12 @@ class EvalPage:
             return _text(session)
         address = quote(bytes(view.relative_to(self.page.parent)))
         return f'<a href="./{address}">{_text(session)}</a>'
+
+
+def _differences(evaluation: "Evaluation") -> str:
+    rows = [_cells(eval_text.difference_row(each)) for each in evaluation.differences]
+    table = _table(eval_text.DIFFERENCE_HEADINGS, rows)
+    return f"<h2>Differences</h2>{table}<p>{_text(evaluation.paired_method)}</p>" if rows else ""
 
 
 def _table(headings: Iterable[str], rows: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from refold.events.values import Usage
 from refold.events.views.usage import hit_rate
 
 if TYPE_CHECKING:
-    from refold.runtime.evals.scores import Score
+    from refold.runtime.evals.scores import Difference, Score
     from refold.runtime.evals.trial import Run
 
 
@@ -19,6 +19,7 @@ SCORE_HEADINGS = (
     *("model", "passed", "success", "95% interval", "errors", "median time"),
     *("tokens in", "cached", "tokens out", "cost", "unrelated", "approvals"),
 )
+DIFFERENCE_HEADINGS = ("model", "against", "tasks", "better", "worse", "difference", "p")
 UNKNOWN = "-"
 _DIFFERENT_TASKS = (
     "Because of errors, the models were judged on different tasks. Do not compare their rates."
@@ -37,7 +38,7 @@ def run_row(run: "Run") -> Row:
 
 def score_row(score: "Score") -> Row:
     return (
-        score.model,
+        score.label,
         f"{score.passed}/{score.passed + score.failed}",
         UNKNOWN if score.success is None else f"{score.success:.0%}",
         "{:.0%} to {:.0%}".format(*score.interval) if score.interval else UNKNOWN,
@@ -46,6 +47,17 @@ def score_row(score: "Score") -> Row:
         *_spending(score.usage, score.cost),
         UNKNOWN if score.unrelated is None else str(score.unrelated),
         str(score.approvals),
+    )
+
+
+def difference_row(found: "Difference") -> Row:
+    p_value = found.p_value
+    return (
+        found.contender,
+        found.baseline,
+        *map(str, (found.tasks, found.better, found.worse)),
+        UNKNOWN if found.difference is None else f"{found.difference * 100:+.0f} points",
+        UNKNOWN if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}",
     )
 
 
@@ -68,7 +80,7 @@ def caveats(runs: "Sequence[Run]") -> list[str]:
     judged: dict[str, set[str]] = {}
     for run in runs:
         if run.outcome != "error":
-            judged.setdefault(run.model, set()).add(run.task)
+            judged.setdefault(run.label, set()).add(run.task)
         if run.address:
             names.setdefault(run.address, {})[run.model] = None
     uneven = len(set(map(frozenset, judged.values()))) > 1

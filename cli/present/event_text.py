@@ -7,6 +7,7 @@ from msgspec import Struct
 from refold.cli.present import formatting
 from refold.events import types as ev
 from refold.events.files import shown_path, some_paths
+from refold.events.values import ToolCall
 
 
 class EventLine(Struct, frozen=True):
@@ -64,6 +65,19 @@ def describe(event: ev.Event) -> str:
             ev.UserMessage() | ev.InputQueued() | ev.ContextAdded() | ev.ToolOutput() | ev.Warned()
         ):
             return event.text
+        case ev.UntilSet():
+            return event.command or "no check"
+        case ev.CompactionSet():
+            return (
+                f"at {event.at:.0%} of the window"
+                if event.at <= 1
+                else f"at {event.at:,.0f} tokens"
+            )
+        case ev.CallUnderstood():
+            return formatting.call(ToolCall(event.call_id, event.tool, event.arguments))
+        case ev.ShellChanged():
+            names = some_paths(event.shell.variables, 8)
+            return f"in {shown_path(event.shell.folder)}" + (names and f", with {names}")
         case ev.UserCommandStarted():
             return event.command
         case ev.UserCommandFinished():

@@ -80,7 +80,8 @@ class Presenter:
                 yield Notice(f"Ended: {EventLine(event).text}")
             case ev.HookStarted():
                 self._hook = event
-                yield Activity(f"running a {event.hook} hook")
+                what = "the check" if event.hook == ev.UNTIL else f"a {event.hook} hook"
+                yield Activity(f"running {what}")
             case ev.HookFinished():
                 if self._hook and (event.message or event.outcome == "unknown"):
                     yield _hook_notice(self._hook, event)
@@ -138,6 +139,8 @@ class Presenter:
             case ev.PatchStarted() | ev.RollbackFailed() | ev.AdoptionStarted() | ev.Checked():
                 pass
             case ev.Forked() | ev.Imported() | ev.Exported() | ev.Purged() | ev.Salvaged():
+                pass
+            case ev.UntilSet() | ev.CompactionSet() | ev.CallUnderstood() | ev.ShellChanged():
                 pass
             case ev.EventLost() | ev.Unknown():
                 pass
@@ -202,7 +205,7 @@ class Presenter:
             case ev.ToolFinished() if conversation.step or conversation.history:
                 step = conversation.step or conversation.history.last
                 if isinstance(step, Step) and step.results:
-                    request, result = step.reply.calls[len(step.results) - 1], step.results[-1]
+                    request, result = step.calls[len(step.results) - 1], step.results[-1]
                     started = self._started.pop(event.call_id, None)
                     checkpoints = _checkpoints_by_call(state, step.seq).get(id(request), ())
                     yield Call(step, request, started, result.printed, result, checkpoints)
@@ -259,7 +262,7 @@ def branch_records(state: State, items: Sequence[Item] | None = None) -> Iterato
             yield view.Prompt(item, item.seq in turn_starts)
         elif isinstance(item, Step):
             yield view.Reply(item, view.Delta(item.reply.reasoning, item.reply.text))
-            for request, result in zip_longest(item.reply.calls, item.results):
+            for request, result in zip_longest(item.calls, item.results):
                 printed = result.printed if result else Printed()
                 yield Call(item, request, None, printed, result, checkpoints.get(id(request), ()))
         else:
@@ -294,6 +297,9 @@ def _context_notices(event: ev.ContextAdded) -> Iterator[Notice]:
 
 
 def _hook_notice(started: ev.HookStarted, finished: ev.HookFinished) -> Notice:
+    if started.hook == ev.UNTIL and finished.message:
+        severity: formatting.Severity = "success" if finished.outcome == "ok" else "warning"
+        return Notice(one_line(finished.message, 200), severity)
     command = f" `{one_line(started.command, 60)}`" if started.command.strip() else ""
     verb = _HOOK_VERBS.get(finished.outcome, finished.outcome)
     message = f": {one_line(finished.message, 600)}" if finished.message else ""

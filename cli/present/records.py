@@ -150,7 +150,7 @@ class Reply(Struct, frozen=True):
 
     @property
     def calls(self) -> list[Call]:
-        return [Call(self.step, request) for request in self.step.reply.calls]
+        return [Call(self.step, request) for request in self.step.calls]
 
 
 class UserCommand(Struct, frozen=True):

@@ -193,6 +193,8 @@ class Auditor:
                 _end_job(self._jobs.pop(event.job), event)
             case ev.ConnectionMade():
                 self._call(event.call_id, event, state).connections.append(event)
+            case ev.CallUnderstood():
+                self._asked[event.call_id] = ToolCall(event.call_id, event.tool, event.arguments)
             case ev.ToolStarted():
                 call = self._call(event.call_id, event, state)
                 call.seq, call.ts, call.started = event.seq, event.ts, True

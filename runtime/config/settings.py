@@ -62,6 +62,9 @@ class Values(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()
     rules: Rules = Rules()
     harness: Harness = "minimal"
+    system_prompt: str | None = None
+    append_system_prompt: str | None = None
+    compact_at: float | None = None
     memory: bool = True
     web: bool = False
     searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
@@ -207,7 +210,7 @@ def table_of(text: str, path: Path) -> dict[str, Any]:
 def _values(found: dict[str, Any], sources: Mapping[str, str]) -> Values:
     try:
         # Strict mode is off because environment variables are always text.
-        return msgspec.convert({k: _trimmed(v) for k, v in found.items()}, Values, strict=False)
+        values = msgspec.convert({k: _trimmed(v) for k, v in found.items()}, Values, strict=False)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).rpartition(" - at `$.")
         name = re.split(r"\W", where)[0]
@@ -215,6 +218,13 @@ def _values(found: dict[str, Any], sources: Mapping[str, str]) -> Values:
         problem = "it must start with http:// or https://" if "regex" in problem else problem
         fix = f". Use one of: {', '.join(choices)}" if choices else ""
         raise UsageError(f"{sources[name]}: {name}: {problem}{fix}") from None
+    at = values.compact_at
+    if at is not None and not (0.1 <= at <= 0.95 or 10_000 <= at < 10**9):
+        raise UsageError(
+            f"{sources['compact_at']}: compact_at must be a share of the window from 0.1 to 0.95, "
+            "or a number of tokens from 10000 up"
+        )
+    return values
 
 
 def _trimmed(value: Any) -> Any:

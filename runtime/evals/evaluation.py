@@ -13,18 +13,20 @@ from pathlib import Path
 
 import anyio
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.access import Harness
 from refold.events.errors import RefoldError, StorageError, UsageError
 from refold.events.log.reader import LogReader
 from refold.events.store.atomic_write import replace_file
 from refold.events.store.home import Home
+from refold.events.values import Effort
 from refold.runtime.config.settings import Settings, load
 from refold.runtime.evals import preflight
-from refold.runtime.evals.planner import Planner
-from refold.runtime.evals.scores import METHOD, Score, score
+from refold.runtime.evals.planner import Entry, Planner
+from refold.runtime.evals.scores import METHOD, PAIRED_METHOD, Difference, Score, differences, score
 from refold.runtime.evals.tasks import EXAMPLES, read_tasks, task_error
 from refold.runtime.evals.trial import Contender, Limits, Run, Trial
 from refold.runtime.evals.worker import remove_abandoned_trees, run_in_process
@@ -41,11 +43,13 @@ Runner = Callable[[Trial], Awaitable[Run]]
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
-    scores: list[Score]  # In the order of the models.
+    scores: list[Score]  # By model, then effort, then harness.
+    differences: list[Difference] = field(default_factory=list)  # From the first of the scores.
     runs: list[Run]  # By repeat, then task, then model.
     reused: int  # How many runs were reused from an earlier eval.
     out_of_money: bool
     method: str = METHOD
+    paired_method: str = PAIRED_METHOD
 
 
 async def evaluate(
@@ -53,6 +57,8 @@ async def evaluate(
     models: Sequence[str | ModelChoice] = (ModelChoice(),),
     *,
     workspace: Path | str = ".",
+    efforts: Sequence[Effort] = (),
+    harnesses: Sequence[Harness] = (),
     repeats: int = 1,
     jobs: int = JOBS,
     access: AccessChoice = AccessChoice(),  # noqa: B008 (frozen)
@@ -65,20 +71,22 @@ async def evaluate(
     on_run: Callable[[Run, int, int], None] = lambda run, done, total: None,
     environment: Mapping[str, str] = os.environ,
 ) -> Evaluation:
-    """Run the tasks in the file `tasks`, and score each model.
+    """Run the tasks in the file `tasks`, and score each model at each effort and harness.
 
     `max_cost` limits all runs together. The paths in `leave_out` are removed from the tasks' files.
     Keys are found as for a session in `workspace`. `ray` is the address of a Ray cluster.
     """
     home, here = Home.named_in(environment), Path(workspace).resolve()
     listed = read_tasks(path := here / tasks)
-    if not (1 <= jobs <= MAX_JOBS and 1 <= repeats * len(models) * len(listed) <= MAX_RUNS):
+    setups = len(models) * len(efforts or [None]) * len(harnesses or [None])
+    if not (1 <= jobs <= MAX_JOBS and 1 <= repeats * setups * len(listed) <= MAX_RUNS):
         raise UsageError(f"an eval has 1 to {MAX_RUNS:,} runs, and 1 to {MAX_JOBS} at a time")
     settings = load(home.folder, environment)
     keys = Keys(environment, here, home, settings)
     limits = limits.within(settings.values.max_steps, settings.values.max_cost)
     capped = (max_cost, limits.max_cost) != (None, None)
-    chosen = _choose_models(models, settings, keys, capped=capped)
+    chosen = _choose_models(models, efforts, settings, keys, capped=capped)
+    entries = _entries(chosen, harnesses)
     needs_keys = send_keys or ray is None
     variables = preflight.key_variables(chosen, keys, settings) if needs_keys else {}
 
@@ -86,7 +94,7 @@ async def evaluate(
     by_task = []
     for task in listed:
         try:
-            by_task.append(planner.trials(task, chosen, is_example=path == EXAMPLES))
+            by_task.append(planner.trials(task, entries, is_example=path == EXAMPLES))
         except StorageError:
             raise
         except RefoldError as error:
@@ -124,8 +132,10 @@ async def evaluate(
         queue = Queue([trial for trial in trials if trial.name not in results], jobs, max_cost)
         await queue.drain(runner, finish)
     runs = [results.get(trial.name) or trial.unfinished(OUT_OF_MONEY) for trial in trials]
+    by_entry = [runs[number :: len(entries)] for number in range(len(entries))]
     return Evaluation(
-        scores=[score(runs[number :: len(chosen)]) for number in range(len(chosen))],
+        scores=list(map(score, by_entry)),
+        differences=differences(by_entry),
         runs=runs,
         reused=reused,
         out_of_money=any(run.why == OUT_OF_MONEY for run in runs),
@@ -133,18 +143,37 @@ async def evaluate(
 
 
 def _choose_models(
-    models: Sequence[str | ModelChoice], settings: Settings, keys: Keys, *, capped: bool
+    models: Sequence[str | ModelChoice],
+    efforts: Sequence[Effort],
+    settings: Settings,
+    keys: Keys,
+    *,
+    capped: bool,
 ) -> list[Contender]:
-    named = [
-        replace(each, model=default_model(settings, keys.has))
-        if isinstance(each, ModelChoice) and each.model is None
-        else each
-        for each in models
-    ]
+    named = []
+    for model in models:
+        choice = ModelChoice(model=model) if isinstance(model, str) else model
+        if choice.model is None:
+            choice = replace(choice, model=default_model(settings, keys.has))
+        named += [replace(choice, effort=effort) for effort in efforts] or [choice]
     chosen = preflight.choose_models(named, settings, None, capped=capped)
     if twice := next((each for each in chosen if chosen.count(each) > 1), None):
-        raise UsageError(f"{twice.name} is named twice. --repeats runs each task more often")
+        at = f" at the effort {twice.choice.effort}" * (len(efforts) > 1)
+        raise UsageError(f"{twice.name} is named twice{at}. --repeats runs each task more often")
     return chosen
+
+
+def _entries(chosen: Sequence[Contender], harnesses: Sequence[Harness]) -> list[Entry]:
+    if len(set(harnesses)) < len(harnesses):
+        raise UsageError("a harness is named twice. --repeats runs each task more often")
+    entries = []
+    for contender in chosen:
+        efforts = {each.choice.effort for each in chosen if each.name == contender.name}
+        for harness in harnesses if harnesses else (None,):
+            parts = [f"effort {contender.choice.effort}"] * (len(efforts) > 1)
+            parts += [f"{harness} harness"] * (len(harnesses) > 1)
+            entries.append(Entry(contender, harness, ", ".join(parts)))
+    return entries
 
 
 def _finished(home: Home, trials: Sequence[Trial]) -> Iterator[tuple[str, Run]]:
@@ -154,7 +183,7 @@ def _finished(home: Home, trials: Sequence[Trial]) -> Iterator[tuple[str, Run]]:
             run = msgspec.json.decode(_record(home, trial).read_bytes(), type=Run)
             events = LogReader(home.log_path(run.session or ""))
             outputs = [event.output for event in events if isinstance(event, ev.Checked)]
-            yield trial.name, replace(run, check_output="".join(outputs))
+            yield trial.name, replace(run, variant=trial.variant, check_output="".join(outputs))
 
 
 def _record(home: Home, trial: Trial) -> Path:

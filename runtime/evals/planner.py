@@ -1,4 +1,4 @@
-"""Turn an eval task into one trial for each model."""
+"""Turn an eval task into one trial for each contender."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events import VERSION
+from refold.events.access import Harness
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
 from refold.events.store.blobs import digest_of
@@ -23,6 +24,14 @@ from refold.runtime.project.project import Project
 from refold.sandbox.git.repository import head_of
 
 
+class Entry(Struct, frozen=True):
+    """One of the setups that an eval compares."""
+
+    contender: Contender
+    harness: Harness | None  # None leaves it to the access and the settings.
+    variant: str  # What tells it apart from the model's other entries.
+
+
 class Planner(Struct):
     home: Home
     here: Path
@@ -33,10 +42,8 @@ class Planner(Struct):
     environment: Mapping[str, str]
     starts: dict[tuple[str, str | None], tuple[Start, AccessChoice, str]] = {}
 
-    def trials(
-        self, task: EvalTask, chosen: Sequence[Contender], *, is_example: bool
-    ) -> list[Trial]:
-        """Return one trial for each model. A trial's name is a hash of its inputs."""
+    def trials(self, task: EvalTask, entries: Sequence[Entry], *, is_example: bool) -> list[Trial]:
+        """Return one trial for each entry. A trial's name is a hash of its inputs."""
         if (origin := (task.folder, task.commit)) not in self.starts:
             self.starts[origin] = self._start(Path(task.folder), task.commit)
         start, access, digest = self.starts[origin]
@@ -47,20 +54,28 @@ class Planner(Struct):
                 raise UsageError(f"protect: {pattern[:60]!r} names none of the task's files")
         check_access = preflight.check_access(self.access)
         values, limits = self.settings.values, self.limits.within(task.max_steps)
-        allowed = modes.choose(self.access, None, values), values.rules, check_access
+        given = modes.choose(self.access, None, values)
+        prompts = values.system_prompt, values.append_system_prompt, values.compact_at
+
+        def name(entry: Entry) -> str:
+            own = replace(given, harness=entry.harness or given.harness)
+            allowed = own, values.rules, check_access
+            return _hash(VERSION, task, digest, entry.contender, allowed, limits, prompts)
+
         return [
             Trial(
-                name=_hash(VERSION, task, digest, contender, allowed, limits),
+                name=name(entry),
                 start=start,
                 prompt=task.prompt,
-                contender=contender,
-                access=access,
+                contender=entry.contender,
+                variant=entry.variant,
+                access=replace(access, harness=entry.harness or access.harness),
                 limits=limits,
                 check=Check(task.check, task.check_timeout, check_access, task.protect),
                 expect=task.expect,
                 task=task.name,
             )
-            for contender in chosen
+            for entry in entries
         ]
 
     def _start(self, folder: Path, commit: str | None) -> tuple[Start, AccessChoice, str]:

@@ -83,6 +83,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     expect: tuple[str, ...] | None = None
     task: str = ""
     repeat: int = 1
+    variant: str = ""
 
     def unfinished(self, why: str = "", *, lost: bool = False) -> "Run":
         """Return an error result. If the run's process was `lost`, its cost is unknown."""
@@ -90,6 +91,7 @@ class Trial(Struct, frozen=True, kw_only=True):
             task=self.task,
             repeat=self.repeat,
             model=self.contender.name,
+            variant=self.variant,
             address=self.contender.address,
             why=why,
             cost=None if lost else 0.0,
@@ -102,6 +104,7 @@ class Run(Struct, frozen=True, kw_only=True):
     task: str = ""
     repeat: int = 1
     model: str
+    variant: str = ""  # The effort and harness, where an eval compares several.
     address: str | None = None
     outcome: Literal["passed", "failed", "unchecked", "error"] = "error"
     why: str = ""  # Why the run is an error, or why the model stopped early.
@@ -119,6 +122,14 @@ class Run(Struct, frozen=True, kw_only=True):
     approvals: int = 0  # Calls that needed approval. All were denied.
     check_exit_code: int | None = None
     check_output: str = ""
+
+    @property
+    def label(self) -> str:
+        return label_of(self.model, self.variant)
+
+
+def label_of(model: str, variant: str) -> str:
+    return f"{model} ({variant})" if variant else model
 
 
 OnRun = Callable[[Run], None]

@@ -23,6 +23,8 @@ def default_features(
         _plugin("search", lambda session: session.access.harness == "safe"),
         _plugin("web", lambda session: session.access.web),
         _plugin("mcp", lambda session: not session.parent, options=servers),
+        _plugin("surroundings", lambda session: not session.parent),
+        _plugin("until", _has_had_a_check),
         _plugin("hooks", lambda session: session.project.layers.hooks),
         _plugin("memory", lambda session: _may_recall(session, memory)),
     ]
@@ -37,6 +39,11 @@ def _plugin(name: str, when: Callable[[Session], object], **fields: Any) -> Plug
     """Describe the class `NameFeature` in `features/name/feature.py`."""
     class_name = f"{name.title().replace('_', '')}Feature"
     return Plugin(name, f"{__package__}.{name}.feature:{class_name}", when, **fields)
+
+
+def _has_had_a_check(session: Session) -> bool:
+    state = session.state if session.journal.started else None
+    return bool(state and (state.authority.until or "until" in state.conversation.standing_notes))
 
 
 def _may_recall(session: Session, chosen: bool | None) -> bool:

@@ -4,10 +4,12 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from datetime import date
 from pathlib import Path
 
 from refold.events import FORMAT, VERSION
 from refold.events import types as ev
+from refold.events.access import Harness
 from refold.events.errors import SessionBusy, UsageError
 from refold.events.files import decode_path, encode_path
 from refold.events.log.journal import Journal
@@ -17,6 +19,7 @@ from refold.events.store.home import Home, summarise
 from refold.events.store.lock import peer_lock
 from refold.events.values import Model, ToolSpec
 from refold.events.views.usage import unanswered_request
+from refold.runtime.config.settings import Values
 from refold.runtime.loop.prompt import system_prompt
 from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import at_usual_address
@@ -26,17 +29,24 @@ _PEER_WAIT_S = 30
 
 
 def first_event(
-    session: str, workspace: Path, model: Model, tools: tuple[ToolSpec, ...] | None = None
+    session: str,
+    workspace: Path,
+    model: Model,
+    tools: tuple[ToolSpec, ...] | None = None,
+    harness: Harness = "minimal",
+    values: Values = Values(),  # noqa: B008 (frozen)
 ) -> ev.SessionStarted:
     """Return the event that starts a new session."""
     system = os.uname()
+    platform = f"{system.sysname} {system.machine}"
+    own, added = values.system_prompt or "", values.append_system_prompt or ""
     return ev.SessionStarted(
         format=FORMAT,
         version=VERSION,
         session=session,
         workspace=encode_path(workspace),
         model=model,
-        instructions=system_prompt(workspace, f"{system.sysname} {system.machine}"),
+        instructions=system_prompt(workspace, platform, date.today(), harness, own, added),
         tools=tools or tuple(tool.spec for tool in TOOLS.values()),
     )
 

@@ -16,6 +16,7 @@ from refold.events.values import Model, Part
 from refold.runtime.concurrency import flushing
 from refold.runtime.loop.billing import Meter
 from refold.runtime.loop.render import Renderer
+from refold.runtime.loop.repetition import CHECKED_CHARS, repeats_itself
 from refold.runtime.project.keys import Keys
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.authentication import Identity
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from refold.runtime.providers.client import ProviderClient
 
 DELTA_BATCH_S = 0.05
+_REPEATS = "the model kept repeating the same text, so its reply was discarded"
 _KEEP_WARM_S = 15 * 60  # After this long without a request, the connection may close.
 _CHECK_EVERY_S = 5
 
@@ -148,6 +150,8 @@ class ModelCaller:
             parts = stream.finish()
         finally:
             deltas.flush(last=True)
+        if stream.assembler.stop == "length":
+            deltas.check_cut_off()
         turn = journal.state.conversation.turn
         check = check_summary if turn and turn.compaction else check_usable
         check(parts, stream.assembler.stop, journal.state.tools)
@@ -202,6 +206,7 @@ class _Deltas:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.pieces: list[str] = []
+        self._endings: dict[Channel, str] = defaultdict(str)
         self._streams: dict[Channel, MaskedStream] = defaultdict(
             lambda: MaskedStream(journal.secrets)
         )
@@ -209,6 +214,17 @@ class _Deltas:
     def add(self, channel: Channel, piece: str) -> None:
         self.pieces.append(piece)
         self._streams[channel].add(piece)
+        self._endings[channel] += piece
+        if len(self._endings[channel]) > CHECKED_CHARS * 5 // 4:
+            self._endings[channel] = self._endings[channel][-CHECKED_CHARS:]
+            # Stop paying for a loop at once. A call may hold a file that really is repetitive.
+            if isinstance(channel, str) and repeats_itself(self._endings[channel]):
+                raise Failure("empty", _REPEATS)
+
+    def check_cut_off(self) -> None:
+        """Raise `Failure` if the reply reached its output limit by repeating itself."""
+        if any(repeats_itself(each, was_cut_off=True) for each in self._endings.values()):
+            raise Failure("empty", _REPEATS)
 
     def flush(self, *, last: bool = False) -> None:
         ready = {

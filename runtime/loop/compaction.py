@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
 from refold.events.errors import Command, RefoldError
-from refold.events.history import Item, Printed, Step, Summary, ToolResult, weight
+from refold.events.history import Item, Step, Summary, ToolResult, weight
 from refold.events.state import State, TurnState
 from refold.events.values import Model, Part, Reasoning, Text
 
@@ -42,7 +42,7 @@ def start(
 ) -> ev.CompactionStarted | None:
     """Return the event that starts a compaction, or None if a summary could replace nothing."""
     conversation, window = state.conversation, state.window
-    room = min(KEEP_TOKENS, window * 3 // 10)
+    room = min(KEEP_TOKENS, window * 3 // 10, state.crowded_at // 2)
     if trigger == "overflow" and conversation.turn and not conversation.turn.failures[-1].window:
         # We only know that this size was too large, and there is only one retry.
         room = min(room, _KEEP_TOKENS_IN_DOUBT)
@@ -134,8 +134,7 @@ def _clipped(item: Item, limit: int) -> Item:
         return replace(item, text=item.text[: limit * (40 if isinstance(item, Summary) else 10)])
     parts = tuple(_clipped_part(part, limit) for part in item.reply.parts)
     results = tuple(
-        ToolResult(result.finished, _clipped_output(result.printed, limit))
-        for result in item.results
+        ToolResult(result.finished, result.printed.clipped(limit)) for result in item.results
     )
     return replace(item, reply=replace(item.reply, parts=parts), results=results)
 
@@ -146,12 +145,3 @@ def _clipped_part(part: Part, limit: int) -> Part:
     if isinstance(part, Text):
         return Text(part.text[: limit * 4] if part.text[:limit].strip() else part.text)
     return replace(part, arguments=part.arguments[: limit * 4])
-
-
-def _clipped_output(printed: Printed, limit: int) -> Printed:
-    size = len(printed.head) + printed.omitted + len(printed.tail)
-    if size <= limit:
-        return printed
-    end = printed.tail if printed.omitted else printed.head + printed.tail
-    head, tail = printed.head[: limit // 2], end[-limit // 2 :]
-    return Printed(head, size - len(head) - len(tail), tail)

@@ -4,14 +4,12 @@ from msgspec import Struct
 
 from refold.events import types as ev
 from refold.events.errors import Command, RefoldError
-from refold.events.history import Step
 from refold.events.state import Conversation, Running, State, TurnState
 from refold.events.values import ToolCall
-from refold.runtime.loop import compaction
+from refold.runtime.loop import compaction, repetition
 
 MAX_ATTEMPTS = 5
 MAX_RATE_LIMITED_ATTEMPTS = 12
-MAX_SAME_FAILURES = 5
 FIRST_BACKOFF_S = 0.5
 LONGEST_BACKOFF_S = 60
 # If a provider asks for a longer wait than these, the turn ends and the user can continue later.
@@ -52,10 +50,8 @@ Effect = CallModel | RunTool | Recover | Record
 _NOT_RUN = "Not run: the turn ended before this call."
 _STEERED = "Not run: the user has sent a message. Read it, then call again if this still applies."
 _BRANCHED = "Not run to its end: the user cut the history here. Check what it did."
-_FAILURES = ("failed", "denied", "refused", "timed_out")
-_STUCK = (
-    "the model made the same failing {} call {} times in a row, so the turn was ended. "
-    "`refold log` shows the error; continue with a hint, or allow what it needs"
+_STILL_RUNNING = (
+    "Not run: an earlier command is still running. Call again if this does not need it."
 )
 _STOPPED_EARLY = {
     "length": "the answer was cut off at the model's output limit",
@@ -72,7 +68,7 @@ def decide(state: State) -> Effect | None:
         return Recover(work)
     if turn is None:
         return None
-    if conversation.unstarted and not (turn.cut_short or _is_steered(conversation)):
+    if conversation.unstarted and not (turn.cut_short or _why_skip(conversation)):
         return RunTool(conversation.unstarted[0])
     if conversation.running and turn.cut_short != "branched":
         return Recover(conversation.running)
@@ -150,32 +146,22 @@ def limit_reached(state: State, under_way: int = 0) -> RefoldError | None:
 def _why_not_run(conversation: Conversation, turn: TurnState) -> str:
     if conversation.running:
         return _BRANCHED
-    return _NOT_RUN if turn.cut_short else _STEERED
+    return _NOT_RUN if turn.cut_short else _why_skip(conversation)
 
 
-def _is_steered(conversation: Conversation) -> bool:
-    """Return whether the user wrote during the last call, which cancels the calls after it."""
-    if conversation.running or not (
-        conversation.steering and conversation.step and conversation.step.results
-    ):
-        return False
-    return conversation.steering[0].seq < conversation.step.results[-1].finished.seq
+def _why_skip(conversation: Conversation) -> str:
+    """Return why the rest of a reply's calls must not run, or "" if they may."""
+    if conversation.running or not (conversation.step and conversation.step.results):
+        return ""
+    last = conversation.step.results[-1].finished
+    if conversation.steering and conversation.steering[0].seq < last.seq:
+        return _STEERED
+    return _STILL_RUNNING if last.yielded in ("slow", "user") or last.note == _STILL_RUNNING else ""
 
 
 def _give_up(conversation: Conversation) -> Record | None:
-    """End a turn whose last replies all made the same failing calls."""
-    attempts = set()
-    for count, item in enumerate(reversed(conversation.history), 1):
-        if not isinstance(item, Step):
-            break
-        results = zip(item.reply.calls, item.results, strict=True)
-        failed = [call.name for call, result in results if result.finished.outcome in _FAILURES]
-        attempts.add(tuple((call.name, call.arguments) for call in item.reply.calls))
-        if not failed or len(attempts) > 1:
-            break
-        if count == MAX_SAME_FAILURES:
-            return _end("failed", _STUCK.format(failed[0][:80], count))
-    return None
+    loop = repetition.current_loop(conversation)
+    return _end("failed", loop.why_stopped) if loop and loop.is_stuck else None
 
 
 def _make_room(state: State, turn: TurnState) -> Record | None:

@@ -126,7 +126,7 @@ def _subfolders(workspace: Path, conversation: Conversation) -> set[Path]:
         if topic.startswith(_IN)
     ]
     if conversation.history and isinstance(step := conversation.history.last, Step):
-        names += (name for call in step.reply.calls for name in _named_by(call)[:_MAX_NAMES])
+        names += (name for call in step.calls for name in _named_by(call)[:_MAX_NAMES])
     found = set()
     for name in set(names):
         path, folder = Path(os.path.normpath(workspace / name)), workspace

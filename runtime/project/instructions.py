@@ -119,7 +119,9 @@ def likely_checks(workspace: Path) -> Iterator[str]:
     pyproject = _read(workspace / "pyproject.toml").content
     for tool, command in _PYTHON_TOOLS.items():
         if re.search(rb"""(?:\[tool\.|["'])%b\b""" % tool.encode(), pyproject):
-            yield first_of(_PYTHON_LOCKS, "") + command
+            # A runner such as `uv run` may first try to sync the environment from the network.
+            installed = {f"{folder}/bin/{tool}": f"{folder}/bin/" for folder in (".venv", "venv")}
+            yield first_of(installed | _PYTHON_LOCKS, "") + command
     for name, commands in _BY_FILE.items():
         if os.path.exists(workspace / name):
             yield from commands

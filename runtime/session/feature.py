@@ -145,7 +145,7 @@ class Features:
 
 def find_tool(name: str, plugins: Iterable[Plugin]) -> Tool | None:
     """Return refold's own tool with this name, whether or not a session offers it."""
-    core = builtin_tools("minimal").get(name) or builtin_tools("safe").get(name)
+    core = builtin_tools("minimal").get(name) or builtin_tools("safe", vision=True).get(name)
     of_features = (tool for plugin in plugins for tool in plugin.load().TOOLS)
     return core or next((tool for tool in of_features if tool.name == name), None)
 

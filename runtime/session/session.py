@@ -16,13 +16,13 @@ from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.files import shown_path
 from refold.events.history import texts_of
 from refold.events.log.journal import Journal, Listener
-from refold.events.state import Budget, JobState, State
+from refold.events.state import CROWDED_SHARE, Budget, JobState, State
 from refold.runtime.checkpointer import Checkpointer, OnWait
 from refold.runtime.concurrency import background_tasks, run_in_thread
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
-from refold.runtime.loop import compaction
-from refold.runtime.loop.decide import Effect, Unfinished, decide, delivery
+from refold.runtime.loop import compaction, repetition
+from refold.runtime.loop.decide import CallModel, Effect, Unfinished, decide, delivery
 from refold.runtime.loop.driver import Driver
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.gate import Gate
@@ -54,6 +54,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_PROMPT_BYTES = 4 * 2**20
 MAX_NAME_CHARS = 200
+MAX_CHECK_CHARS = 10_000
 MAX_QUEUED = 100
 _PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
@@ -286,6 +287,20 @@ class Session:
         """Stop a background job. Its output stays available to the model."""
         await self.context.jobs.named(job).stop()
 
+    def background(self) -> bool:
+        """Let the running command go on as a background job. Return False if there is none."""
+        for job in self.context.jobs.attended:
+            job.must_yield = True
+        return bool(self.context.jobs.attended)
+
+    def until(self, command: str) -> None:
+        """Keep turns going until `command` passes in the sandbox. "" removes the check."""
+        if "\0" in command or len(command) > MAX_CHECK_CHARS:
+            raise UsageError("the check must be a shell command of up to 10,000 characters")
+        if command.strip() != self.state.authority.until:
+            self.journal.append(ev.UntilSet(command=command.strip()))
+            self.features.refresh()
+
     # Changing the model, the tools and the permissions
 
     def add_tool(
@@ -295,7 +310,9 @@ class Session:
         from refold.runtime.tools.functions import function_tool
 
         tool = function_tool(function, name=name, ask=ask, read_only=read_only)
-        if tool.name in self._functions or find_tool(tool.name, self.features.plugins):
+        # A program may have its own `read_image`, which then takes the place of refold's.
+        is_taken = tool.name != "read_image" and find_tool(tool.name, self.features.plugins)
+        if tool.name in self._functions or is_taken:
             raise UsageError(f"there is already a tool {tool.name}", "Give this one a `name`")
         self._functions[tool.name] = tool
         return function
@@ -467,6 +484,7 @@ class Session:
         )
         checkpoints.recover_peer = self._recover_peer
         jobs = Jobs(journal, checkpoints)
+        jobs.is_idle = lambda: not self._busy
         sandbox = project.sandbox(
             self.id, on_connection=jobs.connected, recorder=checkpoints.recorder
         )
@@ -489,13 +507,13 @@ class Session:
             run_tool=runner.run,
             recover=partial(self._recover_work, runner),
             before_effect=self._before_effect,
-            between_steps=self._log_notes,
+            between_steps=self._after_step,
         )
         self._collect_own_tools()
 
     def _collect_own_tools(self) -> None:
         self.features.refresh()
-        self.tools = builtin_tools(self.access.harness)
+        self.tools = builtin_tools(self.access.harness, vision=self.models.model.vision)
         self.tools |= {tool.name: tool for each in self.features.active for tool in each.tools()}
 
     def _take_over(self) -> None:
@@ -505,7 +523,14 @@ class Session:
             log.take_over(self.journal, self.workspace, hidden)
             return
         specs = tuple(tool.spec for tool in self.tools.values())
-        first = log.first_event(self.id, self.workspace, self.models.model, specs)
+        first = log.first_event(
+            self.id,
+            self.workspace,
+            self.models.model,
+            specs,
+            self.access.harness,
+            self.settings.values,
+        )
         self.journal.mend()
         self.journal.append(
             replace(
@@ -525,6 +550,7 @@ class Session:
             raise UsageError("a turn is running", "`queue` adds to it, and `interrupt` ends it")
         self._busy = True
         try:
+            await self.context.jobs.finish_logging()
             if decide(self.state):
                 self.journal.begin()  # This marks a turn that an earlier process left as crashed.
                 if (turn := self.state.conversation.turn) and not turn.cut_short:
@@ -535,6 +561,7 @@ class Session:
         finally:
             self._busy = False
             self._driver.forget_interrupt()
+            self.context.jobs.log_ends_soon()
 
     @asynccontextmanager
     async def _working(self) -> AsyncIterator[None]:
@@ -551,7 +578,10 @@ class Session:
             await self._ask_for_trust()
             self.models.log_changes()
             self.refresh_tools()
+            if (at := self.settings.values.compact_at or CROWDED_SHARE) != self.state.compact_at:
+                self.journal.append(ev.CompactionSet(at=at))
             await self.context.jobs.catch_up()
+            await self.context.jobs.report_ends()
             for feature in self.features.active:
                 feature.before_work()
             yield
@@ -589,7 +619,15 @@ class Session:
             await feature.before_question(question)
         return await self.approver(question)
 
+    def _after_step(self) -> None:
+        loop = repetition.current_loop(self.state.conversation)
+        if loop and loop.times in repetition.REMIND_AT and not loop.is_stuck:
+            self.journal.append(ev.ContextAdded(topic="loop", text=loop.reminder))
+        self._log_notes()
+
     async def _before_effect(self, effect: Effect) -> None:
+        if isinstance(effect, CallModel):
+            await self.context.jobs.report_ends()
         for feature in self.features.active:
             await feature.before_effect(effect)
 

@@ -14,12 +14,15 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.errors import RefoldError
+from refold.events.history import HEAD_CHARS, TAIL_CHARS
 from refold.events.types import ToolStarted
 from refold.runtime.concurrency import flushing
 from refold.runtime.permissions.judge import Reach
 from refold.runtime.permissions.programs import only_reads
-from refold.runtime.tools import patch
+from refold.runtime.tools import patch, shell_state
 from refold.runtime.tools.jobs import Job
+from refold.runtime.tools.output import NOT_UTF8
+from refold.runtime.tools.schema import UNLISTED
 from refold.runtime.tools.tool import (
     ActiveCall,
     Tool,
@@ -29,35 +32,70 @@ from refold.runtime.tools.tool import (
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
-YIELD_MS = 10_000
-YIELD_AFTER_INPUT_MS = 1000
+WAIT_S = 600
+START_S = 5  # How long a background command gets to start listening, or to fail.
+BASH_OUTPUT_CHARS = 16_000
 MAX_WAIT_MS = 3_600_000
 OUTPUT_BATCH_S = 0.1
 _INTERRUPT = "\x03"
 _WHOLE = Meta(extra_json_schema={"type": "integer"})  # A fraction is accepted too.
 
 
+_Milliseconds = Annotated[float, Meta(ge=0), _WHOLE]
+_Tokens = Annotated[Annotated[int, Meta(ge=1)] | None, UNLISTED]  # Codex's tools have this limit.
+_STILL_RUNNING = {
+    "server": "It keeps serving or watching{ports}, so later commands can use it.",
+    "input": "It is waiting for input.",
+    "slow": f"It has not ended in {WAIT_S // 60} minutes. You will be told when it does.",
+    "user": "The user sent it to the background. You will be told when it ends.",
+    "asked": "You will be told when it ends.",
+}
+
+
 class ExecArguments(Struct):
     cmd: Annotated[str, Meta(min_length=1)]
-    workdir: str | None = None
-    yield_time_ms: Annotated[float, Meta(ge=0), _WHOLE] | None = None
-    timeout_ms: Annotated[float, Meta(gt=0), _WHOLE] | None = None
-    stdin: bool = False
-    tty: bool = False
-    network: bool = False
-    outside_sandbox: bool = False
-    reason: str = ""
+    workdir: Annotated[str, Meta(description="Default: the working directory.")] | None = None
+    background: Annotated[
+        bool, Meta(description="Return once it has started, as for a server or a watcher.")
+    ] = False
+    timeout_ms: (
+        Annotated[float, Meta(gt=0, description="Kill it after this long. Default: never."), _WHOLE]
+        | None
+    ) = None
+    stdin: Annotated[bool, Meta(description="Keep its input open, for write_stdin.")] = False
+    tty: Annotated[bool, Meta(description="Give it a terminal, if it is interactive.")] = False
+    network: Annotated[bool, Meta(description="It needs the network, as installs do.")] = False
+    outside_sandbox: Annotated[
+        bool, Meta(description="A last resort, after the sandbox has blocked it.")
+    ] = False
+    reason: Annotated[
+        str, Meta(description="Tells the user why it needs network or outside_sandbox.")
+    ] = ""
+    yield_time_ms: Annotated[_Milliseconds | None, UNLISTED] = None
+    max_output_tokens: _Tokens = None
 
 
 class StdinArguments(Struct):
     session_id: int | None = None
-    chars: str = ""
-    yield_time_ms: Annotated[float, Meta(ge=0), _WHOLE] | None = None
+    chars: Annotated[
+        str, Meta(description="Input. End a line with \\n. \\u0003 interrupts, \\u0004 ends input.")
+    ] = ""
+    yield_time_ms: (
+        Annotated[
+            _Milliseconds, Meta(description="The longest wait. 0 only reads the output so far.")
+        ]
+        | None
+    ) = None
     terminate: bool = False
+    max_output_tokens: _Tokens = None
+
+
+class BashArguments(Struct):
+    command: str
 
 
 async def _exec(context: ToolContext, call: ActiveCall, arguments: ExecArguments) -> None:
-    workdir = folder_in(context.workspace, arguments.workdir)
+    workdir = folder_in(current_folder(context, call), arguments.workdir)
     if wrapped := patch_in(arguments.cmd):
         await patch.apply(context, call, wrapped.text, folder_in(workdir, wrapped.folder))
         call.exit_code = 0
@@ -82,13 +120,24 @@ async def run(
         await context.checkpoints.before()
         job, work = await _begin(context, call, replace(arguments, cmd=command), workdir, access)
         await _attend(context, call, job, work)
+    if _keeps_shell(context) and job.exit:
+        await shell_state.save(context, call, job.recorded.owner)
+
+
+def _keeps_shell(context: ToolContext) -> bool:
+    return context.gate.access.harness == "bash"
+
+
+def current_folder(context: ToolContext, call: ActiveCall) -> Path:
+    return shell_state.folder_of(context, call) if _keeps_shell(context) else context.workspace
 
 
 def is_reader(context: ToolContext, arguments: ExecArguments) -> bool:
     """Whether the read-only sandbox would give the same result as the session's own."""
     wants_more = arguments.network or arguments.outside_sandbox or arguments.stdin or arguments.tty
     is_confined = context.gate.access.sandbox != "danger-full-access"
-    return is_confined and not wants_more and only_reads(arguments.cmd)
+    is_plain = not (wants_more or arguments.background or _keeps_shell(context))
+    return is_confined and is_plain and only_reads(arguments.cmd)
 
 
 async def begin_reader(
@@ -124,12 +173,36 @@ async def _begin(
     recorded = RecordedCommand(started.seq, may_lose=access.permission == "full" or None)
     job = Job(context.journal, arguments.cmd, workdir, access, prepared.confinement, recorded)
 
+    if _keeps_shell(context):
+        shell_state.restore(context, call, prepared, started.seq)
+    call.limit = _output_limit(context, arguments.max_output_tokens)
+
     async def work() -> None:
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
         await job.start(prepared, stdin=arguments.stdin, tty=arguments.tty, timeout_s=limit_s)
-        await job.wait(_seconds(arguments.yield_time_ms, YIELD_MS))
+        if arguments.background and arguments.yield_time_ms is None:
+            await job.attend(START_S, at_limit="asked", settle=True)
+        else:
+            await _wait(context, job, arguments.yield_time_ms)
 
     return job, work
+
+
+async def _wait(context: ToolContext, job: Job, given_ms: float | None, watch: bool = True) -> None:
+    context.jobs.attended.append(job)
+    try:
+        if given_ms is None:
+            await job.attend(WAIT_S, at_limit="slow")
+        else:
+            await job.attend(min(given_ms, MAX_WAIT_MS) / 1000, at_limit="asked", watch=watch)
+    finally:
+        context.jobs.attended.remove(job)
+
+
+def _output_limit(context: ToolContext, tokens: int | None) -> int:
+    if tokens:
+        return min(tokens * 4, HEAD_CHARS + TAIL_CHARS)
+    return BASH_OUTPUT_CHARS if _keeps_shell(context) else 0
 
 
 def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
@@ -140,6 +213,9 @@ def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
         call.exit_code, call.outcome = job.exit.code, "failed" if job.exit.code else "ok"
         job.exit_reported = True
     call.notes += job.new_notes()
+    if job.output.has_invalid_bytes:
+        call.notes.append(NOT_UTF8)
+        job.output.has_invalid_bytes = False
     if not alive:
         if job.timed_out_after_s is not None:
             call.outcome = "timed_out"
@@ -153,7 +229,13 @@ def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
     if call.exit_code is None:
         call.outcome = "running"
     what = "What it left in the background is" if job.exit else "Process"
-    call.notes.append(f"{what} running with session ID {job.id}. write_stdin polls or stops it.")
+    ports = ", ".join(map(str, sorted(job.ports)[:5]))
+    why = _STILL_RUNNING[job.yielded or "asked"].format(ports=ports and f" on port {ports}")
+    how = "write_stdin waits for it, sends it input or stops it."
+    if _keeps_shell(context):
+        how = "Use ps and kill to stop it."
+    call.yielded = job.yielded
+    call.notes.append(f"{what} running with session ID {job.id}. {why} {how}")
 
 
 def folder_in(base: Path, name: str | None) -> Path:
@@ -171,6 +253,7 @@ async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinA
         call.output = context.jobs.listing()
         return
     job = context.jobs.named(arguments.session_id)
+    call.limit = _output_limit(context, arguments.max_output_tokens)
     stopping = arguments.terminate or (arguments.chars == _INTERRUPT and not job.has_terminal)
     text = arguments.chars if job.alive and not stopping else ""
     if text:
@@ -181,8 +264,7 @@ async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinA
             await job.stop()
         elif text:
             await job.feed(text)
-        usual_ms = YIELD_AFTER_INPUT_MS if text else YIELD_MS
-        await job.wait(_seconds(arguments.yield_time_ms, usual_ms))
+        await _wait(context, job, arguments.yield_time_ms, watch=bool(text))
 
     async with _guarding(context, job.access):
         await context.checkpoints.before()
@@ -237,7 +319,7 @@ async def _asking_about_losses(
         yield
         if questions and not questions[0].done():  # The time to yield passed during the question.
             await asyncio.wrap_future(questions[0])
-            await job.wait(YIELD_MS / 1000)
+            await _wait(context, job, None)
     finally:
         job.recorded.ask = None
         for question in questions:
@@ -262,28 +344,42 @@ def _reach(access: Access, outside: bool, network: bool) -> Reach:
     return "network" if network and not access.network else "command"
 
 
-def _seconds(given_ms: float | None, usual_ms: float) -> float:
-    return min(usual_ms if given_ms is None else given_ms, MAX_WAIT_MS) / 1000
-
-
 EXEC_COMMAND = Tool(
     "exec_command",
-    "Run a command in a new bash shell. Long output loses its middle. After "
-    f"yield_time_ms ({YIELD_MS}) it goes on as a job. Input is closed unless stdin or tty. "
-    "network and outside_sandbox ask the user: give a reason.",
+    "Run a bash command, and return its exit code and output. Each call gets a new shell, so cd "
+    f"and variables do not carry over. The call waits up to {WAIT_S // 60} minutes for the end, so "
+    "run builds and tests as they are, without sleep, & or polling. A server, or a program that "
+    "waits for input, goes on as a background job within seconds, and you are told when a job "
+    "ends. Long output loses its middle, and recall reads it.",
     ExecArguments,
     _exec,
     kind="execute",
     title=lambda arguments: arguments.cmd,
     claude_names=("Bash",),
-    claude_arguments={"cmd": "command", "reason": "description", "timeout_ms": "timeout"},
+    claude_arguments={
+        "cmd": "command",
+        "reason": "description",
+        "timeout_ms": "timeout",
+        "background": "run_in_background",
+    },
 )
 WRITE_STDIN = Tool(
     "write_stdin",
-    "Wait for a job's new output, send it chars (\\u0004 ends input), or terminate "
-    "it. Without session_id, list jobs.",
+    "Control a background job. With only session_id, wait until the job ends or needs input, and "
+    "return its new output: one call is enough. Send it input with chars, or stop it with "
+    "terminate. With no arguments, list the jobs.",
     StdinArguments,
     _write_stdin,
     kind="execute",
     claude_arguments={"chars": "command"},
+)
+# Its calls are understood as `exec_command`, so the same rules and hooks apply to both.
+BASH = Tool(
+    "bash",
+    "Run a command in a bash shell, and wait for it. The folder and variables carry over to the "
+    "next call. Input is closed. Start a server with & and redirect its output to a file. Output "
+    f"over {BASH_OUTPUT_CHARS:,} characters loses its middle.",
+    BashArguments,
+    kind="execute",
+    title=lambda arguments: arguments.command,
 )

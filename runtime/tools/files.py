@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
 from refold.events.secrets.output import OutputMasker
+from refold.runtime.tools.output import NOT_UTF8
+from refold.runtime.tools.schema import UNLISTED
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 from refold.sandbox import search
 from refold.sandbox.browse import READ_BYTES, Bounds, open_text
@@ -43,6 +45,11 @@ class SearchFilesArguments(Struct):
     glob: _Short = ""
     literal: bool = False
     limit: _Positive = 100
+    # Other agents' search tools have these.
+    ignore_case: Annotated[bool, UNLISTED] = False
+    before: Annotated[int, Meta(ge=0, le=1000), UNLISTED] = 0
+    after: Annotated[int, Meta(ge=0, le=1000), UNLISTED] = 0
+    names_only: Annotated[bool, UNLISTED] = False
 
 
 async def _read(context: ToolContext, call: ActiveCall, arguments: ReadArguments) -> None:
@@ -55,6 +62,8 @@ async def _read(context: ToolContext, call: ActiveCall, arguments: ReadArguments
     )
     if note:
         call.notes.append(note)
+    if "\ufffd" in call.output:
+        call.notes.append(NOT_UTF8)
 
 
 def _page(path: Path, first: int, last: int, masker: OutputMasker) -> tuple[str, str]:
@@ -90,8 +99,10 @@ async def _search(context: ToolContext, call: ActiveCall, arguments: SearchFiles
     bounds, most = _bounds(context), min(arguments.limit, 1000)
     pattern = re.escape(arguments.query) if arguments.literal else arguments.query
     start, keys = str(bounds.resolve(arguments.path)), tuple(context.journal.masker.known_values)
+    pattern = f"(?i){pattern}" if arguments.ignore_case else pattern
+    shown = arguments.before, arguments.after, arguments.names_only
     hits, ended = await search.run(
-        search.Search(bounds, start, pattern, arguments.glob, most + 1, keys)
+        search.Search(bounds, start, pattern, arguments.glob, most + 1, keys, *shown)
     )
     if not ended:
         call.outcome = "timed_out"

@@ -140,7 +140,7 @@ def _was_seen_after(state: State, path: str, seq: int) -> bool:
     spellings = name, json.dumps(name)[1:-1]
     steps = (item for item in (*conversation.context, conversation.step) if isinstance(item, Step))
     for step in steps:
-        for call, result in zip(step.reply.calls, step.results, strict=False):
+        for call, result in zip(step.calls, step.results, strict=False):
             finished = result.finished
             has_run = call.name != "apply_patch" and finished.outcome in ("ok", "failed", "running")
             is_shown = finished.seq > seq and (has_run or is_stale_refusal(finished))
@@ -160,7 +160,9 @@ def _title(arguments: PatchArguments) -> str:
 APPLY_PATCH = Tool(
     "apply_patch",
     """\
-Add, edit, move or delete files. Every file changes or none does. Format:
+Add, edit, move or delete files. Use this for all edits, in place of shell redirection or sed. One \
+patch can change many files, and either all of them change or none does. A result of "Success" \
+needs no check. Format:
 *** Begin Patch
 *** Add File: new.py
 +each line
@@ -172,8 +174,10 @@ Add, edit, move or delete files. Every file changes or none does. Format:
 +added
 *** Delete File: gone.py
 *** End Patch
-Move to is optional. Start each hunk with @@, and give about three kept lines on each side, enough \
-to match in one place only.""",
+Move to is optional. Start each hunk with @@, which may be followed by a line above the hunk, such \
+as its function's first. Copy about three unchanged lines from each side, each after one space: \
+enough to match in only one place. Paths are relative to the working directory. To rewrite a \
+file, delete it and add it in the same patch. A unified diff also works.""",
     PatchArguments,
     _run,
     kind="edit",

@@ -24,8 +24,8 @@ async def _run(context: ToolContext, call: ActiveCall, arguments: PlanArguments)
 
 UPDATE_PLAN = Tool(
     "update_plan",
-    "Replace the checklist that the user sees. Only for work of several steps; "
-    "keep one step in_progress.",
+    "Replace the checklist that the user sees. Use it only for work of several steps, and keep one "
+    "step in_progress. Send it in the same reply as the calls that do the work, not alone.",
     PlanArguments,
     _run,
     kind="plan",

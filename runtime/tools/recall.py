@@ -97,8 +97,9 @@ def _hits(seq: int, text: str, query: str, offset: int) -> Iterator[str]:
 
 RECALL = Tool(
     "recall",
-    "Get back what left your context: compacted history, and the middle of long "
-    "output. query finds the lines that contain it; seq reads one item, a page from offset.",
+    "Read text that is no longer in your context: history that a summary replaced, and the middle "
+    "of long output. This is faster than running a command again. Give query to find the lines "
+    "that contain it, or seq and offset to read a page of one result.",
     RecallArguments,
     _run,
     kind="read",

@@ -11,14 +11,17 @@ import msgspec
 from refold.events.errors import RefoldError, StorageError
 from refold.events.state import Running
 from refold.events.types import (
+    CallUnderstood,
     ToolFinished,
     ToolStarted,
 )
 from refold.events.values import ToolCall
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.permissions.gate import Denied
-from refold.runtime.tools import command
+from refold.runtime.tools import TOOLS, command, repair_targets
 from refold.runtime.tools.jobs import Job
+from refold.runtime.tools.repair.calls import UnknownTool, understand
+from refold.runtime.tools.repair.values import Unclear
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, Work
 from refold.sandbox.exec import SandboxUnavailable
 
@@ -58,8 +61,18 @@ class ToolRunner:
         self._tools, self._interceptor = tools, interceptor
 
     async def run(self, first: ToolCall) -> None:
+        """Run the next call, which is `first`, and the read-only calls that can run with it."""
+        for sent in self._journal.state.conversation.unstarted[:MAX_PARALLEL]:
+            try:
+                meant, _ = self._understand(sent)
+            except RefoldError:
+                continue  # The call reports this when its turn comes.
+            if meant is not sent:
+                self._journal.append(
+                    CallUnderstood(call_id=sent.id, tool=meant.name, arguments=meant.arguments)
+                )
         if not await self._run_readers():
-            await self._run_alone(first)
+            await self._run_alone(self._journal.state.conversation.unstarted[0])
 
     async def recover(self, running: Running) -> None:
         """Log the result of a call whose process died."""
@@ -158,13 +171,30 @@ class ToolRunner:
             command.report(self._context, reader.call, reader.job)
         self._finish(reader.call, interrupted=not reader.done.is_set())
 
+    def _understand(self, call: ToolCall) -> tuple[ToolCall, Tool]:
+        """Return what a call means, and its tool. Raises RefoldError if that is not clear."""
+        state, available = self._journal.state, self._tools()
+        offered = {
+            spec.name: available[spec.name] for spec in state.tools if spec.name in available
+        }
+        step = state.conversation.step
+        if step and step.reply.stop == "length" and call.freeform and call is step.calls[-1]:
+            raise RefoldError("This call was cut off at your output limit. Nothing was run.")
+        try:
+            try:
+                meant = understand(call, tools := TOOLS | offered)
+            except UnknownTool:  # The other tools are imported only now.
+                meant = understand(call, tools := repair_targets() | offered)
+        except UnknownTool:
+            names = ", ".join(spec.name for spec in state.tools)
+            raise RefoldError(f"There is no tool {call.name[:80]!r}. The tools: {names}.") from None
+        except Unclear as error:
+            problem = f"The arguments do not fit {call.name[:80]}: {error}"
+            raise RefoldError(f"{problem[:500]}. Nothing was run.") from None
+        return meant, tools[meant.name]
+
     def _resolve(self, call: ToolCall) -> tuple[Tool, Any]:
-        offered = [spec.name for spec in self._journal.state.tools]
-        tool = self._tools().get(call.name)
-        if call.name not in offered or not tool:
-            raise RefoldError(
-                f"There is no tool {call.name[:80]!r}. The tools: {', '.join(offered)}."
-            )
+        call, tool = self._understand(call)
         if mask := self._journal.masker.mask_in(call.arguments):
             raise RefoldError(
                 f"{mask} stands for a secret that you cannot see, and writing it would destroy "
@@ -189,6 +219,9 @@ class ToolRunner:
                 output=call.output,
                 images=tuple(call.images),
                 stale=call.stale,
+                yielded=call.yielded,
+                limit=call.limit,
+                can_recall=self._context.gate.access.harness != "bash",
             )
         )
 

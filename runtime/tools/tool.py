@@ -10,7 +10,7 @@ import msgspec
 
 from refold.events.log.journal import Journal
 from refold.events.store.home import Home
-from refold.events.types import Outcome
+from refold.events.types import Outcome, Yielded
 from refold.events.values import Image, ToolCall, ToolSpec
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.permissions.gate import Gate
@@ -52,6 +52,8 @@ class ActiveCall:
     output: str = ""
     images: list[Image] = field(default_factory=list)
     stale: bool = False
+    yielded: Yielded = ""
+    limit: int = 0
 
 
 async def _unbound(context: ToolContext, call: ActiveCall, arguments: Any) -> None:
@@ -91,6 +93,17 @@ class Tool:
             description=self.description,
             parameters=json_schema(self.arguments) if self.parameters is None else self.parameters,
             freeform=self.freeform,
+        )
+
+    @property
+    def is_external(self) -> bool:
+        return self.parameters is not None
+
+    @cached_property
+    def accepted(self) -> dict[str, Any]:
+        """The schema of all that it accepts, which may be more than it advertises."""
+        return (
+            json_schema(self.arguments, whole=True) if self.parameters is None else self.parameters
         )
 
     def parse(self, call: ToolCall) -> Any:

@@ -61,6 +61,10 @@ class SupervisorConnection:
         raise Unusable(f"does not start ({complaint or 'no reason given'})")
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def alive(self) -> bool:
         return self._channel.fileno() >= 0 and self._process.poll() is None
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 import anyio
 from msgspec import Struct
 
+from refold.sandbox.exec.activity import Activity, activity_of
 from refold.sandbox.exec.connection import STOP_LIMIT_S, SupervisorConnection, receive_descriptors
 from refold.sandbox.exec.policy import CommandSpec
 
@@ -52,10 +53,11 @@ class Process:
         self._unsent = bytearray()
         self._input_ends = False
         self._tty = False
+        self._owner = 0
 
     async def start(self, command: CommandSpec, ruleset: int | None) -> None:
         self._control, control = socket.socketpair()
-        self._tty = command.tty
+        self._tty, self._owner = command.tty, command.owner
         theirs = {"control": control.detach()}
         if not command.tty:
             self._output, theirs["output"] = os.pipe()
@@ -89,6 +91,9 @@ class Process:
             await self.stop()
         assert self.exit
         return self.exit
+
+    def activity(self) -> Activity:
+        return activity_of(self._connection.pid, self._owner)
 
     def to_background(self) -> None:
         """Nobody waits for it any longer, so the user may work beside it."""

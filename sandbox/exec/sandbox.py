@@ -67,6 +67,7 @@ class Prepared:
         )
         self.git_refs: dict[str, str] = {}
         self.command, self.access, self.git, self.tag = command, access, git, tag
+        self.script = command  # What the shell runs. A caller may wrap the command in more.
         self._sandbox = sandbox
 
     async def start(
@@ -221,7 +222,7 @@ class Sandbox:
                 environment = environment | encoded(variables)
                 job.on_change.append(lambda: None if job.alive else revoke())
             command = CommandSpec(
-                arguments=shell_arguments(prepared.command, self.environment),
+                arguments=shell_arguments(prepared.script, self.environment),
                 workdir=Path(os.path.realpath(policy.workspace / workdir)),
                 environment=environment,
                 stdin=stdin,

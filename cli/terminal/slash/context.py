@@ -52,5 +52,5 @@ def _pieces(item: Item) -> Iterator[tuple[int, str, int, str]]:
         else:
             kind = "reasoning" if isinstance(part, Reasoning) else "answers"
             yield estimate_tokens(part.text), kind, item.seq, part.text
-    for call, result in zip(item.reply.calls, item.results, strict=True):
+    for call, result in zip(item.calls, item.results, strict=True):
         yield estimate_tokens(result.text), "results", result.finished.seq, formatting.call(call)

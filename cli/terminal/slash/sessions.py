@@ -121,6 +121,8 @@ def _greet(app: TerminalApp, session: Session, *, is_new: bool) -> None:
 def apply_limits(app: TerminalApp) -> None:
     options = app.launch.options
     app.session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
+    if check := options.pop("until", None):  # It applies to the first session only.
+        app.session.until(check)
 
 
 async def pick(app: TerminalApp) -> str | None:

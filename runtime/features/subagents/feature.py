@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from refold.events.errors import UsageError
 from refold.events.types import ContextAdded, Event
 from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.permissions.modes import AccessChoice
@@ -20,10 +21,11 @@ _DRAFT = (
 
 DELEGATE = Tool(
     "delegate",
-    "Give large, separable tasks to subagents, who run four at a time. Each sees "
-    "only its task, and the results of the ids in after. Explorers and reviewers only read. "
-    "The others work in copies of the project, and their changes are merged into yours: "
-    "verify them. review has each change reviewed first. resume goes on with stopped tasks.",
+    "Give large, separable tasks to subagents, four at a time. Do small tasks yourself. A subagent "
+    "sees only its task and the results of the ids in after, so write each task to stand alone. "
+    "Explorers and reviewers only read. The others work in copies of the project, and their "
+    "changes are merged into yours: verify them. review has each change reviewed first. resume "
+    "continues tasks that were stopped.",
     DelegateArguments,
     kind="delegate",
     title=lambda _: "Delegate tasks to subagents",
@@ -38,12 +40,16 @@ class SubagentsFeature(Feature):
         self._session = session
 
     def tools(self) -> Iterable[Tool]:
+        if self._session.access.harness == "bash":
+            return []
         return [replace(DELEGATE, run=self._delegate, recover=self._recover)]
 
     def prompt_events(self, prompt: str) -> Iterable[Event]:
         command = command_in(prompt, self._session.features.plugins)
         if command not in ("plan", "team"):
             return ()
+        if self._session.access.harness == "bash":
+            raise UsageError(f"/{command} needs subagents, which the bash harness does not offer")
         if self._session.approver:  # Nothing may change until the user has accepted the graph.
             self._session.set_access(AccessChoice(permission="plan"))
         review = ", with review set" if command == "team" else ""

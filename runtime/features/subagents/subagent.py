@@ -109,7 +109,7 @@ class Subagent(Feature):
         """Yield the patch calls that the subagent applied, with the parent's paths."""
         history = uncompacted(self.session.state.conversation.history)
         for step in (item for item in history if isinstance(item, Step)):
-            for call, result in zip(step.reply.calls, step.results, strict=False):
+            for call, result in zip(step.calls, step.results, strict=False):
                 is_patch = call.name == APPLY_PATCH.name or patch_in(call.command or "")
                 if is_patch and result.finished.outcome == "ok":
                     text = self.paths.to_project(call.arguments)

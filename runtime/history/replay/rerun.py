@@ -200,7 +200,9 @@ class _Rerun:
         if not journal.started:
             model = attempt.state.model
             journal.append(log.first_event(journal.path.stem, context.workspace, model))
-        access = Access(hidden=self._hidden(attempt))
+        harness = (attempt.state.authority.access or Access()).harness
+        access = Access(hidden=self._hidden(attempt), harness=harness)
+        journal.append(ev.ShellChanged(shell=attempt.state.conversation.shell))
         if _is_read_only_subagent(attempt):
             access = replace(access, sandbox="read-only")
         journal.append(ev.AccessSet(access=access))

@@ -44,7 +44,13 @@ def next_body(user):
 def test_at_90_percent_it_compacts_mid_turn_and_goes_on_with_the_current_request(user, wire):
     three_turns(user, transport=wire)
     plan = ToolCall("update_plan", {"plan": [{"step": "THE-TO-DO", "status": "pending"}]})
-    script = [Reply(calls=[plan]), *[shell("seq 900")] * 3, crowded("echo latest"), SUMMARY, DONE]
+    script = [
+        Reply(calls=[plan]),
+        *(shell(f"seq 90{n}") for n in range(3)),
+        crowded("echo latest"),
+        SUMMARY,
+        DONE,
+    ]
     answer, requests = user.work("THE CURRENT REQUEST", script, resume="last")
     before, summarising, after = (request.body for request in requests[-3:])
 

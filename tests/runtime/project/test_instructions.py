@@ -137,5 +137,7 @@ def test_the_likely_checks_are_named(user):
     user.write("uv.lock", "")
 
     assert "make test; pnpm run lint; uv run pytest; uv run ruff check\n" in told(user)
+    user.write(".venv/bin/pytest", "")
+    assert ".venv/bin/pytest" in likely_checks(user.project)
     user.write("package.json", "{")
     assert "pnpm run lint" not in list(likely_checks(user.project))

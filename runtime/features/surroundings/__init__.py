@@ -1,0 +1,1 @@
+"""Tells the model the date, and the state of the git repository."""

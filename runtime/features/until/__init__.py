@@ -1,0 +1,1 @@
+"""Keeps a turn going until a command of the user's passes."""

@@ -1,0 +1,23 @@
+"""Runs a short script of refold's own, which sees the files as the model's commands do."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from refold.runtime.tools.tool import ToolContext
+
+
+async def output_of(
+    context: ToolContext, script: str, folder: Path, *, limit_s: float, most_bytes: int
+) -> bytes | None:
+    """Return the start of what a script prints, or None if it fails. It cannot edit the project."""
+    access, printed = context.gate.access, bytearray()
+    if access.sandbox == "workspace-write":
+        access = replace(access, sandbox="read-only")
+    prepared = await context.sandbox.prepare(script, access)
+    ended = await prepared.run(
+        workdir=folder,
+        timeout_s=limit_s,
+        on_output=lambda chunk: printed.extend(chunk[: most_bytes - len(printed)]),
+    )
+    return None if ended.code or ended.timed_out else bytes(printed)

@@ -1,0 +1,142 @@
+"""Carries a shell's folder and variables from one command to the next, for the bash harness.
+
+Each command still gets a new shell and its own sandbox. The state is in the log, so it follows a
+resume, a rollback and a replay.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from refold.events.files import decode_path, encode_path
+from refold.events.types import ShellChanged
+from refold.events.values import Shell, Variable
+from refold.runtime.tools.own_script import output_of
+from refold.runtime.tools.tool import ActiveCall, ToolContext
+from refold.sandbox.exec import Prepared
+from refold.sandbox.shell.git_calls import is_plain_git_write
+
+MAX_CHARS = 2**16  # Of all the variables that commands have set.
+_MAX_SAVED_BYTES = 2**22
+_DIVIDER = b"\0\0\0\0"
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# The shell sets these itself.
+_NOT_KEPT = re.compile(
+    r"_|__refold\w*|BASH\w*|COMP_\w+|EPOCH\w+|S?RANDOM|SECONDS|LINENO|HISTCMD|PIPESTATUS|FUNCNAME"
+    r"|DIRSTACK|GROUPS|PWD|SHLVL|SHELLOPTS|E?UID|PPID|OPT(?:IND|ARG|ERR)|IFS|COLUMNS|LINES"
+)
+_GIT_IDENTITY = re.compile(r"GIT_(?:AUTHOR|COMMITTER)_\w+")
+# This becomes one line, so that errors give the command's own line numbers. The state is saved
+# twice at the end, since the command may call `exit` or set a trap of its own.
+_SCRIPT = r"""
+__refold_file="$TMPDIR/{name}";
+__refold_save() {{
+builtin local IFS=$'\n' __refold_name;
+builtin printf '%s\0' "$PWD" "$(builtin compgen -e)";
+for __refold_name in $(builtin compgen -v); do
+[[ $__refold_name == BASH* ]] || builtin printf '%s=%s\0' "$__refold_name" "${{!__refold_name-}}";
+done; }};
+{{ {restore} __refold_save >"$__refold_file.before"; }} 2>/dev/null;
+trap '{{ __refold_save >|"$__refold_file.after"; }} 2>/dev/null' EXIT;
+eval {command};
+{{ __refold_status=$?; set +x; __refold_save >|"$__refold_file.after"; }} 2>/dev/null;
+exit $__refold_status
+""".strip().replace("\n", " ")
+
+
+def folder_of(context: ToolContext, call: ActiveCall) -> Path:
+    """Return the folder that the last command ended in."""
+    folder = context.workspace / decode_path(_current(context).folder)
+    if os.path.isdir(folder):
+        return folder
+    call.notes.append("The shell's folder is gone, so this ran in the project's.")
+    return context.workspace
+
+
+def restore(context: ToolContext, call: ActiveCall, prepared: Prepared, seq: int) -> None:
+    """Make a command start with the shell's variables, and save its own when it ends."""
+    variables, masker = dict(_current(context).variables), context.journal.masker
+    # A command that is trusted for its text must not be redirected by PATH or LD_PRELOAD.
+    leaves_sandbox = prepared.access.sandbox != context.gate.access.sandbox
+    is_confined = prepared.access.sandbox == "workspace-write"
+    if leaves_sandbox or (is_confined and is_plain_git_write(prepared.command)):
+        variables = {name: each for name, each in variables.items() if _GIT_IDENTITY.match(name)}
+    lines = []
+    for name, variable in variables.items():
+        if not _NAME.fullmatch(name) or _NOT_KEPT.fullmatch(name):
+            continue  # The log may be someone else's.
+        if variable and masker.mask_in(variable.value):
+            variable = context.jobs.secret_variables.get(name)
+            if variable is None:
+                call.notes.append(f"${name} held a secret, which is not saved. Set it again.")
+        lines.append(f"unset {name};")
+        if variable:
+            lines.append(f"{'export ' * variable.exported}{name}={_quoted(variable.value)};")
+    command = _quoted(prepared.command)
+    prepared.script = _SCRIPT.format(name=_file(seq), restore=" ".join(lines), command=command)
+
+
+async def save(context: ToolContext, call: ActiveCall, seq: int) -> None:
+    """Log what the command that event `seq` started has changed."""
+    file, workspace = _file(seq), context.workspace
+    script = (
+        f'cd "$TMPDIR" && cat {file}.before && head -c {len(_DIVIDER)} /dev/zero '
+        f"&& cat {file}.after; code=$?; rm -f {file}.*; exit $code"
+    )
+    saved = await output_of(context, script, workspace, limit_s=5, most_bytes=_MAX_SAVED_BYTES)
+    before, _, after = (saved or b"").partition(b"\0" + _DIVIDER)
+    if not after.endswith(b"\0") or min(before.count(0), after.count(0)) < 2:
+        return  # The shell was killed, or replaced itself with `exec`.
+    shell, (_, old), (folder, new) = _current(context), _parse(before), _parse(after)
+    changed = {name: new.get(name) for name in {*old, *new} if old.get(name) != new.get(name)}
+    variables = dict(sorted((shell.variables | changed).items()))
+    while _size(variables) > MAX_CHARS:
+        largest = max(variables, key=lambda name: _size({name: variables[name]}))
+        call.notes.append(f"${largest} is too large to keep for the next command. Use a file.")
+        del variables[largest]
+    context.jobs.secret_variables |= changed
+    if folder.is_relative_to(workspace):
+        folder = folder.relative_to(workspace)
+    if (encode_path(folder), variables) != (shell.folder, shell.variables):
+        changed_to = Shell(encode_path(folder), variables, str(workspace))
+        context.journal.append(ShellChanged(shell=changed_to))
+
+
+def _current(context: ToolContext) -> Shell:
+    """Return the logged state. After a fork into a new folder, its paths lead into that one."""
+    shell, workspace = context.journal.state.conversation.shell, str(context.workspace)
+    if shell.workspace in (workspace, ""):
+        return shell
+    old = re.compile(rf"(?<![^:= ]){re.escape(shell.workspace)}(?![^/: ])")
+    variables = {
+        name: each and Variable(old.sub(lambda _: workspace, each.value), each.exported)
+        for name, each in shell.variables.items()
+    }
+    return Shell(shell.folder, variables, workspace)
+
+
+def _quoted(text: str) -> str:
+    """Quote text for bash, on one line."""
+    return shlex.quote(text.replace("\0", "")).replace("\n", "'$'\\n''")
+
+
+def _file(seq: int) -> str:
+    return f".refold-shell-{seq}"
+
+
+def _size(variables: Mapping[str, Variable | None]) -> int:
+    return sum(len(name) + len(each.value if each else "") for name, each in variables.items())
+
+
+def _parse(saved: bytes) -> tuple[Path, dict[str, Variable]]:
+    folder, _, rest = saved.partition(b"\0")
+    names, *entries = rest.decode(errors="replace").split("\0")
+    exported = set(names.split())
+    pairs = (entry.partition("=") for entry in entries if entry)
+    return Path(os.fsdecode(folder)), {
+        name: Variable(value, name in exported)
+        for name, _, value in pairs
+        if not _NOT_KEPT.fullmatch(name)
+    }
