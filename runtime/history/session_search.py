@@ -51,7 +51,8 @@ def search_sessions(
     listed = [(each.summary, each) for each in cached if each.summary]
     summaries = [summary for summary, _ in listed if not summary.parent]
     project = None if folder is None else project_of(home, Path(folder).resolve(), summaries)
-    exact, loose = [], []
+    exact: list[FoundSession] = []
+    loose: list[FoundSession] = []
     for summary, each in listed:
         if len(exact) == limit:
             break
