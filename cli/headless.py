@@ -67,7 +67,7 @@ class Headless:
             listeners=listeners,
             on_wait=progress.waiting,
         ) as session:
-            for warning in session.settings.warnings:
+            for warning in session.project.new_warnings():
                 tell(f"refold: {warning}", "yellow")
             session.models.check_key()
             self._session = session

@@ -18,7 +18,6 @@ from refold.events.values import (
     PlanStep,
     Quote,
     Reasoning,
-    Role,
     Shell,
     Stored,
     Task,
@@ -346,7 +345,7 @@ class TaskStarted(Fact, frozen=True, kw_only=True, tag="task_started"):
     """A subagent takes up a task, or goes on with one that was stopped."""
 
     task: str
-    role: Role
+    role: str
     session: str
     at: int = 0  # Its log's events up to this one belong to an earlier call.
 

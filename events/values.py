@@ -181,13 +181,14 @@ class PlanStep(Value, frozen=True):
 
 class Task(Value, frozen=True, kw_only=True):
     id: str
-    role: Role
+    role: str  # A `Role`, or the name of one that the user has defined.
     text: str
     after: tuple[str, ...] = ()  # The ids of the tasks whose results it needs.
+    custom: Literal["", "reader", "writer"] = ""  # Set if the user has defined the role.
 
     @property
     def writes(self) -> bool:
-        return self.role in ("implementer", "tester")
+        return self.custom == "writer" if self.custom else self.role in ("implementer", "tester")
 
 
 class Image(Value, frozen=True):

@@ -5,8 +5,8 @@ import shlex
 import shutil
 import stat
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -113,7 +113,8 @@ def _settings(
     faults = [text for text in loaded.warnings if not isinstance(text, Unsupported)]
     problems += [Problem("settings", text, "Correct or delete that line") for text in faults]
     for text in Instructions(project).warnings[len(loaded.warnings) :]:
-        problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))
+        if not isinstance(text, Unsupported):
+            problems.append(Problem("settings", *_cause_and_fix(UsageError(text))))
     return loaded
 
 
@@ -144,7 +145,12 @@ async def _sandboxes(
     values = loaded.values
     access = modes.in_force(access, values.hidden)
     backend, image = values.sandbox_backend, values.sandbox_image
-    found = await diagnose(workspace, home.folder, environment, backend, image=image, access=access)
+    secrets: Iterable[str] = ()
+    with suppress(UsageError):  # It is reported with the keys.
+        secrets = Keys(environment, workspace, home, loaded).secrets
+    found = await diagnose(
+        workspace, home.folder, environment, backend, image=image, access=access, secrets=secrets
+    )
     if values.sandbox == "danger-full-access":
         return [replace(each, in_use=False) for each in found]
     if not any(each.in_use for each in found):

@@ -31,8 +31,14 @@ _SIGN_IN_S = 600
     help="For a sign-in: the local port that the browser returns to.",
 )
 @click.option("--issuer", metavar="URL", help="For a sign-in: another OAuth server.")
+@click.option("--from-dotenv", is_flag=True, help="Move the keys out of this project's .env.")
 def login(
-    provider: str | None, no_keyring: bool, no_browser: bool, port: int, issuer: str | None
+    provider: str | None,
+    no_keyring: bool,
+    no_browser: bool,
+    port: int,
+    issuer: str | None,
+    from_dotenv: bool,
 ) -> None:
     """Save an API key, or sign in with a ChatGPT plan.
 
@@ -47,6 +53,9 @@ def login(
     from refold.runtime.providers.catalog import default_model, provider_named
     from refold.runtime.providers.credentials import Credentials, Login
 
+    if from_dotenv:
+        _move_from_dotenv(try_keyring=not no_keyring)
+        return
     loaded = settings.load(home().folder, os.environ)
     credentials = Credentials(home().folder)
     row = provider_named(provider or default_model(loaded, lambda _: False).split("/")[0], loaded)
@@ -92,6 +101,16 @@ def logout(provider: str | None) -> None:
         say(f"There is no login for {name}." if name else "There are no logins.")
     if name and (source := Keys(os.environ, workspace(), home(), loaded).source(name)):
         tell(f"{source} is still set, and will be used.", "yellow")
+
+
+def _move_from_dotenv(*, try_keyring: bool) -> None:
+    from refold.runtime.project.dotenv_keys import move_keys
+
+    with waiting("Saving"):
+        moved = move_keys(workspace(), home(), os.environ, try_keyring=try_keyring)
+    if moved.providers:
+        say(f"Saved a login for {', '.join(moved.providers)}.")
+    say(f"Removed the provider keys from .env. The file as it was is in {moved.original}.")
 
 
 def _read_key(row: "Provider") -> str:

@@ -75,7 +75,7 @@ class EditorSession:
         self.feed.send(
             schema.AvailableCommandsUpdate(available_commands=menus.commands(self.session))
         )
-        for warning in self.session.settings.warnings:
+        for warning in self.session.project.new_warnings():
             self.feed.notice(warning)
 
     def cancel(self) -> None:

@@ -11,7 +11,6 @@ from refold.events import types as ev
 from refold.events.log.lines import HashChain
 from refold.events.log.reader import LogReader, events_of_type
 from refold.events.store.home import summarise
-from refold.events.values import Role
 
 SESSION_ID = re.compile("[0-9a-f]{12}")
 
@@ -20,7 +19,7 @@ class Member(Struct, frozen=True):
     """A subagent. One that was stopped and later continued still counts once."""
 
     task: str
-    role: Role
+    role: str
     seq: int  # The number of the parent's first `task_started` event for it.
     named: str  # Its id in the parent's events.
     session: str  # Its id here. An import gives it a new one.

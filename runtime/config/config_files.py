@@ -15,12 +15,18 @@ from refold.events.errors import UsageError
 
 MAX_FILE_BYTES = 2**20
 NOT_THE_PROJECTS = (".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__")
+_FOLDER_VARIABLES = {
+    ".claude": "CLAUDE_CONFIG_DIR",
+    ".codex": "CODEX_HOME",
+    ".dscode": "DSCODE_HOME",
+    ".pi/agent": "PI_CODING_AGENT_DIR",
+}
 
 T = TypeVar("T")
 
 
 class Unsupported(str):
-    """A warning about another agent's setting that refold skips. `doctor` does not count it."""
+    """A warning about another agent's setting that refold skips. It is shown only once."""
 
 
 class SettingsFile(Struct, frozen=True):
@@ -102,3 +108,13 @@ def read_file(path: Path) -> SettingsFile | None:
 def user_folder(environment: Mapping[str, str]) -> Path | None:
     """Return the user's home folder, where other agents keep their settings, if HOME is set."""
     return Path(folder).resolve() if (folder := environment.get("HOME")) else None
+
+
+def moved_folders(environment: Mapping[str, str]) -> dict[str, Path]:
+    """Return the folders of other agents that a variable has moved, by their usual names."""
+    home = environment.get("HOME", "~")
+    return {
+        usual: Path(os.path.realpath(re.sub(r"^~(?=/|$)", lambda _: home, place)))
+        for usual, variable in _FOLDER_VARIABLES.items()
+        if (place := environment.get(variable, "").strip())
+    }

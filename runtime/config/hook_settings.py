@@ -39,6 +39,7 @@ _NAMES = re.compile(r"[\w\s,|-]*", re.ASCII)
 class Hook(Struct, frozen=True, kw_only=True):
     event: str
     source: str
+    kind: str = "command"  # Hooks of other types are skipped.
     command: str = ""
     args: tuple[str, ...] | None = None  # If set, `command` is a program and not a shell script.
     matcher: str = ""
@@ -72,7 +73,7 @@ class _Entry(Struct):
 
 
 def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterator[Hook]:
-    """Yield a file's hooks. A broken guard is kept, so that it blocks what it should check."""
+    """Yield a file's hooks. A broken guard is kept, because it may have to hold an action back."""
     skipped, faults = [], 0
     for key, groups in file.convert(hooks, dict[str, Any], "hooks").items():
         name = key if key in _TIMEOUTS_S or key in _DSCODE else _SPELLED.get(key.lower())
@@ -83,17 +84,24 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
         listed = groups if isinstance(groups, list) else [groups]
         for event, group in product(_DSCODE.get(name, (name,)), listed):
             for hook in _group(file, key, event, dscode_event, group):
+                if hook.kind != "command":
+                    skipped.append(f"{key} hooks of type {hook.kind[:40]}")
+                    continue
                 is_guard = event in GUARDS and not hook.advisory
                 if hook.fault:
                     faults += 1
                     if faults > MAX_FAULTS:
                         raise UsageError(f"{file.path}: over {MAX_FAULTS} hooks are broken")
-                    effect = "What it guards is held back" if is_guard else "It is skipped"
+                    effect = (
+                        "If it could deny, what it guards is held back"
+                        if is_guard
+                        else "It is skipped"
+                    )
                     warnings.append(f"{hook.fault}. {effect}")
                 if is_guard or not hook.fault:
                     yield hook
     if skipped:
-        names = ", ".join(skipped)
+        names = ", ".join(dict.fromkeys(skipped))
         warnings.append(Unsupported(f"{file.path}: skipped, as refold has no such hooks: {names}"))
 
 
@@ -102,6 +110,13 @@ def _pattern(matcher: str) -> re.Pattern[str]:
     # Python warns that the meaning of `[[` may change. Today it is the same as in JavaScript.
     with catch_warnings(action="ignore"):
         return re.compile(matcher)
+
+
+def _commands(given: object) -> str:
+    """Return the texts in a malformed definition, which show whether it was meant to deny."""
+    if isinstance(given, dict | list):
+        return " ".join(map(_commands, given.values() if isinstance(given, dict) else given))
+    return str(given)
 
 
 def _group(
@@ -114,10 +129,10 @@ def _group(
             _pattern(wanted)
         matcher = wanted
     except UsageError as error:
-        return [Hook(event=event, source=source, fault=str(error))]
+        return [Hook(event=event, source=source, command=_commands(given), fault=str(error))]
     except (re.error, RecursionError, OverflowError) as error:
         fault = f"{file.place_of('hooks', key, wanted)}: this matcher is no pattern: {error}"
-        return [Hook(event=event, source=source, fault=fault)]
+        return [Hook(event=event, source=source, command=_commands(given), fault=fault)]
     return (_hook(file, key, event, dscode_event, matcher, each) for each in group.hooks)
 
 
@@ -127,15 +142,15 @@ def _hook(
     try:
         entry = file.convert(given, _Entry, "hooks", key)
     except UsageError as error:
-        return Hook(event=event, source=str(file.path), matcher=matcher, fault=str(error))
+        source, command = str(file.path), _commands(given)
+        return Hook(event=event, source=source, command=command, matcher=matcher, fault=str(error))
     fault = ""
-    if (kind := entry.type.strip()) != "command":
-        fault = f"{file.place_of('hooks', key, kind)}: refold runs no hooks of type {kind[:40]!r}"
-    elif not entry.command.strip():
+    if not entry.command.strip():
         fault = f"{file.place_of('hooks', key)}: a {key} hook has no command"
     return Hook(
         event=event,
         source=str(file.path),
+        kind=entry.type.strip(),
         command=entry.command.strip(),
         args=(entry.args or ()) if dscode_event else entry.args,
         matcher=matcher,

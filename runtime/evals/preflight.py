@@ -127,7 +127,7 @@ def hidden_paths(
     """Return the paths hidden in `folder`: those that the user named, and all of them."""
     access = modes.in_force(access, Judge(settings, folder).hidden)
     paths = Paths(folder, home.folder, environment)
-    named = [path for name in access.hidden for path in paths.targets(name)]
+    named = sorted(paths.named(access.hidden))
     return named, paths.hidden(access)
 
 

@@ -1,4 +1,4 @@
-"""Parse the fields at the top of a skill or a command.
+"""Parse the fields at the top of a skill, a command, a rule or a role.
 
 They look like YAML, but other agents accept much that YAML refuses, such as `description: Use when:
 ...`. Only top-level text is needed, so each field is read separately.
@@ -12,6 +12,8 @@ _MARK = re.compile(r"(?m)^[ \t]*---[ \t]*$")
 _KEY = re.compile(r"(?m)^([\w-]+)[ \t]*:")
 _BLOCK = re.compile(r"[|>][+\d-]*[ \t]*(?:#.*)?\n")
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+')(?: #.*)?""")
+# Commas and spaces inside quotes, braces or parentheses do not end an item.
+_ITEM = r"""\"([^"]*)"|'([^']*)'|((?:\{[^{}]*\}|\([^()]*\)|[^\s,])+)"""
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
@@ -24,6 +26,13 @@ def split(text: str) -> tuple[dict[str, str], str]:
     pieces = _KEY.split(text[opening.end() : closing.start()])
     fields = {key: _text(value) for key, value in zip(pieces[1::2], pieces[2::2], strict=True)}
     return fields, text[closing.end() :].strip()
+
+
+def items(value: str) -> tuple[str, ...]:
+    """Return the items of a field that is a list: `a, b`, `[a, b]`, or lines that start with -."""
+    value = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    found = re.findall(_ITEM, value[:10_000])
+    return tuple(item for each in found if (item := "".join(each)) not in ("-", ""))
 
 
 def _text(value: str) -> str:

@@ -1,4 +1,4 @@
-"""Read AGENTS.md and CLAUDE.md: the user's, the project's, and those of subfolders in use."""
+"""Read AGENTS.md, CLAUDE.md and `.claude/rules`: the user's, the project's and its subfolders'."""
 
 import json
 import os
@@ -13,13 +13,22 @@ from refold.events.state import Conversation
 from refold.events.values import ToolCall
 from refold.runtime.config.config_files import NOT_THE_PROJECTS
 from refold.runtime.project.instruction_reader import InstructionReader
+from refold.sandbox.files.globs import matched_length
 
 MAX_CHARS = 40_000  # For one folder's files with their imports. They are never compacted.
 MAX_HOPS = 4
 _MAX_NAMES = 500  # The most names that are looked up for one file or one call.
-_USERS = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".dscode/AGENTS.md", ".agents/AGENTS.md")
+_USERS: tuple[str, ...] = (
+    ".claude/CLAUDE.md",
+    ".codex/AGENTS.md",
+    ".dscode/AGENTS.md",
+    ".agents/AGENTS.md",
+)
+_USERS += (".pi/agent/AGENTS.md",)
+_RULES = ".claude/rules"
 _CLAUDES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 _OF_THE_USER, _IN = "instructions of the user", "instructions in "
+_RULE = "rule "  # The topic of a rule that applies only to some paths.
 # Not compiled here, so that a session with none of these files does not pay for them.
 _IMPORT = r"`[^`\n]*`|(?<![^\s(*])@((?:\\ |[^\s`])+)"
 _FENCE = r"\s*(`{3,}|~{3,})"
@@ -30,15 +39,31 @@ _WORD = r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'";&|<>()=]+)"""
 def notes(reader: InstructionReader, conversation: Conversation) -> dict[str, str]:
     """Return the instructions by topic, with the most specific last."""
     project, collector = reader.trust, _Collector(reader)
-    users = [project.user_folder / name for name in _USERS] if project.user_folder else []
-    own = project.home.folder / "AGENTS.md"
-    texts = {_OF_THE_USER: collector.gather([own, *users], is_users=True)}
-    for folder in (*reader.folders, *sorted(_subfolders(project.workspace, conversation))):
+    named = _named_paths(project.workspace, conversation)
+    scoped: dict[str, str] = {}
+
+    def rules_in(top: Path, base: Path, *, is_users: bool) -> Iterator[Path]:
+        """Yield the rules that always apply, and collect those whose paths a call has named."""
+        for path, patterns in reader.rules(top, is_users=is_users):
+            topic = _RULE + reader.name_of(path)
+            if not patterns:
+                yield path
+            elif topic in conversation.standing_notes or _any_match(patterns, named, base):
+                scoped[topic] = collector.gather([path], is_users=is_users)
+
+    users = [project.home.folder / "AGENTS.md", *project.user_paths(*_USERS)]
+    for top in project.user_paths(_RULES):
+        users += rules_in(top, reader.folders[0], is_users=True)
+    texts = {_OF_THE_USER: collector.gather(users, is_users=True)}
+    for folder in (*reader.folders, *sorted(_subfolders(project.workspace, conversation, named))):
         override = folder / "AGENTS.override.md"
         agents = override if os.path.exists(override) else folder / "AGENTS.md"
         topic = _IN + encode_path(Path(os.path.relpath(folder, project.workspace)))
         claudes = [folder / name for name in _CLAUDES]
+        claudes += rules_in(folder / _RULES, folder, is_users=False)
         texts[topic] = collector.gather([agents, *claudes], is_users=False)
+    deleted = (topic for topic in conversation.standing_notes if topic.startswith(_RULE))
+    texts |= dict.fromkeys(deleted, "") | scoped
     return {
         topic: _note(topic, text)
         for topic, text in texts.items()
@@ -48,6 +73,8 @@ def notes(reader: InstructionReader, conversation: Conversation) -> dict[str, st
 
 def _note(topic: str, text: str) -> str:
     what = topic if topic == _OF_THE_USER else f"{shown_path(topic)}/"
+    if topic.startswith(_RULE):
+        what = f"instructions of the {topic}"
     if not text:
         return f"The {what} no longer apply."
     return f"Follow these {what}, in place of any earlier version.\n\n{text}"
@@ -118,18 +145,29 @@ def _imports(text: str) -> Iterator[str]:
             yield from filter(None, re.findall(_IMPORT, line))
 
 
-def _subfolders(workspace: Path, conversation: Conversation) -> set[Path]:
+def _any_match(patterns: Iterable[str], paths: Iterable[Path], base: Path) -> bool:
+    inside = [path.relative_to(base).parts for path in paths if path.is_relative_to(base)]
+    return any(matched_length(Path(each).parts, names) for each in patterns for names in inside)
+
+
+def _named_paths(workspace: Path, conversation: Conversation) -> set[Path]:
+    """Return the paths that the model's last calls may mean."""
+    if not (conversation.history and isinstance(step := conversation.history.last, Step)):
+        return set()
+    names = (name for call in step.calls for name in _named_by(call)[:_MAX_NAMES])
+    return {Path(os.path.normpath(workspace / name)) for name in names}
+
+
+def _subfolders(workspace: Path, conversation: Conversation, named: set[Path]) -> set[Path]:
     """Return the subfolders whose instructions the model has, and those in its last calls."""
     names = [
         decode_path(topic.removeprefix(_IN))
         for topic in conversation.standing_notes
         if topic.startswith(_IN)
     ]
-    if conversation.history and isinstance(step := conversation.history.last, Step):
-        names += (name for call in step.calls for name in _named_by(call)[:_MAX_NAMES])
     found = set()
-    for name in set(names):
-        path, folder = Path(os.path.normpath(workspace / name)), workspace
+    for path in named | {Path(os.path.normpath(workspace / name)) for name in names}:
+        folder = workspace
         if not path.is_relative_to(workspace):
             continue
         for part in path.relative_to(workspace).parts:

@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from refold.events.access import Access
 from refold.events.errors import UsageError
@@ -18,6 +20,12 @@ from refold.runtime.project.instruction_reader import InstructionReader
 from refold.runtime.project.project import Project
 from refold.sandbox.exec.paths import Paths
 
+if TYPE_CHECKING:
+    from refold.runtime.project.roles import CustomRole
+
+T = TypeVar("T")
+
+_ROLES = ".claude/agents"
 _TASKS = ("test", "check", "lint", "typecheck", "type-check", "build")
 _TASK_FILES = {"Makefile": "make", "justfile": "just"}
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
@@ -49,15 +57,30 @@ class Instructions:
             return may_be_hidden and paths.is_hidden(real, access)
 
         self._project, self._reader = project, InstructionReader(project.trust, is_hidden)
+        self._restrictions = project.layers.restrictions
         self._skills: dict[str, skills.Skill] | None = None
+        self._roles: dict[str, CustomRole] | None = None
         self._checks: str | None = None
         self._is_read = False
 
     @property
     def skills(self) -> dict[str, skills.Skill]:
         if self._skills is None:
-            self._skills = skills.find(self._reader)
+            self._skills = _allowed(skills.find(self._reader), self._restrictions.skills)
         return self._skills
+
+    @property
+    def roles(self) -> "dict[str, CustomRole]":
+        """The subagent roles in `.claude/agents`. A project's replace the user's."""
+        if self._roles is None:
+            reader, self._roles = self._reader, {}
+            places = [(folder, True) for folder in reader.trust.user_paths(_ROLES)]
+            places += ((folder / _ROLES, False) for folder in reader.folders)
+            if places := [place for place in places if os.path.isdir(place[0])]:
+                from refold.runtime.project.roles import find
+
+                self._roles = _allowed(find(reader, places), self._restrictions.roles)
+        return self._roles
 
     @property
     def outside_files(self) -> list[str]:
@@ -76,8 +99,9 @@ class Instructions:
         return warnings
 
     def reload(self) -> None:
-        """Forget the cached skills and checks. Instruction files are read again at every step."""
-        self._skills = self._checks = None
+        """Forget the cached skills, roles and checks. Instructions are read again at every step."""
+        self._skills = self._roles = self._checks = None
+        self._reader.rule_folders.clear()
 
     def notes(self, conversation: Conversation) -> dict[str, str]:
         """Return the standing notes for the model, by topic."""
@@ -102,8 +126,13 @@ class Instructions:
         """Read everything that a first prompt would read, so that its problems are known."""
         if not self._is_read:
             self.notes(Conversation())
+            _ = self.roles
             self._is_read = True
         return self._reader
+
+
+def _allowed(by_name: dict[str, T], denied: tuple[str, ...]) -> dict[str, T]:
+    return {n: each for n, each in by_name.items() if not any(fnmatchcase(n, p) for p in denied)}
 
 
 def likely_checks(workspace: Path) -> Iterator[str]:

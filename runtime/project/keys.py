@@ -31,6 +31,8 @@ class Keys:
 
     With `settings`, the keyring is only opened when one of its keys is used or may appear in some
     text. Without them, `secrets` has every key from the start, which cleaning a log needs.
+    `added` and `removed` change the environment of commands. No key is taken from `added`, since it
+    may be meant for another agent's gateway.
     """
 
     def __init__(
@@ -39,6 +41,8 @@ class Keys:
         workspace: Path,
         home: Home | None = None,
         settings: Settings | None = None,
+        added: Mapping[str, str] = {},
+        removed: Collection[str] = (),
     ) -> None:
         home = home or Home.named_in(environment)
         self._settings = settings or load(home.folder, {})
@@ -46,16 +50,18 @@ class Keys:
         rows = chain(providers().values(), self._providers.values())
         variables = {*_OTHER_VARIABLES, *(name for row in rows for name in row.key_variables)}
         self._exported = _keys_in(environment, variables)
-        self._dotenv = _keys_in(_dotenv(workspace / ".env"), variables)
+        self.in_dotenv = _keys_in(_dotenv(workspace / ".env"), variables)
         self._credentials = Credentials(home.folder)
         self._logins = self._credentials.entries()
 
         self.secrets = Secrets()
         self.secrets.find_credentials = lambda: self._other_credentials.find()
         self.secrets.read_test_files = self._read_test_files
-        for variable, key in chain(self._dotenv.items(), self._exported.items()):
+        for variable, key in chain(
+            _keys_in(added, variables).items(), self.in_dotenv.items(), self._exported.items()
+        ):
             self.secrets.add(variable, [key])
-        self._environment, self._workspace = environment, workspace
+        self._environment, self._workspace, self._added = environment, workspace, added
         self._from_commands: dict[str, tuple[str, float]] = {}  # Each key, and when it was printed.
         self._reused_keys: set[str] = set()  # The providers whose latest request reused one.
         for row in self._providers.values():
@@ -70,8 +76,8 @@ class Keys:
                 self._try_open(name)
         self.command_environment = {
             name: value
-            for name, value in environment.items()
-            if name not in variables and self.secrets.mask(value) == value
+            for name, value in {**environment, **added}.items()
+            if name not in variables and name not in removed and self.secrets.mask(value) == value
         }
 
     def source(self, provider: str) -> str | None:
@@ -131,7 +137,7 @@ class Keys:
     def _other_credentials(self) -> "UserCredentials":
         from refold.events.secrets.credentials import UserCredentials
 
-        return UserCredentials(self._environment, self._workspace)
+        return UserCredentials({**self._environment, **self._added}, self._workspace)
 
     def _read_test_files(self) -> Iterable[str]:
         from refold.runtime.project.fixture_files import read_test_files
@@ -144,7 +150,7 @@ class Keys:
             return next(((name + place, Login(keys[name])) for name in names), None)
 
         stored = (STORED, self._logins[row.name]) if row.name in self._logins else None
-        return among(self._exported, "") or stored or among(self._dotenv, " in .env")
+        return among(self._exported, "") or stored or among(self.in_dotenv, " in .env")
 
     def _login(self, row: Provider) -> Login:
         source, login = self._find(row) or ("", None)
@@ -192,11 +198,12 @@ def _keys_in(source: Mapping[str, str | None], variables: Collection[str]) -> di
 def _dotenv(path: Path) -> Mapping[str, str | None]:
     if not path.is_file():
         return {}
-    from refold.events.secrets.patterns import MAX_ENV_BYTES, env_values
+    from refold.events.secrets.patterns import MAX_ENV_BYTES, env_values, is_placeholder
 
     try:
         if path.stat().st_size > MAX_ENV_BYTES:  # Skipping it would leave its keys unmasked.
             raise UsageError(f"{path} is over 1 MB, which is too large")
-        return env_values(path.read_bytes())
+        values = env_values(path.read_bytes()).items()
+        return {name: value for name, value in values if not is_placeholder(value or "")}
     except OSError:
         return {}  # Commands cannot read it either.

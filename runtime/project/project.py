@@ -11,12 +11,14 @@ from msgspec import structs
 from refold.events.errors import Command, UsageError
 from refold.events.files import encode_path, some_paths
 from refold.events.store.home import Home
+from refold.runtime.config.restrictions import Restrictions
 from refold.runtime.config.settings import Rules, Settings, load
 from refold.runtime.permissions.judge import Judge
 from refold.runtime.permissions.questions import Question
 from refold.runtime.project import settings_layers
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.settings_layers import Layers
+from refold.runtime.project.skipped import not_told_yet
 from refold.runtime.project.trust import Trust
 from refold.sandbox.exec import Sandbox
 from refold.sandbox.exec.network.hosts import OnConnection
@@ -75,7 +77,8 @@ class Project:
 
     @cached_property
     def keys(self) -> Keys:
-        return Keys(self.environment, self.root, self.home, self.settings)
+        added, removed = self.layers.variables, self.layers.restrictions.variables
+        return Keys(self.environment, self.root, self.home, self.settings, added, removed)
 
     def for_copy(
         self,
@@ -118,22 +121,27 @@ class Project:
             values.sandbox_backend,
             image=values.sandbox_image,
             secrets=self.keys.secrets,
+            unwritable=self.layers.restrictions.read_only,
             original=original or self.root,
             hidden_paths=self.isolation,
             on_connection=on_connection,
             recorder=recorder,
         )
 
-    def hidden_paths(self, also: Iterable[str] = ()) -> list[Path]:
+    def hidden_paths(self, also: Iterable[str] = (), *, outside: bool = True) -> list[Path]:
         """Return the real paths that the settings hide, and those of the names in `also`."""
         paths = Paths(self.workspace, self.home.folder, self.environment)
-        names = (*self.always_hidden, *also)
-        return sorted({path for name in names for path in paths.targets(name)})
+        return sorted(paths.named((*self.always_hidden, *also), outside=outside))
 
     def hidden_in_workspace(self, also: Iterable[str] = ()) -> tuple[str, ...]:
         """Return the hidden paths that are inside the workspace, in the log's encoding."""
-        inside = (path for path in self.hidden_paths(also) if path.is_relative_to(self.workspace))
+        found = self.hidden_paths(also, outside=False)
+        inside = (path for path in found if path.is_relative_to(self.workspace))
         return tuple(encode_path(path.relative_to(self.workspace)) for path in inside)
+
+    def new_warnings(self) -> list[str]:
+        """Return the warnings about the settings. What is only unused is named once."""
+        return not_told_yet(self.home, self.settings.warnings)
 
     def check(self) -> None:
         """Raise the error that `load` deferred, if there is one."""
@@ -195,4 +203,8 @@ class Project:
         names = (*values.hidden, *map(str, self.hidden_paths(hidden)))
         values = structs.replace(values, rules=Rules(*rules), hidden=names)
         settings = structs.replace(self.settings, values=values)
-        return structs.replace(self.layers, settings=settings, hooks=hooks)
+        restrictions = self.layers.restrictions
+        restrictions += Restrictions(read_only=tuple(map(paths.to_copy, restrictions.read_only)))
+        return structs.replace(
+            self.layers, settings=settings, hooks=hooks, restrictions=restrictions
+        )

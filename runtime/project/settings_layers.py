@@ -1,6 +1,9 @@
 """Merge the settings of a folder: the user's, other agents', and the project's on top."""
 
-from collections.abc import Iterator, Mapping
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +12,11 @@ from msgspec.structs import asdict, replace
 
 from refold.events.errors import UsageError
 from refold.runtime.config import settings as loading
-from refold.runtime.config.config_files import SettingsFile, read_file
+from refold.runtime.config.config_files import SettingsFile, Unsupported, read_file
+from refold.runtime.config.restrictions import Restrictions
 from refold.runtime.config.settings import Rules, Settings, Values
 from refold.runtime.permissions.rules import from_settings
+from refold.runtime.project.skipped import skipped, unused_entries
 from refold.runtime.project.trust import Trust
 from refold.runtime.providers.catalog import default_model
 from refold.sandbox.exec.network.hosts import parse_host
@@ -19,9 +24,17 @@ from refold.sandbox.exec.network.hosts import parse_host
 if TYPE_CHECKING:
     from refold.runtime.config.hook_settings import Hook
 
+MANAGED_FOLDER = Path(  # Where an administrator installs settings for Claude Code.
+    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+)
 _CONFIG = ".refold/config.toml"
-_USERS = (".claude/settings.json", ".claude/settings.local.json", ".dscode/hooks.json")
+_CLAUDES = (".claude/settings.json", ".claude/settings.local.json")
+_USERS = (*_CLAUDES, ".dscode/hooks.json", ".codex/hooks.json")
 _PROJECTS = (*_USERS, ".refold/hooks.json")
+# A file that cannot be parsed stops refold if it is cut off, or has one of these words.
+_RESTRICTS = (
+    rb'(?i)den[yi]|disa(?:llow|ble)|"ask"|allowedMcp|PreToolUse|UserPromptSubmit|beforeTool'
+)
 _APART = ("rules", "mcp_servers")  # These are merged separately.
 _ADDED_UP = ("allow_hosts", "writable", "hidden")
 
@@ -33,6 +46,8 @@ class Layers(Struct, frozen=True):
     hooks: "tuple[Hook, ...]" = ()
     allowed_by: dict[str, str] = {}  # The file of each allow rule that is not in config.toml.
     withheld: frozenset[str] = frozenset()  # Project files that would do more if trusted.
+    restrictions: Restrictions = Restrictions()
+    variables: dict[str, str] = {}  # Those that the settings add to the environment of commands.
 
     def check_revocable(self, rule: str) -> None:
         if file := self.allowed_by.get(rule):
@@ -43,15 +58,26 @@ def load(trust: Trust, environment: Mapping[str, str]) -> Layers:
     """Merge all settings. Raise for any error that could drop a deny rule, even if untrusted."""
     if trust.error:
         raise trust.error
-    stack = _Stack(trust, loading.load(trust.home.folder, environment))
-    for file in _users(trust):
+    stack = _Stack(trust, loading.load(trust.home.folder, environment), environment)
+    own = [*trust.user_paths(*_USERS), trust.home.folder / "hooks.json"]
+    for file in _read(own):
         stack.add_json(file, file.path.parent, trusted=True)
+    if trust.user_folder:  # Moving Claude Code's folder must not drop a denial in the usual one.
+        for file in _read({trust.user_folder / name for name in _CLAUDES}.difference(own)):
+            stack.add_json(file, file.path.parent, trusted=False)
     stack.add_project(trust.files, trusted=trust.trusted)
     if not trust.trusted:
         # The other files define MCP servers.
         stack.withheld |= trust.files.keys() - {_CONFIG, *_PROJECTS}
         if earlier := trust.files_last_trusted:
             stack.keep_guards_of(earlier)
+    if os.path.isdir(MANAGED_FOLDER):
+        parts = sorted(MANAGED_FOLDER.glob("managed-settings.d/*.json"))
+        for file in _read([MANAGED_FOLDER / "managed-settings.json", *parts]):
+            stack.add_json(file, trust.workspace, trusted=True)
+    folders = dict.fromkeys((*trust.user_paths(".codex/rules"), trust.workspace / ".codex/rules"))
+    for file in _read(path for top in folders if top.is_dir() for path in top.glob("*.rules")):
+        stack.add_codex_rules(file)
     return stack.finish()
 
 
@@ -67,14 +93,13 @@ def check(settings: Settings) -> None:
             raise UsageError(f"{settings.place_of('allow_hosts', host)}: {error}") from None
 
 
-def _users(trust: Trust) -> Iterator[SettingsFile]:
-    paths = [trust.user_folder / name for name in _USERS] if trust.user_folder else []
-    return filter(None, map(read_file, (*paths, trust.home.folder / "hooks.json")))
+def _read(paths: Iterable[Path]) -> Iterator[SettingsFile]:
+    return filter(None, map(read_file, paths))
 
 
 class _Stack:
-    def __init__(self, trust: Trust, settings: Settings) -> None:
-        self._trust, self._settings = trust, settings
+    def __init__(self, trust: Trust, settings: Settings, environment: Mapping[str, str]) -> None:
+        self._trust, self._settings, self._environment = trust, settings, environment
         self.withheld: set[str] = set()
         self._hooks: list[Hook] = []
         self._allowed_by: dict[str, str] = {}
@@ -82,7 +107,8 @@ class _Stack:
         self._rules = {name: list(rules) for name, rules in asdict(settings.values.rules).items()}
         self._warnings = list(settings.warnings)
         self._other_files: dict[tuple[str, ...], list[str]] = {}
-        self._unreadable: list[str] = []  # The patterns of `read` rules.
+        self._restrictions = Restrictions()
+        self._variables: dict[str, str] = {}
 
     def add_project(self, files: Mapping[str, SettingsFile], *, trusted: bool) -> None:
         for name, file in files.items():
@@ -101,7 +127,7 @@ class _Stack:
         told = len(self._warnings)
         self.add_project(files, trusted=False)
         for file in (file for name, file in files.items() if name in _PROJECTS):
-            hooks = read_hooks(file, file.json().get("hooks") or {}, [])
+            hooks = read_hooks(file, self._table(file).get("hooks") or {}, [])
             self._hooks += (hook for hook in hooks if hook.event in GUARDS)
         del self._warnings[told:]
         now = self._trust.files
@@ -109,35 +135,54 @@ class _Stack:
 
     def add_json(self, file: SettingsFile, base: Path, *, trusted: bool) -> bool:
         """Add a JSON settings file. Return whether it has anything that needs trust."""
-        table, allows = file.json(), False
+        from refold.runtime.project import claude_settings
+
+        table, allows = self._table(file), False
+        restrictions = claude_settings.restrictions(file, table, base)
+        unused = list(claude_settings.unused_keys(table))
         if permissions := table.get("permissions"):
             from refold.runtime.project.claude_rules import translate
 
             found = translate(file, permissions, base)
             self._warnings += found.warnings
-            reads = [r for r in (*found.rules.deny, *found.rules.ask) if r.startswith("read(")]
-            self._unreadable += (rule[5:-1] for rule in reads)
-            if reads:
-                self._sources.setdefault("hidden", str(file.path))
-            rest = {
-                k: tuple(r for r in v if r not in reads) for k, v in asdict(found.rules).items()
-            }
-            allows = self._add_rules(Rules(**rest), file, trusted)
+            restrictions += found.restrictions
+            unused += found.skipped
+            allows = self._add_rules(found.rules, file, trusted)
+        self._restrict(restrictions, file)
+        variables, unusable = claude_settings.variables(table.get("env") or {}, self._environment)
+        if trusted:
+            self._variables |= variables
+        if unused := unused + unusable:
+            self._warnings.append(skipped(file.path, unused))
         if trusted and table.get("disableAllHooks") is True:
             table.pop("hooks", None)
         if trusted and table.get("hooks"):
             from refold.runtime.config.hook_settings import read_hooks
 
             self._hooks += read_hooks(file, table["hooks"], self._warnings)
-        return allows or bool(table.get("hooks"))
+        return allows or bool(table.get("hooks") or variables)
+
+    def add_codex_rules(self, file: SettingsFile) -> None:
+        from refold.runtime.project.codex_rules import translate
+
+        self._add_rules(translate(file), file, trusted=False)
+        if b'"allow"' in file.content:
+            self._warnings.append(Unsupported(f"{file.path}: its allow rules are skipped"))
+
+    def _restrict(self, restrictions: Restrictions, file: SettingsFile) -> None:
+        """Add restrictions, and the rules that stop a call before the sandbox has to."""
+        self._restrictions += restrictions
+        if restrictions.hidden:
+            self._sources.setdefault("hidden", str(file.path))
+        denied = [f"edit({name})" for name in restrictions.read_only]
+        denied += ["network(*)"] if restrictions.hosts else []
+        self._add_rules(Rules(deny=tuple(denied)), file, trusted=False)
 
     def finish(self) -> Layers:
-        trust = self._trust
-        if self._unreadable:
-            from refold.runtime.project.hidden_paths import hidden_by
-
-            found = hidden_by(self._unreadable, trust.workspace, trust.user_folder, self._warnings)
-            self._values["hidden"] = tuple(dict.fromkeys((*self._values["hidden"], *sorted(found))))
+        restrictions = self._restrictions
+        hidden = (re.sub(r"(?<=.)/(\*\*(/\*)?)?$", "", name) for name in restrictions.hidden)
+        self._values["hidden"] = tuple(dict.fromkeys((*self._values["hidden"], *hidden)))
+        self._warnings += unused_entries(self._trust)
         rules = Rules(**{name: tuple(dict.fromkeys(each)) for name, each in self._rules.items()})
         settings = replace(
             self._settings,
@@ -147,7 +192,18 @@ class _Stack:
             warnings=tuple(dict.fromkeys(self._warnings)),
         )
         hooks = () if settings.values.hooks == "off" else tuple(self._hooks)
-        return Layers(settings, hooks, self._allowed_by, frozenset(self.withheld))
+        withheld = frozenset(self.withheld)
+        return Layers(settings, hooks, self._allowed_by, withheld, restrictions, self._variables)
+
+    def _table(self, file: SettingsFile) -> dict[str, Any]:
+        try:
+            return file.json()
+        except UsageError as error:
+            text = file.content.replace(b"\0", b"").rstrip()
+            if re.search(_RESTRICTS, text) or not text.endswith(b"}"):
+                raise
+            self._warnings.append(f"{error}. The file is skipped")
+            return {}
 
     def _add_config(self, file: SettingsFile, trusted: bool) -> bool:
         own = loading.parse(file.text, file.path, {})

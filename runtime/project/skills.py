@@ -10,15 +10,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.files import encode_path
-from refold.runtime.project.instruction_reader import InstructionReader
+from refold.runtime.project.instruction_reader import MAX_ENTRIES, InstructionReader
 
 MAX_DESCRIPTION = 1024
 MAX_LISTED_CHARS = 30_000  # Above this size, the model gets only names and paths.
-MAX_ENTRIES = 2000  # The most entries that are examined in one folder of skills or commands.
 _MAX_DEPTH = 3
 _PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
 _USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
-_COMMANDS = ".claude/commands"
+_PROJECTS_COMMANDS = (".claude/commands", ".pi/prompts")
+_USERS_COMMANDS = (".claude/commands", ".codex/prompts", ".pi/agent/prompts")
 # Not compiled here, so that a session with none of these files does not pay for them.
 _NAME = r"\w[\w.:-]{0,99}"
 _INVOCATION = r"\s*/(?:skill:)?([\w.:-]+)(?:\s+((?s:.*)))?"
@@ -42,14 +42,22 @@ class Skill(Struct, frozen=True):
 def find(reader: InstructionReader) -> dict[str, Skill]:
     """Find all skills. The first with a name wins, so a project cannot replace the user's."""
     found: dict[str, Skill] = {}
-    home = reader.trust.user_folder
-    places: list[tuple[Path, tuple[str, ...], bool]] = [(home, _USERS, True)] if home else []
-    places += [(folder, _PROJECTS, False) for folder in reversed(reader.folders)]
-    for base, names, is_users in places:
-        for name in (*names, _COMMANDS):
-            for path, usual_name in _files(base / name, name == _COMMANDS, reader):
-                if skill := _load(reader, path, usual_name, name == _COMMANDS, is_users):
-                    found.setdefault(skill.name, skill)
+    user_paths = reader.trust.user_paths
+    places = [(user_paths(*_USERS), user_paths(*_USERS_COMMANDS), True)]
+    for base in reversed(reader.folders):
+        places.append(
+            ([base / n for n in _PROJECTS], [base / n for n in _PROJECTS_COMMANDS], False)
+        )
+    for skill_folders, command_folders, is_users in places:
+        files = [(*each, False) for top in skill_folders for each in _skill_files(top, reader)]
+        files += (
+            (path, ":".join(path.relative_to(top).with_suffix("").parts), True)
+            for top in command_folders
+            for path in reader.markdown_files(top)
+        )
+        for path, usual_name, is_command in files:
+            if skill := _load(reader, path, usual_name, is_command, is_users):
+                found.setdefault(skill.name, skill)
     return found
 
 
@@ -88,7 +96,7 @@ def expansion(skill: Skill, arguments: str, reader: InstructionReader) -> str:
     return f"{how}\n\n{re.sub(_PLACEHOLDER, filled, body)}"
 
 
-def _files(top: Path, are_commands: bool, reader: InstructionReader) -> Iterator[tuple[Path, str]]:
+def _skill_files(top: Path, reader: InstructionReader) -> Iterator[tuple[Path, str]]:
     """Yield each skill file with the name that its path gives it. Folders may group skills."""
     waiting: list[tuple[str, ...]] = [()]
     for count, parts in enumerate(waiting):
@@ -96,9 +104,7 @@ def _files(top: Path, are_commands: bool, reader: InstructionReader) -> Iterator
         if count > MAX_ENTRIES:
             reader.skip(f"all but the first {MAX_ENTRIES:,} entries of {top}")
             return
-        if are_commands and path.suffix == ".md":
-            yield path, ":".join(parts).removesuffix(".md")
-        elif not are_commands and parts and os.path.isfile(file := path / "SKILL.md"):
+        if parts and os.path.isfile(file := path / "SKILL.md"):
             yield file, parts[-1]
         elif len(parts) < _MAX_DEPTH:
             with suppress(OSError):

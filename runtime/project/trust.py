@@ -16,7 +16,7 @@ from refold.events.files import encode_path
 from refold.events.store.blobs import digest_of
 from refold.events.store.disk import read_at_most, storing
 from refold.events.store.home import Home
-from refold.runtime.config.config_files import SettingsFile, read_file, user_folder
+from refold.runtime.config.config_files import SettingsFile, moved_folders, read_file, user_folder
 from refold.sandbox.exec.paths import Paths
 
 SETTINGS_FILES = (
@@ -27,6 +27,7 @@ SETTINGS_FILES = (
     ".dscode/hooks.json",
     ".dscode/mcp.json",
     ".codex/config.toml",
+    ".codex/hooks.json",
     ".mcp.json",
 )
 
@@ -55,6 +56,7 @@ class Trust(Struct, frozen=True):
     error: UsageError | None  # Set if a file could not be read.
     record: TrustRecord
     complete: bool  # Everything is trusted for this process, as with `--trust`.
+    moved: Mapping[str, Path]  # The folders of other agents that a variable puts elsewhere.
 
     @classmethod
     def read(
@@ -79,7 +81,9 @@ class Trust(Struct, frozen=True):
             except UsageError as unreadable:
                 error = unreadable
         record = _read(_record_path(workspace, home)) or TrustRecord(encode_path(workspace))
-        return cls(workspace, home, user, files, links, error, record, complete)
+        return cls(
+            workspace, home, user, files, links, error, record, complete, moved_folders(environment)
+        )
 
     @property
     def trusted(self) -> bool:
@@ -94,6 +98,16 @@ class Trust(Struct, frozen=True):
     @property
     def files_last_trusted(self) -> dict[str, SettingsFile]:
         return {n: SettingsFile(self.workspace / n, c) for n, c in self.record.files.items()}
+
+    def user_paths(self, *names: str) -> list[Path]:
+        """Return where the user's files are, given their usual places in the home folder."""
+        paths = []
+        for name in names:
+            if usual := next((f for f in self.moved if f"{name}/".startswith(f"{f}/")), None):
+                paths.append(self.moved[usual] / name.removeprefix(usual).lstrip("/"))
+            elif self.user_folder:
+                paths.append(self.user_folder / name)
+        return paths
 
     def may_import(self, outside: str) -> bool:
         """Return whether the project's instructions may import this file from outside it."""

@@ -30,6 +30,10 @@ class Feature:
         """Return tools that run outside the sandbox. Plan mode hides those that may write."""
         return ()
 
+    def offers(self, tool: Tool) -> bool:
+        """Return False to keep a tool of the core or of another feature from the model."""
+        return True
+
     def notes(self) -> Mapping[str, str]:
         """Return what the model must know now, by topic. A note is logged when it changes."""
         return {}

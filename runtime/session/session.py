@@ -31,6 +31,7 @@ from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.project import grants
 from refold.runtime.project.instructions import Instructions
 from refold.runtime.project.project import Project
+from refold.runtime.project.skipped import not_told_yet
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session.access import check_access, choose_access
 from refold.runtime.session.feature import Feature, Features, Plugin, command_in, find_tool
@@ -180,7 +181,6 @@ class Session:
         text, before = prompt.text, self.state.spent
         works = self.context.checkpoints.get_ready, self.models.caller.keep_warm
         async with self._working(), background_tasks(*works):
-            self.instructions.reload()
             for feature in self.features.active:
                 if not await feature.before_prompt(text):
                     return Answer("interrupted", "", "", self.state.spent - before)
@@ -515,6 +515,8 @@ class Session:
         self.features.refresh()
         self.tools = builtin_tools(self.access.harness, vision=self.models.model.vision)
         self.tools |= {tool.name: tool for each in self.features.active for tool in each.tools()}
+        for feature in self.features.active:
+            self.tools = {name: tool for name, tool in self.tools.items() if feature.offers(tool)}
 
     def _take_over(self) -> None:
         """Log this process's first event. The journal calls this before any other is appended."""
@@ -574,8 +576,10 @@ class Session:
             )
         async with self._exclusive():
             self.project.check()
+            self.instructions.reload()
             self.journal.begin()  # The notes for the model depend on the workspace that this logs.
             await self._ask_for_trust()
+            await self.context.sandbox.check_secrets(self.context.gate.access)
             self.models.log_changes()
             self.refresh_tools()
             if (at := self.settings.values.compact_at or CROWDED_SHARE) != self.state.compact_at:
@@ -664,7 +668,8 @@ class Session:
         for text in self.instructions.warnings:
             if text not in self._warned:
                 self._warned.add(text)
-                self.journal.append(ev.Warned(text=text))
+                if not_told_yet(self.home, [text]):
+                    self.journal.append(ev.Warned(text=text))
 
     def _update_model(self, message: ev.UserMessage) -> None:
         """Log everything that the model must see before `message`."""

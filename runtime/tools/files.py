@@ -53,7 +53,7 @@ class SearchFilesArguments(Struct):
 
 
 async def _read(context: ToolContext, call: ActiveCall, arguments: ReadArguments) -> None:
-    path, first = _bounds(context).resolve(arguments.path), arguments.line_start
+    path, first = _bounds(context, arguments.path).resolve(arguments.path), arguments.line_start
     last = arguments.line_end or first + PAGE_LINES - 1
     if last < first:
         raise RefoldError("line_end comes before line_start.")
@@ -86,7 +86,7 @@ def _page(path: Path, first: int, last: int, masker: OutputMasker) -> tuple[str,
 
 
 async def _list(context: ToolContext, call: ActiveCall, arguments: ListArguments) -> None:
-    bounds = _bounds(context)
+    bounds = _bounds(context, arguments.path)
     start, most = bounds.resolve(arguments.path), min(arguments.limit, 2000)
     with anyio.move_on_after(search.LIMIT_S):
         found = bounds.walk(start, arguments.pattern, anyio.from_thread.check_cancelled)
@@ -96,7 +96,7 @@ async def _list(context: ToolContext, call: ActiveCall, arguments: ListArguments
 
 
 async def _search(context: ToolContext, call: ActiveCall, arguments: SearchFilesArguments) -> None:
-    bounds, most = _bounds(context), min(arguments.limit, 1000)
+    bounds, most = _bounds(context, arguments.path), min(arguments.limit, 1000)
     pattern = re.escape(arguments.query) if arguments.literal else arguments.query
     start, keys = str(bounds.resolve(arguments.path)), tuple(context.journal.masker.known_values)
     pattern = f"(?i){pattern}" if arguments.ignore_case else pattern
@@ -121,10 +121,10 @@ def _fill(call: ActiveCall, lines: Iterable[str], most: int) -> None:
         call.notes.append("Nothing was found. What git ignores is left out, unless path names it.")
 
 
-def _bounds(context: ToolContext) -> Bounds:
+def _bounds(context: ToolContext, path: str) -> Bounds:
     access = replace(context.gate.access, sandbox="workspace-write")
     roots = (context.workspace, *context.sandbox.writable_paths(access))
-    hidden = context.sandbox.hidden_paths(access)
+    hidden = context.sandbox.hidden_paths(access, path)
     return Bounds(tuple(map(str, roots)), tuple(map(str, hidden)))
 
 

@@ -1,7 +1,7 @@
 """Finds out which backends work here, by running a command in each."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.sandbox.exec.backends.registry import BACKENDS, candidates
+from refold.sandbox.exec.policy import KeyExposed
 from refold.sandbox.exec.sandbox import DEFAULT_ACCESS, Sandbox
 
 
@@ -31,17 +32,28 @@ async def diagnose(
     *,
     image: str | None = None,
     access: Access = DEFAULT_ACCESS,
+    secrets: Iterable[str] = (),
 ) -> list[Diagnosis]:
     """One entry for each backend. Nothing in the workspace is written."""
     if access.sandbox == "danger-full-access":
         access = DEFAULT_ACCESS
     found: list[Diagnosis] = []
     for name, each in BACKENDS.items():
-        sandbox = Sandbox(workspace, home, f"doctor-{os.getpid()}", environment, name, image=image)
+        sandbox = Sandbox(
+            workspace,
+            home,
+            f"doctor-{os.getpid()}",
+            environment,
+            name,
+            image=image,
+            secrets=secrets,
+        )
+        fix = each.fix
         async with aclosing(sandbox):
             try:
                 problem, limits = None, await sandbox.check(access)
             except RefoldError as error:
+                fix = KeyExposed.FIX if isinstance(error.__cause__, KeyExposed) else fix
                 problem, limits = str(error.__cause__ or error), ()
         wanted = name in candidates(backend, image) and not any(it.in_use for it in found)
         found.append(
@@ -52,7 +64,7 @@ async def diagnose(
                 guarantees=each.guarantees,
                 limits=(*each.limits, *limits),
                 problem=problem,
-                fix=problem and each.fix,
+                fix=problem and fix,
             )
         )
     return found

@@ -19,16 +19,30 @@ def file_overrides(
     files: Iterable[Path], secrets: Iterable[str], folder: Path
 ) -> Iterator[tuple[Path, Path]]:
     """A stand-in is named for its content, so an edit of the real file gives a new one."""
-    keys = [os.fsencode(key) for key in secrets if key]
-    for file in filter(os.path.isfile, files) if keys else ():
-        lines = []
-        with suppress(OSError), file.open("rb") as stream:
-            lines = stream.read(LARGEST).splitlines(keepends=True)
-        kept = [line for line in lines if not any(key in line for key in keys)]
-        if kept != lines:
-            content = b"".join(kept)
+    for file in files:
+        whole = _content(file)
+        if (content := without_keys(whole, secrets)) != whole:
             copy = folder / f"env-{digest_of(content)[:16]}"
             if not copy.exists():
                 with storing(copy):
                     copy.write_bytes(content)
             yield file, copy
+
+
+def without_keys(content: bytes, secrets: Iterable[str]) -> bytes:
+    keys = [os.fsencode(key) for key in secrets if key]
+    lines = content.splitlines(keepends=True)
+    return b"".join(line for line in lines if not any(key in line for key in keys))
+
+
+def has_keys(file: Path, secrets: Iterable[str]) -> bool:
+    content = _content(file)
+    return without_keys(content, secrets) != content
+
+
+def _content(file: Path) -> bytes:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.read(LARGEST)
+    return b""

@@ -1,13 +1,18 @@
 """Turns the paths that an Access names into real ones, for commands and file tools alike."""
 
+import glob
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from refold.events.access import Access
 from refold.sandbox.exec.policy import SandboxUnavailable, innermost
+
+if TYPE_CHECKING:
+    from refold.sandbox.exec.hidden_patterns import PatternSearch
 
 CREDENTIALS = (
     ".ssh",
@@ -27,7 +32,9 @@ CREDENTIALS = (
     ".pgpass",
     ".vault-token",
     ".claude/.credentials.json",
+    ".claude.json",
     ".codex/auth.json",
+    ".codex/.credentials.json",
     ".pi/agent/auth.json",
     ".dscode/auth.json",
     ".local/share/opencode/auth.json",
@@ -41,6 +48,12 @@ CREDENTIAL_VARIABLES = (
     "CLOUDSDK_CONFIG",
     "GOOGLE_APPLICATION_CREDENTIALS",
 )
+_IN_MOVED_FOLDERS = {
+    "CLAUDE_CONFIG_DIR": (".credentials.json", ".claude.json"),
+    "CODEX_HOME": ("auth.json", ".credentials.json"),
+    "DSCODE_HOME": ("auth.json",),
+    "PI_CODING_AGENT_DIR": ("auth.json",),
+}
 
 
 class Paths:
@@ -51,8 +64,39 @@ class Paths:
 
     def hidden(self, access: Access) -> tuple[Path, ...]:
         """Everything to hide, whether or not it exists yet."""
-        named = {path for name in access.hidden for path in self.targets(name)}
-        return (*self._credentials, *sorted(named.difference(self._credentials)))
+        return (*self._credentials, *sorted(self.named(access.hidden) - {*self._credentials}))
+
+    def named(self, names: Sequence[str], *, outside: bool = True) -> set[Path]:
+        """Return the real paths that names and patterns mean.
+
+        Without `outside`, patterns are only looked for in the workspace.
+        """
+        search = self._search(names)
+        # A name such as app/[id] may be meant as it is written.
+        plain = (n for n in names if not glob.has_magic(n) or os.path.lexists(self.spelled(n)))
+        found = {path for name in plain for path in self.targets(name)}
+        return found | search.found(outside=outside) if search else found
+
+    def refresh(self, names: Sequence[str], command: str = "", workdir: Path = Path()) -> None:
+        """Look for new matches of the patterns: in the workspace, and among a command's words."""
+        if search := self._search(names):
+            from refold.sandbox.exec.hidden_patterns import paths_in
+
+            search.refresh(paths_in(command, self.workspace / workdir, str(self.spelled("~"))))
+
+    def _search(self, names: Sequence[str]) -> "PatternSearch | None":
+        if not (patterns := [name for name in names if glob.has_magic(name)]):
+            return None
+        from refold.sandbox.exec.hidden_patterns import search_for
+
+        return search_for(self.workspace, tuple(map(self._absolute_pattern, patterns)))
+
+    def _absolute_pattern(self, name: str) -> str:
+        """A pattern without a folder, such as `*.pem`, matches at any depth of the workspace."""
+        first, slash, rest = name.partition("/")
+        base = _real(self.spelled("~")) if first == "~" else self.workspace
+        rest = rest if first == "~" else name if slash else f"**/{name}"
+        return os.path.normpath(os.path.join(glob.escape(str(base)), rest))
 
     def targets(self, name: str) -> list[Path]:
         """All that the name has led to, so that a command gains nothing by removing a link."""
@@ -62,6 +106,9 @@ class Paths:
 
     def is_hidden(self, path: Path, access: Access) -> bool:
         real, workspace = _comparable(_real(self.workspace / path)), _comparable(self.workspace)
+        search = self._search(access.hidden)
+        if search and search.match(_real(self.workspace / path)):
+            return True
         hider = innermost(real, map(_comparable, self.hidden(access)))
         # A workspace may itself lie in a hidden folder, as a subagent's does.
         return hider is not None and not (
@@ -97,6 +144,9 @@ class Paths:
         user_homes = {os.path.expanduser("~"), self._environment.get("HOME", "")}
         paths = [self.home, *(Path(folder, name) for folder in user_homes for name in CREDENTIALS)]
         paths += [Path(self._environment.get(name, "")) for name in CREDENTIAL_VARIABLES]
+        for variable, names in _IN_MOVED_FOLDERS.items():
+            if folder := self._environment.get(variable):
+                paths += (self.spelled(folder) / name for name in names)
         real = {_real(path) for path in paths if path.is_absolute()}
         return tuple(sorted(path for path in real if not path.is_relative_to("/dev/null")))
 

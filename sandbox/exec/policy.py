@@ -24,6 +24,12 @@ class Unusable(Exception):
     """Why one backend cannot enforce a policy on this machine."""
 
 
+class KeyExposed(Unusable):
+    """The backend works, but would let commands read a provider key in `.env`."""
+
+    FIX = "Run `refold login --from-dotenv`, which moves the key out of that file"
+
+
 class HiddenPaths(Struct, frozen=True):
     """What work in a copy must not read, though it is no secret: the original holds the answers."""
 
@@ -38,6 +44,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     temp: Path
     writable: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()  # Also inside writable folders.
+    unwritable: tuple[Path, ...] = ()  # Those of `read_only` that a rule names. None is repaired.
     hidden: tuple[Path, ...] = ()
     shown: tuple[Path, ...] = ()  # Readable, though inside a hidden folder.
     file_overrides: tuple[tuple[Path, Path], ...] = ()  # A file, and what to show in its place.

@@ -1,7 +1,8 @@
 """A session's sandbox: chooses the backend, and the confinement of each command."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -106,7 +107,8 @@ class Sandbox:
     """Nothing starts, and nothing is read or written, before the first command.
 
     `secrets` are keys to leave out of the project's .env, and of that of `original`, the folder
-    that the workspace is a copy of. `on_connection` hears of each host that a command asks the
+    that the workspace is a copy of. `unwritable` are paths or patterns that commands can only read.
+    `on_connection` hears of each host that a command asks the
     proxy for. `recorder` returns what is to be told of each write.
     """
 
@@ -120,6 +122,7 @@ class Sandbox:
         *,
         image: str | None = None,
         secrets: Iterable[str] = (),
+        unwritable: Sequence[str] = (),
         original: Path | None = None,
         hidden_paths: HiddenPaths = HiddenPaths(),  # noqa: B008 (frozen)
         on_connection: OnConnection | None = None,
@@ -131,7 +134,9 @@ class Sandbox:
         self._session_id = session_id
         self._backends = registry.candidates(backend, image)
         self._image = image
-        self._secrets = secrets
+        self._secrets, self._unwritable = secrets, unwritable
+        self.preamble = ""  # Shell code that runs before each command, such as `export` lines.
+        self.preamble_modes = {"read-only", "workspace-write"}  # The sandbox modes that it runs in.
         self._hidden_paths = hidden_paths
         self._on_connection = on_connection
         self._recorder = recorder
@@ -144,8 +149,12 @@ class Sandbox:
         self._repairs: list[str] = []  # Notes on repairs to git, for the next job that exits.
         self._turn = anyio.Lock(fast_acquire=True)
 
-    def hidden_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
-        """Real paths, whether or not they exist. The workspace may lie inside one."""
+    def hidden_paths(self, access: Access = DEFAULT_ACCESS, named: str = "") -> tuple[Path, ...]:
+        """Real paths, whether or not they exist. The workspace may lie inside one.
+
+        `named` is a path that the caller is about to read.
+        """
+        self._paths.refresh(access.hidden, shlex.quote(named))
         return self._paths.hidden(access)
 
     def is_hidden(self, path: Path | str, access: Access = DEFAULT_ACCESS) -> bool:
@@ -201,6 +210,7 @@ class Sandbox:
     ) -> Process:
         async with self._turn:
             instances = self._open()
+            self._paths.refresh(prepared.access.hidden, prepared.command, workdir)
             try:
                 # What it protects may have changed on disk since the command was prepared.
                 policy, instance = await self._enclose(prepared.access, prepared.git)
@@ -222,7 +232,7 @@ class Sandbox:
                 environment = environment | encoded(variables)
                 job.on_change.append(lambda: None if job.alive else revoke())
             command = CommandSpec(
-                arguments=shell_arguments(prepared.script, self.environment),
+                arguments=shell_arguments(self._script(prepared), self.environment),
                 workdir=Path(os.path.realpath(policy.workspace / workdir)),
                 environment=environment,
                 stdin=stdin,
@@ -249,6 +259,16 @@ class Sandbox:
             return (f"Commands have no {lost[backend]}, as {NO_BROKER}",)
         return ()
 
+    async def check_secrets(self, access: Access) -> None:
+        """Raise if the workspace has something to hide or protect, and no backend can do that."""
+        if access.sandbox == "danger-full-access" or self._instances:
+            return
+        paths = self._paths
+        named = paths.named(access.hidden) | paths.named(self._unwritable)
+        has_paths = any(p.is_relative_to(paths.workspace) and os.path.exists(p) for p in named)
+        if has_paths or dotenv_filter.has_keys(paths.workspace / ".env", self._secrets):
+            await self.check(access)
+
     async def aclose(self, *, cut_off: bool = False) -> None:
         """End every job. A later command starts the sandbox again.
 
@@ -268,6 +288,12 @@ class Sandbox:
     def _paths(self) -> Paths:
         return Paths(self.workspace, self._home, self.environment)
 
+    def _script(self, prepared: Prepared) -> str:
+        # A sandboxed hook wrote the preamble, so it must not run outside the sandbox.
+        if not self.preamble or prepared.access.sandbox not in self.preamble_modes:
+            return prepared.script
+        return f"eval {shlex.quote(self.preamble)}; {prepared.script}"
+
     def _open(self) -> SandboxInstances:
         if not self._instances:
             workspace, home = self._paths.workspace, self._paths.home
@@ -280,7 +306,8 @@ class Sandbox:
 
     async def _enclose(self, access: Access, git: GitAccess) -> tuple[Policy, SandboxInstance]:
         policy = await self._policy(access, git)
-        instance = await self._open().get(git.backend, policy, role=(access.sandbox, git.plain))
+        role = access.sandbox, git.plain, access.writable  # A hook may also write its log.
+        instance = await self._open().get(git.backend, policy, role)
         if policy.proxy_port and git.backend == "landlock" and not self._network.brokered:
             raise Unusable(f"cannot keep commands to the allowed hosts, as {NO_BROKER}")
         return policy, instance
@@ -304,12 +331,21 @@ class Sandbox:
         )
         for host in access.allow_hosts:
             parse_host(host)  # A bad one is refused now, and not at the first connection.
+        self._paths.refresh(self._unwritable)
+        writable = self._paths.writable(access)
+        unwritable = {  # Each named path inside a writable folder, and each such folder inside one.
+            max(path, folder)
+            for path in filter(os.path.exists, self._paths.named(self._unwritable, outside=False))
+            for folder in writable
+            if path.is_relative_to(folder) or folder.is_relative_to(path)
+        }
         proxied = bool(access.allow_hosts) and not access.network
         return Policy(
             workspace=workspace,
             temp=temp,
-            writable=(*self._paths.writable(access), *git.writable),
-            read_only=git.read_only,
+            writable=(*writable, *git.writable),
+            read_only=(*git.read_only, *sorted(unwritable)),
+            unwritable=tuple(sorted(unwritable)),
             hidden=(*hidden, *self._hidden_paths.covered),
             shown=tuple(
                 path

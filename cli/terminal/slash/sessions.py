@@ -115,7 +115,7 @@ def _greet(app: TerminalApp, session: Session, *, is_new: bool) -> None:
     hints = Text("Esc Esc rewinds files and conversation · /help for the rest", "dim")
     width = app.screen.width
     app.transcript.show(wrapped(title, width) + (wrapped(hints, width) if is_new else []))
-    app.transcript.notes((warning, "yellow") for warning in session.settings.warnings)
+    app.transcript.notes((warning, "yellow") for warning in session.project.new_warnings())
 
 
 def apply_limits(app: TerminalApp) -> None:

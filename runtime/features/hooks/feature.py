@@ -12,7 +12,7 @@ from refold.runtime.config.hook_settings import GUARDS, Hook
 from refold.runtime.features.hooks import claude_tools
 from refold.runtime.features.hooks.claude_tools import Use
 from refold.runtime.features.hooks.results import HookResult
-from refold.runtime.features.hooks.runner import run_hook
+from refold.runtime.features.hooks.runner import HookRunner
 from refold.runtime.loop.decide import CallModel, Effect, Record
 from refold.runtime.permissions.judge import Verdict
 from refold.runtime.permissions.questions import Question
@@ -33,6 +33,7 @@ class HooksFeature(Feature):
 
     def __init__(self, session: Session) -> None:
         self._session, self._journal = session, session.journal
+        self._runner = HookRunner(session)
         self._pending_notes: list[str] = []  # These are logged before the next request.
         self._passed: list[str] = []  # Queued text that has been checked already.
         self._stop = ""  # Why a hook wants the turn to end.
@@ -217,7 +218,7 @@ class HooksFeature(Feature):
                 if any(earlier.dscode_event and a.outcome != "ok" for earlier, a in answers):
                     continue
                 payload = {"event": hook.dscode_event, **dscode}
-            answer = await run_hook(self._session, hook, payload, call_id)
+            answer = await self._runner.run(hook, payload, call_id)
             answers.append((hook, answer))
             if answer.outcome == "stopped":
                 self._stop = f"a {hook.event} hook ended the turn: {answer.reason}"

@@ -20,9 +20,12 @@ _DIVIDER = b"\0errors\0"
 _WRAPPER = """\
 export CLAUDE_PROJECT_DIR={folder} REFOLD_PROJECT_DIR={folder}
 errors=$(mktemp "$TMPDIR/hook.XXXXXX") || exit 126
+{variables}
 "${{BASH:-sh}}" -c {script} 2>"$errors"
 code=$?
-printf '\\0errors\\0'; cat "$errors"; rm -f "$errors"; exit $code"""
+printf '\\0errors\\0'; cat "$errors"; printf '\\0errors\\0'; cat "$errors.env" 2>/dev/null
+rm -f "$errors" "$errors.env"; exit $code"""
+_ENV_FILE = 'export CLAUDE_ENV_FILE="$errors.env"; : > "$CLAUDE_ENV_FILE"'
 
 
 class Ran(Struct, frozen=True):
@@ -30,6 +33,7 @@ class Ran(Struct, frozen=True):
     output: str
     errors: str
     blocked_by_sandbox: bool = False
+    exports: str = ""  # What it wrote to $CLAUDE_ENV_FILE.
 
 
 def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> str:
@@ -42,7 +46,11 @@ def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> st
         # Replace in one pass, so that the model's text is never taken for a placeholder.
         fill = re.compile("|".join(map(re.escape, values))).sub
         script = shlex.join(fill(lambda m: values[m[0]], word) for word in (script, *hook.args))
-    return _WRAPPER.format(folder=shlex.quote(str(workspace)), script=shlex.quote(script))
+    return _WRAPPER.format(
+        folder=shlex.quote(str(workspace)),
+        script=shlex.quote(script),
+        variables=_ENV_FILE if hook.event == "SessionStart" else "",
+    )
 
 
 async def run(prepared: Prepared, seq: int, given: bytes, workspace: Path, timeout_s: float) -> Ran:
@@ -63,10 +71,12 @@ async def run(prepared: Prepared, seq: int, given: bytes, workspace: Path, timeo
             await job.wait()
     finally:
         ended = await job.stop()
-    output, _, errors = printed.partition(_DIVIDER)
+    output, _, rest = printed.partition(_DIVIDER)
+    errors, _, exports = rest.partition(_DIVIDER)
     return Ran(
         None if limit.cancelled_caught else ended.code,
         output.decode("utf-8-sig", errors="replace").strip(),
         errors.decode(errors="replace").strip(),
         ended.blocked,
+        exports.decode(errors="replace").replace("\0", "").strip(),
     )

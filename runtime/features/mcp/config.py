@@ -23,6 +23,7 @@ _MAX_CLAUDE_MB = 64  # Claude Code keeps its history in the same file.
 _PROJECT_FILES = (".codex/config.toml", ".dscode/mcp.json", ".mcp.json", ".refold/config.toml")
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _TYPES = ("", "stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
+_NO_PROJECT = f"--prefix={os.sep}"  # It stops npx from looking in the workspace.
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 # These launchers choose the program, or code to load first, from files in the current folder.
@@ -45,6 +46,11 @@ class ServerEntry(Struct, frozen=True):
     server: McpServer | None = None
     notes: tuple[str, ...] = ()
     disabled: bool = False
+
+    @property
+    def own_args(self) -> list[str]:
+        """The server's arguments as they were configured."""
+        return [word for word in self.server.args if word != _NO_PROJECT] if self.server else []
 
 
 class _Written(Struct, kw_only=True):
@@ -89,15 +95,20 @@ class Configuration:
             configuration.read(project.settings, project.trust)
         for name, server in given.items():
             configuration.give(name, server)
+        allows = project.layers.restrictions.allows_mcp_server
+        for name, entry in configuration.entries.items():
+            each = entry.server
+            if each and not allows(entry.name, (each.command, *entry.own_args), each.url):
+                why = "`deniedMcpServers` or `allowedMcpServers` in your settings forbids it"
+                configuration.entries[name] = ServerEntry(entry.name, entry.source, notes=(why,))
         return configuration
 
     def read(self, settings: Settings, trust: Trust) -> None:
         claude: _ClaudeFile | None = None
         if folder := trust.user_folder:
-            codex = Path(self._environment.get("CODEX_HOME") or folder / ".codex")
-            for path in (codex / "config.toml", folder / ".dscode/mcp.json"):
+            for path in trust.user_paths(".codex/config.toml", ".dscode/mcp.json"):
                 self._attempt(self._read_path, path)
-            path = Path(self._environment.get("CLAUDE_CONFIG_DIR") or folder) / ".claude.json"
+            path = trust.moved.get(".claude", folder) / ".claude.json"
             if claude := self._attempt(_read_claude, path):
                 self._add_all(claude.mcp_servers, path)
         if settings.values.mcp_servers:  # The merged values may include the project's servers.
@@ -240,7 +251,7 @@ def _for_any_folder(entry: ServerEntry, trust: Trust) -> ServerEntry:
     if is_projects and not trust.is_explicit:
         server = replace(server, cwd=os.sep)
     elif program == "npx":
-        server = replace(server, args=(f"--prefix={os.sep}", *server.args))
+        server = replace(server, args=(_NO_PROJECT, *server.args))
     elif program.startswith("python") and {"-m", "-c"} & set(server.args):
         server = replace(server, env={"PYTHONSAFEPATH": "1", **server.env})
     return replace(entry, server=server)

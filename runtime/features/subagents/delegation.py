@@ -19,6 +19,7 @@ from refold.runtime.features.subagents import graph, prompts, results
 from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.features.subagents.assignment import Assignment
 from refold.runtime.features.subagents.parent import Parent
+from refold.runtime.features.subagents.role_names import offered_roles
 from refold.runtime.features.subagents.subagent import Subagent, SubagentWorkspace, bill_for
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.session.feature import command_in
@@ -36,7 +37,7 @@ async def delegate(session: Session, call: ActiveCall, arguments: DelegateArgume
     prompt = next((m.text for m in messages if origin_of(m) != "plan_accepted"), "")
     command = command_in(prompt, session.features.plugins)
     earlier = journal.state.conversation.team
-    planned = graph.planned(call.id, arguments, earlier)
+    planned = graph.planned(call.id, arguments, earlier, offered_roles(session))
     planned = replace(planned, review=planned.review or command == "team")
     parent = Parent(session, call.id)
     texts = {task.text for task in earlier.planned.tasks} if earlier else set()
@@ -123,7 +124,8 @@ async def _recover_task(parent: Parent, started: ev.TaskStarted) -> None:
     for event in LogReader(context.home.log_path(started.session)):
         if event.seq > started.at and (bill := bill_for(started.task, event)):
             context.journal.append(bill)
-    task = Task(id=started.task, role=started.role, text="")
+    review = Task(id=started.task, role=started.role, text="")  # No graph lists a review.
+    task = next((each for each in parent.team.planned.tasks if each.id == started.task), review)
     folder: Path | None = context.workspace
     if task.writes:
         folder = lease.abandoned(context.home.folder, started.session)

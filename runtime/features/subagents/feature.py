@@ -1,11 +1,15 @@
 """Adds the `delegate` tool to a session, and the prompts `/plan TASK` and `/team TASK`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
+from typing import get_args
 
 from refold.events.errors import UsageError
 from refold.events.types import ContextAdded, Event
+from refold.events.values import Role
 from refold.runtime.features.subagents.arguments import DelegateArguments
+from refold.runtime.features.subagents.role_names import offered_roles
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.session.feature import Feature, command_in
 from refold.runtime.session.session import Session
@@ -42,7 +46,22 @@ class SubagentsFeature(Feature):
     def tools(self) -> Iterable[Tool]:
         if self._session.access.harness == "bash":
             return []
-        return [replace(DELEGATE, run=self._delegate, recover=self._recover)]
+        tool = replace(DELEGATE, run=self._delegate, recover=self._recover)
+        if (roles := list(offered_roles(self._session))) == list(get_args(Role)):
+            return [tool]
+        if not roles:
+            return []
+        schema = deepcopy(DELEGATE.spec.parameters)
+        schema["properties"]["tasks"]["items"]["properties"]["role"]["enum"] = roles
+        return [replace(tool, parameters=schema)]
+
+    def notes(self) -> Mapping[str, str]:
+        if DELEGATE.name in self._session.tools and (roles := self._session.instructions.roles):
+            from refold.runtime.project.roles import listing
+
+            return {"roles": listing(roles)}
+        was_told = "roles" in self._session.state.conversation.standing_notes
+        return {"roles": "delegate has only its built-in roles now."} if was_told else {}
 
     def prompt_events(self, prompt: str) -> Iterable[Event]:
         command = command_in(prompt, self._session.features.plugins)

@@ -1,24 +1,28 @@
 """Validate the model's tasks, and turn them into a graph that can be run."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from textwrap import indent
-from typing import cast, get_args
+from typing import Literal
 
 from refold.events.errors import RefoldError
 from refold.events.team import Team
 from refold.events.types import TasksPlanned
-from refold.events.values import Role, Task
+from refold.events.values import Task
 from refold.runtime.features.subagents.arguments import DelegateArguments, GivenTask
 from refold.runtime.features.subagents.results import SUCCESSES
+
+Roles = Mapping[str, Literal["", "reader", "writer"]]  # The value of `Task.custom` for each.
 
 MAX_TASKS = 30
 MAX_TASK_CHARS = 100_000
 _ID = re.compile(r"\w[\w .-]{0,39}")
 
 
-def planned(call_id: str, arguments: DelegateArguments, earlier: Team | None) -> TasksPlanned:
+def planned(
+    call_id: str, arguments: DelegateArguments, earlier: Team | None, roles: Roles
+) -> TasksPlanned:
     """Build the graph. `resume`, or a stopped task given again, continues the `earlier` team."""
     waiting = [t.id for t in earlier.planned.tasks if not earlier.is_final(t.id)] if earlier else []
     if arguments.resume and not arguments.tasks:
@@ -27,7 +31,7 @@ def planned(call_id: str, arguments: DelegateArguments, earlier: Team | None) ->
         tasks = earlier.planned.tasks
         continued = {task.id: task.id for task in tasks}
     else:
-        tasks = _checked(arguments.tasks)
+        tasks = _checked(arguments.tasks, roles)
         continued = _repeated(tasks, earlier, by_id=bool(arguments.resume)) if earlier else {}
         if not (earlier and _has_stopped(earlier, continued.values())):
             continued = {}
@@ -65,13 +69,13 @@ def _repeated(tasks: Sequence[Task], earlier: Team, *, by_id: bool) -> dict[str,
     return repeated
 
 
-def _checked(given: Sequence[GivenTask]) -> tuple[Task, ...]:
+def _checked(given: Sequence[GivenTask], roles: Roles) -> tuple[Task, ...]:
     """Validate the tasks. An error names the task that caused it."""
     if not 1 <= len(given) <= MAX_TASKS:
         raise _refusal(f"Give 1 to {MAX_TASKS} tasks, not {len(given)}")
     tasks: dict[str, Task] = {}
     for number, each in enumerate(given, 1):
-        task = _task(each, number)
+        task = _task(each, number, roles)
         if tasks.setdefault(task.id, task) is not task:
             raise _refusal(f"Two tasks have the id {task.id!r}")
     for task in tasks.values():
@@ -93,14 +97,14 @@ def outline(tasks: Sequence[Task]) -> str:
     return "\n\n".join(sections)
 
 
-def _task(given: GivenTask, number: int) -> Task:
+def _task(given: GivenTask, number: int, roles: Roles) -> Task:
     name = str(number if given.id is None else given.id).strip() or str(number)
     role, text = given.role.strip().lower(), given.task.strip()
     if not _ID.fullmatch(name):
         raise _refusal(f"The id {name[:40]!r} is not a name of up to 40 letters, digits and -_.")
-    if role not in get_args(Role):
-        roles = ", ".join(get_args(Role))
-        raise _refusal(f"Task {name!r} has the unknown role {role[:40]!r}. The roles: {roles}")
+    if role not in roles:
+        known = ", ".join(roles)
+        raise _refusal(f"Task {name!r} has the unknown role {role[:40]!r}. The roles: {known}")
     if not 0 < len(text) <= MAX_TASK_CHARS:
         raise _refusal(f"Task {name!r} needs a text of 1 to {MAX_TASK_CHARS:,} characters")
     said = (given.after, given.dependencies, given.depends_on)
@@ -108,7 +112,7 @@ def _task(given: GivenTask, number: int) -> Task:
         each if isinstance(each, tuple) else (each,) for each in said if each not in (None, "")
     )
     after = dict.fromkeys(str(other).strip() for each in lists for other in each)
-    return Task(id=name, role=cast(Role, role), text=text, after=tuple(after))
+    return Task(id=name, role=role, text=text, after=tuple(after), custom=roles[role])
 
 
 def _refusal(problem: str) -> RefoldError:

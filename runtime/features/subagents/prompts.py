@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from refold.events.types import TaskFinished
-from refold.events.values import Role, Task
+from refold.events.values import Task
 
 CARRY_ON = (
     "You were stopped. Your edits are kept, but not your commits, ignored folders or files over "
@@ -20,7 +20,7 @@ _IN_A_COPY = (
     "original, and lacks your changes. They are merged when you finish, except for commits and "
     "what commands put in ignored folders. Dependency folders are read-only."
 )
-_ROLES: dict[Role, str] = {
+_ROLES: dict[str, str] = {
     "explorer": "Find out what is asked, and change nothing. Cite files and lines.",
     "implementer": f"Make the change, and test it. {_IN_A_COPY}",
     "reviewer": "Look for faults, the worst first, and change nothing. Cite files and lines.",
@@ -50,8 +50,10 @@ _NO = (
 _FAILED = r"FAILED(?![A-Z])|(?i:failed to )|(?:(?i:failed)|(?:任务)?失败)" + _ALONE
 
 
-def for_role(role: Role, project: Path) -> str:
-    return f"Your role is {role}. {_ROLES[role].format(project=project)} {_COMMON}"
+def for_role(task: Task, project: Path, custom: str = "") -> str:
+    """Describe a task's role. `custom` is the user's own description, if the role is theirs."""
+    duty = (_IN_A_COPY if task.writes else "Change nothing.") if task.custom else _ROLES[task.role]
+    return f"Your role is {task.role}. {duty.format(project=project)} {_COMMON}\n\n{custom}".strip()
 
 
 def for_task(task: Task, needed: Sequence[TaskFinished]) -> str:

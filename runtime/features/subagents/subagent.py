@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.access import Access
-from refold.events.errors import RefoldError
+from refold.events.errors import RefoldError, UsageError
 from refold.events.history import Step, uncompacted
 from refold.events.state import Spent, State
-from refold.events.values import Model, Role, Task, ToolCall
-from refold.runtime.features.subagents import prompts
+from refold.events.values import Model, Task, ToolCall
+from refold.runtime.features.subagents import custom_role, prompts
 from refold.runtime.features.subagents.parent import Parent
 from refold.runtime.history import log
 from refold.runtime.history.merge_back import Work, work_of
@@ -26,6 +26,7 @@ from refold.runtime.session.feature import Feature
 from refold.runtime.session.session import Session
 from refold.runtime.session.turns import Answer
 from refold.runtime.tools.patch import APPLY_PATCH
+from refold.runtime.tools.tool import Tool
 from refold.sandbox.copies.path_mapper import PathMapper
 from refold.sandbox.shell.patch_calls import patch_in
 
@@ -47,15 +48,17 @@ class Subagent(Feature):
     def __init__(self, parent: Parent, task: Task, place: SubagentWorkspace, name: str) -> None:
         self._parent, self._task, owner = parent, task, parent.session
         self.paths = PathMapper(owner.workspace, place.folder)
-        project = owner.project.for_copy(
-            place.folder, place.environment, hidden=owner.access.hidden
-        )
+        self._role = owner.instructions.roles.get(task.role) if task.custom else None
+        project, choice = owner.project, _model_choice(owner.state.model, task.role)
+        if self._role:
+            project, choice = custom_role.project_for(self._role, project), self._choice(choice)
+        project = project.for_copy(place.folder, place.environment, hidden=owner.access.hidden)
         access = self._allowed_access()
         self.session = Session(
             project,
             log.open_own(owner.home, owner.home.log_path(name), as_subagent=True),
             [self, *owner.features.plugins, _SharedBudget(self, parent, task.id)],
-            choice=_model_choice(owner.state.model, task.role),
+            choice=choice,
             access=access,
             approver=self._ask_user if owner.approver else None,
             transport=owner.transport,
@@ -74,6 +77,10 @@ class Subagent(Feature):
     async def answer(self, prompt: str) -> Answer:
         """Work on the task. A resumed subagent has had the prompt, and may have answered it."""
         await self.session.recover()
+        if self._task.custom and not self._role:
+            raise RefoldError(f"the role {self._task.role} is no longer defined")
+        if self._role:
+            self.session.limit(max_steps=self._role.max_steps)
         conversation = self.session.state.conversation
         last = next(
             (i for i in reversed(conversation.history) if not isinstance(i, ev.ContextAdded)), None
@@ -118,7 +125,23 @@ class Subagent(Feature):
     def notes(self) -> Mapping[str, str]:
         if "role" in self.session.state.conversation.standing_notes:
             return {}
-        return {"role": prompts.for_role(self._task.role, self._parent.session.workspace)}
+        owner, texts = self._parent.session, []
+        if role := self._role:
+            skills = (owner.instructions.skills.get(name.lower()) for name in role.skills)
+            texts = [role.prompt, *(f"==> {s.path} <==\n{s.body}" for s in skills if s)]
+        return {"role": prompts.for_role(self._task, owner.workspace, "\n\n".join(texts))}
+
+    def offers(self, tool: Tool) -> bool:
+        return not self._role or custom_role.offers(self._role, tool)
+
+    def watches(self, call: ToolCall, tool: Tool) -> bool:
+        return bool(self._role and call.command and self._role.tools)
+
+    async def before_tool(self, call: ToolCall, tool: Tool) -> ToolCall:
+        if self._role:
+            verdict = custom_role.verdict(self._role, call, self.session.project)
+            await self.session.context.gate.enforce(call.id, verdict, call.command or call.name)
+        return call
 
     def before_work(self) -> None:
         self._follow_parent()
@@ -126,9 +149,21 @@ class Subagent(Feature):
     async def before_effect(self, effect: Effect) -> None:
         self._follow_parent()
 
+    def _choice(self, usual: ModelChoice) -> ModelChoice:
+        """Choose the role's own model, or else say why the parent's is used."""
+        assert self._role
+        try:
+            return custom_role.model_choice(self._role, usual, self._parent.session)
+        except UsageError as error:
+            why = f"the role {self._role.name} gets this session's model: {error.cause}"
+            self._parent.session.journal.append(ev.Warned(text=why))
+            return usual
+
     def _allowed_access(self) -> Access:
         context = self._parent.context
         access = context.journal.state.authority.access or Access()
+        if (role := self._role) and (role.tools is not None or not role.has_tool("Bash")):
+            access = replace(access, harness="safe")  # It has Read, Grep and Glob.
         if self._task.writes:
             # A writable folder that contains the project would bypass the merge and expose .git.
             project, folders = context.workspace, context.sandbox.writable_paths(access)
@@ -202,7 +237,7 @@ def _summary(call: ToolCall) -> str:
     return shown if call.command is not None and len(shown) <= _MAX_COMMAND_CHARS else call.name
 
 
-def _model_choice(model: Model, role: Role) -> ModelChoice:
+def _model_choice(model: Model, role: str) -> ModelChoice:
     """Use the parent's model. An explorer only looks things up, so it gets low effort."""
     return ModelChoice(
         model=model.name,

@@ -13,7 +13,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from refold.sandbox.exec.policy import LaunchSpec, Policy, Unusable
+from msgspec.structs import replace
+
+from refold.sandbox.exec.policy import KeyExposed, LaunchSpec, Policy, Unusable, innermost
 from refold.sandbox.kernel import syscall
 
 CREATE_RULESET, ADD_RULE = 444, 445
@@ -43,6 +45,13 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
 
 
 def launch_with_abi(policy: Policy, abi: int) -> LaunchSpec:
+    for file, _ in policy.file_overrides:
+        if innermost(file, policy.work_folders):
+            raise KeyExposed(f"cannot hide the provider key in {file}")
+    policy = replace(policy, hidden=(*policy.hidden, *(file for file, _ in policy.file_overrides)))
+    for path in policy.unwritable:
+        if innermost(path, policy.writable):
+            raise Unusable(f"cannot make {path} read-only, as it is inside a writable folder")
     for secret in filter(os.path.exists, policy.hidden):
         if any(secret.is_relative_to(folder) for folder in policy.work_folders):
             raise Unusable(

@@ -10,7 +10,7 @@ from importlib import import_module
 from msgspec import Struct
 
 from refold.events.errors import UsageError
-from refold.sandbox.exec.policy import LaunchSpec, Policy, SandboxUnavailable
+from refold.sandbox.exec.policy import KeyExposed, LaunchSpec, Policy, SandboxUnavailable
 
 UNCONFINED = "none"
 
@@ -28,7 +28,6 @@ _SECRETS = "Credentials, refold's own data and hidden paths cannot be read"
 _OFFLINE = "No network, and none of the host's servers or sockets, unless allowed"
 _GIT = ".git is read-only except to commands with plain git calls; hooks and config always are"
 _KEYLESS = "The project's .env is shown without its provider keys"
-_KEYED = "Commands can read a provider key in the project's .env, though it is masked in output"
 
 BACKENDS = {
     backend.name: backend
@@ -44,13 +43,20 @@ BACKENDS = {
         Backend(
             name="landlock",
             guarantees=(_WRITES, _SECRETS, _OFFLINE, "Damage to .git is repaired after a command"),
-            limits=(_KEYED, "Nothing inside a writable folder can be hidden"),
+            limits=(
+                "Commands are refused while the project's .env has a provider key",
+                "Nothing inside a writable folder can be hidden",
+            ),
             fix="Use Linux 5.13 or later, with landlock in the lsm= boot parameter",
         ),
         Backend(
             name="seatbelt",
             guarantees=(_WRITES, _SECRETS, _OFFLINE, _GIT),
-            limits=(_KEYED, "Loopback needs --network", "Never tried on a real Mac"),
+            limits=(
+                "A .env that has a provider key is hidden whole",
+                "Loopback needs --network",
+                "Never tried on a real Mac",
+            ),
             fix="Use macOS, with /usr/bin on PATH, and start refold outside any other sandbox",
             tried=False,
         ),
@@ -84,6 +90,9 @@ def launch(backend: str, policy: Policy, environment: Mapping[str, str]) -> Laun
 
 
 def refusal(reasons: Mapping[str, object]) -> SandboxUnavailable:
+    for reason in reasons.values():
+        if isinstance(reason, KeyExposed):
+            return SandboxUnavailable(f"commands are refused: the sandbox {reason}. {reason.FIX}")
     listed = "; ".join(f"{backend}: {reason}" for backend, reason in reasons.items())
     message = f"commands are refused, as no sandbox works here ({listed})"
     first = next(iter(reasons))

@@ -80,6 +80,7 @@ def _path_rules(policy: Policy) -> Iterator[tuple[str, Path]]:
     rules |= dict.fromkeys((policy.temp, *policy.writable), WRITABLE)
     rules |= dict.fromkeys(policy.read_only, READ_ONLY)
     rules |= dict.fromkeys(policy.hidden, HIDDEN)
+    rules |= {file: HIDDEN for file, _ in policy.file_overrides}  # It cannot show a stand-in.
     for path in sorted(rules):  # A folder comes before what is in it.
         yield rules[path], path
     # Rules go by name, so a rename would take a path out from under one.

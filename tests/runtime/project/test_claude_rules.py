@@ -62,13 +62,13 @@ def test_the_users_allow_rules_answer_for_them(user, saved):
 
 
 def test_no_deny_rule_is_dropped_in_silence(user):
-    ruling(user, deny=["Skill(deploy)", "WebFetch(domain:a.example)"], defaultMode="plan")
+    ruling(user, deny=["Monitor(deploy)", "WebFetch(domain:a.example)"], defaultMode="plan")
 
     errors = user.ask("Go.").expect().err
 
-    assert "deny Skill(deploy) has no effect" in errors
+    assert "deny Monitor(deploy) has no effect" in errors
     assert "deny WebFetch(domain:a.example) holds for every call" in errors
-    assert "skipped in permissions: defaultMode" in errors
+    assert "permissions.defaultMode" in errors
 
 
 @pytest.mark.parametrize(
