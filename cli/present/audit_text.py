@@ -8,6 +8,7 @@ from refold.cli.output import one_line
 from refold.cli.present import formatting
 from refold.cli.present.event_text import describe
 from refold.cli.present.records import tool_kind
+from refold.events.files import some_paths
 from refold.events.types import ApprovalDecided, GrantRevoked, ToolFinished
 from refold.events.values import Confinement
 from refold.events.views.audit import (
@@ -26,6 +27,7 @@ from refold.events.views.audit import (
 _AUTHORS = {
     "agent": "by the agent",
     "user": "by you, or another program",
+    "shared": "by the agent and by you at the same time",
     "uncertain": "by the agent or by you",
     "rollback": "by the rollback",
 }
@@ -75,7 +77,7 @@ def details(entry: AuditEntry) -> Iterator[str]:
     if isinstance(entry, AuditPrompt):
         yield from (f"recalled {line}" for line in entry.recalled)
     if not isinstance(entry, AuditCall):
-        yield from map(_file, entry.files)
+        yield from (*map(_file, entry.files), *ignored_changes(entry))
         return
     # Every line gets a prefix, so that no line of a command can be mistaken for an entry.
     is_shown = tool_kind(entry.tool) != "plan" and not (entry.files and entry.confinement is None)
@@ -101,6 +103,10 @@ def totals(entries: Sequence[AuditEntry], paid: Sequence[AuditRequest]) -> list[
     unknown = sum(call.confinement is None for call in ran)
     hosts = {f"{c.host}:{c.port}" for call in calls for c in call.connections if c.allowed}
     changed = {file.path for call in calls if not call.task for file in call.files}
+    ignored = sum(sum(call.ignored.values()) for call in calls if not call.task)
+    files = f"{formatting.counted(len(changed), 'path')} changed by calls"
+    if ignored:
+        files += f", and {formatting.counted(ignored, 'change')} to ignored or large files"
     answers = [entry.event for entry in entries if isinstance(entry, Permission)]
     answers += [approval for call in calls for approval in call.approvals]
     decisions = [answer.decision for answer in answers if isinstance(answer, ApprovalDecided)]
@@ -114,7 +120,7 @@ def totals(entries: Sequence[AuditEntry], paid: Sequence[AuditRequest]) -> list[
         network += f"; {formatting.counted(web, 'web call')}"
     rows = [
         ("commands", f"{len(ran):,} run, {sum(c.outcome != 'ok' for c in ran):,} did not succeed"),
-        ("files", f"{formatting.counted(len(changed), 'path')} changed by calls"),
+        ("files", files),
         ("approvals", f"{decisions.count('allowed')} allowed, {decisions.count('denied')} denied"),
         ("network", network),
     ]
@@ -171,11 +177,22 @@ def permissions(call: AuditCall) -> Iterator[str]:
 
 def other_effects(call: AuditCall) -> Iterator[str]:
     """Yield the effects of a call that its list of changed files does not show."""
+    yield from ignored_changes(call)
     if call.uncovered:
         yield f"undo cannot restore: {formatting.uncovered_list(call.uncovered)}"
     if call.git:
         commit = (call.git.commit or "no commit")[:12]
         yield _single_line(f"git is now at {commit}, on {call.git.branch or 'no branch'}")
+
+
+def ignored_changes(entry: AuditEntry) -> Iterator[str]:
+    """Yield a line about the ignored and large files that changed. The log has only counts."""
+    counts = (
+        f"{formatting.name(path)} ({formatting.counted(count, 'path')})"
+        for path, count in entry.ignored.items()
+    )
+    if paths := some_paths(counts, 12):
+        yield f"changed, with a private backup: {paths}"
 
 
 def _approval(event: ApprovalDecided) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import IllegalEvent, RefoldError
-from refold.events.files import FileChange, FileState, Uncovered, shown_path
+from refold.events.files import Backup, FileChange, FileState, Uncovered, shown_path
 from refold.events.log.reader import LogReader
 from refold.events.log.subagent_logs import Member, subagents
 from refold.events.reducer import reduce
@@ -20,11 +20,12 @@ from refold.events.team import SHARED_GRANT
 from refold.events.values import Confinement, GitHead, Model, PatchedFile, ToolCall, Usage
 from refold.events.views.usage import total
 
-Author = Literal["agent", "user", "uncertain", "rollback"]
+Author = Literal["agent", "user", "shared", "uncertain", "rollback"]
 _AUTHORS: dict[ev.Cause, Author] = {
     "exact": "agent",
     "recorded": "agent",
     "observed": "agent",
+    "shared": "shared",
     "outside": "user",
 }
 _HOOK_OUTCOMES: dict[str, ev.Outcome] = {
@@ -40,6 +41,7 @@ class File(Struct, frozen=True):
     by: Author
     before: FileState | None
     after: FileState | None
+    seq: int  # The event that logged the change. For a background job, that is after its call.
 
     @property
     def change(self) -> FileChange:
@@ -54,6 +56,7 @@ class AuditEntry(Struct, kw_only=True, tag_field="kind"):
     abandoned: bool = False  # The conversation was rolled back to before it.
     inherited: bool = False
     files: list[File] = []  # For a subagent, these are in its own copy of the project.
+    ignored: dict[str, int] = {}  # The outermost ignored paths that changed, each with a count.
     task: str = ""  # Set for a subagent's entries, whose `turn` is the parent's turn.
     role: str = ""
 
@@ -156,7 +159,7 @@ class Auditor:
         self._jobs: dict[int, AuditCall] = {}
         self._request: AuditRequest | None = None
         self._user_command: AuditCall | None = None
-        self._planned: Sequence[FileChange] = ()
+        self._rollback: ev.RollbackStarted | None = None
         self._git = GitHead()
         self._forked = 0
         self._hook: ev.ToolStarted | None = None
@@ -235,14 +238,12 @@ class Auditor:
                 self._checkpoint(event, state)
             case ev.PatchApplied() if not state.files.checkpoints:
                 # An imported session names the files, but does not have their contents.
-                self._call(event.call_id, event, state).files += map(_without_contents, event.files)
+                call = self._call(event.call_id, event, state)
+                call.files += (_without_contents(file, event.seq) for file in event.files)
             case ev.RollbackStarted():
-                self._planned = event.changes
+                self._rollback = event
             case ev.RolledBack():
-                unwritten = set(event.unwritten)
-                files = _files((c for c in self._planned if c.path not in unwritten), "rollback")
-                moved = AuditRollback(move=event.move, to=event.to, scope=event.scope, files=files)
-                self._enter(moved, event, state)
+                self._enter(_rollback(event, self._rollback), event, state)
             case ev.Forked():
                 self._forked = event.seq
 
@@ -303,10 +304,12 @@ class Auditor:
         return call
 
     def _checkpoint(self, event: ev.Checkpoint, state: State) -> None:
-        files = _files(event.changes, _AUTHORS.get(event.cause, "uncertain"))
+        files = _files(event.changes, _AUTHORS.get(event.cause, "uncertain"), event.seq)
         if event.call_id is not None:
-            call = self._call(event.call_id, event, state)
+            # A later call may have reused the id of the call that started a job.
+            call = self._jobs.get(event.job or 0) or self._call(event.call_id, event, state)
             call.files += files
+            _count_ignored(call, event.backup)
             call.uncovered += event.uncovered
             call.git = call.git if event.git == self._git else event.git
         elif files:
@@ -322,15 +325,30 @@ def _end_job(call: AuditCall, ended: ev.JobEnded) -> None:
         call.exit_code, call.duration_ms = ended.exit_code, None  # The end is logged late.
 
 
-def _files(changes: Iterable[FileChange], by: Author) -> list[File]:
-    return [File(change.path, by, change.before, change.after) for change in changes]
+def _rollback(event: ev.RolledBack, plan: ev.RollbackStarted | None) -> AuditRollback:
+    entry = AuditRollback(move=event.move, to=event.to, scope=event.scope)
+    if plan:
+        unwritten = set(event.unwritten)
+        written = (change for change in plan.changes if change.path not in unwritten)
+        entry.files = _files(written, "rollback", event.seq)
+        _count_ignored(entry, plan.backup)
+    return entry
 
 
-def _without_contents(file: PatchedFile) -> File:
+def _count_ignored(entry: AuditEntry, backup: Backup | None) -> None:
+    for path, count in backup.paths.items() if backup else ():
+        entry.ignored[path] = entry.ignored.get(path, 0) + count
+
+
+def _files(changes: Iterable[FileChange], by: Author, seq: int) -> list[File]:
+    return [File(change.path, by, change.before, change.after, seq) for change in changes]
+
+
+def _without_contents(file: PatchedFile, seq: int) -> File:
     unknown = FileState(blob="")
     before = None if file.action == "added" else unknown
     after = None if file.action == "deleted" else unknown
-    return File(file.path, "agent", before, after)
+    return File(file.path, "agent", before, after, seq)
 
 
 def audit(logs: Iterable[Path]) -> Audit:
@@ -387,8 +405,15 @@ class Filter(Struct, frozen=True):
                 continue
             if not self.paths:
                 yield entry
-            elif files := [file for file in entry.files if self._covers(shown_path(file.path))]:
-                yield replace(entry, files=files)
+                continue
+            files = [file for file in entry.files if self._covers(shown_path(file.path))]
+            ignored = {p: n for p, n in entry.ignored.items() if self._overlaps(shown_path(p))}
+            if files or ignored:
+                yield replace(entry, files=files, ignored=ignored)
+
+    def _overlaps(self, folder: str) -> bool:
+        """Also match a path inside an ignored folder, since the log names only the folder."""
+        return self._covers(folder) or any(path.startswith(f"{folder}/") for path in self.paths)
 
     def _covers(self, path: str) -> bool:
         return any(

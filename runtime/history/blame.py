@@ -4,7 +4,6 @@ The agent's changes and all rollbacks are applied in time order. Any difference 
 and the next is attributed to the user.
 """
 
-import codecs
 import mmap
 import os
 from collections.abc import Iterator
@@ -20,11 +19,11 @@ from refold.events.errors import BlobError, RefoldError, UsageError
 from refold.events.files import FileChange, decode_path, encode_path
 from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader
-from refold.events.store.blobs import BlobStore, digest_of
+from refold.events.store.blobs import digest_of
 from refold.events.store.home import Home, summarise
+from refold.runtime.history.authorship import Authorship, split_lines
 from refold.runtime.history.net_diff import blob_of, moved_from
 from refold.runtime.history.origin import Origin, origins
-from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.unified_diff import is_binary
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
 
@@ -58,24 +57,18 @@ class _Step(NamedTuple):
     after: str | None
 
 
-class _Version(NamedTuple):
-    blob: str | None
-    lines: list[bytes]
-    owners: list[Origin | None]
-
-
 def blame(file: Path, home: Home) -> Blame:
     """Attribute the current lines of `file`."""
     file = Path(os.path.realpath(file))
     content = _read(file)
     history = _History(home)
-    authorship = _Authorship(home.blobs)
+    authorship = Authorship[Path, Origin](home.blobs)
     for step in history.steps_to(file):
         try:
-            authorship.play(step)
+            authorship.play(step.file, step.source, step.before, step.after, step.write.origin)
         except BlobError as error:
             history.problems.append(str(error))
-    now = authorship.found(file, digest_of(content), _split(content))
+    now = authorship.found(file, digest_of(content), split_lines(content))
     lines = [
         BlameLine(number, line.decode(errors="replace"), owner)
         for number, (line, owner) in enumerate(zip(now.lines, now.owners, strict=True), 1)
@@ -93,12 +86,6 @@ def _read(file: Path) -> bytes:
     if is_binary(content := file.read_bytes()):
         raise UsageError(f"{file} is a binary file, so it has no lines")
     return content
-
-
-def _split(content: bytes) -> list[bytes]:
-    """Split into lines, ignoring a BOM and the kind of line ending."""
-    lines = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").split(b"\n")
-    return lines if lines[-1] else lines[:-1]
 
 
 class _History:
@@ -186,60 +173,3 @@ def _contains(log: Path, wanted: bytes) -> bool:
     ):
         return content.find(wanted) >= 0
     return False
-
-
-class _Authorship:
-    """Tracks the author of each line from version to version. None means the user."""
-
-    def __init__(self, blobs: BlobStore) -> None:
-        self._blobs = blobs
-        self._latest: dict[Path, _Version] = {}
-        self._seen: dict[str | None, list[Origin | None]] = {}
-        self._seen_since_rollback: set[str | None] = set()
-        self._removed: dict[bytes, Origin | None] = {}
-
-    def found(self, file: Path, blob: str | None, lines: list[bytes] | None = None) -> _Version:
-        """Return the file's version after any edits by the user."""
-        latest = self._latest.get(file, _Version(None, [], []))
-        if blob == latest.blob:
-            return latest
-        lines = self._lines(blob) if lines is None else lines
-        if blob in self._seen_since_rollback:  # For example, after switching git branches.
-            return _Version(blob, lines, self._seen[blob])
-        return _Version(blob, lines, self._carry_over(latest, lines, [None] * len(lines)))
-
-    def play(self, step: _Step) -> None:
-        before, origin = self.found(step.source, step.before), step.write.origin
-        lines = self._lines(step.after)
-        self._remember(before)
-        seen = self._seen.get(step.after)
-        if origin is None:  # A rollback only restores lines, so they keep their authors.
-            added = list(seen or map(self._removed.get, lines))
-            self._seen_since_rollback.clear()
-        elif seen and step.after in self._seen_since_rollback:
-            # After `git stash pop`, the user's lines are still the user's.
-            added = [owner and origin for owner in seen]
-        else:
-            added = [origin] * len(lines)
-        self._latest[step.file] = _Version(
-            step.after, lines, self._carry_over(before, lines, added)
-        )
-        self._remember(self._latest[step.file])
-
-    def _carry_over(
-        self, old: _Version, lines: list[bytes], owners: list[Origin | None]
-    ) -> list[Origin | None]:
-        """Give unchanged lines their old owners. Other lines keep the entry in `owners`."""
-        removed = set(range(len(old.lines)))
-        for at_old, at_new in matching_lines(old.lines, lines):
-            owners[at_new] = old.owners[at_old]
-            removed.remove(at_old)
-        self._removed |= {old.lines[at]: old.owners[at] for at in removed}
-        return owners
-
-    def _remember(self, version: _Version) -> None:
-        self._seen[version.blob] = version.owners
-        self._seen_since_rollback.add(version.blob)
-
-    def _lines(self, blob: str | None) -> list[bytes]:
-        return _split(self._blobs[blob]) if blob else []

@@ -5,6 +5,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from refold.events.state import Conversation, State
+from refold.events.types import ToolStarted
 
 _QUOTED_MAX = 1000  # Prompts and commands are cut, since a report may repeat them often.
 
@@ -25,15 +26,18 @@ class Origin(Struct, frozen=True):
 def origins(state: State) -> dict[int, Origin]:
     """Return the origins on all branches, keyed by the checkpoint's event number."""
     found = {}
+    starts: dict[int, ToolStarted] = {}  # By the `id()` of the call, since call ids can repeat.
     for earlier, snapshot in pairwise(state.past):
+        if (running := snapshot.conversation.running) and (step := snapshot.conversation.step):
+            starts[id(step.open_calls[0])] = running.started
         if not snapshot.applied or snapshot.applied.last.checkpoint.seq != snapshot.seq:
             continue
-        applied, running = snapshot.applied.last, snapshot.conversation.running
+        applied = snapshot.applied.last
         seq, command = snapshot.seq, None
         if applied.call.name.endswith(" hook"):  # No tool's name has a space.
             command = applied.call.command
-        elif running:
-            seq, command = running.started.seq, running.started.command
+        elif started := starts.get(id(applied.call)):  # A job's call finished earlier.
+            seq, command = started.seq, started.command
         task, subagent = _merged_work(earlier.conversation)
         found[snapshot.seq] = Origin(
             session=applied.session,

@@ -6,10 +6,11 @@ import pytest
 from refold.events import types as ev
 from refold.events.values import Confinement
 from support import showcase
-from support.approvals import YES, command, turn
+from support.approvals import YES, command, opened, turn
 from support.approvals import call as calling
 from support.foreign_logs import append_lines
 from support.logs import call, new_journal, reply
+from support.recorded import pause
 from support.scripted_provider import Reply
 from support.user import DONE, User, shell
 
@@ -213,3 +214,24 @@ def test_an_accepted_plan_and_the_change_of_mode_are_listed(user):
     assert [event["type"] for event in events] == ["approval_decided", "access_set"]
     text = user.run("audit").expect().out
     assert "allowed by user: the plan" in text and "1 allowed, 0 denied" in text
+
+
+@pytest.mark.anyio
+async def test_a_job_and_its_ignored_files_are_listed_under_the_call_that_started_it(user):
+    user.write(".gitignore", "data/\n")
+    user.write("data/private-name.csv", "1\n")
+    job = f"{pause(user)}; echo late > late.txt; rm data/*"
+    script = [command(job, yield_time_ms=100), command(f"touch {user.project}/next"), DONE]
+    async with opened(user, script) as (session, _):
+        await session.run("Go.")
+        (user.root / "go").touch()
+        for alive in list(session.context.jobs.alive.values()):
+            await alive.process.wait_for_all()
+
+    [started] = of_kind("call", report(user, "--path", "data/private-name.csv"))
+    assert (started["command"], started["ignored"]) == (job, {"data": 1})
+    assert changes(report(user)) == [("late.txt", "agent"), ("next", "agent")]
+    text = user.run("audit").expect().out
+    assert "private backup: data (1 path)" in text and "private-name" not in text
+    blamed = json.loads(user.run("blame", "late.txt", "--json").expect().out)
+    assert blamed[0]["seq"] == started["seq"]
