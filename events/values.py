@@ -148,16 +148,13 @@ class Confinement(Struct, frozen=True):
     recorded: bool = False  # Each write to the workspace is recorded as it happens.
 
 
-class Variable(Value, frozen=True):
-    value: str
-    exported: bool = False
-
-
 class Shell(Value, frozen=True):
     """What the bash harness carries from one command to the next."""
 
     folder: str = "."  # Relative to the workspace, if it is inside it.
-    variables: dict[str, Variable | None] = {}  # Those that commands changed. None means unset.
+    # Those that commands changed, as "A=1", "export A=1" or "unset A". Values are not quoted. A
+    # name stays beside its value, because masking and redaction recognise secrets by it.
+    variables: tuple[str, ...] = ()
     workspace: str = ""  # The folder that paths in the variables refer to.
 
 

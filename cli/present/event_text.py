@@ -76,7 +76,7 @@ def describe(event: ev.Event) -> str:
         case ev.CallUnderstood():
             return formatting.call(ToolCall(event.call_id, event.tool, event.arguments))
         case ev.ShellChanged():
-            names = some_paths(event.shell.variables, 8)
+            names = some_paths([each.partition("=")[0] for each in event.shell.variables], 8)
             return f"in {shown_path(event.shell.folder)}" + (names and f", with {names}")
         case ev.UserCommandStarted():
             return event.command

@@ -38,7 +38,14 @@ from refold.runtime.sharing.import_session import import_session
 from refold.sandbox.worker import Worker
 
 # MCP servers are left out, because their settings hold tokens and runs do not use them.
-_SENT_SETTINGS = ("providers", "stall_timeout", *Access.__struct_fields__)
+_SENT_SETTINGS = (
+    "providers",
+    "stall_timeout",
+    "system_prompt",
+    "append_system_prompt",
+    "compact_at",
+    *Access.__struct_fields__,
+)
 
 
 class RayPayload(Struct, frozen=True):
@@ -118,6 +125,7 @@ class Cluster:
         values = self._settings.values
         own = Project.load(self._home, start.source or self._home.folder, self._environment)
         table = {name: getattr(values, name) for name in _SENT_SETTINGS}
+        table = {name: value for name, value in table.items() if value is not None}
         table["rules"] = replace(own.settings.values.rules, allow=values.rules.allow)
         settings = tomlkit.dumps(msgspec.to_builtins(table))
         project = start.project or start.source

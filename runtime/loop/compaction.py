@@ -8,7 +8,7 @@ from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
 from refold.events.errors import Command, RefoldError
 from refold.events.history import Item, Step, Summary, ToolResult, weight
-from refold.events.state import State, TurnState
+from refold.events.state import CROWDED_SHARE, State, TurnState
 from refold.events.values import Model, Part, Reasoning, Text
 
 KEEP_TOKENS = 60_000
@@ -89,6 +89,10 @@ def finish(state: State, reply: ev.ModelReplied) -> ev.Compacted:
 
 def why_still_full(state: State) -> RefoldError:
     fixed, used = fixed_tokens(state), state.conversation.tokens
+    if state.is_crowded(fixed) and state.compact_at != CROWDED_SHARE:
+        return RefoldError(
+            f"the system prompt and tools alone take {fixed:,} tokens, which is over compact_at"
+        )
     if state.is_crowded(fixed):
         return RefoldError(
             f"the system prompt and tools alone take {fixed:,} of the {state.window:,} tokens"

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -106,7 +107,7 @@ class Instructions:
     def notes(self, conversation: Conversation) -> dict[str, str]:
         """Return the standing notes for the model, by topic."""
         if self._checks is None:
-            self._checks = "; ".join(likely_checks(self._project.root))
+            self._checks = "; ".join(likely_checks(self._project.root, self._project.environment))
         notes = {}
         if self._checks:
             notes["checks"] = f"The project's likely checks: {self._checks}"
@@ -135,25 +136,40 @@ def _allowed(by_name: dict[str, T], denied: tuple[str, ...]) -> dict[str, T]:
     return {n: each for n, each in by_name.items() if not any(fnmatchcase(n, p) for p in denied)}
 
 
-def likely_checks(workspace: Path) -> Iterator[str]:
+def likely_checks(workspace: Path, environment: Mapping[str, str]) -> Iterator[str]:
+    """Guess the commands that check a project, and say what they lack. None of them is run."""
+
+    def with_needs(command: str, folder: str = "") -> str:
+        program = command.split()[0]
+        if "/" not in program and not shutil.which(program, path=environment.get("PATH")):
+            return f"{command} ({program} is not installed)"
+        is_missing = folder and not any(
+            os.path.isdir(f / folder) for f in (workspace, *workspace.parents)
+        )
+        return f"{command} (no {folder} yet)" if is_missing else command
+
     def first_of(choices: dict[str, str], otherwise: str) -> str:
         return next((v for k, v in choices.items() if os.path.exists(workspace / k)), otherwise)
 
     for name, program in _TASK_FILES.items():
         targets = re.findall(rb"(?m)^([\w-]+) *:(?!=)", _read(workspace / name).content)
-        yield from (f"{program} {task}" for task in _TASKS if task.encode() in targets)
+        yield from (with_needs(f"{program} {task}") for task in _TASKS if task.encode() in targets)
     with suppress(UsageError):
         if isinstance(scripts := _read(workspace / "package.json").json().get("scripts"), dict):
-            yield from (f"{first_of(_NODE_LOCKS, 'npm')} run {t}" for t in _TASKS if t in scripts)
+            runner = first_of(_NODE_LOCKS, "npm")
+            yield from (
+                with_needs(f"{runner} run {t}", "node_modules") for t in _TASKS if t in scripts
+            )
     pyproject = _read(workspace / "pyproject.toml").content
     for tool, command in _PYTHON_TOOLS.items():
         if re.search(rb"""(?:\[tool\.|["'])%b\b""" % tool.encode(), pyproject):
             # A runner such as `uv run` may first try to sync the environment from the network.
             installed = {f"{folder}/bin/{tool}": f"{folder}/bin/" for folder in (".venv", "venv")}
-            yield first_of(installed | _PYTHON_LOCKS, "") + command
+            start = first_of(installed | _PYTHON_LOCKS, "")
+            yield with_needs(start + command, ".venv" if start == "uv run " else "")
     for name, commands in _BY_FILE.items():
         if os.path.exists(workspace / name):
-            yield from commands
+            yield from map(with_needs, commands)
 
 
 def _read(path: Path) -> SettingsFile:

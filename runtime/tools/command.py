@@ -29,6 +29,7 @@ from refold.runtime.tools.tool import (
     ToolContext,
     Work,
 )
+from refold.runtime.tools.waiting import is_build
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
@@ -82,7 +83,7 @@ class StdinArguments(Struct):
     ] = ""
     yield_time_ms: (
         Annotated[
-            _Milliseconds, Meta(description="The longest wait. 0 only reads the output so far.")
+            _Milliseconds, Meta(description="Leave it out to wait. 0 only reads the output so far.")
         ]
         | None
     ) = None
@@ -128,7 +129,8 @@ def _keeps_shell(context: ToolContext) -> bool:
     return context.gate.access.harness == "bash"
 
 
-def current_folder(context: ToolContext, call: ActiveCall) -> Path:
+def current_folder(context: ToolContext, call: ActiveCall | None = None) -> Path:
+    """Return the folder that the next command starts in."""
     return shell_state.folder_of(context, call) if _keeps_shell(context) else context.workspace
 
 
@@ -177,11 +179,17 @@ async def _begin(
         shell_state.restore(context, call, prepared, started.seq)
     call.limit = _output_limit(context, arguments.max_output_tokens)
 
+    has_later_calls = bool(context.journal.state.conversation.unstarted)
+
     async def work() -> None:
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
         await job.start(prepared, stdin=arguments.stdin, tty=arguments.tty, timeout_s=limit_s)
         if arguments.background and arguments.yield_time_ms is None:
             await job.attend(START_S, at_limit="asked", settle=True)
+        elif has_later_calls and is_build(arguments.cmd) and not arguments.background:
+            # Some models give every command a short yield time. The model would not get its turn
+            # any sooner, and the later calls would run against half of an install.
+            await _wait(context, job, None)
         else:
             await _wait(context, job, arguments.yield_time_ms)
 
@@ -254,6 +262,7 @@ async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinA
         return
     job = context.jobs.named(arguments.session_id)
     call.limit = _output_limit(context, arguments.max_output_tokens)
+    was_alive = job.alive
     stopping = arguments.terminate or (arguments.chars == _INTERRUPT and not job.has_terminal)
     text = arguments.chars if job.alive and not stopping else ""
     if text:
@@ -273,6 +282,8 @@ async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinA
         await _attend(context, call, job, work)
     if stopping:
         call.outcome = "ok"
+        if call.exit_code and was_alive:
+            call.notes.insert(0, f"Job {job.id} was stopped, as you asked.")
 
 
 async def _allow_input(context: ToolContext, call: ActiveCall, job: Job, text: str) -> None:

@@ -16,7 +16,7 @@ from refold.events.errors import RefoldError
 from refold.events.files import encode_path, some_paths
 from refold.events.log.journal import Journal
 from refold.events.types import ConnectionMade, ContextAdded, JobEnded, JobStarted, Yielded
-from refold.events.values import Confinement, Variable
+from refold.events.values import Confinement
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.tools.output import OutputRecorder
 from refold.runtime.tools.waiting import IdleWatch
@@ -105,7 +105,9 @@ class Job:
         assert self.process
         began = anyio.current_time()
         stdin = self._has_stdin and self.process.accepts_input
-        idle = IdleWatch(self.command, began, stdin=stdin, tty=self.has_terminal)
+        # Once the shell has exited, its last command says nothing of what is still running.
+        command = "" if self.exit_reported else self.command
+        idle = IdleWatch(command, began, stdin=stdin, tty=self.has_terminal)
         self.yielded, self.must_yield = "", False
         while not self.yielded:
             await self.wait(min(_SAMPLE_S, began + seconds - anyio.current_time()))
@@ -177,7 +179,7 @@ class Jobs:
         self.is_idle: Callable[[], bool] = lambda: False  # Whether no operation is under way.
         self.attended: list[Job] = []  # Those that a call is waiting for.
         # For the bash harness. The log has these with their secrets masked.
-        self.secret_variables: dict[str, Variable | None] = {}
+        self.secret_variables: dict[str, str] = {}
 
     @property
     def alive(self) -> dict[int, Job]:

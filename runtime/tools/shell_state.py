@@ -7,12 +7,11 @@ resume, a rollback and a replay.
 import os
 import re
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 
 from refold.events.files import decode_path, encode_path
 from refold.events.types import ShellChanged
-from refold.events.values import Shell, Variable
+from refold.events.values import Shell
 from refold.runtime.tools.own_script import output_of
 from refold.runtime.tools.tool import ActiveCall, ToolContext
 from refold.sandbox.exec import Prepared
@@ -21,7 +20,7 @@ from refold.sandbox.shell.git_calls import is_plain_git_write
 MAX_CHARS = 2**16  # Of all the variables that commands have set.
 _MAX_SAVED_BYTES = 2**22
 _DIVIDER = b"\0\0\0\0"
-_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_VARIABLE = re.compile(r"(export |unset )?([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
 # The shell sets these itself.
 _NOT_KEPT = re.compile(
     r"_|__refold\w*|BASH\w*|COMP_\w+|EPOCH\w+|S?RANDOM|SECONDS|LINENO|HISTCMD|PIPESTATUS|FUNCNAME"
@@ -46,18 +45,19 @@ exit $__refold_status
 """.strip().replace("\n", " ")
 
 
-def folder_of(context: ToolContext, call: ActiveCall) -> Path:
+def folder_of(context: ToolContext, call: ActiveCall | None) -> Path:
     """Return the folder that the last command ended in."""
     folder = context.workspace / decode_path(_current(context).folder)
     if os.path.isdir(folder):
         return folder
-    call.notes.append("The shell's folder is gone, so this ran in the project's.")
+    if call:
+        call.notes.append("The shell's folder is gone, so this ran in the project's.")
     return context.workspace
 
 
 def restore(context: ToolContext, call: ActiveCall, prepared: Prepared, seq: int) -> None:
     """Make a command start with the shell's variables, and save its own when it ends."""
-    variables, masker = dict(_current(context).variables), context.journal.masker
+    variables, masker = _by_name(_current(context)), context.journal.masker
     # A command that is trusted for its text must not be redirected by PATH or LD_PRELOAD.
     leaves_sandbox = prepared.access.sandbox != context.gate.access.sandbox
     is_confined = prepared.access.sandbox == "workspace-write"
@@ -65,15 +65,12 @@ def restore(context: ToolContext, call: ActiveCall, prepared: Prepared, seq: int
         variables = {name: each for name, each in variables.items() if _GIT_IDENTITY.match(name)}
     lines = []
     for name, variable in variables.items():
-        if not _NAME.fullmatch(name) or _NOT_KEPT.fullmatch(name):
-            continue  # The log may be someone else's.
-        if variable and masker.mask_in(variable.value):
-            variable = context.jobs.secret_variables.get(name)
-            if variable is None:
+        if masker.mask_in(variable):
+            variable = context.jobs.secret_variables.get(name, "")
+            if not variable:
                 call.notes.append(f"${name} held a secret, which is not saved. Set it again.")
-        lines.append(f"unset {name};")
-        if variable:
-            lines.append(f"{'export ' * variable.exported}{name}={_quoted(variable.value)};")
+        start, is_set, value = variable.partition("=")
+        lines += [f"unset {name};", *[f"{start}={_quoted(value)};"] * bool(is_set)]
     command = _quoted(prepared.command)
     prepared.script = _SCRIPT.format(name=_file(seq), restore=" ".join(lines), command=command)
 
@@ -90,30 +87,28 @@ async def save(context: ToolContext, call: ActiveCall, seq: int) -> None:
     if not after.endswith(b"\0") or min(before.count(0), after.count(0)) < 2:
         return  # The shell was killed, or replaced itself with `exec`.
     shell, (_, old), (folder, new) = _current(context), _parse(before), _parse(after)
-    changed = {name: new.get(name) for name in {*old, *new} if old.get(name) != new.get(name)}
-    variables = dict(sorted((shell.variables | changed).items()))
-    while _size(variables) > MAX_CHARS:
-        largest = max(variables, key=lambda name: _size({name: variables[name]}))
+    changed = {name: variable for name, variable in new.items() if old.get(name) != variable}
+    changed |= {name: f"unset {name}" for name in old.keys() - new.keys()}
+    variables = _by_name(shell) | changed
+    while sum(map(len, variables.values())) > MAX_CHARS:
+        largest = max(variables, key=lambda name: len(variables[name]))
         call.notes.append(f"${largest} is too large to keep for the next command. Use a file.")
         del variables[largest]
     context.jobs.secret_variables |= changed
     if folder.is_relative_to(workspace):
         folder = folder.relative_to(workspace)
-    if (encode_path(folder), variables) != (shell.folder, shell.variables):
-        changed_to = Shell(encode_path(folder), variables, str(workspace))
-        context.journal.append(ShellChanged(shell=changed_to))
+    now = Shell(encode_path(folder), tuple(sorted(variables.values())), encode_path(workspace))
+    if (now.folder, now.variables) != (shell.folder, shell.variables):
+        context.journal.append(ShellChanged(shell=now))
 
 
 def _current(context: ToolContext) -> Shell:
     """Return the logged state. After a fork into a new folder, its paths lead into that one."""
-    shell, workspace = context.journal.state.conversation.shell, str(context.workspace)
+    shell, workspace = context.journal.state.conversation.shell, encode_path(context.workspace)
     if shell.workspace in (workspace, ""):
         return shell
     old = re.compile(rf"(?<![^:= ]){re.escape(shell.workspace)}(?![^/: ])")
-    variables = {
-        name: each and Variable(old.sub(lambda _: workspace, each.value), each.exported)
-        for name, each in shell.variables.items()
-    }
+    variables = tuple(old.sub(lambda _: workspace, each) for each in shell.variables)
     return Shell(shell.folder, variables, workspace)
 
 
@@ -126,17 +121,15 @@ def _file(seq: int) -> str:
     return f".refold-shell-{seq}"
 
 
-def _size(variables: Mapping[str, Variable | None]) -> int:
-    return sum(len(name) + len(each.value if each else "") for name, each in variables.items())
+def _by_name(shell: Shell) -> dict[str, str]:
+    """Return the variables by name, without any that is malformed: the log may be anyone's."""
+    matches = filter(None, map(_VARIABLE.fullmatch, shell.variables))
+    return {found[2]: found[0] for found in matches if not _NOT_KEPT.fullmatch(found[2])}
 
 
-def _parse(saved: bytes) -> tuple[Path, dict[str, Variable]]:
+def _parse(saved: bytes) -> tuple[Path, dict[str, str]]:
     folder, _, rest = saved.partition(b"\0")
     names, *entries = rest.decode(errors="replace").split("\0")
     exported = set(names.split())
-    pairs = (entry.partition("=") for entry in entries if entry)
-    return Path(os.fsdecode(folder)), {
-        name: Variable(value, name in exported)
-        for name, _, value in pairs
-        if not _NOT_KEPT.fullmatch(name)
-    }
+    variables = ("export " * (each.partition("=")[0] in exported) + each for each in entries)
+    return Path(os.fsdecode(folder)), _by_name(Shell(variables=tuple(variables)))

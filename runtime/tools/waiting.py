@@ -15,14 +15,16 @@ _BUSY_SHARE = 0.1  # Of one processor.
 _SURE_S, _LIKELY_S, _POSSIBLE_S, _DOUBTFUL_S = 0.5, 2, 4, 60  # How long it must have been idle.
 # The last command of a script decides, since `npm run build && npm start` is a server.
 _SEPARATOR = re.compile(r"&&|[;\n]")
-_FINITE = re.compile(
+_BUILD = re.compile(
     r"(?<![\w./=-])(?:(?:py|vi|unit|next|c)?tests?|jest|mocha|rspec|tox|nox|check|verify|build"
-    r"|install|ci|sleep|wait|timeout|curl|wget|kill|pkill|echo|cat|done)(?![\w/-])"
+    r"|install|ci|add|sync|lint|tsc|mypy)(?![\w/-])"
     r"|\btest_\w+\.py|\.(?:test|spec)\.\w+"
 )
+_ENDS = re.compile(r"\s*(?:sleep|wait|timeout|curl|wget|p?kill|echo|cat|done)\b")
 _FOLLOWS = re.compile(
     r"\b(?:tail|journalctl|logs) (?:[^|;&\n]{0,200} )?(?:-\w{0,8}[fF]\w{0,8}|--follow)(?!\S)"
     r"|--watch(?:All)?(?![\w=-])|\bport-forward\b|\bsleep infinity\b"
+    r"|\bcompose up\b(?!.*(?: -d|--detach|--abort-on|--exit-code|--wait))"
 )
 _WATCHES = re.compile(
     r"(?:watching|waiting) for (?:file )?changes|watch usage"
@@ -37,12 +39,22 @@ _SERVES = re.compile(
 _PROMPT = re.compile(r"[>:?$#\])] ?\Z")
 
 
+def is_build(command: str) -> bool:
+    """Return whether a script seems to end by testing, building or installing something."""
+    last = _last_of(command)
+    return bool(_BUILD.search(last)) and not (_ENDS.match(last) or _FOLLOWS.search(last))
+
+
+def _last_of(command: str) -> str:
+    return _SEPARATOR.split(command.strip()[-10_000:])[-1]
+
+
 class IdleWatch:
     """Takes regular samples of one command, and says when there is no point in waiting."""
 
     def __init__(self, command: str, now_s: float, *, stdin: bool, tty: bool) -> None:
-        last = _SEPARATOR.split(command.strip()[-10_000:])[-1]
-        self._is_finite = bool(_FINITE.search(last))
+        last = _last_of(command)
+        self._is_finite = is_build(last) or bool(_ENDS.match(last))
         self._follows = bool(_FOLLOWS.search(last)) and "timeout" not in last
         self._stdin, self._tty = stdin, tty
         self._sampled_s = self._busy_s = self._printed_s = now_s

@@ -93,7 +93,12 @@ class Process:
         return self.exit
 
     def activity(self) -> Activity:
-        return activity_of(self._connection.pid, self._owner)
+        activity = activity_of(self._connection.pid, self._owner)
+        if self._tty and self._input is not None:
+            with suppress(termios.error):  # Editors and menus turn line editing off to read keys.
+                if not termios.tcgetattr(self._input)[3] & termios.ICANON:
+                    return activity._replace(reads_input=True)
+        return activity
 
     def to_background(self) -> None:
         """Nobody waits for it any longer, so the user may work beside it."""

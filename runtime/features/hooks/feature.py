@@ -20,6 +20,7 @@ from refold.runtime.permissions.rules import RuleSet, holds, parse_rule
 from refold.runtime.project.claude_rules import RULE_TOOLS, rules_for
 from refold.runtime.session.feature import Feature
 from refold.runtime.session.session import Session
+from refold.runtime.tools.command import current_folder
 from refold.runtime.tools.tool import Tool
 from refold.sandbox.shell.analysis import read_script
 
@@ -87,11 +88,11 @@ class HooksFeature(Feature):
             self._journal.append(ev.TurnInterrupted(why=why))
 
     def watches(self, call: ToolCall, tool: Tool) -> bool:
-        uses = claude_tools.uses_in(call, tool, self._session.workspace)
+        uses = self._uses_in(call, tool)
         return any(self._chosen(event, use, call) for use in uses for event in _AROUND_TOOLS)
 
     async def before_tool(self, call: ToolCall, tool: Tool) -> ToolCall:
-        for use in claude_tools.uses_in(call, tool, self._session.workspace):
+        for use in self._uses_in(call, tool):
             answers = await self._around("PreToolUse", use, call, {})
             self._tell(answers)
             for _, answer in answers:
@@ -106,7 +107,7 @@ class HooksFeature(Feature):
         step = conversation.latest_step
         result = step.results[-1]
         is_ok, printed = result.finished.outcome in ("ok", "running"), result.printed
-        for use in claude_tools.uses_in(call, tool, self._session.workspace):
+        for use in self._uses_in(call, tool):
             response = {"stdout": printed.head + printed.tail, "stderr": "", "interrupted": False}
             response |= {"success": True, "exit_code": result.finished.exit_code or 0}
             if "file_path" in use.input:
@@ -121,6 +122,12 @@ class HooksFeature(Feature):
     async def aclose(self) -> None:
         if self._has_started and not self._journal.state.hook:
             await self._fire("SessionEnd", {"reason": "other"}, "other")
+
+    def _uses_in(self, call: ToolCall, tool: Tool) -> list[Use]:
+        folder = self._session.workspace
+        if call.name in ("exec_command", "read_image"):
+            folder = current_folder(self._session.context)
+        return claude_tools.uses_in(call, tool, folder)
 
     async def _check_prompt(self, prompt: str) -> None:
         """Raise if a hook refuses the prompt."""

@@ -14,6 +14,7 @@ _FOLDER = "path dir_path directory dir target_directory"
 _REMARK = "description explanation justification instruction"
 _SHELLS = re.compile(r"(?:/(?:usr/)?bin/)?(?:ba)?sh")
 _IMAGE = re.compile(r".*\.(?:png|jpe?g|gif|webp)", re.IGNORECASE)
+_ROLES = {"explore": "explorer", "plan": "explorer", "general-purpose": "implementer"}
 _STATUSES = {"done": "completed", "complete": "completed", "todo": "pending"}
 
 
@@ -248,6 +249,14 @@ def _list_folder(given: _Given) -> Translation:
     return "exec_command", given.rest
 
 
+def _delegate(given: _Given) -> Translation:
+    given.take(_REMARK)
+    kind = given.take("subagent_type", "string") or "general-purpose"
+    role = _ROLES.get(kind.lower())
+    given.set("tasks", [{"role": role or kind, "task": given.need("prompt task")}])
+    return "delegate", given.rest
+
+
 def _plan(given: _Given) -> Translation:
     given.take(_REMARK)
     given.rename("plan todos steps items")
@@ -281,6 +290,7 @@ _NAMES: dict[Callable[[_Given], Translation], str] = {
     _search: "search_files grep grep_search search_file_content",
     _glob: "list_files glob find",
     _list_folder: "ls list_dir list_directory",
+    _delegate: "task agent",
     _plan: "update_plan todo_write write_todos",
 }
 _TRANSLATORS = {plain_name(name): each for each, names in _NAMES.items() for name in names.split()}

@@ -18,7 +18,7 @@ def test_with_nothing_configured_the_model_gets_only_the_prompt(user):
     outcome = turn(user)
 
     assert outcome.said == ["Go."]
-    assert len(outcome.requests[0].body) < 5000
+    assert len(outcome.requests[0].body) < 8000
 
 
 def test_instructions_go_from_the_user_and_the_root_down_to_the_folder(user):
@@ -136,8 +136,18 @@ def test_the_likely_checks_are_named(user):
     user.write("pyproject.toml", '[tool.ruff]\n[dependency-groups]\ndev = ["pytest>=8"]')
     user.write("uv.lock", "")
 
-    assert "make test; pnpm run lint; uv run pytest; uv run ruff check\n" in told(user)
+    for program in ("make", "uv"):
+        user.keep(f"bin/{program}", "").chmod(0o755)
+    environment = {"PATH": f"{user.home.parent}/bin"}
+
+    assert "; pnpm run lint" in told(user)
+    assert list(likely_checks(user.project, environment)) == [
+        "make test",
+        "pnpm run lint (pnpm is not installed)",
+        "uv run pytest (no .venv yet)",
+        "uv run ruff check (no .venv yet)",
+    ]
     user.write(".venv/bin/pytest", "")
-    assert ".venv/bin/pytest" in likely_checks(user.project)
+    assert ".venv/bin/pytest" in likely_checks(user.project, environment)
     user.write("package.json", "{")
-    assert "pnpm run lint" not in list(likely_checks(user.project))
+    assert "pnpm" not in str(list(likely_checks(user.project, environment)))

@@ -53,6 +53,30 @@ def test_a_secret_in_a_variable_is_usable_but_never_logged(user):
     assert "Set it again" in outputs(user, "echo ${#K}", resume="last")[0]
 
 
+def test_an_export_leaves_out_what_was_read_from_an_env_file(user):
+    user.write(".env", "SITE_SALT=pepper-and-more-9f\n")
+    outputs(user, "set -a; . ./.env")
+    user.run("export", "last", "-o", user.root / "shared.zip").expect()
+    user.run("import", user.root / "shared.zip").expect()
+
+    assert user.events("shell_changed") and b"pepper" not in user.logged()
+    assert outputs(user, "echo ${SITE_SALT-unset}", resume="last") == ["unset\n"]
+
+
+def test_a_server_in_the_background_can_be_killed_by_a_later_command(user):
+    results = outputs(user, "sleep 60 & PID=$!", "kill $PID; sleep 0.5", "kill -0 $PID")
+    assert "write_stdin" not in results[0] and results[1] == "Exit code: 0"
+    assert "No such process" in results[2]
+
+
+def test_hooks_see_a_patch_in_the_shells_folder(user):
+    hook = {"type": "command", "command": "! grep -q sub/a || exit 2"}
+    hooks = {"PreToolUse": [{"matcher": "Write", "hooks": [hook]}]}
+    user.keep(".claude/settings.json", {"hooks": hooks})
+    patch = "apply_patch <<EOF\n*** Begin Patch\n*** Add File: a\n+x\n*** End Patch\nEOF"
+    assert "Denied" in outputs(user, "mkdir sub; cd sub", patch)[1]
+
+
 def test_rules_for_commands_apply(user):
     user.configure('[rules]\ndeny = ["tool(exec_command)"]')
     assert "Denied" in outputs(user, "touch a")[0] and not user.files()

@@ -11,6 +11,7 @@ from refold.runtime.tools.waiting import IdleWatch
 from refold.sandbox.exec.activity import Activity
 from support.approvals import call, command, opened, turn
 from support.rules import texts
+from support.scripted_provider import Reply, Shell
 from support.user import DONE, KEY, shell
 
 pytestmark = pytest.mark.anyio
@@ -64,6 +65,17 @@ def test_only_a_command_with_open_input_can_be_waiting_for_it():
 def test_a_slow_command_costs_one_request_and_the_next_call_waits_for_it(user):
     done = turn(user, shell("sleep 10.5; echo installed > lib", "cat lib"))
     assert done.results == ["Exit code: 0", "Exit code: 0\ninstalled\n"] and len(done.requests) == 2
+
+
+def test_a_short_yield_time_does_not_let_later_calls_overtake_an_install(user):
+    user.write("setup.sh", "sleep 1; echo installed > lib")
+    calls = [command("sh setup.sh install", yield_time_ms=100).calls[0], Shell("cat lib")]
+    assert turn(user, Reply(calls=calls)).results[1] == "Exit code: 0\ninstalled\n"
+
+
+def test_a_program_that_reads_keys_yields(user):
+    script = "import select, tty; tty.setraw(0); print('menu'); select.select([0], [], [])"
+    assert "waiting for input" in turn(user, command(f'python3 -c "{script}"', tty=True)).results[0]
 
 
 def test_past_the_longest_wait_later_calls_do_not_run_and_one_poll_finishes(user, monkeypatch):
