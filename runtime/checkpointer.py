@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from refold.sandbox.recording.recorder import Recorder
 
 OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
-Scan = Callable[["Tracker"], "DetectedChanges"]
 
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
 _POLL_S = 0.02
@@ -113,10 +112,7 @@ class Checkpointer:
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what jobs and the user did since the last call. `also` is covered from now on."""
         is_full = await self._prepare_scan()
-        default = self._background_author()
-        self._log_changes(
-            lambda tracker: tracker.scan(also, full=is_full, guess=default != USER), default
-        )
+        self._log_changes(self._background_author(), also=also, is_full=is_full)
 
     async def ensure_scanned(self, *, afresh: bool = False) -> None:
         """Make sure that `uncovered_paths` is known, or with `afresh` that it is up to date."""
@@ -128,14 +124,10 @@ class Checkpointer:
         owner = owner or started.seq
         is_recorded = self._is_recorded(started, owner)
         default = self._background_author() if is_recorded else Author("observed", started.call_id)
-        self._log_changes(
-            lambda tracker: tracker.scan(guess=default != USER),
-            default,
-            {owner: Author("recorded", started.call_id)},
-        )
+        self._log_changes(default, {owner: Author("recorded", started.call_id)})
 
     def after_patch(self, patch: ev.PatchStarted) -> None:
-        self._log_changes(partial(self._scan_after_patch, patch), self._background_author())
+        self._log_changes(self._background_author(), patch=patch)
 
     def log_patch(self, patch: ev.PatchStarted) -> None:
         if patch.changes:
@@ -163,7 +155,7 @@ class Checkpointer:
             git = self._journal.state.files.git
             split = partial(split_by_time, self._workspace, started.ts, ended_ns, git)
             default = Author("observed", started.call_id)
-            self._log_changes(lambda tracker: tracker.scan(), default, own, split)
+            self._log_changes(default, own, split=split)
         return [
             path
             for applied in self._journal.state.files.applied.since(earlier) or ()
@@ -295,9 +287,12 @@ class Checkpointer:
 
     def _log_changes(
         self,
-        scan: Scan,
         default: Author,
         authors: Mapping[int, Author] = {},
+        *,
+        also: Iterable[str] = (),
+        is_full: bool = False,
+        patch: ev.PatchStarted | None = None,
         split: Callable[[ev.Checkpoint], Sequence[ev.Checkpoint]] = lambda each: [each],
     ) -> None:
         """Scan, give each change its author, and log the checkpoints. Commands wait meanwhile."""
@@ -310,12 +305,16 @@ class Checkpointer:
         try:
             with recorder.lock:
                 is_idle = journal.state.conversation.turn is None
-                undecided = recorder.settle(self._killed_at_ns, split_open_files=is_idle)
-                found = scan(self._tracker)
+                recorder.settle(self._killed_at_ns, split_open_files=is_idle)
+                found = self._tracker.scan(
+                    also, full=is_full, guess=default != USER, again=recorder.confirm_late_writes
+                )
+                if patch:
+                    found = self._without_patch(found, patch)
                 attribution = Attribution(
                     recorder, self._tracker, journal.blobs, lambda o: known.get(o, default), default
                 )
-                made = attribution.checkpoints(found, journal.state.files.git, undecided)
+                made = attribution.checkpoints(found, journal.state.files.git)
                 made = [part for each in made for part in split(each)]
                 if recorder.pending:
                     recorder.flush(journal.seq, made, attribution.needed_keys, attribution.carried)
@@ -340,9 +339,8 @@ class Checkpointer:
             self._journal.append(checkpoint)
         pending.clear_file()
 
-    def _scan_after_patch(self, patch: ev.PatchStarted, tracker: "Tracker") -> "DetectedChanges":
+    def _without_patch(self, found: "DetectedChanges", patch: ev.PatchStarted) -> "DetectedChanges":
         """Log the patch, and return what else has changed."""
-        found = tracker.scan(guess=False)
         written = {change.path: change.after for change in patch.changes}
         edits = {(c.before, c.after) for c in patch.changes if c.before and c.after}
         others = [change for change in found.changes if change.path not in written]

@@ -86,7 +86,12 @@ class Tracker:
         self._site = site
 
     def scan(
-        self, also: Iterable[str] = (), *, full: bool = False, guess: bool = True
+        self,
+        also: Iterable[str] = (),
+        *,
+        full: bool = False,
+        guess: bool = True,
+        again: Callable[[], bool] = lambda: False,
     ) -> DetectedChanges:
         """Report what changed since the last look, with its contents stored.
 
@@ -95,6 +100,7 @@ class Tracker:
         still open, and, past `ScanLimits.file_watches`, one through a new hard link from elsewhere.
         `guess` is for changes that were not recorded. It also names the uncovered paths that were
         touched, and does not take a file that was moved in from one of them for a new file.
+        The scan is repeated for as long as `again` says that something has happened meanwhile.
         """
         site = self._site
         if site is None:
@@ -112,6 +118,8 @@ class Tracker:
         try:
             with self._blobs.batch() as put:
                 Scan(site, put, self._result).run(paths)
+                while again():
+                    Scan(site, put, self._result).run(site.watcher.drain())
         except BaseException:
             self.close()  # The tree may now name blobs that were never stored.
             raise

@@ -55,10 +55,8 @@ class Attribution:
         self.needed_keys: set[str] = set()
         self.carried: list[Write] = []  # The writes that are not over.
 
-    def checkpoints(
-        self, found: DetectedChanges, git_before: GitHead, undecided: set[str]
-    ) -> list[ev.Checkpoint]:
-        chains = self._chains(found, undecided)
+    def checkpoints(self, found: DetectedChanges, git_before: GitHead) -> list[ev.Checkpoint]:
+        chains = self._chains(found)
         heads = list(self._head_moves(git_before, GitHead(found.head, found.branch)))
         made: list[ev.Checkpoint] = []
         git = git_before
@@ -79,7 +77,7 @@ class Attribution:
             made[-1] = replace(made[-1], uncovered=found.uncovered, covered=found.covered)
         return made
 
-    def _chains(self, found: DetectedChanges, undecided: set[str]) -> list[list[Step]]:
+    def _chains(self, found: DetectedChanges) -> list[list[Step]]:
         """Return each changed path's steps, the last one first."""
         pending, effects = self._recorder.pending, self._recorder.effects
         scanned = {decode_path(change.path): change for change in found.changes}
@@ -87,17 +85,16 @@ class Attribution:
         covered: list[tuple[str, FileChange, bool]] = []
         private: dict[str, list[Write]] = {}
         for path, writes in pending.by_path.items():
-            if path in undecided and path in scanned:
-                pending.confirm(path, effects.look(path))
-            elif path in undecided:
-                self.carried.append(writes.pop())
+            to_come = writes.pop() if writes and writes[-1].status == "predicted" else None
+            self.carried += [to_come] if to_come else []
             if not writes:
                 continue
             entry, last = self._tracker.entry(path), writes[-1]
             state = entry.state if entry and not entry.reason else None
             if path in scanned or (state and path not in newly_covered):
                 change = scanned.pop(path, None) or FileChange(logged(path), state, state)
-                is_current = last.status == "open" or matches(last.after, effects.look(path))
+                now = to_come.before if to_come else effects.look(path)
+                is_current = last.status == "open" or matches(last.after, now)
                 covered.append((path, change, is_current))
                 if is_current and last.after and change.after and change.after.blob:
                     self._blob_of[last.after.key] = change.after.blob

@@ -258,11 +258,12 @@ class Effects:
         if old_name == new_name or not (status := self._status_for(caller, source)):
             return
         replaced = self._paths.status(new_name) if new_name else None
-        if replaced and flags & _NO_REPLACE:
+        other = self._status_for(caller, destination) if flags & _EXCHANGE else None
+        if not other and _cannot_replace(destination, replaced, status, flags):
             return
         moves = self._moves(caller, source, status, old_name, new_name)
         before: dict[str, Version | None] = {}
-        if flags & _EXCHANGE and (other := self._status_for(caller, destination)):
+        if other:
             moves += self._moves(caller, destination, other, new_name, old_name)
         elif new_name and replaced:
             before[new_name] = self._save_before_unlink(caller, new_name, replaced)
@@ -300,6 +301,8 @@ class Effects:
                     found[below] = entry.stat(follow_symlinks=False)
         moves = []
         for below, each in found.items():
+            if old and (file := self.open_files.by_path.get(old + below)):
+                self.finish_open(old + below, is_shared=file.is_shared)
             version = self._version(old + below, each) if old else None
             version = version or _describe(source + below, each, self._saver.new_key())
             moves.append((old and old + below, new and new + below, version))
@@ -386,6 +389,18 @@ class Effects:
             return os.lstat(f"/proc/{caller.thread}/root{absolute}")
         except OSError:
             return None
+
+
+def _cannot_replace(
+    absolute: str, replaced: os.stat_result | None, moved: os.stat_result, flags: int
+) -> bool:
+    """Say whether a rename will fail because of what is at its destination."""
+    if replaced is None or flags & _EXCHANGE:
+        return bool(flags & _EXCHANGE)
+    is_folder = stat.S_ISDIR(replaced.st_mode)
+    if flags & _NO_REPLACE or os.path.samestat(replaced, moved):
+        return True
+    return is_folder != stat.S_ISDIR(moved.st_mode) or (is_folder and any(names_below(absolute)))
 
 
 def _describe(absolute: str, status: os.stat_result, key: str) -> Version:

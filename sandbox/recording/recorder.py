@@ -47,6 +47,7 @@ class Recorder:
         self.saver = Saver(self.paths, store, budget)
         self.effects = Effects(self.paths, self.pending, self.saver, entry_of, self.lock)
         self._reader: OperationReader | None = None
+        self._undecided: list[str] = []  # The paths whose last write may still be to come.
 
     def handle(self, call: PausedCall, *, may_block: bool) -> int:
         """Record a paused call. Return 0 to let it continue, or the error that it should get.
@@ -74,8 +75,8 @@ class Recorder:
                 return errno.EPERM
         return 0
 
-    def settle(self, ended_ns: int, *, split_open_files: bool) -> set[str]:
-        """Confirm every write that is over. Return the paths whose last write may still be to come.
+    def settle(self, ended_ns: int, *, split_open_files: bool) -> None:
+        """Confirm every write that is over. Those that may still be to come are left predicted.
 
         `ended_ns` is when the commands of a killed session were last running.
         """
@@ -97,20 +98,29 @@ class Recorder:
             ):
                 effects.split(file, Caller(0, file.owners[-1], may_block=True, may_lose=True))
         in_flight = {id(write) for write in effects.in_flight() if write.owner in self.commands}
-        undecided = set()
+        self._undecided = []
         for path, writes in self.pending.by_path.items():
             if not writes or writes[-1].status not in ("open", "predicted"):
                 continue
-            if (last := writes[-1]).status == "predicted":
-                found = effects.look(path)
-                if id(last) in in_flight and not matches(last.after, found, last.slack):
-                    undecided.add(path)
-                else:
-                    self.pending.confirm(path, found)
+            if id(writes[-1]) in in_flight:
+                self._undecided.append(path)
+            elif writes[-1].status == "predicted":
+                self.pending.confirm(path, effects.look(path))
             elif path not in effects.open_files.by_path:  # It was open when refold was killed.
                 status = self.paths.status(path)
                 effects.finish_open(path, is_shared=bool(status and status.st_ctime_ns > ended_ns))
-        return undecided
+        self.confirm_late_writes()
+
+    def confirm_late_writes(self) -> bool:
+        """Confirm the calls that the kernel has made since it let them continue. Say if any was."""
+        earlier, self._undecided = self._undecided, []
+        for path in earlier:
+            last, found = self.pending.by_path[path][-1], self.effects.look(path)
+            if matches(last.before, found):
+                self._undecided.append(path)
+            else:
+                self.pending.confirm(path, found)
+        return len(self._undecided) < len(earlier)
 
     def forget_replaced_files(self) -> None:
         """Stop following the open files that a rollback has replaced or deleted."""

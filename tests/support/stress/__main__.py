@@ -1,4 +1,4 @@
-"""cd tests && python -m support.stress kills|disk|crowd FIRST_SEED COUNT"""
+"""cd tests && python -m support.stress kills|disk|crowd|authors FIRST_SEED COUNT"""
 
 import argparse
 import random
@@ -8,9 +8,14 @@ from collections import Counter
 from pathlib import Path
 
 from support.seeds import run_seeds
-from support.stress import crowd, disk, kills, orphans
+from support.stress import authors, crowd, disk, kills, orphans
 
-STRESS_TESTS = {"kills": kills.stress_test, "disk": disk.stress_test, "crowd": crowd.stress_test}
+STRESS_TESTS = {
+    "kills": kills.stress_test,
+    "disk": disk.stress_test,
+    "crowd": crowd.stress_test,
+    "authors": authors.stress_test,
+}
 BACKENDS = ("bubblewrap", "landlock")
 
 
