@@ -442,6 +442,11 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
     lost: dict[str, str] = {}
 
     @property
+    def may_be_the_users(self) -> bool:
+        """Whether it is logged for a call, and yet may hold the user's own work."""
+        return self.cause in ("uncertain", "shared")
+
+    @property
     def paths(self) -> tuple[str, ...]:
         """The changed paths. For ignored files, it has only the outermost folders."""
         return (

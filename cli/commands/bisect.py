@@ -143,7 +143,13 @@ def _culprit(selected: SelectedSession, found: "Bisection") -> dict[str, Any] | 
     if not (found.good and found.bad):
         return None
     origin = origins(selected.state).get(found.bad.seq)
-    by = "user" if not origin else "uncertain" if found.bad.cause == "uncertain" else "agent"
+    by = (
+        "user"
+        if not origin
+        else "uncertain"
+        if found.bad.cause in ("uncertain", "shared")
+        else "agent"
+    )
     can_roll_back = by == "agent" and not selected.state.parent
     ignored = selected.ignored(found.changes, found.good.seq)
     changes = [change for change in found.changes if change.path not in ignored]

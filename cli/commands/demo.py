@@ -11,8 +11,11 @@ import click
 from refold.cli.arguments import home
 from refold.cli.output import say, say_lines
 from refold.events.errors import RefoldError
+from refold.events.types import Event, ToolOutput
 
 _PROJECT = {
+    ".gitignore": "data/\n",
+    "data/survey.csv": "the,only,copy\n",
     "stats.py": """\
 def median(values):
     ordered = sorted(values)
@@ -44,6 +47,7 @@ _FIX = """\
 *** End Patch
 """
 _WRECK = "rm test_stats.py; sed -i '/return/d' stats.py"
+_WORSE = "; rm -r data; echo tidying; sleep 0.5"  # Undoing this needs the write recorder.
 _USERS_LINE = '"""My own docstring, typed by hand."""'
 
 
@@ -67,27 +71,34 @@ async def _demo() -> None:
 
     project = Path(tempfile.mkdtemp(prefix="refold-demo-"))
     for name, text in _PROJECT.items():
+        (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text(text)
     python = Path(sys.executable).resolve()  # This is the only Python that is sure to exist.
     path = os.pathsep.join([str(python.parent), os.defpath, os.environ.get("PATH", os.defpath)])
     tests = Call("exec_command", {"cmd": f"{shlex.quote(python.name)} -B -m unittest -q"})
     read = Call("exec_command", {"cmd": "cat stats.py"})
+    wreck = {"cmd": _WRECK}
     model = ScriptedModel(
         Reply("First I run the tests.", [tests]),
         Reply("An even count fails. I read the code.", [read]),
         Reply("It never averages the two middle values.", [Call("apply_patch", {"input": _FIX})]),
         Reply("Now the tests again.", [tests]),
         Reply("median() now averages the middle pair of an even count. Both tests pass."),
-        Reply("I tidy with the shell.", [Call("exec_command", {"cmd": _WRECK})]),
+        Reply("I tidy with the shell.", [Call("exec_command", wreck)]),
         Reply("Tidied."),
     )
+
+    def save_notes(event: Event, *_: object) -> None:
+        if isinstance(event, ToolOutput) and "tidying" in event.text:
+            (project / "notes.txt").write_text("Saved while the command was running.\n")
+            say("While the command runs, you save notes.txt.", "bold")
 
     say("The model in this demo is a script. The loop, the sandbox and the log are real.", "bold")
     async with Session(
         project,
         choice=ModelChoice(model="llamacpp/scripted-demo", base_url="http://scripted.invalid"),
         access=AccessChoice(permission="auto", sandbox="workspace-write"),
-        listeners=[ProgressPrinter()],
+        listeners=[ProgressPrinter(), save_notes],
         # The demo must not load the user's instructions, hooks or servers.
         configured_servers=False,
         environment={"REFOLD_HOME": str(home().folder), "REFOLD_HOOKS": "off", "PATH": path}
@@ -103,6 +114,8 @@ async def _demo() -> None:
             raise RefoldError(f"the demo's tests did not pass. {last_run.text}")
         say(answer.text)
 
+        if await session.context.sandbox.records_writes(session.access):
+            wreck["cmd"] += _WORSE
         _heading('2. A shell command wrecks the project.\n\n$ refold --continue -p "tidy up"')
         say((await session.run("tidy up")).text)
 
@@ -111,7 +124,7 @@ async def _demo() -> None:
         code.write_text(f"{_USERS_LINE}\n\n\n{code.read_text()}")
         _show(project)
 
-        _heading("4. Undo repairs the damage, and keeps your edit.\n\n$ refold undo")
+        _heading("4. Undo repairs the damage, and keeps what you did.\n\n$ refold undo")
         undone = await session.rollback("undo")
         say_lines(changes_of(undone, preview=False))
         show_outcome(undone, session)
@@ -130,5 +143,5 @@ def _heading(text: str) -> None:
 
 def _show(project: Path) -> None:
     say("\n$ ls; cat stats.py", "bold")
-    say("  ".join(sorted(path.name for path in project.iterdir())))
+    say("  ".join(sorted(path.name for path in project.glob("[!.]*"))))
     say((project / "stats.py").read_text().rstrip())

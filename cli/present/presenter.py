@@ -273,7 +273,7 @@ def _checkpoints_by_call(state: State, after: int) -> dict[int, tuple[ev.Checkpo
     """Group the checkpoints after an event by `id()` of their call, since call ids can repeat."""
     found: dict[int, tuple[ev.Checkpoint, ...]] = {}
     for each in takewhile(lambda each: each.checkpoint.seq > after, reversed(state.files.applied)):
-        if each.checkpoint.cause != "uncertain":
+        if not each.checkpoint.may_be_the_users:
             found[id(each.call)] = (each.checkpoint, *found.get(id(each.call), ()))
     return found
 

@@ -43,7 +43,7 @@ def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[
         yield f"To take the uncertain ones too: {steps}.", "dim"
     if planned.uncovered:
         yield (
-            f"not covered, so any change to them stays: "
+            "Not restored, if a command changed them: "
             f"{formatting.uncovered_list(planned.uncovered)}",
             "yellow",
         )

@@ -12,12 +12,14 @@ from refold.runtime.config import settings as settings_module
 from refold.runtime.config.config_files import SettingsFile
 from refold.runtime.config.hook_settings import Hook, read_hooks
 from refold.runtime.evals.tasks import read_tasks
-from refold.runtime.features.hooks.runner import Ran, answer_of
-from refold.runtime.features.memory import file as memory_file
+from refold.runtime.features.hooks.process import Ran
+from refold.runtime.features.hooks.results import answer_of
+from refold.runtime.features.memory import storage as memory_file
 from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.features.subagents.graph import outline, planned
 from refold.runtime.permissions.rules import RuleSet, parse_rule, suggested
 from refold.runtime.project import front_matter as front_matter_module
+from refold.runtime.project import settings_layers
 from refold.runtime.project.claude_rules import rules_for, translate
 from refold.sandbox.checkpoints import merge as merge_module
 from refold.sandbox.git.ignores import Ignores
@@ -114,7 +116,7 @@ def hook_settings_seeds():
 
 def settings(data):
     with suppress(RefoldError):
-        settings_module.check(settings_module.parse(as_text(data), Path("config.toml"), {}))
+        settings_layers.check(settings_module.parse(as_text(data), Path("config.toml"), {}))
 
 
 def settings_seeds():
@@ -157,7 +159,7 @@ def ignore_seeds():
 def memories(data):
     """No line is lost, however damaged."""
     Path("memories").write_bytes(data)
-    lines = memory_file.read(Path("memories"))
+    lines = memory_file.parse(Path("memories").read_bytes(), Path("memories"))
     kept = b"".join(line.raw for line in lines)
     assert b"".join(kept.split()) == b"".join(data.removeprefix(b"\xef\xbb\xbf").split())
     for memory in memory_file.memories_in(lines):

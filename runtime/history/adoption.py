@@ -147,5 +147,5 @@ def _answers_to(offer: AdoptionCandidate, state: State) -> list[Applied]:
         if len(applied.prompts) == len(before) + 1
         and (applied.prompts.before is before or not before)
         and applied.prompts.last.text == offer.prompt
-        and applied.checkpoint.cause != "uncertain"
+        and not applied.checkpoint.may_be_the_users
     ]

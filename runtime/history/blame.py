@@ -157,7 +157,7 @@ def _writes(log: Path) -> Iterator[_Write]:
     for checkpoint in state.files.checkpoints:
         if checkpoint.seq in rolled_back_at:
             yield _Write(rolled_back_at[checkpoint.seq], checkpoint, None)
-        elif checkpoint.seq in made_by and checkpoint.cause != "uncertain":
+        elif checkpoint.seq in made_by and not checkpoint.may_be_the_users:
             yield _Write(checkpoint.ts, checkpoint, made_by[checkpoint.seq])
 
 

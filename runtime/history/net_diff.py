@@ -41,7 +41,7 @@ def net_changes(applied: Sequence[Applied], blobs: BlobStore, wanted: Callable[[
     uncovered: dict[str, Uncovered] = {}
     for checkpoint in (each.checkpoint for each in applied):
         uncovered |= {gap.path: gap for gap in checkpoint.uncovered}
-        if checkpoint.cause == "uncertain":
+        if checkpoint.may_be_the_users:
             uncertain.update(change.path for change in checkpoint.changes)
         else:
             total.add(checkpoint.changes)

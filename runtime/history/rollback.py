@@ -173,7 +173,11 @@ def plan(
         conflicts=conflicts,
         kept=files.kept,
         unrestored=unrestored,
-        uncovered=_uncovered(state, workspace, unrestored) if is_guessed else (),
+        uncovered=tuple(
+            gap
+            for gap in _uncovered(state, workspace, unrestored)
+            if is_guessed or (gap.reason == "withheld" and any(call.may_write for call in calls))
+        ),
         beyond=_beyond(state, calls) if move != "redo" else (),
         commits=agent_commits(backward),
         git=git_commands(head, backward, {call.command for call in calls if call.command}),
@@ -268,13 +272,16 @@ def _beyond(state: State, calls: Sequence[ev.ToolStarted]) -> tuple[str, ...]:
 
 
 def _unrestored(backward: Sequence[Applied], workspace: Path) -> tuple[Conflict, ...]:
-    """Return what unrecorded commands changed and a rollback cannot put back."""
+    """Return what the agent changed without a record, or with one that has been withheld."""
     found = {}
-    for checkpoint in (each.checkpoint for each in backward if each.checkpoint.cause in _GUESSED):
+    for checkpoint in (applied.checkpoint for applied in backward):
         for gap in checkpoint.uncovered:
-            absolute = f"{workspace}/{decode_path(gap.path)}"
-            if gap.reason not in NOT_THE_USERS and not is_cache(absolute):
-                found[gap.path] = f"no copy was kept: {gap.reason}"
+            if gap.reason == "withheld" or (
+                checkpoint.cause in _GUESSED
+                and gap.reason not in NOT_THE_USERS
+                and not is_cache(f"{workspace}/{decode_path(gap.path)}")
+            ):
+                found[gap.path] = f"not covered: {gap.reason}"
         if checkpoint.cause == "uncertain":
             found |= {change.path: UNCERTAIN for change in checkpoint.changes}
     for applied in backward:

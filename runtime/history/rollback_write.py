@@ -1,5 +1,6 @@
 """Writes a planned rollback to the workspace, all or nothing, and finishes one that was killed."""
 
+import errno
 import os
 import shutil
 import time
@@ -8,6 +9,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from refold.events import types as ev
 from refold.events.errors import RefoldError, StorageError
 from refold.events.files import FileChange, decode_path, shown_path
@@ -15,7 +18,7 @@ from refold.events.log.journal import Journal
 from refold.events.store.backups import BackupState, BackupStore
 from refold.runtime.concurrency import run_in_thread
 from refold.runtime.history.rollback import Rollback, note_for_model
-from refold.sandbox.checkpoints.restore import settle_and_merge
+from refold.sandbox.checkpoints.restore import Conflict, settle_and_merge
 from refold.sandbox.files.backup_writer import BackupWriter, folders_unlocked
 from refold.sandbox.files.states import StateReader
 from refold.sandbox.files.transaction import write_changes
@@ -28,7 +31,8 @@ _LARGE_BYTES = 1 << 20
 
 async def carry_out(
     journal: Journal, workspace: Path, backups: BackupStore, planned: Rollback
-) -> None:
+) -> Rollback:
+    """Write a plan, and return it with the paths that someone changed in the meantime."""
     started = journal.append(
         ev.RollbackStarted(
             move=planned.move,
@@ -52,6 +56,8 @@ async def carry_out(
         journal.append(ev.RollbackFailed(message=str(error)))
         raise
     _log_end(journal, started, unwritten)
+    changed = (Conflict(path, "it has changed since") for path in unwritten)
+    return replace(planned, unrestored=(*planned.unrestored, *changed))
 
 
 def finish(
@@ -68,10 +74,12 @@ def finish(
 def explaining_a_full_disk(
     journal: Journal, workspace: Path, backups: BackupStore
 ) -> Iterator[None]:
-    """If the log cannot be written, name the largest file that the agent made and undo deletes."""
+    """If a disk is full, name the largest file that the agent made and undo deletes."""
     try:
         yield
-    except StorageError as error:
+    except RefoldError as error:
+        if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
         pending = PendingWrites(backups.pending / journal.path.stem)
         checkpoints = [applied.checkpoint for applied in journal.state.files.applied]
         checkpoints += pending.flushed.checkpoints if pending.flushed else ()
@@ -85,7 +93,7 @@ def explaining_a_full_disk(
         size, path = max(sizes, default=(0, ""))
         if size < _LARGE_BYTES:
             raise
-        raise StorageError(
+        raise RefoldError(
             error.cause,
             f"The agent made {shown_path(path)} ({size / 1e6:,.0f} MB). Delete that file to free "
             "the space, and then run this command again",

@@ -75,16 +75,15 @@ class Judge:
         return self._weigh([need], "tool", case)
 
     def may_stop_patches(self, case: Case) -> bool:
-        return bool(_why_ask(case)) or self._deny.has("edit") or self._ask.has("edit")
+        return case.access.permission == "ask" or self._deny.has("edit") or self._ask.has("edit")
 
     def patch(self, paths: Sequence[Path], case: Case) -> Verdict:
         denied, asked = (self._for_paths(each, paths) for each in (self._deny, self._ask))
         ruled = self._by_rule(denied, asked, "patch", case)
         if ruled.answer != "allow":
             return ruled
-        return self._weigh(
-            [self._edit_need(path, case) for path in paths if _why_ask(case)], "patch", case
-        )
+        asks = case.access.permission == "ask"  # Undo covers every file that a patch touches.
+        return self._weigh([self._edit_need(path, case) for path in paths if asks], "patch", case)
 
     def command(self, text: str, workdir: Path, reach: Reach, case: Case) -> Verdict:
         kinds = ("run", "network", "edit", "text")

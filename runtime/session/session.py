@@ -411,7 +411,7 @@ class Session:
                 await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
                 if not (dry_run or planned.conflicts) and approve(planned):
                     self.context.checkpoints.close()
-                    await rollback_write.carry_out(journal, self.workspace, backups, planned)
+                    return await rollback_write.carry_out(journal, self.workspace, backups, planned)
                 return planned
 
     async def adopt(self, run: str) -> "Adoption":

@@ -127,7 +127,7 @@ def _stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChan
         change.path: checkpoint.seq
         for checkpoint in state.files.checkpoints
         # A rollback's writes have no `ts`, as they were never logged. The model is told of those.
-        if checkpoint.cause in ("outside", "uncertain") and checkpoint.ts
+        if checkpoint.cause in ("outside", "uncertain", "shared") and checkpoint.ts
         for change in checkpoint.changes
         if change.path in paths
     }

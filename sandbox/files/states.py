@@ -97,7 +97,7 @@ def status_of(workspace: Path, names: list[str]) -> os.stat_result | None:
 
 def _is_spelled_so(folder: str, names: list[str]) -> bool:
     """Say whether a path that exists has this very spelling, on a disk that ignores case."""
-    for name in names:
+    for name in names if ignores_spelling(folder) else ():
         if listed_name(folder, name) != name:
             return False
         folder = f"{folder}/{name}"
@@ -111,6 +111,7 @@ class StateReader:
         self._workspace = os.fspath(workspace)
         self._ignores_spelling = ignores_spelling(self._workspace)
         self._folders = {""}  # Those that are known to be real folders.
+        self._listings: dict[str, set[str]] = {}
 
     def read(self, logged_path: str) -> FileState | None:
         above, _, name = logged_path.rpartition("/")
@@ -119,7 +120,7 @@ class StateReader:
         folder, name = f"{self._workspace}/{decode_path(above)}", decode_path(name)
         try:
             status = os.lstat(f"{folder}/{name}")
-            if self._ignores_spelling and listed_name(folder, name) != name:
+            if self._ignores_spelling and not self._is_listed(folder, name):
                 return None
             if stat.S_ISLNK(status.st_mode):
                 return FileState(link=encode_path(os.readlink(f"{folder}/{name}")))
@@ -130,6 +131,11 @@ class StateReader:
             return BackupState(mode=mode, size=status.st_size, mtime_ns=status.st_mtime_ns)
         self._folders.add(logged_path)
         return FileState(mode=mode)
+
+    def _is_listed(self, folder: str, name: str) -> bool:
+        if name not in self._listings.get(folder, ()):
+            self._listings[folder] = set(os.listdir(folder))
+        return name in self._listings[folder]
 
     def make_folders_above(self, logged_path: str) -> None:
         """Create the missing folders above a path. Raises OSError if something is in the way."""

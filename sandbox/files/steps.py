@@ -20,6 +20,7 @@ from pathlib import Path
 from refold.events.files import FileChange, FileState, decode_path
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.disk import sync_folder, write_all
+from refold.sandbox.files.spelling import listed_name
 from refold.sandbox.files.states import (
     FileError,
     StaleFileError,
@@ -200,7 +201,7 @@ class Target:
             except OSError:  # Not every file system has hard links.
                 self._mark(undo)
                 os.rename(self.path, self.backup)
-        elif os.path.lexists(self.path):
+        elif os.path.lexists(self.path) and listed_name(str(self.path.parent), self.path.name):
             raise StaleFileError(self.change.path)
         else:
             undo.add(self.change.path, self._withdraw)

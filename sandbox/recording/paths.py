@@ -56,7 +56,9 @@ class WorkspacePaths:
         if self._ignores_spelling:
             names = path.split("/")
             for depth in range(len(names) - as_typed):
-                names[depth] = listed_name(self.prefix + "/".join(names[:depth]), names[depth])
+                folder, name = self.prefix + "/".join(names[:depth]), names[depth]
+                if os.path.lexists(f"{folder}/{name}"):
+                    names[depth] = listed_name(folder, name) or name
             path = "/".join(names)
         if not path or f"{path}/".startswith(".git/"):
             return None

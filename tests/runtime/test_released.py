@@ -14,7 +14,7 @@ from refold.events.store.home import Home
 from refold.runtime.history.fork import fork
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.sharing.gc import collect
-from support.user import DONE
+from support.user import DONE, shell
 
 RELEASES = sorted((Path(__file__).resolve().parents[2] / "fixtures" / "released").iterdir())
 
@@ -59,6 +59,17 @@ def test_every_session_goes_on_with_its_history(release, user):
         assert answer.reason == "done" or before.budget.steps is not None
         last_prompt = before.conversation.prompts.last.text
         assert json.dumps(last_prompt, ensure_ascii=False)[1:-1].encode() in requests[-1].body
+
+
+def test_a_session_rolls_back_across_the_change_of_format(release, user):
+    session = user.run("import", release / "session.refold").expect().out.strip()
+    copy = user.run("fork", session, "--into", user.root / "copy").expect().out.strip()
+    user.project = user.root / "copy"
+    user.work("More.", [shell("echo 1 >> stats.py; mkdir .venv; touch .venv/x"), DONE], resume=copy)
+
+    user.run("verify", copy).expect()
+    user.run("rollback", copy, "--to", "start").expect()
+    assert list(user.files()) == ["stats.py"] and not user.read("stats.py").endswith("1\n")
 
 
 def test_settings_trust_and_memories_still_hold(release, user):

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.errors import RefoldError
 from refold.events.files import FileChange, FileState, decode_path
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import Inventory, read_inventory
@@ -15,6 +17,7 @@ from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.scratch_copy import ScratchCopy
 from refold.sandbox.checkpoints.unified_diff import file_diff
 from refold.sandbox.copies.path_mapper import PathMapper, map_file
+from refold.sandbox.files.states import locate
 
 _NamesWorkspace = ev.SessionStarted | ev.SessionResumed | ev.Forked | ev.Imported
 
@@ -56,6 +59,16 @@ class Mirror:
         else:
             await self._scratch.sync_to({path: state for path, state in files.items() if state})
             self._is_built = True
+            self._add_hidden_paths()
+
+    def _add_hidden_paths(self) -> None:
+        """Put an empty file or folder at each hidden path, whose content is not in the log."""
+        for path, reason in self._inventory.uncovered.items():
+            if reason == "hidden":
+                with suppress(OSError, RefoldError):
+                    place = locate(self._copy.folder, path)
+                    original = Path(self.paths.to_project(str(place)))
+                    place.mkdir() if original.is_dir() else place.touch(exist_ok=False)
 
     def differences(self, paths: Iterable[str]) -> dict[str, bytes]:
         """Return a patch from the recorded file to the copy's, for each path that differs."""

@@ -74,5 +74,6 @@ def test_the_demo_really_fixes_a_test_with_no_key(user):
 
     assert "is a script" in run.expect().out and str(user.log) in run.out
     assert user.events("tool_finished")[0]["exit_code"] == 1
-    assert "unittest" in command
+    assert "unittest" in command and (project / "data/survey.csv").exists()
+    assert (project / "notes.txt").exists() == ("rm -r data" in user.logged().decode())
     subprocess.run([sys.executable, "-m", "unittest", "-q"], cwd=project, check=True)

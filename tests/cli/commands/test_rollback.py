@@ -125,6 +125,7 @@ def test_a_lost_manifest_does_not_end_the_session(user):
 
 
 def test_a_dry_run_previews_and_marks_what_was_only_observed(user):
+    user.configure("record_writes = false")
     add = Patch("*** Begin Patch\n*** Add File: exact\n+x\n*** End Patch")
     user.work("Go.", [Reply(calls=[add]), shell("touch seen"), DONE])
     files, stored = user.files(), user.stored()
@@ -184,7 +185,8 @@ def killed_in(user, command):
     time.sleep(0.05)  # File times come from a coarse clock.
 
 
-def test_a_killed_commands_changes_roll_back_and_the_users_later_ones_stay(user):
+def test_an_unrecorded_killed_command_rolls_back_and_the_users_later_changes_stay(user):
+    user.configure("record_writes = false")
     user.write("a.txt", LINES)
     killed_in(user, "rm a.txt; touch made")
     user.write("mine.txt", "written after the crash")
@@ -195,6 +197,7 @@ def test_a_killed_commands_changes_roll_back_and_the_users_later_ones_stay(user)
 
 
 def test_what_could_not_be_restored_is_named_and_is_no_success(user):
+    user.configure("record_writes = false")
     user.write(".gitignore", "build/\n")
     user.write("build/out", "x")
     with (user.project / "data.bin").open("wb") as big:
@@ -205,7 +208,7 @@ def test_what_could_not_be_restored_is_named_and_is_no_success(user):
     undone = user.run("undo").expect(1).out
     assert "Undo cannot restore data.bin (too large)" in run.err
     assert "D made" in undone and "not restored: data.bin" in undone
-    assert "build (ignored)" in undone and "not all was restored" in undone
+    assert "not restored: build" in undone and "not all was restored" in undone
 
 
 def test_calls_that_could_reach_past_the_project_are_named(user):
@@ -408,6 +411,7 @@ def test_in_the_home_folder_the_store_is_never_snapshotted(user):
 
 
 def test_a_folder_that_the_user_brings_in_after_a_crash_is_not_the_commands(user):
+    user.configure("record_writes = false")
     user.write("old/inner/code", LINES)
     user.write("../photos/2019/cat", "the only copy")
     killed_in(user, "mv old new")
@@ -478,7 +482,8 @@ def test_an_older_session_never_stands_in_for_a_last_one_whose_start_is_damaged(
     assert os.listdir(user.project) == ["older"]
 
 
-def test_the_log_of_a_background_job_stays_and_does_not_block_the_undo(user):
+def test_the_log_of_an_unrecorded_job_stays_and_does_not_block_the_undo(user):
+    user.configure("record_writes = false")
     user.write("a", "old")
     turn(user, "echo new > a", "(while :; do echo $RANDOM; done > server.log) &")
 

@@ -41,6 +41,7 @@ def test_a_rewind_by_number_gives_the_prompt_back(user):
 
 
 def test_what_changed_beside_a_job_is_named_first_and_taken_only_on_request(user):
+    user.configure("record_writes = false")
     command = "until [ -e go ]; do sleep 0.05; done; echo job > a; sleep 300"
     job = Reply(calls=[ToolCall("exec_command", {"cmd": command, "yield_time_ms": 10})])
     user.write("a", "before\n")

@@ -15,7 +15,7 @@ def test_escape_twice_previews_rewinds_and_returns_the_prompt_and_the_tree_leads
         t.ask("Second.")
         t.press(ESC, ESC)
         t.choose("Second.")
-        t.see("M a (observed) D b")
+        t.see("M a D b")
         assert user.read("a") == "two\n"
         t.choose("Files and conversation")
         t.until(lambda: t.caret_line == "› Second.")

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import time
 from contextlib import closing
 
+import anyio
 import pytest
 
 from refold.runtime import Decision
@@ -376,6 +378,81 @@ def test_the_record_survives_a_kill(user, backend):
 
     user.run("undo").expect()
     assert user.files() == before | theirs
+
+
+def test_an_undo_that_is_killed_among_ignored_files_is_finished(user):
+    for number in range(1500):
+        user.write(f"data/many/{number}", str(number))
+    before = user.files()
+    agent_runs(user, "mv data/many build/many; rm data/a.csv; touch made")
+    with user.start("undo") as undo:
+        while undo.poll() is None and not any(user.project.glob(".refold-*")):
+            pass
+        undo.kill()
+
+    if not user.events("rolled_back"):
+        user.run("undo").expect()
+    assert user.files() == before
+
+
+def test_what_a_hook_writes_is_recorded(user):
+    hook = {"type": "command", "command": "echo formatted > build/out"}
+    user.keep(".claude/settings.json", {"hooks": {"PostToolUse": [{"hooks": [hook]}]}})
+    before = user.files()
+    agent_runs(user, "true")
+
+    assert user.read("build/out") == "formatted\n"
+    undo_and_redo(user, before)
+
+
+def test_a_read_only_folder_is_restored(user):
+    for folder in ("src", "data"):
+        (user.project / folder).chmod(0o555)
+    before = user.files()
+    writes = "echo y > src/x; echo y > data/x; rm data/a.csv; mkdir -m 555 data/locked"
+    agent_runs(user, f"chmod u+w src data; {writes}; chmod u-w src data")
+    undo_and_redo(user, before)
+
+
+def test_the_record_has_every_path_that_strace_sees_real_tools_change(user):
+    if not all(map(shutil.which, ("strace", "tar", "gcc"))):
+        pytest.skip("needs strace, tar and gcc")
+    user.write("a.c", "int main(void) { return 0; }")
+    tools = "mkdir dist; tar cf dist/t.tar src; tar xf dist/t.tar -C build; cp -a data/old dist"
+    tools += "; gcc -c a.c; gcc a.o -o dist/a; sed -i s/l/L/ mine.py; gzip data/a.csv; rm -r src"
+    twin, trace = user.root / "twin", user.root / "trace"
+    shutil.copytree(user.project, twin)
+    tracing = ["strace", "-fqqyz", "-e", "trace=%file", "-o", trace, "sh", "-c", tools]
+    subprocess.run(tracing, cwd=twin, check=True)
+    seen = set()
+    for line in trace.read_text().splitlines():
+        if re.search(r"O_WRONLY|O_RDWR| (creat|mkdir|unlink|rename|rmdir|link|symlink)\w*\(", line):
+            for folder, name in re.findall(r'(?:<([^>]+)>, )?"([^"]+)"', line):
+                seen.add(os.path.relpath(twin / folder / name, twin))
+    before = user.files()
+
+    agent_runs(user, tools)
+
+    [checkpoint] = [each for each in user.events("checkpoint") if each["cause"] == "recorded"]
+    index = json.loads((user.home / "backups/indexes" / checkpoint["backup"]["id"]).read_text())
+    recorded = {each["path"] for each in checkpoint["changes"]} | {r[0] for r in index["changes"]}
+    assert recorded == seen & {*before, *user.files()} and len(recorded) > 10
+
+
+def test_a_conflict_with_an_unrecorded_job_says_how_to_resolve_it(user):
+    user.configure("record_writes = false")
+    slow = f"echo 1 > mine.py; {pause(user)}; echo 2 > mine.py"
+
+    async def work():
+        async with opened(user, [command(slow, yield_time_ms=500), DONE]) as (session, _):
+            await session.run("Go.")
+            (user.root / "go").touch()
+            await session.context.jobs.named(1).process.wait_for_all()
+
+    anyio.run(work)
+    assert "--uncertain" in user.run("undo").expect(1).err
+    user.run("undo", "--uncertain").expect()
+    assert user.read("mine.py") == LINES + "mine.py"
 
 
 def test_the_fallback_lists_its_guesses_and_says_how_to_get_them_back(user):

@@ -234,7 +234,7 @@ def test_what_a_job_wrote_between_calls_is_there_for_the_next(user):
     job = "until test -e go; do sleep 0.02; done; mkdir build; touch build/x made; sleep 60"
     steps = command(job, yield_time_ms=200), command("ls made"), command("ls build/x")
     turn(user, *steps, answers=[YES, once_it_has_written, YES], permission="ask")
-    assert "uncertain" in [event["cause"] for event in user.events("checkpoint")]
+    assert any(event.get("job") for event in user.events("checkpoint"))
 
     report = again(user, "--strict")
 

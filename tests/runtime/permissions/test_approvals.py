@@ -232,13 +232,14 @@ def test_a_turn_that_repeats_one_failing_call_ends_with_an_explanation(user):
     assert turn(user, *varied, resume="last").answer.reason == "done"
 
 
-def test_in_a_folder_over_the_caps_every_command_and_patch_is_asked_about(user):
+def test_in_a_folder_over_the_caps_every_unrecorded_command_is_asked_about(user):
+    user.configure("record_writes = false")
     for number in range(104):
         with (user.project / f"sparse{number}").open("wb") as file:
             file.truncate(20 * 2**20)
 
-    done = turn(user, command("touch a"), add_file("b"), command("touch c"), answers=[NO, NO, YES])
+    done = turn(user, command("touch a"), add_file("b"), command("touch c"), answers=[NO, YES])
 
-    assert [question.kind for question in done.questions] == ["command", "patch", "command"]
+    assert [question.kind for question in done.questions] == ["command", "command"]
     assert all("too large" in question.why for question in done.questions)
-    assert [name for name in "abc" if (user.project / name).exists()] == ["c"]
+    assert [name for name in "abc" if (user.project / name).exists()] == ["b", "c"]

@@ -124,7 +124,7 @@ def test_a_bare_log_continues_with_its_files_not_covered(user, colleague):
     colleague.run("verify").expect()
     colleague.run("gc").expect()
     colleague.run("undo").expect()
-    assert "not covered" in colleague.run("undo").out
+    assert "withheld" in colleague.run("undo").out
     assert colleague.read("app.py") == "one\ntwo\n"
 
 

@@ -14,6 +14,7 @@ from support.sandboxed import require
 
 NOBODY = 65534
 SUITE = ["test_confinement.py", "test_network.py", "test_jobs.py"]
+SUITE += ["../../runtime/history/test_recorded_undo.py"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root's setpriv")
