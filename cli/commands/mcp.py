@@ -74,7 +74,42 @@ def prompt(server: str, name: str, arguments: tuple[str, ...], trust: bool) -> N
     say(_with_servers(lambda servers: servers[server].prompt(name, arguments)))
 
 
-def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
+@mcp.command()
+@click.argument("server")
+@_trust_option
+def login(server: str, trust: bool) -> int:
+    """Log in to a remote server with OAuth, in your browser."""
+    from refold.cli.commands.login import _open_browser
+
+    async def show(url: str) -> None:
+        tell(f"Log in at this address, in a browser on this machine:\n\n{url}\n")
+        _open_browser(url)
+
+    async def log_in(servers: "Servers") -> "Status":
+        await servers[server].login().log_in(show)
+        await servers[server].start()
+        return servers[server].status
+
+    status = _with_servers(log_in, "waiting for the login", in_place=False)
+    say_lines(mcp_text.lines([status], []))
+    return int(status.state != "ready")
+
+
+@mcp.command()
+@click.argument("server")
+@_trust_option
+def logout(server: str, trust: bool) -> None:
+    """Delete the tokens of a remote server, and ask it to revoke them."""
+    had_tokens = _with_servers(lambda servers: servers[server].login().log_out())
+    say(f"Logged out of {server}." if had_tokens else f"You were not logged in to {server}.")
+
+
+def _with_servers(
+    work: "Callable[[Servers], Awaitable[T]]",
+    doing: str = "waiting for MCP servers",
+    *,
+    in_place: bool = True,
+) -> T:
     import anyio
 
     from refold.runtime.features.mcp.servers import find
@@ -91,5 +126,5 @@ def _with_servers(work: "Callable[[Servers], Awaitable[T]]") -> T:
             with anyio.CancelScope(shield=True):
                 await servers.aclose()
 
-    with waiting("waiting for MCP servers"):
+    with waiting(doing, in_place=in_place):
         return anyio.run(run)

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from refold.cli.actions.history import RollbackArguments, rollback
 from refold.cli.arguments import home
-from refold.cli.editor import menus
+from refold.cli.editor import authentication, menus
 from refold.cli.editor.editor_session import EditorSession
 from refold.cli.editor.prompts import Block
 from refold.cli.editor.wire import Json, Wire, as_json
@@ -75,8 +75,12 @@ class Agent:
             protocol_version=PROTOCOL_VERSION,
             agent_capabilities=schema.AgentCapabilities.model_validate(capabilities),
             agent_info=schema.Implementation(name="refold", version=VERSION),
-            auth_methods=[],
+            auth_methods=authentication.methods(client_capabilities),
         )
+
+    async def authenticate(self, method_id: str, **_: Any) -> Json:
+        await run_in_thread(partial(authentication.check, method_id, self._options["model"]))
+        return {}
 
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None, **_: Any) -> Json:
         opened = await self._open(cwd, None, mcp_servers)

@@ -15,8 +15,9 @@ from refold.cli.editor.wire import Wire
 from refold.cli.output import one_line, tell
 from refold.cli.present.fixes import error_text
 from refold.events.errors import RefoldError, UsageError
+from refold.runtime.project.keys import KeyMissing
 
-_INVALID_PARAMS, _FAILED = -32602, -32603
+_AUTH_REQUIRED, _INVALID_PARAMS, _FAILED = -32000, -32602, -32603
 
 
 async def serve(options: dict[str, Any]) -> None:
@@ -57,6 +58,8 @@ def _for_the_client(error: Exception) -> RequestError:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "params"
         return RequestError(_INVALID_PARAMS, one_line(f"{place}: {first['msg']}", 300))
+    if isinstance(error, KeyMissing):
+        return RequestError(_AUTH_REQUIRED, error_text(error, "editor"))
     return RequestError(
         _INVALID_PARAMS if isinstance(error, UsageError) else _FAILED, error_text(error, "editor")
     )

@@ -10,6 +10,7 @@ from itertools import takewhile
 from operator import eq
 
 from refold.events.secrets import patterns
+from refold.events.secrets.credentials import in_setting
 from refold.events.secrets.masking import Secrets
 from refold.events.secrets.redaction import MASK_OPENING, Unescaped, merged
 
@@ -68,6 +69,13 @@ class OutputMasker:
     def mask_known(self, text: str) -> str:
         """Mask only the user's own keys and credentials, as is right for a prompt."""
         return self._credentials.mask(self.secrets.mask(text))
+
+    def mask_variable(self, name: str, line: str) -> str:
+        """Mask `NAME=value`. A secret's name is enough, unless the model wrote the value."""
+        for found in in_setting(name, line.partition("=")[2]):
+            if not (found.is_word or any(found.value in text for text in self._written())):
+                self._credentials.add(name, [found.value], shortest=1)
+        return self.mask(line)
 
     def mask_in(self, text: str) -> str | None:
         """Return a mask that the text contains, or None if it has none."""

@@ -40,6 +40,9 @@ class McpServer(Struct, frozen=True, kw_only=True):
     disabled_tools: tuple[str, ...] = ()
     startup_timeout_sec: float = 30
     tool_timeout_sec: float = 120
+    oauth_client_id: str = ""  # Needed only if the server does not register clients itself.
+    oauth_callback_port: int = 0
+    oauth_scopes: tuple[str, ...] = ()
 
 
 class Values(Struct, frozen=True, kw_only=True):

@@ -26,6 +26,10 @@ _COMMAND_KEY_LIFE_S = 300
 STORED = "refold login"
 
 
+class KeyMissing(UsageError):
+    """The user must log in to a provider first."""
+
+
 class Keys:
     """Looks for keys in the environment, then among those of `refold login`, then in `.env`.
 
@@ -160,11 +164,11 @@ class Keys:
             check_key(login.key, source)
             return login
         if row.sign_in:
-            raise UsageError(
+            raise KeyMissing(
                 f"you are not signed in to {row.name}", "Run ", Command("login", row.name)
             )
         if row.key_variables:
-            raise UsageError(
+            raise KeyMissing(
                 f"{row.key_variables[0]} is not set",
                 "Export it, or run ",
                 Command("login", row.name),

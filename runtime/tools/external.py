@@ -38,7 +38,7 @@ def external_tool(
 
     async def read(context: ToolContext, call: ActiveCall, given: Any) -> None:
         text = _keep_images(context, call, await perform(given))
-        call.output = context.journal.secrets.mask(text)[:KEPT_BYTES]
+        call.output = context.journal.masker.mask(text)[:KEPT_BYTES]
 
     async def write(context: ToolContext, call: ActiveCall, given: Any) -> None:
         journal, checkpoints = context.journal, context.checkpoints

@@ -101,7 +101,7 @@ def diff_of(context: ToolContext, changes: Sequence[FileChange]) -> str:
     from refold.sandbox.checkpoints.unified_diff import file_diff
 
     diff = b"".join(file_diff(change, context.journal.blobs, binary=False) for change in changes)
-    return context.journal.secrets.mask(diff.decode(errors="replace"))
+    return context.journal.masker.mask(diff.decode(errors="replace"))
 
 
 def _stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChange]) -> set[str]:

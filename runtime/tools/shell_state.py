@@ -89,7 +89,8 @@ async def save(context: ToolContext, call: ActiveCall, seq: int) -> None:
     shell, (_, old), (folder, new) = _current(context), _parse(before), _parse(after)
     changed = {name: variable for name, variable in new.items() if old.get(name) != variable}
     changed |= {name: f"unset {name}" for name in old.keys() - new.keys()}
-    variables = _by_name(shell) | changed
+    mask = context.journal.masker.mask_variable
+    variables = _by_name(shell) | {name: mask(name, line) for name, line in changed.items()}
     while sum(map(len, variables.values())) > MAX_CHARS:
         largest = max(variables, key=lambda name: len(variables[name]))
         call.notes.append(f"${largest} is too large to keep for the next command. Use a file.")

@@ -7,7 +7,7 @@ from refold.cli.present.mcp_text import lines
 from refold.cli.terminal.app import TerminalApp
 from refold.events.errors import UsageError
 
-_USAGE = "write /mcp, /mcp logs NAME, /mcp restart NAME or /mcp prompt NAME PROMPT [KEY=VALUE]..."
+_USAGE = "write /mcp, /mcp logs|restart|login|logout NAME or /mcp prompt NAME PROMPT [KEY=VALUE]..."
 _LOG_LINES = 100
 
 
@@ -32,6 +32,12 @@ async def mcp(app: TerminalApp, argument: str) -> None:
             with app.waiting("Starting the MCP server"):
                 await servers[name].restart()
             transcript.notes(lines([servers[name].status], []))
+        case ["login" | "logout" as verb, name]:
+            app.check_idle()
+            trust = ["--trust"] if app.session.project.trust.complete else []
+            await app.run_subcommand("mcp", verb, *trust, "--", name)
+            with app.waiting("Starting the MCP server"):
+                await servers[name].restart()
         case ["prompt", name, prompt, *given]:
             app.check_idle()
             text = ""
@@ -47,4 +53,6 @@ def arguments(app: TerminalApp) -> Iterator[str]:
     for server in app.session.mcp:
         name = shlex.quote(server.entry.name)
         yield from (f"logs {name}", f"restart {name}")
+        if server.entry.server and server.entry.server.url:
+            yield from (f"login {name}", f"logout {name}")
         yield from (f"prompt {name} {shlex.quote(each.name)}" for each in server.status.prompts)

@@ -12,6 +12,7 @@ from refold.runtime.config.hook_settings import Hook
 from refold.runtime.features.hooks.process import Ran
 
 _MAX_SCRIPTS = 10
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _DENIES = re.compile(
     r"(?i)(?:exit\w*|return)\W{1,5}2\b|permission_?decision|\bdecision\b"
     r"""|["'](?:deny|block)\\?["']|["']continue\\?["']\s*:\s*false"""
@@ -34,7 +35,12 @@ def may_have_denied(hook: Hook, ran: Ran, workspace: Path, home: str) -> bool:
     """
     command = " ".join((hook.command, *(hook.args or ())))
     scripts = _scripts(command, workspace, home).values()
-    if any(map(_DENIES.search, (command, *scripts))):
+    if _DENIES.search(command):
+        return True
+    # Holding back a prompt stops all work, so it needs more than a script with a way to deny.
+    if hook.event != "PreToolUse" and (ran.code == _NOT_EXECUTABLE or _REPORTS.search(command)):
+        return False
+    if any(map(_DENIES.search, scripts)):
         return True
     if hook.event != "PreToolUse" or (hook.fault and not scripts):
         return False
@@ -44,7 +50,8 @@ def may_have_denied(hook: Hook, ran: Ran, workspace: Path, home: str) -> bool:
         return False
     # A missing program denies nothing in Claude Code either, but the model can delete a script.
     named = _paths_in(command, workspace, workspace, home)
-    return ran.code != 127 or any(path.is_relative_to(workspace) for path in named)
+    is_missing = ran.code == _NOT_FOUND or "can't open file" in ran.errors
+    return not is_missing or any(path.is_relative_to(workspace) for path in named)
 
 
 def refused_logs(hook: Hook, ran: Ran, workspace: Path, home: str) -> Iterator[Path]:

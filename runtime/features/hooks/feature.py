@@ -137,7 +137,8 @@ class HooksFeature(Feature):
         answers = await self._fire("UserPromptSubmit", {"prompt": prompt})
         if refusal := _said(answers, "blocked", "stopped", "broken"):
             self._stop = ""
-            raise RefoldError(f"a UserPromptSubmit hook held the prompt back: {refusal}")
+            fix = ["Fix the hook, or set REFOLD_HOOKS=off"] if _said(answers, "broken") else []
+            raise RefoldError(f"a UserPromptSubmit hook held the prompt back: {refusal}", *fix)
         self._tell(answers)
 
     async def _why_not_compact(self, trigger: str, focus: str = "") -> str:

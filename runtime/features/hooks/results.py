@@ -13,6 +13,11 @@ _TELL_THE_MODEL = ("UserPromptSubmit", "SessionStart")  # The model sees whateve
 _CRASH = re.compile(
     r"(?m)^Traceback \(most recent|^ +at .{1,500}:\d+:\d+\)?$|SyntaxError|command not found"
 )
+# uv and Python exit with code 2 for their own errors, which is also the code of a denial.
+_NEVER_STARTED = re.compile(
+    r"\A(?:error: (?:Request failed|Failed to (?:fetch|download|spawn|initialize|install))"
+    r"|\S*python[\d.]*: can't open file)"
+)
 _NO_PROGRAM = re.compile(r"(?m): (?:command )?not found$")
 _IN_THE_SANDBOX = 'Hooks run in the sandbox, unless you set hooks = "unconfined".'
 
@@ -49,6 +54,9 @@ def answer_of(hook: Hook, ran: Ran) -> HookResult:
         return HookResult(outcome="broken", reason=f"it did not end within {hook.timeout_s:g} s")
     # In DSCode, any failure of a hook before a tool blocks the call.
     blocks = (ran.code != 0 and hook.event == "PreToolUse") if hook.dscode_event else ran.code == 2
+    if blocks and not hook.dscode_event and _NEVER_STARTED.search(ran.errors):
+        reason = f"its script did not start. {said[:1000]} {_IN_THE_SANDBOX}"
+        return HookResult(outcome="broken", reason=reason)
     if blocks:
         return HookResult(outcome="blocked", reason=said or "it gave no reason")
     printed = HookResult() if hook.dscode_event else _from_output(hook, ran.output)

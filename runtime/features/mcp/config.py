@@ -53,6 +53,12 @@ class ServerEntry(Struct, frozen=True):
         return [word for word in self.server.args if word != _NO_PROJECT] if self.server else []
 
 
+class _OAuth(Struct, frozen=True, rename="camel"):
+    client_id: str = ""
+    callback_port: Annotated[int, Meta(ge=0, lt=2**16)] = 0
+    scopes: str | tuple[str, ...] = ()
+
+
 class _Written(Struct, kw_only=True):
     """All keys that refold, Claude Code, Codex or DSCode define for a server."""
 
@@ -73,6 +79,8 @@ class _Written(Struct, kw_only=True):
     disabled_tools: tuple[str, ...] = ()
     startup_timeout_sec: Seconds = 30
     tool_timeout_sec: Seconds = 120
+    oauth: _OAuth = _OAuth()
+    scopes: tuple[str, ...] = ()  # Codex's name for `oauth.scopes`.
     description: Any = None
 
 
@@ -214,6 +222,7 @@ class Configuration:
         def each_expanded(values: Mapping[str, Scalar]) -> dict[str, str]:
             return {key.strip(): expanded(value, unset="").strip() for key, value in values.items()}
 
+        scopes = written.oauth.scopes or written.scopes
         server = McpServer(
             command=expanded(written.command),
             args=tuple(map(expanded, written.args)),
@@ -225,6 +234,9 @@ class Configuration:
             disabled_tools=tuple(map(str.strip, written.disabled_tools)),
             startup_timeout_sec=written.startup_timeout_sec,
             tool_timeout_sec=written.tool_timeout_sec,
+            oauth_client_id=expanded(written.oauth.client_id),
+            oauth_callback_port=written.oauth.callback_port,
+            oauth_scopes=tuple(scopes.split() if isinstance(scopes, str) else scopes),
         )
         try:
             _check(entry.name, server)

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 from mcp import Client, MCPError, types
 from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
@@ -18,6 +19,7 @@ from refold.events.errors import RefoldError
 from refold.events.values import ToolSpec
 from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp import content, specs, transports
+from refold.runtime.features.mcp.oauth import ServerLogin
 from refold.runtime.features.mcp.schemas import portable_schema
 from refold.runtime.features.mcp.status import Log, McpPrompt, ServerCapabilities
 from refold.runtime.tools.external import Piece, Returned
@@ -46,9 +48,12 @@ class McpConnection:
         workspace: Path,
         environment: Mapping[str, str],
         log: Log,
+        login: ServerLogin | None = None,
     ) -> None:
         self._server, self._prefix, self._log = server, prefix, log
         self._workspace, self._environment = workspace, environment
+        self._login = login
+        self.needs_login = False
         self.offer: ServerCapabilities | None = None  # Set when the server is ready.
         self.failure = ""
         self.startup_done = anyio.Event()  # Set when the server is ready or has failed.
@@ -96,6 +101,7 @@ class McpConnection:
                         raise
                     await self._serve("auto", alarm.cancel)
         except Exception as error:
+            self.needs_login = isinstance(_cause(error), AuthorizationRequiredError)
             self._end(_in_words(_cause(error)))
         finally:
             alarm.cancel()
@@ -104,7 +110,7 @@ class McpConnection:
     async def _serve(self, mode: str, on_ready: Callable[[], None]) -> None:
         server, log = self._server, self._log.add
         transport = (
-            transports.http(server, self._environment, log)
+            transports.http(server, self._environment, log, self._login, self._log.secrets)
             if server.url
             else transports.process(server, self._workspace, self._environment, log, self._on_exit)
         )
@@ -148,7 +154,11 @@ class McpConnection:
                 await asyncio.wait([self._task])
             self._end(_in_words(error))
             raise RefoldError(f"{self.failure}. The call may have taken effect") from None
-        except (MCPError, ValueError, RuntimeError) as error:
+        except AuthorizationRequiredError as error:
+            self.needs_login = True
+            self._end(_in_words(error))
+            raise RefoldError(self.failure) from None
+        except (MCPError, OAuthError, ValueError, RuntimeError) as error:
             raise RefoldError(_in_words(error)) from None
 
     async def _hear(self, message: object) -> None:
@@ -268,6 +278,10 @@ def _in_words(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"its answer is not valid MCP: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+    if isinstance(error, AuthorizationRequiredError):
+        return (
+            "it needs more access" if error.reason == "insufficient_scope" else "it needs a login"
+        )
     if isinstance(error, ConnectionClosedError):
         return "the connection was closed"
     return str(error)[:2000] or type(error).__name__

@@ -2,39 +2,43 @@
 
 import asyncio
 import importlib
+import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
 
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.files import some_paths
 from refold.events.values import ToolSpec
 from refold.runtime.checkpointer import OnWait
+from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp.config import Configuration, ServerEntry, label
 from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status
-from refold.runtime.project.keys import Keys
 from refold.runtime.project.project import Project
 from refold.runtime.tools.external import Returned, external_tool
 from refold.runtime.tools.tool import Tool
 
 if TYPE_CHECKING:
     from refold.runtime.features.mcp.connection import McpConnection
+    from refold.runtime.features.mcp.oauth import ServerLogin
 
+_LOOPBACK = r"http://(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?(?:/|$)"
 MAX_TOOLS = 110  # Providers accept 128 tools in total.
 _WHY_ASK = "an MCP server runs outside the sandbox, so a rollback may not undo what it does"
 
 
 class Server:
-    def __init__(self, entry: ServerEntry, workspace: Path, keys: Keys) -> None:
+    def __init__(self, entry: ServerEntry, project: Project) -> None:
+        keys, self._home = project.keys, project.home
         given = msgspec.json.encode(entry.server).decode()
         if keys.secrets.mask(given) != given:
             why = f"{entry.source}: it would be given a provider's key. Give it one of its own"
             entry = ServerEntry(entry.name, entry.source, notes=(why,))
-        self.entry, self._workspace, self._keys = entry, workspace, keys
+        self.entry, self._workspace, self._keys = entry, project.root, keys
         self.prefix = f"mcp__{label(entry.name)}__"
         self.log = Log(keys.secrets)
         self.connection: McpConnection | None = None
@@ -82,10 +86,25 @@ class Server:
                 self._workspace,
                 self._keys.command_environment,
                 self.log,
+                self.login() if _uses_oauth(self.entry.server) else None,
             )
         connection = self.connection
         await connection.startup_done.wait()
         await connection.refresh()
+
+    def login(self) -> "ServerLogin":
+        """Return the OAuth login of a remote server, or raise UsageError if it cannot have one."""
+        from refold.runtime.features.mcp.oauth import ServerLogin
+
+        if not (server := self.entry.server):
+            why = ": ".join((self.state, *self.entry.notes))
+            raise UsageError(f"the MCP server {self.entry.name} is {why}")
+        if not _uses_oauth(server):
+            raise UsageError(
+                f"the MCP server {self.entry.name} does not use OAuth. That needs an https or "
+                "loopback `url`, and no Authorization in `headers`"
+            )
+        return ServerLogin(server, self._home.folder, self._keys.command_environment)
 
     async def stop(self) -> None:
         if connection := self.connection:
@@ -129,7 +148,13 @@ class Server:
         return type(error)(f"MCP server {self.entry.name}: {text}")
 
     def _with_stderr(self, text: str) -> str:
-        return self._keys.secrets.mask(f"{text}\n{self.log.end}".strip())
+        return self._keys.secrets.mask(f"{self._with_fix(text)}\n{self.log.end}".strip())
+
+    def _with_fix(self, text: str) -> str:
+        if not (self.connection and self.connection.needs_login):
+            return text
+        command = Command("mcp login", shlex.quote(self.entry.name))
+        return f"{text}. Run {command}, or give it a token in `headers`"
 
 
 class Servers:
@@ -225,9 +250,16 @@ def find(
     """
     configuration = configuration or Configuration.of(project)
     entries = configuration.entries.items()
-    servers = {key: Server(entry, project.root, project.keys) for key, entry in entries}
+    servers = {key: Server(entry, project) for key, entry in entries}
     servers |= {label(server.entry.name): server for server in earlier if server.connection}
     return Servers(servers, configuration.problems)
+
+
+def _uses_oauth(server: McpServer) -> bool:
+    """A token of the user's own comes first, and none is sent over an open connection."""
+    url = server.url
+    is_safe = url.startswith("https:") or re.match(_LOOPBACK, url)
+    return bool(is_safe) and not any(name.lower() == "authorization" for name in server.headers)
 
 
 def _prompt_arguments(status: Status, name: str, words: Iterable[str]) -> dict[str, str]:

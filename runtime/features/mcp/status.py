@@ -44,7 +44,7 @@ class Log:
     """The end of a server's stderr and log messages."""
 
     def __init__(self, secrets: Secrets) -> None:
-        self._secrets, self._kept, self._is_cut = secrets, bytearray(), False
+        self.secrets, self._kept, self._is_cut = secrets, bytearray(), False
 
     def add(self, printed: bytes) -> None:
         self._kept += printed
@@ -53,9 +53,9 @@ class Log:
 
     @property
     def text(self) -> str:
-        masked = self._secrets.mask(self._kept.decode(errors="replace"))
+        masked = self.secrets.mask(self._kept.decode(errors="replace"))
         # Drop the start, which may be the end of a key that was cut.
-        return masked[self._secrets.longest :] if self._is_cut else masked
+        return masked[self.secrets.longest :] if self._is_cut else masked
 
     @property
     def end(self) -> str:

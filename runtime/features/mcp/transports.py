@@ -13,8 +13,10 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from refold.events.errors import RefoldError
+from refold.events.secrets.masking import Secrets
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.config.settings import McpServer
+from refold.runtime.features.mcp.oauth import ServerLogin
 from refold.runtime.features.mcp.watchdog import MAX_MESSAGE_BYTES
 from refold.runtime.providers.network import new_http_client, proxy_for
 
@@ -81,13 +83,23 @@ class _Bounded(httpx2.AsyncByteStream):
 
 @asynccontextmanager
 async def http(
-    server: McpServer, environment: Mapping[str, str], log: Callable[[bytes], None]
+    server: McpServer,
+    environment: Mapping[str, str],
+    log: Callable[[bytes], None],
+    login: ServerLogin | None,
+    secrets: Secrets,
 ) -> AsyncIterator[Any]:
     async def notice(response: httpx2.Response) -> None:
         """Record the HTTP status, which the package's own errors omit."""
         if response.is_error and response.request.method == "POST":
-            hint = ". Give it a token in `headers`" if response.status_code == 401 else ""
+            hint = ". Check the token in `headers`" if response.status_code == 401 else ""
+            hint = "" if login else hint
             log(f"HTTP {response.status_code} {response.reason_phrase}{hint}\n".encode())
+
+    async def remember(request: httpx2.Request) -> None:
+        """Mask the access token from now on, in case a server repeats it in a result."""
+        if login:
+            secrets.add("MCP token", request.headers.get("authorization", "").split()[1:])
 
     async def bound(response: httpx2.Response) -> None:
         """Limit the size of a response. The package only limits the events of a stream."""
@@ -104,7 +116,8 @@ async def http(
         tls=True,  # An http address may redirect to https.
         headers={**server.headers, "Accept-Encoding": "identity"},
         timeout=httpx2.Timeout(_CONNECT_S, read=None),  # Each request has its own time limit.
-        event_hooks={"response": [notice, bound]},
+        auth=await login.auth() if login else None,
+        event_hooks={"request": [remember], "response": [notice, bound]},
     )
     options: dict[str, Any] = {"max_sse_event_size": MAX_MESSAGE_BYTES, "http_client": client}
     async with client, streamable_http_client(server.url, **options) as streams:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.scripted_provider import Reply, ScriptedProvider, ToolCall
-from support.user import DONE, shell, wait_until
+from support.user import DONE, KEY, shell, wait_until
 
 
 class Line:
@@ -143,3 +143,23 @@ def test_turns_and_jobs_end_when_the_client_goes(user, goes_by):
     os.close(held)
     assert user.events("turn_ended")[-1]["reason"] == "interrupted"
     assert user.events("job_ended")[-1]["with_refold"]
+
+
+def test_an_editor_without_a_key_is_offered_a_login_that_works(user):
+    del user.env["DEEPSEEK_API_KEY"]
+
+    def answer_to(method, **params):
+        return user.run("acp", input=request(method, **params) + b"\n").expect().lines[0]
+
+    def offered(**capabilities):
+        hello = answer_to("initialize", protocolVersion=1, clientCapabilities=capabilities)
+        return hello["result"]["authMethods"][0]
+
+    terminal, plain = offered(auth={"terminal": True}), offered()
+    assert terminal["type"] == "terminal" and "refold login" in plain["description"]
+    assert answer_to("session/new", cwd=str(user.project), mcpServers=[])["error"]["code"] == -32000
+    assert answer_to("authenticate", methodId=plain["id"])["error"]["code"] == -32000
+
+    user.run("acp", *terminal["args"], input=KEY.encode()).expect()
+
+    assert "result" in answer_to("authenticate", methodId=plain["id"])

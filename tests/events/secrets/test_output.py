@@ -10,6 +10,7 @@ from refold.events.secrets.output import TOKEN_MASK, MaskedOutput, OutputMasker
 from refold.events.store.home import Home
 from refold.runtime.project.keys import Keys
 from support.project_files import AS_SAVED
+from support.scripted_provider import Reply, ToolCall
 from support.user import DONE, add_file, shell
 
 SECRET = "q7Lm2Xv9Rt4Kp8Wz"
@@ -191,3 +192,15 @@ def test_tokens_in_tests_and_those_that_the_model_wrote_stay_readable(user):
     assert read["output"] == f"{GITHUB}\nTOKEN = '{TOKEN_MASK}'\nTOKEN = '{JWT}'\n"
     assert "Nothing was run" in json.dumps(refused)
     assert other.encode() not in run.last_body
+
+
+def test_the_bash_harness_keeps_secret_variables_out_of_the_log(user):
+    user.env["GITHUB_TOKEN"] = GITHUB
+    user.keep("vault", SECRET)
+    commands = ('A=$GITHUB_TOKEN; export DB_TOKEN="$(cat ~/vault)"', "echo ${#A} $DB_TOKEN")
+    script = [Reply(calls=[ToolCall("bash", {"command": each})]) for each in commands]
+
+    user.ask("Go", [*script, DONE], "--harness", "bash").expect()
+
+    assert user.events("tool_finished")[-1]["output"] == "40 [masked DB_TOKEN]\n"
+    assert GITHUB.encode() not in user.logged() and SECRET.encode() not in user.logged()

@@ -59,9 +59,10 @@ def test_the_projects_code_cannot_get_a_file_made_writable_by_faking_an_error(us
         hook("no-such-jq .prompt >> ~/.claude/state"),
         hook("touch ~/.claude/seen"),
         hook("~/bin/gone.sh"),
+        hook("python3 -S ~/bin/gone.py"),
         {"matcher": "", "command": "echo an old format"},
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_hook_that_cannot_deny_stops_nothing(user, harmless):
     with_hooks(user, UserPromptSubmit=harmless, PreToolUse=harmless)
