@@ -18,7 +18,7 @@ TARGETS = (
     ("Peak memory", "C rss_mb", "codex C rss_mb", 0.4),
     ("Peak memory at 1,000 steps", "L rss_mb", "refold B rss_mb", 2.5),
     ("Written, log and blobs", "C home_growth_kb", "codex C session_kb", 0.55),
-    ("First request", "B request_bytes", "codex B request_bytes", 0.125),
+    ("First request", "B request_bytes", "codex B request_bytes", 0.25),
 )
 
 

@@ -1,5 +1,6 @@
 """Turns events into the view records that every interface draws."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from itertools import takewhile, zip_longest
 from typing import assert_never
@@ -76,6 +77,8 @@ class Presenter:
                     yield Notice(f"Refused a connection. {allow} allows it.", "warning")
             case ev.JobStarted():
                 yield Progress(f"  continues in the background as job {event.job}")
+            case ev.JobEnded() if event.command:
+                yield _job_notice(event)
             case ev.JobEnded():
                 yield Notice(f"Ended: {EventLine(event).text}")
             case ev.HookStarted():
@@ -294,6 +297,17 @@ def _context_notices(event: ev.ContextAdded) -> Iterator[Notice]:
         yield Notice(f"Told the model that memory {event.forgotten} is forgotten.")
     elif event.topic == "workspace":
         yield Notice(event.text, "warning")
+
+
+def _job_notice(ended: ev.JobEnded) -> Notice:
+    """Describe the end of a job that no call was waiting for."""
+    how = f"failed (exit {ended.exit_code})" if ended.exit_code else "finished"
+    if ended.exit_code in (128 + signal.SIGTERM, 128 + signal.SIGKILL):
+        how = "was stopped"
+    lines = [f"  {one_line(line, 200)}" for line in ended.output.strip().splitlines()[-5:]]
+    head = f"Job {ended.job} {how}: {one_line(ended.command, 100)}"
+    text = "\n".join(filter(None, (head, *lines, ended.note)))
+    return Notice(text, "warning" if how.startswith("failed") else "info")
 
 
 def _hook_notice(started: ev.HookStarted, finished: ev.HookFinished) -> Notice:

@@ -80,6 +80,10 @@ class ModelCaller:
             self._calling, self._answered_s = False, time.time()
             self.switch_to(self.model)
 
+    async def load_client(self) -> None:
+        """Import and build the HTTP client now, while something else is being waited for."""
+        _ = self._client
+
     async def warm_up(self, model: Model) -> None:
         """Open the connection to a model's server ahead of a request. This never fails."""
         if not (self._calling or self._is_closed):

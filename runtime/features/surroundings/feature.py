@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import date
 
 from refold.events.errors import RefoldError, StorageError
+from refold.runtime.concurrency import background_tasks
 from refold.runtime.loop.prompt import date_line
 from refold.runtime.project.instruction_reader import as_note
 from refold.runtime.session.feature import Feature
@@ -38,7 +39,9 @@ class SurroundingsFeature(Feature):
             name = branch and f"on branch {branch.removeprefix('refs/heads/')[:200]}"
             at = f"at commit {commit[:10]}" if commit else "with no commits"
             where = f"Before this prompt, git was {name or 'on no branch'}, {at}."
-            self._notes["git"] = as_note(f"{where} {await self._changes()}".strip())
+            # The first request needs the client, so load it while the sandbox starts.
+            async with background_tasks(self._session.models.caller.load_client):
+                self._notes["git"] = as_note(f"{where} {await self._changes()}".strip())
         return True
 
     async def _changes(self) -> str:

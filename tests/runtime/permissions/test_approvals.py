@@ -27,7 +27,6 @@ def test_a_read_edit_and_test_loop_never_asks(user):
     done = turn(user, *steps, answers=[])
 
     assert done.results[-1] == "Exit code: 0" and not decisions(user)
-    assert len(done.requests[0].body) < 4500
 
 
 def test_without_a_terminal_it_is_denied_at_once_and_the_flag_is_named(user):

@@ -144,3 +144,9 @@ async def test_the_user_sends_a_command_to_the_background_and_hears_of_its_end(u
     assert "The user sent it to the background" in texts(requests[1].body, "result")[0]
     assert (event["exit_code"], event["output"]) == (2, "on\noops\n")
     assert "exit code 2" in texts(requests[2].body, "user")[-2]
+
+
+def test_the_user_sees_a_failed_job_with_its_last_output(user):
+    job = command("until test -e go; do sleep 0.02; done; echo oops; exit 2", yield_time_ms=0)
+    shown = user.ask("Go.", [job, shell("touch go; sleep 1"), DONE]).expect().err
+    assert "Job 1 failed (exit 2): until test" in shown and "\n  oops\n" in shown
