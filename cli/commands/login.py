@@ -47,9 +47,8 @@ def login(
     """
     import anyio
 
-    from refold.events.store.atomic_write import lock_for
+    from refold.cli.actions.login import save_login
     from refold.runtime.config import settings
-    from refold.runtime.project.keys import STORED, Keys
     from refold.runtime.providers.catalog import default_model, provider_named
     from refold.runtime.providers.credentials import Credentials, Login
 
@@ -64,15 +63,10 @@ def login(
         new = anyio.run(_sign_in, port, issuer, not no_browser)
     else:
         new = Login(_read_key(row))
-    with waiting("Saving"), lock_for(credentials.path):
-        in_keyring = credentials.save(row.name, new, try_keyring=not no_keyring)
-    place = "the keyring" if in_keyring else f"{credentials.path}, which only you can read"
-    say(f"Saved the login for {row.title} in {place}.")
-    source = Keys(os.environ, workspace(), home(), loaded).source(row.name)
-    if source != STORED:
-        tell(f"{source} is set, and is used instead until you unset it.", "yellow")
-    else:
-        tell(f"`refold doctor --provider {row.name}` tries it.", "dim")
+    with waiting("Saving"):
+        saved, *warnings = save_login(row, new, workspace(), try_keyring=not no_keyring)
+    say(*saved)
+    tell(*next(iter(warnings), (f"`refold doctor --provider {row.name}` tries it.", "dim")))
 
 
 @click.command()
@@ -119,6 +113,10 @@ def _read_key(row: "Provider") -> str:
     if os.isatty(0):
         import getpass
 
+        from refold.runtime.providers.key_pages import KEY_PAGES
+
+        if row.name in KEY_PAGES:
+            tell(f"Create a key at {KEY_PAGES[row.name]}", "dim")
         try:
             text = getpass.getpass(f"Key for {row.title} (hidden): ")
         except EOFError:

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 from refold.cli.output import one_line
@@ -17,6 +18,8 @@ Severity = Literal["info", "success", "warning", "error"]
 
 SEVERITY_STYLES = {"info": "dim", "success": "green", "warning": "yellow", "error": "red"}
 DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
+_RULE_KINDS = {"network": "{} with the network", "edit": "edits to {}", "tool": "the tool {}"}
+_WHOLE_RULES = {"run(@read-only)": "commands that only read", "edit(./**)": "edits in this project"}
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
 
@@ -72,6 +75,16 @@ def access(modes: Access) -> str:
     return ", ".join(parts)
 
 
+def rules(texts: Iterable[str]) -> str:
+    """Say in words what some allow rules allow."""
+
+    def words(rule: str) -> str:
+        kind, _, inside = rule.removesuffix(")").partition("(")
+        return _WHOLE_RULES.get(rule) or _RULE_KINDS.get(kind, "{}").format(inside)
+
+    return ", ".join(map(words, texts))
+
+
 def patched(file: PatchedFile) -> str:
     source = f"{shown_path(file.source)} -> " if file.source else ""
     return f"{file.action} {source}{shown_path(file.path)} (+{file.added} -{file.removed})"
@@ -89,12 +102,20 @@ def name(path: str) -> str:
     return shown_path(path).replace("\n", "\\n")
 
 
+def folder(path: Path) -> str:
+    """Format an absolute path, with ~ for the home folder."""
+    home = Path.home()
+    return name(str("~" / path.relative_to(home) if path.is_relative_to(home) else path))
+
+
 def names(paths: Iterable[str]) -> str:
     return some_paths(map(name, paths))
 
 
 def uncovered_list(uncovered: Iterable[Uncovered]) -> str:
-    return some_paths((f"{name(each.path)} ({each.reason})" for each in uncovered), 12)
+    reasons = {"ignored": "ignored by git"}
+    named = (f"{name(each.path)} ({reasons.get(each.reason, each.reason)})" for each in uncovered)
+    return some_paths(named, 12)
 
 
 def plan(steps: tuple[PlanStep, ...]) -> list[str]:

@@ -6,26 +6,38 @@ from refold.cli.output import Line, one_line
 from refold.cli.present import formatting
 from refold.cli.present.fixes import Interface, spell
 from refold.events.errors import Command
-from refold.events.files import some_paths
+from refold.events.files import FileChange, some_paths
 from refold.runtime import Session
 from refold.runtime.history.rollback import UNCERTAIN, Rollback
+
+VERBS = {"added": "Restore", "modified": "Restore", "deleted": "Delete"}
 
 
 def changes_of(
     planned: Rollback, interface: Interface = "shell", *, preview: bool
 ) -> Iterator[Line]:
+    """List the changes: in words for a preview, and afterwards with git's letters."""
     observed = set(planned.observed)
     for change in planned.changes:
-        yield formatting.change(change) + ("  (observed)" if change.path in observed else ""), None
-    for path, count in planned.backup.paths.items() if planned.backup else ():
-        yield (
-            f"M {formatting.name(path)}  (from the backup: {formatting.counted(count, 'path')})",
-            None,
-        )
+        text = in_words(change) if preview else formatting.change(change)
+        yield text + ("  (observed)" if change.path in observed else ""), None
+    yield from backups_of(planned, preview=preview)
     if observed:
         keep = spell(interface, Command("--keep"))
         advice = f"leave it out with {keep}" if preview else "see below for how to get it back"
         yield f"A command probably changed the observed files. If you edited one, {advice}.", "dim"
+
+
+def in_words(change: FileChange) -> str:
+    verb = VERBS["modified" if change.after else "deleted"]
+    return f"{verb} {formatting.change(change).partition(' ')[2]}"
+
+
+def backups_of(planned: Rollback, *, preview: bool) -> Iterator[Line]:
+    verb = "Restore" if preview else "M"
+    for path, count in planned.backup.paths.items() if planned.backup else ():
+        paths = formatting.counted(count, "path")
+        yield f"{verb} {formatting.name(path)}  (from the backup: {paths})", None
 
 
 def conflicts_of(planned: Rollback) -> Iterator[Line]:

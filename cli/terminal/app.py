@@ -36,6 +36,7 @@ class TerminalApp:
     ) -> None:
         self.screen, self.launch = screen, launch
         self.transcript = Transcript(screen)
+        screen.on_resize = self.transcript.scrollback.redraw
         self.lifetime = anyio.CancelScope()  # Cancelling it exits the terminal.
         self.exit_code = 0
         self.working_since: float | None = None
@@ -49,7 +50,7 @@ class TerminalApp:
         self._failure: ev.ModelFailed | None = None
         self._accepted = 0  # The number of the user's inputs that have been logged.
         self._is_suspended = False
-        self._view = make_view(self)
+        screen.view = make_view(self)
 
     @property
     def workspace(self) -> Path:
@@ -58,6 +59,11 @@ class TerminalApp:
     @property
     def is_trusted(self) -> bool:
         return self.session.workspace == self.trusted_folder
+
+    def existing_workspace(self) -> Path:
+        if not self.workspace.is_dir():
+            raise UsageError(f"the folder {self.workspace} is gone")
+        return self.workspace
 
     def exit(self) -> None:
         self.lifetime.cancel()
@@ -79,9 +85,9 @@ class TerminalApp:
     def use(self, session: Session, *, is_blank: bool) -> None:
         self.is_blank = is_blank
         self.write_failed = False
-        self.session = self.transcript.session = session
+        self.session = session
+        self.transcript.use(session)
         self.is_open = True
-        self.screen.view = self._view
         self.files_may_have_changed = True
 
     async def close_session(self) -> None:
@@ -93,7 +99,6 @@ class TerminalApp:
             await self.session.__aexit__()
         finally:
             self.is_open = False
-            self.screen.view = View()
 
     async def reopen_after(self, *arguments: str) -> bool:
         """Run a subcommand that changes keys or trust. If it succeeds, reopen and return True."""
@@ -134,10 +139,13 @@ class TerminalApp:
 
     @contextmanager
     def waiting(self, activity: str) -> Iterator[None]:
-        """Show a status during slow work between turns. Esc cancels the block."""
+        """Show a status during slow work. Esc cancels the block, or a turn that is running."""
+        if self._job:
+            yield
+            return
         self.working_since = time.monotonic()
         self.transcript.activity = activity
-        if self.is_open:
+        if self.is_open or not self.screen.echoes:
             self.screen.refresh()
         try:
             with anyio.CancelScope() as self._waiting:
@@ -147,9 +155,7 @@ class TerminalApp:
 
     async def run_subcommand(self, *arguments: str) -> int:
         """Run one of refold's own subcommands, and return its exit code."""
-        workspace = self.workspace
-        if not workspace.is_dir():
-            raise UsageError(f"the folder {workspace} is gone")
+        workspace = self.existing_workspace()
         self.screen.print([""])
         self._is_suspended = True
         try:
@@ -228,15 +234,18 @@ class TerminalApp:
                 self.transcript(event, state)
 
     @contextmanager
-    def reporting_errors(self, *, unsent: str = "") -> Iterator[None]:
-        """Show an error without ending the session, and return `unsent` to the draft."""
+    def reporting_errors(self, *, unsent: str = "", is_fatal: bool = True) -> Iterator[None]:
+        """Show an error without ending the session, and return `unsent` to the draft.
+
+        If no session is open afterwards, an error that `is_fatal` exits the terminal.
+        """
         try:
             yield
         except Exception as error:
             self.report(error)
             if unsent:
                 self.screen.offer(unsent)
-            if not self.is_open:
+            if is_fatal and not self.is_open:
                 self.exit_code = 1
                 self.exit()
 

@@ -1,12 +1,15 @@
-"""Asks the user for approval, after printing the whole command or patch."""
+"""Asks the user for approval, and shows the whole command or patch with the question."""
+
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 from rich.text import Text
 
 from refold.cli.output import plain
-from refold.cli.terminal import blocks
+from refold.cli.present import formatting
+from refold.cli.terminal import blocks, diff_rows
 from refold.cli.terminal.screen import Menu, Option, Screen
-from refold.cli.terminal.styled_text import label, paragraphs
+from refold.cli.terminal.styled_text import painted, paragraphs
 from refold.cli.terminal.transcript import Transcript
 from refold.runtime import Decision, Question
 
@@ -21,67 +24,79 @@ _TITLES = {
     "trust": "Trust this project's settings?",
     "plan": "Carry out this plan?",
 }
-_EXPLAIN = Decision(allowed=False, reason="?")
-_EDIT = Decision(allowed=True, command="?")
+# Each answer has the same key in every question, whichever other answers are on offer.
+_YES = Option("Yes", key="y"), Decision(allowed=True)
+_EDIT = Option("Edit it first", key="e"), Decision(allowed=True, command="?")
+_NO = Option("No", key="n"), Decision(allowed=False)
+_EXPLAIN = Option("No, and tell it what to do", key="t"), Decision(allowed=False, reason="?")
+_LASTING = (
+    (Option("Yes, for this session", key="s"), Decision(allowed=True, scope="session")),
+    (Option("Yes, always in all projects", key="g"), Decision(allowed=True, scope="always")),
+)
+_NOT_ON_ENTER = ("trust", "data loss", "leave sandbox")  # For these, Enter alone answers No.
+_PLACES = {
+    "session": "for this session",
+    "project": "from now on in this project",
+    "always": "from now on in all projects",
+}
 
 
 async def approve(screen: Screen, transcript: Transcript, question: Question) -> Decision:
-    answers = _answers(question)
-    _show(transcript, question, screen.width)
+    answers = answers_to(question)
+    options = [option for option, _ in answers]
+    is_printed = False
+
+    def on_printed() -> None:
+        nonlocal is_printed
+        is_printed = True
+        transcript.reviewed = question.call_id
+
+    selected = answers.index(_NO) if question.kind in _NOT_ON_ENTER else 0
+    menu = Menu(_TITLES[question.kind], options, selected, unrequested=True, on_printed=on_printed)
+    transcript.scrollback.flush()
     screen.ring()
-    menu = Menu(_TITLES[question.kind], [option for option, _ in answers], unrequested=True)
     while True:
-        chosen = await screen.choose(menu)
-        decision = Decision(allowed=False) if chosen is None else answers[chosen][1]
-        if decision is _EXPLAIN:
+        body = menu.body if is_printed else lambda width: painted(_subject(question, width))
+        chosen = await screen.choose(menu._replace(body=body))
+        answer = _NO if chosen is None else answers[chosen]
+        decision = answer[1]
+        if answer is _EXPLAIN:
             if reason := await screen.ask("What should it do instead?"):
                 return replace(decision, reason=reason)
-        elif decision is _EDIT:
+        elif answer is _EDIT:
             if command := await screen.ask("The command to run instead", question.subject):
+                transcript.reviewed = None
                 return replace(decision, command=command)
         else:
+            if place := _PLACES.get(decision.scope):
+                rules = formatting.rules(question.rules)
+                transcript.note(f"Allowed {place}: {rules}. /permissions revokes it.", "yellow")
             return decision
 
 
-def _answers(question: Question) -> list[tuple[Option, Decision]]:
-    answers = [(Option("Yes"), Decision(allowed=True))]
-    if question.kind == "trust":  # No comes first, so that Enter alone never trusts a project.
-        return [(Option("No", "go on without them"), Decision(allowed=False)), *answers]
-    if rules := label(", ".join(question.rules)):
-        answers += [
-            (Option("Yes, for this session", rules), Decision(allowed=True, scope="session")),
-            (Option("Yes, always", rules), Decision(allowed=True, scope="always")),
-        ]
-    if question.kind == "plan" and question.call_id:  # A graph of tasks.
-        return [
-            (Option("Run it"), Decision(allowed=True)),
-            (Option("Amend it", "say what to change"), _EXPLAIN),
-            (Option("Cancel", "and stay in plan mode"), Decision(allowed=False)),
-        ]
-    if question.editable:
-        answers.append((Option("Edit it first"), _EDIT))
-    return [
-        *answers,
-        (
-            Option("No", "go on planning" if question.kind == "plan" else ""),
-            Decision(allowed=False),
-        ),
-        (Option("No, and say why"), _EXPLAIN),
-    ]
+def answers_to(question: Question) -> list[tuple[Option, Decision]]:
+    if question.kind == "trust":
+        return [_YES, _NO]
+    lasting = _LASTING if question.rules else ()
+    return [_YES, *lasting, *[_EDIT] * question.editable, _NO, _EXPLAIN]
 
 
-def _show(transcript: Transcript, question: Question, width: int) -> None:
+def _subject(question: Question, width: int) -> Iterator[Text]:
     if question.kind == "plan" and not question.call_id:
         return  # The plan is the answer that was just printed.
-    subject = plain(question.subject)
-    if question.kind == "patch":
-        rows = list(blocks.proposed(question.subject, width))
-    else:
-        rows = blocks.command(subject) if question.editable else paragraphs(subject, width)
-    if question.kind in ("patch", "plan"):
-        transcript.reviewed = question.call_id
-    why = paragraphs(f"Needs your approval: {question.why}", width, "yellow", Text("? ", "yellow"))
-    if len(rules := ", ".join(question.rules)) > width // 3:  # The menu would cut them short.
-        why += paragraphs(f'"Always" also allows: {rules}', width, "dim")
+    yield Text()
+    why = f"Needs your approval: {question.why}"
+    yield from paragraphs(why, width, "yellow", Text("? ", "yellow"))
+    if question.rules:
+        rules = formatting.rules(question.rules)
+        yield from paragraphs(f'"Session" and "always" also allow: {rules}', width, "dim")
+    yield Text()
     # The subject comes last, so that nothing the model wrote stands between it and the question.
-    transcript.show([*why, *rows])
+    if question.kind == "patch":
+        for diff in diff_rows.files_in(question.subject):
+            yield from diff_rows.title(diff, diff_rows.PROPOSED[diff.status], "  ", width)
+            yield from diff_rows.rows(diff.path, diff_rows.lines_of(diff), width)
+    elif question.editable or question.kind == "data loss":
+        yield from blocks.command(plain(question.subject), width)
+    else:
+        yield from paragraphs(question.subject, width)

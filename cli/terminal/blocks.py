@@ -1,107 +1,96 @@
-"""Draws prompts, calls, diffs and plans as rows of styled text."""
+"""Draws prompts, commands, plans and tables as rows of styled text."""
 
-import codecs
-import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, repeat
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
-from refold.cli.present.diffs import FileDiff
-from refold.cli.present.event_text import describe
+from refold.cli.present.call_text import Look, title_of
 from refold.cli.present.records import Call
-from refold.cli.terminal.markdown_stream import highlighted
-from refold.cli.terminal.styled_text import ACCENT, cropped, paragraphs, printed, safe, wrapped
-from refold.events import types as ev
-from refold.events.files import encode_path
-from refold.events.history import ToolResult
+from refold.cli.terminal import theme
+from refold.cli.terminal.styled_text import ACCENT, cropped, paragraphs, safe, tinted, wrapped
+from refold.cli.terminal.syntax import highlighted
 from refold.events.team import Team
 from refold.events.values import PlanStep
 
-OUTPUT_ROWS = 5
 USER_MARK = Text("! ", "bold magenta")
-_COMMAND_ROWS, _DIFF_ROWS, _PROMPT_ROWS, _USER_OUTPUT_ROWS = 6, 30, 16, 60
-_DRAWN_ROWS = 200
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
-_FILE = re.compile(r"^diff --git (.*)", re.MULTILINE)
-_UNSHOWN_HEADERS = ("diff ", "index ", "--- ", "+++ ", "deleted file ", "new file mode 100644")
-_SIGNS = {"+": "green", "-": "red"}
+GUTTER = Text("  │ ", "dim")
+COMMAND_ROWS = 6
+_CONTINUED = Text("  ↪ ", "dim")
+_LOOK_ROWS = 2
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
-_PROPOSED = {"added": "Add", "deleted": "Delete", "modified": "Edit"}
-_DONE = {"added": "Added", "deleted": "Deleted", "modified": "Edited"}
 
 
-class Folding:
-    """Shortens long blocks unless `is_open` is set, and records whether it did."""
-
-    def __init__(self, *, is_open: bool = False) -> None:
-        self.is_open = is_open
-        self.was_shortened = False
-
-    def fold(self, rows: Iterable[Text], most: int, margin: str, *, tail: int = 0) -> list[Text]:
-        rows = list(rows)
-        if self.is_open or len(rows) <= most + 1:
-            return rows
-        self.was_shortened = True
-        gap = Text(f"{margin}… {len(rows) - most:,} more lines (Ctrl-O)", "dim")
-        return [*rows[: most - tail], gap, *rows[len(rows) - tail :]]
+def more(count: int, margin: str) -> Text:
+    return Text(f"{margin}… {formatting.counted(count, 'more line')} (Ctrl-O)", "dim")
 
 
-def prompt(message: ev.UserMessage, width: int, folding: Folding) -> list[Text]:
-    rows = typed(message.text, width)
-    images = [safe(f"  [image: {image.name}]", "dim") for image in message.images]
-    return folding.fold(rows, _PROMPT_ROWS, "  ", tail=4) + images
+def folded(rows: list[Text], most: int, margin: str, *, tail: int = 0) -> list[Text]:
+    """Keep about `most` rows, of which `tail` come from the end."""
+    if len(rows) <= most + 1:
+        return rows
+    return [*rows[: most - tail], more(len(rows) - most, margin), *rows[len(rows) - tail :]]
 
 
-def typed(text: str, width: int) -> list[Text]:
-    return paragraphs(text, width, "bold", Text("› ", f"bold {ACCENT}"))
+def typed(text: str, width: int, *, is_start: bool = True) -> list[Text]:
+    mark = Text("› " if is_start else "  ", f"bold {ACCENT}")
+    return tinted(paragraphs(text, width, "bold", mark), theme.tints.get("prompt", ""), width)
 
 
-def command(text: str, first: Text | str = "  ", sign: str = "$ ") -> list[Text]:
-    """Draw a command without wrapping it, so that what is approved or copied is what runs."""
+def command(text: str, width: int, first: Text | str = "  ", sign: str = "$ ") -> list[Text]:
+    """Draw a command. A wrapped line is marked, so that it is not mistaken for a new command."""
     head, *rest = highlighted(text, "bash")
-    return [Text.assemble(first, (sign, "dim"), head), *(Text("    ") + row for row in rest)]
+    rows = wrapped(head, width, Text.assemble(first, (sign, "dim")), _CONTINUED)
+    return rows + [row for line in rest for row in wrapped(line, width, "    ", _CONTINUED)]
 
 
-def heading(call: Call, colour: str, width: int, folding: Folding) -> list[Text]:
+def heading(call: Call, colour: str, width: int) -> list[Text]:
     dot = Text("● ", colour)
-    if call.command is not None:
-        return folding.fold(command(call.command, dot), _COMMAND_ROWS, "    ")
-    verb, _, rest = one_line(call.title, 200).partition(" ")
-    return [cropped(Text.assemble(dot, safe(verb, "bold"), " ", safe(rest)), width)]
+    if call.command is not None and not call.continues_job:
+        return command(call.command, width, dot)
+    verb, _, rest = title_of(call).partition(" ")
+    return wrapped(Text.assemble(safe(verb, "bold"), " ", safe(rest)), width, dot)
 
 
-def finished_call(call: Call, result: ToolResult, width: int, folding: Folding) -> list[Text]:
-    """Draw a call with its output, how it ended and the files that it changed."""
-    finished = result.finished
-    colour = formatting.SEVERITY_STYLES[call.severity]
-    rows = heading(call, ACCENT if finished.outcome == "running" else colour, width, folding)
-    rows += _output(formatting.output(call.printed), width, folding)
-    if finished.outcome == "running":
-        rows.append(Text("  └ left running in the background (/jobs)", "dim"))
-    elif finished.outcome != "ok" or finished.note:
-        # The note is written for the model. After an interrupt, it tells the user nothing new.
-        note = "" if finished.outcome in ("interrupted", "not_run") else finished.note
-        ending = ": ".join(filter(None, (formatting.outcome(finished), note)))
-        style = "dim" if finished.outcome == "ok" else colour
-        rows += folding.fold(paragraphs(ending, width, style, Text("  └ ", "dim")), 6, "    ")
-    changed = (safe(f"    {formatting.change(change)}", "yellow") for change in call.side_effects)
-    return rows + folding.fold(changed, OUTPUT_ROWS, "    ")
+def job(title: str, colour: str, text: str, width: int) -> list[Text]:
+    """Draw what happened to a job, and its command."""
+    rows = [Text.assemble(("● ", colour), (title, "bold")), *command(text, width)]
+    return folded(rows, COMMAND_ROWS, "    ")
 
 
-def user_command(
-    text: str, finished: ev.UserCommandFinished, width: int, folding: Folding
-) -> list[Text]:
-    """Draw a `!` command. The user ran it to read its output, so more of that is shown."""
-    rows = (safe(f"  {line}") for line in printed(finished.output))
-    shown = command(text, USER_MARK, "")
-    shown += folding.fold(rows, _USER_OUTPUT_ROWS, "  ", tail=_USER_OUTPUT_ROWS // 2)
-    if finished.exit_code != 0:
-        shown.append(Text(f"  └ {describe(finished)}", "red"))
-    return shown
+def output(lines: Sequence[str], width: int, most: int, style: str, *, head: int = 0) -> list[Text]:
+    """Draw the first `head` and the last lines of some output, cut off at the right edge."""
+
+    def rows(lines: Sequence[str]) -> list[Text]:
+        return [
+            cropped(Text.assemble(GUTTER, safe(line[: width * 2], style)), width) for line in lines
+        ]
+
+    if len(lines) <= most + 1:
+        return rows(lines)
+    return [*rows(lines[:head]), more(len(lines) - most, "  │ "), *rows(lines[head - most :])]
+
+
+def explored(looks: Iterable[Look], calls: int, width: int, colour: str = "green") -> list[Text]:
+    """Summarise a run of reads and searches, with a line or two for each kind."""
+    subjects: dict[str, dict[str, None]] = {}
+    for verb, subject in looks:
+        subjects.setdefault(verb, {})[one_line(subject, max(width - 24, 20))] = None
+    about = f" · {formatting.counted(calls, 'call')} (Ctrl-O)"
+    rows = [cropped(Text.assemble(("● ", colour), ("Explored", "bold"), (about, "dim")), width)]
+    for verb, names in subjects.items():
+        margin = safe(f"  {verb:<7}", ACCENT)
+        room = (width - margin.cell_len) * _LOOK_ROWS - 30
+        shown: list[str] = []
+        for name in names:
+            if (room := room - cell_len(name) - 2) < 0 and shown:
+                break
+            shown.append(name)
+        rest = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
+        rows += wrapped(Text.assemble(safe(", ".join(shown)), (rest, "dim")), width, margin)
+    return rows
 
 
 def subagents(team: Team, news: Mapping[str, str], width: int) -> list[Text]:
@@ -119,67 +108,6 @@ def subagents(team: Team, news: Mapping[str, str], width: int) -> list[Text]:
     return [cropped(row, width) for row in rows]
 
 
-def _output(text: str, width: int, folding: Folding) -> list[Text]:
-    lines = printed(text)
-    rows = (safe(f"  │ {line}", "dim") for line in lines)
-    shown = folding.fold(rows, OUTPUT_ROWS, "  │ ", tail=OUTPUT_ROWS - 1)
-    if folding.is_open:
-        return shown
-    folding.was_shortened |= any(row.cell_len >= width for row in shown)
-    return [cropped(row, width) for row in shown]
-
-
-def edited(diff: FileDiff, width: int, folding: Folding) -> list[Text]:
-    most = OUTPUT_ROWS if diff.status == "deleted" else _DIFF_ROWS
-    rows: Iterable[Text] = _diff(diff.patch, width)
-    if not folding.is_open and (lines := diff.hunks.count("\n") + 1) > _DRAWN_ROWS:
-        rows = chain(islice(rows, most), repeat(Text(), lines - most))  # The rest is only counted.
-    return [file_title(diff), *folding.fold(rows, most, "       ")]
-
-
-def proposed(patches: str, width: int) -> Iterator[Text]:
-    """Draw a diff of any number of files in full, for approval."""
-    _, *parts = _FILE.split(patches)
-    for names, patch in zip(parts[::2], parts[1::2], strict=True):
-        # The header has the same path twice, with git's quoting.
-        name = names[len(names) // 2 + 1 :].strip('"').removeprefix("b/")
-        path = encode_path(os.fsdecode(codecs.escape_decode(name.encode())[0]))
-        diff = FileDiff.parse(path, patch)
-        yield file_title(diff, Text(f"  {_PROPOSED[diff.status]} ", "bold"))
-        yield from _diff(patch.removeprefix("\n"), width)
-
-
-def file_title(diff: FileDiff, lead: Text | None = None) -> Text:
-    return Text.assemble(
-        lead or Text.assemble(("● ", "green"), (f"{_DONE[diff.status]} ", "bold")),
-        safe(formatting.name(diff.path)),
-        (f" +{diff.added:,}" if diff.added else "", "green"),
-        (f" -{diff.removed:,}" if diff.removed else "", "red"),
-    )
-
-
-def _diff(patch: str, width: int) -> Iterator[Text]:
-    """Draw one file's unified diff with line numbers."""
-    old = new = hunks = 0
-    for line in patch.removesuffix("\n").split("\n") if patch else ():
-        if hunk := _HUNK.match(line):
-            if hunks:
-                yield Text("     ⋮", "dim")
-            old, new, hunks = int(hunk[1]), int(hunk[2]), hunks + 1
-        elif not hunks or not line.startswith((" ", "+", "-")):
-            if line.startswith("diff "):  # A file that became a link has two headers.
-                hunks = 0
-            if not line.startswith(_UNSHOWN_HEADERS):
-                yield safe(f"  {'Binary file' if line.startswith('Binary ') else line}", "dim")
-        else:
-            sign, style = line[:1], _SIGNS.get(line[:1], "")
-            margin = Text.assemble(
-                (f"{old if sign == '-' else new:>6} ", "dim"), (sign, style), " "
-            )
-            yield from wrapped(safe(line[1:].removesuffix("\r"), style), width, margin)
-            old, new = old + (sign != "+"), new + (sign != "-")
-
-
 def plan(steps: Sequence[PlanStep], width: int) -> list[Text]:
     done = sum(step.status == "completed" for step in steps)
     rows = [Text.assemble(("● ", ACCENT), ("Plan", "bold"), (f" {done} of {len(steps)}", "dim"))]
@@ -189,16 +117,12 @@ def plan(steps: Sequence[PlanStep], width: int) -> list[Text]:
     return rows
 
 
-def table(rows: Iterable[tuple[str, str]], width: int) -> list[Text]:
-    """Draw names in one column and their descriptions in a second one."""
-    pairs = [(safe(name, ACCENT), safe(value)) for name, value in rows]
-    column = min(max((name.cell_len for name, _ in pairs), default=0) + 2, width // 3)
-    drawn: list[Text] = []
-    for name, value in pairs:
+def table(rows: Iterable[tuple[str, str]], width: int, column: int) -> Iterator[Text]:
+    """Draw names in a column of the given width, and their descriptions beside them."""
+    column = min(column, width // 3)
+    for name, value in ((safe(name, ACCENT), safe(value)) for name, value in rows):
         if name.cell_len >= column:
-            drawn += [*wrapped(name, width), *wrapped(value, width, " " * (column + 2))]
+            yield from (*wrapped(name, width), *wrapped(value, width, " " * (column + 2)))
         else:
-            drawn += wrapped(
-                value, width, Text.assemble("  ", name, " " * (column - name.cell_len))
-            )
-    return drawn
+            margin = Text.assemble("  ", name, " " * (column - name.cell_len))
+            yield from wrapped(value, width, margin)

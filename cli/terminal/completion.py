@@ -10,12 +10,13 @@ from pathlib import Path
 
 from refold.cli.output import plain
 from refold.cli.present import formatting
+from refold.cli.terminal import fuzzy
 from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Completion, Option
 from refold.cli.terminal.slash.registry import BY_NAME, COMMANDS, callable_skills
 from refold.cli.terminal.styled_text import label
 
-_MOST_FILES, _MOST_SHOWN = 50_000, 50
+_MOST_FILES, _FILES_AT_ONCE, _MOST_SHOWN = 200_000, 2000, 50
 _COMMAND = re.compile(r"/([\w:.-]*)(?: +(\S*))?")
 _MENTION = re.compile(r"(?<![!-~])@([^\s@]{0,200})\Z")  # Chinese has no space before it.
 
@@ -24,6 +25,9 @@ class Completer:
     def __init__(self, app: TerminalApp) -> None:
         self._app = app
         self._files: list[str] = []
+        self._query: str | None = None
+        self._found: list[str] = []  # The best matches of `_query`.
+        self._searching: asyncio.Task[None] | None = None
 
     def complete(self, typed: str) -> list[Completion]:
         if command := _COMMAND.fullmatch(typed):
@@ -65,35 +69,56 @@ class Completer:
         if self._app.files_may_have_changed:
             self._app.files_may_have_changed = False
             self._list_files(workspace)
-        if typed in self._files:
+        query = typed.removeprefix("./")
+        if query != self._query:
+            self._query = query
+            if self._searching:
+                self._searching.cancel()
+            # Until a long list has been searched, offer what is known to match.
+            known = dict.fromkeys((*self._found, *self._files[:_FILES_AT_ONCE]))
+            self._found = [rank[-1] for rank in fuzzy.best(known, query, _MOST_SHOWN)]
+            if len(self._files) > _FILES_AT_ONCE:
+                self._searching = asyncio.create_task(self._search(query))
+        if query in self._found and not query.endswith("/"):
             return []  # It is already complete, so Enter should send it.
-        wanted = typed.casefold()
-        found = (path for path in self._files if wanted in path.casefold())
+        return [path for path in self._found if path != query]
 
-        def rank(path: str) -> tuple[bool, int, int]:
-            return (
-                not os.path.basename(path).casefold().startswith(wanted),
-                path.count("/"),
-                len(path),
-            )
-
-        return heapq.nsmallest(_MOST_SHOWN, islice(found, 5000), key=rank)
+    async def _search(self, query: str) -> None:
+        """Search all files in slices, so that typing does not wait."""
+        files = self._files
+        ranks: list[fuzzy.Rank] = []
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            await asyncio.sleep(0)
+            ranks += fuzzy.best(files[start : start + _FILES_AT_ONCE], query, _MOST_SHOWN)
+        self._found = [rank[-1] for rank in heapq.nsmallest(_MOST_SHOWN, ranks)]
+        self._app.screen.suggest()
 
     def _list_files(self, workspace: Path) -> None:
-        loop = asyncio.get_running_loop()
+        loop, home = asyncio.get_running_loop(), self._app.session.home.folder
+
+        def use(paths: list[str]) -> None:
+            self._files, self._found, self._query = paths, [], None
+            self._app.screen.suggest()
 
         def walk() -> None:
             from refold.sandbox.browse import Bounds
+            from refold.sandbox.git.ignores import Ignores
 
-            paths = Bounds((str(workspace),), (str(self._app.session.home.folder),)).walk(
-                workspace, ""
-            )
-            top = len(os.path.join(workspace, ""))
-            self._files = [str(path)[top:] for path in islice(paths, _MOST_FILES)]
+            root = str(workspace)
+            names = Bounds((root,), (str(home),)).names(root, "", Ignores(root), lambda: None)
+            paths = _with_folders(list(islice(names, _MOST_FILES)))
             if not loop.is_closed():
-                loop.call_soon_threadsafe(self._app.screen.suggest)
+                loop.call_soon_threadsafe(use, paths)
 
         threading.Thread(target=walk, daemon=True).start()
+
+
+def _with_folders(files: list[str]) -> list[str]:
+    folders: set[str] = set()
+    for path in files:
+        while (path := path.rpartition("/")[0]) and f"{path}/" not in folders:
+            folders.add(f"{path}/")
+    return [*files, *folders]
 
 
 def _outside_paths(workspace: Path, typed: str) -> list[str]:

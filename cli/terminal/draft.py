@@ -77,10 +77,13 @@ class Draft:
         return chosen
 
     def suggest(self) -> None:
+        """Update the completions. One that the user has moved to stays selected."""
+        chosen = self.completions[self.selected] if self.selected and self.completions else None
         self.completions = self._complete(self.buffer.document.text_before_cursor)
-        self.selected = 0
+        self.selected = self.completions.index(chosen) if chosen in self.completions else 0
 
     def _changed(self, _: Buffer) -> None:
+        self.selected = 0
         self.suggest()
 
     def _collapsed(self, text: str) -> str:

@@ -2,13 +2,17 @@
 
 import asyncio
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import termios
+import tty
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -16,6 +20,7 @@ import anyio
 from refold.cli.output import say
 from refold.events.errors import RefoldError
 
+_PROGRESS = re.compile(r"(?m)^.*… \d+ s\n")
 _CLIPBOARDS = {
     "WAYLAND_DISPLAY": ("wl-paste", "--type", "image/png"),
     "DISPLAY": ("xclip", "-selection", "clipboard", "-target", "image/png", "-out"),
@@ -25,11 +30,38 @@ _CLIPBOARDS = {
 
 async def refold(workspace: Path, arguments: Sequence[str]) -> int:
     """Run a subcommand on the terminal, in a process of its own, which Ctrl-C can end."""
-    # -P stops Python from importing a project file in place of one of our modules.
-    code = await _run(sys.executable, "-P", "-m", "refold.cli", "-C", str(workspace), *arguments)
+    code = await _run(*_command(workspace, arguments))
     if code in (-signal.SIGINT, 128 + signal.SIGINT):
         say()  # It stopped in the middle of a line.
     return code
+
+
+async def refold_report(workspace: Path, arguments: Sequence[str], width: int) -> tuple[str, str]:
+    """Run a subcommand that only prints. Return its output, with colours, and its remarks."""
+    # A pseudo-terminal makes it format its output as it would for the user's own.
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    termios.tcsetwinsize(theirs, (24, max(width, 1)))
+    os.set_blocking(ours, False)
+    loop, output = asyncio.get_running_loop(), bytearray()
+
+    def read() -> None:
+        with suppress(BlockingIOError):
+            while chunk := os.read(ours, 2**16):
+                output.extend(chunk)
+
+    loop.add_reader(ours, read)
+    try:
+        done = await anyio.run_process(
+            _command(workspace, arguments), stdin=subprocess.DEVNULL, stdout=theirs, check=False
+        )
+        read()
+    finally:
+        loop.remove_reader(ours)
+        os.close(ours)
+        os.close(theirs)
+    remarks = _PROGRESS.sub("", done.stderr.decode(errors="replace"))
+    return output.decode(errors="replace"), remarks.strip()
 
 
 async def edited(text: str) -> tuple[str, str]:
@@ -56,6 +88,11 @@ async def clipboard_image() -> bytes:
         "reading the clipboard requires wl-paste, xclip or pngpaste",
         "You can also name the image, as in @shot.png",
     )
+
+
+def _command(workspace: Path, arguments: Sequence[str]) -> list[str]:
+    # -P stops Python from importing a project file in place of one of our modules.
+    return [sys.executable, "-P", "-m", "refold.cli", "-C", str(workspace), *arguments]
 
 
 async def _run(*command: str) -> int:

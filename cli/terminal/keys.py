@@ -1,11 +1,12 @@
-"""What each key does. Line editing is prompt_toolkit's own, with the Emacs keys."""
+"""What each key does. Line editing is prompt_toolkit's own, with the Emacs or vi keys."""
 
 import time
 from typing import Protocol
 
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Condition, vi_mode, vi_navigation_mode
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding.vi_state import InputMode
 from prompt_toolkit.keys import Keys
 
 from refold.cli.terminal.dialog import Dialog
@@ -20,7 +21,6 @@ ANSI_SEQUENCES["\x1b[13;2u"] = ANSI_SEQUENCES["\x1b[27;2;13~"] = Keys.ControlJ
 
 _INTENTS: dict[str, IntentKind] = {
     "c-r": "recall",
-    "c-o": "unfold",
     "c-v": "attach",
     "s-tab": "next_mode",
 }
@@ -38,6 +38,8 @@ class KeyTarget(Screen, Protocol):
 
     def edit_outside(self) -> None: ...
 
+    def open_transcript(self) -> None: ...
+
 
 class Keyboard:
     def __init__(self, screen: KeyTarget) -> None:
@@ -54,11 +56,20 @@ class Keyboard:
         def in_menu() -> bool:
             return answering() and screen.dialog is not None and not screen.dialog.has_field
 
-        add("escape")(self._escape)
+        @Condition
+        def editing() -> bool:
+            """Whether Esc should leave vi's insert mode. With nothing typed, it keeps its use."""
+            has_text = bool(self._draft.buffer.text) and not answering()
+            return vi_mode() and has_text and not vi_navigation_mode()
+
+        add("escape", filter=editing, eager=True)(self._leave_insert_mode)
+        # With the vi keys the timeout is long, so Esc must not wait for a key that may follow.
+        add("escape", filter=~editing, eager=vi_mode)(self._escape)
         add("c-c")(self._cancel)
         add("c-j")(self._newline)
         add("c-z")(lambda event: event.app.suspend_to_background())
         add("c-l")(lambda event: event.app.renderer.clear())
+        add("c-o")(lambda event: screen.open_transcript())
         add("tab")(self._tab)
         add(Keys.BracketedPaste)(self._paste)
         for keys, step in ((("up", "c-p"), -1), (("down", "c-n"), 1)):
@@ -75,6 +86,7 @@ class Keyboard:
         add("c-g", filter=~answering)(lambda event: screen.edit_outside())
         for key, kind in _INTENTS.items():
             add(key, filter=~answering)(lambda event, a=kind: self._intend(a))
+        add("c-r", filter=vi_navigation_mode)(lambda event: event.current_buffer.redo())
 
     def _intend(self, kind: IntentKind, text: str = "") -> None:
         self._screen.intents.put_nowait(Intent(kind, text))
@@ -103,6 +115,7 @@ class Keyboard:
             draft.buffer.insert_text("\n")
         elif (not draft.completions or draft.accept_completion().sends) and draft.text.strip():
             self._intend("send", draft.take())
+            event.app.vi_state.reset()
 
     def _follow_up(self, event: KeyPressEvent) -> None:
         if self._screen.view.is_working and self._draft.text.strip():
@@ -148,17 +161,30 @@ class Keyboard:
             self._screen.dialog.accept()
 
     def _type_in_menu(self, event: KeyPressEvent) -> None:
-        """Select by digit, or type into the draft. One key never answers: it may start a prompt."""
+        """Select by key, or type into the draft. One key never answers: it may start a prompt."""
         dialog, key = self._screen.dialog, event.data
         if dialog is None or not key.isprintable():
             return
-        if not dialog.digit and key in map(str, range(1, len(dialog.matches) + 1)):
-            dialog.selected = int(key) - 1
-            dialog.digit = key if dialog.menu.unrequested else ""
+        if not dialog.typed and key.lower() in dialog.menu.keys:
+            dialog.selected = dialog.menu.keys.index(key.lower())
+            dialog.typed = key if dialog.menu.unrequested else ""
         elif self._screen.turn_to_draft():
-            self._draft.buffer.insert_text(dialog.digit + key)
+            self._draft.buffer.insert_text(dialog.typed + key)
             dialog.selected = dialog.menu.selected
-            dialog.digit = ""
+            dialog.typed = ""
+
+    def _leave_insert_mode(self, event: KeyPressEvent) -> None:
+        following = event.key_processor.input_queue
+        if following and following[0].key == Keys.Enter:  # Together, these are Alt-Enter.
+            following.popleft()
+            self._follow_up(event)
+            return
+        buffer, state = event.current_buffer, event.app.vi_state
+        if state.input_mode != InputMode.NAVIGATION:
+            buffer.cursor_position += buffer.document.get_cursor_left_position()
+        state.input_mode = InputMode.NAVIGATION
+        buffer.exit_selection()
+        self._draft.completions = []
 
     def _escape(self, event: KeyPressEvent) -> None:
         screen = self._screen
@@ -175,6 +201,7 @@ class Keyboard:
             return
         if self._draft.buffer.text:
             self._draft.take()
+            event.app.vi_state.reset()
         elif self._again("cancel", 2 * _DOUBLE_PRESS_S):
             self._intend("leave")
         else:

@@ -5,8 +5,8 @@ import os
 import shutil
 import sys
 import termios
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 
 from refold.cli.terminal.screen import Intent, Menu, View
 
@@ -15,13 +15,26 @@ _BURST_S = 0.05  # Lines that come this close together were pasted, and are one 
 _MOST_OPTIONS = 30
 
 
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    usual, silent = termios.tcgetattr(_STDIN), termios.tcgetattr(_STDIN)
+    silent[3] = silent[3] & ~termios.ECHO | termios.ECHONL
+    termios.tcsetattr(_STDIN, termios.TCSANOW, silent)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(_STDIN, termios.TCSANOW, usual)
+
+
 class LineScreen:
     echoes = True
     unsent = ""
+    has_scrolled = False
 
     def __init__(self) -> None:
         self.view = View()
         self.intents: asyncio.Queue[Intent] = asyncio.Queue()
+        self.on_resize: Callable[[], None] = lambda: None
         self._typed = b""
         self._pause: asyncio.TimerHandle | None = None
         self._answer: asyncio.Future[str] | None = None
@@ -32,6 +45,10 @@ class LineScreen:
     @property
     def width(self) -> int:
         return shutil.get_terminal_size().columns
+
+    @property
+    def is_asking(self) -> bool:
+        return self._answer is not None
 
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
@@ -76,6 +93,15 @@ class LineScreen:
     def insert(self, text: str) -> None:
         self.offer(text)
 
+    def replace(self, lines: Sequence[str]) -> None:
+        """Nothing can be erased."""
+
+    def send(self, sequence: str) -> None:
+        """There are no escape sequences."""
+
+    def use_vi_keys(self, is_on: bool) -> None:
+        """The terminal edits the line."""
+
     def suggest(self) -> None:
         """There is no completion."""
 
@@ -85,18 +111,23 @@ class LineScreen:
     async def choose(self, menu: Menu) -> int | None:
         async with self._one_dialog:
             last = max(_MOST_OPTIONS, menu.selected + 1)
-            shown = {str(n): option for n, option in enumerate(menu.options[:last], 1)}
-            rows = (f"  {n}. {option.label}  {option.detail}" for n, option in shown.items())
+            shown = list(zip(menu.keys, menu.options[:last], strict=False))
+            rows = (f"  {key}. {option.label}  {option.detail}" for key, option in shown)
+            if body := menu.body(self.width):
+                self.print(body)
+                menu.on_printed()
             self.print(["", menu.title, *map(str.rstrip, rows)])
             termios.tcflush(_STDIN, termios.TCIFLUSH)  # Discard text typed before the question.
-            while answer := await self._line("A number, or nothing to cancel: "):
-                if answer in shown:
-                    return int(answer) - 1
+            kind = "letter" if menu.options[0].key else "number"
+            while answer := (await self._line(f"A {kind}, or nothing to cancel: ")).lower():
+                if answer in dict(shown):
+                    return menu.keys.index(answer)
             return None
 
-    async def ask(self, title: str, default: str = "") -> str | None:
+    async def ask(self, title: str, default: str = "", *, secret: bool = False) -> str | None:
         async with self._one_dialog:
-            return await self._line(f"{title}: ") or None
+            with _without_echo() if secret else nullcontext():
+                return await self._line(f"{title}: ") or None
 
     async def _line(self, prompt: str) -> str:
         self._prompt(prompt)

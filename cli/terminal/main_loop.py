@@ -7,17 +7,16 @@ import re
 import signal
 import threading
 from contextlib import suppress
-from difflib import get_close_matches
 
 from refold.cli.arguments import home
 from refold.cli.options import choices
-from refold.cli.terminal import blocks
 from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.dashboard import Dashboard
 from refold.cli.terminal.inputs import Inputs, earlier_prompts
 from refold.cli.terminal.screen import Intent, LaunchOptions, Screen
-from refold.cli.terminal.slash import accounts, history, modes, sessions
-from refold.cli.terminal.slash.registry import BY_NAME, callable_skills
+from refold.cli.terminal.session_picker import pick
+from refold.cli.terminal.slash import history, login, modes, sessions
+from refold.cli.terminal.slash.registry import BY_NAME, command_named
 from refold.events.errors import UsageError
 from refold.runtime.session.feature import command_in
 
@@ -53,10 +52,10 @@ async def _open_first_session(app: TerminalApp, inputs: Inputs) -> bool:
     launch = app.launch
     resume = launch.resume
     choice, access = choices(launch.options)
-    if resume == "" and (resume := await sessions.pick(app)) is None:
+    if resume == "" and (resume := await pick(app.screen, launch.workspace, None)) is None:
         return False
     if resume is None:
-        if (usable := await accounts.ensure_key(app, choice)) is None:
+        if (usable := await login.ensure_key(app, choice)) is None:
             return False
         choice = usable
     inputs.remember(await asyncio.to_thread(earlier_prompts, home(), launch.workspace))
@@ -106,8 +105,6 @@ async def _handle(app: TerminalApp, inputs: Inputs, intent: Intent) -> None:
             await inputs.search_history()
         case "attach":
             await inputs.attach_clipboard()
-        case "unfold":
-            app.transcript.unfold()
         case "next_mode":
             modes.next_mode(app)
         case "leave":
@@ -131,14 +128,11 @@ async def _submit(app: TerminalApp, text: str, *, follow_up: bool) -> None:
 
 
 async def _run_slash_command(app: TerminalApp, name: str, argument: str) -> None:
-    if (command := BY_NAME.get(name)) is None:
-        near = get_close_matches(name, [*BY_NAME, *callable_skills(app)], n=1)
-        fix = f"Did you mean /{near[0]}?" if near else "/help lists them."
-        raise UsageError(f"there is no command /{name[:40]}", fix)
+    command = command_named(app, name)
     if not command.mid_turn:
         app.check_idle(f"/{command.name}")
     if argument and not command.usage:
         raise UsageError(f"/{command.name} takes no arguments")
     typed = app.session.project.keys.secrets.mask(f"/{command.name} {argument}")
-    app.transcript.echo(blocks.typed(typed, app.screen.width))
+    app.transcript.echo(typed)
     await command.run(app, argument)

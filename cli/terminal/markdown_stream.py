@@ -6,18 +6,16 @@ documents could not promise that, since a later line may change the meaning of a
 """
 
 import re
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from rich.text import Text
 
 from refold.cli.terminal.styled_text import ACCENT, CONSOLE, safe, wrapped
-
-if TYPE_CHECKING:
-    from pygments.lexer import Lexer
+from refold.cli.terminal.syntax import Highlighter
 
 _LONGEST_LINE = 2000  # A longer one is drawn in pieces.
-_MOST_HELD = 40  # Rows of a table that share their columns, and lines of code that are lexed again.
+_MOST_HELD = 40  # The rows of a table that share their column widths.
+_CODE_MARGIN = "    "
 
 _FENCE = re.compile(r"( *)(`{3,}|~{3,}) *([\w+#.-]*)[^`]*")
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
@@ -39,10 +37,14 @@ _EMPHASES = {"both": "bold italic", "bold": "bold", "italic": "italic", "strike"
 
 
 class MarkdownStream:
+    """Its rows never begin or end with a blank one. Outside code, they never have two in a row."""
+
     def __init__(self) -> None:
         self._partial = ""
-        self._code: _Code | None = None
+        self._fence = ""  # That of the code block which is open.
+        self._code = Highlighter("")
         self._table: list[str] = []
+        self._has_begun = self._needs_blank = False
 
     def feed(self, text: str, width: int) -> list[Text]:
         """Add text, and return the rows that it completes."""
@@ -51,34 +53,48 @@ class MarkdownStream:
         if len(self._partial) > _LONGEST_LINE:
             *pieces, self._partial = _pieces(self._partial)
             rows += [row for piece in pieces for row in self._line(piece, width)]
-        return rows
+        return self._spaced(rows)
 
     def preview(self, width: int) -> list[Text]:
-        """Return the rows that are not complete yet."""
+        """Return the rows that are not complete yet, with the blank row that goes before them."""
         line = safe(self._partial).plain
-        if self._code:
-            return wrapped(Text(line), width, "    ") if line.strip(" `~") else []
-        rows = _table(self._table, width)
-        return rows + _block(line, width) if line.strip() and line.lstrip()[0] not in "|`" else rows
+        if self._fence:
+            rows = wrapped(Text(line), width, _CODE_MARGIN) if line.strip(" `~") else []
+        else:
+            rows = _table(self._table, width)
+            rows += _block(line, width) if line.strip() and line.lstrip()[0] not in "|`" else []
+        return [Text(), *rows] if rows and (self._needs_blank or not self._has_begun) else rows
 
     def finish(self, width: int) -> list[Text]:
-        return (self.feed("\n", width) if self._partial else []) + self._end_table(width)
+        rows = self.feed("\n", width) if self._partial else []
+        return rows + self._spaced(self._end_table(width))
+
+    def _spaced(self, rows: list[Text]) -> list[Text]:
+        spaced = []
+        for row in rows:
+            if row.plain.strip() or row.plain.startswith(_CODE_MARGIN):
+                spaced += [Text(), row] if self._needs_blank else [row]
+                self._has_begun, self._needs_blank = True, False
+            else:
+                self._needs_blank = self._has_begun
+        return spaced
 
     def _line(self, line: str, width: int) -> list[Text]:
         if len(line) > _LONGEST_LINE:
             return [row for piece in _pieces(line) for row in self._line(piece, width)]
         line = safe(line).plain
-        if self._code:
-            if not self._code.is_closed_by(line):
-                return [self._code.row(line)]
-            self._code = None
-            return []
+        if self._fence:
+            if line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0]):
+                self._fence = ""
+                return []
+            # A line of code is never broken, so that it can be selected and copied as it is.
+            return [Text.assemble(_CODE_MARGIN, self._code.line(line))]
         if line.lstrip().startswith("|"):
             self._table.append(line)
             return self._end_table(width) if len(self._table) >= _MOST_HELD else []
         rows = self._end_table(width)
         if fence := _FENCE.fullmatch(line):
-            self._code = _Code(fence[2], fence[3])
+            self._fence, self._code = fence[2], Highlighter(fence[3])
             return rows
         return rows + _block(line, width)
 
@@ -88,14 +104,13 @@ class MarkdownStream:
         return _table(lines, width)
 
 
-def markdown(text: str, width: int) -> list[Text]:
+def markdown(text: str, width: int, *, is_whole: bool = True) -> Iterator[Text]:
+    """Draw a text. Unless it `is_whole`, leave out the rows that more text could still change."""
     stream = MarkdownStream()
-    return stream.feed(text.strip("\n"), width) + stream.finish(width)
-
-
-def highlighted(code: str, language: str) -> list[Text]:
-    block = _Code("", language)
-    return [block.row(safe(line).plain, margin="") for line in code.strip("\n").split("\n")]
+    for line in text.splitlines(keepends=True):
+        yield from stream.feed(line, width)
+    if is_whole:
+        yield from stream.finish(width)
 
 
 def _pieces(line: str) -> list[str]:
@@ -165,65 +180,7 @@ def _table(lines: list[str], width: int) -> list[Text]:
     for row in cells[2:] if has_head else cells:
         table.add_row(*row)
     drawn = CONSOLE.render_lines(table, CONSOLE.options.update(width=width - 3), pad=False)
-    return [Text.assemble("  ", *((s.text, s.style or "") for s in line)) for line in drawn]
-
-
-class _Code:
-    """A fenced block. Its lines are never broken, so that they can be copied as they are."""
-
-    def __init__(self, fence: str, language: str) -> None:
-        self._fence = fence
-        self._lexer = _lexer(language.lower())
-        self._open: list[str] = []  # The lines of a string or a comment that has not ended.
-
-    def is_closed_by(self, line: str) -> bool:
-        return line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0])
-
-    def row(self, line: str, margin: str = "    ") -> Text:
-        if self._lexer is None or len(line) > _LONGEST_LINE // 4:
-            return Text(margin + line)
-        row, is_open = Text(margin), False
-        start = len(before := "".join(self._open))
-        position = 0
-        for kind, token in self._lexer.get_tokens(f"{before}{line}\n"):
-            style = _code_style(str(kind))
-            row.append(token[max(start - position, 0) :].removesuffix("\n"), style)
-            position += len(token)
-            is_open = str(kind).startswith(("Token.Literal.String", "Token.Comment.Multiline"))
-        self._open = [*self._open, f"{line}\n"] if is_open and len(self._open) < _MOST_HELD else []
-        return row if row.plain == margin + line else Text(margin + line)
-
-
-# Only the terminal's own colours, which suit its background, light or dark.
-_CODE_STYLES = {
-    "Comment": "dim",
-    "Keyword": "magenta",
-    "Operator.Word": "magenta",
-    "Literal.String": "green",
-    "Literal.Number": "yellow",
-    "Name.Function": "blue",
-    "Name.Class": "blue",
-    "Name.Tag": "blue",
-    "Name.Builtin": "cyan",
-    "Name.Decorator": "cyan",
-    "Generic.Inserted": "green",
-    "Generic.Deleted": "red",
-    "Generic.Subheading": "cyan",
-    "Generic.Heading": "bold",
-}
-
-
-@lru_cache(maxsize=256)
-def _code_style(kind: str) -> str:
-    return next((s for name, s in _CODE_STYLES.items() if kind.startswith(f"Token.{name}")), "")
-
-
-@lru_cache(maxsize=32)
-def _lexer(language: str) -> "Lexer | None":
-    from pygments.lexers import get_lexer_by_name
-    from pygments.util import ClassNotFound
-
-    try:
-        return get_lexer_by_name(language, stripnl=False) if language else None
-    except ClassNotFound:
-        return None
+    texts = [Text.assemble("  ", *((s.text, s.style or "") for s in line)) for line in drawn]
+    for text in texts:
+        text.rstrip()
+    return texts

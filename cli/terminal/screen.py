@@ -4,13 +4,13 @@ This loads before the first key can be typed, so it must import very little.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 IntentKind = Literal[
-    "send", "follow_up", "take_back", "rewind", "recall", "unfold", "next_mode", "attach", "leave"
+    "send", "follow_up", "take_back", "rewind", "recall", "next_mode", "attach", "leave"
 ]
 
 
@@ -31,6 +31,7 @@ class Intent(NamedTuple):
 class Option(NamedTuple):
     label: str
     detail: str = ""
+    key: str = ""  # The letter that selects it. Without one, it is selected by its position.
 
 
 class Menu(NamedTuple):
@@ -39,6 +40,19 @@ class Menu(NamedTuple):
     selected: int = 0
     searchable: bool = False
     unrequested: bool = False  # The user did not open it, so it must not take the draft's keys.
+    # What the menu is about, for a given width. It is drawn above the title and disappears with the
+    # menu. If it is too tall for that, it is printed, and `on_printed` is called.
+    body: Callable[[int], list[str]] = lambda width: []
+    on_printed: Callable[[], object] = lambda: None
+    preview: Callable[[int, int], list[str]] | None = None  # For an option's index and a width.
+    is_live: bool = False  # The preview changes while the menu is open.
+    # Finds more options for a query than those whose own text matches it.
+    search: Callable[[str], Awaitable[Sequence[int]]] | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        """The key that selects each option."""
+        return [option.key or str(number) for number, option in enumerate(self.options, 1)]
 
 
 class Completion(NamedTuple):
@@ -66,7 +80,11 @@ class View:
         """Return the rows that are still changing. They are drawn above the draft."""
         return []
 
-    def footer(self) -> str:
+    def footer(self) -> list[str]:
+        return []
+
+    def title(self) -> str:
+        """Return the title of the terminal's window."""
         return ""
 
     def completions(self, typed: str) -> list[Completion]:
@@ -75,14 +93,26 @@ class View:
     def stop(self) -> None:
         pass
 
+    async def open_transcript(self) -> None:
+        """Show the transcript viewer until the user closes it."""
+
 
 class Screen(Protocol):
     view: View
     echoes: bool  # True if typed text stays on the screen.
     intents: asyncio.Queue[Intent]
+    on_resize: Callable[[], None]  # Called after the width has changed.
 
     @property
     def width(self) -> int: ...
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether a menu or a question is waiting for an answer."""
+
+    @property
+    def has_scrolled(self) -> bool:
+        """Whether more has been printed than fits on the screen."""
 
     @property
     def unsent(self) -> str:
@@ -95,7 +125,15 @@ class Screen(Protocol):
         """Hand the terminal to another program. Output is held until it ends."""
 
     def print(self, lines: Sequence[str]) -> None:
-        """Print finished output, which is never redrawn."""
+        """Print finished output, which scrolls up like any program's."""
+
+    def replace(self, lines: Sequence[str]) -> None:
+        """Erase the screen and the scrollback, and print these lines."""
+
+    def send(self, sequence: str) -> None:
+        """Write an escape sequence that draws nothing."""
+
+    def use_vi_keys(self, is_on: bool) -> None: ...
 
     def refresh(self) -> None: ...
 
@@ -117,4 +155,5 @@ class Screen(Protocol):
     async def choose(self, menu: Menu) -> int | None:
         """Show a menu, and return the chosen index, or None if the user cancels."""
 
-    async def ask(self, title: str, default: str = "") -> str | None: ...
+    async def ask(self, title: str, default: str = "", *, secret: bool = False) -> str | None:
+        """Ask for a line of text. A `secret` is never shown."""

@@ -2,12 +2,14 @@
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
 
 from rich.cells import cell_len
 from rich.color import ColorSystem
 from rich.console import Console
+from rich.style import Style, StyleType
 from rich.text import Text
 
 from refold.cli.output import STDOUT, is_terminal, one_line, plain, without_colours
@@ -43,8 +45,8 @@ def printed(output: str) -> list[str]:
 def wrapped(text: Text, width: int, first: Text | str = "  ", rest: Text | str = "") -> list[Text]:
     """Break between words. `first` goes before the first line, and `rest` before the others."""
     margin = cell_len(str(first))
-    room, used, breaks = max(width - margin - 1, 4), 0, []
-    for word in _WORD.finditer(text.plain):
+    room, used, breaks = max(width - max(margin, cell_len(str(rest))) - 1, 4), 0, []
+    for word in _WORD.finditer(text.plain) if text.cell_len > room else ():
         cells = cell_len(word[0].rstrip())
         if used and used + cells > room:
             breaks.append(word.start())
@@ -75,6 +77,14 @@ def cropped(text: Text, width: int) -> Text:
     return text
 
 
+def tinted(rows: list[Text], tint: str, width: int) -> list[Text]:
+    """Give rows a background that reaches the right edge. An empty `tint` changes nothing."""
+    for row in rows if tint and _has_colour() else ():
+        row.pad_right(width - 1 - row.cell_len)
+        row.style = tint
+    return rows
+
+
 def painted(lines: Iterable[Text]) -> list[str]:
     if not _has_colour():
         return [line.plain.rstrip() for line in lines]
@@ -82,12 +92,21 @@ def painted(lines: Iterable[Text]) -> list[str]:
 
 
 def _painted(line: Text) -> str:
-    line = Text.assemble(line)  # This turns the line's base style into a span, so it renders.
-    line.rstrip()
-    return "".join(
-        style.render(text, color_system=ColorSystem.STANDARD) if style else text
-        for text, style, _ in line.render(CONSOLE)
-    )
+    """Add the escape sequences. This is several times faster than rich's own rendering."""
+    text, spans = line.plain, line.spans
+    cuts = sorted({0, len(text), *(min(at, len(text)) for span in spans for at in span[:2])})
+    stacks: list[tuple[StyleType, ...]] = [(line.style,)] * (len(cuts) - 1)
+    for start, end, style in spans:
+        for index in range(bisect_left(cuts, start), min(bisect_left(cuts, end), len(stacks))):
+            stacks[index] += (style,)
+    pieces = zip(stacks, cuts, cuts[1:], strict=False)
+    return "".join([_template(stack).format(text[start:end]) for stack, start, end in pieces])
+
+
+@lru_cache(maxsize=1024)
+def _template(stack: tuple[StyleType, ...]) -> str:
+    style = Style.combine(CONSOLE.get_style(each or "none") for each in stack)
+    return style.render("{}", color_system=ColorSystem.TRUECOLOR)
 
 
 @lru_cache

@@ -1,9 +1,7 @@
-"""Draws view records in the terminal. Finished parts are printed, and `live` gives the rest."""
+"""Turns view records into the entries of the transcript, and draws the work in progress."""
 
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import takewhile
 
 from rich.text import Text
 
@@ -11,24 +9,24 @@ from refold.cli.output import Line
 from refold.cli.present import formatting
 from refold.cli.present import records as view
 from refold.cli.present.diffs import FileDiff
-from refold.cli.present.presenter import Presenter, branch_records, running_calls
-from refold.cli.terminal import blocks
-from refold.cli.terminal.blocks import Folding
+from refold.cli.present.event_text import describe
+from refold.cli.present.presenter import Presenter, branch_items, branch_records, running_calls
+from refold.cli.terminal import blocks, entries
+from refold.cli.terminal.entries import Draw, Entry
 from refold.cli.terminal.markdown_stream import MarkdownStream, markdown
 from refold.cli.terminal.screen import Screen
-from refold.cli.terminal.styled_text import cropped, lines_of, painted, paragraphs, printed, safe
+from refold.cli.terminal.scrollback import Scrollback
+from refold.cli.terminal.styled_text import cropped, lines_of, paragraphs, printed, safe
+from refold.events import types as ev
 from refold.events.errors import BlobError
 from refold.events.files import FileChange
 from refold.events.history import ToolResult
 from refold.events.state import State
-from refold.events.types import Event, UserCommandFinished
+from refold.events.views.outputs import WholeOutputs
 from refold.runtime import Session
 from refold.sandbox.checkpoints.unified_diff import file_diff
 
-Block = Callable[[Folding], list[Text]]
-
-_THOUGHT_ROWS = 3
-_RECENT_TURNS, _RECENT_ITEMS = 3, 30
+_THOUGHT_ROWS, _LIVE_OUTPUT_ROWS = 3, 5
 _DIFFED_FILES = 20
 _TAIL_CHARS = 4000
 
@@ -40,30 +38,41 @@ class Transcript:
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
+        self.scrollback = Scrollback(screen)
+        self.entries: list[Entry] = []  # Those of the current branch, for the viewer.
         self.activity = ""
-        self._is_unfolded = False
-        self._folded: list[Block] = []  # Since the latest prompt.
-        self._markdown: MarkdownStream | None = None
-        self._is_mid_answer = False
-        self._needs_blank = False
+        self.reviewed: str | None = None  # The call whose command, diff or plan has been printed.
+        self.stopped_jobs: set[int] = set()  # The user stopped these, so they have not failed.
+        self._answer: _StreamedAnswer | None = None
         self._thought: list[str] = []
-        self._asked_at = 0.0
-        self.reviewed: str | None = None  # The call whose diff was shown for approval.
         self._presenter = Presenter("terminal")
         self._task_news: dict[str, str] = {}
         self._user_command = ""  # While it runs.
         self._user_output = ""
 
-    def show(self, rows: Sequence[Text]) -> None:
-        """Print a block, with a blank line before it."""
-        if rows:
-            self._screen.print(["", *painted(rows)])
-            self._is_mid_answer = False
+    def use(self, session: Session) -> None:
+        """Switch to a session. Its conversation is loaded for the viewer, but not printed."""
+        self.session, self.stopped_jobs = session, set()
+        self._outputs = WholeOutputs(session.path, session.home.blobs)
+        self._load(session.state)
 
-    def echo(self, rows: Sequence[Text]) -> None:
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.scrollback.add(entry)
+
+    async def add_many(self, added: Sequence[Entry]) -> None:
+        """Add entries that may take long to draw, without keeping the keyboard waiting."""
+        self.entries += added
+        await self.scrollback.add_many(added)
+
+    def show(self, draw: Draw) -> None:
+        """Print rows after a blank line. `draw` is called again whenever the width changes."""
+        self.add(Entry(draw))
+
+    def echo(self, text: str) -> None:
         """Print what the user typed, unless the terminal has already echoed it."""
         if not self._screen.echoes:
-            self.show(rows)
+            self.show(partial(blocks.typed, text))
 
     def waiting(self, what: str) -> None:
         """Set the activity on the status line. Any thread may call this."""
@@ -77,193 +86,17 @@ class Transcript:
         self.notes([(text, style)])
 
     def notes(self, lines: Iterable[Line]) -> None:
-        width = self._screen.width
-        self.show([row for text, style in lines for row in paragraphs(text, width, style or "")])
+        if listed := list(lines):
+            self.add(_notes(listed))
 
     def quote(self, text: str) -> None:
         """Print text without wrapping it, so that it can be copied exactly."""
-        self.show(lines_of(text))
+        self.show(lambda width: lines_of(text))
 
     def error(self, message: str) -> None:
-        self.show(paragraphs(message, self._screen.width, "red", Text("✗ ", "red")))
+        self.show(lambda width: paragraphs(message, width, "red", Text("✗ ", "red")))
 
-    def foldable(self, block: Block) -> None:
-        """Print a block. If it was shortened, keep it so that Ctrl-O can print all of it."""
-        folding = Folding(is_open=self._is_unfolded)
-        self.show(block(folding))
-        if folding.was_shortened:
-            self._folded.append(block)
-
-    def unfold(self) -> None:
-        """Turn folding off or on. Folded blocks are printed again, as scrollback is not redrawn."""
-        self._is_unfolded = not self._is_unfolded
-        folded = self._folded
-        self._folded = []
-        for block in folded:
-            self.foldable(block)
-        state = "shown in full" if self._is_unfolded else "folded"
-        self.note(f"Reasoning and long output are {state} from here on. Ctrl-O changes that.")
-
-    def __call__(self, event: Event, state: State) -> None:
-        for record in self._presenter.present(event, state):
-            if isinstance(record, view.Prompt):
-                self._folded = []
-                if self._screen.echoes:
-                    continue
-            self._draw(record)
-        self._screen.refresh()
-
-    def recap(self, state: State) -> None:
-        """Print the last few turns of the current branch."""
-        conversation = state.conversation
-        prompts = list(conversation.prompts)
-        since = prompts[-_RECENT_TURNS].seq if len(prompts) > _RECENT_TURNS else 0
-        recent = list(takewhile(lambda item: item.seq >= since, reversed(conversation.history)))
-        items = [*recent[:_RECENT_ITEMS][::-1], *filter(None, [conversation.step])]
-        if len(recent) > _RECENT_ITEMS:
-            turns = formatting.counted(len(prompts), "turn")
-            self.note(f"Showing the last steps of {turns}. /export saves all of them.")
-        elif since:
-            shown = f"{_RECENT_TURNS} of {len(prompts):,} turns"
-            self.note(f"Showing the last {shown}. /export saves all of them.")
-        for record in branch_records(state, items):
-            self._draw(record)
-        if any(step.status != "completed" for step in conversation.plan):
-            self._draw(view.Plan(conversation.plan))
-
-    def live(self, width: int) -> list[Text]:
-        """Return the rows for work in progress, which are redrawn until that work ends."""
-        state, rows = self.session.state, []
-        if self._thought:
-            tail = "".join(self._thought[-200:])[-width * _THOUGHT_ROWS * 2 :]
-            thinking = paragraphs(" ".join(tail.split()), width, "dim italic")
-            rows += [Text(), *thinking[-_THOUGHT_ROWS:]]
-        if self._markdown and (preview := self._markdown.preview(width)):
-            rows += [*self._gap(), *preview]
-        if self._user_command:
-            rows += [Text(), *blocks.command(self._user_command, blocks.USER_MARK, "")]
-            rows += _output_tail(self._user_output, width)
-        for call in running_calls(state)[:1]:  # Only the first one logs its output as it runs.
-            rows += [Text(), *blocks.heading(call, "dim", width, Folding())]
-            rows += _output_tail(call.printed.head + call.printed.tail, width)
-        if team := state.conversation.working_team:
-            rows += blocks.subagents(team, self._task_news, width)
-        return rows
-
-    def _draw(self, record: view.Record) -> None:
-        screen = self._screen  # A folded block is drawn again later, at the width of that time.
-        match record:
-            case view.Activity():
-                self.waiting(", ".join(filter(None, (record.text or "waiting", record.detail))))
-            case view.Notice():
-                self.note(record.text, formatting.SEVERITY_STYLES[record.severity])
-            case view.Prompt(message=message):
-                self.foldable(lambda folding: blocks.prompt(message, screen.width, folding))
-            case view.Context(is_summary=True):
-                self.note("Earlier turns were compacted. /context shows the summary's size.")
-            case view.Request():
-                self._asked_at = time.monotonic()
-            case view.Delta():
-                self._delta(record)
-            case view.Reply():
-                self._end_reply(record.unstreamed.text)
-            case view.CutOff():
-                self._end_reply()
-            case view.Call(result=ToolResult() as result):
-                self._call(record, result)
-            case view.Plan():
-                self.show(blocks.plan(record.steps, screen.width))
-            case view.Tasks():
-                self._tasks(record)
-            case view.UserCommand(command=command, finished=UserCommandFinished() as finished):
-                self._user_command = ""
-                self.foldable(lambda f: blocks.user_command(command, finished, screen.width, f))
-            case view.UserCommand():
-                self._user_command, self._user_output = record.command, ""
-
-    def _tasks(self, tasks: view.Tasks) -> None:
-        self._task_news = tasks.news
-        if tasks.news:
-            return
-        if tasks.planned.call_id == self.reviewed:
-            self.reviewed = None  # The user has seen the tasks, but not the changes they will make.
-        else:
-            self.notes((formatting.task(task), "") for task in tasks.planned.tasks)
-
-    def _delta(self, delta: view.Delta) -> None:
-        if delta.reasoning:
-            self._thought.append(delta.reasoning)
-        if delta.text or delta.has_call:
-            self._end_thought()
-        if delta.text:
-            self._markdown = self._markdown or MarkdownStream()
-            self._answer(self._markdown.feed(delta.text, self._screen.width))
-
-    def _answer(self, rows: Iterable[Text]) -> None:
-        """Print rows of the answer, with at most one blank line in a row outside code."""
-        ready: list[Text] = []
-        for row in rows:
-            if row.plain.strip() or row.plain.startswith("    "):  # Code keeps its blank lines.
-                ready += [*self._gap(), row]
-                self._is_mid_answer = True
-                self._needs_blank = False
-            else:
-                self._needs_blank = True
-        self._screen.print(painted(ready))
-
-    def _gap(self) -> list[Text]:
-        """Return the blank line that goes before the answer's next row, if one is needed."""
-        return [Text()] if self._needs_blank or not self._is_mid_answer else []
-
-    def _end_thought(self) -> None:
-        thought = "".join(self._thought).strip()
-        self._thought = []
-        if thought:
-            self._reasoning(
-                thought, f"Thought for {formatting.duration(time.monotonic() - self._asked_at)}"
-            )
-
-    def _reasoning(self, thought: str, title: str) -> None:
-        def block(folding: Folding) -> list[Text]:
-            width = self._screen.width
-            folding.was_shortened = not folding.is_open
-            if folding.is_open:
-                return paragraphs(f"{title}:\n{thought}", width, "dim italic")
-            preview = " ".join(thought[: width * 2].split())
-            return [cropped(safe(f"  {title}: {preview}", "dim italic"), width)]
-
-        self.foldable(block)
-
-    def _end_reply(self, unstreamed_text: str = "") -> None:
-        self._end_thought()
-        if self._markdown:
-            self._answer(self._markdown.finish(self._screen.width))
-        elif unstreamed_text.strip():
-            self._answer(markdown(unstreamed_text, self._screen.width))
-        self._markdown = None
-        self._is_mid_answer = False
-
-    def _call(self, call: view.Call, result: ToolResult) -> None:
-        if call.kind == "plan" and call.severity == "success":
-            return  # The plan itself has been printed.
-        if edits := call.edits:
-            self._edits(edits, titles_only=call.request.id == self.reviewed)
-        if not edits or call.kind == "delegate":
-            self.foldable(lambda f: blocks.finished_call(call, result, self._screen.width, f))
-
-    def _edits(self, changes: Sequence[FileChange], *, titles_only: bool) -> None:
-        files = [change for change in changes if change.is_of_a_file]
-        diffs = [self._diff(change) for change in files[:_DIFFED_FILES]]
-        if titles_only:
-            self.reviewed = None
-            self.show([blocks.file_title(diff) for diff in diffs])
-        else:
-            for diff in diffs:
-                self.foldable(partial(self._edited, diff))
-        if rest := files[_DIFFED_FILES:]:
-            self.note(f"… and {formatting.counted(len(rest), 'more file')}. /diff shows them.")
-
-    def _diff(self, change: FileChange) -> FileDiff:
+    def diff_of(self, change: FileChange) -> FileDiff:
         try:
             patch = file_diff(change, self.session.home.blobs, binary=False)
         except BlobError:
@@ -271,10 +104,196 @@ class Transcript:
         masked = self.session.project.keys.secrets.mask(patch.decode(errors="replace"))
         return FileDiff.parse(change.path, masked)
 
-    def _edited(self, diff: FileDiff, folding: Folding) -> list[Text]:
-        return blocks.edited(diff, self._screen.width, folding)
+    def __call__(self, event: ev.Event, state: State) -> None:
+        if isinstance(event, ev.RolledBack) and event.scope != "files":
+            self._load(state)
+        records = self._presenter.present(event, state)
+        for record in () if isinstance(event, ev.JobEnded) else records:
+            self._follow(record)
+        if isinstance(event, ev.JobEnded):
+            self._job_ended(event)
+        elif isinstance(event, ev.Compacted):
+            self.add(entries.aside("Summary of the earlier turns", event.summary))
+        elif isinstance(event, ev.TurnEnded):
+            self.scrollback.flush()
+        self._screen.refresh()
+
+    def live(self, width: int) -> list[Text]:
+        """Return the rows for work in progress, which are redrawn until that work ends."""
+        state, rows = self.session.state, self.scrollback.live(width)
+        if self._thought:
+            tail = "".join(self._thought[-200:])[-width * _THOUGHT_ROWS * 2 :]
+            thinking = paragraphs(" ".join(tail.split()), width, "dim italic")
+            rows += [Text(), *thinking[-_THOUGHT_ROWS:]]
+        if self._answer:
+            rows += self._answer.stream.preview(width)
+        if self._user_command:
+            rows += [Text(), *blocks.command(self._user_command, width, blocks.USER_MARK, "")]
+            rows += output_tail(self._user_output, width)
+        for call in running_calls(state):
+            heading = blocks.heading(call, "dim", width)
+            rows += [Text(), *blocks.folded(heading, blocks.COMMAND_ROWS, "    ")]
+            rows += output_tail(self._output_so_far(call), width)
+        if team := state.conversation.working_team:
+            rows += blocks.subagents(team, self._task_news, width)
+        return rows
+
+    def _output_so_far(self, call: view.Call) -> str:
+        """Of calls that run side by side, only the first logs its output before it ends."""
+        jobs = (job for job in self.session.context.jobs.attended if job.command == call.command)
+        logged = call.printed.head + call.printed.tail
+        return logged or next((job.output.recent(_TAIL_CHARS) for job in jobs), "")
+
+    def _job_ended(self, event: ev.JobEnded) -> None:
+        name = f"Job {event.job}"
+        if event.with_refold:
+            self.note(f"{name} was stopped, because the session that started it was closed.")
+        elif event.job in self.stopped_jobs:
+            self.note(f"Stopped job {event.job}.")
+        elif event.command:  # Otherwise a call was waiting for it, and has shown its end.
+            verb, colour = ("failed", "red") if event.exit_code else ("finished", "green")
+            heading = partial(blocks.job, f"{name} {verb}", colour, event.command)
+            ending = f"exit {event.exit_code}" if event.exit_code else ""
+            self.add(entries.command_result(heading, event.output, ending))
+            if event.exit_code and not self._screen.view.is_working:
+                self._screen.ring()
+        if event.note:
+            self.note(event.note, "yellow")
+
+    def _load(self, state: State) -> None:
+        items, self.entries = branch_items(state), []
+        notes = (item for item in items if isinstance(item, ev.ContextAdded))
+        commands = {note.seq for note in notes if note.topic == "user_command"}
+        for record in branch_records(state, items):
+            if isinstance(record, view.Context) and record.seq in commands:
+                # The branch has only the note for the model: a sentence, "$ command" and output.
+                _, command, output = f"{record.text}\n\n".split("\n", 2)
+                self.entries.append(_user_command(command.removeprefix("$ "), output, ""))
+            else:
+                self.entries += self._entries(record)
+        if any(step.status != "completed" for step in state.conversation.plan):
+            self.entries += self._entries(view.Plan(state.conversation.plan))
+
+    def _follow(self, record: view.Record) -> None:
+        """Update the work in progress, and add the entries of a record."""
+        match record:
+            case view.Activity():
+                self.waiting(", ".join(filter(None, (record.text or "waiting", record.detail))))
+            case view.Delta():
+                self._delta(record)
+            case view.Reply() | view.CutOff():
+                self._end_thought()
+                if answer := self._answer:
+                    self._answer = None
+                    self.scrollback.extend(answer.entry, answer.finish(self._screen.width))
+            case view.Tasks():
+                self._task_news = record.news
+            case view.UserCommand():
+                self._user_command = "" if record.finished else record.command
+                self._user_output = ""
+        for entry in self._entries(record):
+            entry.is_for_viewer |= self._screen.echoes and isinstance(record, view.Prompt)
+            self.add(entry)
+
+    def _entries(self, record: view.Record) -> Iterator[Entry]:
+        """Yield the entries of a record. A live session and a resumed one use the same ones."""
+        match record:
+            case view.Notice():
+                yield _notes([(record.text, formatting.SEVERITY_STYLES[record.severity])])
+            case view.Prompt():
+                yield entries.prompt(record.message, starts_turn=record.starts_turn)
+            case view.Context(is_summary=True):
+                yield entries.aside(
+                    "Summary of the earlier turns", record.text, is_for_viewer=False
+                )
+            case view.Context():
+                yield entries.aside("Told the model", record.text)
+            case view.Reply(unstreamed=unstreamed):
+                if unstreamed.reasoning.strip():
+                    yield entries.aside("Thought", unstreamed.reasoning)
+                if unstreamed.text.strip():
+                    yield entries.answer(unstreamed.text)
+            case view.Call(result=ToolResult() as result):
+                yield from self._call_entries(record, result)
+            case view.Plan():
+                yield Entry(partial(blocks.plan, record.steps))
+            case view.Tasks() if not record.news:
+                if not self._was_shown(record.planned.call_id):
+                    yield _notes([(formatting.task(task), "") for task in record.planned.tasks])
+            case view.UserCommand(command=command, finished=ev.UserCommandFinished() as finished):
+                ending = "" if finished.exit_code == 0 else describe(finished)
+                yield _user_command(command, finished.output, ending)
+
+    def _call_entries(self, call: view.Call, result: ToolResult) -> Iterator[Entry]:
+        if call.kind == "plan" and call.severity == "success":
+            return  # The plan itself is an entry.
+        was_shown = self._was_shown(call.request.id)
+        files = [change for change in call.edits if change.is_of_a_file]
+        for index, change in enumerate(files):
+            load = partial(self.diff_of, change)
+            entry = entries.edit(load, most=0) if was_shown else entries.edit(load)
+            entry.is_for_viewer = index >= _DIFFED_FILES
+            yield entry
+        if rest := len(files[_DIFFED_FILES:]):
+            yield _notes([(f"… and {formatting.counted(rest, 'more file')} (Ctrl-O)", "dim")])
+        if not files or call.kind == "delegate":
+            yield entries.call(call, partial(self._outputs.of, result), was_shown=was_shown)
+
+    def _was_shown(self, call_id: str) -> bool:
+        """Tell whether a call was printed for approval. This is true only once."""
+        if was_shown := call_id == self.reviewed:
+            self.reviewed = None
+        return was_shown
+
+    def _delta(self, delta: view.Delta) -> None:
+        if delta.reasoning:
+            self._thought.append(delta.reasoning)
+        if delta.text or delta.has_call:
+            self._end_thought()
+        if delta.text and (self._answer or delta.text.strip()):
+            if not self._answer:
+                self._answer = _StreamedAnswer()
+                self.entries.append(self._answer.entry)
+            rows = self._answer.feed(delta.text, self._screen.width)
+            self.scrollback.extend(self._answer.entry, rows)
+
+    def _end_thought(self) -> None:
+        if thought := "".join(self._thought).strip():
+            self.add(entries.aside("Thought", thought))
+        self._thought = []
 
 
-def _output_tail(text: str, width: int) -> list[Text]:
-    lines = printed(text[-_TAIL_CHARS:])[-blocks.OUTPUT_ROWS :]
+class _StreamedAnswer:
+    """An answer that is still arriving. Its entry draws the rows that are complete."""
+
+    def __init__(self) -> None:
+        self.stream = MarkdownStream()
+        self.entry = Entry(self._draw, source="")
+        self._is_finished = False
+
+    def feed(self, text: str, width: int) -> list[Text]:
+        self.entry.source = self.entry.text + text
+        return self.stream.feed(text, width)
+
+    def finish(self, width: int) -> list[Text]:
+        self._is_finished = True
+        return self.feed("\n", width) + self.stream.finish(width)
+
+    def _draw(self, width: int) -> Iterator[Text]:
+        return markdown(self.entry.text, width, is_whole=self._is_finished)
+
+
+def _user_command(command: str, output: str, ending: str) -> Entry:
+    heading = partial(blocks.command, command, first=blocks.USER_MARK, sign="")
+    return entries.command_result(heading, output, ending, was_asked_for=True)
+
+
+def _notes(lines: Sequence[Line]) -> Entry:
+    return Entry(
+        lambda w: (row for text, style in lines for row in paragraphs(text, w, style or ""))
+    )
+
+
+def output_tail(text: str, width: int, most: int = _LIVE_OUTPUT_ROWS) -> list[Text]:
+    lines = printed(text[-_TAIL_CHARS:])[-most:]
     return [cropped(safe(f"  │ {line}", "dim"), width) for line in lines]

@@ -30,12 +30,12 @@ _READERS_UNLESS = {
 
 def only_reads(command: str) -> bool:
     script = read_script(command)
-    return script.clear and all(map(_only_reads, script.parts))
+    return script.clear and all(map(part_only_reads, script.parts))
 
 
 def stays_local(part: Part) -> bool:
     """As the `tail` in `npm install | tail` does."""
-    return not part.words[1].startswith("/dev/") if part.is_redirection else _only_reads(part)
+    return not part.words[1].startswith("/dev/") if part.is_redirection else part_only_reads(part)
 
 
 def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
@@ -56,7 +56,7 @@ def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
         yield path if part.program in REMOVERS else Path(os.path.realpath(path))
 
 
-def _only_reads(part: Part) -> bool:
+def part_only_reads(part: Part) -> bool:
     name, *rest = part.words
     if name not in _READERS_UNLESS:
         return bool(_READERS.fullmatch(name))

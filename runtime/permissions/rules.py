@@ -12,8 +12,11 @@ from msgspec import Struct
 
 from refold.events.errors import UsageError
 from refold.runtime.config.settings import Settings
+from refold.runtime.permissions.programs import part_only_reads
 from refold.sandbox.shell.analysis import Part, Script
 from refold.sandbox.shell.parser import UNKNOWN
+
+READING = "run(@read-only)"  # Allows the well-known programs that only read, such as cat and rg.
 
 _FORM = re.compile(r"(run|network|edit|read|tool|text)\((.*)\)", re.DOTALL)
 _FORMS = "Write run(git push *), network(npm install *), edit(src/**), read(.env) or tool(NAME)"
@@ -69,7 +72,10 @@ class RuleSet:
 
     def covering(self, kind: str, part: Part) -> Rule | None:
         """A rule that surely means this part: what it takes to allow."""
-        return self._first(kind, part.program, lambda rule: _is_surely(rule.words, part.words))
+        found = self._first(kind, part.program, lambda rule: _is_surely(rule.words, part.words))
+        if not found and part_only_reads(part):
+            return self._first(kind, "@read-only", lambda rule: rule.text == READING)
+        return found
 
     def touching(self, kind: str, script: Script) -> Rule | None:
         """A rule that may mean some part of the script: what it takes to deny, or to ask."""
@@ -115,6 +121,8 @@ def from_settings(settings: Settings, name: str) -> list[Rule]:
                 raise ValueError("The sandbox can only deny reading, and only of a file or folder")
             if rule.kind == "text" and name == "allow":
                 raise ValueError("A text rule can only deny or ask")
+            if text == READING and name != "allow":
+                raise ValueError("It can only allow")
         except ValueError as error:
             spelled = re.split(r"""["'\\\n]""", text)[0]  # From there on, TOML may have escapes.
             place = settings.place_of("rules", name, *filter(None, [spelled]))
@@ -124,6 +132,8 @@ def from_settings(settings: Settings, name: str) -> list[Rule]:
 
 def suggested(kind: str, part: Part, *, exact: bool) -> str | None:
     """The rule that "always" stores: this part and its like, or with `exact` this one alone."""
+    if kind == "run" and not exact and part_only_reads(part):
+        return READING
     words, kept = part.words, 1
     if words[1:2] == ("-m",) or (_SUBCOMMANDS.fullmatch(part.program) and len(words) > 1):
         kept = 3 if words[1] in ("-m", "run", "exec") else 2

@@ -8,7 +8,9 @@ import signal
 import struct
 import termios
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
+from copy import copy
 
 import pyte
 
@@ -42,15 +44,37 @@ class Display(pyte.Screen):
         super().index()
 
     def select_graphic_rendition(self, *attributes, **_):
-        super().select_graphic_rendition(*(5 if each == 2 else each for each in attributes))
+        has_colour = {38, 48} & set(attributes)  # In its definition, a 2 has another meaning.
+        end = min(map(attributes.index, has_colour), default=len(attributes))
+        faint = (5 if each == 2 else each for each in attributes[:end])
+        super().select_graphic_rendition(*faint, *attributes[end:])
+
+    def erase_in_display(self, how=0, *arguments, **options):
+        if how == 3:
+            self.scrollback = []
+        else:
+            super().erase_in_display(how, *arguments, **options)
+
+    def set_mode(self, *modes, **options):
+        if 1049 in modes:  # The alternate screen, which pyte lacks.
+            self._main = self.buffer, copy(self.cursor), self.scrollback
+            self.buffer, self.scrollback = defaultdict(self.buffer.default_factory), []
+        super().set_mode(*modes, **options)
+
+    def reset_mode(self, *modes, **options):
+        if 1049 in modes:
+            self.buffer, self.cursor, self.scrollback = self._main
+        super().reset_mode(*modes, **options)
 
     def cells(self, row):
         return [self.buffer[row][column] for column in range(self.columns)]
 
 
 class Terminal:
-    def __init__(self, user, *args, columns=80, rows=24, env=None):
-        self.raw = b""
+    """`background` is a colour such as "1b/1f/27", which it reports if refold asks."""
+
+    def __init__(self, user, *args, columns=80, rows=24, env=None, background=None):
+        self.raw, self._background = b"", background
         self.display = Display(columns, rows)
         self._stream = pyte.ByteStream(self.display)
         self.master, self._slave = os.openpty()
@@ -92,6 +116,8 @@ class Terminal:
             chunk, timeout_s = os.read(self.master, 2**16), 0
             self.raw += chunk
             self._stream.feed(chunk)
+            if self._background and b"\x1b]11;?" in chunk:
+                os.write(self.master, f"\x1b]11;rgb:{self._background}\x1b\\".encode())
 
     def until(self, condition, timeout_s=30):
         deadline = time.monotonic() + timeout_s

@@ -18,7 +18,7 @@ _BAR_CELLS, _LARGEST = 24, 3
 
 
 async def context(app: TerminalApp, argument: str) -> None:
-    state, width = app.session.state, app.screen.width
+    state = app.session.state
     pieces = [piece for item in state.conversation.context for piece in _pieces(item)]
     sizes = Counter({"instructions and tools": fixed_tokens(state)})
     for tokens, kind, _, _ in pieces:
@@ -37,7 +37,7 @@ async def context(app: TerminalApp, argument: str) -> None:
         ]
     for tokens, _, seq, text in largest:
         rows.append(Text.assemble(f"  event {seq:<17}{round(tokens * scale):>9,}  ", label(text)))
-    app.transcript.show([cropped(row, width) for row in rows])
+    app.transcript.show(lambda width: [cropped(row.copy(), width) for row in rows])
 
 
 def _pieces(item: Item) -> Iterator[tuple[int, str, int, str]]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import anyio
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from refold.cli.output import Line
 from refold.cli.present import formatting, rollback_text
 from refold.cli.present.event_text import describe
 from refold.cli.present.tree import Row, rows_of
+from refold.cli.terminal import entries
 from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
@@ -21,6 +23,8 @@ from refold.events.files import decode_path, some_paths
 from refold.events.state import State
 from refold.events.views.timeline import finish_of
 from refold.runtime.history.rollback import UNCERTAIN, Rollback
+
+_DIFFED_FILES, _DIFF_ROWS = 10, 12
 
 
 async def undo(app: TerminalApp, argument: str) -> None:
@@ -140,6 +144,11 @@ async def _rollback(
     dry_run = shown is None and (not state.jobs or state.rollback is not None)
     with app.waiting("Comparing files"), anyio.CancelScope() as writing:
         planned = await rollback(app.session, replace(arguments, dry_run=dry_run), is_as_shown)
+        states = (state for change in planned.changes for state in (change.before, change.after))
+        blobs = (state.blob for state in states if state and state.blob)
+        if dry_run and not all(blob in app.session.home.blobs for blob in blobs):
+            # The diff needs the user's edits and the merged files, which a dry run does not store.
+            planned = await rollback(app.session, arguments, is_as_shown)
         if shown and not is_as_shown(planned):
             raise RefoldError("the files changed after the preview, so nothing was written")
         return planned
@@ -187,18 +196,25 @@ async def _ask(
 
 
 def _preview(app: TerminalApp, planned: Rollback, doing: str) -> None:
-    lines: list[Line] = []
+    transcript, lines = app.transcript, list[Line]()
     if planned.paths:
-        lines += [
-            (f"{doing} would change:", "bold"),
-            *rollback_text.changes_of(planned, "terminal", preview=True),
-        ]
+        transcript.note(f"{doing} would do this:", "bold")
+    files = [change for change in planned.changes if change.is_of_a_file][:_DIFFED_FILES]
+    for change in files:
+        load = partial(transcript.diff_of, change)
+        transcript.add(entries.edit(load, rollback_text.VERBS, "  ", _DIFF_ROWS))
+    lines += [(rollback_text.in_words(each), None) for each in planned.changes if each not in files]
+    lines += rollback_text.backups_of(planned, preview=True)
+    if planned.observed:
+        advice = 'If you edited one yourself, choose "Keep a path".'
+        observed = formatting.names(planned.observed)
+        lines.append((f"A shell command changed these files: {observed}. {advice}", "yellow"))
     if uncertain := _uncertain(planned):
         lines.append(
             ("Not restored, because you or a background job may have changed them:", "yellow")
         )
         lines += [(formatting.name(path), None) for path in uncertain]
-    app.transcript.notes(lines)
+    transcript.notes(lines)
 
 
 def _extent(planned: Rollback, arguments: RollbackArguments) -> str:
@@ -217,7 +233,7 @@ def _uncertain(planned: Rollback) -> list[str]:
 async def _keep_a_path(
     app: TerminalApp, planned: Rollback, arguments: RollbackArguments
 ) -> RollbackArguments | None:
-    options = [Option(label(formatting.change(change))) for change in planned.changes]
+    options = [Option(label(rollback_text.in_words(change))) for change in planned.changes]
     options += (Option(label(formatting.name(path))) for path in planned.paths[len(options) :])
     if (chosen := await app.screen.choose(Menu("Keep", options, searchable=True))) is None:
         return None

@@ -1,4 +1,4 @@
-"""Commands for what the agent may do and spend: /permissions, /plan, /budget and /jobs."""
+"""Commands for what the agent may do and spend: /permissions, /plan and /budget."""
 
 import re
 
@@ -88,17 +88,6 @@ async def budget(app: TerminalApp, argument: str) -> None:
         left.append(f"${max(allowed.cost - spent.cost, 0):.2f}")
     unlimited = "There is no limit. `/budget $2` or `/budget 50` (steps) sets one."
     app.transcript.note(f"Left to spend: {' and '.join(left)}." if left else unlimited)
-
-
-async def jobs(app: TerminalApp, argument: str) -> None:
-    if not (running := app.session.jobs):
-        app.transcript.note("No job is running in the background.")
-        return
-    options = [Option(label(f"Stop {job.started.command}"), f"job {job.id}") for job in running]
-    menu = Menu("Background jobs", [Option("Leave them running"), *options])
-    if chosen := await app.screen.choose(menu):
-        await app.session.stop_job(number := running[chosen - 1].id)
-        app.transcript.note(f"Stopped job {number}.")
 
 
 def _set(app: TerminalApp, choice: AccessChoice) -> None:

@@ -1,9 +1,8 @@
 """The terminal's slash commands: every action, and the commands that need the terminal itself."""
 
-import os
-import shlex
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from difflib import get_close_matches
 from typing import Any, NamedTuple, get_args
 
 from rich.text import Text
@@ -14,7 +13,11 @@ from refold.cli.actions.history import REDO, UNDO
 from refold.cli.actions.table import ACTIONS
 from refold.cli.terminal import blocks
 from refold.cli.terminal.app import TerminalApp
-from refold.cli.terminal.slash import accounts, context, history, mcp, modes, sessions
+from refold.cli.terminal.slash import context, history, login, mcp, models, modes, reading, sessions
+from refold.cli.terminal.slash.help import DETAILS, KEYS
+from refold.cli.terminal.slash.jobs import jobs
+from refold.cli.terminal.slash.reports import export, subcommand
+from refold.cli.terminal.styled_text import paragraphs
 from refold.events.errors import UsageError
 from refold.runtime.project.skills import Skill
 
@@ -29,21 +32,7 @@ _REVIEW = """\
 Review the uncommitted changes, or the latest commit if there are none. Change nothing. Look for \
 bugs, lost data, security holes and missing tests, and read the code around each change. List \
 what you find, the worst first, each with its file and line. If you find nothing, say so."""
-_KEYS = (
-    ("Enter", "Send. While the agent works, steer it after the running call"),
-    ("Alt-Enter", "While the agent works, send when the turn ends. Up takes it back"),
-    ("Ctrl-J", "A new line. So is \\ then Enter"),
-    ("Esc, Ctrl-C", "Stop the turn"),
-    ("Esc Esc", "Rewind"),
-    ("Shift-Tab", "Switch among the modes auto, plan and ask"),
-    ("Up, Ctrl-R", "Earlier prompts, and a search of them"),
-    ("Ctrl-O", "Unfold reasoning and long output"),
-    ("Ctrl-G", "Edit the draft in $EDITOR"),
-    ("Ctrl-V", "Attach the clipboard's image"),
-    ("Ctrl-D", "Leave"),
-    ("@path", "Name a file, or attach an image"),
-    ("!command", "Run it yourself, unsandboxed. !! hides it from the model"),
-)
+_HELP_COLUMN = 24
 
 
 class SlashCommand(NamedTuple):
@@ -54,6 +43,10 @@ class SlashCommand(NamedTuple):
     aliases: tuple[str, ...] = ()
     mid_turn: bool = False  # It may run while the agent works.
     values: Callable[[TerminalApp], Iterable[str]] = lambda app: ()  # Completes its argument.
+
+    @property
+    def synopsis(self) -> str:
+        return f"/{self.name} {self.usage}".rstrip()
 
 
 def callable_skills(app: TerminalApp) -> dict[str, Skill]:
@@ -83,36 +76,39 @@ def _from_action(action: Action[Any, Any]) -> SlashCommand:
     return command._replace(mid_turn=action.mid_turn, values=lambda app: action.suggestions)
 
 
-def _subcommand(name: str, *, of_session: bool = True) -> Handler:
-    """Return a handler that runs `refold NAME` with the flags that the user typed."""
-
-    async def run(app: TerminalApp, argument: str) -> None:
-        try:
-            flags = shlex.split(argument)
-        except ValueError as error:
-            raise UsageError(f"cannot parse the arguments: {str(error).lower()}") from None
-        session = [app.session.id] if of_session else []
-        await app.run_subcommand(name, *session, *flags)
-
-    return run
-
-
-async def _export(app: TerminalApp, argument: str) -> None:
-    if argument.startswith("-"):
-        raise UsageError("give a file name that ends in .html, .md or .refold")
-    kinds = {"md": ("export", "--markdown"), "refold": ("export",)}
-    command = kinds.get(argument.rpartition(".")[2].lower(), ("view",))
-    output = ["-o", os.path.expanduser(argument)] if argument else []
-    await app.run_subcommand(*command, app.session.id, *output)
+def command_named(app: TerminalApp, name: str) -> SlashCommand:
+    if name not in BY_NAME:
+        near = get_close_matches(name, [*BY_NAME, *callable_skills(app)], n=1)
+        fix = f"Did you mean /{near[0]}?" if near else "/help lists them."
+        raise UsageError(f"there is no command /{name[:40]}", fix)
+    return BY_NAME[name]
 
 
 async def _help(app: TerminalApp, argument: str) -> None:
-    sections = {
-        group: [(f"/{each.name} {each.usage}".rstrip(), each.summary) for each in commands]
-        for group, commands in _GROUPS.items()
-    }
-    for title, rows in (*sections.items(), ("Keys", _KEYS)):
-        app.transcript.show([Text(f"  {title}", "bold"), *blocks.table(rows, app.screen.width)])
+    name = argument.strip().removeprefix("/").lower()
+    if not name:
+        for group, commands in _GROUPS.items():
+            _show_help(app, group, "", [(each.synopsis, each.summary) for each in commands])
+    if name in ("", "keys"):
+        _show_help(app, "Keys", "", KEYS)
+        app.transcript.note("/help COMMAND explains one command, with examples.")
+    elif skill := callable_skills(app).get(name):
+        _show_help(app, f"/{name}", f"A skill. {skill.description}", ())
+    else:
+        command = command_named(app, name)
+        details, examples = DETAILS.get(command.name, ("", ()))
+        aliases = "".join(f" Also /{alias}." for alias in command.aliases)
+        _show_help(app, command.synopsis, f"{command.summary}. {details}{aliases}", examples)
+
+
+def _show_help(app: TerminalApp, title: str, text: str, rows: Sequence[tuple[str, str]]) -> None:
+    def draw(width: int) -> Iterator[Text]:
+        yield from paragraphs(title, width, "bold")
+        yield from paragraphs(text, width) if text else ()
+        column = max([_HELP_COLUMN, *(len(name) + 2 for name, _ in rows if text)])
+        yield from blocks.table(rows, width, column)
+
+    app.transcript.show(draw)
 
 
 async def _quit(app: TerminalApp, argument: str) -> None:
@@ -123,7 +119,8 @@ async def _quit(app: TerminalApp, argument: str) -> None:
 # fmt: off
 _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
     "General": (
-        SlashCommand("help", "List the commands and keys", _help, aliases=("?",), mid_turn=True),
+        SlashCommand("help", "List the commands and keys, or explain one", _help, "[COMMAND]",
+                     aliases=("?",), mid_turn=True, values=lambda app: ("keys", *BY_NAME)),
         SlashCommand("quit", "Exit. The session is saved", _quit, aliases=("exit",), mid_turn=True),
     ),
     "Go back": (
@@ -135,15 +132,15 @@ _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
         SlashCommand("checkpoints", "Go to any call that changed files", history.checkpoints),
     ),
     "Model and permissions": (
-        SlashCommand("model", "Switch the model, and save it as the default", accounts.model,
-                     "[NAME]", mid_turn=True, values=accounts.model_names),
-        SlashCommand("effort", "Set how much the model reasons", accounts.effort, "[LEVEL]",
-                     mid_turn=True, values=lambda app: accounts.EFFORTS),
+        SlashCommand("model", "Switch the model, and save it as the default", models.model,
+                     "[NAME]", mid_turn=True, values=models.model_names),
+        SlashCommand("effort", "Set how much the model reasons", models.effort, "[LEVEL]",
+                     mid_turn=True, values=lambda app: models.EFFORTS),
         SlashCommand("permissions", "Set when you are asked, and revoke grants", modes.permissions,
                      "[MODE]", mid_turn=True,
                      values=lambda app: (*modes.CHOICES, *modes.ADDITIONS)),
-        SlashCommand("budget", "Allow this much more: $2, or 50 steps", modes.budget, "[LIMIT]",
-                     mid_turn=True),
+        SlashCommand("budget", "Limit spending: $2, 50 (steps) or off", modes.budget, "[LIMIT]",
+                     mid_turn=True, values=lambda app: ("off",)),
     ),
     "Work on the project": (
         _from_action(prompt_action("init", "Draft an AGENTS.md for this project", f"{_INIT}\n\n",
@@ -152,16 +149,20 @@ _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
                                    usage="[FOCUS]")),
         SlashCommand("plan", "Draft a graph of tasks to accept, or toggle plan mode", modes.plan,
                      "[TASK]", mid_turn=True),
-        SlashCommand("jobs", "List and stop background commands", modes.jobs, mid_turn=True),
+        SlashCommand("jobs", "Watch and stop background commands", jobs, mid_turn=True),
     ),
     "See what happened": (
-        SlashCommand("diff", "Show what the agent changed", _subcommand("diff"), "[PATH]",
+        SlashCommand("transcript", "Read and search the whole session (Ctrl-O)", reading.transcript,
                      mid_turn=True),
-        SlashCommand("status", "Show the model, access, tokens and cost", _subcommand("status"),
+        SlashCommand("copy", "Copy the last answer, or a code block", reading.copy, "[code|N]",
+                     mid_turn=True, values=lambda app: ("code",)),
+        SlashCommand("diff", "Show what the agent changed", subcommand("diff"), "[PATH]",
+                     mid_turn=True),
+        SlashCommand("status", "Show the model, access, tokens and cost", subcommand("status"),
                      "[FLAGS]", aliases=("cost", "usage"), mid_turn=True),
-        SlashCommand("audit", "List what ran, and who allowed it", _subcommand("audit"), "[FLAGS]",
+        SlashCommand("audit", "List what ran, and who allowed it", subcommand("audit"), "[FLAGS]",
                      mid_turn=True),
-        SlashCommand("log", "List this session's events", _subcommand("log"), "[FLAGS]",
+        SlashCommand("log", "List this session's events", subcommand("log"), "[FLAGS]",
                      mid_turn=True),
     ),
     "Context and memory": (
@@ -174,16 +175,16 @@ _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
         SlashCommand("fork", "Continue in a copy of this session", sessions.fork, "[POINT]"),
         SlashCommand("name", "Name this session", sessions.name, "[NAME]", mid_turn=True),
         # Not during a turn: the file could count as the agent's, and an undo would delete it.
-        SlashCommand("export", "Save this session as .html, .md or .refold", _export, "[FILE]"),
+        SlashCommand("export", "Save this session as .html, .md or .refold", export, "[FILE]"),
     ),
     "Set up": (
-        SlashCommand("login", "Save an API key", accounts.login, "[PROVIDER]"),
-        SlashCommand("logout", "Remove a saved API key", accounts.logout, "[PROVIDER]"),
+        SlashCommand("login", "Save an API key", login.login, "[PROVIDER]"),
+        SlashCommand("logout", "Remove a saved API key", login.logout, "[PROVIDER]"),
         SlashCommand("mcp", "Show MCP servers, their logs and prompts; restart one", mcp.mcp,
                      "[ACTION]", mid_turn=True, values=mcp.arguments),
         SlashCommand("trust", "Review and trust this project's own settings", sessions.trust),
         SlashCommand("doctor", "Check the sandbox, keys and settings",
-                     _subcommand("doctor", of_session=False), "[FLAGS]"),
+                     subcommand("doctor", of_session=False), "[FLAGS]"),
     ),
 }
 # fmt: on
@@ -198,4 +199,6 @@ def _commands_in(group: Group) -> list[SlashCommand]:
 
 _GROUPS: dict[str, list[SlashCommand]] = {group: _commands_in(group) for group in get_args(Group)}
 COMMANDS = tuple(command for commands in _GROUPS.values() for command in commands)
-BY_NAME = {name: command for command in COMMANDS for name in (command.name, *command.aliases)}
+BY_NAME: dict[str, SlashCommand] = {
+    name: command for command in COMMANDS for name in (command.name, *command.aliases)
+}

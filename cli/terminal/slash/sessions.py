@@ -1,9 +1,6 @@
 """Commands that open, switch and close sessions."""
 
-import asyncio
-import time
 from contextlib import suppress
-from pathlib import Path
 
 import anyio
 from msgspec.structs import asdict
@@ -12,14 +9,13 @@ from rich.text import Text
 from refold.cli.arguments import home
 from refold.cli.present import formatting
 from refold.cli.terminal.app import TerminalApp
-from refold.cli.terminal.screen import Menu, Option
-from refold.cli.terminal.styled_text import ACCENT, label, safe, wrapped
+from refold.cli.terminal.entries import Entry
+from refold.cli.terminal.session_picker import pick
+from refold.cli.terminal.styled_text import ACCENT, safe, wrapped
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
 from refold.runtime import AccessChoice, ModelChoice, Session
 from refold.runtime.sharing import gc
-
-_AGES = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
 
 async def new(app: TerminalApp, argument: str) -> None:
@@ -35,7 +31,7 @@ async def new(app: TerminalApp, argument: str) -> None:
 
 
 async def resume(app: TerminalApp, argument: str) -> None:
-    named = argument or await pick(app)
+    named = argument or await pick(app.screen, app.workspace, app.session.id)
     if named and home().find(named, app.session.workspace) == app.session.path:
         raise UsageError("that is this session")
     if named and await app.confirm_close():
@@ -96,9 +92,11 @@ async def switch_to(
             await close(app)
         finally:
             app.use(session, is_blank=resume is None)
+    history = list(app.transcript.entries)
     _greet(app, session, is_new=resume is None)
     if resume and recap:
-        app.transcript.recap(session.state)
+        with app.waiting("Loading the conversation"), anyio.CancelScope(shield=True):
+            await app.transcript.scrollback.add_many(history)
     if session.state.conversation.turn:
         cut_off = "Its last turn was cut off. Nothing is run again. Send a message to continue."
         app.transcript.note(cut_off, "yellow")
@@ -106,15 +104,14 @@ async def switch_to(
 
 
 def _greet(app: TerminalApp, session: Session, *, is_new: bool) -> None:
-    place, users = session.workspace, Path.home()
-    folder = f"~/{place.relative_to(users)}" if users in place.parents else str(place)
-    about = f" {VERSION} · {formatting.name(folder)}"
+    about = f" {VERSION} · {formatting.folder(session.workspace)}"
     if not is_new:
         about += f" · session {session.id}"
     title = Text.assemble(("refold", f"bold {ACCENT}"), safe(about, "dim"))
-    hints = Text("Esc Esc rewinds files and conversation · /help for the rest", "dim")
-    width = app.screen.width
-    app.transcript.show(wrapped(title, width) + (wrapped(hints, width) if is_new else []))
+    hints = Text("Esc Esc rewinds · Ctrl-O shows every detail · /help for the rest", "dim")
+    lines = [title, hints] if is_new else [title]
+    entry = Entry(lambda width: [row for line in lines for row in wrapped(line, width)])
+    app.transcript.scrollback.add(entry)
     app.transcript.notes((warning, "yellow") for warning in session.project.new_warnings())
 
 
@@ -123,26 +120,3 @@ def apply_limits(app: TerminalApp) -> None:
     app.session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])
     if check := options.pop("until", None):  # It applies to the first session only.
         app.session.until(check)
-
-
-async def pick(app: TerminalApp) -> str | None:
-    """Let the user choose another session of this folder, and return its id."""
-    workspace = app.workspace
-    own = app.session.id if app.is_open else None
-    listed = await asyncio.to_thread(list, home().summaries(workspace))
-    if not (found := [each for each in listed if each.title and each.session != own]):
-        raise UsageError(
-            f"there is no {'other ' * bool(own)}session in {workspace}. "
-            "`refold sessions --all` lists every folder's"
-        )
-    options = [Option(label(s.title), f"{_ago(s.updated)} · {s.session[:6]}") for s in found]
-    chosen = await app.screen.choose(Menu("Resume a session", options, searchable=True))
-    return None if chosen is None else found[chosen].session
-
-
-def _ago(moment: float) -> str:
-    age_s = time.time() - moment
-    for size, unit in _AGES:
-        if age_s >= size:
-            return f"{formatting.counted(int(age_s // size), unit)} ago"
-    return "just now"

@@ -137,7 +137,7 @@ def test_a_linked_folder_can_be_read_but_not_written_and_no_key_is_given_or_show
     without = user.run("bisect", "--", command).expect(1)
     linked = user.run("bisect", "--link", ".venv", "--", command).expect()
 
-    assert ".venv (ignored)" in without.err
+    assert ".venv (ignored by git)" in without.err
     assert "key=." in linked.out
     assert KEY not in linked.out
     assert stamps(user.project) == before

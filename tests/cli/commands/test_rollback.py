@@ -131,7 +131,7 @@ def test_a_dry_run_previews_and_marks_what_was_only_observed(user):
     files, stored = user.files(), user.stored()
 
     preview = user.run("undo", "--dry-run").expect().out.splitlines()
-    assert preview[:2] == ["D exact", "D seen  (observed)"]
+    assert preview[:2] == ["Delete exact", "Delete seen  (observed)"]
     assert user.run("undo", "--dry-run", "--json").lines[0]["observed"] == ["seen"]
     assert (user.files(), user.stored()) == (files, stored)
 
@@ -143,7 +143,7 @@ def test_in_a_terminal_it_asks_first(user, answer, code, left):
     os.write(ours, answer)
     user.run("undo", stdin=theirs, stdout=theirs).expect(code)
 
-    assert b"D made" in os.read(ours, 4096) and os.listdir(user.project) == left
+    assert b"Delete made" in os.read(ours, 4096) and os.listdir(user.project) == left
     os.close(ours)
     os.close(theirs)
 

@@ -1,7 +1,10 @@
 """Questions, modes, budgets and jobs."""
 
 import time
+from typing import get_args
 
+from refold.cli.terminal.approvals import answers_to
+from refold.runtime.permissions.questions import Kind, Question
 from support.scripted_provider import Patch, Reply, ToolCall
 from support.terminal import ENTER, ESC, SHIFT_TAB, TAB, ctrl, terminal
 from support.user import DONE, shell, wait_until
@@ -22,12 +25,12 @@ def test_a_question_that_appears_while_the_user_types_does_not_take_their_keys(u
         time.sleep(1)  # A pause for thought is no consent either.
         t.send("yes 1")
         t.see("Enter to confirm")
-        t.type("1. and more")  # Even once it listens, a sentence goes to the draft.
+        t.type("yet more")  # Even once it listens, a sentence goes to the draft.
         assert not user.events("approval_decided") and b"\x07" in t.raw
         t.press(TAB)
         t.choose("Yes")
         t.see("Done.")
-        assert t.caret_line == "› 1. and more"
+        assert t.caret_line == "› yet more"
 
     assert (user.project / "made").exists()
     assert user.events("user_message")[1]["text"] == "I was saying yes 1"
@@ -41,7 +44,7 @@ def test_all_of_a_long_command_or_diff_is_shown_and_a_refusal_can_carry_a_reason
         t.send("Go.")
         t.see("Run this command?")
         t.see(command)
-        t.choose("No, and say why")
+        t.choose("No, and tell it")
         t.see("What should it do instead?")
         t.send("Too many files")
         t.see("Apply this patch?")
@@ -61,7 +64,7 @@ def test_a_patch_is_shown_once_under_the_names_of_its_files(user):
         t.send("Go.")
         t.see("Delete blob Binary file Delete old one -1 1 - gone Add 新 文件.txt +1 1 + 你好")
         t.choose("Yes")
-        t.see("Added 新 文件.txt +1 Done.")
+        t.see("Added 新 文件.txt +1 1 + 你好 Done.")
 
     assert t.text.count("你好") == 1 and "diff --git" not in t.text
 
@@ -88,12 +91,12 @@ def test_a_command_can_be_edited_and_a_grant_can_be_made_and_revoked(user):
 def test_an_accepted_plan_is_carried_out_in_the_mode_from_before(user):
     with terminal(user, [Reply("1. Make a file."), shell("touch made"), DONE]) as t:
         t.press(SHIFT_TAB)
-        t.see("· permissions plan ·")
+        t.see("· permissions plan")
         t.send("Go.")
         t.see("Carry out this plan?")
         t.choose("Yes")
         t.see("Done.")
-        t.see("· permissions auto ·")
+        t.see("· permissions auto")
 
     assert set(user.files()) == {"made"}
 
@@ -116,15 +119,17 @@ def test_a_background_job_is_counted_listed_and_stopped(user):
     call = ToolCall("exec_command", {"cmd": "sleep 300", "yield_time_ms": 10})
     with terminal(user, [Reply(calls=[call]), DONE]) as t:
         t.ask("Go.")
-        t.see("· 1 job ·")
+        t.see("· 1 job")
         t.send("/new")
         t.see("That stops 1 background job")
         t.choose("Stay")
         t.idle()
         t.type("/jobs")
         t.press(ENTER)
-        t.choose("Stop sleep 300")
-        t.lose_sight_of("· 1 job ·")
+        t.choose("sleep 300")
+        t.choose("Stop it")
+        t.see("Stopped job 1.")
+        t.lose_sight_of("· 1 job")
 
 
 def test_a_projects_settings_are_shown_and_enter_alone_does_not_trust_them(user):
@@ -132,8 +137,96 @@ def test_a_projects_settings_are_shown_and_enter_alone_does_not_trust_them(user)
     with terminal(user, [DONE]) as t:
         t.send("Go.")
         t.see("Trust this project's settings?")
+        t.see('permission = "full"')
         t.see("Enter to confirm")
         t.press(ENTER)
         t.see("Done.")
 
-    assert "full" in t.text and "· permissions auto ·" in t.text
+    assert "· permissions auto" in t.text
+
+
+def test_an_answer_has_the_same_key_in_every_question_and_a_key_has_one_meaning():
+    questions = [
+        Question(call_id=call, kind=kind, subject="", why="", rules=rules)
+        for kind in get_args(Kind)
+        for rules in ((), ("run(make *)",))
+        for call in ("", "1")
+    ]
+    pairs = {(option.key, answer) for each in questions for option, answer in answers_to(each)}
+
+    assert len(pairs) == len(dict(pairs)) == len({answer for _, answer in pairs}) == 6
+    assert all(key.isalpha() for key, _ in pairs)
+
+
+def answer(t, key):
+    t.see("or a letter to choose")
+    t.press(key)
+    t.see(f"› {key}. ")
+    t.press(ENTER)
+    t.lose_sight_of(f"› {key}. ")
+
+
+def test_one_answer_allows_reading_and_a_command_is_printed_once(user):
+    user.write("a", "text\n")
+    script = [shell("cat a"), shell("ls"), shell("grep -c text a"), shell("touch made"), DONE]
+    with terminal(user, script, *ASK) as t:
+        t.send("Go.")
+        t.see("also allow: commands that only read")
+        answer(t, "s")
+        t.see("$ touch made")
+        answer(t, "y")
+        t.see("Done.")
+
+    assert "Explored · 3 calls" in t.text and t.text.count("touch made") == 1
+    assert "Needs your approval" not in t.text
+
+
+def test_a_command_is_wrapped_at_words_and_none_of_it_is_hidden_when_the_window_shrinks(user):
+    words = [f"filename{number:02}" for number in range(40)]
+    with terminal(user, [shell("touch " + " ".join(words)), DONE], *ASK, rows=30) as t:
+        t.send("Go.")
+        t.see("Enter to confirm")
+        assert set(words) <= set(t.text.split())
+        t.resize(40, 16)
+        t.until(lambda: b"\x1b[3J" in t.raw and "↪ filename39" in t.text.replace("filename38 ", ""))
+        assert set(words) <= set(t.text.split())
+        answer(t, "t")
+        t.send("Fewer files")
+        t.see("└ you declined this: Fewer files")
+
+
+def test_a_denial_is_worded_for_the_user(user):
+    user.configure('rules.deny = ["run(touch *)"]\n')
+    with terminal(user, [shell("touch a"), DONE]) as t:
+        t.ask("Go.")
+
+    assert "└ not allowed: your rules deny run(touch *).\n" in t.text
+
+
+def test_a_jobs_output_is_shown_live_and_its_failure_at_once(user):
+    wait = "until [ -e {} ]; do sleep 0.02; done"
+    command = f"{wait.format('a')}; echo ste$((1))p; {wait.format('b')}; echo bo$((0))m; exit 3"
+    call = ToolCall("exec_command", {"cmd": command, "yield_time_ms": 10})
+    with terminal(user, [Reply(calls=[call]), DONE], columns=160) as t:
+        t.ask("Go.")
+        t.send("/jobs")
+        t.see("(no output yet)")
+        user.write("a", "")
+        t.see("│ ste1p")
+        t.press(ESC)
+        t.idle()
+        user.write("b", "")
+        t.see(f"● Job 1 failed $ {command} │ ste1p │ bo0m └ exit 3")
+        t.lose_sight_of("· 1 job")
+
+
+def test_commands_that_run_side_by_side_all_show_their_output(user):
+    user.write("a", "first\n")
+    user.write("b", "second\n")
+    with terminal(user, [shell("cat a; sleep 300", "cat b; sleep 300")]) as t:
+        t.send("Go.")
+        t.see("│ first ● $ cat b; sleep 300 │ second")
+        t.press(ESC)
+        t.see("Stopped.")
+
+    assert "└ stopped" in t.text and "The user" not in t.text

@@ -51,7 +51,7 @@ def test_chinese_fills_its_lines_and_never_starts_one_with_punctuation():
 
 def test_code_keeps_its_lines_whole_and_a_string_keeps_its_colour_across_them():
     long = "x = " + "1 + " * 40 + "1"
-    rows = markdown(f'```python\n"""\nif\n"""\nif {long}\n```', 40)
+    rows = list(markdown(f'```python\n"""\nif\n"""\nif {long}\n```', 40))
 
     assert rows[3].plain == f"    if {long}"
     assert [rows[n].spans[0].style for n in (1, 3)] == ["green", "magenta"]

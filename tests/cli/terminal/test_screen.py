@@ -15,18 +15,19 @@ CLEARING = re.compile(rb"\x1b\[[123]J|\x1bc|\x1b\[\?(1049|47|100[0-6])h|\x1b\[[0
 HOSTILE = "A\x1b]0;title\x07\x1b]52;c;aGk=\x07\x1b[2J\x9b2J\x01\x1b[?1049h\x02\u202eZ"
 
 
-def test_finished_output_is_printed_once_and_never_cleared_even_across_a_resize(user):
+def test_finished_output_is_printed_once_and_again_only_when_the_width_changes(user):
     lines = [f"Line number {number:03}.\n" for number in range(90)]
     with terminal(user, [Reply(lines, pace_s=0.004), DONE]) as t:
         t.ask("Count.")
         printed = len(t.raw)
-        t.resize(60, 24)
+        t.resize(80, 30)
         t.until(lambda: len(t.raw) > printed)
         t.ask("Again.")
+        assert b"Line number" not in t.raw[printed:] and not CLEARING.search(t.raw)
+        t.resize(60, 30)
+        t.until(lambda: b"Line number" in t.raw[printed:])
 
-    assert re.findall(r"Line number \d+\.\n", t.text) == lines
-    assert b"Line number" not in t.raw[printed:]
-    assert t.text.count("Ask anything") == 1 and not CLEARING.search(t.raw)
+    assert re.findall(r"Line number \d+\.\n", t.text) == lines and t.text.count("Ask anything") == 1
 
 
 def test_nothing_is_written_between_turns_so_a_user_who_scrolls_is_not_pulled_back(user):
@@ -53,14 +54,19 @@ def test_escape_sequences_from_models_tools_files_and_pastes_are_only_shown(user
         t.see("title")
         t.press(ctrl("u"), pasted(HOSTILE))
         t.ask(" go")
+        assert not CLEARING.search(t.raw)
         t.press(ctrl("o"))
+        t.see("q close")
+        t.press("ag")
+        t.see("Thought: A")
+        t.press("q")
+        t.idle()
         t.send("/rewind")
         t.see("Type to search")
 
-    for active in ("\x1b]", "\x07", "\x9b", "\u202e", "\x01"):
+    for active in ("\x1b]0", "\x1b]52", "\x07", "\x9b", "\u202e", "\x01"):
         assert active.encode() not in t.raw
-    assert not CLEARING.search(t.raw)
-    assert t.text.count(r"A\x1b]0;title") >= 8 and "[red]markup[/red]" in t.text
+    assert t.text.count(r"A\x1b]0;title") >= 7 and "[red]markup[/red]" in t.text
 
 
 def test_a_key_is_masked_in_output_and_diffs(user):
@@ -192,26 +198,16 @@ def test_a_dumb_terminal_gets_plain_lines_and_can_still_approve_and_undo(user):
     with terminal(user, script, "--permission", "ask", env=env, wait=False) as t:
         t.until(lambda: t.caret_line == ">")
         t.press("First line\nsecond line\n")
-        t.see("A number")
-        t.press("1\n")
+        t.see("A letter")
+        t.press("y\n")
         t.see("Done.")
         t.until(lambda: t.caret_line == ">")
         assert (user.project / "made").exists()
         t.press("/undo\n")
-        t.see("A number", 2)
+        t.see("A number")
         t.press("1\n")
         t.see("Changed 1 path")
         t.leave()
 
     assert b"\x1b" not in t.raw and not (user.project / "made").exists()
     assert [event["text"] for event in user.events("user_message")] == ["First line\nsecond line"]
-
-
-def test_reasoning_and_long_output_are_folded_until_asked_for(user):
-    first = Reply(reasoning="Well. " * 40 + "The last thought.", calls=[Shell("seq 1001 1040")])
-    with terminal(user, [first, DONE]) as t:
-        t.ask("Go.")
-        assert "The last thought" not in t.text and "1020" not in t.text and "1040" in t.text
-        t.press(ctrl("o"))
-        t.see("The last thought")
-        t.see("1020")

@@ -1,10 +1,13 @@
 """Time travel, and moving among sessions and models."""
 
+import re
 import subprocess
 
+from refold.cli.terminal.session_picker import nested
+from refold.events.store.home import SessionSummary
 from support.scripted_provider import Reply, ScriptedProvider
-from support.terminal import ENTER, ESC, ctrl, terminal
-from support.user import DONE, KEY, PROGRAM, shell
+from support.terminal import DOWN, ENTER, ESC, ctrl, terminal
+from support.user import DONE, PROGRAM, shell
 
 TWO_TURNS = [shell("echo one > a"), DONE, shell("echo two > a; echo two > b"), DONE]
 
@@ -15,7 +18,7 @@ def test_escape_twice_previews_rewinds_and_returns_the_prompt_and_the_tree_leads
         t.ask("Second.")
         t.press(ESC, ESC)
         t.choose("Second.")
-        t.see("M a D b")
+        t.see("would do this: Restore a +1 -1 1 - two 1 + one Delete b -1 1 - two")
         assert user.read("a") == "two\n"
         t.choose("Files and conversation")
         t.until(lambda: t.caret_line == "› Second.")
@@ -112,7 +115,8 @@ def test_a_killed_session_says_so_and_goes_on(user):
 def test_a_model_switch_holds_at_once_and_is_saved(user):
     with terminal(user, [DONE]) as t:
         t.send("/model")
-        t.choose("pro")
+        t.choose("flash")
+        t.send("/model deepseek-v4-pro")
         t.send("/effort low")
         t.see("pro · effort low ·")
         t.ask("Go.")
@@ -126,7 +130,7 @@ def test_reports_are_the_headless_commands_and_no_module_of_the_project_runs(use
     with terminal(user, script, env={"PYTHONSAFEPATH": ""}, columns=120) as t:
         t.ask("Go.")
         for command, said in (
-            ("/diff", "+raise SystemExit(9)"),
+            ("/diff", "1 + raise SystemExit(9)"),
             ("/status", "1 turn, 2 steps"),
             ("/export out.md", "Wrote"),
             ("/context", "instructions and tools"),
@@ -146,27 +150,6 @@ def test_compacting_shows_its_result_and_not_its_summary(user):
 
     assert "Compacted to about" in t.text and "The summary." not in t.text
     assert b"the parser" in t.requests[-1].body
-
-
-def test_a_first_run_without_a_key_takes_one_unseen_and_goes_on(user):
-    del user.env["DEEPSEEK_API_KEY"]
-    with terminal(user, [DONE], wait=False) as t:
-        t.see("Watch the demo")
-        t.choose("DeepSeek")
-        t.see("(hidden)")
-        t.press(ctrl("c"))  # It ends the login, not refold.
-        t.choose("DeepSeek")
-        t.see("(hidden)", 2)
-        t.press(KEY, ENTER)
-        t.idle()
-        t.send("/login deepseek")
-        t.see("(hidden)", 3)
-        t.press(KEY, "2", ENTER)
-        t.see("Saved the login", 2)
-        t.idle()
-        t.ask("Go.")
-
-    assert t.requests[0].headers["authorization"] == f"Bearer {KEY}2" and KEY.encode() not in t.raw
 
 
 def test_a_headless_run_loads_nothing_of_the_terminals(user):
@@ -189,3 +172,40 @@ def test_bash_completes_subcommands_flags_and_sessions(user):
     done = subprocess.run(["bash", "-c", script], env=user.env, cwd=user.project, stdout=-1)
 
     assert done.stdout.decode().split() == ["rollback", "--effort", user.log.stem]
+
+
+def test_the_picker_shows_a_fork_under_its_parent_with_a_preview(user):
+    with terminal(user, [Reply("The first answer."), Reply("The fork's answer.")]) as t:
+        t.ask("First.")
+        t.send("/name x")
+        t.send("/fork")
+        t.see("This is a copy")
+        t.ask("Second.")
+        t.send("/resume")
+        t.see("│ › First. │ The first answer.")
+        assert re.search(r"› x +just now · \w+\n  └ fork: x +open now", t.text)
+        t.press(DOWN)
+        t.see("│ › Second. │ The fork's answer.")
+        t.type("second")  # No title has this word.
+        t.see("/ second › └ fork: x")
+        t.see("Found: Second.")
+
+
+def test_sessions_that_name_each_other_as_parent_are_all_listed():
+    parents = {"a": "b", "b": "a", "c": "gone", "d": "a"}
+    found = [SessionSummary(name, "", name, 0, 0) for name in parents]
+
+    rows = [(summary.session, depth) for summary, depth in nested(found, parents)]
+    assert rows == [("b", 0), ("a", 1), ("d", 2), ("c", 0)]
+
+
+def test_the_title_and_the_footer_show_the_folder_and_follow_the_branch(user):
+    user.write(".git/HEAD", "ref: refs/heads/main\n")
+    with terminal(user) as t:
+        t.until(lambda: t.display.title == "refold · project (main)")
+        user.write(".git/HEAD", "ref: refs/heads/fix\n")
+        t.until(lambda: t.press("x") or "project (fix) ·" in t.text)
+        t.press(ctrl("c"))
+        t.leave()
+
+    assert t.raw.rfind(b"\x1b[23;0t") > t.raw.rfind(b"\x1b]2;refold")

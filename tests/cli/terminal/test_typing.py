@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from refold.cli.terminal import fuzzy
 from support.scripted_provider import HttpError, Reply, Shell
 from support.terminal import ALT_ENTER, BACKSPACE, ENTER, ESC, TAB, UP, ctrl, pasted, terminal
 from support.user import DONE, shell
@@ -87,6 +88,8 @@ def test_files_complete_without_the_ignored_and_commands_complete_too(user):
         t.press(ctrl("u"))
         t.send("/hel")
         t.see("Edit the draft in $EDITOR")
+        t.send("/help /model")
+        t.see("/model deepseek-v4-pro Switch to a model by its id")
 
 
 def test_the_editor_gets_the_whole_draft_and_a_failed_one_changes_nothing(user):
@@ -211,3 +214,23 @@ def test_a_skill_completes_and_runs_like_a_command(user):
         t.ask(" 1.2")
 
     assert b"Tag version 1.2." in t.requests[0].body
+
+
+def test_paths_are_ranked_by_name_then_by_folder_then_by_their_gaps():
+    ranked = ["Parser.py", "src/parser.py", "a/test_parser.py", "parser/x.py", "p_arser.py"]
+    ranked += ["p_a_rser.py", "pa/rser.py"]
+    paths = ["reparse.py", *sorted(ranked)]
+
+    assert [rank[-1] for rank in fuzzy.best(paths, "parser", 50)] == ranked
+    assert not fuzzy.best(["a" * 4000, "[^]"], "a" * 100 + "^]\\", 50)
+
+
+def test_a_few_letters_find_a_file_among_thousands(user):
+    for number in range(2100):
+        user.write(f"many/file{number}.txt", "")
+    user.write("zone/ShoppingCart.tsx", "")
+    with terminal(user) as t:
+        t.type("@zshcart")
+        t.see("zone/ShoppingCart.tsx")
+        t.press(TAB)
+        t.until(lambda: t.caret_line == "› @zone/ShoppingCart.tsx")

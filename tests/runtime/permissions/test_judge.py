@@ -228,17 +228,26 @@ def test_a_workspace_over_the_caps_runs_as_ask(folder):
 @pytest.mark.parametrize(
     ("text", "offer"),
     [
-        ("cd sub && git commit -m 'x' | tail", ("run(git commit *)", "run(tail *)")),
+        ("cd sub && git commit -m 'x' | tail", ("run(git commit *)", "run(@read-only)")),
         ("python -m pytest tests/a.py", ("run(python -m pytest *)",)),
         ("npm run build -- --watch", ("run(npm run build *)",)),
         ("python -c 'print([1])'", ("run(python -c 'print([[]1])')",)),
         ("rm -rf data", ("run(rm -rf data)",)),
-        ("echo hi > out", ("run(echo *)", "edit(./**)")),
+        ("echo hi > out", ("run(@read-only)", "edit(./**)")),
+        ("ls src && rg -n x | head", ("run(@read-only)",)),
     ],
 )
 def test_always_offers_rules_that_allow_the_command_next_time(folder, text, offer):
     assert verdict(folder, text, "ask").offer == offer
     assert verdict(folder, text, "ask", allow=offer).answer == "allow"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["cat a > b", "cat $(touch a)", "sed -i s/a/b/ a", "find . -delete", "./cat", "git push"],
+)
+def test_allowing_reading_allows_nothing_that_writes(folder, text):
+    assert verdict(folder, text, "ask", allow=["run(@read-only)"]).answer == "ask"
 
 
 def test_no_rule_allows_leaving_the_sandbox_and_only_a_network_rule_the_network(folder):

@@ -148,7 +148,7 @@ def test_the_terminal_shows_the_graph_asks_and_shows_the_work_live(user):
     with terminal(user, script) as screen:
         screen.send("/team add a")
         screen.see("[test] tester, after make")
-        screen.choose("Run it")
+        screen.choose("Yes")
         screen.see("test (tester) $ until")
         screen.see("1 of 2 tasks ended")
         (user.root / "go").touch()

@@ -1,12 +1,10 @@
-"""Commands for models and API keys, and the first run without a key."""
+"""Commands that choose the model and its effort."""
 
-import os
 import time
 from typing import get_args
 
 import msgspec
 
-from refold.cli.arguments import home
 from refold.cli.present import formatting
 from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
@@ -14,59 +12,10 @@ from refold.cli.terminal.styled_text import label
 from refold.events.errors import UsageError
 from refold.events.values import Effort
 from refold.runtime import ModelChoice
-from refold.runtime.config import settings
-from refold.runtime.project.keys import Keys
 from refold.runtime.providers import catalog
-from refold.runtime.providers.definitions import Provider
 from refold.runtime.providers.prices import prices_at
 
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
-
-
-async def ensure_key(app: TerminalApp, choice: ModelChoice) -> ModelChoice | None:
-    """Return a model choice that has a key, asking for one if needed. None means cancelled."""
-    while True:
-        loaded = settings.load(home().folder, os.environ)
-        keys = Keys(os.environ, app.launch.workspace, home(), loaded)
-        named = choice.model or catalog.default_model(loaded, keys.has)
-        wanted = catalog.provider_named(named.partition("/")[0].strip(), loaded)
-        if keys.has(wanted.name) or not wanted.needs_key:
-            return choice
-        rows = [row for row in catalog.providers(loaded).values() if row.needs_key]
-        rows.sort(key=lambda row: row.name != wanted.name)
-        options = [_provider(row, keys) for row in rows]
-        options.insert(1, Option("Watch the demo", "needs no key or network"))
-        title = (
-            f"Welcome to refold. There is no key for {label(wanted.title)} yet: choose a provider"
-        )
-        if (chosen := await app.screen.choose(Menu(title, options, searchable=True))) is None:
-            return None
-        if chosen == 1:
-            await app.run_subcommand("demo")
-            continue
-        row = rows[max(chosen - 1, 0)]
-        has_key = keys.has(row.name) or await app.run_subcommand("login", row.name) == 0
-        if has_key and row.name != wanted.name:
-            model_id = "" if row.models else await app.screen.ask(f"Which model of {row.name}?")
-            choice = ModelChoice(model=f"{row.name}/{model_id or ''}", effort=choice.effort)
-
-
-async def login(app: TerminalApp, argument: str) -> None:
-    session, name = app.session, argument
-    if not name:
-        rows = [row for row in catalog.providers(session.settings).values() if row.needs_key]
-        options = [_provider(row, session.project.keys) for row in rows]
-        chosen = await app.screen.choose(Menu("Log in to", options, searchable=True))
-        if chosen is None:
-            return
-        name = rows[chosen].name
-    name = catalog.provider_named(name, session.settings).name
-    if await app.reopen_after("login", name) and name != session.models.model.provider:
-        app.transcript.note(f"/model {name} switches to it.")
-
-
-async def logout(app: TerminalApp, argument: str) -> None:
-    await app.reopen_after("logout", "--", *argument.split())
 
 
 async def model(app: TerminalApp, argument: str) -> None:
@@ -79,6 +28,8 @@ async def model(app: TerminalApp, argument: str) -> None:
         if (chosen := await app.screen.choose(menu)) is None:
             return
         argument = names[chosen]
+    elif argument not in catalog.providers(session.settings) and "/" not in argument:
+        argument = _with_provider(app, argument)
     session.switch(ModelChoice(model=argument))
     _save_default(app, "model", session.models.model.name)
 
@@ -104,6 +55,13 @@ def model_names(app: TerminalApp) -> list[str]:
     return [f"{row.name}/{model_id}" for row in usable for model_id in row.models]
 
 
+def _with_provider(app: TerminalApp, model_id: str) -> str:
+    """Name the provider of a bare model id: the current one, or else one that has a key."""
+    owners = [name for name in model_names(app) if name.partition("/")[2] == model_id]
+    own = f"{app.session.models.model.provider}/{model_id}"
+    return own if own in owners else next(iter(owners), model_id)
+
+
 def _save_default(app: TerminalApp, setting: str, value: str) -> None:
     from refold.runtime.project import settings_file
 
@@ -112,13 +70,6 @@ def _save_default(app: TerminalApp, setting: str, value: str) -> None:
     settings_file.save(session.home.folder, setting, value)
     if session.settings.sources.get(setting) == (variable := f"REFOLD_{setting.upper()}"):
         app.transcript.note(f"New sessions use {variable} until you unset it.", "yellow")
-
-
-def _provider(row: Provider, keys: Keys) -> Option:
-    needs = "sign in" if row.sign_in else "paste a key"
-    return Option(
-        label(row.title), label(f"{row.name}: {'has a key' if keys.has(row.name) else needs}")
-    )
 
 
 def _usd(price: float) -> str:
