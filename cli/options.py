@@ -71,6 +71,11 @@ _access: Callable[[Any], Any] = together(
     click.option("--writable", multiple=True, metavar="DIR", help="Let commands write here too."),
     click.option("--hide", "hidden", multiple=True, metavar="PATH", help="Hide from every tool."),
     click.option("--web/--no-web", default=None, help="Give the model web search and fetch."),
+    click.option(
+        "--record-reads/--no-record-reads",
+        default=None,
+        help="Also record which project files commands read, for `audit`.",
+    ),
     click.option("--trust", is_flag=True, help="Trust this project's settings for this run."),
 )
 access_options: Callable[[Any], Any] = together(_access, _harness())

@@ -18,3 +18,4 @@ class Access(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()
     harness: Harness = "minimal"
     web: bool = False
+    record_reads: bool = False

@@ -24,6 +24,7 @@ from refold.events.values import (
     Text,
     ToolCall,
     ToolSpec,
+    Trace,
     Usage,
 )
 
@@ -311,6 +312,7 @@ class JobEnded(Fact, frozen=True, kw_only=True, tag="job_ended"):
     note: str = ""  # What no result has told yet, such as a repair of .git.
     command: str = ""  # These two are set if no call was waiting for the job.
     output: str = ""  # The end of it.
+    trace: Trace | None = None
 
 
 class PatchStarted(Fact, frozen=True, kw_only=True, tag="patch_started"):
@@ -382,6 +384,7 @@ class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
     yielded: Yielded = ""
     limit: Count = 0  # If set, the model gets only this many characters of the output.
     can_recall: bool = True  # False if the model has no tool that reads the rest.
+    trace: Trace | None = None
 
 
 class HookStarted(Fact, frozen=True, kw_only=True, tag="hook_started"):
@@ -413,6 +416,7 @@ class HookFinished(Fact, frozen=True, kw_only=True, tag="hook_finished"):
     exit_code: int | None = None
     message: str = ""  # For the user. What the model is told has events of its own.
     output: str = ""
+    trace: Trace | None = None
 
 
 class TurnInterrupted(Fact, frozen=True, kw_only=True, tag="turn_interrupted"):

@@ -158,6 +158,25 @@ class Shell(Value, frozen=True):
     workspace: str = ""  # The folder that paths in the variables refer to.
 
 
+class Program(Value, frozen=True):
+    """A program that a command started, once or many times."""
+
+    path: str
+    count: int
+    examples: tuple[str, ...] = ()  # Its first few different command lines, masked and shortened.
+
+
+class Trace(Value, frozen=True):
+    """A summary of what a command did besides changing the project's files."""
+
+    programs: tuple[Program, ...] = ()
+    unlisted: int = 0  # The starts of further programs, past the limit of the list.
+    denied_writes: tuple[str, ...] = ()
+    denied_connections: tuple[str, ...] = ()
+    reads: dict[str, tuple[str, ...]] | None = None  # Names by folder. None if not recorded.
+    is_partial: bool = False  # A process did not let its memory be read.
+
+
 class GitHead(Value, frozen=True):
     commit: str | None = None
     branch: str | None = None

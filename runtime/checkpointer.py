@@ -72,6 +72,7 @@ class Checkpointer:
         self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
         self._inventory = Inventory({}, {}, {})
         self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints that it has taken in.
+        self.records_reads = False
         self._killed_at_ns = 0  # When the commands of an earlier process were last running.
 
     @property
@@ -88,7 +89,10 @@ class Checkpointer:
 
     def recorder(self) -> "Recorder | None":
         """Return what the sandbox should tell of each write, unless recording is off."""
-        return self._recorder if self._settings.record_writes and sys.platform == "linux" else None
+        if not self._settings.record_writes or sys.platform != "linux":
+            return None
+        self._recorder.records_reads = self.records_reads
+        return self._recorder
 
     async def get_ready(self) -> None:
         """Read the workspace while the model thinks, so that the first call need not wait."""

@@ -16,6 +16,7 @@ from refold.cli.present import audit_text, formatting
 from refold.events.errors import UsageError
 from refold.events.views import audit as audited
 from refold.events.views.audit import (
+    AuditCall,
     AuditEntry,
     AuditPrompt,
     AuditRequest,
@@ -47,7 +48,7 @@ def _parse_time_ms(ctx: click.Context, option: click.Parameter, text: str | None
     "paths",
     multiple=True,
     metavar="PATH",
-    help="Only what changed this file, folder or pattern.",
+    help="Only what changed or read this file, folder or pattern.",
 )
 @click.option(
     "--since", callback=_parse_time_ms, metavar="TIME", help="A date, or an age such as 2h."
@@ -103,6 +104,10 @@ def _report(
             say(f"{name:<11}{' '.join(text.split())}")
     elif found.entries or not found.problems:
         tell("Nothing matches." if found.entries else "No sessions here.")
+    commands = (e for e in found.entries if isinstance(e, AuditCall) and e.command and e.started)
+    if wanted.paths and (unknown := sum(call.reads is None for call in commands)):
+        count = formatting.counted(unknown, "command")
+        tell(f"Reads were not recorded for {count}. --record-reads records them.", "dim")
 
 
 def _in_workspace(path: str) -> str:

@@ -24,6 +24,7 @@ from refold.events.views.audit import (
     spent_on,
 )
 
+_MAX_PROGRAMS = 20  # For one call. `--json` has them all.
 _AUTHORS = {
     "agent": "by the agent",
     "user": "by you, or another program",
@@ -178,11 +179,31 @@ def permissions(call: AuditCall) -> Iterator[str]:
 def other_effects(call: AuditCall) -> Iterator[str]:
     """Yield the effects of a call that its list of changed files does not show."""
     yield from ignored_changes(call)
+    yield from map(_single_line, _traced(call))
     if call.uncovered:
         yield f"undo cannot restore: {formatting.uncovered_list(call.uncovered)}"
     if call.git:
         commit = (call.git.commit or "no commit")[:12]
         yield _single_line(f"git is now at {commit}, on {call.git.branch or 'no branch'}")
+
+
+def _traced(call: AuditCall) -> Iterator[str]:
+    """Yield the programs that a command started, what it read, and what the sandbox refused."""
+    for program in call.programs[:_MAX_PROGRAMS]:
+        times = f", {program.count:,} times" if program.count > 1 else ""
+        yield f"ran {formatting.name(program.path)}{times}: {' ; '.join(program.examples)}"
+    if more := call.unlisted_programs + sum(each.count for each in call.programs[_MAX_PROGRAMS:]):
+        yield f"ran other programs {formatting.counted(more, 'time')}"
+    if call.reads:
+        yield f"read {some_paths(call.reads, 12)}"
+    if call.denied_writes:
+        yield f"the sandbox refused to write {some_paths(call.denied_writes, 12)}"
+    if call.denied_connections:
+        yield f"the sandbox refused to connect to {some_paths(call.denied_connections, 12)}"
+    if call.started and call.command and not (call.confinement and call.confinement.recorded):
+        yield "no record could be made of the programs that it started"
+    elif call.command and call.is_partly_traced:
+        yield "the record of the programs that it started may be incomplete"
 
 
 def ignored_changes(entry: AuditEntry) -> Iterator[str]:

@@ -17,7 +17,16 @@ from refold.events.log.subagent_logs import Member, subagents
 from refold.events.reducer import reduce
 from refold.events.state import Spent, State
 from refold.events.team import SHARED_GRANT
-from refold.events.values import Confinement, GitHead, Model, PatchedFile, ToolCall, Usage
+from refold.events.values import (
+    Confinement,
+    GitHead,
+    Model,
+    PatchedFile,
+    Program,
+    ToolCall,
+    Trace,
+    Usage,
+)
 from refold.events.views.usage import total
 
 Author = Literal["agent", "user", "shared", "uncertain", "rollback"]
@@ -80,6 +89,12 @@ class AuditCall(AuditEntry, kw_only=True, tag="call"):
     finished: int | None = None  # The seq of its result.
     approvals: list[ev.ApprovalDecided] = []
     connections: list[ev.ConnectionMade] = []
+    programs: list[Program] = []
+    unlisted_programs: int = 0
+    denied_writes: list[str] = []
+    denied_connections: list[str] = []
+    reads: list[str] | None = None  # None unless reads were recorded.
+    is_partly_traced: bool = False  # A process could not be read, or refold died meanwhile.
     uncovered: list[Uncovered] = []
     git: GitHead | None = None  # The new HEAD, if the call moved it.
 
@@ -210,6 +225,8 @@ class Auditor:
                 call = self._call(event.call_id, event, state)
                 call.outcome, call.exit_code = event.outcome, event.exit_code
                 call.finished = event.seq
+                _add_trace(call, event.trace)
+                call.is_partly_traced |= event.outcome == "unknown"
                 if call.started and event.outcome != "unknown":
                     call.duration_ms = event.ts - call.ts
             case ev.HookStarted():
@@ -218,7 +235,10 @@ class Auditor:
             case ev.HookFinished() if self._hook:
                 outcome = _HOOK_OUTCOMES.get(event.outcome, "failed")
                 ended = ev.ToolFinished(
-                    call_id=self._hook.call_id, outcome=outcome, exit_code=event.exit_code
+                    call_id=self._hook.call_id,
+                    outcome=outcome,
+                    exit_code=event.exit_code,
+                    trace=event.trace,
                 )
                 self.add(replace(ended, seq=event.seq, ts=event.ts), state)
             case ev.UserCommandStarted():
@@ -317,7 +337,24 @@ class Auditor:
         self._git = event.git
 
 
+def _add_trace(call: AuditCall, trace: Trace | None) -> None:
+    if trace is None:
+        return
+    call.programs += trace.programs
+    call.unlisted_programs += trace.unlisted
+    call.denied_writes += trace.denied_writes
+    call.denied_connections += trace.denied_connections
+    call.is_partly_traced |= trace.is_partial
+    if trace.reads is not None:
+        paths = (
+            f"{top}/{name}".lstrip("/") for top, names in trace.reads.items() for name in names
+        )
+        call.reads = sorted({*(call.reads or ()), *paths})
+
+
 def _end_job(call: AuditCall, ended: ev.JobEnded) -> None:
+    _add_trace(call, ended.trace)
+    call.is_partly_traced |= ended.exit_code is None  # It died with refold.
     if call.outcome == "running" and ended.with_refold:
         call.outcome, call.duration_ms = "interrupted", None
     elif call.outcome == "running" and ended.exit_code is not None:
@@ -408,8 +445,11 @@ class Filter(Struct, frozen=True):
                 continue
             files = [file for file in entry.files if self._covers(shown_path(file.path))]
             ignored = {p: n for p, n in entry.ignored.items() if self._overlaps(shown_path(p))}
-            if files or ignored:
-                yield replace(entry, files=files, ignored=ignored)
+            narrowed = replace(entry, files=files, ignored=ignored)
+            if isinstance(narrowed, AuditCall) and narrowed.reads:
+                narrowed.reads = [path for path in narrowed.reads if self._covers(shown_path(path))]
+            if files or ignored or (isinstance(narrowed, AuditCall) and narrowed.reads):
+                yield narrowed
 
     def _overlaps(self, folder: str) -> bool:
         """Also match a path inside an ignored folder, since the log names only the folder."""

@@ -58,6 +58,7 @@ class Values(Struct, frozen=True, kw_only=True):
     sandbox_backend: Literal["bubblewrap", "landlock", "seatbelt", "docker"] | None = None
     sandbox_image: str | None = None
     record_writes: bool = True
+    record_reads: bool = False
     backup_budget_gb: Annotated[float, Meta(ge=0, lt=10**6)] = 10.0
     network: bool = False
     allow_hosts: tuple[str, ...] = ()

@@ -32,6 +32,7 @@ class AccessChoice(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()  # These add up.
     harness: Harness | None = None
     web: bool | None = None
+    record_reads: bool | None = None
 
 
 def choose(choice: AccessChoice, own: Access | None, settings: Values) -> Access:

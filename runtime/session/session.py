@@ -490,6 +490,7 @@ class Session:
         )
         logged = access_from.authority.access if access_from else None
         chosen = choose_access(access, logged, project, sandbox)
+        checkpoints.records_reads = chosen.record_reads
         if not access_from or access != AccessChoice():  # A rollback needs no working access.
             check_access(chosen, project, sandbox)
         ask = self._ask if self.approver else None

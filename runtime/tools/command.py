@@ -221,6 +221,7 @@ def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
         call.exit_code, call.outcome = job.exit.code, "failed" if job.exit.code else "ok"
         job.exit_reported = True
     call.notes += job.new_notes()
+    call.trace = job.recorded.take_trace(context.journal.masker.mask)
     if job.output.has_invalid_bytes:
         call.notes.append(NOT_UTF8)
         job.output.has_invalid_bytes = False

@@ -245,7 +245,8 @@ class Jobs:
             code = job.exit.code if job and job.exit else None
             gone = job is None or number in cut_off
             note = " ".join(job.pending_notes) if job else ""
-            event = JobEnded(job=number, exit_code=code, with_refold=gone, note=note)
+            trace = job.recorded.take_trace(self._journal.masker.mask) if job else None
+            event = JobEnded(job=number, exit_code=code, with_refold=gone, note=note, trace=trace)
             if job and not gone and number in self._by_id:
                 output = job.output.recent(_REPORTED_CHARS)
                 self._untold[number] = event = replace(event, command=job.command, output=output)

@@ -219,6 +219,7 @@ class ToolRunner:
                 output=call.output,
                 images=tuple(call.images),
                 stale=call.stale,
+                trace=call.trace,
                 yielded=call.yielded,
                 limit=call.limit,
                 can_recall=self._context.gate.access.harness != "bash",

@@ -11,7 +11,7 @@ import msgspec
 from refold.events.log.journal import Journal
 from refold.events.store.home import Home
 from refold.events.types import Outcome, Yielded
-from refold.events.values import Image, ToolCall, ToolSpec
+from refold.events.values import Image, ToolCall, ToolSpec, Trace
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.tools.jobs import Jobs
@@ -52,6 +52,7 @@ class ActiveCall:
     output: str = ""
     images: list[Image] = field(default_factory=list)
     stale: bool = False
+    trace: Trace | None = None
     yielded: Yielded = ""
     limit: int = 0
 

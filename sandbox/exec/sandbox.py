@@ -240,6 +240,10 @@ class Sandbox:
                 owner=recorded.owner if recorded else 0,
             )
             if recorded and policy.recorder and prepared.confinement.recorded:
+                recorded.is_read_only = prepared.access.sandbox == "read-only"
+                if instance.launch.ruleset:
+                    folders = (policy.temp, *policy.writable, *policy.caches)
+                    recorded.writable = tuple(f"{folder}/".replace("//", "/") for folder in folders)
                 running = policy.recorder.commands
                 running[command.owner] = recorded
                 job.on_change.append(lambda: job.alive or running.pop(command.owner, None))

@@ -154,9 +154,12 @@ class Attribution:
                 above = folders_above(path if writes[0].before is None else f"{path}/")
                 if not earlier_caches or earlier_caches.isdisjoint(above):
                     changed[path] = writes
+        roots: dict[str, str] = {}  # By folder.
         for path, writes in changed.items():
-            above = (each for each in folders_above(path) if self._is_private(each, changed))
-            self._roots[logged(path)] = logged(min(above, key=len, default=path))
+            if (folder := path.rpartition("/")[0]) not in roots:
+                above = (each for each in folders_above(path) if self._is_private(each, changed))
+                roots[folder] = min(above, key=len, default="")
+            self._roots[logged(path)] = logged(roots[folder] or path)
             yield [
                 Step(self._author(write), self._private_change(path, write), is_private=True)
                 for write in writes

@@ -58,8 +58,9 @@ class Effects:
 
     def record(self, caller: Caller, operation: Operation, absolute: list[str]) -> None:
         """Note an operation, given the resolved path of each of its places."""
-        self.open_files.read_events()
         kind, value = operation.kind, operation.value
+        if kind not in ("open", "mkdir"):
+            self.open_files.read_events()
         if kind == "rename":
             self._rename(caller, absolute[0], absolute[1], value or 0)
         elif kind == "link":
@@ -130,6 +131,8 @@ class Effects:
 
     def _open(self, caller: Caller, path: str, flags: int) -> None:
         status = self._paths.status(path)
+        if status or path in self.open_files.by_path:  # A new name has no events to wait for.
+            self.open_files.read_events()
         is_for_writing = flags & os.O_ACCMODE != os.O_RDONLY
         if status is None:
             if flags & os.O_CREAT and is_for_writing:

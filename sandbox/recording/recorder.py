@@ -17,7 +17,8 @@ from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.recording.effects import Caller, Effects, EntryOf
 from refold.sandbox.recording.paths import WorkspacePaths
 from refold.sandbox.recording.saver import Saver
-from refold.sandbox.recording.syscalls import OperationReader, PausedCall, WouldBlock
+from refold.sandbox.recording.syscalls import SYSCALLS, OperationReader, PausedCall, WouldBlock
+from refold.sandbox.recording.tracing import is_refused, note_use
 from refold.sandbox.recording.writes import (
     Flushed,
     HeadMove,
@@ -41,6 +42,7 @@ class Recorder:
     ) -> None:
         self.lock = threading.Lock()
         self.store = store
+        self.records_reads = False  # It only applies to sandboxes that start afterwards.
         self.commands: dict[int, RecordedCommand] = {}  # Those that may be running, by owner.
         self.paths = WorkspacePaths(os.path.realpath(workspace))
         self.pending = PendingWrites(store.pending / session)
@@ -64,7 +66,7 @@ class Recorder:
             if not self.lock.acquire(timeout=-1 if may_block else _LOCK_WAIT_S):
                 raise WouldBlock
             try:
-                return self._record(call, caller)
+                return self._record(call, caller, command)
             except CannotSave as error:
                 problem = error
             finally:
@@ -150,12 +152,23 @@ class Recorder:
         self.pending.close()
         self.paths.close()
 
-    def _record(self, call: PausedCall, caller: Caller) -> int:
+    def refused(self, thread: int, address: str) -> None:
+        """Note a connection that the sandbox has refused. This needs no lock."""
+        if command := self.commands.get(_owner_of(thread)):
+            command.deny_connection(address)
+
+    def _record(self, call: PausedCall, caller: Caller, command: RecordedCommand) -> int:
+        if not command.has_begun:  # The supervisor is starting the shell, which is in the log.
+            command.has_begun = call.name == "execve"
+            command.reads = set() if self.records_reads else None
+            return 0
         try:
             self._reader = self._reader or OperationReader()
             operation = self._reader.read(call)
         except PermissionError:
-            if caller.owner not in self.pending.unreadable:
+            command.is_partial = True
+            may_write = SYSCALLS[call.name].kind != "exec" and not command.is_read_only
+            if may_write and caller.owner not in self.pending.unreadable:
                 self.pending.add(Unreadable(caller.owner), must_store=False)
             return 0
         except OSError:
@@ -166,6 +179,20 @@ class Recorder:
             absolute = [self.paths.resolve(call.thread, place) for place in operation.places]
         except OSError:
             return 0  # The call will fail in the same way.
+        kind, path = operation.kind, absolute[-1]
+        if kind in ("exec", "read") or (kind == "open" and self.records_reads):
+            if kind != "open" or (operation.value or 0) & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR:
+                note_use(command, call.thread, operation, path, self.paths)
+            if kind != "open":
+                return 0
+        is_plain = path.startswith(self.paths.prefix) and "/.git" not in path
+        may_be_refused = command.is_read_only or not is_plain
+        if (
+            may_be_refused
+            and is_refused(command, call.thread, operation, path)
+            and len(absolute) == 1
+        ):
+            return 0
         try:
             if operation.kind == "rename" and absolute[0] == f"{absolute[1]}.lock":
                 self._note_head_move(caller.owner, absolute[1])

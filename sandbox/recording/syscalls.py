@@ -6,6 +6,9 @@ import socket
 import struct
 import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 from refold.sandbox.kernel import libc
@@ -15,10 +18,22 @@ AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = 0x100, 0x400
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 _PATH_MAX, _SOCKET_PATH_MAX = 4096, 108
+_MAX_ARGUMENTS = 64
 _ADDRESS_MASK = (1 << 56) - 1  # On ARM, a pointer's top byte may be a tag.
 
 Kind = Literal[
-    "open", "truncate", "unlink", "rename", "link", "symlink", "mkdir", "mknod", "chmod", "utime"
+    "open",
+    "truncate",
+    "unlink",
+    "rename",
+    "link",
+    "symlink",
+    "mkdir",
+    "mknod",
+    "chmod",
+    "utime",
+    "read",
+    "exec",
 ]
 Argument = int | None  # A position among a call's arguments.
 
@@ -69,6 +84,9 @@ SYSCALLS = {
     "utimes": Syscall((235, None), "utime", _NAME, 1),
     "futimesat": Syscall((261, None), "utime", _NAME_AT, 2),
     "utimensat": Syscall((280, 88), "utime", _NAME_AT, 2, at_flags=3),
+    # These change nothing, and are only noted for the audit.
+    "execve": Syscall((59, 221), "exec", _NAME, 1),
+    "execveat": Syscall((322, 281), "exec", _NAME_AT, 2),
 }
 
 
@@ -97,6 +115,7 @@ class Operation(NamedTuple):
     places: list[Place]
     value: int | None = None  # The flags, mode or size, or the new modification time in seconds.
     target: str = ""  # The target of a symbolic link.
+    arguments: Callable[[], list[str]] = list  # Reads the arguments of a program.
 
 
 class OperationReader:
@@ -108,7 +127,7 @@ class OperationReader:
         self._remote = (ctypes.c_size_t * 2)()
 
     def read(self, call: PausedCall) -> Operation | None:
-        """Return what a call asks for, or None if it cannot change a path.
+        """Return what a call asks for, or None if that is of no interest.
 
         Raises PermissionError if the process does not let its memory be read.
         """
@@ -121,7 +140,8 @@ class OperationReader:
             if name == "openat2":
                 value = int.from_bytes(self._bytes(thread, value or 0, 8), sys.byteorder)
             value = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if value is None else value
-            if not value & WRITE_FLAGS or value & (os.O_DIRECTORY | os.O_PATH):
+            kind = kind if value & WRITE_FLAGS else "read"
+            if value & (os.O_DIRECTORY | os.O_PATH):
                 return None  # O_TMPFILE includes O_DIRECTORY. Such a file has no name yet.
             follow = not value & (os.O_NOFOLLOW | os.O_EXCL)
         elif kind in ("chmod", "utime", "truncate"):
@@ -140,7 +160,19 @@ class OperationReader:
             pointer = 0 if name_at is None else arguments[name_at]
             places.append(Place(folder, self._string(thread, pointer) if pointer else "", follow))
             follow = False
+        if kind == "exec":
+            return Operation(kind, places, arguments=partial(self._strings, thread, value or 0))
         return Operation(kind, places, value, target)
+
+    def _strings(self, thread: int, array: int) -> list[str]:
+        """Read the first strings of an array that ends with a null pointer."""
+        strings: list[str] = []
+        with suppress(OSError):
+            for address in range(array, array + 8 * _MAX_ARGUMENTS, 8):
+                if not (pointer := int.from_bytes(self._bytes(thread, address, 8), sys.byteorder)):
+                    break
+                strings.append(self._string(thread, pointer))
+        return strings
 
     def _new_time(self, call: PausedCall, pointer: int) -> int | None:
         """Return the modification time that a call sets, or None if it leaves that alone."""

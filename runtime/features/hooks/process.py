@@ -34,6 +34,7 @@ class Ran(Struct, frozen=True):
     errors: str
     blocked_by_sandbox: bool = False
     exports: str = ""  # What it wrote to $CLAUDE_ENV_FILE.
+    recorded: RecordedCommand | None = None
 
 
 def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> str:
@@ -55,15 +56,13 @@ def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> st
 
 async def run(prepared: Prepared, seq: int, given: bytes, workspace: Path, timeout_s: float) -> Ran:
     """Run the hook that event `seq` started. No process is left, also when this is cancelled."""
-    printed = bytearray()
+    printed, recorded = bytearray(), RecordedCommand(seq)
 
     def keep(chunk: bytes) -> None:
         printed.extend(chunk)
         del printed[MAX_OUTPUT_BYTES:-MAX_OUTPUT_BYTES]
 
-    job = await prepared.start(
-        workdir=workspace, on_output=keep, stdin=True, recorded=RecordedCommand(seq)
-    )
+    job = await prepared.start(workdir=workspace, on_output=keep, stdin=True, recorded=recorded)
     try:
         with anyio.move_on_after(timeout_s) as limit:
             await job.write(given)
@@ -79,4 +78,5 @@ async def run(prepared: Prepared, seq: int, given: bytes, workspace: Path, timeo
         errors.decode(errors="replace").strip(),
         ended.blocked,
         exports.decode(errors="replace").replace("\0", "").strip(),
+        recorded,
     )

@@ -108,6 +108,7 @@ def _finish(
             exit_code=ran.code,
             message=clipped(f"{answer.reason}\n{answer.for_user}".strip()),
             output=clipped(ran.output),
+            trace=ran.recorded.take_trace(journal.masker.mask) if ran.recorded else None,
         )
     )
     return answer

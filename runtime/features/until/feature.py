@@ -96,7 +96,7 @@ class UntilFeature(Feature):
             finally:
                 await job.stop()
                 checkpoints.after_command(started.as_call)
-                journal.append(finished)
+                journal.append(replace(finished, trace=recorded.take_trace(journal.masker.mask)))
         if finished.outcome == "ok":
             return ""
         code = finished.exit_code

@@ -108,7 +108,9 @@ def _write_rules(launch: LaunchSpec, *, recorded: bool) -> Iterator[tuple[str, l
                 verdict += _load(each.value, os.O_TRUNC | os.O_ACCMODE)
                 for flags in (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE):
                     verdict += [_op(IF_EQUAL, flags, 0, 1), _op(RETURN, REFUSE)]
-            if recorded:
+            if recorded and launch.recorder and launch.recorder.records_reads:
+                verdict.append(_op(RETURN, PAUSE))
+            elif recorded:
                 verdict += [
                     *_load(each.value, WRITE_FLAGS),
                     _op(IF_EQUAL, 0, 1),

@@ -27,6 +27,10 @@ LONGEST_ADDRESS = 128
 TCP_LISTEN = "0A"
 
 
+class _Refused(OSError):
+    """The address belongs to the host, and not to a command."""
+
+
 class Broker:
     def __init__(self) -> None:
         self._sockets: set[int] = set()  # The inodes of the sandbox's TCP listeners.
@@ -44,6 +48,7 @@ class Broker:
         """
         thread, name, arguments = paused
         descriptor, size = (ctypes.c_int(arguments[index]).value for index in (0, 2))
+        address = b""
         try:
             with _socket_of(thread, descriptor) as theirs:
                 address = b"" if name == "listen" else _memory_of(thread, arguments[1], size)
@@ -53,6 +58,9 @@ class Broker:
                 else:
                     self._connect(theirs, thread, address, launch)
         except OSError as error:
+            is_offline = error.errno == errno.ENETUNREACH and not launch.network
+            if launch.recorder and (is_offline or isinstance(error, _Refused)):
+                launch.recorder.refused(thread, _spelled(address))
             return error.errno or errno.EINVAL
         return 0
 
@@ -98,10 +106,10 @@ class Broker:
                 file = stack.enter_context(_file_of(thread, name))
                 with self._listening:
                     if _identity(file) not in self._files:
-                        raise OSError(errno.ECONNREFUSED, "not the sandbox's")
+                        raise _Refused(errno.ECONNREFUSED, "not the sandbox's")
                 address = address[:2] + os.fsencode(file)
             elif not launch.has_own_loopback:
-                raise OSError(errno.ECONNREFUSED, "an abstract name, which may be the host's")
+                raise _Refused(errno.ECONNREFUSED, "an abstract name, which may be the host's")
             call("connect", theirs.fileno(), address, len(address))
 
     def _require_own_server(self, address: bytes) -> None:
@@ -109,20 +117,28 @@ class Broker:
             raise OSError(errno.ENETUNREACH, "not loopback")
         listeners = set(_listeners(int.from_bytes(address[2:4])))
         if not listeners or not listeners <= self._sockets:
-            raise OSError(errno.ECONNREFUSED, "not the sandbox's")
+            raise _Refused(errno.ECONNREFUSED, "not the sandbox's")
 
 
-def _is_loopback(address: bytes) -> bool:
-    """An address of zeros means this machine too."""
+def _host_of(address: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     family = int.from_bytes(address[:2], sys.byteorder)
     if family == socket.AF_INET6 and len(address) >= 24:
         host = ipaddress.IPv6Address(address[8:24])
-        plain = host.ipv4_mapped or host
-    elif family == socket.AF_INET and len(address) >= 8:
-        plain = ipaddress.IPv4Address(address[4:8])
-    else:
-        return False
-    return plain.is_loopback or plain.is_unspecified
+        return host.ipv4_mapped or host
+    is_valid = family == socket.AF_INET and len(address) >= 8
+    return ipaddress.IPv4Address(address[4:8]) if is_valid else None
+
+
+def _is_loopback(address: bytes) -> bool:
+    """Say whether an address means this machine. An address of zeros does too."""
+    host = _host_of(address)
+    return host is not None and (host.is_loopback or host.is_unspecified)
+
+
+def _spelled(address: bytes) -> str:
+    if host := _host_of(address):
+        return f"{host} port {int.from_bytes(address[2:4])}"
+    return os.fsdecode(address[2:].partition(b"\0")[0]) or "an abstract Unix socket"
 
 
 def _listeners(port: int) -> Iterator[int]:

@@ -220,7 +220,7 @@ def test_an_accepted_plan_and_the_change_of_mode_are_listed(user):
 async def test_a_job_and_its_ignored_files_are_listed_under_the_call_that_started_it(user):
     user.write(".gitignore", "data/\n")
     user.write("data/private-name.csv", "1\n")
-    job = f"{pause(user)}; echo late > late.txt; rm data/*"
+    job = f"{pause(user)}; echo late > late.txt; find data -type f -delete"
     script = [command(job, yield_time_ms=100), command(f"touch {user.project}/next"), DONE]
     async with opened(user, script) as (session, _):
         await session.run("Go.")

@@ -343,7 +343,7 @@ def test_backups_are_private_and_purge_and_gc_reach_them(user):
     secret = "correct-horse-battery-staple"
     user.write("data/customers-list", secret)
     user.write("data/large", os.urandom(5 << 20) + secret.encode())
-    agent_runs(user, "echo x > data/large; rm data/c*")
+    agent_runs(user, "echo x > data/large; find data -name 'c*' -delete")
 
     user.run("export", "last", "-o", user.root / "out.zip").expect()
     user.run("view", "last", "-o", user.root / "page.html").expect()

@@ -1,0 +1,54 @@
+"""Notes, for the audit, the programs that a command starts, its reads, and its refused writes."""
+
+import os
+
+from refold.sandbox.recording.command import RecordedCommand
+from refold.sandbox.recording.paths import WorkspacePaths
+from refold.sandbox.recording.syscalls import Operation
+
+_ALWAYS_WRITABLE = ("/dev/", "/proc/")  # Or else refused for a reason that is not the sandbox's.
+
+
+def note_use(
+    command: RecordedCommand,
+    thread: int,
+    operation: Operation,
+    absolute: str,
+    paths: WorkspacePaths,
+) -> None:
+    """Note the start of a program, or an open that can read a file of the workspace."""
+    as_it_sees_it = f"/proc/{thread}/root{absolute}"
+    is_exec = operation.kind == "exec"
+    # A shell looks for a program by trying to start it in each folder of PATH.
+    if not os.access(as_it_sees_it, os.X_OK if is_exec else os.R_OK):
+        return
+    if is_exec:
+        command.started(absolute, operation.arguments)
+    if command.reads is not None and (path := paths.inside(absolute)):  # noqa: SIM102
+        if os.path.isfile(as_it_sees_it):
+            command.reads.add(path)
+
+
+def is_refused(command: RecordedCommand, thread: int, operation: Operation, absolute: str) -> bool:
+    """Say whether the sandbox will refuse a write to a path, and if so note that."""
+    if absolute.startswith(_ALWAYS_WRITABLE):
+        return False
+    as_it_sees_it = f"/proc/{thread}/root{absolute}"
+    exists = os.path.lexists(as_it_sees_it)
+    if command.writable is not None:
+        is_writable = f"{absolute}/".startswith(command.writable)
+    else:
+        try:
+            place = as_it_sees_it if exists else os.path.dirname(as_it_sees_it)
+            is_writable = not os.statvfs(place).f_flag & os.ST_RDONLY
+        except OSError:
+            return False
+    if is_writable:
+        return False
+    kind = operation.kind
+    creates = kind in ("mkdir", "symlink", "mknod", "link")
+    may_create = kind == "rename" or (kind == "open" and (operation.value or 0) & os.O_CREAT)
+    # Other calls would fail anywhere, and Python expects that it cannot always write bytecode.
+    if (may_create or exists != creates) and "/__pycache__" not in absolute:
+        command.deny(absolute)
+    return True

@@ -1,0 +1,71 @@
+"""The audit shows what happened inside a command."""
+
+import socket
+
+import pytest
+
+from support.recorded import python
+from support.sandboxed import require, require_broker
+from support.user import DONE, shell
+
+TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
+
+
+@pytest.fixture(autouse=True, params=["bubblewrap", "landlock"])
+def _backend(user, request):
+    require(request.param)
+    require_broker()
+    user.configure(f'sandbox_backend = "{request.param}"')
+
+
+def calls(user, *arguments):
+    entries = user.run("audit", "--json", *arguments).expect().lines[0]["entries"]
+    return [entry for entry in entries if entry["kind"] == "call"]
+
+
+def test_the_programs_of_a_script_are_summarised_and_masked(user):
+    user.env["GITHUB_TOKEN"] = TOKEN
+    user.write("build.sh", 'for n in $(seq 300); do env true $n; done; basename "$GITHUB_TOKEN"')
+    user.ask("Go.", [shell("sh build.sh >/dev/null"), DONE]).expect()
+
+    [call] = calls(user)
+    by_name = {each["path"].rpartition("/")[2]: each for each in call["programs"]}
+    assert by_name.keys() == {"sh", "seq", "env", "true", "basename"}
+    assert by_name["true"]["count"] == 300
+    assert by_name["true"]["examples"] == ["true 1", "true 2", "true 3"]
+    assert TOKEN.encode() not in user.stored() and len(user.logged()) < 20_000
+    assert "300 times: true 1" in user.run("audit").expect().out
+
+
+def test_refused_writes_and_connections_are_named(user):
+    outside, server = user.root / "outside", user.root / "server"
+    connect = python(f"import socket; socket.socket(socket.AF_UNIX).connect({str(server)!r})")
+    script = f"touch {outside} $TMPDIR/fine fine; mkdir -p {user.root}; {connect} 2>&-"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(server))
+        listener.listen()
+        user.ask("Go.", [shell(script), DONE]).expect()
+
+    [call] = calls(user)
+    assert call["denied_writes"] == [str(outside)] and not outside.exists()
+    assert call["denied_connections"] == [str(server)]
+    assert f"refused to write {outside}" in user.run("audit").expect().out
+
+
+def test_with_record_reads_the_audit_says_which_command_read_a_file(user):
+    for name in ("src/a", "src/b", "other"):
+        user.write(name, "x")
+    script = [shell("cat src/* missing; ls"), shell("echo y > other"), DONE]
+    user.ask("Go.", script, "--record-reads").expect()
+
+    assert [call["reads"] for call in calls(user)] == [["src/a", "src/b"], []]
+    assert [call["reads"] for call in calls(user, "--path", "src/a")] == [["src/a"]]
+    assert "not recorded" not in user.run("audit", "--path", "src/a").expect().err
+
+
+def test_the_audit_says_where_there_is_no_record(user):
+    user.env["REFOLD_RECORD_WRITES"] = "false"
+    user.ask("Go.", [shell("ls"), DONE]).expect()
+
+    assert "no record could be made" in user.run("audit").expect().out
+    assert "Reads were not recorded for 1 command" in user.run("audit", "--path", "a").err
