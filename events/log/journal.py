@@ -35,6 +35,7 @@ _OUTSIDE_TEXT: dict[type, tuple[str, ...]] = {
     ev.HookFinished: ("message", "output"),
     ev.UserCommandStarted: ("command",),
     ev.UserCommandFinished: ("output",),
+    ev.Checked: ("output",),
 }
 
 Listener = Callable[[Event, bytes, State], None]  # The event, its line, the state after it.

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
@@ -51,6 +52,7 @@ _BASE_FOLDERS = {"XDG_CONFIG_HOME": ".config/", "XDG_CACHE_HOME": ".cache/"}
 _PROJECT_FILES = (".npmrc", ".yarnrc.yml", ".mcp.json", ".dev.vars", "terraform.tfvars")
 _MAX_FOLDERS, _MAX_DEPTH = 200, 3  # The limits of the search for a project's .env files.
 _MAX_VALUES = 200  # For one file, since all output is searched for each value.
+_MAX_SETTINGS = 10_000
 _SHORTEST = 4
 
 # The last word of a name that holds a secret. A KEY may also be a public key or a cache key.
@@ -96,7 +98,7 @@ class UserCredentials:
                 version = status.st_ino, status.st_size, status.st_mtime_ns
                 if S_ISREG(status.st_mode) and self._versions.get(path) != version:
                     self._versions[path] = version
-                    self._found |= dict.fromkeys(list(_in_file(path))[:_MAX_VALUES])
+                    self._found |= dict.fromkeys(islice(_in_file(path), _MAX_VALUES))
         return list(self._found)
 
     @cached_property
@@ -117,6 +119,7 @@ class UserCredentials:
                 paths += (f"{place}/{name.removeprefix(usual)}" for name in moved)
         own = (".env", ".env.local", ".claude/settings.local.json")  # These may appear later.
         paths += (f"{self._workspace}/{name}" for name in own)
+        paths += (f"{folder}/.env" for folder in self._workspace.parents[:_MAX_DEPTH])
         return list(dict.fromkeys((*paths, *_project_files(self._workspace))))
 
 
@@ -160,8 +163,8 @@ def _in_file(path: str) -> Iterator[Credential]:
 
 
 def _settings(text: str) -> Iterator[tuple[str, str]]:
-    for name, *values in re.findall(_ASSIGNMENT, text):
-        yield name, "".join(values)
+    for found in islice(re.finditer(_ASSIGNMENT, text), _MAX_SETTINGS):
+        yield found[1], found[2] or found[3] or found[4]
 
 
 def _text(path: str) -> str:

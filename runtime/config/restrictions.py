@@ -26,7 +26,7 @@ class McpPattern(Struct, frozen=True, rename="camel"):
 class Restrictions(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()  # Paths or patterns.
     read_only: tuple[str, ...] = ()
-    variables: tuple[str, ...] = ()  # Commands must not get these.
+    variables: tuple[str, ...] = ()  # Patterns for the names of those that commands must not get.
     hosts: tuple[tuple[str, str], ...] = ()  # Each denied host, and the file that denies it.
     full_mode: tuple[str, ...] = ()  # The files that forbid the permission mode `full`.
     skills: tuple[str, ...] = ()  # Patterns for the names of skills.

@@ -37,6 +37,7 @@ class _Credentials(Struct, rename="camel"):
 
 
 class _Sandbox(Struct):
+    enabled: Any = None
     filesystem: _Files = field(default_factory=_Files)
     network: _Network = field(default_factory=_Network)
     credentials: _Credentials = field(default_factory=_Credentials)
@@ -69,6 +70,11 @@ def restrictions(file: SettingsFile, table: Mapping[str, Any], base: Path) -> Re
         mcp_denied=given.denied_mcp_servers,
         mcp_allowed=() if given.allowed_mcp_servers is None else (given.allowed_mcp_servers,),
     )
+
+
+def has_sandbox(table: Mapping[str, Any]) -> bool:
+    """Return whether a file turns on Claude Code's sandbox. `restrictions` has checked it."""
+    return (table.get("sandbox") or {}).get("enabled") is True
 
 
 def variables(given: object, environment: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:

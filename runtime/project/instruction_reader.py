@@ -20,7 +20,7 @@ _MAX_PATTERNS = 1000
 class InstructionReader:
     def __init__(self, trust: Trust, is_hidden: Callable[[Path], bool]) -> None:
         self.trust, self._is_hidden = trust, is_hidden
-        self.folders = _from_the_root_down(trust.workspace, trust.user_folder)
+        self.folders = trust.folders
         self.problems: dict[str, None] = {}
         self.outside: dict[str, None] = {}  # The files outside the project that it imports.
         self.rule_folders: dict[Path, list[tuple[Path, tuple[str, ...]]]] = {}  # A cache.
@@ -101,18 +101,3 @@ def _scope_of(rule: str) -> tuple[str, ...]:
         return ()
     patterns = (each.lstrip("/") for each in front_matter.items(fields.get("paths", "")))
     return tuple(islice(chain.from_iterable(map(expand_braces, patterns)), _MAX_PATTERNS))
-
-
-def _from_the_root_down(workspace: Path, user_folder: Path | None) -> list[Path]:
-    """List the folders from the repository's root down to the workspace.
-
-    The home folder is never a root, even if it is a repository of dotfiles.
-    """
-    folders = []
-    for folder in (workspace, *workspace.parents):
-        if user_folder and user_folder.is_relative_to(folder):
-            break
-        folders.append(folder)
-        if os.path.exists(folder / ".git"):
-            return folders[::-1]
-    return [workspace]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -81,7 +82,9 @@ class Keys:
         self.command_environment = {
             name: value
             for name, value in {**environment, **added}.items()
-            if name not in variables and name not in removed and self.secrets.mask(value) == value
+            if name not in variables
+            and not any(fnmatchcase(name.upper(), pattern.upper()) for pattern in removed)
+            and self.secrets.mask(value) == value
         }
 
     def source(self, provider: str) -> str | None:

@@ -1,5 +1,6 @@
 """Merge the settings of a folder: the user's, other agents', and the project's on top."""
 
+import glob
 import os
 import re
 import sys
@@ -75,9 +76,12 @@ def load(trust: Trust, environment: Mapping[str, str]) -> Layers:
         parts = sorted(MANAGED_FOLDER.glob("managed-settings.d/*.json"))
         for file in _read([MANAGED_FOLDER / "managed-settings.json", *parts]):
             stack.add_json(file, trust.workspace, trusted=True)
-    folders = dict.fromkeys((*trust.user_paths(".codex/rules"), trust.workspace / ".codex/rules"))
-    for file in _read(path for top in folders if top.is_dir() for path in top.glob("*.rules")):
-        stack.add_codex_rules(file)
+    *parents, _ = folders = trust.folders
+    for folder in parents:
+        stack.add_parent(folder)
+    codex = dict.fromkeys((*trust.user_paths(".codex"), *(each / ".codex" for each in folders)))
+    for folder in filter(os.path.isdir, codex):
+        stack.add_codex(folder)
     return stack.finish()
 
 
@@ -146,6 +150,9 @@ class _Stack:
             found = translate(file, permissions, base)
             self._warnings += found.warnings
             restrictions += found.restrictions
+            if claude_settings.has_sandbox(table):  # Then no command may write them either.
+                edits = (rule[5:-1] for rule in found.rules.deny if rule.startswith("edit("))
+                restrictions += Restrictions(read_only=tuple(edits))
             unused += found.skipped
             allows = self._add_rules(found.rules, file, trusted)
         self._restrict(restrictions, file)
@@ -162,12 +169,41 @@ class _Stack:
             self._hooks += read_hooks(file, table["hooks"], self._warnings)
         return allows or bool(table.get("hooks") or variables)
 
-    def add_codex_rules(self, file: SettingsFile) -> None:
-        from refold.runtime.project.codex_rules import translate
+    def add_parent(self, folder: Path) -> None:
+        """Add the denials of a folder above the workspace, in the same repository."""
+        names = (_CONFIG, *_CLAUDES)
+        for file in _read(folder / name for name in names):
+            name = str(file.path.relative_to(folder))
+            nothing = Settings(Values(), self._settings.path)
+            own = _Stack(replace(self._trust, workspace=folder), nothing, self._environment)
+            own.add_project({name: file}, trusted=False)
+            found = own._restrictions + Restrictions(hidden=own._values["hidden"])
+            paths = {"hidden": found.hidden, "read_only": found.read_only}
+            moved = {k: tuple(_anchored(each, folder) for each in v) for k, v in paths.items()}
+            self._restrict(replace(found, **moved), file)
+            rules = {
+                kind: tuple(
+                    f"{rule[:5]}{_anchored(rule[5:-1].strip(), folder)})"
+                    if rule.startswith(("edit(", "read("))
+                    else rule
+                    for rule in own._rules[kind]
+                )
+                for kind in ("deny", "ask")
+            }
+            self._add_rules(Rules(**rules), file, trusted=False)
 
-        self._add_rules(translate(file), file, trusted=False)
-        if b'"allow"' in file.content:
-            self._warnings.append(Unsupported(f"{file.path}: its allow rules are skipped"))
+    def add_codex(self, folder: Path) -> None:
+        """Add the denials in a folder of Codex's."""
+        from refold.runtime.project import codex_settings
+
+        for file in _read(sorted(folder.glob("rules/*.rules"))):
+            self._add_rules(codex_settings.read_rules(file), file, trusted=False)
+            if b'"allow"' in file.content:
+                self._warnings.append(Unsupported(f"{file.path}: its allow rules are skipped"))
+        for file in _read([folder / "config.toml"]):
+            restrictions, unused = codex_settings.read_config(file)
+            self._restrict(restrictions, file)
+            self._warnings += [skipped(file.path, unused)] if unused else []
 
     def _restrict(self, restrictions: Restrictions, file: SettingsFile) -> None:
         """Add restrictions, and the rules that stop a call before the sandbox has to."""
@@ -180,7 +216,8 @@ class _Stack:
 
     def finish(self) -> Layers:
         restrictions = self._restrictions
-        hidden = (re.sub(r"(?<=.)/(\*\*(/\*)?)?$", "", name) for name in restrictions.hidden)
+        restrictions = replace(restrictions, read_only=_as_folders(restrictions.read_only))
+        hidden = _as_folders(restrictions.hidden)
         self._values["hidden"] = tuple(dict.fromkeys((*self._values["hidden"], *hidden)))
         self._warnings += unused_entries(self._trust)
         rules = Rules(**{name: tuple(dict.fromkeys(each)) for name, each in self._rules.items()})
@@ -227,6 +264,19 @@ class _Stack:
         if trusted:
             self._allowed_by |= dict.fromkeys(rules.allow, str(file.path))
         return bool(rules.allow)
+
+
+def _as_folders(patterns: Iterable[str]) -> tuple[str, ...]:
+    """Replace each pattern for all the contents of a folder with the folder itself."""
+    return tuple(re.sub(r"(?<=.)/(\*\*(/\*)?)?$", "", pattern) for pattern in patterns)
+
+
+def _anchored(pattern: str, folder: Path) -> str:
+    """Make a relative pattern start at `folder`."""
+    if pattern.startswith(("/", "~")):
+        return pattern
+    anywhere = "**/" if "/" not in pattern and glob.has_magic(pattern) else ""
+    return os.path.normpath(f"{glob.escape(str(folder))}/{anywhere}{pattern}")
 
 
 def _merged(name: str, users: Any, projects: Any) -> Any:

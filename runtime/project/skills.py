@@ -10,11 +10,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.files import encode_path
+from refold.runtime.config.config_files import Unsupported
 from refold.runtime.project.instruction_reader import MAX_ENTRIES, InstructionReader
 
 MAX_DESCRIPTION = 1024
 MAX_LISTED_CHARS = 30_000  # Above this size, the model gets only names and paths.
 _MAX_DEPTH = 3
+_UNUSED_FIELDS = ("allowed-tools", "disallowed-tools", "hooks", "model", "context", "agent")
 _PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
 _USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
 _PROJECTS_COMMANDS = (".claude/commands", ".pi/prompts")
@@ -131,6 +133,8 @@ def _load(
     except ValueError as error:
         reader.skip(f"{path}: {error}")
         return None
+    for key in (key for key in fields if key in _UNUSED_FIELDS):
+        reader.note(Unsupported(f"the field `{key}` of skills and commands is skipped"))
     return Skill(
         name=name.lower(),
         description=description[:MAX_DESCRIPTION],

@@ -99,6 +99,21 @@ class Trust(Struct, frozen=True):
     def files_last_trusted(self) -> dict[str, SettingsFile]:
         return {n: SettingsFile(self.workspace / n, c) for n, c in self.record.files.items()}
 
+    @property
+    def folders(self) -> list[Path]:
+        """The folders from the repository's root down to the workspace.
+
+        The home folder is never a root, even if it is a repository of dotfiles.
+        """
+        folders = []
+        for folder in (self.workspace, *self.workspace.parents):
+            if self.user_folder and self.user_folder.is_relative_to(folder):
+                break
+            folders.append(folder)
+            if os.path.exists(folder / ".git"):
+                return folders[::-1]
+        return [self.workspace]
+
     def user_paths(self, *names: str) -> list[Path]:
         """Return where the user's files are, given their usual places in the home folder."""
         paths = []

@@ -172,6 +172,9 @@ class _Rerun:
         patches = self._mirror.differences(changed)
         then, now = _ending(attempt.finished), _ending(result.finished)
         printed_then, printed_now = self._printed(recorded), self._printed([result])
+        if printed_then != printed_now:  # The recording may have had other secrets, or no masks.
+            mask = self._context.journal.masker.mask
+            printed_then = os.fsencode(mask(os.fsdecode(printed_then)))
         differs = then != now or patches or printed_then != printed_now
         if differs and (why := self._ignore_reason(attempt)):
             self._skipped[why].append(seq)

@@ -106,11 +106,11 @@ def test_rules_apply_always_or_once_a_call_names_a_path(user, saved):
 
 
 def test_what_is_not_used_is_named_once(user):
-    user.keep(".claude/settings.json", {"statusLine": {}, "sandbox": {"enabled": True}})
+    user.keep(".claude/settings.json", {"statusLine": {}, "sandbox": {"ripgrep": {}}})
     user.keep(".pi/agent/extensions/a.ts", "")
     user.write(".claude/output-styles/terse.md", "")
     user.write(".claude/agents/a.md", "---\ndescription: A.\nmemory: user\n---\nA.")
-    names = ("statusLine", "sandbox.enabled", "extensions", "output-styles", "memory")
+    names = ("statusLine", "sandbox.ripgrep", "extensions", "output-styles", "memory")
 
     first, second = (user.ask("go").expect().err for _ in range(2))
 

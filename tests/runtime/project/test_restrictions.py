@@ -116,6 +116,43 @@ def test_a_denial_applies_from_every_place(user, place, monkeypatch):
     assert outcomes(user) == ["denied", "ok"]
 
 
+def test_codexs_permission_profile_hides_paths_and_variables(user):
+    require("bubblewrap")
+    user.env["Corp_ID"] = "in-variable"
+    for name in ("a/b.env", "../home/papers/c", "open.txt"):
+        user.write(name, f"in-{name}\n")
+    user.keep(
+        ".codex/config.toml",
+        'default_permissions = "work"\nshell_environment_policy.exclude = ["CORP_*"]\n'
+        '[permissions.base.filesystem]\n"~/papers" = "deny"\nglob_scan_max_depth = 3\n'
+        '[permissions.work]\nextends = "base"\n'
+        'filesystem.":workspace_roots" = { "." = "write", "**/*.env" = "none" }\n',
+    )
+
+    (result,) = turn(user, command("cat a/* ~/papers/c open.txt; echo $Corp_ID")).results
+
+    assert [word for word in result.split() if "in-" in word] == ["in-open.txt"]
+
+
+def test_the_denials_of_the_repositorys_root_apply_in_a_subfolder(user):
+    require("bubblewrap")
+    user.git("init", "-q")
+    denied = ["Read(./.env)", "Read(*.pem)", "Edit(./web/gen/**)", "Bash(curl *)"]
+    user.write(
+        SETTINGS, json.dumps({"permissions": {"deny": denied}, "sandbox": {"enabled": True}})
+    )
+    user.write(".refold/config.toml", 'hidden = ["notes"]\nrules.deny = ["run(touch *)"]')
+    for name in (".env", "notes", "web/a.pem", "web/gen/open.txt"):
+        user.write(name, f"in-{name}\n")
+    user.write("web/try.sh", "cat ../.env ../notes a.pem gen/open.txt; echo > gen/new")
+    user.project /= "web"
+
+    results = turn(user, *map(command, ("sh try.sh", "touch x", "curl -V"))).results
+
+    assert [word for word in results[0].split() if "in-" in word] == ["in-web/gen/open.txt"]
+    assert outcomes(user) == ["failed", "denied", "denied"]
+
+
 def test_a_codex_rule_that_cannot_be_translated_stops_the_session(user):
     user.keep(".codex/rules/a.rules", 'x = 1\n[prefix_rule([c], "forbidden") for c in "ab"]')
 
