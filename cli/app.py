@@ -34,6 +34,7 @@ SECTIONS = {
         "undo": "history",
         "redo": "history",
         "rollback": "history",
+        "revert": "revert",
         "fork": "history",
     },
     "See what happened": {
@@ -41,6 +42,8 @@ SECTIONS = {
         "status": "reports",
         "log": "reports",
         "diff": "changes",
+        "hunks": "revert",
+        "show": "revert",
         "blame": "changes",
         "audit": "audit",
         "usage": "usage",

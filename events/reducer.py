@@ -108,8 +108,9 @@ def reduce_session(state: State, event: ev.Event) -> State:
         case ev.Imported():
             return replace(_become_own(state, event, trusted=False), parent=event.parent)
         case ev.Salvaged():
-            authority = state.authority if event.trusted else Authority()
-            return replace(state, session=event.session, authority=authority)
+            if not event.trusted:
+                state = replace(state, authority=Authority(), own_since=event.seq)
+            return replace(state, session=event.session)
         case ev.Unknown():
             return replace(state, too_new=f"line {event.seq} is an unknown {event.name!r} event")
         case ev.SessionStarted():
@@ -177,18 +178,27 @@ def _adopt(state: State, started: ev.AdoptionStarted, written: ev.Checkpoint) ->
     """Another session's work counts as the answer to a prompt of this one, for undo and blame."""
     if not written.changes:
         return replace(state, adoption=None)
-    files, conversation, as_call = state.files, state.conversation, started.as_call
     prompt = ev.UserMessage(seq=started.seq, ts=started.ts, text=started.prompt)
     prompts = snapshot_at(state, started.at).conversation.prompts.then(prompt)
-    call = ToolCall(as_call.call_id, as_call.tool, "{}")
-    applied = Applied(written, files.git, state.session, prompts, started.model, call)
+    return _add_undoable(replace(state, adoption=None), started, written, prompts, started.model)
+
+
+def _add_undoable(
+    state: State,
+    started: ev.AdoptionStarted | ev.RollbackStarted,
+    written: ev.Checkpoint,
+    prompts: Chain[ev.UserMessage],
+    model: Model,
+) -> State:
+    """Make an adoption or a revert a step of the branch, which `undo` takes back."""
+    files, undo_points = state.files, state.conversation.undo_points.then(started)
+    call = ToolCall(started.as_call.call_id, started.as_call.tool, "{}")
+    reverted = started.reverted if isinstance(started, ev.RollbackStarted) else None
+    applied = Applied(written, files.git, state.session, prompts, model, call, reverted)
     return replace(
         state,
-        conversation=with_note(
-            replace(conversation, undo_points=conversation.undo_points.then(started)), started.note
-        ),
+        conversation=with_note(replace(state.conversation, undo_points=undo_points), started.note),
         files=Files(files.applied.then(applied), files.checkpoints.then(written)),
-        adoption=None,
         redo=Chain(),
     )
 
@@ -200,28 +210,24 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
     if plan.move == "redo" and not state.redo:
         raise IllegalEvent("there is nothing to redo")
     target, conversation, files = snapshot_at(state, plan.to), state.conversation, state.files
-    if plan.scope == "files":
-        conversation = replace(
-            conversation, team=None
-        )  # What its tasks did may be gone, so none counts as done.
+    if plan.scope == "files":  # What its tasks did may be gone, so none counts as done.
+        conversation = replace(conversation, team=None)
     else:
         conversation = target.conversation
         if plan.move != "redo":
             conversation = cut_short(replace(conversation, queued=()), "branched")
-    unwritten = set(event.unwritten)
-    written = tuple(change for change in plan.changes if change.path not in unwritten)
-    # To later checkpoints, a rollback's writes are like the user's own: just what is there.
-    record = ev.Checkpoint(seq=event.seq, cause="outside", changes=written, git=files.git)
+    state = replace(state, conversation=conversation, rollback=None)
+    written = plan.as_checkpoint(event, files.git)
+    if plan.reverted:
+        return _add_undoable(state, plan, written, Chain(), state.model)
+    has_written = written.paths or written.git_changes
     files = Files(
         applied=files.applied if plan.scope == "conversation" else target.applied,
-        checkpoints=files.checkpoints.then(record) if written else files.checkpoints,
+        checkpoints=files.checkpoints.then(written) if has_written else files.checkpoints,
     )
-    if plan.move == "redo":
-        redo = state.redo.before
-    else:
-        redo = state.redo.then(replace(plan, changes=written))
-    conversation = with_note(conversation, plan.note)
-    return replace(state, conversation=conversation, files=files, rollback=None, redo=redo)
+    done = replace(plan, changes=written.changes, git_changes=written.git_changes)
+    redo = state.redo.before if plan.move == "redo" else state.redo.then(done)
+    return replace(state, conversation=with_note(conversation, plan.note), files=files, redo=redo)
 
 
 def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> State:
@@ -232,6 +238,7 @@ def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> 
         workspace=event.workspace,
         conversation=with_note(cut_short(state.conversation, "branched"), event.note),
         authority=state.authority if trusted else Authority(),
+        own_since=state.own_since if trusted else event.seq,
         hook=None,
         adoption=None,
         rollback=None,

@@ -11,11 +11,22 @@ from refold.events.access import Access, Permission
 from refold.events.chain import Chain
 from refold.events.history import Item, Printed, Step, without
 from refold.events.team import Team
-from refold.events.values import GitHead, Model, PlanStep, Shell, ToolCall, ToolSpec, Usage
+from refold.events.values import (
+    GitHead,
+    Model,
+    PlanStep,
+    Reverted,
+    Shell,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
 
 CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
 
-UndoPoint = ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted
+UndoPoint = (
+    ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted | ev.RollbackStarted
+)
 
 
 class Running(Struct, frozen=True):
@@ -120,6 +131,7 @@ class Applied(Struct, frozen=True):
     prompts: Chain[ev.UserMessage]  # The last is its turn's, and the length that turn's number.
     model: Model
     call: ToolCall
+    reverted: Reverted | None = None  # Set if this is a revert, which belongs to no turn.
 
 
 class Files(Struct, frozen=True):
@@ -188,6 +200,7 @@ class State(Struct, frozen=True):
     compact_at: float = CROWDED_SHARE
     name: str = ""
     parent: str = ""  # Set while this is a subagent.
+    own_since: int = 0  # The events before this one came from someone else.
     too_new: str | None = None  # Why this refold can view the session but not continue it.
 
     @property

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from refold.events.access import Access
 from refold.events.files import Backup, Covered, FileChange, FileRecord, Uncovered
+from refold.events.git_changes import GitChanges
 from refold.events.values import (
     Confinement,
     Count,
@@ -18,6 +19,7 @@ from refold.events.values import (
     PlanStep,
     Quote,
     Reasoning,
+    Reverted,
     Shell,
     Stored,
     Task,
@@ -50,7 +52,7 @@ Ending = Literal["done", "failed", "budget", "interrupted", "crashed", "branched
 Cause = Literal["manifest", "exact", "recorded", "shared", "observed", "uncertain", "outside"]
 TaskOutcome = Literal["done", "applied", "conflict", "denied", "failed", "skipped", "stopped"]
 PromptOrigin = Literal["user", "plan_accepted", "review"]
-Move = Literal["rollback", "undo", "redo"]
+Move = Literal["rollback", "undo", "redo", "revert"]
 Scope = Literal["both", "files", "conversation"]
 
 UNTIL = "until"  # The `hook` of a `hook_started` that runs the check of `until_set`.
@@ -439,6 +441,7 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
     uncovered: tuple[Uncovered, ...] = ()
     covered: tuple[Covered, ...] = ()
     git: GitHead = GitHead()
+    git_changes: GitChanges | None = None
     backup: Backup | None = None
     # The times of changed build outputs, before and after, in nanoseconds. Undo restores them.
     mtimes: dict[str, tuple[int, int]] = {}
@@ -473,13 +476,37 @@ class RollbackStarted(Fact, frozen=True, kw_only=True, tag="rollback_started"):
     backup: Backup | None = None
     mtimes: dict[str, tuple[int, int]] = {}  # As in `checkpoint`.
     note: str = ""  # For the model, when its conversation and the files no longer agree.
+    git_changes: GitChanges | None = None
+    git: GitHead | None = None  # Where `git_changes` leave HEAD.
+    reverted: Reverted | None = None  # Set for a revert, whose `to` is the event before it.
+
+    @property
+    def as_call(self) -> ToolStarted:
+        """Checkpoints treat a revert as a call of its own."""
+        return ToolStarted(seq=self.seq, ts=self.ts, call_id=f"revert-{self.seq}", tool="revert")
+
+    def as_checkpoint(self, end: "RolledBack", git: GitHead) -> Checkpoint:
+        """Return what was written. It has no time, because it is never logged in this form."""
+        unwritten = set(end.unwritten)
+        git_changes = None if ".git" in unwritten else self.git_changes
+        return Checkpoint(
+            seq=end.seq,
+            # A later rollback reverses a revert. It keeps a rollback's writes, like the user's.
+            cause="exact" if self.reverted else "outside",
+            call_id=self.as_call.call_id if self.reverted else None,
+            changes=tuple(change for change in self.changes if change.path not in unwritten),
+            git=self.git if self.git and git_changes else git,
+            git_changes=git_changes,
+            backup=self.backup,
+            mtimes=self.mtimes,
+        )
 
 
 class RolledBack(Fact, frozen=True, kw_only=True, tag="rolled_back"):
     move: Move
     to: int
     scope: Scope
-    unwritten: tuple[str, ...] = ()  # Planned paths that someone changed first.
+    unwritten: tuple[str, ...] = ()  # Planned paths that someone changed first, or ".git".
 
 
 class RollbackFailed(Fact, frozen=True, kw_only=True, tag="rollback_failed"):

@@ -182,6 +182,13 @@ class GitHead(Value, frozen=True):
     branch: str | None = None
 
 
+class Reverted(Value, frozen=True):
+    """What a revert reverses."""
+
+    label: str  # For people, such as "turn 2".
+    checkpoints: tuple[int, ...] = ()  # Their event numbers. Empty if single hunks were chosen.
+
+
 class PatchedFile(Value, frozen=True):
     path: str
     action: Literal["added", "modified", "deleted", "moved"]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, TypeVar, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import click
 import msgspec
@@ -25,18 +25,23 @@ class Flag(NamedTuple):
     help: str
     metavar: str = ""  # If set, the option takes a value. A tuple field takes it repeatedly.
     opposite: str = ""  # The name of the option that sets the field to False.
+    name: str = ""  # The option's name, if it differs from the field's.
 
 
 class _Option(NamedTuple):
     field: str
     name: str
     flag: Flag
-    is_repeated: bool
+    value_type: Any
+
+    @property
+    def is_repeated(self) -> bool:
+        return get_origin(self.value_type) is tuple
 
 
 def _options(kind: type[Struct]) -> list[_Option]:
     return [
-        _Option(field, f"--{field.replace('_', '-')}", flag, get_origin(hint.__origin__) is tuple)
+        _Option(field, f"--{flag.name or field.replace('_', '-')}", flag, hint.__origin__)
         for field, hint in get_type_hints(kind, include_extras=True).items()
         for flag in getattr(hint, "__metadata__", ())
         if isinstance(flag, Flag)
@@ -50,13 +55,15 @@ def click_options(kind: type[Struct]) -> Callable[[Any], Any]:
         *(
             click.option(
                 f"{name}/--{flag.opposite}" if flag.opposite else name,
+                field,
                 default=defaults[field],
                 is_flag=not flag.metavar,
-                multiple=is_repeated,
+                type=int if int in get_args(value_type) else None,
+                multiple=get_origin(value_type) is tuple,
                 metavar=flag.metavar or None,
                 help=flag.help,
             )
-            for field, name, flag, is_repeated in _options(kind)
+            for field, name, flag, value_type in _options(kind)
         )
     )
 

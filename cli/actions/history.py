@@ -1,7 +1,7 @@
 """Actions that move a session to another point: undo, redo and rollback."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -47,14 +47,15 @@ def _action(name: str, summary: str) -> Action[RollbackOptions, Rollback]:
         return await rollback(session, RollbackArguments(to=name, **asdict(options)))
 
     usage = "[force] [uncertain]"
-    return Action(name, summary, "Go back", RollbackOptions, run, _describe, usage)
+    return Action(name, summary, "Go back", RollbackOptions, run, describe_result, usage)
 
 
-def _describe(planned: Rollback, invocation: Invocation[RollbackOptions]) -> Iterator[Line]:
+def describe_result(planned: Rollback, invocation: Invocation[Any]) -> Iterator[Line]:
+    """Report on a rollback or a revert."""
     interface, dry_run = invocation.interface, invocation.arguments.dry_run
     if planned.conflicts:
         yield from rollback_text.conflicts_of(planned)
-        yield f"Nothing was written. `/{planned.move} force` overwrites these.", None
+        yield f"Nothing was written. {rollback_text.way_out(planned, interface)}.", None
         return
     yield from rollback_text.changes_of(planned, interface, preview=dry_run)
     yield from rollback_text.leftovers_of(planned, interface)

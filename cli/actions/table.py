@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from refold.cli.actions import context, history, project, sessions, work
+from refold.cli.actions import context, history, project, revert, sessions, work
 from refold.cli.actions.action import Action
 
 _ALL: tuple[Action[Any, Any], ...] = (
     history.UNDO,
     history.REDO,
+    revert.REVERT,
+    revert.HUNKS,
+    revert.SHOW,
     context.PLAN,
     context.TEAM,
     work.UNTIL,

@@ -138,19 +138,17 @@ async def _search(
 
 
 def _culprit(selected: SelectedSession, found: "Bisection") -> dict[str, Any] | None:
+    from refold.runtime.history.later_work import reverted_paths
     from refold.runtime.history.origin import origins
 
     if not (found.good and found.bad):
         return None
     origin = origins(selected.state).get(found.bad.seq)
-    by = (
-        "user"
-        if not origin
-        else "uncertain"
-        if found.bad.cause in ("uncertain", "shared")
-        else "agent"
-    )
-    can_roll_back = by == "agent" and not selected.state.parent
+    by = "user" if not origin else "revert" if origin.tool == "revert" else "agent"
+    by = "uncertain" if found.bad.cause in ("uncertain", "shared") else by
+    can_roll_back = by in ("agent", "revert") and not selected.state.parent
+    reverts = reverted_paths(selected.state).get(found.bad.seq, {})
+    is_reverted = reverts and all(c.path in reverts for c in found.bad.changes if c.is_of_a_file)
     ignored = selected.ignored(found.changes, found.good.seq)
     changes = [change for change in found.changes if change.path not in ignored]
     return {
@@ -161,6 +159,8 @@ def _culprit(selected: SelectedSession, found: "Bisection") -> dict[str, Any] | 
         "last_good": found.good.seq,
         # A rollback keeps any change that is not certainly the agent's.
         "rollback_to": origin.seq - 1 if origin and can_roll_back else None,
+        "revert_call": origin.seq if origin and can_roll_back and not is_reverted else None,
+        "reverted_at": max(reverts.values()) if is_reverted else None,
         "files": list(selected.files(changes, selected.home.blobs)),
         "ignored": sorted(ignored),
     }
@@ -168,7 +168,9 @@ def _culprit(selected: SelectedSession, found: "Bisection") -> dict[str, Any] | 
 
 def _show_culprit(selected: SelectedSession, step: dict[str, Any], found: "Bisection") -> None:
     origin: Origin | None = step["origin"]
-    if origin:
+    if step["by"] == "revert":
+        say(f"The command starts to fail with the revert at event {step['seq']}.", "bold")
+    elif origin:
         say(f"The command starts to fail in turn {origin.turn}: {one_line(origin.prompt)}", "bold")
         say(f"{origin.model}, {call_of(origin)}")
     else:
@@ -184,7 +186,12 @@ def _show_culprit(selected: SelectedSession, step: dict[str, Any], found: "Bisec
     if step["rollback_to"]:
         rollback = f"refold rollback {selected.name} --to {step['rollback_to']}"
         before = "that call, and all its tasks" if origin and origin.task else "it"
-        say(f"\nTo go back to just before {before}: {rollback}")
+        if step["reverted_at"]:
+            say(f"\nThat change has since been reverted, at event {step['reverted_at']}.")
+        else:
+            revert = f"refold revert {selected.name} --call {step['revert_call']}"
+            say(f"\nTo take back only that change, and keep later work: {revert}")
+        say(f"To go back to just before {before}: {rollback}")
     else:
         fork = f"refold fork {selected.name} --at {step['last_good']} --into DIR"
         why = "" if selected.state.parent else "A rollback would keep this change. "

@@ -36,7 +36,8 @@ class SelectedSession:
         from refold.runtime.project.keys import Keys
 
         self.home = home()
-        self.state = LogReader(log).state()
+        self.state = (reader := LogReader(log)).state()
+        self.last_seq = reader.seq
         is_own = self.home.keeps(log)
         self.name = log.stem if is_own else shlex.quote(str(log))
         lead = self.state if (parent := lead_of(log)) == log else LogReader(parent).state()
@@ -96,6 +97,7 @@ def diff(
 
     Covers what shell commands did, too. Piped, it is a patch that `git apply` takes.
     """
+    from refold.runtime.history.later_work import reverted_paths
     from refold.runtime.history.net_diff import applied_in, net_changes
 
     session, typed = _session_and_paths(names)
@@ -107,12 +109,17 @@ def diff(
     ignored = set() if with_ignored else selected.ignored(net.changes, began)
     changes = [change for change in net.changes if change.path not in ignored]
     mixed = [path for path in net.mixed if path not in ignored]
+    # The whole diff has the reverts in it. One turn's diff shows what that turn did.
+    done = {} if turn is None else reverted_paths(selected.state)
+    reverted = {path for each in applied for path in done.get(each.checkpoint.seq, ())}
+    reverted &= {change.path for change in changes if change.is_of_a_file}
 
     if as_json:
         files = [asdict(file) for file in selected.files(changes, net.contents)]
         if stat:
             files = [{k: v for k, v in file.items() if k != "patch"} for file in files]
         left_out = {"ignored": sorted(ignored), "uncertain": net.uncertain}
+        left_out |= {"reverted": sorted(reverted)} if reverted else {}
         say_json({"files": files, "mixed": mixed, **left_out, "uncovered": net.uncovered})
         return
     if stat or os.isatty(STDOUT):
@@ -126,6 +133,7 @@ def diff(
         is_empty = not _write_patch(selected, changes, net.contents)
     notes = {
         "The agent built on your edits, so some of them are included": formatting.names(mixed),
+        "These changes have since been reverted": formatting.names(reverted),
         "Left out as ignored (--ignored includes them)": formatting.names(ignored),
         "Left out, since who changed them is uncertain": formatting.names(net.uncertain),
         "Touched, but not covered by checkpoints": formatting.uncovered_list(net.uncovered),

@@ -1,7 +1,7 @@
 """`undo`, `redo`, `rollback` and `fork`."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,13 @@ from refold.cli.arguments import (
 from refold.cli.options import together
 from refold.cli.output import agrees, can_ask, say, say_json, say_lines, show_status, tell, waiting
 from refold.cli.present import formatting
-from refold.cli.present.rollback_text import changes_of, conflicts_of, leftovers_of, outcome_of
+from refold.cli.present.rollback_text import (
+    changes_of,
+    conflicts_of,
+    leftovers_of,
+    outcome_of,
+    way_out,
+)
 from refold.cli.progress import ProgressPrinter
 from refold.events.errors import RefoldError
 from refold.events.types import Scope
@@ -45,7 +51,7 @@ _rollback_options: Callable[[Any], Any] = together(
 def undo(**options: Any) -> int:
     """Take back the last turn, and keep your own edits.
 
-    Covers what shell commands did, too. Also takes back a `compact` or an `exclude`.
+    Covers what shell commands did, too. Also takes back a `revert`, a `compact` or an `exclude`.
     """
     return anyio.run(lambda: _roll_back("undo", **options))
 
@@ -66,7 +72,20 @@ def rollback(to: str, only: Scope | None, **options: Any) -> int:
     return anyio.run(lambda: _roll_back(to, scope=only or "both", **options))
 
 
-async def _roll_back(to: str, *, session: str, yes: bool, as_json: bool, **options: Any) -> int:
+async def _roll_back(to: str, **options: Any) -> int:
+    return await change_history(history.rollback, history.RollbackArguments, to=to, **options)
+
+
+async def change_history(
+    action: Callable[..., Awaitable[Rollback]],
+    arguments_type: Callable[..., Any],
+    *,
+    session: str,
+    yes: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Run a rollback or a revert: preview it, ask, write it and report. Return the exit code."""
     asks = not (yes or as_json) and can_ask()
     shown = declined = False
 
@@ -80,7 +99,7 @@ async def _roll_back(to: str, *, session: str, yes: bool, as_json: bool, **optio
             declined = not agrees("Go ahead?")
         # Ignore Ctrl-C from here on, or the user might think nothing changed and undo twice.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        progress.waiting("rolling back: writing files")
+        progress.waiting("writing files")
         return not declined
 
     progress = ProgressPrinter()
@@ -90,20 +109,18 @@ async def _roll_back(to: str, *, session: str, yes: bool, as_json: bool, **optio
         )
     async with opened, background_tasks(progress.show_waits):
         here = typed_from(opened.workspace)
-        options["keep"] = tuple(str(here / path) for path in options["keep"])
-        arguments = history.RollbackArguments(to=to, **options)
-        progress.waiting("rolling back: comparing files")
-        planned = await history.rollback(opened, arguments, approve)
+        for name in options.keys() & {"keep", "paths"}:
+            options[name] = tuple(path and str(here / path) for path in options[name])
+        arguments = arguments_type(**options)
+        progress.waiting("comparing files")
+        planned = await action(opened, arguments, approve)
     show_status("")
     if as_json:
         say_json(planned)
     if planned.conflicts:
         for line in conflicts_of(planned):
             tell(*line)
-        raise RefoldError(
-            "nothing was written. --keep PATH leaves a path as it is; --force overwrites it, "
-            "and `refold redo` then brings it back"
-        )
+        raise RefoldError(f"nothing was written. {way_out(planned)}")
     if declined:
         raise RefoldError("nothing was changed")
     if not as_json:

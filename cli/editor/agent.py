@@ -13,10 +13,10 @@ from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.connection import Connection
 from msgspec import Struct
 
-from refold.cli.actions.history import RollbackArguments, rollback
 from refold.cli.arguments import home
 from refold.cli.editor import authentication, menus
 from refold.cli.editor.editor_session import EditorSession
+from refold.cli.editor.history_methods import HISTORY_METHODS
 from refold.cli.editor.prompts import Block
 from refold.cli.editor.wire import Json, Wire, as_json
 from refold.cli.options import choices
@@ -31,12 +31,6 @@ from refold.runtime.concurrency import run_in_thread
 P = TypeVar("P")
 
 _NOT_FOUND = -32002
-
-
-class RollbackParams(RollbackArguments, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Unknown fields are refused, because a misspelled `dryRun` must not write files."""
-
-    session_id: str
 
 
 class ForkParams(Struct, rename="camel", forbid_unknown_fields=True):
@@ -68,7 +62,13 @@ class Agent:
             "mcpCapabilities": {"http": True},
             "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
             "_meta": {
-                "refold": {"methods": ["_refold/rollback", "_refold/fork", "_refold/search"]}
+                "refold": {
+                    "methods": [
+                        *(f"_{name}" for name in HISTORY_METHODS),
+                        "_refold/fork",
+                        "_refold/search",
+                    ]
+                }
             },
         }
         return schema.InitializeResponse(
@@ -126,8 +126,11 @@ class Agent:
         return schema.SetSessionConfigOptionResponse(config_options=[*menus.options(session)])
 
     async def ext_method(self, method: str, params: Json) -> Json:
-        if method == "refold/rollback":
-            return await self._rollback(_checked(params, RollbackParams))
+        if known := HISTORY_METHODS.get(method):
+            asked = _checked(params, known.params)
+            opened = self._find(asked.session_id)
+            run = partial(known.run, opened.session, asked)
+            return await (opened.work(run) if known.writes else run())
         if method == "refold/fork":
             return await run_in_thread(partial(self._fork, _checked(params, ForkParams)))
         if method == "refold/search":
@@ -137,11 +140,6 @@ class Agent:
     async def close(self) -> None:
         self._is_closing = True
         await asyncio.gather(*(opened.close() for opened in self._sessions.values()))
-
-    async def _rollback(self, asked: RollbackParams) -> Json:
-        opened = self._find(asked.session_id)
-        planned = await opened.work(partial(rollback, opened.session, asked))
-        return {"done": not (asked.dry_run or planned.conflicts), **msgspec.to_builtins(planned)}
 
     def _fork(self, asked: ForkParams) -> Json:
         into = None if asked.into is None else _absolute(asked.into)

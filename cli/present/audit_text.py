@@ -59,6 +59,8 @@ def headline(entry: AuditEntry) -> Headline:
             label = "yours" if entry.tool == "user" else "command" if entry.command else "call"
             text = one_line(_result(entry), 200)
             return Headline(label, text, "info" if entry.outcome == "ok" else "error")
+        case AuditRollback(move="revert"):
+            return Headline(entry.move, one_line(entry.reverted, 200), "warning")
         case AuditRollback():
             only = f", {entry.scope} only" if entry.scope != "both" else ""
             return Headline(entry.move, f"to event {entry.to}{only}", "warning")

@@ -138,7 +138,10 @@ def describe(event: ev.Event) -> str:
             paths = [*(record.path for record in event.records), *event.lost]
             return f"{event.cause}: {some_paths(paths, 8) or 'git moved'}"
         case ev.RollbackStarted():
-            return formatting.counted(len(event.changes), "path")
+            count = formatting.counted(len(event.changes), "path")
+            return f"{event.reverted.label}: {count}" if event.reverted else count
+        case ev.RolledBack(move="revert"):
+            return "revert"
         case ev.RolledBack():
             only = "" if event.scope == "both" else f", {event.scope} only"
             return f"{event.move} to {event.to}{only}"

@@ -10,6 +10,7 @@ Interface = Literal["shell", "terminal", "editor"]
 _IN_SESSION = {
     "undo": "/undo",
     "redo": "/redo",
+    "revert": "`/revert {}`",
     "compact": "/compact",
     "--continue": "a new message",
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from refold.cli.output import Line, one_line
-from refold.cli.present import formatting
+from refold.cli.present import formatting, revert_text
 from refold.cli.present.fixes import Interface, spell
 from refold.events.errors import Command
 from refold.events.files import FileChange, some_paths
@@ -43,6 +43,17 @@ def backups_of(planned: Rollback, *, preview: bool) -> Iterator[Line]:
 def conflicts_of(planned: Rollback) -> Iterator[Line]:
     for conflict in planned.conflicts:
         yield f"conflict: {formatting.name(conflict.path)}: {conflict.reason}", "red"
+    yield from revert_text.dependents_of(planned)
+
+
+def way_out(planned: Rollback, interface: Interface = "shell") -> str:
+    """Say what the user can do about a plan's conflicts."""
+    back = spell(interface, Command("undo" if planned.reverted else "redo"))
+    first = "Revert the later work first. Otherwise, " if planned.dependents else ""
+    return (
+        f"{first}--keep PATH leaves a path as it is; --force overwrites it, and {back} then "
+        "brings it back"
+    )
 
 
 def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[Line]:
@@ -52,6 +63,7 @@ def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[
         yield f"not restored: {formatting.name(left.path)} ({left.reason})", "red"
     if any(left.reason == UNCERTAIN for left in planned.unrestored):
         steps = spell(interface, Command("redo"), ", then again with ", Command("--uncertain"))
+        steps = "revert again with --uncertain" if planned.reverted else steps
         yield f"To take the uncertain ones too: {steps}.", "dim"
     if planned.uncovered:
         yield (
@@ -77,6 +89,8 @@ def outcome_of(
     paths = formatting.counted(len(planned.changes) + ignored, "path")
     if dry_run:
         return f"This would change {paths}. Nothing was changed."
+    if planned.reverted:
+        return _outcome_of_revert(planned, paths, interface)
     prompts = session.state.conversation.prompts
     place = f'turn {len(prompts)}, "{one_line(prompts.last.text, 50)}"' if prompts else "its start"
     partly = ", but not all was restored" if planned.unrestored else ""
@@ -87,3 +101,11 @@ def outcome_of(
         fork = Command("fork", f"{session.id} --at {session.state.redo.last.seq} --into DIR")
         back += f" At any later time, {spell('shell', fork)} rebuilds what was overwritten."
     return f"Changed {paths}{partly}. The conversation is at {place}.{back}"
+
+
+def _outcome_of_revert(planned: Rollback, paths: str, interface: Interface) -> str:
+    if not (planned.paths and planned.reverted):
+        return "Nothing was changed."
+    partly = ", but not all was restored" if planned.unrestored else ""
+    undo = spell(interface, Command("undo"))
+    return f"Reverted {planned.reverted.label}: changed {paths}{partly}. {undo} takes this back."

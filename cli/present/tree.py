@@ -27,6 +27,8 @@ class Row(NamedTuple):
             return f"turn {self.node.turn}"
         if isinstance(self.node.mark, ev.AdoptionStarted):
             return "adopted"
+        if isinstance(self.node.mark, ev.RollbackStarted):
+            return "reverted"
         return "excluded" if isinstance(self.node.mark, ev.Excluded) else "compacted"
 
 

@@ -107,6 +107,7 @@ class AuditRollback(AuditEntry, kw_only=True, tag="rollback"):
     move: ev.Move
     to: int
     scope: ev.Scope
+    reverted: str = ""  # What a revert reversed, such as "turn 2".
 
 
 class Permission(AuditEntry, kw_only=True, tag="permission"):
@@ -369,6 +370,7 @@ def _rollback(event: ev.RolledBack, plan: ev.RollbackStarted | None) -> AuditRol
         written = (change for change in plan.changes if change.path not in unwritten)
         entry.files = _files(written, "rollback", event.seq)
         _count_ignored(entry, plan.backup)
+        entry.reverted = plan.reverted.label if plan.reverted else ""
     return entry
 
 

@@ -1,7 +1,7 @@
 """Plans a series of logged changes against the workspace: covered files and backups together."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Step(NamedTuple):
     event: ev.Checkpoint | ev.RollbackStarted
     is_reversed: bool
     is_inherited: bool = False  # It comes from the session that this one was copied from.
+    backed_up: Callable[[str], bool] = lambda path: True  # Selects among its ignored files.
 
     @classmethod
     def of(cls, applied: Applied, session: str, *, is_reversed: bool) -> "Step":
@@ -65,11 +66,13 @@ def plan_files(
             index = backups.read_index(event.backup.id)
             is_here = index and Path(index.workspace) == workspace.resolve()
             if index and (is_here or not step.is_inherited):
-                changes += index.changes
+                changes += (change for change in index.changes if step.backed_up(change.path))
                 private.update(change.path for change in index.changes)
                 roots.update(event.backup.paths)
             elif not step.is_inherited:  # A copy in another folder never had these files.
-                left |= dict.fromkeys(event.backup.paths, "its backup is gone")
+                left |= dict.fromkeys(
+                    filter(step.backed_up, event.backup.paths), "its backup is gone"
+                )
         for change in step.directed(changes):
             by_path.setdefault(change.path, []).append(change)
         if step.is_reversed and isinstance(event, ev.Checkpoint) and event.cause == "shared":

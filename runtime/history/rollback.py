@@ -25,7 +25,7 @@ from refold.events.state import Applied, State, snapshot_at
 from refold.events.store.backups import BackupStore
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import read_inventory
-from refold.events.values import GitHead
+from refold.events.values import GitHead, Reverted
 from refold.events.views.timeline import known_files, point_before, point_named, way_between
 from refold.runtime.history.file_plan import Step, plan_files
 from refold.runtime.history.rollback_git import agent_commits, conflicts_with_commits, git_commands
@@ -37,8 +37,17 @@ UNCERTAIN = "who changed it is uncertain"
 _GUESSED = ("observed", "uncertain")  # The causes of changes that were not recorded.
 
 
+class Dependent(Struct, frozen=True):
+    """A later call whose work depends on what a revert would take out of a path."""
+
+    path: str
+    turn: int  # 0 if the call is itself a revert.
+    call: int  # Its event number.
+    prompt: str
+
+
 class Rollback(Struct, frozen=True, kw_only=True):
-    """What an undo, a redo or a rollback does, or would do."""
+    """What an undo, a redo, a rollback or a revert does, or would do."""
 
     move: ev.Move
     to: int
@@ -55,12 +64,19 @@ class Rollback(Struct, frozen=True, kw_only=True):
     beyond: tuple[str, ...] = ()  # Calls that could reach other folders or the network.
     commits: tuple[str, ...] = ()  # The agent made these, or switched to them. They stay.
     git: tuple[str, ...] = ()  # Commands that take back what the agent did to the repository.
+    reverted: Reverted | None = None
+    dependents: tuple[Dependent, ...] = ()  # The causes of a revert's conflicts.
 
     @property
     def paths(self) -> tuple[str, ...]:
         """The paths that change. For ignored files, it has only the outermost folders."""
         ignored = self.backup.paths if self.backup else ()
         return (*(change.path for change in self.changes), *ignored)
+
+    @property
+    def can_be_written(self) -> bool:
+        """Whether it has no conflicts. A revert must also have something to change."""
+        return not self.conflicts and bool(self.paths or not self.reverted)
 
 
 def move_named(to: str) -> ev.Move:
@@ -113,6 +129,7 @@ def as_finished(started: ev.RollbackStarted, workspace: Path, blobs: BlobStore) 
         scope=started.scope,
         changes=tuple(change for change in started.changes if change.path not in left),
         backup=started.backup,
+        reverted=started.reverted,
         unrestored=tuple(Conflict(path, "it has changed since") for path in sorted(left)),
     )
 
@@ -135,33 +152,33 @@ def plan(
     target = state.files.applied if scope == "conversation" else snapshot_at(state, to).applied
     backward, forward = way_between(state.files.applied, target)
     if uncertain:
-        backward, forward = list(map(_as_observed, backward)), list(map(_as_observed, forward))
+        backward, forward = list(map(as_observed, backward)), list(map(as_observed, forward))
     if move == "redo":
         # Exactly what was written, so that what a forced rollback overwrote comes back too.
         steps = [Step(state.redo.last, is_reversed=True)]
     else:
-        steps = [Step.of(each, state.session, is_reversed=True) for each in _certain(backward)]
-        steps += (Step.of(each, state.session, is_reversed=False) for each in _certain(forward))
+        steps = [Step.of(each, state.session, is_reversed=True) for each in certain(backward)]
+        steps += (Step.of(each, state.session, is_reversed=False) for each in certain(forward))
     files = plan_files(
         workspace,
         steps,
         journal.blobs,
         backups,
-        keep=[path for typed in keep for path in _spared(workspace, typed, steps)],
-        skip=() if force or move == "redo" else _outputs_of_jobs(backward),
+        keep=[path for typed in keep for path in paths_named(workspace, typed, steps)],
+        skip=() if force or move == "redo" else outputs_of_jobs(backward),
         force=force,
         dry_run=dry_run,
     )
-    conflicts, head = _with_advice(files.conflicts, backward, state), GitHead(*head_of(workspace))
+    conflicts, head = with_advice(files.conflicts, backward, state), GitHead(*head_of(workspace))
     if not force and not conflicts:
         changes = [change for step in steps for change in step.directed(step.event.changes)]
         conflicts = conflicts_with_commits(state, head, backward + forward, changes, files.changes)
-    observed = _changed_by(backward, "observed")
+    observed = changed_by(backward, "observed")
     calls = [] if scope == "conversation" else list(_calls_since(state, to))
     is_guessed = any(map(_is_unrecorded, calls)) or any(
         each.checkpoint.cause in _GUESSED for each in backward + forward
     )
-    unrestored = (*files.left, *(_unrestored(backward, workspace) if move != "redo" else ()))
+    unrestored = (*files.left, *(unrestored_in(backward, workspace) if move != "redo" else ()))
     return Rollback(
         move=move,
         to=to,
@@ -184,7 +201,7 @@ def plan(
     )
 
 
-def _changed_by(way: Iterable[Applied], cause: ev.Cause) -> set[str]:
+def changed_by(way: Iterable[Applied], cause: ev.Cause) -> set[str]:
     return {c.path for a in way if a.checkpoint.cause == cause for c in a.checkpoint.changes}
 
 
@@ -192,12 +209,12 @@ def _is_unrecorded(call: ev.ToolStarted) -> bool:
     return call.may_write and not (call.confinement and call.confinement.recorded)
 
 
-def _with_advice(
+def with_advice(
     conflicts: Sequence[Conflict], backward: Sequence[Applied], state: State
 ) -> tuple[Conflict, ...]:
     """Say how to resolve each conflict that a background job may have caused."""
     advice = dict.fromkeys(
-        _changed_by(backward, "uncertain"),
+        changed_by(backward, "uncertain"),
         ". A background job may have done that: --uncertain undoes its changes too",
     )
     for applied in backward:
@@ -207,35 +224,39 @@ def _with_advice(
     return tuple(Conflict(c.path, c.reason + advice.get(c.path, "")) for c in conflicts)
 
 
-def _as_observed(applied: Applied) -> Applied:
+def as_observed(applied: Applied) -> Applied:
     if applied.checkpoint.cause != "uncertain":
         return applied
     return replace(applied, checkpoint=replace(applied.checkpoint, cause="observed"))
 
 
-def _certain(way: Iterable[Applied]) -> list[Applied]:
+def certain(way: Iterable[Applied]) -> list[Applied]:
     return [applied for applied in way if applied.checkpoint.cause != "uncertain"]
 
 
-def _spared(workspace: Path, typed: str, steps: Sequence[Step]) -> list[str]:
+def paths_named(
+    workspace: Path, typed: str, steps: Sequence[Step], verb: str = "keep"
+) -> list[str]:
     """Return the paths that a name stands for, through links too. A misspelt name is an error."""
+    if "\0" in typed or not typed:
+        raise UsageError(f"cannot {verb} {typed[:200]!r}: it is not a path")
     place = workspace / typed
     spellings = place, Path(os.path.realpath(place.parent), place.name), os.path.realpath(place)
     paths = [encode_path(os.path.relpath(spelling, workspace)) for spelling in spellings]
     paths = [path for path in paths if path.partition("/")[0] != ".."]
     if not paths:
-        raise UsageError(f"cannot keep {typed}: it is outside the session's folder, {workspace}")
+        raise UsageError(f"cannot {verb} {typed}: it is outside the session's folder, {workspace}")
     tops = tuple(f"{path}/" for path in paths)
     changed = (change.path for step in steps for change in step.event.changes)
     roots = {root for step in steps if step.event.backup for root in step.event.backup.paths}
     is_in_root = any(not roots.isdisjoint(folders_above(path)) for path in paths)
     is_changed = any(f"{path}/".startswith(tops) for path in (*changed, *roots))
     if not (os.path.lexists(place) or is_changed or is_in_root):
-        raise UsageError(f"cannot keep {typed}: there is no such path. Nothing was written")
+        raise UsageError(f"cannot {verb} {typed}: there is no such path. Nothing was written")
     return paths
 
 
-def _outputs_of_jobs(backward: Sequence[Applied]) -> set[str]:
+def outputs_of_jobs(backward: Sequence[Applied]) -> set[str]:
     """Return the files that a command made and an unrecorded job went on changing, such as a log.
 
     They stay, like any uncertain change, and must not block the rest as conflicts.
@@ -271,7 +292,7 @@ def _beyond(state: State, calls: Sequence[ev.ToolStarted]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def _unrestored(backward: Sequence[Applied], workspace: Path) -> tuple[Conflict, ...]:
+def unrestored_in(backward: Sequence[Applied], workspace: Path) -> tuple[Conflict, ...]:
     """Return what the agent changed without a record, or with one that has been withheld."""
     found = {}
     for checkpoint in (applied.checkpoint for applied in backward):
@@ -309,16 +330,31 @@ def note_for_model(state: State, planned: Rollback) -> str:
     """Return a note that names the files which are not as the model's conversation says."""
     if planned.move == "redo":
         return ""
+    if planned.reverted:
+        return _naming(_revert_note(state, planned.reverted), planned.paths)
     if planned.scope == "files":
         paths = list(planned.paths)
         return _naming("The user put these files back to how they were at another point", paths)
     paths = [*planned.kept, *(left.path for left in planned.unrestored)]
     if planned.scope == "conversation":
         ways = way_between(state.files.applied, snapshot_at(state, planned.to).applied)
-        paths = [path for way in ways for each in _certain(way) for path in each.checkpoint.paths]
+        paths = [path for way in ways for each in certain(way) for path in each.checkpoint.paths]
     # The conversation that is left may hold the note of an earlier move, still untold.
     earlier = state.redo.last.note.split("\n") if state.redo else []
     return "\n".join(filter(None, dict.fromkeys([*earlier, files_differ(paths)])))
+
+
+def _revert_note(state: State, reverted: Reverted) -> str:
+    what = reverted.label if reverted.checkpoints else "some of your changes, after reviewing them"
+    selected = set(reverted.checkpoints)
+    turns = (a.prompts for a in state.files.applied if a.checkpoint.seq in selected and a.prompts)
+    prompts = {each.last.seq: each.last.text for each in turns}
+    if len(prompts) == 1:
+        what += f", which answered {prompts.popitem()[1][:200]!r}"
+    return (
+        f"The user reverted {what}. All other work stays. Do not make those changes again unless "
+        "you are asked to. This changed some files"
+    )
 
 
 def files_differ(paths: Iterable[str]) -> str:

@@ -33,15 +33,17 @@ async def carry_out(
     journal: Journal, workspace: Path, backups: BackupStore, planned: Rollback
 ) -> Rollback:
     """Write a plan, and return it with the paths that someone changed in the meantime."""
+    journal.begin()
     started = journal.append(
         ev.RollbackStarted(
             move=planned.move,
-            to=planned.to,
+            to=journal.seq if planned.reverted else planned.to,
             scope=planned.scope,
             changes=planned.changes,
             backup=planned.backup,
             mtimes=planned.mtimes,
             note=note_for_model(journal.state, planned),
+            reverted=planned.reverted,
         )
     )
     journal.sync()

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 
     from refold.runtime.history.adoption import Adoption
     from refold.runtime.history.fork import Fork
+    from refold.runtime.history.hunks import Hunk
     from refold.runtime.history.rollback import Rollback
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -391,28 +392,64 @@ class Session:
         Nothing is written if the result names conflicts, or if `approve` refuses the plan.
         `uncertain` also moves the changes that may be a background job's, or the user's.
         """
-        from refold.runtime.history import rollback, rollback_write
+        from refold.runtime.history import rollback
 
         journal, move, backups = self.journal, rollback.move_named(to), self.home.backups
         if not force and scope != "conversation":
             rollback.check_folder(journal, self.workspace)
-        cut_off = self.state.rollback if rollback.is_repeat(journal, to, scope) else None
-        with rollback_write.explaining_a_full_disk(journal, self.workspace, backups):
-            async with self._exclusive(), self.context.checkpoints.locked():
-                if cut_off and not dry_run:
-                    return rollback.as_finished(cut_off, self.workspace, journal.blobs)
-                if self.jobs if dry_run else self.state.jobs:  # So that their changes are listed.
-                    await self.context.jobs.catch_up()
-                point = rollback.point_of(to, journal)
-                plan = partial(rollback.plan, journal, self.workspace, backups, move, point, scope)
-                planned = await run_in_thread(
-                    partial(plan, keep, force=force, uncertain=uncertain, dry_run=dry_run)
-                )
-                await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
-                if not (dry_run or planned.conflicts) and approve(planned):
-                    self.context.checkpoints.close()
-                    return await rollback_write.carry_out(journal, self.workspace, backups, planned)
-                return planned
+
+        def plan() -> "Rollback":
+            point = rollback.point_of(to, journal)
+            planner = partial(rollback.plan, journal, self.workspace, backups, move, point, scope)
+            return planner(keep, force=force, uncertain=uncertain, dry_run=dry_run)
+
+        is_repeat = rollback.is_repeat(journal, to, scope)
+        return await self._change_history(plan, approve, is_repeat=is_repeat, dry_run=dry_run)
+
+    async def revert(
+        self,
+        *,
+        turn: int | None = None,
+        call: int | None = None,
+        paths: Collection[str] = (),
+        hunks: Collection[str] = (),
+        keep: Collection[str] = (),
+        force: bool = False,
+        uncertain: bool = False,
+        dry_run: bool = False,
+        approve: "Callable[[Rollback], bool]" = lambda planned: True,
+    ) -> "Rollback":
+        """Reverse one turn or call, and keep all later work. `undo` takes this back.
+
+        `paths`, and the ids of `hunks`, select part of it, or alone part of the whole branch.
+        Nothing is written if the result names conflicts, or if `approve` refuses the plan.
+        """
+        from refold.runtime.history import revert, rollback
+
+        journal = self.journal
+        selection = revert.Selection.of(self.workspace, turn, call, paths, hunks)
+        if not force:
+            rollback.check_folder(journal, self.workspace)
+        planner = partial(revert.plan, journal, self.workspace, self.home.backups, selection, keep)
+        plan = partial(planner, force=force, uncertain=uncertain, dry_run=dry_run)
+        is_repeat = revert.is_repeat(self.state, selection)
+        return await self._change_history(plan, approve, is_repeat=is_repeat, dry_run=dry_run)
+
+    async def hunks(
+        self, *, turn: int | None = None, call: int | None = None, paths: Collection[str] = ()
+    ) -> "list[Hunk]":
+        """List the agent's changes that the files still hold, in parts that `revert` takes."""
+        from refold.runtime.history import revert
+
+        selection = revert.Selection.of(self.workspace, turn, call, paths)
+        listing = partial(revert.review, self.state, self.workspace, self.journal.blobs, selection)
+        return (await run_in_thread(listing)).hunks
+
+    def show(self, path: Path | str, at: str | None = None) -> bytes:
+        """Return a file's exact bytes at a point, or as they were last recorded."""
+        from refold.runtime.history.file_at import file_at
+
+        return file_at(self.state, self.journal.seq, at, path, self.home, self.workspace)
 
     async def adopt(self, run: str) -> "Adoption":
         """Bring in the work of a run that `compare` forked from this session. Undo takes it back.
@@ -459,6 +496,34 @@ class Session:
             self.journal.sync()
 
     # Internals
+
+    async def _change_history(
+        self,
+        plan: "Callable[[], Rollback]",
+        approve: "Callable[[Rollback], bool]",
+        *,
+        is_repeat: bool,
+        dry_run: bool,
+    ) -> "Rollback":
+        """Plan a rollback or a revert, and write it. One that was cut off is only finished."""
+        from refold.runtime.history import rollback, rollback_write
+
+        journal, backups, checkpoints = self.journal, self.home.backups, self.context.checkpoints
+        cut_off = self.state.rollback if is_repeat else None
+        with rollback_write.explaining_a_full_disk(journal, self.workspace, backups):
+            async with self._exclusive(), checkpoints.locked():
+                if cut_off and not dry_run:
+                    return rollback.as_finished(cut_off, self.workspace, journal.blobs)
+                if self.jobs if dry_run else self.state.jobs:  # So that their changes are listed.
+                    await self.context.jobs.catch_up()
+                planned = await run_in_thread(plan)
+                await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
+                if not dry_run and planned.can_be_written and approve(planned):
+                    if planned.reverted:  # The user's edits must not count as part of this step.
+                        await checkpoints.before(also=[change.path for change in planned.changes])
+                    checkpoints.close()
+                    return await rollback_write.carry_out(journal, self.workspace, backups, planned)
+                return planned
 
     def _configure(
         self,

@@ -11,6 +11,7 @@ from refold.events.errors import BlobError
 from refold.events.files import FileChange, FileState, decode_path, encode_path
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.sandbox.checkpoints.backup_plan import removable_caches
+from refold.sandbox.checkpoints.state_merge import Clash, StateMerger, runs_of
 from refold.sandbox.files.cache_folders import folders_above
 from refold.sandbox.files.safe_read import READ_BYTES_MAX, read_file
 from refold.sandbox.files.transaction import (
@@ -18,7 +19,6 @@ from refold.sandbox.files.transaction import (
     StaleFileError,
     is_folder,
     locate,
-    mode_of,
     read_state,
     settle_changes,
     write_changes,
@@ -37,10 +37,6 @@ class RestorePlan(Struct, frozen=True):
     conflicts: tuple[Conflict, ...]  # If there is any, write nothing.
     kept: tuple[str, ...]  # Spared by `keep`, or a folder that holds something else.
     caches: tuple[FileChange, ...] = ()  # Cache folders that must go before their parents can.
-
-
-class _Clash(Exception):
-    pass
 
 
 def plan_restore(
@@ -114,20 +110,16 @@ class _Planner:
         self._caches: list[FileChange] = []
         self._now: dict[str, FileState | None] = {}
         self._result: dict[str, FileState | None] = {}
-        self._merged: dict[str, bytes] = {}
+        self._merger = StateMerger(self._content, "change" if force else None)
         self._conflicts: dict[str, str] = {}
         self.kept: set[str] = set()
 
     def carry_out(self, path: str, steps: list[FileChange]) -> None:
-        runs = [run for run in _runs(steps) if run[0] != run[-1]]
-        if not runs:
+        if not runs_of((step.before, step.after) for step in steps):
             return
         try:
-            state = self._read(path)
-            for run in runs:
-                state = run[-1] if state in run else self._merge(path, run[0], state, run[-1])
-            self._result[path] = state
-        except _Clash as clash:
+            self._result[path] = self._merger.apply(path, steps, self._read(path))
+        except Clash as clash:
             self._conflicts[path] = str(clash)
         except FileError as error:
             self._conflicts[path] = error.problem
@@ -168,14 +160,14 @@ class _Planner:
         )
         for change in changes:
             if change.after and change.after.blob:
-                self._content(change.path, change.after.blob)  # Raises if it is missing.
+                self._merger.content(change.path, change.after.blob)  # Raises if it is missing.
         if store and not self._conflicts:
             with self._blobs.batch() as put:
                 for change in changes:
                     if change.before and change.before.blob:
-                        put(self._content(change.path, change.before.blob))
+                        put(self._merger.content(change.path, change.before.blob))
                     if change.after and change.after.blob:
-                        put(self._content(change.path, change.after.blob))
+                        put(self._merger.content(change.path, change.after.blob))
         conflicts = tuple(Conflict(*conflict) for conflict in sorted(self._conflicts.items()))
         return RestorePlan(
             changes,
@@ -183,50 +175,6 @@ class _Planner:
             tuple(sorted(self.kept - self._conflicts.keys())),
             tuple(self._caches),
         )
-
-    def _merge(
-        self, path: str, base: FileState | None, ours: FileState | None, theirs: FileState | None
-    ) -> FileState | None:
-        """Carry out the step from `base` to `theirs` on `ours`, which is what is there."""
-        if is_folder(ours) and is_folder(theirs):
-            return theirs if self._force else ours
-        if is_folder(ours) and is_folder(base):
-            return theirs  # Only its mode was changed, and what it holds is judged separately.
-        if ours is None and is_folder(base) and is_folder(theirs):
-            return None
-        if base and base.blob and ours and ours.blob and theirs and theirs.blob:
-            blob = self._merge_contents(path, base.blob, ours.blob, theirs.blob)
-            # Each bit that the step flips takes the step's value.
-            flipped = mode_of(base) ^ mode_of(theirs)
-            return FileState(blob, (mode_of(ours) & ~flipped) | (mode_of(theirs) & flipped))
-        if self._force:
-            return theirs
-        if base is None and ours and theirs and ours.blob and ours.blob == theirs.blob:
-            return ours
-        if ours is None:
-            raise _Clash("it has been deleted since")
-        if base is None:
-            raise _Clash("something else has been put there since")
-        raise _Clash("it has changed since, and would be " + ("replaced" if theirs else "deleted"))
-
-    def _merge_contents(self, path: str, base: str, ours: str, theirs: str) -> str:
-        if theirs in (base, ours):
-            return ours
-        if ours == base:
-            return theirs
-        from refold.sandbox.checkpoints.merge import merge
-
-        versions = [self._content(path, digest) for digest in (base, ours, theirs)]
-        if any(b"\0" in version for version in versions):
-            if self._force:
-                return theirs
-            raise _Clash("it is a binary file and has changed since")
-        merged = merge(*versions, force=self._force)
-        if merged is None:
-            raise _Clash("the same lines have changed since")
-        digest = digest_of(merged)
-        self._merged[digest] = merged
-        return digest
 
     def _read(self, path: str) -> FileState | None:
         if path not in self._now:
@@ -237,8 +185,6 @@ class _Planner:
         return self._now[path]
 
     def _content(self, path: str, digest: str) -> bytes:
-        if digest in self._merged:
-            return self._merged[digest]
         if (now := self._now[path]) and now.blob == digest:
             # Read again rather than held, so that memory does not grow with the plan.
             content = read_file(locate(self._workspace, path), os.O_NOFOLLOW)
@@ -267,13 +213,3 @@ class _Planner:
     def _leave(self, folder: str) -> None:
         self._result[folder] = self._now[folder]
         self.kept.add(folder)
-
-
-def _runs(steps: list[FileChange]) -> list[list[FileState | None]]:
-    """The states that a path goes through, cut wherever someone else changed it in between."""
-    runs: list[list[FileState | None]] = []
-    for step in steps:
-        if not runs or runs[-1][-1] != step.before:
-            runs.append([step.before])
-        runs[-1].append(step.after)
-    return runs

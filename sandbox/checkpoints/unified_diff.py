@@ -29,7 +29,7 @@ class _Version(NamedTuple):
     content: bytes
 
 
-class _Edit(NamedTuple):
+class Edit(NamedTuple):
     old: range
     new: range
 
@@ -125,31 +125,36 @@ def _literal(content: bytes) -> Iterator[bytes]:
 
 
 def hunks(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[bytes]:
-    for edits in _neighbouring_edits(old, new):
-        first, last = edits[0], edits[-1]
-        above = min(_CONTEXT_LINES, first.old.start)
-        below = min(_CONTEXT_LINES, len(old) - last.old.stop)
-        yield b"@@ -%b +%b @@\n" % (
-            _span(first.old.start - above, last.old.stop + below),
-            _span(first.new.start - above, last.new.stop + below),
-        )
-        done = first.old.start - above
-        for edit in edits:
-            yield from _marked(b" ", old[done : edit.old.start])
-            yield from _marked(b"-", old[edit.old.start : edit.old.stop])
-            yield from _marked(b"+", new[edit.new.start : edit.new.stop])
-            done = edit.old.stop
-        yield from _marked(b" ", old[done : done + below])
+    for edits in neighbouring_edits(old, new):
+        yield from hunk(old, new, edits)
 
 
-def _neighbouring_edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[list[_Edit]]:
-    groups: list[list[_Edit]] = []
+def hunk(old: Sequence[bytes], new: Sequence[bytes], edits: Sequence[Edit]) -> Iterator[bytes]:
+    """Yield the header and the lines of one group of `neighbouring_edits`."""
+    first, last = edits[0], edits[-1]
+    above = min(_CONTEXT_LINES, first.old.start)
+    below = min(_CONTEXT_LINES, len(old) - last.old.stop)
+    yield b"@@ -%b +%b @@\n" % (
+        _span(first.old.start - above, last.old.stop + below),
+        _span(first.new.start - above, last.new.stop + below),
+    )
+    done = first.old.start - above
+    for edit in edits:
+        yield from _marked(b" ", old[done : edit.old.start])
+        yield from _marked(b"-", old[edit.old.start : edit.old.stop])
+        yield from _marked(b"+", new[edit.new.start : edit.new.stop])
+        done = edit.old.stop
+    yield from _marked(b" ", old[done : done + below])
+
+
+def neighbouring_edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[list[Edit]]:
+    groups: list[list[Edit]] = []
     next_old = next_new = 0
     for at_old, at_new in (*matching_lines(old, new), (len(old), len(new))):
         if at_old != next_old or at_new != next_new:
             if not groups or next_old - groups[-1][-1].old.stop > 2 * _CONTEXT_LINES:
                 groups.append([])
-            groups[-1].append(_Edit(range(next_old, at_old), range(next_new, at_new)))
+            groups[-1].append(Edit(range(next_old, at_old), range(next_new, at_new)))
         next_old, next_new = at_old + 1, at_new + 1
     return groups
 
