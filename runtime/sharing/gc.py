@@ -14,6 +14,7 @@ from refold.events.log.subagent_logs import subagents
 from refold.events.store.home import Home, summarise
 from refold.events.store.manifest import Manifests
 from refold.runtime.config.settings import load
+from refold.sandbox.exec.caches.store import remove_unused_caches
 from refold.sandbox.exec.state_dir import SandboxStateDir, tidy_after_dead_sessions
 
 SPARE_S = 3600  # A running session may have stored a blob that its log does not name yet.
@@ -104,6 +105,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     indexes = sum(each.load().collect_garbage(home, dry_run=dry_run) for each in default_features())
     if not dry_run:
         tidy_after_dead_sessions(home.folder)
+        remove_unused_caches(home.folder)
         for cached in home.text_cache("*").parent.glob("*"):
             if not home.log_path(cached.name).exists():
                 cached.unlink(missing_ok=True)

@@ -65,6 +65,10 @@ class SupervisorConnection:
         return self._process.pid
 
     @property
+    def has_own_loopback(self) -> bool:
+        return self._launch.has_own_loopback
+
+    @property
     def alive(self) -> bool:
         return self._channel.fileno() >= 0 and self._process.poll() is None
 
@@ -82,6 +86,16 @@ class SupervisorConnection:
         with suppress(OSError):  # A supervisor that is gone shows when its answer is read.
             socket.send_fds(self._channel, [len(body).to_bytes(4)], list(given.values()))
             self._channel.sendall(body)
+
+    async def new_socket(self, family: int) -> socket.socket:
+        """Return a TCP socket that belongs to the sandbox's loopback."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                self.send({"family": int(family)}, {"control": theirs.fileno()})
+            if not (opened := await receive_descriptors(ours)):
+                raise ConnectionRefusedError
+        return socket.socket(fileno=opened["socket"])
 
     def close(self) -> str:
         """End the supervisor and all beneath it. Return what it said on stderr."""

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from refold.sandbox.exec import caches
 from refold.sandbox.exec.policy import LaunchSpec, Policy
 
 UNATTENDED = {
@@ -23,6 +22,9 @@ UNATTENDED = {
 }
 PROMPTERS = ("GIT_ASKPASS", "SSH_ASKPASS", "SUDO_ASKPASS", "GPG_TTY")
 GIT_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false"}  # Housekeeping prunes objects.
+# Without a network, these tools would go on trying for up to 70 seconds. pip names the cause only
+# when it tries again.
+OFFLINE = {"npm_config_fetch_retries": "0", "UV_HTTP_RETRIES": "0", "PIP_RETRIES": "1"}
 ARGUMENT_LIMIT = 100_000  # Linux refuses a single argument over 128 KiB.
 
 
@@ -33,13 +35,14 @@ def for_commands(
     environment |= UNATTENDED
     environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(launch.temp))
     if confined:
-        environment |= caches.redirections(given, policy, launch)
+        if not policy.network and not policy.proxy_port:
+            environment = OFFLINE | environment
         if os.geteuid() == 0:
             environment.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root cannot chown in here.
     settings = dict(GIT_SETTINGS)
     if any(path.match("objects/pack") for path in policy.read_only):
         settings["fetch.unpackLimit"] = str(2**31 - 1)  # Then a fetch writes no pack.
-    _add_git_settings(environment, settings)
+    environment |= git_settings(environment, settings)
     _demote_own_virtualenv(environment, policy.workspace)
     return environment
 
@@ -60,12 +63,14 @@ def shell_arguments(command: str, environment: Mapping[str, str]) -> list[bytes]
     return [*start, b'eval "set --; %s"' % joined, name, *pieces]
 
 
-def _add_git_settings(environment: dict[str, str], settings: Mapping[str, str]) -> None:
+def git_settings(environment: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that add these settings to those that the environment gives git."""
     count = environment.get("GIT_CONFIG_COUNT", "")
     first = int(count) if count.isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for index, (key, value) in enumerate(settings.items(), first):
-        environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    environment["GIT_CONFIG_COUNT"] = str(first + len(settings))
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables
 
 
 def _demote_own_virtualenv(environment: dict[str, str], workspace: Path) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +23,9 @@ class GitAccess(Struct, frozen=True):
     read_only: tuple[Path, ...] = ()
     kept: tuple[Path, ...] = ()  # Copied before the command, and repaired after it.
     shared: bool = False  # It runs in the background, so the user is likely to use git meanwhile.
+    configures: bool = False  # Its calls may change the config. Only harmless changes are kept.
+    folders: tuple[Path, ...] = ()  # The git folders that belong to the workspace.
+    tops: tuple[Path, ...] = ()  # The top folder of each working tree.
 
 
 def git_access(
@@ -31,6 +35,7 @@ def git_access(
     repositories: Sequence[Repository],
     *,
     plain: bool,
+    configures: bool,
 ) -> GitAccess:
     if not repositories:
         return GitAccess(backend, plain, "none")
@@ -42,24 +47,35 @@ def git_access(
         if (common := each.trusted_common_dir(workspace))
     }
     folders = _outermost(trusted.values())
-    pointers = tuple(each.dot_git for each in repositories if each.dot_git != each.git_dir)
+    tops = tuple(each.dot_git.parent for each in repositories)
+    access = partial(GitAccess, backend, plain, configures=configures, folders=folders, tops=tops)
+    # Such calls move and remove the submodules and worktrees inside the workspace.
+    movable = {
+        each.git_dir for each in repositories if configures and workspace in Path(each.top).parents
+    }
+    pointers = tuple(
+        each.dot_git
+        for each in repositories
+        if each.dot_git != each.git_dir and each.git_dir not in movable
+    )
     # Plain calls are backed by a copy too, since other programs may run beside them or as hooks.
     if backend == "landlock":
         inside = tuple(path for path in (*folders, *pointers) if innermost(path, writable))
         if plain:
-            return GitAccess(backend, plain, "writable", folders, kept=_outermost(folders + inside))
-        return GitAccess(backend, plain, "restored" if inside else "read-only", kept=inside)
+            return access("writable", folders, kept=_outermost(folders + inside))
+        return access("restored" if inside else "read-only", kept=inside)
 
     pointers = tuple(path for path in pointers if not path.is_symlink())
     if not plain:
-        return GitAccess(backend, plain, "read-only", read_only=folders + pointers)
-    gitdirs = {*trusted, *trusted.values()}
+        return access("read-only", read_only=folders + pointers)
+    gitdirs = {*trusted.values(), *trusted.keys() - movable}
     # Plain calls write no packs, and packs are nearly all that would have to be copied.
-    fixed = [
-        gitdir / name for gitdir in sorted(gitdirs) for name in (*CONFIG_ENTRIES, "objects/pack")
+    names = [
+        name for name in (*CONFIG_ENTRIES, "objects/pack") if name != "config" or not configures
     ]
+    fixed = [gitdir / name for gitdir in sorted(gitdirs) for name in names]
     fixed = [path for path in fixed if os.path.exists(path) and path.resolve() == path]
-    return GitAccess(backend, plain, "writable", folders, (*fixed, *pointers), kept=folders)
+    return access("writable", folders, (*fixed, *pointers), kept=folders)
 
 
 def list_refs(workspace: Path, repositories: Sequence[Repository]) -> str:

@@ -1,6 +1,7 @@
 """Keeps a copy of git's data while a command can write it, and has it repaired afterwards.
 
-They are copies and not hard links, since a link shares a write made in place.
+They are copies and not hard links, since a link shares a write made in place. Large LFS files are
+the exception, because there can be many gigabytes of them.
 """
 
 import os
@@ -27,6 +28,7 @@ from refold.sandbox.git.repair import Repair, is_object
 # By path from the root, which is "" itself: mode, size, inode and time of change.
 Listing = dict[str, tuple[int, int, int, int]]
 _GONE = (0, 0, 0, 0)
+_LARGEST_LFS_COPY = 1 << 20
 
 
 class PendingRepair(msgspec.Struct):
@@ -38,6 +40,7 @@ class PendingRepair(msgspec.Struct):
     plain: bool
     boot: str
     shared: bool = False
+    configures: bool = False
 
 
 class GitBackup:
@@ -95,7 +98,7 @@ class GitBackup:
             self._scratch.repair_file.unlink()
         if running := [*self._jobs.values(), *starting]:
             # Plain calls reach the most, and what they change must not be taken for damage.
-            git = max(reversed(running), key=lambda each: each.plain)
+            git = max(reversed(running), key=lambda each: (each.plain, each.configures))
             git = replace(git, shared=all(each.shared for each in running))
             is_contested = covered and self._jobs and covered[0].read_only == git.read_only
             self._covered = git, self._cover(git, sound if is_contested else None)
@@ -123,6 +126,7 @@ class GitBackup:
             git.plain,
             self._boot,
             git.shared,
+            git.configures,
         )
         with storing(self._scratch.git):
             if self._may_have_changed(git):
@@ -169,11 +173,19 @@ class GitBackup:
             try:
                 if stat.S_ISDIR(mode):
                     (copy / name).mkdir()
-                else:
+                elif size <= _LARGEST_LFS_COPY or not _link_lfs_file(root, copy, name):
                     shutil.copy(root / name, copy / name, follow_symlinks=False)
             except (FileNotFoundError, PermissionError, shutil.SpecialFileError):
                 del now[name]  # The user's own git removed it just now, or it is not git's.
         self._listings[root] = now
+
+
+def _link_lfs_file(root: Path, copy: Path, name: str) -> bool:
+    if "lfs/objects/" in name and is_object(name):
+        with suppress(OSError):  # The two may be on different disks.
+            os.link(root / name, copy / name, follow_symlinks=False)
+            return True
+    return False
 
 
 def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
@@ -238,6 +250,7 @@ def _repair_from_backup(
                 },
                 plain=pending_repair.plain,
                 shared=pending_repair.shared,
+                configures=pending_repair.configures,
             )
             kept = {name: entry for name, entry in now.items() if name not in repair.removed}
             listings[root] = kept | {name: before.get(name, _GONE) for name in repair.restored}

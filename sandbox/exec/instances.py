@@ -18,8 +18,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.store.disk import storing
-from refold.sandbox.exec import caches
 from refold.sandbox.exec.backends import registry
+from refold.sandbox.exec.caches.store import ProjectCaches
 from refold.sandbox.exec.connection import SupervisorConnection
 from refold.sandbox.exec.environment import encoded, for_commands, shell_arguments
 from refold.sandbox.exec.job import Process
@@ -29,12 +29,16 @@ from refold.sandbox.exec.state_dir import SandboxStateDir, write_end_time
 
 CHORE_LIMIT_S = 30
 
+Overlays = tuple[tuple[Path, Path], ...]
+
 
 class SandboxInstance(Struct, kw_only=True):
     cache_key: object  # The policy, and the state of the disk that it was set up for.
     launch: LaunchSpec
     connection: SupervisorConnection
-    environment: dict[bytes, bytes]
+    variables: dict[str, str]
+    environment: dict[bytes, bytes]  # The same variables, encoded.
+    moved_caches: dict[str, Path]
     keepalive: Process | None = None
 
     @property
@@ -44,11 +48,15 @@ class SandboxInstance(Struct, kw_only=True):
 
 class SandboxInstances:
     def __init__(
-        self, scratch: SandboxStateDir, environment: Mapping[str, str], network: Network
+        self,
+        scratch: SandboxStateDir,
+        environment: Mapping[str, str],
+        network: Network,
+        caches: Path,
     ) -> None:
         self._scratch, self._environment, self._network = scratch, environment, network
         self._end_time_file = scratch.open()
-        caches.furnish(scratch.temp, environment)
+        self.caches = ProjectCaches(caches, environment)
         self._current: dict[Hashable, SandboxInstance] = {}
         self._shared: dict[Hashable, SupervisorConnection] = {}
         self._connections: list[SupervisorConnection] = []
@@ -109,6 +117,7 @@ class SandboxInstances:
             instance.launch.close()
         for connection in self._connections:
             connection.close()
+        self.caches.close()
         os.close(self._end_time_file)
 
     async def _set_up(self, backend: str, policy: Policy, cache_key: object) -> SandboxInstance:
@@ -118,6 +127,9 @@ class SandboxInstances:
         policy = replace(policy, hidden=tuple(Path(os.path.realpath(p)) for p in policy.hidden))
         if untried:
             policy = replace(policy, read_only=(*policy.read_only, self._scratch.proof))
+        if confined:
+            shown = (*policy.shown, self._scratch.tools)
+            policy = replace(policy, caches=(self.caches.moved,), shown=shown)
         launch, connection = await self._launch(backend, policy)
         if launch.temp == policy.temp:
             launch = replace(launch, temp=self._scratch.short_name_of_temp())
@@ -126,7 +138,9 @@ class SandboxInstances:
             cache_key=cache_key,
             launch=launch,
             connection=connection,
+            variables=environment,
             environment=encoded(environment),
+            moved_caches=self.caches.tools_to_move(policy, launch) if confined else {},
         )
         if launch.keepalive:
             instance.keepalive = await self._hold(instance)
@@ -139,17 +153,15 @@ class SandboxInstances:
     async def _launch(
         self, backend: str, policy: Policy
     ) -> tuple[LaunchSpec, SupervisorConnection]:
-        """Do without a shared loopback or layered caches, rather than without the backend.
-
-        The layers need bubblewrap 0.11, and do not suit every file system.
-        """
-        wanted = self._caches(policy)
+        """Do without a shared loopback or layered caches, rather than without the backend."""
+        may_overlay = backend == "bubblewrap" and self._overlays_work
+        wanted = self.caches.overlays(policy) if may_overlay else ()
         *hopeful, plainest = dict.fromkeys(product((self._network.loopback, None), (wanted, ())))
 
         async def attempt(
-            loopback: str | None, layered: tuple[Path, ...]
+            loopback: str | None, layered: Overlays
         ) -> tuple[LaunchSpec, SupervisorConnection]:
-            tried = replace(policy, loopback=loopback, caches=layered)
+            tried = replace(policy, loopback=loopback, overlays=layered)
             launch = registry.launch(backend, tried, self._environment)
             if launch.filtered:
                 launch = replace(launch, recorder=policy.recorder)
@@ -167,12 +179,6 @@ class SandboxInstances:
                 return await attempt(*choice)
         return await attempt(*plainest)
 
-    def _caches(self, policy: Policy) -> tuple[Path, ...]:
-        """A throwaway layer is held in memory, which is no place for downloads."""
-        if policy.network or policy.proxy_port or not self._overlays_work:
-            return ()
-        return caches.worth_showing(self._environment, (*policy.work_folders, *policy.hidden))
-
     async def _connect(self, launch: LaunchSpec) -> tuple[LaunchSpec, SupervisorConnection]:
         kind = launch.filtered, launch.network, launch.recorder
         shared = None if launch.wrapper else self._shared.get(kind)
@@ -181,7 +187,14 @@ class SandboxInstances:
         # The first launch with a loopback of its own makes it, and later ones join that.
         joins = launch.has_own_loopback and bool(launch.loopback)
         makes = launch.has_own_loopback and not launch.loopback
-        connection = SupervisorConnection(launch, self._network.join if joins else None)
+
+        def enter() -> None:
+            if launch.overlaid and self.caches.layers:
+                self.caches.layers.enter()
+            if joins:
+                self._network.join()
+
+        connection = SupervisorConnection(launch, enter if joins or launch.overlaid else None)
         opened = await connection.start(self._end_time_file, new_network=makes)
         self._connections.append(connection)
         self._network.take_sockets(opened)

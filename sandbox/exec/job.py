@@ -43,6 +43,7 @@ class Process:
         self.on_change: list[Callable[[], object]] = []
         self.on_background: Callable[[], object] = lambda: None
         self.explain: Callable[[Exit], Exit] = lambda ended: ended  # Adds notes and `blocked`.
+        self.notes_so_far: Callable[[], list[str]] = list  # For while the shell still runs.
         self.before_stop: Callable[[], Awaitable[object]] | None = None
         self._connection, self._on_output = connection, on_output
         self._loop = asyncio.get_running_loop()
@@ -99,6 +100,19 @@ class Process:
                 if not termios.tcgetattr(self._input)[3] & termios.ICANON:
                     return activity._replace(reads_input=True)
         return activity
+
+    def open_port(self, port: int) -> int:
+        """Let the user's programs reach a port of this job, for as long as the job runs.
+
+        Return the port on the host's loopback that leads to it.
+        """
+        from refold.sandbox.exec.network.ports import PortForwarder
+
+        if not self._connection.has_own_loopback:
+            return port
+        forwarder = PortForwarder(port, self._connection.new_socket)
+        self.on_change.insert(0, lambda: None if self.alive else forwarder.close())
+        return forwarder.host_port
 
     def to_background(self) -> None:
         """Nobody waits for it any longer, so the user may work beside it."""

@@ -48,7 +48,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     hidden: tuple[Path, ...] = ()
     shown: tuple[Path, ...] = ()  # Readable, though inside a hidden folder.
     file_overrides: tuple[tuple[Path, Path], ...] = ()  # A file, and what to show in its place.
-    caches: tuple[Path, ...] = ()  # Worth showing as writable, if the writes can be thrown away.
+    caches: tuple[Path, ...] = ()  # The project's own package caches, which are always writable.
+    overlays: tuple[tuple[Path, Path], ...] = ()  # A cache of the user's, and what to show there.
     network: bool = False
     proxy_port: int | None = None  # On the host's loopback.
     image: str | None = None
@@ -92,7 +93,7 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     ruleset: int | None = None  # A Landlock ruleset for each command to enter.
     scope: int | None = None  # One for the supervisor, which keeps signals among its commands.
     landlock_abi: int = 0
-    caches: tuple[Path, ...] = ()  # Those of the policy's that commands can write.
+    overlaid: tuple[Path, ...] = ()  # The user's caches that commands see through an overlay.
     loopback: str | None = None  # For the next policy.
     keepalive: tuple[
         str, ...

@@ -14,8 +14,10 @@ from refold.events.access import Access
 from refold.events.values import Confinement
 from refold.sandbox.exec import dotenv_filter
 from refold.sandbox.exec.backends import registry
+from refold.sandbox.exec.caches.store import caches_of, remove_unused_caches
 from refold.sandbox.exec.environment import encoded, shell_arguments
 from refold.sandbox.exec.git_access import GitAccess, git_access, list_refs, parse_refs
+from refold.sandbox.exec.git_environment import git_variables
 from refold.sandbox.exec.hints import Adviser
 from refold.sandbox.exec.instances import SandboxInstance, SandboxInstances
 from refold.sandbox.exec.job import Exit, Process
@@ -30,10 +32,11 @@ from refold.sandbox.exec.policy import (
     Unusable,
 )
 from refold.sandbox.exec.recovery import recover
+from refold.sandbox.exec.shell_functions import ShellFunctions
 from refold.sandbox.exec.state_dir import SandboxStateDir
 from refold.sandbox.git.repository import find_repositories, nested_worktrees
 from refold.sandbox.recording.command import RecordedCommand
-from refold.sandbox.shell.git_calls import is_plain_git_write
+from refold.sandbox.shell.git_calls import is_plain_git_write, may_configure_git
 
 if TYPE_CHECKING:
     from refold.sandbox.exec.git_backup import GitBackup
@@ -142,11 +145,14 @@ class Sandbox:
         self._recorder = recorder
         self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
         self._scratch = SandboxStateDir(home, session_id)
-        self._network = Network(on_connection)
+        self._project = original or workspace
+        self._network = Network(on_connection, environment)
         self._instances: SandboxInstances | None = None
         self._nested: list[Path] = []
         self._git_backup: GitBackup | None = None
         self._repairs: list[str] = []  # Notes on repairs to git, for the next job that exits.
+        self._need_git: set[str] = set()  # Commands whose scripts turned out to make git calls.
+        self._functions: dict[bool, ShellFunctions] = {}  # By whether they were read unconfined.
         self._turn = anyio.Lock(fast_acquire=True)
 
     def hidden_paths(self, access: Access = DEFAULT_ACCESS, named: str = "") -> tuple[Path, ...]:
@@ -179,11 +185,14 @@ class Sandbox:
             plain = (
                 access.sandbox != "read-only"
                 and any(each.trusted_common_dir(workspace) for each in present)
-                and is_plain_git_write(command)
+                and (command in self._need_git or is_plain_git_write(command))
             )
+            configures = plain and may_configure_git(command)
             reasons: dict[str, Unusable] = {}
             for backend in (registry.UNCONFINED,) if unconfined else self._backends:
-                git = git_access(backend, workspace, writable, present, plain=plain)
+                git = git_access(
+                    backend, workspace, writable, present, plain=plain, configures=configures
+                )
                 try:
                     _, instance = await self._enclose(access, git)
                 except Unusable as reason:
@@ -216,25 +225,40 @@ class Sandbox:
                 policy, instance = await self._enclose(prepared.access, prepared.git)
             except Unusable as reason:
                 raise registry.refusal({prepared.git.backend: reason}) from reason
-            adviser = Adviser(prepared.command, prepared.confinement, policy, self._repairs)
+            workdir = Path(os.path.realpath(policy.workspace / workdir))
+            adviser = Adviser(
+                prepared.command,
+                workdir,
+                prepared.confinement,
+                prepared.git,
+                policy,
+                repairs=self._repairs,
+                denied=lambda: list(getattr(recorded, "denied", ())),
+                allow_git=partial(self._need_git.add, prepared.command),
+                brokered=self._network.brokered,
+            )
 
             def relay(chunk: bytes) -> None:
                 adviser.hear(chunk)
                 on_output(chunk)
 
             job = Process(instance.connection, relay)
-            job.explain = partial(adviser.explain, job, brokered=self._network.brokered)
-            environment = instance.environment
+            job.explain, job.notes_so_far = partial(adviser.explain, job), adviser.so_far
+            variables, script = await self._adapt(prepared, policy, instance)
             if policy.proxy_port:
-                variables, revoke = await self._network.admit(
-                    instance.launch, prepared.access.allow_hosts, prepared.tag, adviser.refused
+                proxy, revoke = self._network.admit(
+                    instance.launch,
+                    prepared.access.allow_hosts,
+                    prepared.tag,
+                    adviser.refused,
+                    adviser.failures,
                 )
-                environment = environment | encoded(variables)
+                variables |= proxy
                 job.on_change.append(lambda: None if job.alive else revoke())
             command = CommandSpec(
-                arguments=shell_arguments(self._script(prepared), self.environment),
-                workdir=Path(os.path.realpath(policy.workspace / workdir)),
-                environment=environment,
+                arguments=shell_arguments(script, self.environment),
+                workdir=workdir,
+                environment=instance.environment | encoded(variables),
                 stdin=stdin,
                 tty=tty,
                 owner=recorded.owner if recorded else 0,
@@ -281,16 +305,40 @@ class Sandbox:
         instances, self._instances = self._instances, None
         if instances:
             await instances.aclose()
+            remove_unused_caches(self._paths.home)
         self._network.close()
         if self._git_backup:
             self._git_backup.close()
         self._scratch.tidy(keep_end_time=cut_off)
-        self._network = Network(self._on_connection)
+        self._network = Network(self._on_connection, self.environment)
         self._git_backup = None
 
     @cached_property
     def _paths(self) -> Paths:
         return Paths(self.workspace, self._home, self.environment)
+
+    async def _adapt(
+        self, prepared: Prepared, policy: Policy, instance: SandboxInstance
+    ) -> tuple[dict[str, str], str]:
+        """Return the variables that one command needs besides the usual ones, and its script."""
+        instances, command, backend = self._open(), prepared.command, prepared.git.backend
+        unconfined, script = backend == registry.UNCONFINED, self._script(prepared)
+        instances.caches.before_command(confined=not unconfined)
+        variables = (
+            {} if unconfined else instances.caches.variables(instance.moved_caches, policy, command)
+        )
+        if policy.image:  # A container has neither the user's start-up files nor refold's Python.
+            return variables, script
+        variables |= git_variables(
+            command, prepared.git, policy, instance.launch, instance.variables, self._scratch.tools
+        )
+        if wrappers := variables.get("PATH", "").partition(os.pathsep)[0]:
+            script = f'git() {{ {shlex.quote(wrappers)}/git "$@"; }}; {script}'  # If PATH changes.
+        # What was read inside the sandbox must not run outside it.
+        if unconfined not in self._functions:
+            self._functions[unconfined] = ShellFunctions(self.environment, self._secrets)
+        run = partial(instances.ask, instance, workdir=Path("/"))
+        return variables, await self._functions[unconfined].definitions(command, run) + script
 
     def _script(self, prepared: Prepared) -> str:
         # A sandboxed hook wrote the preamble, so it must not run outside the sandbox.
@@ -304,19 +352,24 @@ class Sandbox:
             self._scratch = SandboxStateDir(home, self._session_id)
             if self._scratch.repair_file.exists():
                 recover(workspace, home, self._session_id)
-            self._instances = SandboxInstances(self._scratch, self.environment, self._network)
+            # A cache could carry the answers from one isolated copy to the next.
+            is_isolated = bool(self._hidden_paths.covered)
+            caches = self._scratch.caches if is_isolated else caches_of(home, self._project)
+            self._instances = SandboxInstances(
+                self._scratch, self.environment, self._network, caches
+            )
             self._nested = nested_worktrees(workspace)
         return self._instances
 
     async def _enclose(self, access: Access, git: GitAccess) -> tuple[Policy, SandboxInstance]:
-        policy = await self._policy(access, git)
-        role = access.sandbox, git.plain, access.writable  # A hook may also write its log.
+        policy = self._policy(access, git)
+        role = access.sandbox, git.plain, git.configures, access.writable  # A hook writes its log.
         instance = await self._open().get(git.backend, policy, role)
         if policy.proxy_port and git.backend == "landlock" and not self._network.brokered:
             raise Unusable(f"cannot keep commands to the allowed hosts, as {NO_BROKER}")
         return policy, instance
 
-    async def _policy(self, access: Access, git: GitAccess) -> Policy:
+    def _policy(self, access: Access, git: GitAccess) -> Policy:
         workspace, temp = self._paths.workspace, self._scratch.temp
         if not workspace.is_dir():
             raise SandboxUnavailable(f"commands are refused: {workspace} no longer exists")
@@ -360,7 +413,7 @@ class Sandbox:
                 dotenv_filter.file_overrides(env_files, self._secrets, self._scratch.folder)
             ),
             network=access.network,
-            proxy_port=await self._network.proxy_port() if proxied else None,
+            proxy_port=self._network.proxy_port() if proxied else None,
             image=self._image,
             recorder=self._recorder(),
         )

@@ -4,6 +4,8 @@ stamp   when the last command's processes were all gone, or 0 while one runs. Th
         then touches it every second
 tmp/    the commands' temporary folder
 git/    copies of the repositories that a command could damage
+tools/  scripts and settings that refold gives to commands, which can only read them
+caches/ package caches that are not to outlast the session
 proof/  where an untried backend shows that it can refuse a write
 env-*   the project's .env without its keys
 owed    present from the start of such a command until its damage is repaired
@@ -28,6 +30,8 @@ class SandboxStateDir:
         self.end_time_file = self.folder / "stamp"
         self.temp = self.folder / "tmp"
         self.git = self.folder / "git"
+        self.tools = self.folder / "tools"
+        self.caches = self.folder / "caches"
         self.proof = self.folder / "proof"
         self.repair_file = self.folder / "owed"
         self.set_aside = home / "set-aside" / session_id  # Outlasts the rest.
@@ -43,6 +47,7 @@ class SandboxStateDir:
                 write_end_time(end_time_file, time.time_ns())
             self.temp.mkdir(0o700, exist_ok=True)
             self.proof.mkdir(exist_ok=True)
+            self.tools.mkdir(exist_ok=True)
         tidy_after_dead_sessions(self.folder.parent.parent)
         return end_time_file
 
@@ -79,7 +84,7 @@ class SandboxStateDir:
         with suppress(OSError):
             if self._is_linked():
                 self._link.unlink()
-            for path in (self.temp, *self.folder.glob("env-*")):
+            for path in (self.temp, self.tools, self.caches, *self.folder.glob("env-*")):
                 remove(path)
             if not self.repair_file.exists():
                 remove(self.git if keep_end_time else self.folder)

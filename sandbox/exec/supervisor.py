@@ -10,7 +10,8 @@ Landlock it stays outside the ruleset that each of them enters.
 A message is a four-byte length and a marshalled dict, whose "descriptors" names those that
 come with it. The first holds the settings, and is answered in kind. Each later one is a job,
 with a socket of its own. There the supervisor writes the shell's exit code, with a "+" if the
-job has other processes, and hangs up when it has none. refold hangs up to say stop.
+job has other processes, and hangs up when it has none. refold hangs up to say stop. A message
+with a "family" asks instead for a new socket on the sandbox's loopback.
 """
 
 import _signal  # type: ignore[import-not-found]  # The public modules import enum, and more.
@@ -72,6 +73,16 @@ def hand_over(channel: _socket.socket, descriptors: dict[str, int]) -> None:
     channel.sendmsg([len(body).to_bytes(4) + body], extras)
     for number in descriptors.values():
         os.close(number)
+
+
+def lend_socket(control: int, family: int) -> None:
+    channel = _socket.socket(fileno=control)
+    try:
+        hand_over(channel, {"socket": _socket.socket(family).detach()})
+    except OSError:
+        pass  # Hanging up is the answer.
+    finally:
+        channel.close()
 
 
 def give_up_privileges(filters: list[tuple[int, int, bytes]]) -> dict[str, int]:
@@ -236,8 +247,10 @@ class Supervisor:
         try:
             while True:
                 if self.channel in self.step(self.channel):
-                    job = SupervisedProcess(receive(self.channel), self.first_mark)
-                    if job.shell:
+                    request = receive(self.channel)
+                    if "family" in request:
+                        lend_socket(request["descriptors"]["control"], request["family"])
+                    elif (job := SupervisedProcess(request, self.first_mark)).shell:
                         self.jobs[job.shell] = job
         finally:
             # When refold dies, a job may see that and end before this socket closes.

@@ -27,11 +27,13 @@ NAMES_SHOWN = 8
 REF_VALUE = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}|ref: refs/\S+")
 _OBJECT = re.compile(r"(^|/)objects/(pack/(pack|loose)-\w+\.\w+|(\w\w/){1,2}[0-9a-f]{38,64})$")
 _PACKED_LINE = re.compile(rb"#.*|\^[0-9a-f]+|[0-9a-f]{40,64} refs/\S+")
-# By section: the settings that neither run a program nor name an address.
+# By section: the settings that neither run a program nor change where the user's work is sent.
 _HARMLESS_SETTINGS = {
     rb'\[branch "[^"\\]+"\]': (
         rb"(push)?remote *= *(\.|[\w-]+)|(merge|rebase|[\w-]+-base) *=[^\\]*"
     ),
+    rb'\[submodule( "[^"\\]+")?\]': rb"(url|active) *=[^\\]*",  # The URL is that of .gitmodules.
+    rb'\[lfs( "[^"\\]+")?\]': rb"(repositoryformatversion|access|locksverify) *= *\w+",
     rb"\[user\]": rb"(name|email) *=[^\\]*",
     rb"\[(pull|push|fetch)\]": rb"(rebase|ff|default|autosetupremote|prune) *= *\w+",
 }
@@ -47,7 +49,7 @@ class Repair:
         self._set_aside = set_aside / str(time.time_ns())
         self._kept: Collection[str] = ()
         self._spared: Set[str] = set()
-        self._shared = False
+        self._shared = self._configures = False
         self.restored: list[str] = []
         self.removed: list[str] = []
         self._moves: list[str] = []
@@ -64,13 +66,15 @@ class Repair:
         spared: Set[str],
         plain: bool,
         shared: bool,
+        configures: bool,
     ) -> list[str]:
         """Repair the root, and return notes on what was done.
 
         `kept` are the names in the backup, `touched` those that may differ from it, and `spared`
-        those that changed after the command ended. GitAccess explains `plain` and `shared`.
+        those that changed after the command ended. GitAccess explains the other arguments.
         """
         self._kept, self._spared, self._shared = kept, spared, shared
+        self._configures = configures
         if "" not in kept:
             return []
         if self._differs("") and "" not in spared:
@@ -84,7 +88,7 @@ class Repair:
                 deeper = tuple(each for each in inner if len(each) > len(gitdir))
                 own = (n for n in touched if n.startswith(gitdir) and not n.startswith(deeper))
                 names = sorted(name.removeprefix(gitdir) for name in own)
-                if names:
+                if names and not self._is_removed_worktree(gitdir):
                     self._repair(gitdir, names, plain=plain, objects_lost=bool(lost))
         return self._notes()
 
@@ -98,7 +102,10 @@ class Repair:
         for name in touched:
             guarded = any(name == each or name.startswith(each + "/") for each in GUARDED)
             essential = name in ESSENTIAL and gitdir + name in self._kept
-            if name == "config" and self._shared and self._is_harmless(gitdir + name):
+            may_change = name == "config" and (self._shared or self._configures)
+            if may_change and self._is_harmless(gitdir + name):
+                continue
+            if name == "gitdir" and self._configures and self._is_linked(gitdir):
                 continue
             if (guarded and self._damaged(gitdir + name)) or (
                 essential and self._is_invalid(gitdir, name)
@@ -119,7 +126,32 @@ class Repair:
 
     def _is_harmless(self, name: str) -> bool:
         before, now = _read(self._copy / name), self._live(name)
+        if name.startswith("modules/"):
+            before, now = (self._without_work_tree(name, each) for each in (before, now))
         return bool(now) and _unsafe_settings(before) == _unsafe_settings(now)
+
+    def _without_work_tree(self, name: str, content: bytes) -> bytes:
+        """Drop the line that says where a submodule is checked out, if that is in the project."""
+
+        def drop(line: re.Match[bytes]) -> bytes:
+            place = Path(os.path.realpath((self._root / name).parent / os.fsdecode(line[1])))
+            return b"" if self._root.parent in place.parents else line[0]
+
+        return re.sub(rb"(?m)^\tworktree = (\.\./[^\\\n\0;#\"]*)\n", drop, content)
+
+    def _is_linked(self, gitdir: str) -> bool:
+        """Return whether a linked worktree points back to its git folder, as after a move."""
+        pointer = Path(os.fsdecode(self._live(gitdir + "gitdir").strip().replace(b"\0", b"")))
+        return _read(pointer).strip() == b"gitdir: " + bytes(self._root / gitdir)
+
+    def _is_removed_worktree(self, gitdir: str) -> bool:
+        """Return whether `git worktree remove` or `prune` took a worktree and its git folder."""
+        if not (self._configures and gitdir.startswith("worktrees/")) or self._kind_now(
+            gitdir[:-1]
+        ):
+            return False
+        pointer = os.fsdecode(_read(self._copy / gitdir / "gitdir").strip())
+        return self._kind_now("HEAD") == "file" and not os.path.lexists(pointer)
 
     def _is_invalid(self, gitdir: str, name: str) -> bool:
         """Return whether an entry is in a state that git would never leave it in."""
@@ -217,7 +249,8 @@ class Repair:
         if kind == "file":
             filecmp.clear_cache()
             same_mode = live.stat().st_mode == copy.stat().st_mode
-            return not (same_mode and filecmp.cmp(live, copy, shallow=False))
+            is_same = live.samefile(copy) or filecmp.cmp(live, copy, shallow=False)
+            return not (same_mode and is_same)
         return kind == "link" and live.readlink() != copy.readlink()
 
     def _put_back(self, name: str) -> None:

@@ -13,7 +13,20 @@ READS = frozenset(
 WRITES = frozenset(
     {"add", "am", "apply", "bisect", "branch", "checkout", "cherry-pick", "commit", "fetch"}
     | {"merge", "mv", "notes", "pull", "push", "rebase", "reset", "restore", "revert", "rm"}
-    | {"stash", "switch", "tag", "update-index"}
+    | {"stash", "switch", "tag", "update-index", "lfs", "submodule", "subtree", "worktree"}
+    | {"checkout-index", "commit-tree", "merge-tree", "read-tree", "rerere", "stage", "write-tree"}
+)
+# These also record an upstream branch, a submodule or the like in git's config.
+_CONFIGURING = frozenset(
+    {"branch", "checkout", "config", "lfs", "mv", "pull", "push", "rm", "submodule", "switch"}
+    | {"worktree"}
+)
+_SETS_HARMLESS_VALUE = re.compile(
+    r"config (set )?(--local )?(user\.(name|email)|pull\.(rebase|ff)|push\.default) .+", re.DOTALL
+)
+# Programs that make everyday git calls of their own.
+_GIT_TOOLS = re.compile(
+    r"(^|[\s/])(pre[-_]commit|prek|lint-staged|lefthook|git-lfs|(npm|pnpm|yarn) version)(\s|$)"
 )
 _PRUNING = re.compile(
     r"(gc|prune|prune-packed|filter-branch|filter-repo|reflog (expire|delete)|stash clear)( .*)?"
@@ -46,12 +59,33 @@ def is_plain_git_write(command: str) -> bool:
 
     It may run other programs too, as in `pytest && git commit`, since git's hooks could as well.
     """
-    if "git" not in command or not any(name in command for name in WRITES):
+    may_write = "git" in command and any(name in command for name in (*WRITES, "config"))
+    if not may_write and not _GIT_TOOLS.search(command):
         return False
-    parts = read_script(command).parts
-    return any(git_call(part)[0] in WRITES for part in parts) and not any(
-        map(_is_destructive, parts)
+    return any(map(_writes, read_script(command).parts)) and not may_destroy_history(command)
+
+
+def may_destroy_history(command: str) -> bool:
+    """Return whether the command prunes, forces a ref, or gives a program a path inside .git."""
+    return any(map(_is_destructive, read_script(command).parts))
+
+
+def may_configure_git(command: str) -> bool:
+    """Return whether one of the command's everyday git calls may have to change git's config."""
+    calls = (git_call(part) for part in read_script(command).parts if _writes(part))
+    return any(
+        (call[0] in _CONFIGURING and "--" not in call)
+        or any(word.startswith(("--recurse-submodules", "--set-upstream")) for word in call)
+        or call[0] == "submodule"
+        for call in calls
     )
+
+
+def _writes(part: Part) -> bool:
+    if part.program != "git":
+        return bool(_GIT_TOOLS.search(" ".join(part.words))) and not part.is_redirection
+    call = git_call(part)
+    return call[0] in WRITES or bool(_SETS_HARMLESS_VALUE.fullmatch(" ".join(call)))
 
 
 def _is_destructive(part: Part) -> bool:

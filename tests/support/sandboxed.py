@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -42,6 +43,17 @@ def require_broker():
         pytest.skip("a process cannot take a copy of its child's socket on this machine")
 
 
+def needs(*programs):
+    missing = [name for name in programs if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def write(project, files):
+    for name, content in files.items():
+        (project.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.workspace / name).write_text(content)
+
+
 @dataclass
 class Ran:
     prepared: Prepared
@@ -78,7 +90,7 @@ class Project:
         self.home.mkdir(parents=True)
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(self.user_home), **GIT_IDENTITY}
         self.image, self.secrets, self.connections = None, [], []
-        self._sandbox = None
+        self.session, self._sandbox = "session", None
 
     @property
     def sandbox(self):
@@ -86,7 +98,7 @@ class Project:
         self._sandbox = self._sandbox or Sandbox(
             self.workspace,
             self.home,
-            "session",
+            self.session,
             self.environment,
             self.backend,
             image=self.image,
@@ -94,6 +106,10 @@ class Project:
             on_connection=lambda *connection: self.connections.append(connection),
         )
         return self._sandbox
+
+    async def next_session(self):
+        await self.sandbox.aclose()
+        self._sandbox = None
 
     async def run(self, command, *, timeout_s=20, workdir=None, on_output=None, **access):
         output = bytearray()

@@ -13,10 +13,10 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
     mounts: dict[Path, tuple[str | Path, ...]] = {Path("/"): ("--ro-bind", "/")}
     for path in _needed_from_tmp(policy, environment):
         mounts[path] = ("--ro-bind", path)
-    for path in policy.caches:
-        mounts[path] = ("--overlay-src", path, "--tmp-overlay")
+    for path, overlay in policy.overlays:
+        mounts[path] = ("--bind", overlay)
     mounts[policy.workspace] = ("--ro-bind", policy.workspace)
-    for path in (*policy.writable, *pinned(policy)):
+    for path in (*policy.writable, *policy.caches, *pinned(policy)):
         mounts[path] = ("--bind", path)
     for path in (*policy.shown, *policy.read_only):
         mounts[path] = ("--ro-bind", path)
@@ -52,7 +52,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
         filtered=True,
         network=policy.network,
         own_namespaces=True,
-        caches=policy.caches,
+        overlaid=tuple(path for path, _ in policy.overlays),
         loopback=None if policy.network else policy.loopback,
     )
 

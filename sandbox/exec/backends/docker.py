@@ -108,7 +108,7 @@ def _mounts(policy: Policy, temp: Path) -> Iterator[list[str]]:
         return ["type=bind", f"source={source}", *options]
 
     mounts = {policy.workspace: bind(policy.workspace, "readonly")}
-    mounts |= {path: bind(path) for path in (*policy.writable, *pinned(policy))}
+    mounts |= {path: bind(path) for path in (*policy.writable, *policy.caches, *pinned(policy))}
     mounts |= {path: bind(path, "readonly") for path in policy.read_only}
     shown = list(mounts)
     for path, stand_in in policy.file_overrides:

@@ -102,7 +102,7 @@ def _grants(policy: Policy) -> Iterator[tuple[Path, int]]:
                 yield path, READ_FILE | EXECUTE
     for name in DEVICES:
         yield Path("/dev", name), FILE_RIGHTS
-    writable = [policy.temp, *policy.writable]
+    writable = [policy.temp, *policy.writable, *policy.caches]
     if not any(secret.is_relative_to(SHARED_MEMORY) for secret in policy.hidden):
         writable.append(SHARED_MEMORY)
     for path in writable:

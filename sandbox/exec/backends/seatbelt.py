@@ -77,7 +77,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
 
 def _path_rules(policy: Policy) -> Iterator[tuple[str, Path]]:
     rules = dict.fromkeys((policy.workspace, *policy.shown), READ_ONLY)
-    rules |= dict.fromkeys((policy.temp, *policy.writable), WRITABLE)
+    rules |= dict.fromkeys((policy.temp, *policy.writable, *policy.caches), WRITABLE)
     rules |= dict.fromkeys(policy.read_only, READ_ONLY)
     rules |= dict.fromkeys(policy.hidden, HIDDEN)
     rules |= {file: HIDDEN for file, _ in policy.file_overrides}  # It cannot show a stand-in.
@@ -86,7 +86,7 @@ def _path_rules(policy: Policy) -> Iterator[tuple[str, Path]]:
     # Rules go by name, so a rename would take a path out from under one.
     for folder in sorted(pinned(policy)):
         yield "(deny file-write-unlink (literal {0}))", folder
-    reached = (policy.temp, policy.workspace, *policy.shown)
+    reached = (policy.temp, policy.workspace, *policy.shown, *policy.caches)
     for folder in sorted({folder for path in reached for folder in path.parents}):
         yield "(allow file-read-metadata (literal {0}))", folder
     yield OWN_SOCKETS, policy.temp

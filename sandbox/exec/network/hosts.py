@@ -38,6 +38,13 @@ def is_local_name(host: str) -> bool:
     return host.rpartition(".")[2] == "localhost" or _is_address(host)
 
 
+def is_loopback_name(host: str) -> bool:
+    """Return whether the name means this machine, whatever a name server says."""
+    if _is_address(host):
+        return ipaddress.ip_address(host).is_loopback
+    return host.rpartition(".")[2] == "localhost"
+
+
 def _fits(host: str, name: str) -> bool:
     if name.startswith("*."):
         return host.endswith(name[1:]) and not _is_address(host)

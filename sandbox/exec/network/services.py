@@ -1,28 +1,24 @@
 """What a session's commands share of the network: a loopback, a socket broker and a proxy."""
 
-import fcntl
 import os
 import socket
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from refold.sandbox.exec.network.hosts import OnConnection
 from refold.sandbox.exec.policy import LaunchSpec
-from refold.sandbox.kernel import call
+from refold.sandbox.kernel import enter_namespace
 
 if TYPE_CHECKING:
     from refold.sandbox.exec.network.broker import Broker
     from refold.sandbox.exec.network.proxy import Proxy
 
-GET_USER_NAMESPACE = 0xB701
-
 
 class Network:
-    def __init__(self, on_connection: OnConnection | None) -> None:
+    def __init__(self, on_connection: OnConnection | None, environment: Mapping[str, str]) -> None:
         self.loopback: str | None = None  # Names the sandbox's own, once there is one.
         self.brokered = False
-        self._on_connection = on_connection
+        self._on_connection, self._environment = on_connection, environment
         self._namespaces: list[int] = []
         self._proxy_sockets: dict[str | None, socket.socket] = {}  # By loopback. None: the host's.
         self._broker: Broker | None = None
@@ -38,11 +34,9 @@ class Network:
 
     def join(self) -> None:
         """Enter the sandbox's loopback. This runs in a child, between fork and exec."""
-        with suppress(OSError):  # Root's bubblewrap makes no user namespace.
-            call("setns", fcntl.ioctl(self._namespaces[-1], GET_USER_NAMESPACE), 0)
-        call("setns", self._namespaces[-1], 0)
+        enter_namespace(self._namespaces[-1])
 
-    async def proxy_port(self, loopback: str | None = None) -> int:
+    def proxy_port(self, loopback: str | None = None) -> int:
         """Where the proxy listens on that loopback, or else on the host's."""
         from refold.sandbox.exec.network.proxy import Proxy
 
@@ -51,21 +45,26 @@ class Network:
         if not listener.getsockname()[1]:
             listener.bind(("127.0.0.1", 0))
             self.broker.own(listener)
-            self._proxy = self._proxy or Proxy(self._on_connection)
-            await self._proxy.serve(listener)
+            self._proxy = self._proxy or Proxy(self._on_connection, self._environment)
+            self._proxy.relay.serve(listener)
         return int(listener.getsockname()[1])
 
-    async def admit(
-        self, launch: LaunchSpec, hosts: Collection[str], tag: str, refused: list[str]
+    def admit(
+        self,
+        launch: LaunchSpec,
+        hosts: Collection[str],
+        tag: str,
+        refused: list[str],
+        failures: list[str],
     ) -> tuple[dict[str, str], Callable[[], object]]:
         """The variables that let one command use the proxy, and a way to end that."""
-        port = await self.proxy_port(launch.loopback)
+        port = self.proxy_port(launch.loopback)
         assert self._proxy
-        return self._proxy.admit(port, hosts, tag, refused)
+        return self._proxy.admit(port, hosts, tag, refused, failures)
 
     def close(self) -> None:
         if self._proxy:
-            self._proxy.close()
+            self._proxy.relay.close()
         for listener in self._proxy_sockets.values():
             listener.close()
         for namespace in self._namespaces:

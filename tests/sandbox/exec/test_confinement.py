@@ -46,7 +46,7 @@ async def test_temporary_files_last_between_commands_and_go_with_the_sandbox(pro
 
     await project.sandbox.aclose()
 
-    assert [path.name for path in project.home.rglob("*")] == ["sandbox"]
+    assert list((project.home / "sandbox").iterdir()) == []
     assert list(project.workspace.iterdir()) == []
 
 
@@ -346,7 +346,7 @@ async def test_the_diagnosis_names_the_backend_in_use_and_the_fix_for_each_other
     assert [each.backend for each in found if each.works or each.in_use] == ["landlock"]
     assert "uid map: denied" in found[0].problem
     assert all(each.guarantees and (each.in_use or each.fix) for each in found)
-    assert [path.name for path in project.home.rglob("*")] == ["sandbox"]
+    assert list((project.home / "sandbox").iterdir()) == []
 
 
 async def test_other_programs_keys_are_hidden(project):

@@ -1,5 +1,6 @@
 """Sockets, loopback and allowed hosts. Every server is one that the test started on loopback."""
 
+import base64
 import shutil
 import socket
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from refold.events.errors import UsageError
 from refold.sandbox.exec.network.hosts import allows
+from refold.sandbox.exec.network.upstream import upstream_for
 from support.sandboxed import python, require_broker
 
 pytestmark = pytest.mark.anyio
@@ -253,3 +255,81 @@ async def test_an_allowed_name_that_turns_out_to_be_this_machine_is_refused(proj
 
     assert "403" in ran.output
     assert (project.connections, site.requests) == ([("run", name, site.server_port, False)], [])
+
+
+@pytest.fixture
+def users_proxy(project):
+    """A company's proxy. It answers for every host itself, except `blocked.test`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.requestline, self.headers["Proxy-Authorization"]))
+            self.send_response(403 if "blocked" in self.path else 200)
+            self.end_headers()
+            self.close_connection = self.command != "CONNECT"
+            self.wfile.write(b"hello" * self.close_connection)
+
+        do_CONNECT = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        seen = []
+        address = f"http://me:p%40ss@127.0.0.1:{server.server_port}"
+        project.environment |= {"http_proxy": address, "HTTPS_PROXY": address}
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield seen
+        server.shutdown()
+
+
+@curl
+async def test_allowed_hosts_are_reached_through_the_users_own_proxy(project, users_proxy, site):
+    hosts = ("a.test", "blocked.test", "localhost")
+    login = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+    plain = await project.run("curl -sS http://a.test/x; echo $http_proxy", allow_hosts=hosts)
+    tunnel = await project.run("curl -sSp http://a.test/y", allow_hosts=hosts)
+    local = await project.run(f"curl -sS localhost:{site.server_port}", allow_hosts=hosts)
+    refused = await project.run("curl -sSp http://b.test", allow_hosts=hosts)
+    assert users_proxy == [
+        ("GET http://a.test/x HTTP/1.1", login),
+        ("CONNECT a.test:80 HTTP/1.1", login),
+        ("GET /y HTTP/1.1", None),
+    ]
+    blocked = await project.run("curl -sSp http://blocked.test", allow_hosts=hosts)
+
+    assert [each.output[:5] for each in (plain, tunnel, local)] == ["hello"] * 3
+    assert "p%40ss" not in plain.output
+    assert "--allow-host b.test" in refused.notes
+    assert "own proxy ($HTTPS_PROXY) answered 403" in blocked.notes
+
+
+@curl
+@pytest.mark.parametrize("address", ["socks5://me:secret@127.0.0.1", "me:secret@127.0.0.1:x"])
+async def test_a_proxy_that_cannot_be_used_is_named_and_not_bypassed(project, address):
+    project.environment["ALL_PROXY"] = address
+
+    ran = await project.run("curl -sSp http://a.test", allow_hosts=("a.test",))
+
+    assert "own proxy ($ALL_PROXY) is not" in ran.notes
+    assert "secret" not in ran.notes + ran.output
+
+
+@pytest.mark.parametrize(
+    ("exceptions", "host", "is_direct"),
+    [
+        ("*", "a.test", True),
+        ("b.test, .A.test", "www.a.test", True),
+        ("*.a.test", "www.a.test", True),
+        ("a.test", "nota.test", False),
+        ("a.test:443", "a.test", True),
+        ("a.test:80", "a.test", False),
+        ("192.0.2.0/24", "192.0.2.7", True),
+        ("", "::1", True),
+    ],
+)
+def test_no_proxy_names_the_hosts_that_are_reached_directly(exceptions, host, is_direct):
+    environment = {"https_proxy": "proxy.test:1", "NO_PROXY": exceptions}
+
+    assert (upstream_for(environment, host, 443, is_tunnel=True) is None) == is_direct

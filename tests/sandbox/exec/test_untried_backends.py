@@ -11,6 +11,7 @@ from contextlib import aclosing
 import pytest
 
 from refold.sandbox.exec import SandboxUnavailable
+from refold.sandbox.exec.caches.store import caches_of
 from support.sandboxed import Project
 from support.user import wait_until
 
@@ -144,7 +145,9 @@ async def test_a_container_gets_the_workspace_and_nothing_else_of_the_host(faked
     (run,) = calls(project, "run")
     mounts = mounts_of(run)
     assert os.path.getsize(mounts.pop(f"{workspace}/.env")["source"]) == 0
+    caches = str(caches_of(project.home, project.workspace) / "moved")
     assert mounts == {
+        caches: {"type": "bind", "source": caches},
         "/tmp": {"type": "bind", "source": f"{scratch}/tmp"},
         f"{scratch}/proof": {"type": "bind", "source": f"{scratch}/proof", "readonly": ""},
         workspace: {"type": "bind", "source": workspace},

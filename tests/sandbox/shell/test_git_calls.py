@@ -23,6 +23,10 @@ from refold.sandbox.shell.git_calls import is_plain_git_write
         'for f in *.py; do git add "$f"; done',
         "echo build >> .gitignore && git add .gitignore",
         "git pull --rebase origin main",
+        "git submodule update --init",
+        "git config user.name Me",
+        "uv run pre-commit run -a",
+        "npm version patch",
     ],
 )
 def test_everyday_git_is_plain(command):
@@ -34,6 +38,9 @@ def test_everyday_git_is_plain(command):
     [
         "git status && git log --grep add",
         "echo git add",
+        "git config core.fsmonitor x",
+        "cat .pre-commit-config.yaml",
+        "cp x .git/hooks/pre-commit",
         "git add . && git gc --prune=now",
         "git add . && git reflog expire --all",
         "git add . && git update-ref -d refs/heads/side",

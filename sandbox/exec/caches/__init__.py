@@ -1,0 +1,1 @@
+"""Package caches that last from one session to the next, and are never the user's own."""

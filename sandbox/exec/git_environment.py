@@ -1,0 +1,93 @@
+"""Adjusts one command's environment so that git works within the sandbox's limits."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from refold.events.store.blobs import digest_of
+from refold.events.store.disk import storing
+from refold.sandbox.exec.environment import git_settings
+from refold.sandbox.exec.git_access import GitAccess
+from refold.sandbox.exec.policy import LaunchSpec, Policy, innermost
+
+_WRAPPER = """\
+#!/bin/sh
+for word do
+  case $word in am|bisect|checkout|cherry-pick|merge|pull|rebase|reset|restore|revert|rm|stash|\\
+switch|worktree)
+    {precheck} {git} "$@"
+    [ $? != 3 ] || exit 128
+    break
+  esac
+done
+exec {git} "$@"
+"""
+
+
+def git_variables(
+    command: str,
+    git: GitAccess,
+    policy: Policy,
+    launch: LaunchSpec,
+    environment: Mapping[str, str],
+    folder: Path,
+) -> dict[str, str]:
+    """Return the variables to add. The files that they name are in `folder`, which is read-only."""
+    if git.summary == "read-only" and (
+        with_lfs := [f for f in git.folders if (f / "lfs").exists()]
+    ):
+        return _lfs_variables(with_lfs, launch.temp, environment, folder)
+    if not git.plain or git.backend == "none":
+        return {}
+    protected = [
+        path
+        for path in policy.protected
+        if innermost(path, policy.writable)
+        and path.name != ".git"
+        and not innermost(path, git.folders)
+    ]
+    is_whole = all(innermost(top, policy.writable) for top in git.tops)
+    program = shutil.which("git", path=environment.get("PATH"))
+    if not program or (is_whole and not protected and "worktree" not in command):
+        return {}
+    writable = (*policy.writable, policy.temp, launch.temp)
+    limits = {"writable": list(map(str, writable)), "protected": list(map(str, protected))}
+    precheck = [
+        *(os.path.realpath(sys.executable), "-I", "-S"),
+        _store(folder, "precheck.py", Path(__file__).with_name("git_precheck.py").read_text()),
+        _store(folder, "limits.json", json.dumps(limits)),
+    ]
+    script = _WRAPPER.format(precheck=shlex.join(map(str, precheck)), git=shlex.quote(program))
+    return {"PATH": f"{_store(folder, 'git', script).parent}:{environment.get('PATH', os.defpath)}"}
+
+
+def _lfs_variables(
+    git_folders: list[Path], temp: Path, environment: Mapping[str, str], folder: Path
+) -> dict[str, str]:
+    """Let Git LFS write to the temporary folder, since it stores a file even to compare it.
+
+    This applies only to the read-only repositories, where no commit can refer to what is stored.
+    """
+    file = _store(
+        folder, "lfs", f"[lfs]\nstorage = {json.dumps(f'{temp}/.lfs', ensure_ascii=False)}\n"
+    )
+    patterns = (re.sub(r"[][*?\\]", r"\\\g<0>", str(each)) for each in git_folders)
+    settings = {f"includeIf.gitdir:{p}{end}.path": str(file) for p in patterns for end in ("", "/")}
+    return git_settings(environment, settings)
+
+
+def _store(folder: Path, name: str, text: str) -> Path:
+    """Write a file under the hash of its content, so that a running job's files never change."""
+    content = os.fsencode(text)
+    path = folder / digest_of(content)[:16] / name
+    if not path.exists():
+        with storing(path):
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content)
+            path.chmod(0o700)
+    return path
