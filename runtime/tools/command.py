@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from concurrent.futures import CancelledError, Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -38,6 +39,7 @@ START_S = 5  # How long a background command gets to start listening, or to fail
 BASH_OUTPUT_CHARS = 16_000
 MAX_WAIT_MS = 3_600_000
 OUTPUT_BATCH_S = 0.1
+_LISTS_PROCESSES = re.compile(r"\b(?:pkill|pgrep|ps) ")
 _INTERRUPT = "\x03"
 _WHOLE = Meta(extra_json_schema={"type": "integer"})  # A fraction is accepted too.
 
@@ -177,18 +179,20 @@ async def _begin(
 
     if _keeps_shell(context):
         shell_state.restore(context, call, prepared, started.seq)
+    if _LISTS_PROCESSES.search(arguments.cmd):
+        # The script is in the shell's arguments, where a search for processes would match it.
+        escaped = "".join(f"\\x{byte:02x}" for byte in prepared.script.encode(errors="replace"))
+        prepared.script = f"eval $'{escaped}'"
     call.limit = _output_limit(context, arguments.max_output_tokens)
-
-    has_later_calls = bool(context.journal.state.conversation.unstarted)
 
     async def work() -> None:
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
         await job.start(prepared, stdin=arguments.stdin, tty=arguments.tty, timeout_s=limit_s)
         if arguments.background and arguments.yield_time_ms is None:
             await job.attend(START_S, at_limit="asked", settle=True)
-        elif has_later_calls and is_build(arguments.cmd) and not arguments.background:
-            # Some models give every command a short yield time. The model would not get its turn
-            # any sooner, and the later calls would run against half of an install.
+        elif arguments.yield_time_ms and is_build(arguments.cmd) and not arguments.background:
+            # Some models give every command a yield time by habit. They would only poll next,
+            # and their later calls would run against half of an install.
             await _wait(context, job, None)
         else:
             await _wait(context, job, arguments.yield_time_ms)

@@ -59,6 +59,11 @@ class OutputRecorder:
         end = text[-most_chars:]
         return "[…]\n" + (end.partition("\n")[2] or end)
 
+    @property
+    def unread_lines(self) -> int:
+        """How many of the last lines `finish` has not returned yet, in whole or in part."""
+        return len(self._recent[-self._size :].splitlines()) if self._size else 0
+
     def flush(self) -> None:
         """Log what a command that is still running has printed, so that a kill keeps it."""
         if text := self._store_middle(self._unlogged.take()):

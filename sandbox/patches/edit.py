@@ -125,6 +125,8 @@ def _reindented(hunk: Hunk, matched: list[str]) -> list[HunkLine]:
     added = [indentation(text) for text in hunk.signed("+") if text.strip()]
     if not pairs or not added:
         return hunk.lines
+    if (width := _spaces_per_tab(pairs)) and not any("\t" in each for each in added):
+        return [HunkLine(sign, _with_tabs(text, width)) for sign, text in hunk.lines]
     written, real = min(pairs)
     excess = written.removesuffix(real) if written.endswith(real) else ""
     lack = real.removesuffix(written) if real.endswith(written) else ""
@@ -142,3 +144,16 @@ def _reindented(hunk: Hunk, matched: list[str]) -> list[HunkLine]:
         HunkLine(sign, (lack if text.strip() else "") + text.removeprefix(excess))
         for sign, text in hunk.lines
     ]
+
+
+def _spaces_per_tab(pairs: set[tuple[str, str]]) -> int:
+    """Return how many spaces a hunk consistently writes for each of the file's tabs, or 0."""
+    written, real = max(pairs, key=lambda pair: len(pair[1]))
+    width = len(written) // len(real) if "\t" in real else 0
+    is_consistent = all(real.replace("\t", " " * width) == written for written, real in pairs)
+    return width if width > 1 and is_consistent else 0
+
+
+def _with_tabs(line: str, width: int) -> str:
+    tabs = (len(line) - len(line.lstrip(" "))) // width
+    return "\t" * tabs + line[tabs * width :]

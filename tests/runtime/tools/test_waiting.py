@@ -1,5 +1,6 @@
 """A command is waited for, unless it will not end by itself."""
 
+import shutil
 import sys
 
 import anyio
@@ -143,10 +144,16 @@ async def test_the_user_sends_a_command_to_the_background_and_hears_of_its_end(u
     [event] = user.events("job_ended")
     assert "The user sent it to the background" in texts(requests[1].body, "result")[0]
     assert (event["exit_code"], event["output"]) == (2, "on\noops\n")
-    assert "exit code 2" in texts(requests[2].body, "user")[-2]
+    assert "exit code 2" in (note := texts(requests[2].body, "user")[-2]) and ":\noops\n" in note
 
 
 def test_the_user_sees_a_failed_job_with_its_last_output(user):
     job = command("until test -e go; do sleep 0.02; done; echo oops; exit 2", yield_time_ms=0)
     shown = user.ask("Go.", [job, shell("touch go; sleep 1"), DONE]).expect().err
     assert "Job 1 failed (exit 2): until test" in shown and "\n  oops\n" in shown
+
+
+@pytest.mark.skipif(not shutil.which("pgrep"), reason="pgrep is not installed")
+def test_a_search_for_processes_does_not_find_its_own_shell(user):
+    [result] = turn(user, shell('pgrep -f no-such-server-4f9a; echo "found: $? é"')).results
+    assert result == "Exit code: 0\nfound: 1 é\n"

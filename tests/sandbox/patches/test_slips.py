@@ -59,6 +59,11 @@ def test_context_may_get_blank_lines_wrong(project, content, hunks, result):
     assert project.edited(content, hunks) == result
 
 
+def test_spaces_written_for_a_files_tabs_become_tabs(project):
+    hunk = " a {\n     b\n+    c {\n+        d\n+    }"
+    assert project.edited("a {\n\tb\n}\n", hunk) == "a {\n\tb\n\tc {\n\t\td\n\t}\n}\n"
+
+
 def test_a_missing_blank_line_is_named_if_it_matters(project):
     assert "the blank line 2" in project.edit_refusal("a\n\nb\n", " a\n+x\n b")
     assert "more than one place" in project.edit_refusal("a\n\nb\na\n\nb\n", " a\n-b")
