@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from refold.cli.html.items import Item, Items
+from refold.cli.html.items import Items
+from refold.cli.html.versions import Versions
 from refold.cli.output import one_line
 from refold.cli.present import formatting
 from refold.events import VERSION
@@ -22,6 +23,7 @@ from refold.events.store.blobs import BlobStore
 from refold.events.values import Image
 from refold.events.views import audit
 from refold.events.walk import values_in
+from refold.runtime.history.origin import origins
 
 History = Sequence[tuple[ev.Event, State]]
 _AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exported, ev.Purged)
@@ -44,10 +46,7 @@ def session_data(
         for member in subagents(log)
     ]
     for task in data["tasks"]:
-        if task["work"]:
-            for name, count in task["work"]["summary"]["commands"].items():
-                data["summary"]["commands"][name] += count
-        else:
+        if not task["work"]:
             data["summary"]["notices"].append(
                 f"The log of task {task['task']} is missing or damaged."
             )
@@ -77,9 +76,9 @@ def _log_data(
     entries = auditor.entries()
     withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
     keys = keys_in(history[-1][1])
-    items = list(Items(auditor, blobs, keys, withheld).of(history))
     finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
     data = {
+        "id": history[-1][1].session,
         "summary": _summary(history, entries),
         "provenance": _provenance(history, reader),
         "events": lines,
@@ -91,8 +90,9 @@ def _log_data(
             for image in values_in(event, Image)
             if image.blob in blobs
         },
-        "items": items,
-        "files": _edits_by_file(items, auditor.branch("files")),
+        "items": list(Items(auditor, blobs, keys, withheld).of(history)),
+        "history": Versions(blobs, keys, withheld).of(events, entries, history[-1][1]),
+        "writers": _writers(history, entries),
         "steps": [
             {"seq": e.answered, "usage": e.usage, "cost": e.cost, "abandoned": e.abandoned}
             for e in entries
@@ -107,14 +107,18 @@ def _summary(history: History, entries: Sequence[audit.AuditEntry]) -> dict[str,
     state = history[-1][1]
     prompt = next((prompt.text for prompt in state.conversation.prompts), "")
     requests = [entry for entry in entries if isinstance(entry, audit.AuditRequest)]
-    ran = [e for e in entries if isinstance(e, audit.AuditCall) and e.started and e.command]
-    delegated = [
+    others = [
         audit.AuditRequest(
             model="", base_url="", usage=e.usage, cost=e.cost, answered=None if e.failed else e.at
         )
         for e, _ in history
         if isinstance(e, ev.TaskStepped)
     ]
+    others += (
+        audit.AuditRequest(model="", base_url="", cost=e.cost)
+        for e, _ in history
+        if isinstance(e, ev.ServiceCharged)
+    )
     notices = [
         state.too_new and f"A newer refold wrote part of this log: {state.too_new}.",
         state.conversation.turn
@@ -129,8 +133,8 @@ def _summary(history: History, entries: Sequence[audit.AuditEntry]) -> dict[str,
         "began": history[0][0].ts % (2**33 * 1000),
         "working_ms": _working_ms(history),
         "turns": len(state.conversation.prompts),
-        "commands": {"run": len(ran), "failed": sum(call.outcome != "ok" for call in ran)},
-        "spent": audit.spent_on(requests + delegated),
+        "check": _check(history),
+        "spent": audit.spent_on(requests + others),
         "notices": list(filter(None, notices)),
     }
 
@@ -144,29 +148,56 @@ def _working_ms(history: History) -> int:
     )
 
 
+def _check(history: History) -> dict[str, Any] | None:
+    """Return the result of the check that `eval` or `compare` ran on this session."""
+    check = next((event for event, _ in reversed(history) if isinstance(event, ev.Checked)), None)
+    if check is None:
+        return None
+    ending = "ran out of time" if check.exit_code is None else f"exited with {check.exit_code}"
+    return {
+        "outcome": "passed" if check.exit_code == 0 else "failed",
+        "subject": "",
+        "reasons": [f"`{one_line(check.command, 200)}` {ending}"],
+        "output": check.output.rstrip(),
+    }
+
+
 def _provenance(history: History, reader: LogReader) -> str:
     last, state = history[-1]
-    head, redaction = reader.chain.head, "Not redacted."
-    if isinstance(last, ev.Exported):
-        head = last.old_head
-        withheld = formatting.counted(len(last.withheld), "file")
-        redaction = f"{formatting.counted(last.redactions, 'redaction')}; {withheld} withheld."
+    is_redacted = isinstance(last, ev.Exported)
+    head = last.old_head if isinstance(last, ev.Exported) else reader.chain.head
+    # A purge or an earlier export has already masked what this copy would otherwise count.
+    rewrites = [event for event, _ in history if isinstance(event, ev.Exported | ev.Purged)]
+    redactions = formatting.counted(sum(each.redactions for each in rewrites), "redaction")
+    withheld = formatting.counted(len({p for each in rewrites for p in each.withheld}), "file")
+    redaction = f"{redactions}; {withheld} withheld."
+    if not is_redacted:
+        redaction = f"Not redacted now. Earlier: {redaction}" if rewrites else "Not redacted."
     return (
         f"Session {state.session}, rendered by refold {VERSION}. {redaction} The log's head: {head}"
     )
 
 
-def _edits_by_file(items: Iterable[Item], branch: audit.Branch) -> list[dict[str, Any]]:
-    """Sum the lines that calls added to and removed from each file, unless rolled back."""
-    totals: dict[str, dict[str, Any]] = {}
-    for item in items:
-        if item["kind"] != "call" or branch.abandons(item["seq"]):
-            continue
-        for file in item["files"]:
-            total = totals.setdefault(file.path, {"path": file.path, "added": 0, "removed": 0})
-            total["added"] += file.added
-            total["removed"] += file.removed
-    return [totals[path] for path in sorted(totals)]
+def _writers(history: History, entries: Iterable[audit.AuditEntry]) -> list[dict[str, Any]]:
+    """Say who made each change to files, and for the agent's changes, after which prompt."""
+    writers: dict[int, dict[str, Any]] = {
+        file.seq: {"seq": file.seq, "by": file.by, "row": entry.seq}
+        for entry in entries
+        for file in entry.files
+    }
+    made_by = origins(history[-1][1])
+    for event, state in history:
+        if origin := made_by.get(event.seq):
+            prompts = state.files.applied.last.prompts
+            # A call that changed only withheld files is not among the entries' files.
+            writers.setdefault(event.seq, {"seq": event.seq, "by": "agent", "row": origin.seq})
+            writers[event.seq] |= {
+                "turn": origin.turn,
+                "prompt": prompts.last.seq if prompts else None,
+                "model": origin.model,
+                "subagent": origin.subagent,
+            }
+    return [writers[seq] for seq in sorted(writers)]
 
 
 def _states(history: History) -> dict[str, Any]:

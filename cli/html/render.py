@@ -24,11 +24,19 @@ from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
 
-_SCRIPTS = ("dom", "log", "timeline", "search", "summary", "inspector", "main")  # In order.
+_SCRIPTS = (  # In order.
+    *("dom", "log", "place", "diff", "rows", "timeline", "filters", "files"),
+    *("summary", "plots", "request", "inspector", "main"),
+)
 _GENERATOR_TAG = b'<meta name="generator" content="refold view">'
 
 
 def session_page(log: Path, *, redact: bool) -> bytes:
+    return page_of(read_session(log, redact=redact))
+
+
+def read_session(log: Path, *, redact: bool) -> dict[str, Any]:
+    """Return the data that a session's page holds."""
 
     def keys_in(state: State) -> Secrets:
         if (parent := lead_of(log)) != log:
@@ -38,7 +46,7 @@ def session_page(log: Path, *, redact: bool) -> bytes:
 
     source = shareable(log, home(), workspace()) if redact else opened(log, home())
     with waiting("drawing"), source as (path, blobs):
-        return _page(session_data(path, blobs, keys_in))
+        return session_data(path, blobs, keys_in)
 
 
 def is_unrelated_file(target: Path) -> bool:
@@ -50,12 +58,12 @@ def is_unrelated_file(target: Path) -> bool:
     return bool(start) and _GENERATOR_TAG not in start
 
 
-def _page(session: dict[str, Any]) -> bytes:
+def page_of(session: dict[str, Any]) -> bytes:
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_hash_source(script)}; style-src {_hash_source(style)}; "
-        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     # Without a "<", nothing in the data can end its element or open a comment.
     data = inert(msgspec.json.encode(session)).replace(b"<", b"\\u003c")

@@ -28,13 +28,24 @@ function el(selector, ...children) {
 /** Creates a folded section. Its body is built on first opening, so that long sessions load fast. */
 function fold(selector, summary, makeBody, open = false) {
   const details = el(selector, el("summary", summary));
-  const fill = () => details.children.length === 1 && details.append(el("div.body", makeBody()));
-  details.unfold = () => (fill(), (details.open = true));
-  details.addEventListener("toggle", () => details.open && fill());
+  const build = () => details.children.length === 1 && details.append(el("div.body", makeBody()));
+  details.unbuiltBody = () => (details.children.length === 1 ? el("div", makeBody()) : null);
+  details.unfold = () => (build(), (details.open = true));
+  details.addEventListener("toggle", () => details.open && build());
   if (open) details.unfold();
   return details;
 }
 
+/** Returns all the text that an element would show if it were wholly unfolded. */
+function fullText(element) {
+  const bodies = [...element.querySelectorAll("details")].map((details) => details.unbuiltBody());
+  return [element.textContent, ...bodies.filter(Boolean).map(fullText)].join("\n");
+}
+
+/** Replaces an element's children. It takes the same children as `el`. */
+const fill = (id, ...children) => byId(id).replaceChildren(...el("div", children).childNodes);
+
+const chip = (text, tone) => el(`span.chip.${tone}`, text);
 const pre = (text, selector = "pre") => el(selector, { tabIndex: 0 }, text);
 const facts = (rows) =>
   el("dl.facts", rows.map(([name, value]) => value && [el("dt", name), el("dd", value)]));

@@ -1,54 +1,31 @@
-// Looks up events, and rebuilds requests in the same way as events/log/request_splices.py.
+// Indexes the data of the session and of its subagents.
 
-const lead = JSON.parse(byId("session").textContent);
-
-/** The page shows one log at a time: "#t2" is the second task's, and "#t2e15" an event in that. */
-function linked() {
-  const [, number, seq] = /^#?(?:t(\d+))?(?:e(\d+))?/.exec(location.hash);
-  const task = lead.tasks[number - 1];
-  return { task: task?.work ? task : null, seq };
+function indexed(log, number, task) {
+  const [eventsBySeq, itemsBySeq, writersBySeq] = [log.events, log.items, log.writers].map((list) =>
+    new Map(list.map((entry) => [entry.seq, entry])));
+  Object.assign(log, { number, task, eventsBySeq, itemsBySeq, writersBySeq });
+  for (const item of log.items) Object.assign(item, { log, tags: item.tags ?? [], files: item.files ?? [] });
+  return log;
 }
 
-const linkTo = (task) => (task ? `#t${lead.tasks.indexOf(task) + 1}` : "#");
-const shownTask = linked().task;
-const here = linkTo(shownTask);
-const session = shownTask?.work ?? lead;
-const events = new Map(session.events.map((event) => [event.seq, event]));
+const lead = indexed(JSON.parse(byId("session").textContent), 0, null);
+// A task's number is its index here. The entry is null if its log is missing.
+const logs = [lead, ...lead.tasks.map((task, index) => task.work && indexed(task.work, index + 1, task))];
+let session = null; // The log that the page shows.
 
-/** Returns the index of the last item in `list` that is not after `seq`. */
-const positionAt = (list, seq) => Math.max(0, list.findLastIndex((entry) => entry.seq <= seq));
+/** Returns the logs that the summary and the filters cover: a session includes its subagents. */
+const logsShown = () => (session === lead ? logs.filter(Boolean) : [session]);
+const countTagged = (...tags) =>
+  logsShown().flatMap((log) => log.items).filter((item) => tags.every((tag) => item.tags.includes(tag))).length;
 
-function quoted([seq, field, start = 0, stop = null, raw = false, image = false]) {
-  const event = events.get(seq);
-  const text =
-    field === "printed"
-      ? session.pieces[seq].map((piece) => events.get(piece).text ?? "").join("") + (event.output ?? "")
-      : field.split(".").reduce((value, name) => value[name], event);
-  if (image) return session.images[text].toString();
-  // A range counts code points, but JavaScript strings count UTF-16 units.
-  const hasHalves = /[\ud800-\udfff]/.test(text);
-  const part = hasHalves
-    ? [...text].slice(start, stop ?? undefined).join("")
-    : text.slice(start, stop ?? undefined);
-  return raw ? part : JSON.stringify(part).slice(1, -1);
-}
+const eventAt = (seq, log = session) => log.eventsBySeq.get(seq);
+const eventOf = (item) => eventAt(item.seq, item.log);
+const writerAt = (seq) => session.writersBySeq.get(seq);
+const logOfSubagent = (id) => logs.find((log) => id && log?.task?.named === id);
+const taskName = ({ task, role }) => `Task ${task}, ${role}`;
 
-/** Returns a request's body, or null if some text that it refers to is missing. */
-function rebuild(request) {
-  const lineage = [request];
-  for (let last = request; last.base && last.base < last.seq; lineage.push(last)) {
-    last = events.get(last.base);
-    if (last?.type !== "model_requested") return null;
-  }
-  try {
-    const parts = lineage.reverse().flatMap((logged) => logged.parts ?? []);
-    return parts.map((part) => (typeof part === "string" ? part : quoted(part))).join("") + request.tail;
-  } catch {
-    return null;
-  }
-}
+/** Returns a prompt's text. The work that `compare` adopts has its prompt in its own event. */
+const promptAt = (seq, log = session) => eventAt(seq, log).text ?? eventAt(seq, log).prompt ?? "";
 
-async function sha256(text) {
-  const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text));
-  return [...new Uint8Array(digest)].map((byte) => byte.toString(16).padStart(2, "0")).join("");
-}
+/** Returns the last entry of `list` that is not after `seq`, or else the first. */
+const entryAt = (list, seq) => list.findLast((entry) => entry.seq <= seq) ?? list[0];

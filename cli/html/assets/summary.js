@@ -1,146 +1,72 @@
-// Draws the heading, the plots, and the outline of turns and files.
+// Draws the heading, and the outline of turns, tasks and files.
+
+const CHECK_TONES = { passed: "good", failed: "bad", error: "warn", unchecked: "plain" };
+const FILES_IN_OUTLINE = 200;
+
+/** Draws the result of an eval's or a comparison's check. A failure shows its output at once. */
+function checkBanner({ outcome, subject, reasons, output }) {
+  const details = () => pre(output);
+  return el(`div.check.${CHECK_TONES[outcome]}`,
+    el("h2", el("b", outcome[0].toUpperCase() + outcome.slice(1)), subject && `: ${subject}`),
+    reasons.map((reason) => el("p", reason)),
+    output && fold("details", "The check's output", details, outcome !== "passed"));
+}
+
+function figures() {
+  const { turns, spent, working_ms } = session.summary;
+  const link = (options, text) => el("a", { href: linkTo({ task: session.number, ...options }) }, text);
+  const filter = (tags, words) => countTagged(...tags) > 0 && link({ only: tags.join(",") }, words(countTagged(...tags)));
+  const bracketed = (part) => part && [" (", part, ")"];
+  const network = filter(["network"], (count) => counted(count, "network call"));
+  return [
+    counted(turns, "turn"),
+    counted(spent.steps, "step"),
+    [
+      filter(["command"], (count) => counted(count, "command")) || "0 commands",
+      bracketed(filter(["command", "failed"], (count) => `${whole(count)} failed`)),
+    ],
+    link({ view: "files" }, `${counted(netChanges().length, "file")} changed`),
+    filter(["yours"], (count) => `${counted(count, "edit")} by you`),
+    network && [network, countTagged("blocked") > 0 && bracketed(`${whole(countTagged("blocked"))} blocked`)],
+    filter(["approval"], (count) => counted(count, "approval")),
+    `${lasted(working_ms)} of work`,
+  ];
+}
 
 function drawSummary() {
-  const { title, project, models, began, working_ms, turns, commands, spent, notices } = session.summary;
-  const about = [project, models.join(", "), when(began)].map((text) => el("span", text));
-  const failed = commands.failed > 0 && ` (${whole(commands.failed)} failed)`;
-  const figures = [
-    [counted(turns, "turn")],
-    [counted(spent.steps, "step")],
-    [counted(commands.run, "command"), failed],
-    [`${counted(session.files.length, "file")} changed`],
-    [`${lasted(working_ms)} of work`],
-  ];
-  byId("summary").append(
-    shownTask
-      ? el("p.about", el("span", el("a", { href: "#" }, `← ${lead.summary.title}`)),
-          el("span", `task ${shownTask.task}, ${shownTask.role}: ${shownTask.outcome}`))
-      : "",
+  const { title, project, models, began, notices, check } = session.summary;
+  fill("summary",
+    session.task &&
+      el("p.about", el("span", el("a", { href: linkTo({}) }, `← ${lead.summary.title}`)),
+        el("span", `${taskName(session.task)}: ${session.task.outcome}`)),
+    check && checkBanner(check),
     el("h1", title),
-    el("p.about", about),
-    el("ul.figures", figures.map((figure) => el("li", figure))),
-    ...notices.map((notice) => el("p.notice", notice)),
-  );
-  byId("provenance").append(el("p", session.provenance));
+    el("p.about", [project, models.join(", "), when(began)].map((text) => el("span", text))),
+    el("ul.figures", figures().filter(Boolean).map((figure) => el("li", figure))),
+    notices.map((notice) => el("p.notice", notice)));
+  const output = byId("summary").querySelector("pre");
+  if (output) requestAnimationFrame(() => (output.scrollTop = output.scrollHeight)); // A verdict comes last.
+  fill("provenance", el("p", session.provenance));
 }
 
 function drawOutline() {
-  const goTo = (seq) => ({ onclick: () => select(rowAt(seq)) });
+  const goTo = (seq) => ({ onclick: () => goToRow(seq) });
   const turns = session.items.filter((item) => item.kind === "prompt" || item.move).map((item) =>
     item.move
       ? el("li.move", el("button", goTo(item.seq), item.label))
       : el(item.abandoned ? "li.abandoned" : "li",
           el("button", goTo(item.seq), el("small", item.label, item.abandoned && ", abandoned"),
-            el("span", firstLine(promptText(item))))));
-  const files = session.files.slice(0, 200).map((file) =>
-    el("li", el("button", { title: plain(file.path), onclick: () => search(file.path) },
-      el("code.path", file.path), tally(file))));
-  const tasks = lead.tasks.map((task) =>
-    el("li", el("button", { disabled: !task.work, onclick: () => (location.hash = linkTo(task)) },
-      el("small", `${task.task}, ${task.role}: ${task.outcome}`),
+            el("span", firstLine(promptAt(item.seq))))));
+  const files = () => netChanges().slice(0, FILES_IN_OUTLINE).map((change) =>
+    el("li", el("button", { title: plain(change.path), onclick: () => go({ file: change.path }) },
+      el("code.path", change.path), tally(countsOf(change)))));
+  const tasks = lead.tasks.map((task, index) =>
+    el("li", el("button", { disabled: !task.work, onclick: () => (location.hash = linkTo({ task: index + 1 })) },
+      el("small", `${taskName(task)}: ${task.outcome}`),
       el("span", task.work?.summary.title ?? "No log"))));
   const wide = matchMedia("(min-width: 900px)").matches;
-  byId("outline").append(
+  fill("outline",
     fold("details", el("h2.label", "Turns"), () => el("ol.turns", turns), wide),
-    tasks.length ? fold("details", el("h2.label", "Tasks"), () => el("ol.turns", tasks), wide) : "",
-    files.length ? fold("details", el("h2.label", "Edits by file"), () => el("ul.files", files), wide) : "",
-  );
-}
-
-function svg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
-
-/** Draws one bar for each step. All bars form one SVG path, which keeps long sessions fast. */
-function bars(steps, value, top, abandoned) {
-  const gap = steps.length > 100 ? 0 : 0.2;
-  const outlines = steps.map((step, x) =>
-    step.abandoned === abandoned && value(step)
-      ? `M${x + gap / 2} 100v${-Math.max(1.5, (100 * value(step)) / top)}h${1 - gap}V100z`
-      : "");
-  return svg("path", { class: abandoned ? "abandoned" : "", d: outlines.join("") });
-}
-
-function drawPlots() {
-  const { steps, summary: { spent } } = session;
-  if (!steps.length) return;
-  const highest = (value) => steps.reduce((most, step) => Math.max(most, value(step)), 0);
-  const context = (step) => step.usage.input;
-  const cost = (step) => step.cost ?? 0;
-  const plots = [
-    {
-      name: "Context", value: context, top: highest(context), scale: short(highest(context)),
-      overall: [short(highest(context)), "tokens at most"],
-      at: (step) => [short(context(step)), "tokens"],
-    },
-    {
-      name: "Cache hits", value: (step) => step.usage.cache_read / (context(step) || 1), top: 1, scale: "100%",
-      overall: [percent(spent.usage.cache_read, spent.usage.input), `of ${short(spent.usage.input)} tokens`],
-      at: (step) => [percent(step.usage.cache_read, context(step)), ""],
-    },
-    {
-      name: "Cost", value: cost, top: highest(cost), scale: dollars(highest(cost)),
-      overall: [spending(spent), "in all"],
-      at: (step) => [dollars(step.cost), ""],
-    },
-  ];
-  const slots = Math.max(steps.length, 8); // Keeps the bars narrow when there are few steps.
-  const within = (index) => Math.max(0, Math.min(steps.length - 1, index));
-  let chosen = 0;
-
-  function choose(index) {
-    if (index !== null) chosen = within(index);
-    for (const { figure, unit, cursor, area, overall, at } of plots) {
-      const [number, words] = index === null ? overall : at(steps[chosen]);
-      figure.textContent = number;
-      unit.textContent = index === null ? words : `${words} at step ${whole(chosen + 1)}`;
-      cursor.setAttribute("x", index === null ? -slots : chosen);
-      area.ariaValueNow = chosen + 1;
-      area.ariaValueText = `${number} ${unit.textContent}`;
-    }
-  }
-
-  for (const plot of plots) {
-    plot.cursor = svg("rect", { width: 1, height: 100 });
-    const drawn = [false, true].map((abandoned) => bars(steps, plot.value, plot.top, abandoned));
-    const under = ({ clientX }) => {
-      const { left, width } = plot.area.getBoundingClientRect();
-      return Math.floor(((clientX - left) / width) * slots);
-    };
-    const go = () => select(rowAt(steps[chosen].seq));
-    plot.area = el(
-      "div.area",
-      {
-        tabIndex: 0, role: "slider", ariaLabel: `${plot.name} at each step`,
-        ariaValueMin: 1, ariaValueMax: steps.length,
-        onpointermove: (event) => choose(under(event)),
-        onpointerleave: () => choose(null),
-        onclick: (event) => (choose(under(event)), go()),
-        onfocus: () => choose(chosen),
-        onblur: () => choose(null),
-        onkeydown(event) {
-          const to = { ArrowLeft: chosen - 1, ArrowRight: chosen + 1, Home: 0, End: steps.length }[event.key];
-          if (event.key === "Enter") go();
-          if (to !== undefined) event.preventDefault(), choose(to);
-        },
-      },
-      svg("svg", { viewBox: `0 0 ${slots} 100`, preserveAspectRatio: "none" }, ...drawn, plot.cursor),
-    );
-    plot.figure = el("strong");
-    plot.unit = el("span");
-    byId("plots").append(el(
-      "figure",
-      el("figcaption", el("h2.label", plot.name), plot.figure, " ", plot.unit),
-      el("div.scale", plot.top > 0 ? plot.scale : "–"),
-      plot.area,
-      el("div.axis",
-        el("span", "step 1"),
-        steps.some((step) => step.abandoned) && el("span.key", "abandoned"),
-        el("span", steps.length === slots && whole(slots))),
-    ));
-  }
-  choose(null);
+    tasks.length > 0 && fold("details", el("h2.label", "Tasks"), () => el("ol.turns", tasks), wide),
+    netChanges().length > 0 && fold("details", el("h2.label", "Changed files"), () => el("ul.files", files()), wide));
 }

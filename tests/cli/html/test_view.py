@@ -2,7 +2,6 @@ import base64
 import hashlib
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +9,7 @@ from refold.events import types as ev
 from refold.runtime import Decision
 from support import showcase
 from support.approvals import NO, YES, command, turn
-from support.browser import CHROMIUM, chromium
+from support.browser import in_thread, press, texts, unfold_all, view
 from support.foreign_logs import append_lines
 from support.scripted_provider import HttpError, Patch, Reply, Shell
 from support.strict_hosts import PNG
@@ -23,58 +22,10 @@ MARKUP = (
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        pytest.skip("there is no chromium on PATH")
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, which must raise no error, break no policy and ask for nothing."""
-    faults, pages = [], []
-
-    def visit(path, fragment="", **options):
-        pages.append(page := browser.new_page(**options))
-        page.on("pageerror", faults.append)
-        page.on("console", faults.append)
-        page.on("request", lambda sent: sent.url.startswith(path.as_uri()) or faults.append(sent))
-        page.goto(path.as_uri() + fragment)
-        return page
-
-    yield visit
-    for page in pages:
-        page.close()
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
 def shown(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("showcase"))
-    with ThreadPoolExecutor() as thread:  # Playwright may have a loop running in this one.
-        thread.submit(showcase.record, user).result()
+    in_thread(showcase.record, user)
     return view(user)
-
-
-def view(user, *args):
-    path = user.root / "page.html"
-    user.run("view", *args, "-o", path).expect()
-    return path
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def unfold_all(page):
-    for _ in range(page.locator("article").count()):
-        press(page, "j", "o")
 
 
 def test_the_page_shows_turns_branches_markdown_diffs_and_plots(visit, shown):
@@ -96,12 +47,12 @@ def test_the_page_shows_turns_branches_markdown_diffs_and_plots(visit, shown):
 
 def test_the_keyboard_reaches_output_state_plots_and_the_other_theme(visit, shown):
     page = visit(shown, color_scheme="light")
-    light = page.locator(".bar").screenshot()
+    light = page.locator("#bar").screenshot()
 
     press(page, "j", "j", "j", "o")
     assert "FAILED (failures=1)" in page.inner_text(".current .output")
     press(page, "i")
-    assert "1, a call is running" in page.inner_text("#inspector")
+    assert "1, working" in page.inner_text("#inspector")
     assert "no file" in page.inner_text("#inspector")
     press(page, "[", "Escape")
     assert page.is_hidden("#inspector")
@@ -111,7 +62,7 @@ def test_the_keyboard_reaches_output_state_plots_and_the_other_theme(visit, show
     press(page, "Enter")
     assert "The tests still pass" in page.inner_text(".current")
     press(page, "t")
-    assert page.locator(".bar").screenshot() != light
+    assert page.locator("#bar").screenshot() != light
 
 
 def test_search_finds_and_unfolds_text_that_was_folded(visit, shown):
@@ -127,8 +78,11 @@ def test_search_finds_and_unfolds_text_that_was_folded(visit, shown):
     assert page.locator("article:visible").count() == page.locator("article").count()
 
 
-def test_nothing_is_wider_than_a_phone(visit, shown):
-    page = visit(shown, viewport={"width": 340, "height": 700})
+@pytest.mark.parametrize(
+    "place", ["", "#all&only=failed", "#all&view=files", "#all&view=files&show=whole", "#t1e1"]
+)
+def test_nothing_is_wider_than_a_phone(visit, shown, worked, place):
+    page = visit(worked.page if place else shown, place, viewport={"width": 340, "height": 700})
     unfold_all(page)
 
     assert page.evaluate("document.documentElement.scrollWidth") == 340
@@ -173,8 +127,7 @@ def test_each_approval_is_shown_with_who_gave_it_and_what_ran(visit, user):
         turn(user, command("touch theirs"), command("ls"), answers=[edited, NO], permission="ask")
         turn(user, Reply("A plan."), answers=[YES], permission="plan", resume="last")
 
-    with ThreadPoolExecutor() as thread:
-        thread.submit(record).result()
+    in_thread(record)
     page = visit(view(user))
 
     assert texts(page, "code.command") == ["touch mine", "ls"]
@@ -221,8 +174,12 @@ def test_markup_and_escapes_in_any_logged_text_stay_text(visit, user):
 
     assert page.title().startswith("</script>")
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
-    for place in (".prompt", ".reasoning .body", ".prose", ".diff", ".output", ".note.bad"):
+    assert "<img src=x onerror=alert(1)>\\u202e" in "".join(texts(page, ".output"))
+    for place in (".prompt", ".reasoning .body", ".prose", ".diff", ".note.bad"):
         assert "<img src=x onerror=alert(1)>\\x1b[31m\\u202e" in "".join(texts(page, place)), place
+    press(page, "f")
+    page.click("button.writer")
+    assert "<img src=x onerror" in page.inner_text(".origin") and not page.locator("img").count()
     assert [link.get_attribute("href") for link in page.locator(".prose a").all()] == [
         "https://example.test/c.png"
     ]
@@ -239,8 +196,7 @@ def test_deeply_nested_markdown_loses_no_text(visit, user, text):
 
 @pytest.mark.parametrize("flags", [[], ["--no-redact"]])
 def test_events_that_the_page_was_never_taught_are_shown(visit, user, flags):
-    user.write(".env", "DB_PASSWORD=correct-horse-battery\n")
-    user.ask("go", [shell("cat .env; echo drawn > a.txt"), DONE])
+    user.ask(f"use {TOKEN}", [shell("echo drawn > a.txt"), DONE])
     impossible_today = ev.ToolFinished(call_id="later", outcome="ok")
     unknown = {"type": "moon_landed", "crew": "two of them"}
     append_lines(user.log, unknown, impossible_today, ev.BudgetSet(max_steps=3))
@@ -251,7 +207,7 @@ def test_events_that_the_page_was_never_taught_are_shown(visit, user, flags):
     assert hashlib.sha256(user.log.read_bytes()).hexdigest() in page.inner_text("footer")
     page.get_by_role("button", name="Event", exact=True).click()
     assert ("two of them" in page.inner_text("#inspector")) == bool(flags)
-    assert ("correct-horse" in path.read_text()) == bool(flags)
+    assert (TOKEN in path.read_text()) == bool(flags)
 
 
 def test_a_request_that_redaction_changed_does_not_pass_for_the_one_sent(visit, user):
@@ -269,7 +225,7 @@ def test_a_session_that_was_killed_in_a_call_is_shown_as_it_stands(visit, user):
     page = visit(view(user))
 
     assert texts(page, ".call .chip") == ["no result"]
-    assert "cut off" in page.inner_text(".notice")
+    assert "cut off" in page.inner_text("#summary .notice")
 
 
 def test_the_policy_allows_the_page_its_own_script_and_style_and_nothing_else(shown):
