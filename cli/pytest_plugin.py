@@ -12,7 +12,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from pytest import TerminalReporter
+
     from refold.runtime.testing import ScriptedModel
+
+_DIFFERED = "replay differences"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,16 +52,21 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return None
 
 
+def pytest_terminal_summary(terminalreporter: "TerminalReporter") -> None:
+    """Show the replays that passed although something was worded or printed differently."""
+    for report in terminalreporter.getreports("passed"):
+        for title, text in getattr(report, "sections", ()):
+            if title == f"Captured {_DIFFERED} call":
+                terminalreporter.section(f"{report.nodeid} passed with differences", "-")
+                terminalreporter.line(text)
+
+
 @pytest.fixture
 def scripted_model(tmp_path_factory: pytest.TempPathFactory) -> "ScriptedModel":
     """Provide a model that gives the replies you `add`. Its sessions are not kept in ~/.refold."""
     from refold.runtime.testing import ScriptedModel
 
     return ScriptedModel(home=tmp_path_factory.mktemp("refold-home"))
-
-
-class ReplayWarning(UserWarning):
-    """A replay passed, but something was worded or printed differently."""
 
 
 class ExportedSession(pytest.File):
@@ -91,9 +100,8 @@ class Replay(pytest.Item):
             pytest.fail(text, pytrace=False)
         if not (report.decisions or report.calls):
             pytest.skip(text)
-        self.add_report_section("call", "replay", text)
-        if report.differences:
-            self.warn(ReplayWarning(text))
+        # Not a warning, which would fail the test in a project with `filterwarnings = error`.
+        self.add_report_section("call", _DIFFERED if report.differences else "replay", text)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"replay of {self.path.name}"

@@ -36,9 +36,10 @@ def test_each_export_is_a_test_and_exec_is_an_option(user, pytester, run, monkey
     monkeypatch.setenv("MOOD", "now")
 
     run("--strict-markers", "-m", "refold_replay").assert_outcomes(passed=2)
-    executed = run("--refold-exec")
+    executed = run("--refold-exec", "-W", "error")
 
-    executed.assert_outcomes(passed=1, failed=1, warnings=1)
+    executed.assert_outcomes(passed=1, failed=1)
+    executed.stdout.fnmatch_lines(["*output.refold::replay passed with differences*", "+now"])
     executed.stdout.fnmatch_lines(["*replay of file.refold*", "Different files*", "-then", "+now"])
     run("--refold-exec", "--refold-strict").assert_outcomes(failed=2)
 

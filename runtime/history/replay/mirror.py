@@ -17,6 +17,7 @@ from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.scratch_copy import ScratchCopy
 from refold.sandbox.checkpoints.unified_diff import file_diff
 from refold.sandbox.copies.path_mapper import PathMapper, map_file
+from refold.sandbox.files.cache_folders import CacheFolders, folders_above
 from refold.sandbox.files.states import locate
 
 _NamesWorkspace = ev.SessionStarted | ev.SessionResumed | ev.Forked | ev.Imported
@@ -72,11 +73,16 @@ class Mirror:
 
     def differences(self, paths: Iterable[str]) -> dict[str, bytes]:
         """Return a patch from the recorded file to the copy's, for each path that differs."""
-        # Bytecode contains its source file's time, so it is never the same twice.
-        known = {p for p in paths if self._is_known(p) and "__pycache__" not in p.split("/")}
+        caches = CacheFolders(str(self._copy.folder))
+        known = {p for p in paths if self._is_known(p) and not self._in_cache(p, caches)}
         self._stale |= known
         changes = self._copy.changes(since=self._inventory.files, among=known)
         return {change.path: patch for change in changes if (patch := self._diff(change))}
+
+    def _in_cache(self, path: str, caches: CacheFolders) -> bool:
+        """Return whether a path is in a cache, then or now. A cache is never the same twice."""
+        tags = (f"{folder}/CACHEDIR.TAG" for folder in folders_above(path))
+        return bool(caches.holding(path)) or any(tag in self._inventory.files for tag in tags)
 
     def _is_known(self, path: str) -> bool:
         """Return whether the recording says what is at `path`, even if that is nothing."""

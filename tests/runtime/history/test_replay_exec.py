@@ -256,3 +256,19 @@ def test_the_keys_in_a_recorded_env_file_are_kept_from_commands_again(user):
     user.work("go", [shell("wc -c .env"), DONE])
 
     assert again(user, "--strict")["calls"] == 1
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_the_cache_that_pytest_leaves_is_no_difference(user, in_git):
+    user.write("test_a.py", "def test_a(): pass\n")
+    if in_git:
+        user.git("init", "-q")
+    user.env["MOOD"] = "then"
+    tests = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q > /dev/null"
+    user.work("Go.", [shell(f"{tests}; echo $MOOD > .pytest_cache/v/mood"), DONE])
+    assert (user.project / ".pytest_cache/CACHEDIR.TAG").exists()
+    user.env["MOOD"] = "now"
+
+    report = again(user, "--strict")
+
+    assert (report["calls"], report["differences"]) == (1, [])
