@@ -26,12 +26,10 @@ async def _run(context: ToolContext, call: ActiveCall, arguments: ImageArguments
     if not model.vision:
         raise RefoldError(f"{model.name} cannot see images. Tell the user, or use a command.")
     content = await _read(context, call, name)
-    if len(content) > images.MAX_IMAGE_BYTES:
-        raise RefoldError(f"{name} is over 5 MB. Scale it down into $TMPDIR, and read that.")
-    if not (kind := images.media_type(content)):
-        raise RefoldError(
-            f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it into $TMPDIR, and read that."
-        )
+    try:
+        content, kind = images.prepared(content)
+    except ValueError as error:
+        raise RefoldError(f"{name} {error}. Convert it into $TMPDIR, and read that.") from None
     call.images.append(Image(context.journal.blobs.put(content), kind, name))
     call.output = f"[Image: {name}]"
 
@@ -55,8 +53,8 @@ async def _read(context: ToolContext, call: ActiveCall, name: str) -> bytes:
 
 READ_IMAGE = Tool(
     "read_image",
-    "Look at an image file, such as a screenshot, a plot or a design: PNG, JPEG, GIF or WebP, up "
-    "to 5 MB.",
+    "Look at an image file, such as a screenshot, a plot or a design: PNG, JPEG, GIF or WebP. A "
+    "large one is scaled down to 2,000 pixels.",
     ImageArguments,
     _run,
     kind="read",

@@ -1,5 +1,6 @@
 import json
 import pty
+import random
 import select
 from itertools import pairwise
 
@@ -114,7 +115,7 @@ def test_every_past_request_is_rebuilt_exactly_and_copies_no_logged_text(user):
     ("call", "complaint"),
     [
         (ToolCall("exec_command", '{"cmd": "touch ran'), "not valid JSON"),
-        (ToolCall("exec_command", {"cmd": ["touch", "ran"]}), "Expected `str`"),
+        (ToolCall("exec_command", {"cmd": {"touch": "ran"}}), "Expected `str`"),
         (ToolCall("exec_command", "[" * 5000), "Nothing was run"),
         (ToolCall("exec_command", '{"cmd": "touch ran \\ud800"}'), "not valid JSON"),
         (ToolCall("exec_command", ""), "missing required field `cmd`"),
@@ -209,7 +210,8 @@ def test_a_billed_failure_counts_once(user):
 
 @every_wire
 def test_a_dropped_reply_is_billed_by_estimate_and_counts_against_the_limit(user, wire):
-    cut = Reply(reasoning=["thirty bytes of long thinking " * 10_000] * 9, cut_after=8)
+    thoughts = [random.Random(seed).randbytes(150_000).hex(" ", 3) for seed in range(9)]
+    cut = Reply(reasoning=thoughts, cut_after=8)
     run = user.ask("Go.", [cut, DONE], "--transport", wire, "--max-cost", "0.1").expect(3)
 
     [failed] = user.events("model_failed")
