@@ -7,6 +7,7 @@ import re
 import signal
 import threading
 from contextlib import suppress
+from functools import partial
 
 from refold.cli.arguments import home
 from refold.cli.options import choices
@@ -18,8 +19,10 @@ from refold.cli.terminal.session_picker import pick
 from refold.cli.terminal.slash import history, login, modes, sessions
 from refold.cli.terminal.slash.registry import BY_NAME, command_named
 from refold.events.errors import UsageError
+from refold.runtime.concurrency import background_tasks
 from refold.runtime.session.feature import command_in
 
+_DRAFT_POLL_S = 0.5
 _SLASH = re.compile(r"/([\w?:.-]*)(?:\s+(.*))?", re.DOTALL)  # A path like /usr/bin does not match.
 
 
@@ -36,7 +39,8 @@ async def run(screen: Screen, launch: LaunchOptions) -> int:
     try:
         with app.lifetime:
             if await _open_first_session(app, inputs):
-                await _serve(app, inputs)
+                async with background_tasks(partial(_connect_while_typing, app)):
+                    await _serve(app, inputs)
     finally:
         inputs.close()
         try:
@@ -75,6 +79,16 @@ def _preload_http_client() -> None:
 
     with suppress(UsageError):  # The first request reports this error.
         certificates(os.environ)
+
+
+async def _connect_while_typing(app: TerminalApp) -> None:
+    """Open the connection to the provider while a prompt is being typed."""
+    draft = ""
+    while True:
+        await asyncio.sleep(_DRAFT_POLL_S)
+        before, draft = draft, app.screen.unsent.strip()
+        if app.is_open and draft not in ("", before) and not draft.startswith(("/", "!", "！")):
+            await app.session.warm_up()
 
 
 async def _serve(app: TerminalApp, inputs: Inputs) -> None:

@@ -80,7 +80,9 @@ class Terminal:
         self.master, self._slave = os.openpty()
         self._set_size(columns, rows)
         self.modes_before = self.modes
-        variables = user.env | file_keyring.NO_KEYRING | {"TERM": "xterm-256color"} | (env or {})
+        # Typing opens a connection. The unusable proxy keeps it from reaching a real provider.
+        usual = {"TERM": "xterm-256color", "HTTPS_PROXY": "socks4://unusable"}
+        variables = user.env | file_keyring.NO_KEYRING | usual | (env or {})
         self.began = time.perf_counter()
         self.process = user.start(
             *args,

@@ -4,7 +4,7 @@ import socket
 import socketserver
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
 import anyio
@@ -13,7 +13,8 @@ import pytest
 from refold.runtime.loop import caller
 from refold.runtime.providers import client
 from support.scripted_provider import Reply, ScriptedProvider
-from support.user import DONE, shell
+from support.terminal import ENTER, Terminal
+from support.user import DONE, shell, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -114,3 +115,18 @@ async def test_only_a_real_request_reports_a_problem_with_the_connection(user):
     async with session_of(user) as session:
         await session.warm_up()
         assert "HTTP_PROXY must be like" in (await session.run("Go.")).message
+
+
+def test_the_terminal_opens_the_connection_while_a_prompt_is_typed(user):
+    with (
+        remote(user, [DONE]) as (provider, network),
+        closing(Terminal(user, "--base-url", "http://model.invalid")) as terminal,
+    ):
+        terminal.idle()
+        terminal.type("Go.")
+        wait_until(lambda: provider.requests)
+        terminal.press(ENTER)
+        terminal.see("Done.")
+
+    assert [request.method for request in provider.requests] == ["HEAD", "POST"]
+    assert len(network.connections) == 1
