@@ -150,6 +150,8 @@ class Journal:
 
     def _masked(self, event: Event) -> Event:
         """Mask credentials in the fields that hold text from outside, whoever filled them."""
+        if self._masker and isinstance(event, UserMessage | ev.ToolStarted):
+            self._masker.refresh()
         if isinstance(event, UserMessage | InputQueued):
             return replace(event, text=self.masker.mask_known(event.text))
         texts = {n: text for n in _OUTSIDE_TEXT.get(type(event), ()) if (text := getattr(event, n))}

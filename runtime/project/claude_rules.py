@@ -52,7 +52,13 @@ def translate(file: SettingsFile, permissions: object, base: Path) -> ConvertedR
     warnings: list[str] = []
     named: dict[str, list[str]] = {"skill": [], "agent": []}
     for name, rules in lists.items():
-        for text in file.convert(table.get(name) or [], list[str], "permissions", name):
+        try:
+            texts = file.convert(table.get(name) or [], list[str], "permissions", name)
+        except UsageError:
+            if name != "allow":
+                raise
+            texts, skipped = [], [*skipped, name]
+        for text in texts:
             if name != "allow" and (one := re.fullmatch(_BY_NAME, text.strip())):
                 pattern = re.sub(r"\s*:?\s\*$|:\*$", "", (one[2] or one[3] or "*").strip())
                 named["skill" if one[1] else "agent"].append(pattern.lower().lstrip("/"))

@@ -9,11 +9,16 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from refold.events.errors import UsageError
 from refold.runtime.config.config_files import SettingsFile
 from refold.runtime.config.restrictions import McpPattern, Restrictions
 
 # These would move refold's sandbox or its own data.
 _NOT_SETTABLE = r"HOME|TMPDIR|REFOLD_\w*"
+_RESTRICTS = (  # A word that may begin a denial, unless an empty list follows it.
+    r'(?i)(?:den[yi]|disa(?:llow|ble)|"ask)(?!\w*"\s*:\s*\[\s*\])'
+    r"|allowedMcp|PreToolUse|UserPromptSubmit|beforeTool"
+)
 _READ_ELSEWHERE = {"$schema", "permissions", "hooks", "disableAllHooks", "disabledMcpjsonServers"}
 
 
@@ -54,9 +59,26 @@ class _Restricting(Struct, rename="camel"):
     denied_mcp_servers: tuple[McpPattern, ...] = ()
 
 
+def read(file: SettingsFile, warnings: list[str]) -> dict[str, Any]:
+    """Parse a settings file. What is malformed is left out, unless it may be a denial."""
+    try:
+        table = _without_nulls(file.json())
+    except UsageError as error:
+        text = file.content.replace(b"\0", b"").decode(errors="replace").rstrip()
+        if re.search(_RESTRICTS, text) or not text.endswith("}"):  # It may have been cut off.
+            raise
+        warnings.append(f"{error}. The file is skipped")
+        return {}
+    for key in ("permissions", "sandbox", "hooks"):
+        if not isinstance(table.get(key, {}), dict) and not re.search(_RESTRICTS, str(table[key])):
+            warnings.append(f"{file.place_of(key)}: {key} must be an object. It is skipped")
+            del table[key]
+    return table
+
+
 def restrictions(file: SettingsFile, table: Mapping[str, Any], base: Path) -> Restrictions:
     """Return what a file forbids. Relative paths start at `base`. Raises UsageError."""
-    given = file.convert({k: v for k, v in table.items() if v is not None}, _Restricting)
+    given = file.convert(table, _Restricting)
     files, credentials = given.sandbox.filesystem, given.sandbox.credentials
     source = str(file.path)
     unreadable = (*files.deny_read, *(each.path for each in credentials.files))
@@ -74,7 +96,7 @@ def restrictions(file: SettingsFile, table: Mapping[str, Any], base: Path) -> Re
 
 def has_sandbox(table: Mapping[str, Any]) -> bool:
     """Return whether a file turns on Claude Code's sandbox. `restrictions` has checked it."""
-    return (table.get("sandbox") or {}).get("enabled") is True
+    return table.get("sandbox", {}).get("enabled") is True
 
 
 def variables(given: object, environment: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
@@ -97,6 +119,14 @@ def unused_keys(table: Mapping[str, Any]) -> Iterator[str]:
     """Yield the keys that refold does not use, with dots between the levels."""
     rest = {key: value for key, value in table.items() if key not in {*_READ_ELSEWHERE, "env"}}
     return _unused(rest, _Restricting, "")
+
+
+def _without_nulls(table: dict[str, Any], depth: int = 3) -> dict[str, Any]:
+    return {
+        key: _without_nulls(value, depth - 1) if isinstance(value, dict) and depth else value
+        for key, value in table.items()
+        if value is not None
+    }
 
 
 def _unused(table: Mapping[str, Any], shape: Any, prefix: str) -> Iterator[str]:

@@ -32,10 +32,6 @@ _CONFIG = ".refold/config.toml"
 _CLAUDES = (".claude/settings.json", ".claude/settings.local.json")
 _USERS = (*_CLAUDES, ".dscode/hooks.json", ".codex/hooks.json")
 _PROJECTS = (*_USERS, ".refold/hooks.json")
-# A file that cannot be parsed stops refold if it is cut off, or has one of these words.
-_RESTRICTS = (
-    rb'(?i)den[yi]|disa(?:llow|ble)|"ask"|allowedMcp|PreToolUse|UserPromptSubmit|beforeTool'
-)
 _APART = ("rules", "mcp_servers")  # These are merged separately.
 _ADDED_UP = ("allow_hosts", "writable", "hidden")
 
@@ -127,11 +123,12 @@ class _Stack:
     def keep_guards_of(self, files: Mapping[str, SettingsFile]) -> None:
         """Keep the restrictions last trusted, so that a command gains nothing by editing them."""
         from refold.runtime.config.hook_settings import GUARDS, read_hooks
+        from refold.runtime.project import claude_settings
 
         told = len(self._warnings)
         self.add_project(files, trusted=False)
         for file in (file for name, file in files.items() if name in _PROJECTS):
-            hooks = read_hooks(file, self._table(file).get("hooks") or {}, [])
+            hooks = read_hooks(file, claude_settings.read(file, []).get("hooks") or {}, [])
             self._hooks += (hook for hook in hooks if hook.event in GUARDS)
         del self._warnings[told:]
         now = self._trust.files
@@ -141,7 +138,7 @@ class _Stack:
         """Add a JSON settings file. Return whether it has anything that needs trust."""
         from refold.runtime.project import claude_settings
 
-        table, allows = self._table(file), False
+        table, allows = claude_settings.read(file, self._warnings), False
         restrictions = claude_settings.restrictions(file, table, base)
         unused = list(claude_settings.unused_keys(table))
         if permissions := table.get("permissions"):
@@ -231,16 +228,6 @@ class _Stack:
         hooks = () if settings.values.hooks == "off" else tuple(self._hooks)
         withheld = frozenset(self.withheld)
         return Layers(settings, hooks, self._allowed_by, withheld, restrictions, self._variables)
-
-    def _table(self, file: SettingsFile) -> dict[str, Any]:
-        try:
-            return file.json()
-        except UsageError as error:
-            text = file.content.replace(b"\0", b"").rstrip()
-            if re.search(_RESTRICTS, text) or not text.endswith(b"}"):
-                raise
-            self._warnings.append(f"{error}. The file is skipped")
-            return {}
 
     def _add_config(self, file: SettingsFile, trusted: bool) -> bool:
         own = loading.parse(file.text, file.path, {})

@@ -12,8 +12,9 @@ from refold.runtime.permissions.rules import RuleSet, parse_rule
 from refold.runtime.project.claude_rules import rules_for
 from refold.runtime.project.project import Project
 from refold.runtime.project.roles import CustomRole
-from refold.runtime.providers import catalog
+from refold.runtime.providers import catalog, model_data
 from refold.runtime.providers.catalog import ModelChoice
+from refold.runtime.providers.definitions import Provider
 from refold.runtime.session.session import Session
 from refold.runtime.tools.tool import Tool
 from refold.sandbox.shell.analysis import read_script
@@ -30,15 +31,9 @@ def model_choice(role: CustomRole, usual: ModelChoice, owner: Session) -> ModelC
     current, name = owner.models.provider, role.model.partition("[")[0].strip()
     if name.lower() in ("", "inherit"):
         return choice
-    if name.lower() in _CLAUDE_SIZES or name.startswith("claude-"):
-        # These name Claude's models. With another provider, the role gets the session's model.
-        found = (each for each in current.models if "claude" in each and name.lower() in each)
-        own = next(found, name if current.name == "anthropic" and "-" in name else "")
-        name = f"{current.name}/{own}" if own else ""
-    elif "/" not in name and name not in catalog.providers(owner.settings):
-        name = f"{current.name}/{name}"
-    if not name:
-        return choice
+    if "/" not in name and name not in catalog.providers(owner.settings):
+        own = model_of(current, name)
+        return replace(choice, model=f"{current.name}/{own}") if own else choice
     provider = catalog.provider_named(name.partition("/")[0], owner.settings)
     if provider.name == current.name:
         return replace(choice, model=name)
@@ -46,6 +41,15 @@ def model_choice(role: CustomRole, usual: ModelChoice, owner: Session) -> ModelC
         raise UsageError("a project that is not trusted cannot choose another provider")
     owner.project.keys.for_provider(provider.name)
     return ModelChoice(model=name, effort=choice.effort)
+
+
+def model_of(provider: Provider, name: str) -> str | None:
+    """Return the provider's model of this name or size, or None if it does not have Claude."""
+    if name in provider.models or model_data.find(provider.catalogue, name):
+        return name
+    if size := next((each for each in _CLAUDE_SIZES if each in name.lower()), None):
+        return next((each for each in provider.models if size in each), None)
+    raise UsageError(f"{name[:60]!r} is not a known model. Write it as PROVIDER/MODEL")
 
 
 def project_for(role: CustomRole, project: Project) -> Project:

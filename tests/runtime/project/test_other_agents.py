@@ -119,7 +119,15 @@ def test_what_is_not_used_is_named_once(user):
     assert "output-styles" in user.run("config").err
 
 
-def test_a_broken_file_that_denies_nothing_is_skipped(user):
-    user.keep(".claude/settings.json", '{"theme": "dark",}')
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ('// Mine\n{"permissions": {"deny": [],}}', "bad JSON"),
+        ({"sandbox": True, "hooks": ["echo"], "env": [1]}, "hooks must be an object"),
+        ({"sandbox": {"network": None}, "permissions": {"allow": "Bash"}}, "permissions.allow"),
+    ],
+)
+def test_a_mistake_that_drops_no_denial_is_only_a_warning(user, content, warning):
+    user.keep(".claude/settings.json", content)
 
-    assert "bad JSON" in user.ask("go").expect().err
+    assert warning in user.ask("go").expect().err

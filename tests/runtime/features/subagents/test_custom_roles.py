@@ -2,6 +2,8 @@
 
 import pytest
 
+from refold.runtime.features.subagents.custom_role import model_of
+from refold.runtime.providers.catalog import provider_named
 from support.project_files import AS_SAVED
 from support.team import TeamScript, delegate, events_of, outcomes, says, work
 from support.user import add_file, shell
@@ -44,6 +46,12 @@ def test_a_role_that_edits_works_in_a_copy_and_can_replace_a_built_in_one(user):
 
     assert user.read("fixed.txt") == "new\n"
     assert script.requests["Task"][0].json()["model"] == script.requests[None][0].json()["model"]
+
+
+@pytest.mark.parametrize("name", ["haiku", "Claude Haiku 4", "claude-3-haiku-latest"])
+def test_a_size_of_claude_is_used_where_the_provider_has_it(name):
+    assert "haiku" in model_of(provider_named("anthropic"), name)
+    assert model_of(provider_named("deepseek"), name) is None
 
 
 def test_a_role_without_edit_tools_cannot_write_and_runs_only_its_commands(user):
