@@ -154,7 +154,7 @@ async def _sign_in(port: int, issuer: str | None, use_browser: bool) -> "Login":
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(oauth_callback.serve, listener, attempt.is_answered_by, deliver)
                 if use_browser:
-                    _open_browser(attempt.url)
+                    open_browser(attempt.url)
                 while line := await anyio.to_thread.run_sync(_line, abandon_on_cancel=True):
                     if attempt.is_answered_by(line):
                         deliver(line)
@@ -174,7 +174,7 @@ def _line() -> str:
         return stdin.readline(2**16).decode(errors="replace")
 
 
-def _open_browser(url: str) -> None:
+def open_browser(url: str) -> None:
     """Open the address if there is a desktop. A text browser would take over the terminal."""
     has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
     if has_desktop and can_ask():

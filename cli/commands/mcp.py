@@ -79,11 +79,11 @@ def prompt(server: str, name: str, arguments: tuple[str, ...], trust: bool) -> N
 @_trust_option
 def login(server: str, trust: bool) -> int:
     """Log in to a remote server with OAuth, in your browser."""
-    from refold.cli.commands.login import _open_browser
+    from refold.cli.commands.login import open_browser
 
     async def show(url: str) -> None:
         tell(f"Log in at this address, in a browser on this machine:\n\n{url}\n")
-        _open_browser(url)
+        open_browser(url)
 
     async def log_in(servers: "Servers") -> "Status":
         await servers[server].login().log_in(show)

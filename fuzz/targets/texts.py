@@ -3,11 +3,13 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 from refold.events.errors import RefoldError
 from refold.events.team import delegate
+from refold.events.values import Role
 from refold.runtime.config import settings as settings_module
 from refold.runtime.config.config_files import SettingsFile
 from refold.runtime.config.hook_settings import Hook, read_hooks
@@ -193,7 +195,9 @@ def delegation(data):
         except (ValueError, RecursionError):
             continue
         with suppress(RefoldError):
-            team = delegate(team, planned("call", arguments, team))
+            team = delegate(
+                team, planned("call", arguments, team, dict.fromkeys(get_args(Role), ""))
+            )
             json.dumps(outline(team.planned.tasks))
 
 

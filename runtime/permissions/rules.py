@@ -13,6 +13,7 @@ from msgspec import Struct
 from refold.events.errors import UsageError
 from refold.runtime.config.settings import Settings
 from refold.runtime.permissions.programs import part_only_reads
+from refold.sandbox.files.globs import matched_length
 from refold.sandbox.shell.analysis import Part, Script
 from refold.sandbox.shell.parser import UNKNOWN
 
@@ -117,8 +118,8 @@ def from_settings(settings: Settings, name: str) -> list[Rule]:
         try:
             rule = parse_rule(text)
             rules.append(rule)
-            if rule.kind == "read" and (name == "ask" or glob.has_magic(rule.words[0])):
-                raise ValueError("The sandbox can only deny reading, and only of a file or folder")
+            if rule.kind == "read" and name == "ask":
+                raise ValueError("The sandbox can deny reading, but cannot ask about it")
             if rule.kind == "text" and name == "allow":
                 raise ValueError("A text rule can only deny or ask")
             if text == READING and name != "allow":
@@ -188,16 +189,4 @@ def holds(pattern: str, path: Path, workspace: Path) -> bool:
     if "/" not in pattern and glob.has_magic(pattern):
         pattern = f"**/{pattern}"
     whole = os.path.join(glob.escape(str(workspace)), os.path.expanduser(pattern))
-    return _starts_with(Path(os.path.normpath(whole)).parts, path.parts)
-
-
-def _starts_with(patterns: Sequence[str], names: Sequence[str]) -> bool:
-    ends = {0}  # How many names the patterns so far can have taken.
-    for pattern in patterns:
-        if pattern == "**":
-            ends = set(range(min(ends), len(names) + 1))
-        else:
-            ends = {n + 1 for n in ends if n < len(names) and fnmatchcase(names[n], pattern)}
-        if not ends:
-            return False
-    return True
+    return bool(matched_length(Path(os.path.normpath(whole)).parts, path.parts))

@@ -194,8 +194,11 @@ class Adviser:
             and (path.name.lower() in names or f"{path}/".lower() in text)
         ]
         listed = ", ".join(map(str, paths[:NAMES_SHOWN]))
+        # A pattern may hide files of the same name elsewhere. The model must not learn where.
+        hidden.sort(key=lambda path: not path.is_relative_to(policy.workspace))
         if path := next(filter(os.path.exists, hidden), None):
-            yield f"The sandbox hides {path} from commands."
+            is_known = path.is_relative_to(policy.workspace) or str(path).lower() in text
+            yield f"The sandbox hides {path if is_known else path.name} from commands."
         elif not denials and not paths:
             return
         elif self._confinement.mode == "read-only":

@@ -289,7 +289,7 @@ class Sandbox:
 
     async def check_secrets(self, access: Access) -> None:
         """Raise if the workspace has something to hide or protect, and no backend can do that."""
-        if access.sandbox == "danger-full-access" or self._instances:
+        if access.sandbox == "danger-full-access":
             return
         paths = self._paths
         named = paths.named(access.hidden) | paths.named(self._unwritable)

@@ -283,7 +283,7 @@ def test_an_edit_rule_holds_for_patches_and_for_commands(folder, pattern, denied
 
 @pytest.mark.parametrize(
     "rule",
-    ["git push", "run()", "Bash(ls)", "run(a && b)", "run(git commit:*)", "run('a)", "read(*.pem)"],
+    ["git push", "run()", "Bash(ls)", "run(a && b)", "run(git commit:*)", "run('a)", "read()"],
 )
 def test_a_malformed_rule_stops_with_its_line(tmp_path, rule):
     text = f'\n[rules]\ndeny = [\n  "run(ls)",\n  {json.dumps(rule)},\n]\n'

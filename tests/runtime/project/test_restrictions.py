@@ -39,6 +39,16 @@ def test_a_pattern_hides_files_elsewhere_in_dependencies_and_made_later(user):
     assert "hidden from you" in results[2]
 
 
+def test_refolds_own_read_rules_take_patterns(user):
+    require("bubblewrap")
+    user.write("a/b.pem", "sesame")
+    user.configure('rules.deny = ["read(*.pem)"]')
+
+    (result,) = turn(user, command("cat a/*")).results
+
+    assert "sesame" not in result and "hides" in result
+
+
 def test_a_pattern_too_wide_to_search_stops_the_session(user, monkeypatch):
     monkeypatch.setattr(hidden_patterns, "MAX_ENTRIES", 2)
     for name in "abc":
