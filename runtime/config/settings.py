@@ -55,7 +55,7 @@ class Values(Struct, frozen=True, kw_only=True):
     max_cost: Annotated[float, Meta(ge=0)] | None = None
     permission: Permission = "auto"
     sandbox: SandboxMode = "workspace-write"
-    sandbox_backend: Literal["bubblewrap", "landlock", "seatbelt", "docker"] | None = None
+    sandbox_backend: Literal["bubblewrap", "landlock", "seatbelt", "docker", "podman"] | None = None
     sandbox_image: str | None = None
     record_writes: bool = True
     record_reads: bool = False

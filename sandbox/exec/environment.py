@@ -51,9 +51,15 @@ def encoded(environment: Mapping[str, str]) -> dict[bytes, bytes]:
     return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
 
 
+def find_shell(environment: Mapping[str, str]) -> str:
+    """Return the shell for commands. A Mac's own bash is 3.2, so Homebrew's comes first there."""
+    newer = "/opt/homebrew/bin:/usr/local/bin:" if sys.platform == "darwin" else ""
+    shell = shutil.which("bash", path=newer + os.defpath)
+    return shell or shutil.which("bash", path=environment.get("PATH")) or "/bin/sh"
+
+
 def shell_arguments(command: str, environment: Mapping[str, str]) -> list[bytes]:
-    shell = shutil.which("bash", path=os.defpath)
-    shell = shell or shutil.which("bash", path=environment.get("PATH")) or "/bin/sh"
+    shell = find_shell(environment)
     start, text = [os.fsencode(shell), b"-c"], command.encode(errors="replace")
     name = os.fsencode(os.path.basename(shell))
     if len(text) <= ARGUMENT_LIMIT:

@@ -9,11 +9,10 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from refold.events.store.blobs import digest_of
-from refold.events.store.disk import storing
 from refold.sandbox.exec.environment import git_settings
 from refold.sandbox.exec.git_access import GitAccess
 from refold.sandbox.exec.policy import LaunchSpec, Policy, innermost
+from refold.sandbox.exec.state_dir import SandboxStateDir
 
 _WRAPPER = """\
 #!/bin/sh
@@ -35,13 +34,13 @@ def git_variables(
     policy: Policy,
     launch: LaunchSpec,
     environment: Mapping[str, str],
-    folder: Path,
+    scratch: SandboxStateDir,
 ) -> dict[str, str]:
-    """Return the variables to add. The files that they name are in `folder`, which is read-only."""
+    """Return the variables to add."""
     if git.summary == "read-only" and (
         with_lfs := [f for f in git.folders if (f / "lfs").exists()]
     ):
-        return _lfs_variables(with_lfs, launch.temp, environment, folder)
+        return _lfs_variables(with_lfs, launch.temp, environment, scratch)
     if not git.plain or git.backend == "none":
         return {}
     protected = [
@@ -59,35 +58,25 @@ def git_variables(
     limits = {"writable": list(map(str, writable)), "protected": list(map(str, protected))}
     precheck = [
         *(os.path.realpath(sys.executable), "-I", "-S"),
-        _store(folder, "precheck.py", Path(__file__).with_name("git_precheck.py").read_text()),
-        _store(folder, "limits.json", json.dumps(limits)),
+        scratch.add_tool("precheck.py", Path(__file__).with_name("git_precheck.py").read_text()),
+        scratch.add_tool("limits.json", json.dumps(limits)),
     ]
     script = _WRAPPER.format(precheck=shlex.join(map(str, precheck)), git=shlex.quote(program))
-    return {"PATH": f"{_store(folder, 'git', script).parent}:{environment.get('PATH', os.defpath)}"}
+    return {
+        "PATH": f"{scratch.add_tool('git', script).parent}:{environment.get('PATH', os.defpath)}"
+    }
 
 
 def _lfs_variables(
-    git_folders: list[Path], temp: Path, environment: Mapping[str, str], folder: Path
+    git_folders: list[Path], temp: Path, environment: Mapping[str, str], scratch: SandboxStateDir
 ) -> dict[str, str]:
     """Let Git LFS write to the temporary folder, since it stores a file even to compare it.
 
     This applies only to the read-only repositories, where no commit can refer to what is stored.
     """
-    file = _store(
-        folder, "lfs", f"[lfs]\nstorage = {json.dumps(f'{temp}/.lfs', ensure_ascii=False)}\n"
+    file = scratch.add_tool(
+        "lfs", f"[lfs]\nstorage = {json.dumps(f'{temp}/.lfs', ensure_ascii=False)}\n"
     )
     patterns = (re.sub(r"[][*?\\]", r"\\\g<0>", str(each)) for each in git_folders)
     settings = {f"includeIf.gitdir:{p}{end}.path": str(file) for p in patterns for end in ("", "/")}
     return git_settings(environment, settings)
-
-
-def _store(folder: Path, name: str, text: str) -> Path:
-    """Write a file under the hash of its content, so that a running job's files never change."""
-    content = os.fsencode(text)
-    path = folder / digest_of(content)[:16] / name
-    if not path.exists():
-        with storing(path):
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(content)
-            path.chmod(0o700)
-    return path

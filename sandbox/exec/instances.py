@@ -134,6 +134,11 @@ class SandboxInstances:
         if launch.temp == policy.temp:
             launch = replace(launch, temp=self._scratch.short_name_of_temp())
         environment = for_commands(self._environment, policy, launch, confined=confined)
+        if launch.programs:
+            folders = (self._scratch.add_tool(*program).parent for program in launch.programs)
+            environment["PATH"] = os.pathsep.join(
+                [*map(str, folders), *os.get_exec_path(environment)]
+            )
         instance = SandboxInstance(
             cache_key=cache_key,
             launch=launch,
@@ -234,15 +239,18 @@ class SandboxInstances:
         return job
 
     async def _prove(self, instance: SandboxInstance, policy: Policy) -> None:
-        """Have it run a command, with a write that it must refuse."""
+        """Have it run a command, with a write that it must refuse and one that it must allow."""
         target = self._scratch.proof / "written"
         script = f"(: > {shlex.quote(str(target))}); echo ran"
+        script += '; mkdir "$TMPDIR/.proof$$" && rmdir "$TMPDIR/.proof$$" && echo wrote'
         said = await self.ask(instance, script, policy.workspace)
         if target.exists():
             target.unlink()
             raise Unusable("it allowed a write that it had to refuse")
         if "ran" not in said.splitlines():
             raise Unusable(f"does not start ({_first_line(said)})")
+        if "wrote" not in said.splitlines():
+            raise Unusable("it refused a write that it had to allow")
 
     async def _run(
         self, connection: SupervisorConnection, command: CommandSpec, ruleset: int | None = None

@@ -7,6 +7,7 @@ import asyncio
 import os
 import signal
 import socket
+import sys
 import termios
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -20,6 +21,7 @@ from refold.sandbox.exec.policy import CommandSpec
 
 CHUNK = 1 << 16
 CHUNKS_BUFFERED = 256  # More than a pipe or a terminal can hold, at a terminal's 4 KiB a read.
+ARRIVAL_S = 1
 KILLED = 128 + signal.SIGKILL
 TERMINAL_SIZE = (40, 120)
 END_OF_FILE = b"\x04"
@@ -59,7 +61,7 @@ class Process:
     async def start(self, command: CommandSpec, ruleset: int | None) -> None:
         self._control, control = socket.socketpair()
         self._tty, self._owner = command.tty, command.owner
-        theirs = {"control": control.detach()}
+        theirs: dict[str, int] = {}
         if not command.tty:
             self._output, theirs["output"] = os.pipe()
             if command.stdin:
@@ -70,7 +72,12 @@ class Process:
             "environment": command.environment,
             "owner": command.owner,
         }
-        self._connection.send(request, {**theirs, "ruleset": ruleset})
+        self._connection.send(request, {**theirs, "control": control.fileno(), "ruleset": ruleset})
+        self._in_transit = control
+        if sys.platform == "darwin":  # There, a socket can break if it is closed before it arrives.
+            self._loop.call_later(ARRIVAL_S, control.close)
+        else:
+            control.close()
         for number in theirs.values():
             os.close(number)
         if command.tty:
@@ -189,6 +196,7 @@ class Process:
     def _hear(self) -> None:
         """Read the shell's exit code, with a "+" if other processes are left."""
         answer = b""
+        self._in_transit.close()
         with suppress(OSError):
             answer = self._control.recv(64)
         if not answer and self._connection.has_hung_up:

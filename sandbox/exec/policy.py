@@ -95,6 +95,7 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     landlock_abi: int = 0
     overlaid: tuple[Path, ...] = ()  # The user's caches that commands see through an overlay.
     loopback: str | None = None  # For the next policy.
+    programs: tuple[tuple[str, str], ...] = ()  # Scripts to put first on PATH, each with its name.
     keepalive: tuple[
         str, ...
     ] = ()  # Runs for as long as the sandbox, and prints a line when ready.

@@ -233,7 +233,7 @@ class Sandbox:
                 prepared.git,
                 policy,
                 repairs=self._repairs,
-                denied=lambda: list(getattr(recorded, "denied", ())),
+                denied=lambda: list(recorded.denied) if recorded else [],
                 allow_git=partial(self._need_git.add, prepared.command),
                 brokered=self._network.brokered,
             )
@@ -327,10 +327,10 @@ class Sandbox:
         variables = (
             {} if unconfined else instances.caches.variables(instance.moved_caches, policy, command)
         )
-        if policy.image:  # A container has neither the user's start-up files nor refold's Python.
+        if instance.keepalive:  # A container lacks the user's start-up files and refold's Python.
             return variables, script
         variables |= git_variables(
-            command, prepared.git, policy, instance.launch, instance.variables, self._scratch.tools
+            command, prepared.git, policy, instance.launch, instance.variables, self._scratch
         )
         if wrappers := variables.get("PATH", "").partition(os.pathsep)[0]:
             script = f'git() {{ {shlex.quote(wrappers)}/git "$@"; }}; {script}'  # If PATH changes.

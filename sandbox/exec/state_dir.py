@@ -17,6 +17,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from refold.events.store.blobs import digest_of
 from refold.events.store.disk import storing
 from refold.events.store.lock import open_locked
 from refold.sandbox.files.remove import remove
@@ -50,6 +51,17 @@ class SandboxStateDir:
             self.tools.mkdir(exist_ok=True)
         tidy_after_dead_sessions(self.folder.parent.parent)
         return end_time_file
+
+    def add_tool(self, name: str, text: str) -> Path:
+        """Write a file for commands, under its hash, so that a running job's files never change."""
+        content = os.fsencode(text)
+        path = self.tools / digest_of(content)[:16] / name
+        if not path.exists():
+            with storing(path):
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(content)
+                path.chmod(0o700)
+        return path
 
     def short_name_of_temp(self) -> Path:
         """A Unix socket's whole path must fit in about 100 bytes."""

@@ -180,6 +180,7 @@ class Project:
                 self.backend,
                 command,
                 mode,
+                self.image or "",
             ],
             env=os.environ | self.environment,
             stdout=subprocess.PIPE,
@@ -199,8 +200,8 @@ async def until(condition):
             await anyio.sleep(0.005)
 
 
-async def _main(workspace, home, backend, command, mode):
-    sandbox = Sandbox(Path(workspace), Path(home), "session", os.environ, backend)
+async def _main(workspace, home, backend, command, mode, image):
+    sandbox = Sandbox(Path(workspace), Path(home), "session", os.environ, backend, image=image)
     prepared = await sandbox.prepare(command, Access(sandbox=mode))
     await prepared.run(workdir=Path(workspace), timeout_s=60, on_output=lambda b: os.write(1, b))
 

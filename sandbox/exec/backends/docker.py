@@ -1,10 +1,14 @@
-"""Turns a policy into a container, in which `docker exec` runs each command.
+"""Turns a policy into a container, in which `docker exec` or `podman exec` runs each command.
 
-Never tried against a real engine. The container ends when its input does, so it dies with refold.
+It has been tried on Podman, and never on a Docker engine. The container ends when its input does,
+so it dies with refold.
 """
 
 import os
+import re
+import subprocess
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from uuid import uuid4
 
@@ -21,6 +25,7 @@ from refold.sandbox.exec.policy import (
     trusted_program,
 )
 
+INFO_LIMIT_S = 30
 HOLD = "echo ready; exec cat > /dev/null"
 BEST_SHELL = 'exec "$(command -v bash || echo sh)" "$@"'
 # Ending `docker exec` does not end what it started. A job is known by a variable that it inherits.
@@ -58,12 +63,17 @@ class Container(LaunchSpec, frozen=True, kw_only=True):
         return list(map(os.fsencode, (self.program, "exec", *arguments)))
 
 
-def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
+def launch(policy: Policy, environment: Mapping[str, str], engine: str = "docker") -> LaunchSpec:
     if not policy.image:
         raise Unusable("no sandbox_image is set")
     if policy.proxy_port:
         raise Unusable("cannot keep commands to the allowed hosts; use bubblewrap, or --network")
-    program = trusted_program("docker", policy.work_folders, environment)
+    program = trusted_program(engine, policy.work_folders, environment)
+    about = _describe(program, tuple(environment.items()))
+    is_podman = engine == "podman" or '"buildahVersion"' in about  # It can be installed as docker.
+    # Without root, the engine makes the user root in the container, and other ids own nothing.
+    is_rootless = re.search(r'name=rootless|"rootless": ?true', about)
+    user = "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
     name = f"refold-{uuid4().hex[:12]}"
     temp = policy.temp_mount
     offline = f"container:{policy.loopback}" if policy.loopback else "none"
@@ -80,10 +90,12 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
     ]
     keepalive += ["--network", "host" if policy.network else offline]
     keepalive += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges"]
-    keepalive += ["--user", f"{os.getuid()}:{os.getgid()}", "--env", f"HOME={temp}"]
+    keepalive += ["--user", user, "--env", f"HOME={temp}"]
     if os.getuid() == 0:
         keepalive += ["--cap-add", "DAC_OVERRIDE"]
-    for fields in _mounts(policy, temp):
+    if is_podman:
+        keepalive += ["--security-opt", "label=disable", "--http-proxy=false"]
+    for fields in _mounts(policy, temp, is_podman):
         keepalive += [
             "--mount",
             ",".join('"{}"'.format(each.replace('"', '""')) for each in fields),
@@ -101,7 +113,20 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
     )
 
 
-def _mounts(policy: Policy, temp: Path) -> Iterator[list[str]]:
+@lru_cache(maxsize=2)
+def _describe(program: str, environment: tuple[tuple[str, str], ...]) -> str:
+    """Return what the engine says of itself. If it cannot answer, starting it will say why."""
+    arguments = [program, "info", "--format", "{{json .}}"]
+    try:
+        ran = subprocess.run(
+            arguments, env=dict(environment), input=b"", capture_output=True, timeout=INFO_LIMIT_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unusable(f"does not start ({error})") from error
+    return ran.stdout.decode(errors="replace")
+
+
+def _mounts(policy: Policy, temp: Path, is_podman: bool) -> Iterator[list[str]]:
     """Each as the fields of a CSV row. Nothing else of the host is there."""
 
     def bind(source: Path | str, *options: str) -> list[str]:
@@ -116,7 +141,8 @@ def _mounts(policy: Policy, temp: Path) -> Iterator[list[str]]:
             mounts[path] = bind(stand_in, "readonly")
     for path in policy.hidden:
         if os.path.exists(path) and innermost(path, shown):
-            empty = ["type=tmpfs", "readonly"]
+            # Podman would fill a new tmpfs with the files that it is meant to hide.
+            empty = ["type=tmpfs", "readonly", *["notmpcopyup"] * is_podman]
             mounts[path] = empty if path.is_dir() else bind(os.devnull, "readonly")
     mounts[temp] = bind(policy.temp)
     for path in sorted(mounts):

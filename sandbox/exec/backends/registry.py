@@ -26,7 +26,7 @@ class Backend(Struct, frozen=True, kw_only=True):
 _WRITES = "Commands write only the workspace, the extra writable folders and a private $TMPDIR"
 _SECRETS = "Credentials, refold's own data and hidden paths cannot be read"
 _OFFLINE = "No network, and none of the host's servers or sockets, unless allowed"
-_GIT = ".git is read-only except to commands with plain git calls; hooks and config always are"
+_GIT = ".git is read-only except to everyday git calls, which cannot add hooks or unsafe config"
 _KEYLESS = "The project's .env is shown without its provider keys"
 
 BACKENDS = {
@@ -67,6 +67,13 @@ BACKENDS = {
             fix="Start Docker, set sandbox_image to an image that has sh, and `docker pull` it",
             tried=False,
         ),
+        Backend(
+            name="podman",
+            guarantees=(_WRITES, _SECRETS, _OFFLINE, _GIT, _KEYLESS),
+            limits=("--allow-host is refused",),
+            fix="Install Podman, set sandbox_image to an image that has sh, and `podman pull` it",
+            tried=False,  # How it behaves depends on its settings, so it proves itself too.
+        ),
     )
 }
 
@@ -78,7 +85,7 @@ def candidates(chosen: str | None, image: str | None) -> tuple[str, ...]:
             raise UsageError(f"no sandbox backend is called {chosen}: use {', '.join(BACKENDS)}")
         return (chosen,)
     if image:
-        return ("docker",)
+        return ("docker", "podman")
     return ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
 
 

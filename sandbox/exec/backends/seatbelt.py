@@ -18,6 +18,7 @@ BASE = """\
 (deny default)
 (allow process-exec process-fork)
 (allow signal process-info* (target same-sandbox))
+(allow iokit-get-properties)
 (allow sysctl-read user-preference-read ipc-posix-sem ipc-posix-shm pseudo-tty)
 (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
 (allow mach-lookup
@@ -49,6 +50,20 @@ OWN_SOCKETS = (
     "(allow network-bind network-inbound (local unix-socket (subpath {0})))\n"
     "(allow network-outbound (remote unix-socket (subpath {0})))"
 )
+# Without a template, macOS's mktemp ignores $TMPDIR and uses a folder that commands cannot write.
+MKTEMP = """\
+#!/bin/sh
+prefix=tmp flags=
+while getopts :dqut: option; do
+  case $option in
+    t) prefix=$OPTARG ;;
+    [dqu]) flags="$flags -$option" ;;
+    *) exec /usr/bin/mktemp "$@" ;;
+  esac
+done
+[ $OPTIND -gt $# ] || exec /usr/bin/mktemp "$@"
+exec /usr/bin/mktemp $flags "$TMPDIR/$prefix.XXXXXXXXXX"
+"""
 
 
 class Seatbelt(LaunchSpec, frozen=True, kw_only=True):
@@ -72,7 +87,9 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
         rules += [f'(allow network-outbound (remote tcp "localhost:{policy.proxy_port}"))']
         rules += [CERTIFICATES]
     prefix = (program, "-p", "\n".join(rules), *parameters, "--")
-    return Seatbelt(temp=policy.temp, network=policy.network, prefix=prefix)
+    return Seatbelt(
+        temp=policy.temp, network=policy.network, prefix=prefix, programs=(("mktemp", MKTEMP),)
+    )
 
 
 def _path_rules(policy: Policy) -> Iterator[tuple[str, Path]]:

@@ -22,6 +22,7 @@ STAND_IN = """#!{python} -S
 import json, os, sys
 words = sys.argv[1:]
 with open({log!r}, "a") as log: print(json.dumps(words), file=log)
+if words[0] == "info": sys.exit(print(os.environ.get("ENGINE", "")))
 if words[0] == "run":
     os.chdir({workspace!r}); os.execvp("sh", ["sh", *words[-2:]])
 if "--workdir" in words: os.chdir(words[words.index("--workdir") + 1])
@@ -134,6 +135,27 @@ async def test_seatbelt_opens_only_what_the_access_asks_for(faked):
     assert f'(allow network-outbound (remote tcp "localhost:{port}"))' in rules
     assert "*:*" not in "".join(rules)
     assert '(remote ip "*:*")' in "".join(profile_of(project))
+
+
+async def test_seatbelts_mktemp_uses_the_sandboxs_temporary_folder(faked):
+    project = faked("seatbelt")
+
+    ran = await project.run('echo $TMPDIR; mktemp; mktemp -dt "a b"; mktemp ./own.XXX; type mktemp')
+
+    temp, file, folder, own, program = ran.output.splitlines()
+    assert os.path.isfile(file) and file.startswith(f"{temp}/tmp.")
+    assert os.path.isdir(folder) and folder.startswith(f"{temp}/a b.")
+    assert own.startswith("./own.") and str(project.home) in program
+
+
+async def test_rootless_docker_runs_commands_as_the_containers_root(faked, monkeypatch):
+    project = faked("docker")
+    project.environment["ENGINE"] = '{"SecurityOptions":["name=rootless"]}'
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+
+    await project.run("true")
+
+    assert values(calls(project, "run")[0], "--user") == ["0:0"]
 
 
 async def test_a_container_gets_the_workspace_and_nothing_else_of_the_host(faked):
