@@ -15,10 +15,18 @@ _BUSY_SHARE = 0.1  # Of one processor.
 _SURE_S, _LIKELY_S, _POSSIBLE_S, _DOUBTFUL_S = 0.5, 2, 4, 60  # How long it must have been idle.
 # The last command of a script decides, since `npm run build && npm start` is a server.
 _SEPARATOR = re.compile(r"&&|[;\n]")
-_BUILD = re.compile(
-    r"(?<![\w./=-])(?:(?:py|vi|unit|next|c)?tests?|jest|mocha|rspec|tox|nox|check|verify|build"
-    r"|install|ci|add|sync|lint|tsc|mypy)(?![\w/-])"
+_TEST = re.compile(
+    r"(?<![\w./=-])(?:--)?(?:(?:py|vi|unit|next|c)?test|jest|mocha|rspec|tox|nox)(?![\w/-])"
     r"|\btest_\w+\.py|\.(?:test|spec)\.\w+"
+)
+# These may also be a server's folder or task, so a word from `_SERVER` outweighs them.
+_BUILD = re.compile(
+    r"(?<![a-z])(?:tests?|specs?|e2e|bench|check|typecheck|verify|build|compile|bundle|package"
+    r"|install|ci|add|sync|fetch|clone|commit|\w{0,8}lint|clippy|vet|make|mvnw?|gradlew?|tsc|mypy"
+    r"|pyright)(?![a-z])"
+)
+_SERVER = re.compile(
+    r"serve|watch|(?<![a-z-])(?:dev|start|preview|run(?![ _]\w)|bootRun|up)(?![a-z])"
 )
 _ENDS = re.compile(r"\s*(?:sleep|wait|timeout|curl|wget|p?kill|echo|cat|done)\b")
 _FOLLOWS = re.compile(
@@ -42,7 +50,8 @@ _PROMPT = re.compile(r"[>:?$#\])] ?\Z")
 def is_build(command: str) -> bool:
     """Return whether a script seems to end by testing, building or installing something."""
     last = _last_of(command)
-    return bool(_BUILD.search(last)) and not (_ENDS.match(last) or _FOLLOWS.search(last))
+    builds = _TEST.search(last) or (_BUILD.search(last) and not _SERVER.search(last))
+    return bool(builds) and not (_ENDS.match(last) or _FOLLOWS.search(last))
 
 
 def _last_of(command: str) -> str:

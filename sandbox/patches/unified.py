@@ -37,8 +37,7 @@ def split_diff(lines: list[tuple[int, str]]) -> list[FileDiff]:
             path = _same_path_twice(line.removeprefix("diff --git "))
             files.append(FileDiff(path, path))
             has_names, left = False, (0, 0)
-        # Counts are often wrong, so they only decide if `--- x` removes the line `-- x`.
-        elif line.startswith("--- ") and _continues_header(following) and left != (1, 1):
+        elif _is_header(line, following, left):
             if has_names:
                 files.append(file := FileDiff())
             _read_names(file, _path(line[4:]), _path(following[0][4:]))
@@ -59,8 +58,17 @@ def split_diff(lines: list[tuple[int, str]]) -> list[FileDiff]:
     return files
 
 
-def _continues_header(following: list[str]) -> bool:
-    return len(following) == 2 and following[0][:4] == "+++ " and following[1][:2] == "@@"
+def _is_header(line: str, following: list[str], left: tuple[int, int]) -> bool:
+    """Tell a file's names from a hunk that ends by changing `-- x` to `++ y`."""
+    if len(following) < 2 or (line[:4], following[0][:4], following[1][:2]) != (
+        "--- ",
+        "+++ ",
+        "@@",
+    ):
+        return False
+    old, new = _path(line[4:]).removeprefix("a/"), _path(following[0][4:]).removeprefix("b/")
+    # A model's counts are often wrong, so they decide only if the names do not.
+    return old == new or _NO_FILE in (old, new) or left != (1, 1)
 
 
 def _read_names(file: FileDiff, old: str, new: str) -> None:

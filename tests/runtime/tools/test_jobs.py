@@ -74,6 +74,7 @@ def test_what_a_job_is_fed_is_judged_like_a_command(user):
 
 
 async def test_changes_are_observed_in_a_poll_and_uncertain_between_calls(user):
+    user.configure("record_writes = false")
     work = f"read; touch polled; {after('go')}; touch between; {after('on')}; touch last; sleep 60"
     script = [job(work, stdin=True), poll(chars="\n"), DONE, shell("true"), DONE]
     async with opened(user, script) as (session, _):
@@ -103,6 +104,7 @@ async def test_changes_are_observed_in_a_poll_and_uncertain_between_calls(user):
 
 
 async def test_a_dry_run_knows_what_a_live_job_has_just_written(user):
+    user.configure("record_writes = false")
     user.write(".git/x", "")
     script = [job(f"{after('.git/go')}; touch generated; sleep 60"), DONE]
     async with opened(user, script) as (session, _):
@@ -116,6 +118,7 @@ async def test_a_dry_run_knows_what_a_live_job_has_just_written(user):
 
 
 def test_after_a_kill_the_model_is_told_that_its_job_is_gone(user):
+    user.configure("record_writes = false")
     script = [job("while true; do date +%N > beat; sleep 0.02; done"), Reply(text="Hm", pace_s=60)]
     with user.asking("Go.", script):
         wait_until(lambda: user.logged().count(b'"model_requested"') == 2)

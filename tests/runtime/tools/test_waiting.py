@@ -8,7 +8,7 @@ import pytest
 
 from refold.events import types as ev
 from refold.runtime.tools import command as command_tool
-from refold.runtime.tools.waiting import IdleWatch
+from refold.runtime.tools.waiting import IdleWatch, is_build
 from refold.sandbox.exec.activity import Activity
 from support.approvals import call, command, opened, turn
 from support.rules import texts
@@ -55,6 +55,14 @@ def test_servers_and_watchers_yield(cmd, activity, output):
 )
 def test_slow_commands_are_waited_for(cmd, activity, output):
     assert verdict(cmd, activity, output) is None
+
+
+def test_builds_are_told_from_servers():
+    builds = "node --test test/*.ts|go test ./server|make -j8|npm i --save-dev x && npm run build"
+    builds += "|./gradlew assemble|git commit -m x|sh run_tests.sh|npm run test:unit"
+    servers = "npx serve -s build|make run|mvn spring-boot:run|python tests/server.py|tsc --watch"
+    assert [each for each in builds.split("|") if not is_build(each)] == []
+    assert [each for each in servers.split("|") if is_build(each)] == []
 
 
 def test_only_a_command_with_open_input_can_be_waiting_for_it():

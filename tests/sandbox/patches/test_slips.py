@@ -91,6 +91,12 @@ def test_a_unified_diff_is_applied(project, text):
     assert project.contents() == {"f": b"a\nB\n"}
 
 
+def test_a_wrong_count_does_not_hide_the_next_file(project):
+    project["f"] = project["g"] = "a\nb\n"
+    project.apply(DIFF.replace("1,2", "1,3") + DIFF.replace("/f", "/g"), whole=True)
+    assert project.contents() == {"f": b"a\nB\n", "g": b"a\nB\n"}
+
+
 def test_what_git_diff_prints_gives_the_same_files(project, user):
     before = {"edit.sql": "a\n-- x\n", "gone": "x\n", "old name": "1\n2\n3\n", "é.txt": "no end"}
     after = {"edit.sql": "a\n++ y\n", "new name": "1\n2\n3\n", "é.txt": "end\n", "run": "go"}
