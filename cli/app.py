@@ -15,6 +15,7 @@ from refold.cli.options import (
     choices,
     limit_options,
     model_options,
+    worktree_option,
 )
 from refold.events import VERSION
 from refold.events.errors import RefoldError, UsageError
@@ -36,6 +37,7 @@ SECTIONS = {
         "rollback": "history",
         "revert": "revert",
         "fork": "history",
+        "merge": "merge",
     },
     "See what happened": {
         "sessions": "reports",
@@ -45,6 +47,7 @@ SECTIONS = {
         "hunks": "revert",
         "show": "revert",
         "blame": "changes",
+        "annotate": "annotate",
         "audit": "audit",
         "usage": "usage",
         "view": "sharing",
@@ -73,6 +76,7 @@ SECTIONS = {
     "Share and clean up": {
         "export": "sharing",
         "import": "sharing",
+        "sign": "integrity",
         "verify": "integrity",
         "purge": "integrity",
         "salvage": "maintenance",
@@ -198,6 +202,7 @@ def _session_ids(ctx: click.Context, option: click.Parameter, start: str) -> lis
     shell_complete=_session_ids,
     help="Resume by id, or by the start of an id. With none, pick from a list.",
 )
+@worktree_option
 @click.option(
     "--mode",
     type=click.Choice(["text", "json"]),
@@ -245,6 +250,8 @@ def _work(
 ) -> int:
     if latest and resume is not None:
         raise UsageError("--continue and --resume each name a session. Use one of them")
+    if options["worktree"] and (latest or resume is not None):
+        raise UsageError("--worktree starts a new session. A session resumes in its own worktree")
     prompts = [word for word in (prompt, *words) if word and word != "-"]
     if len(prompts) > 1:
         raise UsageError(f"unexpected {prompts[1][:60]!r}. Put the whole prompt in quotes")
@@ -290,7 +297,9 @@ def _headless(
         session.until(options["until"] or session.state.authority.until)
         return await session.run(whole)
 
-    headless = Headless(as_json=options["mode"] == "json", trust=options["trust"])
+    headless = Headless(
+        as_json=options["mode"] == "json", trust=options["trust"], worktree=options["worktree"]
+    )
     return anyio.run(headless.run, work, workspace, resume, *choices(options))
 
 

@@ -41,8 +41,8 @@ def full_prompt(prompt: str, *, wait_for_stdin: bool) -> str:
 class Headless:
     """Runs a session without a user, and reports the result."""
 
-    def __init__(self, *, as_json: bool, trust: bool = False) -> None:
-        self._as_json, self._trust = as_json, trust
+    def __init__(self, *, as_json: bool, trust: bool = False, worktree: bool = False) -> None:
+        self._as_json, self._trust, self._worktree = as_json, trust, worktree
         self._progress = ProgressPrinter()
         self._session: Session | None = None
         self._last_failure: ev.ModelFailed | None = None
@@ -61,6 +61,7 @@ class Headless:
         async with Session(
             workspace,
             resume=resume,
+            worktree=self._worktree,
             choice=choice,
             access=access,
             trust=self._trust,
@@ -105,6 +106,8 @@ class Headless:
         spent = answer.spent
         tell(f"{formatting.tokens(spent.usage)} · {formatting.cost(spent)} · {took_s:.1f} s", "dim")
         tell(f"session {session.id} · head {session.head}", "dim")
+        if session.project.is_worktree:
+            tell(f"To bring its work into the project: refold merge {session.id}", "dim")
         if answer.reason == "interrupted":
             tell('refold: interrupted. To continue, run: refold --continue -p "..."', "yellow")
         elif answer.reason != "done":

@@ -79,6 +79,9 @@ _access: Callable[[Any], Any] = together(
     click.option("--trust", is_flag=True, help="Trust this project's settings for this run."),
 )
 access_options: Callable[[Any], Any] = together(_access, _harness())
+worktree_option: Callable[[Any], Any] = click.option(
+    "--worktree", is_flag=True, help="Work in a copy of the project. `refold merge` brings it back."
+)
 limit_options: Callable[[Any], Any] = together(
     click.option(
         "--max-steps", type=int, callback=amount, metavar="N", help="Stop after N replies."

@@ -71,7 +71,8 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     session: str
     parent: str = ""  # The session whose subagent this is.
     workspace: str
-    project: str = ""  # Set if the workspace is a temporary copy of this folder.
+    project: str = ""  # Set if the workspace is a copy of this folder.
+    worktree: bool = False  # Whether that copy is a worktree, and not a temporary one.
     model: Model
     instructions: str
     tools: tuple[ToolSpec, ...]
@@ -516,7 +517,7 @@ class RollbackFailed(Fact, frozen=True, kw_only=True, tag="rollback_failed"):
 
 
 class AdoptionStarted(Fact, frozen=True, kw_only=True, tag="adoption_started"):
-    """A compared model's work is about to be written. An exact checkpoint says what was."""
+    """Another session's work is about to be written. An exact checkpoint says what was."""
 
     run: str  # The session that did the work.
     model: Model
@@ -524,6 +525,7 @@ class AdoptionStarted(Fact, frozen=True, kw_only=True, tag="adoption_started"):
     prompt: str
     changes: tuple[FileChange, ...]
     note: str = ""  # For the model.
+    worktree: str = ""  # Set if this merges the worktree in that folder.
 
     @property
     def as_call(self) -> ToolStarted:

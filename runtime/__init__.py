@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from refold.events.errors import RefoldError as RefoldError
     from refold.runtime.api import Session as Session
+    from refold.runtime.api import merge_worktree as merge_worktree
     from refold.runtime.config.settings import McpServer as McpServer
     from refold.runtime.history.session_search import search_sessions as search_sessions
     from refold.runtime.permissions.modes import AccessChoice as AccessChoice
@@ -25,6 +26,7 @@ else:
         "Question": "runtime.permissions.questions",
         "RefoldError": "events.errors",
         "Session": "runtime.api",
+        "merge_worktree": "runtime.api",
         "search_sessions": "runtime.history.session_search",
     }
     __all__ = list(_MODULES)

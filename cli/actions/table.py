@@ -22,5 +22,6 @@ _ALL: tuple[Action[Any, Any], ...] = (
     project.SAVE,
     project.MEMORY,
     sessions.FIND,
+    sessions.MERGE,
 )
 ACTIONS = {action.name: action for action in _ALL}

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from refold.cli.arguments import home
-from refold.cli.options import access_options, limit_options, model_options
+from refold.cli.options import access_options, limit_options, model_options, worktree_option
 from refold.cli.output import can_ask
 from refold.events.errors import UsageError
 
 
 @click.command()
+@worktree_option
 @model_options
 @access_options
 @limit_options

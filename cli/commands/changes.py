@@ -192,7 +192,8 @@ def _show_stat(files: Sequence[FileDiff]) -> None:
 def blame(file: Path, as_json: bool) -> None:
     """Show which prompt and call wrote each line of a file.
 
-    Looks through all of this project's sessions. Lines that no agent wrote are left out.
+    Looks through all of this project's sessions, and then its git notes. Lines that no agent wrote
+    are left out.
     """
     from refold.runtime.history.blame import blame as blame_file
     from refold.runtime.project.keys import Keys
@@ -205,8 +206,14 @@ def blame(file: Path, as_json: bool) -> None:
         say_json([{"line": line.number, "text": line.text} | asdict(line.origin) for line in lines])
     else:
         for origin, written in groupby(lines, key=lambda line: line.origin):
-            say(f"{origin.session} turn {origin.turn}: {one_line(origin.prompt)}", "bold")
-            say(f"{origin.model}, {call_of(origin)}", "dim")
+            if origin.commit:
+                prompt = origin.prompt or "(the note has no prompt)"
+                say(f"{one_line(origin.session)}: {one_line(prompt)}", "bold")
+                agent = one_line(f"{origin.model} in {origin.tool}")
+                say(f"{agent}, says the git note of {origin.commit[:10]}", "dim")
+            else:
+                say(f"{origin.session} turn {origin.turn}: {one_line(origin.prompt)}", "bold")
+                say(f"{origin.model}, {call_of(origin)}", "dim")
             say("\n".join(f"{line.number:>6}  {line.text}" for line in written))
         tell(f"An agent wrote {len(lines):,} of {formatting.counted(found.total, 'line')}.", "dim")
     for problem in found.problems:

@@ -142,7 +142,7 @@ def show_outcome(planned: Rollback, session: Session, *, dry_run: bool = False) 
     "--into",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Build that point's files in this new folder, and work there.",
+    help="Build that point's files in this new folder, with git and dependencies, and work there.",
 )
 @waiting("copying")
 def fork(session: str, at: str | None, into: Path | None) -> None:

@@ -1,7 +1,8 @@
-"""`verify` and `purge`: check a session's integrity, and remove secrets from it."""
+"""`sign`, `verify` and `purge`: protect a session's integrity, and remove secrets from it."""
 
 import os
 import re
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +15,7 @@ from refold.cli.arguments import (
     workspace,
     yes_option,
 )
+from refold.cli.commands.signing_key import chosen_key, key_option, keygen
 from refold.cli.output import agrees, can_ask, say, say_json, waiting
 from refold.cli.present import formatting
 from refold.events.errors import RefoldError, UsageError
@@ -29,15 +31,44 @@ _SECRET_BYTES_MAX = 64 * 1024
 
 @click.command()
 @session_argument
+@key_option
+@json_option
+def sign(session: str, key: str | None, as_json: bool) -> None:
+    """Sign a session or an export with an SSH key.
+
+    The signature covers the log, its subagents and the files that they name. Check it with
+    `refold verify --signers FILE`.
+    """
+    from refold.runtime.history import signing
+
+    source = log_named(session)
+    if not (chosen := chosen_key(key)):
+        raise UsageError("there is no key to sign with", "Give --key FILE, or set signing_key")
+    # A status line would overwrite the question for a passphrase.
+    with nullcontext() if os.isatty(0) else waiting("signing"):
+        signed = signing.sign(source, home(), chosen, keygen())
+    if as_json:
+        say_json(signed)
+        return
+    team = f" and {formatting.counted(signed.subagents, 'subagent')}" if signed.subagents else ""
+    say(f"Signed {formatting.counted(signed.events, 'event')}{team}, in {signed.file}.")
+    say(f"head {signed.head}", "dim")
+
+
+@click.command()
+@session_argument
+@click.option(
+    "--signers", metavar="FILE", help="Require a signature by a key in this allowed-signers file."
+)
 @click.option("--head", metavar="HASH", help="A head that a run printed, or its first 8 digits.")
 @json_option
-def verify(session: str, head: str | None, as_json: bool) -> int:
+def verify(session: str, signers: str | None, head: str | None, as_json: bool) -> int:
     """Check that a session has not been changed or damaged.
 
     Finds an edited, removed or reordered event, and a missing or damaged blob.
 
     Also rebuilds every request, and checks its subagents. SESSION may be an export. The hashes
-    alone cannot detect a truncated or fully rewritten log, but --head can.
+    alone cannot detect a truncated or fully rewritten log, but --head and --signers can.
     """
     from refold.events.log import verify as verifying
     from refold.runtime.history.archive import opened
@@ -49,6 +80,11 @@ def verify(session: str, head: str | None, as_json: bool) -> int:
     source = log_named(session)
     with waiting("verifying"), opened(source, home()) as (log, blobs):
         verdict = verifying.verify(log, blobs, head)
+        if signers is not None:
+            from refold.runtime.history import signing
+
+            allowed = workspace() / os.path.expanduser(signers)
+            verdict = signing.check(log, verdict, allowed, keygen())
     if as_json:
         say_json(verdict)
         return int(not verdict.ok)
@@ -85,8 +121,13 @@ def _show_verdict(verdict: "Verification") -> None:
         )
     if verdict.too_new:
         say(f"Only partly understood: {verdict.too_new}. Upgrade refold.", "yellow")
-    if verdict.anchor is None:
+    if verdict.signer:
+        say(f"Signed by {verdict.signer}: nothing was cut, changed or added since.", "green")
+        say("That does not prove that the log was true when it was signed.", "dim")
+    elif verdict.anchor is None:
         say("The hashes cannot detect a truncated or rewritten log. --head HASH can.", "dim")
+        say("So can a signature, but only --signers FILE checks one.", "dim")
+    if verdict.anchor is None:
         return
     added = formatting.counted(verdict.events - (verdict.anchor.seq or 0), "event")
     if verdict.anchor.status == "grown":

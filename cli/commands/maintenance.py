@@ -40,19 +40,22 @@ def salvage(session: str) -> None:
 @click.command()
 @click.argument("session")
 @click.option("--dry-run", is_flag=True, help="Show what would be deleted. Change nothing.")
+@click.option("--discard", is_flag=True, help="Also delete the unmerged work in its worktree.")
 @yes_option
 @waiting("deleting")
-def delete(session: str, dry_run: bool, yes: bool) -> None:
-    """Permanently delete a session and its subagents, but not its forks."""
+def delete(session: str, dry_run: bool, discard: bool, yes: bool) -> None:
+    """Permanently delete a session, its subagents and its worktree, but not its forks."""
     path = log_named(session)
     summary = summarise(path)
     named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
-    planned = store_gc.delete(path, home(), dry_run=True)
+    planned = store_gc.delete(path, home(), dry_run=True, discard=discard)
     if planned.subagents:
         named += f" and its {formatting.counted(planned.subagents, 'subagent')}"
+    if planned.worktree:
+        named += " and its worktree"
     if not (yes or dry_run) and can_ask() and not agrees(f"Delete {named} for good?"):
         raise RefoldError("nothing was deleted")
-    done = store_gc.delete(path, home(), dry_run=dry_run)
+    done = store_gc.delete(path, home(), dry_run=dry_run, discard=discard)
     size = formatting.size(done.size)
     say(f"{'Would delete' if dry_run else 'Deleted'} {named}, {size}. `refold gc` frees its blobs.")
     if done.kept:
@@ -94,4 +97,8 @@ def gc(dry_run: bool, spare: int, as_json: bool) -> None:
         )
     if use.freed_trees:
         freed += f", and {formatting.counted(use.freed_trees, 'working tree')} left by a killed run"
+    if use.freed_worktrees:
+        freed += f", and {formatting.counted(use.freed_worktrees, 'worktree')} with no session"
     say(f"{'Would free' if dry_run else 'Freed'} {freed}.")
+    for kept in use.kept_worktrees:
+        say(f"Kept {formatting.name(kept.folder)}, which has no session: {kept.reason}.", "yellow")

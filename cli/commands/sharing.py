@@ -1,10 +1,12 @@
 """`export`, `view` and `import`: write a session to a file, or read one from a file."""
 
+from functools import partial
 from pathlib import Path
 
 import click
 
 from refold.cli.arguments import home, json_option, log_named, session_argument, workspace
+from refold.cli.commands.signing_key import chosen_key, key_option, keygen
 from refold.cli.output import say, say_json, tell, waiting, write
 from refold.cli.present import formatting
 from refold.events.errors import RefoldError, UsageError
@@ -22,9 +24,15 @@ from refold.events.files import some_paths
 )
 @click.option("--markdown", is_flag=True, help="Write a transcript to read instead.")
 @click.option("--touched-only", is_flag=True, help="Leave out the files that never changed.")
+@key_option
 @json_option
 def export(
-    session: str, output: Path | None, markdown: bool, touched_only: bool, as_json: bool
+    session: str,
+    output: Path | None,
+    markdown: bool,
+    touched_only: bool,
+    key: str | None,
+    as_json: bool,
 ) -> None:
     """Write a session and its files to one file, without secrets.
 
@@ -35,13 +43,22 @@ def export(
 
     source = log_named(session)
     if markdown:
+        if key is not None:
+            raise UsageError("a transcript cannot be signed. Leave out --key or --markdown")
         if as_json:
             raise UsageError("--markdown and --json each choose the output. Use one of them")
         _export_markdown(source, output and workspace() / output)
         return
     target = workspace() / (output or f"{source.stem}.refold")
+    sign = None
+    if chosen := chosen_key(key):
+        from refold.runtime.history.signing import signature_for
+
+        sign = partial(signature_for, key=chosen, keygen=keygen())
     with waiting("exporting"):
-        made = export_session(source, target, home(), workspace(), touched_only=touched_only)
+        made = export_session(
+            source, target, home(), workspace(), touched_only=touched_only, sign=sign
+        )
     size = target.stat().st_size
     if as_json:
         import msgspec
@@ -59,6 +76,8 @@ def export(
         say(f"Left out, so not covered by undo there: {some_paths(made.withheld)}", "yellow")
     for task in made.missing:
         say(f"Left out, since its log is missing or damaged: {task}", "yellow")
+    if made.signed:
+        say(f"Signed with {chosen}.")
     say(f"head {made.head}", "dim")
 
 

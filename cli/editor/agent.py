@@ -39,6 +39,14 @@ class ForkParams(Struct, rename="camel", forbid_unknown_fields=True):
     into: str | None = None
 
 
+class NewSessionOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    worktree: bool | None = None
+
+
+class NewSessionMeta(Struct):
+    refold: NewSessionOptions = NewSessionOptions()
+
+
 class SearchParams(Struct, forbid_unknown_fields=True):
     text: str
     cwd: str | None = None
@@ -82,8 +90,11 @@ class Agent:
         await run_in_thread(partial(authentication.check, method_id, self._options["model"]))
         return {}
 
-    async def new_session(self, cwd: str, mcp_servers: list[Any] | None, **_: Any) -> Json:
-        opened = await self._open(cwd, None, mcp_servers)
+    async def new_session(self, cwd: str, mcp_servers: list[Any] | None, **meta: Any) -> Json:
+        # The `acp` package passes the entries of `_meta` as keywords.
+        asked = _checked(meta, NewSessionMeta).refold.worktree
+        worktree = self._options["worktree"] if asked is None else asked
+        opened = await self._open(cwd, None, mcp_servers, worktree=worktree)
         opened.greet()
         return {"sessionId": opened.session.id, **menus.modes_and_options(opened.session)}
 
@@ -147,7 +158,9 @@ class Agent:
         place = {"cwd": str(made.workspace), "leftOut": msgspec.to_builtins(made.left_out)}
         return {"sessionId": made.session, "at": made.at, **place}
 
-    async def _open(self, cwd: str, resume: str | None, servers: list[Any] | None) -> EditorSession:
+    async def _open(
+        self, cwd: str, resume: str | None, servers: list[Any] | None, *, worktree: bool = False
+    ) -> EditorSession:
         # Accept only a full id, because the client keeps using the id that it sent.
         is_id = re.fullmatch(r"[\w-]{1,64}", resume or "")
         if resume is not None and not (is_id and home().log_path(resume).is_file()):
@@ -159,6 +172,7 @@ class Agent:
             Session,
             folder,
             resume=resume,
+            worktree=worktree,
             choice=ModelChoice() if resume else model,
             access=access,
             trust=self._options["trust"],
@@ -166,7 +180,10 @@ class Agent:
         )
         opened = EditorSession(self._wire, self._connection, shows_notices=self._shows_notices)
         await opened.open(opener, is_new=resume is None)
-        if self._is_closing or opened.session.workspace != folder:
+        if self._is_closing or folder not in (
+            opened.session.workspace,
+            opened.session.project.root,
+        ):
             await opened.close()
             if self._is_closing:
                 raise RequestError.request_cancelled()
@@ -174,6 +191,10 @@ class Agent:
         self._sessions[opened.session.id] = opened
         if resume is None:
             self._wire.hold(opened.session.id)
+        if opened.session.workspace != folder:
+            opened.feed.notice(
+                f"This session works in {opened.session.workspace}. /merge brings its work back"
+            )
         for name in (name for name, server in given.items() if not server):
             opened.feed.notice(f"The MCP server {name!r} is skipped. Use stdio or http, not sse")
         return opened
@@ -195,7 +216,7 @@ def _search(asked: SearchParams) -> Json:
 def _info(summary: SessionSummary) -> schema.SessionInfo:
     return schema.SessionInfo(
         session_id=summary.session,
-        cwd=shown_path(summary.workspace or ""),
+        cwd=shown_path(summary.worktree_of or summary.workspace or ""),
         title=one_line(summary.title),
         updated_at=datetime.fromtimestamp(summary.updated, UTC).isoformat(),
     )

@@ -1,4 +1,4 @@
-"""refold's own protocol methods for a session's history: rollback, revert, hunks and show."""
+"""refold's own protocol methods for a session's history, such as rollback, revert and merge."""
 
 import base64
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from refold.cli.actions import history, revert
+from refold.cli.actions import history, revert, sessions
 from refold.cli.editor.wire import Json
 from refold.cli.present.revert_text import file_text
 from refold.runtime import Session
@@ -34,6 +34,10 @@ class ShowParams(
     session_id: str
 
 
+class MergeParams(sessions.MergeArguments, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    session_id: str
+
+
 class Method(NamedTuple):
     params: type[Any]
     run: Callable[[Session, Any], Awaitable[Json]]
@@ -46,6 +50,11 @@ async def _rollback(session: Session, asked: RollbackParams) -> Json:
 
 async def _revert(session: Session, asked: RevertParams) -> Json:
     return _report(await revert.revert(session, asked), dry_run=asked.dry_run)
+
+
+async def _merge(session: Session, asked: MergeParams) -> Json:
+    merged = await sessions.merge(session, asked)
+    return {"done": not (asked.dry_run or merged.conflicts), **msgspec.to_builtins(merged)}
 
 
 async def _hunks(session: Session, asked: HunksParams) -> Json:
@@ -67,4 +76,5 @@ HISTORY_METHODS = {
     "refold/revert": Method(RevertParams, _revert, writes=True),
     "refold/hunks": Method(HunksParams, _hunks),
     "refold/show": Method(ShowParams, _show),
+    "refold/merge": Method(MergeParams, _merge, writes=True),
 }

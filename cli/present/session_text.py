@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def row_of(summary: SessionSummary, *, with_folder: bool) -> str:
     updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated))
-    place = f"{shown_path(summary.workspace)}  " if with_folder and summary.workspace else ""
+    folder = summary.worktree_of or summary.workspace
+    place = f"{shown_path(folder)}  " if with_folder and folder else ""
+    place += "[worktree] " * bool(summary.worktree_of)
     title = one_line(summary.title, 70) if summary.workspace else "(damaged)"
     place = "  └ " if summary.parent else place
     return f"{summary.session}  {updated}  {formatting.size(summary.size):>7}  {place}{title}"

@@ -58,7 +58,7 @@ class TerminalApp:
 
     @property
     def is_trusted(self) -> bool:
-        return self.session.workspace == self.trusted_folder
+        return self.session.project.root == self.trusted_folder
 
     def existing_workspace(self) -> Path:
         if not self.workspace.is_dir():
@@ -69,11 +69,17 @@ class TerminalApp:
         self.lifetime.cancel()
 
     def new_session(
-        self, resume: str | None, choice: ModelChoice, access: AccessChoice, trust: bool
+        self,
+        resume: str | None,
+        choice: ModelChoice,
+        access: AccessChoice,
+        trust: bool,
+        worktree: bool = False,
     ) -> Session:
         return Session(
             self.workspace,
             resume=resume,
+            worktree=worktree,
             choice=choice,
             access=access,
             approver=lambda question: approve(self.screen, self.transcript, question),
@@ -155,7 +161,12 @@ class TerminalApp:
 
     async def run_subcommand(self, *arguments: str) -> int:
         """Run one of refold's own subcommands, and return its exit code."""
-        workspace = self.existing_workspace()
+        # A worktree's settings and trust are its project's.
+        workspace = (
+            self.session.project.root
+            if self.session.project.is_worktree
+            else self.existing_workspace()
+        )
         self.screen.print([""])
         self._is_suspended = True
         try:
@@ -226,7 +237,9 @@ class TerminalApp:
     def _listen(self, event: ev.Event, line: bytes, state: State) -> None:
         if isinstance(event, ev.ModelFailed):
             self._failure = event
-        elif isinstance(event, ev.UserMessage | ev.UserCommandStarted | ev.SessionNamed):
+        elif isinstance(
+            event, ev.UserMessage | ev.UserCommandStarted | ev.SessionNamed | ev.AdoptionStarted
+        ):
             self.is_blank = False
             self._accepted += 1
         if self.is_open and state.session == self.session.state.session:

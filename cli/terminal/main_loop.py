@@ -64,8 +64,10 @@ async def _open_first_session(app: TerminalApp, inputs: Inputs) -> bool:
         choice = usable
     inputs.remember(await asyncio.to_thread(earlier_prompts, home(), launch.workspace))
     trust = launch.options["trust"]
-    await sessions.switch_to(app, resume, choice, access, trust=trust)
-    app.trusted_folder = app.session.workspace if trust else None
+    await sessions.switch_to(
+        app, resume, choice, access, trust=trust, worktree=launch.options["worktree"]
+    )
+    app.trusted_folder = app.session.project.root if trust else None
     sessions.apply_limits(app)
     threading.Thread(target=_preload_http_client, daemon=True).start()
     return True

@@ -39,7 +39,8 @@ async def pick(screen: Screen, workspace: Path, own: str | None) -> str | None:
             + "└ " * bool(depth)
             + "fork: " * bool(parents[each.session])
             + label(each.title),
-            f"{'open now' if each.session == own else _ago(each.updated)} · {each.session[:6]}",
+            f"{'open now' if each.session == own else _ago(each.updated)} · {each.session[:6]}"
+            + " · worktree" * bool(each.worktree_of),
         )
         for each, depth in rows
     ]

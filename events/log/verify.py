@@ -22,7 +22,7 @@ _REWRITES = (ev.Purged, ev.Exported)
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):
-    kind: Literal["line", "blob", "request", "head", "missing"]
+    kind: Literal["line", "blob", "request", "head", "missing", "signature"]
     seq: int | None
     message: str
     blob: str | None = None
@@ -50,6 +50,7 @@ class Verification(Struct, frozen=True):
     too_new: str | None
     subagents: int = 0  # `blobs` and `requests` count theirs too.
     purged_tasks: tuple[str, ...] = ()  # A purge invalidated the heads recorded for these.
+    signer: str | None = None  # Set once a signature has been checked, and is valid.
 
 
 def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verification:

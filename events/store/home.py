@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
-from refold.events.store.blobs import BlobStore
+from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.disk import mapped
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
 _WORKSPACE = re.compile(rb'"workspace":' + _STRING)
+_WORKTREE = re.compile(rb'"workspace":%b,"project":%b,"worktree":true' % (_STRING, _STRING))
 _TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
 _NAME = re.compile(rb'"name":' + _STRING)
 _PARENT = re.compile(rb'\{"type":"(?:session_started".{0,200}?|imported".*?)"parent":"(\w+)"')
@@ -35,13 +36,15 @@ class SessionSummary(Struct, frozen=True):
     updated: float
     size: int
     parent: str = ""  # Set for a subagent.
+    worktree_of: str = ""  # Set if the workspace is a worktree of this project.
 
     def is_listed_in(self, project: Path | None) -> bool:
         """Return whether this is a session of `project`, or with None of any project.
 
         A log that cannot say where it belongs is listed everywhere. A subagent is never listed.
         """
-        return not self.parent and (not project or self.workspace in (encode_path(project), None))
+        places = (self.workspace, self.worktree_of)
+        return not self.parent and (not project or None in places or encode_path(project) in places)
 
 
 class Home:
@@ -49,6 +52,7 @@ class Home:
         self.folder = folder
         self.sessions = folder / "sessions"
         self.blobs = BlobStore(folder / "blobs")
+        self.copies = folder / "copies"
         self.memories = folder / "memory" / "memories.jsonl"
 
     @cached_property
@@ -63,6 +67,10 @@ class Home:
 
     def log_path(self, session: str) -> Path:
         return self.sessions / f"{session}.jsonl"
+
+    def copy_record(self, folder: Path) -> Path:
+        """The file that exists if `folder` is a worktree, or was made by `fork --into`."""
+        return self.copies / f"{digest_of(os.fsencode(folder))[:32]}.json"
 
     def text_cache(self, session: str) -> Path:
         """The file that holds a session's searchable text. It can be rebuilt from the log."""
@@ -122,6 +130,11 @@ class Home:
         )
 
 
+def signature_of(log: Path) -> Path:
+    """Return the file that holds a log's signature, if it has one."""
+    return log.with_name(f"{log.name}.sig")
+
+
 def summarise(path: Path) -> SessionSummary | None:
     with suppress(OSError):  # Just deleted.
         status = path.stat()
@@ -150,6 +163,8 @@ def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | No
             name = _NAME.search(log, named, end) if named >= 0 else None
             title = name[1] if name else b'"%b"' % first[1] if first else b'""'
             parent = _PARENT.match(log, begun)
+            copy = _WORKTREE.search(log, 0, log.find(b"\n"))
+            origin = copy[2] if copy and workspace and copy[1] == workspace[1] else b'""'
             return SessionSummary(
                 session=path.stem,
                 workspace=_string(workspace[1]) if workspace else None,
@@ -157,6 +172,7 @@ def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | No
                 updated=updated,
                 size=len(log),
                 parent=parent[1].decode() if parent else "",
+                worktree_of=_string(origin) or "",
             )
     except (OSError, ValueError):  # Just deleted, or empty.
         return None

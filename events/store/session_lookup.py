@@ -33,11 +33,11 @@ def project_of(home: Home, here: Path, known: Iterable[SessionSummary] | None = 
 
     `known` has the summaries of all sessions, if the caller has already read them.
     """
-    used = set()
+    used: set[str | None] = set()
     for summary in home.summaries() if known is None else known:
-        if summary.workspace == encode_path(here):
+        used |= {summary.workspace, summary.worktree_of}
+        if encode_path(here) in used:
             return here
-        used.add(summary.workspace)
     return next((folder for folder in folders_up(here) if encode_path(folder) in used), here)
 
 

@@ -75,6 +75,7 @@ class Values(Struct, frozen=True, kw_only=True):
     embedding_model: str | None = None
     embedding_provider: str | None = None
     hooks: Literal["sandboxed", "unconfined", "off"] = "sandboxed"
+    signing_key: Annotated[str, Meta(pattern=r"^[~/][^\x00]*$")] | None = None
     providers: dict[str, dict[str, Any]] = {}
     mcp_servers: dict[str, Any] = {}
 

@@ -103,18 +103,20 @@ def carry_out(
 ) -> None:
     """Log the planned changes, then write them."""
     instead = " in place of the earlier work on it" if planned.replaced else ""
-    started = journal.append(
-        ev.AdoptionStarted(
-            run=planned.run,
-            model=offer.state.model,
-            at=offer.at,
-            prompt=offer.prompt,
-            changes=planned.changes,
-            note=_NOTE.format(
-                instead, offer.prompt[:500], some_paths(c.path for c in planned.changes)
-            ),
-        )
+    started = ev.AdoptionStarted(
+        run=planned.run,
+        model=offer.state.model,
+        at=offer.at,
+        prompt=offer.prompt,
+        changes=planned.changes,
+        note=_NOTE.format(instead, offer.prompt[:500], some_paths(c.path for c in planned.changes)),
     )
+    write(journal, workspace, started)
+
+
+def write(journal: Journal, workspace: Path, event: ev.AdoptionStarted) -> ev.AdoptionStarted:
+    """Log an adoption or a merge, write its changes, and return the event as it was logged."""
+    started = journal.append(event)
     journal.sync()
     try:
         write_changes(workspace, started.changes, journal.blobs, through_links=False)
@@ -124,6 +126,7 @@ def carry_out(
         _done(journal, started, ())
         raise
     _done(journal, started, started.changes)
+    return started
 
 
 def finish(journal: Journal, workspace: Path, started: ev.AdoptionStarted) -> None:

@@ -4,8 +4,10 @@ Names in the zip are never used as paths, except for subagent ids that have been
 """
 
 import io
+import os
 import re
 import shutil
+import stat
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -19,10 +21,11 @@ import msgspec
 from refold.events.errors import RefoldError
 from refold.events.log.reader import DamagedLog
 from refold.events.log.subagent_logs import SESSION_ID, subagents
+from refold.events.store.atomic_write import atomic_write
 from refold.events.store.blobs import BlobStore
-from refold.events.store.home import Home
+from refold.events.store.home import Home, signature_of
 
-FORMAT = 2  # An export without subagents is still written in format 1.
+FORMAT = 3  # An export has the lowest format that holds it: 2 adds subagents, and 3 a signature.
 MAX_SUBAGENTS = 10_000
 MAX_BLOBS = 500_000
 MAX_BLOB_BYTES = 128 * 2**20
@@ -32,6 +35,7 @@ MAX_LISTING_BYTES = 80 * 2**20  # For the zip's central directory.
 MAX_RATIO = 300  # Deflate at our compression level stays below this, even for zeros.
 
 _LABEL, _LOG = "refold-export.json", "session.jsonl"
+_SIGNATURE = f"{_LOG}.sig"
 _BLOB = re.compile("blobs/[0-9a-f]{64}")
 _SUBAGENT = re.compile(rf"subagents/({SESSION_ID.pattern}\.jsonl)")
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
@@ -78,6 +82,8 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
             logs = {log[0]: log[1] for log in map(_SUBAGENT.fullmatch, archive.namelist()) if log}
             own = f"{path.stem}.jsonl"
             log = Path(folder, _LOG if own in logs.values() else own)
+            if _SIGNATURE in archive.namelist():
+                logs[_SIGNATURE] = signature_of(log).name
             for member, name in (logs | {_LOG: log.name}).items():
                 with archive.open(member) as packed, Path(folder, name).open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
@@ -90,11 +96,13 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
             ) from damage
 
 
-def write(file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]]) -> None:
+def write(
+    file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]], signature: bytes = b""
+) -> None:
     """Write an export of `log`, its subagents' logs and `blobs`."""
     subagent_logs = [member.log for member in subagents(log) if member.log]
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if subagent_logs else 1)))
+        _write_label(archive, 2 if subagent_logs else 1, signature)
         archive.write(log, _LOG)
         for subagent in subagent_logs:
             archive.write(subagent, f"subagents/{subagent.name}")
@@ -102,6 +110,27 @@ def write(file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]]) -> Non
             archive.writestr(f"blobs/{digest}", content)
         if excess := _exceeded_limit(archive.infolist()):
             raise RefoldError(f"the export could not be imported: {excess}. Try --touched-only")
+
+
+def add_signature(path: Path, signature: bytes) -> None:
+    """Rewrite an export that `opened` has accepted, with this signature in place of any other."""
+    with _reading(path):
+        old = zipfile.ZipFile(path)
+    with old, atomic_write(path) as file:
+        os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
+            _write_label(new, FORMAT, signature)
+            for name in old.namelist():
+                if name not in (_LABEL, _SIGNATURE):
+                    with _reading(path):
+                        content = _read_member(old, name)
+                    new.writestr(name, content)
+
+
+def _write_label(archive: zipfile.ZipFile, unsigned_format: int, signature: bytes) -> None:
+    archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if signature else unsigned_format)))
+    if signature:
+        archive.writestr(_SIGNATURE, signature)
 
 
 class _ArchivedBlobs(BlobStore):
@@ -148,7 +177,7 @@ def _check(archive: zipfile.ZipFile, path: Path) -> None:
     label = msgspec.json.decode(_read_member(archive, _LABEL), type=_Label)
     if label.format > FORMAT:
         raise RefoldError(f"{path} is in the newer export format {label.format}. Upgrade refold")
-    for name in sorted(names - {_LABEL, _LOG, "blobs/", "subagents/"}):
+    for name in sorted(names - {_LABEL, _LOG, _SIGNATURE, "blobs/", "subagents/"}):
         if not (_BLOB.fullmatch(name) or _SUBAGENT.fullmatch(name)):
             raise RefoldError(f"{path} is refused: {name[:100]!r} does not belong in an export")
     if _LOG not in names or len(names) != len(members):
@@ -159,7 +188,7 @@ def _exceeded_limit(members: list[zipfile.ZipInfo]) -> str | None:
     logs = [each for each in members if each.filename == _LOG or _SUBAGENT.fullmatch(each.filename)]
     if len(logs) > MAX_SUBAGENTS + 1:
         return f"it holds over {MAX_SUBAGENTS:,} subagents"
-    if len(members) - len(logs) > MAX_BLOBS + 1:
+    if sum(each.filename != _SIGNATURE for each in members) - len(logs) > MAX_BLOBS + 1:
         return f"it holds over {MAX_BLOBS:,} blobs"
     if sum(member.file_size for member in members) > MAX_TOTAL_BYTES:
         return f"it unpacks to over {MAX_TOTAL_BYTES >> 30} GB"

@@ -34,11 +34,15 @@ class Authorship(Generic[File, Owner]):
         self._seen_since_rollback: set[str | None] = set()
         self._removed: dict[bytes, Owner | None] = {}
 
+    def latest(self, file: File) -> Version[Owner]:
+        """Return the file's version after the last write to it."""
+        return self._latest.get(file, Version(None, [], []))
+
     def found(
         self, file: File, blob: str | None, lines: list[bytes] | None = None
     ) -> Version[Owner]:
         """Return the file's version after any edits by the user."""
-        latest = self._latest.get(file, Version(None, [], []))
+        latest = self.latest(file)
         if blob == latest.blob:
             return latest
         lines = self._lines(blob) if lines is None else lines
@@ -47,15 +51,26 @@ class Authorship(Generic[File, Owner]):
         return Version(blob, lines, self._carry_over(latest, lines, [None] * len(lines)))
 
     def play(
-        self, file: File, source: File, before: str | None, after: str | None, origin: Owner | None
+        self,
+        file: File,
+        source: File,
+        before: str | None,
+        after: str | None,
+        origin: Owner | None,
+        merged: File | None = None,
     ) -> None:
-        """Apply a write. `source` differs from `file` in a move, and a rollback has no origin."""
+        """Apply a write. `source` differs from `file` in a move, and a rollback has no origin.
+
+        If the write merges the file `merged`, new lines keep the authors that they have there.
+        """
         old, lines = self.found(source, before), self._lines(after)
         self._remember(old)
         seen = self._seen.get(after)
         if origin is None:  # A rollback only restores lines, so they keep their authors.
             added = list(seen or map(self._removed.get, lines))
             self._seen_since_rollback.clear()
+        elif merged is not None:
+            added = self._carry_over(self.latest(merged), lines, [None] * len(lines))
         elif seen and after in self._seen_since_rollback:
             # After `git stash pop`, the user's lines are still the user's.
             added = [None if owner is None else origin for owner in seen]

@@ -1,31 +1,29 @@
 """Find which tool call wrote each line of a file, using the logs of all sessions.
 
 The agent's changes and all rollbacks are applied in time order. Any difference between one of them
-and the next is attributed to the user.
+and the next is attributed to the user. Lines that no log explains are looked up in git notes.
 """
 
-import mmap
 import os
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
-from refold.events import types as ev
 from refold.events.errors import BlobError, RefoldError, UsageError
-from refold.events.files import FileChange, decode_path, encode_path
-from refold.events.log.lines import inert
-from refold.events.log.reader import LogReader
 from refold.events.store.blobs import digest_of
-from refold.events.store.home import Home, summarise
+from refold.events.store.home import Home
+from refold.runtime.history import git_notes
 from refold.runtime.history.authorship import Authorship, split_lines
-from refold.runtime.history.net_diff import blob_of, moved_from
-from refold.runtime.history.origin import Origin, origins
+from refold.runtime.history.file_history import History, Step
+from refold.runtime.history.isolated_git import isolated_git
+from refold.runtime.history.origin import Origin
+from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.unified_diff import is_binary
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
+from refold.sandbox.git.repository import Repository
 
 
 class BlameLine(Struct, frozen=True):
@@ -41,40 +39,104 @@ class Blame(Struct, frozen=True):
     problems: list[str]  # Why some lines may not be attributed.
 
 
-class _Write(NamedTuple):
-    """A tool call's checkpoint, or a rollback's. A rollback has no origin."""
+class LineCounts(Struct):
+    """What one session did to some files."""
 
-    ts: int
-    checkpoint: ev.Checkpoint
-    origin: Origin | None
-
-
-class _Step(NamedTuple):
-    write: _Write
-    file: Path
-    source: Path  # Differs from `file` in a move.
-    before: str | None
-    after: str | None
+    added: int = 0
+    deleted: int = 0
+    overridden: int = 0  # Its lines that the user then changed or deleted.
 
 
 def blame(file: Path, home: Home) -> Blame:
     """Attribute the current lines of `file`."""
     file = Path(os.path.realpath(file))
     content = _read(file)
-    history = _History(home)
+    history = History(home)
     authorship = Authorship[Path, Origin](home.blobs)
     for step in history.steps_to(file):
-        try:
-            authorship.play(step.file, step.source, step.before, step.after, step.write.origin)
-        except BlobError as error:
-            history.problems.append(str(error))
+        with _noting_lost_blobs(history):
+            _play(authorship, step)
     now = authorship.found(file, digest_of(content), split_lines(content))
+    noted = {}
+    try:
+        noted = _noted(file, now.lines, history)
+    except RefoldError as error:
+        history.problems.append(f"the git notes cannot be read: {error}")
     lines = [
-        BlameLine(number, line.decode(errors="replace"), owner)
-        for number, (line, owner) in enumerate(zip(now.lines, now.owners, strict=True), 1)
-        if owner
+        BlameLine(at + 1, line.decode(errors="replace"), owner)
+        for at, line in enumerate(now.lines)
+        if (owner := now.owners[at] or noted.get(at))
     ]
     return Blame(lines, len(now.lines), history.workspaces, list(dict.fromkeys(history.problems)))
+
+
+def owners_at_commit(
+    file: Path,
+    content: bytes,
+    history: History,
+    period: tuple[int, int],
+    counts: dict[str, LineCounts],
+) -> list[Origin | None]:
+    """Attribute the lines of a committed file, and add to `counts` what each session did to it.
+
+    `period` has the times of the commit's parent and of the commit, in git's whole seconds.
+    """
+    authorship, digest = Authorship[Path, Origin](history.home.blobs), digest_of(content)
+    # A command that edits and then commits is logged after its commit, so its start counts.
+    steps = [step for step in history.steps_to(file) if step.write.began // 1000 <= period[1]]
+    # If the committed content was seen, the calls after that have nothing to do with the commit.
+    seen = [n for n, s in enumerate(steps) if s.file == file and digest in (s.before, s.after)]
+    if seen:
+        del steps[seen[-1] + (steps[seen[-1]].after == digest) :]
+
+    def found(
+        name: Path, blob: str | None, lines: list[bytes] | None = None
+    ) -> list[Origin | None]:
+        owners = authorship.found(name, blob, lines).owners
+        for owner, lost in (Counter(authorship.latest(name).owners) - Counter(owners)).items():
+            if owner:
+                counts[owner.session].overridden += lost
+        return owners
+
+    for step in steps:
+        origin = step.write.origin
+        with _noting_lost_blobs(history):
+            if not origin or step.merged or step.write.ts // 1000 < period[0]:
+                _play(authorship, step)
+                continue
+            old = found(step.source, step.before)
+            _play(authorship, step)
+            new = authorship.latest(step.file).owners
+            counts[origin.session].added += (added := new.count(origin) - old.count(origin))
+            counts[origin.session].deleted += len(old) + added - len(new)
+    return found(file, digest, split_lines(content))
+
+
+def _play(authorship: Authorship[Path, Origin], step: Step) -> None:
+    authorship.play(step.file, step.source, step.before, step.after, step.write.origin, step.merged)
+
+
+@contextmanager
+def _noting_lost_blobs(history: History) -> Iterator[None]:
+    try:
+        yield
+    except BlobError as error:
+        history.problems.append(str(error))
+
+
+def _noted(file: Path, lines: list[bytes], history: History) -> dict[int, Origin]:
+    """Return the origins that git notes give to a file's current lines, by index."""
+    repository = Repository.containing(file.parent)
+    if not (repository.resolve(git_notes.REF) and repository.head()[0]):
+        return {}
+    history.workspaces.add(top := Path(repository.top or "/"))
+    with isolated_git(repository, os.environ) as git:
+        path = os.fspath(file.relative_to(top))
+        if not git("ls-tree", "HEAD", "--", path).startswith(b"100"):
+            return {}
+        committed = split_lines(git("cat-file", "blob", f"HEAD:{path}"))
+        found = git_notes.origins_in(git, path, history.problems)
+    return {now: found[at + 1] for at, now in matching_lines(committed, lines) if at + 1 in found}
 
 
 def _read(file: Path) -> bytes:
@@ -86,90 +148,3 @@ def _read(file: Path) -> bytes:
     if is_binary(content := file.read_bytes()):
         raise UsageError(f"{file} is a binary file, so it has no lines")
     return content
-
-
-class _History:
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._logs = list(home.sessions.glob("*.jsonl"))
-        self._writes: dict[Path, list[_Write]] = {}
-        self.workspaces: set[Path] = set()
-        self.problems: list[str] = []
-
-    def steps_to(self, file: Path) -> list[_Step]:
-        """Return the writes to `file` under any of its names. Copies in forks count once."""
-        steps: dict[tuple[int, int, bool, Path], _Step] = {}
-        names = [file]
-        for name in names:
-            for step in self._steps(name):
-                # A move needs the source's earlier content, so deletions sort last.
-                steps[step.write.ts, step.write.checkpoint.seq, not step.after, name] = step
-                if step.source not in names:
-                    names.append(step.source)
-        return [steps[key] for key in sorted(steps)]
-
-    def _steps(self, file: Path) -> Iterator[_Step]:
-        path_in = {encode_path(top): encode_path(file.relative_to(top)) for top in file.parents}
-        # Searching the bytes rules out most logs, and is much faster than parsing them.
-        ending = _in_json(encode_path(file.name))[1:] + b',"before":'
-        for log in self._logs:
-            summary = summarise(log) if _contains(log, ending) else None
-            if not summary:
-                continue
-            if summary.workspace is None:
-                self.problems.append(f"{log} is too damaged to tell which folder it belongs to")
-            elif (path := path_in.get(summary.workspace)) and _contains(log, _in_json(path)):
-                workspace = Path(decode_path(summary.workspace))
-                self.workspaces.add(workspace)
-                for write in self._writes_in(log):
-                    for change in write.checkpoint.changes:
-                        if change.path == path:
-                            source = self._source(change, write)
-                            blobs = blob_of(source.before), blob_of(change.after)
-                            yield _Step(write, file, workspace / decode_path(source.path), *blobs)
-
-    def _source(self, change: FileChange, write: _Write) -> FileChange:
-        try:
-            return moved_from(change, write.checkpoint.changes, self._home.blobs) or change
-        except BlobError as error:
-            self.problems.append(str(error))
-            return change
-
-    def _writes_in(self, log: Path) -> list[_Write]:
-        if log not in self._writes:
-            self._writes[log] = []
-            try:
-                self._writes[log] = list(_writes(log))
-            except RefoldError as error:
-                self.problems.append(str(error))
-        return self._writes[log]
-
-
-def _writes(log: Path) -> Iterator[_Write]:
-    rolled_back_at = {}
-
-    def note(event: ev.Event) -> None:
-        if isinstance(event, ev.RolledBack):
-            rolled_back_at[event.seq] = event.ts
-
-    state = LogReader(log, on_event=note).state()
-    made_by = origins(state)
-    for checkpoint in state.files.checkpoints:
-        if checkpoint.seq in rolled_back_at:
-            yield _Write(rolled_back_at[checkpoint.seq], checkpoint, None)
-        elif checkpoint.seq in made_by and not checkpoint.may_be_the_users:
-            yield _Write(checkpoint.ts, checkpoint, made_by[checkpoint.seq])
-
-
-def _in_json(text: str) -> bytes:
-    return inert(msgspec.json.encode(text))
-
-
-def _contains(log: Path, wanted: bytes) -> bool:
-    with (
-        suppress(OSError, ValueError),  # The log is empty, or was just deleted.
-        log.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
-    ):
-        return content.find(wanted) >= 0
-    return False

@@ -1,15 +1,17 @@
 """Create sessions from other logs: fork a session at a point, or salvage a damaged one."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import UsageError
-from refold.events.files import FileState, Uncovered, encode_path
+from refold.events.files import FileState, Uncovered, decode_path, encode_path
 from refold.events.log.journal import Journal
 from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.salvage import copy_readable
@@ -19,13 +21,18 @@ from refold.events.state import Authority, State, snapshot_at
 from refold.events.store.disk import make_private_folder, storing, sync_folder
 from refold.events.store.home import Home
 from refold.events.store.manifest import read_inventory
-from refold.events.views.timeline import known_files, point_named, way_between
+from refold.events.views.timeline import commit_at, known_files, point_named, way_between
 from refold.runtime.history import log
 from refold.runtime.history.rollback import files_differ
 from refold.runtime.loop.decide import Record, decide
+from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice, choose
+from refold.sandbox.copies.lasting_copy import LastingCopy, new_root
 from refold.sandbox.copies.lease import CopyLayout
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, scan_folder
+from refold.sandbox.files.remove import remove
+from refold.sandbox.git.dulwich_adapter import find_commit
+from refold.sandbox.git.repository import head_of
 
 
 class Fork(Struct, frozen=True):
@@ -44,17 +51,22 @@ def fork(
     into: Path | None,
     *,
     built: bool = False,
+    environment: Mapping[str, str] = os.environ,
 ) -> Fork:
     """Create a session that is a copy of `source` up to the point `at`.
 
     The source is only read, so it may be running. `into` is a new folder that gets the files of
-    that point, unless `built` says that it already has them. Without `into`, no file changes.
+    that point, with git and the project's dependencies, unless `built` says that it is ready.
+    Without `into`, no file changes.
     """
     if into is None:
         log.refuse_subagent(source)
     arrivals = [0]  # Events before each of these came from someone else.
+    places: list[str] = []  # The folders that it has worked in, or in a copy of.
 
     def note(event: ev.Event) -> None:
+        if isinstance(event, ev.SessionStarted | ev.Forked) and event.project:
+            places.append(event.project)
         match event:
             case ev.Imported() | ev.Forked(trusted=False) | ev.Salvaged(trusted=False):
                 arrivals.append(event.seq)
@@ -87,8 +99,53 @@ def fork(
         close_open_turn(journal)
         if into and not built:
             files, left_out = files_at(parent, point, home, own)
-            WorkspaceCopy(home, own, CopyLayout(workspace, workspace, workspace)).sync_to(files)
+            # The paths in someone else's log say nothing about this machine.
+            known = (parent.workspace, *(() if arrivals[-1] else places[::-1]))
+            folders = (Path(decode_path(name)) for name in known if home.keeps(source))
+            if origin := next(filter(os.path.isdir, folders), None):
+                project = log.load_project(home, origin.resolve(), environment, defer_errors=True)
+                linked = _build_project(project, parent, point, files, workspace, session)
+                left_out = tuple(each for each in left_out if not linked(each.path))
+            else:
+                WorkspaceCopy(home, own, CopyLayout(workspace, workspace, workspace)).sync_to(files)
     return Fork(session, point, workspace, left_out)
+
+
+def _build_project(
+    project: Project,
+    state: State,
+    point: int,
+    files: Mapping[str, FileState],
+    folder: Path,
+    session: str,
+) -> Callable[[str], bool]:
+    """Make `folder` a working copy of a project at a point. Return a test for its linked paths."""
+    home, source, access = project.home, project.workspace, state.authority.access
+    root = new_root(home, source, session, project.environment)
+    hidden = project.hidden_paths(access.hidden if access else ())
+    copy = WorkspaceCopy(home, source, CopyLayout(root, folder, folder), hidden=hidden)
+    commit = commit_at(state, point)
+    # At the source's own commit, the copy also gets what the user has staged.
+    if not commit or commit == head_of(source)[0] or find_commit(source, commit) != commit:
+        commit = None
+    copy.sync_to(files, with_hidden=True)  # The folder is the user's, and they hide the same names.
+    record = LastingCopy(
+        source=encode_path(source),
+        root=encode_path(root),
+        folder=encode_path(folder),
+        inode=folder.stat().st_ino,
+    )
+    try:
+        record.save(home)
+        root.mkdir(0o700)
+        copy.make_project(project.environment, commit, lasting=True)
+        replace(record, links=copy.links).save(home)
+    except BaseException:
+        for entry in folder.iterdir():
+            remove(entry)
+        record.remove(home)
+        raise
+    return copy.is_linked
 
 
 def _keep_authority(journal: Journal, latest: Authority) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from refold.events import FORMAT, VERSION
@@ -111,10 +112,36 @@ def project_of(
     """Load the project that a log belongs to. If that fails, the journal is closed."""
     try:
         folder = workspace_of(journal.state, current) if journal.started else current
-        return Project.load(home, folder, environment, trust=trust, defer_errors=journal.started)
+        own = Path(decode_path(journal.state.workspace)) if journal.started else folder
+        if own != folder and home.copy_record(own).exists():
+            from refold.sandbox.copies.lasting_copy import copy_at
+
+            if (copy := copy_at(home, own)) and copy.is_worktree:
+                folder = own  # It is gone, but its session must not move into the project unasked.
+        return load_project(home, folder, environment, trust=trust, defer_errors=journal.started)
     except BaseException:
         discard_if_empty(journal)
         raise
+
+
+def load_project(
+    home: Home,
+    folder: Path,
+    environment: Mapping[str, str],
+    *,
+    trust: bool = False,
+    defer_errors: bool = False,
+) -> Project:
+    """Load the project in a folder, which may be a worktree or the folder of a fork."""
+    load = partial(Project.load, home, trust=trust, defer_errors=defer_errors)
+    if home.copy_record(folder).exists():
+        from refold.sandbox.copies.lasting_copy import copy_at
+
+        if (copy := copy_at(home, folder)) and copy.is_worktree and copy.project.is_dir():
+            project = load(copy.project, environment)
+            return project.for_worktree(folder, copy.environment(environment), copy.hidden)
+        environment = copy.environment(environment) if copy else environment
+    return load(folder, environment)
 
 
 def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -> None:

@@ -10,7 +10,6 @@ from msgspec import Struct
 from refold.events.files import FileChange, FileState, Uncovered, decode_path, encode_path
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
-from refold.events.types import Checkpoint
 from refold.events.values import PatchedFile
 from refold.runtime.history.ignored_files import ignored_among
 from refold.sandbox.checkpoints.merge import matching_lines
@@ -51,7 +50,7 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
             uncovered |= {
                 entry.path: entry
                 for entry in checkpoint.uncovered
-                if _is_lost_work(entry, checkpoint)
+                if is_lost_work(entry, is_made=checkpoint.cause != "exact")
             }
             for change in checkpoint.changes:
                 first.setdefault(change.path, change.before)
@@ -68,9 +67,8 @@ def work_of(state: State, workspace: Path, blobs: BlobStore, since: int = 0) -> 
     return Work(changes, frozenset(ignored), tuple(uncovered.values()))
 
 
-def _is_lost_work(entry: Uncovered, checkpoint: Checkpoint) -> bool:
+def is_lost_work(entry: Uncovered, *, is_made: bool) -> bool:
     """Return whether an unstored path is worth a warning. Ignored caches and links are not."""
-    is_made = checkpoint.cause != "exact"
     is_cache = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
     return entry.reason in _NOT_STORED or (entry.reason == "ignored" and is_made and not is_cache)
 
@@ -88,7 +86,7 @@ def map_to_project(
     def follow_link(state: FileState | None) -> FileState | None:
         """Treat the link to a large file as the file, so that moving it moves the file."""
         path = state and link_targets.get(state.link or "")
-        return (_store_file(paths.project, path, blobs) if path else None) or state
+        return (store_file(paths.project, path, blobs) if path else None) or state
 
     changes = {}
     for change in work.changes:
@@ -100,7 +98,7 @@ def map_to_project(
         changes[change.path] = FileChange(change.path, before, after)
     left_out = []
     for entry in work.left_out:
-        if entry.reason == "too large" and (state := _store_file(paths.copy, entry.path, blobs)):
+        if entry.reason == "too large" and (state := store_file(paths.copy, entry.path, blobs)):
             before = changes[entry.path].before if entry.path in changes else None
             changes[entry.path] = FileChange(entry.path, before, state)
         elif os.path.lexists(paths.copy / decode_path(entry.path)):
@@ -116,7 +114,7 @@ def map_to_project(
     return Work(kept, work.by_products, tuple(left_out))
 
 
-def _store_file(folder: Path, path: str, blobs: BlobStore) -> FileState | None:
+def store_file(folder: Path, path: str, blobs: BlobStore) -> FileState | None:
     """Store a regular file that was too large for checkpoints, if a patch can hold it."""
     with suppress(OSError, FileError):
         if os.lstat(folder / decode_path(path)).st_size <= READ_BYTES_MAX:
@@ -125,11 +123,17 @@ def _store_file(folder: Path, path: str, blobs: BlobStore) -> FileState | None:
     return None
 
 
-def merge_into(workspace: Path, work: Work, blobs: BlobStore) -> RestorePlan:
-    """Plan a merge of `work` into `workspace`. A by-product that conflicts is skipped."""
+def merge_into(
+    workspace: Path, work: Work, blobs: BlobStore, *, force: bool = False
+) -> RestorePlan:
+    """Plan a merge of `work` into `workspace`. A by-product that conflicts is `kept`.
+
+    `force` takes the side of `work` in every other conflict.
+    """
     plan = plan_restore(workspace, work.changes, blobs)
-    if conflicting := work.by_products & {conflict.path for conflict in plan.conflicts}:
-        return plan_restore(workspace, work.changes, blobs, keep=conflicting)
+    conflicting = work.by_products & {conflict.path for conflict in plan.conflicts}
+    if conflicting or (force and plan.conflicts):
+        return plan_restore(workspace, work.changes, blobs, keep=conflicting, force=force)
     return plan
 
 

@@ -8,7 +8,7 @@ from refold.events import types as ev
 from refold.events.errors import Command, UsageError
 from refold.events.state import Applied, Conversation, State, snapshot_at
 
-_QUOTED_MAX = 1000  # Prompts and commands are cut, since a report may repeat them often.
+QUOTED_MAX = 1000  # Prompts and commands are cut, since a report may repeat them often.
 
 
 class Origin(Struct, frozen=True):
@@ -22,6 +22,9 @@ class Origin(Struct, frozen=True):
     seq: int  # The call's `tool_started`.
     task: str = ""  # Set if a `delegate` call merged a subagent's work.
     subagent: str = ""  # That subagent's session id.
+    # Set if no log knows the line, and this commit's git note does. Then `tool` is the agent's
+    # name, and there is no turn or call.
+    commit: str = ""
 
 
 def origins(state: State) -> dict[int, Origin]:
@@ -40,11 +43,11 @@ def origins(state: State) -> dict[int, Origin]:
         found[snapshot.seq] = Origin(
             session=applied.session,
             turn=len(applied.prompts),
-            prompt=applied.prompts.last.text[:_QUOTED_MAX] if applied.prompts else "",
+            prompt=applied.prompts.last.text[:QUOTED_MAX] if applied.prompts else "",
             model=applied.model.name,
             tool=applied.call.name,
             call_id=applied.call.id,
-            command=command[:_QUOTED_MAX] if command else None,
+            command=command[:QUOTED_MAX] if command else None,
             seq=seq,
             task=task,
             subagent=subagent,

@@ -59,7 +59,12 @@ class Judge:
         self._deny = RuleSet(rules.from_settings(settings, "deny"))
         self.allowed = tuple(rule.text for rule in rules.from_settings(settings, "allow"))
         unreadable = (rule.words[0] for rule in self._deny.every("read"))
-        self.hidden = (*settings.values.hidden, *unreadable)
+        key = settings.values.signing_key  # Whoever can read it can forge a session's signature.
+        self.hidden = (
+            *settings.values.hidden,
+            *unreadable,
+            *([key.removesuffix(".pub")] if key else []),
+        )
 
     def tool(self, name: str, case: Case, asks: str | None = None) -> Verdict:
         """`asks` is `Tool.asks`. Our own tools are judged further by what they are to do."""

@@ -39,6 +39,8 @@ class Project:
     always_hidden: tuple[str, ...]  # The names that the settings hide from the model.
     isolation: HiddenPaths = HiddenPaths()  # noqa: RUF009 (frozen). What an eval run must not read.
     error: UsageError | None = None  # A deferred error in the settings. See `check`.
+    # Only for a worktree: the names that were hidden when it was made, besides the settings'.
+    worktree_hidden: tuple[str, ...] | None = None
 
     @classmethod
     def load(
@@ -72,6 +74,10 @@ class Project:
         return self.trust.workspace
 
     @property
+    def is_worktree(self) -> bool:
+        return self.worktree_hidden is not None
+
+    @property
     def settings(self) -> Settings:
         return self.layers.settings
 
@@ -101,7 +107,14 @@ class Project:
             layers=layers,
             always_hidden=Judge(layers.settings, self.root).hidden,
             isolation=isolation or self.isolation,
+            worktree_hidden=None,
         )
+
+    def for_worktree(
+        self, folder: Path, environment: Mapping[str, str], hidden: tuple[str, ...]
+    ) -> Self:
+        """Like `for_copy`, for a copy in which the user works, and can be asked for trust."""
+        return replace(self.for_copy(folder, environment, hidden=hidden), worktree_hidden=hidden)
 
     def sandbox(
         self,
@@ -156,7 +169,8 @@ class Project:
         outside the project that its instructions import. After a refusal, only `again` asks.
         """
         trust, withheld = self.trust, self.layers.withheld
-        if self.workspace != self.root or (not withheld and all(map(trust.may_import, outside))):
+        is_temporary = self.workspace != self.root and not self.is_worktree
+        if is_temporary or (not withheld and all(map(trust.may_import, outside))):
             return None
         if trust.was_refused(outside) and not again:
             return None
@@ -180,7 +194,12 @@ class Project:
         trust = self.trust.grant(outside)
         layers = settings_layers.load(trust, self.environment)
         hidden = Judge(layers.settings, self.root).hidden
-        return replace(self, trust=trust, layers=layers, always_hidden=hidden)
+        trusted = replace(
+            self, workspace=self.root, trust=trust, layers=layers, always_hidden=hidden
+        )
+        if self.worktree_hidden is None:
+            return trusted
+        return trusted.for_worktree(self.workspace, self.environment, self.worktree_hidden)
 
     def _layers_for(self, copy: Path, hidden: Iterable[str]) -> Layers:
         from refold.sandbox.copies.path_mapper import PathMapper

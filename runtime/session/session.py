@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import Command, RefoldError, UsageError
-from refold.events.files import shown_path
+from refold.events.files import encode_path, shown_path
 from refold.events.history import texts_of
 from refold.events.log.journal import Journal, Listener
 from refold.events.state import CROWDED_SHARE, Budget, JobState, State
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from refold.runtime.history.fork import Fork
     from refold.runtime.history.hunks import Hunk
     from refold.runtime.history.rollback import Rollback
+    from refold.runtime.history.worktree_merge import Merge
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,6 +59,11 @@ MAX_PROMPT_BYTES = 4 * 2**20
 MAX_NAME_CHARS = 200
 MAX_CHECK_CHARS = 10_000
 MAX_QUEUED = 100
+_IN_WORKTREE = (
+    "The working directory is a copy of the user's project, and the user merges its files back. "
+    "Installed packages are read-only links: you can add one, but not upgrade one in place."
+)
+_LEFT_WORKTREE = "The working directory is no longer a copy of the user's project."
 _PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
@@ -94,8 +100,11 @@ class Session:
         self.journal, self.home, self.workspace = journal, project.home, project.workspace
         self.approver, self.on_wait, self.transport = approver, on_wait, transport
         self.parent, self._copy_of = parent, copy_of
+        if project.is_worktree:
+            self._copy_of = encode_path(project.root)
         self.features = Features(self, features)
         self.is_new = not journal.started
+        self._has_written = False
         self._functions: dict[str, Tool] = {}
         self._busy, self._trust_asked = False, bool(parent)
         self._warned = set(project.settings.warnings)  # Interfaces show these when they open.
@@ -128,6 +137,7 @@ class Session:
                     await self.features.aclose()
                 finally:
                     await _close(self.context, self.models)
+                    await self._sign()
         finally:
             self.journal.close()
 
@@ -468,11 +478,40 @@ class Session:
                 adoption.carry_out(self.journal, self.workspace, offer, planned)
             return planned
 
+    async def merge(
+        self,
+        session: str = "last",
+        *,
+        keep: Collection[str] = (),
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> "Merge":
+        """Bring in the work of another session's worktree of this project. Undo takes it back.
+
+        Nothing is written if the result names conflicts.
+        """
+        from refold.runtime.history import worktree_merge
+
+        source = worktree_merge.find(self.home, session, self.workspace)
+        merger, checkpoints = worktree_merge.Merger(source, self.home), self.context.checkpoints
+        async with self._exclusive(), checkpoints.locked():
+            with merger.locked():
+                planned = await run_in_thread(partial(merger.plan, self.project, keep, force=force))
+                if dry_run or planned.conflicts:
+                    return planned
+                if not planned.changes:
+                    merger.remember()
+                    return planned
+                await checkpoints.before(also=[change.path for change in planned.changes])
+                checkpoints.close()
+                return merger.carry_out(self.journal, planned)
+
     def fork(self, at: str | None = None, *, into: Path | str | None = None) -> "Fork":
         """Copy the session up to a point. With `into`, its files are built in that new folder."""
         from refold.runtime.history.fork import fork
 
-        return fork(self.path, self.home, self.workspace, at, None if into is None else Path(into))
+        folder, environment = None if into is None else Path(into), self.project.environment
+        return fork(self.path, self.home, self.workspace, at, folder, environment=environment)
 
     async def exclude(self, seq: int, *, restore: bool = False) -> None:
         """Take a prompt, reply, result or summary out of the context, or put it back."""
@@ -586,6 +625,7 @@ class Session:
 
     def _take_over(self) -> None:
         """Log this process's first event. The journal calls this before any other is appended."""
+        self._has_written = True
         hidden = self.project.hidden_in_workspace(self.access.hidden)
         if self.journal.started:
             log.take_over(self.journal, self.workspace, hidden)
@@ -602,9 +642,24 @@ class Session:
         self.journal.mend()
         self.journal.append(
             replace(
-                first, access=self.access, hidden=hidden, parent=self.parent, project=self._copy_of
+                first,
+                access=self.access,
+                hidden=hidden,
+                parent=self.parent,
+                project=self._copy_of,
+                worktree=self.project.is_worktree,
             )
         )
+
+    async def _sign(self) -> None:
+        """Sign the log if the settings name a key, and this process has added to the log."""
+        if self.settings.values.signing_key and self._has_written and not self.parent:
+            from refold.runtime.history.signing import sign_on_close
+
+            try:
+                await run_in_thread(partial(sign_on_close, self.journal, self.project))
+            except RefoldError as error:
+                self.journal.append(ev.Warned(text=f"the session was not signed: {error}"))
 
     def _apply_default_limits(self) -> None:
         if self.is_new and not self.parent and self.state.budget == Budget():
@@ -722,6 +777,8 @@ class Session:
         logged = state.conversation.standing_notes
         if state.workspace != state.first_workspace or "workspace" in logged:
             notes["workspace"] = f"The working directory is now {shown_path(state.workspace)}"
+        if self.project.is_worktree or "worktree" in logged:
+            notes["worktree"] = _IN_WORKTREE if self.project.is_worktree else _LEFT_WORKTREE
         if (access := modes.for_the_model(self.context.gate.access)) or "access" in logged:
             notes["access"] = access or modes.USUAL
         notes |= self.instructions.notes(state.conversation)

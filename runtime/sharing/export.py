@@ -1,7 +1,7 @@
 """Export a session as one file, without its private content."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,6 +39,7 @@ class Export(Struct, frozen=True):
     head: str
     subagents: int = 0
     missing: tuple[str, ...] = ()  # The tasks whose logs are missing or damaged.
+    signed: bool = False
 
 
 class _WithoutTornLines(VerifiedLog):
@@ -57,14 +58,19 @@ def export(
     environment: Mapping[str, str] = os.environ,
     *,
     touched_only: bool = False,
+    sign: Callable[[Path, int, str], bytes] | None = None,
 ) -> Export:
-    """Write the session at `source` to the file `target`. The session may be running."""
+    """Write the session at `source` to the file `target`. The session may be running.
+
+    `sign` is given the exported log, its number of events and its head, and returns a signature.
+    """
     with (
         replacing(target, source, home) as file,
         redacted(source, home, current, environment, touched_only=touched_only) as (log, rewrites),
     ):
         lead, digests = rewrites[0], digests_of(rewrites)
-        archive.write(file, log, lead.blobs.read_all(digests))
+        signature = sign(log, lead.source.seq + 1, lead.chain.head) if sign else b""
+        archive.write(file, log, lead.blobs.read_all(digests), signature)
         missing = tuple(member.label for member in subagents(log) if not member.log)
     return Export(
         session=lead.source.state.session,
@@ -76,6 +82,7 @@ def export(
         head=lead.chain.head,
         subagents=len(rewrites) - 1,
         missing=missing,
+        signed=bool(signature),
     )
 
 

@@ -3,17 +3,22 @@
 import os
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from refold.events.errors import BlobError, UsageError
+from refold.events.errors import BlobError, Command, RefoldError, UsageError
+from refold.events.files import decode_path
 from refold.events.log.journal import lock_log
 from refold.events.log.reader import MAX_LINE_BYTES, DamagedLog, LogReader, events_of_type
 from refold.events.log.subagent_logs import subagents
-from refold.events.store.home import Home, summarise
+from refold.events.store.home import Home, signature_of, summarise
 from refold.events.store.manifest import Manifests
 from refold.runtime.config.settings import load
+from refold.runtime.history import worktrees
+from refold.runtime.history.worktrees import KeptWorktree
+from refold.sandbox.copies.lasting_copy import LastingCopy, copy_at
 from refold.sandbox.exec.caches.store import remove_unused_caches
 from refold.sandbox.exec.state_dir import SandboxStateDir, tidy_after_dead_sessions
 
@@ -36,32 +41,59 @@ class DiskUse(Struct, frozen=True):
     backup_bytes: int = 0  # The backups of ignored and large files, after the collection.
     backup_budget_bytes: int = 0
     freed_backup_bytes: int = 0
+    freed_worktrees: int = 0
+    kept_worktrees: tuple[KeptWorktree, ...] = ()  # They have unmerged work, and no session.
 
 
 class Deletion(Struct, frozen=True):
     size: int
     subagents: int
     kept: int  # The subagents that another session still names.
+    worktree: str = ""  # The folder of the worktree that goes with it.
 
 
-def delete(path: Path, home: Home, *, dry_run: bool = False) -> Deletion:
-    """Delete a log and its subagents' logs. Forks are copies, so they are not affected."""
+def delete(path: Path, home: Home, *, dry_run: bool = False, discard: bool = False) -> Deletion:
+    """Delete a log and its subagents' logs. Forks are copies, so they are not affected.
+
+    Its worktree goes too, unless another session works there. If that has unmerged work, nothing
+    is deleted without `discard`.
+    """
     if not home.keeps(path):
         raise UsageError(f"{path} is not in {home.sessions}, so refold leaves it alone")
     lock = lock_log(path)  # The lock also proves that no subagent is running.
     try:
         children, kept = _subagents_to_delete(path, home)
+        worktree = _worktree_to_delete(path, home, discard=discard)
         size = sum(log.stat().st_size for log in (path, *children))
         # Delete the session last, so that a killed deletion can be repeated.
         if not dry_run:
+            if worktree:
+                worktree.remove(home)
             for log in (*children, path):
                 SandboxStateDir(home.folder, log.stem).tidy(keep_end_time=False)
                 (home.backups.pending / log.stem).unlink(missing_ok=True)
+                signature_of(log).unlink(missing_ok=True)
                 log.unlink()
                 home.text_cache(log.stem).unlink(missing_ok=True)
     finally:
         os.close(lock)
-    return Deletion(size, len(children), kept)
+    return Deletion(size, len(children), kept, worktree.folder if worktree else "")
+
+
+def _worktree_to_delete(path: Path, home: Home, *, discard: bool) -> LastingCopy | None:
+    summary = summarise(path)
+    copy = copy_at(home, Path(decode_path(summary.workspace or ""))) if summary else None
+    if not (copy and copy.is_worktree and worktrees.sessions_in(copy, home) == [path.stem]):
+        return None
+    if not discard and (reason := worktrees.why_kept(copy, home)):
+        raise RefoldError(
+            f"session {path.stem} has a worktree, and {reason}",
+            Command("merge", path.stem),
+            " brings the work back, and ",
+            Command("delete", f"{path.stem} --discard"),
+            " deletes it for good",
+        )
+    return copy
 
 
 def _subagents_to_delete(path: Path, home: Home) -> tuple[list[Path], int]:
@@ -102,6 +134,7 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
     from refold.sandbox.copies.lease import sweep
 
     trees = sweep(home.folder, dry_run=dry_run)
+    freed_worktrees, kept_worktrees = worktrees.sweep(home, dry_run=dry_run)
     indexes = sum(each.load().collect_garbage(home, dry_run=dry_run) for each in default_features())
     if not dry_run:
         tidy_after_dead_sessions(home.folder)
@@ -125,6 +158,9 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
                 children += 1
         except FileNotFoundError:
             continue
+    for record in home.copies.glob("*.json"):  # A merge needs the files that a worktree began with.
+        with suppress(FileNotFoundError):
+            _add_blobs(record, keep, backups, manifests)
     size = home.blobs.size()
     freed = home.blobs.sweep(
         keep | manifests.named, spare_newer_than_s=spare_s + time.time() - began, dry_run=dry_run
@@ -145,6 +181,8 @@ def collect(home: Home, *, dry_run: bool = False, spare_s: float = SPARE_S) -> D
         backup_bytes=home.backups.size(),
         backup_budget_bytes=budget,
         freed_backup_bytes=freed_backups,
+        freed_worktrees=freed_worktrees,
+        kept_worktrees=kept_worktrees,
     )
 
 

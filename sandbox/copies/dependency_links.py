@@ -12,7 +12,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from refold.events.files import FileState, decode_path
+from msgspec import Struct
+
+from refold.events.files import FileState, decode_path, encode_path
 from refold.sandbox.checkpoints.scan import ScanLimits
 from refold.sandbox.checkpoints.tree import join
 from refold.sandbox.copies.path_mapper import replace_paths
@@ -96,6 +98,14 @@ def find_unrecorded(
                     yield from needed_at(path)
 
 
+class Links(Struct, frozen=True):
+    """What a linker has done, for a later process. Paths are encoded as in the log."""
+
+    moves: tuple[tuple[str, str], ...]  # Folders and their copies. The project comes first.
+    needed_outside: tuple[str, ...]
+    has_venv: bool
+
+
 class DependencyLinker:
     """Links paths from the folder `source` into `copy`. Its own files go into `root`."""
 
@@ -104,6 +114,19 @@ class DependencyLinker:
         self._moves = {source: copy}
         self._has_venv = False
         self.needed_outside = [source]  # The folders that commands must be able to read.
+
+    @classmethod
+    def restored(cls, links: Links, root: Path) -> "DependencyLinker":
+        """Return a linker that continues where the one that saved `links` stopped."""
+        moves = [(Path(decode_path(old)), Path(decode_path(new))) for old, new in links.moves]
+        linker = cls(*moves[0], root)
+        linker._moves, linker._has_venv = dict(moves), links.has_venv
+        linker.needed_outside = [Path(decode_path(path)) for path in links.needed_outside]
+        return linker
+
+    def saved(self) -> Links:
+        moves = tuple((encode_path(old), encode_path(new)) for old, new in self._moves.items())
+        return Links(moves, tuple(map(encode_path, self.needed_outside)), self._has_venv)
 
     def link(self, path: Path) -> None:
         """Link one relative path. Anything that the copy already has there is kept."""
@@ -121,9 +144,12 @@ class DependencyLinker:
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """Return the variables `given`, changed so that commands run the copy's code."""
         venv = Path(given.get("VIRTUAL_ENV", ""))
-        is_outside = venv.is_absolute() and not venv.is_relative_to(self._source)
-        if is_outside and self._points_at_source(venv):
-            self._link_dependencies(venv, self._root / "environment")
+        is_outside = venv.is_absolute() and not any(
+            map(venv.is_relative_to, (self._source, self._copy))
+        )
+        if is_outside and venv not in self._moves and self._points_at_source(venv):
+            name = f"environment-{len(self._moves)}"  # A lasting copy may see several.
+            self._link_dependencies(venv, self._root / name)
         mapped = {
             name: value if _KEPT_VARIABLES.fullmatch(name) else self._map_variable(name, value)
             for name, value in given.items()
@@ -132,10 +158,12 @@ class DependencyLinker:
         if self._has_venv:
             mapped["UV_NO_SYNC"] = "1"  # `uv run` would try to install the project again.
         search_path = [os.fspath(self._write_import_redirect()), mapped.get("PYTHONPATH", "")]
+        # The source may itself be a copy, whose links lead further on.
+        needed = [*map(os.fspath, self.needed_outside), given.get(LINKED_VARIABLE, "")]
         return mapped | {
             "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
             "GIT_CEILING_DIRECTORIES": os.fspath(self._root),
-            LINKED_VARIABLE: os.pathsep.join(map(os.fspath, self.needed_outside)),
+            LINKED_VARIABLE: os.pathsep.join(filter(None, needed)),
         }
 
     def _points_at_source(self, venv: Path) -> bool:

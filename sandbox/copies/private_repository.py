@@ -6,8 +6,11 @@ this module wrote.
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from refold.events.errors import RefoldError
@@ -24,6 +27,8 @@ _COPIED_SETTINGS = {
     b"user": (b"name", b"email"),
 }
 _COMMITS_COPIED = 100
+_OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^./][^/]*\.(pack|idx)")
+_MAX_ALTERNATES = 6  # Git follows no longer chain.
 _REFS = ("packed-refs", "refs/heads", "refs/remotes", "refs/tags")
 
 
@@ -35,15 +40,18 @@ class PrivateRepository:
         self._environment = environment
         self.objects = (source.common_dir / "objects").resolve()
 
-    def create(self, commit: str | None, hidden: Collection[Path]) -> None:
+    def create(
+        self, commit: str | None, hidden: Collection[Path], *, whole: bool = False, prefix: str = ""
+    ) -> None:
         """Create the repository, with the source's refs and index unless a `commit` is given.
 
-        With a `commit`, the repository gets nothing that came later. An empty string means the time
-        before the first commit. If a `hidden` path is in the repository, it gets no history.
+        With a `commit`, the repository gets nothing that came later, unless it is to be `whole`. An
+        empty string means the time before the first commit. It gets no history if a `hidden` path
+        is in the repository, or if its top stands for the source's subfolder `prefix`.
         """
         if commit and not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
             raise RefoldError(f"{commit!r} is not the full id of a commit")
-        top, common = Path(self._source.top), self._source.common_dir
+        top, common = Path(self._source.top or "/", prefix), self._source.common_dir
         hidden_paths = [os.path.relpath(path, top) for path in hidden if top in path.parents]
         head, branch = self._source.head()
         ref = f"refs/heads/{decode_path(branch)}" if branch and ".." not in branch else None
@@ -52,12 +60,14 @@ class PrivateRepository:
         self._write("config", filtered_config(read_file(self._source.config), _COPIED_SETTINGS))
         self._write("objects/info/alternates", os.fsencode(self.objects) + b"\n")
         # Later lines win, and info/exclude takes priority over the user's global rules.
-        rules = (excludes_file(self._source), self._source.exclude)
+        above = (f"{self._source.top}/{up}/.gitignore" for up in Path(prefix).parents[::-1])
+        rules = (excludes_file(self._source), self._source.exclude, *above)
+        has_history = not (hidden_paths or prefix)
         self._write("info/exclude", b"".join(read_file(path) + b"\n" for path in rules))
         self._copy(common, "info/attributes")
-        if not hidden_paths:
+        if has_history:
             self._copy(common, "shallow")
-        if commit is None and not hidden_paths:
+        if (commit is None or whole) and has_history:
             for name in _REFS:
                 self._copy(common, name)
             own = self._source.git_dir
@@ -66,14 +76,40 @@ class PrivateRepository:
         self._write("HEAD", os.fsencode(f"ref: {ref or 'refs/heads/main'}\n"))
         if commit is not None:
             head = commit
-        if head and (commit or hidden_paths):
-            self._git("read-tree", head)
-        if hidden_paths:
+        if head and prefix and not self._git("ls-tree", head, "--", f":(literal){prefix}"):
+            head = None  # That folder has never been committed.
+        if head and (commit or not has_history):
+            self._git("read-tree", f"{head}:{prefix}")
+        if not has_history:
             head = self._commit_without(hidden_paths, has_commit=bool(head))
-        elif commit is not None:
+        elif commit is not None and not whole:
             self._copy_history_of(commit)
         if head:
             self._write(ref or "HEAD", f"{head}\n".encode())
+
+    def keep_objects(self, area: Path, store: Path | None) -> None:
+        """Stop depending on the source's objects, which `git gc` there may delete.
+
+        They are hard-linked into the folder `store`, which must be out of the reach of commands:
+        a write through a link would damage the source. Without one, they are copied. Objects that
+        the source itself borrows stay borrowed, unless they are in `area`, with the other copies.
+        """
+        if not (alternates := self._folder / "objects/info/alternates").exists():
+            return
+        target, folders = store or self._folder / "objects", [self.objects]
+        borrowed: list[Path] = []
+        target.mkdir(parents=True, exist_ok=True)
+        for folder in islice(folders, _MAX_ALTERNATES):  # The list grows during the loop.
+            for line in read_file(folder / "info/alternates").splitlines():
+                if line and not line.startswith(b"#"):
+                    other = (folder / os.fsdecode(line)).resolve()
+                    (folders if other.is_relative_to(area) else borrowed).append(other)
+            for path in folder.glob("*/*"):
+                name = os.fspath(path.relative_to(folder))
+                if _OBJECT_FILE.fullmatch(name) and path.resolve() == path:
+                    _clone_file(path, target / name, may_link=bool(store))
+        self.objects, lines = target, [*([store] if store else []), *borrowed]
+        alternates.write_bytes(b"".join(os.fsencode(path) + b"\n" for path in lines))
 
     def exclude(self, paths: Collection[str]) -> None:
         """Make git ignore these exact paths."""
@@ -103,10 +139,9 @@ class PrivateRepository:
     def _commit_without(self, hidden_paths: Collection[str], *, has_commit: bool) -> str | None:
         """Make one new commit of HEAD without the hidden paths, which any object might hold."""
         if has_commit:
-            paths = self._git(
-                "ls-files", "-z", "--", *(f":(literal){path}" for path in hidden_paths)
-            )
-            self._git("update-index", "--force-remove", "-z", "--stdin", stdin=paths)
+            if pathspecs := [f":(literal){path}" for path in hidden_paths]:
+                paths = self._git("ls-files", "-z", "--", *pathspecs)
+                self._git("update-index", "--force-remove", "-z", "--stdin", stdin=paths)
             blobs = re.findall(rb"(?:^|\0)1[02]0\d+ (\w+)", self._git("ls-files", "-z", "--stage"))
             self._pack(b"".join(blob + b"\n" for blob in blobs))
         (self._folder / "objects/info/alternates").unlink()
@@ -146,3 +181,14 @@ class PrivateRepository:
             message = ended.stderr.decode(errors="replace").strip()
             raise RefoldError(f"cannot copy the repository {self._source.top}: {message}")
         return ended.stdout
+
+
+def _clone_file(source: Path, target: Path, *, may_link: bool) -> None:
+    if target.exists():
+        return
+    target.parent.mkdir(exist_ok=True)
+    if may_link:
+        with suppress(OSError):  # It is on another disk, or belongs to another user.
+            os.link(source, target)
+            return
+    shutil.copy(source, target)

@@ -1,6 +1,7 @@
 """A folder that holds a project's recorded files. See docs/working-trees.md.
 
-Subagents, `compare`, `eval`, `bisect`, `replay --exec` and `fork --into` all use `WorkspaceCopy`.
+Subagents, `compare`, `eval`, `bisect`, `replay --exec`, `fork --into` and worktrees all use
+`WorkspaceCopy`.
 """
 
 import os
@@ -19,7 +20,7 @@ from refold.events.store.manifest import Inventory, read_inventory
 from refold.sandbox.checkpoints.restore import plan_restore
 from refold.sandbox.checkpoints.stat_cache import write_cache
 from refold.sandbox.checkpoints.tracker import Tracker
-from refold.sandbox.copies.dependency_links import DependencyLinker, find_unrecorded
+from refold.sandbox.copies.dependency_links import DependencyLinker, Links, find_unrecorded
 from refold.sandbox.copies.lease import CopyLayout, leased_folder
 from refold.sandbox.copies.materialize import materialize
 from refold.sandbox.copies.path_mapper import PathMapper
@@ -74,22 +75,31 @@ class WorkspaceCopy:
         """The folders outside the copy that its links and repositories lead into."""
         return self._linker.needed_outside
 
+    @property
+    def links(self) -> Links:
+        return self._linker.saved()
+
     def is_linked(self, path: str) -> bool:
         """Return whether `path` is at or below a linked path."""
         return f"{path}/".startswith(tuple(f"{linked}/" for linked in self.linked))
 
     def sync_to(
-        self, files: Mapping[str, FileState], write_order: Mapping[str, int] | None = None
+        self,
+        files: Mapping[str, FileState],
+        write_order: Mapping[str, int] | None = None,
+        *,
+        with_hidden: bool = False,
     ) -> None:
         """Make the copy hold `files` and nothing else, writing only what differs.
 
         The first call needs a missing or empty folder. Later calls delete whatever commands have
         added, and no command may be running. In a backdated copy, modification times follow
         `write_order`, so that `make` sees which file is newer.
+        `with_hidden` writes hidden files too.
         """
         order = write_order or {}
         hidden = (encode_path(os.path.relpath(path, self.source)) for path in self._hidden)
-        skipped = tuple(f"{path}/" for path in (*hidden, *self.linked))
+        skipped = tuple(f"{path}/" for path in (*(() if with_hidden else hidden), *self.linked))
         wanted = {p: state for p, state in files.items() if not f"{p}/".startswith(skipped)}
         with self._reporting_errors():
             folders = None if self._files is None else self._prune(wanted, order)
@@ -141,10 +151,13 @@ class WorkspaceCopy:
             self._add_links()
             self.environment = self._linker.environment(environment)
 
-    def make_project(self, environment: Mapping[str, str], commit: str | None = None) -> None:
+    def make_project(
+        self, environment: Mapping[str, str], commit: str | None = None, *, lasting: bool = False
+    ) -> None:
         """Add what a session needs besides the files: dependencies, large files and git.
 
         Call it once, after `sync_to`. `commit` is the copy's HEAD; the default is the source's.
+        A `lasting` copy has the whole history, and keeps it whatever happens to the source.
         """
         files, ignores = self._files or {}, Ignores(os.fspath(self.source))
         with self._reporting_errors():
@@ -157,9 +170,14 @@ class WorkspaceCopy:
 
             for nested in (os.path.dirname(path) for path in found if path.endswith("/.git")):
                 repository = Repository(os.fspath(self.source / nested))
-                self._add_repository(repository, self.folder / nested, None, environment)
-            if ignores.repository and Path(ignores.repository.top or "/") == self._source_top:
-                git = self._add_repository(ignores.repository, self.layout.top, commit, environment)
+                self._add_repository(
+                    repository, self.folder / nested, None, environment, lasting=lasting
+                )
+            outer = ignores.repository
+            if outer and (lasting or Path(outer.top or "/") == self._source_top):
+                git = self._add_repository(
+                    outer, self.layout.top, commit, environment, lasting=lasting
+                )
                 prefix = "".join(f"{name}/" for name in self._subfolder.parts)
                 large = [path for path in linked if not (self.folder / path).is_dir()]
                 # The ignore rules in `files` may be older than these folders.
@@ -211,11 +229,26 @@ class WorkspaceCopy:
         return paths
 
     def _add_repository(
-        self, source: Repository, top: Path, commit: str | None, environment: Mapping[str, str]
+        self,
+        source: Repository,
+        top: Path,
+        commit: str | None,
+        environment: Mapping[str, str],
+        *,
+        lasting: bool,
     ) -> PrivateRepository:
         self._check_cancelled()
         repository = PrivateRepository(source, top, environment)
-        repository.create(commit, self._hidden)
+        original = self._source_top / top.relative_to(self.layout.top)
+        prefix = os.path.relpath(original, source.top or "/")
+        repository.create(
+            commit, self._hidden, whole=lasting, prefix="" if prefix == "." else prefix
+        )
+        if lasting:
+            root = self.layout.root
+            # A copy outside its root is the user's own folder, which they may move anywhere.
+            store = root / "objects" / str(len(self._repositories))
+            repository.keep_objects(root.parent, store if top.is_relative_to(root) else None)
         self._linker.needed_outside.append(repository.objects)
         self._repositories.add(top / ".git")
         return repository
@@ -275,5 +308,10 @@ def repository_top(folder: Path) -> Path:
 def scan_folder(folder: Path, home: Home, blobs: BlobStore | None = None) -> Inventory:
     """Store the files in `folder` that a checkpoint would cover, and return their inventory."""
     blobs = blobs or home.blobs
+    return read_inventory(store_folder(folder, home, blobs), (), blobs)
+
+
+def store_folder(folder: Path, home: Home, blobs: BlobStore) -> str:
+    """Like `scan_folder`, but return the hash of the stored manifest."""
     with closing(Tracker(folder, blobs, home.folder)) as tracker:
-        return read_inventory(tracker.start(lambda paths: None).manifest, (), blobs)
+        return tracker.start(lambda paths: None).manifest

@@ -26,6 +26,8 @@ SCRIPTS = [
     ([shell("rm -r *"), shell("ls"), "I could not."], "", "Only ls is allowed"),
     ([Call("stock", {"item": "bolt", "unit": "box"}), "A dozen."], "A dozen.\n", "12"),
     ([HELLO, "Written.", shell("cat hello.txt"), "Bye."], "['hello.txt'] ()\n", "hello"),
+    ([HELLO, "Written."], "['hello.txt'] ()\n", "Exit code: 0"),
+    ([HELLO, "Written."], "Write hello.txt 1 prompt\n", "Exit code: 0"),
 ]
 
 
@@ -38,8 +40,11 @@ def project(user, monkeypatch):
 @pytest.mark.parametrize(
     ("code", "script"), [*zip(EXAMPLES[:-1], SCRIPTS, strict=True)], ids=range(len(SCRIPTS))
 )
-def test_the_manuals_examples_do_what_they_say(code, script, scripted_model, project, capsys):
+def test_the_manuals_examples_do_what_they_say(
+    code, script, scripted_model, project, capsys, monkeypatch
+):
     steps, printed, result = script
+    monkeypatch.setenv("REFOLD_HOME", str(scripted_model._home))
     scripted_model.add(*steps)
     code = code.replace("Session(", "model.session(")
     compiled = compile(code, MANUAL.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)

@@ -171,8 +171,11 @@ _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
     ),
     "Sessions": (
         SlashCommand("new", "Start a new session", sessions.new, aliases=("clear",)),
+        SlashCommand("worktree", "Start a new session in a copy of the project",
+                     sessions.new_in_worktree),
         SlashCommand("resume", "Switch to another session", sessions.resume, "[ID]"),
-        SlashCommand("fork", "Continue in a copy of this session", sessions.fork, "[POINT]"),
+        SlashCommand("fork", "Continue in a copy of this session", sessions.fork,
+                     sessions.FORK_USAGE),
         SlashCommand("name", "Name this session", sessions.name, "[NAME]", mid_turn=True),
         # Not during a turn: the file could count as the agent's, and an undo would delete it.
         SlashCommand("export", "Save this session as .html, .md or .refold", export, "[FILE]"),

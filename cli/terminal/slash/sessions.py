@@ -1,11 +1,16 @@
 """Commands that open, switch and close sessions."""
 
+import os
 from contextlib import suppress
+from functools import partial
+from typing import Annotated
 
 import anyio
+from msgspec import Struct
 from msgspec.structs import asdict
 from rich.text import Text
 
+from refold.cli.actions.arguments import Flag, parse
 from refold.cli.arguments import home
 from refold.cli.present import formatting
 from refold.cli.terminal.app import TerminalApp
@@ -17,8 +22,15 @@ from refold.events.errors import RefoldError, UsageError
 from refold.runtime import AccessChoice, ModelChoice, Session
 from refold.runtime.sharing import gc
 
+FORK_USAGE = "[POINT] [--into DIR]"
 
-async def new(app: TerminalApp, argument: str) -> None:
+
+class _ForkArguments(Struct, frozen=True):
+    at: str | None = None
+    into: Annotated[str, Flag("Build that point's files in this new folder.", "DIR")] = ""
+
+
+async def new(app: TerminalApp, argument: str, *, worktree: bool = False) -> None:
     model = app.session.models.model
     access = AccessChoice(**asdict(app.session.access))
     address = model.base_url if model.usual_url else None
@@ -26,12 +38,16 @@ async def new(app: TerminalApp, argument: str) -> None:
         model=model.name, base_url=address, transport=model.wire, effort=model.effort
     )
     if await app.confirm_close():
-        await switch_to(app, None, choice, access, trust=app.is_trusted)
+        await switch_to(app, None, choice, access, trust=app.is_trusted, worktree=worktree)
         apply_limits(app)
 
 
+async def new_in_worktree(app: TerminalApp, argument: str) -> None:
+    await new(app, argument, worktree=True)
+
+
 async def resume(app: TerminalApp, argument: str) -> None:
-    named = argument or await pick(app.screen, app.workspace, app.session.id)
+    named = argument or await pick(app.screen, app.session.project.root, app.session.id)
     if named and home().find(named, app.session.workspace) == app.session.path:
         raise UsageError("that is this session")
     if named and await app.confirm_close():
@@ -39,17 +55,18 @@ async def resume(app: TerminalApp, argument: str) -> None:
 
 
 async def fork(app: TerminalApp, argument: str) -> None:
-    from refold.runtime.history import fork as forking
-
-    parent = app.session
+    parent, given = app.session, parse(_ForkArguments, argument, "/fork", FORK_USAGE)
+    into = parent.workspace / os.path.expanduser(given.into) if given.into else None
     if await app.confirm_close():
         with app.waiting("Copying"), anyio.CancelScope(shield=True):
-            made = await anyio.to_thread.run_sync(
-                forking.fork, parent.path, parent.home, parent.workspace, argument or None, None
-            )
-        trust, recap = app.is_trusted, bool(argument)
+            made = await anyio.to_thread.run_sync(partial(parent.fork, given.at, into=into))
+        trust, recap = app.is_trusted and not into, bool(given.at)
         await switch_to(app, made.session, ModelChoice(), AccessChoice(), trust=trust, recap=recap)
-        app.transcript.note(f"This is a copy. No file changed. /resume {parent.id} goes back.")
+        files = "It works in its own folder" if into else "No file changed"
+        app.transcript.note(f"This is a copy. {files}. /resume {parent.id} goes back.")
+        if made.left_out:
+            paths = formatting.uncovered_list(made.left_out)
+            app.transcript.note(f"Not in the log, so not created: {paths}", "yellow")
 
 
 async def name(app: TerminalApp, argument: str) -> None:
@@ -74,6 +91,8 @@ async def close(app: TerminalApp, *, is_exiting: bool = False) -> None:
             gc.delete(session.path, session.home)
     elif is_exiting:
         app.transcript.note(f"Continue with: refold --resume {session.id}")
+        if session.project.is_worktree:
+            app.transcript.note(f"Bring its work into the project with: refold merge {session.id}")
 
 
 async def switch_to(
@@ -84,10 +103,12 @@ async def switch_to(
     *,
     trust: bool,
     recap: bool = True,
+    worktree: bool = False,
 ) -> None:
     """Open a session and close the current one, which stays open if the opening fails."""
     with app.waiting("Opening the session"), anyio.CancelScope(shield=True):
-        session = await anyio.to_thread.run_sync(app.new_session, resume, choice, access, trust)
+        opener = partial(app.new_session, resume, choice, access, trust, worktree)
+        session = await anyio.to_thread.run_sync(opener)
         try:
             await close(app)
         finally:
@@ -104,7 +125,9 @@ async def switch_to(
 
 
 def _greet(app: TerminalApp, session: Session, *, is_new: bool) -> None:
-    about = f" {VERSION} · {formatting.folder(session.workspace)}"
+    about = f" {VERSION} · {formatting.folder(session.project.root)}"
+    if session.project.is_worktree:
+        about += " · in a worktree, until /merge"
     if not is_new:
         about += f" · session {session.id}"
     title = Text.assemble(("refold", f"bold {ACCENT}"), safe(about, "dim"))

@@ -38,7 +38,8 @@ class Server:
         if keys.secrets.mask(given) != given:
             why = f"{entry.source}: it would be given a provider's key. Give it one of its own"
             entry = ServerEntry(entry.name, entry.source, notes=(why,))
-        self.entry, self._workspace, self._keys = entry, project.root, keys
+        self.entry, self._keys = entry, keys
+        self._workspace = project.workspace if project.is_worktree else project.root
         self.prefix = f"mcp__{label(entry.name)}__"
         self.log = Log(keys.secrets)
         self.connection: McpConnection | None = None

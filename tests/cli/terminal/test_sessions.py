@@ -209,3 +209,22 @@ def test_the_title_and_the_footer_show_the_folder_and_follow_the_branch(user):
         t.leave()
 
     assert t.raw.rfind(b"\x1b[23;0t") > t.raw.rfind(b"\x1b]2;refold")
+
+
+def test_a_worktree_is_merged_from_another_session_and_a_fork_gets_its_own_folder(user):
+    with terminal(user, [shell("echo one > a"), DONE], "--worktree") as t:
+        t.ask("First.")
+        worked = user.log.stem
+        t.send("/worktree")
+        t.see("in a worktree", 2)
+        t.leave()
+    assert not user.files() and len(list(user.home.glob("copies/*.json"))) == 1
+
+    with terminal(user) as t:
+        t.send(f"/merge {worked}")
+        t.see("/undo takes it back")
+        t.send("/fork --into ../copy")
+        t.see("It works in its own folder")
+        t.leave()
+    assert user.read("a") == (user.root / "copy/a").read_text() == "one\n"
+    assert len(user.logs()) == 3

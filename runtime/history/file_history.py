@@ -1,0 +1,160 @@
+"""Find every write to a file in the logs of all sessions, following moves and merges."""
+
+import mmap
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from refold.events import types as ev
+from refold.events.errors import BlobError, RefoldError
+from refold.events.files import FileChange, decode_path, encode_path
+from refold.events.log.lines import inert
+from refold.events.log.reader import LogReader, events_of_type
+from refold.events.store.home import Home, summarise
+from refold.runtime.history.net_diff import blob_of, moved_from
+from refold.runtime.history.origin import Origin, origins
+
+
+class Write(NamedTuple):
+    """A tool call's checkpoint, or a rollback's. A rollback has no origin."""
+
+    ts: int
+    checkpoint: ev.Checkpoint
+    origin: Origin | None
+    began: int  # When its call started.
+    worktree: str  # Set if it was written in that worktree, wherever its session works now.
+    merged: str = ""  # Set if it merges that worktree.
+
+
+class Step(NamedTuple):
+    write: Write
+    file: Path
+    source: Path  # Differs from `file` in a move.
+    before: str | None
+    after: str | None
+    merged: Path | None  # The same file in the worktree that is merged.
+
+
+class History:
+    """Finds the writes to files in all logs. `certain_only` skips those attributed by time."""
+
+    def __init__(self, home: Home, *, certain_only: bool = False) -> None:
+        self.home, self._certain_only = home, certain_only
+        self._steps_to: dict[Path, list[Step]] = {}
+        self._logs = list(home.sessions.glob("*.jsonl"))
+        self._writes: dict[Path, list[Write]] = {}
+        self.workspaces: set[Path] = set()
+        self.problems: list[str] = []
+
+    def steps_to(self, file: Path) -> list[Step]:
+        """Return the writes to `file` under any of its names. Copies in forks count once."""
+        if file in self._steps_to:
+            return self._steps_to[file]
+        steps: dict[tuple[int, int, bool, Path], Step] = {}
+        names = [file]
+        for name in names:
+            for step in self._steps(name):
+                # A move needs the source's earlier content, so deletions sort last.
+                steps[step.write.ts, step.write.checkpoint.seq, not step.after, name] = step
+                names += {step.source, step.merged or file}.difference(names)
+        return self._steps_to.setdefault(file, [steps[key] for key in sorted(steps)])
+
+    def _steps(self, file: Path) -> Iterator[Step]:
+        path_in = {encode_path(top): encode_path(file.relative_to(top)) for top in file.parents}
+        # Searching the bytes rules out most logs, and is much faster than parsing them.
+        ending = _in_json(encode_path(file.name))[1:] + b',"before":'
+        for log in self._logs:
+            summary = summarise(log) if _contains(log, ending) else None
+            if not summary:
+                continue
+            if summary.workspace is None:
+                self.problems.append(f"{log} is too damaged to tell which folder it belongs to")
+                continue
+            paths = (path_in.get(folder) for folder in (summary.workspace, _worktree_of(log)))
+            if any(path and _contains(log, _in_json(path)) for path in paths):
+                for write in self._writes_in(log):
+                    if path := path_in.get(folder := write.worktree or summary.workspace):
+                        self.workspaces.add(workspace := Path(decode_path(folder)))
+                        yield from self._steps_of(write, workspace, path)
+
+    def _steps_of(self, write: Write, workspace: Path, path: str) -> Iterator[Step]:
+        if self._certain_only and write.checkpoint.cause == "observed":
+            return
+        for change in write.checkpoint.changes:
+            if change.path == path:
+                source = self._source(change, write)
+                names = workspace / decode_path(path), workspace / decode_path(source.path)
+                merged = (
+                    Path(decode_path(write.merged), decode_path(path)) if write.merged else None
+                )
+                yield Step(write, *names, blob_of(source.before), blob_of(change.after), merged)
+
+    def _source(self, change: FileChange, write: Write) -> FileChange:
+        try:
+            return moved_from(change, write.checkpoint.changes, self.home.blobs) or change
+        except BlobError as error:
+            self.problems.append(str(error))
+            return change
+
+    def _writes_in(self, log: Path) -> list[Write]:
+        if log not in self._writes:
+            self._writes[log] = []
+            try:
+                self._writes[log] = list(_writes(log))
+            except RefoldError as error:
+                self.problems.append(str(error))
+        return self._writes[log]
+
+
+def _writes(log: Path) -> Iterator[Write]:
+    times: dict[int, int] = {}  # Of calls and rollbacks, by event number.
+    rollbacks, merges = set(), {}
+    worktree, left_at = _worktree_of(log), sys.maxsize
+
+    def note(event: ev.Event) -> None:
+        nonlocal left_at
+        match event:
+            case ev.ToolStarted() | ev.HookStarted():
+                times[event.seq] = event.ts
+            case ev.RolledBack():
+                times[event.seq] = event.ts
+                rollbacks.add(event.seq)
+            case ev.AdoptionStarted():
+                merges[event.as_call.call_id] = event.worktree
+            case ev.SessionResumed() | ev.Forked() | ev.Imported() if event.workspace != worktree:
+                left_at = min(left_at, event.seq)
+
+    state = LogReader(log, on_event=note).state()
+    made_by = origins(state)
+    for checkpoint in state.files.checkpoints:
+        seq = checkpoint.seq
+        place = worktree if seq < left_at else ""
+        if seq in rollbacks:
+            yield Write(times[seq], checkpoint, None, times[seq], place)
+        elif (origin := made_by.get(seq)) and not checkpoint.may_be_the_users:
+            began, merged = times.get(origin.seq, checkpoint.ts), merges.get(origin.call_id, "")
+            yield Write(checkpoint.ts, checkpoint, origin, began, place, merged)
+
+
+def _worktree_of(log: Path) -> str:
+    """Return the worktree in which a session began, or "" if it had none."""
+    first = next(events_of_type(log, "session_started"), None)
+    return first.workspace if isinstance(first, ev.SessionStarted) and first.worktree else ""
+
+
+def _in_json(text: str) -> bytes:
+    return inert(msgspec.json.encode(text))
+
+
+def _contains(log: Path, wanted: bytes) -> bool:
+    with (
+        suppress(OSError, ValueError),  # The log is empty, or was just deleted.
+        log.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+    ):
+        return content.find(wanted) >= 0
+    return False

@@ -1,0 +1,193 @@
+"""Create and remove worktrees, and find their unmerged work. See docs/worktrees.md."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from refold.events.errors import RefoldError, SessionBusy
+from refold.events.files import FileChange, Uncovered, decode_path, encode_path, some_paths
+from refold.events.log.journal import Journal, lock_log
+from refold.events.log.reader import LogReader
+from refold.events.store.home import Home
+from refold.events.store.manifest import read_inventory
+from refold.runtime.history import log
+from refold.runtime.history.merge_back import Work, is_lost_work, store_file
+from refold.runtime.project.project import Project
+from refold.sandbox.copies.lasting_copy import LastingCopy, MergeRecord, all_copies, new_root
+from refold.sandbox.copies.lease import CopyLayout
+from refold.sandbox.copies.workspace_copy import (
+    WorkspaceCopy,
+    repository_top,
+    scan_folder,
+    store_folder,
+)
+from refold.sandbox.files.safe_read import read_file
+from refold.sandbox.git.repository import Repository, parse_packed_refs
+
+
+class KeptWorktree(Struct, frozen=True):
+    folder: str
+    reason: str
+
+
+@contextmanager
+def starting(
+    project: Project, journal: Journal, hidden: Collection[str], *, trust: bool
+) -> Iterator[Project]:
+    """Make a worktree for a new log, and yield its project. If the block raises, it is removed."""
+    load = partial(log.load_project, project.home, environment=project.environment, trust=trust)
+    with ExitStack() as on_failure:
+        try:
+            # From inside a worktree too, it is the user's own folder that is copied.
+            made = _create(load(project.root), journal.path.stem, hidden)
+            on_failure.callback(made.remove, project.home)
+            own = load(made.path)
+        except BaseException:
+            log.discard_if_empty(journal)
+            raise
+        yield own
+        on_failure.pop_all()
+
+
+def _create(project: Project, session: str, hidden: Collection[str]) -> LastingCopy:
+    """Copy the project for a new session. `hidden` has the names that the session hides."""
+    home, source = project.home, project.workspace
+    root, top = new_root(home, source, session, project.environment), repository_top(source)
+    own_top = root / "files" / (top.name or "project")  # Some tools depend on the folder's name.
+    layout = CopyLayout(root, own_top, own_top / source.relative_to(top))
+    record = LastingCopy(
+        source=encode_path(source),
+        root=encode_path(root),
+        folder=encode_path(layout.folder),
+        session=session,
+        hidden=tuple(hidden),
+    )
+    record.save(home)  # This comes first, so that gc finds what a kill leaves.
+    try:
+        copy = WorkspaceCopy(
+            home, source, layout, hidden=project.hidden_paths(hidden), backdate=True
+        )
+        copy.sync_to(scan_folder(source, home).files)
+        copy.make_project(project.environment, lasting=True)
+        manifest = store_folder(layout.folder, home, home.blobs)
+        commits = tuple(_tips(Repository(os.fspath(own_top))).values())
+        record = replace(
+            record, links=copy.links, linked=copy.linked, manifest=manifest, commits=commits
+        )
+        record.save(home)
+    except BaseException:
+        record.remove(home)
+        raise
+    return record
+
+
+def unmerged_work(worktree: LastingCopy, home: Home) -> Work:
+    """Return what has changed in a worktree and is not merged, whoever changed it."""
+    start, now = read_inventory(worktree.manifest, (), home.blobs), scan_folder(worktree.path, home)
+    merged = {c.path: c.after for m in worktree.merges if _stands(m, home) for c in m.changes}
+    before, after, left_out = start.files | merged, now.files, []
+    # A large file is a link too, but replacing or deleting that link is a change to the project.
+    linked = tuple(f"{p}/" for p in worktree.linked if (worktree.project / decode_path(p)).is_dir())
+    for path, reason in now.uncovered.items():
+        if f"{path}/".startswith(linked):
+            continue
+        if reason == "too large" and (state := store_file(worktree.path, path, home.blobs)):
+            after[path] = state
+        elif is_lost_work(entry := Uncovered(path, reason), is_made=path not in start.uncovered):
+            left_out.append(entry)
+    changes = tuple(
+        FileChange(path, before.get(path), after.get(path))
+        for path in sorted(before.keys() | after.keys())
+        if before.get(path) != after.get(path)
+        and not f"{path}/".startswith(linked)
+        and "__pycache__" not in path.split("/")
+        # A file that checkpoints no longer cover has not been deleted.
+        and (path in after or not os.path.lexists(worktree.path / decode_path(path)))
+    )
+    return Work(changes, left_out=tuple(left_out))
+
+
+def new_commits(worktree: LastingCopy) -> dict[str, str]:
+    """Return the refs that point to commits which were made in the worktree, HEAD included."""
+    repository = Repository.containing(worktree.path)
+    if not Path(repository.top).is_relative_to(decode_path(worktree.root)):
+        return {}
+    return {ref: tip for ref, tip in _tips(repository).items() if tip not in worktree.commits}
+
+
+def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] = ()) -> str:
+    """Describe the work that removing a worktree would lose, apart from the `expendable` paths."""
+    if not (worktree.manifest and worktree.exists):
+        return ""
+    try:
+        work = unmerged_work(worktree, home)
+    except RefoldError as error:
+        return f"it cannot be compared with the files that it began with: {error}"
+    paths = [change.path for change in work.changes] + [entry.path for entry in work.left_out]
+    if paths := [path for path in paths if path not in expendable]:
+        return f"it has unmerged work in {some_paths(paths)}"
+    commits = new_commits(worktree)
+    if refs := [ref for ref, tip in commits.items() if tip != commits.get("HEAD")]:
+        return f"its repository has unmerged work in {some_paths(refs)}"
+    return ""
+
+
+def sessions_in(worktree: LastingCopy, home: Home) -> list[str]:
+    """Return the ids of the sessions that work in a worktree, such as forks of its first one."""
+    return [s.session for s in home.summaries(worktree.path) if s.workspace == worktree.folder]
+
+
+@contextmanager
+def unused(worktree: LastingCopy, home: Home) -> Iterator[None]:
+    """Keep the worktree's sessions closed during the block. Raise SessionBusy if one is open."""
+    with ExitStack() as locks:
+        for path in map(home.log_path, {worktree.session, *sessions_in(worktree, home)}):
+            if path.exists():
+                locks.callback(os.close, lock_log(path))
+        yield
+
+
+def sweep(home: Home, *, dry_run: bool = False) -> tuple[int, tuple[KeptWorktree, ...]]:
+    """Remove the worktrees that have no session and no unmerged work.
+
+    Return their number, and those that have no session but were kept. The helper files of a fork
+    whose folder is gone are removed too.
+    """
+    removed, kept = 0, []
+    for copy in all_copies(home):
+        if not copy.is_worktree:
+            if not (copy.exists or dry_run):
+                copy.remove(home)
+        elif not sessions_in(copy, home):
+            with suppress(SessionBusy), unused(copy, home):  # It may be being built.
+                if reason := why_kept(copy, home):
+                    kept.append(KeptWorktree(copy.folder, reason))
+                    continue
+                removed += 1
+                if not dry_run:
+                    copy.remove(home)
+    return removed, tuple(kept)
+
+
+def _stands(merge: MergeRecord, home: Home) -> bool:
+    """Return whether a merge is still in the project. If its log cannot say, assume it is not."""
+    with suppress(RefoldError):
+        return not merge.session or any(
+            applied.call.id == merge.call_id
+            for applied in LogReader(home.log_path(merge.session)).state().files.applied
+        )
+    return False
+
+
+def _tips(repository: Repository) -> dict[str, str]:
+    """Return the commits of HEAD, the stash and each branch."""
+    folder = repository.common_dir
+    loose = (os.fspath(path.relative_to(folder)) for path in (folder / "refs/heads").rglob("*"))
+    packed = parse_packed_refs(read_file(folder / "packed-refs"))
+    refs = {"HEAD", "refs/stash", *loose, *(r for r in packed if r.startswith("refs/heads/"))}
+    return {ref: tip for ref in sorted(refs) if (tip := repository.resolve(ref))}
