@@ -75,10 +75,13 @@ class Items:
         self._asked: dict[str, tuple[ev.ModelReplied, int]] = {}  # The part that holds each call.
         self._calls: dict[int, Item] = {}  # By the seq of the call's start.
         self._repairs: dict[str, ev.CallUnderstood] = {}
+        self._reverted: set[int] = set()  # The checkpoints that a revert in effect reverses.
         self._steps = 0
 
     def of(self, history: Sequence[tuple[ev.Event, State]]) -> Iterator[Item]:
         presenter, before = Presenter(), history[0][1]
+        reverts = (each.reverted for each in history[-1][1].files.applied if each.reverted)
+        self._reverted = {seq for revert in reverts for seq in revert.checkpoints}
         for event, state in history:
             drawn = [self._draw(record, event, state) for record in presenter.present(event, state)]
             if item := self._own_row(event, before, state) or next(filter(None, drawn), None):
@@ -98,7 +101,7 @@ class Items:
             case audit.Edit() as edit, _:
                 return self._edit(edit)
             case audit.AuditRollback() as rollback, ev.RolledBack() as moved:
-                return self._rollback(rollback, moved, _paths_to_restore(before, state))
+                return self._rollback(rollback, moved, before, state)
             case _, ev.ModelReplied() as reply:
                 turn = before.conversation.turn
                 return self._reply(reply, is_summary=bool(turn and turn.compaction))
@@ -162,9 +165,8 @@ class Items:
         if repair := self._repairs.get(call.call_id):
             request = ToolCall(repair.call_id, repair.tool, repair.arguments)
         asks_for_network = isinstance(request, ToolCall) and request.given.get("network") is True
-        blocked = not all(each.allowed for each in call.connections) or (
-            asks_for_network and call.outcome == "denied"
-        )
+        refused = call.denied_connections or not all(each.allowed for each in call.connections)
+        blocked = refused or (asks_for_network and call.outcome == "denied")
         online = call.confinement is not None and call.confinement.network
         fetches = call.started and view.tool_kind(call.tool) == "fetch"
         return {
@@ -172,6 +174,9 @@ class Items:
             "tool": call.tool,
             "command": call.command,
             "asked": reply and (reply.seq, index),
+            "about": None if reply else call.arguments,  # For a call that refold made itself.
+            "reverted": any(file.seq in self._reverted for file in call.files),
+            "programs": "\n".join(audit_text.programs(call)),
             "repair": repair and repair.seq,
             "result": audit_text.outcome(call),
             "outcome": call.outcome,
@@ -202,22 +207,21 @@ class Items:
         }
 
     def _rollback(
-        self, entry: audit.AuditRollback, event: ev.RolledBack, expected: Set[str]
+        self, entry: audit.AuditRollback, event: ev.RolledBack, before: State, state: State
     ) -> Item:
-        facts = [
-            "files and conversation" if entry.scope == "both" else f"{entry.scope} only",
-            *audit_text.ignored_changes(entry),
-        ]
+        plan = before.rollback
+        scope = "files and conversation" if entry.scope == "both" else f"{entry.scope} only"
+        facts = [scope, *audit_text.ignored_changes(entry)]
+        expected = _paths_to_restore(before, state)
         if kept := {*expected, *event.unwritten} - {file.path for file in entry.files}:
             facts.append(f"not restored: {formatting.names(kept)}")
-        return {
-            "kind": "changes",
-            "abandoned": False,
-            "move": True,
-            "label": f"{entry.move.capitalize()} to #{entry.to}",
-            "text": "; ".join(facts),
-            "files": self._files(entry.files),
-        }
+        if plan and plan.as_checkpoint(event, before.files.git).git_changes:
+            facts.append(f"git was moved too, to {(state.files.git.commit or 'no commit')[:12]}")
+        item = {"kind": "changes", "move": True, "files": self._files(entry.files)}
+        if entry.move == "revert":  # Unlike a rollback, it is on a branch, and can be undone.
+            return item | {"label": f"Revert of {entry.reverted}", "text": "; ".join(facts[1:])}
+        label = f"{entry.move.capitalize()} to #{entry.to}"
+        return item | {"abandoned": False, "label": label, "text": "; ".join(facts)}
 
     def _files(self, files: Iterable[audit.File]) -> list[PageFile]:
         """Return the diffs of changed files. Like git, this leaves out folders."""

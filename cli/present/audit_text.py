@@ -91,7 +91,7 @@ def details(entry: AuditEntry) -> Iterator[str]:
         yield from (f"> {line}" for line in rest)
     yield from permissions(entry)
     yield from (_file(file) + (", in its copy" if entry.task else "") for file in entry.files)
-    yield from other_effects(entry)
+    yield from (*programs(entry), *other_effects(entry))
 
 
 def _file(file: File) -> str:
@@ -181,7 +181,7 @@ def permissions(call: AuditCall) -> Iterator[str]:
 def other_effects(call: AuditCall) -> Iterator[str]:
     """Yield the effects of a call that its list of changed files does not show."""
     yield from ignored_changes(call)
-    yield from map(_single_line, _traced(call))
+    yield from map(_single_line, _refusals(call))
     if call.uncovered:
         yield f"undo cannot restore: {formatting.uncovered_list(call.uncovered)}"
     if call.git:
@@ -189,8 +189,19 @@ def other_effects(call: AuditCall) -> Iterator[str]:
         yield _single_line(f"git is now at {commit}, on {call.git.branch or 'no branch'}")
 
 
+def _refusals(call: AuditCall) -> Iterator[str]:
+    if call.denied_writes:
+        yield f"the sandbox refused to write {some_paths(call.denied_writes, 12)}"
+    if call.denied_connections:
+        yield f"the sandbox refused to connect to {some_paths(call.denied_connections, 12)}"
+
+
+def programs(call: AuditCall) -> Iterator[str]:
+    """Return lines about the programs that a command started, and the files that they read."""
+    return map(_single_line, _traced(call))
+
+
 def _traced(call: AuditCall) -> Iterator[str]:
-    """Yield the programs that a command started, what it read, and what the sandbox refused."""
     for program in call.programs[:_MAX_PROGRAMS]:
         times = f", {program.count:,} times" if program.count > 1 else ""
         yield f"ran {formatting.name(program.path)}{times}: {' ; '.join(program.examples)}"
@@ -198,10 +209,6 @@ def _traced(call: AuditCall) -> Iterator[str]:
         yield f"ran other programs {formatting.counted(more, 'time')}"
     if call.reads:
         yield f"read {some_paths(call.reads, 12)}"
-    if call.denied_writes:
-        yield f"the sandbox refused to write {some_paths(call.denied_writes, 12)}"
-    if call.denied_connections:
-        yield f"the sandbox refused to connect to {some_paths(call.denied_connections, 12)}"
     if call.started and call.command and not (call.confinement and call.confinement.recorded):
         yield "no record could be made of the programs that it started"
     elif call.command and call.is_partly_traced:

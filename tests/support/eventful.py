@@ -23,7 +23,7 @@ def record(user):
         command("echo online", network=True, reason="To fetch it."),
         command("echo outside", outside_sandbox=True, reason="To look around."),
         shell("seq -f 'row %g' 900; echo the needle; seq -f 'row %g' 901 1000"),
-        shell("sed -i 's/^line 5$/five/' app.py; echo note > notes.txt; rm data/*"),
+        shell("sed -i 's/^line 5$/five/' app.py; echo note > notes.txt; find data -type f -delete"),
         DONE,
         shell("sed -i 's/^line 25$/twenty-five/' app.py; echo kept > kept.txt"),
         DONE,

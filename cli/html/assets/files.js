@@ -131,7 +131,7 @@ function stepsIn(path, { from, to, isNet }) {
   const [, steps] = session.history.files.find(([name]) => name === path);
   const inRange = steps.filter(([seq]) => seq > Math.min(from, to) && seq <= Math.max(from, to));
   const writers = inRange.map(([seq]) => writerAt(seq))
-    .filter((writer) => writer && (!isNet || (writer.by === "agent" && !itemOf(writer).abandoned)));
+    .filter((writer) => writer && (!isNet || (writer.turn !== undefined && !itemOf(writer).abandoned)));
   return writers.length > 0 && el("p.remark.links", "Changed by ",
     writers.length > STEPS_NAMED && `${counted(writers.length - STEPS_NAMED, "earlier step")}, and `,
     writers.slice(-STEPS_NAMED).map((writer) => rowLink(writer.row, `#${writer.row} ${writerName(writer)}`)));

@@ -8,7 +8,8 @@ const stateAt = (seq) => session.states[positionOf(seq)];
 function changedPaths(state) {
   const paths = new Set();
   for (let seq = state.applied; seq; seq = session.applied_before[seq]) {
-    const { changes = [], backup } = eventAt(seq);
+    // A revert's changes are in its plan, which is the event before.
+    const { changes = [], backup } = eventAt(seq).move ? session.events[positionOf(seq) - 1] : eventAt(seq);
     for (const path of [...changes.map((change) => change.path), ...Object.keys(backup?.paths ?? {})]) paths.add(path);
   }
   return [...paths].sort();

@@ -52,10 +52,10 @@ function pictures(event, log) {
 }
 
 /** Shows a call's input. For a repaired call, that is both what was sent and what ran. */
-function inputOf({ command, asked, repair, log }) {
+function inputOf({ command, about, asked, repair, log }) {
   const sent = asked && eventAt(asked[0], log).parts[asked[1]];
   const understood = eventAt(repair, log);
-  const input = command ?? (understood ?? sent)?.arguments;
+  const input = command ?? about ?? (understood ?? sent)?.arguments;
   return [
     understood && sent && [
       el("p.remark", `The model called ${sent.name} with:`),
@@ -68,12 +68,15 @@ function inputOf({ command, asked, repair, log }) {
 
 function callRow(call) {
   // A folded command must not look as if its first line were all of it.
-  const headline = call.command ? call.command.trim().slice(0, 400).replaceAll("\n", " ↵ ") : call.tool;
+  const headline = call.command
+    ? call.command.trim().slice(0, 400).replaceAll("\n", " ↵ ")
+    : [call.tool, call.about].filter(Boolean).join(": ");
   const finished = eventAt(call.finished, call.log);
   const has = (tag) => call.tags.includes(tag);
   const summary = [
     el(call.command ? "code.command" : "code.tool", headline),
     call.tool === "user" && chip("you", "yours"),
+    call.reverted && chip("reverted", "plain"),
     call.repair && chip("repaired", "plain"),
     has("network") && chip(has("blocked") ? "network blocked" : "network", "warn"),
     call.duration_ms >= 100 && el("span.aside", lasted(call.duration_ms)),
@@ -83,6 +86,7 @@ function callRow(call) {
     inputOf(call),
     finished?.note && el("p.remark", finished.note),
     outputOf(call) ? pre(outputOf(call), "pre.output") : el("p.remark", "No output."),
+    call.programs && el("p.remark.programs", call.programs),
     call.confinement && el("p.remark", `Sandbox: ${call.confinement}`),
   ];
   return el(

@@ -53,7 +53,7 @@ function drawOutline() {
   const goTo = (seq) => ({ onclick: () => goToRow(seq) });
   const turns = session.items.filter((item) => item.kind === "prompt" || item.move).map((item) =>
     item.move
-      ? el("li.move", el("button", goTo(item.seq), item.label))
+      ? el("li.move", el("button", goTo(item.seq), item.label, item.abandoned && ", undone"))
       : el(item.abandoned ? "li.abandoned" : "li",
           el("button", goTo(item.seq), el("small", item.label, item.abandoned && ", abandoned"),
             el("span", firstLine(promptAt(item.seq))))));

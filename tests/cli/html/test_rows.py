@@ -128,3 +128,33 @@ def test_an_eval_report_puts_failures_and_their_reasons_first_on_a_phone(visit, 
     assert run.inner_text(".check h2") == "Failed: <b>noisy</b>, lab/wrong"
     output = run.locator(".check pre")
     assert "expected 42" in output.inner_text() and output.bounding_box()["y"] < 400
+
+
+def test_a_revert_is_shown_and_the_lines_that_it_restores_keep_their_author(visit, user):
+    user.write("a.txt", "one\n\n\n\ntwo\n")
+    for number, edit in enumerate(["s/one/ONE/", "s/ONE/uno/", "s/two/TWO/"]):
+        user.ask(edit, [shell(f"sed -i {edit} a.txt"), DONE], *["-c"] * bool(number))
+    user.run("revert", "--turn", "2").expect()
+    page = visit(view(user), f"#e{user.events('rolled_back')[0]['seq']}")
+
+    assert page.inner_text("article.current .label") == "Revert of turn 2"
+    assert page.inner_text(".paths") == "a.txt"
+    assert texts(page, "article.call:has-text('reverted') .command") == ["sed -i s/ONE/uno/ a.txt"]
+    page.get_by_text("As they stood here").click()
+    page.wait_for_selector("button.writer")
+    assert texts(page, "button.writer") == ["turn 1", "turn 3"]
+
+    user.run("undo").expect()
+    page = visit(view(user))
+    assert "Revert of turn 2" in page.inner_text(".branch")
+    assert "reverted" not in texts(page, ".chip")
+
+
+def test_the_programs_that_a_command_started_are_in_its_row_and_can_be_searched(visit, user):
+    user.write("build.sh", "for i in 1 2 3; do /usr/bin/seq 4$i; done\n")
+    user.ask("go", [shell("sh build.sh"), DONE])
+    page = visit(view(user))
+
+    assert "seq" not in page.inner_text("#timeline")
+    page.fill("#search", "seq, 3 times")
+    assert "ran /usr/bin/seq, 3 times: /usr/bin/seq 41" in page.inner_text(".programs")
