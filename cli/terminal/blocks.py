@@ -18,13 +18,14 @@ from refold.events.values import PlanStep
 USER_MARK = Text("! ", "bold magenta")
 GUTTER = Text("  │ ", "dim")
 COMMAND_ROWS = 6
+FOLD_HINT = "(Ctrl-O)"
 _CONTINUED = Text("  ↪ ", "dim")
-_LOOK_ROWS = 2
+_LOOK_ROWS, _OUTPUT_ROWS, _FAILURE_ROWS = 2, 3, 10
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
 
 
-def more(count: int, margin: str) -> Text:
-    return Text(f"{margin}… {formatting.counted(count, 'more line')} (Ctrl-O)", "dim")
+def more(count: int, margin: Text | str) -> Text:
+    return Text.assemble(margin, (f"… {formatting.counted(count, 'more line')} {FOLD_HINT}", "dim"))
 
 
 def folded(rows: list[Text], most: int, margin: str, *, tail: int = 0) -> list[Text]:
@@ -60,17 +61,13 @@ def job(title: str, colour: str, text: str, width: int) -> list[Text]:
     return folded(rows, COMMAND_ROWS, "    ")
 
 
-def output(lines: Sequence[str], width: int, most: int, style: str, *, head: int = 0) -> list[Text]:
-    """Draw the first `head` and the last lines of some output, cut off at the right edge."""
-
-    def rows(lines: Sequence[str]) -> list[Text]:
-        return [
-            cropped(Text.assemble(GUTTER, safe(line[: width * 2], style)), width) for line in lines
-        ]
-
-    if len(lines) <= most + 1:
-        return rows(lines)
-    return [*rows(lines[:head]), more(len(lines) - most, "  │ "), *rows(lines[head - most :])]
+def output(lines: Sequence[str], width: int, *, has_failed: bool) -> list[Text]:
+    """Draw the last lines of some output, cut off at the right edge. A failure stands out."""
+    most, style = (_FAILURE_ROWS, "") if has_failed else (_OUTPUT_ROWS, "dim")
+    gutter = Text("  │ ", "red") if has_failed else GUTTER
+    shown = lines if len(lines) <= most + 1 else lines[-most:]
+    rows = [cropped(Text.assemble(gutter, safe(line[: width * 2], style)), width) for line in shown]
+    return [more(len(lines) - most, gutter), *rows] if len(shown) < len(lines) else rows
 
 
 def explored(looks: Iterable[Look], calls: int, width: int, colour: str = "green") -> list[Text]:
@@ -78,7 +75,7 @@ def explored(looks: Iterable[Look], calls: int, width: int, colour: str = "green
     subjects: dict[str, dict[str, None]] = {}
     for verb, subject in looks:
         subjects.setdefault(verb, {})[one_line(subject, max(width - 24, 20))] = None
-    about = f" · {formatting.counted(calls, 'call')} (Ctrl-O)"
+    about = f" · {formatting.counted(calls, 'call')} {FOLD_HINT}"
     rows = [cropped(Text.assemble(("● ", colour), ("Explored", "bold"), (about, "dim")), width)]
     for verb, names in subjects.items():
         margin = safe(f"  {verb:<7}", ACCENT)

@@ -25,6 +25,7 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _FILE = re.compile(r"^diff --git (.*)", re.MULTILINE)
 _UNSHOWN_HEADERS = ("diff ", "index ", "--- ", "+++ ", "deleted file ", "new file mode 100644")
 _SIDES = {"+": ("added", "green"), "-": ("removed", "red")}
+_CONTINUED = Text("       ↪ ", "dim")
 _TOKEN = re.compile(r"\w+|\s+|.")
 _LONGEST_COMPARED = 400
 _LOOK_AHEAD = 3  # The number of added lines that are tried as the new version of a removed one.
@@ -96,7 +97,7 @@ def _row(line: DiffLine, language: str, words: Ranges, width: int) -> list[Text]
     for start, end in words:
         text.stylize(theme.tints.get(f"{side} words", "bold underline"), start, end)
     margin = Text(f"{line.number:>6} {line.sign} ", colour or "dim")
-    return tinted(wrapped(text, width, margin), tint, width)
+    return tinted(wrapped(text, width, margin, _CONTINUED), tint, width)
 
 
 def _changed_words(run: Sequence[DiffLine]) -> dict[int, Ranges]:

@@ -23,7 +23,7 @@ from refold.events.types import UserMessage
 T = TypeVar("T")
 Draw = Callable[[int], Iterable[Text]]  # It is given the width.
 
-_OUTPUT_ROWS, _FAILURE_ROWS, _USER_OUTPUT_ROWS = 3, 10, 60
+_USER_OUTPUT_ROWS = 60
 _DIFF_ROWS, _DELETION_ROWS, _CHANGE_ROWS, _ENDING_ROWS, _PROMPT_LINES = 40, 3, 5, 6, 16
 _PART_LINES, _LONGEST_LINE = 100, 2000
 
@@ -93,13 +93,12 @@ def call(call: Call, whole_output: Callable[[], str], *, was_shown: bool = False
     """
     outcome = call.result.finished.outcome if call.result else "not_run"
     colour = ACCENT if outcome == "running" else formatting.SEVERITY_STYLES[call.severity]
-    has_failed = call.severity == "error"
     looks = cache(lambda: looks_of(call))
 
     def ending(width: int) -> list[Text]:
         style = "dim" if outcome in ("ok", "running") else colour
         text = ending_of(call)
-        return paragraphs(text, width, style, Text("  └ ", "dim")) if text else []
+        return paragraphs(text, width, style, Text("  └ ", style)) if text else []
 
     def changes(width: int) -> list[Text]:
         named = (safe(formatting.change(change), "yellow") for change in call.side_effects)
@@ -113,8 +112,7 @@ def call(call: Call, whole_output: Callable[[], str], *, was_shown: bool = False
         if looks():
             size = Text(f" · {formatting.counted(len(lines), 'line')}", "dim")
             return [*rows[:-1], cropped(rows[-1] + size, width)]
-        most, style = (_FAILURE_ROWS, "") if has_failed else (_OUTPUT_ROWS, "dim")
-        rows += blocks.output(lines, width, most, style)
+        rows += blocks.output(lines, width, has_failed=call.severity == "error")
         rows += blocks.folded(ending(width), _ENDING_ROWS, "    ")
         return rows + blocks.folded(changes(width), _CHANGE_ROWS, "    ")
 
@@ -133,7 +131,7 @@ def command_result(
     """Return the output of a job or of the user's `!` command. `ending` describes a failure."""
 
     def end(width: int) -> list[Text]:
-        return paragraphs(ending, width, "red", Text("  └ ", "dim")) if ending else []
+        return paragraphs(ending, width, "red", Text("  └ ", "red")) if ending else []
 
     def draw(width: int) -> list[Text]:
         lines = printed(output)
@@ -141,8 +139,7 @@ def command_result(
             rows = list(_output_rows(_short_lines(lines), width))
             rows = blocks.folded(rows, _USER_OUTPUT_ROWS, "  │ ", tail=_USER_OUTPUT_ROWS // 2)
         else:
-            most, style = (_FAILURE_ROWS, "") if ending else (_OUTPUT_ROWS, "dim")
-            rows = blocks.output(lines, width, most, style)
+            rows = blocks.output(lines, width, has_failed=bool(ending))
         return [*heading(width), *rows, *end(width)]
 
     return Entry(draw, open=lambda: [Entry(heading), *_output_parts(output), Entry(end)])

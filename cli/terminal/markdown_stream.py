@@ -173,6 +173,11 @@ def _table(lines: list[str], width: int) -> list[Text]:
         box=SIMPLE_HEAD, show_header=has_head, show_edge=False, pad_edge=False, border_style="dim"
     )
     cells = [[_inline(cell.strip()) for cell in row] for row in rows]
+    body = cells[:1] + cells[2:] if has_head else cells
+    widest = (
+        max(row[at].cell_len for row in body if row[at:]) for at in range(max(map(len, body)))
+    )
+    table.show_lines = sum(each + 3 for each in widest) > width  # Space out rows that wrap.
     for index in range(columns):
         head = cells[0][index] if has_head and index < len(cells[0]) else ""
         to_right = has_head and "".join(rows[1][index : index + 1]).strip().endswith("-:")

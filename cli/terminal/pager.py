@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from refold.cli.terminal.blocks import FOLD_HINT
 from refold.cli.terminal.entries import Entry
 from refold.cli.terminal.scrollback import Pacer
 from refold.cli.terminal.styled_text import ACCENT, wrapped
@@ -214,7 +215,10 @@ class Pager:
         part, width = self._parts(index)[number], self.width - 1
         if part not in self._drawn or self._drawn[part][0] is not part.source:
             rows = [Text()] * (number == 0)
-            for row in part.draw(width):  # Code is drawn unwrapped, for the terminal to wrap.
+            for row in part.draw(width):
+                if part.open and row.plain.endswith(f" {FOLD_HINT}"):  # Here, another key opens it.
+                    row = row[: -len(FOLD_HINT)] + Text("(Enter)", "dim")
+                # Code is drawn unwrapped, for the terminal to wrap.
                 rows += wrapped(row, width, "", "    ") if row.cell_len > width else [row]
             self._drawn[part] = part.source, rows
         return self._drawn[part][1]
