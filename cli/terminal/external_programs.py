@@ -85,7 +85,7 @@ async def clipboard_image() -> bytes:
                     return done.stdout
             raise RefoldError("the clipboard holds no image")
     raise RefoldError(
-        "reading the clipboard requires wl-paste, xclip or pngpaste",
+        "Reading the clipboard requires wl-paste, xclip or pngpaste",
         "You can also name the image, as in @shot.png",
     )
 

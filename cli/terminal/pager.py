@@ -45,7 +45,7 @@ class Pager:
         for position in self._visible():
             row = self._row(position).copy()
             if self._pattern:
-                style = "black on yellow" if position == self._match else "reverse"
+                style = "bold reverse yellow" if position == self._match else "reverse"
                 row.highlight_regex(self._pattern, f"not dim {style}")
             is_marked = position.entry == selected and not self._is_gap(position)
             rows.append(Text.assemble(("▌" if is_marked else " ", ACCENT), row))

@@ -43,6 +43,7 @@ class Transcript:
         self.activity = ""
         self.reviewed: str | None = None  # The call whose command, diff or plan has been printed.
         self.stopped_jobs: set[int] = set()  # The user stopped these, so they have not failed.
+        self.inherited_jobs: set[int] = set()  # Those of a fork's parent, which reported their end.
         self._answer: _StreamedAnswer | None = None
         self._thought: list[str] = []
         self._presenter = Presenter("terminal")
@@ -52,7 +53,7 @@ class Transcript:
 
     def use(self, session: Session) -> None:
         """Switch to a session. Its conversation is loaded for the viewer, but not printed."""
-        self.session, self.stopped_jobs = session, set()
+        self.session, self.stopped_jobs, self.inherited_jobs = session, set(), set()
         self._outputs = WholeOutputs(session.path, session.home.blobs)
         self._load(session.state)
 
@@ -146,6 +147,8 @@ class Transcript:
 
     def _job_ended(self, event: ev.JobEnded) -> None:
         name = f"Job {event.job}"
+        if event.job in self.inherited_jobs:
+            return
         if event.with_refold:
             self.note(f"{name} was stopped, because the session that started it was closed.")
         elif event.job in self.stopped_jobs:

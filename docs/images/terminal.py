@@ -37,6 +37,8 @@ FIX = """*** Begin Patch
 +    return sum(values) / len(values)
 *** End Patch"""
 SCRIPT = [
+    Reply(calls=[Shell("ls"), Shell("grep -n mean stats.py test_stats.py")]),
+    Reply(calls=[Shell("cat stats.py"), Shell("cat test_stats.py")]),
     Reply(
         "`//` rounds down, so the fraction is lost.",
         "A mean of 1 for [1, 2] smells of integer division.",
@@ -55,9 +57,11 @@ SCRIPT = [
 
 
 def span(cell):
-    style = f"display:inline-block; width:1ch; color:{COLOURS[cell.fg]};"
+    colour = COLOURS[cell.fg] + "8c" * cell.blink
+    style = f"display:inline-block; width:1ch; color:{colour};"
+    style += f"background:#{cell.bg};" * (cell.bg != "default")
     style += "font-weight:bold;" * cell.bold + "font-style:italic;" * cell.italics
-    return f'<span style="{style}{"opacity:.55" * cell.blink}">{html.escape(cell.data)}</span>'
+    return f'<span style="{style}">{html.escape(cell.data)}</span>'
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +69,8 @@ with tempfile.TemporaryDirectory() as folder:
     user.project = user.project.rename(user.home.with_name("stats"))
     user.write("stats.py", STATS)
     user.write("test_stats.py", TESTS)
-    with terminal(user, SCRIPT, columns=COLUMNS, rows=70) as t:
+    colours = {"background": "1b/1f/27", "env": {"COLORTERM": "truecolor"}}
+    with terminal(user, SCRIPT, columns=COLUMNS, rows=70, **colours) as t:
         t.ask("mean([1, 2]) gives 1. Find out why and fix it.")
         t.ask("Rename it to average and tidy up")
         t.press(ESC, ESC)

@@ -62,6 +62,7 @@ async def fork(app: TerminalApp, argument: str) -> None:
             made = await anyio.to_thread.run_sync(partial(parent.fork, given.at, into=into))
         trust, recap = app.is_trusted and not into, bool(given.at)
         await switch_to(app, made.session, ModelChoice(), AccessChoice(), trust=trust, recap=recap)
+        app.transcript.inherited_jobs = {job.id for job in app.session.state.jobs}
         files = "It works in its own folder" if into else "No file changed"
         app.transcript.note(f"This is a copy. {files}. /resume {parent.id} goes back.")
         if made.left_out:
