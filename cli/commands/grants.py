@@ -22,19 +22,23 @@ _session_option = click.option(
 @json_option
 @click.pass_context
 def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
-    """List what runs without asking: always, and for a session."""
+    """List what runs without asking: in all projects, in this one, and in a session."""
     if ctx.invoked_subcommand:
         return
     from refold.runtime.permissions.rules import from_settings
+    from refold.runtime.project.grants import saved, saved_for_project
     from refold.runtime.project.project import Project
 
-    layers = Project.load(home(), workspace(), os.environ).layers
+    loaded = Project.load(home(), workspace(), os.environ)
     state = _state(session)
-    settings, source_of = layers.settings, layers.allowed_by.get
+    settings, source_of = loaded.settings, loaded.layers.allowed_by.get
+    here, everywhere = saved_for_project(settings), saved(settings)
     rows = [
         {"rule": rule.text, "scope": "always", "source": source_of(rule.text, str(settings.path))}
         for rule in from_settings(settings, "allow")
+        if rule.text not in here or rule.text in everywhere
     ]
+    rows += [{"rule": rule, "scope": "project", "source": str(loaded.root)} for rule in here]
     if state:
         source = f"session {state.session}"
         rows += [{"rule": r, "scope": "session", "source": source} for r in state.authority.grants]
@@ -59,16 +63,15 @@ def revoke(ctx: click.Context, rule: str, session: str | None) -> None:
 
     session = session or (ctx.parent.params["session"] if ctx.parent else None)
     rule = rule.strip()
-    layers = Project.load(home(), workspace(), os.environ).layers
+    loaded = Project.load(home(), workspace(), os.environ)
     state = _state(session)
-    layers.check_revocable(rule)
-    settings = layers.settings
+    loaded.layers.check_revocable(rule)
     if state and rule in state.authority.grants:
         with closing(session_log.open_own(home(), log_named(session or "last"))) as journal:
             session_log.take_over(journal, session_log.workspace_of(journal.state, workspace()))
-            granted.revoke(rule, settings, journal)
+            granted.revoke(rule, loaded.settings, journal)
     else:
-        granted.revoke(rule, settings, None)
+        granted.revoke(rule, loaded.settings, None)
     say(f"Revoked {rule}")
 
 

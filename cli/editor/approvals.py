@@ -51,5 +51,6 @@ def _offers(question: Question) -> Iterator[tuple[str, schema.PermissionOptionKi
     yield "once", "allow_once", "Allow", yes
     if rules := one_line(plain(", ".join(question.rules)), 1000):
         yield "session", "allow_always", f"For this session: {rules}", replace(yes, scope="session")
-        yield "always", "allow_always", f"Always: {rules}", replace(yes, scope="always")
+        always = f"Always in this project: {rules}"
+        yield "always", "allow_always", always, replace(yes, scope="project")
     yield "no", "reject_once", "Refuse", no

@@ -93,6 +93,7 @@ class TerminalApp:
         self.write_failed = False
         self.session = session
         self.transcript.use(session)
+        self.screen.use_vi_keys(session.settings.values.vi_keys)
         self.is_open = True
         self.files_may_have_changed = True
 

@@ -31,6 +31,7 @@ _NO = Option("No", key="n"), Decision(allowed=False)
 _EXPLAIN = Option("No, and tell it what to do", key="t"), Decision(allowed=False, reason="?")
 _LASTING = (
     (Option("Yes, for this session", key="s"), Decision(allowed=True, scope="session")),
+    (Option("Yes, always in this project", key="a"), Decision(allowed=True, scope="project")),
     (Option("Yes, always in all projects", key="g"), Decision(allowed=True, scope="always")),
 )
 _NOT_ON_ENTER = ("trust", "data loss", "leave sandbox")  # For these, Enter alone answers No.

@@ -115,6 +115,8 @@ class Transcript:
             self._job_ended(event)
         elif isinstance(event, ev.Compacted):
             self.add(entries.aside("Summary of the earlier turns", event.summary))
+        elif isinstance(event, ev.ApprovalDecided) and event.scope == "session" and event.reason:
+            self.note(f"{event.reason}. It is allowed for this session only.", "red")
         elif isinstance(event, ev.TurnEnded):
             self.scrollback.flush()
         self._screen.refresh()

@@ -70,6 +70,7 @@ class Values(Struct, frozen=True, kw_only=True):
     append_system_prompt: str | None = None
     compact_at: float | None = None
     memory: bool = True
+    vi_keys: bool = False
     web: bool = False
     searxng_url: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
     embedding_model: str | None = None
@@ -91,6 +92,7 @@ class Settings(Struct, frozen=True):
     sources: dict[str, str] = {}  # Where each value that is not a default came from.
     warnings: tuple[str, ...] = ()
     other_files: dict[tuple[str, ...], list[str]] = {}  # Files that add to an entry of a table.
+    root: Path | None = None  # The project whose own settings have been merged in.
     # The variables that providers' own SDKs read: each address, and "" for each key that is set.
     sdk_variables: dict[str, str] = {}
 

@@ -43,7 +43,7 @@ class Gate:
         checkpoints: Checkpointer,
         sandbox: Sandbox,
         approver: Approver | None,
-        save_rules: Callable[[Sequence[str]], None],
+        save_rules: Callable[[Sequence[str], str], None],
     ) -> None:
         self._journal, self._workspace, self._checkpoints = journal, workspace, checkpoints
         self._sandbox, self._approver, self._save_rules = sandbox, approver, save_rules
@@ -205,9 +205,9 @@ class Gate:
         # The rules on offer were drawn from the model's command, not from the user's.
         scope = decision.scope if decision.allowed and question.rules and not edited else "once"
         reason = decision.reason
-        if scope == "always":
+        if scope in ("project", "always"):
             try:
-                self._save_rules(question.rules)
+                self._save_rules(question.rules, scope)
                 self.judge.allowed += question.rules
             except RefoldError as error:
                 scope, reason = "session", f"It could not be saved: {error}"
@@ -218,8 +218,8 @@ class Gate:
                 by="user",
                 asked=asked,
                 rule="" if scope == "once" else ", ".join(question.rules),
-                scope=scope,
-                reason=reason,
+                scope="always" if scope == "project" else scope,
+                reason=reason or "in this project only" * (scope == "project"),
                 command=edited or None,
                 granted=question.rules if scope == "session" else (),
             )

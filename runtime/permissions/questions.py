@@ -30,7 +30,7 @@ class Question(Struct, frozen=True, kw_only=True):
 
 class Decision(Struct, frozen=True, kw_only=True):
     allowed: bool
-    scope: Literal["once", "session", "always"] = "once"
+    scope: Literal["once", "session", "project", "always"] = "once"  # "always" is for all projects.
     reason: str = ""  # For the model. A plan that is refused with one is worked on further.
     command: str | None = None  # To run in place of the model's, if the question is `editable`.
 

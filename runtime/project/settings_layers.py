@@ -17,6 +17,7 @@ from refold.runtime.config.config_files import SettingsFile, Unsupported, read_f
 from refold.runtime.config.restrictions import Restrictions
 from refold.runtime.config.settings import Rules, Settings, Values
 from refold.runtime.permissions.rules import from_settings
+from refold.runtime.project import project_grants
 from refold.runtime.project.skipped import skipped, unused_entries
 from refold.runtime.project.trust import Trust
 from refold.runtime.providers.catalog import default_model
@@ -109,6 +110,10 @@ class _Stack:
         self._other_files: dict[tuple[str, ...], list[str]] = {}
         self._restrictions = Restrictions()
         self._variables: dict[str, str] = {}
+        if granted := project_grants.read(trust.home.folder, trust.workspace):
+            self._rules["allow"] += granted
+            path = project_grants.path_of(trust.home.folder, trust.workspace)
+            self._other_files["rules", "allow"] = [str(path)]
 
     def add_project(self, files: Mapping[str, SettingsFile], *, trusted: bool) -> None:
         for name, file in files.items():
@@ -221,6 +226,7 @@ class _Stack:
         settings = replace(
             self._settings,
             values=replace(Values(**self._values), rules=rules),
+            root=self._trust.workspace,
             sources=self._sources,
             other_files=self._other_files,
             warnings=tuple(dict.fromkeys(self._warnings)),

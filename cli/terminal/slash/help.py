@@ -22,6 +22,11 @@ Examples = tuple[tuple[str, str], ...]
 DETAILS: dict[str, tuple[str, Examples]] = {
     "help": ("", (("/help undo", "Explain one command"), ("/help keys", "List only the keys"))),
     "quit": ("Background jobs are stopped. `refold --continue` continues the session.", ()),
+    "keys": (
+        "The draft has Emacs keys, or vi keys after `/keys vi`. With those, Esc in a draft that "
+        "has text enters normal mode, and the mark becomes ■. Esc again stops the turn.",
+        (),
+    ),
     "rewind": (
         "You see a diff first, and choose to restore the files, the conversation or both. The "
         "prompt returns to the draft. Nothing is lost: /redo takes a rewind back.",

@@ -160,7 +160,9 @@ async def _ask(
 ) -> RollbackArguments | None:
     answers: dict[Option, RollbackArguments | None]
     conversation_only = {
-        Option("Conversation only", "no file changes"): replace(arguments, scope="conversation")
+        Option("Conversation only", "no file changes", "c"): replace(
+            arguments, scope="conversation"
+        )
     }
     if planned.move == "redo":
         conversation_only = {}
@@ -169,26 +171,29 @@ async def _ask(
         title = "These have changed since. Nothing is written yet"
         paths = tuple(decode_path(conflict.path) for conflict in planned.conflicts)
         answers = {
-            Option("Keep them as they are", "and restore the rest"): replace(
+            Option("Keep them as they are", "and restore the rest", "k"): replace(
                 arguments, keep=arguments.keep + paths
             ),
-            Option("Overwrite them", "/redo brings them back"): replace(arguments, force=True),
+            Option("Overwrite them", "/redo brings them back", "o"): replace(arguments, force=True),
             **conversation_only,
         }
     else:
         _preview(app, planned, doing)
         title = "No other file would change"
-        answers = {Option("Leave them as they are"): arguments}
+        answers = {Option("Leave them as they are", key="k"): arguments}
         if planned.paths:
             title = _extent(planned, arguments)
-            answers = {Option("Files and conversation"): arguments}
+            answers = {Option("Files and conversation", key="y"): arguments}
             if conversation_only:
-                answers[Option("Files only", "the conversation goes on")] = replace(
+                answers[Option("Files only", "the conversation goes on", "f")] = replace(
                     arguments, scope="files"
                 )
-            answers |= {**conversation_only, Option("Keep a path…", "leave it as it is now"): None}
+            answers |= {
+                **conversation_only,
+                Option("Keep a path…", "leave it as it is now", "p"): None,
+            }
         if _uncertain(planned):
-            also = Option("Include the job's changes…", "/redo brings them back")
+            also = Option("Include the job's changes…", "/redo brings them back", "j")
             answers[also] = replace(arguments, uncertain=True)
     if (chosen := await app.screen.choose(Menu(title, list(answers)))) is None:
         return None

@@ -8,8 +8,10 @@ from refold.cli.terminal.screen import Menu, Option
 from refold.cli.terminal.styled_text import label
 from refold.events.access import Permission
 from refold.events.errors import UsageError
+from refold.events.types import BudgetSet
 from refold.runtime import AccessChoice
 from refold.runtime.permissions.modes import permission_after_plan
+from refold.runtime.project.grants import saved, saved_for_project
 
 CHOICES = {
     "auto": (AccessChoice(permission="auto"), "ask only for what undo cannot take back"),
@@ -38,7 +40,7 @@ async def permissions(app: TerminalApp, argument: str) -> None:
         needless = (access.sandbox, reach)
         names, grants = [name for name in CHOICES if name not in needless], session.grants
         options = [Option(name, CHOICES[name][1]) for name in names]
-        options += [Option(label(f"revoke {rule}"), "it runs without asking") for rule in grants]
+        options += [Option(label(f"revoke {rule}"), _scope_of(app, rule)) for rule in grants]
         menu = Menu(
             label(f"Now: {formatting.access(access)}"), options, names.index(access.permission)
         )
@@ -79,8 +81,10 @@ async def budget(app: TerminalApp, argument: str) -> None:
             max_cost=float(limit[2]) if limit["usd"] else None,
             max_steps=None if limit["usd"] else int(limit[3]),
         )
+    elif argument.lower() in ("off", "none"):
+        app.session.journal.append(BudgetSet())
     elif argument:
-        raise UsageError("give dollars or steps, as in `/budget $2` or `/budget 50`")
+        raise UsageError("write `/budget $2` for dollars, `/budget 50` for steps, or `/budget off`")
     allowed, spent, left = app.session.state.budget, app.session.state.spent, []
     if allowed.steps is not None:
         left.append(formatting.counted(max(allowed.steps - spent.steps, 0), "step"))
@@ -88,6 +92,17 @@ async def budget(app: TerminalApp, argument: str) -> None:
         left.append(f"${max(allowed.cost - spent.cost, 0):.2f}")
     unlimited = "There is no limit. `/budget $2` or `/budget 50` (steps) sets one."
     app.transcript.note(f"Left to spend: {' and '.join(left)}." if left else unlimited)
+
+
+def _scope_of(app: TerminalApp, rule: str) -> str:
+    session = app.session
+    if rule in saved(session.settings):
+        return "allowed in all projects"
+    if rule in saved_for_project(session.settings):
+        return "allowed in this project"
+    if rule in session.state.authority.grants:
+        return "allowed for this session"
+    return "allowed by a settings file"
 
 
 def _set(app: TerminalApp, choice: AccessChoice) -> None:

@@ -90,7 +90,7 @@ async def _help(app: TerminalApp, argument: str) -> None:
         for group, commands in _GROUPS.items():
             _show_help(app, group, "", [(each.synopsis, each.summary) for each in commands])
     if name in ("", "keys"):
-        _show_help(app, "Keys", "", KEYS)
+        _show_help(app, "Keys", name and DETAILS["keys"][0], KEYS)
         app.transcript.note("/help COMMAND explains one command, with examples.")
     elif skill := callable_skills(app).get(name):
         _show_help(app, f"/{name}", f"A skill. {skill.description}", ())
@@ -111,6 +111,16 @@ def _show_help(app: TerminalApp, title: str, text: str, rows: Sequence[tuple[str
     app.transcript.show(draw)
 
 
+async def _keys(app: TerminalApp, argument: str) -> None:
+    from refold.runtime.project import settings_file
+
+    if argument not in ("vi", "emacs"):
+        raise UsageError("write /keys vi or /keys emacs", "`/help keys` lists refold's own keys")
+    settings_file.save(app.session.home.folder, "vi_keys", argument == "vi")
+    app.screen.use_vi_keys(argument == "vi")
+    app.transcript.note(f"The draft now uses {argument} keys. This is saved as the default.")
+
+
 async def _quit(app: TerminalApp, argument: str) -> None:
     app.exit()
 
@@ -120,7 +130,7 @@ async def _quit(app: TerminalApp, argument: str) -> None:
 _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
     "General": (
         SlashCommand("help", "List the commands and keys, or explain one", _help, "[COMMAND]",
-                     aliases=("?",), mid_turn=True, values=lambda app: ("keys", *BY_NAME)),
+                     aliases=("?",), mid_turn=True, values=lambda app: BY_NAME),
         SlashCommand("quit", "Exit. The session is saved", _quit, aliases=("exit",), mid_turn=True),
     ),
     "Go back": (
@@ -185,6 +195,8 @@ _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
         SlashCommand("logout", "Remove a saved API key", login.logout, "[PROVIDER]"),
         SlashCommand("mcp", "Show MCP servers, their logs and prompts; restart one", mcp.mcp,
                      "[ACTION]", mid_turn=True, values=mcp.arguments),
+        SlashCommand("keys", "Edit the draft with vi or Emacs keys", _keys, "vi|emacs",
+                     mid_turn=True, values=lambda app: ("vi", "emacs")),
         SlashCommand("trust", "Review and trust this project's own settings", sessions.trust),
         SlashCommand("doctor", "Check the sandbox, keys and settings",
                      subcommand("doctor", of_session=False), "[FLAGS]"),

@@ -77,7 +77,7 @@ def _context(journal: Journal, home: Home, scratch: ScratchCopy) -> ToolContext:
     folder = scratch.copy.folder
     settings, sandbox = load(home.folder, {}), scratch.sandbox
     checkpoints = Checkpointer(journal, home, folder, lambda what: None, settings.values, tuple)
-    gate = Gate(journal, folder, settings, checkpoints, sandbox, _approve, lambda rules: None)
+    gate = Gate(journal, folder, settings, checkpoints, sandbox, _approve, lambda *saved: None)
     jobs = Jobs(journal, checkpoints)
     return ToolContext(journal, home, folder, sandbox, checkpoints, gate, jobs)
 

@@ -113,6 +113,8 @@ def test_a_budget_stops_the_turn_survives_a_resume_and_can_be_raised(user):
         t.send("/budget 5")
         t.see("Left to spend: 5 steps")
         t.ask("Now go on.")
+        t.send("/budget off")
+        t.see("There is no limit")
 
 
 def test_a_background_job_is_counted_listed_and_stopped(user):
@@ -154,7 +156,7 @@ def test_an_answer_has_the_same_key_in_every_question_and_a_key_has_one_meaning(
     ]
     pairs = {(option.key, answer) for each in questions for option, answer in answers_to(each)}
 
-    assert len(pairs) == len(dict(pairs)) == len({answer for _, answer in pairs}) == 6
+    assert len(pairs) == len(dict(pairs)) == len({answer for _, answer in pairs}) == 7
     assert all(key.isalpha() for key, _ in pairs)
 
 
@@ -230,3 +232,27 @@ def test_commands_that_run_side_by_side_all_show_their_output(user):
         t.see("Stopped.")
 
     assert "└ stopped" in t.text and "The user" not in t.text
+
+
+def test_always_is_for_this_project_and_says_what_it_saved_and_how_to_revoke_it(user, tmp_path):
+    with terminal(user, [shell("touch a"), DONE], *ASK) as t:
+        t.send("Go.")
+        t.see("also allow: touch *")
+        answer(t, "a")
+        t.see("Allowed from now on in this project: touch *. /permissions revokes it.")
+        t.see("Done.")
+    (other := tmp_path / "other").mkdir()
+    with terminal(user, [shell("touch b"), DONE], "-C", str(other), *ASK) as t:
+        t.send("Go.")
+        answer(t, "n")
+        t.see("● $ touch b └ you declined this Done.")
+    assert "run(touch *)  project" in user.run("grants").out
+    with terminal(user, [shell("touch c"), DONE], *ASK) as t:
+        t.ask("Go.")
+        t.send("/permissions")
+        t.see("allowed in this project")
+        t.choose("revoke")
+        t.see("Revoked")
+
+    assert set(user.files()) == {"a", "c"} and not list(other.iterdir())
+    assert not user.run("grants").out and not (user.home / "config.toml").exists()

@@ -204,8 +204,8 @@ def test_a_dumb_terminal_gets_plain_lines_and_can_still_approve_and_undo(user):
         t.until(lambda: t.caret_line == ">")
         assert (user.project / "made").exists()
         t.press("/undo\n")
-        t.see("A number")
-        t.press("1\n")
+        t.see("A letter", 2)
+        t.press("y\n")
         t.see("Changed 1 path")
         t.leave()
 

@@ -234,3 +234,25 @@ def test_a_few_letters_find_a_file_among_thousands(user):
         t.see("zone/ShoppingCart.tsx")
         t.press(TAB)
         t.until(lambda: t.caret_line == "› @zone/ShoppingCart.tsx")
+
+
+def test_vi_keys_edit_the_draft_and_escape_still_stops_a_turn(user):
+    with terminal(user) as t:
+        t.send("/keys vi")
+        t.see("uses vi keys")
+    with terminal(user, [shell(WAIT)]) as t:
+        t.type("Do not go.")
+        t.press(ESC)
+        t.until(lambda: t.caret_line == "■ Do not go.")
+        t.press("0d")
+        time.sleep(0.2)  # A pause between the two keys of a command.
+        t.press("2w")
+        t.until(lambda: t.caret_line == "■ go.")
+        t.press(ENTER)
+        t.see("wait1ng")
+        t.send("Later.", ALT_ENTER)
+        t.see("after this turn: Later.")
+        t.press(ESC)
+        t.see("Stopped.")
+
+    assert prompts(user) == ["go."]
