@@ -204,3 +204,15 @@ def test_the_bash_harness_keeps_secret_variables_out_of_the_log(user):
 
     assert user.events("tool_finished")[-1]["output"] == "40 [masked DB_TOKEN]\n"
     assert GITHUB.encode() not in user.logged() and SECRET.encode() not in user.logged()
+
+
+def test_purge_and_export_find_a_credential_that_was_unknown_when_it_was_logged(user):
+    user.keep("notes", SECRET)
+    user.ask("Go", [shell("cat ~/notes"), DONE]).expect()
+    user.env["PGPASSWORD"] = SECRET
+    assert SECRET.encode() in user.logged()
+
+    user.run("export", "-o", page := user.root / "out.md").expect()
+    user.run("purge", user.log.stem, "--yes").expect()
+
+    assert SECRET not in page.read_text() and SECRET.encode() not in user.logged()
