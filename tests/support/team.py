@@ -61,7 +61,7 @@ class TeamScript:
     def __call__(self, request):
         key = None
         if "delegate" not in request.tools:
-            texts = list(_texts(request.json()))
+            texts = list(_texts(request.json() | {"tools": None}))  # A description may match a key.
             key = next(k for k in self._steps if k and any(text.startswith(k) for text in texts))
         with self._lock:
             self.requests[key].append(request)

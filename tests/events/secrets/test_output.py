@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from refold.events.secrets.output import TOKEN_MASK, MaskedOutput, OutputMasker
 from refold.events.store.home import Home
 from refold.runtime.project.keys import Keys
+from support.exports import members
 from support.project_files import AS_SAVED
 from support.scripted_provider import Reply, ToolCall
 from support.user import DONE, add_file, shell
@@ -212,7 +213,7 @@ def test_purge_and_export_find_a_credential_that_was_unknown_when_it_was_logged(
     user.env["PGPASSWORD"] = SECRET
     assert SECRET.encode() in user.logged()
 
-    user.run("export", "-o", page := user.root / "out.md").expect()
+    user.run("export", "-o", export := user.root / "out.refold").expect()
     user.run("purge", user.log.stem, "--yes").expect()
 
-    assert SECRET not in page.read_text() and SECRET.encode() not in user.logged()
+    assert SECRET.encode() not in members(export)["session.jsonl"] + user.logged()
