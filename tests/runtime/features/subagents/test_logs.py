@@ -355,7 +355,7 @@ def test_the_page_opens_each_subagents_work(team):
         page.goto(path.as_uri())
         assert f"{REQUESTS} steps" in page.inner_text("#summary")
         page.locator("article.task", has_text="Task make").get_by_role("link").first.click()
-        page.get_by_text("rm scrap.txt").wait_for()
+        page.get_by_text("rm scrap.txt", exact=True).wait_for()
         page.locator("a.seq").last.click()
         page.locator("#inspector").wait_for()
         page.get_by_role("link", name="← go").click()
