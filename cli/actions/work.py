@@ -57,7 +57,7 @@ UNTIL = Action(
 )
 BACKGROUND = Action(
     "background",
-    "Let the running command go on as a background job",
+    "Let the running command go on as a background job (Ctrl-B)",
     "Work on the project",
     NoArguments,
     _background,

@@ -16,7 +16,7 @@ from refold.events.errors import Command
 from refold.events.files import fate_of, some_paths
 from refold.events.history import Item, Printed, Step, Summary, uncompacted
 from refold.events.state import State
-from refold.runtime.loop.decide import attempts_allowed, retry_wait_s
+from refold.runtime.loop.retries import attempts_allowed, retry_wait_s
 
 # These get no `EventLine`, because another record has all that a reader needs from them.
 _WITHOUT_A_LINE = (

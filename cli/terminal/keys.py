@@ -86,6 +86,9 @@ class Keyboard:
         add("c-g", filter=~answering)(lambda event: screen.edit_outside())
         for key, kind in _INTENTS.items():
             add(key, filter=~answering)(lambda event, a=kind: self._intend(a))
+        # With text in the draft, Ctrl-B still moves the cursor.
+        is_empty = Condition(lambda: not self._draft.buffer.text)
+        add("c-b", filter=~answering & is_empty)(lambda event: self._intend("background"))
         add("c-r", filter=vi_navigation_mode)(lambda event: event.current_buffer.redo())
 
     def _intend(self, kind: IntentKind, text: str = "") -> None:

@@ -121,6 +121,9 @@ async def _handle(app: TerminalApp, inputs: Inputs, intent: Intent) -> None:
             await inputs.search_history()
         case "attach":
             await inputs.attach_clipboard()
+        case "background":
+            if app.is_open:
+                app.session.background()
         case "next_mode":
             modes.next_mode(app)
         case "leave":

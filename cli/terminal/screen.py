@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 IntentKind = Literal[
-    "send", "follow_up", "take_back", "rewind", "recall", "next_mode", "attach", "leave"
+    "send",
+    "follow_up",
+    "take_back",
+    "rewind",
+    "recall",
+    "next_mode",
+    "attach",
+    "background",
+    "leave",
 ]
 
 

@@ -8,11 +8,22 @@ from refold.runtime.tools.tool import ToolContext
 
 
 async def output_of(
-    context: ToolContext, script: str, folder: Path, *, limit_s: float, most_bytes: int
+    context: ToolContext,
+    script: str,
+    folder: Path,
+    *,
+    limit_s: float,
+    most_bytes: int,
+    confine: bool = False,
 ) -> bytes | None:
-    """Return the start of what a script prints, or None if it fails. It cannot edit the project."""
+    """Return the start of what a script prints, or None if it fails. It cannot edit the project.
+
+    With `confine` it has no network, and is sandboxed even if the model's commands are not.
+    """
     access, printed = context.gate.access, bytearray()
-    if access.sandbox == "workspace-write":
+    if confine:
+        access = replace(access, network=False, allow_hosts=())
+    if confine or access.sandbox == "workspace-write":
         access = replace(access, sandbox="read-only")
     prepared = await context.sandbox.prepare(script, access)
     ended = await prepared.run(

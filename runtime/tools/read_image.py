@@ -53,7 +53,7 @@ async def _read(context: ToolContext, call: ActiveCall, name: str) -> bytes:
 
 READ_IMAGE = Tool(
     "read_image",
-    "Look at an image file, such as a screenshot, a plot or a design: PNG, JPEG, GIF or WebP. A "
+    "View an image file, such as a screenshot, a plot or a design: PNG, JPEG, GIF or WebP. A "
     "large one is scaled down to 2,000 pixels.",
     ImageArguments,
     _run,

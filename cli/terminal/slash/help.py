@@ -9,6 +9,7 @@ KEYS = (
     ("Ctrl-O", "Open the whole transcript, with reasoning and full output"),
     ("Shift-Tab", "Switch between the permission modes auto, plan and ask"),
     ("Up, Ctrl-R", "Recall or search earlier prompts"),
+    ("Ctrl-B", "Send the running command to the background"),
     ("Ctrl-G", "Edit the draft in $EDITOR"),
     ("Ctrl-V", "Attach the image on the clipboard"),
     ("Ctrl-D", "Exit"),

@@ -49,7 +49,9 @@ class SurroundingsFeature(Feature):
         context = self._session.context
         access, folder = context.gate.access, context.workspace
         try:
-            printed = await output_of(context, _STATUS, folder, limit_s=_LIMIT_S, most_bytes=2**20)
+            printed = await output_of(
+                context, _STATUS, folder, limit_s=_LIMIT_S, most_bytes=2**20, confine=True
+            )
         except StorageError:
             raise
         except RefoldError:

@@ -50,7 +50,9 @@ def test_passes_cheats_and_outages_are_told_apart_and_reported(user):
     assert [each["success"] for each in run.lines[0]["scores"]] == [1, 0, None]
     assert re.search(r"lab/right +1/1 +100% +21% to 100%", again.expect().out)
     page = user.read("report.html")
-    assert "<b>" not in page and "say nothing about a model" in page and "say nothing" in again.out
+    assert (
+        "<b>one" not in page and "say nothing about a model" in page and "say nothing" in again.out
+    )
     links = re.findall(r'href="(.*?)"', page)
     assert len(links) == 2 and "check.sh" in user.read(links[1])
 

@@ -29,6 +29,19 @@ def test_the_model_is_told_of_the_branch_and_of_uncommitted_changes(user):
     assert "on branch other" in switched.said[-2] and ":\n M a\n?? new\n<" in switched.said[-2]
 
 
+@needs_git
+def test_a_repositorys_own_filter_never_runs_outside_the_sandbox(user):
+    user.git("init", "-qb", "main")
+    user.write("a", "1")
+    user.git("add", ".")
+    user.git("config", "filter.own.clean", "touch ran; cat")
+    user.write(".gitattributes", "a filter=own")
+    user.write("a", "2")
+
+    assert "on branch main" in turn(user, sandbox="danger-full-access").said[-2]
+    assert "ran" not in user.files()
+
+
 def test_a_new_day_is_a_note_and_the_prefix_stays(user, monkeypatch):
     class Later(date):
         @classmethod

@@ -1,5 +1,8 @@
 """Tables of logs, each with the effect that `decide` must choose next."""
 
+import importlib
+import inspect
+
 import pytest
 from msgspec.structs import replace
 
@@ -191,3 +194,9 @@ def test_work_that_a_crash_cut_off_is_recovered_first_and_never_run_again(events
 
     assert isinstance(effect, effects.Recover)
     assert (type(started), started.seq) == expected
+
+
+def test_the_reducer_decide_and_the_driver_stay_short():
+    modules = "events.reducer", "events.conversation", "runtime.loop.decide", "runtime.loop.driver"
+    sources = (inspect.getsource(importlib.import_module(f"refold.{name}")) for name in modules)
+    assert sum(source.count("\n") for source in sources) < 800

@@ -311,7 +311,7 @@ def test_a_lone_dependency_is_kept_and_an_unknown_field_is_never_dropped(user):
     lead = [call("delegate", tasks=[needs], review=None), fine, DONE]
     script = TeamScript(lead, {"Look": [says("It is blue")], "Use": [DONE]})
     work(user, script)
-    assert "unknown field `needs`" in script.told() and "It is blue" in script.told("Use")
+    assert "no argument 'needs'" in script.told() and "It is blue" in script.told("Use")
 
 
 def test_long_reports_hide_no_tasks_outcome(user):
