@@ -20,9 +20,10 @@ from refold.events.files import some_paths
     "--output",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Default: SESSION.refold, or stdout with --markdown.",
+    help="Default: SESSION.refold, or stdout with --markdown or --atif.",
 )
 @click.option("--markdown", is_flag=True, help="Write a transcript to read instead.")
+@click.option("--atif", is_flag=True, help="Write a trajectory for other tools instead (ATIF).")
 @click.option("--touched-only", is_flag=True, help="Leave out the files that never changed.")
 @key_option
 @json_option
@@ -30,6 +31,7 @@ def export(
     session: str,
     output: Path | None,
     markdown: bool,
+    atif: bool,
     touched_only: bool,
     key: str | None,
     as_json: bool,
@@ -42,12 +44,14 @@ def export(
     from refold.runtime.sharing.export import export as export_session
 
     source = log_named(session)
-    if markdown:
+    given = {"--markdown": markdown, "--atif": atif, "--json": as_json}
+    formats = [flag for flag, is_given in given.items() if is_given]
+    if len(formats) > 1:
+        raise UsageError(f"{' and '.join(formats)} each choose the output. Use one of them")
+    if markdown or atif:
         if key is not None:
-            raise UsageError("a transcript cannot be signed. Leave out --key or --markdown")
-        if as_json:
-            raise UsageError("--markdown and --json each choose the output. Use one of them")
-        _export_markdown(source, output and workspace() / output)
+            raise UsageError(f"a transcript cannot be signed. Leave out --key or {formats[0]}")
+        _export_transcript(source, output and workspace() / output, atif=atif)
         return
     target = workspace() / (output or f"{source.stem}.refold")
     sign = None
@@ -81,13 +85,14 @@ def export(
     say(f"head {made.head}", "dim")
 
 
-def _export_markdown(source: Path, target: Path | None) -> None:
+def _export_transcript(source: Path, target: Path | None, *, atif: bool) -> None:
     from refold.cli.html.redacted_log import shareable
+    from refold.cli.present.atif import trajectory
     from refold.cli.present.markdown import transcript
     from refold.runtime.sharing.export import replacing
 
     with waiting("exporting"), shareable(source, home(), workspace()) as (log, _):
-        content = transcript(log).encode()
+        content = trajectory(log) if atif else transcript(log).encode()
     if target is None:
         write(content)
         return

@@ -22,6 +22,7 @@ from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
+from refold.runtime.history.signing import claimed_events
 from refold.runtime.project.keys import Keys
 
 _SCRIPTS = (  # In order.
@@ -46,7 +47,22 @@ def read_session(log: Path, *, redact: bool) -> dict[str, Any]:
 
     source = shareable(log, home(), workspace()) if redact else opened(log, home())
     with waiting("drawing"), source as (path, blobs):
-        return session_data(path, blobs, keys_in)
+        data = session_data(path, blobs, keys_in)
+    data["provenance"] += _signature_text(log)
+    return data
+
+
+def _signature_text(source: Path) -> str:
+    with opened(source, home()) as (log, _):
+        events = claimed_events(log)
+    if events is None:
+        return ""
+    if not events:
+        return ". The log has a signature that does not fit it."
+    return (
+        f". The log has a signature for events 1 to {events}. This page is not signed and has not "
+        "checked that signature: `refold verify --signers` does."
+    )
 
 
 def is_unrelated_file(target: Path) -> bool:

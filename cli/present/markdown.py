@@ -28,7 +28,7 @@ def transcript(log: Path) -> str:
     blocks = list(_session(title, state))
     steps = [item for item in branch_items(state) if isinstance(item, Step) and item.reply.calls]
     for member in subagents(log):
-        if not any(_ran_during(step, member.seq) for step in steps):
+        if not any(ran_during(step, member.seq) for step in steps):
             continue
         title = f"Task {member.task} ({member.role})"
         title += f": {member.ends[-1].outcome}" if member.ends else ""
@@ -47,7 +47,8 @@ def _session(title: str, state: State) -> Iterator[str]:
         yield from _blocks(record, state.conversation.excluded)
 
 
-def _ran_during(step: Step, seq: int) -> bool:
+def ran_during(step: Step, seq: int) -> bool:
+    """Return whether an event was logged while the calls of a step ran."""
     return step.seq < seq and (bool(step.open_calls) or seq < step.results[-1].finished.seq)
 
 

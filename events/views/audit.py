@@ -254,6 +254,8 @@ class Auditor:
                 self.add(event.as_call, state)
                 adoption = self._call(event.as_call.call_id, event, state)
                 adoption.arguments = f"the work of {event.model.name} in session {event.run}"
+                if event.worktree:
+                    adoption.arguments += f", merged from {shown_path(event.worktree)}"
                 adoption.outcome = "ok"
             case ev.Checkpoint():
                 self._checkpoint(event, state)

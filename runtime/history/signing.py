@@ -158,6 +158,20 @@ def check(log: Path, verdict: Verification, signers: Path, keygen: SshKeygen) ->
         return replace(verdict, ok=False, faults=(*verdict.faults, fault))
 
 
+def claimed_events(log: Path) -> int | None:
+    """Return how many events the log's signature names, without checking the key.
+
+    That is None if there is no signature, and 0 if it is damaged or is for other contents.
+    """
+    try:
+        said = _STATEMENT.fullmatch(_read_text(signature_of(log)).partition(_ARMOUR)[0])
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return 0
+    return int(said[1]) if said and said[2] in heads_of(log) else 0
+
+
 def _signer(log: Path, verdict: Verification, allowed: str, keygen: SshKeygen) -> str:
     try:
         statement, armour, rest = _read_text(signature_of(log)).partition(_ARMOUR)

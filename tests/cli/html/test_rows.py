@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -158,3 +159,30 @@ def test_the_programs_that_a_command_started_are_in_its_row_and_can_be_searched(
     assert "seq" not in page.inner_text("#timeline")
     page.fill("#search", "seq, 3 times")
     assert "ran /usr/bin/seq, 3 times: /usr/bin/seq 41" in page.inner_text(".programs")
+
+
+def test_a_merged_worktree_is_shown_with_the_prompt_behind_its_lines(visit, user):
+    user.write("a.txt", "one\n")
+    user.ask("Add a line", [shell("echo two >> a.txt"), DONE], "--worktree").expect()
+    user.run("merge").expect()
+    page = visit(view(user))
+
+    assert "merged from" in page.inner_text("article.call:has-text('adopt') summary")
+    page.get_by_text("1 file changed").click()
+    page.click("button.writer")
+    assert "Add a line" in page.inner_text(".origin")
+
+
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
+def test_the_footer_says_what_a_signature_covers_and_that_it_was_not_checked(user):
+    key = user.root / "key"
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
+    user.ask("the word is quince-and-medlar")
+    assert "a signature" not in view(user).read_text()
+    user.run("sign", "--key", key).expect()
+    signed = len(user.events())
+    user.ask("more", [DONE], "-c")
+
+    assert f"for events 1 to {signed}. This page is not signed" in view(user).read_text()
+    user.run("purge", "last", input=b"quince-and-medlar\n").expect()
+    assert "a signature that does not fit it" in view(user).read_text()
