@@ -4,7 +4,6 @@ Finished output goes into the terminal's own scrollback. Only the few rows below
 """
 
 import asyncio
-import textwrap
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -13,29 +12,11 @@ from prompt_toolkit.application import Application, in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import EditingMode
-from prompt_toolkit.filters import Condition
-from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, StyleAndTextTuples
-from prompt_toolkit.key_binding.vi_state import InputMode
-from prompt_toolkit.layout import (
-    BufferControl,
-    ConditionalContainer,
-    Dimension,
-    FormattedTextControl,
-    HSplit,
-    Layout,
-    Window,
-)
-from prompt_toolkit.layout.processors import (
-    AfterInput,
-    ConditionalProcessor,
-    PasswordProcessor,
-    TabsProcessor,
-)
-from prompt_toolkit.layout.screen import Char
 
 from refold.cli.terminal.device import Output, colour_depth, open_input, terminal_size
-from refold.cli.terminal.dialog import ACCENT, FAINT, Dialog, fitted, listed, rows_needed
+from refold.cli.terminal.dialog import Dialog
 from refold.cli.terminal.draft import Draft
+from refold.cli.terminal.inline_layout import InlineLayout
 from refold.cli.terminal.keys import Keyboard
 from refold.cli.terminal.screen import Intent, Menu, View
 from refold.events.errors import RefoldError
@@ -44,13 +25,7 @@ _QUIET_S = 0.6  # An unrequested question takes keys only after typing pauses th
 _SPIN_S = 0.12
 _VI_PAUSE_S = 10
 _RESIZE_PAUSE_S = 0.06  # While the window is being dragged, nothing is redrawn.
-_LIST_ROWS, _PREVIEW_ROWS = 8, 7
 _MOST_FAILED_FRAMES = 2
-
-# prompt_toolkit escapes control characters in a draft, but not bidirectional marks.
-Char.display_mappings |= dict.fromkeys(
-    map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))), "�"
-)
 
 
 class InlineScreen:
@@ -62,11 +37,9 @@ class InlineScreen:
         self.draft = Draft(lambda typed: self.view.completions(typed))
         self.dialog: Dialog | None = None
         self._field = Buffer(on_text_changed=self._search)
+        self._layout = InlineLayout(self, self._field)
         self._one_dialog = asyncio.Lock()
         self._unprinted: list[str] = []
-        self._live: list[str] = []
-        self._flash = ""
-        self._flash_until = 0.0
         self._last_key = 0.0
         self._drawn = asyncio.Event()
         self._unfinished_frames = 0
@@ -80,7 +53,7 @@ class InlineScreen:
         self._erases_all = False
         self._output = Output()
         self._app: Application[None] = Application(
-            self._layout(),
+            self._layout.root,
             key_bindings=Keyboard(self).bindings,
             output=self._output,
             input=open_input(),
@@ -104,7 +77,7 @@ class InlineScreen:
 
     @property
     def has_scrolled(self) -> bool:
-        return self._printed_rows > self._room_above()
+        return self._printed_rows > self._layout.room_above()
 
     @property
     def unsent(self) -> str:
@@ -183,14 +156,14 @@ class InlineScreen:
         return None if answer is None else self._field.text
 
     def flash(self, hint: str, for_s: float) -> None:
-        self._flash = hint
-        self._flash_until = time.monotonic() + for_s
+        self._layout.flash = hint
+        self._layout.flash_until = time.monotonic() + for_s
 
     def turn_to_draft(self) -> bool:
         """Send keys to the draft. Return False if a menu that the user opened keeps them."""
         if self.dialog and self.dialog.menu.unrequested:
             self.dialog.has_keys = False
-        return not self._is_modal()
+        return not self._layout.is_modal()
 
     def edit_outside(self) -> None:
         from refold.cli.terminal.external_programs import edited
@@ -217,7 +190,7 @@ class InlineScreen:
                 await self._app.run_async(handle_sigint=False, set_exception_handler=False)
         finally:
             self._drawn.set()
-            if self.dialog and self._is_modal():  # Nobody is left to answer it.
+            if self.dialog and self._layout.is_modal():  # Nobody is left to answer it.
                 self.dialog.close()
             self.intents.put_nowait(Intent("leave"))
 
@@ -248,16 +221,9 @@ class InlineScreen:
     def _key_pressed(self, _: object) -> None:
         self._last_key = time.monotonic()
 
-    def _is_modal(self) -> bool:
-        return self.dialog is not None and not self.dialog.menu.unrequested
-
-    def _has_field(self) -> bool:
-        return self.dialog is not None and self.dialog.has_field
-
     def _focus(self) -> None:
         self._app.vi_state.reset()
-        modal = self._field if self._has_field() else self._options
-        self._app.layout.focus(modal if self._is_modal() else self.draft.buffer)
+        self._layout.focus()
 
     def _before_frame(self, _: object) -> None:
         # Reporting that a frame failed asks for another frame, which could go on for ever.
@@ -269,15 +235,15 @@ class InlineScreen:
         if dialog and not self.draft.buffer.text and time.monotonic() - self._last_key > _QUIET_S:
             dialog.has_keys = True
         if self._is_broken:
-            self._live = []
+            self._layout.live = []
         else:
-            self._live = self._body_of(dialog) if dialog else self.view.live()
+            self._layout.live = self._body_of(dialog) if dialog else self.view.live()
         self._output.begin_frame()
         if self._unprinted or self._erases_all:
             self._app.renderer.erase()
             self._print_finished()
         if not self._is_broken and (title := self.view.title()):
-            self._output.show_title(f"{'? ' * self._shows_both()}{title}")
+            self._output.show_title(f"{'? ' * self._layout.shows_both()}{title}")
         if self._last_width != self.width:
             self._last_width = self.width
             if self._resizing:
@@ -287,21 +253,12 @@ class InlineScreen:
     def _body_of(self, dialog: Dialog) -> list[str]:
         """Return the rows above a dialog. If they do not all fit, print them, so none is hidden."""
         body = dialog.body(self.width)
-        if body and len(body) > self._room_above():
+        if body and len(body) > self._layout.room_above():
             self._unprinted += body
             dialog.is_body_printed = True
             dialog.menu.on_printed()
             return []
         return body
-
-    def _room_above(self) -> int:
-        """Count the rows that the draft, the dialog and the footer leave free."""
-        size = terminal_size()
-        taken = rows_needed(self.draft.buffer.text, size.columns - 2, max(size.rows // 2, 1))
-        taken += 2 + max(min(len(self.draft.completions), _LIST_ROWS), 2)
-        if self.dialog:
-            taken += self._title().count("\n") + 2 + min(len(self.dialog.matches), _LIST_ROWS + 2)
-        return size.rows - taken
 
     def _after_frame(self, _: object) -> None:
         self._output.end_frame()
@@ -313,7 +270,7 @@ class InlineScreen:
         dialog = self.dialog
         moving = dialog.menu.is_live if dialog else self.view.is_working
         arming = dialog and not dialog.has_keys and not self.draft.buffer.text
-        if moving or arming or time.monotonic() < self._flash_until + _SPIN_S:
+        if moving or arming or time.monotonic() < self._layout.flash_until + _SPIN_S:
             self._timer = asyncio.get_running_loop().call_later(_SPIN_S, self.refresh)
 
     def _print_finished(self) -> None:
@@ -323,93 +280,3 @@ class InlineScreen:
         self._printed_rows += len(self._unprinted)
         self._output.write_raw("".join(f"{line}\r\n" for line in self._unprinted))
         self._unprinted = []
-
-    def _layout(self) -> Layout:
-        def text(content: Callable[[], AnyFormattedText], *, wrap: bool = False) -> Window:
-            control = FormattedTextControl(content, focusable=True, show_cursor=False)
-            return Window(control, dont_extend_height=True, wrap_lines=wrap)
-
-        def when(condition: Callable[[], object], window: Window) -> ConditionalContainer:
-            return ConditionalContainer(window, Condition(lambda: bool(condition())))
-
-        self._options = text(self._dialog_rows)
-        draft = self._input(self.draft.buffer, self._placeholder)
-        field = self._input(self._field, lambda: "Type to search" if self._is_searching() else "")
-        rows = [
-            when(lambda: self._live, text(self._live_rows)),
-            Window(height=Dimension(0, 1, preferred=1)),
-            when(lambda: self.dialog, text(lambda: [("bold", self._title())], wrap=True)),
-            when(self._has_field, field),
-            when(lambda: self.dialog and self.dialog.menu.options, self._options),
-            when(lambda: self.dialog and self.dialog.menu.preview, text(self._preview_rows)),
-            when(self._shows_both, Window(height=Dimension(0, 1, preferred=1))),
-            when(lambda: not self._is_modal(), draft),
-            Window(height=Dimension(0, 1, preferred=1)),
-            text(self._bottom),
-            Window(height=Dimension(preferred=0)),
-        ]
-        return Layout(HSplit(rows), focused_element=draft)
-
-    def _input(self, buffer: Buffer, placeholder: Callable[[], str]) -> Window:
-        def prefix(line: int, wrap: int) -> StyleAndTextTuples:
-            dialog = self.dialog
-            listens = buffer is self._field or not (dialog and dialog.has_keys)
-            is_vi_command = self._app.vi_state.input_mode == InputMode.NAVIGATION
-            mark = "/" if self._is_searching() else "■" if is_vi_command else "›"
-            return [(f"bold {ACCENT}" if listens else FAINT, "  " if line or wrap else f"{mark} ")]
-
-        def height() -> Dimension:
-            size = terminal_size()
-            rows = rows_needed(buffer.text, size.columns - 2, max(size.rows // 2, 1))
-            return Dimension(1, rows, preferred=rows)
-
-        hint = AfterInput(lambda: [(FAINT, fitted(placeholder(), self.width - 4))])
-        when_empty = ConditionalProcessor(hint, Condition(lambda: not buffer.text))
-        is_secret = Condition(lambda: bool(self.dialog and self.dialog.is_secret))
-        hidden = ConditionalProcessor(PasswordProcessor("•"), is_secret)
-        control = BufferControl(buffer, [hidden, TabsProcessor(char1=" ", char2=" "), when_empty])
-        return Window(control, height=height, wrap_lines=True, get_line_prefix=prefix)
-
-    def _is_searching(self) -> bool:
-        return self.dialog is not None and self.dialog.menu.searchable
-
-    def _shows_both(self) -> bool:
-        return self.dialog is not None and self.dialog.menu.unrequested
-
-    def _placeholder(self) -> str:
-        if self.view.is_working:
-            return "Type to steer. Alt-Enter waits for the turn's end"
-        return "Ask anything. / for commands, @ for files, ! for the shell"
-
-    def _live_rows(self) -> AnyFormattedText:
-        return ANSI("\n".join(self._live[-max(self._room_above(), 1) :]))
-
-    def _title(self) -> str:
-        return textwrap.fill(self.dialog.menu.title if self.dialog else "", max(self.width - 1, 1))
-
-    def _dialog_rows(self) -> AnyFormattedText:
-        size, dialog = terminal_size(), self.dialog
-        if not dialog:
-            return ""
-        room = size.rows - 7 - (self._preview_height() if dialog.menu.preview else 0)
-        return dialog.rows(size.columns, max(min(_LIST_ROWS + 2, room), 1))
-
-    def _preview_height(self) -> int:
-        return max(min(_PREVIEW_ROWS + 1, terminal_size().rows // 3), 2)
-
-    def _preview_rows(self) -> AnyFormattedText:
-        rows, most = self.dialog.preview(self.width) if self.dialog else [], self._preview_height()
-        shown = rows[1 - most :] if self.dialog and self.dialog.menu.is_live else rows[: most - 1]
-        return ANSI("\n".join(["", *shown]))
-
-    def _bottom(self) -> AnyFormattedText:
-        draft, size = self.draft, terminal_size()
-        if draft.completions and not self._is_modal():
-            options = [completion.option for completion in draft.completions]
-            height = max(min(_LIST_ROWS, size.rows - 4), 1)
-            return listed(options, draft.selected, size.columns, height)
-        if self.dialog:
-            return [(FAINT, fitted(f"  {self.dialog.hint}", size.columns - 1))]
-        if self._flash and time.monotonic() < self._flash_until:
-            return [("ansiyellow", f"  {self._flash}")]
-        return ANSI("\n".join(self.view.footer()[-1 if size.rows < 12 else 0 :]))

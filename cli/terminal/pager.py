@@ -55,7 +55,7 @@ class Pager:
     def turn(self) -> tuple[int, int]:
         """The number of the turn that has the selected entry, and the number of turns."""
         starts = [entry.starts_turn for entry in self._entries]
-        return sum(starts[: self.selected + 1]), sum(starts)
+        return max(sum(starts[: self.selected + 1]), int(any(starts))), sum(starts)
 
     @property
     def selected(self) -> int:

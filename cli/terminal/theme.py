@@ -16,10 +16,10 @@ _LONGEST_ANSWER = 50
 _GREEN, _RED, _GREY = (46, 160, 67), (248, 81, 73), (128, 128, 128)
 # For each tint: the colour to mix in, its share, and the nearest of 256 colours on dark and light.
 _TINTS = {
-    "added": (_GREEN, 0.16, 235, 194),
-    "added words": (_GREEN, 0.42, 22, 157),
-    "removed": (_RED, 0.14, 235, 224),
-    "removed words": (_RED, 0.38, 52, 217),
+    "added": (_GREEN, 0.16, 22, 194),
+    "added words": (_GREEN, 0.42, 28, 157),
+    "removed": (_RED, 0.14, 52, 224),
+    "removed words": (_RED, 0.38, 88, 217),
     "prompt": (_GREY, 0.18, 236, 254),
 }
 

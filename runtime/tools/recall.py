@@ -10,8 +10,7 @@ from msgspec import Meta, Struct
 from refold.events.errors import RefoldError
 from refold.events.history import Item, Step, Summary, texts_of, without
 from refold.events.log.journal import Journal
-from refold.events.log.reader import LogReader
-from refold.events.types import ToolFinished, ToolOutput
+from refold.events.views.outputs import WholeOutputs
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 PAGE_CHARS = 20_000
@@ -49,17 +48,18 @@ def _texts(journal: Journal, seq: int | None) -> Iterator[tuple[int, str]]:
     conversation = journal.state.conversation
     current = [*conversation.history, *([conversation.step] if conversation.step else [])]
     in_context = {item.seq for item in current}
-    shortened = set()
+    outputs = WholeOutputs(journal.path, journal.blobs)
+    shortened = []
     for item in _with_replaced(current, conversation.excluded):
         results = item.results if isinstance(item, Step) else ()
-        long = {result.finished.seq for result in results if result.printed.omitted}
+        long = {result.finished.seq: result for result in results if result.printed.omitted}
         for at, text in texts_of(item):
             if at in long and seq in (None, at):
-                shortened.add(at)
+                shortened.append(long[at])
             elif at == seq or (seq is None and item.seq not in in_context):
                 yield at, text
-    if shortened:
-        yield from _whole_outputs(journal, shortened)
+    for result in sorted(shortened, key=lambda result: result.finished.seq):
+        yield result.finished.seq, outputs.of(result)
 
 
 def _with_replaced(items: Iterable[Item], excluded: frozenset[int]) -> Iterator[Item]:
@@ -69,21 +69,6 @@ def _with_replaced(items: Iterable[Item], excluded: frozenset[int]) -> Iterator[
             yield item
             if isinstance(item, Summary):
                 pending += item.replaced[::-1]
-
-
-def _whole_outputs(journal: Journal, wanted: set[int]) -> Iterator[tuple[int, str]]:
-    pieces: list[ToolOutput] = []
-    for event in LogReader(journal.path):
-        if isinstance(event, ToolOutput):
-            pieces.append(event)
-        elif isinstance(event, ToolFinished):
-            if event.seq in wanted:
-                texts = (
-                    piece.text + (journal.blobs[piece.stored.blob].decode() if piece.stored else "")
-                    for piece in pieces
-                )
-                yield event.seq, "".join(texts) + event.output
-            pieces = []
 
 
 def _hits(seq: int, text: str, query: str, offset: int) -> Iterator[str]:

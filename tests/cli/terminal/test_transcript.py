@@ -162,6 +162,22 @@ def test_a_narrower_window_gets_prose_tables_and_reports_wrapped_again_at_words(
     assert set(re.findall(r"[a-z]{2,}", t.text)) <= words
 
 
+def test_a_resume_shows_the_users_own_commands_and_a_rewind_leaves_the_viewer(user):
+    with terminal(user, [DONE, Reply("Unwanted.")]) as t:
+        t.send("!echo out$((1))")
+        t.see("out1")
+        t.idle()
+        t.ask("First.")
+        t.ask("Second.")
+        t.press("/undo", ENTER)
+        t.see("takes this back")
+        t.press(ctrl("o"))
+        t.see("turn 1 of 1")
+        assert "Unwanted." not in t.text
+    with terminal(user, (), "--continue") as t:
+        t.see("! echo out$((1)) │ out1 › First. Done.")
+
+
 def test_a_resume_shows_all_27_turns(user):
     with terminal(user, [Reply(f"Answer {number}.") for number in range(27)]) as t:
         for number in range(27):
