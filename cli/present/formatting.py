@@ -19,7 +19,10 @@ Severity = Literal["info", "success", "warning", "error"]
 SEVERITY_STYLES = {"info": "dim", "success": "green", "warning": "yellow", "error": "red"}
 DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
 _RULE_KINDS = {"network": "{} with the network", "edit": "edits to {}", "tool": "the tool {}"}
-_WHOLE_RULES = {"run(@read-only)": "commands that only read", "edit(./**)": "edits in this project"}
+_WHOLE_RULES = {
+    "run(@read-only)": "commands that only read",
+    "edit(./**)": "edits inside the project",
+}
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
 

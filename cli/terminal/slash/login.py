@@ -22,7 +22,7 @@ from refold.runtime.providers.definitions import Provider
 _CHECK_S = 30
 _DEMO = Option("Watch the demo", "needs no key or network")
 _WELCOME = (
-    "Welcome to refold, a coding agent whose work you can always undo. "
+    "Welcome to refold, a coding agent that can undo its work. "
     "It needs a model, from a provider or on your own computer."
 )
 
@@ -81,7 +81,8 @@ async def _choose_provider(
 ) -> Provider | None:
     def option(row: Provider) -> Option:
         needs = "sign in" if row.sign_in else "API key" if row.needs_key else "no key needed"
-        return Option(label(row.title), "has a key" if keys.has(row.name) else needs)
+        state = "has a key" if keys.has(row.name) else needs
+        return Option(label(row.title), label(f"{row.name} · {state}"))
 
     choices: list[Provider | None] = list(rows)
     if with_demo:

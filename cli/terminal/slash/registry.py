@@ -105,7 +105,8 @@ def _show_help(app: TerminalApp, title: str, text: str, rows: Sequence[tuple[str
     def draw(width: int) -> Iterator[Text]:
         yield from paragraphs(title, width, "bold")
         yield from paragraphs(text, width) if text else ()
-        column = max([_HELP_COLUMN, *(len(name) + 2 for name, _ in rows if text)])
+        # The groups of commands share one column width.
+        column = _HELP_COLUMN if title in _GROUPS else max((len(n) + 2 for n, _ in rows), default=0)
         yield from blocks.table(rows, width, column)
 
     app.transcript.show(draw)
