@@ -1,6 +1,5 @@
 """Plans a series of logged changes against the workspace: covered files and backups together."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from refold.events.store.backups import BackupStore
 from refold.events.store.blobs import BlobStore
 from refold.sandbox.checkpoints.backup_plan import BackupPlanner
 from refold.sandbox.checkpoints.restore import Conflict, is_spared, plan_restore
-from refold.sandbox.files.cache_folders import folders_above
+from refold.sandbox.files.cache_folders import count_roots, folders_above
 
 SHARED = "you and a command wrote to it at the same time"
 
@@ -108,7 +107,7 @@ def plan_files(
         index_id = (
             "" if dry_run or conflicts else backups.write_index(str(workspace.resolve()), changes)
         )
-        backup = Backup(index_id, dict(Counter(root_of(change.path) for change in changes)))
+        backup = Backup(index_id, count_roots(str(workspace), (root_of(c.path) for c in changes)))
     left = {path: why for path, why in left.items() if not is_spared(path, keep)} | ignored.left
     return FilePlan(
         restore.changes,

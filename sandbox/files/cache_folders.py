@@ -1,7 +1,10 @@
 """Recognises the folders that tools fill by themselves: caches and installed dependencies."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from refold.events.files import decode_path
 
 _CACHES_IN_NODE_MODULES = (".cache", ".vite")
 
@@ -43,6 +46,12 @@ class CacheFolders:
                         self.found.add(found := each)
                     self._outermost[each] = found
         return self._outermost[folder]
+
+
+def count_roots(workspace: str, roots: Iterable[str]) -> dict[str, int]:
+    """Count how often each outermost ignored path occurs. Caches are not worth naming."""
+    counts = Counter(roots).items()
+    return {root: n for root, n in counts if not is_cache(f"{workspace}/{decode_path(root)}")}
 
 
 def folders_above(path: str) -> Iterator[str]:

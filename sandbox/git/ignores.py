@@ -142,8 +142,7 @@ class Ignores:
                     return not line.startswith(b"!")
         if scope.repository or not is_folder:
             return False
-        is_environment = os.path.lexists(f"{path}/pyvenv.cfg")
-        return is_environment or path.rpartition("/")[2] in _IGNORED_IN_PLAIN_FOLDERS
+        return path.rpartition("/")[2] in _IGNORED_IN_PLAIN_FOLDERS
 
 
 class RecordedIgnores(Ignores):
@@ -161,7 +160,9 @@ class RecordedIgnores(Ignores):
 
 
 def _ignores_itself(folder: str) -> bool:
-    """Say whether a folder's own rules ignore all of it, as in a tool's cache or environment."""
+    """Say whether a folder is a virtual environment, or its own rules ignore all of it."""
+    if os.path.lexists(f"{folder}/pyvenv.cfg"):
+        return True
     lines = read_file(f"{folder}/.gitignore", os.O_NOFOLLOW).splitlines()
     return [line.strip() for line in lines if line.strip() and not line.startswith(b"#")] == [b"*"]
 

@@ -7,7 +7,6 @@ default author, which is the user unless something ran that could not be recorde
 
 import os
 import stat
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -20,7 +19,7 @@ from refold.events.store.blobs import BlobStore
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.tracker import DetectedChanges, Tracker
 from refold.sandbox.checkpoints.tree import logged
-from refold.sandbox.files.cache_folders import CacheFolders, folders_above
+from refold.sandbox.files.cache_folders import CacheFolders, count_roots, folders_above
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
 from refold.sandbox.recording.command import USER, Author
 from refold.sandbox.recording.recorder import Recorder
@@ -216,7 +215,8 @@ class Attribution:
         backup = None
         if private := [step.change for step in steps if step.is_private]:
             index = self._recorder.store.write_index(self._recorder.paths.prefix, private)
-            backup = Backup(index, dict(Counter(self._roots[change.path] for change in private)))
+            roots = (self._roots[change.path] for change in private)
+            backup = Backup(index, count_roots(self._recorder.paths.prefix, roots))
         return ev.Checkpoint(
             cause=author.cause,
             call_id=author.call_id,

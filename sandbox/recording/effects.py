@@ -23,6 +23,7 @@ from refold.sandbox.recording.syscalls import Operation, WouldBlock
 from refold.sandbox.recording.writes import Closed, PendingWrites, Slack, Version, Write, matches
 
 _NO_REPLACE, _EXCHANGE = 1, 2  # The flags of renameat2.
+_LANDS_WITHIN_S = 0.25  # How long to wait for a call that may also have failed.
 _IN_FLIGHT_S = 2  # A call that was allowed to continue has been made after this long.
 
 EntryOf = Callable[[str], FileEntry | None]  # Returns what the last checkpoint knows of a path.
@@ -59,6 +60,9 @@ class Effects:
     def record(self, caller: Caller, operation: Operation, absolute: list[str]) -> None:
         """Note an operation, given the resolved path of each of its places."""
         kind, value = operation.kind, operation.value
+        last = self._pending.last(absolute[-1][len(self._paths.prefix) :])
+        if kind in ("rename", "unlink") or (last and last.status != "done"):
+            self.wait_for_other_threads(caller)
         if kind not in ("open", "mkdir"):
             self.open_files.read_events()
         if kind == "rename":
@@ -79,6 +83,27 @@ class Effects:
             self._create(caller, path, self._new_content(caller.owner), "all")
         else:
             self._change_in_place(caller, path, operation)
+
+    def wait_for_other_threads(self, caller: Caller) -> None:
+        """Wait until the kernel has made the calls that other threads were just allowed to make.
+
+        Until then, a path does not show what this call will find there.
+        """
+        now = time.monotonic()
+        for thread, (noted_at, writes) in list(self._latest.items()):
+            if thread == caller.thread:
+                continue
+            while self._is_to_come(writes[-1]) and time.monotonic() < noted_at + _LANDS_WITHIN_S:
+                if not caller.may_block:
+                    raise WouldBlock
+                time.sleep(0.0002)
+            if noted_at < now - _IN_FLIGHT_S or not self._is_to_come(writes[-1]):
+                del self._latest[thread]
+
+    def _is_to_come(self, write: Write) -> bool:
+        path = os.fsdecode(write.path)
+        is_unconfirmed = write.status in ("predicted", "open") and self._pending.last(path) is write
+        return is_unconfirmed and matches(write.before, self.look(path))
 
     def look(self, path: str) -> Version | None:
         """Return what is at a path now, with the key that its content is known by."""
@@ -119,7 +144,8 @@ class Effects:
     def in_flight(self) -> list[Write]:
         """Return the writes that the kernel may not have made yet."""
         since = time.monotonic() - _IN_FLIGHT_S
-        return [write for at, writes in self._latest.values() if at > since for write in writes]
+        recent = (write for at, writes in self._latest.values() if at > since for write in writes)
+        return [write for write in recent if write.status == "predicted"]
 
     def start_batch(self, carried: list[Write]) -> None:
         """Forget what was only true until the checkpoint that has just been made."""
@@ -159,7 +185,10 @@ class Effects:
         versions = self._with_hard_links(caller, path, status)
         for name, version in versions.items():
             self._save(caller, name, version, "copy")
-        self._pending.add(*(self._opening(caller.owner, *each) for each in versions.items()))
+        writes = [self._opening(caller.owner, *each) for each in versions.items()]
+        self._pending.add(*writes)
+        if status is None:
+            self._latest[caller.thread] = time.monotonic(), writes
         self.open_files.add(OpenFile([*versions], [caller.owner], time.monotonic(), not status))
 
     def _opening(self, owner: int, path: str, before: Version | None) -> Write:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from refold.sandbox.files.spelling import ignores_spelling, listed_name
-from refold.sandbox.recording.syscalls import AT_FDCWD, Place
+from refold.sandbox.recording.syscalls import AT_FDCWD, Operation, Place
 
 _LINKS_MAX = 40  # The kernel's own limit for one path.
 _DELETED = " (deleted)"
@@ -111,6 +111,40 @@ class WorkspacePaths:
             return bool(os.readlink(name, dir_fd=self._descriptor))
         except OSError:
             return False
+
+
+def seen_by(thread: int, place: Place) -> str:
+    """Return a path under /proc that leads to where a process's path leads."""
+    start = "cwd" if place.folder == AT_FDCWD else f"fd/{place.folder}"
+    return f"/proc/{thread}/{'root' if place.name.startswith('/') else start}/{place.name}"
+
+
+def certain_error(operation: Operation, paths: list[str]) -> int:
+    """Return the error that a call gets from a path that is missing or exists, or else 0.
+
+    Such a call is not recorded, so it must fail now. If it were left to the kernel, another thread
+    could make or remove the path first, and the call would succeed without a record.
+    """
+    kind, flags = operation.kind, operation.value or 0
+    if kind not in ("open", "unlink", "rename", "mkdir", "symlink", "link"):
+        return 0
+    for index, (place, path) in enumerate(zip(operation.places, paths, strict=True)):
+        is_destination = kind in ("mkdir", "symlink") or index == 1
+        may_create = is_destination or (kind == "open" and flags & os.O_CREAT)
+        must_create = kind != "rename" and may_create and (is_destination or flags & os.O_EXCL)
+        if not place.name or place.name.startswith(("/proc/", "/dev/")):
+            return 0
+        try:
+            os.lstat(path)
+        except FileNotFoundError:
+            if not (may_create and os.path.lexists(os.path.dirname(path.rstrip("/")))):
+                return errno.ENOENT
+        except OSError:
+            return 0
+        else:
+            if must_create:
+                return errno.EEXIST
+    return 0
 
 
 def names_below(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:

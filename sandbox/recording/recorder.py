@@ -15,9 +15,14 @@ from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.repository import Repository
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.recording.effects import Caller, Effects, EntryOf
-from refold.sandbox.recording.paths import WorkspacePaths
+from refold.sandbox.recording.paths import WorkspacePaths, certain_error, seen_by
 from refold.sandbox.recording.saver import Saver
-from refold.sandbox.recording.syscalls import SYSCALLS, OperationReader, PausedCall, WouldBlock
+from refold.sandbox.recording.syscalls import (
+    SYSCALLS,
+    OperationReader,
+    PausedCall,
+    WouldBlock,
+)
 from refold.sandbox.recording.tracing import is_refused, note_use
 from refold.sandbox.recording.writes import (
     Flushed,
@@ -177,8 +182,9 @@ class Recorder:
             return 0
         try:
             absolute = [self.paths.resolve(call.thread, place) for place in operation.places]
-        except OSError:
-            return 0  # The call will fail in the same way.
+        except OSError as error:
+            seen = [seen_by(call.thread, place) for place in operation.places]
+            return certain_error(operation, seen) if self.paths.prefix in str(error.filename) else 0
         kind, path = operation.kind, absolute[-1]
         if kind in ("exec", "read") or (kind == "open" and self.records_reads):
             if kind != "open" or (operation.value or 0) & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR:
@@ -196,9 +202,14 @@ class Recorder:
         try:
             if operation.kind == "rename" and absolute[0] == f"{absolute[1]}.lock":
                 self._note_head_move(caller.owner, absolute[1])
+            noted = self.pending.noted
             self.effects.record(caller, operation, absolute)
         except (OSError, RefoldError):
             return errno.ENOSPC  # The entry could not be stored, so the write must not happen.
+        if is_plain and noted == self.pending.noted:
+            return certain_error(
+                operation, [f"/proc/{call.thread}/root{each}" for each in absolute]
+            )
         return 0
 
     def _note_head_move(self, owner: int, ref_file: str) -> None:

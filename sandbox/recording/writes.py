@@ -106,6 +106,7 @@ class PendingWrites:
 
     def __init__(self, file: Path) -> None:
         self.by_path: dict[str, list[Write]] = {}
+        self.noted = 0  # Counts the writes, to show whether a call has added one.
         self.head_moves: list[HeadMove] = []
         self.unreadable: set[int] = set()
         self.flushed: Flushed | None = None
@@ -173,6 +174,7 @@ class PendingWrites:
     def _apply(self, entry: Entry) -> None:
         if isinstance(entry, Write):
             path = os.fsdecode(entry.path)
+            self.noted += 1
             self.confirm(path, entry.before)
             self.by_path.setdefault(path, []).append(entry)
         elif isinstance(entry, Closed):

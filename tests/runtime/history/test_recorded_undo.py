@@ -131,6 +131,28 @@ def test_ignored_and_large_files_come_back(user, commands):
     undo_and_redo(user, before)
 
 
+def test_threads_that_race_to_make_the_same_folders_are_all_recorded(user):
+    race = """
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+def make(number):
+    path = f"node_modules/{number // 4}" + "/inner" * (number % 4)
+    with suppress(OSError):
+        os.mkdir(path)
+        open(f"{path}/draft", "w").close()
+        os.rename(f"{path}/draft", f"{path}/file")
+    with suppress(FileExistsError):
+        open("node_modules/lock", "x").close()
+        os.unlink("node_modules/lock")
+os.mkdir("node_modules")
+list(ThreadPoolExecutor(4).map(make, range(1200)))
+"""
+    before = user.files()
+    agent_runs(user, python(race))
+    undo_and_redo(user, before)
+
+
 def test_a_dropped_table_a_shrunk_file_a_large_csv_and_a_thousand_deleted_files(user):
     with closing(sqlite3.connect(user.project / "data/app.db")) as database:
         database.executescript("create table t (x); insert into t values (1);")
