@@ -247,7 +247,7 @@ async def test_a_job_owns_what_it_writes_however_long_it_runs(user):
     (user.project / ".git/hooks/pre-commit").chmod(0o755)
     before, start = user.files(), user.git("rev-parse", "HEAD")
     slow = f"echo 1 >> src/app.py; {pause(user)}; sed -i s/line/LINE/ src/app.py; rm -r data"
-    commit = "git commit -qm Agent --allow-empty"
+    commit = "git commit -qm Agent --allow-empty && echo done"  # A bare commit is waited for.
     script = [command(each, yield_time_ms=100) for each in (slow, commit)]
     async with opened(user, [*script, DONE]) as (session, _):
         await session.run("Go.")
