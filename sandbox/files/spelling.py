@@ -8,16 +8,14 @@ import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 
-from refold.sandbox.files.safe_read import is_stable, stamp_of
-
 
 def listed_name(folder: str, name: str) -> str | None:
     """Return the spelling of `name` that `folder` lists, or None if it lists none."""
     with suppress(OSError):
-        status = os.stat(folder)
-        read = _listing if is_stable(status) else _listing.__wrapped__
-        names, by_folded_name = read(folder, stamp_of(status))
-        return name if name in names else by_folded_name.get(_folded(name))
+        names = os.listdir(folder)  # It cannot be cached, as some disks keep no times for folders.
+        if name in names:
+            return name
+        return next((each for each in names if _folded(each) == _folded(name)), None)
     return None
 
 
@@ -43,9 +41,3 @@ def _ignores_spelling(folder: str, device: int, inode: int) -> bool:
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFD", name).casefold()
-
-
-@lru_cache(maxsize=16)
-def _listing(folder: str, stamp: int) -> tuple[set[str], dict[str, str]]:
-    names = os.listdir(folder)
-    return set(names), {_folded(name): name for name in names}

@@ -38,7 +38,8 @@ def test_without_a_terminal_it_is_denied_at_once_and_the_flag_is_named(user):
     assert decisions(user) == [("denied", "headless")] * 2 and not user.events("tool_started")
 
 
-def test_auto_asks_before_an_ignored_folder_is_removed(user):
+def test_without_recording_auto_asks_before_an_ignored_folder_is_removed(user):
+    user.configure("record_writes = false")
     user.write(".gitignore", "data/\n")
     user.write("data/precious", "mine")
     no = Decision(allowed=False, reason="Those are my results.")

@@ -14,7 +14,10 @@ from support.sandboxed import require
 
 NOBODY = 65534
 SUITE = ["test_confinement.py", "test_network.py", "test_jobs.py"]
-SUITE += ["../../runtime/history/test_recorded_undo.py"]
+SUITE += [
+    f"../../runtime/history/test_recorded_undo.py::test_{name}"
+    for name in ("every_kind_of_write_is_undone_and_redone", "a_read_only_folder_is_restored")
+]
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root's setpriv")
