@@ -113,6 +113,7 @@ async def merge_worktree(
     The merge is logged as a new session of the project, whose `undo` takes it back.
     """
     from refold.runtime.history import fork, worktree_merge
+    from refold.runtime.sharing import gc
 
     home = Home.named_in(environment)
     source = worktree_merge.find(home, session, Path(folder).resolve())
@@ -120,12 +121,13 @@ async def merge_worktree(
     project = log.load_project(home, merger.worktree.project, environment, defer_errors=True)
     with merger.locked():
         planned = await run_in_thread(partial(merger.plan, project, keep, force=force))
-        if not (dry_run or planned.conflicts or planned.changes):
-            merger.remember()
     if dry_run or not planned.changes:
         return planned
     with fork.new_session(home, iter(())) as (name, journal):
         journal.append(log.first_event(name, project.workspace, merger.state.model))
         journal.append(SessionNamed(name=f"Merge of {source.stem}: {merger.title}"[:200]))
     async with Session(project.workspace, resume=name, environment=environment) as own:
-        return await own.merge(source.stem, keep=keep, force=force)
+        merged = await own.merge(source.stem, keep=keep, force=force)
+    if not merged.logged_in:  # The project has just changed. An empty session would be `last`.
+        gc.delete(own.path, home)
+    return merged

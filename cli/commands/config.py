@@ -29,9 +29,9 @@ def config(ctx: click.Context, as_json: bool) -> None:
     if ctx.invoked_subcommand:
         return
     from refold.runtime.config.settings import DEFAULT
-    from refold.runtime.project.project import Project
+    from refold.runtime.history.log import load_project
 
-    settings = Project.load(home(), workspace(), os.environ).settings
+    settings = load_project(home(), workspace(), os.environ).settings
     mask = _masker(settings)
     entries = [(mask(name), mask(value), source) for name, value, source in settings.entries()]
     if as_json:

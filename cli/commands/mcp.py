@@ -113,11 +113,11 @@ def _with_servers(
     import anyio
 
     from refold.runtime.features.mcp.servers import find
-    from refold.runtime.project.project import Project
+    from refold.runtime.history.log import load_project
 
     ctx = click.get_current_context()
     trust = any(each and each.params.get("trust") for each in (ctx, ctx.parent))
-    servers = find(Project.load(home(), workspace(), os.environ, trust=trust))
+    servers = find(load_project(home(), workspace(), os.environ, trust=trust))
 
     async def run() -> T:
         try:

@@ -5,6 +5,7 @@ from typing import Any
 
 import anyio
 import click
+from msgspec.structs import replace
 
 from refold.cli.actions.arguments import click_options
 from refold.cli.actions.sessions import MergeOptions
@@ -18,7 +19,9 @@ from refold.runtime.history.worktree_merge import remove_merged
 @click.command()
 @session_argument
 @click_options(MergeOptions)
-@click.option("--remove", is_flag=True, help="Then remove the worktree, with its ignored files.")
+@click.option(
+    "--remove", is_flag=True, help="Then remove the worktree, with its commits and ignored files."
+)
 @json_option
 @waiting("merging")
 def merge(session: str, keep: tuple[str, ...], remove: bool, as_json: bool, **options: Any) -> int:
@@ -32,7 +35,10 @@ def merge(session: str, keep: tuple[str, ...], remove: bool, as_json: bool, **op
     if as_json:
         say_json(merged)
     else:
-        say_lines(merge_text.lines_of(merged, "shell"))
+        # Do not advise fetching from a repository that is about to be removed.
+        say_lines(
+            merge_text.lines_of(replace(merged, has_commits=False) if remove else merged, "shell")
+        )
     if remove and not (merged.conflicts or options["dry_run"]):
         remove_merged(merged, home())
         tell("Removed the worktree. Its session now resumes in the project.")

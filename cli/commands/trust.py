@@ -20,10 +20,10 @@ def trust(ctx: click.Context, yes: bool) -> int:
     """
     if ctx.invoked_subcommand:
         return 0
+    from refold.runtime.history.log import load_project
     from refold.runtime.project.instructions import Instructions
-    from refold.runtime.project.project import Project
 
-    project = Project.load(home(), workspace(), os.environ)
+    project = load_project(home(), workspace(), os.environ)
     outside = Instructions(project).outside_files
     if not (question := project.trust_question(outside, again=True)):
         say("Nothing here is waiting for trust.")

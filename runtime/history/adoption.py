@@ -114,8 +114,8 @@ def carry_out(
     write(journal, workspace, started)
 
 
-def write(journal: Journal, workspace: Path, event: ev.AdoptionStarted) -> ev.AdoptionStarted:
-    """Log an adoption or a merge, write its changes, and return the event as it was logged."""
+def write(journal: Journal, workspace: Path, event: ev.AdoptionStarted) -> None:
+    """Log an adoption or a merge, then write its changes."""
     started = journal.append(event)
     journal.sync()
     try:
@@ -126,7 +126,6 @@ def write(journal: Journal, workspace: Path, event: ev.AdoptionStarted) -> ev.Ad
         _done(journal, started, ())
         raise
     _done(journal, started, started.changes)
-    return started
 
 
 def finish(journal: Journal, workspace: Path, started: ev.AdoptionStarted) -> None:

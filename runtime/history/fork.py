@@ -104,8 +104,8 @@ def fork(
             folders = (Path(decode_path(name)) for name in known if home.keeps(source))
             if origin := next(filter(os.path.isdir, folders), None):
                 project = log.load_project(home, origin.resolve(), environment, defer_errors=True)
-                linked = _build_project(project, parent, point, files, workspace, session)
-                left_out = tuple(each for each in left_out if not linked(each.path))
+                is_added = _build_project(project, parent, point, files, workspace, session)
+                left_out = tuple(each for each in left_out if not is_added(each.path))
             else:
                 WorkspaceCopy(home, own, CopyLayout(workspace, workspace, workspace)).sync_to(files)
     return Fork(session, point, workspace, left_out)
@@ -119,7 +119,10 @@ def _build_project(
     folder: Path,
     session: str,
 ) -> Callable[[str], bool]:
-    """Make `folder` a working copy of a project at a point. Return a test for its linked paths."""
+    """Make `folder` a working copy of a project at a point.
+
+    Return a function that says whether a path outside `files` was linked, or is a repository.
+    """
     home, source, access = project.home, project.workspace, state.authority.access
     root = new_root(home, source, session, project.environment)
     hidden = project.hidden_paths(access.hidden if access else ())
@@ -145,7 +148,10 @@ def _build_project(
             remove(entry)
         record.remove(home)
         raise
-    return copy.is_linked
+    return lambda path: (
+        copy.is_linked(path)
+        or (os.path.basename(path) == ".git" and (folder / decode_path(path)).exists())
+    )
 
 
 def _keep_authority(journal: Journal, latest: Authority) -> None:

@@ -14,8 +14,8 @@ from refold.events.files import FileChange, Uncovered, decode_path, encode_path,
 from refold.events.log.journal import Journal, lock_log
 from refold.events.log.reader import LogReader
 from refold.events.state import State
-from refold.events.store.atomic_write import lock_for
 from refold.events.store.home import Home, summarise
+from refold.events.store.lock import FileLock
 from refold.events.store.session_lookup import project_of
 from refold.runtime.history import adoption, worktrees
 from refold.runtime.history.ignored_files import ignored_among
@@ -74,7 +74,7 @@ class Merger:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other merges of this worktree out, and refuse if its agent is in mid-turn."""
-        lock = lock_for(self._home.copy_record(self.worktree.path))
+        lock = FileLock(self._home.folder / "locks" / f"merge-{self.worktree.session}")
         if not lock.try_acquire():
             raise RefoldError(f"the worktree of session {self._log.stem} is being merged already")
         try:
@@ -125,6 +125,7 @@ class Merger:
 
     def carry_out(self, journal: Journal, planned: Merge) -> Merge:
         """Log and write the changes of the latest plan."""
+        journal.begin()
         paths = some_paths(change.path for change in planned.changes)
         started = ev.AdoptionStarted(
             run=planned.session,
@@ -135,17 +136,12 @@ class Merger:
             note=_NOTE.format(self.title, paths),
             worktree=planned.worktree,
         )
-        started = adoption.write(journal, self.worktree.project, started)
-        # After a kill here, the next merge finds that the project already has these changes.
-        self.remember(journal.path.stem, started.as_call.call_id)
+        # This is saved first, because recovery finishes a merge that was killed halfway.
+        call_id = replace(started, seq=journal.seq + 1).as_call.call_id
+        merges = (*self.worktree.merges, MergeRecord(journal.path.stem, call_id, self._merged))
+        replace(self.worktree, merges=merges).save(self._home)
+        adoption.write(journal, self.worktree.project, started)
         return replace(planned, logged_in=journal.path.stem)
-
-    def remember(self, session: str = "", call_id: str = "") -> None:
-        """Record that the project has the planned changes, so that the next merge skips them."""
-        if self._merged:
-            merges = (*self.worktree.merges, MergeRecord(session, call_id, self._merged))
-            self.worktree = replace(self.worktree, merges=merges)
-            self.worktree.save(self._home)
 
     def _relative(self, path: str) -> str:
         whole = Path(os.path.normpath(self.worktree.project / path))

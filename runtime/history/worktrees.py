@@ -1,6 +1,7 @@
 """Create and remove worktrees, and find their unmerged work. See docs/worktrees.md."""
 
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -10,7 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.errors import RefoldError, SessionBusy
-from refold.events.files import FileChange, Uncovered, decode_path, encode_path, some_paths
+from refold.events.files import (
+    FileChange,
+    Uncovered,
+    decode_path,
+    encode_path,
+    shown_path,
+    some_paths,
+)
 from refold.events.log.journal import Journal, lock_log
 from refold.events.log.reader import LogReader
 from refold.events.store.home import Home
@@ -18,6 +26,7 @@ from refold.events.store.manifest import read_inventory
 from refold.runtime.history import log
 from refold.runtime.history.merge_back import Work, is_lost_work, store_file
 from refold.runtime.project.project import Project
+from refold.sandbox.checkpoints.restore import plan_restore
 from refold.sandbox.copies.lasting_copy import LastingCopy, MergeRecord, all_copies, new_root
 from refold.sandbox.copies.lease import CopyLayout
 from refold.sandbox.copies.workspace_copy import (
@@ -27,7 +36,10 @@ from refold.sandbox.copies.workspace_copy import (
     store_folder,
 )
 from refold.sandbox.files.safe_read import read_file
+from refold.sandbox.git.dulwich_adapter import find_commit
 from refold.sandbox.git.repository import Repository, parse_packed_refs
+
+_CANNOT_COPY = ("over the cap", "unreadable")
 
 
 class KeptWorktree(Struct, frozen=True):
@@ -72,7 +84,15 @@ def _create(project: Project, session: str, hidden: Collection[str]) -> LastingC
         copy = WorkspaceCopy(
             home, source, layout, hidden=project.hidden_paths(hidden), backdate=True
         )
-        copy.sync_to(scan_folder(source, home).files)
+        unread = [decode_path(path) for path in project.hidden_in_workspace(hidden)]
+        found = scan_folder(source, home, hidden=unread)
+        if missing := [p for p, why in found.uncovered.items() if why in _CANNOT_COPY]:
+            raise RefoldError(
+                f"a worktree would lack {some_paths(missing)}, which cannot be read or is over the "
+                "limits of checkpoints",
+                "Make git ignore it, or hide it with --hide",
+            )
+        copy.sync_to(found.files)
         copy.make_project(project.environment, lasting=True)
         manifest = store_folder(layout.folder, home, home.blobs)
         commits = tuple(_tips(Repository(os.fspath(own_top))).values())
@@ -89,7 +109,7 @@ def _create(project: Project, session: str, hidden: Collection[str]) -> LastingC
 def unmerged_work(worktree: LastingCopy, home: Home) -> Work:
     """Return what has changed in a worktree and is not merged, whoever changed it."""
     start, now = read_inventory(worktree.manifest, (), home.blobs), scan_folder(worktree.path, home)
-    merged = {c.path: c.after for m in worktree.merges if _stands(m, home) for c in m.changes}
+    merged = {c.path: c.after for merge in worktree.merges for c in _still_merged(merge, home)}
     before, after, left_out = start.files | merged, now.files, []
     # A large file is a link too, but replacing or deleting that link is a change to the project.
     linked = tuple(f"{p}/" for p in worktree.linked if (worktree.project / decode_path(p)).is_dir())
@@ -98,7 +118,10 @@ def unmerged_work(worktree: LastingCopy, home: Home) -> Work:
             continue
         if reason == "too large" and (state := store_file(worktree.path, path, home.blobs)):
             after[path] = state
-        elif is_lost_work(entry := Uncovered(path, reason), is_made=path not in start.uncovered):
+            continue
+        entry, is_made = Uncovered(path, reason), path not in start.uncovered
+        is_nested_repository = reason == "git's own" and path != ".git"
+        if is_lost_work(entry, is_made=is_made) or (is_made and is_nested_repository):
             left_out.append(entry)
     changes = tuple(
         FileChange(path, before.get(path), after.get(path))
@@ -113,11 +136,12 @@ def unmerged_work(worktree: LastingCopy, home: Home) -> Work:
 
 
 def new_commits(worktree: LastingCopy) -> dict[str, str]:
-    """Return the refs that point to commits which were made in the worktree, HEAD included."""
+    """Return the worktree's refs, HEAD included, whose commits the project does not have."""
     repository = Repository.containing(worktree.path)
     if not Path(repository.top).is_relative_to(decode_path(worktree.root)):
         return {}
-    return {ref: tip for ref, tip in _tips(repository).items() if tip not in worktree.commits}
+    made = {ref: tip for ref, tip in _tips(repository).items() if tip not in worktree.commits}
+    return {ref: tip for ref, tip in made.items() if not find_commit(worktree.project, tip)}
 
 
 def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] = ()) -> str:
@@ -126,14 +150,19 @@ def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] =
         return ""
     try:
         work = unmerged_work(worktree, home)
+        # The project may have got some of the changes in another way.
+        plan = plan_restore(worktree.project, work.changes, home.blobs, dry_run=True)
     except RefoldError as error:
         return f"it cannot be compared with the files that it began with: {error}"
-    paths = [change.path for change in work.changes] + [entry.path for entry in work.left_out]
+    paths = [change.path for change in plan.changes] + [clash.path for clash in plan.conflicts]
+    paths += (entry.path for entry in work.left_out)
     if paths := [path for path in paths if path not in expendable]:
         return f"it has unmerged work in {some_paths(paths)}"
     commits = new_commits(worktree)
     if refs := [ref for ref, tip in commits.items() if tip != commits.get("HEAD")]:
-        return f"its repository has unmerged work in {some_paths(refs)}"
+        top = shown_path(encode_path(repository_top(worktree.path)))
+        fetch = shlex.join(["git", "fetch", top, refs[0]])
+        return f"it has unmerged work in {some_paths(refs)}, which only `{fetch}` brings back"
     return ""
 
 
@@ -174,14 +203,14 @@ def sweep(home: Home, *, dry_run: bool = False) -> tuple[int, tuple[KeptWorktree
     return removed, tuple(kept)
 
 
-def _stands(merge: MergeRecord, home: Home) -> bool:
-    """Return whether a merge is still in the project. If its log cannot say, assume it is not."""
+def _still_merged(merge: MergeRecord, home: Home) -> list[FileChange]:
+    """Return the changes that were written and not undone. If the log is gone, assume none."""
+    written: set[str] = set()
     with suppress(RefoldError):
-        return not merge.session or any(
-            applied.call.id == merge.call_id
-            for applied in LogReader(home.log_path(merge.session)).state().files.applied
-        )
-    return False
+        for applied in LogReader(home.log_path(merge.session)).state().files.applied:
+            if applied.call.id == merge.call_id:
+                written.update(applied.checkpoint.paths)
+    return [change for change in merge.changes if change.path in written]
 
 
 def _tips(repository: Repository) -> dict[str, str]:

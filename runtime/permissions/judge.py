@@ -1,5 +1,6 @@
 """What a call needs before it may run. Nothing is logged or asked here."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -59,12 +60,7 @@ class Judge:
         self._deny = RuleSet(rules.from_settings(settings, "deny"))
         self.allowed = tuple(rule.text for rule in rules.from_settings(settings, "allow"))
         unreadable = (rule.words[0] for rule in self._deny.every("read"))
-        key = settings.values.signing_key  # Whoever can read it can forge a session's signature.
-        self.hidden = (
-            *settings.values.hidden,
-            *unreadable,
-            *([key.removesuffix(".pub")] if key else []),
-        )
+        self.hidden = (*settings.values.hidden, *unreadable, *_signing_keys(settings))
 
     def tool(self, name: str, case: Case, asks: str | None = None) -> Verdict:
         """`asks` is `Tool.asks`. Our own tools are judged further by what they are to do."""
@@ -195,6 +191,15 @@ class Judge:
 
     def _allow(self, case: Case) -> RuleSet:
         return _rule_set(self.allowed + case.grants)
+
+
+def _signing_keys(settings: Settings) -> list[str]:
+    """Name the private key that signs sessions, unless it is in ~/.ssh, which is always hidden."""
+    key = settings.values.signing_key
+    is_exposed = key and not Path(os.path.abspath(os.path.expanduser(key))).is_relative_to(
+        Path.home() / ".ssh"
+    )
+    return [key.removesuffix(".pub")] if key and is_exposed else []
 
 
 def _leaving(access: Access, pruning: bool) -> Verdict:

@@ -36,10 +36,16 @@ _PATCHED = r"(?m)^\s*\*\*\* ?(?:\w+ File|Move to):(.+)"
 _WORD = r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'";&|<>()=]+)"""
 
 
-def notes(reader: InstructionReader, conversation: Conversation) -> dict[str, str]:
-    """Return the instructions by topic, with the most specific last."""
+def notes(reader: InstructionReader, conversation: Conversation, copy: Path) -> dict[str, str]:
+    """Return the instructions by topic, with the most specific last.
+
+    `copy` is where the session works. A path in it stands for the same path in the project.
+    """
     project, collector = reader.trust, _Collector(reader)
-    named = _named_paths(project.workspace, conversation)
+    named = {
+        project.workspace / path.relative_to(copy) if path.is_relative_to(copy) else path
+        for path in _named_paths(copy, conversation)
+    }
     scoped: dict[str, str] = {}
 
     def rules_in(top: Path, base: Path, *, is_users: bool) -> Iterator[Path]:

@@ -114,7 +114,7 @@ class Instructions:
         listing = skills.listing(self.skills, self._reader)
         if listing or "skills" in conversation.standing_notes:
             notes["skills"] = listing or "There are no skills any more."
-        return notes | instruction_files.notes(self._reader, conversation)
+        return notes | instruction_files.notes(self._reader, conversation, self._project.workspace)
 
     def invocation(self, prompt: str) -> ContextAdded | None:
         """Return the note with the skill that a prompt invokes, if it invokes one."""

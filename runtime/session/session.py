@@ -497,10 +497,7 @@ class Session:
         async with self._exclusive(), checkpoints.locked():
             with merger.locked():
                 planned = await run_in_thread(partial(merger.plan, self.project, keep, force=force))
-                if dry_run or planned.conflicts:
-                    return planned
-                if not planned.changes:
-                    merger.remember()
+                if dry_run or not planned.changes:
                     return planned
                 await checkpoints.before(also=[change.path for change in planned.changes])
                 checkpoints.close()

@@ -89,9 +89,9 @@ def _worktree_to_delete(path: Path, home: Home, *, discard: bool) -> LastingCopy
         raise RefoldError(
             f"session {path.stem} has a worktree, and {reason}",
             Command("merge", path.stem),
-            " brings the work back, and ",
+            " brings its files back, and ",
             Command("delete", f"{path.stem} --discard"),
-            " deletes it for good",
+            " deletes everything",
         )
     return copy
 

@@ -23,9 +23,9 @@ from refold.sandbox.files.remove import remove
 
 
 class MergeRecord(Struct, frozen=True):
-    """Changes that were merged. They count as merged while `session` has `call_id` applied."""
+    """A merge's changes, as the worktree has them. The log of `session` says which still hold."""
 
-    session: str  # Empty if the project already had them, so that nothing was written.
+    session: str
     call_id: str
     changes: tuple[FileChange, ...]
 

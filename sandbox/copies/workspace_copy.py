@@ -305,13 +305,17 @@ def repository_top(folder: Path) -> Path:
     return Path(repository.top or "/") if repository else folder
 
 
-def scan_folder(folder: Path, home: Home, blobs: BlobStore | None = None) -> Inventory:
+def scan_folder(
+    folder: Path, home: Home, blobs: BlobStore | None = None, *, hidden: Collection[str] = ()
+) -> Inventory:
     """Store the files in `folder` that a checkpoint would cover, and return their inventory."""
     blobs = blobs or home.blobs
-    return read_inventory(store_folder(folder, home, blobs), (), blobs)
+    return read_inventory(store_folder(folder, home, blobs, hidden=hidden), (), blobs)
 
 
-def store_folder(folder: Path, home: Home, blobs: BlobStore) -> str:
+def store_folder(
+    folder: Path, home: Home, blobs: BlobStore, *, hidden: Collection[str] = ()
+) -> str:
     """Like `scan_folder`, but return the hash of the stored manifest."""
-    with closing(Tracker(folder, blobs, home.folder)) as tracker:
+    with closing(Tracker(folder, blobs, home.folder, hidden=hidden)) as tracker:
         return tracker.start(lambda paths: None).manifest

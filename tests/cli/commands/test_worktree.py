@@ -11,6 +11,7 @@ import pytest
 
 from refold.runtime import Decision, ModelChoice, RefoldError, Session
 from support.scripted_provider import ScriptedProvider
+from support.team import TeamScript, delegate, says, work
 from support.user import DONE, shell, wait_until
 
 LINES = "".join(f"line {number}\n" for number in range(1, 10))
@@ -135,7 +136,13 @@ def test_large_files_and_newly_ignored_folders_are_neither_lost_nor_deleted(repo
 
 
 @pytest.mark.parametrize(
-    "command", ["touch new", "mkdir out; touch out/result", "echo x >> a.txt; git stash -q"]
+    "command",
+    [
+        "touch new",
+        "mkdir out; touch out/result",
+        "echo x >> a.txt; git stash -q",
+        "git init -q nested",
+    ],
 )
 def test_unmerged_work_is_only_deleted_on_request(repo, command):
     session, folder = in_worktree(repo, command)
@@ -164,7 +171,7 @@ def test_hidden_paths_stay_out_and_a_lost_worktree_does_not_fall_back_to_the_pro
     repo.write("secret.txt", "hush")
     script = f"! cat secret.txt {repo.project}/secret.txt && ! touch {repo.project}/escaped"
     session, folder = in_worktree(repo, script, flags=("--hide", "secret.txt"))
-    assert b"hush" not in repo.logged()
+    assert b"hush" not in repo.stored()
     assert "nothing to merge" in repo.run("merge").expect().out
 
     shutil.rmtree(folder)
@@ -214,7 +221,7 @@ def test_a_fork_into_a_folder_is_a_working_project_that_outlives_the_repository(
     repo.ask("On.", [shell("where > where.txt"), DONE], "--resume", made.out.strip()).expect()
 
     folder = repo.root / "copy"
-    assert ".venv" not in made.err
+    assert "not created" not in made.err
     assert (folder / "where.txt").read_text() == f"{folder}/src/mine.py\n"
     shutil.rmtree(repo.project / ".git")
     shutil.rmtree(f"{repo.home}-copies")
@@ -237,3 +244,62 @@ def test_a_project_in_a_subfolder_gets_a_worktree_and_a_fork(repo):
     (repo.root / "copy/out").mkdir()
     (repo.root / "copy/out/ignored").touch()
     assert git_in(repo.root / "copy", "status", "--short") == "?? copied"
+
+
+def test_a_branch_in_the_worktree_counts_as_unmerged_until_it_is_fetched(repo):
+    script = "git checkout -qb idea; echo x >> a.txt; git commit -qam idea; git checkout -q main"
+    session, folder = in_worktree(repo, script)
+
+    assert f"git fetch {folder} refs/heads/idea" in repo.run("delete", session).expect(1).err
+    repo.git("fetch", "-q", folder, "idea:idea")
+    repo.run("delete", session).expect()
+    assert not folder.exists()
+
+
+def test_subagents_and_nested_instructions_work_in_a_worktree(repo):
+    add_environment(repo)
+    repo.write("src/AGENTS.md", "A nested rule.\n")
+    _, folder = in_worktree(repo, "true")
+    lead = [shell(f"cat {folder}/src/mine.py"), delegate(("implementer", "Locate")), DONE]
+    script = TeamScript(lead, {"Locate": [shell("where > where.txt"), says("Done.")]})
+
+    work(repo, script, resume="last")
+
+    assert (folder / "where.txt").read_text() == f"{folder}/src/mine.py\n"
+    assert b"A nested rule." in script.requests[None][1].body
+
+
+def test_a_purge_leaves_the_worktree_mergeable(repo):
+    repo.write("notes.txt", "hunter2-swordfish\n")
+    session, _ = in_worktree(repo, "echo more >> a.txt; echo cleaned > notes.txt")
+
+    repo.run("purge", session, "--secret", "hunter2-swordfish").expect()
+    repo.run("merge").expect()
+
+    assert repo.read("a.txt").endswith("more\n") and repo.read("notes.txt") == "cleaned\n"
+
+
+def test_work_that_the_project_already_has_is_unmerged_again_if_the_project_loses_it(repo):
+    session, _ = in_worktree(repo, "echo same > b.txt")
+    repo.write("b.txt", "same\n")
+    assert "nothing to merge" in repo.run("merge").expect().out
+    repo.run("delete", session, "--dry-run").expect()
+
+    (repo.project / "b.txt").unlink()
+
+    assert "unmerged work in b.txt" in repo.run("delete", session).expect(1).err
+
+
+def test_a_merge_that_was_killed_halfway_is_finished_and_is_still_one_step(repo):
+    session, _ = in_worktree(repo, "touch b.txt c.txt")
+    repo.run("merge").expect()
+    *lines, last = repo.log.read_bytes().splitlines(keepends=True)
+    assert b"adoption_started" in lines[-1] and b"checkpoint" in last
+    repo.log.write_bytes(b"".join(lines))
+    (repo.project / "c.txt").unlink()
+
+    repo.work("On.", resume="last")
+
+    assert "c.txt" in repo.files() and "nothing to merge" in repo.run("merge", session).expect().out
+    repo.run("rollback", "--to", "4").expect()
+    assert not {"b.txt", "c.txt"} & repo.files().keys()
