@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from refold.events.files import shown_path
 from refold.events.values import Value
 
 GitPart = Literal["ref", "index", "stash", "operation"]
@@ -33,3 +34,9 @@ class GitChanges(Value, frozen=True):
     base: str | None = None  # The commit that was checked out before.
     # The tips of the branches that existed already. Other commits that it moved a ref to are new.
     known: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()  # For a rollback: the new commits that leave their branches.
+
+
+def short_name(ref: str) -> str:
+    """Return a ref's name as people write it, such as "main" or "origin/main"."""
+    return shown_path(ref.split("/", 2)[-1])

@@ -31,6 +31,7 @@ from refold.sandbox.recording.command import USER, Author
 
 if TYPE_CHECKING:
     from refold.sandbox.checkpoints.tracker import DetectedChanges, Tracker
+    from refold.sandbox.recording.git_writes import GitSnapshot
     from refold.sandbox.recording.recorder import Recorder
 
 OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
@@ -72,6 +73,7 @@ class Checkpointer:
         self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
         self._inventory = Inventory({}, {}, {})
         self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints that it has taken in.
+        self._git_before: GitSnapshot | None = None  # While an unrecorded git command runs.
         self.records_reads = False
         self._killed_at_ns = 0  # When the commands of an earlier process were last running.
 
@@ -128,6 +130,10 @@ class Checkpointer:
         owner = owner or started.seq
         is_recorded = self._is_recorded(started, owner)
         default = self._background_author() if is_recorded else Author("observed", started.call_id)
+        snapshot, self._git_before = self._git_before, None
+        if snapshot and (write := snapshot.since(owner=0)):  # No owner means the default author.
+            with self._recorder.lock:
+                self._recorder.pending.add(write, must_store=False)
         self._log_changes(default, {owner: Author("recorded", started.call_id)})
 
     def after_patch(self, patch: ev.PatchStarted) -> None:
@@ -213,9 +219,25 @@ class Checkpointer:
 
     def _after_event(self, event: ev.Event) -> None:
         self._leave_if_logged()
+        if isinstance(event, ev.ToolStarted | ev.HookStarted):
+            self._snapshot_git(event.as_call if isinstance(event, ev.HookStarted) else event)
         if isinstance(event, ev.RolledBack) and "_recorder" in vars(self):
             with self._recorder.lock:
                 self._recorder.forget_replaced_files()
+
+    def _snapshot_git(self, started: ev.ToolStarted) -> None:
+        """Read the repository before an unrecorded command that calls git to change it.
+
+        During any other unrecorded command, a change to the repository is more likely the user's.
+        """
+        self._git_before, confinement = None, started.confinement
+        if not confinement or confinement.recorded or confinement.git == "read-only":
+            return
+        from refold.sandbox.recording.git_writes import GitSnapshot
+        from refold.sandbox.shell.git_calls import may_change_git
+
+        if started.may_write and may_change_git(started.command or ""):
+            self._git_before = GitSnapshot(self._workspace)
 
     def _leave_if_logged(self) -> None:
         """A call's result is logged after the lock is given up, or never if the disk is full."""

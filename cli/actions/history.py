@@ -14,6 +14,12 @@ from refold.events.types import Scope
 from refold.runtime import Session
 from refold.runtime.history.rollback import Rollback
 
+_GIT = Flag(
+    "Also take back the agent's commits, branches, staging and stash. By default, only a redo "
+    "moves git, if the undo did.",
+    opposite="no-git",
+)
+
 
 class RollbackOptions(Struct, frozen=True, kw_only=True, rename="camel"):
     """The options of undo, redo and rollback. A field added here appears in every interface.
@@ -25,6 +31,7 @@ class RollbackOptions(Struct, frozen=True, kw_only=True, rename="camel"):
     dry_run: Annotated[bool, Flag("Show the paths, and change nothing.")] = False
     force: Annotated[bool, Flag("Overwrite conflicts. `redo` brings them back.")] = False
     uncertain: Annotated[bool, Flag("Also restore what changed while a job was running.")] = False
+    git: Annotated[bool | None, _GIT] = None
 
 
 class RollbackArguments(RollbackOptions, frozen=True, kw_only=True):
@@ -46,7 +53,7 @@ def _action(name: str, summary: str) -> Action[RollbackOptions, Rollback]:
     async def run(session: Session, options: RollbackOptions) -> Rollback:
         return await rollback(session, RollbackArguments(to=name, **asdict(options)))
 
-    usage = "[force] [uncertain]"
+    usage = "[git] [force] [uncertain]"
     return Action(name, summary, "Go back", RollbackOptions, run, describe_result, usage)
 
 
@@ -58,7 +65,7 @@ def describe_result(planned: Rollback, invocation: Invocation[Any]) -> Iterator[
         yield f"Nothing was written. {rollback_text.way_out(planned, interface)}.", None
         return
     yield from rollback_text.changes_of(planned, interface, preview=dry_run)
-    yield from rollback_text.leftovers_of(planned, interface)
+    yield from rollback_text.leftovers_of(planned, interface, dry_run=dry_run)
     yield rollback_text.outcome_of(planned, invocation.session, interface, dry_run=dry_run), None
 
 

@@ -91,7 +91,7 @@ async def change_history(
 
     def approve(planned: Rollback) -> bool:
         nonlocal shown, declined
-        if asks and planned.paths:
+        if asks and (planned.paths or planned.with_git):
             shown = True
             say_lines(changes_of(planned, preview=True))
             # asyncio's handler would not interrupt the blocking read of the answer.
@@ -131,7 +131,7 @@ async def change_history(
 
 
 def show_outcome(planned: Rollback, session: Session, *, dry_run: bool = False) -> None:
-    say_lines(leftovers_of(planned))
+    say_lines(leftovers_of(planned, dry_run=dry_run))
     say(outcome_of(planned, session, dry_run=dry_run))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from refold.cli.output import Line, one_line
-from refold.cli.present import formatting, revert_text
+from refold.cli.present import formatting, git_text, revert_text
 from refold.cli.present.fixes import Interface, spell
 from refold.events.errors import Command
 from refold.events.files import FileChange, some_paths
@@ -22,6 +22,8 @@ def changes_of(
         text = in_words(change) if preview else formatting.change(change)
         yield text + ("  (observed)" if change.path in observed else ""), None
     yield from backups_of(planned, preview=preview)
+    if git := planned.git_to_write:
+        yield from git_text.changes_of(git)
     if observed:
         keep = spell(interface, Command("--keep"))
         advice = f"leave it out with {keep}" if preview else "see below for how to get it back"
@@ -48,6 +50,9 @@ def conflicts_of(planned: Rollback) -> Iterator[Line]:
 
 def way_out(planned: Rollback, interface: Interface = "shell") -> str:
     """Say what the user can do about a plan's conflicts."""
+    if (git := planned.git_to_write) and git.conflicts:
+        option = "With --no-git" if planned.move == "redo" else "Without --git"
+        return f"{option}, the files are restored and git stays as it is"
     back = spell(interface, Command("undo" if planned.reverted else "redo"))
     first = "Revert the later work first. Otherwise, " if planned.dependents else ""
     return (
@@ -56,7 +61,9 @@ def way_out(planned: Rollback, interface: Interface = "shell") -> str:
     )
 
 
-def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[Line]:
+def leftovers_of(
+    planned: Rollback, interface: Interface = "shell", *, dry_run: bool = False
+) -> Iterator[Line]:
     for path in planned.kept:
         yield f"kept: {formatting.name(path)}", "yellow"
     for left in planned.unrestored:
@@ -80,6 +87,11 @@ def leftovers_of(planned: Rollback, interface: Interface = "shell") -> Iterator[
     if planned.git:
         commands = " && ".join(planned.git)
         yield f"What the agent did to git stays. To take it back: {commands}", "yellow"
+    git = planned.git_plan
+    if git and not (planned.with_git or git.conflicts or planned.move == "redo"):
+        steps = spell(interface, Command("redo"), ", then again with ", Command("--git"))
+        steps = spell(interface, "use ", Command("--git")) if dry_run else steps
+        yield f"To take back {git_text.summary_of(git)} too: {steps}.", "yellow"
 
 
 def outcome_of(
@@ -87,6 +99,7 @@ def outcome_of(
 ) -> str:
     ignored = sum(planned.backup.paths.values()) if planned.backup else 0
     paths = formatting.counted(len(planned.changes) + ignored, "path")
+    paths += " and git's state" if planned.with_git else ""
     if dry_run:
         return f"This would change {paths}. Nothing was changed."
     if planned.reverted:

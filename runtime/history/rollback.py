@@ -28,6 +28,7 @@ from refold.events.store.manifest import read_inventory
 from refold.events.values import GitHead, Reverted
 from refold.events.views.timeline import known_files, point_before, point_named, way_between
 from refold.runtime.history.file_plan import Step, plan_files
+from refold.runtime.history.git_plan import GitPlan, plan_git
 from refold.runtime.history.rollback_git import agent_commits, conflicts_with_commits, git_commands
 from refold.sandbox.checkpoints.restore import Conflict, is_in_effect
 from refold.sandbox.files.cache_folders import folders_above, is_cache
@@ -64,6 +65,8 @@ class Rollback(Struct, frozen=True, kw_only=True):
     beyond: tuple[str, ...] = ()  # Calls that could reach other folders or the network.
     commits: tuple[str, ...] = ()  # The agent made these, or switched to them. They stay.
     git: tuple[str, ...] = ()  # Commands that take back what the agent did to the repository.
+    git_plan: GitPlan | None = None  # What `--git` does or would do, if that is anything.
+    with_git: bool = False  # Whether that was asked for. Its conflicts are then among `conflicts`.
     reverted: Reverted | None = None
     dependents: tuple[Dependent, ...] = ()  # The causes of a revert's conflicts.
 
@@ -72,6 +75,10 @@ class Rollback(Struct, frozen=True, kw_only=True):
         """The paths that change. For ignored files, it has only the outermost folders."""
         ignored = self.backup.paths if self.backup else ()
         return (*(change.path for change in self.changes), *ignored)
+
+    @property
+    def git_to_write(self) -> GitPlan | None:
+        return self.git_plan if self.with_git else None
 
     @property
     def can_be_written(self) -> bool:
@@ -120,9 +127,15 @@ def is_repeat(journal: Journal, to: str, scope: ev.Scope) -> bool:
     return started.to == point_of(to, journal)
 
 
-def as_finished(started: ev.RollbackStarted, workspace: Path, blobs: BlobStore) -> Rollback:
+def as_finished(
+    started: ev.RollbackStarted, state: State, workspace: Path, blobs: BlobStore
+) -> Rollback:
     """Report on a move that an earlier process planned and this one has finished."""
     left = {c.path for c in started.changes if not is_in_effect(workspace, c, blobs)}
+    logged, last = started.git_changes, state.files.checkpoints
+    git_plan = logged and GitPlan(changes=logged.changes, dropped=logged.dropped)
+    if logged and not (last and last.last.seq > started.seq and last.last.git_changes):
+        left, git_plan = left | {".git"}, None
     return Rollback(
         move=started.move,
         to=started.to,
@@ -130,6 +143,8 @@ def as_finished(started: ev.RollbackStarted, workspace: Path, blobs: BlobStore) 
         changes=tuple(change for change in started.changes if change.path not in left),
         backup=started.backup,
         reverted=started.reverted,
+        git_plan=git_plan,
+        with_git=bool(git_plan),
         unrestored=tuple(Conflict(path, "it has changed since") for path in sorted(left)),
     )
 
@@ -146,8 +161,12 @@ def plan(
     force: bool,
     uncertain: bool,
     dry_run: bool,
+    git: bool | None = None,
 ) -> Rollback:
-    """Work out what a move would write, and what it would leave."""
+    """Work out what a move would write, and what it would leave.
+
+    By default, git moves only in a redo of a rollback that moved it.
+    """
     state = journal.state
     target = state.files.applied if scope == "conversation" else snapshot_at(state, to).applied
     backward, forward = way_between(state.files.applied, target)
@@ -173,12 +192,18 @@ def plan(
     if not force and not conflicts:
         changes = [change for step in steps for change in step.directed(step.event.changes)]
         conflicts = conflicts_with_commits(state, head, backward + forward, changes, files.changes)
+    git_plan = plan_git(state, workspace, to, is_redo=move == "redo")
+    with_git = bool(git_plan) and (move == "redo" if git is None else git)
+    if git_plan and with_git:
+        conflicts = git_plan.conflicts or conflicts
     observed = changed_by(backward, "observed")
     calls = [] if scope == "conversation" else list(_calls_since(state, to))
     is_guessed = any(map(_is_unrecorded, calls)) or any(
         each.checkpoint.cause in _GUESSED for each in backward + forward
     )
     unrestored = (*files.left, *(unrestored_in(backward, workspace) if move != "redo" else ()))
+    commands = {call.command for call in calls if call.command}
+    is_safe = not (git_plan and git_plan.dropped and git_plan.conflicts)  # They may be pushed.
     return Rollback(
         move=move,
         to=to,
@@ -196,8 +221,10 @@ def plan(
             if is_guessed or (gap.reason == "withheld" and any(call.may_write for call in calls))
         ),
         beyond=_beyond(state, calls) if move != "redo" else (),
-        commits=agent_commits(backward),
-        git=git_commands(head, backward, {call.command for call in calls if call.command}),
+        commits=() if with_git else agent_commits(backward),
+        git=() if with_git or not is_safe else git_commands(head, backward, commands),
+        git_plan=git_plan,
+        with_git=with_git,
     )
 
 
@@ -333,8 +360,10 @@ def note_for_model(state: State, planned: Rollback) -> str:
     if planned.reverted:
         return _naming(_revert_note(state, planned.reverted), planned.paths)
     if planned.scope == "files":
-        paths = list(planned.paths)
-        return _naming("The user put these files back to how they were at another point", paths)
+        opening = "The user put these files back to how they were at another point"
+        git = "The user put git's branches, index and stash back to how they were at another point."
+        notes = _naming(opening, planned.paths), git if planned.with_git else ""
+        return "\n".join(filter(None, notes))
     paths = [*planned.kept, *(left.path for left in planned.unrestored)]
     if planned.scope == "conversation":
         ways = way_between(state.files.applied, snapshot_at(state, planned.to).applied)

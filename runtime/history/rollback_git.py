@@ -1,4 +1,4 @@
-"""What a rollback must know about git. It never changes the repository."""
+"""What a rollback of files must know about git. git_plan.py has what `--git` does."""
 
 import re
 import shlex
@@ -27,7 +27,7 @@ def conflicts_with_commits(
     moves = [(state.files.git, head)] + [
         (earlier.git, later.git)
         for earlier, later in pairwise(state.files.checkpoints)
-        if later.seq > since and later.call_id is None
+        if later.seq > since and later.call_id is None and not later.git_changes
     ]
     by_user = [(old, new) for old, new in moves if old.commit and old.commit != new.commit]
     elsewhere = [a.checkpoint.git for a in crossed if a.checkpoint.git.commit != head.commit]

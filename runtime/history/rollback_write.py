@@ -17,6 +17,7 @@ from refold.events.files import FileChange, decode_path, shown_path
 from refold.events.log.journal import Journal
 from refold.events.store.backups import BackupState, BackupStore
 from refold.runtime.concurrency import run_in_thread
+from refold.runtime.history.git_plan import as_logged, write_git
 from refold.runtime.history.rollback import Rollback, note_for_model
 from refold.sandbox.checkpoints.restore import Conflict, settle_and_merge
 from refold.sandbox.files.backup_writer import BackupWriter, folders_unlocked
@@ -34,6 +35,7 @@ async def carry_out(
 ) -> Rollback:
     """Write a plan, and return it with the paths that someone changed in the meantime."""
     journal.begin()
+    git = planned.git_to_write
     started = journal.append(
         ev.RollbackStarted(
             move=planned.move,
@@ -43,6 +45,8 @@ async def carry_out(
             backup=planned.backup,
             mtimes=planned.mtimes,
             note=note_for_model(journal.state, planned),
+            git_changes=git and as_logged(git, workspace),
+            git=git and git.head,
             reverted=planned.reverted,
         )
     )
@@ -50,7 +54,7 @@ async def carry_out(
     write = partial(write_changes, workspace, started.changes, journal.blobs, through_links=False)
     try:
         unwritten = await run_in_thread(
-            partial(_write, journal, workspace, backups, started, write)
+            partial(_write, journal, workspace, backups, started, write, is_resumed=False)
         )
     except StorageError:
         raise
@@ -69,7 +73,7 @@ def finish(
     write = partial(
         settle_and_merge, workspace, started.changes, journal.blobs, through_links=False
     )
-    _log_end(journal, started, _write(journal, workspace, backups, started, write))
+    _log_end(journal, started, _write(journal, workspace, backups, started, write, is_resumed=True))
 
 
 @contextmanager
@@ -108,6 +112,8 @@ def _write(
     backups: BackupStore,
     started: ev.RollbackStarted,
     write_covered: Callable[[], tuple[str, ...] | None],
+    *,
+    is_resumed: bool,
 ) -> tuple[str, ...]:
     """Write the covered files between taking away the ignored ones and putting them back."""
     index = started.backup and backups.read_index(started.backup.id)
@@ -123,6 +129,7 @@ def _write(
             unwritten = write_covered() or ()
             is_covered_written = True
             unwritten += tuple(writer.place())
+            unwritten += _write_git(workspace, started, is_resumed=is_resumed)
         except RefoldError:
             writer = writer.reversed()
             writer.clear()
@@ -143,6 +150,20 @@ def _write(
                 times = time.time_ns(), mtime_ns or _OLDEST_TIME_NS
                 os.utime(workspace / decode_path(path), ns=times, follow_symlinks=False)
     return unwritten
+
+
+def _write_git(
+    workspace: Path, started: ev.RollbackStarted, *, is_resumed: bool
+) -> tuple[str, ...]:
+    """Move git last, since a failure can then be taken back. After a kill, it may have to stay."""
+    try:
+        if started.git_changes:
+            write_git(workspace, started.git_changes, started.move)
+    except RefoldError:
+        if not is_resumed:
+            raise
+        return (".git",)
+    return ()
 
 
 def _wait_for_next_second(workspace: Path, changes: tuple[FileChange, ...]) -> None:

@@ -391,6 +391,7 @@ class Session:
         to: str,
         *,
         scope: ev.Scope = "both",
+        git: bool | None = None,
         keep: Collection[str] = (),
         force: bool = False,
         uncertain: bool = False,
@@ -401,17 +402,23 @@ class Session:
 
         Nothing is written if the result names conflicts, or if `approve` refuses the plan.
         `uncertain` also moves the changes that may be a background job's, or the user's.
+        `git` also takes back the agent's commits, branches, staging and stash. A redo moves git
+        if the rollback did, unless `git` is false.
         """
         from refold.runtime.history import rollback
 
         journal, move, backups = self.journal, rollback.move_named(to), self.home.backups
+        if git and scope == "conversation":
+            raise UsageError(
+                "git moves with the files, so it cannot move with only the conversation"
+            )
         if not force and scope != "conversation":
             rollback.check_folder(journal, self.workspace)
 
         def plan() -> "Rollback":
             point = rollback.point_of(to, journal)
             planner = partial(rollback.plan, journal, self.workspace, backups, move, point, scope)
-            return planner(keep, force=force, uncertain=uncertain, dry_run=dry_run)
+            return planner(keep, force=force, uncertain=uncertain, dry_run=dry_run, git=git)
 
         is_repeat = rollback.is_repeat(journal, to, scope)
         return await self._change_history(plan, approve, is_repeat=is_repeat, dry_run=dry_run)
@@ -549,13 +556,14 @@ class Session:
         with rollback_write.explaining_a_full_disk(journal, self.workspace, backups):
             async with self._exclusive(), checkpoints.locked():
                 if cut_off and not dry_run:
-                    return rollback.as_finished(cut_off, self.workspace, journal.blobs)
+                    return rollback.as_finished(cut_off, self.state, self.workspace, journal.blobs)
                 if self.jobs if dry_run else self.state.jobs:  # So that their changes are listed.
                     await self.context.jobs.catch_up()
                 planned = await run_in_thread(plan)
                 await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
                 if not dry_run and planned.can_be_written and approve(planned):
-                    if planned.reverted:  # The user's edits must not count as part of this step.
+                    # The user's edits and commits must not count as part of this step.
+                    if planned.reverted or planned.with_git:
                         await checkpoints.before(also=[change.path for change in planned.changes])
                     checkpoints.close()
                     return await rollback_write.carry_out(journal, self.workspace, backups, planned)

@@ -6,13 +6,19 @@ whole library is slow to load.
 
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
+from refold.events.errors import RefoldError
 from refold.events.files import encode_path
 from refold.sandbox.files.safe_read import read_file
+
+if TYPE_CHECKING:
+    from dulwich.objects import ObjectID, ShaFile
 
 
 def config_value(path: str, content: bytes, section: bytes, name: bytes) -> bytes | None:
@@ -103,3 +109,60 @@ def read_tree(folder: Path, commit: str) -> Iterator[tuple[str, int, bytes]]:
                 is_blob = stat.S_ISREG(entry.mode) or stat.S_ISLNK(entry.mode)
                 content = store[entry.sha].as_raw_string() if is_blob else b""
                 yield encode_path(os.fsdecode(entry.path)), entry.mode, content
+
+
+class Objects:
+    """The objects of the repository that contains a folder. Opening it can raise RefoldError."""
+
+    def __init__(self, folder: Path) -> None:
+        from dulwich.errors import NotGitRepository
+        from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
+
+        try:
+            self._repository = Repo.discover(folder)
+        except (
+            NotGitRepository,
+            UnsupportedExtension,
+            UnsupportedVersion,
+            OSError,
+            ValueError,
+        ) as error:
+            raise RefoldError(f"its objects cannot be read ({error})") from error
+
+    def close(self) -> None:
+        self._repository.close()
+
+    def has(self, object_id: str) -> bool:
+        return self._object(object_id) is not None
+
+    def time_and_parents(self, object_id: str) -> tuple[int, list[str]]:
+        """Return a commit's date and parents. A tag counts as a child of what it names."""
+        from dulwich.objects import Commit, Tag
+
+        found = self._object(object_id)
+        if isinstance(found, Commit):
+            return found.commit_time, [parent.decode() for parent in found.parents]
+        return (
+            (found.tag_time or 0, [found.object[1].decode()]) if isinstance(found, Tag) else (0, [])
+        )
+
+    def entry(self, commit: str | None, path: bytes) -> str | None:
+        """Return "MODE ID" for a path in a commit, or None if it is not there."""
+        from dulwich.errors import NotTreeError
+        from dulwich.object_store import tree_lookup_path
+        from dulwich.objects import Commit
+
+        if isinstance(found := commit and self._object(commit), Commit):
+            with suppress(KeyError, NotTreeError):
+                mode, object_id = tree_lookup_path(self._repository.__getitem__, found.tree, path)
+                return f"{mode:o} {object_id.decode()}"
+        return None
+
+    def _object(self, object_id: str) -> "ShaFile | None":
+        from dulwich.errors import ChecksumMismatch, FileFormatException
+
+        with suppress(
+            KeyError, ValueError, OSError, zlib.error, ChecksumMismatch, FileFormatException
+        ):
+            return self._repository.object_store[cast("ObjectID", object_id.encode())]
+        return None

@@ -15,6 +15,7 @@ from pathlib import Path
 from refold.events.files import encode_path
 from refold.sandbox.files.safe_read import file_stamp, read_file
 from refold.sandbox.git import dulwich_adapter
+from refold.sandbox.git.index import index_paths
 
 # The entries of a git folder that can make git run a program or read its config from elsewhere.
 CONFIG_ENTRIES = ("config", "config.worktree", "commondir", "gitdir", "hooks")
@@ -67,7 +68,7 @@ class Repository:
         changed_ns = 0
         for ref in ("HEAD", self._follow("HEAD")[1]):
             with suppress(OSError, ValueError):
-                changed_ns = max(changed_ns, os.lstat(self._ref_path(ref)).st_ctime_ns)
+                changed_ns = max(changed_ns, os.lstat(self.ref_path(ref)).st_ctime_ns)
         return changed_ns
 
     def resolve(self, name: str) -> str | None:
@@ -85,14 +86,21 @@ class Repository:
 
     def tracked(self) -> Iterator[str]:
         """Yield the paths in the index. A split index may also yield some that were removed."""
-        sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", read_file(self.config))
         indexes = [self.index]
         with suppress(OSError, ValueError):
             shared = [name for name in os.listdir(self.git_dir) if name.startswith("sharedindex.")]
             indexes += [f"{self.git_dir}/{name}" for name in shared]
         for index in indexes:
             with suppress(struct.error, ValueError, IndexError):  # Keep what precedes any damage.
-                yield from _index_paths(read_file(index), 32 if sha256 else 20)
+                yield from index_paths(read_file(index), self.id_bytes())
+
+    def id_bytes(self) -> int:
+        """Return the size of an object id: that of SHA-1, or of SHA-256."""
+        return 32 if re.search(rb"(?i)objectformat\s*=\s*sha256", read_file(self.config)) else 20
+
+    def packed_refs(self) -> dict[str, bytes]:
+        path = f"{self.common_dir}/packed-refs"
+        return _read_packed_refs(path, file_stamp(path))
 
     def trusted_common_dir(self, workspace: Path) -> Path | None:
         """Return the folder with the history, unless a command could have forged the way to it.
@@ -120,17 +128,16 @@ class Repository:
         for _ in range(_MAX_SYMBOLIC_DEPTH + 1):
             if ".." in ref:  # git forbids this in a name, and it could lead out of the repository.
                 break
-            value = read_file(self._ref_path(ref)).strip()
+            value = read_file(self.ref_path(ref)).strip()
             if not value and ref.startswith("refs/"):
-                path = f"{self.common_dir}/packed-refs"
-                value = _read_packed_refs(path, file_stamp(path)).get(ref, b"")
+                value = self.packed_refs().get(ref, b"")
             # A repository that keeps its refs in a reftable has ".invalid" as a placeholder.
             if not value.startswith(b"ref: refs/") or value.endswith(b"/.invalid"):
                 break
             ref = os.fsdecode(value.removeprefix(b"ref: "))
         return value.decode() if _OBJECT_ID.fullmatch(value) else None, ref
 
-    def _ref_path(self, ref: str) -> str:
+    def ref_path(self, ref: str) -> str:
         is_common = ref.startswith("refs/") and not ref.startswith(_PER_WORKTREE_REFS)
         return f"{self.common_dir if is_common else self.git_dir}/{ref}"
 
@@ -227,24 +234,3 @@ def _read_pointer(file: Path, prefix: bytes = b"") -> Path | None:
     if not target or b"\0" in target:
         return None
     return Path(os.path.realpath(file.parent / os.fsdecode(target)))
-
-
-def _index_paths(index: bytes, hash_bytes: int) -> Iterator[str]:
-    """Yield only the names in an index (see gitformat-index), which is much faster than parsing."""
-    version, count = struct.unpack_from(">4xII", index)
-    start, path = 12, b""
-    for _ in range(count):
-        flags_at = start + 40 + hash_bytes
-        at = flags_at + (4 if index[flags_at] & 0x40 else 2)
-        kept = b""
-        # Each name starts with the number of bytes to drop from the previous name.
-        if version == 4:
-            dropped = index[at] & 0x7F
-            while index[at] & 0x80 and dropped < len(path):
-                at += 1
-                dropped = (dropped + 1) << 7 | index[at] & 0x7F
-            kept, at = path[: len(path) - dropped], at + 1
-        end = index.index(0, at)
-        path = kept + index[at:end]
-        start = end + 1 if version == 4 else start + ((end - start + 8) & ~7)
-        yield os.fsdecode(path)

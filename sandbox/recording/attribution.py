@@ -8,6 +8,8 @@ default author, which is the user unless something ran that could not be recorde
 import os
 import stat
 from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -22,6 +24,7 @@ from refold.sandbox.checkpoints.tree import logged
 from refold.sandbox.files.cache_folders import CacheFolders, count_roots, folders_above
 from refold.sandbox.files.safe_read import READ_BYTES_MAX
 from refold.sandbox.recording.command import USER, Author
+from refold.sandbox.recording.git_writes import combined
 from refold.sandbox.recording.recorder import Recorder
 from refold.sandbox.recording.writes import Version, Write, matches
 
@@ -69,12 +72,23 @@ class Attribution:
                     git = heads.pop(0)[1]
                 made.append(self._checkpoint(author, steps, git))
             chains = [chain for chain in chains if chain]
+        self._add_git_changes(made, git)
         if found.uncovered or found.covered:
             last = Author(made[-1].cause, made[-1].call_id, made[-1].job) if made else None
             if last is None or self._default not in (USER, last):
                 made.append(self._checkpoint(self._default, [], git))
             made[-1] = replace(made[-1], uncovered=found.uncovered, covered=found.covered)
         return made
+
+    def _add_git_changes(self, made: list[ev.Checkpoint], git: GitHead) -> None:
+        """Add what each author did to the repository to a checkpoint of that author's."""
+        workspace, writes = Path(self._recorder.paths.prefix), self._recorder.pending.git_writes
+        for author, own in groupby(writes, lambda write: self._author_of(write.owner)):
+            if author.call_id is not None and (changes := combined(workspace, own)):
+                last = Author(made[-1].cause, made[-1].call_id, made[-1].job) if made else None
+                if last != author or made[-1].git_changes:
+                    made.append(self._checkpoint(author, [], git))
+                made[-1] = replace(made[-1], git_changes=changes)
 
     def _chains(self, found: DetectedChanges) -> list[list[Step]]:
         """Return each changed path's steps, the last one first."""

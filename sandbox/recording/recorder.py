@@ -15,6 +15,7 @@ from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.repository import Repository
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.recording.effects import Caller, Effects, EntryOf
+from refold.sandbox.recording.git_writes import git_write, may_be_git_state
 from refold.sandbox.recording.paths import WorkspacePaths, certain_error, seen_by
 from refold.sandbox.recording.saver import Saver
 from refold.sandbox.recording.syscalls import (
@@ -199,7 +200,12 @@ class Recorder:
             and len(absolute) == 1
         ):
             return 0
+        is_git_state = may_be_git_state(kind, path)
+        if is_git_state and not caller.may_block:
+            raise WouldBlock
         try:
+            if is_git_state:
+                self._note_git_write(caller.owner, absolute)
             if operation.kind == "rename" and absolute[0] == f"{absolute[1]}.lock":
                 self._note_head_move(caller.owner, absolute[1])
             noted = self.pending.noted
@@ -211,6 +217,10 @@ class Recorder:
                 operation, [f"/proc/{call.thread}/root{each}" for each in absolute]
             )
         return 0
+
+    def _note_git_write(self, owner: int, paths: list[str]) -> None:
+        if write := git_write(Path(self.paths.prefix), owner, paths, self.pending.git_writes):
+            self.pending.add(write)
 
     def _note_head_move(self, owner: int, ref_file: str) -> None:
         """git changes a ref by writing REF.lock and renaming it."""

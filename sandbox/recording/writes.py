@@ -14,6 +14,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from refold.events.git_changes import GitChange
 from refold.events.store.disk import make_private_folder, write_all
 from refold.events.types import Checkpoint
 from refold.events.values import GitHead
@@ -98,7 +99,17 @@ class Flushed(Struct, array_like=True, tag=4):
     unfinished: list[Write]
 
 
-Entry = Write | Closed | HeadMove | Unreadable | Flushed
+class GitWrite(Struct, array_like=True, tag=5):
+    """A command is about to change the repository."""
+
+    owner: int
+    changes: list[GitChange]
+    base: str | None  # The commit that is checked out.
+    tips: list[str] = []  # The values of all refs, except those that an earlier entry has.
+    operation: dict[str, str] | None = None  # The files of a merge or rebase, before any write.
+
+
+Entry = Write | Closed | HeadMove | GitWrite | Unreadable | Flushed
 
 
 class PendingWrites:
@@ -108,6 +119,7 @@ class PendingWrites:
         self.by_path: dict[str, list[Write]] = {}
         self.noted = 0  # Counts the writes, to show whether a call has added one.
         self.head_moves: list[HeadMove] = []
+        self.git_writes: list[GitWrite] = []
         self.unreadable: set[int] = set()
         self.flushed: Flushed | None = None
         self._file, self._descriptor, self._size = file, -1, 0
@@ -116,7 +128,7 @@ class PendingWrites:
             self._load(file.read_bytes())
 
     def __bool__(self) -> bool:
-        return bool(self.by_path or self.head_moves or self.unreadable)
+        return bool(self.by_path or self.head_moves or self.git_writes or self.unreadable)
 
     def last(self, path: str) -> Write | None:
         writes = self.by_path.get(path)
@@ -183,11 +195,14 @@ class PendingWrites:
                 self.confirm(path, entry.after)
         elif isinstance(entry, HeadMove):
             self.head_moves.append(entry)
+        elif isinstance(entry, GitWrite):
+            self.git_writes.append(entry)
         elif isinstance(entry, Unreadable):
             self.unreadable.add(entry.owner)
         else:
             self.by_path = {os.fsdecode(write.path): [write] for write in entry.unfinished}
             self.head_moves, self.unreadable, self.flushed = [], set(), entry
+            self.git_writes = []
 
     def _store(self, entries: tuple[Entry, ...]) -> None:
         if self._descriptor < 0:

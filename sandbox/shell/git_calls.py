@@ -54,6 +54,12 @@ def prunes_git(part: Part) -> bool:
     return bool(_PRUNING.fullmatch(" ".join(words))) and not {"-n", "--dry-run"} & set(words)
 
 
+def may_change_git(command: str) -> bool:
+    """Return whether the command has a git call that does more than read."""
+    parts = read_script(command).parts if "git" in command else ()
+    return any(git_call(part)[0] not in ("", *READS) for part in parts)
+
+
 def is_plain_git_write(command: str) -> bool:
     """Return whether the command changes a repository only through everyday git calls.
 
