@@ -133,7 +133,7 @@ def as_finished(
     """Report on a move that an earlier process planned and this one has finished."""
     left = {c.path for c in started.changes if not is_in_effect(workspace, c, blobs)}
     logged, last = started.git_changes, state.files.checkpoints
-    git_plan = logged and GitPlan(changes=logged.changes, dropped=logged.dropped)
+    git_plan = GitPlan(changes=logged.changes, dropped=logged.dropped) if logged else None
     if logged and not (last and last.last.seq > started.seq and last.last.git_changes):
         left, git_plan = left | {".git"}, None
     return Rollback(

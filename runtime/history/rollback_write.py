@@ -45,8 +45,8 @@ async def carry_out(
             backup=planned.backup,
             mtimes=planned.mtimes,
             note=note_for_model(journal.state, planned),
-            git_changes=git and as_logged(git, workspace),
-            git=git and git.head,
+            git_changes=as_logged(git, workspace) if git else None,
+            git=git.head if git else None,
             reverted=planned.reverted,
         )
     )

@@ -103,9 +103,9 @@ class GitSnapshot:
 
     def __init__(self, workspace: Path) -> None:
         self._workspace, state = workspace, GitState.of(workspace)
-        self._base = state and state.repository.head()[0]
+        self._base = state.repository.head()[0] if state else None
         self._refs = state.refs() if state else {}
-        self._stash = state and state.stash()
+        self._stash = state.stash() if state else None
         self._index = state.index_bytes() if state else b""
         self._operation = state.operation() if state else {}
 

@@ -33,8 +33,20 @@ DETAILS: dict[str, tuple[str, Examples]] = {
         "prompt returns to the draft. Nothing is lost: /redo takes a rewind back.",
         (("/rewind", "Choose a prompt. So does Esc Esc"), ("/rewind 3", "Go to before turn 3")),
     ),
-    "undo": ("It also restores what shell commands changed. You see a diff first.", ()),
+    "undo": (
+        "It also restores what shell commands changed. You see a diff first, and "
+        "can include the agent's commits.",
+        (),
+    ),
     "redo": ("It restores the files and the conversation. You see a diff first.", ()),
+    "revert": (
+        "Later turns and your own edits stay. You see a diff first, and /undo takes it back.",
+        (
+            ("/revert", "Choose a turn, or review all changes hunk by hunk"),
+            ("/revert 2", "Revert the second turn"),
+            ("/revert --path src/app.py", "Revert all changes to one file"),
+        ),
+    ),
     "tree": ("A rewind starts a new branch and keeps the old one. This lists all of them.", ()),
     "checkpoints": ("Use it to keep the first part of a turn and drop the rest.", ()),
     "model": (

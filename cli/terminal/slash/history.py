@@ -3,28 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
 
-import anyio
 from msgspec.structs import replace
 
 from refold.cli.actions.history import RollbackArguments, rollback
-from refold.cli.output import Line
-from refold.cli.present import formatting, rollback_text
+from refold.cli.present import formatting, git_text, rollback_text
 from refold.cli.present.event_text import describe
 from refold.cli.present.tree import Row, rows_of
-from refold.cli.terminal import entries
 from refold.cli.terminal.app import TerminalApp
 from refold.cli.terminal.screen import Menu, Option
+from refold.cli.terminal.slash import preview
 from refold.cli.terminal.styled_text import label
 from refold.events import types as ev
-from refold.events.errors import RefoldError, UsageError
+from refold.events.errors import UsageError
 from refold.events.files import decode_path, some_paths
 from refold.events.state import State
 from refold.events.views.timeline import finish_of
-from refold.runtime.history.rollback import UNCERTAIN, Rollback
+from refold.runtime.history.rollback import Rollback
 
-_DIFFED_FILES, _DIFF_ROWS = 10, 12
+_Answers = dict[Option, RollbackArguments | None]
 
 
 async def undo(app: TerminalApp, argument: str) -> None:
@@ -66,7 +63,11 @@ async def checkpoints(app: TerminalApp, argument: str) -> None:
         raise UsageError("the agent has changed no file on this branch")
     options = [
         Option(
-            label(f"turn {len(each.prompts)}  {formatting.call(each.call)}"),
+            label(
+                f"revert of {each.reverted.label}"
+                if each.reverted
+                else f"turn {len(each.prompts)}  {formatting.call(each.call)}"
+            ),
             label(some_paths(map(formatting.change, each.checkpoint.changes), 3)),
         )
         for each in applied
@@ -97,29 +98,29 @@ def _changed_by_prompt(state: State, rows: Iterable[Row]) -> dict[int, set[str]]
     changed: dict[int, set[str]] = defaultdict(set)
     for snapshot in state.past:
         for each in reversed(snapshot.applied) if snapshot.seq in ends else ():
-            if each.checkpoint.seq in seen or not each.prompts:
+            if each.checkpoint.seq in seen:
                 break
             seen.add(each.checkpoint.seq)
-            changed[each.prompts.last.seq].update(each.checkpoint.paths)
+            if each.prompts:
+                changed[each.prompts.last.seq].update(each.checkpoint.paths)
     return changed
 
 
 async def _preview_and_roll_back(app: TerminalApp, to: str, doing: str) -> ev.Scope | None:
     """Preview a rollback, ask the user and carry it out. Return the scope that was restored."""
     arguments = RollbackArguments(to=to)
-    while planned := await _rollback(app, arguments, None):
-        needs_asking = planned.paths or planned.conflicts or _uncertain(planned)
+    while planned := await preview.plan_or_write(app, rollback, arguments, None):
+        has_effect = planned.paths or planned.git_plan
+        needs_asking = has_effect or planned.conflicts or preview.uncertain_paths(planned)
         chosen = await _ask(app, planned, arguments, doing) if needs_asking else arguments
         if chosen is None:
             break
-        if replace(chosen, scope=arguments.scope) != arguments:
+        # The preview has already shown what each scope and git would change.
+        was_shown = replace(chosen, scope=arguments.scope, git=arguments.git) == arguments
+        if (planned.conflicts and chosen.scope != "conversation") or not was_shown:
             arguments = chosen
-        elif done := await _rollback(app, chosen, planned):
-            outcome = rollback_text.outcome_of(done, app.session, "terminal")
-            app.transcript.notes(
-                [*rollback_text.leftovers_of(done, "terminal"), (outcome, "green")]
-            )
-            app.files_may_have_changed = True
+        elif done := await preview.plan_or_write(app, rollback, chosen, planned):
+            preview.show_result(app, done)
             return chosen.scope
         else:
             break
@@ -127,38 +128,10 @@ async def _preview_and_roll_back(app: TerminalApp, to: str, doing: str) -> ev.Sc
     return None
 
 
-async def _rollback(
-    app: TerminalApp, arguments: RollbackArguments, shown: Rollback | None
-) -> Rollback | None:
-    """Plan a rollback, or carry out the plan that was `shown`. Return None if Esc cancels it."""
-
-    def is_as_shown(planned: Rollback) -> bool:
-        if shown is None:
-            return False
-        is_same = not planned.conflicts and set(planned.paths) <= set(shown.paths)
-        writing.shield = is_same  # Once writing starts, Esc must not hide the result.
-        return is_same
-
-    # A dry run logs nothing, and so would miss what a job has changed since the last call.
-    state = app.session.state
-    dry_run = shown is None and (not state.jobs or state.rollback is not None)
-    with app.waiting("Comparing files"), anyio.CancelScope() as writing:
-        planned = await rollback(app.session, replace(arguments, dry_run=dry_run), is_as_shown)
-        states = (state for change in planned.changes for state in (change.before, change.after))
-        blobs = (state.blob for state in states if state and state.blob)
-        if dry_run and not all(blob in app.session.home.blobs for blob in blobs):
-            # The diff needs the user's edits and the merged files, which a dry run does not store.
-            planned = await rollback(app.session, arguments, is_as_shown)
-        if shown and not is_as_shown(planned):
-            raise RefoldError("the files changed after the preview, so nothing was written")
-        return planned
-    return None
-
-
 async def _ask(
     app: TerminalApp, planned: Rollback, arguments: RollbackArguments, doing: str
 ) -> RollbackArguments | None:
-    answers: dict[Option, RollbackArguments | None]
+    answers: _Answers
     conversation_only = {
         Option("Conversation only", "no file changes", "c"): replace(
             arguments, scope="conversation"
@@ -166,7 +139,14 @@ async def _ask(
     }
     if planned.move == "redo":
         conversation_only = {}
-    if planned.conflicts:
+    git = planned.git_plan
+    if git and git.conflicts and planned.with_git:
+        app.transcript.notes(rollback_text.conflicts_of(planned))
+        title = "git has changed since, so it cannot be moved. Nothing is written yet"
+        answers = {
+            Option("Leave git as it is", "and restore the rest", "k"): replace(arguments, git=False)
+        }
+    elif planned.conflicts:
         app.transcript.notes(rollback_text.conflicts_of(planned))
         title = "These have changed since. Nothing is written yet"
         paths = tuple(decode_path(conflict.path) for conflict in planned.conflicts)
@@ -178,7 +158,7 @@ async def _ask(
             **conversation_only,
         }
     else:
-        _preview(app, planned, doing)
+        preview.show_plan(app, planned, doing)
         title = "No other file would change"
         answers = {Option("Leave them as they are", key="k"): arguments}
         if planned.paths:
@@ -188,38 +168,29 @@ async def _ask(
                 answers[Option("Files only", "the conversation goes on", "f")] = replace(
                     arguments, scope="files"
                 )
-            answers |= {
-                **conversation_only,
-                Option("Keep a path…", "leave it as it is now", "p"): None,
-            }
-        if _uncertain(planned):
+            keep = Option("Keep a path…", "leave it as it is now", "p")
+            answers |= {**conversation_only, keep: None}
+        if git and not git.conflicts:
+            if not planned.paths:
+                title = "No file would change, but git can"
+                answers = {Option("Conversation only", "git stays as it is", "c"): arguments}
+            answers = _with_git(answers, arguments, git_text.summary_of(git), planned.with_git)
+        if preview.uncertain_paths(planned):
             also = Option("Include the job's changes…", "/redo brings them back", "j")
             answers[also] = replace(arguments, uncertain=True)
     if (chosen := await app.screen.choose(Menu(title, list(answers)))) is None:
         return None
-    return list(answers.values())[chosen] or await _keep_a_path(app, planned, arguments)
+    return list(answers.values())[chosen] or await preview.keep_a_path(app, planned, arguments)
 
 
-def _preview(app: TerminalApp, planned: Rollback, doing: str) -> None:
-    transcript, lines = app.transcript, list[Line]()
-    if planned.paths:
-        transcript.note(f"{doing} would do this:", "bold")
-    files = [change for change in planned.changes if change.is_of_a_file][:_DIFFED_FILES]
-    for change in files:
-        load = partial(transcript.diff_of, change)
-        transcript.add(entries.edit(load, rollback_text.VERBS, "  ", _DIFF_ROWS))
-    lines += [(rollback_text.in_words(each), None) for each in planned.changes if each not in files]
-    lines += rollback_text.backups_of(planned, preview=True)
-    if planned.observed:
-        advice = 'If you edited one yourself, choose "Keep a path".'
-        observed = formatting.names(planned.observed)
-        lines.append((f"A shell command changed these files: {observed}. {advice}", "yellow"))
-    if uncertain := _uncertain(planned):
-        lines.append(
-            ("Not restored, because you or a background job may have changed them:", "yellow")
-        )
-        lines += [(formatting.name(path), None) for path in uncertain]
-    transcript.notes(lines)
+def _with_git(
+    answers: _Answers, arguments: RollbackArguments, summary: str, is_default: bool
+) -> _Answers:
+    """Add the answer that moves git too. It is the default only in a redo of such an answer."""
+    others = [(key, replace(each, git=False) if each else None) for key, each in answers.items()]
+    everything = Option("Files, conversation and git", summary, "g"), replace(arguments, git=True)
+    others.insert(0 if is_default else 1, everything)
+    return dict(others)
 
 
 def _extent(planned: Rollback, arguments: RollbackArguments) -> str:
@@ -229,17 +200,3 @@ def _extent(planned: Rollback, arguments: RollbackArguments) -> str:
     return changes + (
         ", perhaps with edits of yours" if arguments.uncertain else ". Your own edits stay"
     )
-
-
-def _uncertain(planned: Rollback) -> list[str]:
-    return [left.path for left in planned.unrestored if left.reason == UNCERTAIN]
-
-
-async def _keep_a_path(
-    app: TerminalApp, planned: Rollback, arguments: RollbackArguments
-) -> RollbackArguments | None:
-    options = [Option(label(rollback_text.in_words(change))) for change in planned.changes]
-    options += (Option(label(formatting.name(path))) for path in planned.paths[len(options) :])
-    if (chosen := await app.screen.choose(Menu("Keep", options, searchable=True))) is None:
-        return None
-    return replace(arguments, keep=(*arguments.keep, decode_path(planned.paths[chosen])))

@@ -10,10 +10,21 @@ from rich.text import Text
 from refold.cli.actions.action import Action, Group, Invocation, Prompt
 from refold.cli.actions.context import prompt_action
 from refold.cli.actions.history import REDO, UNDO
+from refold.cli.actions.revert import REVERT
 from refold.cli.actions.table import ACTIONS
 from refold.cli.terminal import blocks
 from refold.cli.terminal.app import TerminalApp
-from refold.cli.terminal.slash import context, history, login, mcp, models, modes, reading, sessions
+from refold.cli.terminal.slash import (
+    context,
+    history,
+    login,
+    mcp,
+    models,
+    modes,
+    reading,
+    revert,
+    sessions,
+)
 from refold.cli.terminal.slash.help import DETAILS, KEYS
 from refold.cli.terminal.slash.jobs import jobs
 from refold.cli.terminal.slash.reports import export, subcommand
@@ -139,6 +150,7 @@ _TERMINAL_ONLY: dict[Group, tuple[SlashCommand, ...]] = {
                      "[TURN]"),
         SlashCommand("undo", UNDO.summary, history.undo),
         SlashCommand("redo", REDO.summary, history.redo),
+        SlashCommand("revert", REVERT.summary, revert.run, "[TURN]"),
         SlashCommand("tree", "Go to any turn, on any branch", history.tree),
         SlashCommand("checkpoints", "Go to any call that changed files", history.checkpoints),
     ),

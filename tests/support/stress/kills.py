@@ -32,3 +32,4 @@ def at_the_end(worker):
     project.check_whole()
     check_same(project.files(), project.expected, "it should be the start, with the user's edits")
     project.check_nothing_left()
+    project.check_git_is_at_the_start()

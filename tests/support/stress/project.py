@@ -136,6 +136,11 @@ class Project:
         commits = self.git("log", "--format=%s").split()
         assert len(set(commits)) == len(commits) and commits[-1] == START, commits
 
+    def check_git_is_at_the_start(self):
+        assert (commits := self.git("log", "--format=%s").split()) == [START], commits
+        assert not (staged := self.git("diff", "--cached", "--name-only")), f"staged: {staged}"
+        assert not (left := list(self.path.glob(".git/refold*"))), f"drafts are left: {left}"
+
 
 def check_same(found, expected, claim):
     names = sorted(name for name in found | expected if found.get(name) != expected.get(name))

@@ -11,9 +11,13 @@ from support.stress import phases
 from support.stress.model import STEPS, Model
 
 TIMEOUT_S = 300  # A run that takes longer is starved or deadlocked.
-MOVES = (["undo"], ["undo"], ["redo"], ["rollback", "--to", "turn:2"])
+MOVES = (
+    *(["undo"], ["undo", "--git"], ["redo"]),
+    *(["rollback", "--to", "turn:2"], ["rollback", "--to", "turn:2", "--git"]),
+    *(["revert", "--turn", "2"], ["revert", "--path", "{owner}"]),
+)
 # What the user did after a crash is listed as uncertain, and a move that lists any exits 1.
-_EXPECTED_REFUSALS = ("there is nothing to", "there is no turn", "who changed it is uncertain")
+_EXPECTED_REFUSALS = ("there is nothing", "there is no turn", "who changed it is uncertain")
 
 
 @contextmanager
@@ -49,8 +53,9 @@ class Worker:
         trigger = generator.choice(
             [trigger for trigger in phases.TRIGGERS if trigger.step in ("", *self.steps)]
         )
-        if generator.random() < 0.2:
-            arguments, trigger = [*generator.choice(MOVES), self.id], phases.AT_ROLLBACK
+        if generator.random() < 0.25:
+            move = [word.format(owner=self.owner) for word in generator.choice(MOVES)]
+            arguments, trigger = [*move, self.id], phases.AT_ROLLBACK
         else:
             first = ["resume team"] * (
                 self.phase in ("subagents", "merge") and trigger.step != "patch"
@@ -123,9 +128,10 @@ class Worker:
         self.succeed("replay", self.id)
 
     def roll_back(self):
-        self.succeed("rollback", "--to", "start", self.id)
+        self.succeed("rollback", "--to", "start", "--git", self.id)
 
 
 def check_ended_well(code, said):
     refused = any(refusal in said for refusal in _EXPECTED_REFUSALS) and "conflict:" not in said
+    refused |= "Later work depends on this" in said
     assert code == 0 or (code > 0 and refused), f"exit {code}: {said[-1500:]}"
