@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,9 +40,16 @@ async def record(user):
 
 @contextmanager
 def timed(name):
-    began = time.perf_counter()
+    """Print the processor time of the page's main thread, which other load barely changes."""
+
+    def used():
+        metrics = devtools.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    before = used()
     yield
-    print(f"{name:<28}{time.perf_counter() - began:.2f} s")
+    page.evaluate(PAINTED)
+    print(f"{name:<28}{used() - before:.2f} s")
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -53,13 +59,20 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"log {user.log.stat().st_size / 1e6:.1f} MB, page {path.stat().st_size / 1e6:.1f} MB")
     with chromium() as browser:
         page = browser.new_page()
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         with timed("open, until painted"):
             page.goto(path.as_uri())
-            page.evaluate(PAINTED)
-        page.locator("a.seq").last.click()
+        with timed("open the last event"):
+            page.evaluate("[...document.querySelectorAll('a.seq')].at(-1).click()")
         with timed("rebuild the last request"):
             page.click(".tabs [title=Request]")
             page.wait_for_selector(".verdict .chip")
-        with timed("search"):
+        with timed("the first search"):
             page.fill("#search", "compute(7")
-            page.evaluate(PAINTED)
+        with timed("the next search"):
+            page.fill("#search", "compute(8")
+        with timed("the net diff"):
+            page.click("#views [value=files]")
+        with timed("back to the whole timeline"):
+            page.evaluate("location.hash = 'all'")

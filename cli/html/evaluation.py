@@ -3,6 +3,7 @@
 import html
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -41,14 +42,15 @@ class EvalPage:
         self.views.mkdir(exist_ok=True)
         ordered = sorted(evaluation.runs, key=lambda run: _ORDER.index(run.outcome))
         with waiting("drawing the runs"):
-            runs = [self._run(run) for run in ordered]
+            runs = [
+                f'<section id="{outcome}">{"".join(map(self._run, group))}</section>'
+                for outcome, group in groupby(ordered, lambda run: run.outcome)
+            ]
         counts = Counter(run.outcome for run in ordered)
-        tally = (
-            f'<span class="{name}">{formatting.counted(count, "error")}</span>'
-            if name == "error"
-            else f'<span class="{name}">{count:,} {name}</span>'
-            for name, count in counts.items()
-        )
+        words = {name: f"{count:,} {name}" for name, count in counts.items()}
+        if "error" in words:
+            words["error"] = formatting.counted(counts["error"], "error")
+        tally = (f'<a class="{name}" href="#{name}">{text}</a>' for name, text in words.items())
         body = (
             f'<h1>refold eval</h1><p class="tally">{", ".join(tally)}</p>',
             *(f'<p class="caveat">{_text(text)}</p>' for text in eval_text.caveats(ordered)),

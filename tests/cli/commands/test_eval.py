@@ -53,7 +53,7 @@ def test_passes_cheats_and_outages_are_told_apart_and_reported(user):
     assert (
         "<b>one" not in page and "say nothing about a model" in page and "say nothing" in again.out
     )
-    links = re.findall(r'href="(.*?)"', page)
+    links = re.findall(r'href="(\./.*?)"', page)
     assert len(links) == 2 and "check.sh" in user.read(links[1])
 
 

@@ -5,8 +5,9 @@ import random
 from importlib.resources import files
 
 from support.browser import in_thread, press, texts, view
+from support.exports import TOKEN
 from support.recorded import PAUSE, agent_runs
-from support.user import DONE, User, shell
+from support.user import DONE, KEY, User, shell
 
 READ_CARDS = """() => [...document.querySelectorAll("#cards .card")].map((card) => {
     card.querySelector("details")?.unfold();
@@ -204,3 +205,17 @@ def test_the_pages_own_diff_is_correct_and_shortest(browser):
         assert [line["text"] for line in result if line["kind"] != "removed"] == new
         if len(old) < 100:
             assert sum(line["kind"] == "kept" for line in result) == longest_shared(old, new)
+
+
+def test_a_secret_far_from_the_changed_lines_is_not_in_the_page(user):
+    padding = "filler\n" * 20
+    user.write(".env", "DB_PASSWORD=correct-horse-battery\n")
+    user.write("token.py", f"TOKEN = '{TOKEN}'\n{padding}")
+    user.write("password.py", f"connect('correct-horse-battery')\n{padding}")
+    user.write("key.py", f"# {KEY}\n{padding}")
+    user.ask("go", [shell("for f in *.py; do echo more >> $f; done"), DONE])
+
+    html = view(user).read_text()
+
+    assert not [secret for secret in (TOKEN, KEY, "correct-horse") if secret in html]
+    assert KEY not in view(user, "--no-redact").read_text()

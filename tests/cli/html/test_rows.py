@@ -10,12 +10,12 @@ from refold.events import types as ev
 from support.approvals import turn
 from support.browser import in_thread, texts, unfold_all, view
 from support.evals import fake_provider, named, write_tasks
+from support.exports import TOKEN
 from support.foreign_logs import append_lines
 from support.scripted_provider import HttpError, Reply, ScriptedProvider, ToolCall
 from support.user import DONE, shell
 
 PHONE = {"viewport": {"width": 390, "height": 700}}
-TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
 
 
 def test_a_redo_a_partial_undo_a_compaction_and_a_failed_subagent_are_shown(visit, worked):
