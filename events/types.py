@@ -306,6 +306,18 @@ class JobStarted(Fact, frozen=True, kw_only=True, tag="job_started"):
     job: int
 
 
+class PortOpened(Fact, frozen=True, kw_only=True, tag="port_opened"):
+    """A job's `port` can be reached at `host_port` on the user's loopback, until the job ends."""
+
+    job: int
+    port: int
+    host_port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://localhost:{self.host_port}"
+
+
 class JobEnded(Fact, frozen=True, kw_only=True, tag="job_ended"):
     """What it wrote is in the checkpoints before this."""
 
@@ -651,6 +663,7 @@ Event = (
     | ToolStarted
     | ToolOutput
     | JobStarted
+    | PortOpened
     | JobEnded
     | PatchStarted
     | PatchApplied

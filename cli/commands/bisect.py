@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refold.cli.arguments import json_option, log_named, session_argument
+from refold.cli.arguments import json_option, log_named, session_argument, typed_from
 from refold.cli.commands.changes import SelectedSession, call_of, show_patches
 from refold.cli.output import one_line, say, say_json, tell, waiting
 from refold.cli.present import formatting
@@ -75,7 +75,8 @@ def bisect(
     if not 0 < timeout_s < 10**6:
         raise UsageError("--timeout must be above 0 and below a million seconds")
     selected = SelectedSession(log_named(session))
-    linked = [selected.inside(link) for link in links]
+    base = typed_from(selected.folder)
+    linked = [os.path.relpath(base / link, selected.folder) for link in links]
     for ending in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)

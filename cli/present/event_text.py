@@ -105,6 +105,8 @@ def describe(event: ev.Event) -> str:
             return event.rule
         case ev.JobStarted():
             return f"job {event.job}"
+        case ev.PortOpened():
+            return f"job {event.job}, port {event.port} at {event.url}"
         case ev.JobEnded():
             ended = f"job {event.job}"
             if event.with_refold:

@@ -79,6 +79,8 @@ class Presenter:
                 yield Progress(f"  continues in the background as job {event.job}")
             case ev.JobEnded() if event.command:
                 yield _job_notice(event)
+            case ev.PortOpened():
+                yield Notice(f"Job {event.job} is serving at {event.url}")
             case ev.JobEnded():
                 yield Notice(f"Ended: {EventLine(event).text}")
             case ev.HookStarted():

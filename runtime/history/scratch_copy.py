@@ -14,7 +14,7 @@ from refold.runtime.config.settings import load
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.project import Project
 from refold.sandbox.copies.lease import leased_folder
-from refold.sandbox.copies.workspace_copy import WorkspaceCopy
+from refold.sandbox.copies.workspace_copy import WorkspaceCopy, repository_top
 from refold.sandbox.exec import Exit, Sandbox
 
 
@@ -32,7 +32,11 @@ async def open_scratch(
     Commands see neither `hidden` nor what the settings hide, in the copy or in the workspace.
     """
     linked, name = _check_links(workspace, links), f"scratch-{os.urandom(6).hex()}"
-    async with leased_folder(home.folder, name, workspace, workspace) as lease:
+    # The copy needs as many parent folders as the links go up.
+    top = (workspace, *workspace.parents)[
+        max((Path(p).parts.count("..") for p in linked), default=0)
+    ]
+    async with leased_folder(home.folder, name, top, workspace) as lease:
         copy = WorkspaceCopy(home, workspace, lease.layout, blobs=blobs, backdate=True)
         async with aclosing(ScratchCopy(copy, home, environment, linked, hidden)) as scratch:
             yield scratch
@@ -93,8 +97,11 @@ def _check_links(workspace: Path, links: Iterable[str]) -> list[str]:
     """Return the `--link` paths relative to `workspace`, without those inside another one."""
     linked: list[str] = []
     for path in sorted({os.path.relpath(workspace / link, workspace) for link in links}):
-        if path.partition("/")[0] in (".", ".."):
-            raise UsageError(f"--link {path}: the path must be inside {workspace}")
+        place, top = Path(os.path.normpath(workspace / path)), repository_top(workspace)
+        if top not in place.parents:
+            raise UsageError(f"--link {path}: the path must be inside {top}")
+        if workspace.is_relative_to(place):
+            raise UsageError(f"--link {path}: the path must not contain {workspace}")
         if not os.path.exists(workspace / path):
             raise UsageError(f"--link {path}: there is no such path in {workspace}")
         if not any(Path(path).is_relative_to(outer) for outer in linked):

@@ -594,6 +594,7 @@ class Session:
         checkpoints.recover_peer = self._recover_peer
         jobs = Jobs(journal, checkpoints)
         jobs.is_idle = lambda: not self._busy
+        jobs.opens_ports = not (self.parent or project.isolation.covered)
         sandbox = project.sandbox(
             self.id, on_connection=jobs.connected, recorder=checkpoints.recorder
         )

@@ -249,6 +249,9 @@ def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
         how = "Use ps and kill to stop it."
     call.yielded = job.yielded
     call.notes.append(f"{what} running with session ID {job.id}. {why} {how}")
+    if job.open_ports:
+        call.notes += job.open_ports.new_notes()
+        context.jobs.log_connections()
 
 
 def folder_in(base: Path, name: str | None) -> Path:

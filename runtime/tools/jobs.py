@@ -15,10 +15,18 @@ from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.files import encode_path, some_paths
 from refold.events.log.journal import Journal
-from refold.events.types import ConnectionMade, ContextAdded, JobEnded, JobStarted, Yielded
+from refold.events.types import (
+    ConnectionMade,
+    ContextAdded,
+    JobEnded,
+    JobStarted,
+    PortOpened,
+    Yielded,
+)
 from refold.events.values import Confinement
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.tools.output import OutputRecorder
+from refold.runtime.tools.servers import JobPorts
 from refold.runtime.tools.waiting import IdleWatch
 from refold.sandbox.exec import Exit, Prepared, Process
 from refold.sandbox.recording.command import RecordedCommand
@@ -55,7 +63,8 @@ class Job:
         self._journal = journal
         self.timed_out_after_s: float | None = None
         self.exit_reported = False
-        self._notes_reported = 0
+        self.open_ports: JobPorts | None = None  # Once it is in the background.
+        self._notes_reported: set[str] = set()
         self._timer: asyncio.Task[None] | None = None
 
     @property
@@ -140,11 +149,12 @@ class Job:
 
     @property
     def pending_notes(self) -> tuple[str, ...]:
-        return self.exit.notes[self._notes_reported :] if self.exit else ()
+        notes = self.exit.notes if self.exit else self.process and self.process.notes_so_far()
+        return tuple(note for note in notes or () if note not in self._notes_reported)
 
     def new_notes(self) -> tuple[str, ...]:
         notes = self.pending_notes
-        self._notes_reported += len(notes)
+        self._notes_reported.update(notes)
         if refused := self.recorded.refused:
             paths = some_paths((encode_path(each.path) for each in refused), 5)
             notes += (
@@ -173,10 +183,11 @@ class Jobs:
         self._journal, self._checkpoints = journal, checkpoints
         self._by_id: dict[int, Job] = {}
         self._dropped: dict[int, Job] = {}  # Those whose end is not logged yet.
-        self._connections: deque[ConnectionMade] = deque()
+        self._connections: deque[ConnectionMade | PortOpened] = deque()
         self._untold: dict[int, JobEnded] = {}  # Ends that the model has not heard of.
         self._logging: asyncio.Task[None] | None = None
         self.is_idle: Callable[[], bool] = lambda: False  # Whether no operation is under way.
+        self.opens_ports = False  # Whether the user may want to reach its servers.
         self.attended: list[Job] = []  # Those that a call is waiting for.
         # For the bash harness. The log has these with their secrets masked.
         self.secret_variables: dict[str, str] = {}
@@ -211,6 +222,10 @@ class Jobs:
         if job.process:
             job.process.to_background()
             job.process.on_change.append(self.log_ends_soon)
+            if self.opens_ports:
+                job.open_ports = JobPorts(
+                    job.id, job.process, lambda: job.output.ending, self._opened
+                )
         for unread in [each for each in self._by_id.values() if not each.alive][:-MAX_JOBS]:
             self.drop(unread)
 
@@ -226,6 +241,10 @@ class Jobs:
         self._connections.append(
             ConnectionMade(call_id=call_id, host=host, port=port, allowed=allowed)
         )
+
+    def _opened(self, port: PortOpened) -> None:
+        self._connections.append(port)
+        self.log_ends_soon()
 
     def log_connections(self) -> None:
         while self._connections:
@@ -258,6 +277,7 @@ class Jobs:
 
     async def report_ends(self) -> None:
         """Log the jobs that have ended, and tell the model of those that no call has reported."""
+        self.log_connections()
         if self._has_unlogged_ends():
             await self.catch_up()
         conversation = self._journal.state.conversation
@@ -274,6 +294,9 @@ class Jobs:
                 while self.is_idle() and self._has_unlogged_ends():
                     await self.report_ends()
 
+        if self.is_idle():
+            with suppress(RefoldError):
+                self.log_connections()
         is_free = not self._logging or self._logging.done()
         if is_free and self._by_id and self.is_idle():
             self._logging = asyncio.create_task(report())

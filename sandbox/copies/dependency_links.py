@@ -130,6 +130,7 @@ class DependencyLinker:
 
     def link(self, path: Path) -> None:
         """Link one relative path. Anything that the copy already has there is kept."""
+        path = Path(os.path.normpath(path))  # It can go up from a project in a subfolder.
         original, target = self._source / path, self._copy / path
         if target.parent.resolve() != target.parent or any(map(os.path.isfile, target.parents)):
             return

@@ -14,8 +14,13 @@ from refold.sandbox.exec.git_access import GitAccess
 from refold.sandbox.exec.policy import LaunchSpec, Policy, innermost
 from refold.sandbox.exec.state_dir import SandboxStateDir
 
+# git puts its own folder first on a hook's PATH, so it gets a copy that has the wrapper in it.
 _WRAPPER = """\
 #!/bin/sh
+programs={programs}
+[ -e "$programs/git" ] || {{
+  mkdir -p "$programs" && ln -sf "$({git} --exec-path)"/* "$programs" && ln -sf "$0" "$programs/git"
+}} && export GIT_EXEC_PATH="$programs"
 for word do
   case $word in am|bisect|checkout|cherry-pick|merge|pull|rebase|reset|restore|revert|rm|stash|\\
 switch|worktree)
@@ -56,12 +61,17 @@ def git_variables(
         return {}
     writable = (*policy.writable, policy.temp, launch.temp)
     limits = {"writable": list(map(str, writable)), "protected": list(map(str, protected))}
+    limits_file = scratch.add_tool("limits.json", json.dumps(limits))
     precheck = [
         *(os.path.realpath(sys.executable), "-I", "-S"),
         scratch.add_tool("precheck.py", Path(__file__).with_name("git_precheck.py").read_text()),
-        scratch.add_tool("limits.json", json.dumps(limits)),
+        limits_file,
     ]
-    script = _WRAPPER.format(precheck=shlex.join(map(str, precheck)), git=shlex.quote(program))
+    script = _WRAPPER.format(
+        precheck=shlex.join(map(str, precheck)),
+        git=shlex.quote(program),
+        programs=shlex.quote(f"{launch.temp}/.git-{limits_file.parent.name}"),
+    )
     return {
         "PATH": f"{scratch.add_tool('git', script).parent}:{environment.get('PATH', os.defpath)}"
     }

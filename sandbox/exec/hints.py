@@ -31,6 +31,9 @@ OFFLINE = (
     "unknownhostexception",
     "unknown host",
     "all attempts to connect to",
+    "client error (connect)",
+    "network was disabled",
+    "network connectivity is disabled",
 )
 NO_SERVER = ("connection refused", "econnrefused", "connect to server", "cannot connect to")
 NO_LOGIN = re.compile(
@@ -124,6 +127,9 @@ class Adviser:
         denied = [Path(path) for path in self._denied() if not path.startswith(("/dev/", "/proc/"))]
         reported = [path for path in denied if "/".join(path.parts[-2:]) in whole]
         said = whole if has_failed else _sure_signs(whole)
+        refusal = PRECHECK.search(whole)
+        if not (said or reported or refusal):
+            return []
         text = said.lower()
         signs = (*DENIED, REFUSED) if self._confinement.backend == "seatbelt" else DENIED
         denials = "\n".join(
@@ -131,7 +137,7 @@ class Adviser:
         )
         if login := NO_LOGIN.search(text):
             return [_login_note(login[0], self._policy)]
-        if refusal := PRECHECK.search(whole):
+        if refusal:
             return [self._precheck_note(Path(refusal[1]))]
         paths = reported or self._paths_in(denials) or (denied if denials else [])
         if self._is_git_write(paths):
@@ -189,9 +195,9 @@ class Adviser:
         hidden = [
             path
             for path in policy.hidden
-            if path not in policy.temp.parents
             # A hidden folder can look empty, rather than closed.
-            and (path.name.lower() in names or f"{path}/".lower() in text)
+            if (path.name.lower() in names or f"{path}/".lower() in text)
+            and path not in policy.temp.parents
         ]
         listed = ", ".join(map(str, paths[:NAMES_SHOWN]))
         # A pattern may hide files of the same name elsewhere. The model must not learn where.
@@ -224,10 +230,16 @@ class Adviser:
                 "the user can add its folder with --writable DIR."
             )
         elif paths:
-            folder = next(each for each in (paths[0], *paths[0].parents) if os.path.isdir(each))
+            folder, create = next(filter(os.path.isdir, (paths[0], *paths[0].parents))), ""
+            if any(
+                folder in secret.parents for secret in policy.hidden
+            ):  # Such as the home folder.
+                folder = folder.joinpath(*paths[0].relative_to(folder).parts[:1])
+                create = "" if os.path.exists(folder) else ", once that exists"
             yield (
                 f"The sandbox refused a write to {listed}: commands can write only the workspace "
-                f"and $TMPDIR. The user can allow it with --writable {shlex.quote(str(folder))}."
+                f"and $TMPDIR. The user can allow it with --writable "
+                f"{shlex.quote(str(folder))}{create}."
             )
         elif (
             DENIED[0] in denials
@@ -278,7 +290,7 @@ _NO_LOOPBACK = {"landlock": "bubblewrap or --network", "seatbelt": "--network"}
 
 def _sure_signs(output: str) -> str:
     """Return the last lines that report an error, since the command may merely quote one."""
-    signs = "|".join((DENIED[0], f"{DENIED[1]}$", f"{DENIED[2]}$", *OFFLINE))
+    signs = "|".join((DENIED[0], f"{DENIED[1]}$", f"{DENIED[2]}$", *map(re.escape, OFFLINE)))
     sign = re.compile(rf"[:)\]\w] ({signs})|^({NO_LOGIN.pattern})", re.IGNORECASE)
     return "\n".join(filter(sign.search, output.splitlines()[-LAST_LINES:]))
 

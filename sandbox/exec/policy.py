@@ -124,7 +124,9 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 def innermost(path: Path, folders: Iterable[Path]) -> Path | None:
     """The deepest of the folders that holds the path, or is it."""
-    return max((folder for folder in folders if path.is_relative_to(folder)), default=None)
+    text = f"{path}/"  # Comparing strings is many times faster than `is_relative_to`.
+    holders = (folder for folder in folders if text.startswith(f"{folder}/".replace("//", "/")))
+    return max(holders, default=None)
 
 
 def pinned(policy: Policy) -> set[Path]:

@@ -29,6 +29,7 @@ KEPT_DAYS = 30
 MOST_LINKS = 500
 STALE_AFTER_S = 5  # Commands that follow each other faster leave the user no time to install.
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_UV_TOOL = re.compile(r"\b(uvx|uv tool run)\b")
 _PNPM = re.compile(r"\bpnp[mx]\b")
 
 
@@ -81,10 +82,13 @@ class ProjectCaches:
 
     def variables(self, moved: Mapping[str, Path], policy: Policy, command: str) -> dict[str, str]:
         """Return the variables that lead one command's tools to their caches."""
-        if not policy.network and not policy.proxy_port:
+        is_offline = not policy.network and not policy.proxy_port
+        if is_offline:
             # Until a command has downloaded something, only the user's cache is of any use.
             moved = {tool: place for tool, place in moved.items() if not self._needs_users(tool)}
         variables = self._places.variables(moved)
+        if is_offline and _UV_TOOL.search(command):
+            variables["UV_OFFLINE"] = "1"  # It would first ask the index for a newer version.
         if _PNPM.search(command) or os.path.exists(f"{policy.workspace}/pnpm-lock.yaml"):
             variables |= self._places.pnpm_variables(moved)
         return variables

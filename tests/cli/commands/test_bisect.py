@@ -157,3 +157,17 @@ def test_an_interrupted_search_cleans_up(user, ending):
 
     assert process.returncode == 130
     assert not list((user.root / "temp").iterdir())
+
+
+def test_a_monorepos_packages_can_be_linked_from_above_the_project(user):
+    user.git("init", "-q")
+    user.write("node_modules/dep/word", "good\n")
+    user.write("web/a", "good\n")
+    user.project /= "web"
+    ask(user, "work", "echo bad >a")
+
+    user.run("bisect", "--link", "../node_modules", "--", "cmp a ../node_modules/dep/word").expect()
+
+    assert (
+        "must be inside" in user.run("bisect", "--link", "../../home", "--", "true").expect(2).err
+    )

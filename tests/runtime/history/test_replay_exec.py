@@ -23,7 +23,8 @@ def again(user, *arguments, code=0):
 
 
 def files_in(folder):
-    paths = filter(os.path.isfile, folder.rglob("*"))
+    """The project's package caches are left out, since a rerun uses them too."""
+    paths = (p for p in folder.rglob("*") if p.is_file() and "/cache/packages/" not in str(p))
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 

@@ -74,3 +74,19 @@ async def test_a_command_can_open_a_terminal_or_is_told_why_not(project):
     ran = await project.python("import pty; pty.openpty()")
 
     assert ran.code == 0 if project.backend == "bubblewrap" else "open a terminal" in ran.notes
+
+
+@pytest.mark.parametrize(
+    ("error", "host"),
+    [
+        ("curl: (6) Could not resolve host: a.example.test", "a.example.test"),
+        ("npm error request failed, reason: getaddrinfo EAI_AGAIN a.test", "a.test"),
+        ("dial tcp: lookup a.test on [::1]:53: dial udp [::1]:53: connection refused", "a.test"),
+        ("Failed to fetch: `https://a.test/simple/x/`\n  Caused by: dns error", "a.test"),
+        ("[ERROR] transfer failed: Unknown host a.test: Temporary failure", "a.test"),
+    ],
+)
+async def test_a_failure_for_lack_of_the_network_names_the_host(project, error, host):
+    ran = await project.run(f"echo '{error}'; exit 1")
+
+    assert f"--allow-host {host} or --network" in ran.notes and "`network: true`" in ran.notes

@@ -172,6 +172,21 @@ async def test_in_a_subfolder_a_git_call_that_stays_inside_works(monorepo):
     assert monorepo.user("git status --short").split() == ["M", "../root", "M", "a"]
 
 
+async def test_in_a_subfolder_a_hook_or_an_alias_cannot_apply_half_of_a_checkout(monorepo):
+    """pre-commit takes unstaged changes out of the way with this call."""
+    monorepo.user(
+        "echo mine | tee ../root a; git config alias.co checkout; cd ../.git/hooks;"
+        r"printf '#!/bin/sh\ngit checkout -- .' > pre-commit; chmod +x pre-commit"
+    )
+    before = monorepo.user(STATE)
+
+    for command in ("git commit --allow-empty -m x", "git add b; git co -f other"):
+        ran = await monorepo.run(command)
+
+        assert monorepo.user(STATE) == before
+        assert "--writable" in ran.notes, ran.output
+
+
 async def test_with_the_top_writable_a_checkout_in_a_subfolder_is_whole(monorepo):
     await all_work(monorepo, "git checkout -q other", writable=("..",))
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import anyio
 import pytest
 
 from refold.events.errors import UsageError
@@ -333,3 +334,17 @@ def test_no_proxy_names_the_hosts_that_are_reached_directly(exceptions, host, is
     environment = {"https_proxy": "proxy.test:1", "NO_PROXY": exceptions}
 
     assert (upstream_for(environment, host, 443, is_tunnel=True) is None) == is_direct
+
+
+@pytest.mark.parametrize(("family", "address"), [("AF_INET", "127.0.0.1"), ("AF_INET6", "::1")])
+async def test_an_opened_port_leads_to_a_server_on_either_loopback(project, family, address):
+    server = await project.start(python(SERVE.format(family=family, address=(address, 0))))
+    if "Error" in (said := await server.says("\n")) or "Traceback" in said:
+        pytest.skip("this machine has no IPv6")
+
+    port = server.job.open_port(int(said.split(",")[1].strip(" )\n")))
+
+    async with await anyio.connect_tcp(
+        "127.0.0.1" if project.backend == "bubblewrap" else address, port
+    ) as stream:
+        assert await stream.receive() == b"hello"
