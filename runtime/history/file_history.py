@@ -40,13 +40,20 @@ class Step(NamedTuple):
 
 
 class History:
-    """Finds the writes to files in all logs. `certain_only` skips those attributed by time."""
+    """Finds the writes to files in all logs. `certain_only` skips those attributed by time.
 
-    def __init__(self, home: Home, *, certain_only: bool = False) -> None:
-        self.home, self._certain_only = home, certain_only
+    To look up many files, name the folder that they are `within`. Its logs are then read once.
+    """
+
+    def __init__(
+        self, home: Home, within: Path | None = None, *, certain_only: bool = False
+    ) -> None:
+        self.home, self._within, self._certain_only = home, within, certain_only
+        self._logs = [
+            log for log in home.sessions.glob("*.jsonl") if not within or _may_write_in(log, within)
+        ]
+        self._changes: dict[Path, dict[Path, list[tuple[Write, Path, FileChange]]]] = {}
         self._steps_to: dict[Path, list[Step]] = {}
-        self._logs = list(home.sessions.glob("*.jsonl"))
-        self._writes: dict[Path, list[Write]] = {}
         self.workspaces: set[Path] = set()
         self.problems: list[str] = []
 
@@ -64,34 +71,13 @@ class History:
         return self._steps_to.setdefault(file, [steps[key] for key in sorted(steps)])
 
     def _steps(self, file: Path) -> Iterator[Step]:
-        path_in = {encode_path(top): encode_path(file.relative_to(top)) for top in file.parents}
-        # Searching the bytes rules out most logs, and is much faster than parsing them.
-        ending = _in_json(encode_path(file.name))[1:] + b',"before":'
-        for log in self._logs:
-            summary = summarise(log) if _contains(log, ending) else None
-            if not summary:
-                continue
-            if summary.workspace is None:
-                self.problems.append(f"{log} is too damaged to tell which folder it belongs to")
-                continue
-            paths = (path_in.get(folder) for folder in (summary.workspace, _worktree_of(log)))
-            if any(path and _contains(log, _in_json(path)) for path in paths):
-                for write in self._writes_in(log):
-                    if path := path_in.get(folder := write.worktree or summary.workspace):
-                        self.workspaces.add(workspace := Path(decode_path(folder)))
-                        yield from self._steps_of(write, workspace, path)
-
-    def _steps_of(self, write: Write, workspace: Path, path: str) -> Iterator[Step]:
-        if self._certain_only and write.checkpoint.cause == "observed":
-            return
-        for change in write.checkpoint.changes:
-            if change.path == path:
-                source = self._source(change, write)
-                names = workspace / decode_path(path), workspace / decode_path(source.path)
-                merged = (
-                    Path(decode_path(write.merged), decode_path(path)) if write.merged else None
-                )
-                yield Step(write, *names, blob_of(source.before), blob_of(change.after), merged)
+        for log in self._logs if self._within else _logs_naming(file, self._logs):
+            for write, workspace, change in self._changes_in(log).get(file, ()):
+                self.workspaces.add(workspace)
+                source, path = self._source(change, write), decode_path(change.path)
+                merged = Path(decode_path(write.merged), path) if write.merged else None
+                blobs = blob_of(source.before), blob_of(change.after)
+                yield Step(write, file, workspace / decode_path(source.path), *blobs, merged)
 
     def _source(self, change: FileChange, write: Write) -> FileChange:
         try:
@@ -100,14 +86,44 @@ class History:
             self.problems.append(str(error))
             return change
 
-    def _writes_in(self, log: Path) -> list[Write]:
-        if log not in self._writes:
-            self._writes[log] = []
-            try:
-                self._writes[log] = list(_writes(log))
-            except RefoldError as error:
-                self.problems.append(str(error))
-        return self._writes[log]
+    def _changes_in(self, log: Path) -> dict[Path, list[tuple[Write, Path, FileChange]]]:
+        """Return a log's changes by file, each with its write and the folder it was made in."""
+        if log in self._changes:
+            return self._changes[log]
+        found = self._changes[log] = {}
+        if not (summary := summarise(log)):
+            return found
+        if summary.workspace is None:
+            self.problems.append(f"{log} is too damaged to tell which folder it belongs to")
+            return found
+        try:
+            for write in _writes(log):
+                if not (self._certain_only and write.checkpoint.cause == "observed"):
+                    folder = Path(decode_path(write.worktree or summary.workspace))
+                    for change in write.checkpoint.changes:
+                        file = folder / decode_path(change.path)
+                        found.setdefault(file, []).append((write, folder, change))
+        except RefoldError as error:
+            self.problems.append(str(error))
+        return found
+
+
+def _logs_naming(file: Path, logs: list[Path]) -> Iterator[Path]:
+    """Yield the logs that may have changed a file. Searching bytes is much faster than parsing."""
+    path_in = {encode_path(top): encode_path(file.relative_to(top)) for top in file.parents}
+    ending = _in_json(encode_path(file.name))[1:] + b',"before":'
+    for log in logs:
+        if _contains(log, ending) and (summary := summarise(log)):
+            paths = (path_in.get(folder or "") for folder in (summary.workspace, _worktree_of(log)))
+            if summary.workspace is None or any(p and _contains(log, _in_json(p)) for p in paths):
+                yield log
+
+
+def _may_write_in(log: Path, folder: Path) -> bool:
+    if not (summary := summarise(log)) or summary.workspace is None:
+        return bool(summary)
+    places = (Path(decode_path(name)) for name in (summary.workspace, summary.worktree_of) if name)
+    return any(place.is_relative_to(folder) or folder.is_relative_to(place) for place in places)
 
 
 def _writes(log: Path) -> Iterator[Write]:

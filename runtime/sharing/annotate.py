@@ -83,7 +83,7 @@ class _Writer:
         self._git, self._top, self._home, self._environment = git, top, home, environment
         self._notes, self._identity = git_notes.note_blobs(git), git.identity()
         self._redacted_prompts = cache(self._read_redacted_prompts)
-        self.history = History(home, certain_only=True)
+        self.history = History(home, top, certain_only=True)
 
     def annotate(self, commit: str, *, prompts: bool, dry_run: bool) -> AnnotatedCommit:
         counts: dict[str, LineCounts] = defaultdict(LineCounts)

@@ -150,3 +150,18 @@ def test_a_note_is_read_as_people_save_it_and_a_huge_range_costs_nothing():
 def test_a_malformed_note_is_refused(content):
     with pytest.raises(ValueError, match=r"^its? "):
         Note.parse(content.encode())
+
+
+def test_merged_lines_keep_their_authors_after_the_worktree_is_removed(repo):
+    repo.ask("Go.", [shell("echo agent >> a.txt"), DONE], "--worktree").expect()
+    key, session = key_of(repo), repo.log.stem
+    with open(f"{repo.events()[0]['workspace']}/a.txt", "a") as file:
+        file.write("by hand\n")
+    repo.run("merge", "--remove").expect()
+    repo.work("On.", [shell("echo later >> a.txt"), DONE], resume=session)
+    assert blamed(repo, "a.txt") == [(2, session), (4, session)]
+    commit(repo)
+
+    repo.run("annotate").expect()
+
+    assert note(repo)[0] == f"a.txt\n  {key} 2,4"

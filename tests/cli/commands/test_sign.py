@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import zipfile
 
@@ -6,7 +7,9 @@ import pytest
 
 from refold.events.log.lines import SEAL_SIZE, HashChain
 from support.team import TeamScript, delegate, says, work
-from support.user import DONE, shell
+from support.user import DONE, shell, wait_until
+
+pytestmark = pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs OpenSSH")
 
 
 def new_key(user, name, passphrase=""):
@@ -115,6 +118,21 @@ def test_the_signature_covers_subagents_and_travels_in_an_export(user, key):
             cut = content[: content.rindex(b"\n", 0, -1) + 1] if name == "session.jsonl" else None
             new.writestr(name, cut or content)
     assert "was cut" in verify(user, "../signed.refold").expect(1).out
+
+
+def test_a_public_key_signs_through_the_agent(user, key, tmp_path_factory):
+    user.work("Go.")
+    socket = tmp_path_factory.mktemp("agent") / "s"
+    user.env["SSH_AUTH_SOCK"] = str(socket)
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+        try:
+            wait_until(socket.exists)
+            subprocess.run(["ssh-add", "-q", key], env=user.env, check=True)
+            key.unlink()
+            user.run("sign", "--key", "~/key.pub").expect()
+        finally:
+            agent.terminate()
+    verify(user).expect()
 
 
 def test_the_setting_signs_every_run_and_export_and_hides_the_key(user, key):
