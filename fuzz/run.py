@@ -24,6 +24,12 @@ TARGETS = {
     "error_body": ("providers", "json"),
     "patch": ("patches", "bytes"),
     "edit": ("patches", "bytes"),
+    "unified_diff": ("patches", "bytes"),
+    "diff_round_trip": ("patches", "bytes"),
+    "call_repair": ("calls", "json"),
+    "leaked_call": ("calls", "bytes"),
+    "pending_writes": ("recording", "bytes"),
+    "backup_index": ("recording", "json"),
     "log_bytes": ("logs", "bytes"),
     "log_events": ("logs", "json"),
     "log_reports": ("logs", "json"),
@@ -40,6 +46,7 @@ TARGETS = {
     "memories": ("texts", "json"),
     "eval_tasks": ("texts", "bytes"),
     "delegation": ("texts", "json"),
+    "git_note": ("texts", "bytes"),
 }
 INPUT_BYTES = 2**16
 INPUT_CPU_S = 10  # Instrumented code is several times slower.

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from refold.events.errors import RefoldError
 from refold.events.store.blobs import BlobStore
+from refold.sandbox.checkpoints.unified_diff import hunks as diff_hunks
+from refold.sandbox.checkpoints.unified_diff import lines_of
 from refold.sandbox.files.transaction import write_changes
 from refold.sandbox.patches import PatchError, plan_patch
 from refold.sandbox.patches.edit import apply_hunks
@@ -94,3 +96,33 @@ def _shared(old, new):
 def edit_seeds():
     contents = (_FILES["work/a"], _FILES["work/d/b"], b"one\r\ntwo\n")
     return [content + b"\n=\n" + hunk.encode() for content in contents for hunk in _HUNKS]
+
+
+unified_diff = patch  # The same promises hold, and only the seeds differ.
+
+
+def unified_diff_seeds():
+    diffs = [
+        f"diff --git a/a b/a\nindex 1..2 100644\n--- a/a\n+++ b/a\n{_HUNKS[2]}\n",
+        f'Index: d/b\n====\n--- d/b.orig\t2020\n+++ "d/\\142"\n{_HUNKS[1]}\n',
+        "diff --git a/n b/n\nnew file mode 100755\n--- /dev/null\n+++ b/n\n@@ -0,0 +1 @@\n+new\n",
+        "diff --git a/a b/e/f\nrename from a\nrename to e/f\n"
+        "diff --git a/in b/in\ndeleted file mode 120000\n",
+        "```diff\n--- /dev/null\n+++ b/out/x\n@@\n+x\n--- a/../x\n+++ /dev/null\n@@\n-x\n```",
+    ]
+    return map(str.encode, diffs)
+
+
+def diff_round_trip(data):
+    """Two texts, with a line of "=" between. Their exact diff turns the first into the second."""
+    # A patch keeps a file's own line endings and byte order mark, and cannot hold a NUL.
+    old, _, new = re.sub("[\r\0\ufeff]", "", as_text(data)).encode().partition(b"\n=\n")
+    if old != new:
+        diff = b"".join([b"--- a/a\n+++ b/a\n", *diff_hunks(lines_of(old), lines_of(new))])
+        [update] = parse_patch(diff.decode())
+        assert apply_hunks(old, update.hunks, SearchBudget()) == new
+
+
+def diff_round_trip_seeds():
+    texts = (_FILES["work/a"], b"-- a\n\none\n  one\none\n", b"++ b\n@@\none", b"")
+    return [old + b"\n=\n" + new for old in texts for new in texts]

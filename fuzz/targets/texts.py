@@ -19,6 +19,7 @@ from refold.runtime.features.hooks.results import answer_of
 from refold.runtime.features.memory import storage as memory_file
 from refold.runtime.features.subagents.arguments import DelegateArguments
 from refold.runtime.features.subagents.graph import outline, planned
+from refold.runtime.history.git_notes import SCHEMA, Note
 from refold.runtime.permissions.rules import RuleSet, parse_rule, suggested
 from refold.runtime.project import front_matter as front_matter_module
 from refold.runtime.project import settings_layers
@@ -207,3 +208,22 @@ def delegation_seeds():
         {"id": 2, "role": "implementer", "task": "Do.", "after": ["a"], "depends_on": []},
     ]
     return [json_lines({"tasks": tasks, "review": True}, {"tasks": tasks}, {"resume": True})]
+
+
+def git_note(data):
+    """A note that is accepted can be looked up, and loses nothing when it is written again."""
+    try:
+        note = Note.parse(data)
+    except ValueError:
+        return
+    for path in note.files:
+        for key in set(note.keys_of(path, range(1, 100)).values()):
+            note.origin_of(key, "0" * 40)
+    assert Note.parse(note.encode()) == note
+
+
+def git_note_seeds():
+    record = {"agent_id": {"tool": "a", "id": "b"}, "messages": [{"type": "user", "text": "Go."}]}
+    metadata = json_lines({"schema_version": SCHEMA, "prompts": {"k1": record}, "other": 1.5})
+    lists = (b'a.py\n  k1 1-3,7\n  k2 2\n"b c"\n  k1 1\n', b'\xef\xbb\xbf"---"\r\n\tk1 5-9\r\n\n')
+    return [lines + b"---\n" + metadata for lines in lists]
