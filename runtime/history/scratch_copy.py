@@ -26,10 +26,13 @@ async def open_scratch(
     links: Iterable[str] = (),
     hidden: Iterable[str] = (),
     blobs: BlobStore | None = None,
+    *,
+    keep_caches: bool = True,
 ) -> AsyncIterator["ScratchCopy"]:
     """Make an empty copy with read-only `links` into `workspace`, until the block ends.
 
     Commands see neither `hidden` nor what the settings hide, in the copy or in the workspace.
+    With `keep_caches`, they read and write the project's package caches.
     """
     linked, name = _check_links(workspace, links), f"scratch-{os.urandom(6).hex()}"
     # The copy needs as many parent folders as the links go up.
@@ -38,7 +41,8 @@ async def open_scratch(
     ]
     async with leased_folder(home.folder, name, top, workspace) as lease:
         copy = WorkspaceCopy(home, workspace, lease.layout, blobs=blobs, backdate=True)
-        async with aclosing(ScratchCopy(copy, home, environment, linked, hidden)) as scratch:
+        scratch = ScratchCopy(copy, home, environment, linked, hidden, keep_caches=keep_caches)
+        async with aclosing(scratch):
             yield scratch
 
 
@@ -52,6 +56,8 @@ class ScratchCopy:
         environment: Mapping[str, str],
         linked: list[str],
         hidden: Iterable[str],
+        *,
+        keep_caches: bool,
     ) -> None:
         self.copy, workspace = copy, copy.source
         keys = Keys(environment, workspace)
@@ -72,6 +78,7 @@ class ScratchCopy:
             image=settings.sandbox_image,
             secrets=keys.secrets,
             original=workspace,
+            keep_caches=keep_caches,
         )
 
     async def sync_to(

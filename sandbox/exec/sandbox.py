@@ -127,6 +127,7 @@ class Sandbox:
         secrets: Iterable[str] = (),
         unwritable: Sequence[str] = (),
         original: Path | None = None,
+        keep_caches: bool = True,
         hidden_paths: HiddenPaths = HiddenPaths(),  # noqa: B008 (frozen)
         on_connection: OnConnection | None = None,
         recorder: GetRecorder = lambda: None,
@@ -146,6 +147,8 @@ class Sandbox:
         self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
         self._scratch = SandboxStateDir(home, session_id)
         self._project = original or workspace
+        # A cache could carry the answers from one isolated copy to the next.
+        self._keep_caches = keep_caches and not hidden_paths.covered
         self._network = Network(on_connection, environment)
         self._instances: SandboxInstances | None = None
         self._nested: list[Path] = []
@@ -352,9 +355,7 @@ class Sandbox:
             self._scratch = SandboxStateDir(home, self._session_id)
             if self._scratch.repair_file.exists():
                 recover(workspace, home, self._session_id)
-            # A cache could carry the answers from one isolated copy to the next.
-            is_isolated = bool(self._hidden_paths.covered)
-            caches = self._scratch.caches if is_isolated else caches_of(home, self._project)
+            caches = caches_of(home, self._project) if self._keep_caches else self._scratch.caches
             self._instances = SandboxInstances(
                 self._scratch, self.environment, self._network, caches
             )

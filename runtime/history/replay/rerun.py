@@ -63,7 +63,10 @@ async def rerun(
     name, environment = f"replay-{os.urandom(6).hex()}", os.environ | _NO_BYTECODE
     async with leased_folder(home.folder, name, workspace, workspace) as lease:
         own = Home(lease.layout.folder)  # The replay's log and blobs stay out of the user's home.
-        async with open_scratch(home, workspace, environment, links, blobs=own.blobs) as scratch:
+        # The commands may be someone else's, and later sessions run code from the project's caches.
+        async with open_scratch(
+            home, workspace, environment, links, blobs=own.blobs, keep_caches=False
+        ) as scratch:
             with closing(Journal(own.new_log_path(), own.blobs, scratch.secrets)) as journal:
                 context = _context(journal, own, scratch)
                 with closing(context.checkpoints):

@@ -41,7 +41,12 @@ def test_calls_run_on_the_files_of_their_time_and_leave_nothing_behind(user):
     user.run("undo").expect()
     user.write("mine/c.txt", "by the user\n")
     user.write("old/b.txt", "changed by the user\n")
-    second = [shell("cat a.txt mine/* old/*"), patching("*** Delete File: old/b.txt"), DONE]
+    caching = 'c=${XDG_CACHE_HOME:-~/.cache}; mkdir -p "$c"; echo x >> "$c/mark"'
+    second = [
+        shell(f"cat a.txt mine/* old/*; {caching}"),
+        patching("*** Delete File: old/b.txt"),
+        DONE,
+    ]
     user.work("second", second, resume="last")
     shutil.rmtree(user.project / "mine")
     (user.root / "temp").mkdir()
