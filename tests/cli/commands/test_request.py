@@ -74,16 +74,21 @@ def compact(user):
 
 
 @pytest.mark.parametrize(
-    ("act", "choice", "reason"),
+    ("act", "choice", "reasons"),
     [
-        (undo, {}, "undo moved the conversation to event"),
-        (exclude, {}, "was excluded"),
-        (compact, {}, "a summary replaced the older history"),
-        (None, {"model": "deepseek/deepseek-v4-pro"}, "became deepseek/deepseek-v4-pro"),
-        (None, {"transport": "chat"}, "(chat, effort max)"),
+        (undo, {}, ["undo moved the conversation to event"]),
+        (exclude, {}, ["was excluded"]),
+        (compact, {}, ["a summary replaced the older history"]),
+        # This model takes no images, so it is not offered read_image.
+        (
+            None,
+            {"model": "deepseek/deepseek-v4-pro"},
+            ["became deepseek/deepseek-v4-pro", "tools changed"],
+        ),
+        (None, {"transport": "chat"}, ["(chat, effort max)"]),
     ],
 )
-def test_a_break_in_the_prefix_is_explained(user, act, choice, reason):
+def test_a_break_in_the_prefix_is_explained(user, act, choice, reasons):
     user.work("one", [shell("seq 100"), DONE])
     if act:
         act(user)
@@ -92,7 +97,8 @@ def test_a_break_in_the_prefix_is_explained(user, act, choice, reason):
     change = user.run("request", "--diff", "--json").expect().lines[0]
 
     assert not change["extends"]
-    assert len(change["reasons"]) == 1 and reason in change["reasons"][0]
+    for expected, given in zip(reasons, change["reasons"], strict=True):
+        assert expected in given
 
 
 def test_a_request_with_an_image_is_rebuilt_and_replayed(user):

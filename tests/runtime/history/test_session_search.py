@@ -94,7 +94,7 @@ def test_the_cache_follows_the_log_and_survives_damage(user):
     for damaged in (b"", b"\xff{", cached.read_bytes()[:-9]):
         cached.write_bytes(damaged)
         assert search(user, "second")[0].match.turn == 2
-    log.write_bytes(log.read_bytes().replace(b"second", b"edited"))
+    log.write_bytes(log.read_bytes().replace(b'"second"', b'"edited"'))
     assert search(user, "first") and not search(user, "second")
     log.unlink()
     assert not search(user, "first")

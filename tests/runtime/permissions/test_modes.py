@@ -52,9 +52,10 @@ def test_a_fork_keeps_its_parents_modes_and_grants(user):
 
 
 def test_a_fork_from_the_past_does_not_bring_back_what_was_taken_away(user):
-    turn(user, shell("true"), answers=[Decision(allowed=True, scope="session")], permission="ask")
+    grant = Decision(allowed=True, scope="session")
+    turn(user, shell("touch a"), answers=[grant], permission="ask")
     turn(user, resume="last", sandbox="read-only")
-    user.run("grants", "revoke", "run(true *)").expect(0)
+    user.run("grants", "revoke", "run(touch *)").expect(0)
     child = modes(user, user.run("fork", "last", "--at", "turn:2").out.strip())
 
     assert (child.access.sandbox, child.grants) == ("read-only", ())
