@@ -50,7 +50,7 @@ class Effects:
         lock: threading.Lock,
     ) -> None:
         self._paths, self._pending, self._saver, self._entry_of = paths, pending, saver, entry_of
-        self.open_files = OpenFiles(paths, lock, self._after_close)
+        self.open_files = OpenFiles(paths, lock, self._after_close, self._mark_shared)
         self.caches = CacheFolders(paths.prefix)
         # The owner of each key whose content no checkpoint has seen. It may overwrite that freely.
         self._fresh: dict[str, int] = {}
@@ -111,9 +111,13 @@ class Effects:
 
     def close_file(self, file: OpenFile) -> None:
         """Finish the writes to a file that no command has open any longer."""
-        self.open_files.remove(file)
+        self.open_files.conclude(file)
         for path in file.paths:
             self.finish_open(path, is_shared=file.is_shared)
+
+    def _mark_shared(self, file: OpenFile) -> None:
+        for last in filter(None, map(self._pending.last, file.paths)):
+            self._pending.add(Closed(last.path, last.after, shared=True), must_store=False)
 
     def finish_open(self, path: str, *, is_shared: bool) -> None:
         """Note what an open file holds now as the result of its write."""
@@ -275,6 +279,7 @@ class Effects:
         if file := self.open_files.by_path.get(old_name or ""):
             self._pending.add(self._opening(caller.owner, new_name, None))
             file.paths.append(new_name)
+            self._names = None
             self.open_files.add(file)
         elif not source.startswith("/proc/") and (status := self._status_for(caller, source)):
             self._note(caller, [(new_name, None, _describe(source, status, version.key), "")])
@@ -305,16 +310,23 @@ class Effects:
             is_needed = not new or self._is_covered(old or "")
             if old and (is_needed or (version.size <= LARGE_BYTES and self._is_covered(new or ""))):
                 self._save(caller, old, version, "copy", even_fresh=bool(new) and not is_needed)
-        still_open = [(file, new) for old, new, _ in moves if (file := self._detach(old or ""))]
+        watched = {
+            file.paths[0] for old, _, _ in moves if (file := self.open_files.by_path.get(old or ""))
+        }
+        still_open = [
+            (file, old, new) for old, new, _ in moves if (file := self._detach(old or ""))
+        ]
         after: dict[str, Version | None] = {old: None for old, _, _ in moves if old}
         after |= {new: version for _, new, version in moves if new}
         self._note(caller, [(path, before.get(path), after[path], "") for path in after])
-        for file, new in still_open:
-            if new and not file.paths:
+        for file, old, new in still_open:
+            if new:
                 self._pending.add(self._opening(caller.owner, new, after[new]))
-                if new == new_name:  # Otherwise it has moved with its folder, and the watch too.
+                self.open_files.remove(file)
+                file.paths.insert(0 if old in watched else len(file.paths), new)
+                # A file that moves with its folder keeps its watch.
+                if old in watched and new in (old_name, new_name):
                     file.entry, file.own_moves = (-1, ""), file.own_moves + 1
-                file.paths.append(new)
                 self.open_files.add(file)
         self._names = None
 

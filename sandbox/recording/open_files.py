@@ -33,18 +33,37 @@ class OpenFile:
     own_moves: int = 0  # The renames onto this name that a command is about to make.
     entry: tuple[int, str] = (-1, "")  # The watch of its folder, and its name there.
 
+    def is_closed_by(self, mask: int) -> bool:
+        """Take in an event for this file, and say whether it closes one of the recorded opens."""
+        if mask & inotify.MOVED_TO:
+            self.own_moves -= 1
+            self.is_shared |= self.own_moves < 0
+        elif not self.owners:
+            self.is_shared = True
+        elif mask & inotify.CLOSE_WRITE:
+            self.owners.pop()
+            return True
+        return False
+
 
 class OpenFiles:
     """The files that commands have open for writing. Hold `lock` while calling any method.
 
     `on_close` is called, with the lock held, when a file has been closed once or more.
+    `on_late_write` is called if someone wrote to a file while it was being concluded.
     """
 
     def __init__(
-        self, paths: WorkspacePaths, lock: threading.Lock, on_close: Callable[[OpenFile], None]
+        self,
+        paths: WorkspacePaths,
+        lock: threading.Lock,
+        on_close: Callable[[OpenFile], None],
+        on_late_write: Callable[[OpenFile], None],
     ) -> None:
         self.by_path: dict[str, OpenFile] = {}
         self._paths, self._lock, self._on_close = paths, lock, on_close
+        self._on_late_write = on_late_write
+        self._concluded: dict[tuple[int, str], OpenFile] = {}
         self._by_entry: dict[tuple[int, str], OpenFile] = {}
         self._watches: dict[str, int] = {}  # By folder.
         self._all_watches: set[int] = set()
@@ -68,21 +87,25 @@ class OpenFiles:
             self.by_path.pop(path, None)
         self._by_entry.pop(file.entry, None)
 
+    def conclude(self, file: OpenFile) -> None:
+        """Stop following a file whose result has been noted. Call `read_events` afterwards."""
+        self.remove(file)
+        self._concluded[file.entry] = file
+
     def read_events(self) -> None:
-        closed: dict[OpenFile, None] = {}
-        for watch, mask, name in self._inotify.read_events() if self._inotify else ():
-            if not (file := self._by_entry.get((watch, name))):
-                continue
-            if mask & inotify.MOVED_TO:
-                file.own_moves -= 1
-                file.is_shared |= file.own_moves < 0
-            elif not file.owners:
-                file.is_shared = True
-            elif mask & inotify.CLOSE_WRITE:
-                file.owners.pop()
-                closed[file] = None
-        for file in closed:
-            self._on_close(file)
+        while True:
+            # A write to one of these may have come before its result was noted.
+            concluded, self._concluded = self._concluded, {}
+            closed: dict[OpenFile, None] = {}
+            for watch, mask, name in self._inotify.read_events() if self._inotify else ():
+                if file := concluded.pop((watch, name), None):
+                    self._on_late_write(file)
+                elif (file := self._by_entry.get((watch, name))) and file.is_closed_by(mask):
+                    closed[file] = None
+            for file in closed:
+                self._on_close(file)
+            if not self._concluded:
+                return
 
     def has_writer(self, path: str) -> bool | None:
         """Say whether any process has a file open for writing, or None if that is unknown.

@@ -16,10 +16,12 @@ from refold.sandbox.git.repository import Repository
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.recording.effects import Caller, Effects, EntryOf
 from refold.sandbox.recording.git_writes import git_write, may_be_git_state
+from refold.sandbox.recording.open_files import OpenFile
 from refold.sandbox.recording.paths import WorkspacePaths, certain_error, seen_by
 from refold.sandbox.recording.saver import Saver
 from refold.sandbox.recording.syscalls import (
     SYSCALLS,
+    Operation,
     OperationReader,
     PausedCall,
     WouldBlock,
@@ -75,6 +77,10 @@ class Recorder:
                 return self._record(call, caller, command)
             except CannotSave as error:
                 problem = error
+            except WouldBlock:
+                raise
+            except Exception:  # Otherwise every command would wait for ever.
+                return self._give_up_on(call, command)
             finally:
                 self.lock.release()
             if not may_block:
@@ -88,23 +94,11 @@ class Recorder:
 
         `ended_ns` is when the commands of a killed session were last running.
         """
-        effects, now = self.effects, time.monotonic()
+        effects = self.effects
         effects.open_files.read_events()
         for file in set(effects.open_files.by_path.values()):
-            file.owners[:] = [owner for owner in file.owners if owner in self.commands]
-            last = self.pending.last(file.paths[0])
-            # inotify reports two closes in a row as one.
-            is_old = now - file.opened_at > _CLOSED_AFTER_S
-            if not file.owners or (
-                is_old and effects.open_files.has_writer(file.paths[0]) is False
-            ):
-                effects.close_file(file)
-            elif (
-                split_open_files
-                or not last
-                or (last.status, last.owner) != ("open", file.owners[-1])
-            ):
-                effects.split(file, Caller(0, file.owners[-1], may_block=True, may_lose=True))
+            self._settle_open_file(file, split=split_open_files)
+        effects.open_files.read_events()
         in_flight = {id(write) for write in effects.in_flight() if write.owner in self.commands}
         self._undecided = []
         for path, writes in self.pending.by_path.items():
@@ -163,6 +157,18 @@ class Recorder:
         if command := self.commands.get(_owner_of(thread)):
             command.deny_connection(address)
 
+    def _settle_open_file(self, file: OpenFile, *, split: bool) -> None:
+        effects, path = self.effects, file.paths[0]
+        file.owners[:] = [owner for owner in file.owners if owner in self.commands]
+        # inotify reports two closes in a row as one, so the count of opens may be too high.
+        is_old = time.monotonic() - file.opened_at > _CLOSED_AFTER_S
+        if not file.owners or (is_old and effects.open_files.has_writer(path) is False):
+            effects.close_file(file)
+            return
+        last, owner = self.pending.last(path), file.owners[-1]
+        if split or not last or (last.status, last.owner) != ("open", owner):
+            effects.split(file, Caller(0, owner, may_block=True, may_lose=True))
+
     def _record(self, call: PausedCall, caller: Caller, command: RecordedCommand) -> int:
         if not command.has_begun:  # The supervisor is starting the shell, which is in the log.
             command.has_begun = call.name == "execve"
@@ -172,11 +178,7 @@ class Recorder:
             self._reader = self._reader or OperationReader()
             operation = self._reader.read(call)
         except PermissionError:
-            command.is_partial = True
-            may_write = SYSCALLS[call.name].kind != "exec" and not command.is_read_only
-            if may_write and caller.owner not in self.pending.unreadable:
-                self.pending.add(Unreadable(caller.owner), must_store=False)
-            return 0
+            return self._give_up_on(call, command)
         except OSError:
             return 0  # The process is gone, or its call has a bad address and will fail.
         if operation is None:
@@ -186,36 +188,41 @@ class Recorder:
         except OSError as error:
             seen = [seen_by(call.thread, place) for place in operation.places]
             return certain_error(operation, seen) if self.paths.prefix in str(error.filename) else 0
-        kind, path = operation.kind, absolute[-1]
-        if kind in ("exec", "read") or (kind == "open" and self.records_reads):
-            if kind != "open" or (operation.value or 0) & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR:
-                note_use(command, call.thread, operation, path, self.paths)
-            if kind != "open":
+        only_uses = operation.kind in ("exec", "read")
+        if only_uses or (self.records_reads and operation.can_read):
+            note_use(command, call.thread, operation, absolute[0], self.paths)
+        return 0 if only_uses else self._record_write(caller, command, operation, absolute)
+
+    def _record_write(
+        self, caller: Caller, command: RecordedCommand, operation: Operation, absolute: list[str]
+    ) -> int:
+        is_ordinary = absolute[-1].startswith(self.paths.prefix) and "/.git/" not in absolute[-1]
+        if command.is_read_only or not is_ordinary:
+            refused = is_refused(command, caller.thread, operation, absolute[-1])
+            if refused and len(absolute) == 1:
                 return 0
-        is_plain = path.startswith(self.paths.prefix) and "/.git" not in path
-        may_be_refused = command.is_read_only or not is_plain
-        if (
-            may_be_refused
-            and is_refused(command, call.thread, operation, path)
-            and len(absolute) == 1
-        ):
-            return 0
-        is_git_state = may_be_git_state(kind, path)
+        is_git_state = may_be_git_state(operation.kind, absolute[-1])
         if is_git_state and not caller.may_block:
             raise WouldBlock
+        noted = self.pending.noted
         try:
             if is_git_state:
                 self._note_git_write(caller.owner, absolute)
             if operation.kind == "rename" and absolute[0] == f"{absolute[1]}.lock":
                 self._note_head_move(caller.owner, absolute[1])
-            noted = self.pending.noted
             self.effects.record(caller, operation, absolute)
         except (OSError, RefoldError):
             return errno.ENOSPC  # The entry could not be stored, so the write must not happen.
-        if is_plain and noted == self.pending.noted:
-            return certain_error(
-                operation, [f"/proc/{call.thread}/root{each}" for each in absolute]
-            )
+        if not is_ordinary or noted != self.pending.noted:
+            return 0
+        return certain_error(operation, [f"/proc/{caller.thread}/root{path}" for path in absolute])
+
+    def _give_up_on(self, call: PausedCall, command: RecordedCommand) -> int:
+        """Let a call go unrecorded. What the record then fails to explain is judged by time."""
+        command.is_partial = True
+        may_write = SYSCALLS[call.name].kind != "exec" and not command.is_read_only
+        if may_write and command.owner not in self.pending.unreadable:
+            self.pending.add(Unreadable(command.owner), must_store=False)
         return 0
 
     def _note_git_write(self, owner: int, paths: list[str]) -> None:

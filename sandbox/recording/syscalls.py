@@ -117,6 +117,11 @@ class Operation(NamedTuple):
     target: str = ""  # The target of a symbolic link.
     arguments: Callable[[], list[str]] = list  # Reads the arguments of a program.
 
+    @property
+    def can_read(self) -> bool:
+        """Whether it opens a file for writing in a way that also lets its content be read."""
+        return self.kind == "open" and (self.value or 0) & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR
+
 
 class OperationReader:
     """Reads operations out of paused processes. It reuses one buffer, so it is not thread-safe."""

@@ -190,7 +190,9 @@ class PendingWrites:
             self.confirm(path, entry.before)
             self.by_path.setdefault(path, []).append(entry)
         elif isinstance(entry, Closed):
-            if (last := self.last(path := os.fsdecode(entry.path))) and last.status == "open":
+            if (last := self.last(path := os.fsdecode(entry.path))) and (
+                last.status == "open" or entry.shared
+            ):
                 last.after, last.status = entry.after, "shared" if entry.shared else "done"
                 self.confirm(path, entry.after)
         elif isinstance(entry, HeadMove):
