@@ -23,7 +23,7 @@ from refold.sandbox.recording.syscalls import Operation, WouldBlock
 from refold.sandbox.recording.writes import Closed, PendingWrites, Slack, Version, Write, matches
 
 _NO_REPLACE, _EXCHANGE = 1, 2  # The flags of renameat2.
-_LANDS_WITHIN_S = 0.25  # How long to wait for a call that may also have failed.
+_LANDS_WITHIN_S = 0.5  # How long to wait for a call that may also have failed.
 _IN_FLIGHT_S = 2  # A call that was allowed to continue has been made after this long.
 
 EntryOf = Callable[[str], FileEntry | None]  # Returns what the last checkpoint knows of a path.

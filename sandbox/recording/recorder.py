@@ -5,6 +5,7 @@ import os
 import resource
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from refold.events.errors import RefoldError
@@ -184,7 +185,7 @@ class Recorder:
         if operation is None:
             return 0
         try:
-            absolute = [self.paths.resolve(call.thread, place) for place in operation.places]
+            absolute = self._resolve(caller, operation)
         except OSError as error:
             seen = [seen_by(call.thread, place) for place in operation.places]
             return certain_error(operation, seen) if self.paths.prefix in str(error.filename) else 0
@@ -192,6 +193,12 @@ class Recorder:
         if only_uses or (self.records_reads and operation.can_read):
             note_use(command, call.thread, operation, absolute[0], self.paths)
         return 0 if only_uses else self._record_write(caller, command, operation, absolute)
+
+    def _resolve(self, caller: Caller, operation: Operation) -> list[str]:
+        with suppress(FileNotFoundError):
+            return [self.paths.resolve(caller.thread, place) for place in operation.places]
+        self.effects.wait_for_other_threads(caller)  # One of them may be making the folder.
+        return [self.paths.resolve(caller.thread, place) for place in operation.places]
 
     def _record_write(
         self, caller: Caller, command: RecordedCommand, operation: Operation, absolute: list[str]
