@@ -146,6 +146,7 @@ class Confinement(Struct, frozen=True):
     network: bool = False
     git: Literal["read-only", "writable", "restored", "none"] = "none"
     recorded: bool = False  # Each write to the workspace is recorded as it happens.
+    writable: tuple[str, ...] = ()  # The folders outside the workspace that it could write.
 
 
 class Shell(Value, frozen=True):

@@ -11,6 +11,7 @@ from refold.runtime import Decision, Question, Session
 
 _WARNINGS = {
     "network": "With the network: ",
+    "write outside": "OUTSIDE THE PROJECT: ",
     "leave sandbox": "OUTSIDE THE SANDBOX: ",
     "data loss": "CANNOT BE UNDONE: ",
 }

@@ -8,7 +8,7 @@ from refold.cli.output import one_line
 from refold.cli.present import formatting
 from refold.cli.present.event_text import describe
 from refold.cli.present.records import tool_kind
-from refold.events.files import some_paths
+from refold.events.files import shown_path, some_paths
 from refold.events.types import ApprovalDecided, GrantRevoked, ToolFinished
 from refold.events.values import Confinement
 from refold.events.views.audit import (
@@ -167,7 +167,8 @@ def confinement(confined: Confinement | None) -> str:
         return "confinement not recorded"
     network = "network allowed" if confined.network else "no network"
     git = ", .git writable" if confined.git == "writable" else ""
-    return f"{confined.backend}, {confined.mode}, {network}{git}"
+    folders = "".join(f", {shown_path(folder)} writable" for folder in confined.writable)
+    return f"{confined.backend}, {confined.mode}, {network}{git}{folders}"
 
 
 def permissions(call: AuditCall) -> Iterator[str]:

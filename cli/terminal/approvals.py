@@ -18,6 +18,7 @@ _TITLES = {
     "input": "Send this to the job?",
     "patch": "Apply this patch?",
     "network": "Run this command with the network?",
+    "write outside": "Let this command write OUTSIDE THE PROJECT?",
     "leave sandbox": "Run this command OUTSIDE THE SANDBOX?",
     "data loss": "Let this command go on? This change cannot be undone",
     "tool": "Call this tool?",
@@ -34,7 +35,8 @@ _LASTING = (
     (Option("Yes, always in this project", key="a"), Decision(allowed=True, scope="project")),
     (Option("Yes, always in all projects", key="g"), Decision(allowed=True, scope="always")),
 )
-_NOT_ON_ENTER = ("trust", "data loss", "leave sandbox")  # For these, Enter alone answers No.
+# For these, Enter alone answers No.
+_NOT_ON_ENTER = ("trust", "data loss", "write outside", "leave sandbox")
 _PLACES = {
     "session": "for this session",
     "project": "from now on in this project",

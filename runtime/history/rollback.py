@@ -314,7 +314,10 @@ def _beyond(state: State, calls: Sequence[ev.ToolStarted]) -> tuple[str, ...]:
     found = (
         call.command or call.tool
         for call in reversed(calls)
-        if call.confinement and (call.confinement.network or (all_could and call.may_write))
+        if call.confinement
+        and (
+            call.confinement.network or call.confinement.writable or (all_could and call.may_write)
+        )
     )
     return tuple(dict.fromkeys(found))
 

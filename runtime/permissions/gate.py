@@ -89,10 +89,23 @@ class Gate:
         return True
 
     async def command(
-        self, call_id: str, command: str, workdir: Path, reach: Reach, reason: str
+        self,
+        call_id: str,
+        command: str,
+        workdir: Path,
+        reach: Reach,
+        reason: str,
+        writable: Sequence[str] = (),
     ) -> tuple[str, Access]:
-        """What to run, since the user may edit it, and how it is to be confined."""
+        """What to run, since the user may edit it, and how it is to be confined.
+
+        `writable` are the real paths of more folders that it asks to write.
+        """
         verdict = await self.weigh(command, workdir, reach)
+        if writable and verdict.answer != "deny" and verdict.kind != "leave sandbox":
+            # A folder such as the home folder is as good as no sandbox, so the same rules apply.
+            leaving = await self.weigh(command, workdir, "leave sandbox")
+            verdict = _writing_outside(leaving, verdict, writable)
         if reason and verdict.answer == "ask":
             verdict = replace(verdict, why=f"{verdict.why}. The model says: {reason[:500]!r}")
         if edited := (await self.enforce(call_id, verdict, command)).command:
@@ -102,7 +115,8 @@ class Gate:
         access = self.access
         if verdict.kind == "leave sandbox":
             return command, replace(access, sandbox="danger-full-access", network=True, hidden=())
-        return command, replace(access, network=access.network or verdict.kind == "network")
+        network = access.network or reach == "network"
+        return command, replace(access, network=network, writable=(*access.writable, *writable))
 
     async def input(self, call_id: str, text: str, workdir: Path, reach: Reach) -> None:
         """The job may be a shell, so what it is fed counts as a command."""
@@ -225,6 +239,18 @@ class Gate:
             )
         )
         return replace(decision, scope=scope, command=edited or None)
+
+
+def _writing_outside(leaving: Verdict, usual: Verdict, folders: Sequence[str]) -> Verdict:
+    """Reword the verdict on leaving the sandbox. One answer also covers the `usual` question."""
+    if leaving.answer == "deny":
+        return leaving
+    names = [shown_path(encode_path(folder)) for folder in folders]
+    why = f"it asks to write {', '.join(names)}, which undo does not cover"
+    fix = " ".join(f"--writable {name}" for name in names)
+    if usual.answer == "ask":
+        why, fix = f"{why}; {usual.why}", f"{fix} with {usual.fix}"
+    return replace(leaving, kind="write outside", why=why, fix=fix)
 
 
 def _refusal(verdict: Verdict) -> str:

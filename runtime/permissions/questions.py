@@ -8,7 +8,16 @@ from msgspec import Struct
 from refold.events.files import FileChange
 
 Kind = Literal[
-    "command", "input", "patch", "network", "leave sandbox", "data loss", "tool", "plan", "trust"
+    "command",
+    "input",
+    "patch",
+    "network",
+    "write outside",
+    "leave sandbox",
+    "data loss",
+    "tool",
+    "plan",
+    "trust",
 ]
 
 
@@ -25,7 +34,7 @@ class Question(Struct, frozen=True, kw_only=True):
 
     @property
     def editable(self) -> bool:
-        return self.kind in ("command", "network", "leave sandbox")
+        return self.kind in ("command", "network", "write outside", "leave sandbox")
 
 
 class Decision(Struct, frozen=True, kw_only=True):

@@ -74,6 +74,7 @@ class ExecArguments(Struct):
     reason: Annotated[
         str, Meta(description="Tells the user why it needs network or outside_sandbox.")
     ] = ""
+    writable: Annotated[list[str], UNLISTED] = []  # The note on a refused write tells of it.
     yield_time_ms: Annotated[_Milliseconds | None, UNLISTED] = None
     max_output_tokens: _Tokens = None
 
@@ -115,7 +116,12 @@ async def run(
     if reach == "leave sandbox" and not arguments.reason.strip():
         raise RefoldError("Nothing was run. outside_sandbox needs a reason, for the user.")
     command, access = await context.gate.command(
-        call.id, arguments.cmd, workdir, reach, arguments.reason
+        call.id,
+        arguments.cmd,
+        workdir,
+        reach,
+        arguments.reason,
+        _more_folders(context, arguments.writable, workdir),
     )
     if command != arguments.cmd:
         call.notes.append(f"The user changed the command. This ran instead: {command}")
@@ -125,6 +131,18 @@ async def run(
         await _attend(context, call, job, work)
     if _keeps_shell(context) and job.exit:
         await shell_state.save(context, call, job.recorded.owner)
+
+
+def _more_folders(context: ToolContext, names: list[str], workdir: Path) -> list[str]:
+    """Return the real paths of the named folders that commands cannot write already."""
+    access = context.gate.access
+    if not names or access.sandbox != "workspace-write":
+        return []
+    allowed = context.sandbox.writable_paths(access)
+    home = context.sandbox.environment.get("HOME", "~")
+    spelled = (re.sub(r"^~(?=/|$)", lambda _: home, name) for name in names)
+    folders = dict.fromkeys(folder_in(workdir, name).resolve() for name in spelled)
+    return [str(each) for each in folders if not any(map(each.is_relative_to, allowed))]
 
 
 def _keeps_shell(context: ToolContext) -> bool:
@@ -140,7 +158,9 @@ def is_reader(context: ToolContext, arguments: ExecArguments) -> bool:
     """Whether the read-only sandbox would give the same result as the session's own."""
     wants_more = arguments.network or arguments.outside_sandbox or arguments.stdin or arguments.tty
     is_confined = context.gate.access.sandbox != "danger-full-access"
-    is_plain = not (wants_more or arguments.background or _keeps_shell(context))
+    is_plain = not (
+        wants_more or arguments.writable or arguments.background or _keeps_shell(context)
+    )
     return is_confined and is_plain and only_reads(arguments.cmd)
 
 
@@ -300,6 +320,7 @@ async def _allow_input(context: ToolContext, call: ActiveCall, job: Job, text: s
     # Feeding a job uses all that it can reach, which may be more than the session now allows.
     access, own = context.gate.access, job.access
     is_freer = own.sandbox == "danger-full-access" or not set(access.hidden) <= set(own.hidden)
+    is_freer |= not set(own.writable) <= set(access.writable)
     outside = is_freer or (access.sandbox == "read-only" and own.sandbox != "read-only")
     await context.gate.input(call.id, text, job.workdir, _reach(access, outside, own.network))
 

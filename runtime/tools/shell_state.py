@@ -59,9 +59,12 @@ def restore(context: ToolContext, call: ActiveCall, prepared: Prepared, seq: int
     """Make a command start with the shell's variables, and save its own when it ends."""
     variables, masker = _by_name(_current(context)), context.journal.masker
     # A command that is trusted for its text must not be redirected by PATH or LD_PRELOAD.
-    leaves_sandbox = prepared.access.sandbox != context.gate.access.sandbox
+    own, usual = prepared.access, context.gate.access
+    leaves_sandbox = (own.sandbox, own.writable) != (usual.sandbox, usual.writable)
     is_confined = prepared.access.sandbox == "workspace-write"
-    if leaves_sandbox or (is_confined and is_plain_git_write(prepared.command)):
+    # A tool such as pre-commit also counts as a git call, but is often found only through PATH.
+    calls_git = "git " in prepared.command and is_plain_git_write(prepared.command)
+    if leaves_sandbox or (is_confined and calls_git):
         variables = {name: each for name, each in variables.items() if _GIT_IDENTITY.match(name)}
     lines = []
     for name, variable in variables.items():

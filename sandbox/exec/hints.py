@@ -1,5 +1,6 @@
 """Tells a failure that the sandbox caused from one that the command did, and says what to allow."""
 
+import json
 import os
 import re
 import shlex
@@ -43,7 +44,8 @@ NO_LOGIN = re.compile(
 PRECHECK = re.compile(
     r"refold's sandbox refused `git .* it would have to write (/.+?)(?:, | and \d)"
 )
-RETRY = "If the command needs that, call exec_command again with `{}: true` and a reason."
+CALL_AGAIN = "If the command needs that, call exec_command again with"
+RETRY = CALL_AGAIN + " `{}: true` and a reason."
 LAST_LINES = 10
 TAIL_BYTES = 16_384
 NAMES_SHOWN = 3
@@ -154,7 +156,10 @@ class Adviser:
             notes.append("This may be the sandbox: it refuses root's privileges and some sockets.")
         only_offline = not (notes or self._policy.network or re.search(r"\.sock\b|unix:", text))
         needed = "network" if only_offline else "outside_sandbox"
-        return [" ".join([*notes, *offline, RETRY.format(needed)])] if notes or offline else []
+        note = " ".join([*notes, *offline])
+        if note and not any(CALL_AGAIN in each for each in notes):
+            note += f" {RETRY.format(needed)}"
+        return [note] if note else []
 
     def _paths_in(self, denials: str) -> list[Path]:
         """Return the paths in error messages that commands cannot write."""
@@ -180,14 +185,24 @@ class Adviser:
         )
 
     def _precheck_note(self, path: Path) -> str:
-        top, allow = innermost(path, self._git.tops), ""
-        if not innermost(path, self._policy.writable):
-            allow = (
-                f" The user can allow that with --writable {shlex.quote(str(top or path.parent))}."
-            )
-        return (
-            f"The sandbox does not let git write {path}.{allow} {RETRY.format('outside_sandbox')}"
-        )
+        note = f"The sandbox does not let git write {path}."
+        if innermost(path, self._policy.writable):
+            return f"{note} {RETRY.format('outside_sandbox')}"
+        return f"{note} {self._how_to_allow(innermost(path, self._git.tops) or path)}"
+
+    def _how_to_allow(self, path: Path) -> str:
+        """Say how the user and the model can make a path outside the workspace writable."""
+        # A program that writes one file of a monorepo will soon write another.
+        folder = innermost(path, self._git.tops) or path
+        folder = next(filter(os.path.isdir, (folder, *folder.parents)))
+        if not any(folder in secret.parents for secret in self._policy.hidden):
+            retry = f"{CALL_AGAIN} `writable: {json.dumps([str(folder)])}` and a reason."
+            return f"The user can allow it with --writable {shlex.quote(str(folder))}. {retry}"
+        # That would be too much, as the home folder is.
+        folder = folder.joinpath(*path.relative_to(folder).parts[:1])
+        create = "" if os.path.exists(folder) else ", once that exists"
+        allow = f"The user can allow it with --writable {shlex.quote(str(folder))}{create}."
+        return f"{allow} {RETRY.format('outside_sandbox')}"
 
     def _files(self, text: str, denials: str, paths: Sequence[Path]) -> Iterator[str]:
         policy = self._policy
@@ -230,16 +245,9 @@ class Adviser:
                 "the user can add its folder with --writable DIR."
             )
         elif paths:
-            folder, create = next(filter(os.path.isdir, (paths[0], *paths[0].parents))), ""
-            if any(
-                folder in secret.parents for secret in policy.hidden
-            ):  # Such as the home folder.
-                folder = folder.joinpath(*paths[0].relative_to(folder).parts[:1])
-                create = "" if os.path.exists(folder) else ", once that exists"
             yield (
                 f"The sandbox refused a write to {listed}: commands can write only the workspace "
-                f"and $TMPDIR. The user can allow it with --writable "
-                f"{shlex.quote(str(folder))}{create}."
+                f"and $TMPDIR. {self._how_to_allow(paths[0])}"
             )
         elif (
             DENIED[0] in denials

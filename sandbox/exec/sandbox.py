@@ -11,6 +11,7 @@ import anyio
 from msgspec.structs import replace
 
 from refold.events.access import Access
+from refold.events.files import encode_path
 from refold.events.values import Confinement
 from refold.sandbox.exec import dotenv_filter
 from refold.sandbox.exec.backends import registry
@@ -68,6 +69,9 @@ class Prepared:
             network=access.network or git.backend == registry.UNCONFINED,
             git=git.summary,
             recorded=recorded,
+            writable=()
+            if git.backend == registry.UNCONFINED
+            else tuple(map(encode_path, map(str, sandbox.writable_paths(access)[1:]))),
         )
         self.git_refs: dict[str, str] = {}
         self.command, self.access, self.git, self.tag = command, access, git, tag

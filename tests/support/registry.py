@@ -28,7 +28,9 @@ def local_registry():
             self.send_response(200 if body else 404)
             self.send_header("Content-Type", "text/html" if "simple" in self.path else "data/raw")
             self.send_header("Content-Length", str(len(body)))
-            self.send_header("Cache-Control", "max-age=3600")
+            self.send_header(
+                "Cache-Control", "no-cache" if "simple" in self.path else "max-age=3600"
+            )
             self.end_headers()
             self.wfile.write(body * (self.command == "GET"))
 

@@ -261,6 +261,8 @@ def _had_other_access(attempt: RecordedCall) -> bool:
         return False
     if confinement.network or attempt.reached_a_host:
         return True
+    if confinement.writable and not (access and access.writable):  # For this one command.
+        return True
     if _is_read_only_subagent(attempt):
         return False
     # Commands that ran side by side were read-only too, but would do the same in any sandbox.

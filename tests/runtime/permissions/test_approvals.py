@@ -171,6 +171,29 @@ def test_only_the_user_or_full_lets_a_command_leave_the_sandbox(user):
     assert decisions(user) == [("denied", "headless")]
 
 
+def test_one_approval_lets_one_command_write_a_folder_and_undo_still_covers_the_project(user):
+    modules = user.root / "modules"
+    modules.mkdir()
+    user.keep(".ssh/key", "s3cret")
+    (user.project / "link").symlink_to(modules)
+    write = "cat ~/.ssh/key; echo x | tee -a own ../modules/a"
+    asking = command(write, writable=["link", "."], network=True, reason="For the cache.")
+
+    headless, planning = turn(user, asking), turn(user, asking, permission="plan")
+    missing = turn(user, command(write, writable=["../nope"]))
+    done = turn(user, asking, command("echo y >> ../modules/a"), answers=[YES])
+
+    assert f"--writable {modules} with --network" in headless.results[0]
+    assert "Denied" in planning.results[0] and "no folder '../nope'" in missing.results[0]
+    [question] = done.questions
+    assert question.kind == "write outside" and not question.rules
+    assert str(modules) in question.why and "the network" in question.why
+    assert (modules / "a").read_text() == "x\n" and "s3cret" not in done.results[0]
+    assert user.events("tool_started")[0]["confinement"]["writable"] == [str(modules)]
+    undone = user.run("undo").expect()
+    assert "outside the project" in undone.out + undone.err and "own" not in user.files()
+
+
 def test_the_network_is_granted_to_one_command(user):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}"

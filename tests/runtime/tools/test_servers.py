@@ -110,4 +110,4 @@ def test_a_write_above_the_workspace_is_named_whatever_the_error_says(user, back
     [result] = turn(user, command(dev, background=True)).results
 
     assert f"The sandbox refused a write to {modules}/.vite" in result
-    assert f"--writable {modules}." in result and "`outside_sandbox: true`" in result
+    assert f"--writable {modules}." in result and f'`writable: ["{modules}"]`' in result

@@ -24,6 +24,7 @@ PIP_INSTALL = (
     f"{PYTHON} -m pip install --disable-pip-version-check --trusted-host 127.0.0.1 -t out "
     "URL/dep-1-py3-none-any.whl"
 )
+UVX = "uvx --default-index URL/simple --from dep python -c 'import dep'"
 HOOKS = "repos: [{repo: '../hooks', rev: v1, hooks: [{id: hello}]}]"
 NODE = {"package.json": "{}", ".npmrc": "registry=URL/npm/\naudit=false\nupdate-notifier=false"}
 # For each program: the project's files, a command that downloads, and one that needs the download.
@@ -38,6 +39,7 @@ TOOLS = {
         "uv add --default-index URL/simple dep",
         "rm -r .venv; uv run --frozen python -c 'import dep'",
     ),
+    "uvx": ({}, UVX, UVX),
     "poetry": (
         {"pyproject.toml": PYPROJECT + '[[tool.poetry.source]]\nname = "a"\nurl = "URL/simple"'},
         "poetry add dep",
@@ -141,6 +143,20 @@ async def test_what_is_added_to_the_users_cache_during_a_session_is_seen(project
     await project.run("echo got > ~/.npm/x", sandbox="danger-full-access")
 
     assert (missing.code, (await project.run("cat ~/.npm/x")).output) == (1, "got\n")
+
+
+async def test_a_secret_inside_a_cache_stays_hidden(project):
+    project.user(
+        "mkdir -p ~/.cargo ~/.cache/a/b; cd; echo s3cret | tee .cargo/credentials .cache/a/b/c"
+    )
+    hidden = ("~/.cache/a/b/c",)
+    read = f"grep -Rs s3cret ~/.cargo ~/.cache $CARGO_HOME $XDG_CACHE_HOME {project.home}; echo end"
+
+    first = await project.run(f"{read}; mv ~/.cache/a ~/.cache/z 2>/dev/null", hidden=hidden)
+    await project.next_session()
+    second = await project.run(read, hidden=hidden)
+
+    assert (first.output, second.output) == ("end\n", "end\n")
 
 
 async def test_a_link_planted_in_a_cache_is_not_followed_by_the_next_session(project):

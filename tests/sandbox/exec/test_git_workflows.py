@@ -101,7 +101,7 @@ async def test_a_worktree_is_added_and_removed_or_refused_whole(repository):
     before = repository.user(STATE)
     outside = await repository.run(f"git worktree add -b topic {repository.user_home}/tree")
     assert repository.user(STATE) == before
-    assert f"--writable {repository.user_home}." in outside.notes
+    assert f"--writable {repository.user_home}/tree, once" in outside.notes
 
     await all_work(repository, "git worktree add -qb topic tree")
     await repository.next_session()
@@ -155,7 +155,7 @@ async def test_in_a_subfolder_a_git_call_that_reaches_outside_changes_nothing(mo
 
         assert monorepo.user(STATE) == before, command
         assert f"--writable {monorepo.workspace.parent}." in ran.notes, (command, ran.output)
-        assert "`outside_sandbox: true`" in ran.notes
+        assert f'`writable: ["{monorepo.workspace.parent}"]`' in ran.notes
 
 
 async def test_in_a_subfolder_a_git_call_that_stays_inside_works(monorepo):

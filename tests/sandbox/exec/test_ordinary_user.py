@@ -14,6 +14,7 @@ from support.sandboxed import require
 
 NOBODY = 65534
 SUITE = ["test_confinement.py", "test_network.py", "test_jobs.py"]
+SUITE += ["test_caches.py::test_commands_with_any_access_and_sessions_side_by_side_share_a_cache"]
 SUITE += [
     f"../../runtime/history/test_recorded_undo.py::test_{name}"
     for name in ("every_kind_of_write_is_undone_and_redone", "a_read_only_folder_is_restored")
