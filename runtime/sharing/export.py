@@ -127,7 +127,13 @@ def redacted(
         def rewrite(source: VerifiedLog) -> Rewrite:
             paths = private.paths & {version.path for version in source.refs.versions}
             omitter = FileOmitter(
-                source.refs, blobs, secrets, private.blobs, paths, touched_only=touched_only
+                source.refs,
+                blobs,
+                secrets,
+                private.blobs,
+                paths,
+                touched_only=touched_only,
+                is_export=True,
             )
             return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), omitter)
 

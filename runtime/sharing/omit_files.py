@@ -34,6 +34,7 @@ class FileOmitter:
         private: Set[str] = frozenset(),
         *,
         touched_only: bool = False,
+        is_export: bool = False,
     ) -> None:
         self._refs, self._blobs, self._secrets, self._gone = refs, blobs, secrets, gone
         self._private = private
@@ -46,6 +47,8 @@ class FileOmitter:
                 self._until[path] = max(seq, self._until.get(path, 0))
         self._wanted = _with_folders(refs.touched) if touched_only else None
         self._untouched: set[str] = set()
+        # They have the ids of staged files, and a rebase's patches. An import never uses them.
+        self._omits_git = is_export and bool(self._until)
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -53,6 +56,8 @@ class FileOmitter:
         return tuple(sorted(map(self._name, {*self._until, *self._untouched, *whole})))
 
     def event(self, event: ev.Event) -> ev.Event:
+        if self._omits_git and isinstance(event, ev.Checkpoint | ev.RollbackStarted):
+            event = replace(event, git_changes=None)
         if isinstance(event, ev.Checkpoint):
             return self._checkpoint(event)
         if not may_name_blobs(type(event)):

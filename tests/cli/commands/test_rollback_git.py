@@ -179,6 +179,16 @@ class TestWhatIsNeverMoved:
 
         assert "no record" in user.run("undo", "--git").expect(1).err
 
+    def test_an_export_that_withholds_a_file_has_no_trace_of_it_from_git(self, user):
+        user.write(".env", "TOKEN=1")
+        turn(user, "git add .env")
+        staged = user.git("rev-parse", ":.env")
+
+        user.run("export", "-o", "../shared.refold").expect()
+        user.run("import", "../shared.refold").expect()
+        own, imported = (staged in log.read_text() for log in user.logs())
+        assert own and not imported
+
     def test_a_repository_that_git_is_using(self, user):
         turn(user, COMMIT)
         user.write(".git/index.lock", "")
