@@ -6,7 +6,7 @@ agent left it, and only if no other branch, tag or remote has the commits that i
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from msgspec import Struct
 from refold.events.errors import RefoldError
 from refold.events.git_changes import GitChange, GitChanges, GitPart, short_name
 from refold.events.state import State
+from refold.events.types import Checkpoint
 from refold.events.values import GitHead
 from refold.sandbox.checkpoints.restore import Conflict
 from refold.sandbox.checkpoints.state_merge import runs_of
@@ -57,7 +58,7 @@ def plan_git(state: State, workspace: Path, to: int, *, is_redo: bool) -> GitPla
         steps = [change.reversed() for each in made[::-1] for change in each.changes[::-1]]
         planner = _Planner(git, graph, steps)
         planner.conflicts += unknown[:1]
-        planner.check_switch(made)
+        planner.check_switch(made, _committed_after_switch(state, to, git))
         planner.follow_index(committed_since=made[0].base if made else planner.head.commit)
         planned = planner.finish(planner.new_commits(made))
     return planned if planned.changes or planned.conflicts else None
@@ -104,6 +105,22 @@ def _unrecorded_moves(state: State, to: int) -> Iterator[Conflict]:
             yield Conflict("HEAD", reason)
 
 
+def _committed_after_switch(state: State, to: int, git: GitState) -> str | None:
+    """Return a branch that the user has committed to since the first switch after event `to`."""
+    now = Checkpoint(cause="outside", git=GitHead(*git.repository.head()))
+    later = (each for each in state.files.checkpoints if each.seq > to)
+    since = dropwhile(lambda each: not _changes_any(each.git_changes, "HEAD"), later)
+    for earlier, each in pairwise((*since, now)):
+        is_users = each.call_id is None and not each.git_changes
+        if is_users and earlier.git.branch == each.git.branch and earlier.git != each.git:
+            return each.git.branch
+    return None
+
+
+def _changes_any(made: GitChanges | None, *refs: str) -> bool:
+    return bool(made and any(each.part == "ref" and each.name in refs for each in made.changes))
+
+
 class _Planner:
     """Merges the steps with the repository as it is now."""
 
@@ -129,15 +146,12 @@ class _Planner:
             self._final(branch) if branch else head, branch and branch.removeprefix("refs/heads/")
         )
 
-    def check_switch(self, made: Sequence[GitChanges]) -> None:
-        """Refuse to go back to a branch that has moved, since the restored files would not fit."""
+    def check_switch(self, made: Sequence[GitChanges], committed_to: str | None) -> None:
+        """Refuse to switch back if either branch has moved, since the files would not fit."""
+        if "HEAD" in self._moved and committed_to and not self.conflicts:
+            self.conflicts.append(Conflict(committed_to, "you have committed to it since"))
         if "HEAD" in self._moved and self._branch and not self.conflicts:
-            names = ("HEAD", self._branch)
-            first = next(
-                each
-                for each in made
-                if any(c.part == "ref" and c.name in names for c in each.changes)
-            )
+            first = next(each for each in made if _changes_any(each, "HEAD", self._branch))
             if first.base != self.head.commit:
                 self._refuse(self._branch, "it has moved since the agent switched away from it")
 

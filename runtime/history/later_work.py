@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain, islice, product
 from pathlib import Path
+from posixpath import basename, commonprefix
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,7 +24,9 @@ from refold.sandbox.checkpoints.state_merge import Clash, StateMerger
 from refold.sandbox.files.states import read_state
 
 _EXPLAINED_MAX = 100  # Each explanation takes a few merges.
-_MOVE_CANDIDATES_MAX = 50
+_MOVE_CANDIDATES_MAX, _EQUAL_MAX = 10, 200
+
+_NewFiles = dict[tuple[str, str], list[FileChange]]
 
 
 class _Edit(NamedTuple):
@@ -43,6 +47,16 @@ def reverted_paths(state: State) -> dict[int, dict[str, int]]:
     return {seq: paths for seq, paths in found.items() if paths}
 
 
+def _index_new_files(changes: Sequence[FileChange]) -> _NewFiles:
+    """Return the created files by name and blob. An empty string stands for any."""
+    index: _NewFiles = {}
+    for change in changes:
+        if change.before is None and (blob := blob_of(change.after)):
+            for key in product((basename(change.path), ""), (blob, "")):
+                index.setdefault(key, []).append(change)
+    return index
+
+
 class LaterWork:
     """The rest of the current branch, as seen from the `selected` checkpoints."""
 
@@ -60,6 +74,7 @@ class LaterWork:
                     self._later[change.path] = []
                 elif applied.checkpoint.cause != "uncertain":
                     self._later[change.path].append(_Edit(applied, change))
+        self._new_files: dict[int, _NewFiles] = {}  # By checkpoint.
         self._histories: dict[str, list[_Edit]] = {}
 
     def at_current_path(self, change: FileChange) -> FileChange:
@@ -131,11 +146,16 @@ class LaterWork:
         """Return the new file that a deleted one was moved to, if any."""
         if deletion.after or not (blob := blob_of(deletion.before)):
             return None
-        name = deletion.path.rpartition("/")[2]
-        made = [c for c in by.checkpoint.changes if c.before is None and blob_of(c.after)]
-        made.sort(key=lambda c: (c.path.rpartition("/")[2] != name, blob_of(c.after) != blob))
-        moves = (c for c in made[:_MOVE_CANDIDATES_MAX] if moved_from(c, [deletion], self._blobs))
-        return next(moves, None)
+        if (seq := by.checkpoint.seq) not in self._new_files:
+            self._new_files[seq] = _index_new_files(by.checkpoint.changes)
+        index, name = self._new_files[seq], basename(deletion.path)
+        if len(equal := index.get((name, blob), ())) > 1:
+            # Equal files of a moved folder differ only in the folders above them.
+            path = deletion.path[::-1]
+            return max(equal[:_EQUAL_MAX], key=lambda c: len(commonprefix([path, c.path[::-1]])))
+        likely = (index.get(key, ()) for key in ((name, blob), ("", blob), (name, ""), ("", "")))
+        candidates = islice(chain.from_iterable(likely), _MOVE_CANDIDATES_MAX)
+        return next((c for c in candidates if moved_from(c, [deletion], self._blobs)), None)
 
     def _in_the_way(self, path: str, reversal: list[FileChange]) -> list[Applied | None]:
         """Return the authors of the later changes that cannot be kept without the selected ones."""
@@ -178,6 +198,8 @@ class LaterWork:
                 names.append("you")
             elif author and author.reverted:
                 names.append(f"the revert at event {origin.seq}")
+            elif origin.tool == "adopt":
+                names.append(f"the work that was merged at event {origin.seq}")
             elif origin.turn in own_turns:
                 names.append(f"the call at event {origin.seq} in turn {origin.turn}")
             else:

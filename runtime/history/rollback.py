@@ -378,11 +378,13 @@ def note_for_model(state: State, planned: Rollback) -> str:
 
 def _revert_note(state: State, reverted: Reverted) -> str:
     what = reverted.label if reverted.checkpoints else "some of your changes, after reviewing them"
-    selected = set(reverted.checkpoints)
-    turns = (a.prompts for a in state.files.applied if a.checkpoint.seq in selected and a.prompts)
-    prompts = {each.last.seq: each.last.text for each in turns}
-    if len(prompts) == 1:
-        what += f", which answered {prompts.popitem()[1][:200]!r}"
+    wanted = set(reverted.checkpoints)
+    selected = [each for each in state.files.applied if each.checkpoint.seq in wanted]
+    # The model knows no turns or events by their numbers.
+    if len({id(each.call) for each in selected}) == 1 and (command := selected[0].call.command):
+        what += f", which ran {command[:200]!r}"
+    if len(prompts := {each.prompts.last.text for each in selected if each.prompts}) == 1:
+        what += f", in answer to {prompts.pop()[:200]!r}"
     return (
         f"The user reverted {what}. All other work stays. Do not make those changes again unless "
         "you are asked to. This changed some files"

@@ -128,6 +128,21 @@ class TestWhatIsNeverMoved:
         assert reason in move(user, git=True, force=True).conflicts[0].reason
         assert (everything(user), user.logged()) == before
 
+    @pytest.mark.parametrize(
+        ("by_user", "reason"),
+        [
+            ("touch mine; git add mine; git commit -qm Mine", "you have committed to it"),
+            ("git branch -f main origin/side", "it has moved since"),
+            ("git switch -qc other", "you have switched"),
+            ("git worktree add -q ../other main", "checked out in another working tree"),
+        ],
+    )
+    def test_a_switch_after_which_a_branch_has_moved(self, user, by_user, reason):
+        turn(user, "git switch -q side")
+        sh(user, by_user)
+
+        assert reason in move(user, git=True).conflicts[0].reason
+
     @pytest.mark.usefixtures("both_ways")
     def test_a_commit_that_the_agent_pushed(self, user):
         sh(user, "echo remote.git >> .git/info/exclude; mv ../remote.git .")
