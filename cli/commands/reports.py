@@ -124,7 +124,8 @@ def log(session: str, everything: bool, as_tree: bool, at: str | None, as_json: 
 
 def show_events(reader: LogReader, *, everything: bool = False) -> None:
     for event in reader:
-        if everything or not isinstance(event, _DETAIL):
+        is_revert = isinstance(event, ev.RollbackStarted) and event.reverted
+        if everything or is_revert or not isinstance(event, _DETAIL):
             line, clock = EventLine(event), formatting.local_time("%H:%M:%S", event.ts)
             text = f"{event.seq:>5}  {clock}  {line.type:<16} {one_line(line.text)}"
             style = None if line.severity == "info" else formatting.SEVERITY_STYLES[line.severity]

@@ -63,7 +63,8 @@ def headline(entry: AuditEntry) -> Headline:
             return Headline(entry.move, one_line(entry.reverted, 200), "warning")
         case AuditRollback():
             only = f", {entry.scope} only" if entry.scope != "both" else ""
-            return Headline(entry.move, f"to event {entry.to}{only}", "warning")
+            git = ", with git" if entry.git else ""
+            return Headline(entry.move, f"to event {entry.to}{only}{git}", "warning")
         case ModelChosen():
             return Headline("model", one_line(formatting.model(entry.model), 300))
         case Permission(event=event):

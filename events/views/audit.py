@@ -108,6 +108,7 @@ class AuditRollback(AuditEntry, kw_only=True, tag="rollback"):
     to: int
     scope: ev.Scope
     reverted: str = ""  # What a revert reversed, such as "turn 2".
+    git: GitHead | None = None  # Where HEAD ended, if git was moved too.
 
 
 class Permission(AuditEntry, kw_only=True, tag="permission"):
@@ -267,6 +268,7 @@ class Auditor:
                 self._rollback = event
             case ev.RolledBack():
                 self._enter(_rollback(event, self._rollback), event, state)
+                self._git = state.files.git
             case ev.Forked():
                 self._forked = event.seq
 
@@ -373,6 +375,7 @@ def _rollback(event: ev.RolledBack, plan: ev.RollbackStarted | None) -> AuditRol
         entry.files = _files(written, "rollback", event.seq)
         _count_ignored(entry, plan.backup)
         entry.reverted = plan.reverted.label if plan.reverted else ""
+        entry.git = None if ".git" in unwritten else plan.git
     return entry
 
 

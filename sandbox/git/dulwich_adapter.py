@@ -6,7 +6,6 @@ whole library is slow to load.
 
 import os
 import stat
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
@@ -150,19 +149,15 @@ class Objects:
         """Return "MODE ID" for a path in a commit, or None if it is not there."""
         from dulwich.errors import NotTreeError
         from dulwich.object_store import tree_lookup_path
-        from dulwich.objects import Commit
+        from dulwich.objects import Commit, SubmoduleEncountered
 
         if isinstance(found := commit and self._object(commit), Commit):
-            with suppress(KeyError, NotTreeError):
+            with suppress(KeyError, NotTreeError, SubmoduleEncountered):
                 mode, object_id = tree_lookup_path(self._repository.__getitem__, found.tree, path)
                 return f"{mode:o} {object_id.decode()}"
         return None
 
     def _object(self, object_id: str) -> "ShaFile | None":
-        from dulwich.errors import ChecksumMismatch, FileFormatException
-
-        with suppress(
-            KeyError, ValueError, OSError, zlib.error, ChecksumMismatch, FileFormatException
-        ):
+        with suppress(Exception):  # dulwich raises many kinds of error for a damaged object.
             return self._repository.object_store[cast("ObjectID", object_id.encode())]
         return None

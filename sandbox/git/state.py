@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from refold.events.files import decode_path, encode_path
@@ -91,13 +92,17 @@ class GitState:
         if before == after:
             return []
         try:
-            old, new = (Index(each, self.repository.id_bytes()) for each in (before, after))
+            old, new = (_parsed(each, self.repository.id_bytes()) for each in (before, after))
         except ValueError:
             return [UNREADABLE_INDEX]
         return [
             GitChange("index", encode_path(os.fsdecode(path)), *values)
             for path, *values in old.differences(new)
         ]
+
+
+# A command's next write starts from the index that its last one left.
+_parsed = lru_cache(maxsize=1)(Index)
 
 
 def changes_between(

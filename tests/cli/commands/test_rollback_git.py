@@ -264,17 +264,21 @@ def test_the_users_unfinished_merge_comes_back(user):
     assert everything(user) == before
 
 
-@pytest.mark.parametrize("kind", ["sha256", "index 4", "worktree", "first commit", "split"])
+@pytest.mark.parametrize(
+    "kind", ["sha256", "index 4", "worktree", "first commit", "shallow", "split"]
+)
 def test_other_kinds_of_repository(user, kind):
     start(user, *(["--object-format=sha256"] if kind == "sha256" else []))
     setup = {
         "index 4": "git update-index --index-version 4; git update-index --skip-worktree b.txt",
         "first commit": "git update-ref -d HEAD",
         "split": "git update-index --split-index",
-        "worktree": "git worktree add -q ../linked",
+        "worktree": "git config extensions.worktreeConfig true; git worktree add -q ../linked",
+        "shallow": "git commit -qm2 --allow-empty; git config uploadpack.allowFilter true;"
+        "git clone -q --depth 1 --filter=blob:none file://$PWD ../linked",
     }
     sh(user, setup.get(kind, "true"))
-    user.project = user.root / "linked" if kind == "worktree" else user.project
+    user.project = user.root / "linked" if kind in ("worktree", "shallow") else user.project
     status = "git status --short --branch; git ls-files --stage -v; git fsck --no-dangling"
     sh(user, "touch \"$(printf 'caf\\351')\"")
     before = sh(user, status)
@@ -285,3 +289,12 @@ def test_other_kinds_of_repository(user, kind):
         assert "split or sparse" in conflicts[0].reason
     else:
         assert not conflicts and sh(user, status) == before
+
+
+def test_a_reftable_is_refused(user):
+    if subprocess.run(["git", "init", "-q", "--ref-format=reftable", user.root / "x"]).returncode:
+        pytest.skip("this git has no reftables")
+    start(user, "--ref-format=reftable")
+    turn(user, COMMIT)
+
+    assert "reftable" in move(user, git=True).conflicts[0].reason
