@@ -51,7 +51,9 @@ class Options(InstalledAgentOptions):
     reasoning_effort: Literal["off", "low", "high", "max"] | None = Field(
         default=None, description="How much the model reasons."
     )
-    harness: str | None = Field(default=None, description="The set of tools, as in --harness.")
+    harness: Literal["minimal", "safe", "bash"] | None = Field(
+        default=None, description="The set of tools."
+    )
     max_steps: int | None = Field(default=None, gt=0, description="Stop after this many replies.")
     max_cost: float | None = Field(default=None, gt=0, description="Stop at this cost, in USD.")
 

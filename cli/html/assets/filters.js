@@ -75,7 +75,9 @@ function drawTimeline() {
   const query = place.find?.trim();
   pattern = query ? new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi") : null;
   const parts = (isFiltered() ? logsShown() : [session]).map(filterRows).filter(Boolean);
-  fill("timeline", parts.length ? parts : isFiltered() && el("p.remark", "No row matches."));
+  // Attaching a long timeline again would lay it out anew, and reset the boxes that were scrolled.
+  const isAttached = parts.length === 1 && byId("timeline").lastChild === parts[0];
+  if (!isAttached) fill("timeline", parts.length ? parts : isFiltered() && el("p.remark", "No row matches."));
   if (isFiltered()) byId("found").textContent = `${whole(shownRows().length)} found`;
   CSS.highlights?.clear();
   if (pattern) shownRows().slice(0, MARKED_ROWS).forEach((row, index) => mark(row, index < UNFOLDED_ROWS));
