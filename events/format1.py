@@ -6,7 +6,7 @@ The texts here are what refold 0.1.0 wrote. Never change them, even if today's m
 from refold.events.types import PromptOrigin, ToolFinished, UserMessage
 
 _STALE_REFUSAL = "Error: Someone else has changed "
-_OFFLINE_HINTS = ("The sandbox has no network.", "The sandbox reaches only the allowed hosts")
+_OFFLINE_HINTS = ("The sandbox has no network", "The sandbox reaches only the allowed hosts")
 _OPENINGS: dict[PromptOrigin, str] = {
     "plan_accepted": "The plan is accepted. Carry it out.",
     "review": "A reviewer has sent your work back. Put it right, and report again.",
@@ -21,7 +21,10 @@ def origin_of(message: UserMessage) -> PromptOrigin:
 
 
 def needed_network(finished: ToolFinished) -> bool:
-    """Return whether a command failed because the sandbox kept it off the network."""
+    """Return whether a command failed because the sandbox kept it off the network.
+
+    Format 2 has no field for this either, so today's hints must keep these opening words.
+    """
     return any(hint in finished.note for hint in _OFFLINE_HINTS)
 
 

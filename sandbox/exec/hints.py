@@ -275,6 +275,7 @@ class Adviser:
             found = _HOST.findall(lines) or _HOST.findall(text)[-1:]
             hosts = list(dict.fromkeys(map("".join, found)))[:NAMES_SHOWN]
             reach = f", so it could not reach {', '.join(hosts)}" if hosts else ""
+            # `format1.needed_network` recognises these two hints by their opening words.
             if not policy.proxy_port:
                 flags = _host_flags(hosts or ["HOST"])
                 yield f"The sandbox has no network{reach}. The user can pass {flags} or --network."
