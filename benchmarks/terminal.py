@@ -1,6 +1,7 @@
 """Time the interactive terminal: its start, Enter to request, long answers and a long session."""
 
 import os
+import re
 import select
 import statistics
 import subprocess
@@ -9,7 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from functools import partial
-from itertools import cycle
+from itertools import count, cycle, islice
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -23,6 +24,7 @@ from support.user import DONE, User, shell, wait_until
 RUNS, IDLE_S, DELTA_CHARS, TURNS = 11, 3, 100, 100
 PARAGRAPH = "Some **words** and `code`, 还有一些中文, in a sentence that goes on. "
 CODE = "def scaled(values, by=2):  # Each of them.\n    return [v * by for v in values]\n"
+NUMBERS = count()
 ANSWERS = {  # What each opens with, and what it then repeats.
     "mixed": ("", f"## Part\n\n{PARAGRAPH * 3}\n\n- one\n- two\n\n```python\n{CODE}```\n\n"),
     "one paragraph": ("", PARAGRAPH),
@@ -68,13 +70,15 @@ def stop_s(user):
 
 
 def cpu_s(process):
-    threads = Path(f"/proc/{process.pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    """The CPU time of a process so far, with that of its threads which have ended."""
+    return time.clock_gettime(~process.pid << 3 | 2)  # Linux's clock_getcpuclockid.
 
 
 def deltas(kind, size):
     opening, unit = ANSWERS[kind]
-    text = opening + unit * (size // len(unit.encode()))
+    # No two units are the same, or they would be cached, and the reply dropped as a loop.
+    units = (re.sub("[Ss]ome|scaled", f"word{next(NUMBERS)}", unit) for _ in count())
+    text = opening + "".join(islice(units, size // len(unit.encode())))
     return [text[start : start + DELTA_CHARS] for start in range(0, len(text), DELTA_CHARS)]
 
 
@@ -93,10 +97,9 @@ def whole_program_s(user, size):
     with terminal(user, [Reply(deltas("mixed", size), pace_s=0.001)], columns=100) as t:
         time.sleep(1)
         t.type("Go.")
-        before, tail = cpu_s(t.process), b""
+        before = cpu_s(t.process)
         t.press(ENTER)
-        while b" out \xc2\xb7 " not in tail:
-            tail = tail[-20:] + os.read(t.master, 2**16)
+        wait_for(t, " out · ".encode())
         return cpu_s(t.process) - before
 
 

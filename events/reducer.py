@@ -255,7 +255,7 @@ def _too_new(event: ev.SessionStarted | ev.SessionResumed, state: State) -> str 
 
 def _budget(state: State, event: ev.BudgetSet) -> Budget:
     if event.max_steps is None and event.max_cost is None:
-        return Budget()  # An event that names no limit removes both.
+        return Budget()
     spent, budget = state.spent, state.budget
     return Budget(
         steps=budget.steps if event.max_steps is None else spent.steps + event.max_steps,

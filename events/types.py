@@ -105,7 +105,7 @@ class ToolsChanged(Fact, frozen=True, kw_only=True, tag="tools_changed"):
 
 
 class BudgetSet(Fact, frozen=True, kw_only=True, tag="budget_set"):
-    """What may be spent from here on."""
+    """What may be spent from here on. An event with neither limit removes both."""
 
     max_steps: int | None = None
     max_cost: float | None = None

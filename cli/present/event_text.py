@@ -60,7 +60,7 @@ def describe(event: ev.Event) -> str:
                 "" if event.max_steps is None else formatting.counted(event.max_steps, "more step")
             )
             money = "" if event.max_cost is None else f"${event.max_cost:g} more"
-            return ", ".join(filter(None, (steps, money)))
+            return ", ".join(filter(None, (steps, money))) or "no limit"
         case (
             ev.UserMessage() | ev.InputQueued() | ev.ContextAdded() | ev.ToolOutput() | ev.Warned()
         ):
@@ -110,7 +110,7 @@ def describe(event: ev.Event) -> str:
         case ev.JobEnded():
             ended = f"job {event.job}"
             if event.with_refold:
-                ended += ", stopped when refold closed"
+                ended += ", stopped when its session closed"
             elif event.exit_code is not None:
                 ended += f", exit {event.exit_code}"
             return ". ".join(filter(None, (ended, event.note)))

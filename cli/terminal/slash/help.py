@@ -47,6 +47,8 @@ DETAILS: dict[str, tuple[str, Examples]] = {
             ("/revert --path src/app.py", "Revert all changes to one file"),
         ),
     ),
+    "hunks": ("/revert takes one of them back.", (("/hunks --turn 2", "List one turn's hunks"),)),
+    "show": ("", (("/show app.py --at turn:3", "Show the file as it was before turn 3"),)),
     "tree": ("A rewind starts a new branch and keeps the old one. This lists all of them.", ()),
     "checkpoints": ("Use it to keep the first part of a turn and drop the rest.", ()),
     "model": (
@@ -138,6 +140,9 @@ DETAILS: dict[str, tuple[str, Examples]] = {
         "The copy works in the same folder, and no file changes.",
         (("/fork", "Copy all of it"), ("/fork turn:3", "Copy what came before turn 3")),
     ),
+    "worktree": ("Your own files stay as they are until you run /merge.", ()),
+    "merge": ("", (("/merge --dry-run", "List what would change, and change nothing"),)),
+    "sessions": ("", (("/sessions login timeout", "Find the turns that have these words"),)),
     "name": ("/resume and `refold sessions` show the name in place of the first prompt.", ()),
     "export": (
         "Known secret formats are removed. Check the file before you share it.",
@@ -150,6 +155,7 @@ DETAILS: dict[str, tuple[str, Examples]] = {
         (
             ("/mcp logs NAME", "Show what a server has written"),
             ("/mcp restart NAME", "Restart a server"),
+            ("/mcp login NAME", "Sign in to a server"),
             ("/mcp prompt NAME PROMPT", "Put a server's prompt into the draft"),
         ),
     ),

@@ -5,7 +5,7 @@ from refold.runtime import AccessChoice, Decision
 from refold.runtime.features.subagents import prompts
 from support.approvals import NO, YES, Answering, command, opened
 from support.team import TeamScript, delegate, events_of, outcomes, says, work
-from support.terminal import terminal
+from support.terminal import ESC, terminal
 from support.user import DONE, add_file, shell
 
 GRAPH = delegate(("implementer", "Make it", "make"), ("tester", "Test it", "test", ["make"]))
@@ -135,6 +135,18 @@ def test_subagents_follow_the_user_into_plan_mode(user):
     script = TeamScript([delegate(("implementer", "Make it")), DONE], crew())
     anyio.run(turn)
     assert "no file may change in plan mode" in script.told("Make it") and user.files() == {}
+
+
+def test_the_terminal_tells_of_stopped_tasks_without_the_advice_for_the_model(user):
+    script = TeamScript([GRAPH, DONE], {"Make it": [shell("sleep 300")]})
+    with terminal(user, script) as screen:
+        screen.send("/team add a")
+        screen.choose("Yes")
+        screen.see("$ sleep 300")
+        screen.press(ESC)
+        screen.see("[test] stopped: It was interrupted. It had not begun.")
+        screen.see("Stopped.")
+    assert "Call delegate" not in screen.text and "The user" not in screen.text
 
 
 def test_the_terminal_shows_the_graph_asks_and_shows_the_work_live(user):
