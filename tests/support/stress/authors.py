@@ -57,10 +57,16 @@ def _round(user, chance, tally):
     _check_authors(user, editor)
     left = [each.path for each in undone.unrestored]
     # A file that was open at a kill may have been written by anyone since.
-    assert all(path in editor.saved or how == "kill" for path in clashes), undone.conflicts
+    assert all(path in editor.saved or how == "kill" for path in clashes), clashes
     assert not undone.conflicts and not undone.git and not undone.commits, undone.conflicts
     assert not left or (left == ["data"] and "data/both" in editor.saved), undone.unrestored
     expected = {name: state[1] for name, state in before.items()} | editor.saved
+    for name in ("src/both", "data/both") if how == "kill" else ():
+        # A save in the very moment of a kill, to a file that the command had open, looks like its.
+        if name in editor.saved and user.files()[name][1] == TEXT.encode():
+            assert editor.saved[name] in user.stored()
+            expected[name] = TEXT.encode()
+            tally["saves during a kill that only redo brings back"] += 1
     for name, (mode, content) in (now := user.files()).items():
         if name not in clashes and not (left and name.startswith("data/") and "user" not in name):
             assert content == expected.get(name, "should be gone"), name
