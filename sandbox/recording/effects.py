@@ -221,7 +221,12 @@ class Effects:
     def _save_before_unlink(
         self, caller: Caller, path: str, status: os.stat_result | None
     ) -> Version | None:
-        is_open = self._detach(path) is not None
+        is_open = (file := self._detach(path)) is not None
+        if file and file.paths and file.entry[1] == path.rpartition("/")[2]:
+            # The watched name is going. The file's other names stay open until the command ends.
+            self.open_files.remove(file)
+            file.entry = 0, file.paths[0]
+            self.open_files.add(file)
         version = self._version(path, status)
         # A saved link would change with the file's other names, or through an open descriptor.
         is_alone = status and status.st_nlink == 1 and not is_open
