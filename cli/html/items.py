@@ -166,7 +166,8 @@ class Items:
             request = ToolCall(repair.call_id, repair.tool, repair.arguments)
         asks_for_network = isinstance(request, ToolCall) and request.given.get("network") is True
         refused = call.denied_connections or not all(each.allowed for each in call.connections)
-        blocked = refused or (asks_for_network and call.outcome == "denied")
+        was_denied = asks_for_network and call.outcome == "denied"
+        blocked = refused or was_denied or bool(call.denied_connections)
         online = call.confinement is not None and call.confinement.network
         fetches = call.started and view.tool_kind(call.tool) == "fetch"
         return {
