@@ -22,7 +22,7 @@ from refold.events.state import State
 from refold.runtime import AccessChoice, Answer, ModelChoice, Session
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.features.registry import default_features
-from refold.runtime.session.session import MAX_PROMPT_BYTES, check_prompt
+from refold.runtime.session.prompts import MAX_PROMPT_BYTES, check_prompt
 
 Work = Callable[[Session], Awaitable[Answer]]
 EXIT_CODES: dict[ev.Ending, int] = {"done": 0, "budget": 3, "interrupted": 130}

@@ -12,8 +12,7 @@ from refold.events.log.journal import Listener
 from refold.events.store.home import Home
 from refold.events.store.session_lookup import find_log
 from refold.events.types import SessionNamed
-from refold.runtime.checkpointer import OnWait
-from refold.runtime.concurrency import run_in_thread
+from refold.runtime.concurrency import OnWait, run_in_thread
 from refold.runtime.config.settings import McpServer
 from refold.runtime.features.registry import default_features
 from refold.runtime.history import log

@@ -3,9 +3,8 @@
 import os
 import sys
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,12 +19,12 @@ from refold.events.errors import BlobError, RefoldError
 from refold.events.files import FileChange, Reason, decode_path
 from refold.events.log.journal import Journal
 from refold.events.store.home import Home
-from refold.events.store.lock import workspace_lock
 from refold.events.store.manifest import Inventory
 from refold.events.values import GitHead
 from refold.events.views.timeline import known_files
+from refold.runtime.concurrency import OnWait
 from refold.runtime.config.settings import Values
-from refold.sandbox.checkpoints.active_writes import ActiveWrites
+from refold.runtime.write_lock import RecoverPeer, WriteLock
 from refold.sandbox.exec import commands_ended_at, commands_lost_by
 from refold.sandbox.recording.command import USER, Author
 
@@ -34,18 +33,18 @@ if TYPE_CHECKING:
     from refold.sandbox.recording.git_writes import GitSnapshot
     from refold.sandbox.recording.recorder import Recorder
 
-OnWait = Callable[[str], None]  # Is told what is taking time. May be called from a thread.
-
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
-_POLL_S = 0.02
-_PEER_WAIT_S = 15  # For a session that has been resumed to recover by itself.
 _FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
 # Threads that scan side by side fight over the interpreter's lock, and take twice as long in all.
 _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
 
 
 class Checkpointer:
-    """`hidden_paths` returns the paths that commands cannot read. They are never stored."""
+    """Scans one session's workspace around each call, and logs the changes as checkpoints.
+
+    `hidden_paths` returns the paths that commands cannot read. They are never stored.
+    `records_reads` returns whether the audit also gets the files that commands read.
+    """
 
     def __init__(
         self,
@@ -54,16 +53,15 @@ class Checkpointer:
         workspace: Path,
         on_wait: OnWait,
         settings: Values,
-        hidden_paths: Callable[[], Iterable[Path]],
+        *,
+        hidden_paths: Callable[[], Iterable[Path]] = tuple,
+        records_reads: Callable[[], bool] = lambda: False,
+        recover_peer: RecoverPeer | None = None,
     ) -> None:
         self._journal, self._home, self._workspace = journal, home, workspace
         self._settings, self._hidden_paths = settings, hidden_paths
-        self.on_wait = on_wait
-        self._lock = workspace_lock(home.folder, workspace)
-        self._is_locked = False
-        self._active_writes = ActiveWrites(home.folder)
-        self._is_writer = False  # Listed among them, until the end of its write is logged.
-        self.recover_peer: Callable[[str], Awaitable[bool]] | None = None
+        self._on_wait, self._records_reads = on_wait, records_reads
+        self._lock = WriteLock(journal, home, workspace, on_wait, recover_peer)
         journal.listeners.append(lambda event, *_: self._after_event(event))
         self._tracker: Tracker | None = None
         self._starting = anyio.Lock(fast_acquire=True)
@@ -74,7 +72,6 @@ class Checkpointer:
         self._inventory = Inventory({}, {}, {})
         self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints that it has taken in.
         self._git_before: GitSnapshot | None = None  # While an unrecorded git command runs.
-        self.records_reads = False
         self._killed_at_ns = 0  # When the commands of an earlier process were last running.
 
     @property
@@ -93,7 +90,7 @@ class Checkpointer:
         """Return what the sandbox should tell of each write, unless recording is off."""
         if not self._settings.record_writes or sys.platform != "linux":
             return None
-        self._recorder.records_reads = self.records_reads
+        self._recorder.records_reads = self._records_reads()
         return self._recorder
 
     async def get_ready(self) -> None:
@@ -102,18 +99,9 @@ class Checkpointer:
         with suppress(RefoldError):  # The call that needs it will try again, and report.
             await self._start()
 
-    @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
-        """Be the only one, in any process, who writes to the workspace."""
-        await self._take_turn()
-        try:
-            self._active_writes.enter(self._journal.path.stem, self._workspace)
-            self._is_writer = self._is_locked = True
-            yield
-        finally:
-            self._is_locked = False
-            self._leave_if_logged()
-            self._lock.release()
+    def locked(self) -> AbstractAsyncContextManager[None]:
+        """Keep all other sessions, in any process, from writing to the workspace."""
+        return self._lock.held()
 
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what jobs and the user did since the last call. `also` is covered from now on."""
@@ -198,27 +186,7 @@ class Checkpointer:
             self._killed_at_ns = ended_ns or 0
         return recorder
 
-    async def _take_turn(self) -> None:
-        """Get the lock, at a moment when no other session's write is cut off."""
-        tries = Counter[str]()
-        while True:
-            if self._lock.try_acquire():
-                cut_off = list(self._active_writes.near(self._workspace))
-                if not (cut_off and self.recover_peer) or self._journal.path.stem in cut_off:
-                    return
-                name = cut_off[0]
-                tries[name] += 1
-                is_late = tries[name] * _POLL_S > _PEER_WAIT_S
-                if is_late:
-                    self._active_writes.leave(name)
-                self._lock.release()
-                if is_late or await self.recover_peer(name):
-                    continue
-            self.on_wait("waiting for this folder: another session has a call running")
-            await anyio.sleep(_POLL_S)
-
     def _after_event(self, event: ev.Event) -> None:
-        self._leave_if_logged()
         if isinstance(event, ev.ToolStarted | ev.HookStarted):
             self._snapshot_git(event.as_call if isinstance(event, ev.HookStarted) else event)
         if isinstance(event, ev.RolledBack) and "_recorder" in vars(self):
@@ -238,12 +206,6 @@ class Checkpointer:
 
         if started.may_write and may_change_git(started.command or ""):
             self._git_before = GitSnapshot(self._workspace)
-
-    def _leave_if_logged(self) -> None:
-        """A call's result is logged after the lock is given up, or never if the disk is full."""
-        if self._is_writer and not self._is_locked and not self._journal.state.is_writing:
-            self._is_writer = False
-            self._active_writes.leave(self._journal.path.stem)
 
     async def _prepare_scan(self) -> bool:
         """Get the tracker running. Return whether the next scan should compare every path."""
@@ -282,7 +244,7 @@ class Checkpointer:
         def progress(paths: int) -> None:
             anyio.from_thread.check_cancelled()
             if self._awaited:
-                self.on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
+                self._on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
 
         blobs, hidden = self._journal.blobs, self._recorder.paths.hidden
         tracker = Tracker(self._workspace, blobs, self._home.folder, hidden=hidden)

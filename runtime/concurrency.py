@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import anyio
 
 T = TypeVar("T")
+# Receives a description of what is taking time. It may be called from a thread.
+OnWait = Callable[[str], None]
 
 
 @asynccontextmanager

@@ -26,7 +26,7 @@ from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
-from refold.runtime.session.session import check_prompt
+from refold.runtime.session.prompts import check_prompt
 from refold.sandbox.git.repository import head_of
 
 MAX_MODELS = 16

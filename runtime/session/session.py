@@ -1,27 +1,25 @@
 """`Session`: a project, a log and a list of features, open for work."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.access import Access
-from refold.events.errors import Command, RefoldError, UsageError
-from refold.events.files import encode_path, shown_path
-from refold.events.history import texts_of
+from refold.events.errors import RefoldError, UsageError
+from refold.events.files import encode_path
 from refold.events.log.journal import Journal, Listener
 from refold.events.state import CROWDED_SHARE, Budget, JobState, State
-from refold.runtime.checkpointer import Checkpointer, OnWait
-from refold.runtime.concurrency import background_tasks, run_in_thread
+from refold.runtime.checkpointer import Checkpointer
+from refold.runtime.concurrency import OnWait, background_tasks, run_in_thread
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
-from refold.runtime.loop import compaction, repetition
+from refold.runtime.loop import compaction
 from refold.runtime.loop.decide import CallModel, Effect, Unfinished, decide, delivery
 from refold.runtime.loop.driver import Driver
 from refold.runtime.permissions import modes
@@ -31,11 +29,13 @@ from refold.runtime.permissions.questions import Approver, Decision, Question
 from refold.runtime.project import grants
 from refold.runtime.project.instructions import Instructions
 from refold.runtime.project.project import Project
-from refold.runtime.project.skipped import not_told_yet
 from refold.runtime.providers.catalog import ModelChoice
 from refold.runtime.session.access import check_access, choose_access
 from refold.runtime.session.feature import Feature, Features, Plugin, command_in, find_tool
+from refold.runtime.session.history_methods import HistoryMethods
 from refold.runtime.session.models import Models
+from refold.runtime.session.notes import Notes
+from refold.runtime.session.prompts import check_prompt
 from refold.runtime.session.turns import Answer, Outcome, Turn, streamed
 from refold.runtime.tools import builtin_tools
 from refold.runtime.tools.images import with_images
@@ -47,27 +47,15 @@ from refold.sandbox.checkpoints.active_writes import ActiveWrites
 if TYPE_CHECKING:
     import httpx
 
-    from refold.runtime.history.adoption import Adoption
-    from refold.runtime.history.fork import Fork
-    from refold.runtime.history.hunks import Hunk
-    from refold.runtime.history.rollback import Rollback
-    from refold.runtime.history.worktree_merge import Merge
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MAX_PROMPT_BYTES = 4 * 2**20
-MAX_NAME_CHARS = 200
 MAX_CHECK_CHARS = 10_000
 MAX_QUEUED = 100
-_IN_WORKTREE = (
-    "The working directory is a copy of the user's project, and the user merges its files back. "
-    "Installed packages are read-only links: you can add one, but not upgrade one in place."
-)
-_LEFT_WORKTREE = "The working directory is no longer a copy of the user's project."
 _PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
-class Session:
+class Session(HistoryMethods):
     """Continues the log in `journal`, or starts it if it is empty. Use it in `async with`.
 
     The session owns the journal and closes it, also if it cannot be opened. `parent` is the id of
@@ -200,7 +188,7 @@ class Session:
             events = [event for each in self.features.active for event in each.prompt_events(text)]
             events += [skill] if skill else []
             while message:
-                self._update_model(message)
+                self._notes.before_message(message)
                 answer = await self._turn(message, *events)
                 message, events = await self._review_plan(answer), []
         return replace(answer, spent=self.state.spent - before)
@@ -225,7 +213,7 @@ class Session:
         """
         scan = [self.context.checkpoints.get_ready] if self.access.sandbox != "read-only" else []
         async with self._working(), background_tasks(*scan, self.models.caller.keep_warm):
-            self._update_model(message)
+            self._notes.before_message(message)
             return await self._turn(message)
 
     async def run_own(
@@ -377,197 +365,7 @@ class Session:
         """Replace the allow rules that came from the settings, for this process only."""
         self.context.gate.judge.allowed = tuple(rules)
 
-    # Changing the history
-
-    def rename(self, name: str) -> None:
-        """Set the name that listings show in place of the first prompt."""
-        name = " ".join(name.split())
-        if not 0 < len(name) <= MAX_NAME_CHARS:
-            raise UsageError(f"a name has 1 to {MAX_NAME_CHARS} characters")
-        self.journal.append(ev.SessionNamed(name=name))
-
-    async def rollback(
-        self,
-        to: str,
-        *,
-        scope: ev.Scope = "both",
-        git: bool | None = None,
-        keep: Collection[str] = (),
-        force: bool = False,
-        uncertain: bool = False,
-        dry_run: bool = False,
-        approve: "Callable[[Rollback], bool]" = lambda planned: True,
-    ) -> "Rollback":
-        """Go to a point: an event's number, "turn:N" or "start"; or "undo" or "redo".
-
-        Nothing is written if the result names conflicts, or if `approve` refuses the plan.
-        `uncertain` also moves the changes that may be a background job's, or the user's.
-        `git` also takes back the agent's commits, branches, staging and stash. A redo moves git
-        if the rollback did, unless `git` is false.
-        """
-        from refold.runtime.history import rollback
-
-        journal, move, backups = self.journal, rollback.move_named(to), self.home.backups
-        if git and scope == "conversation":
-            raise UsageError(
-                "git moves with the files, so it cannot move with only the conversation"
-            )
-        if not force and scope != "conversation":
-            rollback.check_folder(journal, self.workspace)
-
-        def plan() -> "Rollback":
-            point = rollback.point_of(to, journal)
-            planner = partial(rollback.plan, journal, self.workspace, backups, move, point, scope)
-            return planner(keep, force=force, uncertain=uncertain, dry_run=dry_run, git=git)
-
-        is_repeat = rollback.is_repeat(journal, to, scope)
-        return await self._change_history(plan, approve, is_repeat=is_repeat, dry_run=dry_run)
-
-    async def revert(
-        self,
-        *,
-        turn: int | None = None,
-        call: int | None = None,
-        paths: Collection[str] = (),
-        hunks: Collection[str] = (),
-        keep: Collection[str] = (),
-        force: bool = False,
-        uncertain: bool = False,
-        dry_run: bool = False,
-        approve: "Callable[[Rollback], bool]" = lambda planned: True,
-    ) -> "Rollback":
-        """Reverse one turn or call, and keep all later work. `undo` takes this back.
-
-        `paths`, and the ids of `hunks`, select part of it, or alone part of the whole branch.
-        Nothing is written if the result names conflicts, or if `approve` refuses the plan.
-        """
-        from refold.runtime.history import revert, rollback
-
-        journal = self.journal
-        selection = revert.Selection.of(self.workspace, turn, call, paths, hunks)
-        if not force:
-            rollback.check_folder(journal, self.workspace)
-        planner = partial(revert.plan, journal, self.workspace, self.home.backups, selection, keep)
-        plan = partial(planner, force=force, uncertain=uncertain, dry_run=dry_run)
-        is_repeat = revert.is_repeat(self.state, selection)
-        return await self._change_history(plan, approve, is_repeat=is_repeat, dry_run=dry_run)
-
-    async def hunks(
-        self, *, turn: int | None = None, call: int | None = None, paths: Collection[str] = ()
-    ) -> "list[Hunk]":
-        """List the agent's changes that the files still hold, in parts that `revert` takes."""
-        from refold.runtime.history import revert
-
-        selection = revert.Selection.of(self.workspace, turn, call, paths)
-        listing = partial(revert.review, self.state, self.workspace, self.journal.blobs, selection)
-        return (await run_in_thread(listing)).hunks
-
-    def show(self, path: Path | str, at: str | None = None) -> bytes:
-        """Return a file's exact bytes at a point, or as they were last recorded."""
-        from refold.runtime.history.file_at import file_at
-
-        return file_at(self.state, self.journal.seq, at, path, self.home, self.workspace)
-
-    async def adopt(self, run: str) -> "Adoption":
-        """Bring in the work of a run that `compare` forked from this session. Undo takes it back.
-
-        Nothing is written if the result names conflicts.
-        """
-        from refold.runtime.history import adoption
-
-        offer = adoption.offer_of(self.home.find(run, self.workspace), self.home, self.path)
-        checkpoints = self.context.checkpoints
-        async with self._exclusive(), checkpoints.locked():
-            planned = adoption.plan(self.journal, self.workspace, offer)
-            if planned.changes:
-                await checkpoints.before(also=[change.path for change in planned.changes])
-                checkpoints.close()
-                adoption.carry_out(self.journal, self.workspace, offer, planned)
-            return planned
-
-    async def merge(
-        self,
-        session: str = "last",
-        *,
-        keep: Collection[str] = (),
-        force: bool = False,
-        dry_run: bool = False,
-    ) -> "Merge":
-        """Bring in the work of another session's worktree of this project. Undo takes it back.
-
-        Nothing is written if the result names conflicts.
-        """
-        from refold.runtime.history import worktree_merge
-
-        source = worktree_merge.find(self.home, session, self.workspace)
-        merger, checkpoints = worktree_merge.Merger(source, self.home), self.context.checkpoints
-        async with self._exclusive(), checkpoints.locked():
-            with merger.locked():
-                planned = await run_in_thread(partial(merger.plan, self.project, keep, force=force))
-                if dry_run or not planned.changes:
-                    return planned
-                await checkpoints.before(also=[change.path for change in planned.changes])
-                checkpoints.close()
-                return merger.carry_out(self.journal, planned)
-
-    def fork(self, at: str | None = None, *, into: Path | str | None = None) -> "Fork":
-        """Copy the session up to a point. With `into`, its files are built in that new folder."""
-        from refold.runtime.history.fork import fork
-
-        folder, environment = None if into is None else Path(into), self.project.environment
-        return fork(self.path, self.home, self.workspace, at, folder, environment=environment)
-
-    async def exclude(self, seq: int, *, restore: bool = False) -> None:
-        """Take a prompt, reply, result or summary out of the context, or put it back."""
-        async with self._exclusive():
-            conversation = self.state.conversation
-            if restore and seq not in conversation.excluded:
-                raise UsageError(f"event {seq} is not excluded")
-            if not restore and seq in conversation.excluded:
-                raise UsageError(f"event {seq} is already excluded")
-            if not restore and all(
-                at != seq for i in conversation.history for at, _ in texts_of(i)
-            ):
-                raise UsageError(
-                    f"event {seq} is not in the context",
-                    "Name a user_message, model_replied, tool_finished or compacted event of "
-                    "this branch. ",
-                    Command("log"),
-                    " lists them",
-                )
-            self.journal.append(ev.Excluded(target=seq, restored=restore))
-            self.journal.sync()
-
     # Internals
-
-    async def _change_history(
-        self,
-        plan: "Callable[[], Rollback]",
-        approve: "Callable[[Rollback], bool]",
-        *,
-        is_repeat: bool,
-        dry_run: bool,
-    ) -> "Rollback":
-        """Plan a rollback or a revert, and write it. One that was cut off is only finished."""
-        from refold.runtime.history import rollback, rollback_write
-
-        journal, backups, checkpoints = self.journal, self.home.backups, self.context.checkpoints
-        cut_off = self.state.rollback if is_repeat else None
-        with rollback_write.explaining_a_full_disk(journal, self.workspace, backups):
-            async with self._exclusive(), checkpoints.locked():
-                if cut_off and not dry_run:
-                    return rollback.as_finished(cut_off, self.state, self.workspace, journal.blobs)
-                if self.jobs if dry_run else self.state.jobs:  # So that their changes are listed.
-                    await self.context.jobs.catch_up()
-                planned = await run_in_thread(plan)
-                await checkpoint_if_cancelled()  # The last moment at which nothing has changed.
-                if not dry_run and planned.can_be_written and approve(planned):
-                    # The user's edits and commits must not count as part of this step.
-                    if planned.reverted or planned.with_git:
-                        await checkpoints.before(also=[change.path for change in planned.changes])
-                    checkpoints.close()
-                    return await rollback_write.carry_out(journal, self.workspace, backups, planned)
-                return planned
 
     def _configure(
         self,
@@ -589,9 +387,10 @@ class Session:
             workspace,
             self.on_wait,
             settings.values,
-            lambda: self.context.hidden_paths(),
+            hidden_paths=lambda: self.context.hidden_paths(),
+            records_reads=lambda: chosen.record_reads,
+            recover_peer=self._recover_peer,
         )
-        checkpoints.recover_peer = self._recover_peer
         jobs = Jobs(journal, checkpoints)
         jobs.is_idle = lambda: not self._busy
         jobs.opens_ports = not (self.parent or project.isolation.covered)
@@ -599,8 +398,7 @@ class Session:
             self.id, on_connection=jobs.connected, recorder=checkpoints.recorder
         )
         logged = access_from.authority.access if access_from else None
-        chosen = choose_access(access, logged, project, sandbox)
-        checkpoints.records_reads = chosen.record_reads
+        chosen: Access = choose_access(access, logged, project, sandbox)
         if not access_from or access != AccessChoice():  # A rollback needs no working access.
             check_access(chosen, project, sandbox)
         ask = self._ask if self.approver else None
@@ -611,6 +409,7 @@ class Session:
         self.project, self.models, self._access = project, models, chosen
         self.instructions = Instructions(project, lambda: self.access.hidden)
         self.context = ToolContext(journal, self.home, workspace, sandbox, checkpoints, gate, jobs)
+        self._notes = Notes(journal, project, gate, self.instructions, self.features, self._warned)
         runner = ToolRunner(self.context, lambda: self.tools, self.features)
         self._driver = Driver(
             journal,
@@ -618,7 +417,7 @@ class Session:
             run_tool=runner.run,
             recover=partial(self._recover_work, runner),
             before_effect=self._before_effect,
-            between_steps=self._after_step,
+            between_steps=self._notes.after_step,
         )
         self._collect_own_tools()
 
@@ -750,12 +549,6 @@ class Session:
             await feature.before_question(question)
         return await self.approver(question)
 
-    def _after_step(self) -> None:
-        loop = repetition.current_loop(self.state.conversation)
-        if loop and loop.times in repetition.REMIND_AT and not loop.is_stuck:
-            self.journal.append(ev.ContextAdded(topic="loop", text=loop.reminder))
-        self._log_notes()
-
     async def _before_effect(self, effect: Effect) -> None:
         if isinstance(effect, CallModel):
             await self.context.jobs.report_ends()
@@ -776,39 +569,6 @@ class Session:
                 ActiveWrites(self.home.folder).leave(name)  # While its log is still locked.
 
         return await recovery.recover_peer(self.project, name, recover)
-
-    def _log_notes(self) -> None:
-        """Log the standing notes that have changed, and any new warnings."""
-        state, notes = self.state, {}
-        logged = state.conversation.standing_notes
-        if state.workspace != state.first_workspace or "workspace" in logged:
-            notes["workspace"] = f"The working directory is now {shown_path(state.workspace)}"
-        if self.project.is_worktree or "worktree" in logged:
-            notes["worktree"] = _IN_WORKTREE if self.project.is_worktree else _LEFT_WORKTREE
-        if (access := modes.for_the_model(self.context.gate.access)) or "access" in logged:
-            notes["access"] = access or modes.USUAL
-        notes |= self.instructions.notes(state.conversation)
-        for feature in self.features.active:
-            notes |= feature.notes()
-        for topic, text in notes.items():
-            old = logged[topic].text if topic in logged else None
-            if old != text and old != self.journal.masker.mask(text):
-                self.journal.append(ev.ContextAdded(topic=topic, text=text, standing=True))
-        for text in self.instructions.warnings:
-            if text not in self._warned:
-                self._warned.add(text)
-                if not_told_yet(self.home, [text]):
-                    self.journal.append(ev.Warned(text=text))
-
-    def _update_model(self, message: ev.UserMessage) -> None:
-        """Log everything that the model must see before `message`."""
-        conversation = self.state.conversation
-        self._log_notes()
-        for note in dict.fromkeys(conversation.pending_notes):
-            self.journal.append(ev.ContextAdded(topic="files", text=note))
-        if not message.queued:  # The user wrote what is still queued before this message.
-            for waiting in conversation.steering:
-                self.journal.append(delivery(waiting))
 
     async def _turn(self, *first_events: ev.Event) -> Answer:
         journal, before, outcome = self.journal, self.state.spent, Outcome()
@@ -844,13 +604,3 @@ async def _close(context: ToolContext, models: Models) -> None:
         context.checkpoints.close()
         await context.sandbox.aclose(cut_off=journal.started and journal.state.is_writing)
     await models.aclose()
-
-
-def check_prompt(text: str, plugins: Iterable[Plugin] = ()) -> None:
-    """Raise UsageError for a prompt that is empty, too long, or a command without its task."""
-    if not text.strip():
-        raise UsageError('the prompt is empty. Give one, as in: refold -p "fix the failing test"')
-    if command_in(text, plugins) and len(text.split()) == 1:
-        raise UsageError(f"name the task, as in: {text.strip()} add a --verbose flag")
-    if len(text.encode(errors="replace")) > MAX_PROMPT_BYTES:
-        raise UsageError("the prompt is over 4 MB. Put the text in a file, and name the file")

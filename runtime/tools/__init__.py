@@ -1,12 +1,13 @@
 """The model's built-in tools. A new one is a module with a `Tool`, and a line here."""
 
 from refold.events.access import Harness
-from refold.runtime.tools.command import BASH, EXEC_COMMAND, WRITE_STDIN
+from refold.runtime.tools.command import BASH, EXEC_COMMAND
 from refold.runtime.tools.patch import APPLY_PATCH
 from refold.runtime.tools.plan import UPDATE_PLAN
 from refold.runtime.tools.read_image import READ_IMAGE
 from refold.runtime.tools.recall import RECALL
 from refold.runtime.tools.tool import Tool
+from refold.runtime.tools.write_stdin import WRITE_STDIN
 
 TOOLS = {tool.name: tool for tool in (EXEC_COMMAND, WRITE_STDIN, APPLY_PATCH, UPDATE_PLAN, RECALL)}
 

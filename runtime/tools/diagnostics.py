@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from refold.events.errors import RefoldError
 from refold.runtime.tools import command
+from refold.runtime.tools.job_call import MAX_WAIT_MS
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 LIMIT_MS = 180_000
@@ -50,7 +51,7 @@ async def _run(context: ToolContext, call: ActiveCall, arguments: DiagnosticsArg
     if not checks:
         raise RefoldError("Nothing was checked.")
     script = "\n".join(["status=0", *checks, 'test "$status" = 0'])
-    run = command.ExecArguments(script, yield_time_ms=command.MAX_WAIT_MS, timeout_ms=LIMIT_MS)
+    run = command.ExecArguments(script, yield_time_ms=MAX_WAIT_MS, timeout_ms=LIMIT_MS)
     await command.run(context, call, run, folder)
 
 

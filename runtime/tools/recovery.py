@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from refold.events.files import some_paths
 from refold.events.state import Running
 from refold.events.types import PatchStarted, ToolStarted
-from refold.runtime.tools.command import MAX_WAIT_MS
+from refold.runtime.tools.job_call import MAX_WAIT_MS
 from refold.runtime.tools.tool import ToolContext
 from refold.sandbox.exec import commands_ended_at, commands_lost_by, recover
 

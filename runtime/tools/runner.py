@@ -18,7 +18,7 @@ from refold.events.types import (
 from refold.events.values import ToolCall
 from refold.runtime.concurrency import background_tasks
 from refold.runtime.permissions.gate import Denied
-from refold.runtime.tools import TOOLS, command, repair_targets
+from refold.runtime.tools import TOOLS, command, job_call, repair_targets
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.repair.calls import UnknownTool, understand
 from refold.runtime.tools.repair.values import Unclear
@@ -168,7 +168,7 @@ class ToolRunner:
 
     def _finish_reader(self, reader: _Reader) -> None:
         if reader.job:
-            command.report(self._context, reader.call, reader.job)
+            job_call.report(self._context, reader.call, reader.job)
         self._finish(reader.call, interrupted=not reader.done.is_set())
 
     def _understand(self, call: ToolCall) -> tuple[ToolCall, Tool]:

@@ -14,7 +14,7 @@ import msgspec
 from refold.events.errors import Command, RefoldError, UsageError
 from refold.events.files import some_paths
 from refold.events.values import ToolSpec
-from refold.runtime.checkpointer import OnWait
+from refold.runtime.concurrency import OnWait
 from refold.runtime.config.settings import McpServer
 from refold.runtime.features.mcp.config import Configuration, ServerEntry, label
 from refold.runtime.features.mcp.status import Log, ServerCapabilities, State, Status

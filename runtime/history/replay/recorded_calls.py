@@ -11,8 +11,9 @@ from refold.events.history import ToolResult
 from refold.events.state import State
 from refold.events.values import ToolCall
 from refold.runtime.history.replay.recording import Recording
-from refold.runtime.tools.command import EXEC_COMMAND, WRITE_STDIN, StdinArguments
+from refold.runtime.tools.command import EXEC_COMMAND
 from refold.runtime.tools.patch import APPLY_PATCH
+from refold.runtime.tools.write_stdin import WRITE_STDIN, StdinArguments
 
 _REPEATABLE = (EXEC_COMMAND.spec.name, APPLY_PATCH.spec.name)
 

@@ -79,7 +79,7 @@ def _context(journal: Journal, home: Home, scratch: ScratchCopy) -> ToolContext:
     """Build a tool context with default settings, since the commands may be someone else's."""
     folder = scratch.copy.folder
     settings, sandbox = load(home.folder, {}), scratch.sandbox
-    checkpoints = Checkpointer(journal, home, folder, lambda what: None, settings.values, tuple)
+    checkpoints = Checkpointer(journal, home, folder, lambda what: None, settings.values)
     gate = Gate(journal, folder, settings, checkpoints, sandbox, _approve, lambda *saved: None)
     jobs = Jobs(journal, checkpoints)
     return ToolContext(journal, home, folder, sandbox, checkpoints, gate, jobs)

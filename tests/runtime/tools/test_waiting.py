@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from refold.events import types as ev
-from refold.runtime.tools import command as command_tool
+from refold.runtime.tools import job_call
 from refold.runtime.tools.waiting import IdleWatch, is_build
 from refold.sandbox.exec.activity import Activity
 from support.approvals import call, command, opened, turn
@@ -88,7 +88,7 @@ def test_a_program_that_reads_keys_yields(user):
 
 
 def test_past_the_longest_wait_later_calls_do_not_run_and_one_poll_finishes(user, monkeypatch):
-    monkeypatch.setattr(command_tool, "WAIT_S", 1)
+    monkeypatch.setattr(job_call, "WAIT_S", 1)
     first = shell("until test -e go; do sleep 0.02; done; echo built", "touch a", "touch b")
     results = turn(user, first, shell("touch go"), call("write_stdin", session_id=1)).results
 
