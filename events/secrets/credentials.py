@@ -92,7 +92,8 @@ class UserCredentials:
     def find(self) -> list[Credential]:
         """Return all that were ever found. Only files that have changed are read again."""
         self._found |= self._exported
-        for path in self._files:
+        # This runs for every command. Few of the files exist, and `access` raises no slow error.
+        for path in [path for path in self._files if os.access(path, os.F_OK)]:
             with suppress(OSError):
                 status = os.stat(path)
                 version = status.st_ino, status.st_size, status.st_mtime_ns

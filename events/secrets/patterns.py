@@ -72,10 +72,9 @@ _PLACEHOLDER = re.compile(
     r"|development|production|localhost|(?:dis|en)abled|required",
     re.IGNORECASE,
 )
-_SECRET_NAME = re.compile(
-    r"(?:KEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD|PASSPHRASE|PWD|PW|CREDENTIALS?|AUTH|SALT|DSN|COOKIE)"
-    r"(?:_?(?:BASE|VALUE|\d+))?$|SECRET|PASSWORD",
-    re.IGNORECASE,
+_SECRET_NAME = (
+    r"(?i)(?:KEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD|PASSPHRASE|PWD|PW|CREDENTIALS?|AUTH|SALT|DSN"
+    r"|COOKIE)(?:_?(?:BASE|VALUE|\d+))?$|SECRET|PASSWORD"
 )
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[\w+=-][\w+/=-]{19,}")
 _ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:rc|[._-][^/]*)?|[^/]*\.env)$", re.IGNORECASE)
@@ -193,7 +192,7 @@ def in_env_file(path: str, content: bytes) -> Iterator[str]:
         if len(value) < SHORTEST_SECRET or _PLACEHOLDER.fullmatch(value):
             continue
         is_path = value.startswith(("./", "../", "~/"))
-        if (_SECRET_NAME.search(name) and not is_path) or _RANDOM.fullmatch(value):
+        if (re.search(_SECRET_NAME, name) and not is_path) or _RANDOM.fullmatch(value):
             yield value
 
 

@@ -82,7 +82,7 @@ class ModelCaller:
 
     async def load_client(self) -> None:
         """Import and build the HTTP client now, while something else is being waited for."""
-        _ = self._client
+        self._client.prepare(self.model.base_url)
 
     async def warm_up(self, model: Model) -> None:
         """Open the connection to a model's server ahead of a request. This never fails."""

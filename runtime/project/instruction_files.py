@@ -42,10 +42,12 @@ def notes(reader: InstructionReader, conversation: Conversation, copy: Path) -> 
     `copy` is where the session works. A path in it stands for the same path in the project.
     """
     project, collector = reader.trust, _Collector(reader)
-    named = {
-        project.workspace / path.relative_to(copy) if path.is_relative_to(copy) else path
-        for path in _named_paths(copy, conversation)
-    }
+    named = _named_paths(copy, conversation)
+    if copy != project.workspace:
+        named = {
+            project.workspace / path.relative_to(copy) if path.is_relative_to(copy) else path
+            for path in named
+        }
     scoped: dict[str, str] = {}
 
     def rules_in(top: Path, base: Path, *, is_users: bool) -> Iterator[Path]:
@@ -161,7 +163,7 @@ def _named_paths(workspace: Path, conversation: Conversation) -> set[Path]:
     if not (conversation.history and isinstance(step := conversation.history.last, Step)):
         return set()
     names = (name for call in step.calls for name in _named_by(call)[:_MAX_NAMES])
-    return {Path(os.path.normpath(workspace / name)) for name in names}
+    return {Path(os.path.normpath(os.path.join(workspace, name))) for name in names}
 
 
 def _subfolders(workspace: Path, conversation: Conversation, named: set[Path]) -> set[Path]:
@@ -171,12 +173,12 @@ def _subfolders(workspace: Path, conversation: Conversation, named: set[Path]) -
         for topic in conversation.standing_notes
         if topic.startswith(_IN)
     ]
-    found = set()
+    found, depth = set(), len(workspace.parts)
     for path in named | {Path(os.path.normpath(workspace / name)) for name in names}:
         folder = workspace
-        if not path.is_relative_to(workspace):
+        if path.parts[:depth] != workspace.parts:
             continue
-        for part in path.relative_to(workspace).parts:
+        for part in path.parts[depth:]:
             folder /= part
             if part in NOT_THE_PROJECTS or not os.path.isdir(folder):
                 break

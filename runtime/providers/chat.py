@@ -1,7 +1,8 @@
 """The OpenAI Chat Completions format, with the variations that other servers add."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from refold.events.state import State
 from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
@@ -35,20 +36,18 @@ _DETAIL_FIELDS = {
 _MEDIA_FIELDS = ("images", "audio")
 
 
-@dataclass
-class _Call:
+class _Call(Struct):
     id: str = ""
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra: Json = field(default_factory=dict)
+    arguments: list[str] = []
+    extra: Json = {}
 
 
-@dataclass
-class _Detail:
+class _Detail(Struct):
     """An entry of OpenRouter's `reasoning_details`, which arrives in fragments."""
 
     rest: Json
-    text: list[str] = field(default_factory=list)
+    text: list[str] = []
     signature: str = ""
 
 

@@ -99,6 +99,11 @@ class ProviderClient:
             raise Failure.from_response(response.status_code, response.headers, content)
         return content
 
+    def prepare(self, address: str) -> None:
+        """Load what a request to this address needs, without connecting. This never fails."""
+        with suppress(Failure):
+            self._connection(address)
+
     async def warm_up(self, address: str) -> None:
         """Open or refresh the connection with a HEAD request, which carries no key.
 

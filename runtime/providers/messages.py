@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import msgspec
+from msgspec import Struct
 
 from refold.events.state import State
 from refold.events.values import Model, Part, Reasoning, Text, ToolCall, Usage
@@ -44,11 +44,10 @@ _BLOCKS = {*_DELTAS.values(), "redacted_thinking"}
 _SERVER_TOOL_ENDINGS = ("_tool_use", "_tool_result")
 
 
-@dataclass
-class _Block:
+class _Block(Struct):
     start: Json
-    pieces: list[str] = field(default_factory=list)
-    signature: list[str] = field(default_factory=list)
+    pieces: list[str] = []
+    signature: list[str] = []
 
 
 class MessagesAssembler(Assembler):

@@ -1,8 +1,8 @@
 """The OpenAI Responses format."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.events.state import State
@@ -42,12 +42,11 @@ _ENDINGS = {"response.completed", "response.done", "response.incomplete", "respo
 _SERVER_TOOLS = {"web_search_call", "file_search_call", "x_search_call", "code_interpreter_call"}
 
 
-@dataclass
-class _Item:
+class _Item(Struct):
     """One item of the output: its latest full form, and the deltas that were streamed for it."""
 
     fields: Json
-    pieces: list[str] = field(default_factory=list)
+    pieces: list[str] = []
     is_done: bool = False
 
 

@@ -3,9 +3,10 @@
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, cast
+
+from msgspec import Struct
 
 from refold.events.secrets.masking import Secrets
 from refold.events.store.home import Home
@@ -89,14 +90,13 @@ class Feature:
         return 0
 
 
-@dataclass(frozen=True)
-class Plugin:
+class Plugin(Struct, frozen=True):
     """Says where a feature is and when a session needs it. It is imported on first use."""
 
     name: str
     target: str  # "module:Class". The class is called with the session and `options`.
     when: Callable[[Any], object] = lambda session: True
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = {}
     commands: tuple[str, ...] = ()  # It handles prompts of the form "/COMMAND TASK".
 
     def load(self) -> type[Feature]:

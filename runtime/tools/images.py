@@ -19,13 +19,12 @@ MAX_TOTAL_BYTES = 20 * 2**20  # In base64, this stays under Anthropic's limit of
 
 _SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
 # A path is either quoted, or has its spaces escaped as a terminal does for a dropped file.
-_MENTION = re.compile(
-    rf"""(?<!\S)(?<!\\\s)@(?:(["'])((?:(?!\1).){{1,1024}}?{_SUFFIX})\1"""
-    rf"""|((?:\\.|[^\s\\]){{1,1024}}?{_SUFFIX})(?=[.,;:!?)]*+(?:\s|$)))""",
-    re.IGNORECASE,
+_MENTION = (
+    rf"""(?i)(?<!\S)(?<!\\\s)@(?:(["'])((?:(?!\1).){{1,1024}}?{_SUFFIX})\1"""
+    rf"""|((?:\\.|[^\s\\]){{1,1024}}?{_SUFFIX})(?=[.,;:!?)]*+(?:\s|$)))"""
 )
 # Piped text and code blocks may come from other people, so they must not attach files.
-_QUOTED = re.compile(r"^<stdin>$.*|(`{3,}+).*?(?:\1|\Z)", re.DOTALL | re.MULTILINE)
+_QUOTED = r"(?sm)^<stdin>$.*|(`{3,}+).*?(?:\1|\Z)"
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -98,7 +97,7 @@ def _names_in(prompt: str) -> list[str]:
     names: dict[str, None] = {}
     if "@" not in prompt:
         return []
-    for found in _MENTION.finditer(_QUOTED.sub(" ", prompt)):
+    for found in re.finditer(_MENTION, re.sub(_QUOTED, " ", prompt)) if "@" in prompt else ():
         names[found[2] or re.sub(r"\\(.)", r"\1", found[3])] = None
         _check_count(len(names))
     return list(names)

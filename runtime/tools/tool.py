@@ -22,8 +22,7 @@ Work = Callable[[], Awaitable[None]]
 ToolKind = Literal["read", "search", "fetch", "edit", "execute", "plan", "delegate", "other"]
 
 
-@dataclass(frozen=True)
-class ToolContext:
+class ToolContext(msgspec.Struct, frozen=True):
     """What a tool works with."""
 
     journal: Journal
@@ -40,17 +39,16 @@ class ToolContext:
         return [path for path in hidden if path not in self.workspace.parents]
 
 
-@dataclass
-class ActiveCall:
+class ActiveCall(msgspec.Struct):
     """A running call. Its tool fills in the result gradually, so an interrupt keeps that part."""
 
     id: str
     tool: str
     outcome: Outcome = "ok"
     exit_code: int | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
     output: str = ""
-    images: list[Image] = field(default_factory=list)
+    images: list[Image] = []
     stale: bool = False
     trace: Trace | None = None
     yielded: Yielded = ""

@@ -4,9 +4,10 @@ import shlex
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from textwrap import shorten
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from refold.events.files import encode_path, shown_path
 from refold.events.types import Cause
@@ -34,8 +35,7 @@ class CannotSave(Exception):
         self.path, self.reason = path, reason
 
 
-@dataclass
-class RecordedCommand:
+class RecordedCommand(Struct):
     owner: int  # The number of the event that started it.
     may_lose: bool | None = None  # Whether it may destroy what cannot be saved, once decided.
     ask: Callable[[CannotSave], bool] | None = None  # Decides that. It is called in a thread.

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from refold.events.errors import RefoldError
@@ -106,6 +107,7 @@ def _conform_object(given: Arguments, schema: Mapping[str, Any], *, closed: bool
     return result
 
 
+@lru_cache(maxsize=512)
 def plain_name(name: str) -> str:
     """Return a name without its case and separators, so that `filePath` equals `file_path`."""
     return re.sub(r"(?<=.)[-_ ]", "", name).lower()
