@@ -25,3 +25,9 @@ def main() -> None:
         code = 130
     gc.freeze()  # Skip the collection at exit too.
     sys.exit(code)
+
+
+# CPython keeps frames in blocks of 16 kB, and maps and unmaps a block for each call that crosses
+# the end of one. A loop at that depth then costs thousands of system calls, and 10 ms of start-up.
+# This frame gets a block of 1 MB, half of which is left for all the calls below it.
+main.__code__ = main.__code__.replace(co_stacksize=2**16)

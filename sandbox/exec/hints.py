@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -299,9 +300,13 @@ _NO_LOOPBACK = {"landlock": "bubblewrap or --network", "seatbelt": "--network"}
 
 def _sure_signs(output: str) -> str:
     """Return the last lines that report an error, since the command may merely quote one."""
+    return "\n".join(filter(_sure_sign().search, output.splitlines()[-LAST_LINES:]))
+
+
+@cache
+def _sure_sign() -> re.Pattern[str]:
     signs = "|".join((DENIED[0], f"{DENIED[1]}$", f"{DENIED[2]}$", *map(re.escape, OFFLINE)))
-    sign = re.compile(rf"[:)\]\w] ({signs})|^({NO_LOGIN.pattern})", re.IGNORECASE)
-    return "\n".join(filter(sign.search, output.splitlines()[-LAST_LINES:]))
+    return re.compile(rf"[:)\]\w] ({signs})|^({NO_LOGIN.pattern})", re.IGNORECASE)
 
 
 def _host_flags(hosts: Sequence[str]) -> str:

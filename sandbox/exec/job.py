@@ -90,7 +90,7 @@ class Process:
         if self._output is not None:
             os.set_blocking(self._output, False)
             self._loop.add_reader(self._output, self._relay)
-        self._loop.add_reader(self._control, self._hear)
+        self._loop.add_reader(self._control.fileno(), self._hear)
 
     async def wait(self) -> Exit:
         """Until the shell exits. Raises what `on_output` raised, which also stops the job."""
