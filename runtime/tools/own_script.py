@@ -18,14 +18,15 @@ async def output_of(
 ) -> bytes | None:
     """Return the start of what a script prints, or None if it fails. It cannot edit the project.
 
-    With `confine` it has no network, and is sandboxed even if the model's commands are not.
+    With `confine` it has no network or package caches, and is sandboxed even if the model's
+    commands are not.
     """
     access, printed = context.gate.access, bytearray()
     if confine:
         access = replace(access, network=False, allow_hosts=())
     if confine or access.sandbox == "workspace-write":
         access = replace(access, sandbox="read-only")
-    prepared = await context.sandbox.prepare(script, access)
+    prepared = await context.sandbox.prepare(script, access, bare=confine)
     ended = await prepared.run(
         workdir=folder,
         timeout_s=limit_s,

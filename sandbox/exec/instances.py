@@ -28,6 +28,7 @@ from refold.sandbox.exec.policy import CommandSpec, LaunchSpec, Policy, Unusable
 from refold.sandbox.exec.state_dir import SandboxStateDir, write_end_time
 
 CHORE_LIMIT_S = 30
+_BARE = "bare"  # The role of every bare policy.
 
 Overlays = tuple[tuple[Path, Path], ...]
 
@@ -73,6 +74,12 @@ class SandboxInstances:
             # It grants the home folder entry by entry, and saving ~/.gitconfig makes a new one.
             with suppress(KeyError, OSError):
                 cache_key.append(os.stat(self._environment["HOME"]).st_mtime_ns)
+        if policy.is_bare:
+            role = _BARE
+        elif (bare := self._current.get(_BARE)) and not bare.keepalive:
+            # Its supervisor would sit idle on 11 MB. A container is too slow to start again.
+            self._current.pop(_BARE).launch.close()
+            self._close_unused()
         if old := self._current.get(role):
             if old.cache_key == cache_key and old.works:
                 return old
@@ -139,13 +146,14 @@ class SandboxInstances:
             environment["PATH"] = os.pathsep.join(
                 [*map(str, folders), *os.get_exec_path(environment)]
             )
+        has_caches = confined and not policy.is_bare
         instance = SandboxInstance(
             cache_key=cache_key,
             launch=launch,
             connection=connection,
             variables=environment,
             environment=encoded(environment),
-            moved_caches=self.caches.tools_to_move(policy, launch) if confined else {},
+            moved_caches=self.caches.tools_to_move(policy, launch) if has_caches else {},
         )
         if launch.keepalive:
             instance.keepalive = await self._hold(instance)
@@ -159,7 +167,7 @@ class SandboxInstances:
         self, backend: str, policy: Policy
     ) -> tuple[LaunchSpec, SupervisorConnection]:
         """Do without a shared loopback or layered caches, rather than without the backend."""
-        may_overlay = backend == "bubblewrap" and self._overlays_work
+        may_overlay = backend == "bubblewrap" and self._overlays_work and not policy.is_bare
         wanted = self.caches.overlays(policy) if may_overlay else ()
         *hopeful, plainest = dict.fromkeys(product((self._network.loopback, None), (wanted, ())))
 
@@ -280,7 +288,7 @@ class SandboxInstances:
     def _close_unused(self) -> None:
         """A supervisor that was replaced stays until its last job has ended."""
         used = {each.connection for each in self._current.values()}
-        used |= {*self._shared.values(), *self._jobs.values()}
+        used |= {*self._jobs.values()}
         for connection in [each for each in self._connections if each not in used]:
             self._connections.remove(connection)
             connection.close()

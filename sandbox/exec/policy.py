@@ -56,6 +56,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     # An earlier launch of this session made a loopback, which this one is to share.
     loopback: str | None = None
     recorder: "Recorder | None" = None  # It is told of each write, if the backend allows that.
+    is_bare: bool = False  # For a script of refold's own, which needs no package caches.
 
     @property
     def work_folders(self) -> tuple[Path, ...]:

@@ -62,6 +62,7 @@ class Prepared:
         tag: str,
         *,
         recorded: bool,
+        is_bare: bool,
     ) -> None:
         self.confinement = Confinement(
             backend=git.backend,
@@ -76,7 +77,7 @@ class Prepared:
         self.git_refs: dict[str, str] = {}
         self.command, self.access, self.git, self.tag = command, access, git, tag
         self.script = command  # What the shell runs. A caller may wrap the command in more.
-        self._sandbox = sandbox
+        self._sandbox, self.is_bare = sandbox, is_bare
 
     async def start(
         self,
@@ -182,8 +183,14 @@ class Sandbox:
         return self._paths.writable(access)
 
     async def prepare(
-        self, command: str, access: Access = DEFAULT_ACCESS, *, tag: str = ""
+        self, command: str, access: Access = DEFAULT_ACCESS, *, tag: str = "", bare: bool = False
     ) -> Prepared:
+        """Settle a command's confinement.
+
+        `bare` is for a read-only script of refold's own. It is confined like any command, but gets
+        no recorder, package caches or hints, so its sandbox starts sooner.
+        """
+        assert access.sandbox == "read-only" or not bare
         async with self._turn:
             instances, workspace = self._open(), self._paths.workspace
             present = find_repositories(workspace, self._nested)
@@ -201,14 +208,16 @@ class Sandbox:
                     backend, workspace, writable, present, plain=plain, configures=configures
                 )
                 try:
-                    _, instance = await self._enclose(access, git)
+                    _, instance = await self._enclose(access, git, bare)
                 except Unusable as reason:
                     reasons[backend] = reason
                     continue
                 if not unconfined:
                     self._backends = (backend,)  # The session keeps to the first that works.
                 recorded = bool(instance.launch.recorder) and self._network.brokered
-                prepared = Prepared(self, command, access, git, tag, recorded=recorded)
+                prepared = Prepared(
+                    self, command, access, git, tag, recorded=recorded, is_bare=bare
+                )
                 if plain:
                     refs = await instances.ask(instance, list_refs(workspace, present), workspace)
                     prepared.git_refs = parse_refs(refs)
@@ -229,7 +238,9 @@ class Sandbox:
             self._paths.refresh(prepared.access.hidden, prepared.command, workdir)
             try:
                 # What it protects may have changed on disk since the command was prepared.
-                policy, instance = await self._enclose(prepared.access, prepared.git)
+                policy, instance = await self._enclose(
+                    prepared.access, prepared.git, prepared.is_bare
+                )
             except Unusable as reason:
                 raise registry.refusal({prepared.git.backend: reason}) from reason
             workdir = Path(os.path.realpath(policy.workspace / workdir))
@@ -250,7 +261,8 @@ class Sandbox:
                 on_output(chunk)
 
             job = Process(instance.connection, relay)
-            job.explain, job.notes_so_far = partial(adviser.explain, job), adviser.so_far
+            if not prepared.is_bare:
+                job.explain, job.notes_so_far = partial(adviser.explain, job), adviser.so_far
             variables, script = await self._adapt(prepared, policy, instance)
             if policy.proxy_port:
                 proxy, revoke = self._network.admit(
@@ -330,10 +342,11 @@ class Sandbox:
         """Return the variables that one command needs besides the usual ones, and its script."""
         instances, command, backend = self._open(), prepared.command, prepared.git.backend
         unconfined, script = backend == registry.UNCONFINED, self._script(prepared)
-        instances.caches.before_command(confined=not unconfined)
-        variables = (
-            {} if unconfined else instances.caches.variables(instance.moved_caches, policy, command)
-        )
+        variables: dict[str, str] = {}
+        if not policy.is_bare:
+            instances.caches.before_command(confined=not unconfined)
+            if not unconfined:
+                variables = instances.caches.variables(instance.moved_caches, policy, command)
         if instance.keepalive:  # A container lacks the user's start-up files and refold's Python.
             return variables, script
         variables |= git_variables(
@@ -366,15 +379,17 @@ class Sandbox:
             self._nested = nested_worktrees(workspace)
         return self._instances
 
-    async def _enclose(self, access: Access, git: GitAccess) -> tuple[Policy, SandboxInstance]:
-        policy = self._policy(access, git)
+    async def _enclose(
+        self, access: Access, git: GitAccess, is_bare: bool
+    ) -> tuple[Policy, SandboxInstance]:
+        policy = self._policy(access, git, is_bare)
         role = access.sandbox, git.plain, git.configures, access.writable  # A hook writes its log.
         instance = await self._open().get(git.backend, policy, role)
         if policy.proxy_port and git.backend == "landlock" and not self._network.brokered:
             raise Unusable(f"cannot keep commands to the allowed hosts, as {NO_BROKER}")
         return policy, instance
 
-    def _policy(self, access: Access, git: GitAccess) -> Policy:
+    def _policy(self, access: Access, git: GitAccess, is_bare: bool) -> Policy:
         workspace, temp = self._paths.workspace, self._scratch.temp
         if not workspace.is_dir():
             raise SandboxUnavailable(f"commands are refused: {workspace} no longer exists")
@@ -420,7 +435,8 @@ class Sandbox:
             network=access.network,
             proxy_port=self._network.proxy_port() if proxied else None,
             image=self._image,
-            recorder=self._recorder(),
+            recorder=None if is_bare else self._recorder(),
+            is_bare=is_bare,
         )
 
     def _guard_git(self, job: Process, git: GitAccess) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from refold.events.access import Access
 from refold.sandbox.exec import commands_ended_at, recover
 from support.user import wait_until
 
@@ -207,3 +208,20 @@ async def test_temporary_folders_are_removed_however_deep_a_command_nests_them(p
     await project.sandbox.aclose()
 
     assert not list(project.home.glob("sandbox/*"))
+
+
+async def test_a_bare_script_is_confined_and_its_supervisor_makes_way_for_commands(project):
+    def children():
+        lists = Path("/proc/self/task").glob("*/children")
+        return {pid for each in lists for pid in each.read_text().split()}
+
+    (project.home / "key").write_text("secret")
+    before, output = children(), bytearray()
+    script = f"touch made; cat {project.home}/key; echo ran"
+    prepared = await project.sandbox.prepare(script, Access(sandbox="read-only"), bare=True)
+    await prepared.run(workdir=project.workspace, timeout_s=20, on_output=output.extend)
+    supervisors = children() - before
+
+    assert b"ran" in output and b"secret" not in output
+    assert (await project.run("ls; touch made && echo wrote")).output == "wrote\n"
+    assert len(children() - before) == len(supervisors) == 1
