@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from racing.processes import isolated
@@ -31,6 +31,19 @@ class Agent:
     npm: str | None = None
     pip: Sequence[str] = ()
     finish: Shell | None = None  # For agents that cannot end a turn with text alone.
+
+    def at(self, url: str, authority: Path) -> "Agent":
+        """Return this agent set up for another address, whose certificate `authority` signed."""
+        trusted = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
+        return replace(
+            self,
+            program=[word.replace(URL, url) for word in self.program],
+            start=[word.replace(URL, url) for word in self.start],
+            resume=None,
+            env={name: value.replace(URL, url) for name, value in self.env.items()}
+            | dict.fromkeys(trusted, str(authority)),
+            files={name: text.replace(URL, url) for name, text in self.files.items()},
+        )
 
 
 def npm_bin(name: str) -> list[str]:

@@ -14,7 +14,9 @@ from typing import Any
 
 from racing.agents import Agent
 from racing.bench import SAMPLE_END, Bench, Run
+from racing.distance import HOST, distant, make_certificates
 from racing.traffic import prefix_breaks, tool_traffic
+from support.peers import PORT
 from support.scripted_provider import Json, Reply, Request, Shell, Step
 
 
@@ -166,6 +168,30 @@ class Race:
 
         return self.repeat(measure)
 
+    def far_away(self, count: int = 3, command_s: int = 10) -> Json:
+        """Slow commands, with the model behind TLS and a long round trip."""
+        root, port = Path(tempfile.mkdtemp(dir=self.root)), PORT + 1
+        tls = make_certificates(root)
+        agent = self.agent.at(f"https://{HOST}:{port}", root / "ca.pem")
+        bench = Bench(agent, root, self.options.timeout)
+        steps = [
+            Reply(calls=[Shell(f"sleep {command_s}; cat sample.txt # {n}")]) for n in range(count)
+        ]
+        with distant(port, PORT, tls) as connections:
+            starts = [
+                bench.start("Say hello.", [bench.final()]).expect(1).first_request_ms
+                for _ in range(4)
+            ]
+            connections.clear()
+            run = bench.start("Run the steps.", [*steps, bench.final()]).expect(count + 1)
+        gaps = [new.received - old.finished for old, new in itertools.pairwise(run.turns)]
+        return {
+            "first_request_ms": median(starts[1:]),  # The first run warms up.
+            "step_ms": (median(gaps) - command_s) * 1000,
+            "connections": len(connections),
+            "outputs_sent": outputs_in(run.turns[-1]),
+        }
+
     def crashes(self) -> Json:
         if self.agent.resume is None:
             return {"note": "cannot resume"}
@@ -239,6 +265,7 @@ SCENARIOS: dict[str, Callable[[Race], Json]] = {
     "L": Race.very_long,
     "W": Race.wide,
     "E": Race.deltas,
+    "T": Race.far_away,
     "F": Race.crashes,
 }
 

@@ -7,15 +7,19 @@ from support.scripted_provider import Json
 
 # What is measured, refold's figure, the figure that it is held against, and the highest ratio.
 TARGETS = (
-    ("Step at 200 steps", "C last20_ms", "codex C last20_ms", 0.2),
+    ("Step at 200 steps", "C last20_ms", "codex C last20_ms", 0.1),
     ("Step at 200 steps", "C last20_ms", "pi C last20_ms", 1),
     ("Step at 1,000 steps", "L last20_ms", "pi L last20_ms", 0.4),
     ("Step at 1,000 steps", "L last20_ms", "refold L first20_ms", 1.5),
     ("Step among 50,000 files", "W step_ms", "codex W step_ms", 0.5),
-    ("Start to first request", "B first_request_ms", "codex B first_request_ms", 0.85),
+    ("First step among 50,000 files", "W first_step_ms", "codex W first_step_ms", 1),
+    ("Start to first request", "B first_request_ms", "codex B first_request_ms", 0.6),
     ("Resume 200 steps", "D first_request_ms", "codex D first_request_ms", 0.8),
-    ("Resume 1,000 steps", "L resume_ms", "refold L cold_start_ms", 1.3),
-    ("Peak memory", "C rss_mb", "codex C rss_mb", 0.4),
+    ("Resume 1,000 steps", "L resume_ms", "codex L resume_ms", 0.5),
+    ("50,000 deltas", "E wall_s", "codex E wall_s", 1),
+    ("Step on a slow network", "T step_ms", "codex T step_ms", 1),
+    ("Step on a slow network", "T step_ms", "pi T step_ms", 1),
+    ("Peak memory", "C rss_mb", "codex C rss_mb", 0.3),
     ("Peak memory at 1,000 steps", "L rss_mb", "refold B rss_mb", 2.5),
     ("Written, log and blobs", "C home_growth_kb", "codex C session_kb", 0.55),
     ("First request", "B request_bytes", "codex B request_bytes", 0.25),
