@@ -19,7 +19,9 @@ LINKED = {
     "cargo": ("config", "config.toml", "bin/*"),
     "go": ("bin/*",),
     "gradle": ("gradle.properties", "init.gradle", "init.d"),
+    "pnpm-home": (".tools/*/*",),
     "poetry": ("virtualenvs/*",),
+    "uv-tools": ("[!.]*",),
 }
 _VARIABLES = {
     "general": "XDG_CACHE_HOME",
@@ -35,6 +37,7 @@ _VARIABLES = {
     "gradle": "GRADLE_USER_HOME",
     "npm": "npm_config_cache",
     "pip": "PIP_CACHE_DIR",
+    "pnpm-home": "PNPM_HOME",
     "poetry": "POETRY_CACHE_DIR",
     "pre-commit": "PRE_COMMIT_HOME",
     "uv": "UV_CACHE_DIR",
@@ -78,6 +81,7 @@ class Places:
             or npm.get("store-dir")
             or pnpm / "store",
             "pnpm-cache": native / "pnpm",
+            "pnpm-home": pnpm,  # It has the versions of pnpm that projects ask for.
             "poetry": native / "pypoetry",
             "pre-commit": general / "pre-commit",
             "uv": general / "uv",

@@ -114,12 +114,10 @@ class ProjectCaches:
         """Bring along what a tool cannot work without, or could not download again offline."""
         users = self._places.by_tool[tool]
         for pattern in LINKED.get(tool, ()):
-            with ExitStack() as stack:
-                if entries := list(islice(users.glob(pattern), MOST_LINKS)):
-                    folder = self._open(stack, tool, *Path(pattern).parent.parts)
-                for entry in entries:
-                    with suppress(FileExistsError):
-                        os.symlink(entry, entry.name, dir_fd=folder)
+            for entry in islice(users.glob(pattern), MOST_LINKS):
+                with ExitStack() as stack, suppress(OSError):
+                    folder = self._open(stack, tool, *entry.parent.relative_to(users).parts)
+                    os.symlink(entry, entry.name, dir_fd=folder)
         if tool == "pre-commit":  # Its database says where each installed hook is.
             with ExitStack() as stack, open(users / "db.db", "rb") as source:
                 folder = self._open(stack, tool)

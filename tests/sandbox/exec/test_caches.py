@@ -192,6 +192,7 @@ async def test_caches_can_be_written_and_the_users_own_stay_as_they_are(project,
         "GOCACHE": ".cache/go-build",
         "GOMODCACHE": "go/pkg/mod",
         "CARGO_HOME": ".cargo",
+        "PNPM_HOME": ".local/share/pnpm",
     }
     for place in places.values():
         project.user(f"mkdir -p ~/{place}; echo good > ~/{place}/package")
