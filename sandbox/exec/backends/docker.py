@@ -142,7 +142,7 @@ def _mounts(policy: Policy, temp: Path, is_podman: bool) -> Iterator[list[str]]:
     for path in policy.hidden:
         if os.path.exists(path) and innermost(path, shown):
             # Podman would fill a new tmpfs with the files that it is meant to hide.
-            empty = ["type=tmpfs", "readonly", *["notmpcopyup"] * is_podman]
+            empty = ["type=tmpfs", *(("ro", "notmpcopyup") if is_podman else ("readonly",))]
             mounts[path] = empty if path.is_dir() else bind(os.devnull, "readonly")
     mounts[temp] = bind(policy.temp)
     for path in sorted(mounts):

@@ -26,7 +26,7 @@ STORAGE = '[storage]\ndriver = "vfs"\ngraphroot = "{folder}/images"\nrunroot = "
 MAKE_IMAGE = f"""
 mkdir -p image/bin; cp $(command -v busybox) image/bin
 for name in $(busybox --list); do [ $name = busybox ] || ln -s busybox image/bin/$name; done
-tar -C image -c . | podman import - {IMAGE}
+tar --owner=0 --group=0 -C image -c . | podman import - {IMAGE}
 podman run --rm --init --network none {IMAGE} true
 """
 
@@ -40,7 +40,7 @@ def engine():
         variables[name] = f"{folder}/{name}"
         with open(variables[name], "w") as file:
             file.write(text.format(folder=folder))
-    variables |= {k: v for k, v in os.environ.items() if k == "XDG_RUNTIME_DIR"}
+    variables |= dict.fromkeys(("XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_CONFIG_HOME"), folder)
     run = {"cwd": folder, "env": os.environ | variables, "capture_output": True, "text": True}
     try:
         if (made := subprocess.run(["sh", "-ec", MAKE_IMAGE], **run)).returncode:
@@ -48,6 +48,7 @@ def engine():
         yield variables
     finally:
         subprocess.run(["podman", "rmi", "--force", IMAGE], **run)
+        subprocess.run(["podman", "system", "migrate"], **run)  # It ends a rootless helper process.
         shutil.rmtree(folder, ignore_errors=True)
 
 
