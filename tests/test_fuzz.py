@@ -3,11 +3,15 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from refold.events.store.backups import BackupStore
+from refold.runtime.history.git_notes import Note
 from refold.runtime.permissions.rules import parse_rule
+from refold.sandbox.recording.writes import PendingWrites, Unreadable
 from support.exports import sealed
 from support.scripted_provider import Raw, Reply, ToolCall
 from support.user import DONE, shell
@@ -74,3 +78,33 @@ def test_a_path_outside_the_folder_hangs_no_report(user):
 
     assert "echo one" in user.run("export", "--markdown").expect().out
     assert user.log.stem in user.run("view", "-o", "-").expect().out
+
+
+def test_a_pending_write_with_a_damaged_length_does_not_cost_later_ones(tmp_path):
+    def add(owner):
+        with closing(PendingWrites(file)) as pending:
+            pending.add(Unreadable(owner))
+
+    file = tmp_path / "pending"
+    add(1)
+    file.write_bytes(b"\0\1" + file.read_bytes()[2:])
+    add(2)
+
+    assert PendingWrites(file).unreadable == {2} and file.stat().st_size < 100
+
+
+@pytest.mark.parametrize("key", ["../../config.toml", "a\0", f"{'0' * 20}/1\n", f"{'0' * 20}/.."])
+def test_a_backup_index_whose_key_is_no_key_counts_as_damaged(tmp_path, key):
+    store = BackupStore(tmp_path)
+    index = store.write_index("/project", [])
+    changes = [["a", [0o644, None, None, key, 1, 1], None]]
+    (tmp_path / "indexes" / index).write_text(json.dumps({"workspace": "/", "changes": changes}))
+
+    assert store.read_index(index) is None
+
+
+@pytest.mark.parametrize("line", [b'a "b" c', b'"a"\x0c', b'"a b"'])
+def test_an_odd_path_in_another_tools_note_is_written_back(line):
+    note = Note.parse(line + b'\n  key 1\n---\n{"schema_version": "authorship/3.0.0"}')
+
+    assert Note.parse(note.encode()) == note

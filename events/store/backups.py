@@ -21,13 +21,14 @@ import time
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
 
 from refold.events.files import FileChange, FileState
 from refold.events.store.blobs import BlobStore
-from refold.events.store.disk import make_private_folder, storing
+from refold.events.store.disk import make_private_folder, storing, sync_file
 
 _ID = re.compile("[0-9a-f]{20}")
 _FICLONE = 0x40049409
@@ -51,8 +52,10 @@ class BackupIndex(Struct, frozen=True):
     changes: list[FileChange]
 
 
+# A key becomes a path in the store, so a damaged one must not lead anywhere else.
+_Key = Annotated[str, msgspec.Meta(pattern=rf"\A(?:{_ID.pattern}/[0-9]{{1,20}})?\Z")]
 # The mode, the blob, the link's target, the key, the size and the time.
-_Row = tuple[int | None, str | None, str | None, str, int, int]
+_Row = tuple[int | None, str | None, str | None, _Key, int, int]
 
 
 class _IndexFile(Struct):
@@ -81,13 +84,13 @@ class BackupStore:
             with path.open("xb") as file:
                 file.write(msgspec.json.encode(_IndexFile(workspace, rows)))
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
         return path.name
 
     def read_index(self, index_id: str) -> BackupIndex | None:
         """Return a stored list of changes, or None if it is missing or damaged."""
         if _ID.fullmatch(index_id):  # The id may come from someone else's log.
-            with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+            with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 read = msgspec.json.decode((self._indexes / index_id).read_bytes(), type=_IndexFile)
                 changes = [FileChange(p, _state(old), _state(new)) for p, old, new in read.changes]
                 return BackupIndex(read.workspace, changes)
@@ -264,5 +267,5 @@ def _state(row: _Row | None) -> FileState | None:
         return None
     mode, blob, link, key, size, mtime_ns = row
     return (
-        BackupState(blob, mode, link, key, size, mtime_ns) if key else FileState(blob, mode, link)
+        BackupState(blob, mode, None, key, size, mtime_ns) if key else FileState(blob, mode, link)
     )

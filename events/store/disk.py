@@ -1,10 +1,12 @@
 """Helpers for private, durable writes and for bounded reads."""
 
 import errno
+import fcntl
 import mmap
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from refold.events.errors import Command, StorageError
@@ -30,11 +32,19 @@ def make_private_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def sync_file(descriptor: int) -> None:
+    """Make what was written to a file survive a power cut."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+        with suppress(OSError):  # Network disks do not support this.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def sync_folder(folder: Path) -> None:
     """Make a new or renamed entry survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 

@@ -68,7 +68,9 @@ class Note(Struct):
     def encode(self) -> bytes:
         lines = []
         for path, entries in self.files.items():
-            lines.append(f'"{path}"' if re.search(r"\s|^---$", path) else path)
+            # Quotes cannot hold a quote. Such a path came bare from another tool, and stays so.
+            is_quoted = '"' not in path and re.search(r"\s|^---$", path)
+            lines.append(f'"{path}"' if is_quoted else path)
             lines += (f"  {key} {','.join(map(_spelled, own))}" for key, own in entries.items())
         lines += ("---", json.dumps(self.metadata, indent=2, ensure_ascii=False), "")
         return "\n".join(lines).encode(errors="surrogateescape")
@@ -169,7 +171,7 @@ def _parse_files(text: str) -> dict[str, dict[str, list[range]]]:
     while at < len(text):
         if not (item := _ITEM.match(text, at)) or (item["key"] and entries is None):
             raise ValueError("its list of lines is malformed")
-        if path := item["quoted"] or (item["path"] or "").rstrip():
+        if path := item["quoted"] or (item["path"] or "").rstrip(" \t\r"):
             entries = files.setdefault(path, {})
         elif item["key"] and entries is not None:
             ends = (each.split("-") for each in item["lines"].split(","))

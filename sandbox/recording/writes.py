@@ -226,6 +226,8 @@ class PendingWrites:
             while self._size < len(content):
                 start = self._size + 4
                 end = start + int.from_bytes(view[self._size : start])
+                if end > len(content):
+                    return
                 for entry in decoder.decode(view[start:end]):
                     self._apply(entry)
                 self._size = end
