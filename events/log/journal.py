@@ -18,7 +18,7 @@ from refold.events.reducer import reduce
 from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
-from refold.events.store.disk import storing, sync_folder, write_all
+from refold.events.store.disk import storing, sync_file, sync_folder, write_all
 from refold.events.store.lock import open_locked
 from refold.events.types import Event, InputQueued, UserMessage
 from refold.events.values import Stored
@@ -143,7 +143,7 @@ class Journal:
 
     def sync(self) -> None:
         """Flush the log to disk. Call this before each side effect, in case of a power cut."""
-        self._write(lambda: os.fsync(self._descriptor))
+        self._write(lambda: sync_file(self._descriptor))
 
     def close(self) -> None:
         os.close(self._descriptor)

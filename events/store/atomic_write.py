@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from refold.events.errors import RefoldError
-from refold.events.store.disk import make_private_folder, sync_folder
+from refold.events.store.disk import make_private_folder, sync_file, sync_folder
 from refold.events.store.lock import FileLock
 
 
@@ -25,7 +25,7 @@ def atomic_write(path: Path, draft: Path | None = None) -> Iterator[IO[bytes]]:
         try:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
             draft.rename(path)
         except BaseException:
             draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Start a new log, or open an existing one for writing."""
 
 import os
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -38,8 +39,6 @@ def first_event(
     values: Values = Values(),  # noqa: B008 (frozen)
 ) -> ev.SessionStarted:
     """Return the event that starts a new session."""
-    system = os.uname()
-    platform = f"{system.sysname} {system.machine}"
     own, added = values.system_prompt or "", values.append_system_prompt or ""
     return ev.SessionStarted(
         format=FORMAT,
@@ -47,9 +46,21 @@ def first_event(
         session=session,
         workspace=encode_path(workspace),
         model=model,
-        instructions=system_prompt(workspace, platform, date.today(), harness, own, added),
+        instructions=system_prompt(workspace, _platform(), date.today(), harness, own, added),
         tools=tools or tuple(tool.spec for tool in TOOLS.values()),
     )
+
+
+def _platform() -> str:
+    """Describe the system to the model, which otherwise writes for GNU tools and a recent bash."""
+    system = os.uname()
+    platform = f"{system.sysname} {system.machine}"
+    if sys.platform == "darwin":
+        from refold.sandbox.exec.environment import find_shell
+
+        is_apples = find_shell({}) == "/bin/bash"
+        platform += ", with BSD tools and bash 3.2" if is_apples else ", with BSD tools"
+    return platform
 
 
 def open_own(

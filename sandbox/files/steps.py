@@ -19,7 +19,7 @@ from pathlib import Path
 
 from refold.events.files import FileChange, FileState, decode_path
 from refold.events.store.blobs import BlobStore, digest_of
-from refold.events.store.disk import sync_folder, write_all
+from refold.events.store.disk import sync_file, sync_folder, write_all
 from refold.sandbox.files.spelling import listed_name
 from refold.sandbox.files.states import (
     FileError,
@@ -158,7 +158,7 @@ class Target:
                     except OSError:
                         self.in_place = True  # The only way left to keep the owner.
                 os.fchmod(descriptor, mode_of(after))
-                os.fsync(descriptor)
+                sync_file(descriptor)
 
     def unlock(self, undo: Undo) -> None:
         """Let a read-only folder's entries change."""
@@ -213,7 +213,7 @@ class Target:
                 old_mode = stat.S_IMODE(os.fstat(descriptor).st_mode)
                 undo.add(self.change.path, os.chmod, self.path, old_mode)
                 os.fchmod(descriptor, mode_of(self.after))
-                os.fsync(descriptor)
+                sync_file(descriptor)
 
     def discard(self, *scratch_files: str) -> None:
         with suppress(OSError):
@@ -253,7 +253,7 @@ def _overwrite(path: Path, content: bytes, mode: int) -> None:
         os.ftruncate(descriptor, len(content))
         if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
             os.fchmod(descriptor, mode)
-        os.fsync(descriptor)
+        sync_file(descriptor)
 
 
 def _copy_ownership(path: Path, status: os.stat_result, descriptor: int) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from refold.events.errors import RefoldError
 from refold.events.files import decode_path
 from refold.events.git_changes import GitChange
+from refold.events.store.disk import sync_file
 from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.state import OPERATION_FILE, RESTORED_REF, GitState, to_bytes
 
@@ -112,7 +113,7 @@ class StateWriter:
         with draft.open("xb") as opened:
             opened.write(content)
             opened.flush()
-            os.fsync(opened.fileno())
+            sync_file(opened.fileno())
         if self._checked(file).is_file():
             # git trusts an entry's recorded time only if the index is newer, so it keeps its time.
             (shutil.copystat if file.name == "index" else shutil.copymode)(file, draft)
