@@ -3,8 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from refold.sandbox.recording.recorder import Recorder
 
 _HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
+_LAST_WRITES_S = 0.05  # For a job to finish with the files that it has just opened.
 _FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
 # Threads that scan side by side fight over the interpreter's lock, and take twice as long in all.
 _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
@@ -102,6 +103,19 @@ class Checkpointer:
     def locked(self) -> AbstractAsyncContextManager[None]:
         """Keep all other sessions, in any process, from writing to the workspace."""
         return self._lock.held()
+
+    @asynccontextmanager
+    async def jobs_paused(self) -> AsyncIterator[None]:
+        """Hold back the writes of recorded jobs, so that the files stay as they were logged."""
+        if not self._journal.state.jobs:
+            yield
+            return
+        self._recorder.is_running.clear()
+        try:
+            await anyio.sleep(_LAST_WRITES_S)
+            yield
+        finally:
+            self._recorder.is_running.set()
 
     async def before(self, also: Iterable[str] = ()) -> None:
         """Log what jobs and the user did since the last call. `also` is covered from now on."""

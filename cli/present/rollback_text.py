@@ -11,6 +11,7 @@ from refold.runtime import Session
 from refold.runtime.history.rollback import UNCERTAIN, Rollback
 
 VERBS = {"added": "Restore", "modified": "Restore", "deleted": "Delete"}
+FORCEABLE = "has changed since", "had it open", "has other files in it now"
 
 
 def changes_of(
@@ -72,6 +73,12 @@ def leftovers_of(
         steps = spell(interface, Command("redo"), ", then again with ", Command("--uncertain"))
         steps = "revert again with --uncertain" if planned.reverted else steps
         yield f"To take the uncertain ones too: {steps}.", "dim"
+    if any(left.reason.endswith(FORCEABLE) for left in planned.unrestored):
+        back = Command("undo" if planned.reverted else "redo")
+        steps = spell(interface, back, ", then again with ", Command("--force"))
+        steps = spell(interface, "use ", Command("--force")) if dry_run else steps
+        if dry_run or planned.move != "redo":
+            yield f"To overwrite what has changed since: {steps}.", "dim"
     if planned.uncovered:
         yield (
             "Not restored, if a command changed them: "

@@ -132,7 +132,13 @@ class BackupStore:
     def move_in(self, key: str, path: str) -> None:
         """Save a file by moving it here."""
         self._make_batch(key)
-        shutil.move(path, self.path(key))
+        try:
+            os.rename(path, self.path(key))
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            self.copy(key, path)  # If the disk fills up, this leaves no half of a file.
+            os.unlink(path)
 
     def copy_out(self, key: str, destination: str) -> None:
         """Write saved content to a new file."""

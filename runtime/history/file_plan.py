@@ -1,6 +1,6 @@
 """Plans a series of logged changes against the workspace: covered files and backups together."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,10 @@ from refold.events.store.blobs import BlobStore
 from refold.sandbox.checkpoints.backup_plan import BackupPlanner
 from refold.sandbox.checkpoints.restore import Conflict, is_spared, plan_restore
 from refold.sandbox.files.cache_folders import count_roots, folders_above
+from refold.sandbox.files.in_use import files_in_use
 
 SHARED = "you and a command wrote to it at the same time"
+IN_USE = "{} has it open. Stop that program first, since not even --force replaces such a file"
 
 
 class Step(NamedTuple):
@@ -48,13 +50,17 @@ def plan_files(
     steps: Sequence[Step],
     blobs: BlobStore,
     backups: BackupStore,
+    history: Iterable[ev.Checkpoint],
     *,
     keep: Collection[str] = (),
     skip: Collection[str] = (),
     force: bool = False,
     dry_run: bool = False,
 ) -> FilePlan:
-    """Merge the steps, in order, with what is there now. Paths in `skip` are left out silently."""
+    """Merge the steps, in order, with what is there now. Paths in `skip` are left out silently.
+
+    `history` has all of the session's checkpoints, on every branch.
+    """
     by_path: dict[str, list[FileChange]] = {}
     private, roots, shared = set[str](), set[str](), set[str]()
     left: dict[str, str] = {}
@@ -83,18 +89,27 @@ def plan_files(
     def root_of(path: str) -> str:
         return min((each for each in folders_above(path) if each in roots), key=len, default=path)
 
+    in_use = files_in_use(workspace) if by_path else {}
+    for path in in_use:
+        if path.endswith("-shm"):  # SQLite's index holds no data, and even a query changes it.
+            by_path.pop(path, None)
     covered = by_path.keys() - private - set(skip)
-    planner = BackupPlanner(workspace, backups, blobs, root_of, shared=shared, force=force)
+    earlier = _backed_up_changes(history, backups)
+    planner = BackupPlanner(
+        workspace, backups, blobs, root_of, shared=shared, history=earlier, force=force
+    )
     ignored = planner.plan(
         {path: each for path, each in by_path.items() if path in private},
         lambda path: is_spared(path, keep) or root_of(path) in left,
         covered,
     )
+    # A file that was moved out of an ignored folder stays if it cannot go back there.
+    moved_out = (p for p in covered if _deletes(by_path[p], ignored.unrestored_blobs))
     restore = plan_restore(
         workspace,
         [change for path in covered for change in by_path[path]],
         blobs,
-        keep=keep,
+        keep=[*keep, *moved_out],
         force=force,
         dry_run=dry_run,
         leaving={change.path for change in ignored.changes if change.after is None},
@@ -102,6 +117,11 @@ def plan_files(
     conflicts = restore.conflicts
     if not force:
         conflicts += tuple(Conflict(c.path, SHARED) for c in restore.changes if c.path in shared)
+    conflicts += tuple(
+        Conflict(change.path, IN_USE.format(in_use[change.path]))
+        for change in (*restore.changes, *ignored.changes)
+        if change.path in in_use
+    )
     backup = None
     if changes := [*ignored.changes, *restore.caches]:
         index_id = (
@@ -117,3 +137,17 @@ def plan_files(
         tuple(sorted({*restore.kept, *(p for p in ignored.kept if root_of(p) not in left)})),
         tuple(Conflict(*each) for each in sorted(left.items())),
     )
+
+
+def _backed_up_changes(
+    checkpoints: Iterable[ev.Checkpoint], backups: BackupStore
+) -> Iterator[FileChange]:
+    for checkpoint in checkpoints:
+        if checkpoint.backup and (index := backups.read_index(checkpoint.backup.id)):
+            yield from index.changes
+
+
+def _deletes(steps: Sequence[FileChange], blobs: Collection[str]) -> bool:
+    """Say whether these steps end by deleting a file that holds one of these blobs."""
+    last = steps[-1]
+    return last.after is None and last.before is not None and last.before.blob in blobs

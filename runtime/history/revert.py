@@ -111,6 +111,7 @@ def plan(
         steps,
         journal.blobs,
         backups,
+        state.files.checkpoints,
         keep=kept,
         skip=() if force else rollback.outputs_of_jobs(backward),
         force=force,

@@ -183,6 +183,7 @@ def plan(
         steps,
         journal.blobs,
         backups,
+        state.files.checkpoints,
         keep=[path for typed in keep for path in paths_named(workspace, typed, steps)],
         skip=() if force or move == "redo" else outputs_of_jobs(backward),
         force=force,

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from refold.runtime.concurrency import run_in_thread
 from refold.runtime.history.git_plan import as_logged, write_git
 from refold.runtime.history.rollback import Rollback, note_for_model
 from refold.sandbox.checkpoints.restore import Conflict, settle_and_merge
-from refold.sandbox.files.backup_writer import BackupWriter, folders_unlocked
+from refold.sandbox.files.backup_writer import BackupWriter, folders_unlocked, staging_folder
 from refold.sandbox.files.states import StateReader
 from refold.sandbox.files.transaction import write_changes
 from refold.sandbox.recording.writes import PendingWrites
@@ -62,7 +62,9 @@ async def carry_out(
         journal.append(ev.RollbackFailed(message=str(error)))
         raise
     _log_end(journal, started, unwritten)
-    changed = (Conflict(path, "it has changed since") for path in unwritten)
+    changed = [Conflict(path, "it has changed since") for path in unwritten]
+    if started.backup and (workspace / (stage := staging_folder(started.backup.id))).exists():
+        changed.append(Conflict(stage, "it holds replaced files that did not fit in the backups"))
     return replace(planned, unrestored=(*planned.unrestored, *changed))
 
 
@@ -121,6 +123,7 @@ def _write(
     name = started.backup.id if index and started.backup else ""
     writer = BackupWriter(workspace, private, name, backups, journal.blobs)
     covered = {change.path for change in started.changes}
+    made = cache(partial(_keys_made_by_the_agent, journal, backups))
     _wait_for_next_second(workspace, started.changes)
     with folders_unlocked(workspace, [*covered, *(c.path for c in private)], skip=covered):
         is_covered_written = False
@@ -138,18 +141,32 @@ def _write(
                 settle_and_merge(workspace, backwards, journal.blobs, through_links=False)
             writer.place()
             writer.set_folder_modes()
-            writer.release(keep=True)
+            writer.release(lambda key: key in made())
             raise
     if private:
         writer.set_folder_modes()
         # When the agent has filled the disk, the space matters more than a redo.
-        writer.release(keep=shutil.disk_usage(backups.folder).free > _NEARLY_FULL_BYTES)
+        is_nearly_full = shutil.disk_usage(backups.folder).free < _NEARLY_FULL_BYTES
+        writer.release(lambda key: key in made(), free_space=is_nearly_full)
     for path, (_, mtime_ns) in started.mtimes.items():
         if path in covered and path not in unwritten:
             with suppress(OSError, OverflowError):
                 times = time.time_ns(), mtime_ns or _OLDEST_TIME_NS
                 os.utime(workspace / decode_path(path), ns=times, follow_symlinks=False)
     return unwritten
+
+
+def _keys_made_by_the_agent(journal: Journal, backups: BackupStore) -> set[str]:
+    """Return the keys of what the agent wrote on this branch, and did not just move or touch."""
+    found, written = set[str](), set[str]()
+    for applied in journal.state.files.applied:
+        checkpoint = applied.checkpoint
+        index = checkpoint.backup and backups.read_index(checkpoint.backup.id)
+        is_own = checkpoint.cause == "recorded" and not applied.reverted
+        for change in index.changes if index and is_own else ():
+            for keys, end in ((found, change.before), (written, change.after)):
+                keys.update([end.key] if isinstance(end, BackupState) else ())
+    return written - found
 
 
 def _write_git(

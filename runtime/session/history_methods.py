@@ -228,7 +228,7 @@ class HistoryMethods(ABC):
         journal, backups, checkpoints = self.journal, self.home.backups, self.context.checkpoints
         cut_off = self.state.rollback if is_repeat else None
         with rollback_write.explaining_a_full_disk(journal, self.workspace, backups):
-            async with self._exclusive(), checkpoints.locked():
+            async with self._exclusive(), checkpoints.locked(), checkpoints.jobs_paused():
                 if cut_off and not dry_run:
                     return rollback.as_finished(cut_off, self.state, self.workspace, journal.blobs)
                 if self.jobs if dry_run else self.state.jobs:  # So that their changes are listed.

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from msgspec.structs import replace
 from refold.events.files import FileChange, FileState, decode_path, encode_path, shown_path
 from refold.events.store.backups import BackupState, BackupStore, new_id
 from refold.events.store.blobs import BlobStore
+from refold.sandbox.checkpoints.backup_aliases import BackupAliases
 from refold.sandbox.files.cache_folders import folders_above, is_cache, is_environment
 from refold.sandbox.files.states import StateReader, is_folder, is_same
 
@@ -26,12 +28,14 @@ class BackupPlan(Struct, frozen=True):
     changes: tuple[FileChange, ...] = ()  # From what is there now.
     left: dict[str, str] = {}  # The outermost paths that stay as they are, each with the reason.
     kept: tuple[str, ...] = ()  # Spared on request, or a folder that holds something else.
+    unrestored_blobs: frozenset[str] = frozenset()  # The content of files that stay away.
 
 
 class BackupPlanner:
     """`root_of` gives the outermost ignored folder or file that a path belongs to.
 
-    `shared` are the paths that the user wrote to while a command had them open.
+    `shared` are the paths that the user wrote to while a command had them open. `history` has
+    every change to ignored files in the session, and is only read if a backup seems to be missing.
     """
 
     def __init__(
@@ -42,10 +46,12 @@ class BackupPlanner:
         root_of: Callable[[str], str],
         *,
         shared: Set[str],
+        history: Iterable[FileChange],
         force: bool,
     ) -> None:
         self._workspace, self._store, self._blobs = workspace, store, blobs
         self._root_of, self._shared, self._force = root_of, shared, force
+        self._history = history
         self._reader = StateReader(workspace)
         self._changes: dict[str, FileChange] = {}
         self._left: dict[str, str] = {}
@@ -67,10 +73,35 @@ class BackupPlanner:
                 self._kept.add(path)
             elif not _is_in_lasting_repository(path, steps):
                 self._follow(path, changes)
+        self._keep_moves_whole([steps[path] for path in self._kept])
         self._check_folders(others)
         changes = self._with_sources()
         kept = (path for path in self._kept if self._kept.isdisjoint(folders_above(path)))
-        return BackupPlan(changes, self._left, tuple(sorted(kept)))
+        blobs = (
+            each.blob
+            for path, own in steps.items()
+            if path in self._kept or self._root_of(path) in self._left
+            if isinstance(wanted := own[-1].after, BackupState) and not self._reader.read(path)
+            for each in self._group(wanted)
+        )
+        return BackupPlan(changes, self._left, tuple(sorted(kept)), frozenset(filter(None, blobs)))
+
+    def _keep_moves_whole(self, spared: Iterable[Sequence[FileChange]]) -> None:
+        """Keep both places of a moved file if one is spared, so that the file stays somewhere."""
+        held, wanted = set[str](), set[str]()
+        for steps in spared:
+            for keys, end in ((held, steps[0].before), (wanted, steps[-1].after)):
+                keys |= self._keys_of(end)
+        for path, change in list(self._changes.items()) if held or wanted else ():
+            leaves = change.after is None and wanted & self._keys_of(change.before)
+            if leaves or (change.before is None and held & self._keys_of(change.after)):
+                self._kept.add(path)
+                del self._changes[path]
+
+    def _keys_of(self, state: FileState | None) -> set[str]:
+        return (
+            {each.key for each in self._group(state)} if isinstance(state, BackupState) else set()
+        )
 
     def _follow(self, path: str, steps: Sequence[FileChange]) -> None:
         """Take a path from what is there now through its steps."""
@@ -80,8 +111,8 @@ class BackupPlanner:
                 self._alias(*each)
             return  # It was only there for a while. Anything that is there now is someone else's.
         found = state = self._reader.read(path)
+        first = steps[0].before
         if isinstance(found, BackupState):
-            first = steps[0].before
             key = first.key if isinstance(first, BackupState) and is_same(found, first) else ""
             if not key or key in self._used_keys:
                 key = f"{self._batch}/{len(self._used_keys)}"
@@ -98,6 +129,10 @@ class BackupPlanner:
             elif not self._force:
                 self._leave(path, "has changed since")
             state = step.after
+        if found and first and is_same(found, first) and found.mode != first.mode:
+            is_same_kind = state and state.mode and state.is_folder == found.is_folder
+            if state and is_same_kind and not self._force:  # The user has changed its mode since.
+                state = replace(state, mode=found.mode)
         if state != found:
             self._changes[path] = FileChange(path, found, state)
 
@@ -190,8 +225,14 @@ class BackupPlanner:
         for each in group:
             if each.blob and each.blob in self._blobs:
                 return replace(change, after=replace(after, blob=each.blob))
+        if key := next(filter(self._store.has, self._older_aliases.of(after.key)), None):
+            return replace(change, after=replace(after, key=key))
         self._leave(path, "has no backup: it has expired, or could not be made")
         return change
+
+    @cached_property
+    def _older_aliases(self) -> BackupAliases:
+        return BackupAliases(self._history)
 
     def _leave(self, path: str, problem: str) -> None:
         root = self._root_of(path)

@@ -8,7 +8,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class BackupWriter:
     ) -> None:
         self._workspace, self._name, self._store, self._blobs = workspace, name, store, blobs
         self._changes = sorted(changes, key=lambda change: change.path)
-        self._stage = f"{workspace}/.refold-{name}"
+        self._stage = f"{workspace}/{staging_folder(name)}"
         self._placed: dict[str, str] = {}  # Where the content of each key is now.
 
     def reversed(self) -> "BackupWriter":
@@ -92,14 +92,28 @@ class BackupWriter:
                 with suppress(OSError):
                     os.chmod(self._absolute(change.path), mode_of(change.after))
 
-    def release(self, *, keep: bool) -> None:
-        """Move what was taken away to the backups, for a redo. Without `keep`, delete it."""
-        batches = {batch_of(key) for key in self._placed}
-        for name in os.listdir(self._stage) if keep and os.path.isdir(self._stage) else ():
-            with suppress(OSError):  # A full disk costs the redo, and not the undo.
-                self._store.move_in(key := name.replace("-", "/"), f"{self._stage}/{name}")
-                batches.add(batch_of(key))
-        remove(Path(self._stage))
+    def release(self, is_agents: Callable[[str], bool], *, free_space: bool = False) -> None:
+        """Move what was taken away to the backups, for a redo.
+
+        `is_agents` says whether a key names content that the agent made. Only that is deleted, if
+        it does not fit or with `free_space`. Anything else that does not fit stays where it is.
+        """
+        batches, must_stay = {batch_of(key) for key in self._placed}, False
+        remove(Path(f"{self._stage}/draft"))
+        for name in os.listdir(self._stage) if os.path.isdir(self._stage) else ():
+            key, staged = name.replace("-", "/"), f"{self._stage}/{name}"
+            try:
+                if not (free_space and is_agents(key)):
+                    batches.add(batch_of(key))
+                    self._store.move_in(key, staged)
+                    continue
+            except OSError:
+                if os.path.isfile(staged) and not is_agents(key):
+                    must_stay = True
+                    continue
+            remove(Path(staged))
+        if not must_stay:
+            remove(Path(self._stage))
         for batch in batches:
             self._store.seal(batch)
 
@@ -147,6 +161,10 @@ class BackupWriter:
 
     def _absolute(self, path: str) -> str:
         return f"{self._workspace}/{decode_path(path)}"
+
+
+def staging_folder(name: str) -> str:
+    return f".refold-{name}"
 
 
 @contextmanager

@@ -167,6 +167,10 @@ class Attribution:
                 above = folders_above(path if writes[0].before is None else f"{path}/")
                 if not earlier_caches or earlier_caches.isdisjoint(above):
                     changed[path] = writes
+        # SQLite's write-ahead log only fits the database as it was, so that is backed up with it.
+        for path in [path.removesuffix("-wal") for path in changed if path.endswith("-wal")]:
+            if private.get(path):
+                changed.setdefault(path, private[path][:1])
         roots: dict[str, str] = {}  # By folder.
         for path, writes in changed.items():
             if (folder := path.rpartition("/")[0]) not in roots:

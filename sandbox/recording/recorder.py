@@ -50,6 +50,8 @@ class Recorder:
         self, workspace: Path, store: BackupStore, session: str, budget: int, entry_of: EntryOf
     ) -> None:
         self.lock = threading.Lock()
+        self.is_running = threading.Event()  # While it is clear, each paused call stays paused.
+        self.is_running.set()
         self.store = store
         self.records_reads = False  # It only applies to sandboxes that start afterwards.
         self.commands: dict[int, RecordedCommand] = {}  # Those that may be running, by owner.
@@ -65,6 +67,10 @@ class Recorder:
 
         Raises WouldBlock if the work is slow and `may_block` is false.
         """
+        if not self.is_running.is_set():
+            if not may_block:
+                raise WouldBlock
+            self.is_running.wait()
         owner = _owner_of(call.thread)
         if owner < 0:  # A process can change its mark, and is still some command's.
             owner = max(self.commands.copy(), default=0)
