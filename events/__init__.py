@@ -1,4 +1,4 @@
-"""The data: event types, the log, the blob store, the reducer and read-only views."""
+"""Defines the data: event types, the log, the blob store, the reducer and read-only views."""
 
 VERSION = "0.1.0"
-FORMAT = 2  # Raised whenever a new field or event would change the fold of a log.
+FORMAT = 2  # Raise this whenever a new field or event would change the state that a log reduces to.

@@ -1,4 +1,4 @@
-"""What a session may do, and when the user is asked."""
+"""Defines what a session may do, and when the user is asked."""
 
 from typing import Literal
 
@@ -14,7 +14,8 @@ class Access(Struct, frozen=True, kw_only=True):
     sandbox: SandboxMode = "workspace-write"
     network: bool = False
     allow_hosts: tuple[str, ...] = ()
-    writable: tuple[str, ...] = ()  # These two may start with ~, or from the workspace.
+    # These paths and `hidden` may start with ~, or be relative to the workspace.
+    writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     harness: Harness = "minimal"
     web: bool = False

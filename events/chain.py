@@ -9,7 +9,7 @@ T = TypeVar("T")
 class Chain(Generic[T]):
     __slots__ = ("_length", "before", "last")
 
-    before: "Chain[T]"  # An empty chain has neither of these.
+    before: "Chain[T]"  # An empty chain has neither of these two attributes.
     last: T
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Chain(Generic[T]):
         return chain
 
     def since(self, start: "Chain[T]") -> list[T] | None:
-        """What was added to `start` to make this chain; None if it did not grow from `start`."""
+        """Return the items added since `start`, or None if this chain did not grow from it."""
         added, chain = [], self
         while len(chain) > len(start):
             added.append(chain.last)
@@ -35,7 +35,7 @@ class Chain(Generic[T]):
         return added[::-1] if chain is start or not start else None
 
     def shared_with(self, other: "Chain[T]") -> "Chain[T]":
-        """The longest chain that both grew from."""
+        """Return the longest chain that both chains start with."""
         chain = self
         while chain and other and chain is not other:
             if len(chain) < len(other):

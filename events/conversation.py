@@ -1,4 +1,4 @@
-"""The reducer's other half: what an event does to the conversation of the current branch."""
+"""Applies an event to the conversation of the current branch. This is half of the reducer."""
 
 import msgspec
 from msgspec.structs import replace
@@ -59,7 +59,7 @@ def reduce_branch(state: State, event: ev.Event) -> Conversation:
             return replace(conversation, plan=event.steps)
         case ev.TasksPlanned() | ev.TaskStarted() | ev.TaskStepped() | ev.TaskFinished():
             return replace(conversation, team=delegate(conversation.team, event))
-        # A request that the user cut off is logged for its cost, and is no failure to retry.
+        # An interrupted request is logged only for its cost, so it is not retried.
         case ev.ModelFailed() if event.kind != "interrupted":
             return replace(conversation, turn=replace(turn, failures=(*turn.failures, event)))
         case ev.InputQueued():
@@ -110,7 +110,7 @@ def reduce_branch(state: State, event: ev.Event) -> Conversation:
         # Someone else's folder and variables must not apply to this user's commands.
         case ev.Imported(origin="refold") | ev.Forked(trusted=False) | ev.Salvaged(trusted=False):
             return replace(conversation, shell=Shell())
-        # The other program's count of tokens was with its own prompt and tools.
+        # The other program counted tokens with its own prompt and tools, so count again.
         case ev.Imported() if event.origin != "refold":
             return _recount(state, conversation)
         case ev.SessionResumed():
@@ -183,7 +183,7 @@ def _compact(conversation: Conversation, event: ev.Compacted, turn: TurnState) -
 
 
 def _recount(state: State, conversation: Conversation) -> Conversation:
-    """The provider's last count was of another context, so all of it is an estimate again."""
+    """Estimate the tokens again, because the provider's last count was of another context."""
     return replace(
         conversation, tokens=fixed_tokens(state) + sum(map(weight, conversation.context))
     )
@@ -199,7 +199,7 @@ def _say(conversation: Conversation, message: ev.UserMessage | ev.ContextAdded) 
 
 
 def _advance(conversation: Conversation, step: Step) -> Conversation:
-    """A step enters the history once each of its calls has a result."""
+    """Move the step into the history once each of its calls has a result."""
     if step.open_calls:
         return replace(conversation, step=step)
     return replace(conversation, step=None, history=conversation.history.then(step))
@@ -218,7 +218,7 @@ def _between_steps(conversation: Conversation) -> None:
 
 
 def open_step(conversation: Conversation, call_id: str) -> Step:
-    # Providers reject a call with two results, so a late duplicate must not get in.
+    # Providers reject a call with two results, so a late duplicate is refused.
     if conversation.step is None or conversation.step.open_calls[0].id != call_id:
         raise IllegalEvent(f"{call_id!r} is not the next open call")
     return conversation.step

@@ -1,4 +1,4 @@
-"""How the log describes a workspace's files."""
+"""Defines how the log describes a workspace's files."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from msgspec import Struct
 
 
 class FileState(Struct, frozen=True, omit_defaults=True):
-    """A regular file (`blob`, `mode`), a symbolic link (`link`) or a folder (`mode` alone)."""
+    """The state of a file (`blob`, `mode`), a symbolic link (`link`) or a folder (only `mode`)."""
 
     blob: str | None = None
     mode: int | None = None  # Permission bits.
-    link: str | None = None  # The target, spelled by `encode_path`.
+    link: str | None = None  # The link's target, encoded by `encode_path`.
 
     @property
     def is_folder(self) -> bool:
@@ -21,15 +21,15 @@ class FileState(Struct, frozen=True, omit_defaults=True):
 
 
 class FileChange(Struct, frozen=True):
-    """One path's change. None means that nothing was there, never that it was not covered."""
+    """A change to one path. A state of None means "absent", and never "not covered"."""
 
-    path: str  # Relative to the workspace, spelled by `encode_path`.
+    path: str  # Relative to the workspace, and encoded by `encode_path`.
     before: FileState | None
     after: FileState | None
 
     @property
     def is_of_a_file(self) -> bool:
-        """A file or a link was there before, or is after. A diff shows no other change."""
+        """Whether the path is a file or link before or after. A diff shows only such changes."""
         return any(state and not state.is_folder for state in (self.before, self.after))
 
     def reversed(self) -> "FileChange":
@@ -50,7 +50,7 @@ Reason = Literal[
     "unreadable",
     "special file",
     "moved in",
-    "withheld",  # From an export, or by a purge.
+    "withheld",  # An export or a purge left it out.
     "hidden",  # From commands, so it is never read.
     "git's own",
     "refold's own",
@@ -59,14 +59,17 @@ NOT_THE_USERS: tuple[Reason, ...] = ("git's own", "refold's own", "hidden")
 
 
 class Uncovered(Struct, frozen=True):
-    """A file, or a folder with all of it that is not named elsewhere, of which there is no copy."""
+    """A file or folder of which refold has no copy.
+
+    For a folder, this applies to everything inside it that the log does not name separately.
+    """
 
     path: str  # "." is the workspace itself.
     reason: Reason
 
 
 class Covered(Struct, frozen=True):
-    """A path that was not covered and now is, as it was found. This is not a change."""
+    """A path that has just become covered, with the state it was found in. This is not a change."""
 
     path: str
     state: FileState | None
@@ -76,7 +79,10 @@ FileRecord = FileChange | Uncovered | Covered
 
 
 def encode_path(path: str | os.PathLike[str]) -> str:
-    """Spell each byte that is not UTF-8 as NUL and two hex digits: no real path holds a NUL."""
+    """Encode a path as valid text for the log.
+
+    Each byte that is not UTF-8 becomes NUL and two hex digits. No real path contains a NUL.
+    """
     return re.sub("[\udc80-\udcff]", lambda m: f"\0{ord(m[0]) - 0xDC00:02x}", os.fspath(path))
 
 
@@ -85,7 +91,7 @@ def decode_path(path: str) -> str:
 
 
 def shown_path(path: str) -> str:
-    """A logged path for a person or a model to read."""
+    """Format a logged path for a person or a model to read."""
     return path.replace("\0", "\\x")
 
 
@@ -95,6 +101,6 @@ def some_paths(paths: Iterable[str], most: int = 30) -> str:
 
 
 def fate_of(copy: str) -> str:
-    """Of an entry in a checkpoint's `lost`."""
+    """Describe what happened to an entry in a checkpoint's `lost`."""
     saved = f"what could be saved is in {shown_path(copy)}" if copy else "there is no copy"
     return f"deleted, wholly or in part, and not covered; {saved}"

@@ -1,4 +1,4 @@
-"""What the model's context is made of."""
+"""Defines the items that make up the model's context."""
 
 from collections.abc import Iterable, Iterator, Set
 
@@ -9,12 +9,12 @@ from refold.events.types import ContextAdded, ModelReplied, ToolFinished, UserMe
 from refold.events.values import Image, Model, ToolCall
 
 HEAD_CHARS = 10_000
-TAIL_CHARS = 20_000  # Verdicts and errors come last.
+TAIL_CHARS = 20_000  # The end gets more room, because results and errors come last.
 IMAGE_TOKENS = 1600  # Providers scale a large image down to about this.
 
 
 class Printed(Struct, frozen=True):
-    """The two ends of a call's output. The log and the store have the middle."""
+    """The start and the end of a call's output. The middle is in the log and the blob store."""
 
     head: str = ""
     omitted: int = 0
@@ -45,7 +45,7 @@ class ToolResult(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        """The result as the model reads it."""
+        """The text of the result, as the model reads it."""
         finished, printed = self.finished, self.printed
         gap = ""
         if printed.omitted and not finished.can_recall:
@@ -69,10 +69,10 @@ class ToolResult(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """A reply with the results of its calls, in order.
+    """A reply together with the results of its calls, in order.
 
-    Only a step that has them all enters the history. So no request can hold a call without its
-    result, or anything between the two: every provider rejects both.
+    A step enters the history only when it has all of its results. So no request can contain a call
+    without its result, or anything between the two. Every provider rejects both.
     """
 
     reply: ModelReplied
@@ -97,7 +97,7 @@ class Step(Struct, frozen=True):
 class Summary(Struct, frozen=True):
     seq: int
     text: str
-    replaced: "tuple[Item, ...]"  # Out of the context, but not out of `recall`'s reach.
+    replaced: "tuple[Item, ...]"  # These have left the context, but `recall` can read them.
 
 
 Item = UserMessage | ContextAdded | Step | Summary
@@ -105,7 +105,10 @@ REMOVED = "[Removed by the user.]"
 
 
 def without(item: Item, excluded: Set[int]) -> Item | None:
-    """An item less what the user has excluded. A call keeps a result, and a prompt its place."""
+    """Return an item without the parts that the user has excluded.
+
+    An excluded result or prompt is replaced by a placeholder.
+    """
     if not isinstance(item, Step):
         if item.seq not in excluded:
             return item
@@ -126,16 +129,16 @@ def without(item: Item, excluded: Set[int]) -> Item | None:
 
 
 def uncompacted(items: Iterable[Item]) -> list[Item]:
-    """The items and all that their summaries replaced, in the order of the log."""
+    """Return the items and all the items that their summaries replaced, in log order."""
     found = list(items)
-    for item in found:  # It grows as it is walked.
+    for item in found:  # The loop also visits the items that it appends.
         if isinstance(item, Summary):
             found += item.replaced
     return sorted(found, key=lambda item: item.seq)
 
 
 def texts_of(item: Item) -> Iterator[tuple[int, str]]:
-    """An item's texts, each with the seq of the event that it belongs to."""
+    """Yield each text of an item, with the seq of the event that it belongs to."""
     if not isinstance(item, Step):
         yield item.seq, item.text
         return
@@ -161,5 +164,8 @@ def weight(item: Item) -> int:
 
 
 def estimate_tokens(text: str) -> int:
-    """Three bytes a token: a little high for English and code, about right for Chinese."""
+    """Estimate the tokens in a text, at three bytes each.
+
+    This is a little high for English and code, and about right for Chinese.
+    """
     return (len(text) if text.isascii() else len(text.encode())) // 3 + 4

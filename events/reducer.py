@@ -1,8 +1,8 @@
-"""`reduce(state, event)`: the only place where state changes. No clock, disk or randomness.
+"""Computes the next state from a state and an event. It uses no clock, disk or randomness.
 
-An event passes through two halves. `reduce_session`, here, keeps what holds for the whole log,
-such as money spent. `reduce_branch`, in conversation.py, keeps what a rollback swaps for another
-branch's.
+`reduce` is the only place where state changes, and it has two halves. `reduce_session`, here,
+updates what applies to the whole log, such as money spent. `reduce_branch`, in conversation.py,
+updates what belongs to one branch, and so is replaced by a rollback.
 """
 
 import msgspec
@@ -39,7 +39,7 @@ def reduce(state: State | None, event: ev.Event) -> State:
     if state is None:
         state = _start(event)
     elif isinstance(event, ev.ModelDelta):
-        return state  # A reply counts only once it is whole.
+        return state  # A reply changes the state only once it is complete.
     else:
         state = reduce_session(state, event)
     snapshot = Snapshot(event.seq, reduce_branch(state, event), state.files.applied)
@@ -47,10 +47,10 @@ def reduce(state: State | None, event: ev.Event) -> State:
 
 
 def reduce_session(state: State, event: ev.Event) -> State:
-    """What follows the whole log rather than one branch, and the moves between branches."""
+    """Update the state that belongs to the whole log, and switch between branches."""
     match event:
         case ev.ModelRequested() | ev.ToolStarted() | ev.ToolFinished():
-            return state  # Most events. Trying every case on them would double a fold's time.
+            return state  # Most events end here. Trying every case would double the time.
         case ev.ModelReplied() | ev.TaskStepped() | ev.ServiceCharged():
             return replace(state, spent=_spend(state.spent, event))
         case ev.AdoptionStarted():
@@ -103,7 +103,7 @@ def reduce_session(state: State, event: ev.Event) -> State:
         case ev.RollbackFailed():
             return replace(state, rollback=None)
         case ev.Forked():
-            # What the parent spent stays the parent's.
+            # A fork does not inherit its parent's spending.
             return replace(_become_own(state, event, event.trusted), spent=Spent(), parent="")
         case ev.Imported():
             return replace(_become_own(state, event, trusted=False), parent=event.parent)
@@ -175,7 +175,7 @@ def _author(state: State, event: ev.Checkpoint) -> tuple[Chain[ev.UserMessage], 
 
 
 def _adopt(state: State, started: ev.AdoptionStarted, written: ev.Checkpoint) -> State:
-    """Another session's work counts as the answer to a prompt of this one, for undo and blame."""
+    """Record another session's work as the answer to a prompt of this one, for undo and blame."""
     if not written.changes:
         return replace(state, adoption=None)
     prompt = ev.UserMessage(seq=started.seq, ts=started.ts, text=started.prompt)
@@ -210,7 +210,7 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
     if plan.move == "redo" and not state.redo:
         raise IllegalEvent("there is nothing to redo")
     target, conversation, files = snapshot_at(state, plan.to), state.conversation, state.files
-    if plan.scope == "files":  # What its tasks did may be gone, so none counts as done.
+    if plan.scope == "files":  # The tasks' changes may be gone, so no task counts as done.
         conversation = replace(conversation, team=None)
     else:
         conversation = target.conversation
@@ -231,7 +231,7 @@ def _roll_back(state: State, event: ev.RolledBack) -> State:
 
 
 def _become_own(state: State, event: ev.Forked | ev.Imported, trusted: bool) -> State:
-    """A copied log goes on as a new session, without what the original had under way."""
+    """Turn a copied log into a new session, and drop the work that was in progress."""
     return replace(
         state,
         session=event.session,

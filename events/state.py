@@ -1,4 +1,4 @@
-"""The fold of a log. Immutable, and sharing structure with the states before it."""
+"""Defines the state that a log reduces to. It is immutable, and shares data with earlier states."""
 
 import math
 import operator
@@ -22,7 +22,7 @@ from refold.events.values import (
     Usage,
 )
 
-CROWDED_SHARE = 0.9  # Of the window. From here on, the history is compacted.
+CROWDED_SHARE = 0.9  # The history is compacted when it fills this share of the context window.
 
 UndoPoint = (
     ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted | ev.RollbackStarted
@@ -39,52 +39,52 @@ class Running(Struct, frozen=True):
 
 
 class TurnState(Struct, frozen=True):
-    """The work on one prompt, or on a compaction that the user asked for."""
+    """The state of the work on one prompt, or on a compaction that the user asked for."""
 
-    answer: ev.ModelReplied | None = None  # A reply with no calls, which nothing has followed.
-    failures: tuple[ev.ModelFailed, ...] = ()  # Since the last reply.
+    answer: ev.ModelReplied | None = None  # A reply without calls, if nothing has come after it.
+    failures: tuple[ev.ModelFailed, ...] = ()  # The failed requests since the last reply.
     cut_short: ev.Ending | None = None
-    why: str = ""  # It was cut short.
-    compaction: ev.CompactionStarted | None = None  # Under way.
-    compactions: tuple[ev.CompactionStarted, ...] = ()  # Since the context last had room.
+    why: str = ""  # Why the turn was cut short.
+    compaction: ev.CompactionStarted | None = None  # The compaction that is in progress.
+    compactions: tuple[ev.CompactionStarted, ...] = ()  # Those since the context last had room.
 
 
 class Conversation(Struct, frozen=True):
-    """All that follows a branch: a rollback swaps it whole."""
+    """The state that belongs to one branch. A rollback replaces all of it."""
 
     history: Chain[Item] = Chain()
     excluded: frozenset[int] = frozenset()
-    prompts: Chain[ev.UserMessage] = Chain()  # Those that began a turn, compacted or not.
-    undo_points: Chain[UndoPoint] = (
-        Chain()
-    )  # What the user did, and `undo` takes back one at a time.
+    prompts: Chain[ev.UserMessage] = Chain()  # The prompts that began a turn, even if compacted.
+    undo_points: Chain[UndoPoint] = Chain()  # The user's actions. Each `undo` takes back one.
     plan: tuple[PlanStep, ...] = ()
     shell: Shell = Shell()
-    team: Team | None = None  # The latest.
+    team: Team | None = None  # The state of the latest `delegate` call.
     queued: tuple[ev.InputQueued, ...] = ()
     standing_notes: dict[str, ev.ContextAdded] = {}  # The standing notes, by topic.
     pending_notes: tuple[str, ...] = ()  # Notes that the model gets before the next prompt.
     turn: TurnState | None = None
     step: Step | None = None  # The latest reply, while some of its calls have no result.
-    started: tuple[Running, ...] = ()  # The first of its open calls. Only readers run together.
-    request: ev.ModelRequested | None = None  # The latest, which the next is spliced onto.
+    # The open calls that have started. There are several only if they are all read-only.
+    started: tuple[Running, ...] = ()
+    # The latest request. The next one is logged as an addition to it.
+    request: ev.ModelRequested | None = None
     tokens: int = 0  # The provider's last count, plus an estimate of what came after.
 
     @property
     def running(self) -> Running | None:
-        """The first open call, if it has started. Output and results come in the calls' order."""
+        """The first open call, if it has started. Output and results are logged in call order."""
         return self.started[0] if self.started else None
 
     @property
     def latest_step(self) -> Step:
-        """That of the call which has just finished."""
+        """The step of the call that has just finished."""
         step = self.step or self.history.last
         assert isinstance(step, Step)
         return step
 
     @property
     def working_team(self) -> Team | None:
-        """That of the call which is running."""
+        """The team of the `delegate` call that is running, if there is one."""
         team, running = self.team, self.running
         return team if team and running and team.planned.seq > running.started.seq else None
 
@@ -94,17 +94,17 @@ class Conversation(Struct, frozen=True):
 
     @property
     def steering(self) -> tuple[ev.InputQueued, ...]:
-        """What is queued for this turn."""
+        """The queued messages that are to be delivered in this turn."""
         return tuple(waiting for waiting in self.queued if not waiting.follow_up)
 
     @property
     def context(self) -> list[Item]:
-        """The history as the model gets it."""
+        """The history as the model receives it, without what the user has excluded."""
         return [kept for item in self.history if (kept := without(item, self.excluded))]
 
 
 class JobState(Struct, frozen=True):
-    """A command that outlived its call, and is not known to have ended."""
+    """A command that kept running after its call, and is not known to have ended."""
 
     id: int
     call: ToolCall
@@ -114,21 +114,25 @@ class JobState(Struct, frozen=True):
 
 
 class Authority(Struct, frozen=True):
-    """What the user has allowed. It follows the whole log, and never comes from someone else's."""
+    """What the user has allowed.
 
-    access: Access | None = None  # With None, the settings decide.
-    before_plan: Permission | None = None  # What accepting a plan goes back to.
+    It applies to all branches, and is never taken from someone else's log.
+    """
+
+    access: Access | None = None  # If this is None, the settings decide.
+    before_plan: Permission | None = None  # The mode to return to when a plan is accepted.
     grants: tuple[str, ...] = ()
     until: str = ""  # The command that must pass before a turn ends.
 
 
 class Applied(Struct, frozen=True):
-    """A checkpoint of a call, with where it came from."""
+    """A call's checkpoint, with the session, turn and model that it came from."""
 
     checkpoint: ev.Checkpoint
     git_before: GitHead
     session: str
-    prompts: Chain[ev.UserMessage]  # The last is its turn's, and the length that turn's number.
+    # The last prompt began its turn, and the length is that turn's number.
+    prompts: Chain[ev.UserMessage]
     model: Model
     call: ToolCall
     reverted: Reverted | None = None  # Set if this is a revert, which belongs to no turn.
@@ -136,7 +140,7 @@ class Applied(Struct, frozen=True):
 
 class Files(Struct, frozen=True):
     applied: Chain[Applied] = Chain()  # The agent's changes that are in the workspace.
-    # Every change that is known, the user's and rollbacks' too, in the order of the log.
+    # All known changes in log order, including those of the user and of rollbacks.
     checkpoints: Chain[ev.Checkpoint] = Chain()
 
     @property
@@ -145,7 +149,7 @@ class Files(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True):
-    """What can be returned to, as it stood from event `seq` until the next moment."""
+    """A state that a rollback can return to. It holds from event `seq` until the next snapshot."""
 
     seq: int
     conversation: Conversation
@@ -156,7 +160,8 @@ class Spent(Struct, frozen=True):
     steps: int = 0
     usage: Usage = Usage()
     cost: float = 0.0
-    unpriced: int = 0  # Requests whose price is unknown, and so is not in `cost`.
+    # The number of requests that `cost` leaves out because their price is unknown.
+    unpriced: int = 0
 
     def __sub__(self, earlier: "Spent") -> "Spent":
         usage = Usage(*map(operator.sub, astuple(self.usage), astuple(earlier.usage)))
@@ -169,43 +174,44 @@ class Spent(Struct, frozen=True):
 
 
 class Budget(Struct, frozen=True):
-    """The totals at which requests stop."""
+    """The total steps and cost at which the session stops making requests."""
 
     steps: int | None = None
     cost: float | None = None
-    unpriced: int = 0  # So many requests had an unknown cost when `cost` was set.
+    unpriced: int = 0  # The number of requests with an unknown price when `cost` was set.
 
 
 class State(Struct, frozen=True):
     session: str
     workspace: str
-    first_workspace: str  # The one that the instructions name.
+    first_workspace: str  # The workspace that the system prompt names.
     model: Model
-    window: int  # The model's, unless its server has named a smaller one.
+    window: int  # The model's context window, or a smaller one that its server has reported.
     instructions: str
     tools: tuple[ToolSpec, ...]
     conversation: Conversation
-    tools_seq: int = 1  # The event whose `tools` these are.
+    tools_seq: int = 1  # The seq of the event that set `tools`.
     authority: Authority = Authority()
     jobs: tuple[JobState, ...] = ()
     last_job: int = 0
-    hook: ev.HookStarted | None = None  # While it runs.
+    hook: ev.HookStarted | None = None  # The hook that is running.
     files: Files = Files()
     past: Chain[Snapshot] = Chain()
-    rollback: ev.RollbackStarted | None = None  # While its files may be half written.
-    adoption: ev.AdoptionStarted | None = None  # The same.
+    rollback: ev.RollbackStarted | None = None  # Set while its files may be half written.
+    adoption: ev.AdoptionStarted | None = None  # Set while its files may be half written.
     redo: Chain[ev.RollbackStarted] = Chain()
     spent: Spent = Spent()
     budget: Budget = Budget()
     compact_at: float = CROWDED_SHARE
     name: str = ""
-    parent: str = ""  # Set while this is a subagent.
+    parent: str = ""  # The parent session's id, while this is a subagent.
     own_since: int = 0  # The events before this one came from someone else.
-    too_new: str | None = None  # Why this refold can view the session but not continue it.
+    # Why this version of refold can view the session but not continue it.
+    too_new: str | None = None
 
     @property
     def is_writing(self) -> bool:
-        """Whether something that may change files has begun, and its end is not logged."""
+        """Whether something that may change files has started, and its end is not logged yet."""
         call = self.conversation.running
         by_call = call and (call.patch or call.started.may_write)
         return bool(by_call or self.rollback or self.adoption or self.hook)

@@ -1,4 +1,4 @@
-"""The reducer's part for subagents: how far a `delegate` call has come."""
+"""Tracks the progress of a `delegate` call. This is the reducer's part for subagents."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -6,18 +6,18 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import IllegalEvent
 
-SHARED_GRANT = "a subagent's call"  # What is `asked` where its grant passes to its parent.
+SHARED_GRANT = "a subagent's call"  # The `asked` value of a grant that a parent inherits.
 
 
 class Team(Struct, frozen=True):
-    """Each mapping is by task. The reviews of task `a` are the tasks `a/review 1` and so on."""
+    """The progress of each task. The reviews of task `a` are named `a/review 1` and so on."""
 
     planned: ev.TasksPlanned
-    started: dict[str, ev.TaskStarted] = {}  # With `at` moved on to the last event that is billed.
+    started: dict[str, ev.TaskStarted] = {}  # In each, `at` is the last event that was billed.
     finished: dict[str, ev.TaskFinished] = {}
 
     def is_final(self, task: str) -> bool:
-        """Whether it has come to an end that going on would not change."""
+        """Return whether the task has ended in a way that resuming would not change."""
         return task in self.finished and self.finished[task].outcome not in ("stopped", "skipped")
 
 

@@ -1,4 +1,7 @@
-"""Every event. A tag is on disk for good; a class name is not. docs/events.md is the reference."""
+"""Defines every event. docs/events.md is the reference.
+
+A tag is stored in logs, so it can never change. A class can be renamed.
+"""
 
 from typing import Literal
 
@@ -59,7 +62,7 @@ UNTIL = "until"  # The `hook` of a `hook_started` that runs the check of `until_
 
 
 class Fact(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
-    """What all events share. The log fills in both fields."""
+    """The base class of all events. The journal fills in both fields."""
 
     seq: int = 0  # The line number.
     ts: int = 0  # Milliseconds since 1970, UTC.
@@ -69,7 +72,7 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     format: int
     version: str
     session: str
-    parent: str = ""  # The session whose subagent this is.
+    parent: str = ""  # The parent session's id, if this is a subagent.
     workspace: str
     project: str = ""  # Set if the workspace is a copy of this folder.
     worktree: bool = False  # Whether that copy is a worktree, and not a temporary one.
@@ -77,11 +80,11 @@ class SessionStarted(Fact, frozen=True, kw_only=True, tag="session_started"):
     instructions: str
     tools: tuple[ToolSpec, ...]
     access: Access | None = None
-    hidden: tuple[str, ...] = ()  # The workspace's paths that the settings hide, for exports.
+    hidden: tuple[str, ...] = ()  # The workspace's hidden paths, which exports leave out.
 
 
 class SessionResumed(Fact, frozen=True, kw_only=True, tag="session_resumed"):
-    """A new process took over. A turn that is still open died with the old one."""
+    """A new process has opened the session. A turn that is still open died with the old process."""
 
     format: int
     version: str
@@ -99,7 +102,7 @@ class AccessSet(Fact, frozen=True, kw_only=True, tag="access_set"):
 
 
 class ToolsChanged(Fact, frozen=True, kw_only=True, tag="tools_changed"):
-    """The model is offered these from now on. It breaks the cached prefix."""
+    """The model is offered these tools from now on. This breaks the provider's prompt cache."""
 
     tools: tuple[ToolSpec, ...]
 
@@ -124,35 +127,38 @@ class CompactionSet(Fact, frozen=True, kw_only=True, tag="compaction_set"):
 
 
 class InputQueued(Fact, frozen=True, kw_only=True, tag="input_queued"):
-    """Text typed in the middle of a turn, waiting for a place where it may go."""
+    """The user typed a message during a turn. It waits until it can be delivered."""
 
     text: str
     images: tuple[Image, ...] = ()
-    follow_up: bool = False  # It waits for the turn's end, and begins the next.
+    follow_up: bool = False  # If set, it waits for the end of the turn and starts the next one.
 
 
 class UserMessage(Fact, frozen=True, kw_only=True, tag="user_message"):
     text: str
-    queued: int | None = None  # The `input_queued` that this delivers.
+    queued: int | None = None  # The seq of the `input_queued` event that this delivers.
     images: tuple[Image, ...] = ()
     origin: PromptOrigin = "user"  # Read it with `format1.origin_of`.
 
 
 class InputWithdrawn(Fact, frozen=True, kw_only=True, tag="input_withdrawn"):
-    """Queued text that will not be delivered."""
+    """A queued message was withdrawn, and will not be delivered."""
 
     queued: int
 
 
 class UserCommandStarted(Fact, frozen=True, kw_only=True, tag="user_command_started"):
-    """The user's own, unconfined. What it changes is theirs: an `outside` checkpoint."""
+    """The user ran their own command, without a sandbox.
+
+    Its changes are the user's, so they are logged in an `outside` checkpoint.
+    """
 
     command: str
 
 
 class UserCommandFinished(Fact, frozen=True, kw_only=True, tag="user_command_finished"):
     exit_code: int | None = None  # None if it was stopped.
-    output: str = ""  # Its two ends, if it was long.
+    output: str = ""  # Only the start and the end, if it was long.
 
 
 class SessionNamed(Fact, frozen=True, kw_only=True, tag="session_named"):
@@ -160,40 +166,47 @@ class SessionNamed(Fact, frozen=True, kw_only=True, tag="session_named"):
 
 
 class ContextAdded(Fact, frozen=True, kw_only=True, tag="context_added"):
-    """Something that refold tells the model. Appended, so that the cached prefix survives."""
+    """refold added a note for the model. Notes are appended, so the prompt cache stays valid."""
 
     topic: str
     text: str
-    standing: bool = False  # It holds until the topic's next, so a compaction keeps it.
-    wants_reply: bool = False  # It follows an answer, and the turn goes on.
-    memories: tuple[str, ...] = ()  # The ids of those that it recalls, listed under a heading.
+    # If set, it holds until the next note on its topic, and a compaction keeps it.
+    standing: bool = False
+    wants_reply: bool = False  # If set, it follows an answer and the turn continues.
+    # The ids of the memories that it recalls, listed under a heading.
+    memories: tuple[str, ...] = ()
     forgotten: str = ""  # The id of the memory that it withdraws.
 
 
 class Warned(Fact, frozen=True, kw_only=True, tag="warned"):
-    """Something that the user set up does not work. The model is not told."""
+    """Something that the user configured does not work. The model is not told."""
 
     text: str
 
 
 class ModelRequested(Fact, frozen=True, kw_only=True, tag="model_requested"):
-    """The body is that of request `base` without its tail, then `parts`, then `tail`."""
+    """A request was sent to the model.
+
+    Its body is the body of request `base` without its tail, followed by `parts` and `tail`.
+    """
 
     sha256: str
     size: Count
     base: int | None = None
     parts: tuple[str | Quote, ...] = ()
     tail: str
-    redacted: bool = False  # Text in it has since been replaced: these are not the bytes sent.
+    # If set, some text was masked later, so these are not the bytes that were sent.
+    redacted: bool = False
     estimate: Estimate | None = None
 
 
 class ModelDelta(Fact, frozen=True, kw_only=True, tag="model_delta"):
-    """The pieces that arrived within 50 ms, each as it came."""
+    """The pieces of a streamed reply that arrived within 50 ms, each exactly as it came."""
 
     reasoning: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
-    calls: dict[int, tuple[str, ...]] = {}  # Arguments, by index in the stream.
+    # Pieces of arguments, by the call's index in the stream.
+    calls: dict[int, tuple[str, ...]] = {}
 
 
 class ModelReplied(Fact, frozen=True, kw_only=True, tag="model_replied"):
@@ -221,10 +234,10 @@ class ModelFailed(Fact, frozen=True, kw_only=True, tag="model_failed"):
     retryable: bool
     status: int | None = None
     retry_after_s: float | None = None
-    window: Count | None = None  # The real one, if an overflow error names it.
+    window: Count | None = None  # The real context window, if an overflow error names it.
     usage: Usage = Usage()
     cost: float | None = 0.0
-    estimated: bool = False  # The reply was cut off before the provider said what it had used.
+    estimated: bool = False  # If set, the reply was cut off before the provider reported its usage.
 
 
 class ServiceCharged(Fact, frozen=True, kw_only=True, tag="service_charged"):
@@ -240,14 +253,14 @@ class ServiceCharged(Fact, frozen=True, kw_only=True, tag="service_charged"):
 
 
 class ApprovalDecided(Fact, frozen=True, kw_only=True, tag="approval_decided"):
-    call_id: str  # Empty for a plan, which is no call.
+    call_id: str  # Empty for a plan, which is not a call.
     decision: Literal["allowed", "denied"]
     by: Literal["user", "rule", "mode", "grant", "hook", "headless"]
     asked: str  # What needed a decision.
-    rule: str = ""  # The rule, mode or grant that made it, or that it created.
+    rule: str = ""  # The rule, mode or grant that made the decision, or that the decision created.
     scope: Literal["once", "session", "always"] = "once"
-    reason: str = ""  # For the model.
-    command: str | None = None  # What the user put in the command's place.
+    reason: str = ""  # The explanation for the model.
+    command: str | None = None  # The command that the user ran in place of the model's.
     granted: tuple[str, ...] = ()  # Allow rules that hold for the rest of the session.
 
 
@@ -256,7 +269,7 @@ class GrantRevoked(Fact, frozen=True, kw_only=True, tag="grant_revoked"):
 
 
 class ConnectionMade(Fact, frozen=True, kw_only=True, tag="connection"):
-    """A command asked the proxy for a host."""
+    """A command asked the proxy to connect to a host."""
 
     call_id: str
     host: str
@@ -283,24 +296,27 @@ class ToolStarted(Fact, frozen=True, kw_only=True, tag="tool_started"):
     tool: str
     command: str | None = None
     confinement: Confinement | None = None
-    git_refs: dict[str, str] = {}  # Before a command that may move them.
+    git_refs: dict[str, str] = {}  # The refs before a command that may move them.
 
     @property
     def may_write(self) -> bool:
-        """Whether it is a command, or an added tool, that can change the workspace."""
+        """Whether this is a command or an external tool that can change the workspace."""
         read_only = self.confinement and self.confinement.mode == "read-only"
         return (self.command is not None or self.confinement is not None) and not read_only
 
 
 class ToolOutput(Fact, frozen=True, kw_only=True, tag="tool_output"):
-    """More of the first open call's output: `text`, then what was too long and is `stored`."""
+    """The first open call printed more output.
+
+    It is `text`, followed by `stored` if the rest was too long for the log.
+    """
 
     text: str = ""
-    stored: Stored | None = None  # Its size counts characters.
+    stored: Stored | None = None  # Its size is in characters.
 
 
 class JobStarted(Fact, frozen=True, kw_only=True, tag="job_started"):
-    """The call's command, or something that it started, goes on after the call."""
+    """A call's command, or something that it started, keeps running after the call."""
 
     call_id: str
     job: int
@@ -319,19 +335,22 @@ class PortOpened(Fact, frozen=True, kw_only=True, tag="port_opened"):
 
 
 class JobEnded(Fact, frozen=True, kw_only=True, tag="job_ended"):
-    """What it wrote is in the checkpoints before this."""
+    """A background job has ended. Its changes to files are in the checkpoints before this event."""
 
     job: int
     exit_code: int | None = None
     with_refold: bool = False  # It was still running when refold closed or died.
-    note: str = ""  # What no result has told yet, such as a repair of .git.
+    note: str = ""  # What no result has reported yet, such as a repair of .git.
     command: str = ""  # These two are set if no call was waiting for the job.
     output: str = ""  # The end of it.
     trace: Trace | None = None
 
 
 class PatchStarted(Fact, frozen=True, kw_only=True, tag="patch_started"):
-    """Logged before the first write, so that a kill halfway can be taken back."""
+    """A patch is about to be written.
+
+    It is logged before the first write, so that it can be taken back after a kill.
+    """
 
     call_id: str
     changes: tuple[FileChange, ...]
@@ -348,34 +367,37 @@ class PlanUpdated(Fact, frozen=True, kw_only=True, tag="plan_updated"):
 
 
 class TasksPlanned(Fact, frozen=True, kw_only=True, tag="tasks_planned"):
-    """The graph that a `delegate` call is about to run."""
+    """A `delegate` call is about to run this graph of tasks."""
 
     call_id: str
     tasks: tuple[Task, ...]
     review: bool = False
-    # Those that go on from the call before, each with the id that it had there. What was finished
-    # stays so, and a subagent that was stopped keeps its task.
+    # Maps each task that continues from the previous call to the id that it had there. A finished
+    # task stays finished, and a stopped subagent keeps its task.
     continued: dict[str, str] = {}
 
 
 class TaskStarted(Fact, frozen=True, kw_only=True, tag="task_started"):
-    """A subagent takes up a task, or goes on with one that was stopped."""
+    """A subagent starts a task, or continues one that was stopped."""
 
     task: str
     role: str
     session: str
-    at: int = 0  # Its log's events up to this one belong to an earlier call.
+    at: int = 0  # The events of its log up to this one belong to an earlier call.
 
 
 class TaskStepped(Fact, frozen=True, kw_only=True, tag="task_stepped"):
-    """One request of a subagent has ended. It is billed here too, as event `at` of that log."""
+    """One request of a subagent has ended, and is billed to this session too.
+
+    `at` is its event in the subagent's log.
+    """
 
     task: str
     at: int
     usage: Usage
     cost: float | None
     failed: bool = False
-    calls: tuple[str, ...] = ()  # What the reply asks for, in brief.
+    calls: tuple[str, ...] = ()  # A short description of each call in the reply.
 
 
 class TaskFinished(Fact, frozen=True, kw_only=True, tag="task_finished"):
@@ -383,17 +405,17 @@ class TaskFinished(Fact, frozen=True, kw_only=True, tag="task_finished"):
     outcome: TaskOutcome
     report: str
     session: str = ""  # Empty if it never started.
-    head: str = ""  # Of the subagent's log.
+    head: str = ""  # The head hash of the subagent's log.
 
 
 class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
-    """A call got its one result."""
+    """A call has its result. Each call gets exactly one."""
 
     call_id: str
     outcome: Outcome
     exit_code: int | None = None
-    note: str = ""  # What refold has to say about the call.
-    output: str = ""  # What no `tool_output` has logged already.
+    note: str = ""  # refold's own remarks about the call.
+    output: str = ""  # The output that no `tool_output` event has logged.
     images: tuple[Image, ...] = ()
     stale: bool = False  # A patch was refused, as it would delete changes the model has not seen.
     yielded: Yielded = ""
@@ -403,17 +425,17 @@ class ToolFinished(Fact, frozen=True, kw_only=True, tag="tool_finished"):
 
 
 class HookStarted(Fact, frozen=True, kw_only=True, tag="hook_started"):
-    """A program of the user's runs. It does so between calls, and one at a time."""
+    """One of the user's hooks has started. Hooks run between calls, one at a time."""
 
-    hook: str  # The occasion, such as "PreToolUse".
+    hook: str  # The kind of hook, such as "PreToolUse".
     command: str
-    source: str  # The settings file.
+    source: str  # The settings file that defines it.
     call_id: str = ""  # The call that it is about.
     confinement: Confinement | None = None  # None if it could not be started.
 
     @property
     def as_call(self) -> ToolStarted:
-        """Checkpoints, recovery and reports treat it as a command of its own."""
+        """This hook as a tool call, which is how checkpoints, recovery and reports treat it."""
         return ToolStarted(
             seq=self.seq,
             ts=self.ts,
@@ -429,13 +451,13 @@ class HookFinished(Fact, frozen=True, kw_only=True, tag="hook_finished"):
         "ok", "blocked", "asked", "stopped", "failed", "broken", "interrupted", "unknown"
     ]
     exit_code: int | None = None
-    message: str = ""  # For the user. What the model is told has events of its own.
+    message: str = ""  # This is for the user. Text for the model is logged in separate events.
     output: str = ""
     trace: Trace | None = None
 
 
 class TurnInterrupted(Fact, frozen=True, kw_only=True, tag="turn_interrupted"):
-    why: str = ""  # When a hook did it, and not the user.
+    why: str = ""  # Set if a hook interrupted the turn, and not the user.
 
 
 class TurnEnded(Fact, frozen=True, kw_only=True, tag="turn_ended"):
@@ -444,7 +466,7 @@ class TurnEnded(Fact, frozen=True, kw_only=True, tag="turn_ended"):
 
 
 class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
-    """All of the workspace's files (`manifest`), or what changed since the checkpoint before."""
+    """Records the workspace's files: all of them (`manifest`), or only the latest changes."""
 
     cause: Cause
     call_id: str | None = None
@@ -480,7 +502,10 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
 
 
 class RollbackStarted(Fact, frozen=True, kw_only=True, tag="rollback_started"):
-    """The whole plan, logged before the first write, so that a kill halfway can be finished."""
+    """A rollback is about to be written.
+
+    Its whole plan is logged before the first write, so that it can be finished after a kill.
+    """
 
     move: Move
     to: int
@@ -488,7 +513,7 @@ class RollbackStarted(Fact, frozen=True, kw_only=True, tag="rollback_started"):
     changes: tuple[FileChange, ...] = ()
     backup: Backup | None = None
     mtimes: dict[str, tuple[int, int]] = {}  # As in `checkpoint`.
-    note: str = ""  # For the model, when its conversation and the files no longer agree.
+    note: str = ""  # Tells the model when its conversation and the files no longer agree.
     git_changes: GitChanges | None = None
     git: GitHead | None = None  # Where `git_changes` leave HEAD.
     reverted: Reverted | None = None  # Set for a revert, whose `to` is the event before it.
@@ -523,7 +548,7 @@ class RolledBack(Fact, frozen=True, kw_only=True, tag="rolled_back"):
 
 
 class RollbackFailed(Fact, frozen=True, kw_only=True, tag="rollback_failed"):
-    """Nothing was written, and nothing moved."""
+    """A rollback failed. No file was written, and the conversation did not move."""
 
     message: str
 
@@ -533,15 +558,15 @@ class AdoptionStarted(Fact, frozen=True, kw_only=True, tag="adoption_started"):
 
     run: str  # The session that did the work.
     model: Model
-    at: int  # The point that it began at.
+    at: int  # The point at which that work began.
     prompt: str
     changes: tuple[FileChange, ...]
-    note: str = ""  # For the model.
+    note: str = ""  # Tells the model what happened.
     worktree: str = ""  # Set if this merges the worktree in that folder.
 
     @property
     def as_call(self) -> ToolStarted:
-        """Checkpoints and reports treat it as a call of its own."""
+        """This adoption as a tool call, which is how checkpoints and reports treat it."""
         return ToolStarted(seq=self.seq, ts=self.ts, call_id=f"adopt-{self.seq}", tool="adopt")
 
 
@@ -550,38 +575,42 @@ class Checked(Fact, frozen=True, kw_only=True, tag="checked"):
 
     command: str
     exit_code: int | None  # None if it ran out of time.
-    output: str = ""  # Its end, if it was long.
+    output: str = ""  # Only the end, if it was long.
     restored: tuple[str, ...] = ()  # Protected paths that were put back first.
 
 
 class Forked(Fact, frozen=True, kw_only=True, tag="forked"):
-    """The events before this one are a copy of the parent's."""
+    """The session was forked. The events before this one are a copy of the parent's."""
 
     session: str
     parent: str
     parent_head: str
     workspace: str
-    note: str = ""  # For the model, when its conversation and the files do not agree.
+    note: str = ""  # Tells the model when its conversation and the files do not agree.
     trusted: bool = False  # The parent is the user's own, so its modes and grants still hold.
     project: str = ""  # As in `session_started`.
     subagents: dict[str, str] = {}  # As in `imported`.
 
 
 class Imported(Fact, frozen=True, kw_only=True, tag="imported"):
-    """The events before this one came from elsewhere. They are history, never authority."""
+    """The session was imported.
+
+    The events before this one are only history. Their modes and grants do not apply.
+    """
 
     session: str
     workspace: str
     origin: str  # "refold", or the program whose session was converted.
     source_session: str
-    source_sha256: str  # Of the file that was imported.
-    note: str = ""  # For the model.
-    parent: str = ""  # Set if this is a subagent, which came with that session.
-    subagents: dict[str, str] = {}  # The id that each has here. Empty if its log did not come.
+    source_sha256: str  # The hash of the file that was imported.
+    note: str = ""  # Tells the model what happened.
+    parent: str = ""  # Set if this is a subagent that was imported together with that session.
+    # Maps each subagent to its id here, or to "" if its log was not imported.
+    subagents: dict[str, str] = {}
 
 
 class Exported(Fact, frozen=True, kw_only=True, tag="exported"):
-    """Ends the log in an export. If that is redacted, its chain is a new one."""
+    """Marks the end of the log in an export. A redacted export has a new hash chain."""
 
     old_head: str
     redactions: int = 0
@@ -589,7 +618,7 @@ class Exported(Fact, frozen=True, kw_only=True, tag="exported"):
 
 
 class Purged(Fact, frozen=True, kw_only=True, tag="purged"):
-    """A secret was taken out of the lines before this one, whose chain is a new one."""
+    """A secret was removed from the lines before this one, so they have a new hash chain."""
 
     old_head: str
     redactions: int = 0
@@ -597,11 +626,14 @@ class Purged(Fact, frozen=True, kw_only=True, tag="purged"):
 
 
 class CompactionStarted(Fact, frozen=True, kw_only=True, tag="compaction_started"):
-    """Until `compacted` or the turn's end, each request asks for a summary."""
+    """A compaction has started.
+
+    Each request asks for a summary until `compacted` or the end of the turn.
+    """
 
     trigger: Literal["manual", "threshold", "overflow"]
     window: Count
-    keep: tuple[int, ...]  # The items that are to stay word for word.
+    keep: tuple[int, ...]  # The items that stay in the context unchanged.
     instruction: str
 
 
@@ -611,15 +643,15 @@ class Compacted(Fact, frozen=True, kw_only=True, tag="compacted"):
 
 class Excluded(Fact, frozen=True, kw_only=True, tag="excluded"):
     target: int
-    restored: bool = False  # True puts it back.
+    restored: bool = False  # If set, the item is put back into the context.
 
 
 class EventLost(Fact, frozen=True, kw_only=True, tag="event_lost"):
-    """Holds the place of a line that salvage could not save, so later numbers stay right."""
+    """Stands for a line that salvage could not save, so that later events keep their numbers."""
 
 
 class Salvaged(Fact, frozen=True, kw_only=True, tag="salvaged"):
-    """The events before this one were copied out of a damaged log."""
+    """The session was salvaged. The events before this one were copied from a damaged log."""
 
     session: str
     source: str
@@ -628,7 +660,7 @@ class Salvaged(Fact, frozen=True, kw_only=True, tag="salvaged"):
 
 
 class Unknown(Fact, frozen=True, kw_only=True, tag="unknown"):
-    """An intact line that a later refold wrote. It is read as this, and never written."""
+    """Stands for an intact line that a later version of refold wrote. It is never written."""
 
     name: str
 

@@ -1,11 +1,12 @@
-"""The values that events carry."""
+"""Defines the values that events carry."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-Count = Annotated[int, Meta(ge=-(2**62), le=2**62)]  # JSON can spell numbers that no float holds.
+# The bounds are needed because JSON can express numbers that are too large for a float.
+Count = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
 Wire = Literal["responses", "chat", "messages"]
 Effort = Literal["off", "low", "high", "max"]
@@ -17,7 +18,7 @@ class Value(Struct, frozen=True, omit_defaults=True):
 
 
 class Model(Value, frozen=True, kw_only=True):
-    """All that rendering needs to know of a model, so that a log renders without settings."""
+    """Describes a model fully enough that a log's requests can be rendered without the settings."""
 
     provider: str
     id: str
@@ -27,14 +28,16 @@ class Model(Value, frozen=True, kw_only=True):
     window: Count
     max_output: Count
     options: dict[str, Any] = {}  # Top-level request fields, such as the effort.
-    summary_options: dict[str, Any] = {}  # In their place when it is asked for a summary.
+    summary_options: dict[str, Any] = {}  # These replace `options` in a request for a summary.
     freeform_tools: bool = False
-    # Set where each earlier reply must come back with reasoning: sent for those that had none.
+    # Set if the provider needs reasoning in every earlier reply. It is sent for those that had
+    # none.
     reasoning_filler: str | None = None
-    signed_reasoning: bool = False  # It takes back only reasoning that it signed or encrypted.
-    bound_signatures: bool = False  # A signature also covers all that came before it.
+    signed_reasoning: bool = False  # It only accepts reasoning that it signed or encrypted.
+    bound_signatures: bool = False  # A signature also covers everything before it.
     vision: bool = False
-    max_output_field: str | None = None  # If not the wire's own. Empty: it takes no limit.
+    # Overrides the API's usual field for the output limit. "" means that no limit is sent.
+    max_output_field: str | None = None
     developer_prompt: bool = False  # The system prompt goes first in the history, as `developer`.
     cache_marks: bool = False
     cache_key: bool = False
@@ -50,7 +53,7 @@ class Model(Value, frozen=True, kw_only=True):
     # What the server has rejected, and requests now leave out: blob hashes and tool names.
     rejected_images: tuple[str, ...] = ()
     rejected_tools: tuple[str, ...] = ()
-    # Set when the user gave `base_url`, which holds only while this is the provider's address.
+    # Set when the user gave `base_url`. That only applies while the provider's address is this one.
     usual_url: str | None = None
 
     @property
@@ -62,36 +65,39 @@ class ToolSpec(Value, frozen=True, kw_only=True):
     name: str
     description: str
     parameters: dict[str, Any]
-    freeform: bool = False  # Takes raw text where the wire allows, else JSON with `input`.
+    # If set, the tool takes raw text where the API allows it, and otherwise JSON with `input`.
+    freeform: bool = False
 
 
 class Text(Value, frozen=True, tag="text"):
     text: str
-    item_id: str = ""  # Ties it to the encrypted reasoning before it.
+    item_id: str = ""  # Links the text to the encrypted reasoning before it.
     phase: str = ""  # OpenAI's: "commentary" or "final_answer".
 
 
 class Reasoning(Value, frozen=True, tag="reasoning"):
     text: str
-    signature: str = ""  # Signed or encrypted: valid only for the model and wire that made it.
+    # Signed or encrypted data. It is only valid for the model and API that made it.
+    signature: str = ""
     id: str = ""
     redacted: bool = False
     bound_to: str = ""  # The hash of the history that the signature covers, where it does.
-    field: str = ""  # The Chat field that it came in, unless that was `reasoning_content`.
+    # The Chat Completions field that it came in, unless that was `reasoning_content`.
+    field: str = ""
     detail: dict[str, Any] = {}  # The rest of its entry in `reasoning_details`.
 
 
 class ToolCall(Value, frozen=True, tag="tool_call"):
     id: str
     name: str
-    arguments: str  # As the model wrote them, so perhaps not JSON.
+    arguments: str  # Exactly as the model wrote them, so they may not be valid JSON.
     freeform: bool = False
     item_id: str = ""  # As in `Text`.
     extra: dict[str, Any] = {}  # Chat's `extra_content`, where Gemini puts its signature.
 
     @property
     def given(self) -> dict[str, Any]:
-        """The arguments by name. Empty unless they are a JSON object of valid text."""
+        """The arguments as a dict. It is empty unless they are a JSON object of valid text."""
         try:
             return msgspec.json.decode(self.arguments, type=dict[str, Any])
         except (ValueError, RecursionError):
@@ -130,14 +136,14 @@ class Estimate(Value, frozen=True, array_like=True):
 
 
 class Quote(Value, frozen=True, array_like=True):
-    """Stands for logged text in a request, so that the request never copies it."""
+    """A reference to logged text, so that a logged request does not repeat that text."""
 
     seq: int
     field: str  # A dotted path into that event, or "printed" for all of a call's inline output.
-    start: int = 0  # With `stop`, a slice in characters.
+    start: int = 0  # `start` and `stop` select a slice, in characters.
     stop: int | None = None
-    raw: bool = False  # Inserted as it is, not escaped as the inside of a JSON string.
-    base64: bool = False  # The field is a blob's hash, and stands for the blob in base64.
+    raw: bool = False  # If set, the text is inserted as it is, without JSON escapes.
+    base64: bool = False  # If set, the field is a blob's hash, and the blob is inserted in base64.
 
 
 class Confinement(Struct, frozen=True):
@@ -222,7 +228,7 @@ class Image(Value, frozen=True):
 
 
 class Stored(Value, frozen=True):
-    """Content that went to the blob store."""
+    """A reference to content in the blob store."""
 
     blob: str
     size: Count

@@ -1,4 +1,4 @@
-"""Looking through an event by its types, so that a new event or field needs no code here."""
+"""Finds and replaces values inside events by their types, so a new event needs no code here."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -14,12 +14,13 @@ from refold.events.types import Event
 Kinds = type | tuple[type, ...]
 _SEQUENCES = (tuple, list)
 
-# The values that keep something other than a workspace's file in the store.
+# The value types that refer to a blob which is not a workspace's file.
 ATTACHMENTS = tuple(
     kind for kind in vars(values).values() if "blob" in getattr(kind, "__struct_fields__", ())
 )
 
-# What refold computes or chooses from a list. No secret is in them, and a mask would break them.
+# Fields that refold computes or picks from a list. They hold no secret, and masking would break
+# them.
 _NOT_TEXT = {
     *("blob", "manifest", "sha256", "source_sha256", "provider"),
     *("head", "old_head", "parent_head"),
@@ -27,9 +28,9 @@ _NOT_TEXT = {
 
 
 def values_in(value: Any, kind: Kinds) -> list[Any]:
-    """Every struct of a kind, at any depth."""
+    """Return every value of the given types inside `value`, at any depth."""
     found, pending = [], [value]
-    for item in pending:  # It grows as it is walked.
+    for item in pending:  # The loop also visits the items that it appends.
         if isinstance(item, kind):
             found.append(item)
         elif isinstance(item, _SEQUENCES):
@@ -44,7 +45,7 @@ def values_in(value: Any, kind: Kinds) -> list[Any]:
 
 
 def mapped(value: Any, kind: Kinds, change: Callable[[Any, str], Any], field: str = "") -> Any:
-    """A copy in which `change` has had each value of a kind, with the name of its field."""
+    """Return a copy with each value of the given types replaced by `change(value, field)`."""
     if isinstance(value, kind):
         return change(value, field)
     if isinstance(value, Struct):
@@ -61,7 +62,7 @@ def mapped(value: Any, kind: Kinds, change: Callable[[Any, str], Any], field: st
 
 
 def states_in(event: Event) -> Iterator[tuple[str, FileState | None]]:
-    """Each state of a file that an event records, with its path."""
+    """Yield each file state that an event records, with its path."""
     for record in values_in(event, (FileChange, Covered)):
         if isinstance(record, FileChange):
             yield from ((record.path, record.before), (record.path, record.after))
@@ -71,7 +72,7 @@ def states_in(event: Event) -> Iterator[tuple[str, FileState | None]]:
 
 @cache
 def may_name_blobs(kind: type) -> bool:
-    """Known from an event's type, so that most events need no walk."""
+    """Return whether an event type can refer to blobs, so that most events need not be searched."""
     return _can_hold(kind, (FileState, *ATTACHMENTS))
 
 

@@ -38,7 +38,8 @@ _OUTSIDE_TEXT: dict[type, tuple[str, ...]] = {
     ev.Checked: ("output",),
 }
 
-Listener = Callable[[Event, bytes, State], None]  # The event, its line, the state after it.
+# A listener receives the event, its line in the log, and the state after it.
+Listener = Callable[[Event, bytes, State], None]
 E = TypeVar("E", bound=Event)
 
 
@@ -174,7 +175,7 @@ class Journal:
             with storing(self.path):
                 operation()
         except StorageError as error:
-            self._broken = error  # Half a line may be on disk: nothing may follow it.
+            self._broken = error  # Half a line may be on disk, so nothing may follow it.
             raise
 
 

@@ -69,11 +69,13 @@ class HashChain:
 
     def accept_each(self, lines: bytes, count: int) -> bool:
         """Advance past `lines` if the seals of all `count` of them are right."""
-        *pieces, last = lines.split(_SEAL_START)  # Each ends a line's seal and holds the next line.
+        # Each piece has the end of one line's seal, and then the next line.
+        *pieces, last = lines.split(_SEAL_START)
         if len(pieces) != count or len(_SEAL_START + last) != SEAL_SIZE:
             return False
         ahead = self._hash.copy()
-        # For each line: hash up to its seal, take the digest, hash on. As a loop in C, for speed.
+        # For each line, hash up to its seal and take the digest. `map` runs this loop in C, for
+        # speed.
         steps = map(ahead.update, pieces), iter(ahead.digest, None)
         digests = map(_SECOND, zip(*steps, map(ahead.update, repeat(_SEAL_START)), strict=False))
         due = b"".join(map(_SEALED_PART, digests)).hex().encode()

@@ -22,7 +22,7 @@ class Member(Struct, frozen=True):
     role: str
     seq: int  # The number of the parent's first `task_started` event for it.
     named: str  # Its id in the parent's events.
-    session: str  # Its id here. An import gives it a new one.
+    session: str  # Its id in this home folder, which an import changes.
     log: Path | None = None  # None if it is missing.
     ends: tuple[ev.TaskFinished, ...] = ()
 

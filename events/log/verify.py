@@ -27,7 +27,7 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     message: str
     blob: str | None = None
     path: str | None = None
-    subagent: str | None = None  # Then `seq` is an event of that log.
+    subagent: str | None = None  # If set, `seq` is an event of this subagent's log.
 
 
 class Anchor(Struct, frozen=True):
@@ -39,7 +39,7 @@ class Anchor(Struct, frozen=True):
 
 class Verification(Struct, frozen=True):
     ok: bool
-    events: int  # Up to the first damaged line.
+    events: int  # The number of events before the first damaged line.
     blobs: int
     requests: int
     head: str
@@ -48,7 +48,7 @@ class Verification(Struct, frozen=True):
     rewrites: tuple[int, ...]  # The purges and exports that changed earlier events.
     torn_bytes: int  # The size of an incomplete last line, from a crash or a running session.
     too_new: str | None
-    subagents: int = 0  # `blobs` and `requests` count theirs too.
+    subagents: int = 0  # `blobs` and `requests` include those of the subagents.
     purged_tasks: tuple[str, ...] = ()  # A purge invalidated the heads recorded for these.
     signer: str | None = None  # Set once a signature has been checked, and is valid.
 
@@ -147,7 +147,8 @@ class _Requests:
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
         self._events: list[Any] = []  # By seq, with None for each delta.
-        self._bodies: dict[int, tuple[hashlib._Hash, int]] = {}  # Without their tails.
+        # Each request's body, without its tail.
+        self._bodies: dict[int, tuple[hashlib._Hash, int]] = {}
         self.faults: list[Fault] = []
         self.count = 0
 

@@ -163,7 +163,7 @@ def _is_real(found: re.Match[str]) -> bool:
     before = found.string[max(0, found.start() - 12) : found.start()]
     if not found.re.groups and before[-1:].isalnum() and not _COLOUR.search(before):
         return False  # The middle of a word, as in "task-".
-    # Words joined by dashes are a name, and a run of one letter is a placeholder.
+    # Words joined by dashes are a name, and one repeated letter is a placeholder.
     body = secret[4:]
     has_words_only = re.fullmatch(r"[a-z_.-]*|[A-Z_.-]*", body) and re.search("[_.-].*[_.-]", body)
     return not has_words_only and not body.lower().endswith("x" * 12)

@@ -37,13 +37,13 @@ _LIST_SUFFIX = ".chunks"
 _PACKED_BYTES_MAX = 256 * 1024
 _WHOLE_BYTES_MAX = 1024 * 1024  # A larger blob is cut into chunks.
 _UNCHECKED_BYTES_MAX = 128 * 1024 * 1024  # A larger blob is loaded only if its hash is right.
-_PACKED_COUNT_MIN = 4  # Fewer are quicker to sync one by one.
+_PACKED_COUNT_MIN = 4  # With fewer blobs than this, syncing each one is quicker.
 _FETCHED_TOGETHER = 100
 _BATCH_BYTES_MAX = 4 * 1024 * 1024
-_BATCH_BYTES_PER_BLOB = 256  # What holding one costs, besides its content.
+_BATCH_BYTES_PER_BLOB = 256  # The memory that one blob takes, besides its content.
 _BLOCK_BYTES = 1024 * 1024
 _PART_BYTES = 16 * 1024 * 1024
-_PART_OVERLAP_BYTES = 128 * 1024  # More than the longest secret.
+_PART_OVERLAP_BYTES = 128 * 1024  # This is longer than the longest secret.
 
 _Reader = Callable[[], Iterator[bytes]]  # Each call reads one stored copy from its start.
 
@@ -60,7 +60,7 @@ def digest_of(content: bytes) -> str:
 class BlobStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.place = folder  # Where messages say that the blobs are.
+        self.place = folder  # The location that error messages name.
         self._open_pack: Pack | None = None
         self._open_chunks: ChunkStore | None = None
 

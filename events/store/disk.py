@@ -14,7 +14,7 @@ from refold.events.errors import Command, StorageError
 
 @contextmanager
 def storing(place: Path) -> Iterator[None]:
-    """Turn a failed write into the error that stops the run."""
+    """Convert a failed write inside the block into the error that stops the run."""
     try:
         yield
     except OSError as error:
@@ -41,7 +41,7 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a new or renamed entry survive a power cut."""
+    """Sync a folder, so that a new or renamed entry survives a power cut."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         sync_file(descriptor)

@@ -1,4 +1,4 @@
-"""$REFOLD_HOME: where the logs are, and which one a name means."""
+"""Locates the files in $REFOLD_HOME, and finds the log that a session's name refers to."""
 
 import json
 import os
@@ -32,10 +32,10 @@ _LONGEST_RECALLED = 2**18
 class SessionSummary(Struct, frozen=True):
     session: str
     workspace: str | None  # None when the log is too damaged to tell.
-    title: str  # Its name, else its first prompt.
+    title: str  # The session's name, or else its first prompt.
     updated: float
     size: int
-    parent: str = ""  # Set for a subagent.
+    parent: str = ""  # The parent session's id, if this is a subagent.
     worktree_of: str = ""  # Set if the workspace is a worktree of this project.
 
     def is_listed_in(self, project: Path | None) -> bool:
@@ -77,29 +77,29 @@ class Home:
         return self.folder / "cache" / "sessions" / session
 
     def keeps(self, log: Path) -> bool:
-        """Any other log may be someone else's."""
+        """Return whether a log is in this home folder. Any other log may be someone else's."""
         return log.parent in (self.sessions, self.sessions.resolve())
 
     def new_log_path(self) -> Path:
-        # Random throughout, so that a short prefix names a session.
+        # The whole id is random, so that a short prefix is enough to name a session.
         return self.log_path(os.urandom(6).hex())
 
     def logs(self) -> list[Path]:
-        """Every log, the latest first."""
+        """Return the path of every log, newest first."""
         written_ns = {}
         for path in self.sessions.glob("*.jsonl"):
-            with suppress(FileNotFoundError):  # Just deleted, or a link to one that is gone.
+            with suppress(FileNotFoundError):  # It was just deleted, or is a broken link.
                 written_ns[path] = path.stat().st_mtime_ns
         return sorted(written_ns, key=written_ns.__getitem__, reverse=True)
 
     def summaries(self, workspace: Path | None = None) -> Iterator[SessionSummary]:
-        """The sessions of one project, or of all, the latest first. No subagent is among them."""
+        """Yield the sessions of one project or of all, newest first, without subagents."""
         for summary in filter(None, map(summarise, self.logs())):
             if summary.is_listed_in(workspace):
                 yield summary
 
     def find(self, name: str, workspace: Path) -> Path:
-        """The log that `name` means: an id, a unique prefix of one, `last`, or a path."""
+        """Return the log that `name` refers to: an id, a unique prefix of one, `last` or a path."""
         if name == "last":
             return self._latest(workspace)
         if os.sep in name or name.endswith(".jsonl"):
@@ -116,13 +116,14 @@ class Home:
         return matches[0]
 
     def _latest(self, workspace: Path) -> Path:
-        lesser = []
+        fallbacks = []
         for summary in self.summaries(workspace):
             if summary.workspace and summary.title:
                 return self.log_path(summary.session)
-            lesser.append(summary)
-        # One with no prompt yet, as in a terminal just opened. Else opening it names the damage.
-        if best := min(lesser, key=lambda each: each.workspace is None, default=None):
+            fallbacks.append(summary)
+        # Prefer a session with no prompt yet, as in a terminal that was just opened. Otherwise
+        # return a damaged log, since opening it reports the damage.
+        if best := min(fallbacks, key=lambda each: each.workspace is None, default=None):
             return self.log_path(best.session)
         raise UsageError(
             f"there is no session in {workspace} yet. Start one with `refold`, "
@@ -136,33 +137,33 @@ def signature_of(log: Path) -> Path:
 
 
 def summarise(path: Path) -> SessionSummary | None:
-    with suppress(OSError):  # Just deleted.
+    with suppress(OSError):  # It was just deleted.
         status = path.stat()
         return _summarise(path, status.st_mtime, status.st_ino, status.st_size)
     return None
 
 
-@lru_cache(maxsize=4096)  # Finding `last` goes over the newest logs more than once.
+@lru_cache(maxsize=4096)  # Finding `last` reads the newest logs more than once.
 def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | None:
-    """Search the bytes rather than parse them, so that a long log costs little to list.
+    """Summarise a log by searching its bytes, which is much quicker than parsing it.
 
     Quotes inside a JSON string are escaped, so logged text can never match these patterns.
     """
     try:
         with mapped(path) as log:
             if (end := log.rfind(b"\n")) < 0:
-                return None  # Not one whole event.
-            begun = max(0, log.find(b"{"))  # The event that made it the session that it is.
+                return None  # The log has no complete event.
+            start = max(0, log.find(b"{"))  # Find the start, fork or import that began it.
             for kind in (b"forked", b"imported"):
-                begun = max(begun, log.rfind(b'{"type":"%b"' % kind, begun, end))
-            bound = max(begun, log.rfind(b'{"type":"session_resumed"', begun, end))
+                start = max(start, log.rfind(b'{"type":"%b"' % kind, start, end))
+            bound = max(start, log.rfind(b'{"type":"session_resumed"', start, end))
             workspace = _WORKSPACE.search(log, bound, end)
             prompt = log.find(b'{"type":"user_message"')
             first = _TEXT.search(log, prompt) if prompt >= 0 else None
             named = log.rfind(b'{"type":"session_named"', 0, end)
             name = _NAME.search(log, named, end) if named >= 0 else None
             title = name[1] if name else b'"%b"' % first[1] if first else b'""'
-            parent = _PARENT.match(log, begun)
+            parent = _PARENT.match(log, start)
             copy = _WORKTREE.search(log, 0, log.find(b"\n"))
             origin = copy[2] if copy and workspace and copy[1] == workspace[1] else b'""'
             return SessionSummary(
@@ -174,12 +175,12 @@ def _summarise(path: Path, updated: float, *version: int) -> SessionSummary | No
                 parent=parent[1].decode() if parent else "",
                 worktree_of=_string(origin) or "",
             )
-    except (OSError, ValueError):  # Just deleted, or empty.
+    except (OSError, ValueError):  # It was just deleted, or is empty.
         return None
 
 
 def prompts_in(path: Path) -> Iterator[str]:
-    """What the user said, on any branch, the latest first. As cheap as `summarise`."""
+    """Yield the user's prompts on all branches, newest first, without parsing the whole log."""
     with suppress(OSError, ValueError), mapped(path) as log:
         start = len(log)
         while (start := log.rfind(b'\n{"type":"user_message"', 0, start)) >= 0:

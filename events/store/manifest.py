@@ -36,11 +36,12 @@ class _Manifest(Struct):
 
 
 class Inventory(Struct):
-    """What the log knows of a workspace at one point."""
+    """What the log records about a workspace's files at one point."""
 
     files: dict[str, FileState]
     uncovered: dict[str, Reason]
-    absent: dict[str, set[str]]  # By folder that is not covered: the paths known not to be in it.
+    # For each uncovered folder, the paths that are known not to be in it.
+    absent: dict[str, set[str]]
 
     def apply(self, record: FileRecord) -> None:
         path = record.path
@@ -56,7 +57,7 @@ class Inventory(Struct):
                 self.uncovered.pop(path, None)
                 self._set(path, state)
             case FileChange(after=state):
-                # That a folder was made or removed says nothing of the rest of what it held.
+                # Creating or removing a folder says nothing about its other contents.
                 if state and not state.is_folder:
                     self.uncovered.pop(path, None)
                 self._set(path, state)
@@ -117,7 +118,8 @@ class Manifests:
 
     def __init__(self, blobs: BlobStore, sought: Set[str] = frozenset()) -> None:
         self._blobs, self._sought = blobs, sought
-        self._found: dict[str, set[str]] = {}  # By listing: the sought blobs in and below it.
+        # For each listing, the wanted blobs that are in it or below it.
+        self._found: dict[str, set[str]] = {}
         self.named: set[str] = set()
 
     def add(self, manifest: str) -> set[str]:

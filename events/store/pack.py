@@ -1,4 +1,4 @@
-"""Many small blobs in one SQLite file, so that thousands cost one sync and little space."""
+"""Stores many small blobs in one SQLite file, so that thousands need one sync and little space."""
 
 import errno
 import os

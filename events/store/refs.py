@@ -9,13 +9,13 @@ from refold.events.store.manifest import manifest_blobs, read_manifest
 from refold.events.types import Checkpoint, Event
 from refold.events.walk import ATTACHMENTS, may_name_blobs, states_in, values_in
 
-# Someone else's log could name one large manifest on every line.
+# This is limited because someone else's log could name one large manifest on every line.
 MAX_VERSIONS = 3_000_000
 MAX_TEAM_VERSIONS = 10_000_000  # Each subagent has a manifest of its own.
 
 
 class Version(NamedTuple):
-    """A path as an event recorded it."""
+    """The state of a path, as one event recorded it."""
 
     seq: int
     path: str
@@ -31,7 +31,7 @@ class BlobRefs:
         self._blobs = blobs
         self.versions: list[Version] = []  # In the order of the log.
         self.touched: set[str] = set()  # The paths that an event names outside a manifest.
-        self.attachments: dict[str, int] = {}  # Each with the first event that names it.
+        self.attachments: dict[str, int] = {}  # Maps each blob to the first event that names it.
         self.unreadable_manifests: dict[int, BlobError] = {}
         self._in_manifests: set[str] = set()
 

@@ -100,7 +100,7 @@ class AuditCall(AuditEntry, kw_only=True, tag="call"):
 
 
 class Edit(AuditEntry, kw_only=True, tag="edit"):
-    """Files that changed while no call ran."""
+    """Changes to files that were made while no call was running."""
 
 
 class AuditRollback(AuditEntry, kw_only=True, tag="rollback"):
@@ -132,7 +132,7 @@ class AuditRequest(AuditEntry, kw_only=True, tag="request"):
 
 class Audit(Struct):
     entries: list[AuditEntry]
-    problems: list[RefoldError]  # Each log that could not be read to its end.
+    problems: list[RefoldError]  # An error for each log that could not be read to its end.
 
 
 def walk(events: Iterable[ev.Event], log: Path) -> Iterator[tuple[ev.Event, State]]:

@@ -60,7 +60,7 @@ def known_files(state: State, seq: int | None = None) -> tuple[str, list[FileRec
         if later and (not earlier or _opens_turn_after(state, seq, later[0])):
             earlier += later
         elif later and later[0].seq == seq + 1:
-            # What a rollback overwrote is recorded nowhere but in the rollback itself.
+            # Only the rollback's own event records what it overwrote.
             records += (change.reversed() for change in later[0].changes)
         checkpoints = earlier
     for checkpoint in reversed(checkpoints):

@@ -57,7 +57,8 @@ class Bill(Struct, frozen=True):
 
 
 class CacheUse(Struct, frozen=True):
-    latest: float | None  # The share of input tokens that the cache held; None before any.
+    # The cached share of the latest request's input tokens, or None before any request.
+    latest: float | None
     overall: float | None
     saved: float | None  # US dollars; None if a price is unknown.
 
