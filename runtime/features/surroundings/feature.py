@@ -1,7 +1,10 @@
 """Looks at the date and the repository before each prompt, and notes what has changed."""
 
+import json
+import sys
 from collections.abc import Mapping
 from datetime import date
+from pathlib import Path
 
 from refold.events.errors import RefoldError, StorageError
 from refold.runtime.concurrency import background_tasks
@@ -10,7 +13,8 @@ from refold.runtime.project.instruction_reader import as_note
 from refold.runtime.session.feature import Feature
 from refold.runtime.session.session import Session
 from refold.runtime.tools.own_script import output_of
-from refold.sandbox.git.repository import head_of
+from refold.sandbox.exec.environment import find_shell
+from refold.sandbox.git.repository import folders_to_top, head_of
 
 _LIMIT_S = 1
 _MOST_PATHS = 20
@@ -34,15 +38,39 @@ class SurroundingsFeature(Feature):
         today = date_line(date.today())
         if today not in state.instructions or "date" in state.conversation.standing_notes:
             self._notes["date"] = today
+        if (
+            sys.platform == "darwin"
+            and find_shell(self._session.project.environment) == "/bin/bash"
+        ):
+            self._notes["shell"] = "The shell is bash 3.2, and the usual programs are BSD's."
         commit, branch = head_of(self._session.workspace)
         if commit or branch:
             name = branch and f"on branch {branch.removeprefix('refs/heads/')[:200]}"
             at = f"at commit {commit[:10]}" if commit else "with no commits"
             where = f"Before this prompt, git was {name or 'on no branch'}, {at}."
+            where += self._limits_of_subfolder()
             # The first request needs the client, so load it while the sandbox starts.
             async with background_tasks(self._session.models.caller.load_client):
                 self._notes["git"] = as_note(f"{where} {await self._changes()}".strip())
         return True
+
+    def _limits_of_subfolder(self) -> str:
+        """Say how to write the rest of a monorepo, so that no install has to fail first."""
+        context = self._session.context
+        access, workspace = context.gate.access, context.workspace
+        top = Path(folders_to_top(str(workspace))[-1] or "/")
+        if (
+            top == workspace
+            or access.sandbox != "workspace-write"
+            or self._session.project.root != workspace
+        ):
+            return ""
+        if any(map(top.is_relative_to, context.sandbox.writable_paths(access))):
+            return ""
+        return (
+            f" The repository starts at {top}. A command that must write there, as an install in "
+            f"a monorepo does, needs `writable: {json.dumps([str(top)])}` and a reason."
+        )
 
     async def _changes(self) -> str:
         """Describe the uncommitted changes. Return "" if git cannot say in time."""

@@ -83,3 +83,15 @@ def test_the_user_chooses_when_to_compact(user, at, compacts):
 def test_a_compaction_point_that_cannot_work_is_refused(user):
     user.configure("compact_at = 80")
     assert "from 0.1 to 0.95" in user.ask("Go.").expect(2).err
+
+
+def test_in_a_subfolder_the_model_is_told_how_to_write_the_rest_of_the_repository(user):
+    user.git("init", "-q")
+    user.write("web/a", "")
+    top, at_top = user.project, turn(user).said
+    user.project /= "web"
+
+    told, allowed = turn(user).said, turn(user, writable=("..",)).said
+
+    assert f'`writable: ["{top}"]`' in "".join(told)
+    assert "`writable" not in "".join(at_top + allowed)
