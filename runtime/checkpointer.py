@@ -33,10 +33,10 @@ if TYPE_CHECKING:
     from refold.sandbox.recording.git_writes import GitSnapshot
     from refold.sandbox.recording.recorder import Recorder
 
-_HEAD_START_S = 0.25  # A model that answers sooner than this leaves no time worth using.
+_HEAD_START_S = 0.25  # If the model answers sooner, reading ahead would gain nothing.
 _LAST_WRITES_S = 0.05  # For a job to finish with the files that it has just opened.
-_FRESH_S = 600  # `gc` spares blobs that no log names yet for longer than this.
-# Threads that scan side by side fight over the interpreter's lock, and take twice as long in all.
+_FRESH_S = 600  # `gc` keeps blobs that no log names yet for longer than this.
+# Parallel scans compete for the interpreter's lock, and take twice as long in total.
 _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
 
 
@@ -69,9 +69,9 @@ class Checkpointer:
         self._manifest: tuple[ev.Checkpoint, float] | None = None  # Taken, but not logged yet.
         self._awaited = False
         self._scanned_in_turn: int | None = None
-        self.unseen_when_recorded: set[str] | None = None  # For a replay, whose log cannot say.
+        self.unseen_when_recorded: set[str] | None = None  # Only a replay sets this.
         self._inventory = Inventory({}, {}, {})
-        self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints that it has taken in.
+        self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints applied to `_inventory`.
         self._git_before: GitSnapshot | None = None  # While an unrecorded git command runs.
         self._killed_at_ns = 0  # When the commands of an earlier process were last running.
 
@@ -227,7 +227,7 @@ class Checkpointer:
             self.close()
         self._awaited = True
         turn = len(self._journal.state.conversation.prompts)
-        # Once a turn, also find what no notification tells of, such as a write through a mapping.
+        # Once a turn, also find what inotify does not report, such as a write through a mapping.
         is_full = self._scanned_in_turn not in (None, turn)
         self._scanned_in_turn = turn
         if self._recorder.pending.flushed:
@@ -347,11 +347,11 @@ class Checkpointer:
         edits = {(c.before, c.after) for c in patch.changes if c.before and c.after}
         others = [change for change in found.changes if change.path not in written]
         # Another name of a hard-linked file changes with it.
-        twins = {
+        hard_links = {
             c.path: c for c in others if (c.before, c.after) in edits and self._links(c.path) > 1
         }
-        self.log_patch(replace(patch, changes=(*patch.changes, *twins.values())))
-        rest = [change for change in others if change.path not in twins] + [
+        self.log_patch(replace(patch, changes=(*patch.changes, *hard_links.values())))
+        rest = [change for change in others if change.path not in hard_links] + [
             FileChange(change.path, written[change.path], change.after)
             for change in found.changes
             if written.get(change.path, change.after) != change.after

@@ -1,4 +1,4 @@
-"""`undo`, `redo`, `rollback` and `fork`."""
+"""The subcommands that move through a session's history: `undo`, `redo`, `rollback` and `fork`."""
 
 import signal
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,4 @@
-"""Recognising a command that would destroy something which no checkpoint holds."""
+"""Recognises commands that would destroy data which no checkpoint has saved."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from refold.sandbox.shell.analysis import APPEND, Part, Script
 from refold.sandbox.shell.git_calls import git_call
 from refold.sandbox.shell.parser import UNKNOWN
 
-# Without one of these, a command need not even be parsed.
+# A command that contains none of these does not need to be parsed.
 _SIGNS = re.compile(
     r"\b(rm|unlink|shred|mv|cp|install|rsync|truncate|tee|dd|sed|perl|find|git)\b"
     r"|(?<!>)>(?![>&]| ?/dev/null)"
@@ -28,12 +28,13 @@ def may_destroy(command: str) -> bool:
 class Losses:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
-        self._own: set[Path] = set()  # Made by a redirection: `test > build/log` may be repeated.
+        # Files that a redirection created, so that `test > build/log` may be repeated.
+        self._own: set[Path] = set()
 
     def of(
         self, script: Script, workdir: Path, uncovered_paths: Mapping[str, Reason], access: Access
     ) -> Iterator[tuple[Part, str]]:
-        """Each part that would destroy something for good, and what that is."""
+        """Yield each part of a command that would destroy something for good, and a description."""
         parts, programs = list(script.parts), {part.program for part in script.parts}
         if not script.clear:
             parts += (Part((n, UNKNOWN)) for n in REMOVERS if n in script.mentioned - programs)
@@ -102,7 +103,7 @@ class Losses:
 
 
 def _is_about_caches(part: Part) -> bool:
-    """As in `find . -name '*.pyc' -delete`."""
+    """Return whether this only concerns caches, as in `find . -name '*.pyc' -delete`."""
     pairs = zip(part.words, part.words[1:], strict=False)
     names = [word for before, word in pairs if before == "-name"]
     negated = "!" in part.words or "-not" in part.words

@@ -1,4 +1,4 @@
-"""Acting on a verdict: asking the user if need be, and logging the decision."""
+"""Acts on a verdict: asks the user if that is needed, and logs the decision."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,11 +29,14 @@ from refold.sandbox.exec import Sandbox
 
 
 class Denied(RefoldError):
-    """The call may not run. The message is for the model."""
+    """Raised when a call may not run. The message is for the model."""
 
 
 class Gate:
-    """Its methods return if the call may run. Only `loss` is called with the workspace locked."""
+    """Checks each action before it runs, and raises `Denied` if it may not.
+
+    Only `loss` is called while the workspace is locked.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Gate:
 
     @property
     def access(self) -> Access:
-        """As it is in force now."""
+        """The access that is in force now."""
         return in_force(self._journal.state.authority.access or Access(), self.judge.hidden)
 
     @property
@@ -97,9 +100,9 @@ class Gate:
         reason: str,
         writable: Sequence[str] = (),
     ) -> tuple[str, Access]:
-        """What to run, since the user may edit it, and how it is to be confined.
+        """Approve a command. Return its text, which the user may edit, and the access that it gets.
 
-        `writable` are the real paths of more folders that it asks to write.
+        `writable` are the real paths of extra folders that it asks to write.
         """
         verdict = await self.weigh(command, workdir, reach)
         if writable and verdict.answer != "deny" and verdict.kind != "leave sandbox":
@@ -119,12 +122,12 @@ class Gate:
         return command, replace(access, network=network, writable=(*access.writable, *writable))
 
     async def input(self, call_id: str, text: str, workdir: Path, reach: Reach) -> None:
-        """The job may be a shell, so what it is fed counts as a command."""
+        """Approve input for a job. The job may be a shell, so the input is judged as a command."""
         verdict = await self.weigh(text, workdir, reach)
         await self.enforce(call_id, replace(verdict, kind="input", offer=()), text)
 
     async def judges_patches(self, call_id: str) -> bool:
-        """Whether a patch must be shown to `patch`. Raises if none may be applied."""
+        """Return whether patches must be checked with `patch`. Raise if none may be applied."""
         await self.refuse_if_read_only(call_id)
         await self._checkpoints.ensure_scanned()
         return self.judge.may_stop_patches(self.case)
@@ -139,7 +142,7 @@ class Gate:
         await self.refuse_if_read_only(call_id)  # The mode may have changed in the meantime.
 
     async def plan(self, text: str, call_id: str = "") -> Decision:
-        """Unlike the others, it returns a refusal."""
+        """Ask the user to accept a plan. A refusal is returned, and not raised."""
         if not self._approver:
             return Decision(allowed=False)
         why = "accepting the plan leaves plan mode and starts the work"
@@ -147,7 +150,7 @@ class Gate:
         return await self._ask(self._approver, question, "the plan")
 
     def share(self, call_id: str, rules: tuple[str, ...]) -> None:
-        """What the user has granted a subagent holds for its parent, and so for the others."""
+        """Extend the rules that the user granted a subagent to its parent and other subagents."""
         if rules:
             self._journal.append(
                 ApprovalDecided(
@@ -162,14 +165,14 @@ class Gate:
             )
 
     async def trust(self, question: Question) -> Decision | None:
-        """None if nobody can be asked."""
+        """Ask the user whether to trust the project. Return None if nobody can be asked."""
         asked = f"trust: {question.why}"
         return await self._ask(self._approver, question, asked) if self._approver else None
 
     async def enforce(
         self, call_id: str, verdict: Verdict, subject: str, changes: Sequence[FileChange] = ()
     ) -> Decision:
-        # Never cut: redaction could not recognise the start of a secret.
+        # Never shorten this, because masking would not recognise a secret that was cut in two.
         in_brief = some_paths([change.path for change in changes]) if changes else subject
         asked = f"{verdict.kind}: {in_brief}"
         if verdict.answer == "ask" and self._approver:
@@ -212,11 +215,11 @@ class Gate:
             await self.enforce(call_id, Verdict("deny", "mode", mode, why, "patch"), "any file")
 
     async def _ask(self, approver: Approver, question: Question, asked: str) -> Decision:
-        self._journal.sync()  # The answer may be hours away.
+        self._journal.sync()  # The user may take hours to answer.
         decision = await approver(question)
         edited = (decision.command or "").strip() if question.editable else ""
         edited = edited if decision.allowed and edited != question.subject.strip() else ""
-        # The rules on offer were drawn from the model's command, not from the user's.
+        # The offered rules describe the model's command, so an edited one is only allowed once.
         scope = decision.scope if decision.allowed and question.rules and not edited else "once"
         reason = decision.reason
         if scope in ("project", "always"):

@@ -1,4 +1,4 @@
-"""What a call needs before it may run. Nothing is logged or asked here."""
+"""Decides whether a call is allowed, denied or needs approval. It logs and asks nothing."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,33 +19,34 @@ from refold.runtime.permissions.rules import Rule, RuleSet, parse_rule, suggeste
 from refold.sandbox.shell.analysis import Part, Script, read_script
 from refold.sandbox.shell.git_calls import prunes_git
 
-Reach = Literal["command", "network", "leave sandbox"]  # What a command asks for, least first.
+# What a command asks for, from the least access to the most.
+Reach = Literal["command", "network", "leave sandbox"]
 
 _FULL = "--permission full"
 
 
 class Verdict(Struct, frozen=True):
-    """With no `by`, the call is what the mode allows anyway, and nothing was decided."""
+    """The judgement on one call. If it is allowed and `by` is None, no decision was needed."""
 
     answer: Literal["allow", "ask", "deny"] = "allow"
     by: Literal["rule", "mode", "grant", "hook"] | None = None
     rule: str = ""  # The rule, grant or mode that decided.
     why: str = ""
     kind: Kind = "command"
-    fix: str = ""  # What would allow it with nobody to ask.
-    offer: tuple[str, ...] = ()  # The allow rules that would.
+    fix: str = ""  # How to allow it when nobody can be asked.
+    offer: tuple[str, ...] = ()  # The allow rules that would let it run.
 
 
 class Case(Struct, frozen=True):
-    """What a verdict depends on, besides the call and the settings."""
+    """Everything that a verdict depends on, besides the call and the settings."""
 
-    access: Access  # In force.
+    access: Access  # The access that is in force.
     grants: tuple[str, ...]
     uncovered_paths: Mapping[str, Reason]  # What checkpoints do not cover.
 
 
 class _Need(Struct, frozen=True):
-    """One reason to ask, unless an allow rule answers it."""
+    """One reason to ask the user, unless an allow rule applies."""
 
     why: str
     fix: str
@@ -63,7 +64,10 @@ class Judge:
         self.hidden = (*settings.values.hidden, *unreadable, *_signing_keys(settings))
 
     def tool(self, name: str, case: Case, asks: str | None = None) -> Verdict:
-        """`asks` is `Tool.asks`. Our own tools are judged further by what they are to do."""
+        """Judge a call by its tool's name.
+
+        `asks` is `Tool.asks`. Built-in tools are judged again later, by their command or patch.
+        """
         ruled = self._by_rule(self._deny.for_tool(name), self._ask.for_tool(name), "tool", case)
         why = asks or _why_ask(case)
         if ruled.answer != "allow" or asks is None or not why:
@@ -94,7 +98,7 @@ class Judge:
         script, access = read_script(text), case.access
         pruning = any(map(prunes_git, script.parts))
         if pruning and access.sandbox == "workspace-write" and access.permission != "full":
-            reach = "leave sandbox"  # No sandbox lets history be pruned.
+            reach = "leave sandbox"  # Every sandbox stops git from pruning its history.
         denied, asked = (
             each.in_text(text) or self._for_script(each, script, workdir, reach)
             for each in (self._deny, self._ask)
@@ -158,7 +162,7 @@ class Judge:
             why = "; ".join(list(dict.fromkeys(need.why for need in unmet))[:3])
             fixes = dict.fromkeys(need.fix for need in unmet)
             fix = _FULL if _FULL in fixes else " with ".join(fixes)
-            offer = offers if all(offers) else ()  # Rules for only some needs would not allow it.
+            offer = offers if all(offers) else ()  # Offer rules only if they meet every need.
             return Verdict("ask", why=why, kind=kind, fix=fix, offer=offer)
         used = dict.fromkeys(need.met_by.text for need in needs if need.met_by)
         by: Literal["rule", "grant"] = "rule" if used.keys().isdisjoint(case.grants) else "grant"
@@ -203,7 +207,7 @@ def _signing_keys(settings: Settings) -> list[str]:
 
 
 def _leaving(access: Access, pruning: bool) -> Verdict:
-    """No rule allows this, and each time is asked anew."""
+    """Judge a command that asks to leave the sandbox. No rule can allow that in advance."""
     if access.permission == "full" and not access.hidden:
         return Verdict(by="mode", rule="full", kind="leave sandbox")
     why = "it prunes git's history, which only works" if pruning else "it asks to run"
@@ -216,7 +220,7 @@ def _leaving(access: Access, pruning: bool) -> Verdict:
 
 
 def _why_ask(case: Case) -> str:
-    """Why every command and patch needs approval, if it does."""
+    """Return the reason why every command and patch needs approval, or "" if there is none."""
     access = case.access
     if access.permission == "ask":
         return "the permission mode is ask"

@@ -1,4 +1,4 @@
-"""A session's access: where it comes from, and what the model is told of it."""
+"""Chooses a session's access, and describes it to the model."""
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -22,34 +22,39 @@ _SANDBOXES = {
 
 
 class AccessChoice(Struct, frozen=True, kw_only=True):
-    """What the user asked for. None, or nothing, leaves a thing as it is."""
+    """The access that the user asked for. A field that is None or empty changes nothing."""
 
     permission: Permission | None = None
     sandbox: SandboxMode | None = None
     network: bool | None = None
-    allow_hosts: tuple[str, ...] = ()  # These two join the settings', and replace the session's.
+    # This and `writable` are added to the settings' lists, and replace the session's own.
+    allow_hosts: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()  # These add up.
+    hidden: tuple[str, ...] = ()  # These are added to the session's hidden paths.
     harness: Harness | None = None
     web: bool | None = None
     record_reads: bool | None = None
 
 
 def choose(choice: AccessChoice, own: Access | None, settings: Values) -> Access:
-    """The choice, else the session's own, else the settings. Their hidden paths come on top."""
+    """Take each field from the choice, or else the session's access, or else the settings.
+
+    The settings' hidden paths are added later, by `in_force`.
+    """
     usual = Access(**{name: getattr(settings, name) for name in Access.__struct_fields__})
     access = own or replace(usual, hidden=())
     given = {name: value for name, value in asdict(choice).items() if value not in (None, ())}
     for name, base in (("allow_hosts", usual), ("writable", usual), ("hidden", access)):
         if name in given:
             given[name] = tuple(dict.fromkeys((*getattr(base, name), *given[name])))
-    if choice.network is False:  # No network at all, but for the hosts that are named with it.
+    # Turning the network off also drops all hosts except those named in this choice.
+    if choice.network is False:
         given["allow_hosts"] = choice.allow_hosts
     return replace(access, **given)
 
 
 def in_force(access: Access, always_hidden: tuple[str, ...]) -> Access:
-    """What tools and the sandbox go by."""
+    """Return the access that tools and the sandbox enforce."""
     return replace(
         access,
         sandbox="read-only" if access.permission == "plan" else access.sandbox,
@@ -63,7 +68,7 @@ def permission_after_plan(state: State, settings: Values) -> Permission:
 
 
 def for_the_model(access: Access) -> str:
-    """How the access in force differs from the usual. Empty if it does not."""
+    """Describe how the access in force differs from the default. Return "" if it does not."""
     notes = [_PERMISSIONS.get(access.permission)]
     if access.permission != "plan":
         notes.append(_SANDBOXES.get(access.sandbox))
@@ -74,7 +79,7 @@ def for_the_model(access: Access) -> str:
     if access.writable and access.sandbox == "workspace-write":
         notes.append(f"Commands, but not patches, can also write: {some_paths(access.writable)}.")
     if access.hidden:
-        # A project's pattern can find the names of the user's files elsewhere.
+        # A project's pattern may match the user's files elsewhere, so do not reveal their names.
         names = ("paths outside the workspace" if n.startswith("/") else n for n in access.hidden)
         notes.append(f"The user has hidden from you: {some_paths([*dict.fromkeys(names)])}.")
     return "\n".join(filter(None, notes))

@@ -1,4 +1,7 @@
-"""What well-known programs do to files. The sandbox, not this, is what holds a command back."""
+"""Describes what well-known programs do to files.
+
+This only informs approvals, and the sandbox does the enforcing.
+"""
 
 import glob
 import os
@@ -17,7 +20,7 @@ _READERS = re.compile(
     r"cat|head|tail|ls|wc|[ef]?grep|pwd|echo|printf|true|false|test|nl|cut|tr|stat|file|du|df"
     r"|diff|cmp|comm|basename|dirname|realpath|readlink|which|seq|sleep|jq|od|(md5|sha\d+)sum"
 )
-# Programs that only read, unless one of their arguments is like this.
+# These programs only read, unless one of their arguments matches the pattern.
 _READERS_UNLESS = {
     "find": r"-(delete|exec|ok|fls|fprint).*",
     "git": r"-c|-O.*|--(output|ext-diff|open).*",
@@ -34,20 +37,20 @@ def only_reads(command: str) -> bool:
 
 
 def stays_local(part: Part) -> bool:
-    """As the `tail` in `npm install | tail` does."""
+    """Return whether a part cannot use the network, like `tail` in `npm install | tail`."""
     return not part.words[1].startswith("/dev/") if part.is_redirection else part_only_reads(part)
 
 
 def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
-    """The real paths that a part removes or writes, with all that is inside them."""
+    """Yield the real paths that a part removes or writes. A folder stands for all its contents."""
     folder = workdir if UNKNOWN in part.folder else workdir / os.path.expanduser(part.folder)
     if folder.is_relative_to(workdir) and not (
         os.path.isdir(folder) or "mkdir" in script.mentioned
     ):
-        folder = workdir  # As in `cd typo; rm -rf *`.
+        folder = workdir  # The `cd` will fail, as in `cd typo; rm -rf *`.
 
     def meant(word: str) -> list[Path]:
-        # What `rm $name` or `xargs rm` is given was most likely said elsewhere in the command.
+        # The paths for `rm $name` or `xargs rm` are probably named elsewhere in the command.
         guesses = script.mentioned if part.program in REMOVERS else ()
         words = islice(guesses, _MOST_MATCHES) if UNKNOWN in word else [word]
         return [path for each in words for path in _paths(each, folder)]
@@ -88,7 +91,10 @@ def _written(part: Part, meant: Callable[[str], list[Path]]) -> list[Path]:
 
 
 def _paths(word: str, folder: Path) -> list[Path]:
-    """What a word names on the disk, with patterns expanded. A link at its end is not followed."""
+    """Return the paths that a word names, with patterns expanded.
+
+    A symbolic link at the end of a path is not followed.
+    """
     if not word or UNKNOWN in word:
         return []
     word = os.path.expanduser(word)

@@ -1,4 +1,4 @@
-"""What an interface is asked on the user's behalf, and what it answers."""
+"""Defines the questions that an interface asks the user, and the answers that it returns."""
 
 from collections.abc import Awaitable, Callable
 from typing import Literal
@@ -22,15 +22,16 @@ Kind = Literal[
 
 
 class Question(Struct, frozen=True, kw_only=True):
-    """Something that only the user can allow."""
+    """A request for something that only the user can allow."""
 
     call_id: str
     kind: Kind
-    subject: str  # All of the command, input to a job, diff, call, plan or settings.
+    subject: str  # The full text of the command, job input, diff, call, plan or settings.
     why: str
-    # What "for the session" and "always" would allow from now on. With none, there is only "once".
+    # The rules that "for the session" and "always" would add. Without any, only "once" is offered.
     rules: tuple[str, ...] = ()
-    changes: tuple[FileChange, ...] = ()  # Of a patch. Their contents are in the blob store.
+    # The changes of a patch. Their contents are in the blob store.
+    changes: tuple[FileChange, ...] = ()
 
     @property
     def editable(self) -> bool:
@@ -40,8 +41,9 @@ class Question(Struct, frozen=True, kw_only=True):
 class Decision(Struct, frozen=True, kw_only=True):
     allowed: bool
     scope: Literal["once", "session", "project", "always"] = "once"  # "always" is for all projects.
-    reason: str = ""  # For the model. A plan that is refused with one is worked on further.
-    command: str | None = None  # To run in place of the model's, if the question is `editable`.
+    # This is for the model. If a plan is refused with a reason, the model revises it.
+    reason: str = ""
+    command: str | None = None  # The command to run instead, if the question is `editable`.
 
 
 Approver = Callable[[Question], Awaitable[Decision]]

@@ -1,4 +1,4 @@
-"""Rules such as `run(git commit *)` and `edit(src/**)`, and how they match."""
+"""Parses and matches rules such as `run(git commit *)` and `edit(src/**)`."""
 
 import glob
 import os
@@ -26,7 +26,7 @@ _SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+")
 _SUBCOMMANDS = re.compile(
     r"git|gh|npm|pnpm|yarn|bun|npx|cargo|go|uv|uvx|pip3?|poetry|make|docker|kubectl|bundle|dotnet"
 )
-# What these do depends wholly on their arguments, so "always" is never offered for all of them.
+# These programs can do anything, so "always" is only offered for their exact arguments.
 _OPEN_ENDED = re.compile(
     r"python[\d.]*|node|ruby|perl|php|\w*sh|source|\.|sudo|doas|env|xargs|find|awk|sed|curl|wget"
     r"|ssh|scp|rsync|rm|mv|cp|dd|shred|truncate|chmod|chown|\w*kill\w*"
@@ -36,11 +36,11 @@ _OPEN_ENDED = re.compile(
 class Rule(Struct, frozen=True):
     text: str
     kind: str
-    words: tuple[str, ...]  # Patterns: a command's words, or one path or name.
+    words: tuple[str, ...]  # The patterns for a command's words, or for one path or name.
 
 
 def parse_rule(text: str) -> Rule:
-    """Raises ValueError, saying what is wrong."""
+    """Parse a rule, or raise ValueError with the reason."""
     form = _FORM.fullmatch(text)
     if not form or not form[2].strip() or "\0" in text:
         raise ValueError(_FORMS)
@@ -56,7 +56,7 @@ def parse_rule(text: str) -> Rule:
 
 
 class RuleSet:
-    """Rules by kind and program, so that many cost no more than a few."""
+    """A set of rules, indexed by kind and program so that many are as quick as a few."""
 
     def __init__(self, rules: Iterable[Rule] = ()) -> None:
         self._rules: dict[str, dict[str, list[Rule]]] = {}
@@ -72,14 +72,17 @@ class RuleSet:
         return (rule for rules in self._rules.get(kind, {}).values() for rule in rules)
 
     def covering(self, kind: str, part: Part) -> Rule | None:
-        """A rule that surely means this part: what it takes to allow."""
+        """Return a rule that certainly matches this part. Allowing a command needs such a match."""
         found = self._first(kind, part.program, lambda rule: _is_surely(rule.words, part.words))
         if not found and part_only_reads(part):
             return self._first(kind, "@read-only", lambda rule: rule.text == READING)
         return found
 
     def touching(self, kind: str, script: Script) -> Rule | None:
-        """A rule that may mean some part of the script: what it takes to deny, or to ask."""
+        """Return a rule that may match some part of the script.
+
+        That is enough to deny or to ask.
+        """
         mentioned = script.mentioned
         suspects = [part.words for part in script.parts if not part.is_redirection]
         if not script.clear:
@@ -112,7 +115,10 @@ class RuleSet:
 
 
 def from_settings(settings: Settings, name: str) -> list[Rule]:
-    """The `allow`, `ask` or `deny` list. Going on without one of them could drop a denial."""
+    """Parse the `allow`, `ask` or `deny` list of the settings.
+
+    An invalid rule is an error, because skipping it could drop a denial.
+    """
     rules = []
     for text in getattr(settings.values.rules, name):
         try:
@@ -125,14 +131,18 @@ def from_settings(settings: Settings, name: str) -> list[Rule]:
             if text == READING and name != "allow":
                 raise ValueError("It can only allow")
         except ValueError as error:
-            spelled = re.split(r"""["'\\\n]""", text)[0]  # From there on, TOML may have escapes.
+            # After these characters, the TOML source may have escapes.
+            spelled = re.split(r"""["'\\\n]""", text)[0]
             place = settings.place_of("rules", name, *filter(None, [spelled]))
             raise UsageError(f"{place}: {text[:200]!r} is not a valid rule. {error}") from None
     return rules
 
 
 def suggested(kind: str, part: Part, *, exact: bool) -> str | None:
-    """The rule that "always" stores: this part and its like, or with `exact` this one alone."""
+    """Return the rule that "always" saves for commands like this part.
+
+    With `exact`, the rule matches only this part.
+    """
     if kind == "run" and not exact and part_only_reads(part):
         return READING
     words, kept = part.words, 1
@@ -157,7 +167,10 @@ def _is_surely(patterns: Sequence[str], words: Sequence[str]) -> bool:
 
 
 def _may_be(patterns: Sequence[str], words: Sequence[str], mentioned: frozenset[str]) -> bool:
-    """Options may come in any order and grouping, and others may stand between the words."""
+    """Return whether the words may match the patterns.
+
+    Options may come in any order and grouping, and extra ones may stand between the words.
+    """
     is_open = patterns[-1:] == ("*",)
     patterns = patterns[:-1] if is_open else patterns
     if any(UNKNOWN in word for word in words):
@@ -179,13 +192,16 @@ def _may_be(patterns: Sequence[str], words: Sequence[str], mentioned: frozenset[
 
 
 def _spaced(command: str) -> str:
-    """With one space around each word and operator, so that `a|b` is `a | b`."""
+    """Put one space around each word and operator, so that `a|b` becomes `a | b`."""
     words = _OPERATOR.sub(r" \g<0> ", command).split()
     return f" {' '.join(words)} "
 
 
 def holds(pattern: str, path: Path, workspace: Path) -> bool:
-    """Whether a path, or a folder above it, fits. A bare pattern such as *.lock fits anywhere."""
+    """Return whether a path, or a folder above it, matches a pattern.
+
+    A pattern without a slash, such as *.lock, matches at any depth.
+    """
     if "/" not in pattern and glob.has_magic(pattern):
         pattern = f"**/{pattern}"
     whole = os.path.join(glob.escape(str(workspace)), os.path.expanduser(pattern))

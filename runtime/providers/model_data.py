@@ -38,12 +38,6 @@ def find(section: str, model_id: str) -> Row | None:
     return _exact(section, model_id) or _exact(section, re.sub(_SUFFIX, "", model_id))
 
 
-def chat_models(section: str) -> list[str]:
-    """Return the ids of all models in a section, except embedding models."""
-    rows = (msgspec.json.decode(line, type=Row) for line in _content().splitlines()[1:])
-    return [row.id for row in rows if row.section == section and row.max_output]
-
-
 @cache
 def as_of() -> str:
     return str(msgspec.json.decode(_line_at(0))["as_of"])

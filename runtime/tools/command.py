@@ -58,7 +58,7 @@ class ExecArguments(Struct):
     reason: Annotated[
         str, Meta(description="Tells the user why it needs network or outside_sandbox.")
     ] = ""
-    writable: Annotated[list[str], UNLISTED] = []  # The note on a refused write tells of it.
+    writable: Annotated[list[str], UNLISTED] = []  # Only the note on a refused write mentions it.
     yield_time_ms: Annotated[Milliseconds | None, UNLISTED] = None
     max_output_tokens: Tokens = None
 
@@ -120,7 +120,7 @@ def current_folder(context: ToolContext, call: ActiveCall | None = None) -> Path
 
 
 def is_reader(context: ToolContext, arguments: ExecArguments) -> bool:
-    """Whether the read-only sandbox would give the same result as the session's own."""
+    """Return whether a command would give the same result in the read-only sandbox."""
     wants_more = arguments.network or arguments.outside_sandbox or arguments.stdin or arguments.tty
     is_confined = context.gate.access.sandbox != "danger-full-access"
     is_plain = not (
@@ -132,7 +132,10 @@ def is_reader(context: ToolContext, arguments: ExecArguments) -> bool:
 async def begin_reader(
     context: ToolContext, call: ActiveCall, arguments: ExecArguments
 ) -> tuple[Job, Work] | None:
-    """In the read-only sandbox, which needs no lock. None unless it is allowed without asking."""
+    """Start a command in the read-only sandbox, which needs no lock.
+
+    Returns None unless the command is allowed without asking.
+    """
     workdir = folder_in(context.workspace, arguments.workdir)
     verdict = await context.gate.weigh(arguments.cmd, workdir)
     if verdict.answer != "allow":
@@ -146,7 +149,7 @@ async def begin_reader(
 async def _begin(
     context: ToolContext, call: ActiveCall, arguments: ExecArguments, workdir: Path, access: Access
 ) -> tuple[Job, Work]:
-    """Log a command's start. Returns what runs it until it ends or yields."""
+    """Log a command's start. Return its job, and a function that runs it and waits."""
     context.jobs.check_room()
     prepared = await context.sandbox.prepare(arguments.cmd, access, tag=call.id)
     started = context.journal.append(

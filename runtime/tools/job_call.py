@@ -60,7 +60,7 @@ def output_limit(context: ToolContext, tokens: int | None) -> int:
 
 
 def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
-    """Fill in the first open call with what is new of its job."""
+    """Fill in a call's result with its job's new output and status."""
     alive = job.alive
     call.output = job.output.finish(last=not alive)
     if job.exit and not job.exit_reported:
@@ -97,7 +97,7 @@ def report(context: ToolContext, call: ActiveCall, job: Job) -> None:
 
 
 async def follow(context: ToolContext, call: ActiveCall, job: Job, work: Work) -> None:
-    """Log a job's output as it comes, and then what it changed."""
+    """Run `work`, logging the job's output as it comes, and then log what it changed."""
     running = context.journal.state.conversation.running
     assert running
     try:
@@ -147,7 +147,7 @@ def lock_if_writing(context: ToolContext, access: Access) -> AbstractAsyncContex
 
 
 def extra_reach(access: Access, outside: bool, network: bool) -> Reach:
-    """What a command wants beyond what it has."""
+    """Return the access that a command asks for beyond the session's own."""
     if access.sandbox == "danger-full-access":
         return "command"
     if outside:

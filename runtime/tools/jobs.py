@@ -1,4 +1,4 @@
-"""Commands as they run, and the table of those that outlived their call."""
+"""Tracks running commands, and the background jobs that keep running after their call."""
 
 import asyncio
 import math
@@ -32,7 +32,8 @@ from refold.sandbox.exec import Exit, Prepared, Process
 from refold.sandbox.recording.command import RecordedCommand
 
 MAX_JOBS = 32
-_LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
+# Time for a process that is about to end by itself, such as the tee in `> >(tee log)`.
+_LINGER_S = 0.1
 _SAMPLE_S = 0.25
 _STEERED_AFTER_S = 10  # A message from the user waits this long for a command to end.
 _REPORTED_CHARS = 3000
@@ -40,7 +41,7 @@ _END_OF_INPUT = "\x04"
 
 
 class Job:
-    """One command. It appends no event, so any task may wait for it."""
+    """One running command. It appends no events, so any task may wait for it."""
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class Job:
         self.command, self.workdir, self.access = command, workdir, access
         self.confinement, self.recorded = confinement, recorded
         self.output = OutputRecorder(journal)
-        self.id: int | None = None  # Once it has outlived its call.
+        self.id: int | None = None  # Set once it becomes a background job.
         self.process: Process | None = None
         self.has_terminal = self._has_stdin = False
         self.yielded: Yielded = ""  # Why the latest wait ended while it was still running.
@@ -88,11 +89,14 @@ class Job:
             recorded=self.recorded,
         )
         if timeout_s is not None:
-            # The limit outlasts this call, and so any task group that could hold it.
+            # The timeout may last longer than this call, so no task group of the call can own it.
             self._timer = asyncio.create_task(self._stop_after(timeout_s))
 
     async def wait(self, seconds: float = math.inf) -> None:
-        """For the shell to exit or, if it has already, for what it left. Cancelling stops it."""
+        """Wait for the shell to exit or, if it has, for what it left running.
+
+        Cancelling the wait stops the command.
+        """
         assert self.process
         try:
             with anyio.move_on_after(seconds):
@@ -140,7 +144,7 @@ class Job:
             await self.process.stop()
 
     async def feed(self, text: str) -> None:
-        """A terminal knows what ^D means. For a pipe, it is the end of the input."""
+        """Send input to the command. A terminal handles ^D itself, and for a pipe ^D closes it."""
         assert self.process
         closing = text.endswith(_END_OF_INPUT) and not self.has_terminal
         await self.process.write((text[:-1] if closing else text).encode())
@@ -177,12 +181,15 @@ class Job:
 
 
 class Jobs:
-    """The log knows which jobs may be alive. This holds their processes and unread output."""
+    """Holds the processes and unread output of a session's jobs.
+
+    The log says which may be alive.
+    """
 
     def __init__(self, journal: Journal, checkpoints: Checkpointer) -> None:
         self._journal, self._checkpoints = journal, checkpoints
         self._by_id: dict[int, Job] = {}
-        self._dropped: dict[int, Job] = {}  # Those whose end is not logged yet.
+        self._dropped: dict[int, Job] = {}  # The jobs whose end is not logged yet.
         self._connections: deque[ConnectionMade | PortOpened] = deque()
         self._untold: dict[int, JobEnded] = {}  # Ends that the model has not heard of.
         self._logging: asyncio.Task[None] | None = None
@@ -203,7 +210,7 @@ class Jobs:
         return self._by_id[number]
 
     def listing(self) -> str:
-        # Cut between words, since redaction could not recognise the start of a secret.
+        # Cut between words, because masking would not recognise a secret that was cut in two.
         lines = [
             f"{number}: {shorten(job.command, 200, break_on_hyphens=False)}"
             for number, job in self.alive.items()
@@ -215,7 +222,7 @@ class Jobs:
             raise RefoldError(f"Too many jobs: stop one with write_stdin. {self.listing()}")
 
     def keep(self, job: Job, call_id: str) -> None:
-        """The first open call is about to finish, and its command is not."""
+        """Turn a command into a background job, because its call is about to finish."""
         job.id = self._journal.state.last_job + 1
         self._journal.append(JobStarted(call_id=call_id, job=job.id))
         self._by_id[job.id] = job
@@ -237,7 +244,7 @@ class Jobs:
             self._dropped[job.id] = job
 
     def connected(self, call_id: str, host: str, port: int, allowed: bool) -> None:
-        """For the proxy, from any task or thread."""
+        """Note a connection that the proxy reports. This may be called from any task or thread."""
         self._connections.append(
             ConnectionMade(call_id=call_id, host=host, port=port, allowed=allowed)
         )
@@ -251,7 +258,7 @@ class Jobs:
             self._journal.append(self._connections.popleft())
 
     async def catch_up(self, cut_off: frozenset[int] = frozenset()) -> None:
-        """Log what jobs have done since the last look, and then which of them have ended.
+        """Log what jobs have changed since the last scan, and then which of them have ended.
 
         `cut_off` are those that refold has just stopped because it is closing.
         """
@@ -318,7 +325,7 @@ class Jobs:
         for job in self._by_id.values():
             job.forget_limit()
         if self._by_id or self._dropped or self._connections:
-            with suppress(RefoldError):  # The next session to open this log will do it.
+            with suppress(RefoldError):  # The next process to open this log will log it.
                 await self.catch_up(frozenset(alive))
                 await self.report_ends()
                 self._journal.sync()

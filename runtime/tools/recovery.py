@@ -1,4 +1,4 @@
-"""Finding out what a call left behind when refold died. It is never run again."""
+"""Finds out what a call had done when refold died. The call is never run again."""
 
 import time
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _UNKNOWN = (
 
 
 async def recover_call(context: ToolContext, running: Running) -> list[str]:
-    """Log what it did to files. Returns notes for the model."""
+    """Log what the call did to files, and return notes for the model."""
     async with context.checkpoints.locked():
         if running.patch:
             return [_UNKNOWN, *_recover_patch(context, running.patch, running.patch_applied)]
@@ -40,7 +40,8 @@ def _recover_patch(context: ToolContext, patch: PatchStarted, applied: bool) -> 
 async def _recover_command(context: ToolContext, started: ToolStarted) -> list[str]:
     session = context.journal.path.stem
     ended_ns = commands_ended_at(context.home.folder, session)
-    if started.command is None:  # An added tool. Nothing tells its writes from the user's since.
+    # This was an external tool. Its writes cannot be told apart from the user's later ones.
+    if started.command is None:
         ended_ns = 1
     notes = recover(context.workspace, context.home.folder, session)
     ended_ns = ended_ns or _over_by(started, commands_lost_by(context.home.folder, session))
@@ -50,12 +51,16 @@ async def _recover_command(context: ToolContext, started: ToolStarted) -> list[s
 
 
 def _booted_ns() -> int:
-    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # On macOS that one counts sleep.
+    # On macOS, the monotonic clock includes time spent asleep.
+    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
     return time.time_ns() - time.clock_gettime_ns(clock)
 
 
 def _over_by(started: ToolStarted, lost_ns: int | None) -> int:
-    """When a call must have ended, if nobody saw it: with its supervisor, or with the machine."""
+    """Return the latest time at which a call can have ended, if its end was not seen.
+
+    It ended when its supervisor did, or when the machine stopped.
+    """
     started_ns, booted_ns = started.ts * 10**6, _booted_ns()
     limit_ns = started_ns + MAX_WAIT_MS * 10**6
     return min(limit_ns, booted_ns) if booted_ns > started_ns else lost_ns or limit_ns

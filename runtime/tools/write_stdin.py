@@ -72,7 +72,7 @@ async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinA
 async def _allow_input(context: ToolContext, call: ActiveCall, job: Job, text: str) -> None:
     if not (job.process and job.process.accepts_input):
         raise RefoldError("Its input is closed. Start the command with stdin or tty to feed it.")
-    # Feeding a job uses all that it can reach, which may be more than the session now allows.
+    # Input runs with the job's own access, which may be more than the session now allows.
     access, own = context.gate.access, job.access
     is_freer = own.sandbox == "danger-full-access" or not set(access.hidden) <= set(own.hidden)
     is_freer |= not set(own.writable) <= set(access.writable)

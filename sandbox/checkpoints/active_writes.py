@@ -1,6 +1,6 @@
-"""Which sessions are in the middle of a write. Unlike the workspace's lock, this outlasts a kill.
+"""Records which sessions are in the middle of a write. Unlike a lock, this survives a kill.
 
-$REFOLD_HOME/writers/SESSION is a link to that session's workspace. So whoever gets the lock and
+$REFOLD_HOME/writers/SESSION is a link to that session's workspace. A session that gets the lock and
 finds another's link knows that a write was cut off, and that no log has its outcome yet.
 """
 
@@ -22,11 +22,12 @@ class ActiveWrites:
             os.symlink(workspace, self._folder / session)
 
     def leave(self, session: str) -> None:
-        with suppress(OSError):  # One that stays only costs the next writer a look at the log.
+        # A link that is left behind only makes the next writer check the log.
+        with suppress(OSError):
             os.unlink(self._folder / session)
 
     def near(self, workspace: Path) -> Iterator[str]:
-        """Those in this folder, or in one above or below it."""
+        """Yield the sessions that are writing in this folder, or in one above or below it."""
         for session in os.listdir(self._folder) if self._folder.is_dir() else ():
             with suppress(OSError):
                 other = (self._folder / session).readlink()

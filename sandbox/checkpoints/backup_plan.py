@@ -27,7 +27,7 @@ from refold.sandbox.files.states import StateReader, is_folder, is_same
 class BackupPlan(Struct, frozen=True):
     changes: tuple[FileChange, ...] = ()  # From what is there now.
     left: dict[str, str] = {}  # The outermost paths that stay as they are, each with the reason.
-    kept: tuple[str, ...] = ()  # Spared on request, or a folder that holds something else.
+    kept: tuple[str, ...] = ()  # Paths kept on request, and folders that contain something else.
     unrestored_blobs: frozenset[str] = frozenset()  # The content of files that stay away.
 
 

@@ -19,7 +19,7 @@ _ANCHOR_DEPTH_MAX = 8
 
 
 class _Hunk(NamedTuple):
-    """The base's lines from `start` up to `end` become `lines`."""
+    """An edit that replaces the base's lines from `start` up to `end` with `lines`."""
 
     start: int
     end: int
@@ -30,7 +30,7 @@ class _Hunk(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """The old lines from `start` up to `end` are in the new version, `shift` lines further on."""
+    """Old lines, from `start` up to `end`, that are `shift` lines later in the new version."""
 
     start: int
     end: int
@@ -251,7 +251,7 @@ def _search(old: Lines, new: Lines, *, replace: bool) -> Iterator[Match]:
     edits = ((1, 1), (1, 0), (0, 1)) if replace else ((1, 0), (0, 1))  # Lines used, old and new.
     lines = len(old) + len(new)
     steps_left = min(_STEPS_PER_LINE_MAX * lines, _STEPS_MAX + 5 * lines)
-    # By diagonal (position in new less position in old): the run that gets furthest along it.
+    # For each diagonal (new position minus old position), the run that gets furthest along it.
     reached: dict[int, _Run] = {}
     starts: dict[int, tuple[int, _Run | None]] = {0: (0, None)}
     while steps_left > 0:

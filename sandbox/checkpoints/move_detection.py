@@ -1,7 +1,8 @@
-"""Telling a file that was made from one that was moved in from somewhere not covered.
+"""Distinguishes a new file from one that was moved in from an uncovered place.
 
 After `mv data backup`, with `data` ignored, the files in `backup` look new. An undo that deleted
-them could not put `data` back. Their birth time gives them away, where the system reports it.
+them could not put `data` back. Their birth time shows that they are older, if the system reports
+it.
 """
 
 import ctypes
@@ -36,7 +37,7 @@ class MoveDetector:
             self._departed.add(old.inode)
 
     def older_than(self, workspace: str, since_ns: int) -> Iterator[str]:
-        """The paths that appeared, but existed at that time under no covered name."""
+        """Yield the paths that seem new, but existed at that time under an uncovered name."""
         for path, inode in self._appeared.items():
             if inode not in self._departed and _is_only_copy(f"{workspace}/{path}", since_ns):
                 yield path

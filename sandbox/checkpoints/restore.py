@@ -1,4 +1,4 @@
-"""Planning how to carry logged changes out on the files as they are now."""
+"""Plans how to apply logged changes to the files as they are now."""
 
 import os
 from collections.abc import Collection, Sequence, Set
@@ -33,9 +33,10 @@ class Conflict(Struct, frozen=True):
 
 
 class RestorePlan(Struct, frozen=True):
-    changes: tuple[FileChange, ...]  # From what is there now. Their reverse is the exact redo.
-    conflicts: tuple[Conflict, ...]  # If there is any, write nothing.
-    kept: tuple[str, ...]  # Spared by `keep`, or a folder that holds something else.
+    # These start from the current files, so reversing them is an exact redo.
+    changes: tuple[FileChange, ...]
+    conflicts: tuple[Conflict, ...]  # If there are any, nothing may be written.
+    kept: tuple[str, ...]  # The paths in `keep`, and folders that contain something else.
     caches: tuple[FileChange, ...] = ()  # Cache folders that must go before their parents can.
 
 
@@ -49,10 +50,10 @@ def plan_restore(
     dry_run: bool = False,
     leaving: Set[str] | None = None,
 ) -> RestorePlan:
-    """Merge each step, in order, with what is there now.
+    """Plan a restore by merging each step, in order, with the current files.
 
-    `force` takes the step's side in a clash. It never removes what could not be stored first, so
-    some conflicts outlast it. Nothing is stored on a dry run or when there is a conflict.
+    `force` resolves a conflict in favour of the step. It never removes what could not be stored
+    first, so some conflicts remain. Nothing is stored on a dry run or when there is a conflict.
     `leaving` are paths that the caller removes first. Such a caller also removes the `caches`.
     """
     by_path: dict[str, list[FileChange]] = {}
@@ -92,7 +93,7 @@ def settle_and_merge(
 
 
 def is_in_effect(workspace: Path, change: FileChange, blobs: BlobStore) -> bool:
-    """Whether the path holds this change, perhaps among others."""
+    """Return whether the path contains this change, perhaps together with others."""
     plan = plan_restore(workspace, [change], blobs, dry_run=True)
     return not (plan.changes or plan.conflicts or plan.kept)
 
@@ -125,7 +126,7 @@ class _Planner:
             self._conflicts[path] = error.problem
 
     def provide_folders(self) -> None:
-        """Give all that is to exist a folder to be in."""
+        """Add any missing parent folders of the paths that will exist."""
         for path in [path for path, state in self._result.items() if state]:
             for folder in folders_above(path):
                 try:
@@ -145,7 +146,8 @@ class _Planner:
                         self._conflicts[path] = f"{folder} would not be a folder"
 
     def spare_occupied_folders(self) -> None:
-        for path in sorted(self._result, reverse=True):  # What a folder holds comes before it.
+        # This order puts a folder after its contents.
+        for path in sorted(self._result, reverse=True):
             result = self._result[path]
             if is_folder(self._now[path]) and not is_folder(result) and self._is_occupied(path):
                 self._leave(path)
@@ -186,7 +188,7 @@ class _Planner:
 
     def _content(self, path: str, digest: str) -> bytes:
         if (now := self._now[path]) and now.blob == digest:
-            # Read again rather than held, so that memory does not grow with the plan.
+            # The file is read again, so that memory use does not grow with the plan.
             content = read_file(locate(self._workspace, path), os.O_NOFOLLOW)
             if digest_of(content) != digest:
                 raise StaleFileError(path)

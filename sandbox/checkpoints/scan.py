@@ -1,8 +1,8 @@
-"""One comparison of the disk with the tree, which it brings up to date.
+"""Compares the disk with the tree of the last scan, and updates that tree.
 
-Two rules keep undo honest. What is covered stays covered for as long as it can be read and is not
-too large, whatever the ignore rules become. And a path is reported as created only if it was known
-to be absent.
+Two rules keep undo correct. A covered path stays covered while it is readable and not too large,
+even if the ignore rules change. And a path is reported as created only if it was known to be
+absent.
 """
 
 import errno
@@ -25,10 +25,11 @@ from refold.sandbox.checkpoints.watch import Watcher
 from refold.sandbox.files.safe_read import is_stable, read_start, stamp_of
 from refold.sandbox.git.ignores import RULE_NAMES, Ignores
 
-_READ_LAST_BYTES = 256 * 1024  # Larger files wait, so that data cannot crowd out source code.
+# Larger files are read last, so that data files cannot use up the limits before source code.
+_READ_LAST_BYTES = 256 * 1024
 _OUTGROWN_FACTOR = 5
 _PROGRESS_EVERY = 500
-# The path stopped being what it was a moment ago. The next look will find what it has become.
+# These errors mean that the path has just been replaced. The next scan will find its new state.
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ESTALE)
 
 
@@ -37,13 +38,13 @@ class ScanLimits(Struct, frozen=True, kw_only=True):
     total_bytes: int = 2 * 1024**3
     file_bytes: int = 20 * 1024**2
     ignored_file_bytes: int = 1024**2
-    scan_s: float = 60  # After this long, a scan takes on nothing new.
-    watches: int = 250_000  # With 0, every look is a scan.
+    scan_s: float = 60  # After this long, a scan covers no new paths.
+    watches: int = 250_000  # With 0, every scan compares all paths.
     file_watches: int = 10_000
 
 
 class Site(Struct, frozen=True):
-    """What lasts from one scan to the next."""
+    """The state that is kept from one scan to the next."""
 
     workspace: str
     unread: Mapping[str, Reason]  # The paths that are never read.
@@ -63,7 +64,7 @@ class Scan:
         cached: Mapping[int, bytes] | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> None:
-        """`cached` is given to a session's first scan, which makes sure of every file's blob."""
+        """Prepare a scan. Only a session's first scan gets `cached`, and it stores every blob."""
         self._site, self._tree, self._limits = site, site.tree, site.limits
         self._put = put
         self._result = result
@@ -72,7 +73,7 @@ class Scan:
         self._deadline = time.monotonic() + site.limits.scan_s
         self._is_full = False
         self._seen = 0
-        # By folder: names whose stamp is not to be trusted.
+        # For each folder, the names whose stamp cannot be trusted.
         self._flagged: dict[str, set[str]] = {}
         self._visited: set[str] = set()
         self._folders: deque[tuple[str, FileEntry | None, os.stat_result]] = deque()
@@ -80,10 +81,10 @@ class Scan:
         self._new_rules: set[str] = set()
 
     def run(self, paths: Set[str]) -> None:
-        """Compare these paths and all below them, by the rules of before, then by today's."""
+        """Compare these paths and all below them, by the old ignore rules and then by the new."""
         self._compare(paths)
         if self._site.watcher.found_hard_link and "" not in paths:
-            self._compare({""})  # The file's other names heard nothing.
+            self._compare({""})  # inotify reported nothing for the file's other names.
         ignores = self._site.ignores
         for folder in self._new_rules:
             ignores.load(folder)
@@ -121,7 +122,7 @@ class Scan:
         self._flagged.clear()
 
     def _visit_folders(self) -> None:
-        while self._folders:  # Breadth first: at a cap, it is the depths that go without.
+        while self._folders:  # Go breadth first, so that a limit leaves out the deepest paths.
             self._visit(*self._folders.popleft())
 
     def _visit(self, path: str, old: FileEntry | None, status: os.stat_result) -> None:
@@ -131,7 +132,7 @@ class Scan:
             with self._opened(path, inode) as descriptor:
                 self._compare_folder(path, descriptor, old, status)
         except OSError as error:
-            # What is known of its contents stands until it can be read again.
+            # Keep what is known about its contents until it can be read again.
             self._site.watcher.unwatched.add(path)
             if error.errno not in _REPLACED:
                 self._tree.folders.setdefault(path, Folder()).inode = inode
@@ -150,7 +151,8 @@ class Scan:
         if reason == "ignored":
             names.update(self._site.ignores.tracked_in(path))
         if reason != "over the cap" or names:
-            self._site.watcher.watch_folder(path, status)  # Before listing it, to leave no gap.
+            # Watch it before listing it, so that no change is missed.
+            self._site.watcher.watch_folder(path, status)
         listed = None if reason else self._list(folder, descriptor)
         if listed is None:
             self._record_folder(path, old, status, reason or "over the cap", names)
@@ -177,7 +179,7 @@ class Scan:
         return "over the cap" if self._is_full or self._is_spent() else None
 
     def _list(self, folder: Folder, descriptor: int) -> set[str] | None:
-        """The names in it, or None if they would take the tree over the cap."""
+        """Return the names in a folder, or None if they would exceed the limit on paths."""
         room = max(self._limits.paths - self._tree.count, 0) + len(folder.entries)
         with os.scandir(descriptor) as found:
             names = {entry.name for entry in islice(found, room + 1)}
@@ -202,7 +204,7 @@ class Scan:
         elif reason := self._site.unread.get(path):
             self._record(path, old, FileEntry(reason=reason))
         elif stat.S_ISDIR(status.st_mode):
-            self._tree.set(path, old or ABSENT)  # It counts towards the cap from now.
+            self._tree.set(path, old or ABSENT)  # It now counts towards the limit on paths.
             self._folders.append((path, old, status))
         elif stat.S_ISREG(status.st_mode):
             self._site.watcher.watch_file(path, status)
@@ -251,7 +253,7 @@ class Scan:
         size, stamp = status.st_size, stamp_of(status)
         was_covered = bool(old and old.mode and not old.reason)
         reason = self._why_not_read(path, old, size, was_covered)
-        # A file that outgrows its cover is stored one last time, so that this can be undone.
+        # A covered file that grows too large is stored one last time, so this can be undone.
         if reason and not (was_covered and size <= self._limits.file_bytes * _OUTGROWN_FACTOR):
             return FileEntry(stamp=stamp, reason=reason)
         lasting_stamp = stamp if is_stable(status) else 0
@@ -294,11 +296,12 @@ class Scan:
         return self._tree.count > self._limits.paths or time.monotonic() > self._deadline
 
     def _after_failure(self, path: str, old: FileEntry | None, error: OSError) -> FileEntry:
-        """The entry for a path that could not be read."""
+        """Return the entry for a path that could not be read."""
         if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
             return ABSENT
         if error.errno != errno.EACCES:
-            self._site.watcher.unwatched.add(path)  # It may pass, with no event to say so.
+            # The error may go away without any inotify event.
+            self._site.watcher.unwatched.add(path)
         return old if old and error.errno in _REPLACED else FileEntry(reason="unreadable")
 
     def _record_folder(
@@ -309,14 +312,14 @@ class Scan:
         reason: Reason | None,
         wanted: Set[str],
     ) -> None:
-        """`wanted` are the names in it that are followed even if the folder is not covered."""
+        """Record a folder. `wanted` are the names in it to track even if it is not covered."""
         new = FileEntry(status.st_mode, stamp=stamp_of(status) if reason else 0, reason=reason)
         self._tree.set(path, new)
         if self._result:
             touched = bool(old and old.stamp and old.stamp != stamp_of(status))
             if reason and (flagged := self._flagged.get(path, set()) - {""}):
                 touched = not flagged <= wanted
-            # Making a folder that holds nothing covered is no change that could be undone.
+            # Creating a folder with nothing covered in it is not a change that undo can reverse.
             told = replace(new, mode=0) if reason and old == ABSENT and not wanted else new
             self._result.note(path, old, told, touched=touched)
 
@@ -341,7 +344,7 @@ class Scan:
         for folder in reversed(below):
             entries, old = self._tree.folders[folder].entries, self._tree.get(folder)
             if self._result and old and old.reason and any(e.mode for e in entries.values()):
-                # It was not covered, but undo has to make it again for the paths that were.
+                # The folder was not covered, but undo must recreate it for the covered paths in it.
                 new = successor if folder == path else ABSENT
                 self._result.note(folder, replace(old, reason=None), new)
             for name, entry in list(entries.items()):

@@ -1,4 +1,4 @@
-"""Turning a path's old and new entries into what the log is told."""
+"""Collects what a scan finds, as the records that a checkpoint logs."""
 
 from refold.events.files import Covered, FileChange, FileState, Reason, Uncovered
 from refold.sandbox.checkpoints.move_detection import MoveDetector
@@ -16,10 +16,13 @@ class ScanResult:
     def note(
         self, path: str, old: FileEntry | None, new: FileEntry, *, touched: bool = False
     ) -> None:
-        """`old` is None if nothing was known of the path, which is not the same as `ABSENT`."""
+        """Record a path's old and new entries.
+
+        `old` is None if nothing was known about the path, which is not the same as `ABSENT`.
+        """
         self._arrivals.note(path, old, new)
         if old is None or old.reason:
-            # With no "before", there is no change to report: only what is covered from now on.
+            # Without an old state there is no change to report, only newly covered paths.
             if old and old.reason and touched:
                 self.touched[path] = old.reason
             if not new.reason:
@@ -37,7 +40,7 @@ class ScanResult:
             self._changes[path] = (self._changes.get(path, (before,))[0], after)
 
     def spare_arrivals(self, workspace: str, since_ns: int) -> None:
-        """Take back "created" for what was only moved in, so that no undo deletes it."""
+        """Stop reporting moved-in files as created, so that no undo deletes them."""
         for path in self._arrivals.older_than(workspace, since_ns):
             if path in self._changes and self._changes[path][0] is None:
                 self._uncovered[path] = "moved in"

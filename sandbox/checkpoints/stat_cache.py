@@ -1,4 +1,4 @@
-"""Which blob each file held when a session last began. The cache may be deleted at any time."""
+"""Caches each file's hash from when a session last began. It may be deleted at any time."""
 
 import os
 import stat
@@ -12,7 +12,7 @@ from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.disk import make_private_folder, read_at_most
 from refold.sandbox.checkpoints.tree import FileTree
 
-_FILES_MIN = 200  # Fewer are read as quickly as the cache is.
+_FILES_MIN = 200  # With fewer files, reading them is as quick as reading the cache.
 
 
 class StatCache:
@@ -43,7 +43,8 @@ def cache_path(home: Path, workspace: str) -> Path:
 def write_cache(home: Path, workspace: str, digests: dict[int, bytes]) -> None:
     if len(digests) >= _FILES_MIN:
         path, content = cache_path(home, workspace), msgspec.msgpack.encode(digests)
-        # Written in place, so that a kill leaves no draft: the checksum shows a torn one.
+        # Write in place, so that a kill leaves no temporary file. The checksum detects a torn
+        # write.
         with suppress(OSError):
             make_private_folder(path.parent)
             path.touch(0o600)

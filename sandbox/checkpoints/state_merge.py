@@ -64,11 +64,11 @@ class StateMerger:
     def _merge(
         self, path: str, base: FileState | None, ours: FileState | None, theirs: FileState | None
     ) -> FileState | None:
-        """Carry out the step from `base` to `theirs` on `ours`, which is what is there."""
+        """Apply the change from `base` to `theirs` to `ours`, which is the current state."""
         if is_folder(ours) and is_folder(theirs):
             return theirs if self.winner == "change" else ours
         if is_folder(ours) and is_folder(base):
-            return theirs  # Only its mode was changed, and what it holds is judged separately.
+            return theirs  # Only its mode has changed, and its contents are merged separately.
         if ours is None and is_folder(base) and is_folder(theirs):
             return None
         if base and base.blob and ours and ours.blob and theirs and theirs.blob:

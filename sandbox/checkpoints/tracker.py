@@ -1,4 +1,4 @@
-"""Following a workspace through a session: a first manifest, then what changed at each look."""
+"""Tracks a workspace through a session: first a manifest, then the changes at each scan."""
 
 import os
 import stat
@@ -22,7 +22,8 @@ from refold.sandbox.checkpoints.watch import Watcher
 from refold.sandbox.files.safe_read import read_start
 from refold.sandbox.git.ignores import Ignores
 
-Progress = Callable[[int], None]  # Is told how many paths have been seen, and may raise to stop.
+# This receives the number of paths seen so far, and may raise to stop the scan.
+Progress = Callable[[int], None]
 
 _COMPILED_SUFFIXES = (".o", ".a", ".so", ".class", ".jar", ".wasm")
 
@@ -36,17 +37,21 @@ class Baseline(Struct, frozen=True):
 
 
 class DetectedChanges(Struct, frozen=True):
-    """What to log. `resume` takes the three lists back in this order."""
+    """What a scan found, ready to be logged. `resume` takes the three lists back in this order."""
 
     changes: tuple[FileChange, ...]
-    uncovered: tuple[Uncovered, ...]  # Newly not covered, or not covered and seen to be touched.
+    # Paths that are newly uncovered, or uncovered and seen to change.
+    uncovered: tuple[Uncovered, ...]
     covered: tuple[Covered, ...]
     head: str | None
     branch: str | None
 
 
 class Tracker:
-    """For one thread at a time. After any error, `start` or `resume` it again."""
+    """Detects changes to a workspace.
+
+    Use it from one thread at a time. After any error, call `start` or `resume` again.
+    """
 
     def __init__(
         self,
@@ -77,7 +82,7 @@ class Tracker:
         return Baseline(manifest, files, *_head(site), uncovered)
 
     def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
-        """Carry on from the log. The next look reports all that differs from it."""
+        """Continue from the files in the log. The next scan reports all that differs from them."""
         tree = FileTree.from_inventory(read_inventory(manifest, changes, self._blobs))
         self._result = ScanResult()
         self._looked_ns = 0  # The log does not keep inodes.
@@ -93,14 +98,16 @@ class Tracker:
         guess: bool = True,
         again: Callable[[], bool] = lambda: False,
     ) -> DetectedChanges:
-        """Report what changed since the last look, with its contents stored.
+        """Report what has changed since the last scan, and store the new contents.
 
         `also` names paths to cover from now on, even if they are ignored. `full` compares every
-        path's stamp, which finds what no notification tells of: a write through a mapping that is
-        still open, and, past `ScanLimits.file_watches`, one through a new hard link from elsewhere.
-        `guess` is for changes that were not recorded. It also names the uncovered paths that were
-        touched, and does not take a file that was moved in from one of them for a new file.
-        The scan is repeated for as long as `again` says that something has happened meanwhile.
+        path's stamp, which finds what inotify does not report: a write through a mapping that is
+        still open and, past `ScanLimits.file_watches`, a write through a new hard link from
+        elsewhere.
+
+        `guess` is for changes that were not recorded. It also reports the uncovered paths that were
+        touched, and does not treat a file that was moved in from one of them as new. The scan is
+        repeated for as long as `again` says that something has happened meanwhile.
         """
         site = self._site
         if site is None:

@@ -1,4 +1,7 @@
-"""What a workspace held at the last look. Paths here are as the OS spells them; the top is ""."""
+"""Holds a workspace's files as of the last scan.
+
+Paths here are spelled as the OS spells them, and the workspace itself is "".
+"""
 
 import os
 import stat
@@ -19,14 +22,14 @@ def logged(path: str) -> str:
 
 
 class FileEntry(Struct, frozen=True, gc=False):
-    """One path. There is one for each file of the workspace, so it is kept small."""
+    """The state of one path. Every file in the workspace has one, so it is kept small."""
 
-    mode: int = 0  # With the type's bits. It is 0 if not even that much is covered.
+    mode: int = 0  # This includes the file type bits. It is 0 if not even the mode is covered.
     content: bytes = b""  # A file's hash, or a link's target.
     size: int = 0
     stamp: int = 0  # It is 0 if only reading can show whether the file has changed.
     reason: Reason | None = None  # Why it is not covered.
-    inode: int = 0  # Of a covered file or link.
+    inode: int = 0  # Set for a covered file or link.
 
     @property
     def is_folder(self) -> bool:
@@ -44,17 +47,18 @@ FOLDER = FileEntry(stat.S_IFDIR | 0o755)
 
 
 class Folder(Struct):
-    """A name without an entry is absent if the folder is covered, and otherwise unknown."""
+    """A folder's entries. A name without one is absent if the folder is covered, else unknown."""
 
     entries: dict[str, FileEntry] = {}
-    inode: tuple[int, int] | None = None  # With its device. It is None until first seen on disk.
+    inode: tuple[int, int] | None = None  # The device and inode, or None until it is seen on disk.
 
 
 class FileTree:
     def __init__(self) -> None:
         self.top = FOLDER
         self.folders = {"": Folder()}
-        self.pins: dict[str, set[str]] = {}  # By folder: names to cover even if they are ignored.
+        # For each folder, the names to cover even if they are ignored.
+        self.pins: dict[str, set[str]] = {}
         self.count = 0
         self.size = 0
 
@@ -126,7 +130,10 @@ class FileTree:
         )
 
     def listings(self) -> Iterator[tuple[str, dict[str, FileState]]]:
-        """What `write_manifest` takes. A folder that is not covered is in it for what it holds."""
+        """Yield each folder's listing for `write_manifest`.
+
+        An uncovered folder is included for the covered paths in it.
+        """
         listed = set()
         for path in sorted(self.folders, reverse=True):
             states = {
@@ -147,7 +154,7 @@ class FileTree:
             folder = join(folder, name)
             if folder not in self.folders:
                 known = self.get(folder)
-                # The log names only some of what this holds, so the rest is unknown.
+                # The log names only some of this folder's contents, so the rest is unknown.
                 self.set(
                     folder, FileEntry(FOLDER.mode, reason=(known and known.reason) or "ignored")
                 )
@@ -160,7 +167,7 @@ class FileTree:
 
 
 def is_plain(path: str) -> bool:
-    """Whether a path stays inside the workspace, and the OS can spell it."""
+    """Return whether a path stays inside the workspace and is valid for the OS."""
     try:
         return {b"", b".", b".."}.isdisjoint(os.fsencode(path).split(b"/")) and "\0" not in path
     except UnicodeEncodeError:

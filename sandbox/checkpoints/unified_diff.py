@@ -1,4 +1,4 @@
-"""One path's change in git's patch format, which `git apply` takes forwards and backwards."""
+"""Formats one path's change as a git patch, which `git apply` can apply or reverse."""
 
 import hashlib
 import os
@@ -35,9 +35,10 @@ class Edit(NamedTuple):
 
 
 def file_diff(change: FileChange, blobs: Contents, *, binary: bool = True) -> bytes:
-    """Empty for what git does not keep: folders, and permissions other than "executable".
+    """Return the patch for one change.
 
-    Without `binary`, a binary file gets one line that says so, and the patch does not apply.
+    It is empty for what git does not track: folders, and permissions other than "executable".
+    Without `binary`, a binary file only gets a line that says so, and the patch does not apply.
     """
     try:
         old, new = _version(change.before, blobs), _version(change.after, blobs)
@@ -53,7 +54,7 @@ def file_diff(change: FileChange, blobs: Contents, *, binary: bool = True) -> by
 
 
 def lines_of(content: bytes) -> list[bytes]:
-    """Lines as git counts them: a lone CR does not end one."""
+    """Split into lines as git does. A lone CR does not end a line."""
     return BytesIO(content).readlines()
 
 

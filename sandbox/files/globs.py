@@ -8,7 +8,7 @@ from itertools import product
 
 def matched_length(patterns: Sequence[str], names: Sequence[str], least: int = 1) -> int:
     """Return the fewest leading `names` that match, but at least `least`. Return 0 if none do."""
-    ends = {0}  # How many names the patterns so far can have taken.
+    ends = {0}  # The numbers of names that the patterns so far can have matched.
     for pattern in patterns:
         if pattern == "**":
             ends = set(range(min(ends), len(names) + 1))

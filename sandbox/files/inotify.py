@@ -9,7 +9,7 @@ from typing import NamedTuple
 from refold.sandbox.kernel import call, libc
 
 # The bits of a mask, named as in inotify(7) without the prefix IN_.
-MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
+MODIFY, ATTRIB, CLOSE_WRITE = 0x2, 0x4, 0x8
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 DELETE_SELF, MOVE_SELF = 0x400, 0x800
 Q_OVERFLOW, IGNORED, DONT_FOLLOW, EXCL_UNLINK = 0x4000, 0x8000, 0x2000000, 0x4000000

@@ -1,4 +1,4 @@
-"""What is at a logged path, found without following a link or leaving the workspace."""
+"""Reads the state of a logged path, without following links or leaving the workspace."""
 
 import errno
 import os
@@ -31,7 +31,10 @@ class StaleFileError(FileError):
 
 
 def locate(workspace: Path, logged_path: str) -> Path:
-    """Find a logged path, refusing any that leads elsewhere: the log may be someone else's."""
+    """Return the place of a logged path on disk.
+
+    A path that leads out of the workspace is refused, because the log may be someone else's.
+    """
     names = split_path(logged_path)
     with naming(logged_path):
         if stat.S_ISLNK(obstacle_among(workspace, names[:-1]) or 0):
@@ -42,9 +45,10 @@ def locate(workspace: Path, logged_path: str) -> Path:
 def read_state(
     workspace: Path, logged_path: str, store: Callable[[bytes], str]
 ) -> FileState | None:
-    """Describe a path without following links. Nothing is below a link or a file.
+    """Return the state of a path without following links.
 
-    Raises FileError for what cannot be described: a FIFO, a socket, a device, an unreadable file.
+    A path below a link or a file counts as absent. Raises FileError for a FIFO, a socket, a device
+    or an unreadable file.
     """
     names = split_path(logged_path)
     with naming(logged_path):
@@ -61,7 +65,7 @@ def mode_of(state: FileState | None) -> int:
 
 
 def split_path(logged_path: str) -> list[str]:
-    """The names in a logged path, or FileError if it leaves the workspace or enters a .git."""
+    """Split a logged path into names. Raise FileError if it leaves the workspace or enters .git."""
     path = decode_path(logged_path)
     names = path.split("/")
     if "\0" in path or not {"", ".", ".."}.isdisjoint(names):
@@ -74,7 +78,10 @@ def split_path(logged_path: str) -> list[str]:
 
 
 def obstacle_among(workspace: Path, folders: list[str]) -> int | None:
-    """The mode of the first of these nested names that is not a real folder; 0 if it is missing."""
+    """Return the mode of the first of these nested names that is not a real folder.
+
+    The mode is 0 if that name is missing.
+    """
     path = os.fspath(workspace)
     for name in folders:
         path = f"{path}/{name}"
@@ -176,7 +183,7 @@ def describe(
 
 @contextmanager
 def opened(path: str | Path, flags: int) -> Iterator[int]:
-    # The path may have become a link or a FIFO since it was looked at.
+    # The path may have become a link or a FIFO since it was checked.
     descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
         yield descriptor

@@ -45,11 +45,11 @@ class Undo:
         self._steps.append((path, partial(step, *arguments)))
 
     def run(self) -> list[str]:
-        """Take back every step, newest first, and return the paths where that failed."""
+        """Reverse every step, newest first, and return the paths for which that failed."""
         stuck: list[str] = []
         for path, step in reversed(self._steps):
             try:
-                if path not in stuck:  # A stuck path keeps its marker.
+                if path not in stuck:  # A path that could not be restored keeps its marker.
                     step()
             except OSError:
                 stuck.append(path)
@@ -57,7 +57,7 @@ class Undo:
 
 
 class Target:
-    """One path on its way to `after`. Each step first registers how to take itself back."""
+    """One path that is being changed to `after`. Each step first registers how to reverse it."""
 
     def __init__(
         self, workspace: Path, change: FileChange, listed: set[str], blobs: BlobStore
@@ -69,7 +69,7 @@ class Target:
         self.names = split_path(change.path)
         self.path = workspace.joinpath(*self.names)
         self.parent = change.path.rpartition("/")[0]
-        # Scratch files live in the nearest folder that the write itself leaves alone.
+        # Temporary files go in the nearest folder that the write itself does not change.
         home = self.parent
         while home in listed:
             home = home.rpartition("/")[0]
@@ -95,7 +95,7 @@ class Target:
         return False
 
     def is_ours_to_finish(self) -> bool:
-        """Whether it is still as before, or as a killed write would have left it."""
+        """Return whether the path is still as before, or as a killed write would have left it."""
         try:
             self.inspect()
         except FileError:
@@ -131,7 +131,7 @@ class Target:
         return bool(found and after and (found.blob, found.link) == (after.blob, after.link))
 
     def check_blobs(self) -> None:
-        # The old content too: without it the write could never be undone.
+        # Check the old content too, because the write could not be undone without it.
         for state in (self.change.before, self.after):
             if state and state.blob:
                 self.blobs[state.blob]  # Raises if it is missing or damaged.
@@ -156,18 +156,19 @@ class Target:
                     try:
                         _copy_ownership(self.path, self.status, descriptor)
                     except OSError:
-                        self.in_place = True  # The only way left to keep the owner.
+                        # Writing in place is the only way left to keep the owner.
+                        self.in_place = True
                 os.fchmod(descriptor, mode_of(after))
                 sync_file(descriptor)
 
     def unlock(self, undo: Undo) -> None:
-        """Let a read-only folder's entries change."""
+        """Make a read-only folder writable, so that its entries can change."""
         if is_folder(self.found) and mode_of(self.found) & 0o700 != 0o700:
             undo.add(self.change.path, os.chmod, self.path, mode_of(self.found))
             os.chmod(self.path, mode_of(self.found) | 0o700)
 
     def clear(self, undo: Undo) -> None:
-        """Take away what a rename cannot replace."""
+        """Remove an entry that a rename cannot replace."""
         if self.found is None or (self.after and is_folder(self.found) == is_folder(self.after)):
             return
         if self.after:
@@ -188,7 +189,8 @@ class Target:
         if self.after is None or self.keeps_its_entry:
             return
         if self.in_place:
-            os.unlink(self.draft)  # It has shown that there is room; now the room is needed.
+            # The draft proved that there is room, and now that room is needed.
+            os.unlink(self.draft)
             self._mark(undo)
             old_content = self.path.read_bytes()
             undo.add(self.change.path, _overwrite, self.path, old_content, mode_of(self.found))
@@ -245,7 +247,10 @@ class Target:
 
 
 def _overwrite(path: Path, content: bytes, mode: int) -> None:
-    """Never truncate first: the old blocks stay reserved, so the old content can return."""
+    """Overwrite the file in place, without truncating it first.
+
+    The old blocks stay reserved, so the old content can be put back.
+    """
     if not os.access(path, os.W_OK):
         os.chmod(path, 0o600)
     with opened(path, os.O_WRONLY) as descriptor:
@@ -257,7 +262,7 @@ def _overwrite(path: Path, content: bytes, mode: int) -> None:
 
 
 def _copy_ownership(path: Path, status: os.stat_result, descriptor: int) -> None:
-    """Give a draft the file's owner, group and extended attributes, which hold its ACL."""
+    """Give a draft the file's owner, group and extended attributes, which include its ACL."""
     fresh = os.fstat(descriptor)
     if (fresh.st_uid, fresh.st_gid) != (status.st_uid, status.st_gid):
         os.fchown(descriptor, status.st_uid, status.st_gid)

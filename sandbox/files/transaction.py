@@ -1,4 +1,4 @@
-"""Changing many of a workspace's paths, all or none. Patches and rollbacks both write through here.
+"""Changes many paths in a workspace, either all or none. Patches and rollbacks both use this.
 
 A write checks every path, stages the new content, and only then swaps it in.
 """
@@ -41,10 +41,10 @@ _SYNC_THREADS = 8  # Syncs that wait together share one flush of the disk's jour
 def write_changes(
     workspace: Path, changes: Sequence[FileChange], blobs: BlobStore, *, through_links: bool = True
 ) -> None:
-    """Move every path from `before` to `after`, durably, or raise FileError and move none.
+    """Durably change every path from `before` to `after`, or raise FileError and change none.
 
-    The order of `changes` does not matter. A folder to be deleted stays if it is not empty.
-    Without `through_links`, a file is cut loose from hard links that are not among the changes.
+    The order of `changes` does not matter. A folder to be deleted stays if it is not empty. Without
+    `through_links`, a file is separated from hard links that are not among the changes.
     """
     targets = _targets(workspace, changes, blobs)
     for target in targets:
@@ -89,7 +89,7 @@ def _targets(workspace: Path, changes: Sequence[FileChange], blobs: BlobStore) -
 
 
 def _without_a_folder(moving: list[Target], targets: list[Target]) -> list[Target]:
-    """Those of `moving` that would have no real folder to go into."""
+    """Return the targets in `moving` that would have no real parent folder."""
     will_be_folder: dict[str, bool] = {}
     movers, homeless = set(moving), []
     for target in targets:
@@ -106,7 +106,7 @@ def _without_a_folder(moving: list[Target], targets: list[Target]) -> list[Targe
 
 
 def _crowded_folders(moving: list[Target]) -> set[Target]:
-    """The folders that must go but hold something that stays."""
+    """Return the folders that must be removed but contain something that stays."""
     leaving: set[Path] = set()
     crowded = set()
     for target in reversed(moving):
