@@ -35,6 +35,7 @@ class GitChanges(Value, frozen=True):
     # The tips of the branches that existed already. Other commits that it moved a ref to are new.
     known: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()  # For a rollback: the new commits that leave their branches.
+    in_operation: bool = False  # A merge or rebase was in progress before.
 
 
 def short_name(ref: str) -> str:

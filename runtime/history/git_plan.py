@@ -19,7 +19,7 @@ from refold.events.values import GitHead
 from refold.sandbox.checkpoints.restore import Conflict
 from refold.sandbox.checkpoints.state_merge import runs_of
 from refold.sandbox.git.commit_graph import CommitGraph
-from refold.sandbox.git.state import UNFINISHED, GitState, object_ids, to_bytes
+from refold.sandbox.git.state import GitState, is_unfinished, object_ids, to_bytes
 from refold.sandbox.git.state_writer import StateWriter
 
 _SYMBOLIC = "ref: "
@@ -59,6 +59,7 @@ def plan_git(state: State, workspace: Path, to: int, *, is_redo: bool) -> GitPla
         planner = _Planner(git, graph, steps)
         planner.conflicts += unknown[:1]
         planner.check_switch(made, _committed_after_switch(state, to, git))
+        planner.check_operation(is_expected=not made or made[0].in_operation)
         planner.follow_index(committed_since=made[0].base if made else planner.head.commit)
         planned = planner.finish(planner.new_commits(made))
     return planned if planned.changes or planned.conflicts else None
@@ -69,7 +70,8 @@ def as_logged(planned: GitPlan, workspace: Path) -> GitChanges:
     git = GitState.of(workspace)
     moves_refs = any(change.part == "ref" for change in planned.changes)
     known = sorted(object_ids(git.refs())) if git and moves_refs else ()
-    return GitChanges(planned.changes, planned.base, tuple(known), planned.dropped)
+    in_operation = bool(git and is_unfinished(git.operation()))
+    return GitChanges(planned.changes, planned.base, tuple(known), planned.dropped, in_operation)
 
 
 def write_git(workspace: Path, logged: GitChanges, reason: str) -> None:
@@ -78,11 +80,13 @@ def write_git(workspace: Path, logged: GitChanges, reason: str) -> None:
     writer = StateWriter(git)
     with closing(graph), writer.locked(logged.changes):
         planner = _Planner(git, graph, logged.changes)
+        restores_one = any(change.part == "operation" for change in logged.changes)
+        planner.check_operation(is_expected=logged.in_operation or restores_one)
         planner.follow_index(committed_since=planner.head.commit)
         planned = planner.finish(set(logged.dropped))
         for conflict in planned.conflicts:
             raise RefoldError(f"git has changed meanwhile: {conflict.path}: {conflict.reason}")
-        writer.write(planned.changes, reason)
+        writer.write(planned.changes, f"refold: {reason}")
 
 
 def _open(workspace: Path) -> tuple[GitState, CommitGraph]:
@@ -137,7 +141,7 @@ class _Planner:
         self._refs = git.refs()
         self._moved = {c.name: c for c in self._follow("ref", self._refs)}
         self._changes += self._moved.values()
-        self._follow_operation()
+        self._changes += self._follow("operation", git.operation())
         self._follow_stash()
         head = self._final("HEAD") or ""
         branch = head.removeprefix(_SYMBOLIC) if head.startswith(_SYMBOLIC) else None
@@ -154,6 +158,13 @@ class _Planner:
             first = next(each for each in made if _changes_any(each, "HEAD", self._branch))
             if first.base != self.head.commit:
                 self._refuse(self._branch, "it has moved since the agent switched away from it")
+
+    def check_operation(self, *, is_expected: bool) -> None:
+        """Refuse to move HEAD under a merge or rebase that the user has begun since."""
+        restored = {each.name: each.after for each in self._changes if each.part == "operation"}
+        has_moved = self.head != GitHead(*self._git.repository.head())
+        if has_moved and not is_expected and is_unfinished({**self._git.operation(), **restored}):
+            self._refuse("HEAD", "a merge or rebase is in progress. Finish or abort it first")
 
     def follow_index(self, committed_since: str | None) -> None:
         """Restore staged paths, except those that the user has since staged or committed."""
@@ -238,13 +249,6 @@ class _Planner:
                 self._refuse(name, "you have gone on with the merge or rebase since")
             elif result != now:
                 yield GitChange(part, name, now, result)
-
-    def _follow_operation(self) -> None:
-        files = self._git.operation()
-        self._changes += self._follow("operation", files)
-        unfinished = [name for name in files if UNFINISHED.fullmatch(name)]
-        if self._moved and unfinished and "operation" not in self._steps:
-            self._refuse("HEAD", "a merge or rebase is in progress. Finish or abort it first")
 
     def _follow_stash(self) -> None:
         """Remove the entries that were added, and put those that were dropped back in place."""

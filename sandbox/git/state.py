@@ -19,7 +19,7 @@ OPERATION_FILE = re.compile(
     r"MERGE_(HEAD|MSG|MODE|AUTOSTASH)|SQUASH_MSG|(CHERRY_PICK|REVERT|REBASE)_HEAD"
     r"|(rebase-merge|rebase-apply|sequencer)(/\w[\w.-]*)?"
 )
-UNFINISHED = re.compile(r"(MERGE|CHERRY_PICK|REVERT)_HEAD|.*/.*")
+_UNFINISHED = re.compile(r"(MERGE|CHERRY_PICK|REVERT)_HEAD|.*/.*")
 UNREADABLE_INDEX = GitChange("index", "", None, "unreadable")
 
 _REF_VALUE = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}|ref: refs/\S+")
@@ -113,6 +113,11 @@ def changes_between(
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     ]
+
+
+def is_unfinished(operation: Mapping[str, str | None]) -> bool:
+    """Say whether these files of an operation mean that it is still in progress."""
+    return any(_UNFINISHED.fullmatch(name) for name, text in operation.items() if text is not None)
 
 
 def object_ids(values: Mapping[str, str]) -> set[str]:

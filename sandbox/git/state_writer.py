@@ -43,7 +43,7 @@ class StateWriter:
     def write(self, changes: Sequence[GitChange], reason: str) -> None:
         """Give each value its `after`. All new content is on disk before any file is replaced."""
         files = self._contents(changes)
-        old_head, _ = self._repository.head()
+        old_head, old_branch = self._repository.head()
         self._drafts.mkdir()
         try:
             drafts = {
@@ -63,7 +63,10 @@ class StateWriter:
         for change in changes:
             if change.part == "ref" and change.name.startswith("refs/heads/") and change.after:
                 self._log(self._log_of(change.name), change.before, change.after, reason)
-        if (head := self._repository.head()[0]) != old_head:
+        head, branch = self._repository.head()
+        if branch != old_branch:  # `git switch -` and `git status` look for these very words.
+            reason = f"checkout: moving from {old_branch or old_head} to {branch or head}"
+        if (head, branch) != (old_head, old_branch):
             self._log(self._repository.git_dir / "logs/HEAD", old_head, head, reason)
 
     def _contents(self, changes: Sequence[GitChange]) -> dict[Path, bytes | None]:
@@ -121,12 +124,12 @@ class StateWriter:
 
     def _log(self, file: Path, old: str | None, new: str | None, reason: str) -> None:
         zero = "0" * 2 * self._repository.id_bytes()
-        line = f"{old or zero} {new or zero} refold <> {int(time.time())} +0000\trefold: {reason}\n"
+        line = f"{old or zero} {new or zero} refold <> {int(time.time())} +0000\t{reason}\n"
         with suppress(OSError, RefoldError):  # The refs have moved, so it is too late to fail.
             self._checked(file).parent.mkdir(parents=True, exist_ok=True)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(file, flags, 0o666), "w") as log:
-                log.write(line)
+            with open(os.open(file, flags, 0o666), "wb") as log:
+                log.write(to_bytes(line))
 
     @contextmanager
     def _lock(self, file: Path) -> Iterator[None]:

@@ -84,7 +84,7 @@ class Attribution:
         """Add what each author did to the repository to a checkpoint of that author's."""
         workspace, writes = Path(self._recorder.paths.prefix), self._recorder.pending.git_writes
         for author, own in groupby(writes, lambda write: self._author_of(write.owner)):
-            if author.call_id is not None and (changes := combined(workspace, own)):
+            if author.call_id is not None and (changes := combined(workspace, list(own))):
                 last = Author(made[-1].cause, made[-1].call_id, made[-1].job) if made else None
                 if last != author or made[-1].git_changes:
                     made.append(self._checkpoint(author, [], git))

@@ -7,7 +7,7 @@ taken for the command's. An unrecorded command is judged by comparing the state 
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from refold.events.files import decode_path, encode_path
@@ -19,6 +19,7 @@ from refold.sandbox.git.state import (
     RESTORED_REF,
     GitState,
     changes_between,
+    is_unfinished,
     object_ids,
     read_text,
     ref_value,
@@ -52,7 +53,8 @@ def git_write(
         # These are written in place, so their new content is read at the next checkpoint.
         if any(write.operation is not None for write in earlier):
             return None
-        return GitWrite(owner, [], repository.head()[0], operation=state.operation())
+        files = state.operation()
+        return GitWrite(owner, [], repository.head()[0], is_unfinished(files), operation=files)
     source = paths[0] if len(paths) == 2 else None
     changes: list[GitChange] = []
     if own == "index":
@@ -73,7 +75,9 @@ def git_write(
     tips: set[str] = set()
     if any(change.part == "ref" for change in changes):
         tips = object_ids(state.refs()).difference(*(w.tips for w in earlier if w.owner == owner))
-    return GitWrite(owner, changes, repository.head()[0], sorted(tips))
+    return GitWrite(
+        owner, changes, repository.head()[0], is_unfinished(state.operation()), sorted(tips)
+    )
 
 
 def _packed_changes(state: GitState, source: str) -> list[GitChange]:
@@ -121,17 +125,16 @@ class GitSnapshot:
         remote = (c.name for c in moved if c.after and c.name.startswith("refs/remotes/"))
         fetched = {name: refs[name] for name in remote if not state.was_last_pushed(name)}
         tips = sorted(object_ids(self._refs) | object_ids(fetched))
-        return GitWrite(owner, changes, self._base, tips) if changes else None
+        in_operation = is_unfinished(self._operation)
+        return GitWrite(owner, changes, self._base, in_operation, tips) if changes else None
 
 
-def combined(workspace: Path, writes: Iterable[GitWrite]) -> GitChanges | None:
+def combined(workspace: Path, writes: Sequence[GitWrite]) -> GitChanges | None:
     """Join one author's writes, and drop those that cancel out."""
     chains: dict[tuple[str, str], list[GitChange]] = {}
     known: set[str] = set()
     new: set[str | None] = set()  # The author's own commits, which later become tips.
-    bases = []
     for write in writes:
-        bases.append(write.base)
         changes = write.changes
         if write.operation is not None and (state := GitState.of(workspace)):
             changes = changes_between("operation", write.operation, state.operation())
@@ -148,4 +151,5 @@ def combined(workspace: Path, writes: Iterable[GitWrite]) -> GitChanges | None:
         return None
     targets = {change.after for change in joined if change.part == "ref"}
     is_all_known = all(not each or each in known or each.startswith("ref: ") for each in targets)
-    return GitChanges(joined, bases[0], tuple(sorted(known & targets if is_all_known else known)))
+    tips = tuple(sorted(known & targets if is_all_known else known))
+    return GitChanges(joined, writes[0].base, tips, in_operation=writes[0].in_operation)

@@ -105,6 +105,7 @@ class GitWrite(Struct, array_like=True, tag=5):
     owner: int
     changes: list[GitChange]
     base: str | None  # The commit that is checked out.
+    in_operation: bool  # A merge or rebase is in progress.
     tips: list[str] = []  # The values of all refs, except those that an earlier entry has.
     operation: dict[str, str] | None = None  # The files of a merge or rebase, before any write.
 

@@ -1,6 +1,7 @@
 """`--git`: git itself checks the repository after every move."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -38,11 +39,11 @@ def everything(user):
     """The files, and all that git says about its refs, index, stash and unfinished work."""
     report = sh(
         user,
-        "git fsck --no-dangling; git for-each-ref refs/heads refs/tags; git ls-files --stage -v;"
+        "git fsck --no-dangling; git show-ref --head --heads --tags; git ls-files --stage -v;"
         "git stash list --format='%H %gs'; git status --untracked-files=all; git diff --cached;"
         "find .git -name '*.lock' -o -name 'refold*'",
     )
-    return report, user.files()
+    return re.sub("detached (at|from) .*", "detached", report), user.files()  # From the reflog.
 
 
 def start(user, *init):
@@ -73,7 +74,7 @@ def both_ways(request, user):
     user.configure(f"record_writes = {json.dumps(request.param == 'recorded')}\n")
 
 
-@pytest.mark.usefixtures("repository", "both_ways")
+@pytest.mark.usefixtures("repository")
 @pytest.mark.parametrize(
     "commands",
     [
@@ -255,12 +256,13 @@ def test_a_killed_undo_is_finished_unless_the_commit_has_been_pushed_since(user,
 
 
 @pytest.mark.usefixtures("repository")
-def test_the_users_unfinished_merge_comes_back(user):
-    sh(user, "git stash -q; git merge side || true")
+@pytest.mark.parametrize("operation", ["merge", "rebase"])
+def test_the_users_unfinished_operation_comes_back(user, operation):
+    sh(user, f"git stash -q; git {operation} side || true")
     before = everything(user)
-    turn(user, "echo both > dir/c.txt && git commit -qam Merged")
+    turn(user, "echo both > dir/c.txt && git commit -qam Resolved")
 
-    move(user, git=True)
+    assert not move(user, git=True).conflicts
     assert everything(user) == before
 
 
@@ -289,6 +291,17 @@ def test_other_kinds_of_repository(user, kind):
         assert "split or sparse" in conflicts[0].reason
     else:
         assert not conflicts and sh(user, status) == before
+
+
+@pytest.mark.usefixtures("repository")
+def test_without_recording_the_repository_is_compared(user):
+    user.configure("record_writes = false\n")
+    commands = [
+        "git stash -q && git tag -d v1",
+        f"git switch -qc new && {COMMIT}",
+        "git merge side",
+    ]
+    test_undo_and_redo_restore_all_of_it(user, commands)
 
 
 def test_a_reftable_is_refused(user):
