@@ -15,6 +15,7 @@ _LONGEST_WORD = 80  # Longer runs are hashes and encoded data.
 # Chinese and Japanese are written without spaces, and Korean joins particles to its words.
 UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 _RUN = re.compile(rf"([{UNSPACED}]+)|([^\W{UNSPACED}]+)")
+_ASCII_WORD = re.compile(r"\w+", re.ASCII)
 _SEAM = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 _FILLERS = """
@@ -28,6 +29,8 @@ STOP_WORDS = frozenset(_FILLERS.split())
 
 def indexed(text: str) -> str:
     """Return the value to store in a full-text column for this text."""
+    if text.isascii():  # The same result, several times sooner.
+        return " ".join(filter(None, map(_spaced_parts, _ASCII_WORD.findall(text))))
     return " ".join(_terms(text, each_character=True))
 
 
@@ -51,13 +54,15 @@ def _terms(text: str, *, each_character: bool) -> list[str]:
             terms += (unspaced[at : at + 2] for at in range(len(unspaced) - 1))
             if each_character or len(unspaced) == 1:
                 terms += unspaced
-        elif len(word) <= _LONGEST_WORD:
-            terms += _parts(word)
+        else:
+            terms += _spaced_parts(word).split()
     return terms
 
 
 @lru_cache(maxsize=1 << 14)
-def _parts(word: str) -> tuple[str, ...]:
+def _spaced_parts(word: str) -> str:
     """Split an identifier: `readFile` and `read_file` both give read, file and readfile."""
+    if len(word) > _LONGEST_WORD:
+        return ""
     parts = [part.lower() for part in _SEAM.split(word) if part]
-    return (*parts, "".join(parts)) if len(parts) > 1 else tuple(parts)
+    return " ".join((*parts, "".join(parts)) if len(parts) > 1 else parts)

@@ -4,8 +4,11 @@ import hashlib
 import os
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from refold.events.secrets.masking import Secrets
 from refold.events.store.blobs import digest_of
@@ -20,6 +23,15 @@ from refold.sandbox.outline.symbols import Symbol
 
 _COMMIT_S = 2  # A kill loses this much work at most.
 _SAMPLE = 100
+_PARSED_AHEAD = 2
+
+
+class _Change(NamedTuple):
+    path: str
+    stamp: int | None
+    digest: str
+    lines: list[str]
+    symbols: Future[list[Symbol]] | None
 
 
 class Updater:
@@ -37,31 +49,46 @@ class Updater:
         paths = [*(known.keys() - scan.stamps.keys()), *scan.changed]
         committed = time.monotonic()
         db.execute("PRAGMA cache_size = -32000")
-        for count, path in enumerate(paths):
-            progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
-            text = text_of(Path(bounds.roots[0], path)) if scan.changed.get(path) else ""
-            self._record(db, path, scan.stamps.get(path), self._secrets.mask(text))
-            if time.monotonic() - committed > _COMMIT_S:
-                db.commit()
-                committed = time.monotonic()
+        waiting = deque[_Change]()
+        with ThreadPoolExecutor(1) as parser:  # Files are parsed while earlier ones are stored.
+            for count, path in enumerate(paths):
+                progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
+                text = text_of(Path(bounds.roots[0], path)) if scan.changed.get(path) else ""
+                text, stamp = self._secrets.mask(text), scan.stamps.get(path)
+                digest = digest_of(text.encode())[:32]
+                if not _restamp(db, path, stamp, digest):
+                    lines = text.split("\n") if text else []
+                    parsed = parser.submit(self._outliner.symbols_in, path, lines) if text else None
+                    waiting.append(_Change(path, stamp, digest, lines, parsed))
+                if len(waiting) > _PARSED_AHEAD:
+                    _record(db, waiting.popleft())
+                if time.monotonic() - committed > _COMMIT_S:
+                    db.commit()
+                    committed = time.monotonic()
+            for change in waiting:
+                _record(db, change)
         db.commit()
 
     def close(self) -> None:
         self._outliner.close()
 
-    def _record(self, db: sqlite3.Connection, path: str, stamp: int | None, text: str) -> None:
-        """Store a path, or delete it if it has no stamp. Without text, only the stamp is stored."""
-        name, digest = os.fsencode(path), digest_of(text.encode())[:32]
-        if old := db.execute("SELECT id, digest FROM files WHERE path = ?", [name]).fetchone():
-            if stamp is not None and old[1] == digest:
-                db.execute("UPDATE files SET stamp = ? WHERE id = ?", [stamp, old[0]])
-                return
-            _remove(db, old[0], path)
-        if stamp is not None:
-            added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
-            if text:
-                lines = text.split("\n")
-                _add(db, added.lastrowid, path, lines, self._outliner.symbols_in(path, lines))
+
+def _restamp(db: sqlite3.Connection, path: str, stamp: int | None, digest: str) -> bool:
+    """Give a file its new stamp if its text is unchanged. Return whether it was."""
+    update = "UPDATE files SET stamp = ? WHERE path = ? AND digest = ?"
+    return stamp is not None and db.execute(update, [stamp, os.fsencode(path), digest]).rowcount > 0
+
+
+def _record(db: sqlite3.Connection, change: _Change) -> None:
+    """Store a path, or delete it if it has no stamp. Without text, only the stamp is stored."""
+    path, stamp, digest, lines, symbols = change
+    name = os.fsencode(path)
+    if old := db.execute("SELECT id FROM files WHERE path = ?", [name]).fetchone():
+        _remove(db, old[0], path)
+    if stamp is not None:
+        added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
+        if symbols:
+            _add(db, added.lastrowid, path, lines, symbols.result())
 
 
 def _stamps(db: sqlite3.Connection) -> Mapping[str, int]:
