@@ -23,7 +23,7 @@ class Unescaped:
 
     def __init__(self, original: str) -> None:
         self._original = original
-        self.text = _ESCAPE.sub(_unescape, original) if "\\" in original else original
+        self.text = _unescaped(original) if "\\" in original else original
 
     def in_original(self, spans: Iterable[Span]) -> list[Span]:
         """Map spans to the original text. Each covers whole escapes, so JSON stays valid."""
@@ -37,6 +37,14 @@ class Unescaped:
             (start + shifts[bisect_left(places, start)], stop + shifts[bisect_left(places, stop)])
             for start, stop in spans
         ]
+
+
+def _unescaped(text: str) -> str:
+    # A call for each escape is slow, so the common ones are replaced in bulk first.
+    while "\\\\" in text:
+        text = text.replace("\\\\", "\\")
+    text = text.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
+    return _ESCAPE.sub(_unescape, text)
 
 
 def _unescape(escape: re.Match[str]) -> str:
