@@ -162,6 +162,13 @@ class Masker:
         return self._blobs.put(as_bytes(text))
 
 
+class StreamMasker(Masker):
+    """Masks only the text that may be split into pieces: replies, output and torn lines."""
+
+    def _whole(self, event: ev.Event) -> Any:
+        return super()._whole(event) if isinstance(event, ev.SessionResumed) else event
+
+
 def _channels(delta: ev.ModelDelta) -> Iterator[tuple[object, tuple[str, ...]]]:
     for name, value in asdict(delta).items():
         if isinstance(value, tuple):

@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -29,7 +30,7 @@ from refold.events.store.refs import BlobRefs
 from refold.runtime.features.registry import default_features
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
-from refold.runtime.sharing.mask import Masker
+from refold.runtime.sharing.mask import Masker, StreamMasker
 from refold.runtime.sharing.omit_files import FileOmitter
 from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, SessionGroup, VerifiedLog
 from refold.sandbox.exec.state_dir import SandboxStateDir
@@ -66,7 +67,6 @@ class _LogScan(Struct):
     refs: set[str]  # Its blobs. From manifests, only those that hold the secret.
     ancestors: set[str]  # The sessions that it is a copy or a subagent of.
     subagents: set[str]
-    is_readable: bool
 
 
 def purge(
@@ -171,7 +171,7 @@ def _scan_log(
     log: Path, home: Home, sought: Secrets, gone: Set[str], manifests: Manifests
 ) -> _LogScan:
     refs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
-    masker, reader = Masker(OverlayBlobStore(home.blobs), sought.spans), LogReader(log)
+    masker, reader = StreamMasker(OverlayBlobStore(home.blobs), sought.spans), LogReader(log)
 
     def seen(event: ev.Event) -> ev.Event:
         if isinstance(event, ev.Checkpoint) and event.manifest:
@@ -190,11 +190,10 @@ def _scan_log(
                 ancestors.add(name)
         return event
 
-    is_readable = False
     with suppress(RefoldError):
         _exhaust(masker.events(map(seen, reader)))
-        is_readable = not LogReader(log).state().too_new
     digests |= refs.digests()
+    # A secret is split between events, or in a blob, or whole in the log's own bytes.
     holds = (
         masker.count
         or masker.holds_in_torn(as_text(reader.torn))
@@ -202,7 +201,13 @@ def _scan_log(
         or _file_has_secret(log, sought)
     )
     group = {member.session for member in subagents(log)}
-    return _LogScan(bool(holds), digests, ancestors, group, is_readable)
+    return _LogScan(bool(holds), digests, ancestors, group)
+
+
+def _is_readable(log: Path) -> bool:
+    with suppress(RefoldError):
+        return not LogReader(log).state().too_new
+    return False
 
 
 def _targets(
@@ -219,15 +224,15 @@ def _targets(
             or not shared.isdisjoint(scan.refs)
         )
 
-    chosen = [path]
+    chosen, is_readable = [path], cache(_is_readable)
     for log in chosen:  # The list grows during the loop.
         shared = scans[log].refs & gone
         chosen += [
             other
             for other, scan in scans.items()
             if other not in chosen
-            and scan.is_readable
             and (everywhere or goes_with(log, other, shared))
+            and is_readable(other)
         ]
     return [log for log in reversed(chosen) if scans[log].holds]
 
