@@ -37,10 +37,10 @@ def in_words(change: FileChange) -> str:
 
 
 def backups_of(planned: Rollback, *, preview: bool) -> Iterator[Line]:
-    verb = "Restore" if preview else "M"
+    verb = "Roll back" if preview else "M"
     for path, count in planned.backup.paths.items() if planned.backup else ():
         paths = formatting.counted(count, "path")
-        yield f"{verb} {formatting.name(path)}  (from the backup: {paths})", None
+        yield f"{verb} {formatting.name(path)}  (ignored or large: {paths})", None
 
 
 def conflicts_of(planned: Rollback) -> Iterator[Line]:
