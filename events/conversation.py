@@ -150,7 +150,7 @@ def _reply(state: State, event: ev.ModelReplied, turn: TurnState) -> Conversatio
     tokens = reported or conversation.tokens + weight(step)  # Some servers report no usage.
     turn = TurnState(
         answer=None if event.calls else event,
-        compactions=turn.compactions if state.is_crowded(tokens) else (),
+        compactions=turn.compactions if state.needs_compaction(tokens) else (),
     )
     return _advance(replace(conversation, turn=turn, tokens=tokens), step)
 

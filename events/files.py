@@ -100,7 +100,7 @@ def some_paths(paths: Iterable[str], most: int = 30) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
-def fate_of(copy: str) -> str:
+def describe_loss(copy: str) -> str:
     """Describe what happened to an entry in a checkpoint's `lost`."""
     saved = f"what could be saved is in {shown_path(copy)}" if copy else "there is no copy"
     return f"deleted, wholly or in part, and not covered; {saved}"

@@ -22,7 +22,7 @@ from refold.events.values import (
     Usage,
 )
 
-CROWDED_SHARE = 0.9  # The history is compacted when it fills this share of the context window.
+COMPACT_SHARE = 0.9  # The history is compacted when it fills this share of the context window.
 
 UndoPoint = (
     ev.UserMessage | ev.CompactionStarted | ev.Excluded | ev.AdoptionStarted | ev.RollbackStarted
@@ -202,7 +202,7 @@ class State(Struct, frozen=True):
     redo: Chain[ev.RollbackStarted] = Chain()
     spent: Spent = Spent()
     budget: Budget = Budget()
-    compact_at: float = CROWDED_SHARE
+    compact_at: float = COMPACT_SHARE
     name: str = ""
     parent: str = ""  # The parent session's id, while this is a subagent.
     own_since: int = 0  # The events before this one came from someone else.
@@ -217,14 +217,14 @@ class State(Struct, frozen=True):
         return bool(by_call or self.rollback or self.adoption or self.hook)
 
     @property
-    def crowded_at(self) -> int:
+    def compaction_threshold(self) -> int:
         """The size of the context, in tokens, from which it is compacted."""
         if self.compact_at <= 1:
             return math.ceil(self.window * max(self.compact_at, 0))
-        return math.ceil(min(self.compact_at, self.window * CROWDED_SHARE))
+        return math.ceil(min(self.compact_at, self.window * COMPACT_SHARE))
 
-    def is_crowded(self, tokens: int) -> bool:
-        return tokens >= self.crowded_at
+    def needs_compaction(self, tokens: int) -> bool:
+        return tokens >= self.compaction_threshold
 
 
 def snapshot_at(state: State, seq: int) -> Snapshot:

@@ -307,7 +307,7 @@ class Checkpointer:
         try:
             with recorder.lock:
                 is_idle = journal.state.conversation.turn is None
-                recorder.settle(self._killed_at_ns, split_open_files=is_idle)
+                recorder.confirm_writes(self._killed_at_ns, split_open_files=is_idle)
                 found = self._tracker.scan(
                     also, full=is_full, guess=default != USER, again=recorder.confirm_late_writes
                 )

@@ -35,30 +35,35 @@ _ENDINGS = {
 }
 
 
-class Look(NamedTuple):
+class Lookup(NamedTuple):
     """One thing that a call read, searched for or listed."""
 
     verb: str
     subject: str
 
 
-def looks_of(call: Call) -> list[Look]:
+def lookups_of(call: Call) -> list[Lookup]:
     """Return what a call looked at. The list is empty if it failed or did anything else."""
     if call.result is None or call.checkpoints or call.continues_job:
         return []
-    finished, looks = call.result.finished, []
+    finished, lookups = call.result.finished, []
     if call.kind in ("read", "search"):
         verb, _, subject = call.title.partition(" ")
-        looks = [Look(verb, re.sub(r"^(the code )?for | in \.$", "", subject))]
+        lookups = [Lookup(verb, re.sub(r"^(the code )?for | in \.$", "", subject))]
     elif call.command and only_reads(call.command):
-        looks = [look for part in read_script(call.command).parts for look in _looks(part)]
-        if finished.note or any(not look.verb or UNKNOWN in look.subject for look in looks):
+        lookups = [lookup for part in read_script(call.command).parts for lookup in _lookups(part)]
+        if finished.note or any(not lookup.verb or UNKNOWN in lookup.subject for lookup in lookups):
             return []
     if finished.outcome == "ok":
-        return looks
+        return lookups
     # A search that finds nothing exits with 1, which is not a failure.
-    if looks and looks[-1].verb == "Search" and finished.exit_code == 1 and not call.printed.head:
-        return [*looks[:-1], Look("Search", f"{looks[-1].subject} (no match)")]
+    if (
+        lookups
+        and lookups[-1].verb == "Search"
+        and finished.exit_code == 1
+        and not call.printed.head
+    ):
+        return [*lookups[:-1], Lookup("Search", f"{lookups[-1].subject} (no match)")]
     return []
 
 
@@ -96,7 +101,7 @@ def title_of(call: Call) -> str:
     return f"Send {given['chars']!r} to job {job}" if given.get("chars") else f"{verb} job {job}"
 
 
-def _looks(part: Part) -> Iterator[Look]:
+def _lookups(part: Part) -> Iterator[Lookup]:
     """Describe a program that only reads. A look without a verb means that it cannot be."""
     program, *words = part.words
 
@@ -105,20 +110,20 @@ def _looks(part: Part) -> Iterator[Look]:
 
     if program in _READERS:
         files = _operands(words, _READERS[program])[program in ("sed", "jq") :]
-        yield from (Look("Read", at(file)) for file in files)
+        yield from (Lookup("Read", at(file)) for file in files)
     elif program in _LISTERS or (program == "rg" and "--files" in words):
         folders = _operands(words, _LISTERS.get(program, _SEARCH_OPTIONS)) or ["."]
-        yield from (Look("List", at(folder)) for folder in folders)
+        yield from (Lookup("List", at(folder)) for folder in folders)
     elif program in _SEARCHERS:
         pattern, *places = _operands(words, _SEARCH_OPTIONS) or [""]
         where = " ".join(place for place in map(at, places or ["."]) if place != ".")
-        yield Look("Search", f"{pattern} in {where}" if where else pattern)
+        yield Lookup("Search", f"{pattern} in {where}" if where else pattern)
     elif program == "find":
-        yield Look("List", " ".join(words) or ".")
+        yield Lookup("List", " ".join(words) or ".")
     elif program == "git":
-        yield Look("Git", git_call(part)[0])
+        yield Lookup("Git", git_call(part)[0])
     elif program not in _FILTERS:
-        yield Look("", program)
+        yield Lookup("", program)
 
 
 def _operands(words: Sequence[str], letters_with_values: str) -> list[str]:

@@ -13,7 +13,7 @@ from refold.cli.present.fixes import Interface, spell
 from refold.cli.present.records import Activity, Call, Notice, Progress, Record, Refresh
 from refold.events import types as ev
 from refold.events.errors import Command
-from refold.events.files import fate_of, some_paths
+from refold.events.files import describe_loss, some_paths
 from refold.events.history import Item, Printed, Step, Summary, uncompacted
 from refold.events.state import State
 from refold.runtime.loop.retries import attempts_allowed, retry_wait_s
@@ -289,7 +289,7 @@ def _checkpoint_notices(event: ev.Checkpoint) -> Iterator[Notice]:
     if paths := formatting.uncovered_list(unexpected):
         yield Notice(f"Undo cannot restore {paths}", "warning")
     for path, copy in event.lost.items():
-        yield Notice(f"{formatting.name(path)}: {fate_of(copy)}", "error")
+        yield Notice(f"{formatting.name(path)}: {describe_loss(copy)}", "error")
 
 
 def _context_notices(event: ev.ContextAdded) -> Iterator[Notice]:

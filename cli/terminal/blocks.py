@@ -7,7 +7,7 @@ from rich.text import Text
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
-from refold.cli.present.call_text import Look, title_of
+from refold.cli.present.call_text import Lookup, title_of
 from refold.cli.present.records import Call
 from refold.cli.terminal import theme
 from refold.cli.terminal.styled_text import ACCENT, cropped, paragraphs, safe, tinted, wrapped
@@ -20,7 +20,7 @@ GUTTER = Text("  │ ", "dim")
 COMMAND_ROWS = 6
 FOLD_HINT = "(Ctrl-O)"
 _CONTINUED = Text("  ↪ ", "dim")
-_LOOK_ROWS, _OUTPUT_ROWS, _FAILURE_ROWS = 2, 3, 10
+_LOOKUP_ROWS, _OUTPUT_ROWS, _FAILURE_ROWS = 2, 3, 10
 _STEPS = {"completed": ("✓", "dim"), "in_progress": ("▸", f"bold {ACCENT}"), "pending": ("○", "")}
 
 
@@ -70,16 +70,18 @@ def output(lines: Sequence[str], width: int, *, has_failed: bool) -> list[Text]:
     return [more(len(lines) - most, gutter), *rows] if len(shown) < len(lines) else rows
 
 
-def explored(looks: Iterable[Look], calls: int, width: int, colour: str = "green") -> list[Text]:
+def explored(
+    lookups: Iterable[Lookup], calls: int, width: int, colour: str = "green"
+) -> list[Text]:
     """Summarise a run of reads and searches, with a line or two for each kind."""
     subjects: dict[str, dict[str, None]] = {}
-    for verb, subject in looks:
+    for verb, subject in lookups:
         subjects.setdefault(verb, {})[one_line(subject, max(width - 24, 20))] = None
     about = f" · {formatting.counted(calls, 'call')} {FOLD_HINT}"
     rows = [cropped(Text.assemble(("● ", colour), ("Explored", "bold"), (about, "dim")), width)]
     for verb, names in subjects.items():
         margin = safe(f"  {verb:<7}", ACCENT)
-        room = (width - margin.cell_len) * _LOOK_ROWS - 30
+        room = (width - margin.cell_len) * _LOOKUP_ROWS - 30
         shown: list[str] = []
         for name in names:
             if (room := room - cell_len(name) - 2) < 0 and shown:

@@ -53,7 +53,7 @@ class Dashboard(View):
         spinner = (f"{_SPINNER[int(took_s * 8) % len(_SPINNER)]} ", ACCENT)
         rest = (f" · {formatting.duration(took_s)} · Esc to stop", "dim")
         status = Text.assemble(spinner, safe(app.transcript.activity), rest)
-        if app.is_open and app.session.context.jobs.attended and took_s > _LONG_S:
+        if app.is_open and app.session.context.jobs.foreground and took_s > _LONG_S:
             status.append(" · /background to move on", "dim")
         if not app.is_open:
             return painted([Text(), cropped(status, width)])

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from refold.cli.output import one_line
 from refold.cli.present import formatting
-from refold.cli.present.call_text import Look, ending_of, looks_of, title_of
+from refold.cli.present.call_text import Lookup, ending_of, lookups_of, title_of
 from refold.cli.present.diffs import FileDiff
 from refold.cli.present.records import Call
 from refold.cli.terminal import blocks, diff_rows
@@ -36,7 +36,7 @@ class Entry:
     # Returns what the viewer shows when it is opened. Long text comes in several parts, so that
     # only those on the screen have to be drawn.
     open: "Callable[[], list[Entry]] | None" = None
-    looks: Callable[[], list[Look]] = list  # If there are any, the scrollback only lists them.
+    lookups: Callable[[], list[Lookup]] = list  # If there are any, the scrollback only lists them.
     starts_turn: bool = False
     is_for_viewer: bool = False  # The scrollback leaves it out.
 
@@ -93,7 +93,7 @@ def call(call: Call, whole_output: Callable[[], str], *, was_shown: bool = False
     """
     outcome = call.result.finished.outcome if call.result else "not_run"
     colour = ACCENT if outcome == "running" else formatting.SEVERITY_STYLES[call.severity]
-    looks = cache(lambda: looks_of(call))
+    lookups = cache(lambda: lookups_of(call))
 
     def ending(width: int) -> list[Text]:
         style = "dim" if outcome in ("ok", "running") else colour
@@ -109,7 +109,7 @@ def call(call: Call, whole_output: Callable[[], str], *, was_shown: bool = False
         rows = blocks.folded(rows, 1 if was_shown else blocks.COMMAND_ROWS, "    ")
         # A team's report is addressed to the model, and each task's end has been shown already.
         lines = [] if call.kind == "delegate" else printed(formatting.output(call.printed))
-        if looks():
+        if lookups():
             size = Text(f" · {formatting.counted(len(lines), 'line')}", "dim")
             return [*rows[:-1], cropped(rows[-1] + size, width)]
         rows += blocks.output(lines, width, has_failed=call.severity == "error")
@@ -122,7 +122,7 @@ def call(call: Call, whole_output: Callable[[], str], *, was_shown: bool = False
         )
         return [heading, *_output_parts(whole_output()), Entry(lambda w: ending(w) + changes(w))]
 
-    return Entry(draw, open=parts, looks=looks)
+    return Entry(draw, open=parts, lookups=lookups)
 
 
 def command_result(

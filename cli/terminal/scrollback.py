@@ -8,7 +8,7 @@ from functools import partial
 from rich.text import Text
 
 from refold.cli.present import formatting
-from refold.cli.present.call_text import Look
+from refold.cli.present.call_text import Lookup
 from refold.cli.terminal import blocks
 from refold.cli.terminal.entries import Entry
 from refold.cli.terminal.screen import Screen
@@ -37,7 +37,7 @@ class Scrollback:
         self._screen = screen
         self._entries: list[Entry] = []
         self._lines: dict[Entry, tuple[int, list[str]]] = {}  # With the width that they are for.
-        self._reads: list[list[Look]] = []  # For each call of the current run.
+        self._reads: list[list[Lookup]] = []  # For each call of the current run.
         self._redrawing: asyncio.Task[None] | None = None
 
     def add(self, entry: Entry) -> None:
@@ -96,8 +96,8 @@ class Scrollback:
         """Return the entries that can be printed now. A read is held back."""
         if entry.is_for_viewer:
             return []
-        if looks := entry.looks():
-            self._reads.append(looks)
+        if lookups := entry.lookups():
+            self._reads.append(lookups)
             return []
         return list(filter(None, (self._take_reads(), entry)))
 
@@ -141,5 +141,7 @@ class Scrollback:
         return self._lines[entry][1]
 
 
-def _summary(reads: Sequence[list[Look]], width: int, colour: str = "green") -> list[Text]:
-    return blocks.explored((look for looks in reads for look in looks), len(reads), width, colour)
+def _summary(reads: Sequence[list[Lookup]], width: int, colour: str = "green") -> list[Text]:
+    return blocks.explored(
+        (lookup for lookups in reads for lookup in lookups), len(reads), width, colour
+    )

@@ -143,7 +143,7 @@ class Transcript:
 
     def _output_so_far(self, call: view.Call) -> str:
         """Of calls that run side by side, only the first logs its output before it ends."""
-        jobs = (job for job in self.session.context.jobs.attended if job.command == call.command)
+        jobs = (job for job in self.session.context.jobs.foreground if job.command == call.command)
         logged = call.printed.head + call.printed.tail
         return logged or next((job.output.recent(_TAIL_CHARS) for job in jobs), "")
 

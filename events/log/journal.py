@@ -94,7 +94,7 @@ class Journal:
     def head(self) -> str:
         return self._chain.head
 
-    def mend(self) -> Stored | None:
+    def repair_tail(self) -> Stored | None:
         """Move a torn last line to the blob store, so that the next event starts a new line."""
         torn = Stored(self.blobs.put(self._torn), len(self._torn)) if self._torn else None
         size = self._whole_size

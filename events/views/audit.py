@@ -155,15 +155,17 @@ class Branch:
     """Tells which events were abandoned by a sequence of rollbacks."""
 
     def __init__(self, rollbacks: Sequence[AuditRollback]) -> None:
-        self._gaps: list[tuple[int, int]] = []  # The seq and target of each rollback in effect.
+        self._rolled_back: list[
+            tuple[int, int]
+        ] = []  # The seq and target of each rollback in effect.
         for rollback in reversed(rollbacks):
-            if not self._gaps or rollback.seq <= self._gaps[-1][1]:
-                self._gaps.append((rollback.seq, rollback.to))
-        self._gaps.reverse()
+            if not self._rolled_back or rollback.seq <= self._rolled_back[-1][1]:
+                self._rolled_back.append((rollback.seq, rollback.to))
+        self._rolled_back.reverse()
 
     def abandons(self, seq: int) -> bool:
-        index = bisect_left(self._gaps, (seq + 1,))
-        return index < len(self._gaps) and self._gaps[index][1] < seq
+        index = bisect_left(self._rolled_back, (seq + 1,))
+        return index < len(self._rolled_back) and self._rolled_back[index][1] < seq
 
 
 class Auditor:

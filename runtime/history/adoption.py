@@ -16,7 +16,7 @@ from refold.events.store.home import Home
 from refold.runtime.history.merge_back import Work, merge_into, work_of
 from refold.runtime.history.rollback import check_folder
 from refold.sandbox.checkpoints.restore import Conflict
-from refold.sandbox.files.transaction import settle_changes, write_changes
+from refold.sandbox.files.transaction import finish_write, write_changes
 
 _NOTE = (
     "The user gave this prompt to another model, and adopted its work{}: {!r}\n"
@@ -130,7 +130,7 @@ def write(journal: Journal, workspace: Path, event: ev.AdoptionStarted) -> None:
 
 def finish(journal: Journal, workspace: Path, started: ev.AdoptionStarted) -> None:
     """Finish an adoption after a crash. Paths that changed in the meantime are skipped."""
-    left = set(settle_changes(workspace, started.changes, journal.blobs, through_links=False))
+    left = set(finish_write(workspace, started.changes, journal.blobs, through_links=False))
     _done(journal, started, tuple(c for c in started.changes if c.path not in left))
 
 

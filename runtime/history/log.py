@@ -157,7 +157,7 @@ def load_project(
 
 def take_over(journal: Journal, workspace: Path, hidden: tuple[str, ...] = ()) -> None:
     """Repair a half-written last line, and log that this process has resumed the session."""
-    torn = journal.mend()
+    torn = journal.repair_tail()
     lost = unanswered_request(journal.path) if journal.state.conversation.turn else None
     journal.append(
         ev.SessionResumed(

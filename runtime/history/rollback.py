@@ -15,8 +15,8 @@ from refold.events.files import (
     FileChange,
     Uncovered,
     decode_path,
+    describe_loss,
     encode_path,
-    fate_of,
     shown_path,
     some_paths,
 )
@@ -337,7 +337,7 @@ def unrestored_in(backward: Sequence[Applied], workspace: Path) -> tuple[Conflic
         if checkpoint.cause == "uncertain":
             found |= {change.path: UNCERTAIN for change in checkpoint.changes}
     for applied in backward:
-        found |= {path: fate_of(copy) for path, copy in applied.checkpoint.lost.items()}
+        found |= {path: describe_loss(copy) for path, copy in applied.checkpoint.lost.items()}
     return tuple(Conflict(*entry) for entry in sorted(found.items()))
 
 

@@ -19,7 +19,7 @@ from refold.events.store.backups import BackupState, BackupStore
 from refold.runtime.concurrency import run_in_thread
 from refold.runtime.history.git_plan import as_logged, write_git
 from refold.runtime.history.rollback import Rollback, note_for_model
-from refold.sandbox.checkpoints.restore import Conflict, settle_and_merge
+from refold.sandbox.checkpoints.restore import Conflict, finish_write_and_merge
 from refold.sandbox.files.backup_writer import BackupWriter, folders_unlocked, staging_folder
 from refold.sandbox.files.states import StateReader
 from refold.sandbox.files.transaction import write_changes
@@ -73,7 +73,7 @@ def finish(
 ) -> None:
     """Finish a rollback that was killed. Only what is still as the plan found it is written."""
     write = partial(
-        settle_and_merge, workspace, started.changes, journal.blobs, through_links=False
+        finish_write_and_merge, workspace, started.changes, journal.blobs, through_links=False
     )
     _log_end(journal, started, _write(journal, workspace, backups, started, write, is_resumed=True))
 
@@ -138,7 +138,7 @@ def _write(
             writer.clear()
             if is_covered_written:
                 backwards = [change.reversed() for change in started.changes]
-                settle_and_merge(workspace, backwards, journal.blobs, through_links=False)
+                finish_write_and_merge(workspace, backwards, journal.blobs, through_links=False)
             writer.place()
             writer.set_folder_modes()
             writer.release(lambda key: key in made())

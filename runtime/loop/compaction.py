@@ -8,7 +8,7 @@ from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
 from refold.events.errors import Command, RefoldError
 from refold.events.history import Item, Step, Summary, ToolResult, weight
-from refold.events.state import CROWDED_SHARE, State, TurnState
+from refold.events.state import COMPACT_SHARE, State, TurnState
 from refold.events.values import Model, Part, Reasoning, Text
 
 KEEP_TOKENS = 60_000
@@ -42,7 +42,7 @@ def start(
 ) -> ev.CompactionStarted | None:
     """Return the event that starts a compaction, or None if a summary could replace nothing."""
     conversation, window = state.conversation, state.window
-    room = min(KEEP_TOKENS, window * 3 // 10, state.crowded_at // 2)
+    room = min(KEEP_TOKENS, window * 3 // 10, state.compaction_threshold // 2)
     if trigger == "overflow" and conversation.turn and not conversation.turn.failures[-1].window:
         # We only know that this size was too large, and there is only one retry.
         room = min(room, _KEEP_TOKENS_IN_DOUBT)
@@ -89,11 +89,11 @@ def finish(state: State, reply: ev.ModelReplied) -> ev.Compacted:
 
 def why_still_full(state: State) -> RefoldError:
     fixed, used = fixed_tokens(state), state.conversation.tokens
-    if state.is_crowded(fixed) and state.compact_at != CROWDED_SHARE:
+    if state.needs_compaction(fixed) and state.compact_at != COMPACT_SHARE:
         return RefoldError(
             f"the system prompt and tools alone take {fixed:,} tokens, which is over compact_at"
         )
-    if state.is_crowded(fixed):
+    if state.needs_compaction(fixed):
         return RefoldError(
             f"the system prompt and tools alone take {fixed:,} of the {state.window:,} tokens"
         )

@@ -129,7 +129,7 @@ def _make_room(state: State, turn: TurnState) -> Record | None:
         if any(earlier.trigger == "overflow" for earlier in turn.compactions):
             return None
         started = compaction.start(state, "overflow")
-    elif not state.is_crowded(state.conversation.tokens):
+    elif not state.needs_compaction(state.conversation.tokens):
         return None
     elif len(turn.compactions) >= compaction.MAX_IN_A_ROW:
         return _end("failed", str(compaction.why_still_full(state)))

@@ -67,7 +67,7 @@ class Gate:
         verdict = self.judge.tool(call.name, self.case, asks)
         await self.enforce(call.id, verdict, f"{call.name} {call.arguments}")
 
-    async def weigh(self, command: str, workdir: Path, reach: Reach = "command") -> Verdict:
+    async def judge_command(self, command: str, workdir: Path, reach: Reach = "command") -> Verdict:
         """Judge a command. If its writes will be recorded, undo also covers ignored files."""
         if self.access.sandbox == "read-only":
             return self.judge.command(command, workdir, reach, self.case)
@@ -104,10 +104,10 @@ class Gate:
 
         `writable` are the real paths of extra folders that it asks to write.
         """
-        verdict = await self.weigh(command, workdir, reach)
+        verdict = await self.judge_command(command, workdir, reach)
         if writable and verdict.answer != "deny" and verdict.kind != "leave sandbox":
             # A folder such as the home folder is as good as no sandbox, so the same rules apply.
-            leaving = await self.weigh(command, workdir, "leave sandbox")
+            leaving = await self.judge_command(command, workdir, "leave sandbox")
             verdict = _writing_outside(leaving, verdict, writable)
         if reason and verdict.answer == "ask":
             verdict = replace(verdict, why=f"{verdict.why}. The model says: {reason[:500]!r}")
@@ -123,7 +123,7 @@ class Gate:
 
     async def input(self, call_id: str, text: str, workdir: Path, reach: Reach) -> None:
         """Approve input for a job. The job may be a shell, so the input is judged as a command."""
-        verdict = await self.weigh(text, workdir, reach)
+        verdict = await self.judge_command(text, workdir, reach)
         await self.enforce(call_id, replace(verdict, kind="input", offer=()), text)
 
     async def judges_patches(self, call_id: str) -> bool:

@@ -77,7 +77,7 @@ class Judge:
         rule = f"tool({name})"
         fix = f"The allow rule {rule} or {_FULL}"
         need = _Need(why, fix, rule, self._allow(case).for_tool(name))
-        return self._weigh([need], "tool", case)
+        return self._verdict_for([need], "tool", case)
 
     def may_stop_patches(self, case: Case) -> bool:
         return case.access.permission == "ask" or self._deny.has("edit") or self._ask.has("edit")
@@ -88,7 +88,9 @@ class Judge:
         if ruled.answer != "allow":
             return ruled
         asks = case.access.permission == "ask"  # Undo covers every file that a patch touches.
-        return self._weigh([self._edit_need(path, case) for path in paths if asks], "patch", case)
+        return self._verdict_for(
+            [self._edit_need(path, case) for path in paths if asks], "patch", case
+        )
 
     def command(self, text: str, workdir: Path, reach: Reach, case: Case) -> Verdict:
         kinds = ("run", "network", "edit", "text")
@@ -114,7 +116,7 @@ class Judge:
             return Verdict(by=None if reach == "command" else "mode", rule="full", kind=reach)
         if ruled.answer == "ask":
             return ruled
-        return self._weigh(list(self._needs(script, workdir, reach, case)), reach, case)
+        return self._verdict_for(list(self._needs(script, workdir, reach, case)), reach, case)
 
     def _needs(self, script: Script, workdir: Path, reach: Reach, case: Case) -> Iterator[_Need]:
         allow, access = self._allow(case), case.access
@@ -156,7 +158,7 @@ class Judge:
         met_by = self._allow(case).for_path(path, self._workspace)
         return _Need(_why_ask(case), _fix(case), "edit(./**)" if inside else None, met_by)
 
-    def _weigh(self, needs: Sequence[_Need], kind: Kind, case: Case) -> Verdict:
+    def _verdict_for(self, needs: Sequence[_Need], kind: Kind, case: Case) -> Verdict:
         if unmet := [need for need in needs if not need.met_by]:
             offers = tuple(dict.fromkeys(need.offer or "" for need in unmet))
             why = "; ".join(list(dict.fromkeys(need.why for need in unmet))[:3])

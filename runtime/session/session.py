@@ -14,7 +14,7 @@ from refold.events.access import Access
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import encode_path
 from refold.events.log.journal import Journal, Listener
-from refold.events.state import CROWDED_SHARE, Budget, JobState, State
+from refold.events.state import COMPACT_SHARE, Budget, JobState, State
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.concurrency import OnWait, background_tasks, run_in_thread
 from refold.runtime.config.settings import Settings
@@ -288,9 +288,9 @@ class Session(HistoryMethods):
 
     def background(self) -> bool:
         """Let the running command go on as a background job. Return False if there is none."""
-        for job in self.context.jobs.attended:
+        for job in self.context.jobs.foreground:
             job.must_yield = True
-        return bool(self.context.jobs.attended)
+        return bool(self.context.jobs.foreground)
 
     def until(self, command: str) -> None:
         """Keep turns going until `command` passes in the sandbox. "" removes the check."""
@@ -444,7 +444,7 @@ class Session(HistoryMethods):
             self.access.harness,
             self.settings.values,
         )
-        self.journal.mend()
+        self.journal.repair_tail()
         self.journal.append(
             replace(
                 first,
@@ -508,7 +508,7 @@ class Session(HistoryMethods):
             await self.context.sandbox.check_secrets(self.context.gate.access)
             self.models.log_changes()
             self.refresh_tools()
-            if (at := self.settings.values.compact_at or CROWDED_SHARE) != self.state.compact_at:
+            if (at := self.settings.values.compact_at or COMPACT_SHARE) != self.state.compact_at:
                 self.journal.append(ev.CompactionSet(at=at))
             await self.context.jobs.catch_up()
             await self.context.jobs.report_ends()

@@ -137,7 +137,7 @@ async def begin_reader(
     Returns None unless the command is allowed without asking.
     """
     workdir = folder_in(context.workspace, arguments.workdir)
-    verdict = await context.gate.weigh(arguments.cmd, workdir)
+    verdict = await context.gate.judge_command(arguments.cmd, workdir)
     if verdict.answer != "allow":
         return None
     await context.gate.enforce(call.id, verdict, arguments.cmd)
@@ -177,7 +177,7 @@ async def _begin(
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
         await job.start(prepared, stdin=arguments.stdin, tty=arguments.tty, timeout_s=limit_s)
         if arguments.background and arguments.yield_time_ms is None:
-            await job.attend(START_S, at_limit="asked", settle=True)
+            await job.wait_or_yield(START_S, at_limit="asked", until_quiet=True)
         elif arguments.yield_time_ms and is_build(arguments.cmd) and not arguments.background:
             # Some models give every command a yield time by habit. They would only poll next,
             # and their later calls would run against half of an install.

@@ -43,14 +43,16 @@ def keeps_shell(context: ToolContext) -> bool:
 async def wait_for(
     context: ToolContext, job: Job, given_ms: float | None, watch: bool = True
 ) -> None:
-    context.jobs.attended.append(job)
+    context.jobs.foreground.append(job)
     try:
         if given_ms is None:
-            await job.attend(WAIT_S, at_limit="slow")
+            await job.wait_or_yield(WAIT_S, at_limit="slow")
         else:
-            await job.attend(min(given_ms, MAX_WAIT_MS) / 1000, at_limit="asked", watch=watch)
+            await job.wait_or_yield(
+                min(given_ms, MAX_WAIT_MS) / 1000, at_limit="asked", watch=watch
+            )
     finally:
-        context.jobs.attended.remove(job)
+        context.jobs.foreground.remove(job)
 
 
 def output_limit(context: ToolContext, tokens: int | None) -> int:

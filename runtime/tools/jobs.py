@@ -108,12 +108,12 @@ class Job:
             await self.stop()
             raise
 
-    async def attend(
-        self, seconds: float, *, at_limit: Yielded, watch: bool = True, settle: bool = False
+    async def wait_or_yield(
+        self, seconds: float, *, at_limit: Yielded, watch: bool = True, until_quiet: bool = False
     ) -> None:
         """Wait for the end, and set `yielded` if there is a reason to stop waiting before it.
 
-        With `watch`, a server or a prompt is such a reason. With `settle`, any pause is.
+        With `watch`, a server or a prompt is such a reason. With `until_quiet`, any pause is.
         """
         assert self.process
         began = anyio.current_time()
@@ -134,7 +134,7 @@ class Job:
             is_steered = self._journal.state.conversation.steering
             if watch and reason:
                 self.yielded = reason
-            elif now - began >= seconds or (settle and idle.is_settled):
+            elif now - began >= seconds or (until_quiet and idle.is_quiet):
                 self.yielded = at_limit
             elif self.must_yield or (is_steered and now - began >= _STEERED_AFTER_S):
                 self.yielded = "user"
@@ -195,7 +195,7 @@ class Jobs:
         self._logging: asyncio.Task[None] | None = None
         self.is_idle: Callable[[], bool] = lambda: False  # Whether no operation is under way.
         self.opens_ports = False  # Whether the user may want to reach its servers.
-        self.attended: list[Job] = []  # Those that a call is waiting for.
+        self.foreground: list[Job] = []  # Those that a call is waiting for.
         # For the bash harness. The log has these with their secrets masked.
         self.secret_variables: dict[str, str] = {}
 

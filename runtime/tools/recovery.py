@@ -27,13 +27,13 @@ async def recover_call(context: ToolContext, running: Running) -> list[str]:
 
 
 def _recover_patch(context: ToolContext, patch: PatchStarted, applied: bool) -> list[str]:
-    from refold.sandbox.checkpoints.restore import settle_and_merge
+    from refold.sandbox.checkpoints.restore import finish_write_and_merge
 
     if applied:
         context.checkpoints.log_patch(patch)
         return ["The patch itself was applied."]
     backwards = [change.reversed() for change in patch.changes]
-    left = settle_and_merge(context.workspace, backwards, context.journal.blobs)
+    left = finish_write_and_merge(context.workspace, backwards, context.journal.blobs)
     return ["What the patch had written was taken back.", *_naming("Changed again since", left)]
 
 

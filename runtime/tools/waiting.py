@@ -101,6 +101,6 @@ class IdleWatch:
         return "input" if self._stdin and quiet_s >= _LIKELY_S else None
 
     @property
-    def is_settled(self) -> bool:
+    def is_quiet(self) -> bool:
         """Whether it has finished starting, as far as can be seen."""
         return self._sampled_s - max(self._busy_s, self._printed_s) >= 2 * _SURE_S

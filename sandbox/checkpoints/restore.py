@@ -17,10 +17,10 @@ from refold.sandbox.files.safe_read import READ_BYTES_MAX, read_file
 from refold.sandbox.files.transaction import (
     FileError,
     StaleFileError,
+    finish_write,
     is_folder,
     locate,
     read_state,
-    settle_changes,
     write_changes,
 )
 
@@ -77,11 +77,11 @@ def is_spared(path: str, keep: Collection[str]) -> bool:
     )
 
 
-def settle_and_merge(
+def finish_write_and_merge(
     workspace: Path, changes: Sequence[FileChange], blobs: BlobStore, *, through_links: bool = True
 ) -> tuple[str, ...]:
-    """Like `settle_changes`, but also merge with what someone has saved since the kill."""
-    left = dict.fromkeys(settle_changes(workspace, changes, blobs, through_links=through_links))
+    """Like `finish_write`, but also merge with what someone has saved since the kill."""
+    left = dict.fromkeys(finish_write(workspace, changes, blobs, through_links=through_links))
     for change in changes:
         if change.path in left and _is_edit(change):
             plan = plan_restore(workspace, [change], blobs)

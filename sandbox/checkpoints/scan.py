@@ -43,7 +43,7 @@ class ScanLimits(Struct, frozen=True, kw_only=True):
     file_watches: int = 10_000
 
 
-class Site(Struct, frozen=True):
+class ScanContext(Struct, frozen=True):
     """The state that is kept from one scan to the next."""
 
     workspace: str
@@ -57,7 +57,7 @@ class Site(Struct, frozen=True):
 class Scan:
     def __init__(
         self,
-        site: Site,
+        context: ScanContext,
         put: Callable[[bytes], str],
         result: ScanResult | None,
         *,
@@ -65,12 +65,12 @@ class Scan:
         progress: Callable[[int], None] | None = None,
     ) -> None:
         """Prepare a scan. Only a session's first scan gets `cached`, and it stores every blob."""
-        self._site, self._tree, self._limits = site, site.tree, site.limits
+        self._context, self._tree, self._limits = context, context.tree, context.limits
         self._put = put
         self._result = result
         self._cached = cached
         self._progress = progress
-        self._deadline = time.monotonic() + site.limits.scan_s
+        self._deadline = time.monotonic() + context.limits.scan_s
         self._is_full = False
         self._seen = 0
         # For each folder, the names whose stamp cannot be trusted.
@@ -83,9 +83,9 @@ class Scan:
     def run(self, paths: Set[str]) -> None:
         """Compare these paths and all below them, by the old ignore rules and then by the new."""
         self._compare(paths)
-        if self._site.watcher.found_hard_link and "" not in paths:
+        if self._context.watcher.found_hard_link and "" not in paths:
             self._compare({""})  # inotify reported nothing for the file's other names.
-        ignores = self._site.ignores
+        ignores = self._context.ignores
         for folder in self._new_rules:
             ignores.load(folder)
         if ignores.refresh() or self._new_rules:
@@ -107,7 +107,7 @@ class Scan:
                 folder, _, name = path.rpartition("/")
             starts.setdefault(folder, set()).add(name)
         if "" in starts.get("", ()):
-            self._folders.append(("", self._tree.top, os.stat(self._site.workspace)))
+            self._folders.append(("", self._tree.top, os.stat(self._context.workspace)))
             self._visit_folders()
         for folder in sorted(starts):  # Each comes after the folders above it.
             if folder in self._tree.folders and folder not in self._visited:
@@ -116,7 +116,7 @@ class Scan:
                         for name in sorted(starts[folder]):
                             self._check(folder, descriptor, name, unlisted=ABSENT)
                 except OSError:
-                    self._site.watcher.unwatched.add(folder)
+                    self._context.watcher.unwatched.add(folder)
                 self._visit_folders()
         self._read_large_files()
         self._flagged.clear()
@@ -133,7 +133,7 @@ class Scan:
                 self._compare_folder(path, descriptor, old, status)
         except OSError as error:
             # Keep what is known about its contents until it can be read again.
-            self._site.watcher.unwatched.add(path)
+            self._context.watcher.unwatched.add(path)
             if error.errno not in _REPLACED:
                 self._tree.folders.setdefault(path, Folder()).inode = inode
                 self._record_folder(path, old, status, (old and old.reason) or "unreadable", set())
@@ -149,17 +149,17 @@ class Scan:
         reason = self._why_not_list(path, old)
         names = {*folder.entries, *self._tree.pins.get(path, ())}
         if reason == "ignored":
-            names.update(self._site.ignores.tracked_in(path))
+            names.update(self._context.ignores.tracked_in(path))
         if reason != "over the cap" or names:
             # Watch it before listing it, so that no change is missed.
-            self._site.watcher.watch_folder(path, status)
+            self._context.watcher.watch_folder(path, status)
         listed = None if reason else self._list(folder, descriptor)
         if listed is None:
             self._record_folder(path, old, status, reason or "over the cap", names)
         else:
             self._record_folder(path, old, status, None, names)
             if (is_first_sight or (old and old.reason)) and listed & RULE_NAMES:
-                self._site.ignores.load(path)
+                self._context.ignores.load(path)
             for name in names - listed:
                 self._record(join(path, name), folder.entries.get(name, ABSENT), ABSENT)
         unlisted = ABSENT if old and not old.reason else None
@@ -201,13 +201,13 @@ class Scan:
             return
         if name.casefold() == ".git":
             self._record(path, old, FileEntry(reason="git's own"))
-        elif reason := self._site.unread.get(path):
+        elif reason := self._context.unread.get(path):
             self._record(path, old, FileEntry(reason=reason))
         elif stat.S_ISDIR(status.st_mode):
             self._tree.set(path, old or ABSENT)  # It now counts towards the limit on paths.
             self._folders.append((path, old, status))
         elif stat.S_ISREG(status.st_mode):
-            self._site.watcher.watch_file(path, status)
+            self._context.watcher.watch_file(path, status)
             is_flagged = name in self._flagged.get(folder, ())
             if old and old.stamp == stamp_of(status) and not is_flagged:
                 return
@@ -285,7 +285,7 @@ class Scan:
         return "over the cap" if was_refused or self._is_spent() else None
 
     def _is_ignored(self, path: str, *, is_folder: bool | None = None) -> bool:
-        ignores, above = self._site.ignores, self._tree.get(path.rpartition("/")[0])
+        ignores, above = self._context.ignores, self._tree.get(path.rpartition("/")[0])
         if is_folder is None:
             is_folder = path in self._tree.folders
         is_inside = above is not None and above.reason == "ignored"
@@ -301,7 +301,7 @@ class Scan:
             return ABSENT
         if error.errno != errno.EACCES:
             # The error may go away without any inotify event.
-            self._site.watcher.unwatched.add(path)
+            self._context.watcher.unwatched.add(path)
         return old if old and error.errno in _REPLACED else FileEntry(reason="unreadable")
 
     def _record_folder(
@@ -355,7 +355,7 @@ class Scan:
     @contextmanager
     def _opened(self, folder: str, inode: tuple[int, int] | None = None) -> Iterator[int]:
         # The dot makes this fail for a folder that can be listed but not entered.
-        descriptor = os.open(f"{self._site.workspace}/{folder}/.", os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(f"{self._context.workspace}/{folder}/.", os.O_RDONLY | os.O_DIRECTORY)
         try:
             status = os.fstat(descriptor)
             if (status.st_dev, status.st_ino) != (inode or self._tree.folders[folder].inode):

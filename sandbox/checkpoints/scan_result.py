@@ -39,7 +39,7 @@ class ScanResult:
         elif path:
             self._changes[path] = (self._changes.get(path, (before,))[0], after)
 
-    def spare_arrivals(self, workspace: str, since_ns: int) -> None:
+    def keep_moved_in(self, workspace: str, since_ns: int) -> None:
         """Stop reporting moved-in files as created, so that no undo deletes them."""
         for path in self._arrivals.older_than(workspace, since_ns):
             if path in self._changes and self._changes[path][0] is None:

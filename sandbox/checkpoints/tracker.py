@@ -14,7 +14,7 @@ from refold.events.files import Covered, FileChange, FileRecord, Reason, Uncover
 from refold.events.store.blobs import BlobStore
 from refold.events.store.manifest import read_inventory, write_manifest
 from refold.sandbox.checkpoints.move_detection import file_clock_ns
-from refold.sandbox.checkpoints.scan import Scan, ScanLimits, Site
+from refold.sandbox.checkpoints.scan import Scan, ScanContext, ScanLimits
 from refold.sandbox.checkpoints.scan_result import ScanResult
 from refold.sandbox.checkpoints.stat_cache import StatCache
 from refold.sandbox.checkpoints.tree import FileEntry, FileTree, is_plain
@@ -65,30 +65,30 @@ class Tracker:
         self._hidden = hidden
         self._workspace, self._blobs, self._home = workspace, blobs, home
         self._limits = limits or ScanLimits()
-        self._site: Site | None = None
+        self._context: ScanContext | None = None
         self._result = ScanResult()
-        self._looked_ns = 0
+        self._scanned_ns = 0
 
     def start(self, progress: Progress) -> Baseline:
         tree = FileTree()
         self._result = ScanResult()
-        self._looked_ns = file_clock_ns()
+        self._scanned_ns = file_clock_ns()
         with self._blobs.batch() as put:
-            site = self._first_scan(tree, put, None, progress)
+            context = self._first_scan(tree, put, None, progress)
             uncovered = tree.uncovered()
             manifest = write_manifest(tree.listings(), uncovered, put)
-        self._site = site
+        self._context = context
         files = sum(1 for entry in tree.entries() if entry.content)
-        return Baseline(manifest, files, *_head(site), uncovered)
+        return Baseline(manifest, files, *_head(context), uncovered)
 
     def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
         """Continue from the files in the log. The next scan reports all that differs from them."""
         tree = FileTree.from_inventory(read_inventory(manifest, changes, self._blobs))
         self._result = ScanResult()
-        self._looked_ns = 0  # The log does not keep inodes.
+        self._scanned_ns = 0  # The log does not keep inodes.
         with self._blobs.batch() as put:
-            site = self._first_scan(tree, put, self._result, progress)
-        self._site = site
+            context = self._first_scan(tree, put, self._result, progress)
+        self._context = context
 
     def scan(
         self,
@@ -109,56 +109,56 @@ class Tracker:
         touched, and does not treat a file that was moved in from one of them as new. The scan is
         repeated for as long as `again` says that something has happened meanwhile.
         """
-        site = self._site
-        if site is None:
+        context = self._context
+        if context is None:
             raise RuntimeError("the tracker has not been started")
-        was_replaced = _inode(site.workspace) != site.tree.folders[""].inode
-        since_ns, self._looked_ns = self._looked_ns, file_clock_ns()
-        paths = site.watcher.drain()
+        was_replaced = _inode(context.workspace) != context.tree.folders[""].inode
+        since_ns, self._scanned_ns = self._scanned_ns, file_clock_ns()
+        paths = context.watcher.drain()
         if full or was_replaced:
             paths.add("")
         for path in filter(is_plain, map(decode_path, also)):
-            site.tree.pin(path)
-            while path.rpartition("/")[0] not in site.tree.folders:
+            context.tree.pin(path)
+            while path.rpartition("/")[0] not in context.tree.folders:
                 path = path.rpartition("/")[0]
             paths.add(path)
         try:
             with self._blobs.batch() as put:
-                Scan(site, put, self._result).run(paths)
+                Scan(context, put, self._result).run(paths)
                 while again():
-                    Scan(site, put, self._result).run(site.watcher.drain())
+                    Scan(context, put, self._result).run(context.watcher.drain())
         except BaseException:
             self.close()  # The tree may now name blobs that were never stored.
             raise
         found, self._result = self._result, ScanResult()
         if not guess:
             found.touched.clear()
-        elif since_ns and (site.watcher.is_all_local or sys.platform == "darwin"):
-            found.spare_arrivals(site.workspace, since_ns)
-        return DetectedChanges(found.changes(), found.uncovered(), found.covered(), *_head(site))
+        elif since_ns and (context.watcher.is_all_local or sys.platform == "darwin"):
+            found.keep_moved_in(context.workspace, since_ns)
+        return DetectedChanges(found.changes(), found.uncovered(), found.covered(), *_head(context))
 
     def entry(self, path: str) -> FileEntry | None:
         """Return what the last scan found at a path."""
-        site = self._site
-        return site.tree.get(path) if site else None
+        context = self._context
+        return context.tree.get(path) if context else None
 
     def is_output(self, path: str) -> bool:
         """Say whether a covered file is probably made by a build: ignored, or compiled code."""
-        site = self._site
-        if not site or path.endswith(_COMPILED_SUFFIXES):
+        context = self._context
+        if not context or path.endswith(_COMPILED_SUFFIXES):
             return True
-        if site.ignores.ignores(path, is_folder=False) and not site.ignores.is_tracked(path):
+        if context.ignores.ignores(path, is_folder=False) and not context.ignores.is_tracked(path):
             return True
-        entry = site.tree.get(path)
+        entry = context.tree.get(path)
         is_program = entry and stat.S_ISREG(entry.mode) and entry.mode & stat.S_IXUSR
         with suppress(OSError):
-            return bool(is_program) and read_start(f"{site.workspace}/{path}", 4) == b"\x7fELF"
+            return bool(is_program) and read_start(f"{context.workspace}/{path}", 4) == b"\x7fELF"
         return False
 
     def close(self) -> None:
-        if self._site:
-            self._site.watcher.close()
-            self._site = None
+        if self._context:
+            self._context.watcher.close()
+            self._context = None
 
     def _first_scan(
         self,
@@ -166,7 +166,7 @@ class Tracker:
         put: Callable[[bytes], str],
         result: ScanResult | None,
         progress: Progress,
-    ) -> Site:
+    ) -> ScanContext:
         self.close()
         workspace, limits = os.path.realpath(self._workspace), self._limits
         _inode(workspace)  # Raises if it cannot be read.
@@ -183,14 +183,14 @@ class Tracker:
         )
         unread: dict[str, Reason] = dict.fromkeys(self._hidden, "hidden")
         unread |= dict.fromkeys(own, "refold's own")
-        site = Site(workspace, unread, limits, tree, ignores, watcher)
+        context = ScanContext(workspace, unread, limits, tree, ignores, watcher)
         try:
-            Scan(site, put, result, cached=cache.digests, progress=progress).run(watcher.drain())
+            Scan(context, put, result, cached=cache.digests, progress=progress).run(watcher.drain())
         except BaseException:
             watcher.close()
             raise
         cache.save(tree)
-        return site
+        return context
 
 
 def _inode(workspace: str) -> tuple[int, int]:
@@ -201,6 +201,6 @@ def _inode(workspace: str) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _head(site: Site) -> tuple[str | None, str | None]:
-    repository = site.ignores.repository
+def _head(context: ScanContext) -> tuple[str | None, str | None]:
+    repository = context.ignores.repository
     return repository.head() if repository else (None, None)

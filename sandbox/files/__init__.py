@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from refold.sandbox.files.transaction import settle_changes, write_changes
+    from refold.sandbox.files.transaction import finish_write, write_changes
 
-__all__ = ["settle_changes", "write_changes"]
+__all__ = ["finish_write", "write_changes"]
 
 if not TYPE_CHECKING:  # Imported on first use, because start-up only needs the readers.
 

@@ -1,6 +1,6 @@
-"""The steps that take one path to its new state, each of which can be taken back.
+"""Changes one path to its new state, in steps that can each be reversed.
 
-They use three kinds of scratch file, named after the path so that what a kill left can be found:
+The steps use three kinds of temporary file, named after the path so they can be found after a kill:
 
     draft    the new content, complete and synced before anything is touched
     backup   the old entry itself, so that putting it back needs no free space
@@ -217,11 +217,11 @@ class Target:
                 os.fchmod(descriptor, mode_of(self.after))
                 sync_file(descriptor)
 
-    def discard(self, *scratch_files: str) -> None:
+    def discard(self, *temp_files: str) -> None:
         with suppress(OSError):
             if obstacle_among(self.workspace, self.home_names) is None:
-                for scratch in filter(os.path.lexists, scratch_files):
-                    _remove(scratch)
+                for temp_file in filter(os.path.lexists, temp_files):
+                    _remove(temp_file)
 
     def _mark(self, undo: Undo) -> None:
         if not os.path.lexists(self.marker):

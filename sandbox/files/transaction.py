@@ -26,11 +26,11 @@ from refold.sandbox.files.steps import Target, Undo
 __all__ = [
     "FileError",
     "StaleFileError",
+    "finish_write",
     "is_folder",
     "locate",
     "mode_of",
     "read_state",
-    "settle_changes",
     "split_path",
     "write_changes",
 ]
@@ -56,7 +56,7 @@ def write_changes(
     _write([target for target in targets if target.found != target.after], through_links)
 
 
-def settle_changes(
+def finish_write(
     workspace: Path, changes: Sequence[FileChange], blobs: BlobStore, *, through_links: bool = True
 ) -> tuple[str, ...]:
     """Finish a write that was killed, or take it back if given the reversed changes.
@@ -67,7 +67,7 @@ def settle_changes(
     for target in targets:
         target.discard(target.draft, target.backup)
     ours = [target for target in targets if target.is_ours_to_finish()]
-    blocked = set(_without_a_folder(ours, targets)) | _crowded_folders(ours)
+    blocked = set(_without_a_folder(ours, targets)) | _occupied_folders(ours)
     _write([target for target in ours if target not in blocked], through_links)
     for target in targets:
         target.discard(target.marker)
@@ -105,18 +105,18 @@ def _without_a_folder(moving: list[Target], targets: list[Target]) -> list[Targe
     return homeless
 
 
-def _crowded_folders(moving: list[Target]) -> set[Target]:
+def _occupied_folders(moving: list[Target]) -> set[Target]:
     """Return the folders that must be removed but contain something that stays."""
     leaving: set[Path] = set()
-    crowded = set()
+    occupied = set()
     for target in reversed(moving):
         with naming(target.change.path):
             must_go = is_folder(target.found) and not is_folder(target.after)
             if must_go and not leaving.issuperset(target.path.iterdir()):
-                crowded.add(target)
+                occupied.add(target)
             elif target.after is None:
                 leaving.add(target.path)
-    return crowded
+    return occupied
 
 
 def _write(targets: list[Target], through_links: bool) -> None:

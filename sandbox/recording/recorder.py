@@ -96,7 +96,7 @@ class Recorder:
                 return errno.EPERM
         return 0
 
-    def settle(self, ended_ns: int, *, split_open_files: bool) -> None:
+    def confirm_writes(self, ended_ns: int, *, split_open_files: bool) -> None:
         """Confirm every write that is over. Those that may still be to come are left predicted.
 
         `ended_ns` is when the commands of a killed session were last running.
@@ -104,7 +104,7 @@ class Recorder:
         effects = self.effects
         effects.open_files.read_events()
         for file in set(effects.open_files.by_path.values()):
-            self._settle_open_file(file, split=split_open_files)
+            self._confirm_open_file(file, split=split_open_files)
         effects.open_files.read_events()
         in_flight = {id(write) for write in effects.in_flight() if write.owner in self.commands}
         self._undecided = []
@@ -164,7 +164,7 @@ class Recorder:
         if command := self.commands.get(_owner_of(thread)):
             command.deny_connection(address)
 
-    def _settle_open_file(self, file: OpenFile, *, split: bool) -> None:
+    def _confirm_open_file(self, file: OpenFile, *, split: bool) -> None:
         effects, path = self.effects, file.paths[0]
         file.owners[:] = [owner for owner in file.owners if owner in self.commands]
         # inotify reports two closes in a row as one, so the count of opens may be too high.

@@ -11,7 +11,7 @@ from refold.cli.terminal.styled_text import ACCENT, cropped, label
 from refold.events import types as ev
 from refold.events.conversation import fixed_tokens
 from refold.events.history import Item, Step, Summary, estimate_tokens, weight
-from refold.events.state import CROWDED_SHARE
+from refold.events.state import COMPACT_SHARE
 from refold.events.values import Reasoning, ToolCall
 
 _BAR_CELLS, _LARGEST = 24, 3
@@ -26,7 +26,7 @@ async def context(app: TerminalApp, argument: str) -> None:
     used = state.conversation.tokens
     scale = used / sizes.total()  # Scale our estimates so that they add up to the real count.
     title = f"  {used:,} of {state.window:,} tokens ({used / max(state.window, 1):.0%})"
-    rows = [Text.assemble((title, "bold"), (f", compacted at {CROWDED_SHARE:.0%}", "dim")), Text()]
+    rows = [Text.assemble((title, "bold"), (f", compacted at {COMPACT_SHARE:.0%}", "dim")), Text()]
     for kind, tokens in sizes.most_common():
         bar = "■" * round(_BAR_CELLS * tokens / sizes.total())
         rows.append(Text.assemble(f"  {kind:<23}{round(tokens * scale):>9,}  ", (bar, ACCENT)))

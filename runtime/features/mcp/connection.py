@@ -118,7 +118,7 @@ class McpConnection:
             transport,
             mode=mode,
             client_info=types.Implementation(name="refold", version=VERSION),
-            message_handler=self._hear,
+            message_handler=self._on_message,
             middleware=[self._sift],
             cache=None,
             validate_tool_results=False,  # The call has run, so show the model any result.
@@ -161,7 +161,7 @@ class McpConnection:
         except (MCPError, OAuthError, ValueError, RuntimeError) as error:
             raise RefoldError(_in_words(error)) from None
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, _LIST_CHANGED):
             self._is_stale = True
         elif isinstance(message, types.LoggingMessageNotification):

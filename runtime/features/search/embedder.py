@@ -16,7 +16,7 @@ from refold.runtime.features.search.store import IndexStore, identity, locked
 from refold.runtime.features.search.vectors import Vectors
 from refold.sandbox.browse import Bounds
 
-_BATCH, _LOOKED_AT = 32, 1000
+_BATCH, _ROWS_PER_QUERY = 32, 1000
 _EMBEDDED_CHARS = 1500
 _RETRY_S = 60
 
@@ -121,7 +121,7 @@ class Embedder:
         for row, path, key, name, text in db.execute(
             "SELECT chunks.id, path, key, name, text FROM chunks JOIN files ON files.id = file "
             "WHERE chunks.id > ? ORDER BY chunks.id LIMIT ?",
-            [after, _LOOKED_AT],
+            [after, _ROWS_PER_QUERY],
         ):
             if len(texts) == _BATCH:
                 break

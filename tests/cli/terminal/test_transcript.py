@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refold.cli.present.call_text import looks_of
+from refold.cli.present.call_text import lookups_of
 from refold.cli.present.diffs import FileDiff
 from refold.cli.present.records import Call
 from refold.cli.terminal import diff_rows, entries, scrollback, theme
@@ -64,7 +64,7 @@ def finished(command, code=0, output=""):
     ],
 )
 def test_only_a_command_that_does_nothing_but_look_is_summarised(command, looks):
-    assert [" ".join(look) for look in looks_of(finished(command))] == looks
+    assert [" ".join(look) for look in lookups_of(finished(command))] == looks
 
 
 def test_the_viewer_finds_and_opens_anything_of_an_earlier_turn_also_after_a_resume(user):

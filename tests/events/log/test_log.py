@@ -49,7 +49,7 @@ def test_a_log_cut_at_any_byte_keeps_every_whole_event_and_sets_the_rest_aside(l
         kept = whole[: whole.rfind(b"\n", 0, size + (not padding)) + 1]
 
         with closing(open_journal(log)) as journal:
-            torn = journal.mend()
+            torn = journal.repair_tail()
             assert log.read_bytes() == kept
             assert (journal.blobs[torn.blob] if torn else b"") == whole[len(kept) : size] + padding
             if journal.started:
@@ -91,7 +91,7 @@ def test_a_log_that_went_through_an_editor_reads_like_a_clean_one(log):
 
     with closing(open_journal(log)) as journal:
         assert journal.state == state
-        assert journal.mend() is None
+        assert journal.repair_tail() is None
         add_turn(journal)
     assert LogReader(log).fold() == journal.state
 

@@ -20,9 +20,9 @@ from refold.events.store.blobs import BlobStore
 from refold.sandbox.files.transaction import (
     FileError,
     StaleFileError,
+    finish_write,
     locate,
     read_state,
-    settle_changes,
     write_changes,
 )
 
@@ -68,8 +68,8 @@ class Place:
     def write(self, changes):
         write_changes(self.root, changes, self.blobs)
 
-    def settle(self, changes):
-        return settle_changes(self.root, changes, self.blobs)
+    def finish(self, changes):
+        return finish_write(self.root, changes, self.blobs)
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ def test_nothing_is_read_or_written_through_a_linked_folder(place, tmp_path):
 
     with pytest.raises(FileError, match="door/new"):
         place.write([door, *planted])
-    assert place.settle([door, *planted]) == ("door/new",)
+    assert place.finish([door, *planted]) == ("door/new",)
     with pytest.raises(FileError, match="door/new"):
         place.write(planted)
     with pytest.raises(FileError, match="symbolic link"):
@@ -207,7 +207,7 @@ def test_any_tree_becomes_any_other_and_back_in_any_order(tmp_path):
 
         place.write(changes)
         assert place.tree() == after
-        assert place.settle(backwards(changes)) == ()
+        assert place.finish(backwards(changes)) == ()
         assert place.tree() == before
         place.become({})
         assert place.tree() == {}
@@ -273,7 +273,7 @@ def test_a_folder_that_holds_other_files_is_never_removed(place):
     assert place.tree() == before
     place.write(delete_it)
     assert place.tree().keys() == {"d", "d/theirs"}
-    assert place.settle(replace_it) == place.settle(delete_it) == ("d",)
+    assert place.finish(replace_it) == place.finish(delete_it) == ("d",)
 
 
 def test_hard_links_survive_unless_they_are_to_differ(place):
@@ -389,9 +389,9 @@ def test_a_kill_at_any_step_can_be_finished_or_taken_back(place, finish):
         if not killed_at(number, lambda changes=changes: place.write(changes)):
             break
         todo = changes if finish else backwards(changes)
-        killed_at(number * 7 % 60, lambda todo=todo: place.settle(todo))
+        killed_at(number * 7 % 60, lambda todo=todo: place.finish(todo))
 
-        assert place.settle(todo) == place.settle(todo) == ()
+        assert place.finish(todo) == place.finish(todo) == ()
         assert place.tree() == (after if finish else before)
         assert twin.samefile(place.root / "shared")
     assert number > 30
@@ -406,7 +406,7 @@ def test_recovery_leaves_alone_what_someone_changed_after_the_kill(place):
         (place.root / "shared").write_bytes(b"theirs")
         (place.root / "edited").unlink()
 
-        assert place.settle(changes) == ("edited", "shared")
+        assert place.finish(changes) == ("edited", "shared")
         del after["edited"]
         assert place.tree() == after | {"shared": place.tree()["shared"]}
         assert (place.root / "shared").read_bytes() == b"theirs"
