@@ -1,4 +1,4 @@
-"""`compact` and `exclude`: changing what the model is sent."""
+"""The `compact` and `exclude` subcommands, which change what the model is sent."""
 
 from typing import Any
 

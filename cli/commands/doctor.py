@@ -1,4 +1,4 @@
-"""`doctor`: what works here, and how to fix what does not."""
+"""The `doctor` subcommand, which reports what works here and how to fix what does not."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`usage`: what all sessions have cost."""
+"""The `usage` subcommand, which reports what all sessions have cost."""
 
 from datetime import date, datetime
 from typing import Any

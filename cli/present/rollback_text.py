@@ -1,4 +1,4 @@
-"""A rollback in words: what it would change, what it left, and where it ended."""
+"""Describes a rollback in words: what it would change, what it left, and where it ended."""
 
 from collections.abc import Iterator
 

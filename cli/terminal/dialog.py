@@ -1,4 +1,4 @@
-"""A menu or a question while it is on the screen, and how lists are drawn."""
+"""Holds the state of a menu or question that is on the screen, and draws lists."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -103,10 +103,10 @@ class LineScreen:
         """The terminal edits the line."""
 
     def suggest(self) -> None:
-        """There is no completion."""
+        """Do nothing, because this screen has no completion."""
 
     def remember(self, prompts: Sequence[str]) -> None:
-        """There are no arrow keys."""
+        """Do nothing, because this screen has no history keys."""
 
     async def choose(self, menu: Menu) -> int | None:
         async with self._one_dialog:

@@ -58,9 +58,10 @@ class Rollback(Struct, frozen=True, kw_only=True):
     mtimes: dict[str, tuple[int, int]] = {}  # The times of build outputs, now and afterwards.
     # These changed during an unrecorded command, so a save by the user would look the same.
     observed: tuple[str, ...] = ()
-    conflicts: tuple[Conflict, ...] = ()  # If there is any, nothing is written.
-    kept: tuple[str, ...] = ()  # Spared on request, or a folder that holds something else.
-    unrestored: tuple[Conflict, ...] = ()  # Changed by the agent, or perhaps so, and left.
+    conflicts: tuple[Conflict, ...] = ()  # If there are any, nothing is written.
+    kept: tuple[str, ...] = ()  # Paths kept on request, and folders with other contents.
+    # Paths that the agent did or may have changed, and that are not restored.
+    unrestored: tuple[Conflict, ...] = ()
     uncovered: tuple[Uncovered, ...] = ()  # An unrecorded command may have changed these.
     beyond: tuple[str, ...] = ()  # Calls that could reach other folders or the network.
     commits: tuple[str, ...] = ()  # The agent made these, or switched to them. They stay.
@@ -372,7 +373,7 @@ def note_for_model(state: State, planned: Rollback) -> str:
     if planned.scope == "conversation":
         ways = way_between(state.files.applied, snapshot_at(state, planned.to).applied)
         paths = [path for way in ways for each in certain(way) for path in each.checkpoint.paths]
-    # The conversation that is left may hold the note of an earlier move, still untold.
+    # The remaining conversation may have an undelivered note from an earlier rollback.
     earlier = state.redo.last.note.split("\n") if state.redo else []
     return "\n".join(filter(None, dict.fromkeys([*earlier, files_differ(paths)])))
 

@@ -14,7 +14,7 @@ from refold.runtime.providers.wire import Assembler
 
 MAX_FRAME_CHARS = 16 * 2**20
 MAX_STREAM_BYTES = 512 * 2**20
-MAX_STREAM_LINES = 4_000_000  # A token takes up to three.
+MAX_STREAM_LINES = 4_000_000  # One token can take up to three lines.
 
 # `str.splitlines` would also split at U+2028, which JSON strings may contain.
 _LINE_END = re.compile(r"\r\n|\r|\n")

@@ -35,7 +35,7 @@ class DiskUse(Struct, frozen=True):
     store_bytes: int  # Before the collection.
     freed_blobs: int
     freed_bytes: int
-    freed_trees: int  # The working trees that killed runs left.
+    freed_trees: int  # The number of working trees, left by killed runs, that were removed.
     freed_index_bytes: int  # In the search indexes of folders that are gone.
     subagents: int = 0  # Their logs are in `log_bytes`, and not among `sessions`.
     backup_bytes: int = 0  # The backups of ignored and large files, after the collection.

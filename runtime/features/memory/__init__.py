@@ -1,1 +1,1 @@
-"""Memory across sessions: facts that the user saved, and their recall into a conversation."""
+"""Stores facts that the user saved, and recalls them in later sessions."""

@@ -101,7 +101,7 @@ class LocalModel:
 
     def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
         try:
-            # One at a time: on a CPU a batch gains nothing, and its padding costs.
+            # Embed one at a time. On a CPU a batch is no quicker, and its padding takes time.
             return [self._vector(text) for text in texts]
         except Exception as error:
             raise RefoldError(f"cannot run {self._source}: {_briefly(error)}") from None

@@ -1,4 +1,4 @@
-"""`search_code`, which the safe harness adds, and a session's other uses of its index."""
+"""Adds the `search_code` tool to the safe harness, and gives a session its search index."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MOST_HITS = 20  # Of six short lines each, so that the model is shown them whole.
+_MOST_HITS = 20  # Each hit is six short lines, so this many reach the model without being cut.
 
 
 class SearchCodeArguments(Struct):

@@ -30,7 +30,7 @@ _GENERATED = re.compile(r"([.-]min\.(m?js|css)|\.(map|lock|svg)|-lock\.(json|yam
 
 
 class SourceScan(Ignores):
-    """One walk of the project. Paths are relative to it.
+    """One walk over the project's files. Paths are relative to the project.
 
     Matching ignore rules costs far more than the walk. So a path's stamp covers the rules too, and
     a path whose stamp is `known` from an earlier scan is not matched again.

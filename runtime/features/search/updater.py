@@ -113,7 +113,7 @@ def _add(
 
 def _remove(db: sqlite3.Connection, file: int, path: str) -> None:
     chunks = db.execute("SELECT id, name, text FROM chunks WHERE file = ?", [file]).fetchall()
-    # The table keeps no copy of a row's terms, so it must be told them again.
+    # The table keeps no copy of a row's terms, so deleting a row needs them again.
     db.executemany(
         "INSERT INTO terms (terms, rowid, name, path, body) VALUES ('delete', ?, ?, ?, ?)",
         [(chunk, *_terms(name, path, text)) for chunk, name, text in chunks],

@@ -23,7 +23,7 @@ _TEXT = re.compile(r"^$|^text/|json$|xml$|yaml$|toml$|javascript$")
 Resolver = Callable[[str], Awaitable[list[str]]]
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
-# Azure's host agent has an address that looks public; older Pythons take the rest for public.
+# Azure's host agent has an address that looks public. Older Pythons treat the others as public.
 _NEVER = tuple(map(ip_network, ("168.63.129.16/32", "192.0.0.0/24", "2001::/23", "3fff::/20")))
 
 

@@ -32,7 +32,7 @@ class RerenderedRequest(Struct, frozen=True):
     wire: str
     size: int
     sha256: str
-    extends: bool  # Whether it begins with the one before, so that a cache could hit.
+    extends: bool  # Whether it starts with the previous request, so that a cache could hit.
     fits: bool  # Whether it fits in that model's context window.
     task: str = ""
 

@@ -59,8 +59,10 @@ class _Reader:
         self._source, self._transcript = source, ImportedTranscript(origin="pi")
         self._tree, self._pairing = RecordTree(source), Pairing()
         self._effort = ""
-        self._first_kept: dict[RecordNode, str] = {}  # By compaction.
-        self._targets: dict[RecordNode, str] = {}  # By context edit.
+        # For each compaction, the first entry that it keeps.
+        self._first_kept: dict[RecordNode, str] = {}
+        # For each context edit, the entry that it changes.
+        self._targets: dict[RecordNode, str] = {}
         self._answered: dict[str, ImportedCall] = {}  # By the id of its result's entry.
 
     def read(self) -> ImportedTranscript:
