@@ -130,6 +130,13 @@ def test_a_session_that_shares_a_blob_keeps_working_and_others_are_named(user, l
     assert_gone(user)
 
 
+def test_a_session_that_has_the_secret_only_in_pieces_is_named(user, leaked):
+    user.work("Another.", [shell("printf quince-; sleep 0.5; printf otter-55"), DONE])
+    other = user.log
+
+    assert purged(user, leaked, ["quince-otter-55"]).other_sessions == (other.stem,)
+
+
 def test_a_file_is_covered_again_once_the_secret_has_left_it(user):
     user.write("app.py", f"{SECRET}\n")
     user.work("Clean.", [shell("echo clean > app.py"), DONE])
