@@ -49,7 +49,7 @@ def activity_of(supervisor: int, owner: int) -> Activity:
 
 def _descendants(pid: int) -> list[int]:
     found = [pid]
-    for parent in found:  # It grows as it is walked.
+    for parent in found:  # The loop also visits the items that it appends.
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{parent}/task"):
                 found += map(

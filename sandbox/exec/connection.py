@@ -1,4 +1,4 @@
-"""refold's end of the socket to one supervisor. supervisor.py describes the messages."""
+"""Connects refold to one supervisor over a socket. supervisor.py describes the messages."""
 
 import marshal
 import os
@@ -45,7 +45,7 @@ class SupervisorConnection:
             raise Unusable(f"does not start ({error})") from error
 
     async def start(self, end_time_file: int, *, new_network: bool = False) -> dict[str, int]:
-        """Find out whether the backend works, by using it. Return what the supervisor opened."""
+        """Start the supervisor, which also tests the backend. Return the descriptors it opened."""
         launch = self._launch
         try:
             filters = seccomp.filters(launch, self._process.pid) if launch.filtered else []
@@ -74,7 +74,10 @@ class SupervisorConnection:
 
     @property
     def has_hung_up(self) -> bool:
-        """It says nothing here after its start, so this shows its death before `alive` does."""
+        """Whether the supervisor has closed its socket.
+
+        It sends nothing here after starting, so this shows its death before `alive` does.
+        """
         try:
             return not self._channel.recv(1, socket.MSG_DONTWAIT)
         except OSError as error:
@@ -83,7 +86,7 @@ class SupervisorConnection:
     def send(self, message: Mapping[str, object], descriptors: Mapping[str, int | None]) -> None:
         given = {name: number for name, number in descriptors.items() if number is not None}
         body = marshal.dumps({**message, "descriptors": list(given)})
-        with suppress(OSError):  # A supervisor that is gone shows when its answer is read.
+        with suppress(OSError):  # If the supervisor is gone, reading its answer will report that.
             socket.send_fds(self._channel, [len(body).to_bytes(4)], list(given.values()))
             self._channel.sendall(body)
 
@@ -98,7 +101,7 @@ class SupervisorConnection:
         return socket.socket(fileno=opened["socket"])
 
     def close(self) -> str:
-        """End the supervisor and all beneath it. Return what it said on stderr."""
+        """End the supervisor and all of its descendants. Return what it wrote to stderr."""
         if self._channel.fileno() < 0:
             return ""
         self._channel.close()
@@ -113,7 +116,7 @@ class SupervisorConnection:
 
 
 async def receive_descriptors(channel: socket.socket) -> dict[str, int] | None:
-    """None if the supervisor is gone."""
+    """Receive named descriptors from the supervisor. Return None if it is gone."""
     await anyio.wait_readable(channel)
     try:
         header, numbers, _, _ = socket.recv_fds(channel, 4, MOST_DESCRIPTORS)
@@ -126,7 +129,7 @@ async def receive_descriptors(channel: socket.socket) -> dict[str, int] | None:
 
 
 def _kill_session(leader: int) -> None:
-    """Do the work of a supervisor that hangs, or was itself killed from outside."""
+    """Kill the processes of a supervisor that hangs, or was itself killed from outside."""
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if os.getsid(pid := int(path.name)) == leader:

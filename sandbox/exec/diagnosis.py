@@ -17,7 +17,7 @@ from refold.sandbox.exec.sandbox import DEFAULT_ACCESS, Sandbox
 class Diagnosis(Struct, frozen=True, kw_only=True):
     backend: str
     works: bool
-    in_use: bool  # The one that a session with these settings would get.
+    in_use: bool  # Whether a session with these settings would use this backend.
     guarantees: tuple[str, ...]
     limits: tuple[str, ...]
     problem: str | None = None
@@ -34,7 +34,7 @@ async def diagnose(
     access: Access = DEFAULT_ACCESS,
     secrets: Iterable[str] = (),
 ) -> list[Diagnosis]:
-    """One entry for each backend. Nothing in the workspace is written."""
+    """Try each backend, and return a result for each. Nothing in the workspace is written."""
     if access.sandbox == "danger-full-access":
         access = DEFAULT_ACCESS
     found: list[Diagnosis] = []

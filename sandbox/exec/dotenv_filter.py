@@ -1,7 +1,7 @@
-"""The project's .env without its keys, for backends that can show one file in place of another.
+"""Makes a copy of the project's .env without its keys, for commands to see in its place.
 
-The stand-in is read-only. A write to it would have to be merged into the real file, and a wrong
-merge could lose the user's only copy of a key.
+Only some backends can show one file in place of another. The copy is read-only. A write to it would
+have to be merged into the real file, and a wrong merge could lose the user's only copy of a key.
 """
 
 import os
@@ -18,7 +18,10 @@ LARGEST = 1 << 20
 def file_overrides(
     files: Iterable[Path], secrets: Iterable[str], folder: Path
 ) -> Iterator[tuple[Path, Path]]:
-    """A stand-in is named for its content, so an edit of the real file gives a new one."""
+    """Yield each .env file with its filtered copy.
+
+    A copy is named after its content, so editing the real file gives a new one.
+    """
     for file in files:
         whole = _content(file)
         if (content := without_keys(whole, secrets)) != whole:

@@ -1,4 +1,4 @@
-"""The user's environment, adjusted for a shell that nobody is sitting at."""
+"""Adjusts the user's environment for commands that run with nobody at the keyboard."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""How git's history is protected from one command: by the backend, or by a copy."""
+"""Decides how to protect git's history from one command: by the backend, or by a backup."""
 
 import os
 import re
@@ -79,7 +79,7 @@ def git_access(
 
 
 def list_refs(workspace: Path, repositories: Sequence[Repository]) -> str:
-    """A script that prints every ref. git reads them, as it may store them in several ways."""
+    """Return a script that prints every ref. It uses git, which stores refs in several ways."""
     lines = ["exec 2>/dev/null"]
     for each in repositories:
         folder = (
@@ -95,7 +95,7 @@ def list_refs(workspace: Path, repositories: Sequence[Repository]) -> str:
 
 
 def parse_refs(listing: str) -> dict[str, str]:
-    """Object ids by ref name. A nested repository's names start with its folder and a colon."""
+    """Map ref names to object ids. A nested repository's names start with `FOLDER:`."""
     refs, prefix = {}, ""
     for value, name in re.findall(r"^(in|[0-9a-f]{40,64}) (.+)$", listing, re.MULTILINE):
         if value == "in":

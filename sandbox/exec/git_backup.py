@@ -1,6 +1,6 @@
-"""Keeps a copy of git's data while a command can write it, and has it repaired afterwards.
+"""Backs up git's data while a command can write to it, and repairs any damage afterwards.
 
-They are copies and not hard links, since a link shares a write made in place. Large LFS files are
+The backup uses copies, because a hard link would share a write made in place. Large LFS files are
 the exception, because there can be many gigabytes of them.
 """
 
@@ -25,14 +25,14 @@ from refold.sandbox.files import inotify
 from refold.sandbox.files.remove import remove, unlock
 from refold.sandbox.git.repair import Repair, is_object
 
-# By path from the root, which is "" itself: mode, size, inode and time of change.
+# Maps each path below the root ("" is the root itself) to its mode, size, inode and ctime.
 Listing = dict[str, tuple[int, int, int, int]]
 _GONE = (0, 0, 0, 0)
 _LARGEST_LFS_COPY = 1 << 20
 
 
 class PendingRepair(msgspec.Struct):
-    """What a later process needs to finish the repair. Paths are bytes, as they may not be text."""
+    """What a later process needs to finish a repair. Paths are bytes, as they may not be UTF-8."""
 
     workspace: bytes
     roots: list[bytes]  # Relative to the workspace, which may move.
@@ -44,11 +44,11 @@ class PendingRepair(msgspec.Struct):
 
 
 class GitBackup:
-    """It adds a note to `notes` for each repair."""
+    """Protects git's data from a session's jobs. It adds a note to `notes` for each repair."""
 
-    def __init__(self, workspace: Path, scratch: SandboxStateDir, notes: list[str]) -> None:
+    def __init__(self, workspace: Path, state_dir: SandboxStateDir, notes: list[str]) -> None:
         self._workspace = workspace
-        self._scratch = scratch
+        self._state_dir = state_dir
         self._notes = notes
         # Without inotify, or beyond its limits, .git is compared after every command.
         self._inotify: inotify.Inotify | None = None
@@ -58,7 +58,7 @@ class GitBackup:
         self._jobs: dict[Process, GitAccess] = {}
         self._listings: dict[Path, Listing] = {}
         self._copied_for: object = None
-        self._is_behind = False  # The copy lacks changes that no repair has judged yet.
+        self._is_behind = False  # Whether the copy lacks changes that no repair has checked yet.
         self._covered: tuple[GitAccess, PendingRepair] | None = None
 
     def guard(self, job: Process, git: GitAccess) -> None:
@@ -80,7 +80,10 @@ class GitBackup:
         job.on_change.append(on_change)
 
     def trust(self, job: Process) -> None:
-        """What the user let out of the sandbox must not be taken for another job's damage."""
+        """Accept the changes of a job that the user let out of the sandbox.
+
+        They must not be mistaken for another job's damage.
+        """
         self._renew()
         job.on_change.append(lambda: self._renew(repair=False))
 
@@ -90,35 +93,41 @@ class GitBackup:
         self._inotify = None
 
     def _renew(self, *starting: GitAccess, repair: bool = True) -> None:
-        """Repair what was done since the last copy, or accept it. Then cover the jobs anew."""
+        """Repair or accept what was done since the last backup.
+
+        Then make a new one if a job runs.
+        """
         covered, self._covered = self._covered, None
         sound = self._repair(*covered) if covered and repair else None
         if covered:
-            # A copy that a kill cuts short must never be put back.
-            self._scratch.repair_file.unlink()
+            # A copy that is interrupted by a kill must never be restored.
+            self._state_dir.repair_file.unlink()
         if running := [*self._jobs.values(), *starting]:
-            # Plain calls reach the most, and what they change must not be taken for damage.
+            # Plain git calls have the most access, and their changes must not count as damage.
             git = max(reversed(running), key=lambda each: (each.plain, each.configures))
             git = replace(git, shared=all(each.shared for each in running))
             is_contested = covered and self._jobs and covered[0].read_only == git.read_only
             self._covered = git, self._cover(git, sound if is_contested else None)
 
     def _repair(self, git: GitAccess, pending_repair: PendingRepair) -> dict[Path, Listing]:
-        """Returns each root as the repair found and left it, with what it put back as it was."""
+        """Repair git's data, and return the listing of each root after the repair.
+
+        A restored entry is listed as it was before the damage.
+        """
         sound = dict(self._listings)
         if self._may_have_changed(git):
             self._copied_for = None
             try:
                 self._notes += _repair_from_backup(
-                    pending_repair, self._workspace, self._scratch, sound, None
+                    pending_repair, self._workspace, self._state_dir, sound, None
                 )
             except StorageError:
-                if not self._jobs:  # Else one got in its way, and that job's end brings another.
+                if not self._jobs:  # Otherwise a job interfered, and its end will retry the repair.
                     raise
         return sound
 
     def _cover(self, git: GitAccess, sound: dict[Path, Listing] | None) -> PendingRepair:
-        """A live job can do new damage at any time, so then only what is `sound` is copied."""
+        """Back up git's data. A running job can do new damage, so then only `sound` is copied."""
         pending_repair = PendingRepair(
             os.fsencode(self._workspace),
             [os.fsencode(os.path.relpath(root, self._workspace)) for root in git.kept],
@@ -128,14 +137,14 @@ class GitBackup:
             git.shared,
             git.configures,
         )
-        with storing(self._scratch.git):
+        with storing(self._state_dir.git):
             if self._may_have_changed(git):
                 self._copied_for, self._is_behind = None, False
                 for root, name in zip(git.kept, pending_repair.roots, strict=True):
-                    copy = _copy_of(name, self._scratch)
+                    copy = _copy_of(name, self._state_dir)
                     self._copy(root, copy, git.read_only, sound.get(root) if sound else None)
                 self._copied_for = None if self._is_behind else _state(git)
-            self._scratch.repair_file.write_bytes(msgspec.json.encode(pending_repair))
+            self._state_dir.repair_file.write_bytes(msgspec.json.encode(pending_repair))
         return pending_repair
 
     def _may_have_changed(self, git: GitAccess) -> bool:
@@ -189,7 +198,7 @@ def _link_lfs_file(root: Path, copy: Path, name: str) -> bool:
 
 
 def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
-    """`now`, but for what has changed since it was `sound`: that stays as it was `before`."""
+    """Return `now`, but with the entries of `before` for whatever has changed since `sound`."""
     doubtful = {name for name in sound.keys() | now.keys() if sound.get(name) != now.get(name)}
     judged = {name: entry for name, entry in now.items() if name not in doubtful}
     for name in doubtful & before.keys():
@@ -199,22 +208,23 @@ def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
 
 
 def repair_after_crash(
-    workspace: Path, scratch: SandboxStateDir, ended_at: int | None
+    workspace: Path, state_dir: SandboxStateDir, ended_at: int | None
 ) -> list[str]:
     notes: list[str] = []
     with suppress(msgspec.DecodeError):  # Half written, so the command never started.
-        pending_repair = msgspec.json.decode(scratch.repair_file.read_bytes(), type=PendingRepair)
-        # With no time to go by, or a copy that a power cut may have torn, only fill gaps.
+        pending_repair = msgspec.json.decode(state_dir.repair_file.read_bytes(), type=PendingRepair)
+        # If the end time is unknown, or a power cut may have damaged the copy, only restore what is
+        # missing.
         spare_after = (ended_at or 0) if pending_repair.boot == _boot() else 0
-        notes = _repair_from_backup(pending_repair, workspace, scratch, {}, spare_after)
-    scratch.repair_file.unlink()
+        notes = _repair_from_backup(pending_repair, workspace, state_dir, {}, spare_after)
+    state_dir.repair_file.unlink()
     return notes
 
 
 def _repair_from_backup(
     pending_repair: PendingRepair,
     workspace: Path,
-    scratch: SandboxStateDir,
+    state_dir: SandboxStateDir,
     listings: dict[Path, Listing],
     spare_after: int | None,
 ) -> list[str]:
@@ -229,12 +239,12 @@ def _repair_from_backup(
     notes = []
     skipped = list(map(place, pending_repair.skipped))
     for name in pending_repair.roots:
-        root, copy = place(name), _copy_of(name, scratch)
+        root, copy = place(name), _copy_of(name, state_dir)
         inside = root.is_relative_to(workspace)
         if not inside and os.fsencode(workspace) != pending_repair.workspace:
             continue
         with storing(root):
-            repair = Repair(root, copy, workspace if inside else root, scratch.set_aside)
+            repair = Repair(root, copy, workspace if inside else root, state_dir.set_aside)
             repair.reach_root()
             before = listings.get(root) or _list(copy, ())
             now = _list(root, skipped, unlock)
@@ -258,9 +268,9 @@ def _repair_from_backup(
 
 
 def _remove_dead_locks(root: Path, before: Listing, now: Listing, ended_at: int) -> None:
-    """git leaves a lock if it is stopped just as it takes one, and then refuses every commit.
+    """Remove the empty lock files of a git that was stopped, since they block every commit.
 
-    One with content may be the user's, whose `git commit` is waiting for its message.
+    A lock with content may be the user's, whose `git commit` is waiting for its message.
     """
     for name, (mode, size, _, changed_at) in list(now.items()):
         is_new_lock = name.endswith(".lock") and name not in before and stat.S_ISREG(mode)
@@ -272,7 +282,7 @@ def _remove_dead_locks(root: Path, before: Listing, now: Listing, ended_at: int)
 def _list(
     root: Path, skipped: Collection[Path], on_found: Callable[[str, int], None] = lambda *_: None
 ) -> Listing:
-    """Parents come before their children, and links are not followed."""
+    """List a folder tree, with parents before their children. Links are not followed."""
     listing: Listing = {}
     ignored = set(map(str, skipped))
     paths, start = [str(root)], len(str(root)) + 1
@@ -292,12 +302,12 @@ def _state(git: GitAccess) -> object:
     return git.kept, git.read_only, [identity(root) for root in git.kept]
 
 
-def _copy_of(root: bytes, scratch: SandboxStateDir) -> Path:
-    return scratch.git / digest_of(root)[:16]
+def _copy_of(root: bytes, state_dir: SandboxStateDir) -> Path:
+    return state_dir.git / digest_of(root)[:16]
 
 
 def _boot() -> str:
-    """Where the system does not say, each answer differs, as after a restart."""
+    """Return the id of this boot. If the system has none, return a new one, as after a restart."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:

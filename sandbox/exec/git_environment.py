@@ -39,13 +39,13 @@ def git_variables(
     policy: Policy,
     launch: LaunchSpec,
     environment: Mapping[str, str],
-    scratch: SandboxStateDir,
+    state_dir: SandboxStateDir,
 ) -> dict[str, str]:
     """Return the variables to add."""
     if git.summary == "read-only" and (
         with_lfs := [f for f in git.folders if (f / "lfs").exists()]
     ):
-        return _lfs_variables(with_lfs, launch.temp, environment, scratch)
+        return _lfs_variables(with_lfs, launch.temp, environment, state_dir)
     if not git.plain or git.backend == "none":
         return {}
     protected = [
@@ -61,10 +61,10 @@ def git_variables(
         return {}
     writable = (*policy.writable, policy.temp, launch.temp)
     limits = {"writable": list(map(str, writable)), "protected": list(map(str, protected))}
-    limits_file = scratch.add_tool("limits.json", json.dumps(limits))
+    limits_file = state_dir.add_tool("limits.json", json.dumps(limits))
     precheck = [
         *(os.path.realpath(sys.executable), "-I", "-S"),
-        scratch.add_tool("precheck.py", Path(__file__).with_name("git_precheck.py").read_text()),
+        state_dir.add_tool("precheck.py", Path(__file__).with_name("git_precheck.py").read_text()),
         limits_file,
     ]
     script = _WRAPPER.format(
@@ -73,18 +73,18 @@ def git_variables(
         programs=shlex.quote(f"{launch.temp}/.git-{limits_file.parent.name}"),
     )
     return {
-        "PATH": f"{scratch.add_tool('git', script).parent}:{environment.get('PATH', os.defpath)}"
+        "PATH": f"{state_dir.add_tool('git', script).parent}:{environment.get('PATH', os.defpath)}"
     }
 
 
 def _lfs_variables(
-    git_folders: list[Path], temp: Path, environment: Mapping[str, str], scratch: SandboxStateDir
+    git_folders: list[Path], temp: Path, environment: Mapping[str, str], state_dir: SandboxStateDir
 ) -> dict[str, str]:
     """Let Git LFS write to the temporary folder, since it stores a file even to compare it.
 
     This applies only to the read-only repositories, where no commit can refer to what is stored.
     """
-    file = scratch.add_tool(
+    file = state_dir.add_tool(
         "lfs", f"[lfs]\nstorage = {json.dumps(f'{temp}/.lfs', ensure_ascii=False)}\n"
     )
     patterns = (re.sub(r"[][*?\\]", r"\\\g<0>", str(each)) for each in git_folders)

@@ -24,7 +24,7 @@ from refold.sandbox.files.globs import matched_length
 
 MAX_ENTRIES = 2_000_000  # For one search. Past it, refold refuses to work.
 _MAX_EXPANSIONS = 1000  # For one word of a command.
-_SETTLED_NS = 2 * 10**9  # A folder may change again within one tick of its disk's clock.
+_STABLE_NS = 2 * 10**9  # A folder may change again within one tick of its disk's clock.
 _DEPENDENCIES = {".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__"}
 _CACHES = {".cache", ".cargo", ".rustup", ".npm", ".m2", ".gradle", "Library"}  # Only outside.
 _SYSTEM = {"/proc", "/sys", "/dev", "/usr", "/nix", "/snap", "/System", "/Applications"}
@@ -104,8 +104,8 @@ class PatternSearch:
         modified_ns = os.stat(folder).st_mtime_ns if inside else 0
         if (known := self._listings.get(folder)) and known.modified_ns == modified_ns:
             return known, 0
-        is_settled = time.time_ns() - modified_ns > _SETTLED_NS
-        listing, count = _Listing(modified_ns if is_settled else None, []), 0
+        is_stable = time.time_ns() - modified_ns > _STABLE_NS
+        listing, count = _Listing(modified_ns if is_stable else None, []), 0
         with os.scandir(folder) as entries:
             for entry in entries:
                 count += 1

@@ -1,4 +1,4 @@
-"""Tells a failure that the sandbox caused from one that the command did, and says what to allow."""
+"""Recognises failures that the sandbox caused, and says what to allow to fix them."""
 
 import json
 import os
@@ -87,7 +87,7 @@ class Adviser:
         self._brokered = brokered
         self._tail = b""
 
-    def hear(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> None:
         self._tail = (self._tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
 
     def explain(self, job: Process, ended: Exit) -> Exit:

@@ -1,7 +1,7 @@
-"""The places in which a session's commands run, each set up once for a policy and then reused.
+"""Sets up a sandbox instance once for each policy, and reuses it for later commands.
 
-Under bubblewrap the confinement is the supervisor's own, so each policy has one. Other backends
-confine command by command, and share them.
+Under bubblewrap the supervisor itself is confined, so each policy has its own supervisor. Other
+backends confine each command separately, so their policies share supervisors.
 """
 
 import os
@@ -27,7 +27,7 @@ from refold.sandbox.exec.network.services import Network
 from refold.sandbox.exec.policy import CommandSpec, LaunchSpec, Policy, Unusable, identity
 from refold.sandbox.exec.state_dir import SandboxStateDir, write_end_time
 
-CHORE_LIMIT_S = 30
+OWN_SCRIPT_LIMIT_S = 30
 _BARE = "bare"  # The role of every bare policy.
 
 Overlays = tuple[tuple[Path, Path], ...]
@@ -50,13 +50,13 @@ class SandboxInstance(Struct, kw_only=True):
 class SandboxInstances:
     def __init__(
         self,
-        scratch: SandboxStateDir,
+        state_dir: SandboxStateDir,
         environment: Mapping[str, str],
         network: Network,
         caches: Path,
     ) -> None:
-        self._scratch, self._environment, self._network = scratch, environment, network
-        self._end_time_file = scratch.open()
+        self._state_dir, self._environment, self._network = state_dir, environment, network
+        self._end_time_file = state_dir.open()
         self.caches = ProjectCaches(caches, environment)
         self._current: dict[Hashable, SandboxInstance] = {}
         self._shared: dict[Hashable, SupervisorConnection] = {}
@@ -67,11 +67,12 @@ class SandboxInstances:
         self._overlays_work = True
 
     async def get(self, backend: str, policy: Policy, role: Hashable) -> SandboxInstance:
-        """The one last used in this role if it still fits, or else a new one in its place."""
+        """Return the instance last used in this role if it still fits, or else replace it."""
         paths = (*policy.writable, *policy.protected)
         cache_key: list[object] = [backend, policy, *map(identity, paths)]
         if backend == "landlock":
-            # It grants the home folder entry by entry, and saving ~/.gitconfig makes a new one.
+            # Landlock grants the home folder entry by entry, and saving ~/.gitconfig replaces an
+            # entry.
             with suppress(KeyError, OSError):
                 cache_key.append(os.stat(self._environment["HOME"]).st_mtime_ns)
         if policy.is_bare:
@@ -111,7 +112,7 @@ class SandboxInstances:
 
     async def aclose(self) -> None:
         async def stop(job: Process) -> None:
-            with suppress(Exception):  # Nobody is left to be told.
+            with suppress(Exception):  # There is no caller left to report an error to.
                 await job.stop()
 
         for job in self._holders:
@@ -133,16 +134,16 @@ class SandboxInstances:
         # A link may have appeared on the way to a secret since the session began.
         policy = replace(policy, hidden=tuple(Path(os.path.realpath(p)) for p in policy.hidden))
         if untried:
-            policy = replace(policy, read_only=(*policy.read_only, self._scratch.proof))
+            policy = replace(policy, read_only=(*policy.read_only, self._state_dir.proof))
         if confined:
-            shown = (*policy.shown, self._scratch.tools)
+            shown = (*policy.shown, self._state_dir.tools)
             policy = replace(policy, caches=(self.caches.moved,), shown=shown)
         launch, connection = await self._launch(backend, policy)
         if launch.temp == policy.temp:
-            launch = replace(launch, temp=self._scratch.short_name_of_temp())
+            launch = replace(launch, temp=self._state_dir.short_name_of_temp())
         environment = for_commands(self._environment, policy, launch, confined=confined)
         if launch.programs:
-            folders = (self._scratch.add_tool(*program).parent for program in launch.programs)
+            folders = (self._state_dir.add_tool(*program).parent for program in launch.programs)
             environment["PATH"] = os.pathsep.join(
                 [*map(str, folders), *os.get_exec_path(environment)]
             )
@@ -166,7 +167,7 @@ class SandboxInstances:
     async def _launch(
         self, backend: str, policy: Policy
     ) -> tuple[LaunchSpec, SupervisorConnection]:
-        """Do without a shared loopback or layered caches, rather than without the backend."""
+        """Launch the backend, without a shared loopback or cache overlays if those do not work."""
         may_overlay = backend == "bubblewrap" and self._overlays_work and not policy.is_bare
         wanted = self.caches.overlays(policy) if may_overlay else ()
         *hopeful, plainest = dict.fromkeys(product((self._network.loopback, None), (wanted, ())))
@@ -197,7 +198,7 @@ class SandboxInstances:
         shared = None if launch.wrapper else self._shared.get(kind)
         if shared and shared.alive:
             return launch, shared
-        # The first launch with a loopback of its own makes it, and later ones join that.
+        # The first launch that has its own loopback creates it, and later launches join it.
         joins = launch.has_own_loopback and bool(launch.loopback)
         makes = launch.has_own_loopback and not launch.loopback
 
@@ -222,15 +223,15 @@ class SandboxInstances:
         return launch, connection
 
     async def _hold(self, instance: SandboxInstance) -> Process:
-        """Start the launch's holder, and wait until it is ready."""
+        """Start the launch's keepalive process, and wait until it is ready."""
         said, spoke = bytearray(), anyio.Event()
 
-        def hear(chunk: bytes) -> None:
+        def on_output(chunk: bytes) -> None:
             said.extend(chunk)
             if b"ready" in said.split():
                 spoke.set()
 
-        job = Process(instance.connection, hear)
+        job = Process(instance.connection, on_output)
         job.on_change.append(spoke.set)
         arguments = list(map(os.fsencode, instance.launch.keepalive))
         environment = encoded(self._environment)
@@ -239,7 +240,7 @@ class SandboxInstances:
         )
         await job.start(command, None)
         self._holders.append(job)
-        with anyio.move_on_after(CHORE_LIMIT_S):
+        with anyio.move_on_after(OWN_SCRIPT_LIMIT_S):
             await spoke.wait()
         if job.exit or not spoke.is_set():
             await job.stop()
@@ -248,7 +249,7 @@ class SandboxInstances:
 
     async def _prove(self, instance: SandboxInstance, policy: Policy) -> None:
         """Have it run a command, with a write that it must refuse and one that it must allow."""
-        target = self._scratch.proof / "written"
+        target = self._state_dir.proof / "written"
         script = f"(: > {shlex.quote(str(target))}); echo ran"
         script += '; mkdir "$TMPDIR/.proof$$" && rmdir "$TMPDIR/.proof$$" && echo wrote'
         said = await self.ask(instance, script, policy.workspace)
@@ -267,7 +268,7 @@ class SandboxInstances:
         job = Process(connection, said.extend)
         await job.start(command, ruleset)
         try:
-            with anyio.move_on_after(CHORE_LIMIT_S):
+            with anyio.move_on_after(OWN_SCRIPT_LIMIT_S):
                 await job.wait()
         finally:
             await job.stop()
@@ -281,19 +282,19 @@ class SandboxInstances:
             self._close_unused()
 
     def _note_time(self, nanoseconds: int) -> None:
-        """When the last job ended, or 0 while one runs. A recovery goes by this."""
-        with storing(self._scratch.end_time_file):
+        """Record when the last job ended, or 0 while one runs. Recovery relies on this."""
+        with storing(self._state_dir.end_time_file):
             write_end_time(self._end_time_file, nanoseconds)
 
     def _close_unused(self) -> None:
-        """A supervisor that was replaced stays until its last job has ended."""
+        """Close each replaced supervisor whose last job has ended."""
         used = {each.connection for each in self._current.values()}
         used |= {*self._jobs.values()}
         for connection in [each for each in self._connections if each not in used]:
             self._connections.remove(connection)
             connection.close()
             if self._jobs:
-                self._note_time(0)  # It took the hanging up for refold's death.
+                self._note_time(0)  # The supervisor mistook the closed socket for refold's death.
 
 
 def _first_line(text: str) -> str:

@@ -1,4 +1,4 @@
-"""One running command, with all that it started.
+"""Represents one running command, together with all the processes that it started.
 
 The event loop calls back when there is output, so a job needs no task and nobody to wait for it.
 """
@@ -38,9 +38,9 @@ class Process:
     def __init__(
         self, connection: SupervisorConnection, on_output: Callable[[bytes], None]
     ) -> None:
-        self.exit: Exit | None = None  # Once the shell has exited.
-        self.alive = True  # While any of its processes is.
-        self.stopped = False  # By us, before the shell had exited.
+        self.exit: Exit | None = None  # Set once the shell has exited.
+        self.alive = True  # Whether any of its processes is still running.
+        self.stopped = False  # Whether refold stopped it before the shell had exited.
         # Called when the shell exits, and again if other processes outlast it.
         self.on_change: list[Callable[[], object]] = []
         self.on_background: Callable[[], object] = lambda: None
@@ -90,10 +90,10 @@ class Process:
         if self._output is not None:
             os.set_blocking(self._output, False)
             self._loop.add_reader(self._output, self._relay)
-        self._loop.add_reader(self._control.fileno(), self._hear)
+        self._loop.add_reader(self._control.fileno(), self._read_exit_code)
 
     async def wait(self) -> Exit:
-        """Until the shell exits. Raises what `on_output` raised, which also stops the job."""
+        """Wait for the shell to exit. An error in `on_output` stops the job and is raised here."""
         await self._exited.wait()
         if self._failure:
             await self.stop()
@@ -122,7 +122,7 @@ class Process:
         return forwarder.host_port
 
     def to_background(self) -> None:
-        """Nobody waits for it any longer, so the user may work beside it."""
+        """Mark it as a background job, which means that the user may work at the same time."""
         self._guarded(self.on_background)
 
     async def wait_for_all(self) -> None:
@@ -151,7 +151,10 @@ class Process:
         return self._input is not None and not self._input_ends
 
     async def write(self, data: bytes) -> None:
-        """What the job does not read now is kept for it. Dropped unless it `accepts_input`."""
+        """Send input, and buffer what the job does not read yet.
+
+        The input is dropped unless `accepts_input` is true.
+        """
         if self.accepts_input:
             self._unsent += data
             self._feed()
@@ -178,7 +181,7 @@ class Process:
             self._close_input()
 
     def _relay(self) -> bool:
-        """Hand over one chunk, if there is one."""
+        """Pass on one chunk of output, if there is one."""
         if self._output is None:
             return False
         try:
@@ -186,14 +189,14 @@ class Process:
         except BlockingIOError:
             return False
         except OSError:
-            chunk = b""  # How a terminal says that nobody has it open.
+            chunk = b""  # A terminal reports this error when no process has it open.
         if not chunk:
             self._loop.remove_reader(self._output)
         elif not self._failure:
             self._guarded(lambda: self._on_output(chunk))
         return bool(chunk)
 
-    def _hear(self) -> None:
+    def _read_exit_code(self) -> None:
         """Read the shell's exit code, with a "+" if other processes are left."""
         answer = b""
         self._in_transit.close()
@@ -223,7 +226,7 @@ class Process:
         return self.exit
 
     def _guarded(self, action: Callable[[], object]) -> None:
-        """The event loop is the caller, so a failure is kept for whoever waits."""
+        """Run an event loop callback, and keep any error for the task that waits."""
         try:
             action()
         except Exception as error:

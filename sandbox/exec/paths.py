@@ -63,7 +63,7 @@ class Paths:
         self._targets: dict[str, set[Path]] = {}
 
     def hidden(self, access: Access) -> tuple[Path, ...]:
-        """Everything to hide, whether or not it exists yet."""
+        """Return every path to hide, whether or not it exists yet."""
         return (*self._credentials, *sorted(self.named(access.hidden) - {*self._credentials}))
 
     def named(self, names: Sequence[str], *, outside: bool = True) -> set[Path]:
@@ -99,7 +99,7 @@ class Paths:
         return os.path.normpath(os.path.join(glob.escape(str(base)), rest))
 
     def targets(self, name: str) -> list[Path]:
-        """All that the name has led to, so that a command gains nothing by removing a link."""
+        """Return all that a name has ever resolved to, so that removing a link reveals nothing."""
         known = self._targets.setdefault(name, set())
         known.add(_real(self.spelled(name)))
         return sorted(known)
@@ -116,7 +116,7 @@ class Paths:
         )
 
     def writable(self, access: Access) -> tuple[Path, ...]:
-        """The workspace, then the extra folders that exist and are not hidden."""
+        """Return the workspace, then the extra writable folders that exist and are not hidden."""
         if access.sandbox == "read-only":
             return ()
         spelled = {path: _real(path) for path in map(self.spelled, access.writable)}
@@ -163,5 +163,5 @@ def _real(path: Path) -> Path:
 
 
 def _comparable(path: Path) -> Path:
-    """On a Mac, ~/.SSH is ~/.ssh."""
+    """Normalise a path for comparison. On a Mac, ~/.SSH is the same as ~/.ssh."""
     return Path(str(path).casefold()) if sys.platform == "darwin" else path

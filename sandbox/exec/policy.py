@@ -1,4 +1,4 @@
-"""What a command may reach, said without reference to any backend, and a backend's answer."""
+"""Defines what a command may reach (`Policy`), and how a backend enforces that (`LaunchSpec`)."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ class SandboxUnavailable(RefoldError):
 
 
 class Unusable(Exception):
-    """Why one backend cannot enforce a policy on this machine."""
+    """One backend cannot enforce a policy on this machine. The message says why."""
 
 
 class KeyExposed(Unusable):
@@ -31,19 +31,22 @@ class KeyExposed(Unusable):
 
 
 class HiddenPaths(Struct, frozen=True):
-    """What work in a copy must not read, though it is no secret: the original holds the answers."""
+    """Paths that work in a copy must not read, because the original project holds the answers."""
 
     covered: tuple[Path, ...] = ()
-    shown: tuple[Path, ...] = ()  # Inside those, and lent to the copy.
+    shown: tuple[Path, ...] = ()  # Exceptions inside those, which the copy may read.
 
 
 class Policy(Struct, frozen=True, kw_only=True):
-    """Whatever is not named can be read and not written. Paths hold no symbolic links."""
+    """What a command may reach.
+
+    Any path that is not named can be read, but not written. The paths contain no symbolic links.
+    """
 
     workspace: Path
     temp: Path
     writable: tuple[Path, ...] = ()
-    read_only: tuple[Path, ...] = ()  # Also inside writable folders.
+    read_only: tuple[Path, ...] = ()  # This applies even inside writable folders.
     unwritable: tuple[Path, ...] = ()  # Those of `read_only` that a rule names. None is repaired.
     hidden: tuple[Path, ...] = ()
     shown: tuple[Path, ...] = ()  # Readable, though inside a hidden folder.
@@ -69,7 +72,10 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     @property
     def temp_mount(self) -> Path:
-        """Where a backend with mounts shows `temp`: at /tmp, unless the real one is wanted."""
+        """Where a backend with mounts shows `temp`.
+
+        That is /tmp, unless the real /tmp is needed.
+        """
         return Path("/var/tmp") if TMP in self.work_folders else TMP
 
 
@@ -83,30 +89,31 @@ class CommandSpec(Struct, frozen=True, kw_only=True):
 
 
 class LaunchSpec(Struct, frozen=True, kw_only=True):
-    """How to start the supervisor, and what to add to each command. By default, nothing."""
+    """How to start the supervisor, and what to add to each command. The defaults add nothing."""
 
     temp: Path  # Where commands find the temporary folder.
     wrapper: tuple[str, ...] = ()  # Arguments that go before the supervisor's own.
-    filtered: bool = False  # By seccomp.
+    filtered: bool = False  # Whether seccomp filters its system calls.
     recorder: "Recorder | None" = None
     network: bool = False
-    own_namespaces: bool = False  # Its own process ids and, without the network, loopback.
+    # Whether it has its own process ids and, without the network, its own loopback.
+    own_namespaces: bool = False
     ruleset: int | None = None  # A Landlock ruleset for each command to enter.
-    scope: int | None = None  # One for the supervisor, which keeps signals among its commands.
+    # A ruleset for the supervisor, which limits signals to its own commands.
+    scope: int | None = None
     landlock_abi: int = 0
     overlaid: tuple[Path, ...] = ()  # The user's caches that commands see through an overlay.
-    loopback: str | None = None  # For the next policy.
+    loopback: str | None = None  # The loopback for the next policy to share.
     programs: tuple[tuple[str, str], ...] = ()  # Scripts to put first on PATH, each with its name.
-    keepalive: tuple[
-        str, ...
-    ] = ()  # Runs for as long as the sandbox, and prints a line when ready.
+    # A command that runs for as long as the sandbox does, and prints a line when it is ready.
+    keepalive: tuple[str, ...] = ()
 
     @property
     def has_own_loopback(self) -> bool:
         return self.own_namespaces and not self.network
 
     def confine(self, command: CommandSpec) -> tuple[CommandSpec, CommandSpec | None]:
-        """What the supervisor runs, and what stops that if a signal does not."""
+        """Return the command to run, and another that stops it if a signal does not."""
         return command, None
 
     def close(self) -> None:
@@ -115,7 +122,10 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
 
 
 def identity(path: Path) -> tuple[int, int] | None:
-    """Mounts and rules attach to inodes, so a path that was replaced needs new ones."""
+    """Return a path's device and inode.
+
+    Mounts and rules attach to inodes, so a path that was replaced needs new ones.
+    """
     try:
         status = os.lstat(path)
     except OSError:
@@ -124,14 +134,14 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 
 def innermost(path: Path, folders: Iterable[Path]) -> Path | None:
-    """The deepest of the folders that holds the path, or is it."""
+    """Return the deepest of the folders that contains the path or is the path."""
     text = f"{path}/"  # Comparing strings is many times faster than `is_relative_to`.
     holders = (folder for folder in folders if text.startswith(f"{folder}/".replace("//", "/")))
     return max(holders, default=None)
 
 
 def pinned(policy: Policy) -> set[Path]:
-    """The writable folders above a protected path, which must not be renamed."""
+    """Return the writable folders above a protected path. They must not be renamed."""
     protected = list(filter(os.path.exists, policy.protected))
     return {
         folder

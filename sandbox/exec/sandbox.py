@@ -51,7 +51,7 @@ NO_BROKER = "seccomp cannot be supervised here"
 
 
 class Prepared:
-    """A command whose confinement is settled, so that it can be logged before it runs."""
+    """A command whose confinement has been decided, so that it can be logged before it runs."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Prepared:
     async def run(
         self, *, workdir: Path, timeout_s: float, on_output: Callable[[bytes], None]
     ) -> Exit:
-        """Run to the end, and leave no process. When cancelled, also repair git before leaving."""
+        """Run to the end, and leave no process behind. If cancelled, still repair git first."""
         job = await self.start(workdir=workdir, on_output=on_output)
         try:
             with anyio.move_on_after(timeout_s) as limit:
@@ -112,12 +112,12 @@ class Prepared:
 
 
 class Sandbox:
-    """Nothing starts, and nothing is read or written, before the first command.
+    """Runs a session's commands. It starts, reads and writes nothing before the first command.
 
-    `secrets` are keys to leave out of the project's .env, and of that of `original`, the folder
+    `secrets` are keys to leave out of the project's .env, and out of that of `original`, the folder
     that the workspace is a copy of. `unwritable` are paths or patterns that commands can only read.
-    `on_connection` hears of each host that a command asks the
-    proxy for. `recorder` returns what is to be told of each write.
+    `on_connection` is called for each host that a command asks the proxy for. `recorder` returns
+    the recorder that is told of each write.
     """
 
     def __init__(
@@ -150,7 +150,7 @@ class Sandbox:
         self._on_connection = on_connection
         self._recorder = recorder
         self._env_files = dict.fromkeys(str(f / ".env") for f in (workspace, original) if f)
-        self._scratch = SandboxStateDir(home, session_id)
+        self._state_dir = SandboxStateDir(home, session_id)
         self._project = original or workspace
         # A cache could carry the answers from one isolated copy to the next.
         self._keep_caches = keep_caches and not hidden_paths.covered
@@ -164,7 +164,7 @@ class Sandbox:
         self._turn = anyio.Lock(fast_acquire=True)
 
     def hidden_paths(self, access: Access = DEFAULT_ACCESS, named: str = "") -> tuple[Path, ...]:
-        """Real paths, whether or not they exist. The workspace may lie inside one.
+        """Return the real hidden paths, whether or not they exist. The workspace may be in one.
 
         `named` is a path that the caller is about to read.
         """
@@ -172,11 +172,14 @@ class Sandbox:
         return self._paths.hidden(access)
 
     def is_hidden(self, path: Path | str, access: Access = DEFAULT_ACCESS) -> bool:
-        """Links are followed, and a relative path starts at the workspace."""
+        """Return whether a path is hidden.
+
+        Links are followed, and a relative path starts at the workspace.
+        """
         return self._paths.is_hidden(Path(path), access)
 
     def exists(self, name: str) -> bool:
-        """`name` is spelled as in an `Access`: absolute, from `~`, or from the workspace."""
+        """Return whether a path exists. It may be absolute, or start at `~` or the workspace."""
         return os.path.exists(self._paths.spelled(name))
 
     def writable_paths(self, access: Access = DEFAULT_ACCESS) -> tuple[Path, ...]:
@@ -213,7 +216,8 @@ class Sandbox:
                     reasons[backend] = reason
                     continue
                 if not unconfined:
-                    self._backends = (backend,)  # The session keeps to the first that works.
+                    # The session stays with the first backend that works.
+                    self._backends = (backend,)
                 recorded = bool(instance.launch.recorder) and self._network.brokered
                 prepared = Prepared(
                     self, command, access, git, tag, recorded=recorded, is_bare=bare
@@ -257,7 +261,7 @@ class Sandbox:
             )
 
             def relay(chunk: bytes) -> None:
-                adviser.hear(chunk)
+                adviser.feed(chunk)
                 on_output(chunk)
 
             job = Process(instance.connection, relay)
@@ -299,7 +303,7 @@ class Sandbox:
         return (await self.prepare("true", access)).confinement.recorded
 
     async def check(self, access: Access = DEFAULT_ACCESS) -> tuple[str, ...]:
-        """Raise if commands would be refused. Return what this machine makes them do without."""
+        """Raise if commands would be refused. Return notes on what they lack on this machine."""
         backend = (await self.prepare("true", access)).confinement.backend
         lost = {"bubblewrap": "named Unix sockets", "landlock": "loopback or named Unix sockets"}
         if backend in lost and not self._network.brokered:
@@ -319,7 +323,8 @@ class Sandbox:
     async def aclose(self, *, cut_off: bool = False) -> None:
         """End every job. A later command starts the sandbox again.
 
-        With `cut_off`, a call's result could not be logged, and its recovery will need the stamp.
+        `cut_off` means that a call's result could not be logged, so its recovery will need the end
+        time.
         """
         instances, self._instances = self._instances, None
         if instances:
@@ -328,7 +333,7 @@ class Sandbox:
         self._network.close()
         if self._git_backup:
             self._git_backup.close()
-        self._scratch.tidy(keep_end_time=cut_off)
+        self._state_dir.tidy(keep_end_time=cut_off)
         self._network = Network(self._on_connection, self.environment)
         self._git_backup = None
 
@@ -350,7 +355,7 @@ class Sandbox:
         if instance.keepalive:  # A container lacks the user's start-up files and refold's Python.
             return variables, script
         variables |= git_variables(
-            command, prepared.git, policy, instance.launch, instance.variables, self._scratch
+            command, prepared.git, policy, instance.launch, instance.variables, self._state_dir
         )
         if wrappers := variables.get("PATH", "").partition(os.pathsep)[0]:
             script = f'git() {{ {shlex.quote(wrappers)}/git "$@"; }}; {script}'  # If PATH changes.
@@ -369,12 +374,12 @@ class Sandbox:
     def _open(self) -> SandboxInstances:
         if not self._instances:
             workspace, home = self._paths.workspace, self._paths.home
-            self._scratch = SandboxStateDir(home, self._session_id)
-            if self._scratch.repair_file.exists():
+            self._state_dir = SandboxStateDir(home, self._session_id)
+            if self._state_dir.repair_file.exists():
                 recover(workspace, home, self._session_id)
-            caches = caches_of(home, self._project) if self._keep_caches else self._scratch.caches
+            caches = caches_of(home, self._project) if self._keep_caches else self._state_dir.caches
             self._instances = SandboxInstances(
-                self._scratch, self.environment, self._network, caches
+                self._state_dir, self.environment, self._network, caches
             )
             self._nested = nested_worktrees(workspace)
         return self._instances
@@ -390,7 +395,7 @@ class Sandbox:
         return policy, instance
 
     def _policy(self, access: Access, git: GitAccess, is_bare: bool) -> Policy:
-        workspace, temp = self._paths.workspace, self._scratch.temp
+        workspace, temp = self._paths.workspace, self._state_dir.temp
         if not workspace.is_dir():
             raise SandboxUnavailable(f"commands are refused: {workspace} no longer exists")
         if git.backend == registry.UNCONFINED:
@@ -430,7 +435,7 @@ class Sandbox:
                 if os.path.exists(path) and not self._paths.is_hidden(path, access)
             ),
             file_overrides=tuple(
-                dotenv_filter.file_overrides(env_files, self._secrets, self._scratch.folder)
+                dotenv_filter.file_overrides(env_files, self._secrets, self._state_dir.folder)
             ),
             network=access.network,
             proxy_port=self._network.proxy_port() if proxied else None,
@@ -444,7 +449,7 @@ class Sandbox:
             from refold.sandbox.exec.git_backup import GitBackup
 
             if not self._git_backup:
-                self._git_backup = GitBackup(self._paths.workspace, self._scratch, self._repairs)
+                self._git_backup = GitBackup(self._paths.workspace, self._state_dir, self._repairs)
             self._git_backup.guard(job, git)
         elif self._git_backup and git.backend == registry.UNCONFINED:
             self._git_backup.trust(job)

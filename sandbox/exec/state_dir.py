@@ -8,7 +8,7 @@ tools/  scripts and settings that refold gives to commands, which can only read 
 caches/ package caches that are not to outlast the session
 proof/  where an untried backend shows that it can refuse a write
 env-*   the project's .env without its keys
-owed    present from the start of such a command until its damage is repaired
+owed    the pending repair, from the start of a command that could damage git until it is repaired
 """
 
 import os
@@ -35,16 +35,18 @@ class SandboxStateDir:
         self.caches = self.folder / "caches"
         self.proof = self.folder / "proof"
         self.repair_file = self.folder / "owed"
-        self.set_aside = home / "set-aside" / session_id  # Outlasts the rest.
+        self.set_aside = home / "set-aside" / session_id  # This is kept after the rest is removed.
         self._link = Path(f"/tmp/refold-{zlib.crc32(bytes(self.temp)):08x}")
 
     def open(self) -> int:
-        """Return the stamp, locked for as long as refold or a supervisor has it open."""
+        """Create the folder, and return a descriptor of the end time file.
+
+        That file is locked for as long as refold or a supervisor has it open.
+        """
         with storing(self.folder):
             end_time_file = open_locked(self.end_time_file, shared=True)
-            if not os.fstat(
-                end_time_file
-            ).st_size:  # A call may be logged, and its command never start.
+            # A call may be logged and its command never start, so the file always needs a time.
+            if not os.fstat(end_time_file).st_size:
                 write_end_time(end_time_file, time.time_ns())
             self.temp.mkdir(0o700, exist_ok=True)
             self.proof.mkdir(exist_ok=True)
@@ -64,7 +66,10 @@ class SandboxStateDir:
         return path
 
     def short_name_of_temp(self) -> Path:
-        """A Unix socket's whole path must fit in about 100 bytes."""
+        """Return a short path to the temporary folder.
+
+        A Unix socket's whole path must fit in about 100 bytes.
+        """
         if len(bytes(self.temp)) <= LONGEST_TEMP:
             return self.temp
         with suppress(OSError):
@@ -92,7 +97,10 @@ class SandboxStateDir:
             return None
 
     def tidy(self, *, keep_end_time: bool) -> None:
-        """Remove what is no longer needed. A copy that is still owed may be the only one."""
+        """Remove what is no longer needed.
+
+        git's backup stays while a repair is pending, because it may be the only copy.
+        """
         with suppress(OSError):
             if self._is_linked():
                 self._link.unlink()
@@ -118,7 +126,7 @@ def _is_own(link: Path) -> bool:
 
 
 def _remove_dangling_links() -> None:
-    """Those of killed sessions whose home has since been deleted, so that nobody else would."""
+    """Remove the links of killed sessions whose home folder is gone, since nothing else would."""
     for link in Path("/tmp").glob("refold-????????"):
         with suppress(OSError):
             if _is_own(link) and link.readlink().match("sandbox/*/tmp") and not link.exists():

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 GRACE_S = 0.3  # Between SIGTERM and SIGKILL: time for git to remove its lock files.
 GIVE_UP_S = 2  # Outside the sandbox, sudo can start what we may not kill.
-PULSE_S = 1  # If it is killed too, the stamp's time says when.
+HEARTBEAT_S = 1  # The interval for touching the end time file, which dates a kill of this process.
 LINUX = sys.platform == "linux"
 
 SET_DUMPABLE, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 4, 36, 38
@@ -75,7 +75,7 @@ def hand_over(channel: _socket.socket, descriptors: dict[str, int]) -> None:
         os.close(number)
 
 
-def lend_socket(control: int, family: int) -> None:
+def send_socket(control: int, family: int) -> None:
     channel = _socket.socket(fileno=control)
     try:
         hand_over(channel, {"socket": _socket.socket(family).detach()})
@@ -87,7 +87,8 @@ def lend_socket(control: int, family: int) -> None:
 
 def give_up_privileges(filters: list[tuple[int, int, bytes]]) -> dict[str, int]:
     """Install the first filter that the kernel takes. Return its listener, if it has one."""
-    # Root keeps the right to edit a project that another user owns. Neither backend yields to it.
+    # Root keeps the right to edit a project that another user owns. That right does not override
+    # either backend.
     header, held = struct.pack("Ii", CAPABILITY_VERSION, 0), bytes(24)
     call("capget", header, held)
     kept = struct.unpack_from("I", held)[0] & CAP_DAC_OVERRIDE
@@ -146,7 +147,7 @@ class SupervisedProcess:
             self.shell = os.fork()
             if not self.shell:
                 self.become(request, first_mark)
-        except OSError:  # No process or terminal is to be had, which must not end the other jobs.
+        except OSError:  # Running out of processes or terminals must not end the other jobs.
             self.shell = 0
             self.control.close()
         finally:
@@ -154,7 +155,10 @@ class SupervisedProcess:
                 os.close(number)
 
     def open_terminal(self, given: dict[str, int]) -> None:
-        """It is opened here because bubblewrap has a /dev/pts of its own."""
+        """Open a terminal for the job.
+
+        This is done here because bubblewrap has its own /dev/pts.
+        """
         master, given["terminal"] = os.openpty()
         given["input"] = given["output"] = given["terminal"]
         if "ruleset" in given:
@@ -194,7 +198,10 @@ class SupervisedProcess:
             kill(pid, number)
 
     def advance(self, *, stop: bool) -> bool:
-        """Report, and carry on with a stop. True once the job is over."""
+        """Report the job's state, and continue stopping it if asked.
+
+        Return True once it is over.
+        """
         if self.code is not None and not self.reported:
             self.reported = True
             try:  # noqa: SIM105
@@ -249,7 +256,7 @@ class Supervisor:
                 if self.channel in self.step(self.channel):
                     request = receive(self.channel)
                     if "family" in request:
-                        lend_socket(request["descriptors"]["control"], request["family"])
+                        send_socket(request["descriptors"]["control"], request["family"])
                     elif (job := SupervisedProcess(request, self.first_mark)).shell:
                         self.jobs[job.shell] = job
         finally:
@@ -260,16 +267,19 @@ class Supervisor:
                 os.pwrite(self.end_time_file, b"%20d" % time.time_ns(), 0)
 
     def step(self, *others: _socket.socket, stop_all: bool = False) -> "list[Any]":
-        """Sleep until something happens, and tend the jobs. Return what has input."""
+        """Sleep until something happens, and update the jobs.
+
+        Return the sockets that have input.
+        """
         running = [job.control for job in self.jobs.values() if job.stopped_at is None]
         timeout_s = None
         if self.jobs:
-            timeout_s = PULSE_S if LINUX else 0.2  # macOS says nothing of orphans.
+            timeout_s = HEARTBEAT_S if LINUX else 0.2  # macOS does not report orphans.
         if stop_all or len(running) < len(self.jobs):
             timeout_s = 0.01
         watched: list[int | _socket.socket] = [self.child_ended, *running, *others]
         ready = select.select(watched, [], [], timeout_s)[0]
-        if self.jobs and time.monotonic() - self.pulsed_at >= PULSE_S:
+        if self.jobs and time.monotonic() - self.pulsed_at >= HEARTBEAT_S:
             self.pulsed_at = time.monotonic()
             try:  # noqa: SIM105
                 os.pwrite(self.end_time_file, b" ", 0)  # Unlike utime, this is never paused.
@@ -277,14 +287,14 @@ class Supervisor:
                 pass
         if self.child_ended in ready:
             os.read(self.child_ended, 4096)
-        self.take_census()
+        self.find_processes()
         for job in list(self.jobs.values()):
             if job.advance(stop=stop_all or job.control in ready):
                 self.jobs.pop(job.shell).control.close()
         return ready
 
-    def take_census(self) -> None:
-        """Orphans become our children, so on Linux no process is missed."""
+    def find_processes(self) -> None:
+        """Find each job's processes. Orphans become our children, so on Linux none is missed."""
         children = own_children() if self.reap() and LINUX else []
         for job in self.jobs.values():
             job.roots = [] if LINUX or not kill(-job.shell, 0) else [-job.shell]
@@ -301,7 +311,7 @@ class Supervisor:
             return 0
 
     def reap(self) -> bool:
-        """True if a child is left."""
+        """Reap the children that have exited. Return True if any child is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (job := self.jobs.get(ended[0])) and job.code is None:

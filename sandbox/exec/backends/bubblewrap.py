@@ -34,7 +34,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
         else:
             mounts[path] = ("--ro-bind", "/dev/null")
 
-    # No --die-with-parent: the supervisor outlives refold just long enough to note the time.
+    # --die-with-parent is left out, so the supervisor can record the time after refold dies.
     arguments = [trusted_program("bwrap", policy.work_folders, environment)]
     arguments += ["--as-pid-1", "--chdir", "/", "--unshare-pid", "--unshare-ipc"]
     if not policy.network and not policy.loopback:
@@ -58,7 +58,7 @@ def launch(policy: Policy, environment: Mapping[str, str]) -> LaunchSpec:
 
 
 def _needed_from_tmp(policy: Policy, environment: Mapping[str, str]) -> set[Path]:
-    """The folders of the real /tmp that hold the project or something the environment names."""
+    """Return the folders of the real /tmp that hold the project or a path in the environment."""
     named = [Path(part) for value in environment.values() for part in value.split(os.pathsep)]
     paths = [*policy.work_folders, *policy.read_only, *named]
     paths.append(Path(sys.executable).resolve())

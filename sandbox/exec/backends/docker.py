@@ -28,7 +28,8 @@ from refold.sandbox.exec.policy import (
 INFO_LIMIT_S = 30
 HOLD = "echo ready; exec cat > /dev/null"
 BEST_SHELL = 'exec "$(command -v bash || echo sh)" "$@"'
-# Ending `docker exec` does not end what it started. A job is known by a variable that it inherits.
+# Ending `docker exec` does not end what it started, so a job's processes are found by a variable
+# that they inherit.
 STOP = """\
 signal() {
   found=$(grep -l "$0" /proc/[0-9]*/environ | cut -d/ -f3)
@@ -51,7 +52,8 @@ class Container(LaunchSpec, frozen=True, kw_only=True):
             options.append("--tty")
         for name, value in command.environment.items():
             if self.hosts_own.get(name) != value and name != b"PATH":
-                options += ["--env", os.fsdecode(name)]  # docker takes the value from its own.
+                # docker takes the value from its own environment.
+                options += ["--env", os.fsdecode(name)]
         shell = self._exec(*options, self.name, "sh", "-c", BEST_SHELL, "sh")
         stop = self._exec(self.name, "sh", "-c", STOP, mark)
         return (
@@ -127,7 +129,7 @@ def _describe(program: str, environment: tuple[tuple[str, str], ...]) -> str:
 
 
 def _mounts(policy: Policy, temp: Path, is_podman: bool) -> Iterator[list[str]]:
-    """Each as the fields of a CSV row. Nothing else of the host is there."""
+    """Yield each mount as the fields of a CSV row. The container sees nothing else of the host."""
 
     def bind(source: Path | str, *options: str) -> list[str]:
         return ["type=bind", f"source={source}", *options]

@@ -65,7 +65,7 @@ def launch_with_abi(policy: Policy, abi: int) -> LaunchSpec:
         handled |= TRUNCATE
     ruleset = _ruleset(handled, 0)
     for path, rights in _grants(policy):
-        with suppress(OSError):  # What is gone or out of reach needs no grant.
+        with suppress(OSError):  # A missing or unreachable path needs no grant.
             _grant(ruleset, path, rights & handled)
     return LaunchSpec(
         temp=policy.temp,
@@ -78,7 +78,10 @@ def launch_with_abi(policy: Policy, abi: int) -> LaunchSpec:
 
 
 def _signal_scope() -> int:
-    """Any layer that does not grant REFER refuses each rename and link between folders."""
+    """Create the supervisor's ruleset, which limits where signals can be sent.
+
+    It also grants REFER, because any layer without that refuses renames and links between folders.
+    """
     ruleset = _ruleset(REFER, SCOPE_SIGNAL)
     _grant(ruleset, Path("/"), REFER)
     return ruleset
@@ -110,7 +113,7 @@ def _grants(policy: Policy) -> Iterator[tuple[Path, int]]:
 
 
 def _all_but(excluded: set[Path]) -> Iterator[Path]:
-    """Paths that between them cover everything else: the siblings at each level."""
+    """Yield paths that cover everything but the given ones: their siblings at each level."""
     above = {folder for path in excluded for folder in path.parents}
     for folder in above:
         if excluded.isdisjoint((folder, *folder.parents)):
@@ -119,7 +122,7 @@ def _all_but(excluded: set[Path]) -> Iterator[Path]:
 
 
 def _grant(ruleset: int, path: Path, rights: int) -> None:
-    # A link is not followed: its target is granted, or not, under its own name.
+    # Links are not followed. A link's target is granted or refused under its own name.
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISDIR(os.fstat(descriptor).st_mode):

@@ -1,6 +1,6 @@
-"""The backends, what each guarantees, and how to get it working.
+"""Lists the backends, what each guarantees, and how to get it working.
 
-Each is a module of the same name with `launch(policy, environment) -> Launch`.
+Each backend is a module of the same name, with a `launch(policy, environment)` function.
 """
 
 import sys
@@ -20,7 +20,7 @@ class Backend(Struct, frozen=True, kw_only=True):
     guarantees: tuple[str, ...]
     limits: tuple[str, ...]
     fix: str
-    tried: bool = True  # One that is not must prove itself before its first command.
+    tried: bool = True  # An untried backend must pass a test before its first command.
 
 
 _WRITES = "Commands write only the workspace, the extra writable folders and a private $TMPDIR"
@@ -79,7 +79,7 @@ BACKENDS = {
 
 
 def candidates(chosen: str | None, image: str | None) -> tuple[str, ...]:
-    """In order of preference."""
+    """Return the backends to try, in order of preference."""
     if chosen:
         if chosen not in BACKENDS:
             raise UsageError(f"no sandbox backend is called {chosen}: use {', '.join(BACKENDS)}")

@@ -100,7 +100,7 @@ def _path_rules(policy: Policy) -> Iterator[tuple[str, Path]]:
     rules |= {file: HIDDEN for file, _ in policy.file_overrides}  # It cannot show a stand-in.
     for path in sorted(rules):  # A folder comes before what is in it.
         yield rules[path], path
-    # Rules go by name, so a rename would take a path out from under one.
+    # Rules match by name, so renaming a parent folder would get around them.
     for folder in sorted(pinned(policy)):
         yield "(deny file-write-unlink (literal {0}))", folder
     reached = (policy.temp, policy.workspace, *policy.shown, *policy.caches)

@@ -1,4 +1,4 @@
-"""Builds the system call filter that closes what mounts and Landlock leave open."""
+"""Builds the system call filter, which blocks what mounts and Landlock cannot."""
 
 import errno
 import os
@@ -54,11 +54,11 @@ WAIT_KILLABLE = 1 << 5  # From Linux 5.19. It keeps a call from repeating.
 ALLOW = 0x7FFF0000
 PAUSE = 0x7FC00000  # The call waits until listener.py has answered it.
 REFUSE = 0x50000 | errno.EPERM
-ABSENT = 0x50000 | errno.ENOSYS  # Programs take this as a cue to use an older call.
+ABSENT = 0x50000 | errno.ENOSYS  # Programs respond to this error by using an older call.
 
 
 def filters(launch: LaunchSpec, supervisor_pid: int) -> list[tuple[int, int, bytes]]:
-    """In order of preference, each with the number of seccomp() and its flags.
+    """Return the filters in order of preference, each with the number of seccomp() and its flags.
 
     The last has no broker, and so refuses the sockets that would need one.
     """
@@ -72,7 +72,10 @@ def filters(launch: LaunchSpec, supervisor_pid: int) -> list[tuple[int, int, byt
 
 
 def can_reach_into_commands() -> bool:
-    """Containers often refuse the call that the broker needs, and so does a strict Yama."""
+    """Return whether the broker can take sockets from a command's processes.
+
+    Containers often refuse the call that it needs, and so does a strict Yama setting.
+    """
     with suppress(OSError):
         if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
             return False
@@ -141,7 +144,8 @@ def _socket_rules(launch: LaunchSpec, brokered: bool) -> Iterator[tuple[str, lis
         families[socket.AF_UNIX] = streams
         yield "connect", [_op(RETURN, PAUSE)]
         yield "listen", [_op(RETURN, PAUSE)]
-        yield "seccomp", _match(1, [LISTENER], REFUSE, LISTENER)  # A rival would be asked first.
+        # A second listener would be asked before ours.
+        yield "seccomp", _match(1, [LISTENER], REFUSE, LISTENER)
     verdict = _load(0)
     for family, rule in families.items():
         verdict += [_op(IF_EQUAL, family, 0, len(rule)), *rule]
@@ -166,7 +170,10 @@ def _rules(launch: LaunchSpec, supervisor_pid: int) -> Iterator[tuple[str, list[
 
 
 def _match(argument: int, values: Sequence[int], verdict: int, mask: int = WORD) -> list[bytes]:
-    """Give the verdict if the argument has one of the values, and the opposite if not."""
+    """Return instructions that give the verdict if the argument has one of the values.
+
+    Otherwise they give the opposite verdict.
+    """
     tests = [_op(IF_EQUAL, value, len(values) - index) for index, value in enumerate(values)]
     otherwise = REFUSE if verdict == ALLOW else ALLOW
     return [*_load(argument, mask), *tests, _op(RETURN, otherwise), _op(RETURN, verdict)]

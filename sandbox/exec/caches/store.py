@@ -53,7 +53,7 @@ class ProjectCaches:
         self._folder, self._places = folder, Places(environment)
         self.moved = folder / "moved"  # Commands can write it.
         self.layers: Layers | None = None
-        self._furnished: set[str] = set()
+        self._seeded: set[str] = set()
         self._fresh_until = float("inf")
         with storing(folder):
             self._lock = open_locked(folder / "lock", shared=True)
@@ -73,11 +73,11 @@ class ProjectCaches:
     def tools_to_move(self, policy: Policy, launch: LaunchSpec) -> dict[str, Path]:
         """Return a new place for each cache that commands cannot write, and prepare it."""
         moved = self._places.moved((*launch.overlaid, *policy.writable), self.moved)
-        for tool in moved.keys() - self._furnished:
+        for tool in moved.keys() - self._seeded:
             if not innermost(self._places.by_tool[tool], policy.hidden):
                 with suppress(OSError):
-                    self._furnish(tool)
-            self._furnished.add(tool)
+                    self._seed(tool)
+            self._seeded.add(tool)
         return moved
 
     def variables(self, moved: Mapping[str, Path], policy: Policy, command: str) -> dict[str, str]:
@@ -110,8 +110,8 @@ class ProjectCaches:
         users, ours = self._places.by_tool[tool], f"{self.moved}/{tool}"
         return os.path.isdir(f"{users}/{name}") and not os.path.isdir(f"{ours}/{name}")
 
-    def _furnish(self, tool: str) -> None:
-        """Bring along what a tool cannot work without, or could not download again offline."""
+    def _seed(self, tool: str) -> None:
+        """Add the user's files that a tool needs, or could not download again offline."""
         users = self._places.by_tool[tool]
         for pattern in LINKED.get(tool, ()):
             for entry in islice(users.glob(pattern), MOST_LINKS):

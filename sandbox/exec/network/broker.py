@@ -52,7 +52,8 @@ class Broker:
         try:
             with _socket_of(thread, descriptor) as theirs:
                 address = b"" if name == "listen" else _memory_of(thread, arguments[1], size)
-                check()  # Until now, the thread's id could have passed to another process.
+                # Until this check, the thread's id could have been reused by another process.
+                check()
                 if name == "listen":
                     self._listen(theirs, thread, arguments[1] % (1 << 31), launch)
                 else:
@@ -78,7 +79,10 @@ class Broker:
                     self._learn_file(theirs, thread)
 
     def _learn_file(self, theirs: socket.socket, thread: int) -> None:
-        """The name may lead elsewhere by now, so see that a connection to it arrives here."""
+        """Remember a named Unix socket as the sandbox's own.
+
+        The name may lead elsewhere by now, so first check that a connection to it arrives here.
+        """
         kind = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE)
         with (
             _file_of(thread, os.fsencode(theirs.getsockname())) as file,
@@ -97,7 +101,8 @@ class Broker:
     ) -> None:
         with ExitStack() as stack:
             if theirs.family == socket.AF_NETLINK:
-                if any(address[4:]):  # Anyone but the kernel takes a privilege, which we may have.
+                # Sending to anything but the kernel needs a privilege, which we may have.
+                if any(address[4:]):
                     raise OSError(errno.EPERM, "not the kernel")
             elif theirs.family != socket.AF_UNIX:
                 if not launch.has_own_loopback and not launch.network:
@@ -142,7 +147,7 @@ def _spelled(address: bytes) -> str:
 
 
 def _listeners(port: int) -> Iterator[int]:
-    """The inodes of the sockets that listen on a TCP port. The kernel lists listeners first."""
+    """Yield the inodes of the sockets that listen on a TCP port. The kernel lists them first."""
     for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(table) as rows:
             next(rows)
@@ -161,7 +166,7 @@ def _socket_of(thread: int, descriptor: int) -> socket.socket:
     finally:
         os.close(process)
     try:
-        # Said to be non-blocking so that Python leaves its mode, which the command shares, alone.
+        # Declare it non-blocking, so that Python does not change the mode that the command shares.
         return socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=copy)
     except OSError:
         os.close(copy)
@@ -176,7 +181,7 @@ def _memory_of(thread: int, pointer: int, size: int) -> bytes:
 
 @contextmanager
 def _file_of(thread: int, name: bytes) -> Iterator[str]:
-    """A path to what the command means by the name, which nothing can redirect."""
+    """Yield a path to the file that the command means by a name. Nothing can redirect that path."""
     start = b"root" if name.startswith(b"/") else b"cwd"
     descriptor = os.open(b"/proc/%d/%s/%s" % (thread, start, name), os.O_PATH)
     try:

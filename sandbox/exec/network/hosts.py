@@ -1,4 +1,4 @@
-"""Allowed hosts: `example.com`, `*.example.com` for its subdomains, either with a `:port`."""
+"""Parses and matches allowed hosts: `example.com` or `*.example.com`, with an optional `:port`."""
 
 import ipaddress
 import re
@@ -26,7 +26,7 @@ def parse_host(pattern: str) -> tuple[str, int | None]:
 
 
 def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
-    """With no port, whether any is allowed."""
+    """Return whether a host is allowed. If `port` is None, any allowed port counts."""
     return any(
         _fits(host, name) and (port is None or only_port in (None, port))
         for name, only_port in map(parse_host, patterns)
@@ -34,7 +34,7 @@ def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
 
 
 def is_local_name(host: str) -> bool:
-    """Whether the name says by itself where it leads, with no name server to trust."""
+    """Return whether the name shows where it leads, without trusting a name server."""
     return host.rpartition(".")[2] == "localhost" or _is_address(host)
 
 

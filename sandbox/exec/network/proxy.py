@@ -37,7 +37,7 @@ class Pass(Struct, frozen=True):
 
 
 class Refusal(Exception):
-    """Its arguments are the status and the reason."""
+    """The proxy refuses a request. The arguments are the HTTP status and the reason."""
 
 
 class Proxy:
@@ -141,7 +141,10 @@ def _is_this_machine(text: str) -> bool:
 
 
 def _for_the_server(request: re.Match[str], headers: list[str], upstream: Upstream | None) -> bytes:
-    """One request a connection, since the next could be meant for another host."""
+    """Rewrite a request's head for the server.
+
+    It allows one request for each connection, since the next could be meant for another host.
+    """
     kept = [each for each in headers if each.partition(":")[0].lower() not in OURS_TO_SET]
     target = request["path"] or "/"
     if upstream:

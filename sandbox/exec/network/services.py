@@ -1,4 +1,4 @@
-"""What a session's commands share of the network: a loopback, a socket broker and a proxy."""
+"""Holds the network services that a session's commands share: loopback, broker and proxy."""
 
 import os
 import socket
@@ -16,16 +16,17 @@ if TYPE_CHECKING:
 
 class Network:
     def __init__(self, on_connection: OnConnection | None, environment: Mapping[str, str]) -> None:
-        self.loopback: str | None = None  # Names the sandbox's own, once there is one.
+        self.loopback: str | None = None  # Names the sandbox's own loopback, once there is one.
         self.brokered = False
         self._on_connection, self._environment = on_connection, environment
         self._namespaces: list[int] = []
-        self._proxy_sockets: dict[str | None, socket.socket] = {}  # By loopback. None: the host's.
+        # By loopback, where None is the host's.
+        self._proxy_sockets: dict[str | None, socket.socket] = {}
         self._broker: Broker | None = None
         self._proxy: Proxy | None = None
 
     def take_sockets(self, opened: Mapping[str, int]) -> None:
-        """Take over what a new supervisor has opened."""
+        """Take over the sockets that a new supervisor has opened."""
         if "network" in opened:
             self._namespaces.append(opened["network"])
             self.loopback = str(opened["network"])
@@ -37,7 +38,7 @@ class Network:
         enter_namespace(self._namespaces[-1])
 
     def proxy_port(self, loopback: str | None = None) -> int:
-        """Where the proxy listens on that loopback, or else on the host's."""
+        """Return the proxy's port on that loopback, or else on the host's."""
         from refold.sandbox.exec.network.proxy import Proxy
 
         listener = self._proxy_sockets.get(loopback) or socket.socket()
@@ -57,7 +58,10 @@ class Network:
         refused: list[str],
         failures: list[str],
     ) -> tuple[dict[str, str], Callable[[], object]]:
-        """The variables that let one command use the proxy, and a way to end that."""
+        """Let one command use the proxy.
+
+        Return its variables, and a function that revokes access.
+        """
         port = self.proxy_port(launch.loopback)
         assert self._proxy
         return self._proxy.admit(port, hosts, tag, refused, failures)
