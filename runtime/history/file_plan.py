@@ -11,7 +11,7 @@ from refold.events.files import Backup, FileChange
 from refold.events.state import Applied
 from refold.events.store.backups import BackupStore
 from refold.events.store.blobs import BlobStore
-from refold.sandbox.checkpoints.backup_plan import BackupPlanner
+from refold.sandbox.checkpoints.backup_plan import BackupPlan, BackupPlanner
 from refold.sandbox.checkpoints.restore import Conflict, is_spared, plan_restore
 from refold.sandbox.files.cache_folders import count_roots, folders_above
 from refold.sandbox.files.in_use import files_in_use
@@ -94,22 +94,35 @@ def plan_files(
         if path.endswith("-shm"):  # SQLite's index holds no data, and even a query changes it.
             by_path.pop(path, None)
     covered = by_path.keys() - private - set(skip)
-    earlier = _backed_up_changes(history, backups)
-    planner = BackupPlanner(
-        workspace, backups, blobs, root_of, shared=shared, history=earlier, force=force
-    )
-    ignored = planner.plan(
-        {path: each for path, each in by_path.items() if path in private},
-        lambda path: is_spared(path, keep) or root_of(path) in left,
-        covered,
-    )
+
+    def plan_ignored(keep: Collection[str]) -> BackupPlan:
+        earlier = _backed_up_changes(history, backups)
+        planner = BackupPlanner(
+            workspace, backups, blobs, root_of, shared=shared, history=earlier, force=force
+        )
+        return planner.plan(
+            {path: each for path, each in by_path.items() if path in private},
+            lambda path: is_spared(path, keep) or root_of(path) in left,
+            covered,
+        )
+
+    ignored = plan_ignored(keep)
+    # If a clone's repository has to stay, so do the files that are checked out from it.
+    clones = {
+        folder: why
+        for root, why in ignored.left.items()
+        if (folder := root.removesuffix("/.git")) != root
+        if folder in by_path and by_path[folder][-1].after is None
+    }
+    if clones:
+        ignored, left = plan_ignored([*keep, *clones]), left | clones
     # A file that was moved out of an ignored folder stays if it cannot go back there.
     moved_out = (p for p in covered if _deletes(by_path[p], ignored.unrestored_blobs))
     restore = plan_restore(
         workspace,
         [change for path in covered for change in by_path[path]],
         blobs,
-        keep=[*keep, *moved_out],
+        keep=[*keep, *clones, *moved_out],
         force=force,
         dry_run=dry_run,
         leaving={change.path for change in ignored.changes if change.after is None},
@@ -129,12 +142,13 @@ def plan_files(
         )
         backup = Backup(index_id, count_roots(str(workspace), (root_of(c.path) for c in changes)))
     left = {path: why for path, why in left.items() if not is_spared(path, keep)} | ignored.left
+    kept = (*restore.kept, *(path for path in ignored.kept if root_of(path) not in left))
     return FilePlan(
         restore.changes,
         backup,
         {change.path: mtimes[change.path] for change in restore.changes if change.path in mtimes},
         conflicts,
-        tuple(sorted({*restore.kept, *(p for p in ignored.kept if root_of(p) not in left)})),
+        tuple(sorted({path for path in kept if not is_spared(path, clones)})),
         tuple(Conflict(*each) for each in sorted(left.items())),
     )
 

@@ -112,6 +112,10 @@ class BackupPlanner:
             return  # It was only there for a while. Anything that is there now is someone else's.
         found = state = self._reader.read(path)
         first = steps[0].before
+        if is_same(found, steps[-1].after) and not is_same(found, first):
+            for each in filter(lambda each: is_same(*each), joints):
+                self._alias(*each)
+            return  # It is as it should be already, for example after `make clean`.
         if isinstance(found, BackupState):
             key = first.key if isinstance(first, BackupState) and is_same(found, first) else ""
             if not key or key in self._used_keys:
@@ -126,14 +130,15 @@ class BackupPlanner:
             elif self._is_same(path, state, step.after, is_on_disk=state is found):
                 self._alias(state, step.after)
                 continue
-            elif not self._force:
+            # Even `git status` rewrites the index. Staged content would show as new objects.
+            elif not (self._force or (path.endswith("/.git/index") and step.after is None)):
                 self._leave(path, "has changed since")
             state = step.after
         if found and first and is_same(found, first) and found.mode != first.mode:
             is_same_kind = state and state.mode and state.is_folder == found.is_folder
             if state and is_same_kind and not self._force:  # The user has changed its mode since.
                 state = replace(state, mode=found.mode)
-        if state != found:
+        if (replace(state, blob=None) if isinstance(state, BackupState) else state) != found:
             self._changes[path] = FileChange(path, found, state)
 
     def _is_same(
@@ -179,6 +184,8 @@ class BackupPlanner:
                         self._leave(path, f"cannot go back, as {shown_path(folder)} is no folder")
             if not is_folder(change.before) or is_folder(change.after) or is_cache(absolute):
                 continue
+            if not os.access(absolute, os.R_OK | os.X_OK):
+                self._leave(path, "cannot be read, because of its mode")
             names = [f"{path}/{encode_path(name)}" for name in _listing(absolute)]
             staying = [n for n in names if n not in others and not self._is_leaving(n)]
             if caches := removable_caches(self._workspace, staying):

@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from refold.events.files import FileChange, FileState, decode_path
@@ -42,6 +42,18 @@ class BackupWriter:
 
     def clear(self) -> None:
         """Take away everything that is to be replaced or deleted, and is still as planned."""
+        with self._unlocked():
+            self._clear()
+
+    def place(self) -> list[str]:
+        """Put everything where it belongs. Return the paths that someone else has changed."""
+        with self._unlocked():
+            return self._place()
+
+    def _unlocked(self) -> AbstractContextManager[None]:
+        return folders_unlocked(self._workspace, (change.path for change in self._changes), set())
+
+    def _clear(self) -> None:
         reader = StateReader(self._workspace)
         held = {c.before.key for c in self._changes if isinstance(c.before, BackupState)}
         for change in reversed(self._changes):
@@ -65,8 +77,7 @@ class BackupWriter:
                 else:
                     _remove_if_empty(absolute)
 
-    def place(self) -> list[str]:
-        """Put everything where it belongs. Return the paths that someone else has changed."""
+    def _place(self) -> list[str]:
         reader, skipped = StateReader(self._workspace), []
         for change in reversed(self._changes):  # These may have held files of the other kind.
             must_go = is_folder(change.before) and not is_folder(change.after)

@@ -22,7 +22,7 @@ def is_cache(folder: str) -> bool:
 
 def is_environment(folder: str) -> bool:
     """Say whether a folder holds installed packages or a repository, which only work whole."""
-    return folder.endswith("/node_modules") or any(
+    return folder.endswith(("/node_modules", "/.git")) or any(
         os.path.lexists(f"{folder}/{name}") for name in ("pyvenv.cfg", "conda-meta", ".git")
     )
 

@@ -167,10 +167,7 @@ class Attribution:
                 above = folders_above(path if writes[0].before is None else f"{path}/")
                 if not earlier_caches or earlier_caches.isdisjoint(above):
                     changed[path] = writes
-        # SQLite's write-ahead log only fits the database as it was, so that is backed up with it.
-        for path in [path.removesuffix("-wal") for path in changed if path.endswith("-wal")]:
-            if private.get(path):
-                changed.setdefault(path, private[path][:1])
+        changed = self._databases_of_changed_logs() | changed
         roots: dict[str, str] = {}  # By folder.
         for path, writes in changed.items():
             if (folder := path.rpartition("/")[0]) not in roots:
@@ -181,6 +178,19 @@ class Attribution:
                 Step(self._author(write), self._private_change(path, write), is_private=True)
                 for write in writes
             ]
+
+    def _databases_of_changed_logs(self) -> dict[str, list[Write]]:
+        """Return the SQLite databases that were opened, and changed only in their write-ahead log.
+
+        A log only fits its database as it was, so the database is backed up with it.
+        """
+        by_path, found = self._recorder.pending.by_path, {}
+        for log in (path for path in by_path if path.endswith("-wal")):
+            writes = by_path.get(database := log.removesuffix("-wal"))
+            is_unchanged = writes and all(matches(each.before, each.after) for each in writes)
+            if writes and is_unchanged and any(each.before != each.after for each in by_path[log]):
+                found[database] = [replace(writes[0], after=writes[0].before)]
+        return found
 
     def _is_private(self, folder: str, changed: dict[str, list[Write]]) -> bool:
         return folder in changed or bool((entry := self._tracker.entry(folder)) and entry.reason)

@@ -96,6 +96,8 @@ class Effects:
             while self._is_to_come(writes[-1]) and time.monotonic() < noted_at + _LANDS_WITHIN_S:
                 if not caller.may_block:
                     raise WouldBlock
+                if not os.path.exists(f"/proc/{thread}"):
+                    break  # The call has failed.
                 time.sleep(0.0002)
             if noted_at < now - _IN_FLIGHT_S or not self._is_to_come(writes[-1]):
                 del self._latest[thread]
@@ -311,8 +313,8 @@ class Effects:
             before[new_name] = self._save_before_unlink(caller, new_name, replaced)
         before |= {old: version for old, _, version in moves if old}
         for old, new, version in moves:
-            # A checkpoint needs the content, or no path in the project will hold it.
-            is_needed = not new or self._is_covered(old or "")
+            # A checkpoint needs the content, or no path that undo restores will hold it.
+            is_needed = not new or self._is_covered(old or "") or bool(self.caches.holding(new))
             if old and (is_needed or (version.size <= LARGE_BYTES and self._is_covered(new or ""))):
                 self._save(caller, old, version, "copy", even_fresh=bool(new) and not is_needed)
         watched = {

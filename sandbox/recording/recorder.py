@@ -102,6 +102,8 @@ class Recorder:
         `ended_ns` is when the commands of a killed session were last running.
         """
         effects = self.effects
+        # A checkpoint must not end on content that a job is about to replace without a backup.
+        effects.wait_for_other_threads(Caller(0, 0, may_block=True, may_lose=True))
         effects.open_files.read_events()
         for file in set(effects.open_files.by_path.values()):
             self._confirm_open_file(file, split=split_open_files)

@@ -19,7 +19,7 @@ from refold.sandbox.checkpoints.backup_aliases import BackupAliases
 from support.approvals import command, opened
 from support.recorded import agent_runs, commit_all, python
 from support.sandboxed import require_broker
-from support.user import DONE, shell, wait_until
+from support.user import DONE, PROGRAM, shell, wait_until
 
 pytestmark = pytest.mark.usefixtures("_project")
 
@@ -89,14 +89,16 @@ def test_a_partial_undo_says_to_redo_before_forcing(user):
     assert "`refold redo`, then again with --force" in user.run("undo").expect(1).out
 
 
-def test_a_database_is_not_replaced_under_the_program_that_has_it_open(user):
+@pytest.mark.parametrize("name", ["data/app.db", "app.db"])
+def test_a_database_is_not_replaced_under_the_program_that_has_it_open(user, name):
     def agent_executes(sql, **options):
-        script = f"import sqlite3; sqlite3.connect('data/app.db').executescript({sql!r})"
+        script = f"import sqlite3; sqlite3.connect({name!r}).executescript({sql!r})"
         agent_runs(user, python(script), **options)
 
-    serve = "import sqlite3, sys; db = sqlite3.connect('data/app.db')"
+    serve = f"import sqlite3, sys; db = sqlite3.connect({name!r})"
     serve += "; db.executescript(sys.argv[1]); print(flush=True); input(); db.close()"
-    setup = "pragma journal_mode=wal; create table t (x); insert into t values (1)"
+    setup = "create table t (x); insert into t values (1); pragma journal_mode=wal"
+    setup += "; create table other (x)"  # The rows are in the database, and this is in its log.
     options = {"cwd": user.project, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", serve, setup], **options) as server:
         server.stdout.readline()
@@ -104,12 +106,34 @@ def test_a_database_is_not_replaced_under_the_program_that_has_it_open(user):
         assert not rollback(user, "undo").conflicts
         agent_executes("delete from t", resume="last")
         [conflict] = rollback(user, "undo", force=True).conflicts
-        assert conflict.path == "data/app.db-wal" and f"process {server.pid}" in conflict.reason
+        assert conflict.path == f"{name}-wal" and f"process {server.pid}" in conflict.reason
         server.communicate(b"\n")
 
     rollback(user, "undo", force=True)
-    with closing(sqlite3.connect(user.project / "data/app.db")) as database:
+    with closing(sqlite3.connect(user.project / name)) as database:
         assert database.execute("select * from t").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("verb", ["status", "branch mine", "add new"])
+def test_a_clone_goes_whole_or_stays_whole(user, verb):
+    before = user.files(git=True)
+    agent_runs(user, "git clone -q . clone; mkdir clone/build; touch clone/build/x")
+    os.utime(user.project / "clone/.git/index", (1, 1))
+    if verb == "add new":
+        user.write("clone/new", "mine")
+    user.git("-C", "clone", *verb.split())
+    after = user.files(git=True)
+
+    left = [each.path for each in rollback(user, "undo").unrestored]
+    assert (left, user.files(git=True)) == (
+        ([], before) if verb == "status" else (["clone"], after)
+    )
+
+
+def test_files_that_were_moved_into_a_cache_come_back(user):
+    user.write("build/CACHEDIR.TAG", "")
+    agent_runs(user, "mv data build/data")
+    assert not rollback(user, "undo").unrestored and user.read("data/a") == "data/a"
 
 
 @pytest.mark.anyio
@@ -157,3 +181,29 @@ def test_a_file_of_the_users_that_does_not_fit_in_the_backups_is_not_deleted(use
         [left] = rollback(user, "undo", force=True).unrestored
         assert [each.read_text() for each in (user.project / left.path).iterdir()] == ["mine"]
         assert b"half" not in user.stored()
+
+
+def test_a_build_that_the_user_has_cleaned_away_is_no_conflict(user):
+    before = user.files()
+    agent_runs(user, "echo 1 > build/new", "echo 22 > build/new")
+    (user.project / "build/new").unlink()
+    assert not rollback(user, "undo").unrestored and user.files() == before
+
+
+@pytest.mark.parametrize(("mode", "code"), [("555 new", 0), ("000 build/new", 1)])
+def test_folders_that_an_ordinary_user_cannot_write_to(user, monkeypatch, mode, code):
+    if os.geteuid() == 0:
+        if not shutil.which("setpriv"):
+            pytest.skip("needs setpriv, or an ordinary user")
+        limited = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner", *PROGRAM]
+        monkeypatch.setattr("support.user.PROGRAM", limited)
+        user.starts_warm = False
+    before = user.files()
+    agent_runs(user, f"mkdir -p new/data build/new; touch new/data/x build/new/x; chmod {mode}")
+
+    user.run("undo").expect(code)
+    if not code:
+        assert user.files() == before
+        user.run("redo").expect()
+    subprocess.run(["chmod", "-R", "u+rwx", user.project], check=True)
+    assert (user.project / "build/new/x").exists()
