@@ -106,7 +106,7 @@ class Attribution:
             state = entry.state if entry and not entry.reason else None
             if path in scanned or (state and path not in newly_covered):
                 change = scanned.pop(path, None) or FileChange(logged(path), state, state)
-                now = to_come.before if to_come else effects.look(path)
+                now = to_come.before if to_come else effects.version_at(path)
                 is_current = last.status == "open" or matches(last.after, now)
                 covered.append((path, change, is_current))
                 if is_current and last.after and change.after and change.after.blob:
@@ -140,7 +140,7 @@ class Attribution:
             self._carry_open(path, last, change.after)
         mtimes = None
         if self._tracker.is_output(path):
-            mtimes = _mtime(first.before), _mtime(self._recorder.effects.look(path))
+            mtimes = _mtime(first.before), _mtime(self._recorder.effects.version_at(path))
         return [
             Step(author, FileChange(change.path, before, after), mtimes=mtimes)
             for author, before, after in _merged(change.before, points)
@@ -148,7 +148,7 @@ class Attribution:
 
     def _carry_open(self, path: str, write: Write, state: FileState | None) -> None:
         """Go on with a write from what the scan found, since the file is still open."""
-        before, saver = self._recorder.effects.look(path), self._recorder.saver
+        before, saver = self._recorder.effects.version_at(path), self._recorder.saver
         if before and state:
             before = replace(before, key=saver.new_key(), blob=state.blob or "")
         after = Version(stat.S_IFREG, saver.new_key())

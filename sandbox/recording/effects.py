@@ -105,9 +105,9 @@ class Effects:
     def _is_to_come(self, write: Write) -> bool:
         path = os.fsdecode(write.path)
         is_unconfirmed = write.status in ("predicted", "open") and self._pending.last(path) is write
-        return is_unconfirmed and matches(write.before, self.look(path))
+        return is_unconfirmed and matches(write.before, self.version_at(path))
 
-    def look(self, path: str) -> Version | None:
+    def version_at(self, path: str) -> Version | None:
         """Return what is at a path now, with the key that its content is known by."""
         return self._version(path, self._paths.status(path))
 
@@ -126,7 +126,7 @@ class Effects:
         last = self._pending.last(path)
         if not last or last.status != "open":
             return
-        before, found = last.before, self.look(path)
+        before, found = last.before, self.version_at(path)
         if before and found:
             is_shared |= before.inode != found.inode
             if matches(before, found, "mode") and self._saver.is_unchanged(path, before):
@@ -142,7 +142,7 @@ class Effects:
         for path in file.paths:
             if (last := self._pending.last(path)) and last.status == "open":
                 self.finish_open(path, is_shared=file.is_shared)
-            if found := self.look(path):
+            if found := self.version_at(path):
                 self._fresh.pop(found.key, None)
                 self._save(caller, path, found, "copy")
                 self._pending.add(self._opening(caller.owner, path, found))

@@ -116,7 +116,7 @@ class Recorder:
             if id(writes[-1]) in in_flight:
                 self._undecided.append(path)
             elif writes[-1].status == "predicted":
-                self.pending.confirm(path, effects.look(path))
+                self.pending.confirm(path, effects.version_at(path))
             elif path not in effects.open_files.by_path:  # It was open when refold was killed.
                 status = self.paths.status(path)
                 effects.finish_open(path, is_shared=bool(status and status.st_ctime_ns > ended_ns))
@@ -126,7 +126,7 @@ class Recorder:
         """Confirm the calls that the kernel has made since it let them continue. Say if any was."""
         earlier, self._undecided = self._undecided, []
         for path in earlier:
-            last, found = self.pending.by_path[path][-1], self.effects.look(path)
+            last, found = self.pending.by_path[path][-1], self.effects.version_at(path)
             if matches(last.before, found):
                 self._undecided.append(path)
             else:
