@@ -63,9 +63,10 @@ def _round(user, chance, tally):
     expected = {name: state[1] for name, state in before.items()} | editor.saved
     for name in ("src/both", "data/both") if how == "kill" else ():
         # A save in the very moment of a kill, to a file that the command had open, looks like its.
-        if name in editor.saved and user.files()[name][1] == TEXT.encode():
+        content = user.files()[name][1]
+        if name in editor.saved.keys() - {*clashes} and editor.saved[name] not in content:
             assert editor.saved[name] in user.stored()
-            expected[name] = TEXT.encode()
+            expected[name] = content
             tally["saves during a kill that only redo brings back"] += 1
     for name, (mode, content) in (now := user.files()).items():
         if name not in clashes and not (left and name.startswith("data/") and "user" not in name):
