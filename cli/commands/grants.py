@@ -22,7 +22,7 @@ _session_option = click.option(
 @json_option
 @click.pass_context
 def grants(ctx: click.Context, session: str | None, as_json: bool) -> None:
-    """List what runs without asking: in all projects, in this one, and in a session."""
+    """List or revoke what runs without asking."""
     if ctx.invoked_subcommand:
         return
     from refold.runtime.permissions.rules import from_settings

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from refold.events.store.blobs import BlobStore
+from refold.sandbox.exec import commands_ended_at
 from support.approvals import call
 from support.rules import texts
 from support.sandboxed import require
@@ -181,7 +182,7 @@ def killed_in(user, command):
     with user.asking("Go.", [shell(f"{command}; echo UP-$((6*7)); sleep 60")]) as process:
         wait_until(lambda: b"UP-42" in user.logged())
         process.send_signal(signal.SIGKILL)
-    wait_until(lambda: any(path.stat().st_size for path in user.home.glob("sandbox/*/stamp")))
+    wait_until(lambda: commands_ended_at(user.home, user.log.stem))
     time.sleep(0.05)  # File times come from a coarse clock.
 
 
