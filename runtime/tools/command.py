@@ -29,7 +29,6 @@ from refold.runtime.tools.job_call import (
 from refold.runtime.tools.jobs import Job
 from refold.runtime.tools.schema import UNLISTED
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, Work
-from refold.runtime.tools.waiting import is_build
 from refold.sandbox.recording.command import RecordedCommand
 from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
@@ -174,6 +173,8 @@ async def _begin(
     call.limit = output_limit(context, arguments.max_output_tokens)
 
     async def work() -> None:
+        from refold.runtime.tools.waiting import is_build
+
         limit_s = arguments.timeout_ms and arguments.timeout_ms / 1000
         await job.start(prepared, stdin=arguments.stdin, tty=arguments.tty, timeout_s=limit_s)
         if arguments.background and arguments.yield_time_ms is None:

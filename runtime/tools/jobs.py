@@ -27,7 +27,6 @@ from refold.events.values import Confinement
 from refold.runtime.checkpointer import Checkpointer
 from refold.runtime.tools.output import OutputRecorder
 from refold.runtime.tools.servers import JobPorts
-from refold.runtime.tools.waiting import IdleWatch
 from refold.sandbox.exec import Exit, Prepared, Process
 from refold.sandbox.recording.command import RecordedCommand
 
@@ -115,6 +114,8 @@ class Job:
 
         With `watch`, a server or a prompt is such a reason. With `until_quiet`, any pause is.
         """
+        from refold.runtime.tools.waiting import IdleWatch
+
         assert self.process
         began = anyio.current_time()
         stdin = self._has_stdin and self.process.accepts_input

@@ -20,8 +20,6 @@ from refold.runtime.concurrency import background_tasks
 from refold.runtime.permissions.gate import Denied
 from refold.runtime.tools import TOOLS, command, job_call, repair_targets
 from refold.runtime.tools.jobs import Job
-from refold.runtime.tools.repair.calls import UnknownTool, understand
-from refold.runtime.tools.repair.values import Unclear
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext, Work
 from refold.sandbox.exec import SandboxUnavailable
 
@@ -173,6 +171,9 @@ class ToolRunner:
 
     def _understand(self, call: ToolCall) -> tuple[ToolCall, Tool]:
         """Return what a call means, and its tool. Raises RefoldError if that is not clear."""
+        from refold.runtime.tools.repair.calls import UnknownTool, understand
+        from refold.runtime.tools.repair.values import Unclear
+
         state, available = self._journal.state, self._tools()
         offered = {
             spec.name: available[spec.name] for spec in state.tools if spec.name in available

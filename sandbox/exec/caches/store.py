@@ -11,6 +11,7 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,7 +51,7 @@ def remove_unused_caches(home: Path) -> None:
 
 class ProjectCaches:
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
-        self._folder, self._places = folder, Places(environment)
+        self._folder, self._environment = folder, environment
         self.moved = folder / "moved"  # Commands can write it.
         self.layers: Layers | None = None
         self._seeded: set[str] = set()
@@ -59,6 +60,10 @@ class ProjectCaches:
             self._lock = open_locked(folder / "lock", shared=True)
             os.utime(self._lock)
             self.moved.mkdir(exist_ok=True)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self._environment)
 
     def overlays(self, policy: Policy) -> tuple[tuple[Path, Path], ...]:
         """Return each cache that the policy leaves read-only, with the overlay to show there."""
