@@ -68,7 +68,12 @@ def _round(user, chance, tally):
             assert editor.saved[name] in user.stored()
             expected[name] = content
             tally["saves during a kill that only redo brings back"] += 1
+    # What was moved out of an ignored folder stays if that folder does, and undo names it.
+    moved_out = {name for name in undone.kept if left and "agent" in name}
+    moved_out |= {str(folder) for name in moved_out for folder in Path(name).parents} - {*before}
     for name, (mode, content) in (now := user.files()).items():
+        if name in moved_out:
+            continue
         if name not in clashes and not (left and name.startswith("data/") and "user" not in name):
             assert content == expected.get(name, "should be gone"), name
             assert name in editor.saved or mode == before[name][0], name
