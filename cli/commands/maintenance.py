@@ -44,7 +44,10 @@ def salvage(session: str) -> None:
 @yes_option
 @waiting("deleting")
 def delete(session: str, dry_run: bool, discard: bool, yes: bool) -> None:
-    """Permanently delete a session, its subagents and its worktree, but not its forks."""
+    """Delete a session for good.
+
+    Its subagents and its worktree go with it, but its forks stay.
+    """
     path = log_named(session)
     summary = summarise(path)
     named = f'{path.stem} ("{one_line(summary.title, 50)}")' if summary else path.stem
