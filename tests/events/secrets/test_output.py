@@ -11,6 +11,7 @@ from refold.events.store.home import Home
 from refold.runtime.project.keys import Keys
 from support.exports import members
 from support.project_files import AS_SAVED
+from support.rules import texts
 from support.scripted_provider import Reply, ToolCall
 from support.user import DONE, add_file, shell
 
@@ -201,9 +202,9 @@ def test_the_bash_harness_keeps_secret_variables_out_of_the_log(user):
     commands = ('A=$GITHUB_TOKEN; export DB_TOKEN="$(cat ~/vault)"', "echo ${#A} $DB_TOKEN")
     script = [Reply(calls=[ToolCall("bash", {"command": each})]) for each in commands]
 
-    user.ask("Go", [*script, DONE], "--harness", "bash").expect()
+    run = user.ask("Go", [*script, DONE], "--harness", "bash").expect()
 
-    assert user.events("tool_finished")[-1]["output"] == "40 [masked DB_TOKEN]\n"
+    assert texts(run.last_body, "result")[-1].endswith("\n40 [masked DB_TOKEN]\n")
     assert GITHUB.encode() not in user.logged() and SECRET.encode() not in user.logged()
 
 
