@@ -82,7 +82,9 @@ class ModelCaller:
 
     async def load_client(self) -> None:
         """Import and build the HTTP client now, while something else is being waited for."""
-        self._client.prepare(self.model.base_url)
+        client = self._client
+        await anyio.sleep(0.001)  # Both halves are slow, so let the other task take its next step.
+        client.prepare(self.model.base_url)
 
     async def warm_up(self, model: Model) -> None:
         """Open the connection to a model's server ahead of a request. This never fails."""
