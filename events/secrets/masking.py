@@ -113,6 +113,19 @@ class Secrets:
             found += plain.in_original(spans(plain.text))
         return found
 
+    def occur_in(self, text: str) -> bool:
+        """Return whether `spans` finds anything. This is several times faster on a long text."""
+        values = self._masks_for(text)
+        if any(value in text for value in values):
+            return True
+        if not self._base and "\\u" not in text:
+            # Every other escape either stands for white space, or only adds backslashes.
+            bare = text.replace("\\", "")
+            words = (re.split(r"[\n\r\t\\]", Unescaped(value).text) for value in values)
+            if not any(max(each, key=len) in bare for each in words):
+                return False
+        return bool(self.spans(text))
+
     def mask_in(self, text: str) -> str | None:
         """Return a mask that the text contains, of either kind, or None if it has none."""
         if starred := _STARRED.search(text):

@@ -90,9 +90,9 @@ def purge(
     if not secrets:
         return Purge(dry_run)
     sought = Secrets.exactly(secrets)
-    gone = {digest for digest, blob in home.blobs.copies() if sought.spans(as_text(blob))}
+    gone = {digest for digest, blob in home.blobs.copies() if sought.occur_in(as_text(blob))}
     large_backups = home.backups.blobs.copies()
-    gone_backups = {digest for digest, blob in large_backups if sought.spans(as_text(blob))}
+    gone_backups = {digest for digest, blob in large_backups if sought.occur_in(as_text(blob))}
     manifests = Manifests(home.blobs, gone)
     scans = {log: _scan_log(log, home, sought, gone, manifests) for log in home.logs()}
     targets = _targets(path, scans, gone, everywhere=everywhere)
@@ -292,7 +292,7 @@ def _file_has_secret(path: Path, secrets: Secrets) -> bool:
                 block = b""
                 while more := file.read(_BLOCK_BYTES):
                     block = block[-_OVERLAP_BYTES:] + more
-                    if secrets.spans(as_text(block)):
+                    if secrets.occur_in(as_text(block)):
                         return True
     return False
 

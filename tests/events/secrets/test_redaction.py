@@ -71,3 +71,13 @@ def test_a_mask_is_as_long_as_what_it_hides(before, secret, after):
     result = Secrets.exactly([secret]).redact(text)
 
     assert (len(result), len(result.encode())) == (len(text), len(text.encode()))
+
+
+ESCAPES = st.sampled_from(["\\", "n", "t", '"', "\\u0061", "a", "\n", "é"])
+
+
+@given(st.lists(ESCAPES, min_size=1, max_size=3), st.lists(ESCAPES, max_size=10))
+def test_the_quick_search_agrees_with_the_full_one(secret, text):
+    secrets = Secrets.exactly(["".join(secret)])
+
+    assert secrets.occur_in("".join(text)) == bool(secrets.spans("".join(text)))
