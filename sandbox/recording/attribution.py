@@ -150,7 +150,9 @@ class Attribution:
         """Go on with a write from what the scan found, since the file is still open."""
         before, saver = self._recorder.effects.version_at(path), self._recorder.saver
         if before and state:
-            before = replace(before, key=saver.new_key(), blob=state.blob or "")
+            # It may have changed since the scan, and must be described as the log has it.
+            mode = stat.S_IFMT(before.mode) | (state.mode or 0)
+            before = replace(before, mode=mode, key=saver.new_key(), blob=state.blob or "")
         after = Version(stat.S_IFREG, saver.new_key())
         self.carried.append(
             Write(write.owner, write.path, before if state else None, after, "open")
