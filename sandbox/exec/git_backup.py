@@ -177,22 +177,30 @@ class GitBackup:
                 continue
             if stat.S_ISDIR(mode) and known and stat.S_ISDIR(known[0]):
                 continue
-            if known:
-                remove(copy / name)
+            # The old copy stays until the new one is whole, as a job may delete the file meanwhile.
+            draft = f"{copy}.draft"
+            remove(Path(draft))
             try:
                 if stat.S_ISDIR(mode):
-                    (copy / name).mkdir()
-                elif size <= _LARGEST_LFS_COPY or not _link_lfs_file(root, copy, name):
-                    shutil.copy(root / name, copy / name, follow_symlinks=False)
+                    os.mkdir(draft)
+                elif size <= _LARGEST_LFS_COPY or not _link_lfs_file(root / name, draft):
+                    shutil.copy(root / name, draft, follow_symlinks=False)
             except (FileNotFoundError, PermissionError, shutil.SpecialFileError):
+                if known and sound is not None:
+                    now[name], self._is_behind = known, True
+                    continue
                 del now[name]  # The user's own git removed it just now, or it is not git's.
+            if known:
+                remove(copy / name)
+            if name in now:
+                os.rename(draft, copy / name)
         self._listings[root] = now
 
 
-def _link_lfs_file(root: Path, copy: Path, name: str) -> bool:
-    if "lfs/objects/" in name and is_object(name):
+def _link_lfs_file(file: Path, copy: str) -> bool:
+    if "lfs/objects/" in str(file) and is_object(str(file)):
         with suppress(OSError):  # The two may be on different disks.
-            os.link(root / name, copy / name, follow_symlinks=False)
+            os.link(file, copy, follow_symlinks=False)
             return True
     return False
 
