@@ -146,7 +146,8 @@ def _write(
     if private:
         writer.set_folder_modes()
         # When the agent has filled the disk, the space matters more than a redo.
-        is_nearly_full = shutil.disk_usage(backups.folder).free < _NEARLY_FULL_BYTES
+        taken = sum(c.before.size for c in private if isinstance(c.before, BackupState))
+        is_nearly_full = shutil.disk_usage(backups.folder).free < min(taken, _NEARLY_FULL_BYTES)
         writer.release(lambda key: key in made(), free_space=is_nearly_full)
     for path, (_, mtime_ns) in started.mtimes.items():
         if path in covered and path not in unwritten:

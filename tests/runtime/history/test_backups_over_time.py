@@ -157,7 +157,7 @@ async def test_a_busy_job_does_not_conflict_with_itself(user):
 def test_a_nearly_full_disk_costs_only_the_agents_files(user, monkeypatch):
     agent_runs(user, "echo agent | tee data/a data/b > build/new")
     user.write("data/a", "mine")
-    usage = shutil.disk_usage(user.home)._replace(free=1 << 20)
+    usage = shutil.disk_usage(user.home)._replace(free=1)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
 
     rollback(user, "undo", force=True)

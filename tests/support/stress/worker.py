@@ -133,5 +133,5 @@ class Worker:
 
 def check_ended_well(code, said):
     refused = any(refusal in said for refusal in _EXPECTED_REFUSALS) and "conflict:" not in said
-    refused |= "Later work depends on this" in said
+    refused |= "Later work depends on this" in said or "Revert the later work first" in said
     assert code == 0 or (code > 0 and refused), f"exit {code}: {said[-1500:]}"
