@@ -27,7 +27,7 @@ race:
 	build/race/bin/pip install --quiet --disable-pip-version-check .
 	build/race/bin/python benchmarks/race.py --install --agents codex,pi
 	REFOLD_BIN=$(CURDIR)/build/race/bin/refold build/race/bin/python benchmarks/race.py \
-		--agents refold,codex,pi --scenarios B,C,D,L,W,E,T --runs 15 --budget 8
+		--agents refold,codex,pi --scenarios B,C,D,L,W,E,T --runs 15 --budget 4
 
 clean:
 	rm -rf $(VENV) build *.egg-info
