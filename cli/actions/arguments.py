@@ -113,3 +113,8 @@ def parse(kind: type[A], text: str, command: str, usage: str) -> A:
 
 def _unquoted(word: re.Match[str]) -> str:
     return word[1] or word[2] or word[3] or ""
+
+
+def as_keywords(arguments: Struct, kind: type[Struct]) -> dict[str, Any]:
+    """Return the fields that `kind` declares, without any that a subclass adds."""
+    return {name: getattr(arguments, name) for name in kind.__struct_fields__}

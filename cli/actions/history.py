@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from refold.cli.actions.action import Action, Invocation
-from refold.cli.actions.arguments import Flag
+from refold.cli.actions.arguments import Flag, as_keywords
 from refold.cli.output import Line
 from refold.cli.present import rollback_text
 from refold.events.types import Scope
@@ -45,7 +45,7 @@ async def rollback(
     approve: Callable[[Rollback], bool] = lambda planned: True,
 ) -> Rollback:
     """Plan a rollback, and carry it out if it has no conflicts and `approve` accepts it."""
-    options = {name: getattr(arguments, name) for name in RollbackArguments.__struct_fields__}
+    options = as_keywords(arguments, RollbackArguments)
     return await session.rollback(**options, approve=approve)
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from refold.cli.actions.action import Action, Invocation
-from refold.cli.actions.arguments import Flag
+from refold.cli.actions.arguments import Flag, as_keywords
 from refold.cli.actions.history import describe_result
 from refold.cli.output import Line
 from refold.cli.present import revert_text
@@ -47,7 +47,7 @@ async def revert(
     approve: Callable[[Rollback], bool] = lambda planned: True,
 ) -> Rollback:
     """Plan a revert, and carry it out if it has no conflicts and `approve` accepts it."""
-    options = {name: getattr(arguments, name) for name in RevertArguments.__struct_fields__}
+    options = as_keywords(arguments, RevertArguments)
     return await session.revert(**options, approve=approve)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Struct
 
 from refold.cli.actions.action import Action, Invocation
-from refold.cli.actions.arguments import Flag, Text
+from refold.cli.actions.arguments import Flag, Text, as_keywords
 from refold.cli.output import Line
 from refold.cli.present import merge_text, session_text
 from refold.runtime import Session
@@ -53,7 +53,7 @@ def _describe_found(found: "list[FoundSession]", _: Invocation[FindArguments]) -
 async def merge(session: Session, arguments: MergeArguments) -> "Merge":
     from refold.runtime import merge_worktree
 
-    options = {name: getattr(arguments, name) for name in MergeOptions.__struct_fields__}
+    options = as_keywords(arguments, MergeOptions)
     project = session.project
     if not project.is_worktree:
         return await session.merge(arguments.session or "last", **options)

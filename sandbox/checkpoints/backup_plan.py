@@ -21,6 +21,7 @@ from refold.events.store.backups import BackupState, BackupStore, new_id
 from refold.events.store.blobs import BlobStore
 from refold.sandbox.checkpoints.backup_aliases import BackupAliases
 from refold.sandbox.files.cache_folders import folders_above, is_cache, is_environment
+from refold.sandbox.files.safe_read import list_folder
 from refold.sandbox.files.states import StateReader, is_folder, is_same
 
 
@@ -186,7 +187,7 @@ class BackupPlanner:
                 continue
             if not os.access(absolute, os.R_OK | os.X_OK):
                 self._leave(path, "cannot be read, because of its mode")
-            names = [f"{path}/{encode_path(name)}" for name in _listing(absolute)]
+            names = [f"{path}/{encode_path(entry.name)}" for entry in list_folder(absolute)]
             staying = [n for n in names if n not in others and not self._is_leaving(n)]
             if caches := removable_caches(self._workspace, staying):
                 self._changes.update((each.path, each) for each in caches)
@@ -262,9 +263,3 @@ def _is_in_lasting_repository(path: str, steps: Mapping[str, Sequence[FileChange
     above, found, _ = f"{path}/".partition("/.git/")
     own = steps.get(f"{above}/.git")
     return bool(found) and not (own and (own[0].before is None) != (own[-1].after is None))
-
-
-def _listing(folder: str) -> list[str]:
-    with suppress(OSError):
-        return os.listdir(folder)
-    return []

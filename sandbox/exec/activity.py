@@ -1,14 +1,14 @@
 """Reads from /proc what a command's processes are doing."""
 
 import os
-import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_RLIMIT_LOCKS, _PID_BITS = 10, 22  # The supervisor marks a command's processes with this limit.
+from refold.sandbox.process_mark import owner_of
+
 _LISTENING = "0A"
 _READ_CALLS = {"x86_64": ("0", "19"), "aarch64": ("63", "65")}  # read and readv.
 
@@ -30,7 +30,7 @@ def activity_of(supervisor: int, owner: int) -> Activity:
     for pid in _descendants(supervisor):
         folder = Path(f"/proc/{pid}")
         with suppress(OSError, IndexError, ValueError):
-            if _owner_of(pid) != owner:
+            if owner_of(pid) != owner:
                 continue
             status = (folder / "stat").read_bytes().rpartition(b")")[2].split()
             ticks += sum(map(int, status[11:15]))
@@ -56,11 +56,6 @@ def _descendants(pid: int) -> list[int]:
                     int, Path(f"/proc/{parent}/task/{thread}/children").read_text().split()
                 )
     return found[1:]
-
-
-def _owner_of(pid: int) -> int:
-    first, mark = (resource.prlimit(each, _RLIMIT_LOCKS)[1] % (1 << 62) for each in (0, pid))
-    return (first - mark) >> _PID_BITS
 
 
 def _descriptors(folder: Path) -> Iterator[tuple[int, str]]:

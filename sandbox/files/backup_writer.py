@@ -93,7 +93,9 @@ class BackupWriter:
                 elif found and _keeps_entry(change) and is_same(found, change.before):
                     _set_metadata(self._absolute(change.path), after)
                 elif not (is_same(found, after) or _is_written_blob(found, after)):
-                    skipped += [] if is_folder(found) and not after else [change.path]
+                    is_kept_folder = is_folder(found) and after is None
+                    if not is_kept_folder:
+                        skipped.append(change.path)
         return skipped
 
     def set_folder_modes(self) -> None:

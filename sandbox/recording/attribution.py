@@ -74,7 +74,7 @@ class Attribution:
             chains = [chain for chain in chains if chain]
         self._add_git_changes(made, git)
         if found.uncovered or found.covered:
-            last = Author(made[-1].cause, made[-1].call_id, made[-1].job) if made else None
+            last = _last_author(made)
             if last is None or self._default not in (USER, last):
                 made.append(self._checkpoint(self._default, [], git))
             made[-1] = replace(made[-1], uncovered=found.uncovered, covered=found.covered)
@@ -85,7 +85,7 @@ class Attribution:
         workspace, writes = Path(self._recorder.paths.prefix), self._recorder.pending.git_writes
         for author, own in groupby(writes, lambda write: self._author_of(write.owner)):
             if author.call_id is not None and (changes := combined(workspace, list(own))):
-                last = Author(made[-1].cause, made[-1].call_id, made[-1].job) if made else None
+                last = _last_author(made)
                 if last != author or made[-1].git_changes:
                     made.append(self._checkpoint(author, [], git))
                 made[-1] = replace(made[-1], git_changes=changes)
@@ -98,15 +98,16 @@ class Attribution:
         covered: list[tuple[str, FileChange, bool]] = []
         private: dict[str, list[Write]] = {}
         for path, writes in pending.by_path.items():
-            to_come = writes.pop() if writes and writes[-1].status == "predicted" else None
-            self.carried += [to_come] if to_come else []
+            in_flight = writes.pop() if writes and writes[-1].status == "predicted" else None
+            if in_flight:
+                self.carried.append(in_flight)
             if not writes:
                 continue
             entry, last = self._tracker.entry(path), writes[-1]
             state = entry.state if entry and not entry.reason else None
             if path in scanned or (state and path not in newly_covered):
                 change = scanned.pop(path, None) or FileChange(logged(path), state, state)
-                now = to_come.before if to_come else effects.version_at(path)
+                now = in_flight.before if in_flight else effects.version_at(path)
                 is_current = last.status == "open" or matches(last.after, now)
                 covered.append((path, change, is_current))
                 if is_current and last.after and change.after and change.after.blob:
@@ -279,6 +280,10 @@ def _merged(start: State, points: list[tuple[Author, State]]) -> list[tuple[Auth
             changes.append((author, before, state))
         start = state
     return changes
+
+
+def _last_author(made: list[ev.Checkpoint]) -> Author | None:
+    return Author(made[-1].cause, made[-1].call_id, made[-1].job) if made else None
 
 
 def _mtime(version: Version | None) -> int:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -17,29 +18,35 @@ from refold.sandbox.files.cache_folders import CacheFolders
 from refold.sandbox.files.safe_read import stamp_of
 from refold.sandbox.recording.command import CannotSave
 from refold.sandbox.recording.open_files import OpenFile, OpenFiles
-from refold.sandbox.recording.paths import WorkspacePaths, names_below
+from refold.sandbox.recording.paths import WorkspacePaths, in_root_of, names_below
 from refold.sandbox.recording.saver import LARGE_BYTES, Method, Saver
 from refold.sandbox.recording.syscalls import Operation, WouldBlock
 from refold.sandbox.recording.writes import Closed, PendingWrites, Slack, Version, Write, matches
 
 _NO_REPLACE, _EXCHANGE = 1, 2  # The flags of renameat2.
-_LANDS_WITHIN_S = 0.5  # How long to wait for a call that may also have failed.
+_MAX_WAIT_S = 0.5  # How long to wait for a call that may also have failed.
 _IN_FLIGHT_S = 2  # A call that was allowed to continue has been made after this long.
 
 EntryOf = Callable[[str], FileEntry | None]  # Returns what the last checkpoint knows of a path.
 
 
+@dataclass(slots=True)
 class Caller:
     """The thread that made a call, and what may be done on its behalf."""
 
-    __slots__ = ("may_block", "may_lose", "owner", "thread")
+    thread: int
+    owner: int
+    may_block: bool
+    may_lose: bool
 
-    def __init__(self, thread: int, owner: int, *, may_block: bool, may_lose: bool) -> None:
-        self.thread, self.owner, self.may_block, self.may_lose = thread, owner, may_block, may_lose
+    @classmethod
+    def on_behalf_of(cls, owner: int) -> "Caller":
+        """Return a caller for the recorder's own work, which has no paused call to refuse."""
+        return cls(0, owner, may_block=True, may_lose=True)
 
 
 class Effects:
-    """Hold `lock` while calling any method."""
+    """Turns operations into pending writes. Hold `lock` while calling any method."""
 
     def __init__(
         self,
@@ -93,16 +100,16 @@ class Effects:
         for thread, (noted_at, writes) in list(self._latest.items()):
             if thread == caller.thread:
                 continue
-            while self._is_to_come(writes[-1]) and time.monotonic() < noted_at + _LANDS_WITHIN_S:
+            while self._is_in_flight(writes[-1]) and time.monotonic() < noted_at + _MAX_WAIT_S:
                 if not caller.may_block:
                     raise WouldBlock
                 if not os.path.exists(f"/proc/{thread}"):
                     break  # The call has failed.
                 time.sleep(0.0002)
-            if noted_at < now - _IN_FLIGHT_S or not self._is_to_come(writes[-1]):
+            if noted_at < now - _IN_FLIGHT_S or not self._is_in_flight(writes[-1]):
                 del self._latest[thread]
 
-    def _is_to_come(self, write: Write) -> bool:
+    def _is_in_flight(self, write: Write) -> bool:
         path = os.fsdecode(write.path)
         is_unconfirmed = write.status in ("predicted", "open") and self._pending.last(path) is write
         return is_unconfirmed and matches(write.before, self.version_at(path))
@@ -140,8 +147,7 @@ class Effects:
     def split(self, file: OpenFile, caller: Caller) -> None:
         """End the current write to an open file, and begin one for the caller."""
         for path in file.paths:
-            if (last := self._pending.last(path)) and last.status == "open":
-                self.finish_open(path, is_shared=file.is_shared)
+            self.finish_open(path, is_shared=file.is_shared)
             if found := self.version_at(path):
                 self._fresh.pop(found.key, None)
                 self._save(caller, path, found, "copy")
@@ -173,8 +179,8 @@ class Effects:
                 self._create(caller, path, self._new_content(caller.owner), "all")
             return
         will_fail = flags & os.O_CREAT and flags & os.O_EXCL
-        as_it_sees_it = f"/proc/{caller.thread}/root{self._paths.prefix}{path}"
-        if will_fail or not stat.S_ISREG(status.st_mode) or not os.access(as_it_sees_it, os.W_OK):
+        seen = in_root_of(caller.thread, self._paths.prefix + path)
+        if will_fail or not stat.S_ISREG(status.st_mode) or not os.access(seen, os.W_OK):
             return
         if is_for_writing:
             self._begin_writing(caller, path, status)
@@ -204,12 +210,12 @@ class Effects:
         path, last = file.paths[0], self._pending.last(file.paths[0])
         if not file.owners:
             # The close may have been the user's, in which case the command's is still to come.
-            is_too_young = file.is_new and time.monotonic() - file.opened_at < 0.01
-            if is_too_young or not self.open_files.has_writer(path):
+            was_just_created = file.is_new and time.monotonic() - file.opened_at < 0.01
+            if was_just_created or not self.open_files.has_writer(path):
                 self.close_file(file)
         elif last and last.owner != file.owners[-1]:
             with suppress(OSError):
-                self.split(file, Caller(0, file.owners[-1], may_block=True, may_lose=True))
+                self.split(file, Caller.on_behalf_of(file.owners[-1]))
 
     def _unlink(self, caller: Caller, path: str) -> None:
         status = self._paths.status(path)
@@ -342,7 +348,7 @@ class Effects:
     ) -> list[tuple[str | None, str | None, Version]]:
         """List the old name, the new name and the version of everything that a rename moves."""
         found = {"": status}
-        source = f"/proc/{caller.thread}/root{source}"
+        source = in_root_of(caller.thread, source)
         if stat.S_ISDIR(status.st_mode):
             if not caller.may_block:
                 raise WouldBlock
@@ -402,10 +408,10 @@ class Effects:
         if not found.has_content:
             return found
         if last := self._pending.last(path):
-            slack: Slack = last.slack or "mode" if last.status == "predicted" else "mode"
-            for known in (last.after, last.before):
-                how = "all" if last.status == "open" else slack if known is last.after else "mode"
-                if known and matches(known, found, how):
+            before_slack: Slack = "all" if last.status == "open" else "mode"
+            after_slack = last.slack if last.status == "predicted" and last.slack else before_slack
+            for known, slack in ((last.after, after_slack), (last.before, before_slack)):
+                if known and matches(known, found, slack):
                     return replace(found, key=known.key, blob=known.blob)
         entry = self._entry_of(path)
         blob = entry.content.hex() if entry and entry.stamp == stamp_of(status) else ""
@@ -437,7 +443,7 @@ class Effects:
     def _status_for(self, caller: Caller, absolute: str) -> os.stat_result | None:
         """Return what the caller finds at an absolute path, which may be outside the workspace."""
         try:
-            return os.lstat(f"/proc/{caller.thread}/root{absolute}")
+            return os.lstat(in_root_of(caller.thread, absolute))
         except OSError:
             return None
 

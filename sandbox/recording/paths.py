@@ -113,6 +113,11 @@ class WorkspacePaths:
             return False
 
 
+def in_root_of(thread: int, absolute: str) -> str:
+    """Return a path that leads to `absolute` through a process's own mounts."""
+    return f"/proc/{thread}/root{absolute}"
+
+
 def seen_by(thread: int, place: Place) -> str:
     """Return a path under /proc that leads to where a process's path leads."""
     start = "cwd" if place.folder == AT_FDCWD else f"fd/{place.folder}"

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import threading
 import time
 from contextlib import suppress
@@ -14,11 +13,12 @@ from refold.events.types import Checkpoint
 from refold.events.values import GitHead
 from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.repository import Repository
+from refold.sandbox.process_mark import owner_of
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.recording.effects import Caller, Effects, EntryOf
 from refold.sandbox.recording.git_writes import git_write, may_be_git_state
 from refold.sandbox.recording.open_files import OpenFile
-from refold.sandbox.recording.paths import WorkspacePaths, certain_error, seen_by
+from refold.sandbox.recording.paths import WorkspacePaths, certain_error, in_root_of, seen_by
 from refold.sandbox.recording.saver import Saver
 from refold.sandbox.recording.syscalls import (
     SYSCALLS,
@@ -37,14 +37,15 @@ from refold.sandbox.recording.writes import (
     matches,
 )
 
-# The supervisor marks each command's processes with this limit: see supervisor.py.
-_RLIMIT_LOCKS, _PID_BITS = 10, 22
 _LOCK_WAIT_S = 0.005
 _CLOSED_AFTER_S = 2
 
 
 class Recorder:
-    """`handle` is called from the listeners' threads. Other methods need `lock` to be held."""
+    """Records the writes of one session's commands.
+
+    `handle` and `refused` are called from the listeners' threads. Hold `lock` for other methods.
+    """
 
     def __init__(
         self, workspace: Path, store: BackupStore, session: str, budget: int, entry_of: EntryOf
@@ -103,7 +104,7 @@ class Recorder:
         """
         effects = self.effects
         # A checkpoint must not end on content that a job is about to replace without a backup.
-        effects.wait_for_other_threads(Caller(0, 0, may_block=True, may_lose=True))
+        effects.wait_for_other_threads(Caller.on_behalf_of(0))
         effects.open_files.read_events()
         for file in set(effects.open_files.by_path.values()):
             self._confirm_open_file(file, split=split_open_files)
@@ -176,7 +177,7 @@ class Recorder:
             return
         last, owner = self.pending.last(path), file.owners[-1]
         if split or not last or (last.status, last.owner) != ("open", owner):
-            effects.split(file, Caller(0, owner, may_block=True, may_lose=True))
+            effects.split(file, Caller.on_behalf_of(owner))
 
     def _record(self, call: PausedCall, caller: Caller, command: RecordedCommand) -> int:
         if not command.has_begun:  # The supervisor is starting the shell, which is in the log.
@@ -230,7 +231,7 @@ class Recorder:
             return errno.ENOSPC  # The entry could not be stored, so the write must not happen.
         if not is_ordinary or noted != self.pending.noted:
             return 0
-        return certain_error(operation, [f"/proc/{caller.thread}/root{path}" for path in absolute])
+        return certain_error(operation, [in_root_of(caller.thread, path) for path in absolute])
 
     def _give_up_on(self, call: PausedCall, command: RecordedCommand) -> int:
         """Let a call go unrecorded. What the record then fails to explain is judged by time."""
@@ -262,14 +263,10 @@ class Recorder:
             self.pending.add(HeadMove(owner, before, after))
 
 
-_FIRST_MARK = resource.getrlimit(_RLIMIT_LOCKS)[1] % (1 << 62) if os.uname()[0] == "Linux" else 0
-
-
 def _owner_of(thread: int) -> int:
     """Return the owner in a process's mark: 0 for refold's own, and -1 if it is not valid."""
     try:
-        mark = resource.prlimit(thread, _RLIMIT_LOCKS)[1] % (1 << 62)
+        owner = owner_of(thread)
     except OSError:
         return -1
-    owner = (_FIRST_MARK - mark) >> _PID_BITS
     return owner if 0 <= owner < 1 << 31 else -1

@@ -3,7 +3,7 @@
 import os
 
 from refold.sandbox.recording.command import RecordedCommand
-from refold.sandbox.recording.paths import WorkspacePaths
+from refold.sandbox.recording.paths import WorkspacePaths, in_root_of
 from refold.sandbox.recording.syscalls import Operation
 
 _ALWAYS_WRITABLE = ("/dev/", "/proc/")  # Or else refused for a reason that is not the sandbox's.
@@ -17,15 +17,15 @@ def note_use(
     paths: WorkspacePaths,
 ) -> None:
     """Note the start of a program, or an open that can read a file of the workspace."""
-    as_it_sees_it = f"/proc/{thread}/root{absolute}"
+    seen = in_root_of(thread, absolute)
     is_exec = operation.kind == "exec"
     # A shell looks for a program by trying to start it in each folder of PATH.
-    if not os.access(as_it_sees_it, os.X_OK if is_exec else os.R_OK):
+    if not os.access(seen, os.X_OK if is_exec else os.R_OK):
         return
     if is_exec:
         command.started(absolute, operation.arguments)
     if command.reads is not None and (path := paths.inside(absolute)):  # noqa: SIM102
-        if os.path.isfile(as_it_sees_it):
+        if os.path.isfile(seen):
             command.reads.add(path)
 
 
@@ -33,13 +33,13 @@ def is_refused(command: RecordedCommand, thread: int, operation: Operation, abso
     """Say whether the sandbox will refuse a write to a path, and if so note that."""
     if absolute.startswith(_ALWAYS_WRITABLE):
         return False
-    as_it_sees_it = f"/proc/{thread}/root{absolute}"
-    exists = os.path.lexists(as_it_sees_it)
+    seen = in_root_of(thread, absolute)
+    exists = os.path.lexists(seen)
     if command.writable is not None:
         is_writable = f"{absolute}/".startswith(command.writable)
     else:
         try:
-            place = as_it_sees_it if exists else os.path.dirname(as_it_sees_it)
+            place = seen if exists else os.path.dirname(seen)
             is_writable = not os.statvfs(place).f_flag & os.ST_RDONLY
         except OSError:
             return False
