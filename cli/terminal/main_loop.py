@@ -75,7 +75,7 @@ async def _open_first_session(app: TerminalApp, inputs: Inputs) -> bool:
 
 def _preload_http_client() -> None:
     """Load the HTTP client while the user types, so that the first request does not wait."""
-    for module in ("refold.runtime.providers.client", "httpcore", "anyio._core._sockets"):
+    for module in ("refold.runtime.providers.client", "anyio._core._sockets"):
         importlib.import_module(module)
     from refold.runtime.providers.network import certificates
 

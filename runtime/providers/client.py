@@ -9,15 +9,15 @@ from typing import Any
 
 import anyio
 import httpx
-from socksio import SOCKSError
 
 from refold.events import VERSION
 from refold.events.errors import UsageError
 from refold.events.values import Model
 from refold.runtime.providers import DIALECTS
 from refold.runtime.providers.authentication import Identity
+from refold.runtime.providers.direct_transport import DirectTransport
 from refold.runtime.providers.failures import Failure
-from refold.runtime.providers.network import is_loopback, new_http_client, proxy_for
+from refold.runtime.providers.network import certificates, is_loopback, new_http_client, proxy_for
 from refold.runtime.providers.stream import ReplyStream
 
 REFRESH_S = 45  # Load balancers commonly close a connection after 60 idle seconds.
@@ -30,7 +30,6 @@ _ERROR_BYTES = 2**16
 _MODEL_LIST_BYTES = 16 * 2**20
 _CHUNKS_PER_WRITE = 64
 _HEADERS = {"Accept-Encoding": "gzip", "User-Agent": f"refold/{VERSION}"}
-_NETWORK_ERRORS = (httpx.HTTPError, OSError, SOCKSError)
 _BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError)
 # Keep-alive probes stop routers from forgetting an idle connection, and reveal one that has died.
 _PROBE_OPTIONS = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
@@ -79,7 +78,7 @@ class ProviderClient:
         except httpx.ReadTimeout:
             if into.assembler.stop is None:
                 raise Failure("network", f"{base} was silent for {self._stall_s:g} s") from None
-        except _NETWORK_ERRORS as error:
+        except _network_errors() as error:
             if into.assembler.stop is None:
                 raise _unreachable(base, error) from None
 
@@ -93,7 +92,7 @@ class ProviderClient:
                     content = await _content(response, _MODEL_LIST_BYTES)
                 finally:
                     await connection.release(response)
-        except _NETWORK_ERRORS as error:
+        except _network_errors() as error:
             raise _unreachable(model.base_url, error) from None
         if response.status_code != 200:
             raise Failure.from_response(response.status_code, response.headers, content)
@@ -111,7 +110,7 @@ class ProviderClient:
         """
         if self._transport or (address.startswith("http:") and is_loopback(address)):
             return
-        with suppress(Failure, *_NETWORK_ERRORS), anyio.move_on_after(_SIDE_REQUEST_S):
+        with suppress(Failure, *_network_errors()), anyio.move_on_after(_SIDE_REQUEST_S):
             connection = self._connection(address)
             if connection.used_at_s is None or time.time() - connection.used_at_s >= REFRESH_S:
                 with suppress(*_BROKEN):
@@ -127,23 +126,31 @@ class ProviderClient:
     def _connection(self, address: str) -> "_Connection":
         if address not in self._connections:
             try:
-                http = new_http_client(
-                    httpx,
-                    self._environment,
-                    None if self._transport else proxy_for(address, self._environment),
-                    tls=address.lower().startswith("https:"),
-                    transport=self._transport,
-                    headers=_HEADERS,
-                    timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S, pool=None),
-                    # A request waits for a warm-up that is under way, and reuses its handshake.
-                    limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
-                )
+                self._connections[address] = _Connection(self._http_client(address))
             except (UsageError, httpx.InvalidURL) as error:
                 failure = Failure("network", str(error))
                 failure.retryable = False
                 raise failure from None
-            self._connections[address] = _Connection(http)
         return self._connections[address]
+
+    def _http_client(self, address: str) -> httpx.AsyncClient:
+        transport, environment = self._transport, self._environment
+        tls = address.lower().startswith("https:")
+        proxy = None if transport else proxy_for(address, environment)
+        if not (transport or proxy):
+            transport = DirectTransport(certificates(environment) if tls else None)
+        client: httpx.AsyncClient = new_http_client(
+            httpx,
+            environment,
+            proxy,
+            tls=tls,
+            transport=transport,
+            headers=_HEADERS,
+            timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S, pool=None),
+            # A request waits for a warm-up that is under way, and reuses its handshake.
+            limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
+        )
+        return client
 
 
 class _Connection:
@@ -205,6 +212,12 @@ def url_for(model: Model, path: str) -> str:
     """Join the model's address and an API path, without repeating `/v1`."""
     base = model.base_url
     return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path
+
+
+def _network_errors() -> tuple[type[Exception], ...]:
+    from socksio import SOCKSError  # Imported here, so that a request that succeeds is spared it.
+
+    return httpx.HTTPError, OSError, SOCKSError
 
 
 def _unreachable(address: str, error: Exception) -> Failure:

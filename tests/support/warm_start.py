@@ -25,7 +25,6 @@ _in_use = threading.Lock()
 def import_ahead():
     """Import the modules that a session would import on first use."""
     import anyio
-    import httpcore  # noqa: F401
 
     import refold.cli.headless
     import refold.runtime.history.rollback
