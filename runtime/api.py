@@ -64,7 +64,7 @@ class Session(session.Session):
             raise UsageError("only a new session gets a worktree", "A session resumes in its own")
         path = home.new_log_path() if resume is None else find_log(home, resume, folder)
         journal = log.open_own(home, path)
-        project = log.project_of(journal, home, folder, environment, trust=trust)
+        project = log.project_for_log(journal, home, folder, environment, trust=trust)
         with ExitStack() as stack:
             if worktree:
                 from refold.runtime.history import worktrees

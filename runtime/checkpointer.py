@@ -25,7 +25,7 @@ from refold.events.views.timeline import known_files
 from refold.runtime.concurrency import OnWait
 from refold.runtime.config.settings import Values
 from refold.runtime.write_lock import RecoverPeer, WriteLock
-from refold.sandbox.exec import commands_ended_at, commands_lost_by
+from refold.sandbox.exec import commands_ended_at, commands_lost_by, take_last_events
 from refold.sandbox.recording.command import USER, Author
 
 if TYPE_CHECKING:
@@ -198,6 +198,7 @@ class Checkpointer:
         if recorder.pending:
             ended_ns = commands_ended_at(home, session) or commands_lost_by(home, session)
             self._killed_at_ns = ended_ns or 0
+        recorder.effects.open_files.take_last_events(take_last_events(home, session))
         return recorder
 
     def _after_event(self, event: ev.Event) -> None:

@@ -11,6 +11,7 @@ from refold.events.values import GitHead
 from refold.sandbox.recording.writes import (
     Closed,
     Flushed,
+    Followed,
     HeadMove,
     PendingWrites,
     Unreadable,
@@ -31,7 +32,7 @@ def pending_writes(data):
     first.add(Write(1, b"added", _OLD, _NEW, "done"))
     first.close()
     second = PendingWrites(file)
-    for name in ("by_path", "head_moves", "unreadable", "flushed"):
+    for name in ("by_path", "followed", "head_moves", "unreadable", "flushed"):
         assert getattr(first, name) == getattr(second, name), name
     for path in list(second.by_path):
         second.confirm(path, _NEW)
@@ -42,6 +43,7 @@ def pending_writes_seeds():
     frames = [
         [opened, Closed(b"a", _NEW, False), Write(5, b"a", _NEW, None, "predicted", "all")],
         [Write(5, b"d/\xff", None, Version(0o120777, "a"), "predicted", "time"), Unreadable(5)],
+        [opened, Followed([b"a"], [5], 1, b"a", 0, False)],
         [HeadMove(5, GitHead(), GitHead("1" * 40, "main"))],
         [Flushed(9, [Checkpoint(cause="recorded", call_id="c")], [opened])],
     ]

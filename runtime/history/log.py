@@ -112,7 +112,7 @@ def workspace_of(state: State, current: Path) -> Path:
     return Path(own).resolve() if os.path.isdir(own) else current
 
 
-def project_of(
+def project_for_log(
     journal: Journal,
     home: Home,
     current: Path,

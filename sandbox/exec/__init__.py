@@ -3,7 +3,12 @@
 from refold.sandbox.exec.diagnosis import Diagnosis, diagnose
 from refold.sandbox.exec.job import Exit, Process
 from refold.sandbox.exec.policy import SandboxUnavailable
-from refold.sandbox.exec.recovery import commands_ended_at, commands_lost_by, recover
+from refold.sandbox.exec.recovery import (
+    commands_ended_at,
+    commands_lost_by,
+    recover,
+    take_last_events,
+)
 from refold.sandbox.exec.sandbox import Prepared, Sandbox
 
 __all__ = [
@@ -17,4 +22,5 @@ __all__ = [
     "commands_lost_by",
     "diagnose",
     "recover",
+    "take_last_events",
 ]

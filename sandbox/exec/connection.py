@@ -104,6 +104,7 @@ class SupervisorConnection:
         """End the supervisor and all of its descendants. Return what it wrote to stderr."""
         if self._channel.fileno() < 0:
             return ""
+        self.send({"goodbye": True}, {})
         self._channel.close()
         complaint = b""
         with suppress(subprocess.TimeoutExpired):

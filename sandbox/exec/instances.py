@@ -99,7 +99,8 @@ class SandboxInstances:
             self._note_time(0)
         self._jobs[job] = instance.connection
         job.on_change.insert(0, partial(self._forget, job))
-        await job.start(confined, instance.launch.ruleset)
+        events = recorder.descriptors() if (recorder := instance.launch.recorder) else {}
+        await job.start(confined, ruleset=instance.launch.ruleset, **events)
 
     async def ask(self, instance: SandboxInstance, script: str, workdir: Path) -> str:
         """Run a short script of refold's own in the sandbox, and return what it prints."""
@@ -238,7 +239,7 @@ class SandboxInstances:
         command = CommandSpec(
             arguments=arguments, workdir=Path("/"), environment=environment, stdin=True
         )
-        await job.start(command, None)
+        await job.start(command)
         self._holders.append(job)
         with anyio.move_on_after(OWN_SCRIPT_LIMIT_S):
             await spoke.wait()
@@ -266,7 +267,7 @@ class SandboxInstances:
     ) -> str:
         said = bytearray()
         job = Process(connection, said.extend)
-        await job.start(command, ruleset)
+        await job.start(command, ruleset=ruleset)
         try:
             with anyio.move_on_after(OWN_SCRIPT_LIMIT_S):
                 await job.wait()
@@ -293,8 +294,6 @@ class SandboxInstances:
         for connection in [each for each in self._connections if each not in used]:
             self._connections.remove(connection)
             connection.close()
-            if self._jobs:
-                self._note_time(0)  # The supervisor mistook the closed socket for refold's death.
 
 
 def _first_line(text: str) -> str:

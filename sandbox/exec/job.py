@@ -58,7 +58,8 @@ class Process:
         self._tty = False
         self._owner = 0
 
-    async def start(self, command: CommandSpec, ruleset: int | None) -> None:
+    async def start(self, command: CommandSpec, **descriptors: int | None) -> None:
+        """Ask the supervisor to run a command, and send it these descriptors too."""
         self._control, control = socket.socketpair()
         self._tty, self._owner = command.tty, command.owner
         theirs: dict[str, int] = {}
@@ -72,7 +73,7 @@ class Process:
             "environment": command.environment,
             "owner": command.owner,
         }
-        self._connection.send(request, {**theirs, "control": control.fileno(), "ruleset": ruleset})
+        self._connection.send(request, {**descriptors, **theirs, "control": control.fileno()})
         self._in_transit = control
         if sys.platform == "darwin":  # There, a socket can break if it is closed before it arrives.
             self._loop.call_later(ARRIVAL_S, control.close)

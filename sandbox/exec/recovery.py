@@ -30,6 +30,11 @@ def commands_lost_by(home: Path, session_id: str) -> int | None:
     return None
 
 
+def take_last_events(home: Path, session_id: str) -> bytes:
+    """Return the file events that a killed recorder left, once its commands have ended."""
+    return SandboxStateDir(home, session_id).take_last_events()
+
+
 def recover(workspace: Path, home: Path, session_id: str) -> tuple[str, ...]:
     """Repair what the command did to git, and remove temporary files.
 

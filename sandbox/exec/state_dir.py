@@ -1,7 +1,7 @@
 """A session's folder under $REFOLD_HOME/sandbox, which exists while its sandbox does.
 
 stamp   when the last command's processes were all gone, or 0 while one runs. The supervisor
-        then touches it every second
+        then touches it every second. If refold dies, it adds the recorder's last events
 tmp/    the commands' temporary folder
 git/    copies of the repositories that a command could damage
 tools/  scripts and settings that refold gives to commands, which can only read them
@@ -23,6 +23,7 @@ from refold.events.store.lock import open_locked
 from refold.sandbox.files.remove import remove
 
 LONGEST_TEMP = 60
+_TIME_BYTES = 20
 
 
 class SandboxStateDir:
@@ -92,9 +93,17 @@ class SandboxStateDir:
 
     def ended_at(self) -> int | None:
         try:
-            return int(self.end_time_file.read_bytes()) or None
+            return int(self.end_time_file.read_bytes()[:_TIME_BYTES]) or None
         except (OSError, ValueError):
             return None
+
+    def take_last_events(self) -> bytes:
+        """Return the events that a supervisor saved when refold died, and remove them."""
+        with suppress(OSError):
+            if events := self.end_time_file.read_bytes()[_TIME_BYTES:]:
+                os.truncate(self.end_time_file, _TIME_BYTES)
+                return events
+        return b""
 
     def tidy(self, *, keep_end_time: bool) -> None:
         """Remove what is no longer needed.

@@ -11,7 +11,8 @@ A message is a four-byte length and a marshalled dict, whose "descriptors" names
 come with it. The first holds the settings, and is answered in kind. Each later one is a job,
 with a socket of its own. There the supervisor writes the shell's exit code, with a "+" if the
 job has other processes, and hangs up when it has none. refold hangs up to say stop. A message
-with a "family" asks instead for a new socket on the sandbox's loopback.
+with a "family" asks instead for a new socket on the sandbox's loopback, and one with "goodbye"
+comes before refold closes the socket. If the socket closes without that, refold has died.
 """
 
 import _signal  # type: ignore[import-not-found]  # The public modules import enum, and more.
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 GRACE_S = 0.3  # Between SIGTERM and SIGKILL: time for git to remove its lock files.
 GIVE_UP_S = 2  # Outside the sandbox, sudo can start what we may not kill.
 HEARTBEAT_S = 1  # The interval for touching the end time file, which dates a kill of this process.
+EVENTS_BYTES = 8 << 20  # More than a full inotify queue holds.
 LINUX = sys.platform == "linux"
 
 SET_DUMPABLE, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 4, 36, 38
@@ -227,6 +229,7 @@ class Supervisor:
         settings = receive(self.channel)
         self.end_time_file: int = settings["descriptors"]["stamp"]
         self.pulsed_at = time.monotonic()
+        self.events: tuple[int, ...] = ()  # The recorder's: see recording/event_queue.py.
 
         self.child_ended, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -251,20 +254,46 @@ class Supervisor:
         hand_over(self.channel, answer)
 
     def serve(self) -> None:
+        has_died = True
         try:
-            while True:
-                if self.channel in self.step(self.channel):
-                    request = receive(self.channel)
-                    if "family" in request:
-                        send_socket(request["descriptors"]["control"], request["family"])
-                    elif (job := SupervisedProcess(request, self.first_mark)).shell:
-                        self.jobs[job.shell] = job
+            while "goodbye" not in (request := self.next_request()):
+                given = request["descriptors"]
+                if "queue" in given:
+                    for number in self.events:
+                        os.close(number)
+                    self.events = given.pop("batch"), given.pop("queue")
+                if "family" in request:
+                    send_socket(given["control"], request["family"])
+                elif (job := SupervisedProcess(request, self.first_mark)).shell:
+                    self.jobs[job.shell] = job
+            has_died = False
         finally:
             # When refold dies, a job may see that and end before this socket closes.
-            if self.jobs or os.pread(self.end_time_file, 20, 0).strip() == b"0":
-                while self.jobs:
-                    self.step(stop_all=True)
-                os.pwrite(self.end_time_file, b"%20d" % time.time_ns(), 0)
+            is_unset = not int(os.pread(self.end_time_file, 20, 0))
+            was_running = bool(self.jobs) or (has_died and is_unset)
+            while self.jobs:
+                self.step(stop_all=True)
+            ended_ns = time.time_ns()
+            if has_died and self.events:
+                self.save_events(*self.events)
+            if was_running:
+                os.pwrite(self.end_time_file, b"%20d" % ended_ns, 0)
+
+    def next_request(self) -> "dict[str, Any]":
+        while self.channel not in self.step(self.channel):
+            pass
+        return receive(self.channel)
+
+    def save_events(self, batch: int, queue: int) -> None:
+        """Add the events that the recorder has not handled to the end time file."""
+        try:
+            events = os.pread(batch, EVENTS_BYTES, 0)
+            os.pwrite(batch, bytes(len(events)), 0)  # The session may have other supervisors.
+            if select.select([queue], [], [], 0)[0]:
+                events += os.read(queue, EVENTS_BYTES)
+            os.pwrite(self.end_time_file, events, os.fstat(self.end_time_file).st_size)
+        except OSError:
+            pass  # Recovery then has only the end time to go by.
 
     def step(self, *others: _socket.socket, stop_all: bool = False) -> "list[Any]":
         """Sleep until something happens, and update the jobs.
@@ -323,7 +352,8 @@ class Supervisor:
 
 
 if __name__ == "__main__":
-    try:
+    try:  # noqa: SIM105
         Supervisor(int(sys.argv[1])).serve()
     except (EOFError, ConnectionError):
-        os._exit(0)  # refold has closed the sandbox, or died.
+        pass  # refold has died.
+    os._exit(0)

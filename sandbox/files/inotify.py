@@ -4,9 +4,12 @@ import errno
 import os
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from refold.sandbox.kernel import call, libc
+
+if TYPE_CHECKING:
+    from mmap import mmap
 
 # The bits of a mask, named as in inotify(7) without the prefix IN_.
 MODIFY, ATTRIB, CLOSE_WRITE = 0x2, 0x4, 0x8
@@ -58,13 +61,22 @@ class Inotify:
         for _ in range(_MAX_READS):
             if not (data := self._file.read(_READ_BYTES)):
                 return
-            end = 0
-            while end < len(data):
-                watch, mask, _, length = _HEADER.unpack_from(data, end)
-                end += _HEADER.size + length
-                yield InotifyEvent(watch, mask, os.fsdecode(data[end - length : end].rstrip(b"\0")))
+            yield from map(InotifyEvent._make, parse_events(data))
         yield InotifyEvent(-1, Q_OVERFLOW, "")
+
+    def read_into(self, buffer: "mmap") -> int:
+        """Move queued events to a buffer without waiting, and return their size in bytes."""
+        return self._file.readinto(buffer) or 0
 
     def close(self) -> None:
         """Remove every watch and close the descriptor."""
         self._file.close()
+
+
+def parse_events(data: bytes) -> Iterator[tuple[int, int, str]]:
+    """Yield the watch, the mask and the name of each event that was read from an instance."""
+    end, last_start = 0, len(data) - _HEADER.size
+    while end <= last_start:
+        watch, mask, _, length = _HEADER.unpack_from(data, end)
+        end += _HEADER.size + length
+        yield watch, mask, os.fsdecode(data[end - length : end].rstrip(b"\0"))

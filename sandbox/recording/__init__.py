@@ -12,6 +12,7 @@ effects      turns each operation into writes
 writes       the writes to each path since the last checkpoint, in a file that survives a kill
 saver        saves the content that a write would destroy
 open_files   notices when a command closes a file that it has written
+event_queue  the events that open_files reads, which survive a kill
 tracing      notes programs, reads and refused writes, for the audit
 attribution  turns the writes and a scan of the workspace into checkpoints
 """

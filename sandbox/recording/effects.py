@@ -28,6 +28,8 @@ _MAX_WAIT_S = 0.5  # How long to wait for a call that may also have failed.
 _IN_FLIGHT_S = 2  # A call that was allowed to continue has been made after this long.
 
 EntryOf = Callable[[str], FileEntry | None]  # Returns what the last checkpoint knows of a path.
+# A file's old name, its new name and its version. A name outside the workspace is None.
+Move = tuple[str | None, str | None, Version]
 
 
 @dataclass(slots=True)
@@ -57,7 +59,7 @@ class Effects:
         lock: threading.Lock,
     ) -> None:
         self._paths, self._pending, self._saver, self._entry_of = paths, pending, saver, entry_of
-        self.open_files = OpenFiles(paths, lock, self._after_close, self._mark_shared)
+        self.open_files = OpenFiles(paths, pending, lock, self._after_event)
         self.caches = CacheFolders(paths.prefix)
         # The owner of each key whose content no checkpoint has seen. It may overwrite that freely.
         self._fresh: dict[str, int] = {}
@@ -124,10 +126,6 @@ class Effects:
         for path in file.paths:
             self.finish_open(path, is_shared=file.is_shared)
 
-    def _mark_shared(self, file: OpenFile) -> None:
-        for last in filter(None, map(self._pending.last, file.paths)):
-            self._pending.add(Closed(last.path, last.after, shared=True), must_store=False)
-
     def finish_open(self, path: str, *, is_shared: bool) -> None:
         """Note what an open file holds now as the result of its write."""
         last = self._pending.last(path)
@@ -146,6 +144,7 @@ class Effects:
 
     def split(self, file: OpenFile, caller: Caller) -> None:
         """End the current write to an open file, and begin one for the caller."""
+        self.open_files.count_every_close(file)
         for path in file.paths:
             self.finish_open(path, is_shared=file.is_shared)
             if found := self.version_at(path):
@@ -193,20 +192,25 @@ class Effects:
                 self.split(file, caller)
             file.owners.append(caller.owner)
             file.opened_at = time.monotonic()
+            self.open_files.add(file)
             return
         versions = self._with_hard_links(caller, path, status)
         for name, version in versions.items():
             self._save(caller, name, version, "copy")
         writes = [self._opening(caller.owner, *each) for each in versions.items()]
-        self._pending.add(*writes)
-        if status is None:
-            self._latest[caller.thread] = time.monotonic(), writes
-        self.open_files.add(OpenFile([*versions], [caller.owner], time.monotonic(), not status))
+        entry, now = self.open_files.entry_for(path), time.monotonic()
+        file = OpenFile([*versions], [caller.owner], entry, now, is_new=not status)
+        self._pending.add(*writes, file.as_entry())
+        if file.is_new:
+            self._latest[caller.thread] = now, writes
+        else:
+            self.open_files.count_every_close(file)
+        self.open_files.add(file, is_stored=True)
 
     def _opening(self, owner: int, path: str, before: Version | None) -> Write:
         return Write(owner, os.fsencode(path), before, self._new_content(owner), "open")
 
-    def _after_close(self, file: OpenFile) -> None:
+    def _after_event(self, file: OpenFile) -> None:
         path, last = file.paths[0], self._pending.last(file.paths[0])
         if not file.owners:
             # The close may have been the user's, in which case the command's is still to come.
@@ -230,10 +234,10 @@ class Effects:
         self, caller: Caller, path: str, status: os.stat_result | None
     ) -> Version | None:
         is_open = (file := self._detach(path)) is not None
-        if file and file.paths and file.entry[1] == path.rpartition("/")[2]:
+        if file and file.paths and file.entry and file.entry[1] == path.rpartition("/")[2]:
             # The watched name is going. The file's other names stay open until the command ends.
             self.open_files.remove(file)
-            file.entry = 0, file.paths[0]
+            file.entry = None
             self.open_files.add(file)
         version = self._version(path, status)
         # A saved link would change with the file's other names, or through an open descriptor.
@@ -318,34 +322,48 @@ class Effects:
         elif new_name and replaced:
             before[new_name] = self._save_before_unlink(caller, new_name, replaced)
         before |= {old: version for old, _, version in moves if old}
-        for old, new, version in moves:
-            # A checkpoint needs the content, or no path that undo restores will hold it.
-            is_needed = not new or self._is_covered(old or "") or bool(self.caches.holding(new))
-            if old and (is_needed or (version.size <= LARGE_BYTES and self._is_covered(new or ""))):
-                self._save(caller, old, version, "copy", even_fresh=bool(new) and not is_needed)
-        watched = {
-            file.paths[0] for old, _, _ in moves if (file := self.open_files.by_path.get(old or ""))
-        }
+        for move in moves:
+            self._save_moved(caller, move)
+        # Each open file, with whether the name that moves is the one that is watched.
         still_open = [
-            (file, old, new) for old, new, _ in moves if (file := self._detach(old or ""))
+            (file, old == file.paths[0], new)
+            for old, new, _ in moves
+            if (file := self.open_files.by_path.get(old or ""))
         ]
         after: dict[str, Version | None] = {old: None for old, _, _ in moves if old}
+        for old in after:
+            self._detach(old)
         after |= {new: version for _, new, version in moves if new}
         self._note(caller, [(path, before.get(path), after[path], "") for path in after])
-        for file, old, new in still_open:
+        for file, is_watched, new in still_open:
             if new:
                 self._pending.add(self._opening(caller.owner, new, after[new]))
-                self.open_files.remove(file)
-                file.paths.insert(0 if old in watched else len(file.paths), new)
                 # A file that moves with its folder keeps its watch.
-                if old in watched and new in (old_name, new_name):
-                    file.entry, file.own_moves = (-1, ""), file.own_moves + 1
-                self.open_files.add(file)
+                self._reattach(file, new, is_watched, needs_watch=new in (old_name, new_name))
         self._names = None
+
+    def _save_moved(self, caller: Caller, move: Move) -> None:
+        old, new, version = move
+        if not old:
+            return
+        # A checkpoint needs the content, or no path that undo restores will hold it.
+        if not new or self._is_covered(old) or self.caches.holding(new):
+            self._save(caller, old, version, "copy")
+        elif version.size <= LARGE_BYTES and self._is_covered(new):
+            self._save(caller, old, version, "copy", even_fresh=True)
+
+    def _reattach(self, file: OpenFile, name: str, is_watched: bool, *, needs_watch: bool) -> None:
+        """Follow an open file under the name that a rename is about to give it."""
+        self.open_files.remove(file)
+        file.paths.insert(0 if is_watched else len(file.paths), name)
+        if is_watched and needs_watch:
+            file.entry = self.open_files.entry_for(name)
+            file.own_moves += 1
+        self.open_files.add(file)
 
     def _moves(
         self, caller: Caller, source: str, status: os.stat_result, old: str | None, new: str | None
-    ) -> list[tuple[str | None, str | None, Version]]:
+    ) -> list[Move]:
         """List the old name, the new name and the version of everything that a rename moves."""
         found = {"": status}
         source = in_root_of(caller.thread, source)

@@ -44,7 +44,8 @@ _CLOSED_AFTER_S = 2
 class Recorder:
     """Records the writes of one session's commands.
 
-    `handle` and `refused` are called from the listeners' threads. Hold `lock` for other methods.
+    `handle` and `refused` are called from the listeners' threads, and `descriptors` needs no lock.
+    Hold `lock` for other methods.
     """
 
     def __init__(
@@ -119,8 +120,7 @@ class Recorder:
             elif writes[-1].status == "predicted":
                 self.pending.confirm(path, effects.version_at(path))
             elif path not in effects.open_files.by_path:  # It was open when refold was killed.
-                status = self.paths.status(path)
-                effects.finish_open(path, is_shared=bool(status and status.st_ctime_ns > ended_ns))
+                effects.finish_open(path, is_shared=self._was_shared(path, ended_ns))
         self.confirm_late_writes()
 
     def confirm_late_writes(self) -> bool:
@@ -167,10 +167,20 @@ class Recorder:
         if command := self.commands.get(_owner_of(thread)):
             command.deny_connection(address)
 
+    def descriptors(self) -> dict[str, int]:
+        """Return what a supervisor needs to finish the record if refold dies."""
+        queue = self.effects.open_files.queue()
+        return queue.descriptors if queue else {}
+
+    def _was_shared(self, path: str, ended_ns: int) -> bool:
+        """Say whether someone else has written to a file that was open when refold was killed."""
+        followed, status = self.pending.followed.get(os.fsencode(path)), self.paths.status(path)
+        return bool((followed and followed.is_shared) or (status and status.st_ctime_ns > ended_ns))
+
     def _confirm_open_file(self, file: OpenFile, *, split: bool) -> None:
         effects, path = self.effects, file.paths[0]
         file.owners[:] = [owner for owner in file.owners if owner in self.commands]
-        # inotify reports two closes in a row as one, so the count of opens may be too high.
+        # An open may have failed, or two closes of a new file may have been reported as one.
         is_old = time.monotonic() - file.opened_at > _CLOSED_AFTER_S
         if not file.owners or (is_old and effects.open_files.has_writer(path) is False):
             effects.close_file(file)

@@ -110,7 +110,18 @@ class GitWrite(Struct, array_like=True, tag=5):
     operation: dict[str, str] | None = None  # The files of a merge or rebase, before any write.
 
 
-Entry = Write | Closed | HeadMove | GitWrite | Unreadable | Flushed
+class Followed(Struct, array_like=True, tag=6, gc=False):
+    """The state of an `OpenFile`, which is only read after a kill."""
+
+    paths: list[bytes]
+    owners: list[int]
+    watch: int
+    name: bytes
+    own_moves: int
+    is_shared: bool
+
+
+Entry = Write | Closed | Followed | HeadMove | GitWrite | Unreadable | Flushed
 
 
 class PendingWrites:
@@ -119,6 +130,7 @@ class PendingWrites:
     def __init__(self, file: Path) -> None:
         self.by_path: dict[str, list[Write]] = {}
         self.noted = 0  # Counts the writes, to show whether a call has added one.
+        self.followed: dict[bytes, Followed] = {}  # The latest entry for each path.
         self.head_moves: list[HeadMove] = []
         self.git_writes: list[GitWrite] = []
         self.unreadable: set[int] = set()
@@ -196,6 +208,9 @@ class PendingWrites:
             ):
                 last.after, last.status = entry.after, "shared" if entry.shared else "done"
                 self.confirm(path, entry.after)
+        elif isinstance(entry, Followed):
+            for name in entry.paths:
+                self.followed[name] = entry
         elif isinstance(entry, HeadMove):
             self.head_moves.append(entry)
         elif isinstance(entry, GitWrite):
@@ -206,6 +221,8 @@ class PendingWrites:
             self.by_path = {os.fsdecode(write.path): [write] for write in entry.unfinished}
             self.head_moves, self.unreadable, self.flushed = [], set(), entry
             self.git_writes = []
+            unfinished = {write.path for write in entry.unfinished} & self.followed.keys()
+            self.followed = {name: self.followed[name] for name in unfinished}
 
     def _store(self, entries: tuple[Entry, ...]) -> None:
         if self._descriptor < 0:

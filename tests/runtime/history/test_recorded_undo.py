@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import sqlite3
 import subprocess
 import time
@@ -13,6 +14,7 @@ import anyio
 import pytest
 
 from refold.runtime import Decision
+from refold.sandbox.exec import commands_ended_at
 from support.approvals import command, opened, turn
 from support.recorded import PAUSE, agent_runs, commit_all, pause, python, save_by_rename
 from support.sandboxed import PYTHON, require, require_broker
@@ -400,6 +402,53 @@ def test_the_record_survives_a_kill(user, backend):
 
     user.run("undo").expect()
     assert user.files() == before | theirs
+
+
+@BOTH_BACKENDS
+@pytest.mark.parametrize("name", ["src/app.py", "data/a.csv"])
+@pytest.mark.parametrize("seen", [True, False], ids=["before the kill", "during the kill"])
+def test_a_save_to_a_file_that_is_open_at_a_kill_is_a_conflict(user, backend, name, seen):
+    use(user, backend)
+    script = f"exec 3>>{name}; echo y >&3; touch ready; sleep 60"
+    with user.asking("Go.", [shell(script), DONE]) as process:
+        wait_until((user.project / "ready").exists)
+        if not seen:
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+        user.write(name, "the user's")
+        time.sleep(0.1)
+
+    undone = user.run("undo").expect(1)
+    assert name in undone.out + undone.err
+    assert user.read(name) == "the user's"
+
+
+@BOTH_BACKENDS
+def test_a_file_that_is_open_twice_at_a_kill_is_undone(user, backend):
+    use(user, backend)
+    before = user.files()
+    script = (
+        "exec 3>>mine.py 4>>mine.py 5>new; mv new data/a.csv; echo y >&4; touch ready; sleep 60"
+    )
+    with user.asking("Go.", [shell(script), DONE]):
+        wait_until((user.project / "ready").exists)
+
+    user.run("undo").expect()
+    assert user.files() == before
+
+
+def test_a_save_after_a_kill_is_kept_though_a_job_had_the_file_open(user):
+    job = command("exec 3>>mine.py; echo y >&3; touch ready; sleep 60", yield_time_ms=1)
+    with user.asking("Go.", [job, command("touch waiting; sleep 60"), DONE]):
+        wait_until(lambda: all((user.project / name).exists() for name in ("ready", "waiting")))
+    wait_until(lambda: commands_ended_at(user.home, user.log.stem))
+    time.sleep(0.02)
+    user.write("mine.py", "the user's")
+    user.ask("Go on.", [shell("touch later"), DONE], "--continue").expect()
+
+    user.run("undo").expect()
+    user.run("undo").expect(1)
+    assert user.read("mine.py") == "the user's"
 
 
 def test_an_undo_that_is_killed_among_ignored_files_is_finished(user):

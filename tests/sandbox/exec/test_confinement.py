@@ -328,7 +328,7 @@ async def test_the_filter_makes_up_for_what_the_oldest_landlock_lacks(tmp_path):
         for descriptor in (await connection.start(stamp.fileno())).values():
             os.close(descriptor)
         job = Process(connection, output.extend)
-        await job.start(command, launch.ruleset)
+        await job.start(command, ruleset=launch.ruleset)
         ending = await job.wait()
         connection.close()
 

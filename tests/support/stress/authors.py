@@ -61,13 +61,6 @@ def _round(user, chance, tally):
     assert not undone.conflicts and not undone.git and not undone.commits, undone.conflicts
     assert not left or (left == ["data"] and "data/both" in editor.saved), undone.unrestored
     expected = {name: state[1] for name, state in before.items()} | editor.saved
-    for name in ("src/both", "data/both") if how == "kill" else ():
-        # A save in the very moment of a kill, to a file that the command had open, looks like its.
-        content = user.files()[name][1]
-        if name in editor.saved.keys() - {*clashes} and editor.saved[name] not in content:
-            assert editor.saved[name] in user.stored()
-            expected[name] = content
-            tally["saves during a kill that only redo brings back"] += 1
     # What was moved out of an ignored folder stays if that folder does, and undo names it.
     moved_out = {name for name in undone.kept if left and "agent" in name}
     moved_out |= {str(folder) for name in moved_out for folder in Path(name).parents} - {*before}
