@@ -1,7 +1,6 @@
 """Prints output, status lines and questions. Control characters in any text are escaped."""
 
 import os
-import re
 import sys
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.log.lines import inert
 
 Line = tuple[str, str | None]  # A text, and its style.
@@ -19,8 +19,8 @@ STDOUT, STDERR = 1, 2
 _STATUS_DELAY_S = 1
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 # Control characters other than tab and newline, and the marks that reverse text.
-_ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
+_ACTIVE = lazy_regex("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOUR_OR_ERASE = lazy_regex(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 class _Written:

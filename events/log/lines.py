@@ -6,13 +6,13 @@ The head is the full hash of the whole file, which `sha256sum` also prints.
 """
 
 import hashlib
-import re
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.secrets.masking import Secrets
 from refold.events.types import Event, Unknown
 
@@ -23,7 +23,7 @@ SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
 _SEAL_START = _SEAL.partition(b"%")[0]
 _DIGITS = itemgetter(slice(_HASH_DIGITS))
 _SEALED_PART, _SECOND = itemgetter(slice(_HASH_DIGITS // 2)), itemgetter(1)
-_ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_ACTIVE = lazy_regex(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _encoder = msgspec.json.Encoder()

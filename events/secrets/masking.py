@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.secrets.redaction import MASK_OPENING, Span, Unescaped, masked
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 # Shorter keys are placeholders for local servers ("none", "ollama"), and also ordinary words.
 SHORTEST_KEY = 8
-_STARRED = re.compile(rf"{re.escape(MASK_OPENING)}\*+\]?")
+_STARRED = lazy_regex(rf"{re.escape(MASK_OPENING)}\*+\]?")
 
 
 class Secrets:

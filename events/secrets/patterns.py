@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from refold.events.lazy_regex import lazy_regex
+
 MAX_ENV_BYTES = 2**20
 SHORTEST_SECRET = 6
 USUAL_LENGTH = 200  # Few tokens are longer.
@@ -60,13 +62,13 @@ _AFTER_A_LABEL = {
 _FORMATS = _TOKENS | _AFTER_A_LABEL
 _STARTS = (*_FORMATS, "-----BEGIN")
 _LONGEST_HELD = 2**14  # More than a signed web token, or a private key of 8,192 bits.
-_KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_BEGINS = lazy_regex(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 # The gap allows for a patch's or grep's prefix, a string's quotes, and headers such as DEK-Info.
-_KEY_LINE = re.compile(r"(?:(?!-----).){0,120}?([A-Za-z0-9/][A-Za-z0-9+/]{39,}+=*)", re.DOTALL)
-_KEY_ENDS = re.compile(r"[^\w/]{1,20}+([A-Za-z0-9+/]++=*)[^\w/]{0,20}?-----END")
-_COLOUR = re.compile(r"\[[0-9;]*[mK]\Z")
+_KEY_LINE = lazy_regex(r"(?:(?!-----).){0,120}?([A-Za-z0-9/][A-Za-z0-9+/]{39,}+=*)", re.DOTALL)
+_KEY_ENDS = lazy_regex(r"[^\w/]{1,20}+([A-Za-z0-9+/]++=*)[^\w/]{0,20}?-----END")
+_COLOUR = lazy_regex(r"\[[0-9;]*[mK]\Z")
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_regex(
     r"[$%{<\[(].*|[*x.…]+|(?:your|my|example|dummy|fake)[_-]?[a-z_-]*|change[_-]?(?:me|this)"
     r"|pass(?:wd|word)?|pwd?|secret|token|postgres|mysql|redis|root|admin|guest|test(?:ing)?"
     r"|development|production|localhost|(?:dis|en)abled|required",
@@ -76,8 +78,8 @@ _SECRET_NAME = (
     r"(?i)(?:KEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD|PASSPHRASE|PWD|PW|CREDENTIALS?|AUTH|SALT|DSN"
     r"|COOKIE)(?:_?(?:BASE|VALUE|\d+))?$|SECRET|PASSWORD"
 )
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[\w+=-][\w+/=-]{19,}")
-_ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:rc|[._-][^/]*)?|[^/]*\.env)$", re.IGNORECASE)
+_RANDOM = lazy_regex(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[\w+=-][\w+/=-]{19,}")
+_ENV_FILE = lazy_regex(r"(?:^|/)(?:\.env(?:rc|[._-][^/]*)?|[^/]*\.env)$", re.IGNORECASE)
 _WORDS = r"(?:[a-z]++(?:[A-Z][a-z]{2,}+)*+|(?:[A-Z][a-z]{2,}+)++|[A-Z]++)"
 _EXAMPLE = r"EXAMPLE|(?i:placeholder|your[_-])"
 _FILL_IN = r"(?i)(?:\w{2,5}-)*(?:[x.*…]+|(?:your|put|insert|replace)[_-][a-z_-]*)"

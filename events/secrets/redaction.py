@@ -8,14 +8,16 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable
 
+from refold.events.lazy_regex import lazy_regex
+
 MASK_OPENING = "[masked "
 
 Span = tuple[int, int]
 
-_ESCAPE = re.compile(r"\\\\*+(u[0-9a-fA-F]{4}|.?)", re.DOTALL)
+_ESCAPE = lazy_regex(r"\\\\*+(u[0-9a-fA-F]{4}|.?)", re.DOTALL)
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "": "\\"}
 _FILLS = "*·•🔒"  # By length in UTF-8.
-_HIDDEN = re.compile(r"[^\r\n]")
+_HIDDEN = lazy_regex(r"[^\r\n]")
 
 
 class Unescaped:

@@ -11,7 +11,6 @@ alone and spares recent blobs, so it cannot delete one that a session is about t
 import hashlib
 import io
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple
 
 from refold.events.errors import BlobError
+from refold.events.lazy_regex import lazy_regex
 from refold.events.store.atomic_write import atomic_write
 from refold.events.store.disk import make_private_folder, storing, sync_folder
 from refold.events.store.lock import FileLock
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from refold.events.store.chunks import ChunkStore
     from refold.events.store.pack import Pack
 
-DIGEST = re.compile("[0-9a-f]{64}")
+DIGEST = lazy_regex("[0-9a-f]{64}")
 
 _PACK_NAME = "pack.sqlite"
 _CHUNKS_NAME = "chunks.sqlite"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
+from refold.events.lazy_regex import lazy_regex
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.disk import mapped
 
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from refold.events.store.backups import BackupStore
 
 _STRING = rb'("(?:[^"\\\n]|\\.)*+")'
-_WORKSPACE = re.compile(rb'"workspace":' + _STRING)
-_WORKTREE = re.compile(rb'"workspace":%b,"project":%b,"worktree":true' % (_STRING, _STRING))
-_TEXT = re.compile(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
-_NAME = re.compile(rb'"name":' + _STRING)
-_PARENT = re.compile(rb'\{"type":"(?:session_started".{0,200}?|imported".*?)"parent":"(\w+)"')
+_WORKSPACE = lazy_regex(rb'"workspace":' + _STRING)
+_WORKTREE = lazy_regex(rb'"workspace":%b,"project":%b,"worktree":true' % (_STRING, _STRING))
+_TEXT = lazy_regex(rb'"text":"((?:[^"\\\n]|\\u....|\\[^u]){0,400})')
+_NAME = lazy_regex(rb'"name":' + _STRING)
+_PARENT = lazy_regex(rb'\{"type":"(?:session_started".{0,200}?|imported".*?)"parent":"(\w+)"')
 _LONGEST_RECALLED = 2**18
 
 

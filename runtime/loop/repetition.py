@@ -1,10 +1,10 @@
 """Notices when the model repeats the same calls, or the same text. This is pure."""
 
-import re
 from itertools import islice
 from typing import NamedTuple
 
 from refold.events.history import Item, Step, ToolResult
+from refold.events.lazy_regex import lazy_regex
 from refold.events.state import Conversation
 from refold.events.types import ContextAdded
 
@@ -14,7 +14,7 @@ MAX_FAILING_REPEATS = 5
 _LONGEST_CYCLE = 3  # In replies, as when an edit, a test and the reverse edit repeat.
 _FAILURES = ("failed", "denied", "refused", "timed_out")
 _WAITED_MS = 5000
-_DURATION = re.compile(r"(?<![\d.])\d{1,9}(?:\.\d{1,9})? ?m?s\b|\b\d\d:\d\d:\d\d\b")
+_DURATION = lazy_regex(r"(?<![\d.])\d{1,9}(?:\.\d{1,9})? ?m?s\b|\b\d\d:\d\d:\d\d\b")
 
 CHECKED_CHARS = 8000
 _LONGEST_UNIT = 1000

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from refold.events.access import Access
 from refold.events.files import Reason, decode_path, encode_path, shown_path
+from refold.events.lazy_regex import lazy_regex
 from refold.runtime.permissions.programs import REMOVERS, written_by
 from refold.sandbox.shell.analysis import APPEND, Part, Script
 from refold.sandbox.shell.git_calls import git_call
 from refold.sandbox.shell.parser import UNKNOWN
 
 # A command that contains none of these does not need to be parsed.
-_SIGNS = re.compile(
+_SIGNS = lazy_regex(
     r"\b(rm|unlink|shred|mv|cp|install|rsync|truncate|tee|dd|sed|perl|find|git)\b"
     r"|(?<!>)>(?![>&]| ?/dev/null)"
 )
-_CACHE = re.compile(r"__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|.*\.(py[co]|egg-info)")
+_CACHE = lazy_regex(r"__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|.*\.(py[co]|egg-info)")
 _TEMPORARY = ("/tmp", "/dev")
 
 

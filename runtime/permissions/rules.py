@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from refold.events.errors import UsageError
+from refold.events.lazy_regex import lazy_regex
 from refold.runtime.config.settings import Settings
 from refold.runtime.permissions.programs import part_only_reads
 from refold.sandbox.files.globs import matched_length
@@ -19,15 +20,15 @@ from refold.sandbox.shell.parser import UNKNOWN
 
 READING = "run(@read-only)"  # Allows the well-known programs that only read, such as cat and rg.
 
-_FORM = re.compile(r"(run|network|edit|read|tool|text)\((.*)\)", re.DOTALL)
+_FORM = lazy_regex(r"(run|network|edit|read|tool|text)\((.*)\)", re.DOTALL)
 _FORMS = "Write run(git push *), network(npm install *), edit(src/**), read(.env) or tool(NAME)"
-_OPERATOR = re.compile(r"""[;&|<>(){}`'"]""")
-_SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+")
-_SUBCOMMANDS = re.compile(
+_OPERATOR = lazy_regex(r"""[;&|<>(){}`'"]""")
+_SHORT_OPTIONS = lazy_regex(r"-[a-zA-Z]+")
+_SUBCOMMANDS = lazy_regex(
     r"git|gh|npm|pnpm|yarn|bun|npx|cargo|go|uv|uvx|pip3?|poetry|make|docker|kubectl|bundle|dotnet"
 )
 # These programs can do anything, so "always" is only offered for their exact arguments.
-_OPEN_ENDED = re.compile(
+_OPEN_ENDED = lazy_regex(
     r"python[\d.]*|node|ruby|perl|php|\w*sh|source|\.|sudo|doas|env|xargs|find|awk|sed|curl|wget"
     r"|ssh|scp|rsync|rm|mv|cp|dd|shred|truncate|chmod|chown|\w*kill\w*"
 )

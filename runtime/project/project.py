@@ -1,12 +1,12 @@
 """`Project`: everything that is configured for work in one folder, as one immutable value."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from refold.events.errors import Command, UsageError
 from refold.events.files import encode_path, some_paths
@@ -27,20 +27,22 @@ from refold.sandbox.exec.policy import HiddenPaths
 from refold.sandbox.exec.sandbox import GetRecorder
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Struct, frozen=True, dict=True):
     """A workspace with its settings, trust and keys. Create one with `Project.load`."""
 
     home: Home
     workspace: Path  # Where the work is done: `root`, or a copy of it.
-    environment: Mapping[str, str] = field(repr=False)
+    environment: Mapping[str, str]
     trust: Trust
     layers: Layers
     always_hidden: tuple[str, ...]  # The names that the settings hide from the model.
-    isolation: HiddenPaths = HiddenPaths()  # noqa: RUF009 (frozen). What an eval run must not read.
+    isolation: HiddenPaths = HiddenPaths()  # What an eval run must not read.
     error: UsageError | None = None  # A deferred error in the settings. See `check`.
     # Only for a worktree: the names that were hidden when it was made, besides the settings'.
     worktree_hidden: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"Project({self.workspace!r})"  # The environment holds keys.
 
     @classmethod
     def load(
@@ -207,7 +209,7 @@ class Project:
         paths, values = PathMapper(self.workspace, copy), self.settings.values
         moved = paths.to_copy_if_present
         hooks = tuple(
-            structs.replace(
+            replace(
                 hook,
                 command=moved(hook.command),
                 args=hook.args and tuple(map(moved, hook.args)),
@@ -217,13 +219,11 @@ class Project:
         )
         rules = (
             tuple(dict.fromkeys((*texts, *map(paths.rule_to_copy, texts))))
-            for texts in structs.astuple(values.rules)
+            for texts in astuple(values.rules)
         )
         names = (*values.hidden, *map(str, self.hidden_paths(hidden)))
-        values = structs.replace(values, rules=Rules(*rules), hidden=names)
-        settings = structs.replace(self.settings, values=values)
+        values = replace(values, rules=Rules(*rules), hidden=names)
+        settings = replace(self.settings, values=values)
         restrictions = self.layers.restrictions
         restrictions += Restrictions(read_only=tuple(map(paths.to_copy, restrictions.read_only)))
-        return structs.replace(
-            self.layers, settings=settings, hooks=hooks, restrictions=restrictions
-        )
+        return replace(self.layers, settings=settings, hooks=hooks, restrictions=restrictions)

@@ -4,7 +4,6 @@ httpx's own transport parses each chunk of a response in Python, and a provider 
 each token. This one parses in C, passes on whole reads, and takes 12 ms less to import.
 """
 
-import re
 import selectors
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -16,10 +15,12 @@ import httptools
 import httpx
 from anyio.abc import ByteStream, SocketAttribute
 
+from refold.events.lazy_regex import lazy_regex
+
 MAX_HEAD_BYTES = 100 * 2**10  # This also limits what may come between two pieces of a body.
 _READ_BYTES = 2**16
-_HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
-_CONTROL = re.compile(rb"[\0\n\r]")
+_HEADER_NAME = lazy_regex(rb"[\w!#$%&'*+.^`|~-]+")
+_CONTROL = lazy_regex(rb"[\0\n\r]")
 
 
 class DirectTransport(httpx.AsyncBaseTransport):

@@ -2,12 +2,12 @@
 
 import codecs
 import json
-import re
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.values import Part
 from refold.runtime.providers.failures import Failure
 from refold.runtime.providers.wire import Assembler
@@ -17,7 +17,7 @@ MAX_STREAM_BYTES = 512 * 2**20
 MAX_STREAM_LINES = 4_000_000  # One token can take up to three lines.
 
 # `str.splitlines` would also split at U+2028, which JSON strings may contain.
-_LINE_END = re.compile(r"\r\n|\r|\n")
+_LINE_END = lazy_regex(r"\r\n|\r|\n")
 _decode = msgspec.json.Decoder().decode
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.values import Part, Reasoning, Text
 from refold.runtime.providers.markup import without_code
 
@@ -22,7 +23,7 @@ _CLOSING_TAGS = {
     "[THINK]": "[/THINK]",
 }
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
-_LONE_CLOSING_TAG = re.compile(r"(?:^|(?<=\S))</think>[ \t]*$", re.MULTILINE)
+_LONE_CLOSING_TAG = lazy_regex(r"(?:^|(?<=\S))</think>[ \t]*$", re.MULTILINE)
 _MAX_LEADING_CHARS = 200
 
 

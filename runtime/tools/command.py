@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.errors import RefoldError
+from refold.events.lazy_regex import lazy_regex
 from refold.events.types import ToolStarted
 from refold.runtime.permissions.programs import only_reads
 from refold.runtime.tools import patch, shell_state
@@ -33,7 +34,7 @@ from refold.sandbox.recording.command import RecordedCommand
 from refold.sandbox.shell.patch_calls import PATCH_ALONE, calls_apply_patch, patch_in
 
 START_S = 5  # How long a background command gets to start listening, or to fail.
-_LISTS_PROCESSES = re.compile(r"\b(?:pkill|pgrep|ps) ")
+_LISTS_PROCESSES = lazy_regex(r"\b(?:pkill|pgrep|ps) ")
 
 
 class ExecArguments(Struct):

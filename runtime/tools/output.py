@@ -1,9 +1,9 @@
 """Decodes a command's output, masks secrets in it, limits its size and logs it."""
 
 import codecs
-import re
 
 from refold.events.history import HEAD_CHARS, TAIL_CHARS
+from refold.events.lazy_regex import lazy_regex
 from refold.events.log.journal import Journal
 from refold.events.secrets.output import MaskedOutput
 from refold.events.types import ToolOutput
@@ -13,7 +13,7 @@ from refold.runtime.tools.terminal_text import PlainText
 KEPT_BYTES = 4 * 2**20  # Past this, only the end is kept.
 _END_BYTES = 2**17
 _RECENT_BYTES = 2**15
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_NOT_UTF8 = lazy_regex("[\udc80-\udcff]")
 NOT_UTF8 = (
     "Some of this is not UTF-8, and U+FFFD stands for each byte that could not be shown. If it is "
     "text, `file` may name its encoding, and `iconv -f ENCODING -t UTF-8` reads it."

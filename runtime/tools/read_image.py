@@ -1,20 +1,20 @@
 """The `read_image` tool, which shows an image file to a model that can see."""
 
 import os
-import re
 import shlex
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from refold.events.errors import RefoldError
+from refold.events.lazy_regex import lazy_regex
 from refold.events.values import Image
 from refold.runtime.tools import command, images
 from refold.runtime.tools.own_script import output_of
 from refold.runtime.tools.tool import ActiveCall, Tool, ToolContext
 
 _LIMIT_S = 10
-_START = re.compile(r"(~|\$TMPDIR|\$\{TMPDIR\})/")
+_START = lazy_regex(r"(~|\$TMPDIR|\$\{TMPDIR\})/")
 
 
 class ImageArguments(Struct):

@@ -10,6 +10,7 @@ import shlex
 from pathlib import Path
 
 from refold.events.files import decode_path, encode_path
+from refold.events.lazy_regex import lazy_regex
 from refold.events.types import ShellChanged
 from refold.events.values import Shell
 from refold.runtime.tools.own_script import output_of
@@ -20,13 +21,13 @@ from refold.sandbox.shell.git_calls import is_plain_git_write
 MAX_CHARS = 2**16  # Of all the variables that commands have set.
 _MAX_SAVED_BYTES = 2**22
 _DIVIDER = b"\0\0\0\0"
-_VARIABLE = re.compile(r"(export |unset )?([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
+_VARIABLE = lazy_regex(r"(export |unset )?([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
 # The shell sets these itself.
-_NOT_KEPT = re.compile(
+_NOT_KEPT = lazy_regex(
     r"_|__refold\w*|BASH\w*|COMP_\w+|EPOCH\w+|S?RANDOM|SECONDS|LINENO|HISTCMD|PIPESTATUS|FUNCNAME"
     r"|DIRSTACK|GROUPS|PWD|SHLVL|SHELLOPTS|E?UID|PPID|OPT(?:IND|ARG|ERR)|IFS|COLUMNS|LINES"
 )
-_GIT_IDENTITY = re.compile(r"GIT_(?:AUTHOR|COMMITTER)_\w+")
+_GIT_IDENTITY = lazy_regex(r"GIT_(?:AUTHOR|COMMITTER)_\w+")
 # This becomes one line, so that errors give the command's own line numbers. The state is saved
 # twice at the end, since the command may call `exit` or set a trap of its own.
 _SCRIPT = r"""

@@ -2,14 +2,16 @@
 
 import re
 
+from refold.events.lazy_regex import lazy_regex
+
 _SEQUENCE = r"\[[0-?]{0,64}[ -/]{0,4}"  # Colours and cursor moves, without their last character.
 _STRING = r"[\]PX^_][^\x07\x1b\n]{0,2048}"  # Titles and links, without their terminator.
-_CODE = re.compile(rf"\x1b(?:{_SEQUENCE}[@-~]|{_STRING}(?:\x07|\x1b\\)|[()][0-9A-Z]|[78=>cM])")
-_UNFINISHED_CODE = re.compile(rf"\x1b(?:{_SEQUENCE}|{_STRING}\x1b?|[()])?\Z")
-_TO_LINE_START = re.compile(r"\x1b\[[01]?G")
-_OVERWRITTEN = re.compile(r"\r[^\r\n]{0,1000}+(?=\r{1,8}[^\r\n])")
-_LAST_FRAME = re.compile(r"\r[^\r\n]{0,1000}+\r{0,8}\Z")
-_PROGRESS = re.compile(r"\d ?%|\d/\d|[\u2501\u2588-\u259f\u2800-\u28ff]|^\r\W{0,2}$")
+_CODE = lazy_regex(rf"\x1b(?:{_SEQUENCE}[@-~]|{_STRING}(?:\x07|\x1b\\)|[()][0-9A-Z]|[78=>cM])")
+_UNFINISHED_CODE = lazy_regex(rf"\x1b(?:{_SEQUENCE}|{_STRING}\x1b?|[()])?\Z")
+_TO_LINE_START = lazy_regex(r"\x1b\[[01]?G")
+_OVERWRITTEN = lazy_regex(r"\r[^\r\n]{0,1000}+(?=\r{1,8}[^\r\n])")
+_LAST_FRAME = lazy_regex(r"\r[^\r\n]{0,1000}+\r{0,8}\Z")
+_PROGRESS = lazy_regex(r"\d ?%|\d/\d|[\u2501\u2588-\u259f\u2800-\u28ff]|^\r\W{0,2}$")
 _LOOK_BACK = 2100
 
 

@@ -1,7 +1,6 @@
 """The definition of a tool, and the context in which it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -59,20 +58,18 @@ async def _unbound(context: ToolContext, call: ActiveCall, arguments: Any) -> No
     raise AssertionError(f"the feature that offers {call.tool} must give it a `run`")
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(msgspec.Struct, frozen=True, dict=True):
     """A tool that the model can call, and all that the rest of refold needs to know about it."""
 
     name: str
     description: str
     arguments: type  # A Struct. A call that does not fit it goes back to the model as an error.
     run: Callable[[ToolContext, ActiveCall, Any], Awaitable[None]] = _unbound
-    _: KW_ONLY
     kind: ToolKind = "other"  # Interfaces use it to decide how to show a call.
     title: Callable[[Any], str] | None = None  # Describes a call to the user, from its arguments.
     # The names that Claude Code's hooks use for this tool, main name first, and for its arguments.
     claude_names: tuple[str, ...] = ()
-    claude_arguments: Mapping[str, str] = field(default_factory=dict)
+    claude_arguments: Mapping[str, str] = {}
     # A read-only tool may run in parallel with others. The runner logs its start, and `run` must
     # not append events.
     read_only: bool = False

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.values import Confinement
 from refold.sandbox.exec.backends.registry import UNCONFINED
 from refold.sandbox.exec.git_access import GitAccess
@@ -38,11 +39,11 @@ OFFLINE = (
     "network connectivity is disabled",
 )
 NO_SERVER = ("connection refused", "econnrefused", "connect to server", "cannot connect to")
-NO_LOGIN = re.compile(
+NO_LOGIN = lazy_regex(
     r"host key verification failed|permission denied \(publickey|could not read (username|password)"
     r"|(gpg|ssh-keygen) failed to sign|couldn't (load public key|get agent socket)"
 )
-PRECHECK = re.compile(
+PRECHECK = lazy_regex(
     r"refold's sandbox refused `git .* it would have to write (/.+?)(?:, | and \d)"
 )
 CALL_AGAIN = "If the command needs that, call exec_command again with"
@@ -50,12 +51,12 @@ RETRY = CALL_AGAIN + " `{}: true` and a reason."
 LAST_LINES = 10
 TAIL_BYTES = 16_384
 NAMES_SHOWN = 3
-_HOST = re.compile(
+_HOST = lazy_regex(
     r"(?:resolve host(?:name)?:?|eai_again|lookup|unknown host|connect to|host=')\s*"
     r"((?:[a-z\d-]+\.)+[a-z]{2,})\b|https?://(?:[^\s/@]*@)?((?:[a-z\d-]+\.)+[a-z]{2,})\b"
 )
-_PATH = re.compile(r"""(?<![\w./~-])((?:/|\.\./|\.git/)[^\s:'"`‘’,()\0]+)""")
-_GIT_SETTINGS = re.compile(r"/(hooks(/|$)|config(\.lock)?$)")
+_PATH = lazy_regex(r"""(?<![\w./~-])((?:/|\.\./|\.git/)[^\s:'"`‘’,()\0]+)""")
+_GIT_SETTINGS = lazy_regex(r"/(hooks(/|$)|config(\.lock)?$)")
 
 
 class Adviser:

@@ -9,14 +9,15 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cache
 
+from refold.events.lazy_regex import lazy_regex
 from refold.sandbox.shell.analysis import read_script
 
 # These have both a program and a function, and only the function can change the shell.
-_SHADOWED = re.compile(r"(conda|(micro)?mamba|\w+env|mise|asdf) (activate|deactivate|shell)\b")
-_FIRST_WORD = re.compile(
+_SHADOWED = lazy_regex(r"(conda|(micro)?mamba|\w+env|mise|asdf) (activate|deactivate|shell)\b")
+_FIRST_WORD = lazy_regex(
     r"(?:^|[;&|(\n{]|\b(?:then|do|else|if|time)\b)[ \t]*+(?:\w++=\S*+ ++)*+([\w-]++)(?![^\s;&|)])"
 )
-_NAME = re.compile(r"[A-Za-z_][\w-]*")
+_NAME = lazy_regex(r"[A-Za-z_][\w-]*")
 _BUILT_IN = frozenset(
     "alias bg break builtin case cd command compgen continue coproc declare disown do done echo "  # noqa: SIM905
     "elif else esac eval exec exit export false fg fi for function getopts hash if jobs kill let "

@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from refold.events.files import encode_path
+from refold.events.lazy_regex import lazy_regex
 from refold.sandbox.files.safe_read import file_stamp, read_file
 from refold.sandbox.git import dulwich_adapter
 from refold.sandbox.git.index import index_paths
@@ -24,7 +25,7 @@ MAX_NESTED_DEPTH = 3
 MAX_NESTED_FOLDERS = 500
 MAX_ENTRIES_PER_FOLDER = 1000
 
-_OBJECT_ID = re.compile(rb"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_OBJECT_ID = lazy_regex(rb"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _MAX_SYMBOLIC_DEPTH = 5
 _PER_WORKTREE_REFS = ("refs/bisect/", "refs/rewritten/", "refs/worktree/")
 # The places in which git looks for a short ref name, in order (see gitrevisions).

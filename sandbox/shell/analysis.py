@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from refold.events.lazy_regex import lazy_regex
 from refold.sandbox.shell.parser import (
     MAX_SCRIPT_CHARS,
     UNKNOWN,
@@ -41,21 +42,21 @@ _WRAPPERS = {
     "xargs": "-I -n -P -L -d -E -s -a",
 }
 # With one of these options, a wrapper does something other than just run its arguments.
-_CHANGES_BEHAVIOUR = re.compile(r"env (-\w*[SC]|--(spl|ch))|command -\w*[vV]|time (-o|--o)")
+_CHANGES_BEHAVIOUR = lazy_regex(r"env (-\w*[SC]|--(spl|ch))|command -\w*[vV]|time (-o|--o)")
 # Programs that do something of their own, and then run a command that starts at some later word.
-_LAUNCHERS = re.compile(
+_LAUNCHERS = lazy_regex(
     r"(sudo|doas|su|busybox|chroot|flock|ionice|taskset|strace|watch|parallel|script|npx|uvx) .*"
     r"|(uv|poetry|pipenv|pdm|hatch|conda) run|(npm|pnpm|yarn|bundle) exec",
     re.DOTALL,
 )
 # Variables that choose which code a program runs.
-_CODE_VARIABLES = re.compile(
+_CODE_VARIABLES = lazy_regex(
     r"\w*(PATH|PAGER|EDITOR|OPTIONS|OPTS?|FLAGS|SHELL|HOME|COMMAND|WRAPPER)"
     r"|(LD|DYLD|GIT|BASH|PERL|XDG|npm_config)_?\w*|ENV|IFS|PS4|CC|CXX|LESSOPEN"
 )
 # The grammar and bash disagree about a word that is continued on the next line, and about escapes
 # between backquotes.
-_MISREAD = re.compile(r"\S\\\n\S|\\`")
+_MISREAD = lazy_regex(r"\S\\\n\S|\\`")
 _PLACES = {"TMPDIR": "/tmp", "PWD": ".", "HOME": "~"}
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from refold.events.lazy_regex import lazy_regex
 from refold.sandbox.shell.analysis import Part, read_script
 from refold.sandbox.shell.parser import UNKNOWN
 
@@ -21,24 +22,24 @@ _CONFIGURING = frozenset(
     {"branch", "checkout", "config", "lfs", "mv", "pull", "push", "rm", "submodule", "switch"}
     | {"worktree"}
 )
-_SETS_HARMLESS_VALUE = re.compile(
+_SETS_HARMLESS_VALUE = lazy_regex(
     r"config (set )?(--local )?(user\.(name|email)|pull\.(rebase|ff)|push\.default) .+", re.DOTALL
 )
 # Programs that make everyday git calls of their own.
-_GIT_TOOLS = re.compile(
+_GIT_TOOLS = lazy_regex(
     r"(^|[\s/])(pre[-_]commit|prek|lint-staged|lefthook|git-lfs|(npm|pnpm|yarn) version)(\s|$)"
 )
-_PRUNING = re.compile(
+_PRUNING = lazy_regex(
     r"(gc|prune|prune-packed|filter-branch|filter-repo|reflog (expire|delete)|stash clear)( .*)?"
     r"|repack .*-\w*d.*|branch (.* )?-[a-zA-Z]*D.*",
     re.DOTALL,
 )
 # These can also remove the last reference to a commit.
-_FORCING = re.compile(
+_FORCING = lazy_regex(
     rf"update-ref .*|branch (.* )?(-[a-zA-Z]*[MCf]|--forc).*|stash {UNKNOWN}.*", re.DOTALL
 )
 _OPTIONS_WITH_VALUES = ("-C", "-c", "--git-dir", "--work-tree")
-_GIT_FOLDER = re.compile(r"(^|/)\.git(/|$)")
+_GIT_FOLDER = lazy_regex(r"(^|/)\.git(/|$)")
 
 
 def git_call(part: Part) -> Sequence[str]:

@@ -1,11 +1,11 @@
 """Recognise a shell command that only calls `apply_patch`."""
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from refold.events.lazy_regex import lazy_regex
 from refold.sandbox.shell.parser import WORD_GROUPS, parse, text_of, unquoted
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ PATCH_ALONE = (
 
 _SEQUENCES = ("program", "list", "pipeline", "redirected_statement")
 _SEPARATORS = ("&&", "||", ";", "|", "comment")
-_HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|[^\s'"|&;<>]+)(.*)\n?""")
+_HEREDOC = lazy_regex(r"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|[^\s'"|&;<>]+)(.*)\n?""")
 
 
 class ShellPatch(Struct, frozen=True):

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from refold.events.errors import UsageError
+from refold.events.lazy_regex import lazy_regex
 from refold.events.store.disk import read_at_most
 from refold.runtime.config.config_files import SettingsFile, read_file
 from refold.runtime.config.settings import McpServer, Settings, table_of
@@ -24,7 +25,7 @@ _PROJECT_FILES = (".codex/config.toml", ".dscode/mcp.json", ".mcp.json", ".refol
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _TYPES = ("", "stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
 _NO_PROJECT = f"--prefix={os.sep}"  # It stops npx from looking in the workspace.
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
+_VARIABLE = lazy_regex(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 # These launchers choose the program, or code to load first, from files in the current folder.
 _PROJECT_LAUNCHERS = {

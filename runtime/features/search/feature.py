@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import anyio
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from refold.events.secrets.masking import Secrets
 from refold.events.store.charges import record_charge

@@ -1,6 +1,5 @@
 """Apply a role from `.claude/agents` to a subagent: its model, tools, rules and hooks."""
 
-import dataclasses
 from typing import cast
 
 from msgspec.structs import replace
@@ -67,7 +66,7 @@ def project_for(role: CustomRole, project: Project) -> Project:
     values = replace(values, rules=rules, hidden=values.hidden + hidden)
     hooks = () if values.hooks == "off" else layers.hooks + role.hooks
     layers = replace(layers, settings=replace(project.settings, values=values), hooks=hooks)
-    return dataclasses.replace(project, layers=layers)
+    return replace(project, layers=layers)
 
 
 def offers(role: CustomRole, tool: Tool) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from dataclasses import replace
 from typing import get_args
+
+from msgspec.structs import replace
 
 from refold.events.errors import UsageError
 from refold.events.types import ContextAdded, Event

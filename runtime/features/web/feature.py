@@ -1,12 +1,12 @@
 """The tools `web_search` and `web_fetch`, which `--web` adds."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 from urllib.parse import unquote
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from refold.events.errors import RefoldError
 from refold.events.history import HEAD_CHARS, TAIL_CHARS

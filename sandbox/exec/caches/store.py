@@ -6,7 +6,6 @@ moved/   the caches that have no layer, one folder for each tool
 """
 
 import os
-import re
 import shutil
 import time
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from refold.events.lazy_regex import lazy_regex
 from refold.events.store.blobs import digest_of
 from refold.events.store.disk import storing
 from refold.events.store.lock import open_locked
@@ -30,8 +30,8 @@ KEPT_DAYS = 30
 MOST_LINKS = 500
 STALE_AFTER_S = 5  # Commands that follow each other faster leave the user no time to install.
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_UV_TOOL = re.compile(r"\b(uvx|uv tool run)\b")
-_PNPM = re.compile(r"\bpnp[mx]\b")
+_UV_TOOL = lazy_regex(r"\b(uvx|uv tool run)\b")
+_PNPM = lazy_regex(r"\bpnp[mx]\b")
 
 
 def caches_of(home: Path, project: Path) -> Path:

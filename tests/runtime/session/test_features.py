@@ -1,7 +1,5 @@
 """A session is a project, a journal and a list of features."""
 
-from dataclasses import FrozenInstanceError
-
 import pytest
 from msgspec import Struct
 
@@ -128,5 +126,5 @@ async def test_trusting_or_copying_a_project_leaves_the_original_value_unchanged
     assert (project.settings.values.network, trusted.settings.values.network) == (False, True)
     assert project.hidden_paths() == [user.project / "private"]
     assert copy.hidden_paths() == [user.root / "copy/private", user.project / "private"]
-    with pytest.raises(FrozenInstanceError):
+    with pytest.raises(AttributeError, match="immutable"):
         project.workspace = user.root
