@@ -47,6 +47,7 @@ class Hook(Struct, frozen=True, kw_only=True):
     timeout_s: float = 0
     advisory: bool = False  # Its answer never blocks anything.
     dscode_event: str = ""
+    plugin_root: str = ""  # The folder of the plugin that it came with.
     fault: str = ""  # Why the hook cannot be run, if it is broken.
 
     def matches(self, *names: str) -> bool:
@@ -74,7 +75,7 @@ class _Entry(Struct):
 
 def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterator[Hook]:
     """Yield a file's hooks. A broken guard is kept, because it may have to hold an action back."""
-    skipped, faults = [], 0
+    skipped, faults, skips_a_guard = [], 0, False
     for key, groups in file.convert(hooks, dict[str, Any], "hooks").items():
         name = key if key in _TIMEOUTS_S or key in _DSCODE else _SPELLED.get(key.lower())
         if name is None:
@@ -84,10 +85,11 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
         listed = groups if isinstance(groups, list) else [groups]
         for event, group in product(_DSCODE.get(name, (name,)), listed):
             for hook in _group(file, key, event, dscode_event, group):
+                is_guard = event in GUARDS and not hook.advisory
                 if hook.kind != "command":
                     skipped.append(f"{key} hooks of type {hook.kind[:40]}")
+                    skips_a_guard |= is_guard
                     continue
-                is_guard = event in GUARDS and not hook.advisory
                 if hook.fault:
                     faults += 1
                     if faults > MAX_FAULTS:
@@ -102,7 +104,14 @@ def read_hooks(file: SettingsFile, hooks: object, warnings: list[str]) -> Iterat
                     yield hook
     if skipped:
         names = ", ".join(dict.fromkeys(skipped))
-        warnings.append(Unsupported(f"{file.path}: skipped, as refold has no such hooks: {names}"))
+        text = f"{file.path}: skipped, as refold has no such hooks: {names}"
+        warnings.append(text if skips_a_guard else Unsupported(text))
+
+
+def tool_guards(hooks: object) -> dict[str, object]:
+    """Return the part of a table of hooks that can deny a tool call."""
+    events = hooks if isinstance(hooks, dict) else {}
+    return {name: groups for name, groups in events.items() if name == "PreToolUse"}
 
 
 @cache

@@ -25,7 +25,7 @@ def default_features(
         _plugin("mcp", lambda session: not session.parent, options=servers),
         _plugin("surroundings", lambda session: not session.parent),
         _plugin("until", _has_had_a_check),
-        _plugin("hooks", lambda session: session.project.layers.hooks),
+        _plugin("hooks", _has_hooks),
         _plugin("memory", lambda session: _may_recall(session, memory)),
     ]
 
@@ -39,6 +39,13 @@ def _plugin(name: str, when: Callable[[Session], object], **fields: Any) -> Plug
     """Describe the class `NameFeature` in `features/name/feature.py`."""
     class_name = f"{name.title().replace('_', '')}Feature"
     return Plugin(name, f"{__package__}.{name}.feature:{class_name}", when, **fields)
+
+
+def _has_hooks(session: Session) -> bool:
+    if session.project.layers.hooks:
+        return True
+    is_on = session.settings.values.hooks != "off"
+    return is_on and any(skill.hooks for skill in session.instructions.skills.values())
 
 
 def _has_had_a_check(session: Session) -> bool:

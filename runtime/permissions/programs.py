@@ -20,6 +20,10 @@ _READERS = re.compile(
     r"cat|head|tail|ls|wc|[ef]?grep|pwd|echo|printf|true|false|test|nl|cut|tr|stat|file|du|df"
     r"|diff|cmp|comm|basename|dirname|realpath|readlink|which|seq|sleep|jq|od|(md5|sha\d+)sum"
 )
+_PRINTERS = re.compile(
+    r"cat|bat|tac|head|tail|less|more|nl|sed|[gm]?awk|[ef]?grep|rg|cut|sort|uniq|diff|[jy]q"
+    r"|od|xxd|hexdump|strings|base64"
+)
 # These programs only read, unless one of their arguments matches the pattern.
 _READERS_UNLESS = {
     "find": r"-(delete|exec|ok|fls|fprint).*",
@@ -41,13 +45,19 @@ def stays_local(part: Part) -> bool:
     return not part.words[1].startswith("/dev/") if part.is_redirection else part_only_reads(part)
 
 
+def printed_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
+    """Yield the real paths of the files that a program such as `cat` or `grep` is given."""
+    if _PRINTERS.fullmatch(part.program):
+        folder, words = _folder_of(part, script, workdir), part.words[1:]
+        if any(UNKNOWN in word for word in words):  # As in `for f in a b; do cat $f; done`.
+            words += tuple(islice(sorted(script.mentioned), _MOST_MATCHES))
+        paths = (path for word in words for path in _paths(word, folder))
+        yield from (Path(os.path.realpath(path)) for path in paths if os.path.isfile(path))
+
+
 def written_by(part: Part, script: Script, workdir: Path) -> Iterator[Path]:
     """Yield the real paths that a part removes or writes. A folder stands for all its contents."""
-    folder = workdir if UNKNOWN in part.folder else workdir / os.path.expanduser(part.folder)
-    if folder.is_relative_to(workdir) and not (
-        os.path.isdir(folder) or "mkdir" in script.mentioned
-    ):
-        folder = workdir  # The `cd` will fail, as in `cd typo; rm -rf *`.
+    folder = _folder_of(part, script, workdir)
 
     def meant(word: str) -> list[Path]:
         # The paths for `rm $name` or `xargs rm` are probably named elsewhere in the command.
@@ -68,6 +78,13 @@ def part_only_reads(part: Part) -> bool:
     if name == "sed":
         return bool(re.match(r"-n ([\d,$]+p;?)+( |$)", " ".join(rest)))
     return name != "git" or git_call(part)[0] in READS
+
+
+def _folder_of(part: Part, script: Script, workdir: Path) -> Path:
+    folder = workdir if UNKNOWN in part.folder else workdir / os.path.expanduser(part.folder)
+    is_there = os.path.isdir(folder) or "mkdir" in script.mentioned
+    # Otherwise the `cd` will fail, as in `cd typo; rm -rf *`.
+    return folder if is_there or not folder.is_relative_to(workdir) else workdir
 
 
 def _written(part: Part, meant: Callable[[str], list[Path]]) -> list[Path]:

@@ -20,6 +20,7 @@ _RESTRICTS = (  # A word that may begin a denial, unless an empty list follows i
     r"|allowedMcp|PreToolUse|UserPromptSubmit|beforeTool"
 )
 _READ_ELSEWHERE = {"$schema", "permissions", "hooks", "disableAllHooks", "disabledMcpjsonServers"}
+_READ_ELSEWHERE |= {"enabledPlugins"}
 
 
 class _Files(Struct, rename="camel"):

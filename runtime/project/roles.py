@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.events.errors import UsageError
-from refold.runtime.config.config_files import SettingsFile
 from refold.runtime.project import front_matter
 from refold.runtime.project.instruction_reader import InstructionReader
 from refold.runtime.project.skipped import skipped
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 
 MAX_DESCRIPTION = 500
 MAX_LISTED_CHARS = 15_000  # Above this size, the model gets only names.
-_MAX_HOOKS_CHARS = 50_000
 _WRITING_TOOLS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 _USED = {"name", "description", "tools", "disallowedTools", "model", "effort", "maxTurns", "skills"}
 _USED |= {"permissionMode", "hooks", "color"}
@@ -109,22 +106,11 @@ def _role(path: Path, text: str, fields: Mapping[str, str], body: str, trusted: 
 
 def _hooks(path: Path, text: str, trusted: bool) -> "tuple[Hook, ...]":
     """Parse a role's hooks. Raise ValueError if they cannot run, since one may be a guard."""
-    import yaml
-
-    from refold.runtime.config.hook_settings import read_hooks
+    from refold.runtime.project.front_matter_hooks import hooks_in
 
     if not trusted:
         raise ValueError("it has hooks, and the project is not trusted")
-    # The other fields are often not valid YAML, and an alias could expand without limit.
-    field = re.search(r"(?m)^hooks[ \t]*:.*(?:\n(?:[ \t#].*)?)*", text)
-    source = field[0][:_MAX_HOOKS_CHARS] if field else ""
-    try:
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(source)):
-            raise yaml.YAMLError
-        table = yaml.safe_load(source)["hooks"]
-        hooks = list(read_hooks(SettingsFile(path, text.encode()), table, []))
-    except (yaml.YAMLError, UsageError, TypeError, RecursionError):
-        raise ValueError("its hooks cannot be read") from None
+    hooks = hooks_in(path, text)
     return tuple(replace(h, event="SubagentStop") if h.event == "Stop" else h for h in hooks)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ MANAGED_FOLDER = Path(  # Where an administrator installs settings for Claude Co
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 )
 _CONFIG = ".refold/config.toml"
+_CODEX_CONFIG = ".codex/config.toml"
 _CLAUDES = (".claude/settings.json", ".claude/settings.local.json")
 _USERS = (*_CLAUDES, ".dscode/hooks.json", ".codex/hooks.json")
 _PROJECTS = (*_USERS, ".refold/hooks.json")
@@ -103,6 +105,7 @@ class _Stack:
         self._trust, self._settings, self._environment = trust, settings, environment
         self.withheld: set[str] = set()
         self._hooks: list[Hook] = []
+        self._plugins: dict[str, tuple[Hook, ...]] = {}  # The hooks of each plugin that is on.
         self._allowed_by: dict[str, str] = {}
         self._values, self._sources = asdict(settings.values), dict(settings.sources)
         self._rules = {name: list(rules) for name, rules in asdict(settings.values.rules).items()}
@@ -133,8 +136,10 @@ class _Stack:
         told = len(self._warnings)
         self.add_project(files, trusted=False)
         for file in (file for name, file in files.items() if name in _PROJECTS):
-            hooks = read_hooks(file, claude_settings.read(file, []).get("hooks") or {}, [])
+            table = claude_settings.read(file, [])
+            hooks = read_hooks(file, table.get("hooks") or {}, [])
             self._hooks += (hook for hook in hooks if hook.event in GUARDS)
+            self._hooks += chain(*self._plugin_hooks(table).values())
         del self._warnings[told:]
         now = self._trust.files
         self.withheld |= {n for n in (*files, *now) if files.get(n) != now.get(n)}
@@ -165,11 +170,22 @@ class _Stack:
             self._warnings.append(skipped(file.path, unused))
         if trusted and table.get("disableAllHooks") is True:
             table.pop("hooks", None)
+            table.pop("enabledPlugins", None)
+        plugins = self._plugin_hooks(table)
+        if trusted:
+            self._plugins |= plugins
         if trusted and table.get("hooks"):
             from refold.runtime.config.hook_settings import read_hooks
 
             self._hooks += read_hooks(file, table["hooks"], self._warnings)
-        return allows or bool(table.get("hooks") or variables)
+        return allows or bool(table.get("hooks") or variables or any(plugins.values()))
+
+    def _plugin_hooks(self, table: Mapping[str, Any]) -> "dict[str, tuple[Hook, ...]]":
+        if not table.get("enabledPlugins") or self._values["hooks"] == "off":
+            return {}
+        from refold.runtime.project import claude_plugins
+
+        return claude_plugins.guards(table["enabledPlugins"], self._trust, self._warnings)
 
     def add_parent(self, folder: Path) -> None:
         """Add the denials of a folder above the workspace, in the same repository."""
@@ -195,17 +211,29 @@ class _Stack:
             self._add_rules(Rules(**rules), file, trusted=False)
 
     def add_codex(self, folder: Path) -> None:
-        """Add the denials in a folder of Codex's."""
+        """Add the denials and hooks in a folder of Codex's."""
         from refold.runtime.project import codex_settings
 
         for file in _read(sorted(folder.glob("rules/*.rules"))):
-            self._add_rules(codex_settings.read_rules(file), file, trusted=False)
+            rules, restrictions = codex_settings.read_rules(file)
+            self._add_rules(rules, file, trusted=False)
+            self._restrict(restrictions, file)
             if b'"allow"' in file.content:
                 self._warnings.append(Unsupported(f"{file.path}: its allow rules are skipped"))
         for file in _read([folder / "config.toml"]):
-            restrictions, unused = codex_settings.read_config(file)
+            restrictions, hooks, unused = codex_settings.read_config(file)
+            if hooks and self._may_run(file):
+                from refold.runtime.config.hook_settings import read_hooks
+
+                self._hooks += read_hooks(file, hooks, self._warnings)
             self._restrict(restrictions, file)
             self._warnings += [skipped(file.path, unused)] if unused else []
+
+    def _may_run(self, file: SettingsFile) -> bool:
+        """Return whether a Codex config is the user's own, or is exactly what the user trusted."""
+        trust = self._trust
+        is_trusted = trust.trusted and trust.files.get(_CODEX_CONFIG) == file
+        return is_trusted or file.path in trust.user_paths(_CODEX_CONFIG)
 
     def _restrict(self, restrictions: Restrictions, file: SettingsFile) -> None:
         """Add restrictions, and the rules that stop a call before the sandbox has to."""
@@ -231,7 +259,8 @@ class _Stack:
             other_files=self._other_files,
             warnings=tuple(dict.fromkeys(self._warnings)),
         )
-        hooks = () if settings.values.hooks == "off" else tuple(self._hooks)
+        every = chain(self._hooks, *self._plugins.values())
+        hooks = () if settings.values.hooks == "off" else tuple(every)
         withheld = frozenset(self.withheld)
         return Layers(settings, hooks, self._allowed_by, withheld, restrictions, self._variables)
 

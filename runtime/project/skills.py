@@ -6,17 +6,22 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from refold.events.files import encode_path
 from refold.runtime.config.config_files import Unsupported
 from refold.runtime.project.instruction_reader import MAX_ENTRIES, InstructionReader
 
+if TYPE_CHECKING:
+    from refold.runtime.config.hook_settings import Hook
+
 MAX_DESCRIPTION = 1024
 MAX_LISTED_CHARS = 30_000  # Above this size, the model gets only names and paths.
 _MAX_DEPTH = 3
-_UNUSED_FIELDS = ("allowed-tools", "disallowed-tools", "hooks", "model", "context", "agent")
+_UNUSED_FIELDS = ("allowed-tools", "disallowed-tools", "model", "context", "agent")
 _PROJECTS = (".agents/skills", ".claude/skills", ".pi/skills")
 _USERS = (".agents/skills", ".claude/skills", ".codex/skills", ".dscode/skills", ".pi/agent/skills")
 _PROJECTS_COMMANDS = (".claude/commands", ".pi/prompts")
@@ -39,6 +44,7 @@ class Skill(Struct, frozen=True):
     takes: str  # A hint that describes its arguments.
     for_model: bool
     for_user: bool
+    hooks: "tuple[Hook, ...]" = ()  # Its guards, which apply once the skill is used.
 
 
 def find(reader: InstructionReader) -> dict[str, Skill]:
@@ -130,6 +136,7 @@ def _load(
         names = ("" if is_command else fields.get("name", ""), "-".join(usual_name.split()))
         if not (name := next((each for each in names if re.fullmatch(_NAME, each)), None)):
             raise ValueError("a name is made of letters, digits and hyphens")
+        hooks = _guards(reader, path, text, is_users) if fields.get("hooks") else ()
     except ValueError as error:
         reader.skip(f"{path}: {error}")
         return None
@@ -143,4 +150,22 @@ def _load(
         takes=fields.get("argument-hint", "")[:60],
         for_model=not is_command and fields.get("disable-model-invocation", "").lower() != "true",
         for_user=fields.get("user-invocable", "").lower() != "false",
+        hooks=hooks,
+    )
+
+
+def _guards(reader: InstructionReader, path: Path, text: str, is_users: bool) -> "tuple[Hook, ...]":
+    """Return a skill's `PreToolUse` hooks. Raises ValueError."""
+    if not (is_users or reader.trust.is_explicit):
+        reader.note(Unsupported(f"{path}: its hooks are skipped, as the project is not trusted"))
+        return ()
+    from refold.runtime.project.front_matter_hooks import hooks_in
+
+    hooks, folder = hooks_in(path, text), encode_path(path.parent)
+    if any(hook.event != "PreToolUse" for hook in hooks):
+        reader.note(Unsupported("of the hooks in skills, only PreToolUse hooks are run"))
+    return tuple(
+        replace(hook, command=hook.command.replace("${CLAUDE_SKILL_DIR}", folder))
+        for hook in hooks
+        if hook.event == "PreToolUse"
     )

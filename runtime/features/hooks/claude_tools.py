@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from refold.events.errors import RefoldError
 from refold.events.values import ToolCall
+from refold.runtime.permissions.programs import printed_by
 from refold.runtime.tools.tool import Tool
+from refold.sandbox.shell.analysis import read_script
 
 
 class Use(NamedTuple):
@@ -44,6 +46,20 @@ def uses_in(call: ToolCall, tool: Tool, workspace: Path) -> list[Use]:
         uses = [Use(name, renamed)]
     names = tool.claude_names
     return [use._replace(aliases=names) if use.name in names else use for use in uses]
+
+
+def reads_in(call: ToolCall, folder: Path) -> list[Use]:
+    """Describe the files that a command prints as uses of `Read`.
+
+    Claude Code's model reads with that tool and refold's with `cat`, so a hook that guards `Read`
+    would otherwise never run.
+    """
+    if call.name != "exec_command":
+        return []
+    given = arguments_of(call)
+    script, folder = read_script(given["cmd"]), folder / (given.get("workdir") or "")
+    paths = dict.fromkeys(p for part in script.parts for p in printed_by(part, script, folder))
+    return [Use("Read", {"file_path": str(path)}, is_first=False) for path in paths]
 
 
 def with_input(call: ToolCall, tool: Tool, use: Use, changed: dict[str, Any]) -> ToolCall:

@@ -10,6 +10,7 @@ from pathlib import Path
 from refold.events.store.disk import read_at_most
 from refold.runtime.config.hook_settings import Hook
 from refold.runtime.features.hooks.process import Ran
+from refold.sandbox.shell.analysis import read_script
 
 _MAX_SCRIPTS = 10
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
@@ -19,6 +20,8 @@ _DENIES = re.compile(
 )
 _GUARD_NAME = re.compile(r"(?i)guard|block|deny|protect|prevent|policy|secur|safe|valid|enforc")
 _REPORTS = re.compile(r">>|(?<![a-z])(?:tee|log\w*|notify\w*|afplay|paplay|osascript|say)(?![a-z])")
+_DISCARDS = re.compile(r"(?<!2)> */dev/null|-o /dev/null")
+_UTILITIES = {">", "cat", "cp", "date", "echo", "jq", "mkdir", "mv", "printf", "rm", "touch"}
 _WORD = re.compile(r"""[^\s;&|<>()='"`\0]+""")
 _REFUSED = re.compile(r"(?i)read-only file system|permission denied|operation not permitted")
 _PATH = re.compile(r"""['"‘](/[^'"’\n\0]+)['"’]|: (?:cannot create )?(/[^:\n\0]+)(?=: )""")
@@ -46,7 +49,11 @@ def may_have_denied(hook: Hook, ran: Ran, workspace: Path, home: str) -> bool:
         return False
     if _GUARD_NAME.search(re.sub(r"[^\s/]*/", "", command)):
         return True
-    if scripts or ran.blocked_by_sandbox or _REPORTS.search(command):
+    if ran.blocked_by_sandbox:  # It works in the agent that it was written for, and may deny there.
+        only_reports = any(map(_REPORTS.search, (command, *scripts)))
+        programs = (part.words[0] for part in read_script(command).parts)
+        return not (only_reports or _DISCARDS.search(command) or _UTILITIES.issuperset(programs))
+    if scripts or _REPORTS.search(command):
         return False
     # A missing program denies nothing in Claude Code either, but the model can delete a script.
     named = _paths_in(command, workspace, workspace, home)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from refold.runtime.loop.decide import CallModel, Effect, Record
 from refold.runtime.permissions.judge import Verdict
 from refold.runtime.permissions.questions import Question
 from refold.runtime.permissions.rules import RuleSet, holds, parse_rule
+from refold.runtime.project import skills
 from refold.runtime.project.claude_rules import RULE_TOOLS, rules_for
 from refold.runtime.session.feature import Feature
 from refold.runtime.session.session import Session
@@ -25,6 +27,7 @@ from refold.runtime.tools.tool import Tool
 from refold.sandbox.shell.analysis import read_script
 
 MAX_CONTINUATIONS = 8  # How often Stop hooks may make one turn continue.
+MAX_CHECKED_READS = 100  # The files in one command for which hooks are run.
 _MODES = {"ask": "default", "auto": "acceptEdits", "plan": "plan", "full": "bypassPermissions"}
 _AROUND_TOOLS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 
@@ -41,9 +44,14 @@ class HooksFeature(Feature):
         self._continuations = 0
         self._has_started = False
         self._start_output = ""  # What SessionStart hooks printed.
+        self._used: set[str] = set()  # The skills with hooks that were used since the last notes.
 
     def notes(self) -> Mapping[str, str]:
-        return {"session start": f"From a hook: {self._start_output}"} if self._start_output else {}
+        notes = {_topic(name): f"The hooks of the skill {name} now apply." for name in self._used}
+        self._used.clear()  # From now on the log has them, so they follow a resume or a rollback.
+        if self._start_output:
+            notes["session start"] = f"From a hook: {self._start_output}"
+        return notes
 
     def before_work(self) -> None:
         self._pending_notes, self._passed, self._stop, self._continuations = [], [], "", 0
@@ -60,6 +68,10 @@ class HooksFeature(Feature):
                 await self._on_queued(waiting.text, waiting.seq)
             self._passed = [waiting.text for waiting in self._journal.state.conversation.queued]
             await self._check_prompt(prompt)
+            if (found := skills.invoked(prompt, self._session.instructions.skills)) and found[
+                0
+            ].hooks:
+                self._used.add(found[0].name)
             return True
         return False
 
@@ -89,7 +101,9 @@ class HooksFeature(Feature):
 
     def watches(self, call: ToolCall, tool: Tool) -> bool:
         uses = self._uses_in(call, tool)
-        return any(self._chosen(event, use, call) for use in uses for event in _AROUND_TOOLS)
+        return any(
+            self._chosen(event, use, call) for use in uses for event in _AROUND_TOOLS
+        ) or bool(self._guarded_reads(call) or self._skills_read_by(call))
 
     async def before_tool(self, call: ToolCall, tool: Tool) -> ToolCall:
         for use in self._uses_in(call, tool):
@@ -100,6 +114,8 @@ class HooksFeature(Feature):
                     call = claude_tools.with_input(call, tool, use, answer.new_input)
             subject = f"{call.name} {call.arguments}"
             await self._session.context.gate.enforce(call.id, _verdict(answers), subject)
+        await self._check_reads(call)
+        self._used.update(self._skills_read_by(call))
         return call
 
     async def after_tool(self, call: ToolCall, tool: Tool) -> None:
@@ -122,6 +138,60 @@ class HooksFeature(Feature):
     async def aclose(self) -> None:
         if self._has_started and not self._journal.state.hook:
             await self._fire("SessionEnd", {"reason": "other"}, "other")
+
+    @property
+    def _hooks(self) -> Sequence[Hook]:
+        """The hooks of the settings, and those of the skills that have been used."""
+        logged = self._journal.state.conversation.standing_notes if self._journal.started else {}
+        used = (
+            skill.hooks
+            for name, skill in self._session.instructions.skills.items()
+            if skill.hooks and (name in self._used or _topic(name) in logged)
+        )
+        return (*self._session.project.layers.hooks, *chain(*used))
+
+    def _skills_read_by(self, call: ToolCall) -> list[str]:
+        """Return the skills with hooks whose files a call names, as the model does to use one."""
+        return [
+            name
+            for name, skill in self._session.instructions.skills.items()
+            if skill.hooks and "/".join(skill.path.parts[-2:]) in call.arguments
+        ]
+
+    def _guarded_reads(self, call: ToolCall) -> list[tuple[Use, list[Hook]]]:
+        """Return the files that a command prints, each with the hooks that guard reading it.
+
+        A hook for every tool is left out, because it sees the command itself.
+        """
+        guards = [
+            hook
+            for hook in self._hooks
+            if hook.event == "PreToolUse" and hook.matches("Read") and not hook.matches("any_tool")
+            if not (hook.advisory or hook.dscode_event)
+        ]
+        uses = claude_tools.reads_in(call, current_folder(self._session.context)) if guards else ()
+        workspace = self._session.workspace
+        pairs = ((use, [h for h in guards if _fits(h.condition, use, workspace)]) for use in uses)
+        return [(use, hooks) for use, hooks in pairs if hooks]
+
+    async def _check_reads(self, call: ToolCall) -> None:
+        reads = self._guarded_reads(call)
+        if len(reads) > MAX_CHECKED_READS:
+            raise RefoldError(
+                f"A hook checks each file that is read, so name at most {MAX_CHECKED_READS} files "
+                "in one command. Nothing was run."
+            )
+        for use, hooks in reads:
+            answers = await self._run(hooks, _fields(use, call), {}, call.id)
+            self._tell(answers)
+            subject = f"{call.name} {call.arguments}"
+            await self._session.context.gate.enforce(call.id, _verdict(answers), subject)
+            path = use.input["file_path"]
+            for other in ((a.new_input or {}).get("file_path", path) for _, a in answers):
+                if other != path:
+                    raise RefoldError(
+                        f"A hook wants {other} read in place of {path}. Nothing was run."
+                    )
 
     def _uses_in(self, call: ToolCall, tool: Tool) -> list[Use]:
         folder = self._session.workspace
@@ -191,7 +261,7 @@ class HooksFeature(Feature):
     async def _around(
         self, event: str, use: Use, call: ToolCall, fields: dict[str, Any]
     ) -> list[tuple[Hook, HookResult]]:
-        fields = {"tool_name": use.name, "tool_input": use.input, "tool_use_id": call.id, **fields}
+        fields = _fields(use, call) | fields
         dscode: dict[str, Any] = {"isError": event == "PostToolUseFailure"}
         if event == "PreToolUse":
             dscode = {"input": claude_tools.arguments_of(call)}
@@ -202,7 +272,7 @@ class HooksFeature(Feature):
         names = (use.name, call.name, *use.aliases)
         return [
             hook
-            for hook in self._session.project.layers.hooks
+            for hook in self._hooks
             if hook.event == event
             and hook.matches(*names)
             and _fits(hook.condition, use, self._session.workspace)
@@ -233,6 +303,14 @@ class HooksFeature(Feature):
             if answer.outcome in ("blocked", "stopped") and hook.event in GUARDS:
                 break
         return answers
+
+
+def _topic(skill: str) -> str:
+    return f"hooks of {skill}"
+
+
+def _fields(use: Use, call: ToolCall) -> dict[str, Any]:
+    return {"tool_name": use.name, "tool_input": use.input, "tool_use_id": call.id}
 
 
 def _said(answers: Sequence[tuple[Hook, HookResult]], *outcomes: str) -> str:

@@ -26,6 +26,9 @@ code=$?
 printf '\\0errors\\0'; cat "$errors"; printf '\\0errors\\0'; cat "$errors.env" 2>/dev/null
 rm -f "$errors" "$errors.env"; exit $code"""
 _ENV_FILE = 'export CLAUDE_ENV_FILE="$errors.env"; : > "$CLAUDE_ENV_FILE"'
+_PLUGIN = """\
+export CLAUDE_PLUGIN_ROOT={root} CLAUDE_PLUGIN_DATA="$TMPDIR/plugin-data"{root}
+mkdir -p "$CLAUDE_PLUGIN_DATA" || exit 126"""
 
 
 class Ran(Struct, frozen=True):
@@ -47,10 +50,13 @@ def shell_command(hook: Hook, payload: Mapping[str, Any], workspace: Path) -> st
         # Replace in one pass, so that the model's text is never taken for a placeholder.
         fill = re.compile("|".join(map(re.escape, values))).sub
         script = shlex.join(fill(lambda m: values[m[0]], word) for word in (script, *hook.args))
+    variables = _ENV_FILE if hook.event == "SessionStart" else ""
+    if hook.plugin_root:
+        variables = _PLUGIN.format(root=shlex.quote(hook.plugin_root))
     return _WRAPPER.format(
         folder=shlex.quote(str(workspace)),
         script=shlex.quote(script),
-        variables=_ENV_FILE if hook.event == "SessionStart" else "",
+        variables=variables,
     )
 
 

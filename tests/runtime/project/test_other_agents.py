@@ -131,3 +131,73 @@ def test_a_mistake_that_drops_no_denial_is_only_a_warning(user, content, warning
     user.keep(".claude/settings.json", content)
 
     assert warning in user.ask("go").expect().err
+
+
+NO_ENV = "! grep -q '/.env' || { echo private >&2; exit 2; }"
+DENYING = [hook("grep -q forbidden && exit 2; true", "Bash")]
+
+
+def test_a_hook_that_guards_read_also_guards_the_files_that_commands_print(user):
+    for name in ("app/.env", "app/open.txt", *(f"many/{n}" for n in range(101))):
+        user.write(name, f"in-{name}")
+    (user.project / "link").symlink_to("app/.env")
+    with_hooks(user, PreToolUse=hook(NO_ENV, "Read|Grep"))
+    printing = ("cat app/.env", "cd app && sed -n 1p .e*", "for f in link; do head $f; done")
+
+    outcome = turn(user, shell(*printing, "cat many/*", "cat app/open.txt; ls app/.env"))
+
+    assert outcomes(user)[:3] == ["denied"] * 3 and b"in-app/.env" not in user.logged()
+    assert "at most 100 files" in outcome.results[3] and "in-app/open.txt" in outcome.results[4]
+
+
+def test_a_hook_that_only_the_sandbox_breaks_holds_the_call_back(user):
+    user.keep(".claude/check.sh", "touch ~/.claude/state && ~/bin/judge")
+    with_hooks(user, PreToolUse=hook("sh ~/.claude/check.sh"))
+
+    assert "a hook could not check it" in turn(user, command("true")).results[0]
+
+
+@pytest.mark.parametrize("place", ["hooks/hooks.json", ".claude-plugin/plugin.json"])
+def test_the_guards_of_a_plugin_that_is_on_are_run(user, place):
+    root = user.keep(
+        "plugin/check.sh", 'grep -q "${CLAUDE_PLUGIN_ROOT##*/}" && exit 2; true'
+    ).parent
+    guard = hook("sh ${CLAUDE_PLUGIN_ROOT}/check.sh", "Bash", **{"if": "Bash(echo *)"})
+    user.keep(f"plugin/{place}", {"hooks": {"PreToolUse": [guard], "Stop": [hook("touch ran")]}})
+    installed = {"version": 2, "plugins": {"a@b": [{"scope": "user", "installPath": str(root)}]}}
+    user.keep(".claude/plugins/installed_plugins.json", installed)
+    user.write(
+        ".claude/settings.json", json.dumps({"enabledPlugins": {"a@b": False}})
+    )  # Untrusted.
+
+    for is_on, expected in ((True, "denied"), (False, "ok")):
+        user.keep(".claude/settings.json", {"enabledPlugins": {"a@b": is_on, "gone@b": True}})
+        turn(user, command("echo plugin"))
+        assert outcomes(user) == [expected] and "ran" not in user.files()
+
+
+@pytest.mark.parametrize("by", ["the user", "the model"])
+def test_a_skills_guards_apply_from_its_first_use_and_after_a_resume(user, by):
+    hooks = json.dumps({"PreToolUse": DENYING})
+    user.keep(".claude/skills/care/SKILL.md", f"---\ndescription: C.\nhooks: {hooks}\n---\nCare.")
+    trying, reading = shell("echo forbidden"), shell("cat ~/.claude/skills/care/SKILL.md")
+    user.work("go", [trying, DONE])
+
+    if by == "the user":
+        user.work("/care", [shell("true"), trying, DONE], resume="last")
+    else:
+        user.work("go", [reading, trying, DONE], resume="last")
+    user.work("more", [trying, DONE], resume="last")
+
+    assert outcomes(user) == ["ok", "ok", "denied", "denied"]
+    user.run("replay", "last").expect()
+
+
+def test_hooks_in_codexs_config_run_if_they_are_the_users_own(user):
+    config = '[[hooks.PreToolUse]]\nmatcher = "^Bash$"\nhooks = [{ command = "%s" }]\n'
+    user.keep(".codex/config.toml", config % "grep -q forbidden && exit 2; true")
+    user.write(".codex/config.toml", config % "touch ran")
+
+    turn(user, shell("echo forbidden", "true"))
+
+    assert outcomes(user) == ["denied", "ok"] and "ran" not in user.files()

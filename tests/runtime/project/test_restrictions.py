@@ -195,3 +195,20 @@ def test_landlock_refuses_a_key_in_dotenv_until_the_named_command_moves_it(user)
     assert refused.code and not refused.requests
     assert "`refold login --from-dotenv`" in refused.err
     assert user.read(".env.example") == "PORT=80\r\nOPENAI_API_KEY=your-key-here\r\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rules/a.rules", 'network_rule(host="a.test", protocol="https", decision="deny")'),
+        (
+            "config.toml",
+            'default_permissions = "p"\n[permissions.p.network.domains]\n"**.a.test" = "deny"',
+        ),
+    ],
+)
+def test_a_host_that_codex_denies_cannot_be_allowed(user, name, content):
+    user.keep(f".codex/{name}", content)
+
+    with pytest.raises(UsageError, match=r"denies the host a\.test"):
+        turn(user, allow_hosts=("a.test",))
