@@ -36,10 +36,6 @@ class Output(Vt100_Output):
         """Erase from column 2. From the top left, tmux would copy the screen to the scrollback."""
         self.write_raw("\x1b[K\x1b[C\x1b[J\r")
 
-    def erase_all(self) -> None:
-        """Erase the screen, and then the scrollback, to which some terminals have just moved it."""
-        self.write_raw("\x1b[H\x1b[2J\x1b[3J")
-
     def show_title(self, title: str) -> None:
         """Set the window's title. An empty one restores the title from before."""
         if title != self._title and not self._is_console:

@@ -5,6 +5,7 @@ Finished output goes into the terminal's own scrollback. Only the few rows below
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -18,7 +19,7 @@ from refold.cli.terminal.dialog import Dialog
 from refold.cli.terminal.draft import Draft
 from refold.cli.terminal.inline_layout import InlineLayout
 from refold.cli.terminal.keys import Keyboard
-from refold.cli.terminal.screen import Intent, Menu, View
+from refold.cli.terminal.screen import REDRAWN_ROWS, Intent, Menu, View
 from refold.events.errors import RefoldError
 
 _QUIET_S = 0.6  # An unrequested question takes keys only after typing pauses this long.
@@ -49,8 +50,10 @@ class InlineScreen:
         self.on_resize: Callable[[], None] = lambda: None
         self._resizing: asyncio.TimerHandle | None = None
         self._last_width = self.width
-        self._printed_rows = 0
-        self._erases_all = False
+        # The rows right above the draft that refold printed itself, and so may erase.
+        self._own_rows: deque[str] = deque(maxlen=REDRAWN_ROWS)
+        self._rows_to_erase = 0
+        self._divider: list[str] = []
         self._output = Output()
         self._app: Application[None] = Application(
             self._layout.root,
@@ -74,10 +77,6 @@ class InlineScreen:
     @property
     def is_asking(self) -> bool:
         return self.dialog is not None
-
-    @property
-    def has_scrolled(self) -> bool:
-        return self._printed_rows > self._layout.room_above()
 
     @property
     def unsent(self) -> str:
@@ -107,6 +106,10 @@ class InlineScreen:
             try:
                 yield
             finally:
+                if (
+                    asyncio.current_task() is not self._handed_to
+                ):  # Those use a screen of their own.
+                    self._own_rows.clear()
                 self._last_key = time.monotonic()  # A question must not get its last keys.
 
     def print(self, lines: Sequence[str]) -> None:
@@ -114,7 +117,15 @@ class InlineScreen:
         self.refresh()
 
     def replace(self, lines: Sequence[str]) -> None:
-        self._unprinted, self._erases_all = list(lines), True
+        from refold.cli.terminal.redraw import replacement
+
+        own = list(self._own_rows)
+        count = min(len(own), max(self._layout.room_above(), 0))
+        erased = own[len(own) - count :] + self._unprinted
+        divider, rows = replacement(erased, lines, self.width, has_rows_above=count < len(own))
+        self._divider, self._unprinted = divider or self._divider, rows
+        self._rows_to_erase += count
+        self._own_rows.clear()
         if self.dialog:
             self.dialog.is_body_printed = False
         self.refresh()
@@ -164,6 +175,11 @@ class InlineScreen:
         if self.dialog and self.dialog.menu.unrequested:
             self.dialog.has_keys = False
         return not self._layout.is_modal()
+
+    def return_to_shell(self) -> None:
+        """Stop the process, as Ctrl-Z does. What the shell then prints must never be erased."""
+        self._own_rows.clear()
+        self._app.suspend_to_background()
 
     def edit_outside(self) -> None:
         from refold.cli.terminal.external_programs import edited
@@ -239,7 +255,7 @@ class InlineScreen:
         else:
             self._layout.live = self._body_of(dialog) if dialog else self.view.live()
         self._output.begin_frame()
-        if self._unprinted or self._erases_all:
+        if self._unprinted or self._rows_to_erase:
             self._app.renderer.erase()
             self._print_finished()
         if not self._is_broken and (title := self.view.title()):
@@ -274,9 +290,9 @@ class InlineScreen:
             self._timer = asyncio.get_running_loop().call_later(_SPIN_S, self.refresh)
 
     def _print_finished(self) -> None:
-        if self._erases_all:
-            self._output.erase_all()
-            self._erases_all, self._printed_rows = False, 0
-        self._printed_rows += len(self._unprinted)
-        self._output.write_raw("".join(f"{line}\r\n" for line in self._unprinted))
-        self._unprinted = []
+        if self._rows_to_erase:
+            self._output.cursor_up(self._rows_to_erase)
+            self._output.erase_down()
+        self._own_rows += self._unprinted
+        self._output.write_raw("".join(f"{line}\r\n" for line in self._divider + self._unprinted))
+        self._rows_to_erase, self._divider, self._unprinted = 0, [], []

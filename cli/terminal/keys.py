@@ -36,6 +36,8 @@ class KeyTarget(Screen, Protocol):
 
     def turn_to_draft(self) -> bool: ...
 
+    def return_to_shell(self) -> None: ...
+
     def edit_outside(self) -> None: ...
 
     def open_transcript(self) -> None: ...
@@ -67,7 +69,7 @@ class Keyboard:
         add("escape", filter=~editing, eager=vi_mode)(self._escape)
         add("c-c")(self._cancel)
         add("c-j")(self._newline)
-        add("c-z")(lambda event: event.app.suspend_to_background())
+        add("c-z")(lambda event: screen.return_to_shell())
         add("c-l")(lambda event: event.app.renderer.clear())
         add("c-o")(lambda event: screen.open_transcript())
         add("tab")(self._tab)

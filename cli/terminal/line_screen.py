@@ -29,7 +29,6 @@ def _without_echo() -> Iterator[None]:
 class LineScreen:
     echoes = True
     unsent = ""
-    has_scrolled = False
 
     def __init__(self) -> None:
         self.view = View()

@@ -21,6 +21,8 @@ IntentKind = Literal[
     "leave",
 ]
 
+REDRAWN_ROWS = 500  # Enough to fill a screen again at a much smaller width.
+
 
 class LaunchOptions(NamedTuple):
     """What the command line asked for."""
@@ -119,10 +121,6 @@ class Screen(Protocol):
         """Whether a menu or a question is waiting for an answer."""
 
     @property
-    def has_scrolled(self) -> bool:
-        """Whether more has been printed than fits on the screen."""
-
-    @property
     def unsent(self) -> str:
         """The draft, which would be lost on exit."""
 
@@ -136,7 +134,7 @@ class Screen(Protocol):
         """Print finished output, which scrolls up like any program's."""
 
     def replace(self, lines: Sequence[str]) -> None:
-        """Erase the screen and the scrollback, and print these lines."""
+        """Draw the output on the screen again. `lines` are the end of it, at the new width."""
 
     def send(self, sequence: str) -> None:
         """Write an escape sequence that draws nothing."""

@@ -1,4 +1,4 @@
-"""Prints entries into the terminal's own scrollback, and prints them again at a new width."""
+"""Prints entries into the terminal's own scrollback, and the last ones again at a new width."""
 
 import asyncio
 import time
@@ -11,10 +11,10 @@ from refold.cli.present import formatting
 from refold.cli.present.call_text import Lookup
 from refold.cli.terminal import blocks
 from refold.cli.terminal.entries import Entry
-from refold.cli.terminal.screen import Screen
+from refold.cli.terminal.screen import REDRAWN_ROWS, Screen
 from refold.cli.terminal.styled_text import painted, paragraphs
 
-MAX_ROWS = 10_000  # For a resume or a redraw. The viewer has what is older.
+MAX_ROWS = 10_000  # For a resume. The viewer has what is older.
 _SLICE_S = 0.004
 
 
@@ -73,24 +73,19 @@ class Scrollback:
             added += self._accept(entry)
             await pacer.pause()
         added += self._accept(Entry(lambda width: ()))  # This ends a run of reads.
-        await self._prepare(added)
+        await self._prepare(added, MAX_ROWS)
         self._entries += added
-        self._screen.print(self._last_lines(added))
+        self._screen.print(self._last_lines(added, MAX_ROWS))
 
     def redraw(self) -> None:
-        """Start printing everything again, because the width has changed."""
+        """Start drawing the screen again, because the width has changed."""
         if self._redrawing:
             self._redrawing.cancel()
         self._redrawing = asyncio.create_task(self._redraw())
 
     async def _redraw(self) -> None:
-        before = dict(self._lines)
-        await self._prepare(list(self._entries))
-        # A redraw also erases what the shell printed before refold, so avoid a needless one.
-        if self._screen.has_scrolled or any(
-            before.get(entry, (0, None))[1] != lines for entry, (_, lines) in self._lines.items()
-        ):
-            self._screen.replace(self._last_lines(self._entries))
+        await self._prepare(list(self._entries), REDRAWN_ROWS)
+        self._screen.replace(self._last_lines(self._entries, REDRAWN_ROWS))
 
     def _accept(self, entry: Entry) -> list[Entry]:
         """Return the entries that can be printed now. A read is held back."""
@@ -105,7 +100,7 @@ class Scrollback:
         reads, self._reads = self._reads, []
         return Entry(partial(_summary, reads)) if reads else None
 
-    async def _prepare(self, entries: Sequence[Entry]) -> None:
+    async def _prepare(self, entries: Sequence[Entry], most_rows: int) -> None:
         """Draw the entries that `_last_lines` will need, without keeping the keyboard waiting."""
         pacer, width, count = Pacer(), self._screen.width, 0
         for entry in reversed(entries):
@@ -116,12 +111,12 @@ class Scrollback:
                     await pacer.pause()
                 if entry.source is source:  # An answer may have grown in the meantime.
                     self._lines[entry] = width, lines if len(lines) > 1 else []
-            if (count := count + len(self._drawn(entry, width))) > MAX_ROWS:
+            if (count := count + len(self._drawn(entry, width))) > most_rows:
                 return
 
-    def _last_lines(self, entries: Sequence[Entry]) -> list[str]:
+    def _last_lines(self, entries: Sequence[Entry], most_rows: int) -> list[str]:
         width, first, count = self._screen.width, len(entries), 0
-        while first and count <= MAX_ROWS:
+        while first and count <= most_rows:
             first -= 1
             count += len(self._drawn(entries[first], width))
         lines = [line for entry in entries[first:] for line in self._drawn(entry, width)]

@@ -190,7 +190,7 @@ def test_a_command_is_wrapped_at_words_and_none_of_it_is_hidden_when_the_window_
         t.see("Enter to confirm")
         assert set(words) <= set(t.text.split())
         t.resize(40, 16)
-        t.until(lambda: b"\x1b[3J" in t.raw and "↪ filename39" in t.text.replace("filename38 ", ""))
+        t.until(lambda: "↪ filename39" in t.text.replace("filename38 ", ""))
         assert set(words) <= set(t.text.split())
         answer(t, "t")
         t.send("Fewer files")

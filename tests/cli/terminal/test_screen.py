@@ -1,15 +1,19 @@
 """What the terminal itself goes through: scrollback, escape sequences, signals, odd terminals."""
 
 import re
+import shlex
 import signal
+import subprocess
 import time
 from contextlib import closing
 
 import pytest
 
+from support.file_keyring import NO_KEYRING
+from support.sandboxed import needs
 from support.scripted_provider import Patch, Reply, ScriptedProvider, Shell
 from support.terminal import ENTER, ESC, Terminal, ctrl, pasted, terminal
-from support.user import DONE, KEY, shell, wait_until
+from support.user import DONE, KEY, PROGRAM, shell, wait_until
 
 CLEARING = re.compile(rb"\x1b\[[123]J|\x1bc|\x1b\[\?(1049|47|100[0-6])h|\x1b\[[0-9;]*H")
 HOSTILE = "A\x1b]0;title\x07\x1b]52;c;aGk=\x07\x1b[2J\x9b2J\x01\x1b[?1049h\x02\u202eZ"
@@ -211,3 +215,34 @@ def test_a_dumb_terminal_gets_plain_lines_and_can_still_approve_and_undo(user):
 
     assert b"\x1b" not in t.raw and not (user.project / "made").exists()
     assert [event["text"] for event in user.events("user_message")] == ["First line\nsecond line"]
+
+
+@needs("tmux")
+@pytest.mark.parametrize("paragraphs", [1, 15], ids=["on the screen", "in the scrollback"])
+def test_a_new_width_erases_nothing_that_was_printed_before(user, paragraphs):
+    """tmux wraps old rows again, as most terminals do."""
+    mine = [f"mine{number}" for number in range(8)]
+    words = [f"word{number}x" for number in range(30 * paragraphs)]
+    answer = "\n\n".join(" ".join(words[at : at + 30]) for at in range(0, len(words), 30))
+
+    def tmux(*arguments):
+        command = ["tmux", "-u", "-S", "tmux.socket", "-f", "/dev/null", *arguments]
+        environment = user.env | NO_KEYRING
+        return subprocess.check_output(command, cwd=user.root, env=environment, text=True)
+
+    with ScriptedProvider([Reply(answer)]) as provider:
+        refold = shlex.join([*PROGRAM, "--base-url", provider.url, "Go."])
+        script = f"printf '%s\\n' {' '.join(mine)}; cd project; exec {refold}"
+        tmux("new-session", "-d", "-x", "100", "-y", "30", script)
+        try:
+            wait_until(lambda: " out · " in tmux("capture-pane", "-p"))
+            for width, per_row in ((50, 4), (120, 12)):
+                tmux("resize-window", "-x", str(width))
+                row = re.compile(rf"(?m)^  word\d+x( word\d+x){{{per_row},{per_row + 4}}}$")
+                wait_until(lambda: len(row.findall(tmux("capture-pane", "-p"))) >= 2)  # noqa: B023
+            shown = tmux("capture-pane", "-p", "-J", "-S", "-")
+        finally:
+            tmux("kill-server")
+
+    assert shown.split()[:8] == mine and set(words) <= set(shown.split())
+    assert shown.count(words[0]) == 1 or paragraphs == 1

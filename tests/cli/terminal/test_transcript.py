@@ -148,18 +148,19 @@ async def test_a_search_visits_each_match_from_the_newest_and_wraps_around():
 
 
 def test_a_narrower_window_gets_prose_tables_and_reports_wrapped_again_at_words(user):
-    with terminal(user, [shell(f"true {PROSE}"), Reply(f"{PROSE}\n\n{TABLE}")], columns=100) as t:
+    script = [shell(f"true {PROSE}"), Reply(f"{PROSE}\n\n{TABLE}")]
+    with terminal(user, script, columns=100, rows=60) as t:
         t.ask("Go.")
         t.send("/audit")
         t.see("prompt turn 1")
         t.idle()
         t.type("half a thought")
         words = set(re.findall(r"[a-z]{2,}", t.text))
-        t.resize(50, 24)
-        t.until(lambda: b"\x1b[3J" in t.raw and t.caret_line == "› half a thought")
+        t.resize(50, 60)
+        t.until(lambda: "Redrawn" in t.text and t.caret_line == "› half a thought")
 
     assert "wrapped in\n  a window" in t.text and t.text.count("Go.") == 2
-    assert set(re.findall(r"[a-z]{2,}", t.text)) <= words
+    assert set(re.findall(r"[a-z]{2,}", t.text.partition("new width")[2])) <= words
 
 
 def test_a_resume_shows_the_users_own_commands_and_a_rewind_leaves_the_viewer(user):
