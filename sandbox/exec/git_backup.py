@@ -212,7 +212,9 @@ def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
     for name in doubtful & before.keys():
         for kept in (name, *map(str, Path(name).parents[:-1]), ""):
             judged[kept] = before[kept]
-    return judged
+    # A folder changes with each file that is added to it, and its other files still need it.
+    folders = {name: sound[name] for name in doubtful if stat.S_ISDIR(sound.get(name, _GONE)[0])}
+    return dict(sorted((folders | judged).items()))
 
 
 def repair_after_crash(

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from refold.sandbox.exec import recover
+from refold.sandbox.exec.git_backup import _judged
 
 pytestmark = pytest.mark.anyio
 
@@ -322,3 +323,11 @@ async def test_a_background_job_cannot_damage_refs_or_add_settings(repository, d
 
 async def test_pruning_that_the_sandbox_stops_says_how_to_do_it(repository):
     assert "`outside_sandbox: true`" in (await repository.run("git branch -D side")).notes
+
+
+def test_a_new_object_is_backed_up_with_its_folder_though_git_was_still_writing_there():
+    folder, file = (0o40755, 4096, 1, 1), (0o100444, 10, 2, 1)
+    sound = {"": folder, "0a": folder, "0a/82e1": file, "0a/tmp_obj": file}
+    now = {"": folder, "0a": (*folder[:3], 2), "0a/82e1": file}
+
+    assert list(_judged({"": folder}, sound, now)) == ["", "0a", "0a/82e1"]
