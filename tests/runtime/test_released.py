@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -17,6 +18,11 @@ from refold.runtime.sharing.gc import collect
 from support.user import DONE, shell
 
 RELEASES = sorted((Path(__file__).resolve().parents[2] / "fixtures" / "released").iterdir())
+
+
+SINCE_FORMAT_2 = pytest.mark.parametrize(
+    "release", RELEASES[1:], indirect=True, ids=lambda f: f.name
+)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -57,8 +63,11 @@ def test_every_session_goes_on_with_its_history(release, user):
         answer, requests = user.work("Still there?", [DONE], resume=summary.session)
 
         assert answer.reason == "done" or before.budget.steps is not None
-        last_prompt = before.conversation.prompts.last.text
-        assert json.dumps(last_prompt, ensure_ascii=False)[1:-1].encode() in requests[-1].body
+        if prompts := before.conversation.prompts:  # The session of a merge has none.
+            assert (
+                json.dumps(prompts.last.text, ensure_ascii=False)[1:-1].encode()
+                in requests[-1].body
+            )
 
 
 def test_a_session_rolls_back_across_the_change_of_format(release, user):
@@ -88,3 +97,25 @@ def test_an_export_is_verified_imported_viewed_and_rolled_back(release, user, ex
     assert len(list((user.root / "copy").iterdir())) == 2
     user.run("rollback", copy, "--to", "start", cwd=user.root / "copy").expect()
     assert [path.name for path in (user.root / "copy").iterdir()] == ["stats.py"]
+
+
+def session_of(user, project):
+    [found] = (each for each in Home(user.home).summaries() if each.workspace.endswith(project))
+    return found.session
+
+
+@SINCE_FORMAT_2
+@pytest.mark.parametrize("project", ["backups", "killed"])
+def test_ignored_files_come_back_from_their_backups(release, user, project):
+    user.write(".gitignore", "data/\n")
+    user.run("undo", session_of(user, project)).expect()
+
+    assert user.read("data/small.csv") == "1,2\n"
+    assert (user.project / "data/large.bin").read_bytes() == bytes(5 << 20)
+
+
+@SINCE_FORMAT_2
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
+def test_a_signature_still_holds(release, user):
+    checked = user.run("verify", session_of(user, "history"), "--signers", release / "signers")
+    assert "you@example.com" in checked.expect().out
