@@ -108,8 +108,10 @@ def session_of(user, project):
 @pytest.mark.parametrize("project", ["backups", "killed"])
 def test_ignored_files_come_back_from_their_backups(release, user, project):
     user.write(".gitignore", "data/\n")
-    user.run("undo", session_of(user, project)).expect()
+    undone = user.run("undo", session_of(user, project))
 
+    # After a reboot, undo cannot be sure that a killed command's record is whole, and exits 1.
+    assert undone.code == 0 or project == "killed"
     assert user.read("data/small.csv") == "1,2\n"
     assert (user.project / "data/large.bin").read_bytes() == bytes(5 << 20)
 
