@@ -19,7 +19,7 @@ from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.disk import storing, sync_file, sync_folder, write_all
-from refold.events.store.lock import open_locked
+from refold.events.store.lock import open_locked, unlock_and_close
 from refold.events.types import Event, InputQueued, UserMessage
 from refold.events.values import Stored
 
@@ -147,7 +147,7 @@ class Journal:
         self._write(lambda: sync_file(self._descriptor))
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        unlock_and_close(self._descriptor)
 
     def _masked(self, event: Event) -> Event:
         """Mask credentials in the fields that hold text from outside, whoever filled them."""

@@ -67,11 +67,15 @@ class FileLock:
         return True
 
 
+def unlock_and_close(descriptor: int) -> None:
+    """Release a lock at once. Closing alone would leave it to a child that was just forked."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
 def _unlock(descriptors: list[int]) -> None:
     while descriptors:
-        descriptor = descriptors.pop()
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was just forked has it open too.
-        os.close(descriptor)
+        unlock_and_close(descriptors.pop())
 
 
 def peer_lock(home: Path) -> FileLock:

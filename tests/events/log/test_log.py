@@ -1,6 +1,7 @@
 import codecs
 import hashlib
 import json
+import os
 import tracemalloc
 from contextlib import closing
 
@@ -100,6 +101,14 @@ def test_a_second_writer_is_refused_until_the_first_lets_go(log):
     with closing(open_journal(log)), pytest.raises(RefoldError, match="open in another refold"):
         open_journal(log)
     open_journal(log).close()
+
+
+def test_closing_frees_the_log_though_a_forked_child_still_has_it_open(log):
+    with closing(open_journal(log)) as journal:
+        inherited = os.dup(journal._descriptor)
+    with closing(open_journal(log)) as again:
+        assert again.seq == journal.seq
+    os.close(inherited)
 
 
 def test_unknown_fields_are_tolerated(log):
