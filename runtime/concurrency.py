@@ -35,20 +35,29 @@ async def run_in_thread(work: Callable[[], T]) -> T:
 
 
 async def flushing(
-    work: Callable[[], Awaitable[T]], flush: Callable[[], None], every_s: float
-) -> T:
-    """Await `work`, and call `flush` at regular intervals until it has finished."""
-    results: list[T] = []
-    finished = anyio.Event()
+    work: Callable[[], Awaitable[None]], flush: Callable[[], None], every_s: float
+) -> None:
+    """Await `work`, and call `flush` at regular intervals. An error in `flush` cancels the work."""
+    import asyncio
 
-    async def run() -> None:
-        results.append(await work())
-        finished.set()
+    loop = asyncio.get_running_loop()
+    errors: list[Exception] = []
+    timer: asyncio.TimerHandle
 
-    async with background_tasks(run):
-        while not finished.is_set():
-            with anyio.move_on_after(every_s) as waited:
-                await finished.wait()
-            if waited.cancelled_caught:
-                flush()
-    return results[0]
+    def tick() -> None:  # A timer costs much less than a task, and each step needs two of these.
+        nonlocal timer
+        try:
+            flush()
+            timer = loop.call_later(every_s, tick)
+        except Exception as error:
+            errors.append(error)
+            scope.cancel()
+
+    timer = loop.call_later(every_s, tick)
+    try:
+        with anyio.CancelScope() as scope:
+            await work()
+    finally:
+        timer.cancel()
+        if errors:
+            raise errors[0]
