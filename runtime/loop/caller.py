@@ -80,11 +80,13 @@ class ModelCaller:
             self._calling, self._answered_s = False, time.time()
             self.switch_to(self.model)
 
-    async def load_client(self) -> None:
-        """Import and build the HTTP client now, while something else is being waited for."""
+    async def get_ready(self) -> None:
+        """Do the slow parts of the first request now, while something else is being waited for."""
         client = self._client
         await anyio.sleep(0.001)  # Both halves are slow, so let the other task take its next step.
         client.prepare(self.model.base_url)
+        self._journal.masker.refresh()
+        self._renderer.catch_up(self._journal.state)
 
     async def warm_up(self, model: Model) -> None:
         """Open the connection to a model's server ahead of a request. This never fails."""

@@ -71,9 +71,13 @@ class Renderer:
                 state, conversation=replace(conversation, history=history, tokens=tokens)
             )
             state = replace(state, model=replace(state.model, vision=False))
+        return self.catch_up(state).request(state)
+
+    def catch_up(self, state: State) -> "_Prefix":
+        """Encode the history items that are not in the cache yet."""
         if not (self._prefix and self._prefix.grow_to(state)):
             self._prefix = _Prefix(state, self._blobs)
-        return self._prefix.request(state)
+        return self._prefix
 
 
 class _Prefix:

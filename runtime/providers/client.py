@@ -5,7 +5,8 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 import anyio
 import httpx
@@ -134,23 +135,16 @@ class ProviderClient:
         return self._connections[address]
 
     def _http_client(self, address: str) -> httpx.AsyncClient:
-        transport, environment = self._transport, self._environment
-        tls = address.lower().startswith("https:")
-        proxy = None if transport else proxy_for(address, environment)
-        if not (transport or proxy):
-            transport = DirectTransport(certificates(environment) if tls else None)
-        client: httpx.AsyncClient = new_http_client(
-            httpx,
-            environment,
-            proxy,
-            tls=tls,
-            transport=transport,
-            headers=_HEADERS,
-            timeout=httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S, pool=None),
+        environment, tls = self._environment, address.lower().startswith("https:")
+        timeout = httpx.Timeout(self._stall_s, connect=_CONNECT_TIMEOUT_S, pool=None)
+        options: dict[str, Any] = {"headers": _HEADERS, "timeout": timeout}
+        if not self._transport and (proxy := proxy_for(address, environment)):
             # A request waits for a warm-up that is under way, and reuses its handshake.
-            limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
-        )
-        return client
+            options["limits"] = httpx.Limits(max_connections=1, keepalive_expiry=None)
+            client = new_http_client(httpx, environment, proxy, tls=tls, **options)
+            return cast(httpx.AsyncClient, client)
+        transport = self._transport or DirectTransport(certificates(environment) if tls else None)
+        return httpx.AsyncClient(transport=transport, trust_env=False, **options)
 
 
 class _Connection:
@@ -176,7 +170,7 @@ class _Connection:
         """Return the response as soon as its headers arrive. Pass it to `release` afterwards."""
         self.used_at_s = time.time()
         request = self.http.build_request(
-            method, url, headers=headers, params=query or None, content=content
+            method, _parsed(url), headers=headers, params=query or None, content=content
         )
         self._set_option("TCP_USER_TIMEOUT", int(UNACKNOWLEDGED_S * 1000))
         response = await self.http.send(request, stream=True)
@@ -212,6 +206,11 @@ def url_for(model: Model, path: str) -> str:
     """Join the model's address and an API path, without repeating `/v1`."""
     base = model.base_url
     return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path
+
+
+@lru_cache(maxsize=16)
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)  # This takes 0.1 ms, and every step would repeat it.
 
 
 def _network_errors() -> tuple[type[Exception], ...]:
@@ -251,20 +250,24 @@ async def _content(response: httpx.Response, limit: int) -> bytes:
     return bytes(content)
 
 
+def _not_a_reply(response: httpx.Response) -> Failure:
+    address = response.url.copy_with(query=None)  # The query may hold a key.
+    message = f"{address} did not answer with an event stream"
+    return Failure("bad_request", message, response.status_code)
+
+
 async def _read(response: httpx.Response, into: ReplyStream) -> None:
     status, content_type = response.status_code, response.headers.get("content-type", "")
     if status >= 400:
         raise Failure.from_response(
             status, response.headers, await _content(response, _ERROR_BYTES)
         )
-    address = response.url.copy_with(query=None)  # The query may hold a key.
-    not_a_reply = Failure("bad_request", f"{address} did not answer with an event stream", status)
     if status != 200 or "html" in content_type:
-        raise not_a_reply
+        raise _not_a_reply(response)
     with anyio.CancelScope() as scope:
         async for received in _decoded(response):
             into.feed(received)
             if into.assembler.closed:
                 scope.deadline = min(scope.deadline, anyio.current_time() + _DRAIN_S)
     if "json" in content_type and not into.end_of_input():
-        raise not_a_reply
+        raise _not_a_reply(response)

@@ -49,8 +49,8 @@ class SurroundingsFeature(Feature):
             at = f"at commit {commit[:10]}" if commit else "with no commits"
             where = f"Before this prompt, git was {name or 'on no branch'}, {at}."
             where += self._limits_of_subfolder()
-            # The first request needs the client, so load it while the sandbox starts.
-            async with background_tasks(self._session.models.caller.load_client):
+            # Prepare the first request while the sandbox starts and git runs.
+            async with background_tasks(self._session.models.caller.get_ready):
                 self._notes["git"] = as_note(f"{where} {await self._changes()}".strip())
         return True
 
