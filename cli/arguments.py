@@ -38,5 +38,16 @@ def log_named(session: str) -> Path:
 
 
 def typed_from(folder: Path) -> Path:
-    """Return the base for relative paths: the current folder if it is in `folder`, or `folder`."""
-    return workspace() if workspace().is_relative_to(folder) else folder
+    """Return the base for paths that are typed for a session that works in `folder`.
+
+    That is the current folder if it is in `folder`. If it is in the project of which `folder` is a
+    worktree, it is the same place in the worktree. Otherwise it is `folder`.
+    """
+    from refold.sandbox.copies.lasting_copy import copy_at
+
+    here = workspace()
+    if here.is_relative_to(folder):
+        return here
+    if (copy := copy_at(home(), folder)) and copy.is_worktree and here.is_relative_to(copy.project):
+        return folder / here.relative_to(copy.project)
+    return folder

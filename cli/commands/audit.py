@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import groupby
+from pathlib import Path
 
 import click
 
@@ -14,6 +15,9 @@ from refold.cli.arguments import home, json_option, log_named, project, workspac
 from refold.cli.output import one_line, say, say_json, tell, waiting
 from refold.cli.present import audit_text, formatting
 from refold.events.errors import UsageError
+from refold.events.files import decode_path
+from refold.events.log.subagent_logs import lead_of
+from refold.events.store.home import summarise
 from refold.events.views import audit as audited
 from refold.events.views.audit import (
     AuditCall,
@@ -73,7 +77,6 @@ def audit(
 
     if everything and session is not None:
         raise UsageError("--all covers every session of this folder. Use it, or name one session")
-    wanted = audited.Filter(tools, [_in_workspace(path) for path in paths], since, until)
     with ExitStack() as stack:
         with waiting("reading"):
             if everything:
@@ -81,6 +84,9 @@ def audit(
             else:
                 logs = [stack.enter_context(opened(log_named(session or "last"), home()))[0]]
             found = audited.audit(logs)
+        folder = project() if everything else _folder_of(logs[0])
+        inside = [os.path.relpath(workspace() / path, folder) for path in paths]
+        wanted = audited.Filter(tools, inside, since, until)
         _report(found, wanted, with_parents=everything, as_json=as_json)
         for problem in found.problems[:-1]:
             tell(f"refold: {problem}", "red")
@@ -110,8 +116,12 @@ def _report(
         tell(f"Reads were not recorded for {count}. --record-reads records them.", "dim")
 
 
-def _in_workspace(path: str) -> str:
-    return os.path.relpath(workspace() / path, workspace())
+def _folder_of(log: Path) -> Path:
+    """Return the session's folder or project if the current folder is in it, or else that one."""
+    summary = summarise(lead_of(log))
+    names = (summary.workspace, summary.worktree_of) if summary else ()
+    folders = (Path(decode_path(name)) for name in names if name)
+    return next((folder for folder in folders if workspace().is_relative_to(folder)), workspace())
 
 
 def _show(entries: Sequence[AuditEntry]) -> None:

@@ -185,7 +185,9 @@ def _signer(log: Path, verdict: Verification, allowed: str, keygen: SshKeygen) -
     events, head = int(said[1]), said[2]
     if head != verdict.head:
         if verdict.events > events and head in heads_of(log):
-            raise _Invalid(f"{signer} signed only the first {events} of {verdict.events} events")
+            raise _Invalid(
+                f"only the first {events} of {verdict.events} events are signed by {signer}"
+            )
         how = "cut or rewritten" if verdict.events < events else "rewritten"
         if any(events_of_type(log, "purged")):
             how += ", perhaps by the purge that it records,"

@@ -17,7 +17,8 @@ from refold.events.state import State
 from refold.events.store.home import Home, summarise
 from refold.events.store.lock import FileLock
 from refold.events.store.session_lookup import project_of
-from refold.runtime.history import adoption, worktrees
+from refold.runtime.history import adoption, rollback, worktrees
+from refold.runtime.history.file_plan import Step
 from refold.runtime.history.ignored_files import ignored_among
 from refold.runtime.history.merge_back import Work, map_to_project, merge_into
 from refold.runtime.project.project import Project
@@ -98,7 +99,7 @@ class Merger:
         exact = (a.checkpoint for a in state.files.applied if a.checkpoint.cause == "exact")
         unpatched = {c.path for c in work.changes} - {c.path for p in exact for c in p.changes}
         ignored = ignored_among(unpatched, worktree.path, state, state.past.last.seq, blobs)
-        named = set(map(self._relative, keep))
+        named = {path for typed in keep for path in self._paths_named(typed, work)}
         wanted = tuple(c for c in work.changes if not is_spared(c.path, named))
         mapped = map_to_project(
             Work(wanted, frozenset(ignored)),
@@ -143,12 +144,11 @@ class Merger:
         adoption.write(journal, self.worktree.project, started)
         return replace(planned, logged_in=journal.path.stem)
 
-    def _relative(self, path: str) -> str:
-        whole = Path(os.path.normpath(self.worktree.project / path))
-        for folder in (self.worktree.path, self.worktree.project):
-            if whole.is_relative_to(folder):
-                return encode_path(whole.relative_to(folder))
-        raise UsageError(f"{path} is not in the project, so it cannot be kept")
+    def _paths_named(self, typed: str, work: Work) -> list[str]:
+        """Return what a name in the project or the worktree stands for, as in an undo."""
+        steps = [Step(ev.Checkpoint(cause="exact", changes=work.changes), is_reversed=False)]
+        in_project = typed.removeprefix(f"{self.worktree.path}/")
+        return rollback.paths_named(self.worktree.project, in_project, steps)
 
     def _find_worktree(self) -> LastingCopy:
         name = self._log.stem

@@ -95,10 +95,10 @@ def _create(project: Project, session: str, hidden: Collection[str]) -> LastingC
         copy.sync_to(found.files)
         copy.make_project(project.environment, lasting=True)
         manifest = store_folder(layout.folder, home, home.blobs)
-        commits = tuple(_tips(Repository(os.fspath(own_top))).values())
-        record = replace(
-            record, links=copy.links, linked=copy.linked, manifest=manifest, commits=commits
-        )
+        record = replace(record, links=copy.links, linked=copy.linked, manifest=manifest)
+        folders = (record.path / each for each in ("", *_nested_repositories(record, home)))
+        tips = (tip for folder in folders for tip in _tips(Repository.containing(folder)).values())
+        record = replace(record, commits=tuple(dict.fromkeys(tips)))
         record.save(home)
     except BaseException:
         record.remove(home)
@@ -135,13 +135,17 @@ def unmerged_work(worktree: LastingCopy, home: Home) -> Work:
     return Work(changes, left_out=tuple(left_out))
 
 
-def new_commits(worktree: LastingCopy) -> dict[str, str]:
-    """Return the worktree's refs, HEAD included, whose commits the project does not have."""
-    repository = Repository.containing(worktree.path)
+def new_commits(worktree: LastingCopy, nested: str = "") -> dict[str, str]:
+    """Return the refs, HEAD included, whose commits the project does not have.
+
+    They are those of the worktree's own repository, or of the one in its folder `nested`.
+    """
+    repository = Repository.containing(worktree.path / nested)
     if not Path(repository.top).is_relative_to(decode_path(worktree.root)):
         return {}
     made = {ref: tip for ref, tip in _tips(repository).items() if tip not in worktree.commits}
-    return {ref: tip for ref, tip in made.items() if not find_commit(worktree.project, tip)}
+    original = worktree.project / nested
+    return {ref: tip for ref, tip in made.items() if not find_commit(original, tip)}
 
 
 def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] = ()) -> str:
@@ -158,11 +162,15 @@ def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] =
     paths += (entry.path for entry in work.left_out)
     if paths := [path for path in paths if path not in expendable]:
         return f"it has unmerged work in {some_paths(paths)}"
-    commits = new_commits(worktree)
-    if refs := [ref for ref, tip in commits.items() if tip != commits.get("HEAD")]:
-        top = shown_path(encode_path(repository_top(worktree.path)))
-        fetch = shlex.join(["git", "fetch", top, refs[0]])
-        return f"it has unmerged work in {some_paths(refs)}, which only `{fetch}` brings back"
+    for nested in ("", *_nested_repositories(worktree, home)):
+        commits = new_commits(worktree, nested)
+        # A submodule's current commit counts too, since commits of the outer repository name it.
+        if refs := [ref for ref, tip in commits.items() if nested or tip != commits.get("HEAD")]:
+            top = shown_path(encode_path(repository_top(worktree.path / nested)))
+            place = ["-C", shown_path(encode_path(worktree.project / nested))] if nested else []
+            fetch = shlex.join(["git", *place, "fetch", top, refs[0]])
+            where = some_paths(refs) + (nested and f" of {shown_path(encode_path(nested))}")
+            return f"it has unmerged work in {where}, which only `{fetch}` brings back"
     return ""
 
 
@@ -211,6 +219,12 @@ def _still_merged(merge: MergeRecord, home: Home) -> list[FileChange]:
             if applied.call.id == merge.call_id:
                 written.update(applied.checkpoint.paths)
     return [change for change in merge.changes if change.path in written]
+
+
+def _nested_repositories(worktree: LastingCopy, home: Home) -> list[str]:
+    """Return the folders of the submodules and other repositories that the worktree began with."""
+    uncovered = read_inventory(worktree.manifest, (), home.blobs).uncovered
+    return [decode_path(path.removesuffix("/.git")) for path in uncovered if path.endswith("/.git")]
 
 
 def _tips(repository: Repository) -> dict[str, str]:

@@ -43,7 +43,7 @@ class LastingCopy(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()  # The names that this session hid in the project.
     linked: tuple[str, ...] = ()
     manifest: str = ""  # Its files when it was made.
-    commits: tuple[str, ...] = ()  # What its HEAD and branches pointed to then.
+    commits: tuple[str, ...] = ()  # The HEADs and branches of its repositories then.
     merges: tuple[MergeRecord, ...] = ()
 
     @property

@@ -52,7 +52,7 @@ def test_an_unsigned_cut_rewritten_or_grown_log_fails(user, key):
         log.write_bytes(whole)
 
     user.work("More.", resume="last")
-    assert "signed only the first" in verify(user).expect(1).out
+    assert "Only the first" in verify(user).expect(1).out
     for blob in filter(lambda path: path.is_file(), (user.home / "blobs").rglob("*")):
         blob.unlink()
     assert "not intact" in user.run("sign", "--key", key).expect(1).err

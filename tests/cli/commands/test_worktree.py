@@ -303,3 +303,42 @@ def test_a_merge_that_was_killed_halfway_is_finished_and_is_still_one_step(repo)
     assert "c.txt" in repo.files() and "nothing to merge" in repo.run("merge", session).expect().out
     repo.run("rollback", "--to", "4").expect()
     assert not {"b.txt", "c.txt"} & repo.files().keys()
+
+
+def test_a_commit_in_a_submodule_counts_as_unmerged_until_it_is_fetched(repo):
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", repo.project, "lib")
+    repo.git("commit", "-qm", "a submodule")
+    commit = "git -c user.name=A -c user.email=a@example.com commit -qam work"
+    _, folder = in_worktree(repo, f"cd lib; echo x >> a.txt; {commit}")
+
+    refused = repo.run("merge", "--remove").expect(1)
+
+    assert f"git -C {repo.project}/lib fetch {folder}/lib HEAD" in refused.err
+    repo.git("-C", "lib", "fetch", "-q", folder / "lib", "HEAD")
+    repo.run("merge", "--remove").expect()
+    assert repo.read("lib/a.txt") == LINES + "x\n" and not folder.exists()
+
+
+def test_a_misspelt_path_to_keep_stops_a_merge(repo):
+    _, folder = in_worktree(repo, "echo theirs > a.txt; touch new.txt")
+    repo.write("a.txt", "mine\n")
+
+    assert "no such path" in repo.run("merge", "--force", "--keep", "a.text").expect(2).err
+    repo.run("merge", "--force", "--keep", "new.txt", "--keep", folder / "a.txt").expect()
+
+    assert repo.read("a.txt") == "mine\n" and "new.txt" not in repo.files()
+
+
+@pytest.mark.parametrize("flags", [[], ["--worktree"]])
+def test_a_path_typed_in_a_subfolder_means_the_file_in_that_subfolder(repo, flags):
+    repo.write("sub/a.txt", "inner\n")
+    repo.ask("Go.", [shell("echo 1 >> a.txt", "echo 2 >> sub/a.txt"), DONE], *flags).expect()
+    folder, sub = Path(repo.events()[0]["workspace"]), repo.project / "sub"
+
+    assert repo.run("show", "a.txt", cwd=sub).expect().out == "inner\n2\n"
+    audited = repo.run("audit", "--path", "a.txt", cwd=sub).expect().out
+    assert "echo 2" in audited and "echo 1" not in audited
+    repo.run("revert", "--path", "a.txt", cwd=sub).expect()
+
+    assert (folder / "sub/a.txt").read_text() == "inner\n"
+    assert (folder / "a.txt").read_text() == LINES + "1\n"
