@@ -28,6 +28,11 @@ _NOT_KEPT = lazy_regex(
     r"|DIRSTACK|GROUPS|PWD|SHLVL|SHELLOPTS|E?UID|PPID|OPT(?:IND|ARG|ERR)|IFS|COLUMNS|LINES"
 )
 _GIT_IDENTITY = lazy_regex(r"GIT_(?:AUTHOR|COMMITTER)_\w+")
+_REFERENCE = re.compile(r"\$\{?#?([A-Za-z_]\w*)", re.ASCII)
+_NOT_EXPORTED = (
+    "This command writes to git or leaves the sandbox, so its programs did not get what earlier "
+    "commands exported: {}. If they need that, export it in the same command."
+)
 # This becomes one line, so that errors give the command's own line numbers. The state is saved
 # twice at the end, since the command may call `exit` or set a trap of its own.
 _SCRIPT = r"""
@@ -59,24 +64,38 @@ def folder_of(context: ToolContext, call: ActiveCall | None) -> Path:
 def restore(context: ToolContext, call: ActiveCall, prepared: Prepared, seq: int) -> None:
     """Make a command start with the shell's variables, and save its own when it ends."""
     variables, masker = _by_name(_current(context)), context.journal.masker
-    # A command that is trusted for its text must not be redirected by PATH or LD_PRELOAD.
-    own, usual = prepared.access, context.gate.access
-    leaves_sandbox = (own.sandbox, own.writable) != (usual.sandbox, usual.writable)
-    is_confined = prepared.access.sandbox == "workspace-write"
-    # A tool such as pre-commit also counts as a git call, but is often found only through PATH.
-    calls_git = "git " in prepared.command and is_plain_git_write(prepared.command)
-    if leaves_sandbox or (is_confined and calls_git):
-        variables = {name: each for name, each in variables.items() if _GIT_IDENTITY.match(name)}
+    # A command that is trusted for its text must not be redirected by PATH or LD_PRELOAD. So its
+    # programs get no variables, and its shell gets only those that the text names.
+    trusted = _has_more_access(context, prepared)
+    withheld = [name for name in variables if trusted and not _GIT_IDENTITY.match(name)]
+    if exported := [name for name in withheld if variables[name].startswith("export ")]:
+        call.notes.append(_NOT_EXPORTED.format(", ".join(exported)))
+    unnamed = set(withheld).difference(_REFERENCE.findall(prepared.command))
     lines = []
     for name, variable in variables.items():
+        if name in unnamed:
+            continue
         if masker.mask_in(variable):
             variable = context.jobs.secret_variables.get(name, "")
             if not variable:
                 call.notes.append(f"${name} held a secret, which is not saved. Set it again.")
         start, is_set, value = variable.partition("=")
-        lines += [f"unset {name};", *[f"{start}={_quoted(value)};"] * bool(is_set)]
+        if name not in withheld:
+            lines += [f"unset {name};", *[f"{start}={_quoted(value)};"] * bool(is_set)]
+        elif is_set:  # One that the shell starts with, such as PATH, is never replaced.
+            lines.append(f"[[ ${{{name}+set}} ]] || {name}={_quoted(value)};")
     command = _quoted(prepared.command)
     prepared.script = _SCRIPT.format(name=_file(seq), restore=" ".join(lines), command=command)
+
+
+def _has_more_access(context: ToolContext, prepared: Prepared) -> bool:
+    """Say whether a command leaves the usual sandbox, or may write to `.git`."""
+    own, usual = prepared.access, context.gate.access
+    if (own.sandbox, own.writable) != (usual.sandbox, usual.writable):
+        return True
+    # A tool such as pre-commit also counts as a git call, but is often found only through PATH.
+    calls_git = "git " in prepared.command and is_plain_git_write(prepared.command)
+    return calls_git and own.sandbox == "workspace-write"
 
 
 async def save(context: ToolContext, call: ActiveCall, seq: int) -> None:

@@ -92,3 +92,19 @@ def test_variables_do_not_redirect_commands_that_get_more_access(user):
     ]
     results = turn(user, *steps, harness="bash", answers=[YES]).results
     assert "replaced" not in "".join(results) and user.git("ls-files") == "bin/git"
+
+
+@needs_git
+def test_a_git_command_gets_the_variables_that_it_names_and_is_told_about_the_rest(user):
+    user.git("init", "-q")
+    user.write("a", "")
+    user.write("b", "")
+    _, added, after = outputs(
+        user,
+        "FILE=a; export NAME=first PATH=/changed:$PATH",
+        'git add $FILE; echo "${NAME}/$(printenv NAME)/$PATH"',
+        "printenv NAME",
+    )
+    assert user.git("ls-files") == "a"
+    assert "first//" in added and "/changed" not in added and "exported: NAME, PATH." in added
+    assert after.strip() == "first"
