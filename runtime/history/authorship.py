@@ -9,6 +9,7 @@ from refold.sandbox.checkpoints.unified_diff import Contents
 
 File = TypeVar("File")
 Owner = TypeVar("Owner")
+_Removed = dict[bytes, Owner | None]  # The last owner of each line that has been removed.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Authorship(Generic[File, Owner]):
         self._latest: dict[File, Version[Owner]] = {}
         self._seen: dict[str | None, list[Owner | None]] = {}
         self._seen_since_rollback: set[str | None] = set()
-        self._removed: dict[bytes, Owner | None] = {}
+        self._removed: _Removed[Owner] = {}
 
     def latest(self, file: File) -> Version[Owner]:
         """Return the file's version after the last write to it."""
@@ -41,14 +42,8 @@ class Authorship(Generic[File, Owner]):
     def found(
         self, file: File, blob: str | None, lines: list[bytes] | None = None
     ) -> Version[Owner]:
-        """Return the file's version after any edits by the user."""
-        latest = self.latest(file)
-        if blob == latest.blob:
-            return latest
-        lines = self._lines(blob) if lines is None else lines
-        if blob in self._seen_since_rollback:  # For example, after switching git branches.
-            return Version(blob, lines, self._seen[blob])
-        return Version(blob, lines, self._carry_over(latest, lines, [None] * len(lines)))
+        """Return the file's version after any edits by the user. This changes nothing."""
+        return self._found(file, blob, lines, {})
 
     def play(
         self,
@@ -58,37 +53,39 @@ class Authorship(Generic[File, Owner]):
         after: str | None,
         origin: Owner | None,
         merged: File | None = None,
-    ) -> None:
+    ) -> Version[Owner]:
         """Apply a write. `source` differs from `file` in a move, and a rollback has no origin.
 
         If the write merges the file `merged`, new lines keep the authors that they have there.
+        Returns the version that the write replaced.
         """
-        old, lines = self.found(source, before), self._lines(after)
+        old, lines = self._found(source, before, None, self._removed), self._lines(after)
         self._remember(old)
         seen = self._seen.get(after)
         if origin is None:  # A rollback only restores lines, so they keep their authors.
             added = list(seen or map(self._removed.get, lines))
             self._seen_since_rollback.clear()
         elif merged is not None:
-            added = self._carry_over(self.latest(merged), lines, [None] * len(lines))
+            added = _carry_over(self.latest(merged), lines, [None] * len(lines), self._removed)
         elif seen and after in self._seen_since_rollback:
             # After `git stash pop`, the user's lines are still the user's.
             added = [None if owner is None else origin for owner in seen]
         else:
             added = [origin] * len(lines)
-        self._latest[file] = Version(after, lines, self._carry_over(old, lines, added))
+        self._latest[file] = Version(after, lines, _carry_over(old, lines, added, self._removed))
         self._remember(self._latest[file])
+        return old
 
-    def _carry_over(
-        self, old: Version[Owner], lines: list[bytes], owners: list[Owner | None]
-    ) -> list[Owner | None]:
-        """Give unchanged lines their old owners. Other lines keep the entry in `owners`."""
-        removed = set(range(len(old.lines)))
-        for at_old, at_new in matching_lines(old.lines, lines):
-            owners[at_new] = old.owners[at_old]
-            removed.remove(at_old)
-        self._removed |= {old.lines[at]: old.owners[at] for at in removed}
-        return owners
+    def _found(
+        self, file: File, blob: str | None, lines: list[bytes] | None, removed: _Removed[Owner]
+    ) -> Version[Owner]:
+        latest = self.latest(file)
+        if blob == latest.blob:
+            return latest
+        lines = self._lines(blob) if lines is None else lines
+        if blob in self._seen_since_rollback:  # For example, after switching git branches.
+            return Version(blob, lines, self._seen[blob])
+        return Version(blob, lines, _carry_over(latest, lines, [None] * len(lines), removed))
 
     def _remember(self, version: Version[Owner]) -> None:
         self._seen[version.blob] = version.owners
@@ -96,3 +93,15 @@ class Authorship(Generic[File, Owner]):
 
     def _lines(self, blob: str | None) -> list[bytes]:
         return split_lines(self._blobs[blob]) if blob else []
+
+
+def _carry_over(
+    old: Version[Owner], lines: list[bytes], owners: list[Owner | None], removed: _Removed[Owner]
+) -> list[Owner | None]:
+    """Give unchanged lines their old owners. Other lines keep the entry in `owners`."""
+    gone = set(range(len(old.lines)))
+    for at_old, at_new in matching_lines(old.lines, lines):
+        owners[at_new] = old.owners[at_old]
+        gone.remove(at_old)
+    removed |= {old.lines[at]: old.owners[at] for at in gone}
+    return owners

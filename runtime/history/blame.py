@@ -5,19 +5,16 @@ and the next is attributed to the user. Lines that no log explains are looked up
 """
 
 import os
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
 
-from refold.events.errors import BlobError, RefoldError, UsageError
+from refold.events.errors import RefoldError, UsageError
 from refold.events.store.blobs import digest_of
 from refold.events.store.home import Home
 from refold.runtime.history import git_notes
 from refold.runtime.history.authorship import Authorship, split_lines
-from refold.runtime.history.file_history import History, Step
+from refold.runtime.history.file_history import History
 from refold.runtime.history.isolated_git import isolated_git
 from refold.runtime.history.origin import Origin
 from refold.sandbox.checkpoints.merge import matching_lines
@@ -39,14 +36,6 @@ class Blame(Struct, frozen=True):
     problems: list[str]  # Why some lines may not be attributed.
 
 
-class LineCounts(Struct):
-    """What one session did to some files."""
-
-    added: int = 0
-    deleted: int = 0
-    overridden: int = 0  # Its lines that the user then changed or deleted.
-
-
 def blame(file: Path, home: Home) -> Blame:
     """Attribute the current lines of `file`."""
     file = Path(os.path.realpath(file))
@@ -54,8 +43,8 @@ def blame(file: Path, home: Home) -> Blame:
     history = History(home)
     authorship = Authorship[Path, Origin](home.blobs)
     for step in history.steps_to(file):
-        with _noting_lost_blobs(history):
-            _play(authorship, step)
+        with history.noting_lost_blobs():
+            step.play_on(authorship)
     now = authorship.found(file, digest_of(content), split_lines(content))
     noted = {}
     try:
@@ -68,60 +57,6 @@ def blame(file: Path, home: Home) -> Blame:
         if (owner := now.owners[at] or noted.get(at))
     ]
     return Blame(lines, len(now.lines), history.workspaces, list(dict.fromkeys(history.problems)))
-
-
-def owners_at_commit(
-    file: Path,
-    content: bytes,
-    history: History,
-    period: tuple[int, int],
-    counts: dict[str, LineCounts],
-) -> list[Origin | None]:
-    """Attribute the lines of a committed file, and add to `counts` what each session did to it.
-
-    `period` has the times of the commit's parent and of the commit, in git's whole seconds.
-    """
-    authorship, digest = Authorship[Path, Origin](history.home.blobs), digest_of(content)
-    # A command that edits and then commits is logged after its commit, so its start counts.
-    steps = [step for step in history.steps_to(file) if step.write.began // 1000 <= period[1]]
-    # If the committed content was seen, the calls after that have nothing to do with the commit.
-    seen = [n for n, s in enumerate(steps) if s.file == file and digest in (s.before, s.after)]
-    if seen:
-        del steps[seen[-1] + (steps[seen[-1]].after == digest) :]
-
-    def found(
-        name: Path, blob: str | None, lines: list[bytes] | None = None
-    ) -> list[Origin | None]:
-        owners = authorship.found(name, blob, lines).owners
-        for owner, lost in (Counter(authorship.latest(name).owners) - Counter(owners)).items():
-            if owner:
-                counts[owner.session].overridden += lost
-        return owners
-
-    for step in steps:
-        origin = step.write.origin
-        with _noting_lost_blobs(history):
-            if not origin or step.merged or step.write.ts // 1000 < period[0]:
-                _play(authorship, step)
-                continue
-            old = found(step.source, step.before)
-            _play(authorship, step)
-            new = authorship.latest(step.file).owners
-            counts[origin.session].added += (added := new.count(origin) - old.count(origin))
-            counts[origin.session].deleted += len(old) + added - len(new)
-    return found(file, digest, split_lines(content))
-
-
-def _play(authorship: Authorship[Path, Origin], step: Step) -> None:
-    authorship.play(step.file, step.source, step.before, step.after, step.write.origin, step.merged)
-
-
-@contextmanager
-def _noting_lost_blobs(history: History) -> Iterator[None]:
-    try:
-        yield
-    except BlobError as error:
-        history.problems.append(str(error))
 
 
 def _noted(file: Path, lines: list[bytes], history: History) -> dict[int, Origin]:

@@ -3,7 +3,8 @@
 import mmap
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from refold.events.files import FileChange, decode_path, encode_path
 from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader, events_of_type
 from refold.events.store.home import Home, summarise
+from refold.runtime.history.authorship import Authorship, Version
 from refold.runtime.history.net_diff import blob_of, moved_from
 from refold.runtime.history.origin import Origin, origins
 
@@ -37,6 +39,11 @@ class Step(NamedTuple):
     before: str | None
     after: str | None
     merged: Path | None  # The same file in the worktree that is merged.
+
+    def play_on(self, authorship: Authorship[Path, Origin]) -> Version[Origin]:
+        """Apply this write, and return the version that it replaced."""
+        origin = self.write.origin
+        return authorship.play(self.file, self.source, self.before, self.after, origin, self.merged)
 
 
 class History:
@@ -70,6 +77,29 @@ class History:
                 names += {step.source, step.merged or file}.difference(names)
         return self._steps_to.setdefault(file, [steps[key] for key in sorted(steps)])
 
+    def copies_of(self, file: Path) -> list[Path]:
+        """Return the same file in each worktree of its project, including removed ones."""
+        return [
+            worktree / file.relative_to(project)
+            for worktree, project in self._worktrees.items()
+            if file.is_relative_to(project)
+        ]
+
+    @contextmanager
+    def noting_lost_blobs(self) -> Iterator[None]:
+        try:
+            yield
+        except BlobError as error:
+            self.problems.append(str(error))
+
+    @cached_property
+    def _worktrees(self) -> dict[Path, Path]:
+        return {
+            Path(decode_path(folder)): Path(decode_path(summary.worktree_of))
+            for log in sorted(self._logs)
+            if (summary := summarise(log)) and summary.worktree_of and (folder := _worktree_of(log))
+        }
+
     def _steps(self, file: Path) -> Iterator[Step]:
         for log in self._logs if self._within else _logs_naming(file, self._logs):
             for write, workspace, change in self._changes_in(log).get(file, ()):
@@ -80,11 +110,9 @@ class History:
                 yield Step(write, file, workspace / decode_path(source.path), *blobs, merged)
 
     def _source(self, change: FileChange, write: Write) -> FileChange:
-        try:
+        with self.noting_lost_blobs():
             return moved_from(change, write.checkpoint.changes, self.home.blobs) or change
-        except BlobError as error:
-            self.problems.append(str(error))
-            return change
+        return change
 
     def _changes_in(self, log: Path) -> dict[Path, list[tuple[Write, Path, FileChange]]]:
         """Return a log's changes by file, each with its write and the folder it was made in."""

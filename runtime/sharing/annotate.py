@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from refold.events.log.reader import LogReader
 from refold.events.store.home import Home
 from refold.events.store.lock import FileLock
 from refold.runtime.history import git_notes
-from refold.runtime.history.blame import LineCounts, owners_at_commit
+from refold.runtime.history.commit_authorship import CommittedFile, CommitTimes, LineCounts
 from refold.runtime.history.file_history import History
 from refold.runtime.history.git_notes import Note
 from refold.runtime.history.isolated_git import IsolatedGit, isolated_git
@@ -76,6 +76,14 @@ def _commits(git: IsolatedGit, revision: str) -> list[str]:
     raise UsageError(f"{revision[:100]!r} is not a commit or a range of commits")
 
 
+def _times_and_parents(git: IsolatedGit, commit: str) -> tuple[CommitTimes, list[str]]:
+    log = git("log", "--first-parent", "--max-count=2", "--format=%at %ct %P", commit, "--")
+    (authored, committed, *parents), *earlier = map(str.split, log.decode().splitlines())
+    # A parent that was rebased along with the commit was committed after this work began.
+    since = (int(time) for row in earlier for time in row[:2] if int(time) <= int(authored))
+    return CommitTimes(max(since, default=0), int(authored), int(committed)), parents
+
+
 class _Writer:
     def __init__(
         self, git: IsolatedGit, top: Path, home: Home, environment: Mapping[str, str]
@@ -84,9 +92,10 @@ class _Writer:
         self._notes, self._identity = git_notes.note_blobs(git), git.identity()
         self._redacted_prompts = cache(self._read_redacted_prompts)
         self.history = History(home, top, certain_only=True)
+        self._committed = cache(partial(CommittedFile, history=self.history))
 
     def annotate(self, commit: str, *, prompts: bool, dry_run: bool) -> AnnotatedCommit:
-        counts: dict[str, LineCounts] = defaultdict(LineCounts)
+        counts = LineCounts()
         lines = dict(self._agents_lines(commit, counts))
         made = [origin for own in lines.values() for origin in own.values()]
         sessions = tuple(dict.fromkeys(origin.session for origin in made))
@@ -101,7 +110,7 @@ class _Writer:
         _claim(note, lines)
         for session in sessions:
             own = [origin for origin in made if origin.session == session]
-            self._describe(note, own, counts[session], prompts=prompts)
+            self._describe(note, own, counts, prompts=prompts)
         if (content := note.encode()) != before and not dry_run:
             # With -C, git stores the content as it is, and does not tidy its white space.
             blob = self._git("hash-object", "-w", "--stdin", stdin=content).decode().strip()
@@ -110,25 +119,27 @@ class _Writer:
         return AnnotatedCommit(commit, len(made), len(lines), sessions, content != before)
 
     def _agents_lines(
-        self, commit: str, counts: dict[str, LineCounts]
+        self, commit: str, counts: LineCounts
     ) -> Iterator[tuple[str, dict[int, Origin]]]:
         """Yield each file's lines that are new in the commit, and that the agent wrote."""
-        git = self._git
-        made_s, *parents = git("show", "--no-patch", "--format=%ct %P", commit).decode().split()
-        since_s = int(git("show", "--no-patch", "--format=%ct", parents[0])) if parents else 0
+        git, history = self._git, self.history
+        times, parents = _times_and_parents(git, commit)
         changed = git("diff-tree", "-r", "-z", "--root", "--no-commit-id", *parents[:1], commit)
         for blob, name in _CHANGED_FILE.findall(changed):
-            path = os.fsdecode(name)
-            if not self.history.steps_to(self._top / path):
+            file = self._top / (path := os.fsdecode(name))
+            if not (files := [f for f in (file, *history.copies_of(file)) if history.steps_to(f)]):
                 continue
             if '"' in path and re.search(r'\s|^"', path):
-                self.history.problems.append(f"the format cannot hold the path {shown_path(path)}")
+                history.problems.append(f"the format cannot hold the path {shown_path(path)}")
             elif not is_binary(content := git("cat-file", "blob", blob.decode())):
-                period = since_s, int(made_s)
-                owners = owners_at_commit(self._top / path, content, self.history, period, counts)
-                hunks = git_notes.hunks_of(git, f"{commit}^!", path) if any(owners) else ()
-                new = (number for hunk in hunks if hunk.commit == commit for number in hunk.now)
-                if own := {number: owner for number in new if (owner := owners[number - 1])}:
+                hunks = git_notes.hunks_of(git, f"{commit}^!", path)
+                new = [number for hunk in hunks if hunk.commit == commit for number in hunk.now]
+                # The commit may have been made in a worktree, and fetched from there.
+                places = (f for f in files if f == file or self._committed(f).was_written(content))
+                found = [self._committed(f).attribute(content, new, times) for f in places]
+                own, done = max(found, key=lambda each: len(each[0]), default=({}, LineCounts()))
+                counts.add(done)
+                if own:
                     yield path, own
 
     def _describe(
@@ -150,10 +161,10 @@ class _Writer:
         records[key] = earlier | {
             "agent_id": {"tool": git_notes.TOOL, "id": session, "model": model},
             "messages": messages,
-            "total_additions": max(counts.added, accepted),
-            "total_deletions": counts.deleted,
+            "total_additions": max(counts.added[session], accepted),
+            "total_deletions": counts.deleted[session],
             "accepted_lines": accepted,
-            "overriden_lines": counts.overridden,  # The format spells it so.
+            "overriden_lines": counts.overridden[session],  # The format spells it so.
         }
 
     def _read_redacted_prompts(self, session: str) -> dict[int, str]:

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import time
 
 import pytest
 
@@ -127,7 +128,8 @@ def test_existing_notes_are_extended_or_left_alone(repo):
 
 def test_changes_that_were_only_attributed_by_time_are_not_credited(repo):
     repo.configure("record_writes = false\n")
-    repo.work("Go.", [shell("echo guessed >> a.txt"), add_file("b.txt"), DONE])
+    repo.work("Go.", [shell("echo guessed >> a.txt"), add_file("b.txt"), add_file("c.txt"), DONE])
+    repo.write("c.txt", "\ufeff")
     commit(repo)
     repo.run("annotate").expect()
 
@@ -165,3 +167,40 @@ def test_merged_lines_keep_their_authors_after_the_worktree_is_removed(repo):
     repo.run("annotate").expect()
 
     assert note(repo)[0] == f"a.txt\n  {key} 2,4"
+
+
+def test_rebased_and_amended_commits_are_credited_with_their_own_work(repo):
+    def commit_now():  # Git's times are whole seconds.
+        commit(repo)
+        time.sleep(1 - time.time() % 1)
+
+    repo.git("checkout", "-qb", "topic")
+    repo.work("One.", [shell("echo agent >> a.txt"), DONE])
+    repo.write("a.txt", "first\nagent\nmine\n")
+    commit_now()
+    edits = "sed -i 's/agent/changed/; s/mine/ours/' a.txt", "sed -i s/ours/mine/ a.txt"
+    repo.work("Two.", [shell(*edits), DONE], resume="last")
+    commit_now()
+    repo.work("Three.", [shell("echo amended >> a.txt"), DONE], resume="last")
+    repo.git("commit", "-qa", "--amend", "--no-edit")
+    repo.git("checkout", "-q", "main")
+    repo.write("a.txt", "upstream\nfirst\n")
+    commit(repo)
+    repo.git("rebase", "-q", "main", "topic")
+
+    repo.run("annotate", "main..").expect()
+
+    key = key_of(repo)
+    assert note(repo, "HEAD~")[0] == f"a.txt\n  {key} 3"
+    assert note(repo)[0] == f"a.txt\n  {key} 3,5"
+    assert note(repo)[1]["prompts"][key]["total_deletions"] == 3
+
+
+def test_a_commit_that_is_fetched_from_a_worktree_is_credited(repo):
+    repo.write("a.txt", "first\nmine\n")
+    repo.ask("Go.", [shell("echo agent >> a.txt; git commit -qam work"), DONE], "--worktree")
+    repo.git("fetch", "-q", repo.events()[0]["workspace"], "HEAD:fetched")
+
+    repo.run("annotate", "fetched").expect()
+
+    assert note(repo, "fetched")[0] == f"a.txt\n  {key_of(repo)} 3"
