@@ -11,9 +11,11 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from refold.sandbox.recording.recorder import Recorder
 from support.approvals import command, turn
 from support.recorded import python
 from support.user import User
@@ -66,22 +68,28 @@ def main(user):
             ["bash", "-c", text], cwd=user.project, capture_output=True, text=True
         )
 
-    print("| Command | Bare | Recorded | Ratio | With its checkpoint |\n|---|---|---|---|---|")
+    def in_session(prepare, text):
+        """Return the seconds that a command takes, and the same with its checkpoint."""
+        bash(f"{prepare}; sync")
+        outcome = turn(user, command("true"), command(timed(text), yield_time_ms=600_000))
+        began, ended = (user.events(kind)[-1]["ts"] for kind in ("tool_started", "tool_finished"))
+        shutil.rmtree(user.home)
+        return seconds(outcome.results[-1]), (ended - began) / 1000
+
+    print("| Command | Bare | Recorded | Ratio | With its checkpoint | Pausing alone |")
+    print("|---|---|---|---|---|---|")
     for name, (prepare, text) in SCENARIOS.items():
-        bare, recorded, whole = [], [], []
+        rounds = []
         for _ in range(ROUNDS):
             bash(f"{prepare}; sync")
-            bare.append(seconds(bash(timed(text)).stderr))
-            bash(f"{prepare}; sync")
-            outcome = turn(user, command("true"), command(timed(text), yield_time_ms=600_000))
-            recorded.append(seconds(outcome.results[-1]))
-            began, ended = (
-                user.events(kind)[-1]["ts"] for kind in ("tool_started", "tool_finished")
-            )
-            whole.append((ended - began) / 1000)
-            shutil.rmtree(user.home)
-        a, b, c = map(statistics.median, (bare, recorded, whole))
-        print(f"| {name} | {a:.2f} s | {b:.2f} s | {b / a:.2f}x | {c / a:.2f}x |", flush=True)
+            bare = seconds(bash(timed(text)).stderr)
+            # This is the least that any recorder costs: each call is paused, and let go at once.
+            with patch.object(Recorder, "handle", lambda *_, may_block: 0):
+                paused, _ = in_session(prepare, text)
+            rounds.append((bare, *in_session(prepare, text), paused))
+        bare, *others = map(statistics.median, zip(*rounds, strict=True))
+        ratios = " | ".join(f"{each / bare:.2f}x" for each in others)
+        print(f"| {name} | {bare:.2f} s | {others[0]:.2f} s | {ratios} |", flush=True)
     [result] = turn(user, command(python(INTERRUPTED), yield_time_ms=600_000)).results
     print(f"\nEINTR in 20,000 calls under a 1 ms timer: {result.split()[-1]}")
 
