@@ -4,6 +4,7 @@ import os
 import re
 import select
 import shlex
+import shutil
 import time
 from contextlib import closing
 
@@ -78,6 +79,7 @@ _SEQUENCE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def subcommands(case, model):
+    yield "index (first)", lambda: _first_index(case)
     for name in SUBCOMMANDS:
         for line in ARGUMENTS.get(name, [name]):
             timed = line.rpartition("; ")[2]
@@ -118,6 +120,14 @@ def _subcommand(case, line):
             cost = meter.cost()
             shown += _read(terminal, Meter(terminal.process.pid))
             assert terminal.process.wait() == 0, shown.decode(errors="replace")
+    return cost
+
+
+def _first_index(case):
+    indexes = case.home / "cache" / "index"
+    shutil.rmtree(indexes, ignore_errors=True)
+    cost = _subcommand(case, "index")
+    shutil.rmtree(indexes)  # `purge` searches it, and its time must not depend on the rows chosen.
     return cost
 
 
