@@ -15,9 +15,10 @@ from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.user import PROGRAM
 from timing import api, editor, terminals
 from timing.cases import SIZES, Case, Model
+
+from support.user import PROGRAM
 
 INTERFACES = {
     "refold": terminals.subcommands,
@@ -56,7 +57,9 @@ def time_all(case, model, only, runs):
 
 def compare(case, model, only, runs, programs):
     """Time each subcommand with the other program and with this one, by turns."""
-    print(f"\n{case.name:<28}{'wall s':>24}{'CPU s':>24}\n{'':<28}" + "   other    this   ratio" * 2)
+    print(
+        f"\n{case.name:<28}{'wall s':>24}{'CPU s':>24}\n{'':<28}" + "   other    this   ratio" * 2
+    )
     for label, measure in terminals.subcommands(case, model):
         if not re.search(only, name := f"refold {label}"):
             continue
@@ -79,7 +82,9 @@ def main():
     parser.add_argument("--only", default="", metavar="REGEX", help="such as 'undo|^api'")
     parser.add_argument("--runs", type=int, default=1, help="the median of this many")
     parser.add_argument("--against", type=Path, metavar="PROGRAM", help="another `refold` program")
-    parser.add_argument("--program", type=Path, help="with --against; default: this Python's refold")
+    parser.add_argument(
+        "--program", type=Path, help="with --against; default: this Python's refold"
+    )
     given = parser.parse_args()
     if given.program and not given.against:
         parser.error("--program needs --against")

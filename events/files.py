@@ -83,10 +83,14 @@ def encode_path(path: str | os.PathLike[str]) -> str:
 
     Each byte that is not UTF-8 becomes NUL and two hex digits. No real path contains a NUL.
     """
-    return re.sub("[\udc80-\udcff]", lambda m: f"\0{ord(m[0]) - 0xDC00:02x}", os.fspath(path))
+    if (path := os.fspath(path)).isascii():
+        return path
+    return re.sub("[\udc80-\udcff]", lambda m: f"\0{ord(m[0]) - 0xDC00:02x}", path)
 
 
 def decode_path(path: str) -> str:
+    if "\0" not in path:
+        return path
     return re.sub("\0([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), path)
 
 

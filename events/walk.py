@@ -9,7 +9,7 @@ from msgspec.structs import fields, replace
 
 from refold.events import values
 from refold.events.files import Covered, FileChange, FileState
-from refold.events.types import Event
+from refold.events.types import Checkpoint, Event
 
 Kinds = type | tuple[type, ...]
 _SEQUENCES = (tuple, list)
@@ -70,10 +70,17 @@ def states_in(event: Event) -> Iterator[tuple[str, FileState | None]]:
             yield record.path, record.state
 
 
+def may_name_blobs(event: Event) -> bool:
+    """Quickly return whether an event may refer to blobs, so that most need not be searched."""
+    for name in _blob_fields(type(event)):
+        if getattr(event, name):
+            return True
+    return type(event) is Checkpoint
+
+
 @cache
-def may_name_blobs(kind: type) -> bool:
-    """Return whether an event type can refer to blobs, so that most events need not be searched."""
-    return _can_hold(kind, (FileState, *ATTACHMENTS))
+def _blob_fields(holder: type) -> tuple[str, ...]:
+    return _fields_holding(holder, (FileState, *ATTACHMENTS))
 
 
 @cache

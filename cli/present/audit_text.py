@@ -206,7 +206,8 @@ def programs(call: AuditCall) -> Iterator[str]:
 def _traced(call: AuditCall) -> Iterator[str]:
     for program in call.programs[:_MAX_PROGRAMS]:
         times = f", {program.count:,} times" if program.count > 1 else ""
-        yield f"ran {formatting.name(program.path)}{times}: {' ; '.join(program.examples)}"
+        lines = f": {' ; '.join(program.examples)}" if program.examples else ""
+        yield f"ran {formatting.name(program.path)}{times}{lines}"
     if more := call.unlisted_programs + sum(each.count for each in call.programs[_MAX_PROGRAMS:]):
         yield f"ran other programs {formatting.counted(more, 'time')}"
     if call.reads:

@@ -34,8 +34,8 @@ class DamagedLog(RefoldError):
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pause the garbage collector. Reducing makes no cycles, and collecting triples its time."""
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector. Work on a log makes no cycles, and collecting slows it a lot."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -146,7 +146,7 @@ class LogReader:
             return state
         raise RefoldError(f"{self.path} holds no whole event")
 
-    @_without_collection()
+    @without_collection()
     def fold(self) -> State | None:
         """Return the state after the last complete event, or None if there is no event."""
         state = None

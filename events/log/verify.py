@@ -1,6 +1,8 @@
 """Check a log, the blobs that it needs and the requests that it records."""
 
 import hashlib
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ from refold.events.files import shown_path
 from refold.events.log.reader import DamagedLog, LogReader, events_of_type
 from refold.events.log.request_splices import MAX_REQUEST_BYTES, bytes_of
 from refold.events.log.subagent_logs import Member, heads_of, subagents
+from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.refs import BlobRefs, check_team_size
 
@@ -53,16 +56,41 @@ class Verification(Struct, frozen=True):
     signer: str | None = None  # Set once a signature has been checked, and is valid.
 
 
-def verify(path: Path, blobs: BlobStore, head: str | None = None) -> Verification:
+class ReadLog:
+    """The result of one pass over a log, which checks each line and stops at any damage."""
+
+    def __init__(self, path: Path, blobs: BlobStore) -> None:
+        self.refs = BlobRefs(blobs)
+        self.non_deltas: list[ev.Event] = []  # The state keeps most of them in memory anyway.
+        # A bound method here would make a cycle, which keeps a whole log in memory.
+        on_event = partial(_note, self.non_deltas, self.refs)
+        self.reader = LogReader(path, every_line=True, on_event=on_event)
+        self.outcome: State | DamagedLog
+        try:
+            self.outcome = self.reader.state()
+        except DamagedLog as damage:
+            self.outcome = damage
+
+
+def _note(events: list[ev.Event], refs: BlobRefs, event: ev.Event) -> None:
+    events.append(event)
+    refs.add(event)
+
+
+def verify(
+    path: Path, blobs: BlobStore, head: str | None = None, already_read: Iterable[ReadLog] = ()
+) -> Verification:
     """Check a log and its subagents' logs. `head` is an earlier head, or a prefix of one."""
     sound: set[str] = set()
-    verdict, needs = _verify_one(path, blobs, head, sound)
+    by_path = {each.reader.path: each for each in already_read}
+    verdict, needs = _verify_one(by_path.get(path) or ReadLog(path, blobs), blobs, head, sound)
     faults, digests, requests = list(verdict.faults), needs.digests(), verdict.requests
     members, purged, versions = subagents(path), [], 0
     for member in members:
         found = [Fault("missing", None, "its log is missing")]
         if member.log:
-            own, needs = _verify_one(member.log, blobs, None, sound)
+            log = by_path.get(member.log) or ReadLog(member.log, blobs)
+            own, needs = _verify_one(log, blobs, None, sound)
             versions += len(needs.versions)
             check_team_size(versions)
             found = list(own.faults)
@@ -101,26 +129,20 @@ def recorded_heads(member: Member) -> Literal["kept", "purged", "lost"]:
 
 
 def _verify_one(
-    path: Path, blobs: BlobStore, head: str | None, sound: set[str]
+    log: ReadLog, blobs: BlobStore, head: str | None, sound: set[str]
 ) -> tuple[Verification, BlobRefs]:
     """Check one log. `sound` collects the blobs that have passed, so that none is read twice."""
-    needs, requests = BlobRefs(blobs), _Requests(blobs)
-    rewrites: list[ev.Purged | ev.Exported] = []
-
-    def check(event: ev.Event) -> None:
-        needs.add(event)
+    needs, reader, requests = log.refs, log.reader, _Requests(blobs)
+    for event in log.non_deltas:
         requests.add(event)
-        if isinstance(event, _REWRITES):
-            rewrites.append(event)
-
-    reader = LogReader(path, every_line=True, on_event=check)
+    rewrites = [event for event in log.non_deltas if isinstance(event, _REWRITES)]
     faults, too_new = [], None
-    try:
-        too_new = reader.state().too_new
-        events = reader.seq
-    except DamagedLog as damage:
+    if isinstance(log.outcome, DamagedLog):
+        damage = log.outcome
         events = damage.line - 1
         faults.append(Fault("line", damage.line, f"line {damage.line} is damaged: {damage.fault}"))
+    else:
+        events, too_new = reader.seq, log.outcome.too_new
     anchor = None
     if head and not faults:
         anchor = _anchor(reader, head, rewrites)
@@ -184,9 +206,9 @@ def _blob_faults(needs: BlobRefs, blobs: BlobStore, sound: set[str]) -> list[Fau
         for seq, error in needs.unreadable_manifests.items()
     ]
     first: dict[str, tuple[int, str | None]] = {d: (s, None) for d, s in needs.attachments.items()}
-    for version in needs.versions:
-        if version.blob:
-            first.setdefault(version.blob, (version.seq, version.path))
+    for at, name, state in needs.versions:
+        if state and state.blob:
+            first.setdefault(state.blob, (at, name))
     for digest, content in blobs.get_all([digest for digest in first if digest not in sound]):
         try:
             if content is None:

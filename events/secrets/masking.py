@@ -7,15 +7,16 @@ is used to rewrite what is already stored.
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from refold.events.lazy_regex import lazy_regex
-from refold.events.secrets.redaction import MASK_OPENING, Span, Unescaped, masked
+from refold.events.secrets.redaction import MASK_OPENING, Span, Unescaped, as_text, masked
 
 if TYPE_CHECKING:
     from refold.events.secrets.credentials import Credential
+    from refold.events.secrets.prefilter import Prefilter
 
 # Shorter keys are placeholders for local servers ("none", "ollama"), and also ordinary words.
 SHORTEST_KEY = 8
@@ -34,6 +35,8 @@ class Secrets:
         self._masks: dict[str, str] = {}  # By each spelling of a value, the longest first.
         self._unread: list[tuple[Collection[str], Callable[[], None]]] = []
         self._base: Secrets | None = None  # Set only by `with_patterns`.
+        self._additions = 0  # Counts the changes to this set, which outdate `_search`.
+        self._search: tuple[int, set[str], Prefilter] | None = None
         # The sources of the wider masks: `with_patterns`, and `OutputMasker` in output.py.
         self.find_credentials: Callable[[], Iterable[Credential]] = tuple
         self.read_test_files: Callable[[], Iterable[str]] = tuple
@@ -73,6 +76,7 @@ class Secrets:
         # One value may contain another, so the longest is replaced first.
         self._masks = dict(sorted(masks.items(), key=lambda item: -len(item[0])))
         self.longest = max([self.longest, *map(len, masks)])
+        self._additions += 1
 
     def expect(self, openings: Collection[str], longest: int, read: Callable[[], None]) -> None:
         """Register values that are costly to read, such as those in a keyring.
@@ -81,6 +85,7 @@ class Secrets:
         """
         self._unread.append((openings, read))
         self.longest = max(self.longest, longest)
+        self._additions += 1
 
     def __iter__(self) -> Iterator[str]:
         """Yield the known values, and the openings of those that are not read yet."""
@@ -103,29 +108,52 @@ class Secrets:
 
     def spans(self, text: str) -> list[Span]:
         """Return where the secrets are, also behind backslash escapes. Spans may overlap."""
-        plain, values = Unescaped(text), {*self._masks_for(text)}
-        values.update([Unescaped(value).text for value in values if "\\" in value])
+        if not (candidates := self.candidates(text)):
+            return []
+        version = self._version
+        self._masks_for(text)
+        if self._version != version:  # The text has caused more values to be read.
+            candidates = self.candidates(text)
+        plain, values = Unescaped(text), self._prepared()[0] & candidates
         found = list(_occurrences(values, text))
         if plain.text != text:
             found += plain.in_original(_occurrences(values, plain.text))
         if self._base:
             from refold.events.secrets.patterns import spans
 
-            found += plain.in_original(spans(plain.text))
+            found += plain.in_original(spans(plain.text, candidates))
         return found
 
-    def occur_in(self, text: str) -> bool:
-        """Return whether `spans` finds anything. This is several times faster on a long text."""
-        values = self._masks_for(text)
-        if any(value in text for value in values):
-            return True
-        if not self._base and "\\u" not in text:
-            # Every other escape either stands for white space, or only adds backslashes.
-            bare = text.replace("\\", "")
-            words = (re.split(r"[\n\r\t\\]", Unescaped(value).text) for value in values)
-            if not any(max(each, key=len) in bare for each in words):
-                return False
-        return bool(self.spans(text))
+    def candidates(self, text: str | bytes) -> Set[str]:
+        """Quickly return what `spans` might find. With nothing, no part of the text is secret."""
+        return self._prepared()[1].candidates(text)
+
+    def occur_in(self, content: bytes) -> bool:
+        """Return whether `spans` finds anything in these bytes."""
+        if not (candidates := self.candidates(content)):
+            return False
+        text = as_text(content)
+        return any(v in text for v in self._prepared()[0] & candidates) or bool(self.spans(text))
+
+    def found_among(self, texts: Collection[str]) -> set[str]:
+        """Return the texts in which `spans` finds anything. All are ruled out at once."""
+        return set(filter(self.spans, texts)) if self.candidates("\n".join(texts)) else set()
+
+    @property
+    def _version(self) -> int:
+        return self._additions + (self._base._version if self._base else 0)
+
+    def _prepared(self) -> tuple[set[str], "Prefilter"]:
+        """Return the spellings of the known values, and a prefilter for all that is sought."""
+        if not self._search or self._search[0] != self._version:
+            from refold.events.secrets.patterns import SIGNS
+            from refold.events.secrets.prefilter import Prefilter
+
+            values = {*self._masks_for("")}
+            values.update([Unescaped(value).text for value in values if "\\" in value])
+            prefilter = Prefilter((*values, *self, *(SIGNS if self._base else ())))
+            self._search = self._version, values, prefilter
+        return self._search[1:]
 
     def mask_in(self, text: str) -> str | None:
         """Return a mask that the text contains, of either kind, or None if it has none."""

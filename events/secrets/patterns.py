@@ -5,7 +5,7 @@ In other text, a name such as `api_key` is never enough, because code is full of
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -61,6 +61,8 @@ _AFTER_A_LABEL = {
 }
 _FORMATS = _TOKENS | _AFTER_A_LABEL
 _STARTS = (*_FORMATS, "-----BEGIN")
+# Whatever `spans` finds has one of these signs. Each is mapped to the start of its format.
+SIGNS = {start: start for start in _STARTS if start != "gh"} | {f"gh{c}_": "gh" for c in "pousr"}
 _LONGEST_HELD = 2**14  # More than a signed web token, or a private key of 8,192 bits.
 _KEY_BEGINS = lazy_regex(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 # The gap allows for a patch's or grep's prefix, a string's quotes, and headers such as DEK-Info.
@@ -86,15 +88,18 @@ _FILL_IN = r"(?i)(?:\w{2,5}-)*(?:[x.*…]+|(?:your|put|insert|replace)[_-][a-z_-
 TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
-def spans(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the position of each token, password and private key that has a known format."""
-    for start in _FORMATS:
-        if start in text:
-            pattern = _format(start)
-            for found in pattern.finditer(text):
-                if _is_real(found):
-                    yield found.span(pattern.groups)
-    if "-----BEGIN" not in text:
+def spans(text: str, signs: Set[str] = SIGNS.keys()) -> Iterator[tuple[int, int]]:
+    """Yield the position of each token, password and private key that has a known format.
+
+    `signs` must include all the `SIGNS` that the text contains.
+    """
+    starts = {SIGNS[sign] for sign in signs if sign in SIGNS and sign in text}
+    for start in filter(starts.__contains__, _FORMATS):
+        pattern = _format(start)
+        for found in pattern.finditer(text):
+            if _is_real(found):
+                yield found.span(pattern.groups)
+    if "-----BEGIN" not in starts:
         return
     for begins in _KEY_BEGINS.finditer(text):
         done = begins.end()

@@ -4,7 +4,7 @@ Each folder is one JSON blob, called a listing, which names its subfolders' list
 manifests share every folder that did not change between them.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Literal, TypeVar
 
 import msgspec
@@ -92,15 +92,36 @@ def write_manifest(
     return put(msgspec.json.encode(_Manifest(1, listings[""], list(uncovered))))
 
 
-def read_manifest(manifest: str, blobs: BlobStore) -> dict[str, FileState]:
-    return read_inventory(manifest, (), blobs).files
+def read_manifest(
+    manifest: str, blobs: BlobStore, listings: set[str] | None = None
+) -> dict[str, FileState]:
+    """Return a manifest's files. The hashes of its listings are added to `listings`."""
+    files: dict[str, FileState] = {}
+    deeper, paths, characters = [("", _decode(manifest, _Manifest, blobs).listing)], 0, 0
+    while deeper:
+        level, deeper = deeper, []
+        contents = blobs.read_all(listing for _, listing in level)
+        for (prefix, listing), (_, content) in zip(level, contents, strict=True):
+            for row in _parsed(listing, content, list[_Row]):
+                path = prefix + row.name
+                paths, characters = paths + 1, characters + len(path)
+                if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
+                    raise BlobError("the manifest lists more paths than any checkpoint can hold")
+                if row.listing:
+                    deeper.append((f"{path}/", row.listing))
+                files[path] = FileState(row.blob, row.mode, row.link)
+        if listings is not None:
+            listings.update(listing for _, listing in level)
+    return files
+
+
+def read_uncovered(manifest: str, blobs: BlobStore) -> dict[str, Reason]:
+    return {gap.path: gap.reason for gap in _decode(manifest, _Manifest, blobs).uncovered}
 
 
 def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStore) -> Inventory:
     """Return a manifest's files after applying the records that were logged after it."""
-    top = _decode(manifest, _Manifest, blobs)
-    files = {path: FileState(row.blob, row.mode, row.link) for path, row in _rows(top, blobs)}
-    inventory = Inventory(files, {gap.path: gap.reason for gap in top.uncovered}, {})
+    inventory = Inventory(read_manifest(manifest, blobs), read_uncovered(manifest, blobs), {})
     for record in records:
         inventory.apply(record)
     return inventory
@@ -140,22 +161,6 @@ class Manifests:
             self.named |= own
         self.named.add(manifest)
         return self._found[top] | ({manifest} & self._sought)
-
-
-def _rows(top: _Manifest, blobs: BlobStore) -> Iterator[tuple[str, _Row]]:
-    deeper, paths, characters = [("", top.listing)], 0, 0
-    while deeper:
-        level, deeper = deeper, []
-        listings = blobs.read_all(listing for _, listing in level)
-        for (prefix, _), listing in zip(level, listings, strict=True):
-            for row in _parsed(*listing, list[_Row]):
-                path = prefix + row.name
-                paths, characters = paths + 1, characters + len(path)
-                if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
-                    raise BlobError("the manifest lists more paths than any checkpoint can hold")
-                if row.listing:
-                    deeper.append((f"{path}/", row.listing))
-                yield path, row
 
 
 def _decode(digest: str, kind: type[_T], blobs: BlobStore) -> _T:

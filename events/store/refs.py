@@ -1,11 +1,13 @@
 """Collect the blobs that a log refers to."""
 
+from collections.abc import Mapping
+from itertools import repeat
 from typing import NamedTuple
 
 from refold.events.errors import BlobError, RefoldError
 from refold.events.files import FileState
 from refold.events.store.blobs import BlobStore
-from refold.events.store.manifest import manifest_blobs, read_manifest
+from refold.events.store.manifest import read_manifest
 from refold.events.types import Checkpoint, Event
 from refold.events.walk import ATTACHMENTS, may_name_blobs, states_in, values_in
 
@@ -26,23 +28,29 @@ class Version(NamedTuple):
         return self.state.blob if self.state else None
 
 
+class ManifestFiles(NamedTuple):
+    files: dict[str, FileState]
+    blobs: set[str]  # The manifest itself and its listings.
+
+
 class BlobRefs:
-    def __init__(self, blobs: BlobStore) -> None:
-        self._blobs = blobs
+    """The blobs that some events name. Manifests that are `known` are not read again."""
+
+    def __init__(self, blobs: BlobStore, known: Mapping[str, ManifestFiles] = {}) -> None:
+        self._blobs, self._known = blobs, known
         self.versions: list[Version] = []  # In the order of the log.
         self.touched: set[str] = set()  # The paths that an event names outside a manifest.
         self.attachments: dict[str, int] = {}  # Maps each blob to the first event that names it.
+        self.manifests: dict[str, ManifestFiles] = {}
         self.unreadable_manifests: dict[int, BlobError] = {}
-        self._in_manifests: set[str] = set()
 
     def add(self, event: Event) -> None:
-        if not may_name_blobs(type(event)):
+        if not may_name_blobs(event):
             return
         if isinstance(event, Checkpoint) and event.manifest:
             try:
-                files = read_manifest(event.manifest, self._blobs)
-                self._in_manifests |= manifest_blobs(event.manifest, self._blobs)
-                self.versions += (Version(event.seq, *file) for file in files.items())
+                files = self._read(event.manifest).files
+                self.versions += map(Version, repeat(event.seq), files, files.values())
             except BlobError as error:
                 self.unreadable_manifests[event.seq] = error
         for path, state in states_in(event):
@@ -54,8 +62,14 @@ class BlobRefs:
             self.attachments.setdefault(attachment.blob, event.seq)
 
     def digests(self) -> set[str]:
-        files = {version.blob for version in self.versions if version.blob}
-        return files | self._in_manifests | self.attachments.keys()
+        files = {state.blob for _, _, state in self.versions if state and state.blob}
+        return files.union(self.attachments, *(each.blobs for each in self.manifests.values()))
+
+    def _read(self, manifest: str) -> ManifestFiles:
+        if not (read := self.manifests.get(manifest) or self._known.get(manifest)):
+            named = {manifest}
+            read = ManifestFiles(read_manifest(manifest, self._blobs, named), named)
+        return self.manifests.setdefault(manifest, read)
 
 
 def check_team_size(versions: int) -> None:

@@ -24,6 +24,7 @@ from refold.events.log.subagent_logs import SESSION_ID, subagents
 from refold.events.store.atomic_write import atomic_write
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home, signature_of
+from refold.runtime.history.zip_members import MAX_RATIO, ZipWriter, unpack
 
 FORMAT = 3  # An export has the lowest format that holds it: 2 adds subagents, and 3 a signature.
 MAX_SUBAGENTS = 10_000
@@ -32,13 +33,16 @@ MAX_BLOB_BYTES = 128 * 2**20
 MAX_LOG_BYTES = 2**30  # For all logs together.
 MAX_TOTAL_BYTES = 4 * 2**30
 MAX_LISTING_BYTES = 80 * 2**20  # For the zip's central directory.
-MAX_RATIO = 300  # Deflate at our compression level stays below this, even for zeros.
 
+_KEPT_BYTES_MAX = 256 * 2**20
 _LABEL, _LOG = "refold-export.json", "session.jsonl"
 _SIGNATURE = f"{_LOG}.sig"
 _BLOB = re.compile("blobs/[0-9a-f]{64}")
 _SUBAGENT = re.compile(rf"subagents/({SESSION_ID.pattern}\.jsonl)")
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
+_UNREADABLE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
+    *(RuntimeError, ValueError, OverflowError),
+)
 
 
 class _Label(msgspec.Struct):
@@ -67,8 +71,13 @@ def is_archive(path: Path) -> bool:
 
 
 @contextmanager
-def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
-    """Yield the log's path and the blobs of a log or an export. Only temporary files are made."""
+def opened(
+    path: Path, home: Home, *, reads_twice: bool = False
+) -> Iterator[tuple[Path, BlobStore]]:
+    """Yield the log's path and the blobs of a log or an export. Only temporary files are made.
+
+    With `reads_twice`, blobs stay in memory once they are unpacked, up to a limit.
+    """
     if not is_archive(path):
         beside = path.parent.parent / "blobs"
         in_other_home = path.parent.name == "sessions" and beside.is_dir() and not home.keeps(path)
@@ -78,7 +87,7 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
         with _reading(path):
             archive = zipfile.ZipFile(file)
             file.is_listed = True
-            _check(archive, path)
+            _check(archive, file, path)
             logs = {log[0]: log[1] for log in map(_SUBAGENT.fullmatch, archive.namelist()) if log}
             own = f"{path.stem}.jsonl"
             log = Path(folder, _LOG if own in logs.values() else own)
@@ -88,7 +97,7 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
                 with archive.open(member) as packed, Path(folder, name).open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
         try:
-            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, path)
+            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, file, path, reads_twice)
         except DamagedLog as damage:
             raise RefoldError(
                 f"the log in {path} is damaged at line {damage.line}: {damage.fault}. "
@@ -101,58 +110,74 @@ def write(
 ) -> None:
     """Write an export of `log`, its subagents' logs and `blobs`."""
     subagent_logs = [member.log for member in subagents(log) if member.log]
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        _write_label(archive, 2 if subagent_logs else 1, signature)
-        archive.write(log, _LOG)
-        for subagent in subagent_logs:
-            archive.write(subagent, f"subagents/{subagent.name}")
-        for digest, content in blobs:
-            archive.writestr(f"blobs/{digest}", content)
-        if excess := _exceeded_limit(archive.infolist()):
-            raise RefoldError(f"the export could not be imported: {excess}. Try --touched-only")
+    logs = {_LOG: log} | {f"subagents/{each.name}": each for each in subagent_logs}
+    sizes = [(_LABEL, 0), *((name, each.stat().st_size) for name, each in logs.items())]
+    _check_importable(sizes)  # Before the logs are read into memory.
+    archive = _labelled(file, 2 if subagent_logs else 1, signature)
+    for name, each in logs.items():
+        archive.add(name, each.read_bytes())
+    for digest, content in blobs:
+        sizes.append((name := f"blobs/{digest}", len(content)))
+        if len(content) > MAX_BLOB_BYTES:
+            break
+        archive.add(name, content)
+    _check_importable(sizes)
+    archive.finish()
+
+
+def _check_importable(sizes: list[tuple[str, int]]) -> None:
+    if excess := _exceeded_limit(sizes):
+        raise RefoldError(f"the export could not be imported: {excess}. Try --touched-only")
 
 
 def add_signature(path: Path, signature: bytes) -> None:
     """Rewrite an export that `opened` has accepted, with this signature in place of any other."""
-    with _reading(path):
-        old = zipfile.ZipFile(path)
-    with old, atomic_write(path) as file:
+    with path.open("rb") as source, atomic_write(path) as file:
         os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
-            _write_label(new, FORMAT, signature)
-            for name in old.namelist():
-                if name not in (_LABEL, _SIGNATURE):
-                    with _reading(path):
-                        content = _read_member(old, name)
-                    new.writestr(name, content)
+        new = _labelled(file, FORMAT, signature)
+        with _reading(path):
+            members = zipfile.ZipFile(source).infolist()
+        for member in members:
+            if member.filename not in (_LABEL, _SIGNATURE):
+                with _reading(path):
+                    content = unpack(source.fileno(), member)
+                new.add(member.filename, content)
+        new.finish()
 
 
-def _write_label(archive: zipfile.ZipFile, unsigned_format: int, signature: bytes) -> None:
-    archive.writestr(_LABEL, msgspec.json.encode(_Label(FORMAT if signature else unsigned_format)))
+def _labelled(file: IO[bytes], unsigned_format: int, signature: bytes) -> ZipWriter:
+    archive = ZipWriter(file)
+    archive.add(_LABEL, msgspec.json.encode(_Label(FORMAT if signature else unsigned_format)))
     if signature:
-        archive.writestr(_SIGNATURE, signature)
+        archive.add(_SIGNATURE, signature)
+    return archive
 
 
 class _ArchivedBlobs(BlobStore):
     """Unpacks each blob on demand. New blobs go to a temporary folder."""
 
-    def __init__(self, folder: Path, archive: zipfile.ZipFile, place: Path) -> None:
+    def __init__(
+        self, folder: Path, archive: zipfile.ZipFile, file: IO[bytes], place: Path, keeps: bool
+    ) -> None:
         super().__init__(folder)
-        self._archive, self.place = archive, place
+        self._archive, self._file, self.place = archive, file, place
+        self._kept: dict[str, bytes] = {}
+        self._room = _KEPT_BYTES_MAX if keeps else 0
+
+    def __getitem__(self, digest: str) -> bytes:
+        if (content := self._kept.get(digest)) is None:
+            content = super().__getitem__(digest)
+            if len(content) < self._room:
+                self._kept[digest], self._room = content, self._room - len(content)
+        return content
 
     def _copies(self, digest: str) -> Iterator[bytes]:
         try:
-            yield _read_member(self._archive, f"blobs/{digest}")
+            yield unpack(self._file.fileno(), self._archive.getinfo(f"blobs/{digest}"))
         except KeyError:
             yield from super()._copies(digest)
         except _UNREADABLE:
             yield b"unreadable"  # This has the wrong hash, so it is reported as damaged.
-
-
-def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
-    with archive.open(name) as member:
-        # Without a size, zipfile would unpack everything before it checks the declared size.
-        return member.read(archive.getinfo(name).file_size)
 
 
 @contextmanager
@@ -163,18 +188,18 @@ def _reading(path: Path) -> Iterator[None]:
         raise RefoldError(f"{path} is cut short or damaged: {error}") from error
 
 
-def _check(archive: zipfile.ZipFile, path: Path) -> None:
+def _check(archive: zipfile.ZipFile, file: IO[bytes], path: Path) -> None:
     members, names = archive.infolist(), set(archive.namelist())
     if _LABEL not in names:
         raise RefoldError(f"{path} is a zip file, but not a session that refold exported")
     methods = {member.compress_type for member in members}
-    if excess := _exceeded_limit(members):
+    if excess := _exceeded_limit([(member.filename, member.file_size) for member in members]):
         raise RefoldError(f"{path} is refused: {excess}")
     if sum(member.file_size for member in members) > MAX_RATIO * path.stat().st_size + 2**20:
         raise RefoldError(f"{path} is refused: it unpacks to over {MAX_RATIO} times its size")
     if not methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise RefoldError(f"{path} is refused: it is compressed with something other than deflate")
-    label = msgspec.json.decode(_read_member(archive, _LABEL), type=_Label)
+    label = msgspec.json.decode(unpack(file.fileno(), archive.getinfo(_LABEL)), type=_Label)
     if label.format > FORMAT:
         raise RefoldError(f"{path} is in the newer export format {label.format}. Upgrade refold")
     for name in sorted(names - {_LABEL, _LOG, _SIGNATURE, "blobs/", "subagents/"}):
@@ -184,18 +209,19 @@ def _check(archive: zipfile.ZipFile, path: Path) -> None:
         raise RefoldError(f"{path} is refused: it must hold one {_LOG}, and no duplicate names")
 
 
-def _exceeded_limit(members: list[zipfile.ZipInfo]) -> str | None:
-    logs = [each for each in members if each.filename == _LOG or _SUBAGENT.fullmatch(each.filename)]
+def _exceeded_limit(sizes: list[tuple[str, int]]) -> str | None:
+    """Describe the limit that members of these names and sizes exceed, or return None."""
+    logs = [size for name, size in sizes if name == _LOG or _SUBAGENT.fullmatch(name)]
     if len(logs) > MAX_SUBAGENTS + 1:
         return f"it holds over {MAX_SUBAGENTS:,} subagents"
-    if sum(each.filename != _SIGNATURE for each in members) - len(logs) > MAX_BLOBS + 1:
+    if sum(name != _SIGNATURE for name, _ in sizes) - len(logs) > MAX_BLOBS + 1:
         return f"it holds over {MAX_BLOBS:,} blobs"
-    if sum(member.file_size for member in members) > MAX_TOTAL_BYTES:
+    if sum(size for _, size in sizes) > MAX_TOTAL_BYTES:
         return f"it unpacks to over {MAX_TOTAL_BYTES >> 30} GB"
-    for member in members:
-        most = MAX_LOG_BYTES if member.filename.endswith(".jsonl") else MAX_BLOB_BYTES
-        if member.file_size > most:
-            return f"{member.filename[:100]!r} unpacks to over {most >> 20:,} MB"
-    if sum(log.file_size for log in logs) > MAX_LOG_BYTES:
+    for name, size in sizes:
+        most = MAX_LOG_BYTES if name.endswith(".jsonl") else MAX_BLOB_BYTES
+        if size > most:
+            return f"{name[:100]!r} unpacks to over {most >> 20:,} MB"
+    if sum(logs) > MAX_LOG_BYTES:
         return f"its logs unpack to over {MAX_LOG_BYTES >> 20:,} MB"
     return None

@@ -8,15 +8,16 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.errors import RefoldError, UsageError
+from refold.events.log.reader import without_collection
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.store.atomic_write import atomic_write
 from refold.events.store.home import Home
 from refold.runtime.history import archive
 from refold.runtime.history.log import workspace_of
+from refold.runtime.sharing.fragments import without_fragments
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import FileOmitter
 from refold.runtime.sharing.privacy import find_private
@@ -42,14 +43,7 @@ class Export(Struct, frozen=True):
     signed: bool = False
 
 
-class _WithoutTornLines(VerifiedLog):
-    """Drops half-written lines, which may hold part of a secret that cannot be recognised."""
-
-    def events(self) -> Iterator[ev.Event]:
-        for event in super().events():
-            yield replace(event, torn=None) if isinstance(event, ev.SessionResumed) else event
-
-
+@without_collection()
 def export(
     source: Path,
     target: Path,
@@ -106,7 +100,7 @@ def redacted(
         archive.opened(path, home) as (log, stored),
         TemporaryDirectory(prefix="refold-") as folder,
     ):
-        group, blobs = SessionGroup(log, stored, _WithoutTornLines), OverlayBlobStore(stored)
+        group, blobs = SessionGroup(log, stored), OverlayBlobStore(stored)
         # One session in a group may repeat what another has read.
         whole = group if (lead := lead_of(log)) == log else SessionGroup(lead, stored)
         workspace = workspace_of(whole.lead.state, current) if home.keeps(log) else current
@@ -122,7 +116,7 @@ def redacted(
             environment,
             holds_untouched=not for_reading,
         )
-        secrets = private.secrets.spans
+        secrets = private.secrets
 
         def rewrite(source: VerifiedLog) -> Rewrite:
             paths = private.paths & {version.path for version in source.refs.versions}
@@ -135,7 +129,8 @@ def redacted(
                 touched_only=touched_only,
                 is_export=True,
             )
-            return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases.spans), omitter)
+            events = without_fragments(source.events(), (secrets, private.phrases))
+            return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases), omitter, events)
 
         yield Path(folder, log.name), group.copy(Path(folder), rewrite, ev.Exported)
 

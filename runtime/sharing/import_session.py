@@ -15,9 +15,10 @@ from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.files import decode_path, encode_path, shown_path
 from refold.events.log.journal import Journal
-from refold.events.log.reader import as_written
+from refold.events.log.reader import as_written, without_collection
 from refold.events.log.subagent_logs import subagents
 from refold.events.log.verify import verify
+from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
@@ -64,8 +65,12 @@ def is_ours(path: Path) -> bool:
         return bool(_FIRST_LINE.match(as_written(file.read(4096))))
 
 
+@without_collection()
 def import_session(path: Path, home: Home, workspace: Path) -> Import:
-    with archive.opened(path, home) as (log, stored), TemporaryDirectory() as folder:
+    with (
+        archive.opened(path, home, reads_twice=True) as (log, stored),
+        TemporaryDirectory() as folder,
+    ):
         logs = [log, *(member.log for member in subagents(log) if member.log)]
         if sum(each.stat().st_size for each in logs) > archive.MAX_LOG_BYTES:
             raise RefoldError(f"{path} is refused: it is over {archive.MAX_LOG_BYTES >> 20:,} MB")
@@ -86,7 +91,7 @@ def import_session(path: Path, home: Home, workspace: Path) -> Import:
             for _, content in blobs.read_all(digests_of(rewrites)):
                 put(content)
         state = _create_sessions(group, Path(folder), home, imported)
-        events = (event for source in group.sources for event in source.events())
+        events = (event for source in group.sources for event in source.non_deltas)
         withheld = {p for event in events if isinstance(event, ev.Exported) for p in event.withheld}
     return Import(
         session=state.session,
@@ -152,7 +157,7 @@ def _check(group: SessionGroup, stored: BlobStore, path: Path, *, is_bare: bool)
         _check_paths(source, path)
         if source.torn and not is_bare:
             raise RefoldError(f"{path} is refused: its log ends in an incomplete line")
-    faults = verify(group.lead.path, stored).faults
+    faults = verify(group.lead.path, stored, None, (each.read for each in group.sources)).faults
     gone = {fault.blob for fault in faults if fault.blob}
     # A request cannot rebuild without its images.
     has_images = all(gone.isdisjoint(source.refs.attachments) for source in group.sources)
@@ -165,5 +170,5 @@ def _check(group: SessionGroup, stored: BlobStore, path: Path, *, is_bare: bool)
 
 def _without(gone: set[str], blobs: OverlayBlobStore, source: VerifiedLog) -> Rewrite:
     """Return a rewrite that marks the files with missing blobs as not covered."""
-    omitter = FileOmitter(source.refs, blobs, lambda text: [], gone)
-    return Rewrite(source, blobs, Masker(blobs, lambda text: []), omitter)
+    omitter = FileOmitter(source.refs, blobs, Secrets(), gone)
+    return Rewrite(source, blobs, Masker(blobs, Secrets()), omitter)

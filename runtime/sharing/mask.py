@@ -1,19 +1,18 @@
 """Mask secrets in events, even where a secret is split across several events."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, pairwise
-from typing import Any
+from collections.abc import Iterable, Iterator, Set
+from itertools import accumulate, chain, pairwise
+from typing import Any, Protocol
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from refold.events import types as ev
 from refold.events.secrets.redaction import Span, as_bytes, as_text, masked, merged
 from refold.events.store.blobs import BlobStore
 from refold.events.values import Reasoning, Stored
-from refold.events.walk import ATTACHMENTS, mapped
-
-Finder = Callable[[str], list[Span]]
+from refold.events.walk import ATTACHMENTS, mapped, may_name_blobs, values_in
 
 # Fields that identify something. Credentials are masked in them, but lines of private files are
 # not, because such a line may equal a path or a tool's name.
@@ -24,27 +23,62 @@ _NAMES = {
     *("base_url", "options", "summary_options", "parameters", "media_type", "signature"),
 }
 _ENDS_A_STREAM = (ev.ModelRequested, ev.ModelReplied, ev.ModelFailed, ev.ToolFinished)
+_NOT_WHOLE = {ev.ModelDelta, ev.ModelRequested}  # All other events are searched field by field.
+_PRINTING = {ev.ToolOutput, ev.ToolFinished}
+_BATCH_EVENTS = 200
+_packed = msgspec.msgpack.Encoder().encode
 _GONE = b"\n[This part was not in the store when the log was copied.]\n"
 
 
-class Masker:
-    """Masks events, and counts the masks. Masked versions of stored text are put in `blobs`."""
+class Finder(Protocol):
+    def spans(self, text: str) -> list[Span]:
+        """Return the places to mask."""
 
-    def __init__(
-        self, blobs: BlobStore, secrets: Finder, private: Finder = lambda text: []
-    ) -> None:
-        self._blobs, self.secrets, self._private = blobs, secrets, private
+    def candidates(self, text: str | bytes) -> Set[str]:
+        """Quickly return what `spans` might find in the text, or in any part of it."""
+
+
+class Masker:
+    """Masks events, and counts the masks. Masked versions of stored text are put in `blobs`.
+
+    Few events hold anything to mask. So a batch of them is ruled out at once, then a step, and
+    then one event, before any field is searched.
+    """
+
+    def __init__(self, blobs: BlobStore, secrets: Finder, private: Finder | None = None) -> None:
+        self._blobs, self.secrets = blobs, secrets
+        self._finders = (secrets, private) if private else (secrets,)
         self.count = 0
 
     def events(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
         """Yield the masked events. Requests are unchanged, since `Rewrite` renders them again."""
-        held: list[ev.Event] = []
-        for event in self._across_polls(events):
-            held.append(event)
-            if isinstance(event, _ENDS_A_STREAM):
-                yield from self._mask_step(held)
-                held = []
-        yield from self._mask_step(held)
+        batches = _whole_steps(self._across_polls(events), _BATCH_EVENTS)
+        return chain.from_iterable(map(self._mask_batch, batches))
+
+    def _mask_batch(self, batch: list[ev.Event]) -> Iterable[ev.Event]:
+        if not self._may_change(batch):
+            return batch
+        return chain.from_iterable(
+            self._mask_step(step) if self._may_change(step) else step
+            for step in _whole_steps(batch, 1)
+        )
+
+    def _may_change(self, events: list[ev.Event]) -> bool:
+        """Return False if masking would leave these events as they are."""
+        deltas = [event for event in events if type(event) is ev.ModelDelta]
+        others = [event for event in events if type(event) not in _NOT_WHOLE]
+        if values_in(list(filter(may_name_blobs, others)), ATTACHMENTS):
+            return True
+        printing = (event for event in others if type(event) in _PRINTING)
+        streams = (*_streams(deltas).values(), chain.from_iterable(map(self._printed, printing)))
+        try:  # MessagePack holds each string exactly as it is, with no escapes.
+            texts = _packed([self._searched_whole(others), *map("".join, streams)])
+        except OverflowError:  # It cannot hold every number that JSON can.
+            return True
+        return any(finder.candidates(texts) for finder in self._finders)
+
+    def _searched_whole(self, events: list[ev.Event]) -> list[ev.Event]:
+        return events
 
     def _across_polls(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
         """Mask each job's output as one text, although it was read in several calls."""
@@ -107,12 +141,8 @@ class Masker:
             yield event.output
 
     def _deltas(self, deltas: list[ev.ModelDelta]) -> list[ev.ModelDelta]:
-        streams: dict[object, list[str]] = defaultdict(list)
-        for delta in deltas:
-            for channel, pieces in _channels(delta):
-                streams[channel] += pieces
         before = self.count
-        rest = {channel: iter(self._joined(pieces)) for channel, pieces in streams.items()}
+        rest = {channel: iter(self._joined(each)) for channel, each in _streams(deltas).items()}
         if self.count == before:
             return deltas
         return [_refilled(delta, rest) for delta in deltas]
@@ -123,6 +153,8 @@ class Masker:
         return [whole[start:stop] for start, stop in cuts]
 
     def _whole(self, event: ev.Event) -> Any:
+        if not (self._searched_whole([event]) and self._may_change([event])):
+            return event
         return mapped(event, (str, Reasoning, *ATTACHMENTS), self._value)
 
     def _value(self, value: Any, field: str) -> Any:
@@ -135,7 +167,7 @@ class Masker:
         text = self._stored(value.blob)
         if not isinstance(value, Stored):
             # Masking would corrupt an image, so empty it. The model is then told that it is gone.
-            is_kept = self._blobs.get(value.blob) is not None and not self.secrets(text)
+            is_kept = self._blobs.get(value.blob) is not None and not self.secrets.spans(text)
             self.count += not is_kept
             return changed if is_kept else replace(changed, blob=self._put(""))
         # A torn line may hold a secret split into pieces. No code reads it, so mask all of it.
@@ -145,12 +177,14 @@ class Masker:
         return replace(changed, blob=self._put(self._text(text, is_name=True)))
 
     def holds_in_torn(self, line: str) -> bool:
-        return any(self.secrets(t) or self._private(t) for t in (line, line.replace('","', "")))
+        texts = line, line.replace('","', "")
+        return any(finder.spans(text) for finder in self._finders for text in texts)
 
     def _text(self, text: str, *, is_name: bool = False) -> str:
         if not text:
             return text
-        spans = merged(self.secrets(text) + ([] if is_name else self._private(text)))
+        finders = (self.secrets,) if is_name else self._finders
+        spans = merged(span for finder in finders for span in finder.spans(text))
         self.count += len(spans)
         return masked(text, spans) if spans else text
 
@@ -165,8 +199,27 @@ class Masker:
 class StreamMasker(Masker):
     """Masks only the text that may be split into pieces: replies, output and torn lines."""
 
-    def _whole(self, event: ev.Event) -> Any:
-        return super()._whole(event) if isinstance(event, ev.SessionResumed) else event
+    def _searched_whole(self, events: list[ev.Event]) -> list[ev.Event]:
+        return [event for event in events if type(event) is ev.SessionResumed]
+
+
+def _whole_steps(events: Iterable[ev.Event], at_least: int) -> Iterator[list[ev.Event]]:
+    """Split events into lists, at places that no streamed text continues across."""
+    held: list[ev.Event] = []
+    for event in events:
+        held.append(event)
+        if len(held) >= at_least and isinstance(event, _ENDS_A_STREAM):
+            yield held
+            held = []
+    yield held
+
+
+def _streams(deltas: Iterable[ev.ModelDelta]) -> dict[object, list[str]]:
+    streams: dict[object, list[str]] = defaultdict(list)
+    for delta in deltas:
+        for channel, pieces in _channels(delta):
+            streams[channel] += pieces
+    return streams
 
 
 def _channels(delta: ev.ModelDelta) -> Iterator[tuple[object, tuple[str, ...]]]:

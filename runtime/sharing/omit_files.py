@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from refold.events import types as ev
 from refold.events.files import Covered, FileChange, FileState, Reason, Uncovered
+from refold.events.secrets.masking import Secrets
 from refold.events.secrets.redaction import masked
 from refold.events.store.blobs import BlobStore
-from refold.events.store.manifest import read_inventory, write_manifest
+from refold.events.store.manifest import read_uncovered, write_manifest
 from refold.events.store.refs import BlobRefs
 from refold.events.walk import may_name_blobs
-from refold.runtime.sharing.mask import Finder
 
 PRIVATE: Reason = "ignored"
 WITHHELD: Reason = "withheld"
@@ -29,7 +29,7 @@ class FileOmitter:
         self,
         refs: BlobRefs,
         blobs: BlobStore,
-        secrets: Finder,
+        secrets: Secrets,
         gone: Set[str],
         private: Set[str] = frozenset(),
         *,
@@ -39,11 +39,12 @@ class FileOmitter:
         self._refs, self._blobs, self._secrets, self._gone = refs, blobs, secrets, gone
         self._private = private
         self._until = dict.fromkeys(private, _ALWAYS)
-        for version in refs.versions:
-            seq, path, state = version
-            if secrets(path) or (state and state.link and secrets(state.link)):
+        links = {state.link for _, _, state in refs.versions if state and state.link}
+        secret_names = secrets.found_among(links.union(path for _, path, _ in refs.versions))
+        for seq, path, state in refs.versions if gone or secret_names else ():
+            if path in secret_names or (state and state.link in secret_names):
                 self._until[path] = _ALWAYS
-            elif version.blob in gone:
+            elif state and state.blob in gone:
                 self._until[path] = max(seq, self._until.get(path, 0))
         self._wanted = _with_folders(refs.touched) if touched_only else None
         self._untouched: set[str] = set()
@@ -59,8 +60,8 @@ class FileOmitter:
         if self._omits_git and isinstance(event, ev.Checkpoint | ev.RollbackStarted):
             event = replace(event, git_changes=None)
         if isinstance(event, ev.Checkpoint):
-            return self._checkpoint(event)
-        if not may_name_blobs(type(event)):
+            return self._checkpoint(event) if self._until or event.manifest else event
+        if not (self._until and may_name_blobs(event)):
             return event
         # Filter the plan of a patch or rollback. Its checkpoints record what is not covered.
         plans: dict[str, Any] = {
@@ -102,10 +103,15 @@ class FileOmitter:
         if event.seq in self._refs.unreadable_manifests:
             gaps = [Uncovered(".", WITHHELD)]
             return write_manifest([("", {})], gaps, self._blobs.put), gaps
-        inventory = read_inventory(event.manifest, (), self._blobs)
+        files = self._refs.manifests[event.manifest].files
+        uncovered = read_uncovered(event.manifest, self._blobs)
+        earlier = [Uncovered(self._name(path), why) for path, why in uncovered.items()]
+        has_same_gaps = [gap.path for gap in earlier] == list(uncovered)
+        if has_same_gaps and self._wanted is None and files.keys().isdisjoint(self._until):
+            return event.manifest, []
         folders: dict[str, dict[str, FileState]] = {"": {}}
         gaps = []
-        for path, state in sorted(inventory.files.items()):
+        for path, state in sorted(files.items()):
             folder, _, name = path.rpartition("/")
             if folder not in folders:
                 continue  # Left out as a whole.
@@ -118,8 +124,7 @@ class FileOmitter:
                 folders[folder][name] = state
                 if state.is_folder:
                     folders[path] = {}
-        earlier = [Uncovered(self._name(path), why) for path, why in inventory.uncovered.items()]
-        if not gaps and [gap.path for gap in earlier] == list(inventory.uncovered):
+        if not gaps and has_same_gaps:
             return event.manifest, []
         return write_manifest(reversed(folders.items()), earlier + gaps, self._blobs.put), gaps
 
@@ -127,7 +132,7 @@ class FileOmitter:
         return Uncovered(self._name(path), PRIVATE if path in self._private else WITHHELD)
 
     def _name(self, path: str) -> str:
-        return masked(path, self._secrets(path))
+        return masked(path, self._secrets.spans(path))
 
 
 def _with_folders(paths: Iterable[str]) -> set[str]:

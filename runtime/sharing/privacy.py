@@ -9,28 +9,25 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import BlobError
 from refold.events.files import decode_path, encode_path
 from refold.events.secrets import patterns
 from refold.events.secrets.masking import Secrets
+from refold.events.secrets.prefilter import Prefilter
 from refold.events.secrets.redaction import Span, Unescaped, as_text
-from refold.events.state import Files
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.home import Home
+from refold.events.store.manifest import Inventory
 from refold.events.store.refs import Version
-from refold.events.values import ToolCall
-from refold.events.walk import values_in
-from refold.runtime.history.ignored_files import ignored_among, is_gitignore
+from refold.events.views.timeline import known_files
+from refold.runtime.history.ignored_files import ever_ignored_among, is_gitignore, recorded_rules
 from refold.runtime.project.keys import Keys
 from refold.runtime.project.project import Project
 from refold.runtime.sharing.rewrite import VerifiedLog
 from refold.sandbox.exec.paths import Paths
 
-_FEW = 50  # Up to this many phrases, searching for each is faster than splitting into words.
 _WORD = re.compile(r"\w+")
 # Matches a line from its first word. Long lines are split, to bound the work for each word.
 _PHRASE = re.compile(r"\w.{0,80}\w*(?:.{0,12}$)?", re.MULTILINE)
@@ -53,27 +50,23 @@ class Phrases:
     """Finds lines of files in other text, whatever a patch or `grep` has put around them."""
 
     def __init__(self, phrases: Set[str]) -> None:
-        self._phrases = phrases
+        self._phrases, self.candidates = phrases, Prefilter(phrases).candidates
         self._lengths: dict[str, set[int]] = {}  # By first word.
         for phrase in phrases:
             if word := _WORD.match(phrase):
                 self._lengths.setdefault(word[0], set()).add(len(phrase))
 
     def spans(self, text: str) -> list[Span]:
-        if not self._phrases:
+        if not self.candidates(text):
             return []
         plain = Unescaped(text)
         return plain.in_original(self._places(plain.text))
 
     def found_in(self, text: str) -> set[str]:
-        plain = Unescaped(text).text if self._phrases else ""
+        plain = Unescaped(text).text if self.candidates(text) else ""
         return {plain[start:stop] for start, stop in self._places(plain)}
 
     def _places(self, text: str) -> Iterator[Span]:
-        if len(self._phrases) <= _FEW and not any(phrase in text for phrase in self._phrases):
-            return
-        if self._lengths.keys().isdisjoint(_WORD.findall(text)):
-            return
         for word in _WORD.finditer(text):
             start = word.start()
             for length in self._lengths.get(word[0], ()):
@@ -136,7 +129,19 @@ def find_private(
     public = _first_seen(v for v in versions if v.path not in paths)
     touched = set[str]().union(*(each.refs.touched for each in sources))
     held = {version.blob for version in versions if holds_untouched or version.path in touched}
-    for blob, content in blobs.get_all(blob for blob in public if hidden or blob in held):
+    private_blobs = {file.blob for file in private}
+    # The store is read fastest in the order of its hashes, but the order of the log matters below.
+    suspects = {
+        blob
+        for blob, content in blobs.get_all(
+            sorted(public.keys() if hidden else public.keys() & held)
+        )
+        if content is None
+        or blob in private_blobs
+        or finder.candidates(content)
+        or (blob in held and secrets.occur_in(content))
+    }
+    for blob, content in blobs.get_all(filter(suspects.__contains__, public)):
         text = as_text(content or b"")
         if not (found := finder.found_in(text)) and blob not in held:
             continue
@@ -191,12 +196,23 @@ def _private_among(
     """Return the paths that the current or any recorded ignore rules make private."""
     inside = {path for path in paths if not path.startswith(("../", "/"))}
     private = set(filter(patterns.is_env_file, paths))
-    new_rules = {v.seq for v in source.refs.versions if is_gitignore(v.path)}
-    for seq in {0, *new_rules}:
-        state = source.state if seq else replace(source.state, files=Files())
-        with suppress(BlobError):  # Then the files of that time are not exported either.
-            private |= ignored_among(inside - private, workspace, state, seq, blobs)
-    return private
+    return private | ever_ignored_among(inside - private, workspace, _rules_of(source, blobs))
+
+
+def _rules_of(source: VerifiedLog, blobs: BlobStore) -> Iterator[dict[str, bytes]]:
+    """Yield the project's ignore rules as they were after each change to them."""
+    in_manifests = {
+        manifest: {path: state for path, state in read.files.items() if is_gitignore(path)}
+        for manifest, read in source.refs.manifests.items()
+    }
+    for seq in {version.seq for version in source.refs.versions if is_gitignore(version.path)}:
+        # If the manifest or a rule is unreadable, the files of that time are not exported either.
+        if (known := known_files(source.state, seq)) and known[0] in in_manifests:
+            inventory = Inventory(dict(in_manifests[known[0]]), {}, {})
+            for record in known[1]:
+                inventory.apply(record)
+            with suppress(BlobError):
+                yield recorded_rules(inventory.files, blobs)
 
 
 def _hidden_among(
@@ -209,7 +225,7 @@ def _hidden_among(
     """Return the paths that are or ever were hidden from the model. Checkpoints hold them."""
     names = set(Project.load(home, workspace, environment).always_hidden)
     folders = {workspace}
-    for event in (event for source in sources for event in source.events()):
+    for event in (event for source in sources for event in source.non_deltas):
         if isinstance(event, ev.SessionStarted | ev.AccessSet) and event.access:
             names.update(event.access.hidden)
         if isinstance(event, ev.SessionStarted | ev.SessionResumed):
@@ -228,9 +244,9 @@ def _hidden_among(
 def _named_files(source: VerifiedLog, workspace: Path) -> set[str]:
     """Return the files named in calls or `grep` output. The log may have no copy of them."""
     words = set()
-    for event in source.events():
+    for event in source.non_deltas:
         if isinstance(event, ev.ModelReplied):
-            for call in values_in(event, ToolCall):
+            for call in event.calls:
                 words.update(_ARGUMENT.findall(call.arguments))
         elif isinstance(event, ev.ToolOutput | ev.ToolFinished):
             text = event.text if isinstance(event, ev.ToolOutput) else event.output

@@ -4,6 +4,7 @@ Each log is replaced in one rename, and blobs are erased last. A killed purge th
 session valid, and can be run again.
 """
 
+import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import BlobError, RefoldError, UsageError
 from refold.events.log.journal import lock_log
-from refold.events.log.reader import LogReader
+from refold.events.log.reader import LogReader, without_collection
 from refold.events.log.subagent_logs import lead_of, subagents
 from refold.events.secrets import patterns
 from refold.events.secrets.masking import Secrets
@@ -69,6 +70,7 @@ class _LogScan(Struct):
     subagents: set[str]
 
 
+@without_collection()
 def purge(
     path: Path,
     home: Home,
@@ -90,9 +92,9 @@ def purge(
     if not secrets:
         return Purge(dry_run)
     sought = Secrets.exactly(secrets)
-    gone = {digest for digest, blob in home.blobs.copies() if sought.occur_in(as_text(blob))}
+    gone = {digest for digest, blob in home.blobs.copies() if sought.occur_in(blob)}
     large_backups = home.backups.blobs.copies()
-    gone_backups = {digest for digest, blob in large_backups if sought.occur_in(as_text(blob))}
+    gone_backups = {digest for digest, blob in large_backups if sought.occur_in(blob)}
     manifests = Manifests(home.blobs, gone)
     scans = {log: _scan_log(log, home, sought, gone, manifests) for log in home.logs()}
     targets = _targets(path, scans, gone, everywhere=everywhere)
@@ -113,7 +115,7 @@ def purge(
         kept = (manifests.named - gone).union(*(scan.refs for scan in others.values()))
         logs = []
         for log in targets:
-            rewrite = _rewrite(log, home, sought, gone)
+            rewrite = _rewrite(_current(log, group, home), home, sought, gone)
             _write(rewrite, home, locks, dry_run=dry_run)
             logs.append(_summary(rewrite))
             # What was masked in stored output may be only part of the secret.
@@ -142,23 +144,30 @@ def _recognised(
     for path, digest in files:
         if patterns.is_env_file(path):
             known.update(patterns.in_env_file(path, home.blobs.get(digest) or b""))
-    sought, found = Secrets.exactly(known).with_patterns(workspace), set()
+    collector = _Collector(Secrets.exactly(known).with_patterns(workspace))
+    for _, content in home.blobs.get_all({digest for _, digest in files}):
+        collector.spans(as_text(content or b""))
+    for source in sources:
+        _exhaust(Masker(OverlayBlobStore(home.blobs), collector).events(source.events()))
+        collector.spans(as_text(source.torn))
+    return collector.found
 
-    def note(text: str) -> list[Span]:
-        for start, stop in sought.spans(text):
+
+class _Collector:
+    """A `Finder` that notes the secrets that it finds, and has nothing masked."""
+
+    def __init__(self, sought: Secrets) -> None:
+        self._sought, self.candidates = sought, sought.candidates
+        self.found: set[str] = set()
+
+    def spans(self, text: str) -> list[Span]:
+        for start, stop in self._sought.spans(text):
             # A short password may be an ordinary word too, so match it with its delimiters.
             is_short = stop - start < 2 * patterns.SHORTEST_SECRET
             margin = 1 if is_short and text.startswith("@", stop) else 0  # As in `:password@`.
             secret = text[max(0, start - margin) : stop + margin]
-            found.add(secret if secret in set(sought) else Unescaped(secret).text)
+            self.found.add(secret if secret in set(self._sought) else Unescaped(secret).text)
         return []
-
-    for _, content in home.blobs.get_all({digest for _, digest in files}):
-        note(as_text(content or b""))
-    for source in sources:
-        _exhaust(Masker(OverlayBlobStore(home.blobs), note).events(source.events()))
-        note(as_text(source.torn))
-    return found
 
 
 def _exhaust(steps: Iterable[object]) -> None:
@@ -171,7 +180,7 @@ def _scan_log(
     log: Path, home: Home, sought: Secrets, gone: Set[str], manifests: Manifests
 ) -> _LogScan:
     refs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
-    masker, reader = StreamMasker(OverlayBlobStore(home.blobs), sought.spans), LogReader(log)
+    masker, reader = StreamMasker(OverlayBlobStore(home.blobs), sought), LogReader(log)
 
     def seen(event: ev.Event) -> ev.Event:
         if isinstance(event, ev.Checkpoint) and event.manifest:
@@ -237,10 +246,20 @@ def _targets(
     return [log for log in reversed(chosen) if scans[log].holds]
 
 
-def _rewrite(log: Path, home: Home, sought: Secrets, gone: Set[str]) -> Rewrite:
-    source, blobs = VerifiedLog(log, home.blobs), OverlayBlobStore(home.blobs)
-    omitter = FileOmitter(source.refs, blobs, sought.spans, gone)
-    return Rewrite(source, blobs, Masker(blobs, sought.spans), omitter)
+def _current(log: Path, group: SessionGroup, home: Home) -> VerifiedLog:
+    """Return a log as it is now. One of the group is read again only if it has changed since."""
+    for source in group.sources:
+        if source.path == log:
+            with storing(log), log.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() == source.head:
+                    return source
+    return VerifiedLog(log, home.blobs)
+
+
+def _rewrite(source: VerifiedLog, home: Home, sought: Secrets, gone: Set[str]) -> Rewrite:
+    blobs = OverlayBlobStore(home.blobs)
+    omitter = FileOmitter(source.refs, blobs, sought, gone)
+    return Rewrite(source, blobs, Masker(blobs, sought), omitter)
 
 
 def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:
@@ -292,7 +311,7 @@ def _file_has_secret(path: Path, secrets: Secrets) -> bool:
                 block = b""
                 while more := file.read(_BLOCK_BYTES):
                     block = block[-_OVERLAP_BYTES:] + more
-                    if secrets.occur_in(as_text(block)):
+                    if secrets.occur_in(block):
                         return True
     return False
 

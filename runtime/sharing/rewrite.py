@@ -1,7 +1,7 @@
 """Rewrite logs with text masked and files left out, so that they are still valid logs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from refold.events import types as ev
 from refold.events.errors import RefoldError
 from refold.events.log import lines
-from refold.events.log.reader import LogReader
+from refold.events.log.reader import DamagedLog, LogReader
 from refold.events.log.subagent_logs import Member, heads_of, subagents
+from refold.events.log.verify import ReadLog
 from refold.events.reducer import reduce
 from refold.events.secrets.masking import Secrets
 from refold.events.state import State
@@ -27,9 +28,11 @@ class VerifiedLog:
     """A log that has been checked. Events appended after the check are ignored."""
 
     def __init__(self, path: Path, blobs: BlobStore) -> None:
-        self.path, self.refs = path, BlobRefs(blobs)
-        self._reader = reader = LogReader(path, on_event=self.refs.add, every_line=True)
-        self.state = reader.state()
+        self.path, self.read = path, ReadLog(path, blobs)
+        if isinstance(self.read.outcome, DamagedLog):
+            raise self.read.outcome
+        self.state, reader = self.read.outcome, self.read.reader
+        self.refs, self.non_deltas = self.read.refs, self.read.non_deltas
         if self.state.too_new:
             raise RefoldError(
                 f"session {path.stem} is in a newer format: {self.state.too_new}. Upgrade refold"
@@ -63,28 +66,45 @@ class OverlayBlobStore(BlobStore):
     def __getitem__(self, digest: str) -> bytes:
         return self.added[digest] if digest in self.added else self._under[digest]
 
+    def get_all(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
+        for digest, content in self._under.get_all(digests):
+            yield digest, self.added.get(digest, content)
+
 
 class Rewrite:
-    """Produces the new lines of one log. Events keep their numbers, and hashes are recomputed."""
+    """Produces the new lines of one log. Events keep their numbers, and hashes are recomputed.
+
+    `events` stands in for the source's own, if it is given.
+    """
 
     def __init__(
-        self, source: VerifiedLog, blobs: OverlayBlobStore, masker: Masker, omitter: FileOmitter
+        self,
+        source: VerifiedLog,
+        blobs: OverlayBlobStore,
+        masker: Masker,
+        omitter: FileOmitter,
+        events: Iterable[ev.Event] | None = None,
     ) -> None:
+        self._events = events or source.events()
         self.source, self.blobs, self.masker, self.omitter = source, blobs, masker, omitter
-        self.refs, self.chain = BlobRefs(blobs), lines.HashChain()
+        self.refs, self.chain = BlobRefs(blobs, source.refs.manifests), lines.HashChain()
         self.heads: dict[str, str] = {}  # Maps the old heads of subagent logs to the new ones.
         self._renderer = Renderer(blobs)
+        self._state: State | None = None
+        self._unfolded: list[ev.Event] = []  # No state is needed until something is masked.
 
     def lines(self, ending: type[ev.Exported | ev.Purged] | None) -> Iterator[bytes]:
-        state = None
-        for event in self.masker.events(map(self.omitter.event, self.source.events())):
-            if state and isinstance(event, ev.ModelRequested):
-                event = self._request(state, event)
+        for event in self.masker.events(map(self.omitter.event, self._events)):
+            if isinstance(event, ev.ModelRequested):
+                event = self._request(event)
             elif isinstance(event, ev.TaskFinished):
                 event = replace(event, head=self.heads.get(event.head, event.head))
-            state = reduce(state, event)
-            self.refs.add(event)
+            if type(event) is not ev.ModelDelta:
+                self._unfolded.append(event)
+                self.refs.add(event)
             yield self._line(event)
+        if self.masker.count or self.omitter.paths:
+            self._folded()  # This raises an error if the changes have made the log invalid.
         if ending:
             yield self._line(
                 ending(
@@ -99,14 +119,21 @@ class Rewrite:
     def _line(self, event: ev.Event) -> bytes:
         return self.chain.seal(lines.encode(event, _NO_SECRETS))
 
-    def _request(self, state: State, sent: ev.ModelRequested) -> ev.ModelRequested:
+    def _folded(self) -> State:
+        for event in self._unfolded:
+            self._state = reduce(self._state, event)
+        self._unfolded.clear()
+        assert self._state
+        return self._state
+
+    def _request(self, sent: ev.ModelRequested) -> ev.ModelRequested:
         """Render a request again from the masked log, once any text has been masked."""
-        literal = "".join(part for part in sent.parts if isinstance(part, str)) + sent.tail
         if not self.masker.count:
-            self.masker.count += len(self.masker.secrets(literal))
+            literal = "".join(part for part in sent.parts if isinstance(part, str)) + sent.tail
+            self.masker.count += len(self.masker.secrets.spans(literal))
         if not self.masker.count:
             return sent
-        new = self._renderer.request(state).event
+        new = self._renderer.request(self._folded()).event
         is_redacted = sent.redacted or new.sha256 != sent.sha256
         return replace(new, seq=sent.seq, ts=sent.ts, redacted=is_redacted, estimate=sent.estimate)
 
@@ -114,15 +141,15 @@ class Rewrite:
 class SessionGroup:
     """A verified log and its subagents' logs. Unreadable ones are listed in `missing`."""
 
-    def __init__(self, log: Path, blobs: BlobStore, kind: type[VerifiedLog] = VerifiedLog) -> None:
-        self.lead = kind(log, blobs)
+    def __init__(self, log: Path, blobs: BlobStore) -> None:
+        self.lead = VerifiedLog(log, blobs)
         self.members: dict[Member, VerifiedLog] = {}
         self.missing: list[Member] = []
         versions = 0
         for member in subagents(log):
             if member.seq > self.lead.seq:
                 break  # The session is running, and started this subagent after the check.
-            if source := _readable(member, blobs, kind):
+            if source := _readable(member, blobs):
                 self.members[member] = source
                 versions += len(source.refs.versions)
                 check_team_size(versions)
@@ -154,9 +181,9 @@ def digests_of(rewrites: list[Rewrite]) -> list[str]:
     return sorted(set[str]().union(*(rewrite.refs.digests() for rewrite in rewrites)))
 
 
-def _readable(member: Member, blobs: BlobStore, kind: type[VerifiedLog]) -> VerifiedLog | None:
+def _readable(member: Member, blobs: BlobStore) -> VerifiedLog | None:
     try:
-        return kind(member.log, blobs) if member.log else None
+        return VerifiedLog(member.log, blobs) if member.log else None
     except RefoldError:
         return None
 

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from refold.sandbox.files.safe_read import file_stamp, read_file
@@ -83,6 +83,23 @@ class Ignores:
         """Return whether a rule ignores this path. Its parents and the index are not checked."""
         absolute = self._absolute(path)
         return self._matches(absolute, is_folder) or (is_folder and _ignores_itself(absolute))
+
+    def may_ignore_files(self, folder: str, names: Collection[str]) -> bool:
+        """Return False if no rule can ignore any of these files in a folder.
+
+        It takes about as long as `ignores` takes for one file.
+        """
+        above = inside = self._absolute(folder)
+        while True:
+            scope = self._scopes.get(above)
+            if rules := (scope.patterns if scope else []) + self._patterns.get(above, []):
+                prefix = f"{inside}/"[len(above) + 1 :]
+                text = os.fsencode("\n".join(prefix + name for name in names)).decode("latin-1")
+                if any(rule.needed in text for rule in rules):
+                    return True
+            if scope:
+                return False
+            above = above.rpartition("/")[0]
 
     def tracked_in(self, folder: str) -> list[str]:
         """Return the names in a folder that are tracked or contain something tracked."""

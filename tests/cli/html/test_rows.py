@@ -158,7 +158,9 @@ def test_the_programs_that_a_command_started_are_in_its_row_and_can_be_searched(
 
     assert "seq" not in page.inner_text("#timeline")
     page.fill("#search", "seq, 3 times")
-    assert "ran /usr/bin/seq, 3 times: /usr/bin/seq 41" in page.inner_text(".programs")
+    assert "ran /usr/bin/seq, 3 times" in page.inner_text(".programs")
+    assert "seq 41" not in page.content()  # The script could have taken that from an ignored file.
+    assert "3 times: /usr/bin/seq 41" in view(user, "--no-redact").read_text()
 
 
 def test_a_merged_worktree_is_shown_with_the_prompt_behind_its_lines(visit, user):

@@ -80,4 +80,4 @@ ESCAPES = st.sampled_from(["\\", "n", "t", '"', "\\u0061", "a", "\n", "é"])
 def test_the_quick_search_agrees_with_the_full_one(secret, text):
     secrets = Secrets.exactly(["".join(secret)])
 
-    assert secrets.occur_in("".join(text)) == bool(secrets.spans("".join(text)))
+    assert secrets.occur_in("".join(text).encode()) == bool(secrets.spans("".join(text)))

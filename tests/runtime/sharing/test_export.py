@@ -164,6 +164,29 @@ def test_a_torn_line_stays_behind(user, exported):
     assert TOKEN[:25].encode() not in unpacked(exported())
 
 
+def test_the_arguments_of_programs_do_not_reveal_ignored_files(user, exported):
+    user.write(".gitignore", "private/\nnotes.txt\n")
+    user.write("private/phrase", "walrus gambit\n")
+    user.write("private/job.sh", "/usr/bin/test -n heron\n")
+    user.write("notes.txt", "it's the okapi's $door\n")
+    user.write("build.sh", '/usr/bin/test -n "$(cat private/phrase)"\nsh private/job.sh\n')
+    commands = [
+        "sh build.sh",
+        'env true "$(cat notes.txt)"',
+        "env true \"it's the okapi's $door\"",
+        "env true 'a public' argument",
+    ]
+    user.work("Go.", [shell(*commands), DONE])
+    if not user.events("tool_started")[0]["confinement"].get("recorded"):
+        pytest.skip("writes cannot be recorded here")
+    user.run("view", "-o", user.root / "page.html").expect()
+
+    for shared in (unpacked(exported()), (user.root / "page.html").read_bytes()):
+        for word in (b"walrus", b"gambit", b"heron", b"okapi"):
+            assert word in user.logged() and word not in shared
+        assert b"\"true 'a public' argument\"" in shared and b"/usr/bin/test" in shared
+
+
 def test_with_nothing_to_hide_the_log_is_exported_as_it_is(user, exported):
     user.write("app.py", "api_key = os.environ['API_KEY']\n")
     user.work("Go.", [shell("cat app.py"), DONE])
