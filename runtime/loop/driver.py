@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
 from typing import assert_never
 
 import anyio
+from msgspec import Struct
 
 from refold.events import types as ev
 from refold.events.log.journal import Journal
@@ -21,19 +21,17 @@ from refold.runtime.loop.decide import (
 )
 
 
-@dataclass
-class Driver:
+class Driver(Struct):
     """Performs effects with the given functions, each of which logs what it does."""
 
     journal: Journal
-    _: KW_ONLY
     call_model: Callable[[], Awaitable[None]]
     run_tool: Callable[[ToolCall], Awaitable[None]]  # Logs a result even if it is cancelled.
     recover: Callable[[Unfinished], Awaitable[None]]
     before_effect: Callable[[Effect], Awaitable[None]]  # What it logs may change the effect.
     between_steps: Callable[[], None]  # Called when a reply has all its results.
-    _scope: anyio.CancelScope | None = field(default=None, init=False)
-    _interrupted: bool = field(default=False, init=False)
+    _scope: anyio.CancelScope | None = None
+    _interrupted: bool = False
 
     async def run_until_idle(self) -> None:
         journal = self.journal

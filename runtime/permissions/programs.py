@@ -10,17 +10,18 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
+from refold.events.lazy_regex import lazy_regex
 from refold.sandbox.shell.analysis import APPEND, REPLACE, Part, Script, read_script
 from refold.sandbox.shell.git_calls import READS, git_call
 from refold.sandbox.shell.parser import UNKNOWN
 
 REMOVERS = ("rm", "unlink", "shred", "mv")
 _MOST_MATCHES = 10_000
-_READERS = re.compile(
+_READERS = lazy_regex(
     r"cat|head|tail|ls|wc|[ef]?grep|pwd|echo|printf|true|false|test|nl|cut|tr|stat|file|du|df"
     r"|diff|cmp|comm|basename|dirname|realpath|readlink|which|seq|sleep|jq|od|(md5|sha\d+)sum"
 )
-_PRINTERS = re.compile(
+_PRINTERS = lazy_regex(
     r"cat|bat|tac|head|tail|less|more|nl|sed|[gm]?awk|[ef]?grep|rg|cut|sort|uniq|diff|[jy]q"
     r"|od|xxd|hexdump|strings|base64"
 )

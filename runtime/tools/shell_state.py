@@ -28,7 +28,7 @@ _NOT_KEPT = lazy_regex(
     r"|DIRSTACK|GROUPS|PWD|SHLVL|SHELLOPTS|E?UID|PPID|OPT(?:IND|ARG|ERR)|IFS|COLUMNS|LINES"
 )
 _GIT_IDENTITY = lazy_regex(r"GIT_(?:AUTHOR|COMMITTER)_\w+")
-_REFERENCE = re.compile(r"\$\{?#?([A-Za-z_]\w*)", re.ASCII)
+_REFERENCE = lazy_regex(r"\$\{?#?([A-Za-z_]\w*)", re.ASCII)
 _NOT_EXPORTED = (
     "This command writes to git or leaves the sandbox, so its programs did not get what earlier "
     "commands exported: {}. If they need that, export it in the same command."
