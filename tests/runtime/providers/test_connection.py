@@ -97,10 +97,12 @@ async def test_the_connection_is_kept_busy_during_a_slow_command(user, monkeypat
         ),
     ],
 )
-async def test_a_dead_connection_is_replaced_and_is_no_failure(user, monkeypatch, fate):
+@pytest.mark.parametrize("route", ["proxy", "direct"])
+async def test_a_dead_connection_is_replaced_and_is_no_failure(user, monkeypatch, fate, route):
     monkeypatch.setattr(client, "UNACKNOWLEDGED_S", 0.3)
     with remote(user, [DONE, Reply(text="Again.")]) as (provider, network):
-        async with session_of(user) as session:
+        direct = SimpleNamespace(url=f"http://{user.env['HTTP_PROXY']}")  # It only relays bytes.
+        async with session_of(user) if route == "proxy" else user.session(direct) as session:
             await session.run("Go.")
             network.fate[network.connections[0]] = fate
             with anyio.fail_after(30):
