@@ -104,7 +104,8 @@ class Project:
         """Check what must always hold, even between a kill and the recovery."""
         files = self.files()
         for name, (_, content) in files.items():
-            if isinstance(content, str) and not Path(name).name.startswith(".") and name != "board":
+            is_draft = any(part.startswith(".") for part in Path(name).parts)
+            if isinstance(content, str) and not is_draft and name != "board":
                 stamp, _, body = content.partition("\n")
                 assert stamp in self._stamps and body == BODY, f"{name} is torn: {content[:40]!r}"
         board = self.board()
