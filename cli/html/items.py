@@ -121,7 +121,9 @@ class Items:
             case view.Plan() if call_row:
                 call_row["plan"] = record.steps
             case view.Call(started=started, result=result) if started and result:
-                if needed_network(result.finished) and (row := self._calls.get(started.seq)):
+                is_traced = started.confinement and started.confinement.recorded
+                row = self._calls.get(started.seq)
+                if row and not is_traced and needed_network(result.finished):
                     row["tags"] = sorted({*row["tags"], "network", "blocked"})
             case EventLine(event=ev.ApprovalDecided(call_id=call_id)) if call_id:
                 pass  # The call's row has it.
@@ -167,7 +169,7 @@ class Items:
         asks_for_network = isinstance(request, ToolCall) and request.given.get("network") is True
         refused = call.denied_connections or not all(each.allowed for each in call.connections)
         was_denied = asks_for_network and call.outcome == "denied"
-        blocked = refused or was_denied or bool(call.denied_connections)
+        blocked = refused or was_denied
         online = call.confinement is not None and call.confinement.network
         fetches = call.started and view.tool_kind(call.tool) == "fetch"
         return {

@@ -12,6 +12,7 @@ from support.browser import in_thread, texts, unfold_all, view
 from support.evals import fake_provider, named, write_tasks
 from support.exports import TOKEN
 from support.foreign_logs import append_lines
+from support.sandboxed import require_broker
 from support.scripted_provider import HttpError, Reply, ScriptedProvider, ToolCall
 from support.user import DONE, shell
 
@@ -188,3 +189,10 @@ def test_the_footer_says_what_a_signature_covers_and_that_it_was_not_checked(use
     assert f"for events 1 to {signed}. This page is not signed" in view(user).read_text()
     user.run("purge", "last", input=b"quince-and-medlar\n").expect()
     assert "a signature that does not fit it" in view(user).read_text()
+
+
+def test_a_command_that_only_talks_about_the_network_is_not_marked_as_blocked(visit, user):
+    require_broker()
+    in_thread(lambda: turn(user, shell("echo 'curl: (6) Could not resolve host: a.test'; exit 6")))
+
+    assert texts(visit(view(user)), ".call .chip.warn") == []
