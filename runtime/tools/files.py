@@ -99,6 +99,8 @@ async def _search(context: ToolContext, call: ActiveCall, arguments: SearchFiles
     bounds, most = _bounds(context, arguments.path), min(arguments.limit, 1000)
     pattern = re.escape(arguments.query) if arguments.literal else arguments.query
     start, keys = str(bounds.resolve(arguments.path)), tuple(context.journal.masker.known_values)
+    below = context.sandbox.hidden_below(Path(start), context.gate.access)
+    bounds = replace(bounds, hidden=(*bounds.hidden, *map(str, below)))
     pattern = f"(?i){pattern}" if arguments.ignore_case else pattern
     shown = arguments.before, arguments.after, arguments.names_only
     hits, ended = await search.run(

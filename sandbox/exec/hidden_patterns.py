@@ -2,7 +2,8 @@
 
 The workspace is searched again before each command, and the rest of the disk once. Folders of
 dependencies and of the system are not searched, because hiding their files would break the programs
-in them. A path there is hidden as soon as a command or a tool names it.
+in them. A path there is hidden as soon as a command or a tool names it, and from each recursive
+search that would reach it.
 """
 
 import glob
@@ -11,7 +12,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import translate
 from functools import lru_cache
@@ -21,13 +22,16 @@ from typing import NamedTuple
 
 from refold.events.errors import UsageError
 from refold.sandbox.files.globs import matched_length
+from refold.sandbox.git.ignores import Ignores
 
 MAX_ENTRIES = 2_000_000  # For one search. Past it, refold refuses to work.
 _MAX_EXPANSIONS = 1000  # For one word of a command.
+_MAX_MOUNTS = 200  # For one recursive search. Each hidden path is a mount or a rule.
 _STABLE_NS = 2 * 10**9  # A folder may change again within one tick of its disk's clock.
 _DEPENDENCIES = {".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__"}
 _CACHES = {".cache", ".cargo", ".rustup", ".npm", ".m2", ".gradle", "Library"}  # Only outside.
-_SYSTEM = {"/proc", "/sys", "/dev", "/usr", "/nix", "/snap", "/System", "/Applications"}
+_KERNEL = {"/proc", "/sys", "/dev"}
+_SYSTEM = {"/usr", "/nix", "/snap", "/System", "/Applications"}
 _MAGIC = re.compile(r"\[([*?[])\]|([*?[])")  # An escaped character, or a real pattern.
 
 
@@ -44,6 +48,7 @@ class PatternSearch:
         self._may_match = re.compile("|".join(translate(p[-1]) for p in self._patterns)).match
         self._found: set[Path] = set()
         self._listings: dict[str, _Listing] = {}
+        self._skipped: set[Path] = set()  # The folders of dependencies and of the system.
         self._searched: set[bool] = set()  # Whether inside, whether outside.
         self._lock = threading.Lock()
 
@@ -64,6 +69,30 @@ class PatternSearch:
                     for form in (os.path.normpath(each), os.path.realpath(each)):
                         if (match := self.match(Path(form))) and os.path.lexists(match):
                             self._found.add(Path(os.path.realpath(match)))
+
+    def reached_by(self, start: Path, *, reads_ignored: bool) -> set[Path]:
+        """Return the matches in skipped folders that a recursive search of `start` would read.
+
+        This costs less than that search. A folder with many matches is returned in their place.
+        """
+        with self._lock:
+            skipped = sorted(self._skipped)
+        found: set[Path] = set()
+        for folder in skipped:
+            is_below = start in folder.parents and (reads_ignored or not _is_passed_over(folder))
+            if is_below or start.is_relative_to(folder):
+                top = folder if is_below else start
+                matches = set(islice(self._matches_below(top), _MAX_MOUNTS + 1))
+                found |= matches if len(found) + len(matches) <= _MAX_MOUNTS else {top}
+        return found
+
+    def _matches_below(self, top: Path) -> Iterator[Path]:
+        for folder, subfolders, files in os.walk(top):
+            for name in filter(self._may_match, (*subfolders, *files)):
+                if self.match(path := Path(folder, name)):
+                    yield Path(os.path.realpath(path))
+                    if name in subfolders:
+                        subfolders.remove(name)
 
     def match(self, path: Path) -> Path | None:
         """Return the path, or the folder above it, that matches. The workspace never does."""
@@ -118,11 +147,21 @@ class PatternSearch:
         return listing, count
 
     def _enters(self, entry: os.DirEntry[str], inside: bool) -> bool:
-        if entry.name in _DEPENDENCIES:
+        if entry.path in _KERNEL or entry.path == str(self._workspace):
             return False
-        return inside or not (
-            entry.name in _CACHES or entry.path in _SYSTEM or entry.path == str(self._workspace)
-        )
+        is_installed = not inside and (entry.name in _CACHES or entry.path in _SYSTEM)
+        if is_installed or entry.name in _DEPENDENCIES:
+            self._skipped.add(Path(entry.path))
+            return False
+        return True
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """Return whether a search that respects ignore rules, such as ripgrep's, skips a folder."""
+    if folder.name.startswith("."):
+        return True
+    ignores = Ignores(str(folder.parent))
+    return bool(ignores.repository) and ignores.ignores(folder.name, is_folder=True)
 
 
 @lru_cache(maxsize=32)

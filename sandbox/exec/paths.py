@@ -84,6 +84,18 @@ class Paths:
 
             search.refresh(paths_in(command, self.workspace / workdir, str(self.spelled("~"))))
 
+    def searched_by(self, names: Sequence[str], command: str, workdir: Path) -> tuple[Path, ...]:
+        """Return the matches among dependencies that a command's recursive searches would read."""
+        if not (search := self._search(names)):
+            return ()
+        from refold.sandbox.shell.searches import searches_in
+
+        search.found()
+        found: set[Path] = set()
+        for each in set(searches_in(command, self.workspace / workdir, str(self.spelled("~")))):
+            found |= search.reached_by(each.folder, reads_ignored=each.reads_ignored)
+        return tuple(sorted(found))
+
     def _search(self, names: Sequence[str]) -> "PatternSearch | None":
         if not (patterns := [name for name in names if glob.has_magic(name)]):
             return None

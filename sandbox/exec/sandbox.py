@@ -171,6 +171,10 @@ class Sandbox:
         self._paths.refresh(access.hidden, shlex.quote(named))
         return self._paths.hidden(access)
 
+    def hidden_below(self, folder: Path, access: Access) -> tuple[Path, ...]:
+        """Return the paths, besides `hidden_paths`, that a search of a folder must leave out."""
+        return self._paths.searched_by(access.hidden, "rg", folder)
+
     def is_hidden(self, path: Path | str, access: Access = DEFAULT_ACCESS) -> bool:
         """Return whether a path is hidden.
 
@@ -240,10 +244,11 @@ class Sandbox:
         async with self._turn:
             instances = self._open()
             self._paths.refresh(prepared.access.hidden, prepared.command, workdir)
+            searched = self._paths.searched_by(prepared.access.hidden, prepared.command, workdir)
             try:
                 # What it protects may have changed on disk since the command was prepared.
                 policy, instance = await self._enclose(
-                    prepared.access, prepared.git, prepared.is_bare
+                    prepared.access, prepared.git, prepared.is_bare, searched
                 )
             except Unusable as reason:
                 raise registry.refusal({prepared.git.backend: reason}) from reason
@@ -385,10 +390,13 @@ class Sandbox:
         return self._instances
 
     async def _enclose(
-        self, access: Access, git: GitAccess, is_bare: bool
+        self, access: Access, git: GitAccess, is_bare: bool, also_hidden: tuple[Path, ...] = ()
     ) -> tuple[Policy, SandboxInstance]:
         policy = self._policy(access, git, is_bare)
-        role = access.sandbox, git.plain, git.configures, access.writable  # A hook writes its log.
+        if also_hidden:
+            policy = replace(policy, hidden=(*policy.hidden, *also_hidden))
+        # `writable` is part of the role because a hook may write its log.
+        role = access.sandbox, git.plain, git.configures, access.writable, bool(also_hidden)
         instance = await self._open().get(git.backend, policy, role)
         if policy.proxy_port and git.backend == "landlock" and not self._network.brokered:
             raise Unusable(f"cannot keep commands to the allowed hosts, as {NO_BROKER}")

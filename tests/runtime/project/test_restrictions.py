@@ -10,6 +10,7 @@ from refold.runtime.features.mcp.config import Configuration
 from refold.runtime.project import settings_layers
 from refold.runtime.project.project import Project
 from refold.sandbox.exec import hidden_patterns
+from refold.sandbox.shell.searches import searches_in
 from support.approvals import call, command, turn
 from support.sandboxed import require
 from support.user import DONE, KEY, shell
@@ -37,6 +38,50 @@ def test_a_pattern_hides_files_elsewhere_in_dependencies_and_made_later(user):
 
     assert [word for word in " ".join(results).split() if "in-" in word] == ["in-open.txt"]
     assert "hidden from you" in results[2]
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+def test_a_recursive_search_reads_no_match_among_dependencies_but_programs_still_do(user, backend):
+    require(backend)
+    user.env["REFOLD_SANDBOX_BACKEND"] = backend
+    for name in ("node_modules/x/a.pem", "sub/.venv/b.pem", "../home/.cache/c.pem"):
+        user.write(name, "in-hidden\n")
+    user.write("node_modules/x/open", "in-open\n")
+    user.write("count.sh", "cat node_modules/x/*.pem | wc -c")
+    user.configure('hidden = ["*.pem", "~/**/*.pem"]')
+    searches = (
+        "grep -rh in-",
+        "cd sub; grep -R in- ..",
+        "find . -type f | xargs cat",
+        "grep -r in- ~",
+    )
+    steps = [call("search_files", query="in-", path="node_modules"), command("sh count.sh")]
+
+    results = turn(user, *map(command, searches), *steps, harness="safe").results
+
+    assert "in-hidden" not in " ".join(results) and "in-open" in results[4] and "10" in results[5]
+    assert ("in-open" if backend == "bubblewrap" else "cannot hide") in results[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("grep -n x a", []),
+        ("find . -name x", []),
+        ("grep -rn a", [("a", True), (".", True)]),
+        ("grep -r x a/file", []),
+        ("cd a && rg x", [("a", False)]),
+        ("rg -uu x a", [("a", True)]),
+        ("grep -r x $where", [(".", True)]),
+        ("find a -exec cat {} +", [("a", True)]),
+    ],
+)
+def test_the_folders_that_a_command_searches(user, text, expected):
+    user.write("a/file", "")
+
+    found = searches_in(text, user.project, "/nowhere")
+
+    assert set(found) == {(user.project / name, reads_all) for name, reads_all in expected}
 
 
 def test_refolds_own_read_rules_take_patterns(user):
