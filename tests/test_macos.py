@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support.scripted_provider import Reply, ToolCall
-from support.user import DONE, add_file, shell
+from support.sandboxed import needs
+from support.scripted_provider import Patch, Reply, ToolCall
+from support.user import DONE, add_file, shell, wait_until
 
 SIMULATION = Path(__file__).parent / "support" / "macos"
 IS_SIMULATED = sys.platform != "darwin"
@@ -103,3 +104,40 @@ def test_undo_keeps_an_ignored_file_that_a_command_moved(mac):
 
     assert "kept/x.db" in (undone := mac.run("undo").expect(1)).out + undone.err
     assert mac.read("kept/x.db") == "the only copy"
+
+
+@pytest.mark.skipif(not IS_SIMULATED, reason="it sets the attribute with Linux's call")
+def test_a_patch_keeps_a_files_extended_attributes(mac):
+    mac.write("a.txt", "one\n")
+    try:
+        os.setxattr(mac.project / "a.txt", "user.tag", b"red")
+    except OSError:
+        pytest.skip("this disk has no extended attributes")
+    patch = Patch("*** Begin Patch\n*** Update File: a.txt\n-one\n+two\n*** End Patch")
+
+    mac.ask("Go.", [Reply(calls=[patch]), DONE]).expect()
+
+    assert mac.read("a.txt") == "two\n" and os.getxattr(mac.project / "a.txt", "user.tag") == b"red"
+
+
+@needs("lsof")
+def test_undo_does_not_replace_a_database_that_a_program_has_open(mac):
+    mac.write("数据.db", "one\n")
+    mac.ask("Go.", [shell("echo two >> 数据.db"), DONE]).expect()
+
+    with open(mac.project / "数据.db", "r+b"):
+        refused = mac.run("undo", "--force").expect(1)
+
+    assert f"(process {os.getpid()}) has it open" in refused.out + refused.err
+    mac.run("undo").expect()
+
+
+def test_a_command_ends_with_a_supervisor_that_is_killed(mac):
+    command = "echo $$ > pid; kill -9 $PPID; exec sleep 60"
+
+    mac.ask(
+        "Go.", [shell(command), DONE], "--permission", "full", "--sandbox", "danger-full-access"
+    )
+
+    state = ["ps", "-o", "stat=", "-p", mac.read("pid").strip()]
+    wait_until(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))

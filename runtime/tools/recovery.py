@@ -1,6 +1,5 @@
 """Finds out what a call had done when refold died. The call is never run again."""
 
-import time
 from collections.abc import Sequence
 
 from refold.events.files import some_paths
@@ -9,6 +8,7 @@ from refold.events.types import PatchStarted, ToolStarted
 from refold.runtime.tools.job_call import MAX_WAIT_MS
 from refold.runtime.tools.tool import ToolContext
 from refold.sandbox.exec import commands_ended_at, commands_lost_by, recover
+from refold.sandbox.processes import booted_ns
 
 _UNKNOWN = (
     "refold was stopped while this call was running, so its outcome is unknown. It was not run "
@@ -45,15 +45,9 @@ async def _recover_command(context: ToolContext, started: ToolStarted) -> list[s
         ended_ns = 1
     notes = recover(context.workspace, context.home.folder, session)
     ended_ns = ended_ns or _over_by(started, commands_lost_by(context.home.folder, session))
-    has_rebooted = _booted_ns() > started.ts * 10**6
+    has_rebooted = booted_ns() > started.ts * 10**6
     paths = await context.checkpoints.after_crash(started, ended_ns, has_rebooted=has_rebooted)
     return [*notes, *_naming("Files changed since it began", paths)]
-
-
-def _booted_ns() -> int:
-    # On macOS, the monotonic clock includes time spent asleep.
-    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-    return time.time_ns() - time.clock_gettime_ns(clock)
 
 
 def _over_by(started: ToolStarted, lost_ns: int | None) -> int:
@@ -61,9 +55,9 @@ def _over_by(started: ToolStarted, lost_ns: int | None) -> int:
 
     It ended when its supervisor did, or when the machine stopped.
     """
-    started_ns, booted_ns = started.ts * 10**6, _booted_ns()
+    started_ns, boot_ns = started.ts * 10**6, booted_ns()
     limit_ns = started_ns + MAX_WAIT_MS * 10**6
-    return min(limit_ns, booted_ns) if booted_ns > started_ns else lost_ns or limit_ns
+    return min(limit_ns, boot_ns) if boot_ns > started_ns else lost_ns or limit_ns
 
 
 def _naming(opening: str, paths: Sequence[str]) -> list[str]:

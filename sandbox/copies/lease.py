@@ -22,6 +22,7 @@ from refold.events.store.disk import storing
 from refold.events.store.lock import open_locked
 from refold.sandbox.checkpoints.stat_cache import cache_path
 from refold.sandbox.files.remove import remove
+from refold.sandbox.processes import booted_ns
 
 SPARE_S = 24 * 3600  # How long a killed run's folder is kept, in case the run is resumed.
 ROOT_NAME = re.compile(r"refold-tree-[0-9a-f]{12}")
@@ -114,12 +115,11 @@ def abandoned(home: Path, name: str) -> Path | None:
     A folder from before the last reboot does not count. Files may have been cleaned out of it, and
     that would look like the owner's work.
     """
-    up_s = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
     for record in _lock_if_unowned(_record(home, name)):
         with suppress(OSError):
             folder = _folder(record)
             if (root := _root(folder)) and folder.is_dir():
-                return folder if (root / _COMPLETE).stat().st_mtime > time.time() - up_s else None
+                return folder if (root / _COMPLETE).stat().st_mtime_ns > booted_ns() else None
     return None
 
 

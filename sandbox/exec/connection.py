@@ -15,6 +15,7 @@ import anyio
 from refold.events.errors import last_line
 from refold.sandbox.exec.backends import seccomp
 from refold.sandbox.exec.policy import LaunchSpec, Unusable
+from refold.sandbox.processes import process_ids
 
 START_LIMIT_S = 10
 STOP_LIMIT_S = 3
@@ -131,7 +132,7 @@ async def receive_descriptors(channel: socket.socket) -> dict[str, int] | None:
 
 def _kill_session(leader: int) -> None:
     """Kill the processes of a supervisor that hangs, or was itself killed from outside."""
-    for path in Path("/proc").glob("[0-9]*"):
+    for pid in process_ids():
         with suppress(OSError):
-            if os.getsid(pid := int(path.name)) == leader:
+            if os.getsid(pid) == leader:
                 os.kill(pid, signal.SIGKILL)

@@ -7,6 +7,8 @@ the exception, because there can be many gigabytes of them.
 import os
 import shutil
 import stat
+import subprocess
+import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,7 @@ from msgspec.structs import replace
 from refold.events.errors import StorageError
 from refold.events.store.blobs import digest_of
 from refold.events.store.disk import storing
+from refold.events.store.lock import open_locked
 from refold.sandbox.exec.git_access import GitAccess
 from refold.sandbox.exec.job import Process
 from refold.sandbox.exec.policy import identity
@@ -24,6 +27,7 @@ from refold.sandbox.exec.state_dir import SandboxStateDir
 from refold.sandbox.files import inotify
 from refold.sandbox.files.remove import remove, unlock
 from refold.sandbox.git.repair import Repair, is_object
+from refold.sandbox.processes import booted_ns
 
 # Maps each path below the root ("" is the root itself) to its mode, size, inode and ctime.
 Listing = dict[str, tuple[int, int, int, int]]
@@ -38,7 +42,7 @@ class PendingRepair(msgspec.Struct):
     roots: list[bytes]  # Relative to the workspace, which may move.
     skipped: list[bytes]
     plain: bool
-    boot: str
+    owner: int = 0  # The process id of the refold that made the backup.
     shared: bool = False
     configures: bool = False
 
@@ -54,7 +58,7 @@ class GitBackup:
         self._inotify: inotify.Inotify | None = None
         with suppress(OSError):
             self._inotify = inotify.Inotify()
-        self._boot = _boot()
+        self._guardian = _start_guardian(workspace, state_dir)
         self._jobs: dict[Process, GitAccess] = {}
         self._listings: dict[Path, Listing] = {}
         self._copied_for: object = None
@@ -88,6 +92,11 @@ class GitBackup:
         job.on_change.append(lambda: self._renew(repair=False))
 
     def close(self) -> None:
+        with self._guardian:
+            self._guardian.kill()
+        self._stop_watching()
+
+    def _stop_watching(self) -> None:
         if self._inotify:
             self._inotify.close()
         self._inotify = None
@@ -133,7 +142,7 @@ class GitBackup:
             [os.fsencode(os.path.relpath(root, self._workspace)) for root in git.kept],
             [os.fsencode(os.path.relpath(path, self._workspace)) for path in git.read_only],
             git.plain,
-            self._boot,
+            os.getpid(),
             git.shared,
             git.configures,
         )
@@ -159,7 +168,7 @@ class GitBackup:
                 try:
                     self._inotify.add_watch(path, inotify.ALL_CHANGES | inotify.DONT_FOLLOW)
                 except OSError:
-                    self.close()
+                    self._stop_watching()
 
         before, now = self._listings.pop(root, {}), _list(root, skipped, watch)
         if sound is not None:
@@ -197,6 +206,24 @@ class GitBackup:
         self._listings[root] = now
 
 
+def _start_guardian(workspace: Path, state_dir: SandboxStateDir) -> "subprocess.Popen[bytes]":
+    """Start a shell that waits for refold's death, and then has any pending repair made.
+
+    Otherwise the user's own git would use a planted hook or setting until refold next runs.
+    """
+    code = "from refold.sandbox.exec.recovery import repair_for_dead_owner as main; main()"
+    arguments = (workspace, state_dir.folder.parent.parent, state_dir.folder.name, os.getpid())
+    python = (sys.executable, "-P", "-c", code, *map(str, arguments))
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _; [ -e "$0" ] && exec "$@"', state_dir.repair_file, *python],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+
+
 def _link_lfs_file(file: Path, copy: str) -> bool:
     if "lfs/objects/" in str(file) and is_object(str(file)):
         with suppress(OSError):  # The two may be on different disks.
@@ -218,17 +245,33 @@ def _judged(before: Listing, sound: Listing, now: Listing) -> Listing:
 
 
 def repair_after_crash(
-    workspace: Path, state_dir: SandboxStateDir, ended_at: int | None
-) -> list[str]:
-    notes: list[str] = []
-    with suppress(msgspec.DecodeError):  # Half written, so the command never started.
-        pending_repair = msgspec.json.decode(state_dir.repair_file.read_bytes(), type=PendingRepair)
+    workspace: Path, state_dir: SandboxStateDir, ended_at: int | None, *, owner: int | None = None
+) -> None:
+    """Make the repair that a dead refold left, if any, and save its notes for the session.
+
+    With `owner`, a repair is made only if that process left it.
+    """
+    try:
+        descriptor = open_locked(state_dir.repair_file, flags=os.O_RDONLY)
+    except FileNotFoundError:
+        return
+    with open(descriptor, "rb") as file:
+        status = os.fstat(descriptor)
+        if not status.st_nlink:  # Another process made the repair while this one waited.
+            return
+        try:
+            pending_repair = msgspec.json.decode(file.read(), type=PendingRepair)
+        except msgspec.DecodeError:  # Half written, so the command never started.
+            pending_repair = PendingRepair(b"", [], [], plain=False)
+        if owner not in (None, pending_repair.owner):
+            return
         # If the end time is unknown, or a power cut may have damaged the copy, only restore what is
         # missing.
-        spare_after = (ended_at or 0) if pending_repair.boot == _boot() else 0
-        notes = _repair_from_backup(pending_repair, workspace, state_dir, {}, spare_after)
-    state_dir.repair_file.unlink()
-    return notes
+        spare_after = (ended_at or 0) if status.st_mtime_ns > booted_ns() else 0
+        if notes := _repair_from_backup(pending_repair, workspace, state_dir, {}, spare_after):
+            with storing(state_dir.repair_notes):
+                state_dir.repair_notes.write_bytes(os.fsencode("\0".join(notes)))
+        state_dir.repair_file.unlink()
 
 
 def _repair_from_backup(
@@ -314,11 +357,3 @@ def _state(git: GitAccess) -> object:
 
 def _copy_of(root: bytes, state_dir: SandboxStateDir) -> Path:
     return state_dir.git / digest_of(root)[:16]
-
-
-def _boot() -> str:
-    """Return the id of this boot. If the system has none, return a new one, as after a restart."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text()
-    except OSError:
-        return os.urandom(8).hex()

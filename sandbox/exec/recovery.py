@@ -1,5 +1,7 @@
 """Cleans up after refold died during a command."""
 
+import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -42,10 +44,25 @@ def recover(workspace: Path, home: Path, session_id: str) -> tuple[str, ...]:
     """
     state_dir = SandboxStateDir(home, session_id)
     ended_at = commands_ended_at(home, session_id)
-    notes: list[str] = []
     if state_dir.repair_file.exists():
         from refold.sandbox.exec.git_backup import repair_after_crash
 
-        notes = repair_after_crash(workspace.resolve(), state_dir, ended_at)
+        repair_after_crash(workspace.resolve(), state_dir, ended_at)
+    notes: list[str] = []
+    with suppress(FileNotFoundError):
+        notes = os.fsdecode(state_dir.repair_notes.read_bytes()).split("\0")
+        state_dir.repair_notes.unlink()
     state_dir.tidy(keep_end_time=True)
-    return tuple(notes)
+    return tuple(filter(None, notes))
+
+
+def repair_for_dead_owner() -> None:
+    """Repair git as soon as a killed refold's commands have ended. git_backup.py starts this."""
+    from refold.sandbox.exec.git_backup import repair_after_crash
+
+    workspace, home, session_id, owner = sys.argv[1:]
+    ended_at = commands_ended_at(Path(home), session_id)
+    # Otherwise the repair waits for the session, which may find the project in a new place.
+    if ended_at and os.path.isdir(workspace):
+        state_dir = SandboxStateDir(Path(home), session_id)
+        repair_after_crash(Path(workspace), state_dir, ended_at, owner=int(owner))

@@ -9,6 +9,7 @@ caches/ package caches that are not to outlast the session
 proof/  where an untried backend shows that it can refuse a write
 env-*   the project's .env without its keys
 owed    the pending repair, from the start of a command that could damage git until it is repaired
+repaired  the notes on a repair that was made after a crash, until the session has logged them
 """
 
 import os
@@ -36,6 +37,7 @@ class SandboxStateDir:
         self.caches = self.folder / "caches"
         self.proof = self.folder / "proof"
         self.repair_file = self.folder / "owed"
+        self.repair_notes = self.folder / "repaired"
         self.set_aside = home / "set-aside" / session_id  # This is kept after the rest is removed.
         self._link = Path(f"/tmp/refold-{zlib.crc32(bytes(self.temp)):08x}")
 

@@ -5,23 +5,52 @@ file under it loses data. A log, which is only written or only appended to, is n
 """
 
 import os
+import re
 import stat
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from refold.events.files import encode_path
 
+_LSOF_LIMIT_S = 10
+
 
 def files_in_use(workspace: Path) -> dict[str, str]:
-    """Map each such file to a description of its process. Without /proc, there are none."""
-    prefix, found = f"{os.path.realpath(workspace)}/", {}
+    """Map each such file to a description of its process."""
+    prefix = f"{os.path.realpath(workspace)}/"
+    find = _from_proc if sys.platform == "linux" else _from_lsof
+    return {
+        encode_path(path.removeprefix(prefix)): f"{encode_path(name)!r} (process {process})"
+        for path, name, process in find(prefix)
+    }
+
+
+def _from_proc(prefix: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each path, with the name and the id of its process."""
     for process in filter(str.isdecimal, _listing("/proc")):
         for path in _open_for_update(process, prefix):
             with suppress(OSError):
-                name = encode_path(os.fsdecode(Path(f"/proc/{process}/comm").read_bytes().strip()))
-                found[encode_path(path.removeprefix(prefix))] = f"{name!r} (process {process})"
-    return found
+                yield path, os.fsdecode(Path(f"/proc/{process}/comm").read_bytes().strip()), process
+
+
+def _from_lsof(prefix: str) -> Iterator[tuple[str, str, str]]:
+    """Like `_from_proc`, for macOS. lsof prints one field a line, and a file's name comes last."""
+    command = ["lsof", "-w", "-n", "-P", "-u", str(os.getuid()), "-F", "pcfatn"]
+    environment = {"PATH": "/usr/sbin:/usr/bin", "LC_ALL": "C"}
+    fields: dict[bytes, bytes] = {}
+    with suppress(OSError, subprocess.TimeoutExpired):
+        ran = subprocess.run(command, env=environment, capture_output=True, timeout=_LSOF_LIMIT_S)
+        for line in ran.stdout.splitlines():
+            fields[line[:1]] = line[1:]
+            if line[:1] == b"n" and (fields.get(b"a"), fields.get(b"t")) == (b"u", b"REG"):
+                name = re.sub(
+                    rb"\\x(\w\w)", lambda found: bytes.fromhex(found[1].decode()), line[1:]
+                )
+                if (path := os.fsdecode(name)).startswith(prefix):
+                    yield path, os.fsdecode(fields[b"c"]), fields[b"p"].decode()
 
 
 def _open_for_update(process: str, prefix: str) -> Iterator[str]:

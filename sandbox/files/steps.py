@@ -11,6 +11,7 @@ import errno
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -33,6 +34,8 @@ from refold.sandbox.files.states import (
     split_path,
     status_of,
 )
+
+_COPYFILE_ACL, _COPYFILE_XATTR = 1, 4  # From macOS's copyfile.h.
 
 
 class Undo:
@@ -266,7 +269,12 @@ def _copy_ownership(path: Path, status: os.stat_result, descriptor: int) -> None
     fresh = os.fstat(descriptor)
     if (fresh.st_uid, fresh.st_gid) != (status.st_uid, status.st_gid):
         os.fchown(descriptor, status.st_uid, status.st_gid)
-    if hasattr(os, "listxattr"):
+    if sys.platform == "darwin":
+        from refold.sandbox.kernel import libc
+
+        with suppress(OSError), opened(path, os.O_RDONLY) as original:
+            libc.fcopyfile(original, descriptor, None, _COPYFILE_ACL | _COPYFILE_XATTR)
+    else:
         with suppress(OSError):  # Some file systems have none, and some names are privileged.
             for name in os.listxattr(path):
                 os.setxattr(descriptor, name, os.getxattr(path, name))

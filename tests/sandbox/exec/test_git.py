@@ -7,6 +7,7 @@ import pytest
 
 from refold.sandbox.exec import recover
 from refold.sandbox.exec.git_backup import _judged
+from support.sandboxed import until
 
 pytestmark = pytest.mark.anyio
 
@@ -249,6 +250,21 @@ async def test_recovery_keeps_what_the_user_did_after_the_crash(repository):
     assert repository.user("git log -1 --format=%s; git status --short") == "mine"
     assert repository.user("git log -1 --format=%s side; git config user.name") == "one\nMe"
     assert not (repository.workspace / ".git/hooks/pre-push").exists()
+
+
+async def test_a_kill_leaves_no_planted_setting_even_if_the_session_is_never_resumed(repository):
+    config = repository.workspace / ".git/config"
+    before = config.read_text()
+    repository.user("echo 'git config core.fsmonitor planted' > plant")
+
+    refold = repository.start_refold("git switch -q side; sh plant; echo done; sleep 60")
+    assert "planted" in config.read_text()
+    refold.kill()
+    refold.wait()
+
+    await until(lambda: not (repository.home / "sandbox/session/owed").exists())
+    assert config.read_text() == before
+    assert "restored config" in recover(repository.workspace, repository.home, "session")[0]
 
 
 async def test_git_calls_work_beside_other_programs(repository):

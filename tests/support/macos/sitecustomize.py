@@ -1,6 +1,6 @@
 """Makes Python on Linux look like Python on macOS, when this folder is on PYTHONPATH.
 
-It removes what only Linux has, and adds the two calls that refold uses only on macOS. The kernel,
+It removes what only Linux has, and adds the calls that refold uses only on macOS. The kernel,
 the disk and the other programs are still Linux's.
 """
 
@@ -48,6 +48,12 @@ def fcntl_with_full_sync(descriptor, command, *arguments, real=fcntl.fcntl):
     return 0
 
 
+def fcopyfile(source, target, state, flags, calls=(os.listxattr, os.getxattr, os.setxattr)):
+    names, get, put = calls
+    for name in names(source) if flags & 4 else ():
+        put(target, name, get(source, name))
+
+
 def lstat_with_birth_time(path, *, dir_fd=None, real=os.lstat):
     return StatusWithBirthTime(real(path, dir_fd=dir_fd), path, dir_fd)
 
@@ -72,6 +78,7 @@ for module, names in {**LINUX_ONLY, urllib.request.socket: LINUX_ONLY[_socket]}.
     for name in list(filter(re.compile(names).fullmatch, vars(module))):
         delattr(module, name)
 fcntl.F_FULLFSYNC, fcntl.fcntl, os.lstat = 51, fcntl_with_full_sync, lstat_with_birth_time
+ctypes.CDLL.fcopyfile = staticmethod(fcopyfile)
 sys.modules["shutil"]._copyxattr = lambda *arguments, **options: None  # It is imported already.
 sys.platform = "darwin"
 sys.executable = os.environ["SIMULATED_PYTHON"]
