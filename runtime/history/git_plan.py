@@ -92,7 +92,7 @@ def write_git(workspace: Path, logged: GitChanges, reason: str) -> None:
 def _open(workspace: Path) -> tuple[GitState, CommitGraph]:
     if not (git := GitState.of(workspace)):
         raise RefoldError("there is no repository here that refold can write to")
-    if (git.repository.common_dir / "reftable").is_dir():
+    if git.repository.has_reftable:
         raise RefoldError("its refs are in a reftable, which refold cannot write")
     return git, CommitGraph(workspace)
 

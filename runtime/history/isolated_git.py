@@ -17,8 +17,8 @@ from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.dulwich_adapter import filtered_config
 from refold.sandbox.git.repository import Repository
 
-_LINKED = ("objects", "refs", "packed-refs", "shallow")
-_SETTINGS = {b"core": (b"sharedrepository",), b"extensions": (b"objectformat",)}
+_LINKED = ("objects", "refs", "packed-refs", "reftable", "shallow")
+_SETTINGS = {b"core": (b"sharedrepository",), b"extensions": (b"objectformat", b"refstorage")}
 _OWN_IDENTITY = "refold <refold@localhost>"
 
 
@@ -67,4 +67,11 @@ def isolated_git(repository: Repository, environment: Mapping[str, str]) -> Iter
             Path(folder, name).symlink_to(repository.common_dir / name)
         Path(folder, "HEAD").write_bytes(read_file(repository.git_dir / "HEAD"))
         Path(folder, "config").write_bytes(filtered_config(read_file(repository.config), _SETTINGS))
+        if repository.has_reftable and repository.git_dir != repository.common_dir:
+            own = Path(folder, "worktrees/own")  # A linked worktree's HEAD is in its own table.
+            own.mkdir(parents=True)
+            (own / "reftable").symlink_to(repository.git_dir / "reftable")
+            (own / "HEAD").write_bytes(read_file(repository.git_dir / "HEAD"))
+            (own / "commondir").write_text("../..")
+            folder = os.fspath(own)
         yield IsolatedGit(repository, folder, environment)

@@ -205,7 +205,10 @@ def plan(
     )
     unrestored = (*files.left, *(unrestored_in(backward, workspace) if move != "redo" else ()))
     commands = {call.command for call in calls if call.command}
-    is_safe = not (git_plan and git_plan.dropped and git_plan.conflicts)  # They may be pushed.
+    # The commits may have been pushed if the plan says so, or if it could not look.
+    is_safe = not (
+        git_plan and any(git_plan.dropped or c.path == ".git" for c in git_plan.conflicts)
+    )
     return Rollback(
         move=move,
         to=to,

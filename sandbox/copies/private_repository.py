@@ -68,8 +68,7 @@ class PrivateRepository:
         if has_history:
             self._copy(common, "shallow")
         if (commit is None or whole) and has_history:
-            for name in _REFS:
-                self._copy(common, name)
+            self._copy_refs()
             own = self._source.git_dir
             for index in (own / "index", *own.glob("sharedindex.*")):
                 self._copy(own, index.name)
@@ -122,6 +121,21 @@ class PrivateRepository:
         """Make git treat these tracked paths as unchanged, although they are links or missing."""
         if pathspecs and (paths := self._git("ls-files", "-z", "--", *pathspecs)):
             self._git("update-index", "--skip-worktree", "-z", "--stdin", stdin=paths)
+
+    def _copy_refs(self) -> None:
+        """Copy the source's branches and tags. Those in a reftable become plain files."""
+        if not self._source.has_reftable:
+            for name in _REFS:
+                self._copy(self._source.common_dir, name)
+            return
+        packed = []
+        for name, value in self._source.table_refs(self._source.common_dir).items():
+            if name.startswith(tuple(f"{folder}/" for folder in _REFS)):
+                if value.startswith(b"ref: "):
+                    self._write(name, value + b"\n")
+                else:
+                    packed.append(b"%s %s\n" % (value, os.fsencode(name)))
+        self._write("packed-refs", b"".join(packed))
 
     def _copy_history_of(self, commit: str) -> None:
         """Copy the recent history of `commit`, and detach from the source, which has later work."""

@@ -68,14 +68,15 @@ class Repository:
         """Return when HEAD or the current branch was last written, or 0 if that is unknown."""
         changed_ns = 0
         for ref in ("HEAD", self._follow("HEAD")[1]):
+            name = "reftable/tables.list" if self.has_reftable else ref
             with suppress(OSError, ValueError):
-                changed_ns = max(changed_ns, os.lstat(self.ref_path(ref)).st_ctime_ns)
+                changed_ns = max(changed_ns, os.lstat(self._folder_of(ref) / name).st_ctime_ns)
         return changed_ns
 
     def resolve(self, name: str) -> str | None:
         """Return the commit that a ref such as `HEAD`, `main` or `refs/tags/v1` points to.
 
-        Return None if there is no such ref. Refs in a reftable cannot be read.
+        Return None if there is no such ref.
         """
         for pattern in _REF_PATTERNS:
             object_id, ref = self._follow(pattern.format(name))
@@ -102,6 +103,18 @@ class Repository:
     def packed_refs(self) -> dict[str, bytes]:
         path = f"{self.common_dir}/packed-refs"
         return _read_packed_refs(path, file_stamp(path))
+
+    @property
+    def has_reftable(self) -> bool:
+        return os.path.isdir(f"{self.common_dir}/reftable")
+
+    def table_refs(self, folder: Path) -> dict[str, bytes]:
+        """Return the refs in the reftable of `git_dir` or `common_dir`, if it has one."""
+        if not self.has_reftable:
+            return {}
+        from refold.sandbox.git.reftable import table_refs
+
+        return table_refs(os.fspath(folder))
 
     def trusted_common_dir(self, workspace: Path) -> Path | None:
         """Return the folder with the history, unless a command could have forged the way to it.
@@ -133,14 +146,19 @@ class Repository:
             if not value and ref.startswith("refs/"):
                 value = self.packed_refs().get(ref, b"")
             # A repository that keeps its refs in a reftable has ".invalid" as a placeholder.
-            if not value.startswith(b"ref: refs/") or value.endswith(b"/.invalid"):
+            if not value or value.endswith(b"/.invalid"):
+                value = self.table_refs(self._folder_of(ref)).get(ref, b"")
+            if not value.startswith(b"ref: refs/"):
                 break
             ref = os.fsdecode(value.removeprefix(b"ref: "))
         return value.decode() if _OBJECT_ID.fullmatch(value) else None, ref
 
     def ref_path(self, ref: str) -> str:
+        return f"{self._folder_of(ref)}/{ref}"
+
+    def _folder_of(self, ref: str) -> Path:
         is_common = ref.startswith("refs/") and not ref.startswith(_PER_WORKTREE_REFS)
-        return f"{self.common_dir if is_common else self.git_dir}/{ref}"
+        return self.common_dir if is_common else self.git_dir
 
 
 def head_of(folder: os.PathLike[str]) -> tuple[str | None, str | None]:

@@ -304,10 +304,19 @@ def test_without_recording_the_repository_is_compared(user):
     test_undo_and_redo_restore_all_of_it(user, commands)
 
 
-def test_a_reftable_is_refused(user):
+def test_a_reftable_is_read_but_not_written(user):
     if subprocess.run(["git", "init", "-q", "--ref-format=reftable", user.root / "x"]).returncode:
         pytest.skip("this git has no reftables")
     start(user, "--ref-format=reftable")
     turn(user, COMMIT)
 
     assert "reftable" in move(user, git=True).conflicts[0].reason
+    assert "git reset" not in (shown := user.run("undo", "--dry-run").expect()).out + shown.err
+
+    user.run("fork", "--into", "../copy").expect()
+    assert sh(user, "git -C ../copy show-ref") == sh(user, "git show-ref")
+    user.run("annotate").expect()
+    assert "a.txt" in sh(user, "git notes --ref ai show")
+
+    sh(user, "git switch -qc other; git commit -q --allow-empty -m Mine")
+    assert move(user).conflicts
