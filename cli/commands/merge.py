@@ -19,9 +19,7 @@ from refold.runtime.history.worktree_merge import remove_merged
 @click.command()
 @session_argument
 @click_options(MergeOptions)
-@click.option(
-    "--remove", is_flag=True, help="Then remove the worktree, with its commits and ignored files."
-)
+@click.option("--remove", is_flag=True, help="Then remove the worktree, with its ignored files.")
 @json_option
 @waiting("merging")
 def merge(session: str, keep: tuple[str, ...], remove: bool, as_json: bool, **options: Any) -> int:
@@ -40,6 +38,7 @@ def merge(session: str, keep: tuple[str, ...], remove: bool, as_json: bool, **op
             merge_text.lines_of(replace(merged, has_commits=False) if remove else merged, "shell")
         )
     if remove and not (merged.conflicts or options["dry_run"]):
-        remove_merged(merged, home())
+        if ref := remove_merged(merged, home()):
+            tell(f"The worktree's commits are kept in your repository, as {ref}.")
         tell("Removed the worktree. Its session now resumes in the project.")
     return 1 if merged.conflicts else 0

@@ -163,12 +163,21 @@ class Merger:
         return copy
 
 
-def remove_merged(merged: Merge, home: Home) -> None:
-    """Remove the worktree of a merge. Only its ignored files may be unmerged."""
+def remove_merged(merged: Merge, home: Home) -> str:
+    """Remove the worktree of a merge. Only its ignored files may be unmerged.
+
+    If it has new commits, return the ref that keeps them in the project's repository.
+    """
     if not (worktree := copy_at(home, Path(decode_path(merged.worktree)))):
-        return
+        return ""
     ignored = (entry.path for entry in merged.left_out if entry.reason == "ignored")
+    expendable = {*merged.by_products, *ignored}
     with worktrees.unused(worktree, home):
-        if reason := worktrees.why_kept(worktree, home, expendable={*merged.by_products, *ignored}):
-            raise RefoldError(f"the worktree was not removed, because {reason}")
+        try:
+            if reason := worktrees.why_kept(worktree, home, expendable=expendable, keeps_head=True):
+                raise RefoldError(reason)
+            ref = worktrees.keep_commits(worktree, os.environ)
+        except RefoldError as error:
+            raise RefoldError(f"the worktree was not removed, because {error}") from error
         worktree.remove(home)
+    return ref

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from refold.events.log.reader import LogReader
 from refold.events.store.home import Home
 from refold.events.store.manifest import read_inventory
 from refold.runtime.history import log
+from refold.runtime.history.isolated_git import isolated_git
 from refold.runtime.history.merge_back import Work, is_lost_work, store_file
 from refold.runtime.project.project import Project
 from refold.sandbox.checkpoints.restore import plan_restore
@@ -38,6 +39,7 @@ from refold.sandbox.copies.workspace_copy import (
 from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.dulwich_adapter import find_commit
 from refold.sandbox.git.repository import Repository, parse_packed_refs
+from refold.sandbox.git.state import GitState
 
 _CANNOT_COPY = ("over the cap", "unreadable")
 
@@ -148,8 +150,29 @@ def new_commits(worktree: LastingCopy, nested: str = "") -> dict[str, str]:
     return {ref: tip for ref, tip in made.items() if not find_commit(original, tip)}
 
 
-def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] = ()) -> str:
-    """Describe the work that removing a worktree would lose, apart from the `expendable` paths."""
+def keep_commits(worktree: LastingCopy, environment: Mapping[str, str]) -> str:
+    """Copy the new commits of the worktree's HEAD to the project. Return their ref there, or ""."""
+    if not (tip := new_commits(worktree).get("HEAD")):
+        return ""
+    if not (project := GitState.of(worktree.project)):
+        raise RefoldError(f"{worktree.project} has no repository that could keep its commits")
+    known = (f"^{each}" for each in set(worktree.commits) if find_commit(worktree.project, each))
+    with isolated_git(Repository.containing(worktree.path), environment) as git:
+        pack = git("pack-objects", "--revs", "--stdout", stdin="\n".join([tip, *known]).encode())
+    ref = f"refs/refold/{worktree.session}"
+    with isolated_git(project.repository, environment) as git:
+        git("index-pack", "--stdin", stdin=pack)
+        git("update-ref", ref, tip)
+    return ref
+
+
+def why_kept(
+    worktree: LastingCopy, home: Home, *, expendable: Collection[str] = (), keeps_head: bool = False
+) -> str:
+    """Describe the work that removing a worktree would lose, apart from the `expendable` paths.
+
+    `keeps_head` means that the caller will save the commits of HEAD.
+    """
     if not (worktree.manifest and worktree.exists):
         return ""
     try:
@@ -164,8 +187,8 @@ def why_kept(worktree: LastingCopy, home: Home, *, expendable: Collection[str] =
         return f"it has unmerged work in {some_paths(paths)}"
     for nested in ("", *_nested_repositories(worktree, home)):
         commits = new_commits(worktree, nested)
-        # A submodule's current commit counts too, since commits of the outer repository name it.
-        if refs := [ref for ref, tip in commits.items() if nested or tip != commits.get("HEAD")]:
+        saved = commits.get("HEAD") if keeps_head and not nested else None
+        if refs := [ref for ref, tip in commits.items() if tip != saved]:
             top = shown_path(encode_path(repository_top(worktree.path / nested)))
             place = ["-C", shown_path(encode_path(worktree.project / nested))] if nested else []
             fetch = shlex.join(["git", *place, "fetch", top, refs[0]])

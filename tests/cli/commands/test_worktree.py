@@ -256,6 +256,19 @@ def test_a_branch_in_the_worktree_counts_as_unmerged_until_it_is_fetched(repo):
     assert not folder.exists()
 
 
+def test_commits_outlast_the_worktree_that_they_were_made_in(repo):
+    session, folder = in_worktree(repo, "echo x >> a.txt; git commit -qam 'Why it changed'")
+    repo.run("merge").expect()
+
+    assert f"git fetch {folder} HEAD" in repo.run("delete", session).expect(1).err
+    assert f"refs/refold/{session}" in repo.run("merge", session, "--remove").expect().err
+
+    repo.git("gc", "-q", "--prune=now")
+    repo.git("fsck")
+    assert repo.git("log", "--format=%s", f"refold/{session}") == "Why it changed\nfirst"
+    assert not folder.exists() and repo.git("log", "--format=%s") == "first"
+
+
 def test_subagents_and_nested_instructions_work_in_a_worktree(repo):
     add_environment(repo)
     repo.write("src/AGENTS.md", "A nested rule.\n")
