@@ -12,6 +12,7 @@ from refold.events import VERSION
 from refold.events.access import Harness
 from refold.events.errors import UsageError
 from refold.events.files import encode_path
+from refold.events.state import Conversation
 from refold.events.store.blobs import digest_of
 from refold.events.store.home import Home
 from refold.runtime.config.settings import Settings
@@ -20,6 +21,7 @@ from refold.runtime.evals.tasks import EvalTask
 from refold.runtime.evals.trial import Check, Contender, Limits, Start, Trial
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
+from refold.runtime.project.instructions import Instructions
 from refold.runtime.project.project import Project
 from refold.sandbox.git.repository import head_of
 
@@ -85,8 +87,13 @@ class Planner(Struct):
         named: list[Path] = []
         hidden: tuple[Path, ...] = ()
         for place in dict.fromkeys((folder, self.here)):
-            own = Project.load(home, place, environment).settings
-            by_name, in_all = preflight.hidden_paths(place, given, own, home, environment)
+            project = Project.load(home, place, environment)
+            by_name, in_all = preflight.hidden_paths(
+                place, given, project.settings, home, environment
+            )
+            # The user's own instructions, skills and hooks are not among the task's files.
+            if place == folder:
+                guidance = Instructions(project).notes(Conversation()), project.layers.hooks
             named, hidden = named + by_name, hidden + in_all
         if any(folder.is_relative_to(path) for path in hidden):
             raise UsageError(f"folder: {folder} is hidden from models")
@@ -112,7 +119,11 @@ class Planner(Struct):
             hidden=hidden,
             answer_paths=(*preflight.answer_paths(folder), *left_out),
         )
-        return start, preflight.confine(self.access, given, home, places), _hash(files, commit)
+        return (
+            start,
+            preflight.confine(self.access, given, home, places),
+            _hash(files, commit, guidance),
+        )
 
 
 def _hash(*parts: object) -> str:

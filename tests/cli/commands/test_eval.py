@@ -166,6 +166,8 @@ def test_a_changed_task_is_not_taken_for_its_earlier_result(user):
         evaluated(user, "right")
         user.write("tasks.toml", user.read("tasks.toml") + "\n# A remark.")
         assert evaluated(user, "right").reused == 1
+        user.keep(".claude/CLAUDE.md", "A new instruction.")
+        assert evaluated(user, "right", max_cost=0).reused == 0
         user.write("check.sh", "false")
         assert evaluated(user, "right").scores[0].failed == 1
         user.write("tasks.toml", user.read("tasks.toml").replace("Fix it", "Mend it"))
