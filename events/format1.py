@@ -23,8 +23,8 @@ def origin_of(message: UserMessage) -> PromptOrigin:
 def needed_network(finished: ToolFinished) -> bool:
     """Return whether a command failed because the sandbox kept it off the network.
 
-    The trace of a recorded command lists its refused connections. For any other command, the hint
-    is all that is known, so today's hints must keep these opening words.
+    A trace lists the refused connections. Where a command has no complete trace, the hint is all
+    that is known, so today's hints must keep these opening words.
     """
     return any(hint in finished.note for hint in _OFFLINE_HINTS)
 

@@ -121,7 +121,9 @@ class Items:
             case view.Plan() if call_row:
                 call_row["plan"] = record.steps
             case view.Call(started=started, result=result) if started and result:
-                is_traced = started.confinement and started.confinement.recorded
+                # Landlock refuses a name lookup before it has an address, so no trace has that.
+                how = started.confinement
+                is_traced = how and how.recorded and how.backend == "bubblewrap"
                 row = self._calls.get(started.seq)
                 if row and not is_traced and needed_network(result.finished):
                     row["tags"] = sorted({*row["tags"], "network", "blocked"})

@@ -1,16 +1,20 @@
 """A scripted session with each kind of trouble that the page has to show."""
 
+import socket
+from contextlib import chdir
+
 import anyio
 from PIL import Image
 
 from refold.runtime import AccessChoice, ModelChoice, Session
 from support.approvals import NO, YES, Answering, command
+from support.sandboxed import python
 from support.scripted_provider import HttpError, Reply, ScriptedProvider
 from support.team import TeamScript, delegate, says
 from support.user import DONE, shell
 
-# Prints what curl does when the sandbox has no network, without needing curl.
-OFFLINE = "echo 'curl: (6) Could not resolve host: mirror.test'; exit 6"
+# Prints what curl does when the sandbox has no network. Where commands are not traced, that counts.
+OFFLINE = "echo 'curl: (6) Could not resolve host: mirror.test'"
 
 
 def record(user):
@@ -18,8 +22,11 @@ def record(user):
     user.write("data/private-name.csv", "private rows\n")
     user.write("app.py", "".join(f"line {number}\n" for number in range(1, 31)))
     Image.new("RGB", (60, 40), "teal").save(user.project / "shot.png")
+    with socket.socket(socket.AF_UNIX) as server, chdir(user.root):
+        server.bind("server")  # The sandbox refuses a socket that is not its own.
+    connect = "import socket; socket.socket(socket.AF_UNIX).connect('../server')"
     lead = [
-        shell(OFFLINE),
+        shell(f"{OFFLINE}; {python(connect)} 2>&-; exit 6"),
         command("echo online", network=True, reason="To fetch it."),
         command("echo outside", outside_sandbox=True, reason="To look around."),
         shell("seq -f 'row %g' 900; echo the needle; seq -f 'row %g' 901 1000"),

@@ -24,6 +24,7 @@ from refold.sandbox.recording.syscalls import PausedCall
 
 PIDFD_OPEN = 434
 LONGEST_ADDRESS = 128
+DNS_PORT = 53
 TCP_LISTEN = "0A"
 
 
@@ -54,6 +55,7 @@ class Broker:
                 address = b"" if name == "listen" else _memory_of(thread, arguments[1], size)
                 # Until this check, the thread's id could have been reused by another process.
                 check()
+                family = theirs.family
                 if name == "listen":
                     self._listen(theirs, thread, arguments[1] % (1 << 31), launch)
                 else:
@@ -63,6 +65,10 @@ class Broker:
             if launch.recorder and (is_offline or isinstance(error, _Refused)):
                 launch.recorder.refused(thread, _spelled(address))
             return error.errno or errno.EINVAL
+        # A name server on the host's loopback is out of reach too, but UDP fails only later.
+        is_lookup = family in INTERNET and address[2:4] == DNS_PORT.to_bytes(2)
+        if is_lookup and launch.recorder and not launch.network:
+            launch.recorder.refused(thread, _spelled(address))
         return 0
 
     def _listen(self, theirs: socket.socket, thread: int, backlog: int, launch: LaunchSpec) -> None:

@@ -52,6 +52,14 @@ def test_refused_writes_and_connections_are_named(user):
     assert f"refused to write {outside}" in user.run("audit").expect().out
 
 
+def test_a_lookup_that_only_the_hosts_loopback_could_answer_is_named(user):
+    if "bubblewrap" not in (user.home / "config.toml").read_text():
+        pytest.skip("only bubblewrap gives commands UDP, on a private loopback")
+    user.ask("Go.", [shell(": >/dev/udp/127.0.0.1/53"), DONE]).expect()
+
+    assert calls(user)[0]["denied_connections"] == ["127.0.0.1 port 53"]
+
+
 def test_with_record_reads_the_audit_says_which_command_read_a_file(user):
     for name in ("src/a", "src/b", "other"):
         user.write(name, "x")

@@ -12,7 +12,7 @@ from support.browser import in_thread, texts, unfold_all, view
 from support.evals import fake_provider, named, write_tasks
 from support.exports import TOKEN
 from support.foreign_logs import append_lines
-from support.sandboxed import require_broker
+from support.sandboxed import require, require_broker
 from support.scripted_provider import HttpError, Reply, ScriptedProvider, ToolCall
 from support.user import DONE, shell
 
@@ -192,6 +192,7 @@ def test_the_footer_says_what_a_signature_covers_and_that_it_was_not_checked(use
 
 
 def test_a_command_that_only_talks_about_the_network_is_not_marked_as_blocked(visit, user):
+    require("bubblewrap")
     require_broker()
     in_thread(lambda: turn(user, shell("echo 'curl: (6) Could not resolve host: a.test'; exit 6")))
 
