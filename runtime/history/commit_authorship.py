@@ -41,10 +41,9 @@ class CommittedFile:
         self._file, self._history, self._steps = file, history, history.steps_to(file)
         self._start_again()
 
-    def was_written(self, content: bytes) -> bool:
+    def once_had(self, content: bytes) -> bool:
         """Say whether a write left exactly this content."""
-        digest = digest_of(content)
-        return any(step.after == digest for step in self._steps)
+        return bool(self._steps) and digest_of(content) in {step.after for step in self._steps}
 
     def attribute(
         self, content: bytes, new: Collection[int], times: CommitTimes

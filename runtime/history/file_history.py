@@ -17,7 +17,8 @@ from refold.events.log.lines import inert
 from refold.events.log.reader import LogReader, events_of_type
 from refold.events.store.home import Home, summarise
 from refold.runtime.history.authorship import Authorship, Version
-from refold.runtime.history.net_diff import blob_of, moved_from
+from refold.runtime.history.moves import Deletions
+from refold.runtime.history.net_diff import blob_of
 from refold.runtime.history.origin import Origin, origins
 
 
@@ -60,6 +61,7 @@ class History:
             log for log in home.sessions.glob("*.jsonl") if not within or _may_write_in(log, within)
         ]
         self._changes: dict[Path, dict[Path, list[tuple[Write, Path, FileChange]]]] = {}
+        self._deletions: dict[int, Deletions] = {}
         self._steps_to: dict[Path, list[Step]] = {}
         self.workspaces: set[Path] = set()
         self.problems: list[str] = []
@@ -110,8 +112,10 @@ class History:
                 yield Step(write, file, workspace / decode_path(source.path), *blobs, merged)
 
     def _source(self, change: FileChange, write: Write) -> FileChange:
+        if (key := id(write)) not in self._deletions:  # `_changes` keeps every write alive.
+            self._deletions[key] = Deletions(write.checkpoint.changes, self.home.blobs)
         with self.noting_lost_blobs():
-            return moved_from(change, write.checkpoint.changes, self.home.blobs) or change
+            return self._deletions[key].source_of(change) or change
         return change
 
     def _changes_in(self, log: Path) -> dict[Path, list[tuple[Write, Path, FileChange]]]:

@@ -16,7 +16,8 @@ from refold.events.files import FileChange, shown_path
 from refold.events.state import Applied, State
 from refold.events.store.blobs import BlobStore
 from refold.runtime.history.file_plan import Step
-from refold.runtime.history.net_diff import blob_of, moved_from
+from refold.runtime.history.moves import Deletions
+from refold.runtime.history.net_diff import blob_of
 from refold.runtime.history.origin import Origin, origins
 from refold.runtime.history.rollback import Dependent
 from refold.sandbox.checkpoints.restore import Conflict
@@ -155,7 +156,7 @@ class LaterWork:
             return max(equal[:_EQUAL_MAX], key=lambda c: len(commonprefix([path, c.path[::-1]])))
         likely = (index.get(key, ()) for key in ((name, blob), ("", blob), (name, ""), ("", "")))
         candidates = islice(chain.from_iterable(likely), _MOVE_CANDIDATES_MAX)
-        return next((c for c in candidates if moved_from(c, [deletion], self._blobs)), None)
+        return next(filter(Deletions([deletion], self._blobs).source_of, candidates), None)
 
     def _in_the_way(self, path: str, reversal: list[FileChange]) -> list[Applied | None]:
         """Return the authors of the later changes that cannot be kept without the selected ones."""

@@ -1,7 +1,6 @@
-"""Compute the agent's net changes, leaving out the user's edits, and detect moved files."""
+"""Compute the agent's net changes, leaving out the user's edits."""
 
 from collections.abc import Callable, Iterable, Sequence
-from posixpath import basename
 
 from msgspec import Struct
 
@@ -9,11 +8,9 @@ from refold.events.errors import UsageError
 from refold.events.files import FileChange, FileState, Uncovered
 from refold.events.state import Applied, State
 from refold.events.store.blobs import BlobStore, digest_of
+from refold.runtime.history.moves import Deletions
 from refold.sandbox.checkpoints.merge import merge
 from refold.sandbox.checkpoints.unified_diff import Contents, is_binary
-
-_COMPARED_MAX = 50
-_SHARED_MIN = 0.5  # The share of the longer version's lines that a moved file must keep.
 
 
 class Net(Struct, frozen=True):
@@ -85,9 +82,9 @@ class _Total:
             if not change.after
             and (self.last[change.path] != change.before or change.path in self.mixed)
         ]
-        results = {}
+        results, deletions = {}, Deletions(edited, self)
         for change in changes:
-            source = moved_from(change, edited, self) or change
+            source = deletions.source_of(change) or change
             results[change.path] = self._rebase(change, source)
         self.last |= results
         self.mixed -= {path for path, state in results.items() if state is None}
@@ -128,29 +125,5 @@ def blob_of(state: FileState | None) -> str | None:
 def moved_from(
     change: FileChange, beside: Iterable[FileChange], blobs: Contents
 ) -> FileChange | None:
-    """Return the deletion in `beside` that `change` was moved from, with or without edits.
-
-    The log records a move as one deletion and one creation.
-    """
-    if not (blob := blob_of(change.after)):
-        return None
-    deleted = [other for other in beside if not other.after]
-    # Prefer files with the same name.
-    deleted.sort(key=lambda other: basename(other.path) != basename(change.path))
-    gone = [(old, other) for other in deleted if (old := blob_of(other.before))]
-    unedited = next((other for old, other in gone if old == blob), None)
-    if unedited or change.before or not gone:
-        return unedited
-    lines = _distinct_lines(blobs[blob])
-
-    def shared(old: str) -> float:
-        old_lines = _distinct_lines(blobs[old])
-        return len(lines & old_lines) / max(len(lines), len(old_lines), 1)
-
-    scored = [(shared(old), other) for old, other in gone[:_COMPARED_MAX]]
-    share, closest = max(scored, key=lambda found: found[0])
-    return closest if share >= _SHARED_MIN else None
-
-
-def _distinct_lines(content: bytes) -> set[bytes]:
-    return set(map(bytes.strip, content.splitlines())) - {b""}
+    """Return the deletion in `beside` that `change` was moved from, with or without edits."""
+    return Deletions(beside, blobs).source_of(change)

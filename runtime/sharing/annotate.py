@@ -17,15 +17,13 @@ from refold.events.store.home import Home
 from refold.events.store.lock import FileLock
 from refold.runtime.history import git_notes
 from refold.runtime.history.commit_authorship import CommittedFile, CommitTimes, LineCounts
+from refold.runtime.history.commit_lines import added_lines
 from refold.runtime.history.file_history import History
 from refold.runtime.history.git_notes import Note
 from refold.runtime.history.isolated_git import IsolatedGit, isolated_git
 from refold.runtime.history.origin import Origin, origins
 from refold.runtime.sharing.export import redacted
-from refold.sandbox.checkpoints.unified_diff import is_binary
 from refold.sandbox.git.repository import Repository
-
-_CHANGED_FILE = re.compile(rb":\d+ 100\d+ \w+ (\w+) [AMT]\0([^\0]*)\0")
 
 Lines = dict[str, dict[int, Origin]]  # By path, the origin of each line number.
 
@@ -122,25 +120,23 @@ class _Writer:
         self, commit: str, counts: LineCounts
     ) -> Iterator[tuple[str, dict[int, Origin]]]:
         """Yield each file's lines that are new in the commit, and that the agent wrote."""
-        git, history = self._git, self.history
-        times, parents = _times_and_parents(git, commit)
-        changed = git("diff-tree", "-r", "-z", "--root", "--no-commit-id", *parents[:1], commit)
-        for blob, name in _CHANGED_FILE.findall(changed):
-            file = self._top / (path := os.fsdecode(name))
-            if not (files := [f for f in (file, *history.copies_of(file)) if history.steps_to(f)]):
-                continue
+        times, parents = _times_and_parents(self._git, commit)
+        for path, content, new in added_lines(self._git, commit, parents, self._was_written):
             if '"' in path and re.search(r'\s|^"', path):
-                history.problems.append(f"the format cannot hold the path {shown_path(path)}")
-            elif not is_binary(content := git("cat-file", "blob", blob.decode())):
-                hunks = git_notes.hunks_of(git, f"{commit}^!", path)
-                new = [number for hunk in hunks if hunk.commit == commit for number in hunk.now]
-                # The commit may have been made in a worktree, and fetched from there.
-                places = (f for f in files if f == file or self._committed(f).was_written(content))
-                found = [self._committed(f).attribute(content, new, times) for f in places]
-                own, done = max(found, key=lambda each: len(each[0]), default=({}, LineCounts()))
-                counts.add(done)
-                if own:
-                    yield path, own
+                self.history.problems.append(f"the format cannot hold the path {shown_path(path)}")
+                continue
+            own, done = self._committed(self._top / path).attribute(content, new, times)
+            # The commit may have been made in a worktree, and fetched from there.
+            for copy in map(self._committed, self.history.copies_of(self._top / path)):
+                if not own and copy.once_had(content):
+                    own, done = copy.attribute(content, new, times)
+            counts.add(done)
+            if own:
+                yield path, own
+
+    def _was_written(self, path: str) -> bool:
+        file = self._top / path
+        return any(map(self.history.steps_to, (file, *self.history.copies_of(file))))
 
     def _describe(
         self, note: Note, made: list[Origin], counts: LineCounts, *, prompts: bool

@@ -204,3 +204,22 @@ def test_a_commit_that_is_fetched_from_a_worktree_is_credited(repo):
     repo.run("annotate", "fetched").expect()
 
     assert note(repo, "fetched")[0] == f"a.txt\n  {key_of(repo)} 3"
+
+
+def test_only_the_new_lines_of_moved_replaced_and_merged_files_are_credited(repo):
+    repo.git("checkout", "-qb", "side")
+    repo.work("Side.", [shell("echo side >> a.txt; seq 9 > old.txt; ln -s a.txt link"), DONE])
+    commit(repo)
+    repo.git("checkout", "-q", "main")
+    repo.git("merge", "-q", "--no-ff", "--no-commit", "side")
+    script = (
+        "echo merged >> a.txt; mv old.txt new.txt; echo '@@ -1 +1,9 @@' >> new.txt;"
+        r"rm link; echo file > link; printf '\0' > binary"
+    )
+    repo.work("Main.", [shell(script), DONE], resume="last")
+    commit(repo)
+
+    repo.run("annotate").expect()
+
+    key = key_of(repo)
+    assert note(repo)[0] == f"a.txt\n  {key} 3\nlink\n  {key} 1\nnew.txt\n  {key} 10"

@@ -110,3 +110,11 @@ def test_keys_are_masked_and_what_has_no_lines_is_refused(user):
     ]
     for name, problem in (("image", "binary"), ("in", "not a regular"), ("no", "does not exist")):
         assert problem in user.run("blame", name).expect(2).err
+
+
+def test_a_moved_folder_with_many_files_of_one_name_keeps_the_users_lines(user):
+    for number in range(60):
+        user.write(f"old/part{number:02}/index", f"mine {number}\nalso {number}\n")
+    ask(user, "move", "mv old new; echo added >> new/part59/index")
+
+    assert credits(user, "new/part59/index") == {"added": "move"}
