@@ -7,9 +7,10 @@ from multiprocessing import get_context
 
 import anyio
 
+from refold.events.types import UserMessage
 from refold.runtime import AccessChoice, ModelChoice, Session
 from refold.runtime.concurrency import background_tasks
-from timing.cases import Case, step
+from timing.cases import Case, edit_all, shell_step, source_path, step
 from timing.meter import Meter
 
 
@@ -33,11 +34,16 @@ CALLS = {
     "run": lambda session, prompt: session.run("Go on."),
     "turn": streamed,
     "run_queued": queued,
+    "send": lambda session, prompt: session.send(UserMessage(text="Go on.")),
+    "set_allow_rules": lambda session, prompt: session.set_allow_rules(["run(make)"]),
     "run_own": lambda session, prompt: session.run_own("true", print),
     "compact": lambda session, prompt: session.compact(),
     "queue": lambda session, prompt: session.queue("And the docs."),
     "rename": lambda session, prompt: session.rename("Timed"),
     "rollback": lambda session, prompt: session.rollback("undo"),
+    "revert": lambda session, prompt: session.revert(turn=1, force=True),
+    "show": lambda session, prompt: session.show(source_path(0), "turn:2"),
+    "until": lambda session, prompt: session.until("true"),
     "exclude": lambda session, prompt: session.exclude(prompt),
     "switch": lambda session, prompt: session.switch(ModelChoice(effort="low")),
     "set_access": lambda session, prompt: session.set_access(AccessChoice(permission="ask")),
@@ -46,7 +52,7 @@ CALLS = {
 }
 # Each needs what the cases lack: a trial's run, a grant, a job. Any other is called bare.
 UNTIMED = {"adopt", "revoke", "stop_job"}
-WITH_A_STEP = {"run", "turn", "run_queued"}
+WITH_A_STEP = {"run", "turn", "run_queued", "send"}
 
 
 def calls(case, model):
@@ -56,6 +62,10 @@ def calls(case, model):
 
 
 def _apart(name, case, model):
+    if name == "merge":
+        model.steps.append(shell_step(edit_all(case.size)))
+        case.run("--worktree", "--base-url", model.url, "-p", "Go.").expect()
+        os.utime(case.long)  # It is the last session again.
     model.steps += [step(1)] * (name in WITH_A_STEP)
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         place = case.root.parent, case.name, model.url, case.last_prompt

@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import shutil
+import subprocess
 import sysconfig
 from collections import deque
 from itertools import cycle
@@ -14,7 +15,7 @@ from typing import NamedTuple
 import anyio
 
 from refold.events.log import lines
-from refold.events.store.home import Home
+from refold.events.store.home import Home, signature_of
 from refold.runtime import ModelChoice, Session
 from support.file_keyring import NO_KEYRING
 from support.scripted_provider import Patch, Reply, ScriptedProvider, Shell, Usage
@@ -39,6 +40,11 @@ ANSWER = Reply(text="The **test** passes now.\n\n- `compute` takes a step\n- Not
 
 def source_path(number):
     return f"part{number // 500}/module{number // FILES_A_FOLDER}/file{number}.py"
+
+
+def edit_all(size):
+    """A command that adds a line to each file that the long session's last turn changed."""
+    return f"sed -i '$a MORE = 1' {' '.join(map(source_path, range(size.formatted)))}"
 
 
 def write_project(folder, files):
@@ -73,6 +79,10 @@ def step(number):
         calls=[call],
         usage=Usage(50_000, 300, 49_000),
     )
+
+
+def shell_step(command):
+    return Reply(calls=[Shell(command)])
 
 
 class Model(ScriptedProvider):
@@ -125,10 +135,35 @@ class Case(User):
         os.utime(self.long)
         for log in set(self.logs()) - self._logs:
             log.unlink()
-        (self.home / "config.toml").unlink(missing_ok=True)
-        for folder in (self.home / "memory", self.scratch):
+        for file in (self.home / "config.toml", signature_of(self.long)):
+            file.unlink(missing_ok=True)
+        copies = self.home / "copies", f"{self.home}-copies"
+        for folder in (self.home / "memory", self.scratch, self.project / ".git", *copies):
             shutil.rmtree(folder, ignore_errors=True)
         self.scratch.mkdir()
+
+    def add_repository(self):
+        """Until the next reset. Its second commit has the files that the long session wrote."""
+        kept, own = self.root / "repository", self.project / ".git"
+        if not kept.exists():
+            self.git("init", "-qb", "main")
+            for setting in ("user.name Test", "user.email t@example.com", "gc.auto 0"):
+                self.git("config", *setting.split())
+            self.git("add", "-A")
+            written = (path for path in self._files if path != self.long)
+            self.git("rm", "-q", "--cached", *written)
+            self.git("commit", "-qm", "The project")
+            self.git("add", "-A")
+            self.git("commit", "-qm", "The session's work")
+            self.git("gc", "-q")
+            own.rename(kept)
+        shutil.copytree(kept, own)
+
+    def add_key(self):
+        """Write an SSH key and the list of signers that has it, in the scratch folder."""
+        key = self.scratch / "key"
+        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
+        (self.scratch / "signers").write_text(f"test {key.with_suffix('.pub').read_text()}")
 
     async def _record_long(self, model):
         size, numbers = self.size, iter(range(10**9))
@@ -140,7 +175,7 @@ class Case(User):
                 elif turn % TURNS_A_SUMMARY == 3:
                     await session.compact()
             paths = " ".join(map(source_path, range(size.formatted)))
-            await _turn(session, model, [Reply(calls=[Shell(f"sed -i '1s/File/Part/' {paths}")])])
+            await _turn(session, model, [shell_step(f"sed -i '1s/File/Part/' {paths}")])
             return session.path
 
     async def _record_others(self, model):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from timing.cases import step
+from timing.cases import source_path, step
 from timing.meter import Meter
 
 STEPS = 20
@@ -18,6 +18,7 @@ def requests(case, model):
         "session/list": {},
         "session/load": own | place,
         "session/resume": own | place,
+        "_refold/search": {"text": "number 3"},
     }
     on_a_session = {
         "session/prompt": {"prompt": [{"type": "text", "text": "Go."}]},
@@ -26,11 +27,16 @@ def requests(case, model):
         "session/close": {},
         "_refold/rollback": {"to": "undo"},
         "_refold/fork": {},
+        "_refold/revert": {"turn": 1, "force": True},
+        "_refold/hunks": {},
+        "_refold/show": {"path": source_path(0), "at": "turn:2"},
     }
+    in_worktree = "session/new", place | {"_meta": {"refold": {"worktree": True}}}
     talks = [
         [start],
         *([start, request] for request in opening.items()),
         *([start, resume, (method, own | params)] for method, params in on_a_session.items()),
+        [start, resume, in_worktree, ("_refold/merge", own)],
     ]
     for conversation in talks:
         yield (

@@ -11,17 +11,46 @@ from contextlib import closing
 from refold.cli.app import SUBCOMMANDS
 from refold.cli.terminal.slash.registry import COMMANDS
 from support.terminal import ENTER, TAB, Terminal
-from timing.cases import source_path
+from timing.cases import edit_all, shell_step, source_path
 from timing.meter import Meter
 
 QUIET_S = 0.7  # A menu takes keys only after the keyboard has rested.
 TRIAL = "--model deepseek --base-url {url}"
 
+RUN = "--base-url {url} -p Go"
+IN_WORKTREE = f"+git; +edits; --worktree {RUN}"
+
+# What a line can do besides running refold. "+edits" and the like are the model's next call.
+PREPARATIONS = {
+    "+git": lambda case, model: case.add_repository(),
+    "+key": lambda case, model: case.add_key(),
+    "+edits": lambda case, model: model.steps.append(shell_step(edit_all(case.size))),
+    "+commits": lambda case, model: model.steps.append(shell_step("git commit -qam More")),
+    "+greps": lambda case, model: model.steps.append(shell_step("grep -rc absent . | wc -l")),
+}
+HEADLESS = [
+    f"+greps; {RUN}",
+    f"+greps; {RUN} --record-reads",
+    f"+greps; {RUN} --harness bash",
+    f"+greps; {RUN} --until true",
+    f"+git; {RUN} --worktree",
+]
 # Only the last command of a line is timed. One with no line here is run bare.
 ARGUMENTS = {
-    "sessions": ["sessions", "sessions --all --subagents"],
+    "sessions": [
+        "sessions",
+        "sessions --all --subagents",
+        "sessions --all --search x; sessions --all --search 'number 3'",
+    ],
     "log": ["log", "log --tree", "log --json"],
-    "undo": ["undo -y"],
+    "undo": ["undo -y", f"+git; +edits; +commits; --continue {RUN}; undo --git -y"],
+    "revert": ["revert --turn 1 --force -y", "revert --path part0 -y"],
+    "show": ["show {file} --at turn:2"],
+    "merge": [f"{IN_WORKTREE}; merge"],
+    "annotate": ["+git; annotate"],
+    "sign": ["+key; sign last --key {scratch}/key"],
+    "verify": ["verify", "+key; sign last --key {scratch}/key; verify --signers {scratch}/signers"],
+    "audit": ["audit", f"+greps; {RUN} --record-reads; audit --path {{file}}"],
     "redo": ["undo -y; redo -y"],
     "rollback": ["rollback --to start -y"],
     "fork": ["fork", "fork --into {scratch}/fork"],
@@ -33,7 +62,7 @@ ARGUMENTS = {
     "replay": ["replay", "replay --exec"],
     "compare": [f"compare last {TRIAL} --model deepseek --prompt Go --check true"],
     "eval": [f"eval {{tasks}} --fresh {TRIAL}"],
-    "export": ["export -o {scratch}/s.refold", "export --markdown -o {scratch}/s.md"],
+    "export": [f"export {kind} -o {{scratch}}/s" for kind in ("", "--markdown", "--atif")],
     "import": ["export -o {scratch}/s.refold; import {scratch}/s.refold"],
     "purge": ["purge last --secret-env SECRET -y"],
     "compact": ["compact --base-url {url}"],
@@ -56,6 +85,14 @@ TYPED = {
     "rewind": [("/rewind", "", "", "Changed")],
     "undo": [("/undo", "", "Changed")],
     "redo": [("/undo", "", ";", "/redo", "", "Changed")],
+    "revert": [("/revert", "hunk by hunk"), ("/revert", ";", "", "Keep this change")],
+    "hunks": [("/hunks", "hunk ")],
+    "show": [("/show {file} --at turn:2", "")],
+    "sessions": [("/sessions number 3", "turn 3")],
+    "until": [("/until true", "check passed")],
+    "worktree": [("/worktree", "in a worktree")],
+    "merge": [("/worktree", "!echo x >> {file}", ";", "/merge", "Merged 1 path")],
+    "transcript": [("/transcript", "passes")],
     "tree": [("/tree", "Go to the end of")],
     "checkpoints": [("/checkpoints", "Go to just after")],
     "search": [("/search parse a date", ".py")],
@@ -79,12 +116,14 @@ _SEQUENCE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def subcommands(case, model):
-    yield "index (first)", lambda: _first_index(case)
-    for name in SUBCOMMANDS:
-        for line in ARGUMENTS.get(name, [name]):
-            timed = line.rpartition("; ")[2]
-            label = re.sub(r" (-y|-o|--base-url|--model \w+|\S*{\w+}\S*)", "", timed)
-            yield label, lambda line=line: _subcommand(case, _filled(line, case, model))
+    yield "index (first)", lambda: _first_index(case, model)
+    for line in (
+        *HEADLESS,
+        *(each for name in SUBCOMMANDS for each in ARGUMENTS.get(name, [name])),
+    ):
+        timed = f" {line.rpartition('; ')[2]}"
+        label = " ".join(re.sub(r" (-y|-o|--base-url|--model \w+|\S*{\w+}\S*)", "", timed).split())
+        yield label, lambda line=line: _subcommand(case, model, _filled(line, case, model))
 
 
 def slash_commands(case, model):
@@ -92,7 +131,7 @@ def slash_commands(case, model):
     yield "(start with --continue)", lambda: _typed(case, model, ("Ask anything",))
     rows = (row for each in COMMANDS for row in TYPED.get(each.name, [(f"/{each.name}", "")]))
     for row in (*OTHER_KEYS, *rows):
-        label = row[row.index(";") + 1 if ";" in row else 0].strip()
+        label = row[row.index(";") + 1 if ";" in row else 0].strip() or f"{row[0]}, then Enter"
         yield label, lambda row=row: _typed(case, model, [_filled(k, case, model) for k in row])
 
 
@@ -106,8 +145,11 @@ def _filled(text, case, model):
     return text.format(url=model.url, session=case.long.stem, prompt=case.last_prompt, **places)
 
 
-def _subcommand(case, line):
+def _subcommand(case, model, line):
     for command in line.split("; "):
+        if command in PREPARATIONS:
+            PREPARATIONS[command](case, model)
+            continue
         secret = {"SECRET": "failing test number 3,"}
         with closing(Terminal(case, *shlex.split(command), env=secret)) as terminal:
             meter, shown = Meter(terminal.process.pid, from_birth=True), b""
@@ -123,10 +165,10 @@ def _subcommand(case, line):
     return cost
 
 
-def _first_index(case):
+def _first_index(case, model):
     indexes = case.home / "cache" / "index"
     shutil.rmtree(indexes, ignore_errors=True)
-    cost = _subcommand(case, "index")
+    cost = _subcommand(case, model, "index")
     shutil.rmtree(indexes)  # `purge` searches it, and its time must not depend on the rows chosen.
     return cost
 
