@@ -148,7 +148,8 @@ class Adviser:
             self._allow_git()
             return [
                 "The sandbox kept .git read-only, because no git call was visible in the command. "
-                "Run exactly the same command again, and it can write .git."
+                "Run exactly the same command again, and it can write .git. Its earlier steps have "
+                "run, so first take back any that must not happen twice."
             ]
         notes = [*self._files(text, denials.lower(), paths), *self._host_tmp(said)]
         offline = list(self._network(text))

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.files import encode_path
 from refold.events.values import Confinement
-from refold.sandbox.exec import dotenv_filter
+from refold.sandbox.exec import dotenv_filter, git_targets
 from refold.sandbox.exec.backends import registry
 from refold.sandbox.exec.caches.store import caches_of, remove_unused_caches
 from refold.sandbox.exec.environment import encoded, shell_arguments
@@ -47,6 +48,7 @@ GetRecorder = Callable[[], "Recorder | None"]
 
 DEFAULT_ACCESS = Access()
 LINGER_S = 0.1  # For what is about to end by itself, such as the tee in `> >(tee log)`.
+CLOCK_TICK_NS = 20_000_000  # The clock that dates files can be this far behind.
 NO_BROKER = "seccomp cannot be supervised here"
 
 
@@ -157,6 +159,7 @@ class Sandbox:
         self._network = Network(on_connection, environment)
         self._instances: SandboxInstances | None = None
         self._nested: list[Path] = []
+        self._made_ns = time.time_ns() - CLOCK_TICK_NS
         self._git_backup: GitBackup | None = None
         self._repairs: list[str] = []  # Notes on repairs to git, for the next job that exits.
         self._need_git: set[str] = set()  # Commands whose scripts turned out to make git calls.
@@ -190,7 +193,13 @@ class Sandbox:
         return self._paths.writable(access)
 
     async def prepare(
-        self, command: str, access: Access = DEFAULT_ACCESS, *, tag: str = "", bare: bool = False
+        self,
+        command: str,
+        access: Access = DEFAULT_ACCESS,
+        *,
+        workdir: Path = Path(),
+        tag: str = "",
+        bare: bool = False,
     ) -> Prepared:
         """Settle a command's confinement.
 
@@ -200,15 +209,16 @@ class Sandbox:
         assert access.sandbox == "read-only" or not bare
         async with self._turn:
             instances, workspace = self._open(), self._paths.workspace
+            calls = command if bare else self._git_calls_of(command, workspace / workdir)
             present = find_repositories(workspace, self._nested)
             unconfined = access.sandbox == "danger-full-access"
             writable = () if unconfined else self._paths.writable(access)
             plain = (
                 access.sandbox != "read-only"
                 and any(each.trusted_common_dir(workspace) for each in present)
-                and (command in self._need_git or is_plain_git_write(command))
+                and (command in self._need_git or is_plain_git_write(calls))
             )
-            configures = plain and may_configure_git(command)
+            configures = plain and may_configure_git(calls)
             reasons: dict[str, Unusable] = {}
             for backend in (registry.UNCONFINED,) if unconfined else self._backends:
                 git = git_access(
@@ -345,6 +355,17 @@ class Sandbox:
     @cached_property
     def _paths(self) -> Paths:
         return Paths(self.workspace, self._home, self.environment)
+
+    def _git_calls_of(self, command: str, workdir: Path) -> str:
+        """Return the text that has a command's git calls, and note the repositories in it."""
+        workspace = self._paths.workspace
+        scripts = git_targets.scripts_with_git(command, workdir, workspace)
+        whole = f"{command}\n{scripts}" if scripts else command
+        if "git" in whole:
+            self._nested += git_targets.older_repositories(
+                whole, workdir, workspace, set(self._nested), self._made_ns
+            )
+        return command if scripts and is_plain_git_write(command) else whole
 
     async def _adapt(
         self, prepared: Prepared, policy: Policy, instance: SandboxInstance

@@ -133,6 +133,19 @@ async def test_a_nested_repository_is_protected(repository):
     assert repository.history() == before
 
 
+async def test_a_deep_repository_is_protected_but_one_that_a_command_made_is_not(repository):
+    repository.user("git clone -q . a1/b/c/deep")
+    state = "cd a1/b/c/deep; git show-ref --head; cat .git/config"
+    before = repository.user(state)
+    await anyio.sleep(0.05)
+
+    await repository.run("cd a1/b/c/deep; git config core.fsmonitor x; git update-ref -d HEAD")
+    await repository.run("git init -q new")
+    own = await repository.run("git -C new remote add origin ../other && rm -rf new")
+
+    assert repository.user(state) == before and own.code == 0
+
+
 @pytest.mark.parametrize(
     ("setup", "folder"), [("git worktree add -q ../linked", "../linked"), ("mkdir sub", "sub")]
 )

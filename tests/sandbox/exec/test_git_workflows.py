@@ -115,13 +115,22 @@ async def test_a_worktree_is_added_and_removed_or_refused_whole(repository):
     assert len(repository.user("git worktree list").splitlines()) == 1
 
 
-async def test_a_script_that_runs_git_can_write_when_it_is_run_again(repository):
+async def test_a_shell_script_that_runs_git_works_the_first_time(repository):
+    write(repository, {"bin/release": "#!/bin/sh\necho more >> a\ngit commit -qam more"})
+    repository.user("chmod +x bin/release")
+
+    await all_work(repository, "sh -e bin/release", "true && ./bin/release")
+
+    assert repository.user("git show HEAD:a").split() == ["two", "more", "more"]
+
+
+async def test_another_program_that_runs_git_can_write_when_it_is_run_again(repository):
     write(repository, {"release": "git commit -qm three --allow-empty"})
 
-    first = await repository.run("sh release")
+    first = await repository.run("sh < release")
     if repository.backend == "bubblewrap":
         assert "same command again" in first.notes
-        await all_work(repository, "sh release")
+        await all_work(repository, "sh < release")
 
     assert repository.user("git log --format=%s").split() == ["three", "two", "one"]
 
