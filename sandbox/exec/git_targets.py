@@ -45,6 +45,6 @@ def older_repositories(
     inside = (takewhile(lambda up: workspace in up.parents, (p, *p.parents)) for p in paths)
     for folder in sorted(set().union(*inside).difference(known)):
         with suppress(OSError):
-            entries = list_folder(folder / ".git") or [folder / ".git"]
+            entries = [entry.path for entry in list_folder(folder / ".git")] or [f"{folder}/.git"]
             if any(os.lstat(entry).st_ctime_ns < before_ns for entry in entries):
                 yield folder
