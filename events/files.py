@@ -50,11 +50,15 @@ Reason = Literal[
     "unreadable",
     "special file",
     "moved in",
+    "not read yet",  # The manifest of a large workspace is logged in parts.
+    "changed before it was read",
     "withheld",  # An export or a purge left it out.
     "hidden",  # From commands, so it is never read.
     "git's own",
     "refold's own",
 ]
+NOT_READ: Reason = "not read yet"
+CHANGED_EARLY: Reason = "changed before it was read"
 NOT_THE_USERS: tuple[Reason, ...] = ("git's own", "refold's own", "hidden")
 
 

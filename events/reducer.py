@@ -34,6 +34,8 @@ from refold.events.state import (
 )
 from refold.events.values import Model, ToolCall
 
+_MANIFEST_PARTS_MAX = 200  # Each one costs time in proportion to the checkpoints before it.
+
 
 def reduce(state: State | None, event: ev.Event) -> State:
     if state is None:
@@ -57,6 +59,8 @@ def reduce_session(state: State, event: ev.Event) -> State:
             if not 1 <= event.at < event.seq:
                 raise IllegalEvent(f"there is no event {event.at} to have begun at")
             return replace(state, adoption=event)
+        case ev.Checkpoint() if event.completes is not None:
+            return _complete_manifest(state, event)
         case ev.Checkpoint(cause="exact") if state.adoption:
             return _adopt(state, state.adoption, event)
         case ev.Checkpoint():
@@ -157,6 +161,33 @@ def _checkpoint(state: State, event: ev.Checkpoint) -> Files:
     if event.call_id is not None:
         applied = applied.then(Applied(event, files.git, state.session, *_author(state, event)))
     return Files(applied, files.checkpoints.then(event))
+
+
+def _complete_manifest(state: State, event: ev.Checkpoint) -> State:
+    """Put a fuller manifest in the place of a partial one, as if it had been logged there."""
+    if state.manifest_parts >= _MANIFEST_PARTS_MAX:
+        raise IllegalEvent(f"it has over {_MANIFEST_PARTS_MAX} parts of manifests")
+    files, later = state.files, []
+    earlier = files.checkpoints
+    while earlier and not earlier.last.manifest:
+        later.append(earlier.last)
+        earlier = earlier.before
+    if not (earlier and earlier.last.seq == event.completes and event.manifest):
+        raise IllegalEvent(f"event {event.completes} is not the latest manifest")
+    fuller = replace(earlier.last, manifest=event.manifest, uncovered=event.uncovered)
+    checkpoints = earlier.before.then(fuller).extended(reversed(later))
+    if event.covered:
+        found = ev.Checkpoint(
+            seq=event.seq,
+            ts=event.ts,
+            cause="outside",
+            completes=event.completes,
+            covered=event.covered,
+            git=files.git,
+        )
+        checkpoints = checkpoints.then(found)
+    files = Files(files.applied, checkpoints)
+    return replace(state, files=files, manifest_parts=state.manifest_parts + 1)
 
 
 def _author(state: State, event: ev.Checkpoint) -> tuple[Chain[ev.UserMessage], Model, ToolCall]:

@@ -147,6 +147,12 @@ class Files(Struct, frozen=True):
     def git(self) -> GitHead:
         return self.checkpoints.last.git if self.checkpoints else GitHead()
 
+    @property
+    def partial_manifest(self) -> ev.Checkpoint | None:
+        """The latest manifest, if parts of the workspace have not been read for it yet."""
+        latest = next((each for each in reversed(self.checkpoints) if each.manifest), None)
+        return latest if latest and latest.is_partial else None
+
 
 class Snapshot(Struct, frozen=True):
     """A state that a rollback can return to. It holds from event `seq` until the next snapshot."""
@@ -196,6 +202,7 @@ class State(Struct, frozen=True):
     last_job: int = 0
     hook: ev.HookStarted | None = None  # The hook that is running.
     files: Files = Files()
+    manifest_parts: int = 0  # The number of checkpoints that have completed an earlier manifest.
     past: Chain[Snapshot] = Chain()
     rollback: ev.RollbackStarted | None = None  # Set while its files may be half written.
     adoption: ev.AdoptionStarted | None = None  # Set while its files may be half written.

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from refold.events.access import Access
-from refold.events.files import Backup, Covered, FileChange, FileRecord, Uncovered
+from refold.events.files import NOT_READ, Backup, Covered, FileChange, FileRecord, Uncovered
 from refold.events.git_changes import GitChanges
 from refold.events.values import (
     Confinement,
@@ -472,6 +472,8 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
     call_id: str | None = None
     job: int | None = None  # Set if that call has finished, and its job made the changes.
     manifest: str | None = None
+    # An earlier checkpoint, whose `manifest` and `uncovered` this one replaces with fuller ones.
+    completes: int | None = None
     changes: tuple[FileChange, ...] = ()
     uncovered: tuple[Uncovered, ...] = ()
     covered: tuple[Covered, ...] = ()
@@ -482,6 +484,11 @@ class Checkpoint(Fact, frozen=True, kw_only=True, tag="checkpoint"):
     mtimes: dict[str, tuple[int, int]] = {}
     # Only in format 1: uncovered paths that lost files, each with where those were set aside.
     lost: dict[str, str] = {}
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether this is a manifest for which some paths have not been read yet."""
+        return any(gap.reason == NOT_READ for gap in self.uncovered)
 
     @property
     def may_be_the_users(self) -> bool:

@@ -1,10 +1,12 @@
 """Logs what happens to the workspace's files, and who did it."""
 
+import asyncio
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,7 +31,7 @@ from refold.sandbox.exec import commands_ended_at, commands_lost_by, take_last_e
 from refold.sandbox.recording.command import USER, Author
 
 if TYPE_CHECKING:
-    from refold.sandbox.checkpoints.tracker import DetectedChanges, Tracker
+    from refold.sandbox.checkpoints.tracker import Baseline, DetectedChanges, Tracker
     from refold.sandbox.recording.git_writes import GitSnapshot
     from refold.sandbox.recording.recorder import Recorder
 
@@ -38,6 +40,9 @@ _LAST_WRITES_S = 0.05  # For a job to finish with the files that it has just ope
 _FRESH_S = 600  # `gc` keeps blobs that no log names yet for longer than this.
 # Parallel scans compete for the interpreter's lock, and take twice as long in total.
 _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
+_PARTS_MAX = 16  # Each part of a manifest is synced. After this many, a write waits for the rest.
+_POLL_S = 0.005
+_READING = "reading the workspace for checkpoints"
 
 
 class Checkpointer:
@@ -74,12 +79,22 @@ class Checkpointer:
         self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints applied to `_inventory`.
         self._git_before: GitSnapshot | None = None  # While an unrecorded git command runs.
         self._killed_at_ns = 0  # When the commands of an earlier process were last running.
+        self._partial = journal.state.files.partial_manifest if journal.started else None
+        self._parts = 0
+        self._failure = RefoldError("the workspace is no longer being followed")
+        self._paused_writes: set[Future[None]] = set()  # They wait for a part of the manifest.
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the log's manifest still lacks a part of the workspace."""
+        return self._partial is not None
 
     @property
     def uncovered_paths(self) -> Mapping[str, Reason]:
         """The paths that the last scan did not cover."""
         checkpoints = self._journal.state.files.checkpoints
-        for checkpoint in checkpoints.since(self._inventory_of) or ():
+        added = checkpoints.since(self._inventory_of)
+        for checkpoint in checkpoints if added is None else added:
             if checkpoint.manifest:
                 self._inventory = Inventory({}, {}, {})
             for record in checkpoint.records:
@@ -98,7 +113,8 @@ class Checkpointer:
         """Read the workspace while the model thinks, so that the first call need not wait."""
         await anyio.sleep(_HEAD_START_S)
         with suppress(RefoldError):  # The call that needs it will try again, and report.
-            await self._start()
+            if not self._partial:
+                await self._start(in_parts=True)
 
     def locked(self) -> AbstractAsyncContextManager[None]:
         """Keep all other sessions, in any process, from writing to the workspace."""
@@ -117,15 +133,29 @@ class Checkpointer:
         finally:
             self._recorder.is_running.set()
 
-    async def before(self, also: Iterable[str] = ()) -> None:
-        """Log what jobs and the user did since the last call. `also` is covered from now on."""
-        is_full = await self._prepare_scan()
+    async def before(self, also: Sequence[str] = (), *, wait: bool = True) -> None:
+        """Log what jobs and the user did since the last call. `also` is covered from now on.
+
+        The caller need not `wait` for the whole manifest of a large workspace if it will write
+        only to `also`, or only through recorded commands.
+        """
+        is_full = await self._prepare_scan(in_parts=not wait)
+        if self._partial:
+            await (self._read(None) if wait else self._read_to_change([*map(decode_path, also)]))
         self._log_changes(self._background_author(), also=also, is_full=is_full)
 
     async def ensure_scanned(self, *, afresh: bool = False) -> None:
-        """Make sure that `uncovered_paths` is known, or with `afresh` that it is up to date."""
+        """Make sure that `uncovered_paths` is known, or with `afresh` that it is up to date.
+
+        While `is_partial`, it names whole folders as not read yet.
+        """
         if afresh or not self._journal.state.files.checkpoints:
-            await self.before()
+            await self.before(wait=False)
+
+    async def finish_manifest(self) -> None:
+        """Wait until the log has the whole manifest, if this process has logged a part of it."""
+        if self._partial and self._tracker:
+            await self._read(None)
 
     def after_command(self, started: ev.ToolStarted, owner: int | None = None) -> None:
         """Log what a call did. `owner` is the event that started the job that it waited for."""
@@ -176,6 +206,11 @@ class Checkpointer:
 
     def close(self) -> None:
         """Stop following the workspace. The next call starts again from the log."""
+        for write in self._paused_writes.copy():
+            write.cancel()
+        self._stop_tracker()
+
+    def _stop_tracker(self) -> None:
         if self._tracker:
             self._tracker.close()
         self._tracker = self._manifest = self._scanned_in_turn = None
@@ -204,6 +239,9 @@ class Checkpointer:
     def _after_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolStarted | ev.HookStarted):
             self._snapshot_git(event.as_call if isinstance(event, ev.HookStarted) else event)
+        if isinstance(event, ev.Checkpoint) and event.manifest:
+            self._partial = self._journal.state.files.partial_manifest
+            self._note_unread_paths()
         if isinstance(event, ev.RolledBack) and "_recorder" in vars(self):
             with self._recorder.lock:
                 self._recorder.forget_replaced_files()
@@ -222,53 +260,124 @@ class Checkpointer:
         if started.may_write and may_change_git(started.command or ""):
             self._git_before = GitSnapshot(self._workspace)
 
-    async def _prepare_scan(self) -> bool:
+    async def _prepare_scan(self, *, in_parts: bool = False) -> bool:
         """Get the tracker running. Return whether the next scan should compare every path."""
         if self._manifest and time.monotonic() - self._manifest[1] > _FRESH_S:
-            self.close()
+            self._stop_tracker()
         self._awaited = True
         turn = len(self._journal.state.conversation.prompts)
         # Once a turn, also find what inotify does not report, such as a write through a mapping.
         is_full = self._scanned_in_turn not in (None, turn)
         self._scanned_in_turn = turn
         if self._recorder.pending.flushed:
-            self.close()  # The tracker must start from a log that has these checkpoints.
+            self._stop_tracker()  # The tracker must start from a log that has these checkpoints.
             self._log_flushed()
         try:
-            await self._start()
+            await self._start(in_parts=in_parts)
         finally:
             self._awaited = False
         if self._manifest:
-            self._journal.append(self._manifest[0])
-            self._manifest = None
+            taken, self._manifest = self._manifest[0], None
+            with self._tracking() as tracker:
+                if taken.is_partial and (whole := tracker.finish(time.time_ns())):
+                    taken = replace(taken, manifest=whole.manifest, uncovered=whole.uncovered)
+                self._journal.append(taken)
         return is_full
 
-    async def _start(self) -> None:
+    async def _read(self, paths: Sequence[str] | None) -> None:
+        """Add to a partial manifest until it has these paths, or with None until it is whole."""
+        while logged := self._partial:
+            with self._tracking() as tracker:
+                since_ns, unread = logged.ts * 10**6, self._recorder.unread
+                if whole := tracker.finish(since_ns):
+                    self._log_part(whole)
+                    return
+                if paths is not None and not unread.among(paths):
+                    return
+                if paths and self._parts < _PARTS_MAX:
+                    self._parts += 1
+                    self._log_part(tracker.read(paths, since_ns))
+                    continue
+            self._on_wait(_READING)
+            await anyio.sleep(_POLL_S)
+
+    async def _read_to_change(self, paths: Sequence[str]) -> None:
+        from refold.sandbox.checkpoints.partial_manifest import NotRead
+
+        await self._read(paths)
+        try:
+            self._recorder.unread.check(paths)
+        except NotRead:
+            await self._read(None)
+
+    def _read_for_write(self, loop: asyncio.AbstractEventLoop, paths: Sequence[str]) -> bool:
+        """Like `_read`, for the thread of a paused write. Return whether the write may go on."""
+        try:
+            reading = asyncio.run_coroutine_threadsafe(self._read(paths or None), loop)
+            self._paused_writes.add(reading)
+            reading.add_done_callback(self._paused_writes.discard)
+            reading.result()
+        except (CancelledError, RefoldError, RuntimeError):  # The last is for a closed loop.
+            return False
+        return True
+
+    def _log_part(self, found: "Baseline") -> None:
+        assert self._partial
+        self._journal.append(found.completing(self._partial, self._journal.state.files.git))
+
+    def _note_unread_paths(self) -> None:
+        from refold.sandbox.checkpoints.partial_manifest import UnreadPaths
+
+        if "_recorder" in vars(self):
+            recorder, gaps = self._recorder, self._partial.uncovered if self._partial else ()
+            if self._partial:
+                recorder.read = partial(self._read_for_write, asyncio.get_running_loop())
+            recorder.unread = UnreadPaths(recorder.paths.prefix, gaps)
+
+    @contextmanager
+    def _tracking(self) -> Iterator["Tracker"]:
+        """Provide the running tracker. If an error has stopped it, raise that error again."""
+        if not self._tracker:
+            raise self._failure
+        try:
+            yield self._tracker
+        except BaseException as error:
+            self._stop_tracker()  # The tracker now knows more than the log does.
+            self._failure = error if isinstance(error, RefoldError) else self._failure
+            raise
+
+    async def _start(self, *, in_parts: bool = False) -> None:
         async with self._starting:
-            if self._tracker is None:
+            while self._tracker is None:
                 limiter = _ONE_SCAN.get(None) or anyio.CapacityLimiter(1)
                 _ONE_SCAN.set(limiter)
                 paths = self._recorder.paths
                 inside = (str(p) for p in self._hidden_paths() if str(p).startswith(paths.prefix))
                 paths.hidden = [path.removeprefix(paths.prefix) for path in inside]
-                await anyio.to_thread.run_sync(self._read_workspace, limiter=limiter)
+                in_parts = in_parts and self.recorder() is not None
+                read = partial(self._read_workspace, in_parts=in_parts)
+                if rest := await anyio.to_thread.run_sync(read, limiter=limiter):
+                    self._log_part(rest)
 
-    def _read_workspace(self) -> None:
+    def _read_workspace(self, *, in_parts: bool) -> "Baseline | None":
+        """Start the tracker. If the log's manifest is partial, only return a whole one instead."""
         from refold.sandbox.checkpoints.tracker import Tracker
 
         def progress(paths: int) -> None:
             anyio.from_thread.check_cancelled()
             if self._awaited:
-                self._on_wait(f"reading the workspace for checkpoints: {paths:,} paths")
+                self._on_wait(f"{_READING}: {paths:,} paths")
 
         blobs, hidden = self._journal.blobs, self._recorder.paths.hidden
         tracker = Tracker(self._workspace, blobs, self._home.folder, hidden=hidden)
         if known := known_files(self._journal.state):
             with suppress(BlobError):  # A lost manifest must not end the session: take another.
+                if self._partial:
+                    return tracker.complete(known[0], self._partial.ts * 10**6, progress)
                 tracker.resume(*known, progress)
                 self._tracker = tracker
-                return
-        taken = tracker.start(progress)
+                return None
+        taken = tracker.start(progress, in_parts=in_parts and not known)
         manifest = ev.Checkpoint(
             cause="manifest",
             manifest=taken.manifest,
@@ -276,6 +385,7 @@ class Checkpointer:
             git=GitHead(taken.head, taken.branch),
         )
         self._tracker, self._manifest = tracker, (manifest, time.monotonic())
+        return None
 
     def _is_recorded(self, started: ev.ToolStarted, owner: int) -> bool:
         is_watched = bool(started.confinement and started.confinement.recorded)
@@ -301,33 +411,28 @@ class Checkpointer:
         """Scan, give each change its author, and log the checkpoints. Commands wait meanwhile."""
         from refold.sandbox.recording.attribution import Attribution
 
-        assert self._tracker, "`before` comes first"
         journal, recorder = self._journal, self._recorder
         jobs = {j.started.seq: Author("recorded", j.call.id, j.id) for j in journal.state.jobs}
         known = jobs | dict(authors)
-        try:
-            with recorder.lock:
-                is_idle = journal.state.conversation.turn is None
-                recorder.confirm_writes(self._killed_at_ns, split_open_files=is_idle)
-                found = self._tracker.scan(
-                    also, full=is_full, guess=default != USER, again=recorder.confirm_late_writes
-                )
-                if patch:
-                    found = self._without_patch(found, patch)
-                attribution = Attribution(
-                    recorder, self._tracker, journal.blobs, lambda o: known.get(o, default), default
-                )
-                made = attribution.checkpoints(found, journal.state.files.git)
-                made = [part for each in made for part in split(each)]
-                if recorder.pending:
-                    recorder.flush(journal.seq, made, attribution.needed_keys, attribution.carried)
-                    self._log_flushed()
-                else:
-                    for checkpoint in made:
-                        journal.append(checkpoint)
-        except BaseException:
-            self.close()  # The tracker now knows more than the log does.
-            raise
+        with self._tracking() as tracker, recorder.lock:
+            is_idle = journal.state.conversation.turn is None
+            recorder.confirm_writes(self._killed_at_ns, split_open_files=is_idle)
+            found = tracker.scan(
+                also, full=is_full, guess=default != USER, again=recorder.confirm_late_writes
+            )
+            if patch:
+                found = self._without_patch(found, patch)
+            attribution = Attribution(
+                recorder, tracker, journal.blobs, lambda o: known.get(o, default), default
+            )
+            made = attribution.checkpoints(found, journal.state.files.git)
+            made = [part for each in made for part in split(each)]
+            if recorder.pending:
+                recorder.flush(journal.seq, made, attribution.needed_keys, attribution.carried)
+                self._log_flushed()
+            else:
+                for checkpoint in made:
+                    journal.append(checkpoint)
 
     def _log_flushed(self) -> None:
         """Log the checkpoints that the record was turned into, except those logged already."""

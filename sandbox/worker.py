@@ -35,7 +35,9 @@ class WorkerDied(RefoldError):
 class Worker:
     """A child process that runs one call at a time. `wrapper` is a command to start it with."""
 
-    def __init__(self, *, cwd: str = "/", wrapper: Sequence[str] = ()) -> None:
+    def __init__(
+        self, *, cwd: str = "/", wrapper: Sequence[str] = (), descriptors: Sequence[int] = ()
+    ) -> None:
         # With -P and another folder, no file of the project can be imported in place of a module.
         python = (sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}")
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
@@ -45,6 +47,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             cwd=cwd,
+            pass_fds=descriptors,
             start_new_session=True,  # Only refold acts on Ctrl-C.
         )
         assert self._process.stdin and self._process.stdout
@@ -73,6 +76,10 @@ class Worker:
         returncode = self._process.wait()
         self._stderr.seek(0)
         raise WorkerDied(returncode, self._stderr.read().decode(errors="replace"))
+
+    def kill(self) -> None:
+        """End the process at once. Unlike `close`, it may interrupt another thread's `call`."""
+        self._process.kill()
 
     def close(self) -> None:
         """Stop the process, and wait until it has cleaned up."""

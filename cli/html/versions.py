@@ -87,10 +87,12 @@ class Versions:
     ) -> PageVersions:
         files = sorted((file for entry in entries for file in entry.files), key=lambda f: f.seq)
         changed = {seq: list(group) for seq, group in groupby(files, lambda file: file.seq)}
+        # Unlike the events, these have each manifest whole, and at the point that it describes.
+        checkpoints = {each.seq: each for each in state.files.checkpoints}
         for event in events:
             self._follow_changes(changed.get(event.seq, ()))
-            if isinstance(event, ev.Checkpoint):
-                self._follow_coverage(event)
+            if isinstance(event, ev.Checkpoint) and event.seq in checkpoints:
+                self._follow_coverage(checkpoints[event.seq])
         net = self._net(state)
         named = [(formatting.name(path), self._files[path]) for path in sorted(self._files)]
         return PageVersions(self._versions, named, net)

@@ -135,7 +135,8 @@ def describe(event: ev.Event) -> str:
         case ev.TurnEnded():
             return ": ".join(filter(None, (event.reason, event.message)))
         case ev.Checkpoint(cause="manifest"):
-            return "all files"
+            files = "some files" if event.is_partial else "all files"
+            return f"{files}, as of event {event.completes}" if event.completes else files
         case ev.Checkpoint():
             paths = [*(record.path for record in event.records), *event.lost]
             return f"{event.cause}: {some_paths(paths, 8) or 'git moved'}"

@@ -286,7 +286,7 @@ def _checkpoints_by_call(state: State, after: int) -> dict[int, tuple[ev.Checkpo
 def _checkpoint_notices(event: ev.Checkpoint) -> Iterator[Notice]:
     # A user expects undo to skip ignored files, but not files that are merely large or many.
     unexpected = (each for each in event.uncovered if each.reason in ("too large", "over the cap"))
-    if paths := formatting.uncovered_list(unexpected):
+    if not event.is_partial and (paths := formatting.uncovered_list(unexpected)):
         yield Notice(f"Undo cannot restore {paths}", "warning")
     for path, copy in event.lost.items():
         yield Notice(f"{formatting.name(path)}: {describe_loss(copy)}", "error")

@@ -5,6 +5,7 @@ manifests share every folder that did not change between them.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from operator import attrgetter
 from typing import Literal, TypeVar
 
 import msgspec
@@ -21,7 +22,9 @@ _PATH_CHARACTERS_MAX = 200_000_000
 _T = TypeVar("_T")
 
 
-class _Row(Struct, array_like=True, omit_defaults=True, gc=False):
+class Row(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One entry of a folder's listing."""
+
     name: str
     mode: int | None
     blob: str | None = None
@@ -85,11 +88,20 @@ def write_manifest(
     for folder, states in folders:
         prefix = folder and f"{folder}/"
         rows = [
-            _Row(name, state.mode, state.blob, state.link, listings.pop(prefix + name, None))
-            for name, state in sorted(states.items())
+            Row(name, state.mode, state.blob, state.link, listings.pop(prefix + name, None))
+            for name, state in states.items()
         ]
-        listings[folder] = put(msgspec.json.encode(rows))
-    return put(msgspec.json.encode(_Manifest(1, listings[""], list(uncovered))))
+        listings[folder] = write_listing(rows, put)
+    return write_top(listings[""], uncovered, put)
+
+
+def write_listing(rows: Iterable[Row], put: Callable[[bytes], str]) -> str:
+    return put(msgspec.json.encode(sorted(rows, key=attrgetter("name"))))
+
+
+def write_top(listing: str, uncovered: Iterable[Uncovered], put: Callable[[bytes], str]) -> str:
+    """Store the manifest whose top folder has this listing, and return its hash."""
+    return put(msgspec.json.encode(_Manifest(1, listing, list(uncovered))))
 
 
 def read_manifest(
@@ -102,7 +114,7 @@ def read_manifest(
         level, deeper = deeper, []
         contents = blobs.read_all(listing for _, listing in level)
         for (prefix, listing), (_, content) in zip(level, contents, strict=True):
-            for row in _parsed(listing, content, list[_Row]):
+            for row in _parsed(listing, content, list[Row]):
                 path = prefix + row.name
                 paths, characters = paths + 1, characters + len(path)
                 if paths > _PATHS_MAX or characters > _PATH_CHARACTERS_MAX:
@@ -146,12 +158,12 @@ class Manifests:
     def add(self, manifest: str) -> set[str]:
         """Add a manifest, and return the sought blobs that it needs."""
         top = _decode(manifest, _Manifest, self._blobs).listing
-        pending, read = [top], dict[str, list[_Row]]()
+        pending, read = [top], dict[str, list[Row]]()
         while pending:
             if (listing := pending.pop()) in self._found:
                 continue
             if listing not in read:
-                read[listing] = _decode(listing, list[_Row], self._blobs)
+                read[listing] = _decode(listing, list[Row], self._blobs)
                 pending += listing, *(row.listing for row in read[listing] if row.listing)
                 continue
             rows = read.pop(listing)  # All its subfolders are done.

@@ -38,7 +38,7 @@ class BlobRefs:
 
     def __init__(self, blobs: BlobStore, known: Mapping[str, ManifestFiles] = {}) -> None:
         self._blobs, self._known = blobs, known
-        self.versions: list[Version] = []  # In the order of the log.
+        self.versions: list[Version] = []  # In the order in which the log names them.
         self.touched: set[str] = set()  # The paths that an event names outside a manifest.
         self.attachments: dict[str, int] = {}  # Maps each blob to the first event that names it.
         self.manifests: dict[str, ManifestFiles] = {}
@@ -50,7 +50,8 @@ class BlobRefs:
         if isinstance(event, Checkpoint) and event.manifest:
             try:
                 files = self._read(event.manifest).files
-                self.versions += map(Version, repeat(event.seq), files, files.values())
+                seq = event.completes or event.seq
+                self.versions += map(Version, repeat(seq), files, files.values())
             except BlobError as error:
                 self.unreadable_manifests[event.seq] = error
         for path, state in states_in(event):

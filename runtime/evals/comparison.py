@@ -22,6 +22,7 @@ from refold.runtime.features.registry import default_features
 from refold.runtime.history.archive import is_archive
 from refold.runtime.history.fork import files_at
 from refold.runtime.history.log import workspace_of
+from refold.runtime.history.whole_manifest import with_whole_manifest
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
 from refold.runtime.project.project import Project
@@ -87,7 +88,9 @@ async def compare(
     confined = preflight.confine(access, given, home, [*named, *preflight.key_files(source)])
     test = None if check is None else Check(check, check_timeout_s, preflight.check_access(access))
 
-    files, left_out = files_at(state, point, home, source)
+    files, left_out = files_at(
+        with_whole_manifest(state, home, source, environment), point, home, source
+    )
     commit = commit_at(state, point)
     if at is None or not state.files.checkpoints:
         files, commit = preflight.folder_files(source, home), head_of(source)[0]

@@ -13,6 +13,7 @@ from refold.events.state import State
 from refold.events.store.home import Home
 from refold.runtime.history.fork import files_at
 from refold.runtime.history.scratch_copy import ScratchCopy
+from refold.runtime.history.whole_manifest import with_whole_manifest
 
 Outcome = Literal["found", "always_fails", "never_fails", "fixed", "nothing_changed"]
 
@@ -74,6 +75,7 @@ class Bisector:
         on_start: Callable[[int], None],
         on_trial: Callable[[BisectStep], None],
     ) -> None:
+        state = with_whole_manifest(state, home, workspace)
         self._state, self._home, self._workspace, self._scratch = state, home, workspace, scratch
         self._command, self._workdir, self._timeout_s = command, workdir, timeout_s
         self._on_start, self._on_trial = on_start, on_trial

@@ -5,12 +5,13 @@ import tempfile
 from pathlib import Path
 
 from refold.events.errors import BlobError, RefoldError, UsageError
-from refold.events.files import FileState, decode_path, encode_path, shown_path
+from refold.events.files import CHANGED_EARLY, FileState, decode_path, encode_path, shown_path
 from refold.events.state import State
 from refold.events.store.backups import BackupState, BackupStore
 from refold.events.store.home import Home
 from refold.events.store.manifest import read_inventory
 from refold.events.views.timeline import known_files, point_named
+from refold.runtime.history.whole_manifest import with_whole_manifest
 from refold.sandbox.files.cache_folders import folders_above
 from refold.sandbox.files.states import StateReader, is_same, locate
 
@@ -26,6 +27,7 @@ def file_at(
     if path.partition("/")[0] == "..":
         raise UsageError(f"{typed} is outside the session's folder, {workspace}")
     where = f"{shown_path(path)} at event {point}"
+    state = with_whole_manifest(state, home, workspace)
     if not (known := known_files(state, point)):
         raise RefoldError(f"there is no copy of {where}: this session has recorded no files")
     inventory = read_inventory(*known, home.blobs)
@@ -36,7 +38,9 @@ def file_at(
     )
     versions: list[FileState | None] = [inventory.files.get(path)]
     if versions == [None] and gap != "hidden":
-        versions = _uncovered_versions(state, point, path, home.backups)
+        # What such a file was later found to hold is no evidence of what it held before.
+        is_lost = gap == CHANGED_EARLY
+        versions = [] if is_lost else _uncovered_versions(state, point, path, home.backups)
         if not versions and gap and not is_absent:
             raise RefoldError(f"there is no copy of {where}: it is not covered ({gap})")
     elif versions == [None]:

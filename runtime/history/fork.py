@@ -24,6 +24,7 @@ from refold.events.store.manifest import read_inventory
 from refold.events.views.timeline import commit_at, known_files, point_named, way_between
 from refold.runtime.history import log
 from refold.runtime.history.rollback import files_differ
+from refold.runtime.history.whole_manifest import completion_for, with_whole_manifest
 from refold.runtime.loop.decide import Record, decide
 from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice, choose
@@ -76,6 +77,8 @@ def fork(
     point = reader.seq if at is None else point_named(at, parent, reader.seq)
     own = log.workspace_of(parent, current) if home.keeps(source) else current
     workspace = into.resolve() if into else own
+    if into:
+        parent = with_whole_manifest(parent, home, own, environment)
     ways = way_between(parent.files.applied, snapshot_at(parent, point).applied)
     changed = (c.path for way in ways for applied in way for c in applied.checkpoint.changes)
     left_out: tuple[Uncovered, ...] = ()
@@ -97,6 +100,8 @@ def fork(
         if home.keeps(source):
             _keep_authority(journal, parent.authority)
         close_open_turn(journal)
+        if rest := completion_for(journal.state, parent):
+            journal.append(rest)
         if into and not built:
             files, left_out = files_at(parent, point, home, own)
             # The paths in someone else's log say nothing about this machine.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from refold.events.access import Access
-from refold.events.files import Reason, decode_path, encode_path, shown_path
+from refold.events.files import NOT_READ, Reason, decode_path, encode_path, shown_path
 from refold.events.lazy_regex import lazy_regex
 from refold.runtime.permissions.programs import REMOVERS, written_by
 from refold.sandbox.shell.analysis import APPEND, Part, Script
@@ -73,6 +73,9 @@ class Losses:
         above = [
             gap for gap in map(encode_path, (inside, *inside.parents)) if gap in uncovered_paths
         ]
+        is_unread = bool(above) and uncovered_paths[above[0]] == NOT_READ
+        if is_unread and os.path.isfile(path) and ".git" not in inside.parts:
+            return  # Only a recorded command runs this early. A folder might hold a repository.
         if above and not any(map(_CACHE.fullmatch, inside.parts)):
             yield f"{shown_path(name)} ({uncovered_paths[above[0]]})"
         if not above and os.path.isdir(path) and not os.path.islink(path):

@@ -1,6 +1,7 @@
 """Acts on a verdict: asks the user if that is needed, and logs the decision."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from refold.events.access import Access
 from refold.events.errors import RefoldError
 from refold.events.files import (
+    NOT_READ,
     NOT_THE_USERS,
     FileChange,
     decode_path,
@@ -72,6 +74,8 @@ class Gate:
         if self.access.sandbox == "read-only":
             return self.judge.command(command, workdir, reach, self.case)
         await self._checkpoints.ensure_scanned(afresh=may_destroy(command))
+        if self._checkpoints.is_partial and await self._needs_every_path(command, workdir, reach):
+            await self._checkpoints.before()
         verdict = self.judge.command(command, workdir, reach, case := self.case)
         is_doubted = verdict.answer == "ask" and verdict.kind != "leave sandbox"
         if is_doubted and await self._sandbox.records_writes(case.access):
@@ -79,6 +83,17 @@ class Gate:
             case = replace(case, uncovered_paths=unrecorded)
             return self.judge.command(command, workdir, reach, case)
         return verdict
+
+    async def _needs_every_path(self, command: str, workdir: Path, reach: Reach) -> bool:
+        """Say whether a verdict may depend on the parts of the workspace that are not read yet."""
+        case = self.case
+        if reach == "leave sandbox" or not await self._sandbox.records_writes(case.access):
+            return True
+        unread = {path: why for path, why in case.uncovered_paths.items() if why == NOT_READ}
+        judge = partial(self.judge.command, command, workdir, reach)
+        return judge(replace(case, uncovered_paths=unread)) != judge(
+            replace(case, uncovered_paths={})
+        )
 
     async def loss(self, call_id: str, command: str, path: str, reason: str) -> bool:
         """Ask whether a paused command may destroy a file that cannot be saved."""

@@ -1,7 +1,12 @@
 """`Session`: a project, a log and a list of features, open for work."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    suppress,
+)
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -20,7 +25,7 @@ from refold.runtime.concurrency import OnWait, background_tasks, run_in_thread
 from refold.runtime.config.settings import Settings
 from refold.runtime.history import log
 from refold.runtime.loop import compaction
-from refold.runtime.loop.decide import CallModel, Effect, Unfinished, decide, delivery
+from refold.runtime.loop.decide import CallModel, Effect, Record, Unfinished, decide, delivery
 from refold.runtime.loop.driver import Driver
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.gate import Gate
@@ -52,6 +57,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_CHECK_CHARS = 10_000
 MAX_QUEUED = 100
+_LAST_SCAN_S = 1
 _PLAN_ACCEPTED = "The plan is accepted. Carry it out."
 
 
@@ -554,6 +560,8 @@ class Session(HistoryMethods):
             await self.context.jobs.report_ends()
         for feature in self.features.active:
             await feature.before_effect(effect)
+        if isinstance(effect, Record) and isinstance(effect.event, ev.TurnEnded):
+            await self.context.checkpoints.finish_manifest()
 
     async def _recover_work(self, runner: ToolRunner, work: Unfinished) -> None:
         from refold.runtime.session import recovery
@@ -600,6 +608,9 @@ async def _close(context: ToolContext, models: Models) -> None:
     journal = context.journal
     try:
         await context.jobs.aclose()
+        # Only an interrupted turn leaves this to do, and that user does not want to wait.
+        with anyio.move_on_after(_LAST_SCAN_S), suppress(RefoldError):
+            await context.checkpoints.finish_manifest()
     finally:
         context.checkpoints.close()
         await context.sandbox.aclose(cut_off=journal.started and journal.state.is_writing)

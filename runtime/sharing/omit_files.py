@@ -115,7 +115,7 @@ class FileOmitter:
             folder, _, name = path.rpartition("/")
             if folder not in folders:
                 continue  # Left out as a whole.
-            if self._omits(path, event.seq):
+            if self._omits(path, event.completes or event.seq):
                 gaps.append(self._gap(path))
             elif self._wanted is not None and path not in self._wanted:
                 self._untouched.add(path)

@@ -95,11 +95,19 @@ async def run(
     if command != arguments.cmd:
         call.notes.append(f"The user changed the command. This ran instead: {command}")
     async with lock_if_writing(context, access):
-        await context.checkpoints.before()
+        await context.checkpoints.before(wait=False)
+        if context.checkpoints.is_partial and not await _is_followed(context, command, access):
+            await context.checkpoints.before()
         job, work = await _begin(context, call, replace(arguments, cmd=command), workdir, access)
         await follow(context, call, job, work)
     if keeps_shell(context) and job.exit:
         await shell_state.save(context, call, job.recorded.owner)
+
+
+async def _is_followed(context: ToolContext, command: str, access: Access) -> bool:
+    """Say whether a command can only change the project through writes that are recorded."""
+    confinement = (await context.sandbox.prepare(command, access)).confinement
+    return confinement.recorded or confinement.mode == "read-only"
 
 
 def _more_folders(context: ToolContext, names: list[str], workdir: Path) -> list[str]:
@@ -141,7 +149,7 @@ async def begin_reader(
     if verdict.answer != "allow":
         return None
     await context.gate.enforce(call.id, verdict, arguments.cmd)
-    await context.checkpoints.before()
+    await context.checkpoints.before(wait=False)
     access = replace(context.gate.access, sandbox="read-only")
     return await _begin(context, call, arguments, workdir, access)
 

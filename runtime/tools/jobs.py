@@ -267,7 +267,7 @@ class Jobs:
         known = self._journal.state.jobs
         ended = [job.id for job in known if job.id not in self.alive]
         if any(job.started.may_write for job in known):
-            await self._checkpoints.before()
+            await self._checkpoints.before(wait=False)
         for number in ended:
             job = self._by_id.get(number) or self._dropped.pop(number, None)
             code = job.exit.code if job and job.exit else None

@@ -33,7 +33,7 @@ async def apply(context: ToolContext, call: ActiveCall, text: str, folder: Path)
     journal, checkpoints = context.journal, context.checkpoints
     approved = await _approved(context, call, text, folder)
     async with checkpoints.locked():
-        await checkpoints.before()
+        await checkpoints.before(wait=False)
         journal.append(ToolStarted(call_id=call.id, tool=APPLY_PATCH.name))
         plan = _plan(context, text, folder)
         if approved is not None and (moved := set(plan.changes) ^ set(approved)):
@@ -41,7 +41,7 @@ async def apply(context: ToolContext, call: ActiveCall, text: str, folder: Path)
                 f"{some_paths(change.path for change in moved)} changed while approval was "
                 "pending. Nothing was written. Read it again first, and keep the new work."
             )
-        await checkpoints.before(also=[change.path for change in plan.changes])
+        await checkpoints.before(also=[change.path for change in plan.changes], wait=False)
         if stale := _stale_deletions(context, text, plan.changes):
             call.stale = True
             raise RefoldError(
@@ -128,7 +128,8 @@ def _stale_deletions(context: ToolContext, text: str, changes: Sequence[FileChan
         for checkpoint in state.files.checkpoints
         # A rollback's writes have no `ts`, as they were never logged. The model is told of those.
         if checkpoint.cause in ("outside", "uncertain", "shared") and checkpoint.ts
-        for change in checkpoint.changes
+        # What had changed before the manifest had it is logged as newly covered.
+        for change in (checkpoint.covered if checkpoint.completes else checkpoint.changes)
         if change.path in paths
     }
     return {path for path, seq in changed_at.items() if not _was_seen_after(state, path, seq)}

@@ -161,7 +161,7 @@ class ToolRunner:
 
     async def _begin_reading(self, tool: Tool, call: ActiveCall) -> None:
         if tool.shows_files:
-            await self._context.checkpoints.before()
+            await self._context.checkpoints.before(wait=False)
         self._journal.append(ToolStarted(call_id=call.id, tool=call.tool))
 
     def _finish_reader(self, reader: _Reader) -> None:

@@ -59,7 +59,7 @@ async def _write_stdin(context: ToolContext, call: ActiveCall, arguments: StdinA
         await wait_for(context, job, arguments.yield_time_ms, watch=bool(text))
 
     async with lock_if_writing(context, job.access):
-        await context.checkpoints.before()
+        await context.checkpoints.before(wait=not job.confinement.recorded)
         context.journal.append(replace(started, command=job.command, confinement=job.confinement))
         context.journal.sync()
         await follow(context, call, job, work)

@@ -1,6 +1,8 @@
 """Detects what changed in a workspace, and plans how to reverse it.
 
 tracker         is the entry point: it takes a manifest, then reports the changes at each scan
+whole_scan      reads every file for a manifest, in a child process if the workspace is large
+partial_manifest  lets calls run meanwhile, by logging the manifest in parts
 scan            compares the disk with the `tree` of the last scan, and fills a `scan_result`
 watch           uses inotify to tell a scan which paths may have changed
 move_detection  distinguishes a new file from one that was moved in

@@ -11,16 +11,16 @@ import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.events.files import Reason
+from refold.events.files import NOT_READ, Reason
 from refold.events.store.blobs import digest_of
 from refold.sandbox.checkpoints.scan_result import ScanResult
-from refold.sandbox.checkpoints.tree import ABSENT, FileEntry, FileTree, Folder, join
+from refold.sandbox.checkpoints.tree import ABSENT, NOT_FOUND, FileEntry, FileTree, Folder, join
 from refold.sandbox.checkpoints.watch import Watcher
 from refold.sandbox.files.safe_read import is_stable, read_start, stamp_of
 from refold.sandbox.git.ignores import RULE_NAMES, Ignores
@@ -29,8 +29,12 @@ from refold.sandbox.git.ignores import RULE_NAMES, Ignores
 _READ_LAST_BYTES = 256 * 1024
 _OUTGROWN_FACTOR = 5
 _PROGRESS_EVERY = 500
+NEVER = 2**63  # A time in nanoseconds.
 # These errors mean that the path has just been replaced. The next scan will find its new state.
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ESTALE)
+
+# This receives the number of paths seen so far, and may raise to stop the scan.
+Progress = Callable[[int], None]
 
 
 class ScanLimits(Struct, frozen=True, kw_only=True):
@@ -41,13 +45,16 @@ class ScanLimits(Struct, frozen=True, kw_only=True):
     scan_s: float = 60  # After this long, a scan covers no new paths.
     watches: int = 250_000  # With 0, every scan compares all paths.
     file_watches: int = 10_000
+    # Up to these two, reading all of a workspace is about as quick as starting a process for it.
+    quick_paths: int = 2000
+    quick_bytes: int = 16 * 1024**2
 
 
 class ScanContext(Struct, frozen=True):
     """The state that is kept from one scan to the next."""
 
     workspace: str
-    unread: Mapping[str, Reason]  # The paths that are never read.
+    never_read: Mapping[str, Reason]
     limits: ScanLimits
     tree: FileTree
     ignores: Ignores
@@ -62,9 +69,17 @@ class Scan:
         result: ScanResult | None,
         *,
         cached: Mapping[int, bytes] | None = None,
-        progress: Callable[[int], None] | None = None,
+        progress: Progress | None = None,
+        only: Set[str] | None = None,
+        since_ns: int = NEVER,
     ) -> None:
-        """Prepare a scan. Only a session's first scan gets `cached`, and it stores every blob."""
+        """Prepare a scan. Only a session's first scan gets `cached`, and it stores every blob.
+
+        With `only`, all other folders and large files are marked as not read yet. `recent` gets the
+        ctime of each path that has changed since `since_ns`.
+        """
+        self._only, self._since_ns = only, since_ns
+        self.recent: dict[str, int] = {}
         self._context, self._tree, self._limits = context, context.tree, context.limits
         self._put = put
         self._result = result
@@ -94,6 +109,17 @@ class Scan:
                 for path, reason in self._tree.uncovered_paths()
                 if reason == "ignored" and (ignores.tracked_in(path) or not self._is_ignored(path))
             )
+
+    def read(self, path: str) -> None:
+        """Read a path that is marked as not read yet."""
+        folder, _, name = path.rpartition("/")
+        self._tree.set(path, None)
+        with suppress(OSError), self._opened(folder) as descriptor:
+            self._check(folder, descriptor, name, unlisted=None)
+        self._visit_folders()
+        self._read_large_files()
+        if self._tree.get(path) in (None, ABSENT):
+            self._tree.set(path, NOT_FOUND)
 
     def _compare(self, paths: Iterable[str]) -> None:
         self._visited.clear()
@@ -158,10 +184,13 @@ class Scan:
             self._record_folder(path, old, status, reason or "over the cap", names)
         else:
             self._record_folder(path, old, status, None, names)
+            if self._since_ns != NEVER:  # It may have changed while it waited to be listed.
+                self._note_time(path, os.fstat(descriptor))
             if (is_first_sight or (old and old.reason)) and listed & RULE_NAMES:
                 self._context.ignores.load(path)
             for name in names - listed:
-                self._record(join(path, name), folder.entries.get(name, ABSENT), ABSENT)
+                if not self._is_put_off(join(path, name), gone := folder.entries.get(name, ABSENT)):
+                    self._record(join(path, name), gone, ABSENT)
         unlisted = ABSENT if old and not old.reason else None
         for name in sorted(names if listed is None else listed):
             self._check(path, descriptor, name, unlisted=unlisted)
@@ -191,6 +220,8 @@ class Scan:
         """Compare one name. `unlisted` is what was there if the tree has no entry for it."""
         path = join(folder, name)
         old = self._tree.folders[folder].entries.get(name, unlisted)
+        if self._is_put_off(path, old):
+            return
         self._seen += 1
         if self._progress and self._seen % _PROGRESS_EVERY == 0:
             self._progress(self._seen)
@@ -199,10 +230,14 @@ class Scan:
         except OSError as error:
             self._record(path, old, self._after_failure(path, old, error))
             return
+        self._note_time(path, status)
+        is_slow = stat.S_ISDIR(status.st_mode) or status.st_size > _READ_LAST_BYTES
         if name.casefold() == ".git":
             self._record(path, old, FileEntry(reason="git's own"))
-        elif reason := self._context.unread.get(path):
+        elif reason := self._context.never_read.get(path):
             self._record(path, old, FileEntry(reason=reason))
+        elif is_slow and self._only is not None and path not in self._only:
+            self._tree.set(path, FileEntry(reason=NOT_READ))
         elif stat.S_ISDIR(status.st_mode):
             self._tree.set(path, old or ABSENT)  # It now counts towards the limit on paths.
             self._folders.append((path, old, status))
@@ -219,6 +254,17 @@ class Scan:
         else:
             self._check_file(path, descriptor, old, status)
 
+    def _is_put_off(self, path: str, old: FileEntry | None) -> bool:
+        """Say whether a path has not been read yet. It is then compared once it has been."""
+        if old and old.reason == NOT_READ:
+            self._context.watcher.unwatched.add(path)
+            return True
+        return False
+
+    def _note_time(self, path: str, status: os.stat_result) -> None:
+        if status.st_ctime_ns >= self._since_ns:
+            self.recent[path] = status.st_ctime_ns
+
     def _read_large_files(self) -> None:
         self._large.sort(key=lambda waiting: waiting[:2], reverse=True)
         while self._large:
@@ -228,7 +274,8 @@ class Scan:
                 self._progress(self._seen)
             try:
                 with self._opened(folder) as descriptor:
-                    self._check_file(path, descriptor, old, os.lstat(name, dir_fd=descriptor))
+                    self._note_time(path, status := os.lstat(name, dir_fd=descriptor))
+                    self._check_file(path, descriptor, old, status)
             except OSError as error:
                 self._record(path, old, self._after_failure(path, old, error))
 
@@ -333,8 +380,10 @@ class Scan:
             self._result.note(path, old, new, touched=is_stamped or new == ABSENT)
         if name in RULE_NAMES and old != new and self._cached is None:
             self._new_rules.add(folder)
-        above = self._tree.get(folder)
-        self._tree.set(path, None if new == ABSENT and not (above and above.reason) else new)
+        if new == ABSENT:
+            self._tree.set_absent(path)
+        else:
+            self._tree.set(path, new)
 
     def _forget_folder(self, path: str, successor: FileEntry) -> None:
         below = [path]

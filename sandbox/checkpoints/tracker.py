@@ -3,37 +3,54 @@
 import os
 import stat
 import sys
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from refold.events.errors import RefoldError
-from refold.events.files import Covered, FileChange, FileRecord, Reason, Uncovered, decode_path
+from refold.events.files import NOT_READ, Covered, FileChange, FileRecord, Uncovered, decode_path
 from refold.events.store.blobs import BlobStore
-from refold.events.store.manifest import read_inventory, write_manifest
+from refold.events.store.manifest import read_inventory
+from refold.events.types import Checkpoint
+from refold.events.values import GitHead
 from refold.sandbox.checkpoints.move_detection import file_clock_ns
-from refold.sandbox.checkpoints.scan import Scan, ScanContext, ScanLimits
+from refold.sandbox.checkpoints.partial_manifest import PartialManifest, is_large
+from refold.sandbox.checkpoints.scan import NEVER, Progress, Scan, ScanContext, ScanLimits
 from refold.sandbox.checkpoints.scan_result import ScanResult
 from refold.sandbox.checkpoints.stat_cache import StatCache
-from refold.sandbox.checkpoints.tree import FileEntry, FileTree, is_plain
-from refold.sandbox.checkpoints.watch import Watcher
+from refold.sandbox.checkpoints.tree import NOT_FOUND, FileEntry, FileTree, is_plain, logged
+from refold.sandbox.checkpoints.whole_scan import (
+    BackgroundScan,
+    Target,
+    WholeScan,
+    inode_of,
+    scan_whole,
+)
+from refold.sandbox.files.cache_folders import folders_above
 from refold.sandbox.files.safe_read import read_start
-from refold.sandbox.git.ignores import Ignores
-
-# This receives the number of paths seen so far, and may raise to stop the scan.
-Progress = Callable[[int], None]
 
 _COMPILED_SUFFIXES = (".o", ".a", ".so", ".class", ".jar", ".wasm")
 
 
 class Baseline(Struct, frozen=True):
     manifest: str
-    files: int
     head: str | None
     branch: str | None
     uncovered: tuple[Uncovered, ...]
+    covered: tuple[Covered, ...] = ()  # The paths that had changed when they were read.
+
+    def completing(self, partial: Checkpoint, git: GitHead) -> Checkpoint:
+        """Return the event that puts this in the place of a partial manifest."""
+        return Checkpoint(
+            cause="manifest",
+            manifest=self.manifest,
+            completes=partial.seq,
+            uncovered=self.uncovered,
+            covered=self.covered,
+            git=git,
+        )
 
 
 class DetectedChanges(Struct, frozen=True):
@@ -62,33 +79,92 @@ class Tracker:
         hidden: Collection[str] = (),
     ) -> None:
         """`hidden` are paths in the workspace that must never be read."""
-        self._hidden = hidden
-        self._workspace, self._blobs, self._home = workspace, blobs, home
-        self._limits = limits or ScanLimits()
+        self._target = Target(workspace, home, blobs.folder, hidden, limits or ScanLimits())
+        self._blobs = blobs
         self._context: ScanContext | None = None
         self._result = ScanResult()
         self._scanned_ns = 0
+        self._partial: tuple[PartialManifest, BackgroundScan] | None = None
 
-    def start(self, progress: Progress) -> Baseline:
-        tree = FileTree()
-        self._result = ScanResult()
-        self._scanned_ns = file_clock_ns()
+    def start(self, progress: Progress, *, in_parts: bool = False) -> Baseline:
+        """Take a manifest.
+
+        With `in_parts`, only the top folder of a large workspace is read now, and a child process
+        reads the rest. Until `finish` has returned that, call `read` before a path is changed.
+        """
+        began_ns = file_clock_ns()
+        with self._opening(tree := FileTree()) as context:
+            self._scanned_ns = began_ns
+            listings: dict[str, str] = {}
+            inotify = context.watcher.share() if in_parts and is_large(context) else None
+            if inotify is None:
+                home = self._target.home
+                listings = scan_whole(context, self._blobs, home, NEVER, progress).listings
+            else:
+                copy = FileTree()
+                rest = BackgroundScan(self._target, inotify, began_ns)
+                self._partial = PartialManifest(copy), rest
+            with self._blobs.batch() as put:
+                if self._partial:
+                    scan = Scan(context, put, None, cached={}, progress=progress, only=set())
+                    scan.run(context.watcher.drain())
+                    copy.graft(tree, "")
+                manifest = tree.store_manifest(put, listings)
+            return Baseline(manifest, *_head(context), tree.uncovered())
+
+    def read(self, paths: Iterable[str], since_ns: int) -> Baseline:
+        """Add these paths, and the folders on the way to them, to a partial manifest.
+
+        `since_ns` is the moment that the manifest describes.
+        """
+        assert self._context and self._partial
+        context, partial = self._context, self._partial[0]
+        only = {each for path in paths for each in (path, *folders_above(path))}
+        wanted = only.intersection(partial.unread)
         with self._blobs.batch() as put:
-            context = self._first_scan(tree, put, None, progress)
-            uncovered = tree.uncovered()
-            manifest = write_manifest(tree.listings(), uncovered, put)
-        self._context = context
-        files = sum(1 for entry in tree.entries() if entry.content)
-        return Baseline(manifest, files, *_head(context), uncovered)
+            scan = Scan(context, put, None, cached={}, only=only, since_ns=since_ns)
+            for path in (still_there := self._still_unread(wanted)):
+                scan.read(path)
+            partial.give_up_on(wanted - still_there)
+            manifest, covered = partial.fill(still_there, context.tree, scan.recent, put)
+        covered += _forget_gone(context, still_there)
+        return Baseline(manifest, *_head(context), partial.tree.uncovered(), covered)
+
+    def finish(self, since_ns: int) -> Baseline | None:
+        """Complete a partial manifest, or return None if the child process is still reading."""
+        assert self._context and self._partial
+        context, (partial, rest) = self._context, self._partial
+        if not (whole := rest.result()):
+            return None
+        still_there = self._still_unread(unread := partial.unread)
+        for path in still_there:
+            context.tree.graft(whole.tree, path)
+        context.watcher.take_over(whole.watches)
+        context.ignores.add_missing(whole.ignores)
+        partial.give_up_on(set(unread) - still_there)
+        self._partial = None
+        found = self._filled(partial, still_there, whole, since_ns, context)
+        return replace(found, covered=found.covered + _forget_gone(context, still_there))
+
+    def complete(self, manifest: str, since_ns: int, progress: Progress) -> Baseline:
+        """Complete the partial manifest of an earlier process. This does not start the tracker."""
+        partial = PartialManifest(
+            FileTree.from_inventory(read_inventory(manifest, (), self._blobs))
+        )
+        with closing(self), self._opening(FileTree()) as context:
+            whole = scan_whole(context, self._blobs, self._target.home, since_ns, progress)
+            return self._filled(partial, partial.unread, whole, since_ns, context)
 
     def resume(self, manifest: str, changes: Iterable[FileRecord], progress: Progress) -> None:
         """Continue from the files in the log. The next scan reports all that differs from them."""
         tree = FileTree.from_inventory(read_inventory(manifest, changes, self._blobs))
-        self._result = ScanResult()
-        self._scanned_ns = 0  # The log does not keep inodes.
-        with self._blobs.batch() as put:
-            context = self._first_scan(tree, put, self._result, progress)
-        self._context = context
+        with self._opening(tree) as context:
+            self._scanned_ns = 0  # The log does not keep inodes.
+            cache = StatCache(self._target.home, context.workspace, self._blobs)
+            with self._blobs.batch() as put:
+                scan = Scan(context, put, self._result, cached=cache.digests, progress=progress)
+                scan.run(context.watcher.drain())
+            cache.save(tree)
 
     def scan(
         self,
@@ -112,7 +188,7 @@ class Tracker:
         context = self._context
         if context is None:
             raise RuntimeError("the tracker has not been started")
-        was_replaced = _inode(context.workspace) != context.tree.folders[""].inode
+        was_replaced = inode_of(context.workspace) != context.tree.folders[""].inode
         since_ns, self._scanned_ns = self._scanned_ns, file_clock_ns()
         paths = context.watcher.drain()
         if full or was_replaced:
@@ -156,49 +232,51 @@ class Tracker:
         return False
 
     def close(self) -> None:
+        if self._partial:
+            self._partial[1].close()
         if self._context:
             self._context.watcher.close()
-            self._context = None
+        self._context = self._partial = None
 
-    def _first_scan(
-        self,
-        tree: FileTree,
-        put: Callable[[bytes], str],
-        result: ScanResult | None,
-        progress: Progress,
-    ) -> ScanContext:
+    @contextmanager
+    def _opening(self, tree: FileTree) -> Iterator[ScanContext]:
+        """Begin again from `tree`. The tracker stays closed if the block fails."""
         self.close()
-        workspace, limits = os.path.realpath(self._workspace), self._limits
-        _inode(workspace)  # Raises if it cannot be read.
-        own = {
-            os.path.relpath(os.path.realpath(folder), workspace)
-            for folder in (self._home, self._blobs.folder)
-        }
-        if "." in own:
-            raise RefoldError(f"{workspace} holds refold's own state; work in another folder")
-        cache = StatCache(self._home, workspace, self._blobs)
-        ignores = Ignores(workspace)
-        watcher = Watcher(
-            workspace, watches_max=limits.watches, file_watches_max=limits.file_watches
-        )
-        unread: dict[str, Reason] = dict.fromkeys(self._hidden, "hidden")
-        unread |= dict.fromkeys(own, "refold's own")
-        context = ScanContext(workspace, unread, limits, tree, ignores, watcher)
+        self._context, self._result = self._target.open(tree), ScanResult()
         try:
-            Scan(context, put, result, cached=cache.digests, progress=progress).run(watcher.drain())
+            yield self._context
         except BaseException:
-            watcher.close()
+            self.close()
             raise
-        cache.save(tree)
-        return context
+
+    def _still_unread(self, paths: Iterable[str]) -> set[str]:
+        """Leave out the paths that a scan has seen disappear together with a folder above them."""
+        return {path for path in paths if (entry := self.entry(path)) and entry.reason == NOT_READ}
+
+    def _filled(
+        self,
+        partial: PartialManifest,
+        paths: Iterable[str],
+        whole: WholeScan,
+        since_ns: int,
+        context: ScanContext,
+    ) -> Baseline:
+        changed = (path for path, ctime_ns in whole.recent.items() if ctime_ns >= since_ns)
+        with self._blobs.batch() as put:
+            manifest, covered = partial.fill(paths, whole.tree, changed, put, whole.listings)
+        return Baseline(manifest, *_head(context), partial.tree.uncovered(), covered)
 
 
-def _inode(workspace: str) -> tuple[int, int]:
-    try:
-        status = os.stat(f"{workspace}/")
-    except OSError as error:
-        raise RefoldError(f"cannot read the workspace {workspace}: {error.strerror}") from error
-    return status.st_dev, status.st_ino
+def _forget_gone(context: ScanContext, paths: Iterable[str]) -> tuple[Covered, ...]:
+    """Of the paths that were to be read and were not found, report those that no longer exist."""
+    tree, gone = context.tree, []
+    for path in sorted(paths):
+        if tree.get(path) == NOT_FOUND:
+            context.watcher.unwatched.add(path)
+            if not os.path.lexists(f"{context.workspace}/{path}"):
+                tree.set_absent(path)
+                gone.append(Covered(logged(path), None))
+    return tuple(gone)
 
 
 def _head(context: ScanContext) -> tuple[str | None, str | None]:

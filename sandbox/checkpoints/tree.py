@@ -5,12 +5,20 @@ Paths here are spelled as the OS spells them, and the workspace itself is "".
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import msgspec
 from msgspec import Struct
 
-from refold.events.files import FileState, Reason, Uncovered, decode_path, encode_path
-from refold.events.store.manifest import Inventory
+from refold.events.files import (
+    CHANGED_EARLY,
+    FileState,
+    Reason,
+    Uncovered,
+    decode_path,
+    encode_path,
+)
+from refold.events.store.manifest import Inventory, Row, write_listing, write_top
 
 
 def join(folder: str, name: str) -> str:
@@ -21,7 +29,7 @@ def logged(path: str) -> str:
     return (path if path.isascii() else encode_path(path)) or "."
 
 
-class FileEntry(Struct, frozen=True, gc=False):
+class FileEntry(Struct, frozen=True, array_like=True, gc=False):
     """The state of one path. Every file in the workspace has one, so it is kept small."""
 
     mode: int = 0  # This includes the file type bits. It is 0 if not even the mode is covered.
@@ -43,6 +51,7 @@ class FileEntry(Struct, frozen=True, gc=False):
 
 
 ABSENT = FileEntry()
+NOT_FOUND = FileEntry(reason=CHANGED_EARLY)  # It was not read yet, and then it was not there.
 FOLDER = FileEntry(stat.S_IFDIR | 0o755)
 
 
@@ -51,6 +60,18 @@ class Folder(Struct):
 
     entries: dict[str, FileEntry] = {}
     inode: tuple[int, int] | None = None  # The device and inode, or None until it is seen on disk.
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the entries with msgpack, which is several times as fast."""
+        packed = msgspec.msgpack.encode(list(self.entries.values()))
+        return _unpickled_folder, (list(self.entries), packed, self.inode)
+
+
+def _unpickled_folder(names: list[str], packed: bytes, inode: tuple[int, int] | None) -> Folder:
+    return Folder(dict(zip(names, _decode_entries(packed), strict=True)), inode)
+
+
+_decode_entries = msgspec.msgpack.Decoder(list[FileEntry]).decode
 
 
 class FileTree:
@@ -103,6 +124,28 @@ class FileTree:
             self.count += 1
             self.size += entry.size
 
+    def set_absent(self, path: str) -> None:
+        above = self.get(path.rpartition("/")[0])
+        self.set(path, ABSENT if above and above.reason else None)
+
+    def graft(self, source: "FileTree", path: str) -> list[str]:
+        """Copy what `source` has at a path that is not a known folder. Return the copied folders.
+
+        If it has nothing, the path has gone since this tree found it.
+        """
+        copied = [path] if path in source.folders else []
+        for folder in copied:
+            entries, inode = source.folders[folder].entries, source.folders[folder].inode
+            self.folders[folder] = Folder(entries.copy(), inode)
+            self.count += len(entries)
+            for name, entry in entries.items():
+                self.size += entry.size
+                if not entry.content and join(folder, name) in source.folders:
+                    copied.append(join(folder, name))
+        found = source.get(path)
+        self.set(path, found if found and found != ABSENT else NOT_FOUND)
+        return copied
+
     def pin(self, path: str) -> None:
         while path:
             path, _, name = path.rpartition("/")
@@ -129,21 +172,26 @@ class FileTree:
             Uncovered(logged(path), reason) for path, reason in sorted(self.uncovered_paths())
         )
 
-    def listings(self) -> Iterator[tuple[str, dict[str, FileState]]]:
-        """Yield each folder's listing for `write_manifest`.
+    def store_manifest(self, put: Callable[[bytes], str], listings: dict[str, str]) -> str:
+        """Store the tree as a manifest, and return its hash. See `store_listings`."""
+        self.store_listings(put, listings)
+        return write_top(listings[""], self.uncovered(), put)
 
-        An uncovered folder is included for the covered paths in it.
+    def store_listings(self, put: Callable[[bytes], str], listings: dict[str, str]) -> None:
+        """Store each folder's listing that `listings` lacks, and add its hash there.
+
+        An uncovered folder is listed for the covered paths in it. An empty listing is noted as "".
         """
-        listed = set()
-        for path in sorted(self.folders, reverse=True):
-            states = {
-                logged(name): state
-                for name, entry in self.folders[path].entries.items()
-                if (state := entry.state) and (not entry.reason or join(path, name) in listed)
-            }
-            if states or not path:
-                listed.add(path)
-                yield encode_path(path), states
+        for path in sorted(self.folders.keys() - listings.keys(), reverse=True):
+            rows = []
+            for name, entry in self.folders[path].entries.items():
+                if stat.S_ISREG(entry.mode) and not entry.reason:
+                    rows.append(Row(logged(name), entry.mode & 0o7777, entry.content.hex()))
+                elif state := entry.state:
+                    below = listings.get(join(path, name)) or None
+                    if below or not entry.reason:
+                        rows.append(Row(logged(name), state.mode, None, state.link, below))
+            listings[path] = write_listing(rows, put) if rows or not path else ""
 
     def _restore(self, logged_path: str, entry: FileEntry) -> None:
         path = decode_path(logged_path)

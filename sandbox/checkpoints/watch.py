@@ -9,8 +9,10 @@ import os
 import select
 import sys
 import weakref
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from refold.sandbox.files import inotify
 from refold.sandbox.kernel import libc
@@ -33,10 +35,22 @@ _LOCAL_FILE_SYSTEMS = {
 }
 
 
+class Watches(NamedTuple):
+    """What one process has added to an inotify instance, for another process to take over."""
+
+    paths: dict[int, tuple[str, ...]]
+    unwatched: set[str]
+    is_local: dict[int, bool]
+    has_every_file: bool
+
+
 class Watcher:
     """The watches on one workspace. Paths are relative to the workspace, which is ""."""
 
-    def __init__(self, workspace: str, *, watches_max: int, file_watches_max: int) -> None:
+    def __init__(
+        self, workspace: str, watches_max: int, file_watches_max: int, shared: int | None = None
+    ) -> None:
+        """`shared` is the descriptor that another process's watcher has returned from `share`."""
         self._workspace = workspace
         self._paths: dict[int, tuple[str, ...]] = {}  # One inode can have several names.
         self._is_local: dict[int, bool] = {}
@@ -47,6 +61,8 @@ class Watcher:
         self.unwatched = {""}  # These paths must be compared with the disk in every scan.
         self.found_hard_link = False  # Set when a file may have other names that are not watched.
         self._watches_every_file = True
+        # The events that may be for the watches of another process, until those are taken over.
+        self._held: set[inotify.InotifyEvent] | None = None
         if sys.platform != "linux":
             return
         with suppress(OSError):
@@ -58,7 +74,7 @@ class Watcher:
             mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
             self._resources.callback(os.close, mounts)
             self._mounts.register(mounts, select.POLLPRI)
-            self._inotify = self._resources.enter_context(closing(inotify.Inotify()))
+            self._inotify = self._resources.enter_context(closing(inotify.Inotify(shared)))
 
     def watch_folder(self, path: str, status: os.stat_result) -> None:
         """Watch a folder and its entries, or add the folder to `unwatched`."""
@@ -87,25 +103,62 @@ class Watcher:
 
     def drain(self) -> set[str]:
         """Return the paths that may have changed since the last call, each with its subtree."""
-        paths, self.unwatched, self.found_hard_link = self.unwatched, set(), False
+        paths = self.drain_unwatched()
         if not self._inotify:
             return paths | {""}
         if self._mounts.poll(0):
             self._is_local.clear()
             paths.add("")
-        for watch, mask, name in self._inotify.read_events():
-            if mask & inotify.Q_OVERFLOW:
-                paths.add("")
-            for path in self._paths.get(watch, ()):
-                paths.add(f"{path}/{name}" if path and name else path or name)
-            if mask & inotify.IGNORED:
-                self._paths.pop(watch, None)
+        return paths | self._paths_of(self._inotify.read_events())
+
+    def drain_unwatched(self) -> set[str]:
+        """Like `drain`, but leave the events in the queue."""
+        paths, self.unwatched, self.found_hard_link = self.unwatched, set(), False
         return paths
+
+    def share(self) -> int | None:
+        """Return a descriptor with which another process can add watches, if watches work here."""
+        if not (self._inotify and self._add("", os.stat(self._workspace), _FOLDER_EVENTS)):
+            return None
+        self._held = set()
+        return self._inotify.fileno()
+
+    @property
+    def watches(self) -> Watches:
+        return Watches(self._paths, self.unwatched, self._is_local, self._watches_every_file)
+
+    def take_over(self, added: Watches) -> None:
+        """Go on with the watches that the other process has added."""
+        for watch, names in self._paths.items():
+            # Events for this watch have been reported without the names that only it knows.
+            others = set(added.paths.get(watch, ())).difference(names)
+            self.unwatched |= others
+            added.paths[watch] = (*names, *others)
+        self._paths = added.paths
+        self._is_local |= added.is_local
+        self._watches_every_file &= added.has_every_file
+        held, self._held = self._held or (), None
+        in_order = sorted(held, key=lambda event: event.mask & inotify.IGNORED)
+        self.unwatched |= added.unwatched | self._paths_of(in_order)
 
     def close(self) -> None:
         """Stop watching. After this, `drain` reports the whole workspace."""
         self._inotify = None
         self._resources.close()
+
+    def _paths_of(self, events: Iterable[inotify.InotifyEvent]) -> set[str]:
+        paths = set()
+        for event in events:
+            watch, mask, name = event
+            if mask & inotify.Q_OVERFLOW:
+                paths.add("")
+            if self._held is not None and watch not in self._paths:
+                self._held.add(event)
+            for path in self._paths.get(watch, ()):
+                paths.add(f"{path}/{name}" if path and name else path or name)
+            if mask & inotify.IGNORED:
+                self._paths.pop(watch, None)
+        return paths
 
     def _add(self, path: str, status: os.stat_result, events: int) -> bool:
         if not self._inotify or len(self._paths) >= self._watches_max:

@@ -35,11 +35,14 @@ class InotifyEvent(NamedTuple):
 class Inotify:
     """An inotify instance. Creating one raises OSError if the system cannot provide it."""
 
-    def __init__(self) -> None:
+    def __init__(self, descriptor: int | None = None) -> None:
+        """Make a new instance, or take over one that another process has passed on."""
         if not hasattr(libc, "inotify_init1"):
             raise OSError(errno.ENOSYS, "this system has no inotify")
+        if descriptor is None:
+            descriptor = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
         # A file object closes its descriptor only once, however often `close` is called.
-        self._file = os.fdopen(call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC), "rb", 0)
+        self._file = os.fdopen(descriptor, "rb", 0)
 
     def fileno(self) -> int:
         """Return the descriptor, which is readable while events are queued."""

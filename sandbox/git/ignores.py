@@ -79,6 +79,12 @@ class Ignores:
             self._scopes[top] = _Scope(self._scopes[top].repository)
         return bool(stale)
 
+    def add_missing(self, other: "Ignores") -> None:
+        """Take over the rules of the folders that only `other` has loaded."""
+        new = other._patterns.keys() - self._patterns.keys()
+        self._patterns |= {folder: other._patterns[folder] for folder in new}
+        self._scopes |= {folder: other._scopes[folder] for folder in new & other._scopes.keys()}
+
     def ignores(self, path: str, *, is_folder: bool) -> bool:
         """Return whether a rule ignores this path. Its parents and the index are not checked."""
         absolute = self._absolute(path)

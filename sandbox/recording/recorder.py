@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from refold.events.errors import RefoldError
 from refold.events.store.backups import BackupStore
 from refold.events.types import Checkpoint
 from refold.events.values import GitHead
+from refold.sandbox.checkpoints.partial_manifest import NotRead, UnreadPaths
 from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.git.repository import Repository
 from refold.sandbox.process_mark import owner_of
@@ -61,6 +63,9 @@ class Recorder:
         self.pending = PendingWrites(store.pending / session)
         self.saver = Saver(self.paths, store, budget)
         self.effects = Effects(self.paths, self.pending, self.saver, entry_of, self.lock)
+        self.unread = UnreadPaths()
+        # Waits until such paths are in the log's manifest, and says whether they are.
+        self.read: Callable[[Sequence[str]], bool] = lambda paths: False
         self._reader: OperationReader | None = None
         self._undecided: list[str] = []  # The paths whose last write may still be to come.
 
@@ -84,17 +89,22 @@ class Recorder:
                 raise WouldBlock
             try:
                 return self._record(call, caller, command)
-            except CannotSave as error:
+            except (CannotSave, NotRead) as error:
                 problem = error
             except WouldBlock:
                 raise
             except Exception:  # Otherwise every command would wait for ever.
-                return self._give_up_on(call, command)
+                if not self.unread:
+                    return self._give_up_on(call, command)
+                problem = NotRead()  # This call could change any path.
             finally:
                 self.lock.release()
             if not may_block:
                 raise WouldBlock
-            if not command.allows(problem):
+            if isinstance(problem, NotRead):
+                if not self.read(problem.paths):
+                    return errno.EIO
+            elif not command.allows(problem):
                 return errno.EPERM
         return 0
 
@@ -198,7 +208,7 @@ class Recorder:
             self._reader = self._reader or OperationReader()
             operation = self._reader.read(call)
         except PermissionError:
-            return self._give_up_on(call, command)
+            raise  # The process does not let its memory be read.
         except OSError:
             return 0  # The process is gone, or its call has a bad address and will fail.
         if operation is None:
@@ -227,6 +237,9 @@ class Recorder:
             refused = is_refused(command, caller.thread, operation, absolute[-1])
             if refused and len(absolute) == 1:
                 return 0
+        if self.unread:
+            inside = map(self.paths.inside, absolute)
+            self.unread.check(inside, only_creates=operation.kind == "mkdir")
         is_git_state = may_be_git_state(operation.kind, absolute[-1])
         if is_git_state and not caller.may_block:
             raise WouldBlock

@@ -84,6 +84,9 @@ class TrackedFolder:
     def inventory(self):
         return read_inventory(self.snapshot.manifest, self.records, self.blobs)
 
+    def count_files(self):
+        return sum(not state.is_folder for state in self.inventory().files.values())
+
     def plan_undo(self, *looks, **options):
         steps = [change.reversed() for look in reversed(looks) for change in look.changes]
         return plan_restore(self.path, steps, self.blobs, **options)

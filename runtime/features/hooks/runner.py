@@ -121,7 +121,7 @@ async def _watched(
     async with AsyncExitStack() as ending:
         if may_write:
             await ending.enter_async_context(context.checkpoints.locked())
-            await context.checkpoints.before()
+            await context.checkpoints.before(wait=not prepared.confinement.recorded)
         started = context.journal.append(replace(started, confinement=prepared.confinement))
         context.journal.sync()
         if may_write:

@@ -41,13 +41,17 @@ class RecordedCall:
         return checkpoint.call_id in self.call_ids
 
 
-def recorded_calls(recording: Recording) -> Iterator[RecordedCall | ev.Checkpoint]:
-    """Yield calls and checkpoints in order. Each checkpoint appears once, alone or in a call."""
+def recorded_calls(recording: Recording, last: State) -> Iterator[RecordedCall | ev.Checkpoint]:
+    """Yield calls and checkpoints in order. Each checkpoint appears once, alone or in a call.
+
+    They come from the `last` state, in which a manifest that was logged in parts is whole.
+    """
+    checkpoints = iter(last.files.checkpoints)
     running: dict[str, RecordedCall] = {}  # By the id of the open call.
     waiting: list[RecordedCall] = []  # At most one job, as long as nothing else has run since.
     for before, event, after in recording.steps():
-        if after.files.checkpoints is not before.files.checkpoints:
-            checkpoint = after.files.checkpoints.last
+        if len(after.files.checkpoints) > len(before.files.checkpoints):
+            checkpoint = next(checkpoints)
             if waiting and checkpoint.changes and not waiting[0].caused(checkpoint):
                 yield waiting.pop()
             owner = next(iter([*waiting, *running.values()]), None)

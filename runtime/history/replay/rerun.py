@@ -20,6 +20,7 @@ from refold.events.errors import RefoldError
 from refold.events.files import some_paths
 from refold.events.history import ToolResult
 from refold.events.log.journal import Journal
+from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.events.values import ToolCall, Usage
@@ -32,6 +33,7 @@ from refold.runtime.history.replay.recorded_calls import RecordedCall, last_resu
 from refold.runtime.history.replay.recording import Recording
 from refold.runtime.history.replay.report import OnCall, ReplayReport
 from refold.runtime.history.scratch_copy import ScratchCopy, open_scratch
+from refold.runtime.history.whole_manifest import with_whole_manifest
 from refold.runtime.permissions.gate import Gate
 from refold.runtime.permissions.questions import Decision, Question
 from refold.runtime.project.project import Project
@@ -59,6 +61,7 @@ async def rerun(
     on_call: OnCall,
 ) -> None:
     """Add the differences to `report`. `links` are read-only links into `workspace`."""
+    last = with_whole_manifest(recording.last_state(), home, workspace)
     always_hidden = Project.load(home, workspace, os.environ).always_hidden
     name, environment = f"replay-{os.urandom(6).hex()}", os.environ | _NO_BYTECODE
     async with leased_folder(home.folder, name, workspace, workspace) as lease:
@@ -72,7 +75,7 @@ async def rerun(
                 with closing(context.checkpoints):
                     await _Rerun(
                         recording, blobs, report, scratch, context, workspace, always_hidden
-                    ).run(on_call)
+                    ).run(last, on_call)
 
 
 def _context(journal: Journal, home: Home, scratch: ScratchCopy) -> ToolContext:
@@ -112,8 +115,8 @@ class _Rerun:
         rewrites = (e for e in recording.events if isinstance(e, ev.Purged | ev.Exported))
         self._masked_until = max((event.seq for event in rewrites if event.redactions), default=0)
 
-    async def run(self, on_call: OnCall) -> None:
-        for item in recorded_calls(self._recording):
+    async def run(self, last: State, on_call: OnCall) -> None:
+        for item in recorded_calls(self._recording, last):
             if isinstance(item, ev.Checkpoint):
                 self._follow(item)
                 continue
@@ -130,7 +133,8 @@ class _Rerun:
     def _follow(self, checkpoint: ev.Checkpoint) -> None:
         self._mirror.follow(checkpoint)
         if checkpoint.cause in ("outside", "uncertain"):
-            self._by_others.update(change.path for change in checkpoint.changes)
+            found = checkpoint.covered if checkpoint.completes else checkpoint.changes
+            self._by_others.update(each.path for each in found)
 
     def _skip_reason(self, attempt: RecordedCall) -> str:
         """Return why a call cannot be run again, or an empty string if it can."""

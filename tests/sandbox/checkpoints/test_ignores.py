@@ -203,7 +203,7 @@ def test_a_damaged_repository_is_no_obstacle(project):
         echo DIRCxxxxxxxxxxxx > .git/index; printf '[core\nexcludesfile="' > .git/config
     """)
 
-    assert (snapshot.head, snapshot.files) == (None, 1)
+    assert (snapshot.head, project.count_files()) == (None, 1)
 
 
 def spelled(*pieces):

@@ -32,7 +32,7 @@ def test_the_first_manifest_holds_exact_bytes_modes_links_and_empty_folders(proj
 
     assert files == walk(project.path)
     assert project.blobs[files["caf\0e9/\0ff\n"].blob] == b"a\r\n\xff"
-    assert (snapshot.files, snapshot.head, snapshot.uncovered) == (3, None, ())
+    assert (project.count_files(), snapshot.head, snapshot.uncovered) == (3, None, ())
 
 
 @however_it_is_watched
@@ -195,7 +195,7 @@ def test_a_file_that_shrinks_below_the_cap_is_not_taken_for_created(project):
 
 def test_over_the_cap_on_paths_the_rest_is_named_and_a_patch_is_still_covered(project):
     snapshot = project.start(f"{MANY_FILES}; echo 1 > top", paths=400)
-    assert (gaps(snapshot), snapshot.files) == ({"b": "over the cap"}, 301)
+    assert (gaps(snapshot), project.count_files()) == ({"b": "over the cap"}, 301)
 
     project.scan("b/1")
     look = project.run("rm b/1 b/2 a/1")
@@ -236,7 +236,8 @@ def test_progress_can_stop_the_first_scan(project):
 
     with pytest.raises(KeyboardInterrupt, match="500"):
         Tracker(project.path, project.blobs, project.home).start(stop)
-    assert project.start().files == 600
+    project.start()
+    assert project.count_files() == 600
 
 
 def test_resuming_reports_what_changed_meanwhile_and_nothing_else(project):
