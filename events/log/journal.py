@@ -82,7 +82,7 @@ class Journal:
         if not self._masker or self._masker.secrets is not self.secrets:
             from refold.events.secrets.output import OutputMasker
 
-            self._masker = OutputMasker(self.secrets, self._written)
+            self._masker = OutputMasker(self.secrets, self._written, self._open_calls)
         return self._masker
 
     @property
@@ -159,6 +159,10 @@ class Journal:
         if not texts:
             return event
         return replace(event, **{name: self.masker.mask(text) for name, text in texts.items()})
+
+    def _open_calls(self) -> list[str]:
+        step = self._state.conversation.step if self._state else None
+        return [call.arguments for call in step.open_calls] if step else []
 
     def _written(self) -> Iterator[str]:
         """Yield what the user and the model have written in the conversation."""

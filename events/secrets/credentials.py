@@ -3,6 +3,7 @@
 Commands may use these, so they are not hidden. They are masked wherever they are printed.
 """
 
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -50,7 +51,9 @@ _MOVED_BY = {
 }
 _BASE_FOLDERS = {"XDG_CONFIG_HOME": ".config/", "XDG_CACHE_HOME": ".cache/"}
 _PROJECT_FILES = (".npmrc", ".yarnrc.yml", ".mcp.json", ".dev.vars", "terraform.tfvars")
-_MAX_FOLDERS, _MAX_DEPTH = 200, 3  # The limits of the search for a project's .env files.
+_MAX_FOLDERS, _MAX_DEPTH = 200, 3  # The limits of the first search for a project's .env files.
+_MAX_FOLDERS_IN_ALL = 20_000  # For the search that is made once such a file is mentioned.
+_MENTION = r"(?<!process)(?<!meta)\.env(?![a-qs-z])|" + "|".join(map(re.escape, _PROJECT_FILES))
 _MAX_VALUES = 200  # For one file, since all output is searched for each value.
 _MAX_SETTINGS = 10_000
 _SHORTEST = 4
@@ -88,9 +91,17 @@ class UserCredentials:
         self._environment, self._workspace = environment, workspace
         self._versions: dict[str, tuple[int, int, int]] = {}
         self._found: dict[Credential, None] = {}
+        self._has_searched_all = False
 
-    def find(self) -> list[Credential]:
-        """Return all that were ever found. Only files that have changed are read again."""
+    def find(self, *texts: str) -> list[Credential]:
+        """Return all that were ever found. Only files that have changed are read again.
+
+        If one of the `texts` mentions a file such as `.env`, the whole project is searched first.
+        """
+        if not self._has_searched_all and any(map(_mentions_a_file, texts)):
+            self._has_searched_all = True
+            everywhere = _project_files(self._workspace, _MAX_FOLDERS_IN_ALL, math.inf)
+            self._files = list(dict.fromkeys((*self._files, *everywhere)))
         self._found |= self._exported
         # This runs for every command. Few of the files exist, and `access` raises no slow error.
         for path in [path for path in self._files if os.access(path, os.F_OK)]:
@@ -121,7 +132,9 @@ class UserCredentials:
         own = (".env", ".env.local", ".claude/settings.local.json")  # These may appear later.
         paths += (f"{self._workspace}/{name}" for name in own)
         paths += (f"{folder}/.env" for folder in self._workspace.parents[:_MAX_DEPTH])
-        return list(dict.fromkeys((*paths, *_project_files(self._workspace))))
+        return list(
+            dict.fromkeys((*paths, *_project_files(self._workspace, _MAX_FOLDERS, _MAX_DEPTH)))
+        )
 
 
 def in_setting(name: str, value: str) -> Iterator[Credential]:
@@ -173,8 +186,13 @@ def _text(path: str) -> str:
         return file.read(patterns.MAX_ENV_BYTES).decode("utf-8-sig", "replace")
 
 
-def _project_files(workspace: Path) -> Iterator[str]:
-    """Yield the files near the top of a project that hold its secrets."""
+def _mentions_a_file(text: str) -> bool:
+    may_mention = any(name in text for name in (".env", *_PROJECT_FILES))  # This is much faster.
+    return may_mention and bool(re.search(_MENTION, text))
+
+
+def _project_files(workspace: Path, most_folders: int, most_levels: float) -> Iterator[str]:
+    """Yield the files that hold a project's secrets, from the top down."""
     folders = [(str(workspace), 1)]
     for folder, depth in folders:
         with suppress(OSError), os.scandir(folder) as entries:
@@ -182,7 +200,7 @@ def _project_files(workspace: Path) -> Iterator[str]:
                 name = entry.name
                 if entry.is_dir(follow_symlinks=False):
                     is_own = name[0] != "." and name not in ("node_modules", "venv", "tests")
-                    if is_own and depth < _MAX_DEPTH and len(folders) < _MAX_FOLDERS:
+                    if is_own and depth < most_levels and len(folders) < most_folders:
                         folders.append((entry.path, depth + 1))
                 elif name in _PROJECT_FILES or (
                     "env" in name

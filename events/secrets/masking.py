@@ -38,7 +38,7 @@ class Secrets:
         self._additions = 0  # Counts the changes to this set, which outdate `_search`.
         self._search: tuple[int, set[str], Prefilter] | None = None
         # The sources of the wider masks: `with_patterns`, and `OutputMasker` in output.py.
-        self.find_credentials: Callable[[], Iterable[Credential]] = tuple
+        self.find_credentials: Callable[..., Iterable[Credential]] = lambda *texts: ()
         self.read_test_files: Callable[[], Iterable[str]] = tuple
         for value, label in labels.items():
             self.add(label, [value])

@@ -22,11 +22,17 @@ class OutputMasker:
     """Masks provider keys, the user's other credentials, and anything in a known token format.
 
     `written` returns the prompts and calls of the conversation. A token in those, or in the
-    project's tests, is test data that the model must be able to read and edit.
+    project's tests, is test data that the model must be able to read and edit. `calls` returns the
+    arguments of the calls that are being run.
     """
 
-    def __init__(self, secrets: Secrets, written: Callable[[], Iterable[str]] = tuple) -> None:
-        self.secrets, self._written = secrets, written
+    def __init__(
+        self,
+        secrets: Secrets,
+        written: Callable[[], Iterable[str]] = tuple,
+        calls: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
+        self.secrets, self._written, self._calls = secrets, written, calls
         self._credentials = Secrets()
         self._judged: set[object] = set()
         self._written_tokens: set[str] | None = None
@@ -41,10 +47,10 @@ class OutputMasker:
     def known_values(self) -> list[str]:
         return [*self.secrets, *self._credentials]
 
-    def refresh(self) -> None:
+    def refresh(self, output: str = "") -> None:
         """Look for new credentials and new test data. Call this before masking new output."""
         self._written_tokens = None
-        for credential in self.secrets.find_credentials():
+        for credential in self.secrets.find_credentials(output, *self._calls()):
             if credential in self._judged:
                 continue
             self._judged.add(credential)
@@ -136,7 +142,7 @@ class MaskedOutput:
         """Return the text that is safe to log, and keep what may be the start of a secret."""
         if not (text := "".join(self._held)):
             return ""
-        self._masker.refresh()  # The command may have just saved a token.
+        self._masker.refresh(text)  # The command may have just saved a token.
         before, text = self._before, self._masker.mask_known(text)
         cut = max(0, len(text) - (0 if last else self._masker.unfinished(before + text)))
         self._held = [text[cut:]]

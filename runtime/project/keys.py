@@ -60,7 +60,7 @@ class Keys:
         self._logins = self._credentials.entries()
 
         self.secrets = Secrets()
-        self.secrets.find_credentials = lambda: self._other_credentials.find()
+        self.secrets.find_credentials = lambda *texts: self._other_credentials.find(*texts)
         self.secrets.read_test_files = self._read_test_files
         for variable, key in chain(
             _keys_in(added, variables).items(), self.in_dotenv.items(), self._exported.items()

@@ -129,7 +129,7 @@ def test_a_default_in_the_template_or_the_tests_is_not_masked(user):
 
 def test_a_secret_is_masked_however_the_output_is_split(user):
     masker = masker_of(user, DB_PASSWORD=f"a sk-{SECRET}", PGPASSWORD="sunshine")
-    masker.refresh = lambda: None  # No file changes here.
+    masker.refresh = lambda output: None  # No file changes here.
     secrets = [GITHUB, JWT, PEM, f"a sk-{SECRET}", f"Bearer {SECRET}{SECRET}"]
     secrets += [
         f"x://me:{SECRET}@host",
@@ -218,3 +218,20 @@ def test_purge_and_export_find_a_credential_that_was_unknown_when_it_was_logged(
     user.run("purge", user.log.stem, "--yes").expect()
 
     assert SECRET.encode() not in members(export)["session.jsonl"] + user.logged()
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        shell("cd a/b/c/d && cat .env"),
+        shell("grep -r DB_ a"),
+        Reply(calls=[ToolCall("read_file", {"path": "a/b/c/d/.env"})]),
+    ],
+    ids=["cat", "grep", "read_file"],
+)
+def test_a_file_of_secrets_is_masked_however_deep_it_is(user, reading):
+    user.write("a/b/c/d/.env", f"DB_PASSWORD={SECRET}\n")
+
+    _, requests = user.work("Go.", [reading, DONE])
+
+    assert b"[masked DB_PASSWORD]" in requests[-1].body and SECRET.encode() not in user.logged()
