@@ -159,7 +159,7 @@ async def _begin(
 ) -> tuple[Job, Work]:
     """Log a command's start. Return its job, and a function that runs it and waits."""
     context.jobs.check_room()
-    prepared = await context.sandbox.prepare(arguments.cmd, access, tag=call.id)
+    prepared = await context.sandbox.prepare(arguments.cmd, access, workdir=workdir, tag=call.id)
     started = context.journal.append(
         ToolStarted(
             call_id=call.id,

@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 
@@ -141,3 +142,14 @@ def test_a_mask_is_never_written_over_the_real_key(user):
     assert requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert KEY not in seen and "Nothing was run" in refused
     assert user.read(".env") == saved
+
+
+def test_a_deep_repository_is_protected_from_a_command_that_runs_in_it(user):
+    user.git("init", "-q", "a/b/c/deep")
+    before = user.read("a/b/c/deep/.git/config")
+    time.sleep(0.05)  # It must be older than the session, by the clock that dates files.
+    call = ToolCall("exec_command", {"cmd": "git config core.pager x", "workdir": "a/b/c/deep"})
+
+    user.work("Go.", [Reply(calls=[call]), DONE])
+
+    assert user.read("a/b/c/deep/.git/config") == before
