@@ -274,7 +274,15 @@ def _interactive(workspace: Path, prompt: str, resume: str | None, options: dict
         raise UsageError('without a terminal, refold goes with a prompt, as in: refold -p "..."')
     from refold.cli import terminal
 
+    resume = _to_continue(workspace, resume)
     return terminal.run(terminal.LaunchOptions(workspace, prompt, resume, options))
+
+
+def _to_continue(workspace: Path, resume: str | None) -> str | None:
+    from refold.cli.arguments import home
+    from refold.events.store.session_lookup import session_to_continue
+
+    return session_to_continue(home(), workspace) if resume == "last" else resume
 
 
 def _headless(
@@ -291,6 +299,7 @@ def _headless(
     from refold.runtime import Answer, Session
 
     whole = full_prompt(prompt, wait_for_stdin=wait_for_stdin)
+    resume = _to_continue(workspace, resume)
 
     async def work(session: Session) -> Answer:
         session.limit(max_steps=options["max_steps"], max_cost=options["max_cost"])

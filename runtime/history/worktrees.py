@@ -10,9 +10,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.events.errors import RefoldError, SessionBusy
+from refold.events.errors import BlobError, RefoldError, SessionBusy
 from refold.events.files import (
     FileChange,
+    FileState,
     Uncovered,
     decode_path,
     encode_path,
@@ -28,6 +29,7 @@ from refold.runtime.history.isolated_git import isolated_git
 from refold.runtime.history.merge_back import Work, is_lost_work, store_file
 from refold.runtime.project.project import Project
 from refold.sandbox.checkpoints.restore import plan_restore
+from refold.sandbox.checkpoints.state_merge import Clash, StateMerger
 from refold.sandbox.copies.lasting_copy import LastingCopy, MergeRecord, all_copies, new_root
 from refold.sandbox.copies.lease import CopyLayout
 from refold.sandbox.copies.workspace_copy import (
@@ -111,8 +113,7 @@ def _create(project: Project, session: str, hidden: Collection[str]) -> LastingC
 def unmerged_work(worktree: LastingCopy, home: Home) -> Work:
     """Return what has changed in a worktree and is not merged, whoever changed it."""
     start, now = read_inventory(worktree.manifest, (), home.blobs), scan_folder(worktree.path, home)
-    merged = {c.path: c.after for merge in worktree.merges for c in _still_merged(merge, home)}
-    before, after, left_out = start.files | merged, now.files, []
+    before, after, left_out = _with_merges(start.files, worktree, home), now.files, []
     # A large file is a link too, but replacing or deleting that link is a change to the project.
     linked = tuple(f"{p}/" for p in worktree.linked if (worktree.project / decode_path(p)).is_dir())
     for path, reason in now.uncovered.items():
@@ -232,6 +233,25 @@ def sweep(home: Home, *, dry_run: bool = False) -> tuple[int, tuple[KeptWorktree
                 if not dry_run:
                     copy.remove(home)
     return removed, tuple(kept)
+
+
+def _with_merges(
+    start: Mapping[str, FileState], worktree: LastingCopy, home: Home
+) -> dict[str, FileState | None]:
+    """Return the worktree's first files, with the changes that the project has got from it.
+
+    Each change is merged in, since an earlier merge of the same file may have been undone.
+    """
+    files: dict[str, FileState | None] = dict(start)
+    merger = StateMerger(lambda path, digest: home.blobs[digest])
+    for merge in worktree.merges:
+        for change in _still_merged(merge, home):
+            with suppress(Clash, BlobError):  # It then counts as unmerged.
+                state = merger.apply(change.path, [change], files.get(change.path))
+                if state and state.blob and state != change.after:
+                    home.blobs.put(merger.content(change.path, state.blob))
+                files[change.path] = state
+    return files
 
 
 def _still_merged(merge: MergeRecord, home: Home) -> list[FileChange]:

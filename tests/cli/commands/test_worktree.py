@@ -355,3 +355,18 @@ def test_a_path_typed_in_a_subfolder_means_the_file_in_that_subfolder(repo, flag
 
     assert (folder / "sub/a.txt").read_text() == "inner\n"
     assert (folder / "a.txt").read_text() == LINES + "1\n"
+
+
+def test_undoing_an_older_merge_makes_its_lines_unmerged_again(repo):
+    session, folder = in_worktree(repo, "echo first >> a.txt")
+    repo.run("merge").expect()
+    older = repo.log.stem
+    repo.ask("More.", [shell("sed -i 1d a.txt"), DONE], "--continue").expect()
+    assert repo.log.stem == session and repo.read("a.txt").startswith("line 1")
+    repo.run("merge").expect()
+    repo.run("undo", older).expect()
+
+    assert "unmerged work in a.txt" in repo.run("delete", session).expect(1).err
+    repo.run("merge").expect()
+    assert repo.read("a.txt") == (folder / "a.txt").read_text() == LINES[7:] + "first\n"
+    repo.run("delete", session).expect()
