@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from posixpath import join, relpath
 from typing import Literal
 
 from msgspec import Struct
@@ -37,6 +38,8 @@ _AUTHORS: dict[ev.Cause, Author] = {
     "shared": "shared",
     "outside": "user",
 }
+_SEARCHING_TOOLS = ("search_files", "search_code")  # They may read any file below their path.
+_READING_TOOLS = ("read_file", "read_image", *_SEARCHING_TOOLS)
 _HOOK_OUTCOMES: dict[str, ev.Outcome] = {
     "ok": "ok",
     "asked": "ok",
@@ -230,6 +233,8 @@ class Auditor:
                 call.outcome, call.exit_code = event.outcome, event.exit_code
                 call.finished = event.seq
                 _add_trace(call, event.trace)
+                if call.tool in _READING_TOOLS and event.outcome == "ok":
+                    call.reads = _path_read(self._asked.get(event.call_id), state.workspace)
                 call.is_partly_traced |= event.outcome == "unknown"
                 if call.started and event.outcome != "unknown":
                     call.duration_ms = event.ts - call.ts
@@ -359,6 +364,14 @@ def _add_trace(call: AuditCall, trace: Trace | None) -> None:
         call.reads = sorted({*(call.reads or ()), *paths})
 
 
+def _path_read(call: ToolCall | None, workspace: str) -> list[str]:
+    """Return the file or folder that a tool was asked to read, if it is in the project."""
+    if not (call and isinstance(typed := call.given.get("path", "."), str)):
+        return []
+    path = relpath(join("/", workspace, typed), join("/", workspace))
+    return [] if path.partition("/")[0] == ".." else [path]
+
+
 def _end_job(call: AuditCall, ended: ev.JobEnded) -> None:
     _add_trace(call, ended.trace)
     call.is_partly_traced |= ended.exit_code is None  # It died with refold.
@@ -456,13 +469,15 @@ class Filter(Struct, frozen=True):
             ignored = {p: n for p, n in entry.ignored.items() if self._overlaps(shown_path(p))}
             narrowed = replace(entry, files=files, ignored=ignored)
             if isinstance(narrowed, AuditCall) and narrowed.reads:
-                narrowed.reads = [path for path in narrowed.reads if self._covers(shown_path(path))]
+                fits = self._overlaps if narrowed.tool in _SEARCHING_TOOLS else self._covers
+                narrowed.reads = [path for path in narrowed.reads if fits(shown_path(path))]
             if files or ignored or (isinstance(narrowed, AuditCall) and narrowed.reads):
                 yield narrowed
 
     def _overlaps(self, folder: str) -> bool:
-        """Also match a path inside an ignored folder, since the log names only the folder."""
-        return self._covers(folder) or any(path.startswith(f"{folder}/") for path in self.paths)
+        """Also match a path inside a folder, for when the log names only the folder."""
+        inside = (folder == "." or path.startswith(f"{folder}/") for path in self.paths)
+        return self._covers(folder) or any(inside)
 
     def _covers(self, path: str) -> bool:
         return any(

@@ -6,6 +6,7 @@ import pytest
 
 from support.recorded import python
 from support.sandboxed import require, require_broker
+from support.scripted_provider import Reply, ToolCall
 from support.user import DONE, shell
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
@@ -77,3 +78,18 @@ def test_the_audit_says_where_there_is_no_record(user):
 
     assert "no record could be made" in user.run("audit").expect().out
     assert "Reads were not recorded for 1 command" in user.run("audit", "--path", "a").err
+
+
+def test_the_file_tools_count_as_reading(user):
+    for name in ("src/a", "docs/b", "other"):
+        user.write(name, "x")
+    asked = [
+        ToolCall("Read", {"file_path": f"{user.project}/src/a"}),
+        ToolCall("read_file", {"path": "missing"}),
+        ToolCall("search_files", {"query": "x", "path": "docs/"}),
+    ]
+    user.work("Go.", [Reply(calls=asked), DONE])
+
+    assert [call["reads"] for call in calls(user)] == [["src/a"], None, ["docs"]]
+    for path, tools in ("src/a", ["read_file"]), ("docs/b", ["search_files"]), ("other", []):
+        assert [call["tool"] for call in calls(user, "--path", path)] == tools
