@@ -51,8 +51,11 @@ def export(
     if markdown or atif:
         if key is not None:
             raise UsageError(f"a transcript cannot be signed. Leave out --key or {formats[0]}")
-        _export_transcript(source, output and workspace() / output, atif=atif)
+        file = workspace() / output if output and output != Path("-") else None
+        _export_transcript(source, file, atif=atif)
         return
+    if output == Path("-"):
+        raise UsageError("an export cannot go to stdout. Name a file, such as session.refold")
     target = workspace() / (output or f"{source.stem}.refold")
     sign = None
     if chosen := chosen_key(key):

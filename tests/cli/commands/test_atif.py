@@ -103,3 +103,11 @@ def test_two_formats_at_once_are_refused(user, other):
     user.ask("go")
 
     assert "Use one of them" in user.run("export", "--atif", other).expect(2).err
+
+
+def test_a_dash_as_the_output_is_never_a_file(user):
+    user.work("Go.")
+
+    assert '"schema_version"' in user.run("export", "--atif", "-o", "-").expect().out
+    assert "stdout" in user.run("export", "-o", "-").expect(2).err
+    assert not user.files()
