@@ -19,7 +19,8 @@ from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.views import audit
 from refold.runtime.history.authorship import Authorship
-from refold.runtime.history.net_diff import blob_of, moved_from, net_changes
+from refold.runtime.history.moves import Deletions
+from refold.runtime.history.net_diff import blob_of, net_changes
 from refold.sandbox.checkpoints.merge import matching_lines
 from refold.sandbox.checkpoints.unified_diff import Contents, is_binary, lines_of
 
@@ -99,14 +100,14 @@ class Versions:
 
     def _follow_changes(self, files: Sequence[audit.File]) -> None:
         files = [file for file in files if file.change.is_of_a_file]
-        deleted = [file.change for file in files if not file.after]
+        deletions = Deletions((file.change for file in files), self._blobs)
         for file in files:
             self._start(file.path)
             self._found(file.path, file.before, file.seq - 1 if self._files[file.path] else 0)
         # A move needs the earlier lines of its source, so deletions come last.
         for file in sorted(files, key=lambda file: not file.after):
             try:
-                source = moved_from(file.change, deleted, self._blobs) or file.change
+                source = deletions.source_of(file.change) or file.change
             except BlobError:
                 source = file.change
             if file.by != "user":

@@ -1,6 +1,6 @@
 """Compute the agent's net changes, leaving out the user's edits."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -120,10 +120,3 @@ class _Total:
 
 def blob_of(state: FileState | None) -> str | None:
     return state.blob if state else None
-
-
-def moved_from(
-    change: FileChange, beside: Iterable[FileChange], blobs: Contents
-) -> FileChange | None:
-    """Return the deletion in `beside` that `change` was moved from, with or without edits."""
-    return Deletions(beside, blobs).source_of(change)
