@@ -54,7 +54,8 @@ class Hook(Struct, frozen=True, kw_only=True):
         if self.matcher in ("", "*"):
             return True
         if _NAMES.fullmatch(self.matcher):
-            return not {name.strip() for name in re.split("[,|]", self.matcher)}.isdisjoint(names)
+            listed = {name.strip() for name in re.split("[,|]", self.matcher.lower())}
+            return any(name.lower() in listed for name in names)
         return any(map(_pattern(self.matcher).search, names))
 
 

@@ -125,8 +125,9 @@ def test_a_denial_is_never_lost(user, guards):
     assert not (user.project / "made").exists()
 
 
-def test_each_of_claude_codes_names_for_a_tool_matches(user):
-    with_hooks(user, PreToolUse=hook("exit 2", "LS"))
+@pytest.mark.parametrize("matcher", ["LS", "bash | glob"])
+def test_each_of_claude_codes_names_for_a_tool_matches_in_any_case(user, matcher):
+    with_hooks(user, PreToolUse=hook("exit 2", matcher))
 
     assert "a hook says" in turn(user, call("list_files"), harness="safe").results[0]
 
