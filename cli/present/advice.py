@@ -74,6 +74,10 @@ def _key_fix(provider: Provider) -> Fix:
     login = Command("login", provider.name)
     if provider.sign_in:
         return ("Sign in again with ", login)
+    if provider.key_command:
+        return (
+            f"Check the settings in providers.{provider.name}, and run its key_command by hand",
+        )
     if provider.key_variables:
         return (f"Check {provider.key_variables[0]} or run ", login)
     return (f"Name the key's variable in the setting providers.{provider.name}.key_variable",)

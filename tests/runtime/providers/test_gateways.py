@@ -79,6 +79,11 @@ def test_a_key_command_that_fails_is_explained_without_its_output(user, command,
     assert requests == [] and complaint in answer.message and TOKEN not in answer.message
 
 
+def test_the_advice_for_a_key_command_is_about_that_command(user):
+    gateway(user, "key_command = 'false'")
+    assert "run its key_command by hand" in user.ask("Go.", [], "--model", "corp").expect(1).err
+
+
 @pytest.mark.parametrize(
     ("model", "address", "key", "path", "header"),
     [
