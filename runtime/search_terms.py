@@ -15,7 +15,7 @@ _LONGEST_WORD = 80  # Longer runs are hashes and encoded data.
 # Chinese and Japanese are written without spaces, and Korean joins particles to its words.
 UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 _RUN = re.compile(rf"([{UNSPACED}]+)|([^\W{UNSPACED}]+)")
-_ASCII_WORD = re.compile(r"\w+", re.ASCII)
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))  # A table that turns all else into spaces.
 _SEAM = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 _FILLERS = """
@@ -30,7 +30,8 @@ STOP_WORDS = frozenset(_FILLERS.split())
 def indexed(text: str) -> str:
     """Return the value to store in a full-text column for this text."""
     if text.isascii():  # The same result, several times sooner.
-        return " ".join(filter(None, map(_spaced_parts, _ASCII_WORD.findall(text))))
+        words = text.encode().translate(_ONLY_WORDS).decode().split()
+        return " ".join(filter(None, map(_spaced_parts, words)))
     return " ".join(_terms(text, each_character=True))
 
 
@@ -59,7 +60,7 @@ def _terms(text: str, *, each_character: bool) -> list[str]:
     return terms
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 16)
 def _spaced_parts(word: str) -> str:
     """Split an identifier: `readFile` and `read_file` both give read, file and readfile."""
     if len(word) > _LONGEST_WORD:

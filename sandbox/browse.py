@@ -105,6 +105,14 @@ class TextFile:
         self._file = file
         self.cut_short = False
 
+    def lines(self) -> list[str]:
+        """Return the lines that iterating gives. A file within the limit is decoded at once."""
+        if len(content := self._file.read(LINE_BYTES)) == LINE_BYTES:
+            self._file.seek(0)
+            return [line for line, _ in self]
+        text = content.decode("utf-8-sig", "replace").removesuffix("\n").removesuffix("\r")
+        return text.replace("\r\n", "\n").split("\n") if content else []
+
     def __iter__(self) -> Iterator[tuple[str, int]]:
         """Yield each line, cut to the limit, and the number of its bytes that were skipped."""
         read = 0

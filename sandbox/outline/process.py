@@ -1,10 +1,11 @@
-"""Parse source files in a worker process, because a file can crash or stall a grammar."""
+"""Parse source files in worker processes, because a file can crash or stall a grammar."""
 
+import gc
 import resource
 import signal
-import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from refold.events.errors import RefoldError
 from refold.sandbox.outline.languages import suffix_of
@@ -13,42 +14,62 @@ from refold.sandbox.worker import Worker, WorkerDied
 
 LIMIT_S = 5  # The processor time that one file may take.
 
+T = TypeVar("T")
+Source = tuple[str, str]  # A file's path and text.
+Describe = Callable[[str, list[str], list[Symbol]], T]  # Takes a file's path, lines and symbols.
+
 
 class Outliner:
-    """Finds the symbols in source files. Its process starts on first use."""
+    """Finds the symbols in source files. Each thread that calls it at once gets a process."""
 
     def __init__(self) -> None:
-        self._worker: Worker | None = None
-        self._lock = threading.RLock()
+        self._idle: list[Worker] = []
+        weakref.finalize(self, _close, self._idle)
 
-    def symbols_in(self, path: str, lines: Sequence[str]) -> list[Symbol]:
-        """Return a file's symbols, or none if the file crashes or stalls its grammar."""
-        if not (suffix := suffix_of(path)):
-            return []
-        with self._lock:
-            if not self._worker:
-                self._worker = Worker()
-                self._close_worker = weakref.finalize(self, self._worker.close)
+    def describe_all(self, files: Sequence[Source], describe: Describe[T]) -> list[T]:
+        """Return what `describe`, which runs in the worker, makes of each file.
+
+        A file that crashes or stalls its grammar is described without symbols.
+        """
+        if any(text and suffix_of(path) for path, text in files):
             try:
-                return self._worker.call(_symbols_in_time, f"file{suffix}", lines)
+                return self._in_worker(files, describe)
             except WorkerDied as error:
-                self.close()
                 if error.returncode > 0:
                     raise RefoldError(f"the parser failed: {error}") from error
-                return []
-            except BaseException:
-                self.close()  # Otherwise the next file would get this file's result.
-                raise
+            if len(files) > 1:  # Find out which file it was.
+                return [self.describe_all([file], describe)[0] for file in files]
+        return [describe(path, text.split("\n"), []) for path, text in files]
 
-    def close(self) -> None:
-        """Stop the process. The next call starts a new one."""
-        with self._lock:
-            if self._worker:
-                self._worker = None
-                self._close_worker()
+    def close(self, *, keep: int = 0) -> None:
+        """Stop all but `keep` of the idle processes. A later call starts new ones."""
+        _close(self._idle, keep)
+
+    def _in_worker(self, files: Sequence[Source], describe: Describe[T]) -> list[T]:
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = Worker()
+        try:
+            described: list[T] = worker.call(_describe_in_time, files, describe)
+        except BaseException:
+            worker.close()  # Otherwise the next files would get the result of these.
+            raise
+        self._idle.append(worker)
+        return described
 
 
-def _symbols_in_time(path: str, lines: Sequence[str]) -> list[Symbol]:
+def _close(workers: list[Worker], keep: int = 0) -> None:
+    while len(workers) > keep:
+        workers.pop().close()
+
+
+def _describe_in_time(files: Sequence[Source], describe: Describe[T]) -> list[T]:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.setitimer(signal.ITIMER_PROF, LIMIT_S)  # The signal ends the process.
-    return symbols_in(path, lines)
+    gc.set_threshold(50_000)  # Parsing makes many objects, and no cycles.
+    described = []
+    for path, text in files:
+        signal.setitimer(signal.ITIMER_PROF, LIMIT_S)  # The signal ends the process.
+        lines = text.split("\n")
+        described.append(describe(path, lines, symbols_in(path, lines) if text else []))
+    return described

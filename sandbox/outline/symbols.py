@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
+from io import BytesIO
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ _NAME_CHARS = 200
 _DEEPEST = 200  # Deeper in the syntax tree, a query's cost grows faster than the file.
 _NAME = re.compile(r"[\w$#~-]+")
 _TYPE_ARGUMENTS = re.compile(r"(?<=\w)\s*[<\[(].*?(?=::|$)", re.DOTALL)
+
+# The start, the negated end and the index, by which matches sort; then the kind, name and owner.
+_Match = tuple[int, int, int, str, list[Node] | None, list[Node] | None]
 
 
 class Symbol(NamedTuple):
@@ -35,51 +39,54 @@ def symbols_in(path: str, lines: Sequence[str]) -> list[Symbol]:
     grammar = BY_SUFFIX.get(suffix_of(path))
     if not grammar:
         return []
-    encoded = [f"{line}\n".encode() for line in lines]
-    source, starts = b"".join(encoded), [0, *accumulate(map(len, encoded))]
+    source = "\n".join((*lines, "")).encode()
+    starts = [0, *accumulate(map(len, BytesIO(source)))]
 
-    def names(node: Node) -> list[str]:
+    def names(start: int, stop: int) -> list[str]:
         """Split a qualified name: `a::B<T>::c` gives a, B and c."""
-        text = source[node.start_byte : node.end_byte][:_NAME_CHARS].decode(errors="replace")
-        return _NAME.findall(text if text.isidentifier() else _TYPE_ARGUMENTS.sub("", text))
+        text = source[start : min(stop, start + _NAME_CHARS)].decode(errors="replace")
+        if not text.isidentifier():
+            return _NAME.findall(_TYPE_ARGUMENTS.sub("", text))
+        return [text] if text.isascii() else _NAME.findall(text)
 
     symbols = []
     around: list[tuple[int, str]] = []  # The end and full name of each enclosing definition.
-    for kind, node, captured in _matches(grammar, source):
-        *path_to, name = names(captured.get("name", [node])[0]) or [""]
-        while around and around[-1][0] <= node.start_byte:
+    for start, negated_stop, _, kind, named, owner in _matches(grammar, source):
+        stop = -negated_stop
+        parts = (names(*named[0].byte_range) if named else names(start, stop)) or [""]
+        name = parts.pop()
+        while around and around[-1][0] <= start:
             around.pop()
         within = around[-1][1] if around else ""
-        if "owner" in captured:
-            within = "".join(names(captured["owner"][0])[-1:])
-        if "name" in captured:
-            within = _dotted(within, *path_to)
-            around.append((node.end_byte, _dotted(within, name)))
+        if owner:
+            within = "".join(names(*owner[0].byte_range)[-1:])
+        if named:
+            within = _dotted(within, *parts)
+            around.append((stop, _dotted(within, name)))
         if name and kind != "scope":
-            first, last = node.start_byte, node.end_byte - 1
-            symbols.append(
-                Symbol(kind, name, within, bisect_right(starts, first), bisect_right(starts, last))
-            )
-    return list(dict.fromkeys(symbols))
+            first, last = bisect_right(starts, start), bisect_right(starts, stop - 1)
+            symbols.append((kind, name, within, first, last))
+    return list(map(Symbol._make, dict.fromkeys(symbols)))
 
 
-def _matches(grammar: Grammar, source: bytes) -> list[tuple[str, Node, dict[str, list[Node]]]]:
-    language, query = _compiled(grammar)
+def _matches(grammar: Grammar, source: bytes) -> list[_Match]:
+    """Return the matches in the order of the source, each before those that are inside it."""
+    parser, query = _compiled(grammar)
     cursor = QueryCursor(query)
     cursor.set_max_start_depth(_DEEPEST)
-    found = [
-        (kind, nodes[0], captured)
-        for _, captured in cursor.matches(Parser(language).parse(source).root_node)
-        for kind, nodes in captured.items()
-        if kind not in ("name", "owner")
-    ]
-    return sorted(found, key=lambda match: (match[1].start_byte, -match[1].end_byte))
+    found: list[_Match] = []
+    for _, captured in cursor.matches(parser.parse(source).root_node):
+        named, owner = captured.pop("name", None), captured.pop("owner", None)
+        for kind, nodes in captured.items():
+            start, stop = nodes[0].byte_range
+            found.append((start, -stop, len(found), kind, named, owner))
+    return sorted(found)
 
 
 @cache
-def _compiled(grammar: Grammar) -> tuple[Language, Query]:
+def _compiled(grammar: Grammar) -> tuple[Parser, Query]:
     language = Language(pkgutil.resolve_name(grammar.loader)())
-    return language, Query(language, grammar.query)
+    return Parser(language), Query(language, grammar.query)
 
 
 def _dotted(*names: str) -> str:

@@ -13,6 +13,7 @@ _PREAMBLE = ("#", "//", "/*", "*", "@", "template")  # Comments and the like, ab
 _EXCERPT_LINES, _LINE_CHARS = 5, 160
 _STEM_CHARS = 5  # So that "checked" finds the line with "checks".
 _LEAD_CHARS = 40  # Shown before a match that is far into a long line.
+_WORD = re.compile(r"\w")
 
 Numbered = tuple[int, str]
 
@@ -38,17 +39,23 @@ def chunks_of(lines: Sequence[str], symbols: Sequence[Symbol]) -> Iterator[Chunk
         while first and owners[first - 1] is outer and _is_preamble(lines[first - 1]):
             first -= 1
         owners[first : symbol.end] = [symbol] * (symbol.end - first)
-    for owner, run in groupby(range(len(lines)), owners.__getitem__):
+    end = 0
+    for owner, run in groupby(owners):
+        begin, end = end, end + len(list(run))
         kind, name = (owner.kind, owner.full_name) if owner else ("text", "")
-        for start, stop in _pieces(lines, [at for at in run if lines[at].strip()]):
+        for start, stop in _pieces(lines, [at for at in range(begin, end) if lines[at].strip()]):
             text = "\n".join(lines[start:stop])
-            if re.search(r"\w", text):
+            if _WORD.search(text):
                 yield Chunk(kind, name, start + 1, stop, text)
 
 
 def _pieces(lines: Sequence[str], filled: Sequence[int]) -> Iterator[tuple[int, int]]:
     """Yield ranges within the size limits that cover `filled`, the lines that are not blank."""
-    start = stop = size = 0
+    start, stop = (filled[0], filled[-1] + 1) if filled else (0, 0)
+    if 0 < stop - start <= CHUNK_LINES and sum(map(len, lines[start:stop])) <= CHUNK_CHARS:
+        yield start, stop  # As most definitions do, it fits in one.
+        return
+    size = 0
     for at in filled:
         if size and (at - start >= CHUNK_LINES or size + len(lines[at]) > CHUNK_CHARS):
             yield start, stop

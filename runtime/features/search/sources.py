@@ -67,7 +67,7 @@ class SourceScan(Ignores):
 def text_of(path: Path) -> str:
     """Return a file's text, or "" if it is binary, minified or unreadable."""
     with suppress(Unreadable), open_text(path) as text:
-        lines = [line for line, _ in text]
+        lines = text.lines()
         in_long_lines = sum(len(line) for line in lines if len(line) > _LONG_LINE_CHARS)
         size = sum(map(len, lines))
         is_minified = in_long_lines > size / 2

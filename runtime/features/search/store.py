@@ -22,17 +22,17 @@ T = TypeVar("T")
 
 _FILE, _PROJECT, _LOCK = "index.sqlite", "project", "lock"
 _BUSY_S = 30
-# Paths are bytes, since they need not be UTF-8. Ids of chunks and vectors only ever grow.
+# Paths are bytes, since they need not be UTF-8. Ids of chunks and vectors only ever grow. With a
+# larger hash table, FTS5 writes fewer segments that it must merge later.
 _SCHEMA = f"""
 CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp INTEGER, digest TEXT);
 CREATE TABLE chunks (id INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, key BLOB,
     kind TEXT, name TEXT, start INTEGER, end INTEGER, text TEXT);
 CREATE INDEX chunks_by_file ON chunks (file);
-CREATE INDEX chunks_by_key ON chunks (key);
 CREATE VIRTUAL TABLE terms USING fts5 (name, path, body, content='', tokenize='{TOKENIZER}');
+INSERT INTO terms (terms, rank) VALUES ('hashsize', 16777216);
 CREATE TABLE symbols (file INTEGER, kind TEXT, name TEXT, within TEXT, start INTEGER, end INTEGER);
 CREATE INDEX symbols_by_file ON symbols (file);
-CREATE INDEX symbols_by_name ON symbols (name);
 CREATE TABLE models (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, done INTEGER);
 CREATE TABLE vectors (id INTEGER PRIMARY KEY AUTOINCREMENT, model INTEGER, key BLOB, signs BLOB,
     vector BLOB, UNIQUE (model, key));
@@ -98,6 +98,12 @@ class IndexStore:
             db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {_VERSION}; COMMIT")
             _mark_as_new(db)
             return work(db)
+
+
+def add_lookups(db: sqlite3.Connection) -> None:
+    """Create the indexes that only queries need. Filling them last is quicker than row by row."""
+    db.execute("CREATE INDEX IF NOT EXISTS chunks_by_key ON chunks (key)")
+    db.execute("CREATE INDEX IF NOT EXISTS symbols_by_name ON symbols (name)")
 
 
 def identity(db: sqlite3.Connection) -> int:

@@ -1,37 +1,36 @@
 """Bring an index up to date with the project's files."""
 
-import hashlib
 import os
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from refold.events.secrets.masking import Secrets
 from refold.events.store.blobs import digest_of
-from refold.runtime.features.search.chunks import chunks_of
 from refold.runtime.features.search.progress import Progress
+from refold.runtime.features.search.rows import Row, Rows, path_terms, rows_of
 from refold.runtime.features.search.sources import SourceScan, text_of
-from refold.runtime.features.search.store import IndexStore
+from refold.runtime.features.search.store import IndexStore, add_lookups
 from refold.runtime.search_terms import indexed
 from refold.sandbox.browse import Bounds
 from refold.sandbox.outline.process import Outliner
-from refold.sandbox.outline.symbols import Symbol
 
-_COMMIT_S = 2  # A kill loses this much work at most.
+_COMMIT_S = 2  # A kill loses about this much work at most.
 _SAMPLE = 100
-_PARSED_AHEAD = 2
+_PARSERS = min(os.cpu_count() or 1, 4)  # More could not be kept busy.
+_BATCH_FILES, _BATCH_CHARS = 100, 2**18
 
 
 class _Change(NamedTuple):
     path: str
-    stamp: int | None
+    is_known: bool
+    stamp: int | None  # None if the path is gone.
     digest: str
-    lines: list[str]
-    symbols: Future[list[Symbol]] | None
+    text: str
 
 
 class Updater:
@@ -47,30 +46,55 @@ class Updater:
             self._store.start_from_a_copy(db, files[:: len(files) // _SAMPLE + 1])
             known = _stamps(db)
         paths = [*(known.keys() - scan.stamps.keys()), *scan.changed]
-        committed = time.monotonic()
-        db.execute("PRAGMA cache_size = -32000")
-        waiting = deque[_Change]()
-        with ThreadPoolExecutor(1) as parser:  # Files are parsed while earlier ones are stored.
+
+        def changes() -> Iterator[_Change]:
+            committed = time.monotonic()
             for count, path in enumerate(paths):
                 progress(f"indexing the code: {100 * count // len(paths)}% of {len(paths):,} paths")
                 text = text_of(Path(bounds.roots[0], path)) if scan.changed.get(path) else ""
                 text, stamp = self._secrets.mask(text), scan.stamps.get(path)
                 digest = digest_of(text.encode())[:32]
-                if not _restamp(db, path, stamp, digest):
-                    lines = text.split("\n") if text else []
-                    parsed = parser.submit(self._outliner.symbols_in, path, lines) if text else None
-                    waiting.append(_Change(path, stamp, digest, lines, parsed))
-                if len(waiting) > _PARSED_AHEAD:
-                    _record(db, waiting.popleft())
+                if not (path in known and _restamp(db, path, stamp, digest)):
+                    yield _Change(path, path in known, stamp, digest, text)
                 if time.monotonic() - committed > _COMMIT_S:
                     db.commit()
                     committed = time.monotonic()
-            for change in waiting:
-                _record(db, change)
+
+        db.execute("PRAGMA cache_size = -32000")
+        self._parse_and_record(db, _batches(changes()))
+        add_lookups(db)
         db.commit()
 
     def close(self) -> None:
         self._outliner.close()
+
+    def _parse_and_record(self, db: sqlite3.Connection, batches: Iterable[list[_Change]]) -> None:
+        """Store the batches in order, while later ones are parsed on all cores."""
+        parsers = ThreadPoolExecutor(_PARSERS)
+        waiting = deque[tuple[list[_Change], Future[list[Rows]]]]()
+        try:
+            for batch in batches:
+                files = [(change.path, change.text) for change in batch]
+                waiting.append((batch, parsers.submit(self._outliner.describe_all, files, rows_of)))
+                if len(waiting) > 2 * _PARSERS:
+                    _record(db, *waiting.popleft())
+            while waiting:
+                _record(db, *waiting.popleft())
+        finally:
+            parsers.shutdown(cancel_futures=True)
+            self._outliner.close(keep=1)  # One is enough for the edits of a session.
+
+
+def _batches(changes: Iterable[_Change]) -> Iterator[list[_Change]]:
+    batch, size = [], 0
+    for change in changes:
+        batch.append(change)
+        size += len(change.text)
+        if len(batch) == _BATCH_FILES or size > _BATCH_CHARS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _restamp(db: sqlite3.Connection, path: str, stamp: int | None, digest: str) -> bool:
@@ -79,49 +103,42 @@ def _restamp(db: sqlite3.Connection, path: str, stamp: int | None, digest: str) 
     return stamp is not None and db.execute(update, [stamp, os.fsencode(path), digest]).rowcount > 0
 
 
-def _record(db: sqlite3.Connection, change: _Change) -> None:
-    """Store a path, or delete it if it has no stamp. Without text, only the stamp is stored."""
-    path, stamp, digest, lines, symbols = change
-    name = os.fsencode(path)
-    if old := db.execute("SELECT id FROM files WHERE path = ?", [name]).fetchone():
-        _remove(db, old[0], path)
-    if stamp is not None:
-        added = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?)", [name, stamp, digest])
-        if symbols:
-            _add(db, added.lastrowid, path, lines, symbols.result())
-
-
 def _stamps(db: sqlite3.Connection) -> Mapping[str, int]:
     return {os.fsdecode(path): stamp for path, stamp in db.execute("SELECT path, stamp FROM files")}
 
 
-def _add(
-    db: sqlite3.Connection, file: int | None, path: str, lines: list[str], symbols: list[Symbol]
-) -> None:
-    db.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?, ?)", [(file, *s) for s in symbols])
-    for chunk in chunks_of(lines, symbols):
-        # The vector is stored under this key, so it survives a rename and other edits to the file.
-        key = hashlib.sha256(f"{chunk.name}\n{chunk.text}".encode()).digest()[:12]
-        row = db.execute(
-            "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [file, key, *chunk]
-        )
-        db.execute(
-            "INSERT INTO terms (rowid, name, path, body) VALUES (?, ?, ?, ?)",
-            [row.lastrowid, *_terms(chunk.name, path, chunk.text)],
-        )
+def _record(db: sqlite3.Connection, batch: list[_Change], parsed: Future[list[Rows]]) -> None:
+    """Store paths, or delete those that have no stamp. Without text, only the stamp is stored."""
+    for change in batch:
+        if change.is_known:
+            _remove(db, change.path)
+    file = db.execute("SELECT coalesce(max(id), 0) FROM files").fetchone()[0]
+    last_chunk = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'chunks'"
+    chunk = db.execute(last_chunk).fetchone()[0]
+    files, symbols, chunks, terms = list[Row](), list[Row](), list[Row](), list[Row]()
+    for change, rows in zip(batch, parsed.result(), strict=True):
+        if change.stamp is not None:
+            files.append((file := file + 1, os.fsencode(change.path), change.stamp, change.digest))
+            symbols += [(file, *row) for row in rows.symbols]
+            for row, words in zip(rows.chunks, rows.terms, strict=True):
+                chunks.append((chunk := chunk + 1, file, *row))
+                terms.append((chunk, *words))
+    db.executemany("INSERT INTO files VALUES (?, ?, ?, ?)", files)
+    db.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?, ?)", symbols)
+    db.executemany("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", chunks)
+    db.executemany("INSERT INTO terms (rowid, name, path, body) VALUES (?, ?, ?, ?)", terms)
 
 
-def _remove(db: sqlite3.Connection, file: int, path: str) -> None:
-    chunks = db.execute("SELECT id, name, text FROM chunks WHERE file = ?", [file]).fetchall()
+def _remove(db: sqlite3.Connection, path: str) -> None:
+    file = db.execute("SELECT id FROM files WHERE path = ?", [os.fsencode(path)]).fetchone()
+    if not file:
+        return
+    chunks = db.execute("SELECT id, name, text FROM chunks WHERE file = ?", file).fetchall()
     # The table keeps no copy of a row's terms, so deleting a row needs them again.
     db.executemany(
         "INSERT INTO terms (terms, rowid, name, path, body) VALUES ('delete', ?, ?, ?, ?)",
-        [(chunk, *_terms(name, path, text)) for chunk, name, text in chunks],
+        [(chunk, indexed(name), path_terms(path), indexed(text)) for chunk, name, text in chunks],
     )
-    db.execute("DELETE FROM chunks WHERE file = ?", [file])
-    db.execute("DELETE FROM symbols WHERE file = ?", [file])
-    db.execute("DELETE FROM files WHERE id = ?", [file])
-
-
-def _terms(name: str, path: str, text: str) -> tuple[str, str, str]:
-    return indexed(name), indexed(os.path.splitext(path)[0]), indexed(text)
+    db.execute("DELETE FROM chunks WHERE file = ?", file)
+    db.execute("DELETE FROM symbols WHERE file = ?", file)
+    db.execute("DELETE FROM files WHERE id = ?", file)

@@ -248,9 +248,8 @@ def test_an_index_that_cannot_be_written_is_a_plain_error(user):
 def test_a_build_that_is_stopped_or_shared_loses_nothing(user):
     for number in range(40):
         user.write(f"f{number}.py", "apple()")
-    steps = iter(range(20))
-    with pytest.raises(StopIteration):
-        opened(user).search("apple", progress=Progress(check=lambda: next(steps)))
+    with pytest.raises(IndexError):
+        opened(user).search("apple", progress=Progress(check=list(range(20)).pop))
 
     with ThreadPoolExecutor(4) as pool:
         graphs = list(pool.map(lambda _: opened(user).graph("apple"), range(4)))
