@@ -38,40 +38,42 @@ def materialize(
         kind = RefoldError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UsageError
         raise kind(f"cannot make the folder {folder}: {error.strerror}") from error
     # Writing only inside folders that are known to be real means that no link is ever followed.
-    real_folders = {str(folder), *(f"{folder}/{decode_path(path)}" for path in existing or ())}
+    top = str(folder)
+    real_folders = {top, *(f"{folder}/{decode_path(path)}" for path in existing or ())}
     paths = sorted(files)  # A folder sorts before its contents.
+    stamps = {}
     try:
         contents = blobs.get_all(filter(None, (files[path].blob for path in paths)))
         for path in paths:
             check_cancelled()
             content = next(contents)[1] if files[path].blob else None
-            _create(folder, path, files[path], content, blobs, real_folders)
+            times = (mtime_of(path),) * 2 if mtime_of else None
+            if status := _create(top, path, files[path], content, times, blobs, real_folders):
+                stamps[path] = stamp_of(status)
     except BaseException:
         if existing is None:
             for entry in folder.iterdir() if existed else [folder]:
                 remove(entry)
         raise
-    stamps = {}
     for path in reversed(paths):  # A folder comes after its contents, since it may be read-only.
-        target, state = f"{folder}/{decode_path(path)}", files[path]
-        if mtime_of:
-            os.utime(target, (mtime_of(path),) * 2, follow_symlinks=False)
-        if state.is_folder:
-            os.chmod(target, (state.mode or 0) & 0o7777)
-        else:
-            stamps[path] = stamp_of(os.lstat(target))
+        if path not in stamps:
+            target = f"{top}/{decode_path(path)}"
+            if mtime_of:
+                os.utime(target, (mtime_of(path),) * 2, follow_symlinks=False)
+            os.chmod(target, (files[path].mode or 0) & 0o7777)
     return stamps
 
 
 def _create(
-    folder: Path,
+    target: str,
     path: str,
     state: FileState,
     content: bytes | None,
+    times: tuple[float, float] | None,
     blobs: BlobStore,
     real_folders: set[str],
-) -> None:
-    target = str(folder)
+) -> os.stat_result | None:
+    """Create one path below the folder `target`. Return the status of a file or link."""
     try:
         for name in split_path(path):
             if target not in real_folders:
@@ -80,18 +82,25 @@ def _create(
             target = f"{target}/{name}"
         if state.link is not None:
             os.symlink(decode_path(state.link), target)
-        elif state.blob is not None:
+            if times:
+                os.utime(target, times, follow_symlinks=False)
+            return os.lstat(target)
+        if state.blob is not None:
             content = blobs[state.blob] if content is None else content  # Raises with the cause.
             descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             try:
                 write_all(descriptor, content)
                 # Drop setuid and setgid: the log may come from someone else.
                 os.fchmod(descriptor, (state.mode or 0) & 0o777)
+                if times:
+                    os.utime(descriptor, times)
+                return os.fstat(descriptor)
             finally:
                 os.close(descriptor)
-        elif target not in real_folders:
+        if target not in real_folders:
             os.mkdir(target, 0o700)
             real_folders.add(target)
+        return None
     except BlobError as error:
         raise BlobError(f"cannot build {path!r}: {error}") from error
     except FileExistsError as error:

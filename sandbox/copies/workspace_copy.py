@@ -21,17 +21,15 @@ from refold.sandbox.checkpoints.restore import plan_restore
 from refold.sandbox.checkpoints.stat_cache import write_cache
 from refold.sandbox.checkpoints.tracker import Tracker
 from refold.sandbox.copies.dependency_links import DependencyLinker, Links, find_unrecorded
+from refold.sandbox.copies.folder_sync import FolderSync
 from refold.sandbox.copies.lease import CopyLayout, leased_folder
-from refold.sandbox.copies.materialize import materialize
 from refold.sandbox.copies.path_mapper import PathMapper
 from refold.sandbox.copies.private_repository import PrivateRepository
-from refold.sandbox.files.remove import remove, unlock
-from refold.sandbox.files.safe_read import read_file, stamp_of
+from refold.sandbox.files.safe_read import read_file
 from refold.sandbox.files.transaction import read_state, write_changes
 from refold.sandbox.git.ignores import Ignores
 from refold.sandbox.git.repository import Repository
 
-_OLD_MTIME_S = 1_000_000_000
 # Threads that make this many system calls compete for the GIL, and are slower in parallel.
 _ONE_BUILD_AT_A_TIME = threading.Lock()
 
@@ -42,6 +40,7 @@ class WorkspaceCopy:
     `sync_to` writes the files. `link` or `make_project` then adds what the log does not hold.
     Nothing below a `hidden` path gets into the copy. With `backdate`, files get a time long ago, so
     that no cache mistakes one for its original. `check_cancelled` may raise to stop a long step.
+    With `watch`, later syncs of a large copy are quicker, until `stop_watching` is called.
     """
 
     def __init__(
@@ -53,6 +52,7 @@ class WorkspaceCopy:
         blobs: BlobStore | None = None,
         hidden: Iterable[Path] = (),
         backdate: bool = False,
+        watch: bool = False,
         check_cancelled: Callable[[], None] = lambda: None,
     ) -> None:
         self.source, self.layout, self.folder = source, layout, layout.folder
@@ -66,8 +66,9 @@ class WorkspaceCopy:
         real_paths = (Path(os.path.realpath(path)) for path in hidden)
         self._hidden = [path for path in real_paths if not source.is_relative_to(path)]
         self._linker = DependencyLinker(self._source_top, layout.top, layout.root, self._hidden)
-        self._files: dict[str, FileState] | None = None  # What the last sync asked for.
-        self._written: dict[str, tuple[FileState, int, int]] = {}  # State, order and stamp.
+        self._sync = FolderSync(
+            self.folder, self.blobs, backdate=backdate, watch=watch, check_cancelled=check_cancelled
+        )
         self._repositories: set[Path] = set()
 
     @property
@@ -97,23 +98,18 @@ class WorkspaceCopy:
         `write_order`, so that `make` sees which file is newer.
         `with_hidden` writes hidden files too.
         """
-        order = write_order or {}
         hidden = (encode_path(os.path.relpath(path, self.source)) for path in self._hidden)
         skipped = tuple(f"{path}/" for path in (*(() if with_hidden else hidden), *self.linked))
-        wanted = {p: state for p, state in files.items() if not f"{p}/".startswith(skipped)}
+        wanted = dict(files)
+        for path in [path for path in files if f"{path}/".startswith(skipped)] if skipped else ():
+            del wanted[path]
         with self._reporting_errors():
-            folders = None if self._files is None else self._prune(wanted, order)
-            stamps = materialize(
-                {path: state for path, state in wanted.items() if path not in self._written},
-                self.folder,
-                self.blobs,
-                existing=folders,
-                mtime_of=(lambda p: _OLD_MTIME_S + order.get(p, 0)) if self._backdate else None,
-                check_cancelled=self._check_cancelled,
-            )
-            self._files = wanted
-            self._written |= {p: (wanted[p], order.get(p, 0), stamps[p]) for p in stamps}
+            order = dict(write_order or {})
+            self._sync.sync(wanted, order, spared=self._repositories, stale=self.linked)
             self._add_links()
+
+    def stop_watching(self) -> None:
+        self._sync.stop_watching()
 
     def restore(self, files: Mapping[str, FileState | None]) -> tuple[str, ...]:
         """Give these paths these states, leave all others alone, and return the paths written."""
@@ -133,7 +129,7 @@ class WorkspaceCopy:
         Without `among`, this finds the new files that a checkpoint would cover. New contents are
         stored in `blobs`. Linked paths are left out.
         """
-        before = (self._files or {}) if since is None else since
+        before = (self._sync.files or {}) if since is None else since
         if among is None:
             found = scan_folder(self.folder, self._home, self.blobs).files
             among = (p for p in before.keys() | found.keys() if before.get(p) != found.get(p))
@@ -159,7 +155,7 @@ class WorkspaceCopy:
         Call it once, after `sync_to`. `commit` is the copy's HEAD; the default is the source's.
         A `lasting` copy has the whole history, and keeps it whatever happens to the source.
         """
-        files, ignores = self._files or {}, Ignores(os.fspath(self.source))
+        files, ignores = self._sync.files or {}, Ignores(os.fspath(self.source))
         with self._reporting_errors():
             found = list(find_unrecorded(self.source, ignores, files))
             self.linked = tuple(encode_path(p) for p in found if os.path.basename(p) != ".git")
@@ -188,26 +184,9 @@ class WorkspaceCopy:
                     git.skip_worktree([f":(literal,exclude){prefix}"])
             self.environment = self._linker.environment(environment)
         if self._backdate:  # Then the stamps are stable, and the first checkpoint reads no file.
-            written = self._written.values()
-            digests = {stamp: bytes.fromhex(s.blob) for s, _, stamp in written if s.blob}
+            stamps = self._sync.stamps.items()
+            digests = {stamp: bytes.fromhex(b) for path, stamp in stamps if (b := files[path].blob)}
             write_cache(self._home.folder, os.fspath(self.folder), digests)
-
-    def _prune(self, wanted: Mapping[str, FileState], order: Mapping[str, int]) -> list[str]:
-        """Delete every entry that is not wanted or was changed. Return the folders that remain."""
-        written, self._written = self._written, {}
-        folders = [""]
-        for folder in folders:  # The list grows during the loop.
-            unlock(place := self.folder / decode_path(folder))
-            for entry in list(os.scandir(place)):
-                path = f"{folder}/{encode_path(entry.name)}".lstrip("/")
-                state, stamp = wanted.get(path), stamp_of(entry.stat(follow_symlinks=False))
-                if state and state.is_folder and entry.is_dir(follow_symlinks=False):
-                    folders.append(path)
-                elif written.get(path) == (state, order.get(path, 0), stamp):
-                    self._written[path] = written[path]
-                elif Path(entry.path) not in self._repositories:
-                    remove(Path(entry.path))
-        return folders[1:]
 
     def _add_links(self) -> None:
         for path in self.linked:

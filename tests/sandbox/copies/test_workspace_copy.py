@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+from random import Random
 
 import pytest
 
@@ -30,6 +32,46 @@ def test_sync_rewrites_only_what_differs_and_removes_the_rest(source, copy):
 
     assert walk(copy.folder) == walk(source.workspace) == expected
     assert (copy.folder / "same").stat().st_ctime_ns == untouched.st_ctime_ns
+
+
+PATHS = ["a", "b", "a/a", "a/b", "b/é", "a/a/a", "a/a/b"]
+COMMANDS = [
+    *["true"] * 8,
+    "echo more >> a/b",
+    "ln a/b new; echo more >> new; rm new",
+    "mkdir new; ln a/a/a new/link; echo more >> new/link",
+    "rm -rf a; mkdir a",
+    "mv a c; mv c a; chmod 700 a/a; touch b",
+]
+
+
+def test_a_watched_copy_ends_up_as_a_new_one_would(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("refold.sandbox.copies.folder_sync.WATCHED_ABOVE", 0)
+    random, blobs = Random(1), source.store.blobs
+    states = [FileState(blobs.put(text), 0o644) for text in (b"1", b"2")]
+    states += FileState(link="b"), *[FileState(mode=0o755)] * 3, FileState(mode=0o555), None
+
+    def copy_in(folder, **options):
+        layout = CopyLayout(folder, folder, folder)
+        return WorkspaceCopy(source.store, source.workspace, layout, backdate=True, **options)
+
+    def times(folder):
+        return {path: (folder / path).lstat().st_mtime for path in files}
+
+    watched, chosen, order = copy_in(tmp_path / "watched", watch=True), {}, {}
+    for step in range(150):
+        chosen[random.choice(PATHS)], order[random.choice(PATHS)] = random.choice(states), step
+        leaves = tuple(
+            f"{path}/" for path, state in chosen.items() if state and not state.is_folder
+        )
+        files = {p: state for p, state in chosen.items() if state and not p.startswith(leaves)}
+        copy_in(new := tmp_path / str(step)).sync_to(files, order)
+
+        watched.sync_to(files, order)
+
+        assert walk(watched.folder) == walk(new) and times(watched.folder) == times(new)
+        if (command := random.choice(COMMANDS)) != "true":
+            subprocess.run(command, shell=True, cwd=watched.folder, stderr=subprocess.DEVNULL)
 
 
 def test_the_first_sync_refuses_a_folder_that_has_files(copy):
