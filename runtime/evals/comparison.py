@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import anyio
@@ -21,11 +22,10 @@ from refold.runtime.evals.worker import remove_abandoned_trees, run_in_process
 from refold.runtime.features.registry import default_features
 from refold.runtime.history.archive import is_archive
 from refold.runtime.history.fork import files_at
-from refold.runtime.history.log import workspace_of
+from refold.runtime.history.log import load_project, workspace_of
 from refold.runtime.history.whole_manifest import with_whole_manifest
 from refold.runtime.permissions import modes
 from refold.runtime.permissions.modes import AccessChoice
-from refold.runtime.project.project import Project
 from refold.runtime.providers.catalog import ModelChoice, at_usual_address
 from refold.runtime.session.prompts import check_prompt
 from refold.sandbox.git.repository import head_of
@@ -76,7 +76,7 @@ async def compare(
     message = _prompt_after(state, point) if prompt is None else ev.UserMessage(text=prompt)
     check_prompt(message.text, default_features())
 
-    project = Project.load(home, source, environment, trust=trust)
+    project = load_project(home, source, environment, trust=trust)
     settings = project.settings
     limits = limits.within(settings.values.max_steps, settings.values.max_cost)
     current = state.model if is_own else at_usual_address(state.model)
@@ -85,7 +85,8 @@ async def compare(
     keys = preflight.key_variables(chosen, project.keys, settings)
     given = modes.choose(access, state.authority.access if is_own else None, settings.values)
     named, hidden = preflight.hidden_paths(source, given, settings, home, environment)
-    confined = preflight.confine(access, given, home, [*named, *preflight.key_files(source)])
+    key_files = preflight.key_files(source, project.root)
+    confined = preflight.confine(access, given, home, [*named, *key_files])
     test = None if check is None else Check(check, check_timeout_s, preflight.check_access(access))
 
     files, left_out = files_at(
@@ -99,7 +100,7 @@ async def compare(
         source=source,
         commit=preflight.known_commit(source, commit),
         hidden=hidden,
-        answer_paths=preflight.answer_paths(source),
+        answer_paths=tuple(sorted({*chain(*map(preflight.answer_paths, (source, project.root)))})),
         fork_of=(log, point),
         trust=trust,
     )

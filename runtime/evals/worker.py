@@ -22,13 +22,14 @@ from refold.runtime.evals import protected_tests
 from refold.runtime.evals.trial import Check, Run, Start, Trial
 from refold.runtime.features.registry import default_features
 from refold.runtime.history.fork import files_at, fork
-from refold.runtime.history.log import open_own
+from refold.runtime.history.log import load_project, open_own
 from refold.runtime.history.merge_back import patched_files, work_of
 from refold.runtime.loop.decide import limit_reached
 from refold.runtime.project.project import Project
 from refold.runtime.session.session import Session
 from refold.sandbox.copies import lease
 from refold.sandbox.copies.dependency_links import LINKED_VARIABLE
+from refold.sandbox.copies.lasting_copy import copy_at
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, working_tree
 from refold.sandbox.exec import Sandbox
 from refold.sandbox.exec.policy import HiddenPaths, innermost
@@ -78,6 +79,8 @@ async def _tree(
         if (source := start.source) is None:
             source = Path(stack.enter_context(TemporaryDirectory(prefix="refold-")), "project")
             source.mkdir()
+        elif lasting := copy_at(home, source):  # The variables may name the project behind it.
+            environment = lasting.environment(environment)
         async with working_tree(
             home,
             source,
@@ -105,7 +108,7 @@ class _Attempt:
             log, point = start.fork_of
             forked = fork(log, home, start.source, str(point), tree.folder, built=True)
             path = home.log_path(forked.session)
-            project = Project.load(home, start.source, environment, trust=start.trust)
+            project = load_project(home, start.source, environment, trust=start.trust)
         else:
             path, project = home.new_log_path(), Project.load(home, tree.folder, tree.environment)
         original = start.project or start.source
@@ -256,6 +259,8 @@ def hidden_paths_of(start: Start, tree: WorkspaceCopy) -> HiddenPaths:
     user_home = _real(tree.environment.get("HOME", "/"))
     covered = tuple(path for path in start.answer_paths if not user_home.is_relative_to(path))
     linked = [os.fspath(path) for path in tree.needed_outside]
+    # If the source is a worktree, its own links lead on to the project.
+    linked += filter(os.path.isabs, tree.environment[LINKED_VARIABLE].split(os.pathsep))
     if start.source:
         linked += (os.path.join(start.source, decode_path(path)) for path in tree.linked)
     history = {folder / "objects" for folder in covered}

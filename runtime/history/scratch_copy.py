@@ -11,8 +11,8 @@ from refold.events.files import FileState
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
 from refold.runtime.config.settings import load
+from refold.runtime.history.log import load_project
 from refold.runtime.project.keys import Keys
-from refold.runtime.project.project import Project
 from refold.sandbox.copies.lease import leased_folder
 from refold.sandbox.copies.workspace_copy import WorkspaceCopy, repository_top
 from refold.sandbox.exec import Exit, Sandbox
@@ -40,7 +40,7 @@ async def open_scratch(
         max((Path(p).parts.count("..") for p in linked), default=0)
     ]
     async with leased_folder(home.folder, name, top, workspace) as lease:
-        copy = WorkspaceCopy(home, workspace, lease.layout, blobs=blobs, backdate=True)
+        copy = WorkspaceCopy(home, workspace, lease.layout, blobs=blobs, backdate=True, watch=True)
         scratch = ScratchCopy(copy, home, environment, linked, hidden, keep_caches=keep_caches)
         async with aclosing(scratch):
             yield scratch
@@ -60,11 +60,12 @@ class ScratchCopy:
         keep_caches: bool,
     ) -> None:
         self.copy, workspace = copy, copy.source
-        keys = Keys(environment, workspace)
+        project = load_project(home, workspace, environment, defer_errors=True)
+        keys = Keys(project.environment, project.root)  # For a worktree, these are its project's.
         self.secrets = keys.secrets  # A recorded .env may hold a key, so mask command output.
         copy.sync_to({})
         copy.link(linked, keys.command_environment)
-        paths = Project.load(home, workspace, environment, defer_errors=True).hidden_paths(hidden)
+        paths = project.hidden_paths(hidden)
         inside = (path for path in paths if workspace in path.parents)
         copies = (copy.folder / path.relative_to(workspace) for path in inside)
         self._access = Access(hidden=tuple(map(str, (*paths, *copies))))
@@ -77,7 +78,7 @@ class ScratchCopy:
             settings.sandbox_backend,
             image=settings.sandbox_image,
             secrets=keys.secrets,
-            original=workspace,
+            original=project.root,
             keep_caches=keep_caches,
         )
 
@@ -93,11 +94,15 @@ class ScratchCopy:
     ) -> Exit:
         """Run a shell command. `workdir` is relative to the copy."""
         prepared = await self.sandbox.prepare(command, self._access)
+        if prepared.confinement.backend != "bubblewrap":
+            # Without mounts in between, a file can be linked elsewhere and written unseen.
+            self.copy.stop_watching()
         return await prepared.run(workdir=Path(workdir), timeout_s=timeout_s, on_output=on_output)
 
     async def aclose(self) -> None:
         """Stop all commands."""
         await self.sandbox.aclose()
+        self.copy.stop_watching()
 
 
 def _check_links(workspace: Path, links: Iterable[str]) -> list[str]:

@@ -40,7 +40,7 @@ _SITECUSTOMIZE = """\
 import sys
 if sys.version_info[0] > 2:
     import _refold_tree
-    _refold_tree.redirect({!a}, {!a})
+    _refold_tree.redirect({!a}, {!a}, __file__)
 """
 
 _KEPT_VARIABLES = re.compile(

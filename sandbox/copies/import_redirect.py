@@ -10,7 +10,14 @@ import sys
 from importlib.machinery import PathFinder
 
 
-def redirect(source: str, copy: str) -> None:
+def redirect(source: str, copy: str, sitecustomize: str) -> None:
+    """Redirect imports, and run the `sitecustomize` that the one with this path hides."""
+    _move_paths(source, copy)
+    _run_shadowed_sitecustomize(os.path.dirname(sitecustomize))
+    _move_paths(source, copy)  # If `source` is itself a copy, that has just redirected to it.
+
+
+def _move_paths(source: str, copy: str) -> None:
     """Replace `source` with `copy` in `sys.path` and in the finders of editable installs."""
 
     def moved(value: object) -> object:
@@ -34,7 +41,6 @@ def redirect(source: str, copy: str) -> None:
         for name, table in vars(holder).items() if "editable" in module else ():
             if not name.startswith("__"):
                 moved(table)
-    _run_shadowed_sitecustomize()
 
 
 def _pth_entries_inside(source: str) -> "list[str]":
@@ -52,9 +58,9 @@ def _is_inside(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder + "/")
 
 
-def _run_shadowed_sitecustomize() -> None:
-    here = os.path.dirname(__file__)
-    later = sys.path[sys.path.index(here) + 1 :] if here in sys.path else []
+def _run_shadowed_sitecustomize(here: str) -> None:
+    paths = list(dict.fromkeys(sys.path))
+    later = paths[paths.index(here) + 1 :] if here in paths else []
     spec = PathFinder.find_spec("sitecustomize", later)
     if spec and spec.loader:
         from importlib.util import module_from_spec
