@@ -48,7 +48,8 @@ def is_refused(command: RecordedCommand, thread: int, operation: Operation, abso
     kind = operation.kind
     creates = kind in ("mkdir", "symlink", "mknod", "link")
     may_create = kind == "rename" or (kind == "open" and (operation.value or 0) & os.O_CREAT)
-    # Other calls would fail anywhere, and Python expects that it cannot always write bytecode.
-    if (may_create or exists != creates) and "/__pycache__" not in absolute:
+    # Python expects that it cannot always write bytecode, and git that it cannot touch a pack.
+    is_expected = "/__pycache__" in absolute or (kind == "utime" and "/objects/" in absolute)
+    if (may_create or exists != creates) and not is_expected:  # Others would fail anywhere.
         command.deny(absolute)
     return True

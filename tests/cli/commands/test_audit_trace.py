@@ -93,3 +93,12 @@ def test_the_file_tools_count_as_reading(user):
     assert [call["reads"] for call in calls(user)] == [["src/a"], None, ["docs"]]
     for path, tools in ("src/a", ["read_file"]), ("docs/b", ["search_files"]), ("other", []):
         assert [call["tool"] for call in calls(user, "--path", path)] == tools
+
+
+def test_a_commit_in_a_packed_repository_is_not_shown_as_refused(user):
+    user.write("a", "x")
+    for arguments in ("init -q", "add a", "commit -qm first", "gc -q"):
+        user.git(*arguments.split())
+    user.work("Go.", [shell("cp a b; git add b"), DONE])
+
+    assert [(call["exit_code"], call["denied_writes"]) for call in calls(user)] == [(0, [])]
