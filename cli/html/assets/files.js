@@ -52,8 +52,11 @@ function netChanges() {
 
 const itemOf = (writer) => session.itemsBySeq.get(writer.row) ?? entryAt(session.items, writer.row);
 
+/** Says whether the work came from another session, so that no prompt of this one wrote it. */
+const isMerged = (writer) => itemOf(writer).tool === "adopt";
+
 function writerName(writer) {
-  const agent = `turn ${writer.turn ?? itemOf(writer).turn ?? 0}`;
+  const agent = isMerged(writer) ? "a merged session" : `turn ${writer.turn ?? itemOf(writer).turn ?? 0}`;
   const names = { agent, user: "you", shared: `${agent} and you`, uncertain: `${agent} or you` };
   return names[writer.by] ?? itemOf(writer).label.toLowerCase();
 }
@@ -84,7 +87,7 @@ function originCard(owner) {
   if (writer.by === "user") {
     return el("aside.origin", "You wrote this line, or a program outside the agent did. ", rowLink(item.seq, "Go to the edit"));
   }
-  const prompt = writer.prompt ?? item.prompt;
+  const prompt = isMerged(writer) ? null : (writer.prompt ?? item.prompt);
   const subagent = logOfSubagent(writer.subagent);
   return el("aside.origin",
     el("h3.label", `Written by ${writerName(writer)}`, item.abandoned && ", abandoned", writer.model && `, with ${writer.model}`),

@@ -4,9 +4,12 @@ import json
 import random
 from importlib.resources import files
 
+import anyio
+
 from support.browser import in_thread, press, texts, view
 from support.exports import TOKEN
 from support.recorded import PAUSE, agent_runs
+from support.scripted_provider import ScriptedProvider
 from support.user import DONE, KEY, User, shell
 
 READ_CARDS = """() => [...document.querySelectorAll("#cards .card")].map((card) => {
@@ -219,3 +222,18 @@ def test_a_secret_far_from_the_changed_lines_is_not_in_the_page(user):
 
     assert not [secret for secret in (TOKEN, KEY, "correct-horse") if secret in html]
     assert KEY not in view(user, "--no-redact").read_text()
+
+
+def test_a_merged_line_is_not_credited_to_a_prompt_of_this_session(visit, user):
+    user.ask("Elsewhere.", [shell("echo merged > a.txt"), DONE], "--worktree").expect()
+
+    async def merge_after_a_turn():
+        async with user.session(provider) as session:
+            await session.run("Unrelated.")
+            await session.merge()
+
+    with ScriptedProvider([DONE]) as provider:
+        in_thread(anyio.run, merge_after_a_turn)
+    origin = origin_of(visit(view(user), "#all&view=files"), "merged")
+
+    assert "a merged session" in origin and "Unrelated" not in origin
