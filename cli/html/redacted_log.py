@@ -5,7 +5,7 @@ removed before redaction, and only their types are restored afterwards.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,29 +24,43 @@ from refold.events.store.home import Home
 from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
 from refold.runtime.sharing.export import redacted
+from refold.runtime.sharing.rewrite import NewerFormat, Rewrite
 
 _WITHHELD = "This version of refold cannot redact this event. Use --no-redact to see it."
 
 
 @contextmanager
 def shareable(log: Path, home: Home, current: Path) -> Iterator[tuple[Path, BlobStore]]:
-    with opened(log, home) as (path, blobs), TemporaryDirectory(prefix="refold-") as folder:
+    with opened(log, home) as (path, blobs), ExitStack() as stack:
         # Use the user's logins and settings to find what is private, but this log's blobs.
-        reader, export_home = LogReader(path), Home(home.folder)
-        state = reader.state()
+        export_home = Home(home.folder)
         export_home.blobs = blobs
-        workspace = workspace_of(state, current) if home.keeps(path) else current
-        removed: dict[int, str] = {}
-        if state.too_new:
-            for member in subagents(path):
-                if member.log:
-                    Path(folder, member.log.name).symlink_to(member.log)
-            path = _sealed(Path(folder, path.name), _readable(LogReader(path), removed))
-        with redacted(path, export_home, workspace, for_reading=True) as (copy, rewrites):
-            if state.too_new:
-                restored = _with_types(LogReader(copy), removed, reader.chain.head)
-                _sealed(copy, list(restored))
-            yield copy, rewrites[0].blobs
+        try:
+            copy, rewrites = stack.enter_context(
+                redacted(path, export_home, current, for_reading=True)
+            )
+        except NewerFormat as error:
+            copy, rewrites = stack.enter_context(_redacted_newer(path, export_home, current, error))
+        yield copy, rewrites[0].blobs
+
+
+@contextmanager
+def _redacted_newer(
+    path: Path, home: Home, current: Path, error: NewerFormat
+) -> Iterator[tuple[Path, list[Rewrite]]]:
+    reader = LogReader(path)
+    if not (state := reader.state()).too_new:  # Then its parent is, and may hold private text.
+        raise error
+    workspace = workspace_of(state, current) if home.keeps(path) else current
+    removed: dict[int, str] = {}
+    with TemporaryDirectory(prefix="refold-") as folder:
+        for member in subagents(path):
+            if member.log:
+                Path(folder, member.log.name).symlink_to(member.log)
+        readable = _sealed(Path(folder, path.name), _readable(LogReader(path), removed))
+        with redacted(readable, home, workspace, for_reading=True) as (copy, rewrites):
+            _sealed(copy, list(_with_types(LogReader(copy), removed, reader.chain.head)))
+            yield copy, rewrites
 
 
 def _readable(events: Iterable[ev.Event], removed: dict[int, str]) -> Iterator[ev.Event]:

@@ -16,10 +16,11 @@ from refold.cli.html.data import session_data
 from refold.cli.html.redacted_log import shareable
 from refold.cli.output import plain, waiting
 from refold.events.log.lines import inert
-from refold.events.log.reader import LogReader
+from refold.events.log.reader import LogReader, without_collection
 from refold.events.log.subagent_logs import lead_of
 from refold.events.secrets.masking import Secrets
 from refold.events.state import State
+from refold.events.store.kept_blobs import KeptBlobs
 from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
 from refold.runtime.history.signing import claimed_events
@@ -32,6 +33,7 @@ _SCRIPTS = (  # In order.
 _GENERATOR_TAG = b'<meta name="generator" content="refold view">'
 
 
+@without_collection()
 def session_page(log: Path, *, redact: bool) -> bytes:
     return page_of(read_session(log, redact=redact))
 
@@ -47,7 +49,7 @@ def read_session(log: Path, *, redact: bool) -> dict[str, Any]:
 
     source = shareable(log, home(), workspace()) if redact else opened(log, home())
     with waiting("drawing"), source as (path, blobs):
-        data = session_data(path, blobs, keys_in)
+        data = session_data(path, KeptBlobs(blobs), keys_in)
     data["provenance"] += _signature_text(log)
     return data
 

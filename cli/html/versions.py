@@ -183,14 +183,16 @@ class Versions:
         if not note:
             self._bytes_left -= size
             version.base = base.version if copied else None
+            # Keys are masked in the log, but the blob store keeps files exactly as they were.
+            has_key = len(copied) < len(lines) and self._keys.candidates(b"".join(lines))
             for at, (line, author) in enumerate(zip_longest(lines, (authors or ())[: len(lines)])):
                 if at in copied:
                     _extend_range(version.parts, copied[at])
                     continue
                 owner = author or user_seq or self._first_writer.get((path, line), 0)
                 self._first_writer.setdefault((path, line), owner)
-                # Keys are masked in the log, but the blob store keeps files exactly as they were.
-                _extend_lines(version.parts, owner, self._keys.mask(line.decode(errors="replace")))
+                text = line.decode(errors="replace")
+                _extend_lines(version.parts, owner, self._keys.mask(text) if has_key else text)
         self._versions.append(version)
         return _Text(len(self._versions) - 1, lines, authors or [])
 

@@ -23,7 +23,8 @@ SEAL_SIZE = len(_SEAL % (b"0" * _HASH_DIGITS))
 _SEAL_START = _SEAL.partition(b"%")[0]
 _DIGITS = itemgetter(slice(_HASH_DIGITS))
 _SEALED_PART, _SECOND = itemgetter(slice(_HASH_DIGITS // 2)), itemgetter(1)
-_ACTIVE = lazy_regex(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+# Two patterns that each start with a fixed byte are searched several times as fast as one.
+_ACTIVE = lazy_regex(rb"\xc2[\x80-\x9f]"), lazy_regex(rb"\xe2\x80[\xa8\xa9]")
 
 decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _encoder = msgspec.json.Encoder()
@@ -101,7 +102,9 @@ def inert(encoded: bytes) -> bytes:
     """Escape characters that JSON allows but that terminals obey or `splitlines` splits at."""
     if encoded.isascii():
         return encoded
-    return _ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+    for pattern in _ACTIVE:
+        encoded = pattern.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+    return encoded
 
 
 def is_too_intricate(text: str) -> bool:

@@ -46,6 +46,14 @@ class Inventory(Struct):
     # For each uncovered folder, the paths that are known not to be in it.
     absent: dict[str, set[str]]
 
+    def after(self, records: Iterable[FileRecord]) -> "Inventory":
+        """Return a copy with these records applied."""
+        absent = {folder: set(paths) for folder, paths in self.absent.items()}
+        copy = Inventory(dict(self.files), dict(self.uncovered), absent)
+        for record in records:
+            copy.apply(record)
+        return copy
+
     def apply(self, record: FileRecord) -> None:
         path = record.path
         match record:
@@ -133,10 +141,8 @@ def read_uncovered(manifest: str, blobs: BlobStore) -> dict[str, Reason]:
 
 def read_inventory(manifest: str, records: Iterable[FileRecord], blobs: BlobStore) -> Inventory:
     """Return a manifest's files after applying the records that were logged after it."""
-    inventory = Inventory(read_manifest(manifest, blobs), read_uncovered(manifest, blobs), {})
-    for record in records:
-        inventory.apply(record)
-    return inventory
+    files, uncovered = read_manifest(manifest, blobs), read_uncovered(manifest, blobs)
+    return Inventory(files, uncovered, {}).after(records)
 
 
 def manifest_blobs(manifest: str, blobs: BlobStore) -> set[str]:

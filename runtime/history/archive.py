@@ -34,7 +34,6 @@ MAX_LOG_BYTES = 2**30  # For all logs together.
 MAX_TOTAL_BYTES = 4 * 2**30
 MAX_LISTING_BYTES = 80 * 2**20  # For the zip's central directory.
 
-_KEPT_BYTES_MAX = 256 * 2**20
 _LABEL, _LOG = "refold-export.json", "session.jsonl"
 _SIGNATURE = f"{_LOG}.sig"
 _BLOB = re.compile("blobs/[0-9a-f]{64}")
@@ -71,13 +70,8 @@ def is_archive(path: Path) -> bool:
 
 
 @contextmanager
-def opened(
-    path: Path, home: Home, *, reads_twice: bool = False
-) -> Iterator[tuple[Path, BlobStore]]:
-    """Yield the log's path and the blobs of a log or an export. Only temporary files are made.
-
-    With `reads_twice`, blobs stay in memory once they are unpacked, up to a limit.
-    """
+def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
+    """Yield the log's path and the blobs of a log or an export. Only temporary files are made."""
     if not is_archive(path):
         beside = path.parent.parent / "blobs"
         in_other_home = path.parent.name == "sessions" and beside.is_dir() and not home.keeps(path)
@@ -97,7 +91,7 @@ def opened(
                 with archive.open(member) as packed, Path(folder, name).open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
         try:
-            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, file, path, reads_twice)
+            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, file, path)
         except DamagedLog as damage:
             raise RefoldError(
                 f"the log in {path} is damaged at line {damage.line}: {damage.fault}. "
@@ -157,19 +151,10 @@ class _ArchivedBlobs(BlobStore):
     """Unpacks each blob on demand. New blobs go to a temporary folder."""
 
     def __init__(
-        self, folder: Path, archive: zipfile.ZipFile, file: IO[bytes], place: Path, keeps: bool
+        self, folder: Path, archive: zipfile.ZipFile, file: IO[bytes], place: Path
     ) -> None:
         super().__init__(folder)
         self._archive, self._file, self.place = archive, file, place
-        self._kept: dict[str, bytes] = {}
-        self._room = _KEPT_BYTES_MAX if keeps else 0
-
-    def __getitem__(self, digest: str) -> bytes:
-        if (content := self._kept.get(digest)) is None:
-            content = super().__getitem__(digest)
-            if len(content) < self._room:
-                self._kept[digest], self._room = content, self._room - len(content)
-        return content
 
     def _copies(self, digest: str) -> Iterator[bytes]:
         try:

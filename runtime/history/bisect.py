@@ -1,6 +1,7 @@
 """Find the step at which a command starts to fail, by running it on the recorded files."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -8,10 +9,12 @@ from typing import Literal
 from msgspec import Struct
 
 from refold.events import types as ev
+from refold.events.errors import RefoldError
 from refold.events.files import FileChange, FileState, Uncovered
 from refold.events.state import State
 from refold.events.store.home import Home
-from refold.runtime.history.fork import files_at
+from refold.events.store.manifest import read_inventory
+from refold.events.views.timeline import known_files
 from refold.runtime.history.scratch_copy import ScratchCopy
 from refold.runtime.history.whole_manifest import with_whole_manifest
 
@@ -76,7 +79,8 @@ class Bisector:
         on_trial: Callable[[BisectStep], None],
     ) -> None:
         state = with_whole_manifest(state, home, workspace)
-        self._state, self._home, self._workspace, self._scratch = state, home, workspace, scratch
+        self._state, self._scratch = state, scratch
+        self._read_manifest = lru_cache(2)(lambda digest: read_inventory(digest, (), home.blobs))
         self._command, self._workdir, self._timeout_s = command, workdir, timeout_s
         self._on_start, self._on_trial = on_start, on_trial
         self._trials: dict[int, BisectStep] = {}
@@ -104,8 +108,7 @@ class Bisector:
         before, after = self._files(good), self._files(bad)
         changes = tuple(
             FileChange(path, before.get(path), after.get(path))
-            for path in sorted(before.keys() | after.keys())
-            if before.get(path) != after.get(path)
+            for path in sorted({path for path, _ in before.items() ^ after.items()})
         )
         return Bisection(
             "found", self._tried(), uncovered, self.steps[good], self.steps[bad], changes
@@ -150,9 +153,14 @@ class Bisector:
         return BisectStep(self.steps[step].seq, ended.code, ended.timed_out, output)
 
     def _files(self, step: int) -> dict[str, FileState]:
-        point = self.steps[step].seq
-        files, self._uncovered[step] = files_at(self._state, point, self._home, self._workspace)
-        return files
+        known = known_files(self._state, self.steps[step].seq)
+        if not known:
+            raise RefoldError("the session has no list of its files, so they cannot be built")
+        inventory = self._read_manifest(known[0]).after(known[1])
+        self._uncovered[step] = tuple(
+            Uncovered(*gap) for gap in sorted(inventory.uncovered.items())
+        )
+        return inventory.files
 
     def _tried(self) -> list[BisectStep]:
         return [self._trials[step] for step in sorted(self._trials)]

@@ -22,6 +22,7 @@ from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore
 from refold.events.store.home import Home
+from refold.events.store.kept_blobs import KeptBlobs
 from refold.runtime.history import archive
 from refold.runtime.history import log as session_log
 from refold.runtime.history.fork import close_open_turn, new_session
@@ -67,10 +68,8 @@ def is_ours(path: Path) -> bool:
 
 @without_collection()
 def import_session(path: Path, home: Home, workspace: Path) -> Import:
-    with (
-        archive.opened(path, home, reads_twice=True) as (log, stored),
-        TemporaryDirectory() as folder,
-    ):
+    with archive.opened(path, home) as (log, packed), TemporaryDirectory() as folder:
+        stored = KeptBlobs(packed)  # Each is checked first, and stored later.
         logs = [log, *(member.log for member in subagents(log) if member.log)]
         if sum(each.stat().st_size for each in logs) > archive.MAX_LOG_BYTES:
             raise RefoldError(f"{path} is refused: it is over {archive.MAX_LOG_BYTES >> 20:,} MB")

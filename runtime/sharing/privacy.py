@@ -208,9 +208,7 @@ def _rules_of(source: VerifiedLog, blobs: BlobStore) -> Iterator[dict[str, bytes
     for seq in {version.seq for version in source.refs.versions if is_gitignore(version.path)}:
         # If the manifest or a rule is unreadable, the files of that time are not exported either.
         if (known := known_files(source.state, seq)) and known[0] in in_manifests:
-            inventory = Inventory(dict(in_manifests[known[0]]), {}, {})
-            for record in known[1]:
-                inventory.apply(record)
+            inventory = Inventory(in_manifests[known[0]], {}, {}).after(known[1])
             with suppress(BlobError):
                 yield recorded_rules(inventory.files, blobs)
 

@@ -24,6 +24,10 @@ from refold.runtime.sharing.omit_files import FileOmitter
 _NO_SECRETS = Secrets({})
 
 
+class NewerFormat(RefoldError):
+    """A log has events that this version cannot read, and so cannot rewrite."""
+
+
 class VerifiedLog:
     """A log that has been checked. Events appended after the check are ignored."""
 
@@ -34,7 +38,7 @@ class VerifiedLog:
         self.state, reader = self.read.outcome, self.read.reader
         self.refs, self.non_deltas = self.read.refs, self.read.non_deltas
         if self.state.too_new:
-            raise RefoldError(
+            raise NewerFormat(
                 f"session {path.stem} is in a newer format: {self.state.too_new}. Upgrade refold"
             )
         self.seq, self.head, self.torn = reader.seq, reader.chain.head, reader.torn

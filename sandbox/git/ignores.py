@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Collection, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 from refold.sandbox.files.safe_read import file_stamp, read_file
@@ -20,6 +21,7 @@ _IGNORED_IN_PLAIN_FOLDERS = frozenset(
     {".venv", "node_modules", "__pycache__", ".tox", ".nox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
+_NEEDED = itemgetter(0)
 
 
 class _Rule(NamedTuple):
@@ -99,9 +101,9 @@ class Ignores:
         while True:
             scope = self._scopes.get(above)
             if rules := (scope.patterns if scope else []) + self._patterns.get(above, []):
-                prefix = f"{inside}/"[len(above) + 1 :]
-                text = os.fsencode("\n".join(prefix + name for name in names)).decode("latin-1")
-                if any(rule.needed in text for rule in rules):
+                # No rule's needed text has a slash, so it is in the folder's path or in one name.
+                text = os.fsencode("/".join((inside[len(above) :], *names))).decode("latin-1")
+                if any(map(text.__contains__, map(_NEEDED, rules))):
                     return True
             if scope:
                 return False
@@ -175,6 +177,9 @@ class RecordedIgnores(Ignores):
         self._files = {f"{os.devnull}/{path}": content for path, content in files.items()}
         super().__init__(os.devnull)
 
+    def ignores(self, path: str, *, is_folder: bool) -> bool:
+        return self._matches(self._absolute(path), is_folder)  # There is no folder to look into.
+
     def _load(self, folder: str) -> None:
         self._patterns[folder] = _parse(self._files.get(f"{folder}/.gitignore", b""))
 
@@ -191,6 +196,8 @@ def _ignores_itself(folder: str) -> bool:
 
 
 def _parse(content: bytes) -> list[_Rule]:
+    if not content:
+        return []
     if len(content) > MAX_RULE_BYTES:  # Not an error: a command may have written it.
         content = content[:MAX_RULE_BYTES].rpartition(b"\n")[0]
     content = content.removeprefix(codecs.BOM_UTF8)
