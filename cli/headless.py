@@ -5,12 +5,12 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import anyio
 
-from refold.cli.output import say, say_json, tell, write
+from refold.cli.output import say, say_json, tell, waiting, write
 from refold.cli.present import formatting
 from refold.cli.present.advice import why_it_stopped
 from refold.cli.progress import ProgressPrinter
@@ -58,16 +58,18 @@ class Headless:
         """Do one piece of work that needs the model, and return the exit code."""
         began, progress = time.monotonic(), self._progress
         listeners: list[Listener] = [progress, self._on_event]
-        async with Session(
-            workspace,
-            resume=resume,
-            worktree=self._worktree,
-            choice=choice,
-            access=access,
-            trust=self._trust,
-            listeners=listeners,
-            on_wait=progress.waiting,
-        ) as session:
+        with waiting("copying the project") if self._worktree else nullcontext():
+            session = Session(
+                workspace,
+                resume=resume,
+                worktree=self._worktree,
+                choice=choice,
+                access=access,
+                trust=self._trust,
+                listeners=listeners,
+                on_wait=progress.waiting,
+            )
+        async with session:
             for warning in session.project.new_warnings():
                 tell(f"refold: {warning}", "yellow")
             session.models.check_key()
