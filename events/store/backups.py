@@ -170,6 +170,17 @@ class BackupStore:
             with suppress(OSError):
                 (folder / "size").write_text(str(_size_of(folder) if size is None else size))
 
+    def reuse(self, batch: str, successor: str) -> bool:
+        """Give an empty batch's folder to the next batch. Return False if it holds anything.
+
+        Removing a folder frees a disk block, which can take longer than the rest of a step.
+        """
+        with suppress(OSError):
+            if os.listdir(self._files / batch):
+                return False
+            os.rename(self._files / batch, self._files / successor)
+        return True
+
     def size(self) -> int:
         """Return the bytes that count towards the budget."""
         return sum(size for _, size in self._sealed()) + self.blobs.size()

@@ -101,14 +101,17 @@ class Saver:
                 self._store.discard(key)
                 size = 0
             sizes[batch_of(key)] = sizes.get(batch_of(key), 0) + size
+        successor = new_id()
+        if self._store.reuse(self._batch, successor):
+            del sizes[self._batch]
         if self._saved:
             for batch, size in sizes.items():
                 self._store.seal(batch, size if batch == self._batch else None)
             if self._sealed_bytes is not None:
-                self._sealed_bytes += sizes[self._batch]
+                self._sealed_bytes += sizes.get(self._batch, 0)
         self._saved = {key: saved for key, saved in self._saved.items() if key in still_open}
         self._pending_bytes = sum(size for _, size in self._saved.values())
-        self._batch = new_id()
+        self._batch = successor
 
     def close(self) -> None:
         for _, key in self._unchanged.values():
@@ -116,6 +119,8 @@ class Saver:
                 self._store.discard(key)
                 self._store.seal(batch_of(key))
         self._unchanged.clear()
+        if not self._saved:
+            self._store.seal(self._batch)  # This removes its folder, which is empty.
 
     def _copy(self, path: str, version: Version, folder: int, name: str) -> None:
         stamp = stamp_of(os.lstat(name, dir_fd=folder))
