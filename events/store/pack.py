@@ -6,9 +6,11 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Set, Sized
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from refold.events.store.disk import sync_folder
 
@@ -23,12 +25,19 @@ _FIND_ALL = """
 SELECT digest, content FROM blobs JOIN contents USING (id)
 WHERE digest IN ({}) AND typeof(content) = 'blob'
 """
-_RENEW = "UPDATE blobs SET used = ? WHERE digest = ?"
+_FIND_KEYS = "SELECT digest FROM blobs WHERE digest IN ({})"
+_FIND_ROWS = "SELECT digest, id, content FROM blobs JOIN contents USING (id) WHERE digest IN ({})"
+_LAST_ROW = "SELECT coalesce(max(id), 0) FROM contents"
+_RENEW = "UPDATE blobs SET used = ? WHERE digest IN ({})"
 _PAGE = """
 SELECT digest, content FROM blobs JOIN contents USING (id)
 WHERE digest > ? AND typeof(content) = 'blob' ORDER BY digest LIMIT 200
 """
 _DELETED_TOGETHER_MAX = 1024
+# One statement for many rows is several times as fast. Old versions of SQLite allow 999 values.
+_ROWS_TOGETHER = 300
+
+_T = TypeVar("_T")
 
 
 class Pack:
@@ -51,30 +60,37 @@ class Pack:
     def get_all(self, digests: Iterable[str]) -> dict[str, bytes]:
         keys = list(map(bytes.fromhex, digests))
         with self._database() as database:
-            rows = database.execute(_FIND_ALL.format(",".join("?" * len(keys))), keys).fetchall()
+            rows = database.execute(_FIND_ALL.format(_marks(keys)), keys).fetchall()
         return {key.hex(): content for key, content in rows}
 
     def add(self, contents: Iterable[tuple[str, bytes]]) -> None:
         """Store each content under its digest in one transaction, replacing a damaged copy."""
         now = time.time()
         with self._database(writing=True) as database:
-            for digest, content in contents:
-                key = bytes.fromhex(digest)
-                row, stored = database.execute(_FIND, (key,)).fetchone() or (None, None)
-                if stored != content:
-                    added = database.execute("REPLACE INTO contents VALUES (?, ?)", (row, content))
-                    row = added.lastrowid
-                database.execute("REPLACE INTO blobs VALUES (?, ?, ?)", (key, row, now))
+            (last_row,) = database.execute(_LAST_ROW).fetchone()
+            for some in _groups({bytes.fromhex(digest): each for digest, each in contents}.items()):
+                found = database.execute(_FIND_ROWS.format(_marks(some)), [key for key, _ in some])
+                known = {key: (row, stored) for key, row, stored in found}
+                new: list[object] = []
+                names: list[object] = []
+                for key, content in some:
+                    row, stored = known.get(key) or (last_row := last_row + 1, None)
+                    if stored != content:
+                        new += row, content
+                    names += key, row, now
+                _replace(database, "contents", 2, new)
+                _replace(database, "blobs", 3, names)
 
     def renew(self, digests: Iterable[str]) -> list[str]:
         """Mark blobs as just used, and return the digests of those that are missing."""
-        now = time.time()
+        now, missing = time.time(), list[str]()
         with self._database(writing=True) as database:
-            return [
-                digest
-                for digest in sorted(digests)
-                if not database.execute(_RENEW, (now, bytes.fromhex(digest))).rowcount
-            ]
+            for keys in _groups(sorted(map(bytes.fromhex, digests))):
+                marks = _marks(keys)
+                if database.execute(_RENEW.format(marks), (now, *keys)).rowcount < len(keys):
+                    found = {key for (key,) in database.execute(_FIND_KEYS.format(marks), keys)}
+                    missing += (key.hex() for key in keys if key not in found)
+        return missing
 
     def sweep(self, keep: Set[str], used_before: float, dry_run: bool) -> list[int]:
         """Delete the blobs that are neither kept nor recent, and return their sizes.
@@ -152,6 +168,22 @@ class Pack:
                 database.executescript(_SCHEMA)
             self._connection = database
         return self._connection
+
+
+def _groups(items: Iterable[_T]) -> Iterator[list[_T]]:
+    rest = iter(items)
+    while some := list(islice(rest, _ROWS_TOGETHER)):
+        yield some
+
+
+def _marks(values: Sized) -> str:
+    return ",".join("?" * len(values))
+
+
+def _replace(database: sqlite3.Connection, table: str, columns: int, values: list[object]) -> None:
+    if values:
+        rows = ",".join([f"({_marks(range(columns))})"] * (len(values) // columns))
+        database.execute(f"REPLACE INTO {table} VALUES {rows}", values)
 
 
 def _delete(database: sqlite3.Connection, key: bytes, row: int) -> None:

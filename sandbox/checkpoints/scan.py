@@ -192,8 +192,59 @@ class Scan:
                 if not self._is_put_off(join(path, name), gone := folder.entries.get(name, ABSENT)):
                     self._record(join(path, name), gone, ABSENT)
         unlisted = ABSENT if old and not old.reason else None
-        for name in sorted(names if listed is None else listed):
+        rest = sorted(names if listed is None else listed)
+        if listed and path not in self._flagged:
+            rest = self._check_plain_files(path, descriptor, rest)
+        for name in rest:
             self._check(path, descriptor, name, unlisted=unlisted)
+
+    def _check_plain_files(self, folder: str, descriptor: int, names: list[str]) -> list[str]:
+        """Do what `_check` would for the small files that need no record, and return the others.
+
+        These are nearly all the files of a first scan and of a full one. Without the function calls
+        of the general case, they take far less time.
+        """
+        tree, context, cached, limits = self._tree, self._context, self._cached, self._limits
+        entries, prefix, others = tree.folders[folder].entries, join(folder, ""), []
+        size_max = min(_READ_LAST_BYTES, limits.file_bytes, limits.ignored_file_bytes)
+        may_add = self._result is None and time.monotonic() < self._deadline
+        for name in names:
+            old = entries.get(name)
+            is_plain = old.content and not old.reason if old else may_add
+            if not is_plain or name[0] == "." or prefix + name in context.never_read:
+                others.append(name)
+                continue
+            try:
+                status = os.lstat(name, dir_fd=descriptor)
+                mode, size, stamp = status.st_mode, status.st_size, stamp_of(status)
+                if (
+                    not stat.S_ISREG(mode)
+                    or size > size_max
+                    or status.st_ctime_ns >= self._since_ns
+                ):
+                    others.append(name)
+                    continue
+                context.watcher.watch_file(prefix + name, status)
+                if not (old and old.stamp == stamp):
+                    digest = cached.get(stamp) if cached else None
+                    is_same = old and (old.mode, old.content) == (mode, digest)
+                    has_room = tree.count <= limits.paths and tree.size + size <= limits.total_bytes
+                    if not ((is_same if old else has_room) and is_stable(status)):
+                        others.append(name)
+                        continue
+                    if digest is None:
+                        content = read_start(name, size, os.O_NOFOLLOW, descriptor)
+                        digest = bytes.fromhex(self._put(content))
+                    entries[name] = FileEntry(mode, digest, size, stamp, None, status.st_ino)
+                    tree.count += old is None
+                    tree.size += size - (old.size if old else 0)
+            except OSError:
+                others.append(name)
+                continue
+            self._seen += 1
+            if self._progress and self._seen % _PROGRESS_EVERY == 0:
+                self._progress(self._seen)
+        return others
 
     def _why_not_list(self, path: str, old: FileEntry | None) -> Reason | None:
         if old and old.reason == "over the cap":

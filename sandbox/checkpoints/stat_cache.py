@@ -3,6 +3,7 @@
 import os
 import stat
 import zlib
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,14 +17,19 @@ _FILES_MIN = 200  # With fewer files, reading them is as quick as reading the ca
 
 
 class StatCache:
-    def __init__(self, home: Path, workspace: str, blobs: BlobStore) -> None:
+    def __init__(
+        self, home: Path, workspace: str, blobs: BlobStore, logged: Set[bytes] | None = None
+    ) -> None:
+        """Load the hashes whose blobs will stay: those that a log names, or else those renewed."""
         self._home, self._workspace = home, workspace
         self.digests: dict[int, bytes] = {}  # By stamp, which includes the inode.
         with suppress(OSError, msgspec.DecodeError):
             content = read_at_most(cache_path(home, workspace), 64)
             if content[:4] == _checksum(content[4:]):
                 self.digests = msgspec.msgpack.decode(content[4:], type=dict[int, bytes])
-        if self.digests and (missing := blobs.renew(d.hex() for d in self.digests.values())):
+        if logged is not None:
+            self.digests = {s: digest for s, digest in self.digests.items() if digest in logged}
+        elif self.digests and (missing := blobs.renew(d.hex() for d in self.digests.values())):
             self.digests = {s: d for s, d in self.digests.items() if d.hex() not in missing}
 
     def save(self, tree: FileTree) -> None:

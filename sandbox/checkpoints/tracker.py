@@ -20,7 +20,7 @@ from refold.sandbox.checkpoints.partial_manifest import PartialManifest, is_larg
 from refold.sandbox.checkpoints.scan import NEVER, Progress, Scan, ScanContext, ScanLimits
 from refold.sandbox.checkpoints.scan_result import ScanResult
 from refold.sandbox.checkpoints.stat_cache import StatCache
-from refold.sandbox.checkpoints.tree import NOT_FOUND, FileEntry, FileTree, is_plain, logged
+from refold.sandbox.checkpoints.tree import NOT_FOUND, FileEntry, FileTree, is_plain, join, logged
 from refold.sandbox.checkpoints.whole_scan import (
     BackgroundScan,
     Target,
@@ -29,7 +29,7 @@ from refold.sandbox.checkpoints.whole_scan import (
     scan_whole,
 )
 from refold.sandbox.files.cache_folders import folders_above
-from refold.sandbox.files.safe_read import read_start
+from refold.sandbox.files.safe_read import file_stamp, read_start
 
 _COMPILED_SUFFIXES = (".o", ".a", ".so", ".class", ".jar", ".wasm")
 
@@ -160,7 +160,8 @@ class Tracker:
         tree = FileTree.from_inventory(read_inventory(manifest, changes, self._blobs))
         with self._opening(tree) as context:
             self._scanned_ns = 0  # The log does not keep inodes.
-            cache = StatCache(self._target.home, context.workspace, self._blobs)
+            known = {entry.content for entry in tree.entries()}
+            cache = StatCache(self._target.home, context.workspace, self._blobs, known)
             with self._blobs.batch() as put:
                 scan = Scan(context, put, self._result, cached=cache.digests, progress=progress)
                 scan.run(context.watcher.drain())
@@ -212,6 +213,28 @@ class Tracker:
         elif since_ns and (context.watcher.is_all_local or sys.platform == "darwin"):
             found.keep_moved_in(context.workspace, since_ns)
         return DetectedChanges(found.changes(), found.uncovered(), found.covered(), *_head(context))
+
+    def find_unreported(self, progress: Progress) -> list[str]:
+        """Return the files that `full` would find to have changed, to be passed to `suspect`.
+
+        This changes nothing, so it may run in a thread while the tracker is in use.
+        """
+        if not (context := self._context):
+            return []
+        found: list[str] = []
+        for path, folder in list(context.tree.folders.items()):
+            progress(0)
+            for name, entry in list(folder.entries.items()):
+                if entry.stamp or stat.S_ISREG(entry.mode):
+                    file = join(path, name)
+                    if not entry.stamp or entry.stamp != file_stamp(f"{context.workspace}/{file}"):
+                        found.append(file)
+        return found
+
+    def suspect(self, paths: Iterable[str]) -> None:
+        """Have the next scan compare these paths."""
+        if self._context:
+            self._context.watcher.unwatched.update(paths)
 
     def entry(self, path: str) -> FileEntry | None:
         """Return what the last scan found at a path."""

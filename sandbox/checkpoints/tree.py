@@ -87,7 +87,20 @@ class FileTree:
     def from_inventory(cls, inventory: Inventory) -> "FileTree":
         tree = cls()
         for path, state in inventory.files.items():
-            tree._restore(path, _entry(state))
+            above, _, name = path.rpartition("/")
+            folder, entry = tree.folders.get(above), _entry(state)
+            is_ordinary = path.isascii() and "\0" not in path and name not in ("", ".", "..")
+            if (
+                folder
+                and is_ordinary
+                and entry.content
+                and path[0] != "/"
+                and path not in tree.folders
+            ):
+                tree.count += name not in folder.entries
+                folder.entries[name] = entry
+            else:
+                tree._restore(path, entry)
         for path, reason in inventory.uncovered.items():
             if path == ".":
                 tree.top = FileEntry(FOLDER.mode, reason=reason)

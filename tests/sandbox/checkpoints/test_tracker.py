@@ -94,6 +94,19 @@ def test_a_write_through_mmap_is_seen(project):
     assert summary(project.scan()) == {"f": "changed"}
 
 
+def test_a_write_through_an_open_mapping_can_be_found_ahead_of_a_scan(project):
+    project.sh("mkdir d; echo 123 > d/f; echo 1 > other")
+    wait_for_stable_stamps()
+    project.start()
+
+    with open(project.path / "d/f", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[0] = 0
+        found = project.tracker.find_unreported(lambda seen: None)
+        assert found == ["d/f"]
+        project.tracker.suspect(found)
+        assert summary(project.scan()) == {"d/f": "changed"}
+
+
 def test_a_change_is_seen_when_the_notifications_overflow(project):
     queue = Path("/proc/sys/fs/inotify/max_queued_events")
     if not queue.exists() or int(queue.read_text()) > 100_000:
