@@ -1,11 +1,9 @@
 """Logs what happens to the workspace's files, and who did it."""
 
-import asyncio
 import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -26,6 +24,7 @@ from refold.events.values import GitHead
 from refold.events.views.timeline import known_files
 from refold.runtime.concurrency import OnWait
 from refold.runtime.config.settings import Values
+from refold.runtime.manifest_parts import READING, ManifestParts
 from refold.runtime.write_lock import RecoverPeer, WriteLock
 from refold.sandbox.exec import commands_ended_at, commands_lost_by, take_last_events
 from refold.sandbox.recording.command import USER, Author
@@ -40,9 +39,6 @@ _LAST_WRITES_S = 0.05  # For a job to finish with the files that it has just ope
 _FRESH_S = 600  # `gc` keeps blobs that no log names yet for longer than this.
 # Parallel scans compete for the interpreter's lock, and take twice as long in total.
 _ONE_SCAN = RunVar[anyio.CapacityLimiter]("one scan")
-_PARTS_MAX = 16  # Each part of a manifest is synced. After this many, a write waits for the rest.
-_POLL_S = 0.005
-_READING = "reading the workspace for checkpoints"
 
 
 class Checkpointer:
@@ -50,6 +46,8 @@ class Checkpointer:
 
     `hidden_paths` returns the paths that commands cannot read. They are never stored.
     `records_reads` returns whether the audit also gets the files that commands read.
+    If the workspace `is_temporary`, what a kill leaves unread could never be read later. So its
+    manifest is taken whole, and not in parts while the first calls run.
     """
 
     def __init__(
@@ -63,6 +61,7 @@ class Checkpointer:
         hidden_paths: Callable[[], Iterable[Path]] = tuple,
         records_reads: Callable[[], bool] = lambda: False,
         recover_peer: RecoverPeer | None = None,
+        is_temporary: bool = True,
     ) -> None:
         self._journal, self._home, self._workspace = journal, home, workspace
         self._settings, self._hidden_paths = settings, hidden_paths
@@ -79,15 +78,14 @@ class Checkpointer:
         self._inventory_of = Chain[ev.Checkpoint]()  # The checkpoints applied to `_inventory`.
         self._git_before: GitSnapshot | None = None  # While an unrecorded git command runs.
         self._killed_at_ns = 0  # When the commands of an earlier process were last running.
-        self._partial = journal.state.files.partial_manifest if journal.started else None
-        self._parts = 0
+        self._is_temporary = is_temporary
+        self._parts = ManifestParts(journal, on_wait, self._tracking, lambda: self._recorder)
         self._failure = RefoldError("the workspace is no longer being followed")
-        self._paused_writes: set[Future[None]] = set()  # They wait for a part of the manifest.
 
     @property
     def is_partial(self) -> bool:
         """Whether the log's manifest still lacks a part of the workspace."""
-        return self._partial is not None
+        return self._parts.partial is not None
 
     @property
     def uncovered_paths(self) -> Mapping[str, Reason]:
@@ -113,8 +111,17 @@ class Checkpointer:
         """Read the workspace while the model thinks, so that the first call need not wait."""
         await anyio.sleep(_HEAD_START_S)
         with suppress(RefoldError):  # The call that needs it will try again, and report.
-            if not self._partial:
+            if not self.is_partial:
                 await self._start(in_parts=True)
+        turn = len(self._journal.state.conversation.prompts)
+        if (tracker := self._tracker) and self._scanned_in_turn not in (None, turn):
+
+            def progress(_: int) -> None:
+                anyio.from_thread.check_cancelled()
+
+            tracker.suspect(await anyio.to_thread.run_sync(tracker.find_unreported, progress))
+            if tracker is self._tracker:
+                self._scanned_in_turn = turn
 
     def locked(self) -> AbstractAsyncContextManager[None]:
         """Keep all other sessions, in any process, from writing to the workspace."""
@@ -123,6 +130,7 @@ class Checkpointer:
     @asynccontextmanager
     async def jobs_paused(self) -> AsyncIterator[None]:
         """Hold back the writes of recorded jobs, so that the files stay as they were logged."""
+        await self.finish_manifest()
         if not self._journal.state.jobs:
             yield
             return
@@ -140,8 +148,10 @@ class Checkpointer:
         only to `also`, or only through recorded commands.
         """
         is_full = await self._prepare_scan(in_parts=not wait)
-        if self._partial:
-            await (self._read(None) if wait else self._read_to_change([*map(decode_path, also)]))
+        if self.is_partial and wait:
+            await self._parts.read()
+        elif self.is_partial:
+            await self._parts.read_to_change([decode_path(path) for path in also])
         self._log_changes(self._background_author(), also=also, is_full=is_full)
 
     async def ensure_scanned(self, *, afresh: bool = False) -> None:
@@ -154,8 +164,8 @@ class Checkpointer:
 
     async def finish_manifest(self) -> None:
         """Wait until the log has the whole manifest, if this process has logged a part of it."""
-        if self._partial and self._tracker:
-            await self._read(None)
+        if self._tracker:
+            await self._parts.read()
 
     def after_command(self, started: ev.ToolStarted, owner: int | None = None) -> None:
         """Log what a call did. `owner` is the event that started the job that it waited for."""
@@ -206,8 +216,7 @@ class Checkpointer:
 
     def close(self) -> None:
         """Stop following the workspace. The next call starts again from the log."""
-        for write in self._paused_writes.copy():
-            write.cancel()
+        self._parts.cancel()
         self._stop_tracker()
 
     def _stop_tracker(self) -> None:
@@ -239,9 +248,6 @@ class Checkpointer:
     def _after_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolStarted | ev.HookStarted):
             self._snapshot_git(event.as_call if isinstance(event, ev.HookStarted) else event)
-        if isinstance(event, ev.Checkpoint) and event.manifest:
-            self._partial = self._journal.state.files.partial_manifest
-            self._note_unread_paths()
         if isinstance(event, ev.RolledBack) and "_recorder" in vars(self):
             with self._recorder.lock:
                 self._recorder.forget_replaced_files()
@@ -282,57 +288,8 @@ class Checkpointer:
                 if taken.is_partial and (whole := tracker.finish(time.time_ns())):
                     taken = replace(taken, manifest=whole.manifest, uncovered=whole.uncovered)
                 self._journal.append(taken)
+            self._parts.follow()
         return is_full
-
-    async def _read(self, paths: Sequence[str] | None) -> None:
-        """Add to a partial manifest until it has these paths, or with None until it is whole."""
-        while logged := self._partial:
-            with self._tracking() as tracker:
-                since_ns, unread = logged.ts * 10**6, self._recorder.unread
-                if whole := tracker.finish(since_ns):
-                    self._log_part(whole)
-                    return
-                if paths is not None and not unread.among(paths):
-                    return
-                if paths and self._parts < _PARTS_MAX:
-                    self._parts += 1
-                    self._log_part(tracker.read(paths, since_ns))
-                    continue
-            self._on_wait(_READING)
-            await anyio.sleep(_POLL_S)
-
-    async def _read_to_change(self, paths: Sequence[str]) -> None:
-        from refold.sandbox.checkpoints.partial_manifest import NotRead
-
-        await self._read(paths)
-        try:
-            self._recorder.unread.check(paths)
-        except NotRead:
-            await self._read(None)
-
-    def _read_for_write(self, loop: asyncio.AbstractEventLoop, paths: Sequence[str]) -> bool:
-        """Like `_read`, for the thread of a paused write. Return whether the write may go on."""
-        try:
-            reading = asyncio.run_coroutine_threadsafe(self._read(paths or None), loop)
-            self._paused_writes.add(reading)
-            reading.add_done_callback(self._paused_writes.discard)
-            reading.result()
-        except (CancelledError, RefoldError, RuntimeError):  # The last is for a closed loop.
-            return False
-        return True
-
-    def _log_part(self, found: "Baseline") -> None:
-        assert self._partial
-        self._journal.append(found.completing(self._partial, self._journal.state.files.git))
-
-    def _note_unread_paths(self) -> None:
-        from refold.sandbox.checkpoints.partial_manifest import UnreadPaths
-
-        if "_recorder" in vars(self):
-            recorder, gaps = self._recorder, self._partial.uncovered if self._partial else ()
-            if self._partial:
-                recorder.read = partial(self._read_for_write, asyncio.get_running_loop())
-            recorder.unread = UnreadPaths(recorder.paths.prefix, gaps)
 
     @contextmanager
     def _tracking(self) -> Iterator["Tracker"]:
@@ -354,10 +311,10 @@ class Checkpointer:
                 paths = self._recorder.paths
                 inside = (str(p) for p in self._hidden_paths() if str(p).startswith(paths.prefix))
                 paths.hidden = [path.removeprefix(paths.prefix) for path in inside]
-                in_parts = in_parts and self.recorder() is not None
+                in_parts = in_parts and not self._is_temporary and self.recorder() is not None
                 read = partial(self._read_workspace, in_parts=in_parts)
                 if rest := await anyio.to_thread.run_sync(read, limiter=limiter):
-                    self._log_part(rest)
+                    self._parts.log(rest)
 
     def _read_workspace(self, *, in_parts: bool) -> "Baseline | None":
         """Start the tracker. If the log's manifest is partial, only return a whole one instead."""
@@ -366,14 +323,14 @@ class Checkpointer:
         def progress(paths: int) -> None:
             anyio.from_thread.check_cancelled()
             if self._awaited:
-                self._on_wait(f"{_READING}: {paths:,} paths")
+                self._on_wait(f"{READING}: {paths:,} paths")
 
         blobs, hidden = self._journal.blobs, self._recorder.paths.hidden
         tracker = Tracker(self._workspace, blobs, self._home.folder, hidden=hidden)
         if known := known_files(self._journal.state):
             with suppress(BlobError):  # A lost manifest must not end the session: take another.
-                if self._partial:
-                    return tracker.complete(known[0], self._partial.ts * 10**6, progress)
+                if first := self._parts.partial:
+                    return tracker.complete(known[0], first.ts * 10**6, progress)
                 tracker.resume(*known, progress)
                 self._tracker = tracker
                 return None

@@ -145,12 +145,19 @@ class Race:
         steps = [Reply(calls=[Shell(f"echo {n} >> main.py")]) for n in range(count)]
         run = bench.start("Run the steps.", [*steps, bench.final()]).expect(count + 1)
         gaps = [(new.arrived - old.finished) * 1000 for old, new in itertools.pairwise(run.turns)]
-        return {
+        figures = {
             "first_request_ms": run.first_request_ms,
             "first_step_ms": gaps[0],
             "step_ms": median(gaps),
+            "slowest_later_step_ms": max(gaps[1:]),
+            "wall_s": run.wall_s,
             "lines_written": len((bench.repo / "main.py").read_text().splitlines()) - 1,
         }
+        short = [steps[0], bench.final()]
+        if self.agent.resume:
+            asked, answered = bench.run([*self.agent.resume, "Once more."], short).expect(2).turns
+            figures["resumed_first_step_ms"] = (answered.arrived - asked.finished) * 1000
+        return figures | {"next_short_run_s": bench.start("One step.", short).expect(2).wall_s}
 
     def deltas(self) -> Json:
         bench = self.bench()

@@ -396,6 +396,7 @@ class Session(HistoryMethods):
             hidden_paths=lambda: self.context.hidden_paths(),
             records_reads=lambda: chosen.record_reads,
             recover_peer=self._recover_peer,
+            is_temporary=bool(self.parent or self._copy_of) and not project.is_worktree,
         )
         jobs = Jobs(journal, checkpoints)
         jobs.is_idle = lambda: not self._busy

@@ -191,6 +191,21 @@ def test_an_event_that_cannot_follow_is_refused(events, expected):
         fold([*events, expected])
 
 
+def test_a_part_of_a_manifest_takes_the_place_of_the_latest_one_only_so_often():
+    first = ev.Checkpoint(cause="manifest", manifest="part")
+    rest = ev.Checkpoint(cause="manifest", manifest="whole", completes=2)
+
+    state = fold([first, *WRITING_TURN, rest])
+
+    assert [(each.seq, each.manifest) for each in state.files.checkpoints] == [
+        (2, "whole"),
+        (6, None),
+    ]
+    for events in ([PROMPT, rest], [first, first, rest], [first, *[rest] * 201]):
+        with pytest.raises(IllegalEvent):
+            fold(events)
+
+
 def test_a_log_must_begin_with_its_start():
     with pytest.raises(IllegalEvent):
         reduce(None, PROMPT)

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -36,6 +37,36 @@ def walk(folder):
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
                 states[key] = FileState(digest, stat.S_IMODE(mode))
     return states
+
+
+def perform(root, verb, name, other_name):
+    """Where a path does not suit the verb, the nearest thing that exists is used instead."""
+    path, other = root / name, root / other_name
+    existing = sorted(p for p in root.rglob("*") if not p.is_symlink() or not p.exists())
+    if verb in ("remove", "move", "chmod", "hardlink") and existing and not os.path.lexists(path):
+        path = existing[len(name + other_name) % len(existing)]
+    with suppress(OSError):
+        if verb in ("write", "grow", "mkdir", "symlink", "ignore"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        match verb:
+            case "write":
+                path.write_bytes(os.fsencode(other_name))
+            case "grow":
+                path.write_bytes(b"x" * 60 * len(other_name))
+            case "mkdir":
+                path.mkdir()
+            case "symlink":
+                path.symlink_to("missing/" + other_name)
+            case "ignore":
+                path.with_name(".gitignore").write_text(other.name + "\n")
+            case "remove":
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            case "move":
+                path.rename(other)
+            case "chmod":
+                path.chmod(path.stat().st_mode ^ 0o011)
+            case "hardlink":
+                os.link(path, other)
 
 
 def summary(look):

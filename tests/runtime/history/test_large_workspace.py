@@ -252,6 +252,17 @@ def test_after_a_kill_the_rest_is_read_later_and_undo_is_whole(user, reader, mom
     assert b"for nobody else" not in user.stored()
 
 
+def test_the_rest_is_logged_during_a_long_command_so_a_later_kill_loses_nothing(user, reader):
+    start = covered(user)
+    with running(user, shell(pause(user)), until='"text":"paused') as process:
+        reader.release()
+        wait_until(lambda: b'"completes"' in user.logged())
+        process.kill()
+    shutil.rmtree(user.project / "docs")
+
+    assert inventory_at(user, 1).files == start
+
+
 def test_if_the_child_process_dies_refold_reads_the_rest_itself(user, reader):
     start = covered(user)
     with running(user, shell(f"echo begun; {RENAME}"), until='"text":"begun') as process:

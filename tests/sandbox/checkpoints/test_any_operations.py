@@ -1,16 +1,14 @@
 """Random file operations, checked against a walk of the folder that shares no code with ours."""
 
-import os
-import shutil
 import tempfile
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refold.sandbox.files.transaction import write_changes
-from support.workspaces import TrackedFolder, walk
+from support.workspaces import TrackedFolder, perform, walk
 
 watching = st.sampled_from([{}, {"file_watches": 0}, {"watches": 2}, {"watches": 0}])
 
@@ -19,36 +17,6 @@ def batches(names, verbs):
     paths = st.lists(st.sampled_from(names), min_size=1, max_size=3).map("/".join)
     operation = st.tuples(st.sampled_from(verbs.split()), paths, paths)
     return st.lists(st.lists(operation, min_size=1, max_size=5), min_size=2, max_size=8)
-
-
-def perform(root, verb, name, other_name):
-    """Where a path does not suit the verb, the nearest thing that exists is used instead."""
-    path, other = root / name, root / other_name
-    existing = sorted(p for p in root.rglob("*") if not p.is_symlink() or not p.exists())
-    if verb in ("remove", "move", "chmod", "hardlink") and existing and not os.path.lexists(path):
-        path = existing[len(name + other_name) % len(existing)]
-    with suppress(OSError):
-        if verb in ("write", "grow", "mkdir", "symlink", "ignore"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        match verb:
-            case "write":
-                path.write_bytes(os.fsencode(other_name))
-            case "grow":
-                path.write_bytes(b"x" * 60 * len(other_name))
-            case "mkdir":
-                path.mkdir()
-            case "symlink":
-                path.symlink_to("missing/" + other_name)
-            case "ignore":
-                path.with_name(".gitignore").write_text(other.name + "\n")
-            case "remove":
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-            case "move":
-                path.rename(other)
-            case "chmod":
-                path.chmod(path.stat().st_mode ^ 0o011)
-            case "hardlink":
-                os.link(path, other)
 
 
 @settings(max_examples=120)
