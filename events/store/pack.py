@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Set, Sized
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from refold.events.store.disk import sync_folder
 
@@ -35,9 +34,7 @@ WHERE digest > ? AND typeof(content) = 'blob' ORDER BY digest LIMIT 200
 """
 _DELETED_TOGETHER_MAX = 1024
 # One statement for many rows is several times as fast. Old versions of SQLite allow 999 values.
-_ROWS_TOGETHER = 300
-
-_T = TypeVar("_T")
+_ROWS_TOGETHER, _BYTES_TOGETHER = 300, 256 * 1024
 
 
 class Pack:
@@ -68,12 +65,12 @@ class Pack:
         now = time.time()
         with self._database(writing=True) as database:
             (last_row,) = database.execute(_LAST_ROW).fetchone()
-            for some in _groups({bytes.fromhex(digest): each for digest, each in contents}.items()):
-                found = database.execute(_FIND_ROWS.format(_marks(some)), [key for key, _ in some])
+            for some in _groups(contents):
+                found = database.execute(_FIND_ROWS.format(_marks(some)), list(some))
                 known = {key: (row, stored) for key, row, stored in found}
                 new: list[object] = []
                 names: list[object] = []
-                for key, content in some:
+                for key, content in some.items():
                     row, stored = known.get(key) or (last_row := last_row + 1, None)
                     if stored != content:
                         new += row, content
@@ -85,7 +82,8 @@ class Pack:
         """Mark blobs as just used, and return the digests of those that are missing."""
         now, missing = time.time(), list[str]()
         with self._database(writing=True) as database:
-            for keys in _groups(sorted(map(bytes.fromhex, digests))):
+            rest = iter(sorted(map(bytes.fromhex, digests)))
+            while keys := list(islice(rest, _ROWS_TOGETHER)):
                 marks = _marks(keys)
                 if database.execute(_RENEW.format(marks), (now, *keys)).rowcount < len(keys):
                     found = {key for (key,) in database.execute(_FIND_KEYS.format(marks), keys)}
@@ -170,10 +168,16 @@ class Pack:
         return self._connection
 
 
-def _groups(items: Iterable[_T]) -> Iterator[list[_T]]:
-    rest = iter(items)
-    while some := list(islice(rest, _ROWS_TOGETHER)):
-        yield some
+def _groups(contents: Iterable[tuple[str, bytes]]) -> Iterator[dict[bytes, bytes]]:
+    """Yield the contents by key, a few at a time. They may be a stream too large for memory."""
+    group, size = dict[bytes, bytes](), 0
+    for digest, content in contents:
+        group[bytes.fromhex(digest)], size = content, size + len(content)
+        if len(group) >= _ROWS_TOGETHER or size >= _BYTES_TOGETHER:
+            yield group
+            group, size = {}, 0
+    if group:
+        yield group
 
 
 def _marks(values: Sized) -> str:

@@ -89,14 +89,10 @@ class FileTree:
         for path, state in inventory.files.items():
             above, _, name = path.rpartition("/")
             folder, entry = tree.folders.get(above), _entry(state)
+            # Nearly every path is a file with an ordinary name, in a folder that is known already.
             is_ordinary = path.isascii() and "\0" not in path and name not in ("", ".", "..")
-            if (
-                folder
-                and is_ordinary
-                and entry.content
-                and path[0] != "/"
-                and path not in tree.folders
-            ):
+            is_file = entry.content and path not in tree.folders
+            if folder and is_ordinary and is_file and path[0] != "/":
                 tree.count += name not in folder.entries
                 folder.entries[name] = entry
             else:
@@ -111,7 +107,7 @@ class FileTree:
             for path in inventory.absent.get(above, set()).difference(inventory.uncovered):
                 tree._restore(path, ABSENT)
         for path, folder in tree.folders.items():
-            if (entry := tree.get(path)) and entry.reason:
+            if (own := tree.get(path)) and own.reason:
                 for name in [name for name, inside in folder.entries.items() if not inside.reason]:
                     tree.pin(join(path, name))
         return tree
