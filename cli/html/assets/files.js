@@ -52,7 +52,7 @@ function netChanges() {
 
 const itemOf = (writer) => session.itemsBySeq.get(writer.row) ?? entryAt(session.items, writer.row);
 
-/** Says whether the work came from another session, so that no prompt of this one wrote it. */
+/** Says whether the work came from another session, so that it has no turn in this one. */
 const isMerged = (writer) => itemOf(writer).tool === "adopt";
 
 function writerName(writer) {
@@ -87,7 +87,7 @@ function originCard(owner) {
   if (writer.by === "user") {
     return el("aside.origin", "You wrote this line, or a program outside the agent did. ", rowLink(item.seq, "Go to the edit"));
   }
-  const prompt = isMerged(writer) ? null : (writer.prompt ?? item.prompt);
+  const prompt = writer.prompt ?? item.prompt;
   const subagent = logOfSubagent(writer.subagent);
   return el("aside.origin",
     el("h3.label", `Written by ${writerName(writer)}`, item.abandoned && ", abandoned", writer.model && `, with ${writer.model}`),

@@ -224,7 +224,7 @@ def test_a_secret_far_from_the_changed_lines_is_not_in_the_page(user):
     assert KEY not in view(user, "--no-redact").read_text()
 
 
-def test_a_merged_line_is_not_credited_to_a_prompt_of_this_session(visit, user):
+def test_a_merged_line_is_not_credited_to_a_turn_of_this_session(visit, user):
     user.ask("Elsewhere.", [shell("echo merged > a.txt"), DONE], "--worktree").expect()
 
     async def merge_after_a_turn():
@@ -236,4 +236,4 @@ def test_a_merged_line_is_not_credited_to_a_prompt_of_this_session(visit, user):
         in_thread(anyio.run, merge_after_a_turn)
     origin = origin_of(visit(view(user), "#all&view=files"), "merged")
 
-    assert "a merged session" in origin and "Unrelated" not in origin
+    assert "a merged session" in origin and "Elsewhere." in origin and "turn" not in origin
