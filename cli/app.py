@@ -280,7 +280,7 @@ def _interactive(workspace: Path, prompt: str, resume: str | None, options: dict
 
 def _to_continue(workspace: Path, resume: str | None) -> str | None:
     from refold.cli.arguments import home
-    from refold.events.store.session_lookup import session_to_continue
+    from refold.runtime.history.log import session_to_continue
 
     return session_to_continue(home(), workspace) if resume == "last" else resume
 

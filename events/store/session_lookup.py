@@ -8,7 +8,7 @@ from pathlib import Path
 
 from refold.events.errors import RefoldError
 from refold.events.files import encode_path
-from refold.events.store.home import Home, SessionSummary, prompts_in
+from refold.events.store.home import Home, SessionSummary
 
 
 def find_log(home: Home, name: str, here: Path) -> Path:
@@ -26,19 +26,6 @@ def find_log(home: Home, name: str, here: Path) -> Path:
                 "the latest undamaged one"
             )
     return log
-
-
-def session_to_continue(home: Home, here: Path) -> str:
-    """Return the id of the last session, or if that only logs a merge, of the merged session."""
-    from refold.events.log.reader import events_of_type
-    from refold.events.types import AdoptionStarted
-
-    log = find_log(home, "last", here)
-    if next(prompts_in(log), None) is None:
-        for event in events_of_type(log, "adoption_started"):
-            if isinstance(event, AdoptionStarted) and event.worktree:
-                return event.run if home.log_path(event.run).exists() else log.stem
-    return log.stem
 
 
 def project_of(home: Home, here: Path, known: Iterable[SessionSummary] | None = None) -> Path:

@@ -15,10 +15,12 @@ from refold.events.access import Harness
 from refold.events.errors import SessionBusy, UsageError
 from refold.events.files import decode_path, encode_path
 from refold.events.log.journal import Journal
+from refold.events.log.reader import events_of_type
 from refold.events.secrets.masking import Secrets
 from refold.events.state import State
-from refold.events.store.home import Home, summarise
+from refold.events.store.home import Home, prompts_in, summarise
 from refold.events.store.lock import peer_lock
+from refold.events.store.session_lookup import find_log
 from refold.events.values import Model, ToolSpec
 from refold.events.views.usage import unanswered_request
 from refold.runtime.config.settings import Values
@@ -177,3 +179,13 @@ def switch_to(journal: Journal, model: Model, *, trusted: bool = True) -> None:
     model = model if trusted else at_usual_address(model)
     if model != journal.state.model:
         journal.append(ev.ModelSwitched(model=model))
+
+
+def session_to_continue(home: Home, here: Path) -> str:
+    """Return the id of the last session, or if that only logs a merge, of the merged session."""
+    log = find_log(home, "last", here)
+    if next(prompts_in(log), None) is None:
+        for event in events_of_type(log, "adoption_started"):
+            if isinstance(event, ev.AdoptionStarted) and event.worktree:
+                return event.run if home.log_path(event.run).exists() else log.stem
+    return log.stem
