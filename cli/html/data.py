@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from refold.cli.html.items import Items
-from refold.cli.html.versions import Versions
+from refold.cli.html.prepared import Prepared, withheld_in
 from refold.cli.output import one_line
 from refold.cli.present import formatting
 from refold.events import VERSION
@@ -30,10 +30,13 @@ _AFTER_A_PAUSE = (ev.SessionResumed, ev.Forked, ev.Imported, ev.Salvaged, ev.Exp
 
 
 def session_data(
-    log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
+    log: Path,
+    blobs: BlobStore,
+    keys_in: Callable[[State], Secrets],
+    wait_for: Callable[[], Prepared] = Prepared,
 ) -> dict[str, Any]:
     """Return the data of a session, with each subagent's data in the same form under `tasks`."""
-    data, keys = _log_data(log, blobs, keys_in)
+    data, keys = _log_data(log, blobs, keys_in, wait_for)
     data["tasks"] = [
         {
             "task": member.task,
@@ -61,7 +64,10 @@ def _subagent_data(member: Member, blobs: BlobStore, keys: Secrets) -> dict[str,
 
 
 def _log_data(
-    log: Path, blobs: BlobStore, keys_in: Callable[[State], Secrets]
+    log: Path,
+    blobs: BlobStore,
+    keys_in: Callable[[State], Secrets],
+    wait_for: Callable[[], Prepared] = Prepared,
 ) -> tuple[dict[str, Any], Secrets]:
     reader = LogReader(log)
     events, lines = [], []
@@ -74,7 +80,6 @@ def _log_data(
     for event, state in history:
         auditor.add(event, state)
     entries = auditor.entries()
-    withheld = {p for e in events if isinstance(e, ev.Exported | ev.Purged) for p in e.withheld}
     keys = keys_in(history[-1][1])
     finished = (event.seq for event, _ in history if isinstance(event, ev.ToolFinished))
     data = {
@@ -90,8 +95,6 @@ def _log_data(
             for image in values_in(event, Image)
             if image.blob in blobs
         },
-        "items": list(Items(auditor, blobs, keys, withheld).of(history)),
-        "history": Versions(blobs, keys, withheld).of(events, entries, history[-1][1]),
         "writers": _writers(history, entries),
         "steps": [
             {"seq": e.answered, "usage": e.usage, "cost": e.cost, "abandoned": e.abandoned}
@@ -100,6 +103,9 @@ def _log_data(
         ],
         **_states(history),
     }
+    prepared = wait_for()  # As late as possible.
+    data["items"] = list(Items(auditor, blobs, keys, withheld_in(events), prepared).of(history))
+    data["history"] = prepared.history(events, entries, history[-1][1], blobs, keys)
     return data, keys
 
 

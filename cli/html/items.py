@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from refold.cli.html import markdown
+from refold.cli.html.prepared import Prepared
 from refold.cli.html.versions import WITHHELD
 from refold.cli.present import audit_text, formatting
 from refold.cli.present import records as view
@@ -24,7 +24,6 @@ from refold.events.store.blobs import BlobStore
 from refold.events.values import Model, ToolCall
 from refold.events.views import audit
 from refold.events.views.timeline import way_between
-from refold.sandbox.checkpoints.unified_diff import file_diff
 
 Item = dict[str, Any]
 
@@ -66,11 +65,17 @@ class Items:
     """
 
     def __init__(
-        self, auditor: audit.Auditor, blobs: BlobStore, keys: Secrets, withheld: Set[str]
+        self,
+        auditor: audit.Auditor,
+        blobs: BlobStore,
+        keys: Secrets,
+        withheld: Set[str],
+        prepared: Prepared,
     ) -> None:
         self._entries = {entry.seq: entry for entry in auditor.entries()}
         self._branch = auditor.branch()
         self._blobs, self._keys, self._withheld = blobs, keys, withheld
+        self._prepared = prepared
         self._diff_bytes_left = PAGE_BYTES_MAX
         self._asked: dict[str, tuple[ev.ModelReplied, int]] = {}  # The part that holds each call.
         self._calls: dict[int, Item] = {}  # By the seq of the call's start.
@@ -156,7 +161,8 @@ class Items:
         return {
             "kind": "reply",
             "label": f"Step {self._steps}" + ", which wrote a summary" * is_summary,
-            "prose": [] if is_summary else markdown.tree(reply.text),  # Its own row has a summary.
+            # A summary is shown in a row of its own.
+            "prose": [] if is_summary else self._prepared.prose(reply.text),
             "stop": reply.stop,
         }
 
@@ -237,7 +243,7 @@ class Items:
         action = "added" if before is None else "deleted" if after is None else "changed"
         shown = PageFile(formatting.name(file.path), action, file.by)
         try:
-            patch = file_diff(file.change, self._blobs, binary=False)
+            patch = self._prepared.patch(file.change, self._blobs)
         except BlobError:
             return replace(shown, note="contents missing")
         diff = FileDiff.parse(file.path, patch.decode(errors="replace"))

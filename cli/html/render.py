@@ -4,6 +4,8 @@ import hashlib
 import html
 import os
 from base64 import b64encode
+from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -13,6 +15,7 @@ import msgspec
 
 from refold.cli.arguments import home, workspace
 from refold.cli.html.data import session_data
+from refold.cli.html.prepared import Prepared, prepare
 from refold.cli.html.redacted_log import shareable
 from refold.cli.output import plain, waiting
 from refold.events.log.lines import inert
@@ -25,7 +28,9 @@ from refold.runtime.history.archive import opened
 from refold.runtime.history.log import workspace_of
 from refold.runtime.history.signing import claimed_events
 from refold.runtime.project.keys import Keys
+from refold.sandbox.background_worker import background_worker
 
+WORKER_ABOVE_BYTES = 2 * 2**20  # A shorter log is redacted before a worker could help.
 _SCRIPTS = (  # In order.
     *("dom", "log", "place", "diff", "rows", "timeline", "filters", "files"),
     *("summary", "plots", "request", "inspector", "main"),
@@ -48,8 +53,13 @@ def read_session(log: Path, *, redact: bool) -> dict[str, Any]:
         return Keys(os.environ, folder, home()).secrets
 
     source = shareable(log, home(), workspace()) if redact else opened(log, home())
-    with waiting("drawing"), source as (path, blobs):
-        data = session_data(path, KeptBlobs(blobs), keys_in)
+    with waiting("drawing"), ExitStack() as stack:
+        prepared: Callable[[], Prepared] = Prepared
+        if redact and home().keeps(log) and log.stat().st_size > WORKER_ABOVE_BYTES:
+            worker = stack.enter_context(background_worker())
+            prepared = worker.start(prepare, log.absolute(), home().blobs.folder.absolute()).result
+        path, blobs = stack.enter_context(source)
+        data = session_data(path, KeptBlobs(blobs), keys_in, prepared)
     data["provenance"] += _signature_text(log)
     return data
 

@@ -78,10 +78,15 @@ def _note(events: list[ev.Event], refs: BlobRefs, event: ev.Event) -> None:
 
 
 def verify(
-    path: Path, blobs: BlobStore, head: str | None = None, already_read: Iterable[ReadLog] = ()
+    path: Path,
+    blobs: BlobStore,
+    head: str | None = None,
+    *,
+    already_read: Iterable[ReadLog] = (),
+    known_sound: Iterable[str] = (),
 ) -> Verification:
     """Check a log and its subagents' logs. `head` is an earlier head, or a prefix of one."""
-    sound: set[str] = set()
+    sound = set(known_sound)
     by_path = {each.reader.path: each for each in already_read}
     verdict, needs = _verify_one(by_path.get(path) or ReadLog(path, blobs), blobs, head, sound)
     faults, digests, requests = list(verdict.faults), needs.digests(), verdict.requests

@@ -10,11 +10,11 @@ import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 
@@ -77,11 +77,12 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
         in_other_home = path.parent.name == "sessions" and beside.is_dir() and not home.keeps(path)
         yield path, BlobStore(beside) if in_other_home else home.blobs
         return
-    with _ZipSource(io.FileIO(path)) as file, TemporaryDirectory(prefix="refold-") as folder:
+    with (
+        TemporaryDirectory(prefix="refold-") as folder,
+        opened_blobs(path, Path(folder, "blobs")) as blobs,
+    ):
+        archive = blobs.archive
         with _reading(path):
-            archive = zipfile.ZipFile(file)
-            file.is_listed = True
-            _check(archive, file, path)
             logs = {log[0]: log[1] for log in map(_SUBAGENT.fullmatch, archive.namelist()) if log}
             own = f"{path.stem}.jsonl"
             log = Path(folder, _LOG if own in logs.values() else own)
@@ -91,7 +92,7 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
                 with archive.open(member) as packed, Path(folder, name).open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
         try:
-            yield log, _ArchivedBlobs(Path(folder, "blobs"), archive, file, path)
+            yield log, blobs
         except DamagedLog as damage:
             raise RefoldError(
                 f"the log in {path} is damaged at line {damage.line}: {damage.fault}. "
@@ -99,24 +100,60 @@ def opened(path: Path, home: Home) -> Iterator[tuple[Path, BlobStore]]:
             ) from damage
 
 
+@contextmanager
+def opened_blobs(path: Path, new_blobs: Path = Path(os.devnull)) -> Iterator["ArchivedBlobs"]:
+    """Yield the blobs of an export, once its list of contents has been checked."""
+    with _ZipSource(io.FileIO(path)) as file:
+        with _reading(path):
+            archive = zipfile.ZipFile(file)
+            file.is_listed = True
+            _check(archive, file, path)
+        yield ArchivedBlobs(new_blobs, archive, file, path)
+
+
+class Packed(NamedTuple):
+    """The blobs that have been written to the start of an export."""
+
+    listing: Sequence[bytes] = ()
+    sizes: Sequence[tuple[str, int]] = ()
+
+
+def pack_ahead(descriptor: int, folder: Path, digests: list[str]) -> Packed:
+    """Write blobs of the store in `folder` to an empty file, for `write` to go on from."""
+    with open(descriptor, "wb", buffering=2**20) as file:
+        archive = ZipWriter(file)
+        sizes = _add_blobs(archive, BlobStore(folder).read_all(digests))
+    return Packed(archive.listing, sizes)
+
+
 def write(
-    file: IO[bytes], log: Path, blobs: Iterable[tuple[str, bytes]], signature: bytes = b""
+    file: IO[bytes],
+    log: Path,
+    blobs: Iterable[tuple[str, bytes]],
+    signature: bytes = b"",
+    packed: Packed = Packed(),  # noqa: B008 (frozen)
 ) -> None:
-    """Write an export of `log`, its subagents' logs and `blobs`."""
+    """Write an export of `log`, its subagents' logs and `blobs`, after what is `packed` already."""
     subagent_logs = [member.log for member in subagents(log) if member.log]
     logs = {_LOG: log} | {f"subagents/{each.name}": each for each in subagent_logs}
     sizes = [(_LABEL, 0), *((name, each.stat().st_size) for name, each in logs.items())]
     _check_importable(sizes)  # Before the logs are read into memory.
-    archive = _labelled(file, 2 if subagent_logs else 1, signature)
+    archive = ZipWriter(file, packed.listing)
+    _add_label(archive, 2 if subagent_logs else 1, signature)
     for name, each in logs.items():
         archive.add(name, each.read_bytes())
+    _check_importable([*sizes, *packed.sizes, *_add_blobs(archive, blobs)])
+    archive.finish()
+
+
+def _add_blobs(archive: ZipWriter, blobs: Iterable[tuple[str, bytes]]) -> list[tuple[str, int]]:
+    sizes = []
     for digest, content in blobs:
         sizes.append((name := f"blobs/{digest}", len(content)))
         if len(content) > MAX_BLOB_BYTES:
-            break
+            _check_importable(sizes)
         archive.add(name, content)
-    _check_importable(sizes)
-    archive.finish()
+    return sizes
 
 
 def _check_importable(sizes: list[tuple[str, int]]) -> None:
@@ -128,7 +165,7 @@ def add_signature(path: Path, signature: bytes) -> None:
     """Rewrite an export that `opened` has accepted, with this signature in place of any other."""
     with path.open("rb") as source, atomic_write(path) as file:
         os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
-        new = _labelled(file, FORMAT, signature)
+        _add_label(new := ZipWriter(file), FORMAT, signature)
         with _reading(path):
             members = zipfile.ZipFile(source).infolist()
         for member in members:
@@ -139,26 +176,27 @@ def add_signature(path: Path, signature: bytes) -> None:
         new.finish()
 
 
-def _labelled(file: IO[bytes], unsigned_format: int, signature: bytes) -> ZipWriter:
-    archive = ZipWriter(file)
+def _add_label(archive: ZipWriter, unsigned_format: int, signature: bytes) -> None:
     archive.add(_LABEL, msgspec.json.encode(_Label(FORMAT if signature else unsigned_format)))
     if signature:
         archive.add(_SIGNATURE, signature)
-    return archive
 
 
-class _ArchivedBlobs(BlobStore):
+class ArchivedBlobs(BlobStore):
     """Unpacks each blob on demand. New blobs go to a temporary folder."""
 
     def __init__(
         self, folder: Path, archive: zipfile.ZipFile, file: IO[bytes], place: Path
     ) -> None:
         super().__init__(folder)
-        self._archive, self._file, self.place = archive, file, place
+        self.archive, self._file, self.place = archive, file, place
+
+    def digests(self) -> list[str]:
+        return [name[-64:] for name in self.archive.namelist() if _BLOB.fullmatch(name)]
 
     def _copies(self, digest: str) -> Iterator[bytes]:
         try:
-            yield unpack(self._file.fileno(), self._archive.getinfo(f"blobs/{digest}"))
+            yield unpack(self._file.fileno(), self.archive.getinfo(f"blobs/{digest}"))
         except KeyError:
             yield from super()._copies(digest)
         except _UNREADABLE:

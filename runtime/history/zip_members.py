@@ -8,6 +8,7 @@ import os
 import struct
 import time
 import zlib
+from collections.abc import Iterable
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipInfo
 
@@ -29,9 +30,9 @@ _UNSUPPORTED_FLAGS = 0b110_0001  # Encrypted, or a patch.
 class ZipWriter:
     """Writes members, each of under 4 GB and with an ASCII name. Call `finish` after the last."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._offset = file, 0
-        self._listing: list[bytes] = []
+    def __init__(self, file: IO[bytes], listing: Iterable[bytes] = ()) -> None:
+        """`listing` is that of another writer, which has added the members that `file` has."""
+        self._file, self._offset, self.listing = file, file.seek(0, os.SEEK_END), list(listing)
         year, month, day, hour, minute, second = time.localtime()[:6]
         self._time = hour << 11 | minute << 5 | second // 2
         self._date = max(0, year - 1980) << 9 | month << 5 | day
@@ -48,12 +49,12 @@ class ZipWriter:
         )
         end = _CENTRAL_END.pack(len(extra), 0, 0, 0, _OWNER_ONLY, min(self._offset, _MAX_32))
         encoded = name.encode("ascii")
-        self._listing.append(b"".join((b"PK\1\2", _MADE_ON_UNIX, fields, end, encoded, extra)))
+        self.listing.append(b"".join((b"PK\1\2", _MADE_ON_UNIX, fields, end, encoded, extra)))
         self._offset += self._file.write(b"".join((_LOCAL_MARK, fields, b"\0\0", encoded, packed)))
 
     def finish(self) -> None:
-        count, start = len(self._listing), self._offset
-        size = self._file.write(b"".join(self._listing))
+        count, start = len(self.listing), self._offset
+        size = self._file.write(b"".join(self.listing))
         if count >= _MAX_16 or start >= _MAX_32:
             record = 44, _VERSION_64, _VERSION_64, 0, 0, count, count, size, start
             self._file.write(b"PK\6\6" + struct.pack("<Q2H2L4Q", *record))

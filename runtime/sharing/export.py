@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -28,6 +28,9 @@ from refold.runtime.sharing.rewrite import (
     VerifiedLog,
     digests_of,
 )
+from refold.sandbox.background_worker import background_worker
+
+WORKER_ABOVE_FILES = 3000  # Fewer are compressed before a worker could start.
 
 
 class Export(Struct, frozen=True):
@@ -58,13 +61,31 @@ def export(
 
     `sign` is given the exported log, its number of events and its head, and returns a signature.
     """
-    with (
-        replacing(target, source, home) as file,
-        redacted(source, home, current, environment, touched_only=touched_only) as (log, rewrites),
-    ):
+    with replacing(target, source, home) as file, ExitStack() as stack:
+        ahead: set[str] = set()
+        packed: Callable[[], archive.Packed] = archive.Packed
+
+        def pack_ahead(rewrites: list[Rewrite]) -> None:
+            """Compress the files on another core, while the logs are masked."""
+            nonlocal packed
+            if home.keeps(source) and len(rewrites[0].source.refs.versions) > WORKER_ABOVE_FILES:
+                worker = stack.enter_context(background_worker([file.fileno()]))
+                ahead.update(*(rewrite.file_contents() for rewrite in rewrites))
+                folder = home.blobs.folder.absolute()
+                packed = worker.start(
+                    archive.pack_ahead, file.fileno(), folder, sorted(ahead)
+                ).result
+
+        log, rewrites = stack.enter_context(
+            redacted(
+                source, home, current, environment, touched_only=touched_only, on_planned=pack_ahead
+            )
+        )
         lead, digests = rewrites[0], digests_of(rewrites)
+        assert ahead.issubset(digests)
         signature = sign(log, lead.source.seq + 1, lead.chain.head) if sign else b""
-        archive.write(file, log, lead.blobs.read_all(digests), signature)
+        rest = lead.blobs.read_all(digest for digest in digests if digest not in ahead)
+        archive.write(file, log, rest, signature, packed())
         missing = tuple(member.label for member in subagents(log) if not member.log)
     return Export(
         session=lead.source.state.session,
@@ -89,12 +110,13 @@ def redacted(
     *,
     touched_only: bool = False,
     for_reading: bool = False,
+    on_planned: Callable[[list[Rewrite]], None] = lambda rewrites: None,
 ) -> Iterator[tuple[Path, list[Rewrite]]]:
     """Yield a redacted temporary copy of a log and its subagents' logs.
 
     The first `Rewrite` is the session's own, and all share one blob store. A copy made
     `for_reading` may still refer to private files that the session never changed, so do not share
-    its blobs.
+    its blobs. `on_planned` is called when it is known which files are left out.
     """
     with (
         archive.opened(path, home) as (log, stored),
@@ -132,7 +154,9 @@ def redacted(
             events = without_fragments(source.events(), (secrets, private.phrases))
             return Rewrite(source, blobs, Masker(blobs, secrets, private.phrases), omitter, events)
 
-        yield Path(folder, log.name), group.copy(Path(folder), rewrite, ev.Exported)
+        on_planned(rewrites := list(map(rewrite, group.sources)))
+        group.copy(Path(folder), rewrites, ev.Exported)
+        yield Path(folder, log.name), rewrites
 
 
 @contextmanager

@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,6 +25,7 @@ from refold.events.store.kept_blobs import KeptBlobs
 from refold.runtime.history import archive
 from refold.runtime.history import log as session_log
 from refold.runtime.history.fork import close_open_turn, new_session
+from refold.runtime.sharing.import_blobs import importing_blobs, store
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import FileOmitter
 from refold.runtime.sharing.rewrite import (
@@ -68,14 +68,20 @@ def is_ours(path: Path) -> bool:
 
 @without_collection()
 def import_session(path: Path, home: Home, workspace: Path) -> Import:
-    with archive.opened(path, home) as (log, packed), TemporaryDirectory() as folder:
+    with ExitStack() as stack:
+        transfer = stack.enter_context(importing_blobs(path, home))
+        log, packed = stack.enter_context(archive.opened(path, home))
         stored = KeptBlobs(packed)  # Each is checked first, and stored later.
+        folder = stack.enter_context(TemporaryDirectory())
         logs = [log, *(member.log for member in subagents(log) if member.log)]
         if sum(each.stat().st_size for each in logs) > archive.MAX_LOG_BYTES:
             raise RefoldError(f"{path} is refused: it is over {archive.MAX_LOG_BYTES >> 20:,} MB")
         group, blobs = SessionGroup(log, stored), OverlayBlobStore(stored)
-        gone = _check(group, stored, path, is_bare=log == path)
-        rewrites = group.copy(Path(folder), partial(_without, gone, blobs), None)
+        gone = _check(group, stored, transfer.sound, path, is_bare=log == path)
+        rewrites = [_without(gone, blobs, source) for source in group.sources]
+        contents = set[str]().union(*(rewrite.file_contents() for rewrite in rewrites))
+        finish_storing = transfer.start_storing(stored, sorted(contents))
+        group.copy(Path(folder), rewrites, None)
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         imported = ev.Imported(
@@ -86,10 +92,8 @@ def import_session(path: Path, home: Home, workspace: Path) -> Import:
             source_sha256=sha256,
             note=_NOTE,
         )
-        with home.blobs.batch() as put:
-            for _, content in blobs.read_all(digests_of(rewrites)):
-                put(content)
-        state = _create_sessions(group, Path(folder), home, imported)
+        store(blobs, (each for each in digests_of(rewrites) if each not in contents), home.blobs)
+        state = _create_sessions(group, Path(folder), home, imported, finish_storing)
         events = (event for source in group.sources for event in source.non_deltas)
         withheld = {p for event in events if isinstance(event, ev.Exported) for p in event.withheld}
     return Import(
@@ -105,11 +109,18 @@ def import_session(path: Path, home: Home, workspace: Path) -> Import:
     )
 
 
-def _create_sessions(group: SessionGroup, copies: Path, home: Home, imported: ev.Imported) -> State:
+def _create_sessions(
+    group: SessionGroup,
+    copies: Path,
+    home: Home,
+    imported: ev.Imported,
+    wait_for_blobs: Callable[[], None],
+) -> State:
     """Create the new logs. The parent's appears last, so that it never lacks a subagent."""
     ids = {member.named: "" for member in group.missing}
     with ExitStack() as on_failure:
         with _new_session_from(copies / group.lead.path.name, home) as (lead, journal):
+            wait_for_blobs()
             for member, source in group.members.items():
                 with _new_session_from(copies / source.path.name, home) as (session, own):
                     was = source.state.session
@@ -150,13 +161,21 @@ def _check_paths(source: VerifiedLog, path: Path) -> None:
         ) from error
 
 
-def _check(group: SessionGroup, stored: BlobStore, path: Path, *, is_bare: bool) -> set[str]:
+def _check(
+    group: SessionGroup,
+    stored: BlobStore,
+    sound: Callable[[], set[str]],
+    path: Path,
+    *,
+    is_bare: bool,
+) -> set[str]:
     """Verify the logs. Return the blobs that a bare log lacks; an export must have them all."""
     for source in group.sources:
         _check_paths(source, path)
         if source.torn and not is_bare:
             raise RefoldError(f"{path} is refused: its log ends in an incomplete line")
-    faults = verify(group.lead.path, stored, None, (each.read for each in group.sources)).faults
+    read = (source.read for source in group.sources)
+    faults = verify(group.lead.path, stored, already_read=read, known_sound=sound()).faults
     gone = {fault.blob for fault in faults if fault.blob}
     # A request cannot rebuild without its images.
     has_images = all(gone.isdisjoint(source.refs.attachments) for source in group.sources)

@@ -6,38 +6,32 @@ session valid, and can be run again.
 
 import hashlib
 import os
-import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from refold.events import types as ev
-from refold.events.errors import BlobError, RefoldError, UsageError
+from refold.events.errors import RefoldError, UsageError
 from refold.events.log.journal import lock_log
 from refold.events.log.reader import LogReader, without_collection
-from refold.events.log.subagent_logs import lead_of, subagents
+from refold.events.log.subagent_logs import lead_of
 from refold.events.secrets import patterns
 from refold.events.secrets.masking import Secrets
 from refold.events.secrets.redaction import Span, Unescaped, as_bytes, as_text
 from refold.events.store.atomic_write import atomic_write, replace_file
 from refold.events.store.disk import storing, sync_folder
 from refold.events.store.home import Home
-from refold.events.store.manifest import Manifests
-from refold.events.store.refs import BlobRefs
 from refold.runtime.features.registry import default_features
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
-from refold.runtime.sharing.mask import Masker, StreamMasker
+from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import FileOmitter
+from refold.runtime.sharing.purge_scan import LogScan, exhaust, file_has_secret, scan_logs
 from refold.runtime.sharing.rewrite import OverlayBlobStore, Rewrite, SessionGroup, VerifiedLog
 from refold.sandbox.exec.state_dir import SandboxStateDir
-
-_BLOCK_BYTES = 2**24
-_OVERLAP_BYTES = 2**17  # More than the longest secret.
 
 
 class PurgedLog(Struct, frozen=True):
@@ -59,15 +53,6 @@ class Purge(Struct, frozen=True):
     @property
     def found(self) -> bool:
         return bool(self.sessions or self.blobs or self.files)
-
-
-class _LogScan(Struct):
-    """Whether one log holds the secret, and how it is related to other logs."""
-
-    holds: bool
-    refs: set[str]  # Its blobs. From manifests, only those that hold the secret.
-    ancestors: set[str]  # The sessions that it is a copy or a subagent of.
-    subagents: set[str]
 
 
 @without_collection()
@@ -95,8 +80,8 @@ def purge(
     gone = {digest for digest, blob in home.blobs.copies() if sought.occur_in(blob)}
     large_backups = home.backups.blobs.copies()
     gone_backups = {digest for digest, blob in large_backups if sought.occur_in(blob)}
-    manifests = Manifests(home.blobs, gone)
-    scans = {log: _scan_log(log, home, sought, gone, manifests) for log in home.logs()}
+    found = scan_logs(home, secrets, gone)
+    scans = found.by_log
     targets = _targets(path, scans, gone, everywhere=everywhere)
     others = {log: scan for log, scan in scans.items() if log not in targets}
     files = list(_files_with_secret(home, sought))
@@ -112,7 +97,7 @@ def purge(
                 _clean(file, home, sought)
             for feature in features:
                 feature.purge(home, sought, [file for file in files if feature.owns(home, file)])
-        kept = (manifests.named - gone).union(*(scan.refs for scan in others.values()))
+        kept = (found.in_manifests - gone).union(*(scan.refs for scan in others.values()))
         logs = []
         for log in targets:
             rewrite = _rewrite(_current(log, group, home), home, sought, gone)
@@ -124,7 +109,7 @@ def purge(
             home.blobs.erase(gone - kept)
             home.backups.erase_blobs(gone_backups)
             # Parts of the format itself, such as an event's type, cannot be masked.
-            files += (log for log in targets if _file_has_secret(log, sought))
+            files += (log for log in targets if file_has_secret(log, sought))
     return Purge(
         dry_run=dry_run,
         sessions=tuple(reversed(logs)),
@@ -148,7 +133,7 @@ def _recognised(
     for _, content in home.blobs.get_all({digest for _, digest in files}):
         collector.spans(as_text(content or b""))
     for source in sources:
-        _exhaust(Masker(OverlayBlobStore(home.blobs), collector).events(source.events()))
+        exhaust(Masker(OverlayBlobStore(home.blobs), collector).events(source.events()))
         collector.spans(as_text(source.torn))
     return collector.found
 
@@ -170,49 +155,6 @@ class _Collector:
         return []
 
 
-def _exhaust(steps: Iterable[object]) -> None:
-    """Consume an iterator for its side effects."""
-    for _ in steps:
-        pass
-
-
-def _scan_log(
-    log: Path, home: Home, sought: Secrets, gone: Set[str], manifests: Manifests
-) -> _LogScan:
-    refs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
-    masker, reader = StreamMasker(OverlayBlobStore(home.blobs), sought), LogReader(log)
-
-    def seen(event: ev.Event) -> ev.Event:
-        if isinstance(event, ev.Checkpoint) and event.manifest:
-            with suppress(BlobError):
-                digests.update(manifests.add(event.manifest))
-            refs.add(replace(event, manifest=None))
-        else:
-            refs.add(event)
-        match event:
-            case (
-                ev.SessionStarted(parent=name)
-                | ev.Forked(parent=name)
-                | ev.Salvaged(source=name)
-                | ev.Imported(source_session=name)
-            ):
-                ancestors.add(name)
-        return event
-
-    with suppress(RefoldError):
-        _exhaust(masker.events(map(seen, reader)))
-    digests |= refs.digests()
-    # A secret is split between events, or in a blob, or whole in the log's own bytes.
-    holds = (
-        masker.count
-        or masker.holds_in_torn(as_text(reader.torn))
-        or not gone.isdisjoint(digests)
-        or _file_has_secret(log, sought)
-    )
-    group = {member.session for member in subagents(log)}
-    return _LogScan(bool(holds), digests, ancestors, group)
-
-
 def _is_readable(log: Path) -> bool:
     with suppress(RefoldError):
         return not LogReader(log).state().too_new
@@ -220,7 +162,7 @@ def _is_readable(log: Path) -> bool:
 
 
 def _targets(
-    path: Path, scans: Mapping[Path, _LogScan], gone: Set[str], *, everywhere: bool
+    path: Path, scans: Mapping[Path, LogScan], gone: Set[str], *, everywhere: bool
 ) -> list[Path]:
     """Return the logs to rewrite: related sessions, those that share a blob, and last `path`."""
 
@@ -265,7 +207,7 @@ def _rewrite(source: VerifiedLog, home: Home, sought: Secrets, gone: Set[str]) -
 def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:
     log, lines = rewrite.source.path, rewrite.lines(ev.Purged)
     if dry_run:
-        _exhaust(lines)
+        exhaust(lines)
         return
     draft = log.with_suffix(".draft")
     locks.callback(os.close, lock_log(draft))  # The lock stays with the file as it is renamed.
@@ -300,20 +242,8 @@ def _files_with_secret(home: Home, secrets: Secrets) -> Iterator[Path]:
             continue
         for path in (Path(folder, name) for name in names):
             is_log = home.keeps(path) and path.suffix == ".jsonl"
-            if not is_log and _file_has_secret(path, secrets):
+            if not is_log and file_has_secret(path, secrets):
                 yield path
-
-
-def _file_has_secret(path: Path, secrets: Secrets) -> bool:
-    with suppress(OSError):
-        if stat.S_ISREG(path.lstat().st_mode):
-            with path.open("rb") as file:
-                block = b""
-                while more := file.read(_BLOCK_BYTES):
-                    block = block[-_OVERLAP_BYTES:] + more
-                    if secrets.occur_in(block):
-                        return True
-    return False
 
 
 def _can_clean(path: Path, home: Home) -> bool:

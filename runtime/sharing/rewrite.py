@@ -1,7 +1,7 @@
 """Rewrite logs with text masked and files left out, so that they are still valid logs."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from refold.events.secrets.masking import Secrets
 from refold.events.state import State
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.refs import BlobRefs, check_team_size
+from refold.events.walk import may_name_blobs
 from refold.runtime.loop.render import Renderer
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import FileOmitter
@@ -120,6 +121,13 @@ class Rewrite:
                 )
             )
 
+    def file_contents(self) -> set[str]:
+        """Return the blobs of the files that the new log will have. Masking leaves those alone."""
+        refs = BlobRefs(self.blobs, self.source.refs.manifests)
+        for event in filter(may_name_blobs, self.source.non_deltas):
+            refs.add(self.omitter.event(event))
+        return {state.blob for _, _, state in refs.versions if state and state.blob}
+
     def _line(self, event: ev.Event) -> bytes:
         return self.chain.seal(lines.encode(event, _NO_SECRETS))
 
@@ -167,18 +175,16 @@ class SessionGroup:
     def copy(
         self,
         folder: Path,
-        rewrite: Callable[[VerifiedLog], Rewrite],
+        rewrites: list[Rewrite],
         ending: type[ev.Exported] | None,
-    ) -> list[Rewrite]:
-        """Rewrite each log into `folder` under its own name. The parent's is returned first."""
-        rewrites = [rewrite(source) for source in self.sources]
+    ) -> None:
+        """Write the rewrite of each of the `sources` into `folder`, under its own name."""
         for member, made in zip(self.members, rewrites[1:], strict=True):
             copy = _written(folder, made, ending)
             recorded = {end.head for end in member.ends}
             pairs = zip(heads_of(made.source.path), heads_of(copy), strict=False)
             rewrites[0].heads |= {old: new for old, new in pairs if old in recorded}
         _written(folder, rewrites[0], ending)
-        return rewrites
 
 
 def digests_of(rewrites: list[Rewrite]) -> list[str]:

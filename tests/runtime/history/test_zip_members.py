@@ -12,8 +12,8 @@ CONTENTS = {"empty": b"", "zeros": bytes(2**22), "noise": random.Random(1).randb
 
 def write(path, contents, *, gap=0):
     with path.open("wb") as file:
+        file.truncate(gap)  # The gap takes no space, and stands for earlier members.
         writer = ZipWriter(file)
-        writer._offset = file.seek(gap)  # The gap takes no space, and stands for earlier members.
         for name, content in contents.items():
             writer.add(name, content)
         writer.finish()

@@ -12,7 +12,7 @@ from refold.events.store.home import Home
 from refold.events.values import Image
 from refold.runtime.loop.render import Renderer
 from refold.runtime.sharing.import_session import import_session
-from support.exports import blob_name, events_in, members, pack, sealed
+from support.exports import TOKEN, blob_name, events_in, members, pack, sealed
 from support.logs import new_journal
 from support.user import DONE, shell
 
@@ -69,6 +69,33 @@ def test_a_bad_export_is_refused_and_nothing_is_written(export, colleague):
             import_session(bad, Home(colleague.home), colleague.project)
 
         assert not colleague.home.exists() and not list(colleague.project.iterdir())
+
+
+@pytest.mark.parametrize("touched_only", [False, True])
+def test_workers_change_no_result(user, exported, colleague, monkeypatch, touched_only):
+    user.write("app.py", "one\n")
+    user.write("untouched.py", "same\n")
+    user.write("leaky.py", f"TOKEN = '{TOKEN}'\n")
+    user.write(".env", "DB_PASSWORD=vermilion-otter\n")
+    user.work("Go.", [shell("echo two >> app.py; seq 20000; cat .env"), DONE])
+    alone = members(exported(touched_only=touched_only))
+    monkeypatch.setattr("refold.runtime.sharing.export.WORKER_ABOVE_FILES", 0)
+    monkeypatch.setattr("refold.runtime.sharing.import_blobs.WORKER_ABOVE_BYTES", 0)
+    home = Home(colleague.home)
+
+    export = exported(touched_only=touched_only)
+
+    helped = members(export)
+    assert next(iter(helped)).startswith("blobs/")  # The worker has written first.
+    assert helped | {LOG: b""} == alone | {LOG: b""}
+    assert helped[LOG].splitlines()[:-1] == alone[LOG].splitlines()[:-1]
+    bad = pack(export.with_name("bad.refold"), helped | {blob_name(b"one\n"): b"1\n"})
+    with pytest.raises(RefoldError, match=r"damaged.*app\.py"):
+        import_session(bad, home, colleague.project)
+    assert not colleague.home.exists()
+    pack(export, helped | {blob_name(b"unasked"): b"unasked"})
+    session = import_session(export, home, colleague.project).session
+    assert verify(home.log_path(session), home.blobs).ok and b"unasked" not in colleague.stored()
 
 
 def test_an_export_that_is_cut_or_garbled_is_refused_or_still_whole(export, colleague):

@@ -115,7 +115,11 @@ def test_a_dry_run_says_the_same_and_changes_nothing(user, leaked):
     assert not purged(user, leaked).found
 
 
-def test_a_session_that_shares_a_blob_keeps_working_and_others_are_named(user, leaked):
+@pytest.mark.parametrize("worker_above", [0, 200])
+def test_a_session_that_shares_a_blob_keeps_working_and_others_are_named(
+    user, leaked, monkeypatch, worker_above
+):
+    monkeypatch.setattr("refold.runtime.sharing.purge_scan.WORKER_ABOVE_LOGS", worker_above)
     user.work("Another.", [shell("echo more >> file2.txt"), DONE])
     sharer = user.log
     user.work(f"Only said: {SECRET}")
