@@ -1,9 +1,11 @@
 """Calls run while a large workspace is still being read, and the history comes out the same."""
 
+import mmap
 import os
 import shutil
 import signal
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -15,7 +17,7 @@ from refold.events.store.manifest import read_inventory
 from refold.events.views.timeline import known_files
 from support import team
 from support.recorded import commit_all, pause, python, save_by_rename
-from support.sandboxed import require_broker
+from support.sandboxed import require, require_broker
 from support.scripted_provider import Patch, Reply, ScriptedProvider
 from support.user import DONE, add_file, shell, wait_until
 from support.workspaces import walk
@@ -173,12 +175,9 @@ def test_what_the_user_changes_meanwhile_stays_and_is_never_given_as_the_earlier
         RENAME,
         "echo docs/ >>.gitignore; echo 1 >docs/a",
         "echo 1 >>twin",
-        python("import ctypes; ctypes.CDLL(None).prctl(4, 0); open('docs/a', 'w')"),
     ],
 )
 def test_a_write_that_reaches_further_than_its_path_waits_for_all(user, reader, command):
-    if "ctypes" in command and os.geteuid() == 0:
-        pytest.skip("root can read the memory of every process")
     os.link(user.project / "docs/b", user.project / "twin")
     start, before = covered(user), user.files()
     with running(user, shell(f"echo begun; {command}"), until='"text":"begun') as process:
@@ -189,6 +188,35 @@ def test_a_write_that_reaches_further_than_its_path_waits_for_all(user, reader, 
     assert "outside" not in {cause for _, cause in authors(user)}
     user.run("undo").expect()
     assert user.files() == before
+
+
+def test_a_process_whose_memory_cannot_be_read_loses_nothing_either(user, reader):
+    require("landlock")
+    user.configure('sandbox_backend = "landlock"')
+    start, before = covered(user), user.files()
+    code = "import ctypes; ctypes.CDLL(None).prctl(4, 0); print('begun', flush=True)\n"
+    with running(user, shell(python(code + "open('docs/a', 'w')")), until='"begun\\n') as run:
+        finish(run, reader)
+
+    assert user.read("docs/a") == "" and inventory_at(user, 1).files == start
+    user.run("undo").expect()
+    assert user.files() == before
+
+
+def test_a_later_turn_finds_a_write_through_a_mapping_while_the_model_thinks(user):
+    user.write("mapped", "old")
+    script = [shell("true"), DONE, replace(shell("true"), pace_s=0.1), DONE]
+
+    async def work(provider):
+        async with user.session(provider) as session:
+            await session.run("First.")
+            with open(user.project / "mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+                data[:3] = b"new"
+                await session.run("Second.")
+
+    with ScriptedProvider(script) as provider:
+        anyio.run(work, provider)
+    assert authors(user) == {("mapped", "outside")}
 
 
 @pytest.mark.parametrize("settings", ["record_writes = false", 'sandbox = "danger-full-access"'])
