@@ -160,7 +160,9 @@ def test_a_narrower_window_gets_prose_tables_and_reports_wrapped_again_at_words(
         t.until(lambda: "Redrawn" in t.text and t.caret_line == "› half a thought")
 
     assert "wrapped in\n  a window" in t.text and t.text.count("Go.") == 2
-    assert set(re.findall(r"[a-z]{2,}", t.text.partition("new width")[2])) <= words
+    # The project's path in the banner is one long word, so it may be broken anywhere.
+    redrawn = t.text.partition("new width")[2].partition("Esc Esc rewinds")[2]
+    assert "Go." in redrawn and set(re.findall(r"[a-z]{2,}", redrawn)) <= words
 
 
 def test_a_resume_shows_the_users_own_commands_and_a_rewind_leaves_the_viewer(user):
