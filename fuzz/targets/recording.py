@@ -12,6 +12,7 @@ from refold.sandbox.recording.writes import (
     Closed,
     Flushed,
     Followed,
+    GitLock,
     HeadMove,
     PendingWrites,
     Unreadable,
@@ -32,7 +33,7 @@ def pending_writes(data):
     first.add(Write(1, b"added", _OLD, _NEW, "done"))
     first.close()
     second = PendingWrites(file)
-    for name in ("by_path", "followed", "head_moves", "unreadable", "flushed"):
+    for name in ("by_path", "followed", "head_moves", "git_locks", "unreadable", "flushed"):
         assert getattr(first, name) == getattr(second, name), name
     for path in list(second.by_path):
         second.confirm(path, _NEW)
@@ -44,7 +45,7 @@ def pending_writes_seeds():
         [opened, Closed(b"a", _NEW, False), Write(5, b"a", _NEW, None, "predicted", "all")],
         [Write(5, b"d/\xff", None, Version(0o120777, "a"), "predicted", "time"), Unreadable(5)],
         [opened, Followed([b"a"], [5], 1, b"a", 0, False)],
-        [HeadMove(5, GitHead(), GitHead("1" * 40, "main"))],
+        [HeadMove(5, GitHead(), GitHead("1" * 40, "main")), GitLock(b"/a/.git/index.lock", None)],
         [Flushed(9, [Checkpoint(cause="recorded", call_id="c")], [opened])],
     ]
     framed = [len(body).to_bytes(4) + body for body in map(msgspec.msgpack.encode, frames)]

@@ -9,7 +9,7 @@ import shutil
 import stat
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from refold.events.errors import StorageError
 from refold.events.store.blobs import digest_of
 from refold.events.store.disk import storing
+from refold.events.store.home import Home
 from refold.events.store.lock import open_locked
 from refold.sandbox.exec.git_access import GitAccess
 from refold.sandbox.exec.job import Process
@@ -28,6 +29,7 @@ from refold.sandbox.files import inotify
 from refold.sandbox.files.remove import remove, unlock
 from refold.sandbox.git.repair import Repair, is_object
 from refold.sandbox.processes import booted_ns
+from refold.sandbox.recording.writes import PendingWrites
 
 # Maps each path below the root ("" is the root itself) to its mode, size, inode and ctime.
 Listing = dict[str, tuple[int, int, int, int]]
@@ -212,7 +214,7 @@ def _start_guardian(workspace: Path, state_dir: SandboxStateDir) -> "subprocess.
     Otherwise the user's own git would use a planted hook or setting until refold next runs.
     """
     code = "from refold.sandbox.exec.recovery import repair_for_dead_owner as main; main()"
-    arguments = (workspace, state_dir.folder.parent.parent, state_dir.folder.name, os.getpid())
+    arguments = (workspace, state_dir.home, state_dir.folder.name, os.getpid())
     python = (sys.executable, "-P", "-c", code, *map(str, arguments))
     return subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; [ -e "$0" ] && exec "$@"', state_dir.repair_file, *python],
@@ -301,8 +303,9 @@ def _repair_from_backup(
             repair.reach_root()
             before = listings.get(root) or _list(copy, ())
             now = _list(root, skipped, unlock)
-            if spare_after and pending_repair.plain:
-                _remove_dead_locks(root, before, now, spare_after)
+            if spare_after:
+                recorded = _recorded_locks(state_dir)
+                _remove_dead_locks(root, before, now, spare_after, recorded, pending_repair.plain)
             notes += repair.run(
                 kept=before.keys(),
                 touched={each for each in before | now if before.get(each) != now.get(each)},
@@ -320,16 +323,31 @@ def _repair_from_backup(
     return notes
 
 
-def _remove_dead_locks(root: Path, before: Listing, now: Listing, ended_at: int) -> None:
-    """Remove the empty lock files of a git that was stopped, since they block every commit.
+def _recorded_locks(state_dir: SandboxStateDir) -> Mapping[bytes, int | None]:
+    pending = Home(state_dir.home).backups.pending
+    return PendingWrites(pending / state_dir.folder.name).git_locks
 
-    A lock with content may be the user's, whose `git commit` is waiting for its message.
+
+def _remove_dead_locks(
+    root: Path,
+    before: Listing,
+    now: Listing,
+    ended_at: int,
+    recorded: Mapping[bytes, int | None],
+    has_called_git: bool,
+) -> None:
+    """Remove the lock files of a git that was stopped, since they block every commit.
+
+    If a lock is not in the record and has content, it may be the user's, whose `git commit` is
+    waiting for its message.
     """
     for name, (mode, size, _, changed_at) in list(now.items()):
         is_new_lock = name.endswith(".lock") and name not in before and stat.S_ISREG(mode)
-        if is_new_lock and not size and changed_at <= ended_at:
-            (root / name).unlink(missing_ok=True)
-            del now[name]
+        if is_new_lock and changed_at <= ended_at:
+            is_recorded = recorded.get(bytes(root / name), 0) in (None, changed_at)
+            if is_recorded or (has_called_git and not size):
+                (root / name).unlink(missing_ok=True)
+                del now[name]
 
 
 def _list(

@@ -29,6 +29,7 @@ _TIME_BYTES = 20
 
 class SandboxStateDir:
     def __init__(self, home: Path, session_id: str) -> None:
+        self.home = home
         self.folder = home / "sandbox" / session_id
         self.end_time_file = self.folder / "stamp"
         self.temp = self.folder / "tmp"

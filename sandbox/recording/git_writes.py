@@ -24,7 +24,7 @@ from refold.sandbox.git.state import (
     read_text,
     ref_value,
 )
-from refold.sandbox.recording.writes import GitWrite
+from refold.sandbox.recording.writes import GitLock, GitWrite
 
 # A quick test of a path's end, which spares nearly all other writes from reading the repository.
 _REPLACED = re.compile(r"/(HEAD|index|packed-refs|refs/stash|refs/(heads|tags)/.+(?<!\.lock))$")
@@ -36,6 +36,17 @@ def may_be_git_state(kind: str, path: str) -> bool:
     return bool(
         (kind in ("rename", "unlink") and _REPLACED.search(path)) or _OPERATION.search(path)
     )
+
+
+def git_lock(kind: str, path: str) -> GitLock | None:
+    """Return the entry for a paused call that creates, renames or deletes a lock file of git."""
+    if not (path.endswith(".lock") and ".git/" in path):
+        return None
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return GitLock(os.fsencode(path), None) if kind == "open" else None
+    return GitLock(os.fsencode(path), status.st_ctime_ns) if kind in ("rename", "unlink") else None
 
 
 def git_write(

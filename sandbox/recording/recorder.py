@@ -18,7 +18,7 @@ from refold.sandbox.git.repository import Repository
 from refold.sandbox.process_mark import owner_of
 from refold.sandbox.recording.command import CannotSave, RecordedCommand
 from refold.sandbox.recording.effects import Caller, Effects, EntryOf
-from refold.sandbox.recording.git_writes import git_write, may_be_git_state
+from refold.sandbox.recording.git_writes import git_lock, git_write, may_be_git_state
 from refold.sandbox.recording.open_files import OpenFile
 from refold.sandbox.recording.paths import WorkspacePaths, certain_error, in_root_of, seen_by
 from refold.sandbox.recording.saver import Saver
@@ -243,6 +243,8 @@ class Recorder:
         is_git_state = may_be_git_state(operation.kind, absolute[-1])
         if is_git_state and not caller.may_block:
             raise WouldBlock
+        if not is_ordinary and (lock := git_lock(operation.kind, absolute[0])):
+            self.pending.add(lock, must_store=False)
         noted = self.pending.noted
         try:
             if is_git_state:

@@ -121,7 +121,14 @@ class Followed(Struct, array_like=True, tag=6, gc=False):
     is_shared: bool
 
 
-Entry = Write | Closed | Followed | HeadMove | GitWrite | Unreadable | Flushed
+class GitLock(Struct, array_like=True, tag=7):
+    """A command is about to take or release one of git's lock files. It is read after a kill."""
+
+    path: bytes  # Absolute.
+    ctime_ns: int | None  # Of the file that is being released, or None if it is being created.
+
+
+Entry = Write | Closed | Followed | HeadMove | GitWrite | GitLock | Unreadable | Flushed
 
 
 class PendingWrites:
@@ -133,6 +140,7 @@ class PendingWrites:
         self.followed: dict[bytes, Followed] = {}  # The latest entry for each path.
         self.head_moves: list[HeadMove] = []
         self.git_writes: list[GitWrite] = []
+        self.git_locks: dict[bytes, int | None] = {}  # The latest entry's time for each path.
         self.unreadable: set[int] = set()
         self.flushed: Flushed | None = None
         self._file, self._descriptor, self._size = file, -1, 0
@@ -215,12 +223,14 @@ class PendingWrites:
             self.head_moves.append(entry)
         elif isinstance(entry, GitWrite):
             self.git_writes.append(entry)
+        elif isinstance(entry, GitLock):
+            self.git_locks[entry.path] = entry.ctime_ns
         elif isinstance(entry, Unreadable):
             self.unreadable.add(entry.owner)
         else:
             self.by_path = {os.fsdecode(write.path): [write] for write in entry.unfinished}
             self.head_moves, self.unreadable, self.flushed = [], set(), entry
-            self.git_writes = []
+            self.git_writes, self.git_locks = [], {}
             unfinished = {write.path for write in entry.unfinished} & self.followed.keys()
             self.followed = {name: self.followed[name] for name in unfinished}
 

@@ -14,6 +14,8 @@ import pytest
 from refold.sandbox.exec import commands_ended_at
 from refold.sandbox.exec.recovery import UNSEEN_NS
 from refold.sandbox.exec.state_dir import SandboxStateDir
+from support.recorded import commit_all
+from support.sandboxed import require_broker
 from support.scripted_provider import Patch, Reply
 from support.user import DONE, add_file, shell, wait_until
 
@@ -144,7 +146,26 @@ def test_a_commit_that_was_made_just_before_a_kill_is_the_agents(user):
     assert "git reset" in user.run("undo").expect().out
 
 
-def test_a_lock_that_a_killed_git_had_just_taken_is_removed_and_no_other(user):
+def test_a_killed_commands_git_locks_are_removed_at_once_and_the_users_stay(user):
+    require_broker()
+    user.write("file", "old\n")
+    user.write("editor.sh", "touch editing; sleep 60")
+    commit_all(user)
+    user.write("file", "new\n")
+    # The second commit holds index.lock, with content, while it waits for its message.
+    commits = "git commit -qm First --allow-empty; GIT_EDITOR='sh editor.sh' git commit -a"
+    with user.asking("go", [shell(commits)]):
+        wait_until((user.project / "editing").exists)
+        user.write(".git/refs/heads/main.lock", "the user's git has taken it since\n")
+        assert (user.project / ".git/index.lock").stat().st_size
+
+    wait_until(lambda: not (user.project / ".git/index.lock").exists())
+    user.ask("on", [DONE], "--continue").expect()
+    assert [lock.name for lock in user.project.glob(".git/**/*.lock")] == ["main.lock"]
+
+
+def test_without_recording_only_an_empty_lock_of_a_killed_git_is_removed(user):
+    user.configure("record_writes = false\n")
     user.write("file", "new\n")
     user.write("locking.sh", ": > .git/HEAD.lock; echo in use > .git/index.lock")
     user.git("init", "-q")
