@@ -15,6 +15,7 @@ from refold.sandbox.checkpoints.backup_plan import BackupPlan, BackupPlanner
 from refold.sandbox.checkpoints.restore import Conflict, is_spared, plan_restore
 from refold.sandbox.files.cache_folders import count_roots, folders_above
 from refold.sandbox.files.in_use import files_in_use
+from refold.sandbox.files.states import is_folder
 
 SHARED = "you and a command wrote to it at the same time"
 IN_USE = "{} has it open. Stop that program first, since not even --force replaces such a file"
@@ -89,6 +90,11 @@ def plan_files(
     def root_of(path: str) -> str:
         return min((each for each in folders_above(path) if each in roots), key=len, default=path)
 
+    # The only paths that no root accounts for are caches. Their content was not saved, and an empty
+    # one would keep its tool from writing the tag and the ignore rule again.
+    for path in (private & by_path.keys()) - roots:
+        if root_of(path) == path and is_folder(by_path[path][-1].after):
+            del by_path[path]
     in_use = files_in_use(workspace) if by_path else {}
     for path in in_use:
         if path.endswith("-shm"):  # SQLite's index holds no data, and even a query changes it.

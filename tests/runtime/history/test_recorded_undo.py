@@ -288,6 +288,12 @@ def test_a_new_environment_and_caches_go_whole(user):
     user.run("undo").expect()
     assert user.files() == before
 
+    user.run("redo").expect()
+    assert {"env/pyvenv.cfg", "lib/a.py"} <= user.files().keys()
+    assert not {".tool", "lib/__pycache__"} & user.files().keys()
+    user.run("undo").expect()
+    assert user.files() == before
+
 
 @pytest.mark.parametrize("name", ["node_modules/x/index.js", "node_modules/mine/index.js"])
 def test_an_install_that_the_user_has_built_on_is_left_whole_and_named(user, name):
