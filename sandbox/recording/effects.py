@@ -200,6 +200,8 @@ class Effects:
         writes = [self._opening(caller.owner, *each) for each in versions.items()]
         entry, now = self.open_files.entry_for(path), time.monotonic()
         file = OpenFile([*versions], [caller.owner], entry, now, is_new=not status)
+        if status:  # Someone may have saved it during the backup, before events were followed.
+            file.is_shared = not matches(versions[path], self.version_at(path), "mode")
         self._pending.add(*writes, file.as_entry())
         if file.is_new:
             self._latest[caller.thread] = now, writes

@@ -232,6 +232,19 @@ def test_a_save_while_the_command_has_the_file_open_is_never_undone_silently(use
     assert name in undone.out + undone.err and "user" in user.read(name)
 
 
+def test_a_save_while_a_file_is_being_backed_up_is_never_undone_silently(user):
+    user.write("data/large", bytes(64 << 20))
+    with user.asking("Go.", [shell("echo agent >> data/large"), DONE]) as process:
+        while process.poll() is None and not any(user.home.glob("backups/files/*/*")):
+            pass  # The copy takes only milliseconds.
+        with open(user.project / "data/large", "ab") as file:
+            file.write(b"user\n")
+        assert process.wait() == 0
+
+    assert "data" in user.run("undo").expect(1).out
+    assert b"user\n" in (user.project / "data/large").read_bytes()[-20:]
+
+
 def test_the_users_commit_during_a_command_is_theirs(user):
     def meanwhile():
         user.write("mine.py", "mine")
