@@ -12,14 +12,14 @@ from typing import NamedTuple
 from refold.events import types as ev
 from refold.events.access import Access
 from refold.events.errors import BlobError
-from refold.events.files import decode_path, encode_path
+from refold.events.files import CHANGED_EARLY, decode_path, encode_path
 from refold.events.secrets import patterns
 from refold.events.secrets.masking import Secrets
 from refold.events.secrets.prefilter import Prefilter
 from refold.events.secrets.redaction import Span, Unescaped, as_text
 from refold.events.store.blobs import BlobStore, digest_of
 from refold.events.store.home import Home
-from refold.events.store.manifest import Inventory
+from refold.events.store.manifest import Inventory, read_inventory
 from refold.events.store.refs import Version
 from refold.events.views.timeline import known_files
 from refold.runtime.history.ignored_files import ever_ignored_among, is_gitignore, recorded_rules
@@ -107,9 +107,10 @@ def find_private(
     unchanged files are only used to tell which lines are public.
     """
     sources = [source, *(subagent for _, subagent in subagents)]
-    versions = _in_order(source, subagents)
+    unread, changed = _unread_files(source, home, workspace, environment)
+    versions = _in_order(source, subagents, unread)
     files = {version.path for version in versions if version.state and not version.state.is_folder}
-    candidates = files.union(*(_named_files(each, workspace) for each in sources))
+    candidates = files.union(changed, *(_named_files(each, workspace) for each in sources))
     paths = _hidden_among(candidates, sources, workspace, home, environment)
     for each in sources:
         # A subagent begins with its parent's rules.
@@ -157,9 +158,40 @@ def find_private(
     return Privacy(secrets, Phrases(hidden - shared), paths & files, gone)
 
 
-def _in_order(lead: VerifiedLog, subagents: Sequence[tuple[int, VerifiedLog]]) -> list[Version]:
+def _unread_files(
+    source: VerifiedLog, home: Home, workspace: Path, environment: Mapping[str, str]
+) -> tuple[list[Version], set[str]]:
+    """Return the files that a partial manifest lacks, which a command may still have printed.
+
+    Of those that have changed since the manifest was begun, only the paths are known.
+    """
+    partial = source.state.files.partial_manifest
+    if not (partial and home.keeps(source.path) and partial.manifest in source.refs.manifests):
+        return [], set()
+    from refold.runtime.history.whole_manifest import with_whole_manifest
+
+    known = known_files(with_whole_manifest(source.state, home, workspace, environment))
+    assert known
+    whole, logged = (
+        read_inventory(known[0], (), home.blobs),
+        source.refs.manifests[partial.manifest],
+    )
+    return (
+        [
+            Version(partial.seq, *file)
+            for file in whole.files.items()
+            if file[0] not in logged.files
+        ],
+        {path for path, reason in whole.uncovered.items() if reason == CHANGED_EARLY},
+    )
+
+
+def _in_order(
+    lead: VerifiedLog, subagents: Sequence[tuple[int, VerifiedLog]], unread: list[Version]
+) -> list[Version]:
     """Return all file versions, with a subagent's directly after the event that started it."""
-    versions = [Version(seq * _SEQS, path, state) for seq, path, state in lead.refs.versions]
+    own = (*lead.refs.versions, *unread)
+    versions = [Version(seq * _SEQS, path, state) for seq, path, state in own]
     known = {version[1:] for version in versions}
     for start, subagent in subagents:
         versions += (

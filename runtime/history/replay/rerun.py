@@ -61,7 +61,9 @@ async def rerun(
     on_call: OnCall,
 ) -> None:
     """Add the differences to `report`. `links` are read-only links into `workspace`."""
-    last = with_whole_manifest(recording.last_state(), home, workspace)
+    last = recording.last_state()
+    if blobs.folder == home.blobs.folder:  # The rest would be stored there, and not in an export.
+        last = with_whole_manifest(last, home, workspace)
     always_hidden = Project.load(home, workspace, os.environ).always_hidden
     name, environment = f"replay-{os.urandom(6).hex()}", os.environ | _NO_BYTECODE
     async with leased_folder(home.folder, name, workspace, workspace) as lease:

@@ -16,6 +16,7 @@ from refold.events.store.home import Home
 from refold.events.store.manifest import read_inventory
 from refold.events.views.timeline import known_files
 from support import team
+from support.exports import unpacked
 from support.recorded import commit_all, pause, python, save_by_rename
 from support.sandboxed import require, require_broker
 from support.scripted_provider import Patch, Reply, ScriptedProvider
@@ -278,6 +279,33 @@ def test_after_a_kill_the_rest_is_read_later_and_undo_is_whole(user, reader, mom
     user.run("rollback", "--to", "start").expect()
     assert user.files() == before
     assert b"for nobody else" not in user.stored()
+
+
+def test_an_export_after_a_kill_masks_the_private_files_of_unread_folders(user, reader):
+    user.write("docs/local.env", "NOTE=walrus gambit\n")
+    user.write("docs/edited.env", "NOTE=heron at dusk\n")
+    user.write("docs/.gitignore", "private\n")
+    user.write("docs/private", "the okapi is in the garden\n")
+    user.write("show.sh", "cat docs/*.env docs/priv*; cp docs/priv* copy")
+    with running(user, shell("sh show.sh"), until='"Done."') as process:
+        process.kill()
+    user.write("docs/edited.env", "NOTE=heron at dusk\nMORE=1\n")
+    export, page = user.root / "session.refold", user.root / "page.html"
+
+    user.run("export", "-o", export).expect()
+    user.run("view", "-o", page).expect()
+
+    assert is_partial(user)
+    for word in (b"walrus", b"heron", b"okapi"):
+        assert word in user.logged() and word not in unpacked(export) + page.read_bytes()
+
+
+def test_an_export_after_a_kill_is_replayed_from_its_own_files(user, reader):
+    with running(user, shell("echo 1 >>src/app.py"), until='"Done."') as process:
+        process.kill()
+    user.run("export", "-o", user.root / "session.refold").expect()
+
+    user.run("replay", user.root / "session.refold", "--exec").expect()
 
 
 def test_the_rest_is_logged_during_a_long_command_so_a_later_kill_loses_nothing(user, reader):
