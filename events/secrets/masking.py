@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Shorter keys are placeholders for local servers ("none", "ollama"), and also ordinary words.
 SHORTEST_KEY = 8
+_APOSTROPHES = "'", "'\\''", "'\"'\"'"  # Alone, and as a shell needs one inside single quotes.
 _STARRED = lazy_regex(rf"{re.escape(MASK_OPENING)}\*+\]?")
 
 
@@ -66,12 +67,13 @@ class Secrets:
     def add(
         self, label: str, values: Iterable[str], *, shortest: int = SHORTEST_KEY, after: str = ""
     ) -> None:
-        """Add values, each also as JSON would escape it. With `after`, only after that text."""
+        """Add values, also as a shell or JSON would quote them. With `after`, only after that."""
         masks = self._masks | {
             after + spelling: f"{after}{MASK_OPENING}{label}]"
             for value in values
             if len(value) >= shortest
-            for spelling in (value, json.dumps(value)[1:-1])
+            for quoted in dict.fromkeys(value.replace("'", each) for each in _APOSTROPHES)
+            for spelling in (quoted, json.dumps(quoted)[1:-1])
         }
         # One value may contain another, so the longest is replaced first.
         self._masks = dict(sorted(masks.items(), key=lambda item: -len(item[0])))

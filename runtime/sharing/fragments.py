@@ -6,10 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from refold.events import types as ev
+from refold.events.secrets.masking import Secrets
+from refold.events.secrets.patterns import SHORTEST_SECRET
 from refold.events.values import Program, Trace
-from refold.runtime.sharing.mask import Finder
+from refold.runtime.sharing.mask import Finder, Masker
 
 _WORD = re.compile(r"""[^\s'"\\;|&<>()]+""")
+_QUOTING = re.compile(r"""[\s'"\\]+""")
+_SHORTENED = "[...]"
 
 
 def without_fragments(events: Iterable[ev.Event], finders: Sequence[Finder]) -> Iterator[ev.Event]:
@@ -44,6 +48,31 @@ def without_fragments(events: Iterable[ev.Event], finders: Sequence[Finder]) -> 
             case ev.SessionResumed():
                 event = replace(event, torn=None)
         yield event
+
+
+class SplitSecrets:
+    """Finds secrets in the command lines of programs, which are split, quoted and shortened."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._bare = Secrets.exactly(_QUOTING.sub("", value) for value in secrets)
+
+    def dropped(self, events: Iterable[ev.Event], masker: Masker) -> Iterator[ev.Event]:
+        """Drop the lines that would still tell a secret once masked, and count them as masks."""
+        for event in events:
+            if isinstance(event, ev.ToolFinished | ev.JobEnded | ev.HookFinished) and event.trace:
+                programs = []
+                for program in event.trace.programs:
+                    kept = tuple(line for line in program.examples if not self._is_in(line))
+                    masker.count += len(program.examples) - len(kept)
+                    programs.append(replace(program, examples=kept))
+                event = replace(event, trace=replace(event.trace, programs=tuple(programs)))
+            yield event
+
+    def _is_in(self, line: str) -> bool:
+        bare = _QUOTING.sub("", self._secrets.redact(line))
+        start = bare.endswith(_SHORTENED) and self._bare.open_ended(bare.removesuffix(_SHORTENED))
+        return start >= SHORTEST_SECRET or bool(self._bare.spans(bare))
 
 
 def _saying_only(words: set[str], program: Program) -> Program:

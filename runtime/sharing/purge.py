@@ -27,6 +27,7 @@ from refold.events.store.home import Home
 from refold.runtime.features.registry import default_features
 from refold.runtime.history.log import workspace_of
 from refold.runtime.project.keys import Keys
+from refold.runtime.sharing.fragments import SplitSecrets
 from refold.runtime.sharing.mask import Masker
 from refold.runtime.sharing.omit_files import FileOmitter
 from refold.runtime.sharing.purge_scan import LogScan, exhaust, file_has_secret, scan_logs
@@ -201,7 +202,9 @@ def _current(log: Path, group: SessionGroup, home: Home) -> VerifiedLog:
 def _rewrite(source: VerifiedLog, home: Home, sought: Secrets, gone: Set[str]) -> Rewrite:
     blobs = OverlayBlobStore(home.blobs)
     omitter = FileOmitter(source.refs, blobs, sought, gone)
-    return Rewrite(source, blobs, Masker(blobs, sought), omitter)
+    masker = Masker(blobs, sought)
+    events = SplitSecrets(sought).dropped(source.events(), masker)
+    return Rewrite(source, blobs, masker, omitter, events)
 
 
 def _write(rewrite: Rewrite, home: Home, locks: ExitStack, *, dry_run: bool) -> None:

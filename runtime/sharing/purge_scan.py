@@ -17,6 +17,7 @@ from refold.events.secrets.redaction import as_text
 from refold.events.store.home import Home
 from refold.events.store.manifest import Manifests
 from refold.events.store.refs import BlobRefs
+from refold.runtime.sharing.fragments import SplitSecrets
 from refold.runtime.sharing.mask import StreamMasker
 from refold.runtime.sharing.rewrite import OverlayBlobStore
 from refold.sandbox.background_worker import background_worker
@@ -55,13 +56,18 @@ def scan_logs(home: Home, secrets: Collection[str], gone: Set[str]) -> Scans:
 @without_collection()
 def _scan_some(logs: list[Path], folder: Path, secrets: Collection[str], gone: Set[str]) -> Scans:
     home, sought = Home(folder), Secrets.exactly(secrets)
-    manifests = Manifests(home.blobs, gone)
-    by_log = {log: _scan_log(log, home, sought, gone, manifests) for log in logs}
+    manifests, split = Manifests(home.blobs, gone), SplitSecrets(sought)
+    by_log = {log: _scan_log(log, home, sought, split, gone, manifests) for log in logs}
     return Scans(by_log, manifests.named)
 
 
 def _scan_log(
-    log: Path, home: Home, sought: Secrets, gone: Set[str], manifests: Manifests
+    log: Path,
+    home: Home,
+    sought: Secrets,
+    split: SplitSecrets,
+    gone: Set[str],
+    manifests: Manifests,
 ) -> LogScan:
     refs, ancestors, digests = BlobRefs(home.blobs), set(), set[str]()
     masker, reader = StreamMasker(OverlayBlobStore(home.blobs), sought), LogReader(log)
@@ -84,7 +90,7 @@ def _scan_log(
         return event
 
     with suppress(RefoldError):
-        exhaust(masker.events(map(seen, reader)))
+        exhaust(masker.events(split.dropped(map(seen, reader), masker)))
     digests |= refs.digests()
     # A secret is split between events, or in a blob, or whole in the log's own bytes.
     holds = (

@@ -104,6 +104,33 @@ def test_a_purge_that_is_killed_at_any_step_breaks_nothing_and_can_be_run_again(
     assert step > 4
 
 
+@pytest.mark.parametrize(
+    ("secret", "command"),
+    [
+        ("walrus'gambit-91", 'env true "$(cat secret)"'),
+        ("walrus'gambit-91", "env true 'walrus'\\''gambit-91'"),
+        ("walrus $gambit 91", "env true $(cat secret)"),
+        ("walrus  gambit\t91", 'env true "$(cat secret)"'),
+        ("walrus gambit " + "9" * 300, "env true $(cat secret)"),
+    ],
+    ids=["quoted", "typed", "split", "spaces", "shortened"],
+)
+def test_a_secret_is_found_in_the_arguments_of_programs(user, secret, command):
+    user.write(".gitignore", "private/\n")
+    user.write("private/secret", secret)
+    user.work("Go.", [shell(f"cd private; {command}; env true heron"), DONE])
+    if not user.events("tool_started")[0]["confinement"].get("recorded"):
+        pytest.skip("writes cannot be recorded here")
+    assert b"gambit" in user.stored()
+
+    assert purged(user, user.log, [secret]).sessions[0].redactions
+
+    assert_gone(user, "walrus")
+    assert_gone(user, "gambit")
+    assert b'"true heron"' in user.logged()
+    assert not purged(user, user.log, [secret]).found
+
+
 def test_a_dry_run_says_the_same_and_changes_nothing(user, leaked):
     before = user.stored()
 
