@@ -1,5 +1,6 @@
 """`export`, `view` and `import`: write a session to a file, or read one from a file."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from refold.cli.output import say, say_json, tell, waiting, write
 from refold.cli.present import formatting
 from refold.events.errors import RefoldError, UsageError
 from refold.events.files import some_paths
+
+# How a transcript begins, in Markdown or in ATIF.
+_TRANSCRIPT = rb'# .*\n\nSession \S+ \xc2\xb7 |\{\s*"schema_version": "ATIF-'
 
 
 @click.command()
@@ -52,11 +56,14 @@ def export(
         if key is not None:
             raise UsageError(f"a transcript cannot be signed. Leave out --key or {formats[0]}")
         file = workspace() / output if output and output != Path("-") else None
+        if file:
+            _refuse_unrelated(file)
         _export_transcript(source, file, atif=atif)
         return
     if output == Path("-"):
         raise UsageError("an export cannot go to stdout. Name a file, such as session.refold")
     target = workspace() / (output or f"{source.stem}.refold")
+    _refuse_unrelated(target)
     sign = None
     if chosen := chosen_key(key):
         from refold.runtime.history.signing import signature_for
@@ -86,6 +93,24 @@ def export(
     if made.signed:
         say(f"Signed with {chosen}.")
     say(f"head {made.head}", "dim")
+
+
+def _refuse_unrelated(target: Path) -> None:
+    """Refuse to replace a file unless it is empty, or an earlier export in any format."""
+    from refold.runtime.history.archive import opened_blobs
+
+    try:
+        if not target.is_file():
+            return
+        with target.open("rb") as file:
+            start = file.read(2048)
+        if start and not re.match(_TRANSCRIPT, start):
+            with opened_blobs(target):
+                pass
+    except (OSError, RefoldError):
+        raise UsageError(
+            f"{target} exists, and is not an earlier export. Name another file with -o"
+        ) from None
 
 
 def _export_transcript(source: Path, target: Path | None, *, atif: bool) -> None:

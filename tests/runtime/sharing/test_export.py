@@ -1,5 +1,6 @@
 import json
 import subprocess
+import zipfile
 
 import pytest
 
@@ -185,6 +186,23 @@ def test_the_arguments_of_programs_do_not_reveal_ignored_files(user, exported):
         for word in (b"walrus", b"gambit", b"heron", b"okapi"):
             assert word in user.logged() and word not in shared
         assert b"\"true 'a public' argument\"" in shared and b"/usr/bin/test" in shared
+
+
+def test_an_export_replaces_only_an_earlier_export_or_an_empty_file(user):
+    user.work("Go.")
+    kinds = [(), ("--markdown",), ("--atif",)]
+    user.write("out", "")
+    for kind in (*kinds, ()):
+        user.run("export", *kind, "-o", "out").expect()
+    with zipfile.ZipFile(user.project / "other.zip", "w") as other:
+        other.writestr("notes", "mine")
+    user.write("README.md", "# Title\n\nSession handling\n")
+    user.write("data.json", '{\n  "schema_version": "1"\n}')
+    before = user.files()
+
+    for name, kind in zip(("other.zip", "README.md", "data.json"), kinds, strict=True):
+        assert "not an earlier export" in user.run("export", *kind, "-o", name).expect(2).err
+    assert user.files() == before
 
 
 def test_with_nothing_to_hide_the_log_is_exported_as_it_is(user, exported):
