@@ -189,7 +189,14 @@ class Project(Struct, frozen=True, dict=True):
             why = "this project wants the model to read files outside it"
         elif trust.files_last_trusted:
             why = f"{some_paths(withheld)} changed since you trusted this folder"
+        elif trust.files_replaced:
+            why = f"the agent has changed these settings, and {why}"
         return Question(call_id="", kind="trust", subject="\n\n".join(shown), why=why)
+
+    def note_agents_changes(self, paths: Iterable[str]) -> None:
+        """Keep today's restrictions for later sessions, if these paths include their files."""
+        if self.workspace == self.root and not self.error:
+            self.trust.note_changes(paths)
 
     def grant_trust(self, outside: Sequence[str]) -> Self:
         """Record that the user trusts the project, and return it with all its settings applied."""

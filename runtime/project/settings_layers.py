@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from refold.events.errors import UsageError
 from refold.runtime.config import settings as loading
@@ -71,6 +71,8 @@ def load(trust: Trust, environment: Mapping[str, str]) -> Layers:
         stack.withheld |= trust.files.keys() - {_CONFIG, *_PROJECTS}
         if earlier := trust.files_last_trusted:
             stack.keep_guards_of(earlier)
+    for earlier in trust.files_replaced:
+        stack.keep_restrictions_of(earlier)
     if os.path.isdir(MANAGED_FOLDER):
         parts = sorted(MANAGED_FOLDER.glob("managed-settings.d/*.json"))
         for file in _read([MANAGED_FOLDER / "managed-settings.json", *parts]):
@@ -141,8 +143,24 @@ class _Stack:
             self._hooks += (hook for hook in hooks if hook.event in GUARDS)
             self._hooks += chain(*self._plugin_hooks(table).values())
         del self._warnings[told:]
+        self.withheld |= self._changed_since(files)
+
+    def keep_restrictions_of(self, files: Mapping[str, SettingsFile]) -> None:
+        """Keep the restrictions of untrusted files that the agent has since edited."""
+        told, withheld, in_force = len(self._warnings), set(self.withheld), self._in_force()
+        self.add_project(files, trusted=False)
+        del self._warnings[told:]
+        self.withheld = withheld
+        if self._in_force() != in_force:
+            self.withheld |= self._changed_since(files)
+
+    def _in_force(self) -> list[set[Any]]:
+        own = self._rules["deny"], self._rules["ask"], self._values["hidden"]
+        return [set(each) for each in (*own, *astuple(self._restrictions))]
+
+    def _changed_since(self, files: Mapping[str, SettingsFile]) -> set[str]:
         now = self._trust.files
-        self.withheld |= {n for n in (*files, *now) if files.get(n) != now.get(n)}
+        return {name for name in (*files, *now) if files.get(name) != now.get(name)}
 
     def add_json(self, file: SettingsFile, base: Path, *, trusted: bool) -> bool:
         """Add a JSON settings file. Return whether it has anything that needs trust."""

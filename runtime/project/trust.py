@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from refold.events.access import Access
 from refold.events.errors import UsageError
-from refold.events.files import encode_path
+from refold.events.files import decode_path, encode_path
 from refold.events.store.blobs import digest_of
 from refold.events.store.disk import read_at_most, storing
 from refold.events.store.home import Home
@@ -39,6 +39,7 @@ class TrustRecord(Struct, frozen=True):
     files: dict[str, bytes] = {}  # The contents that were trusted.
     outside: tuple[str, ...] = ()  # Files outside the project that its instructions may import.
     refused: str = ""  # The digest of what the user last refused.
+    replaced: tuple[dict[str, bytes], ...] = ()  # Untrusted contents that the agent has changed.
 
 
 class Trust(Struct, frozen=True):
@@ -53,6 +54,7 @@ class Trust(Struct, frozen=True):
     user_folder: Path | None
     files: Mapping[str, SettingsFile]  # Those of SETTINGS_FILES that exist.
     links: Mapping[str, Path]  # The targets of the files that are links out of the workspace.
+    places: frozenset[Path]  # The files, their targets if they are links, and the folders above.
     error: UsageError | None  # Set if a file could not be read.
     record: TrustRecord
     complete: bool  # Everything is trusted for this process, as with `--trust`.
@@ -81,9 +83,10 @@ class Trust(Struct, frozen=True):
             except UsageError as unreadable:
                 error = unreadable
         record = _read(_record_path(workspace, home)) or TrustRecord(encode_path(workspace))
-        return cls(
-            workspace, home, user, files, links, error, record, complete, moved_folders(environment)
-        )
+        ends = [end for file in files.values() for end in (file.path, file.path.resolve())]
+        places = frozenset(each for end in ends for each in (end, *end.parents))
+        moved = moved_folders(environment)
+        return cls(workspace, home, user, files, links, places, error, record, complete, moved)
 
     @property
     def trusted(self) -> bool:
@@ -97,7 +100,12 @@ class Trust(Struct, frozen=True):
 
     @property
     def files_last_trusted(self) -> dict[str, SettingsFile]:
-        return {n: SettingsFile(self.workspace / n, c) for n, c in self.record.files.items()}
+        return self._as_files(self.record.files)
+
+    @property
+    def files_replaced(self) -> list[dict[str, SettingsFile]]:
+        """The versions of the files that the agent has changed since the user last trusted them."""
+        return [] if self.complete else list(map(self._as_files, self.record.replaced))
 
     @property
     def folders(self) -> list[Path]:
@@ -136,12 +144,24 @@ class Trust(Struct, frozen=True):
         """Store the user's refusal, so that they are not asked again until the files change."""
         return self._save(replace(self.record, refused=self._digest(outside)))
 
+    def note_changes(self, paths: Iterable[str]) -> None:
+        """Remember the files as they were read, if these changed paths can affect any of them."""
+        changed = (self.workspace / decode_path(path) for path in paths)
+        if self._contents in ({}, self.record.files) or self.places.isdisjoint(changed):
+            return
+        record = _read(_record_path(self.workspace, self.home)) or self.record
+        if self._contents not in record.replaced:
+            self._save(replace(record, replaced=(*record.replaced, self._contents)))
+
     def was_refused(self, outside: Iterable[str]) -> bool:
         return self.record.refused == self._digest(outside)
 
     @property
     def _contents(self) -> dict[str, bytes]:
         return {name: file.content for name, file in self.files.items()}
+
+    def _as_files(self, contents: Mapping[str, bytes]) -> dict[str, SettingsFile]:
+        return {name: SettingsFile(self.workspace / name, each) for name, each in contents.items()}
 
     def _digest(self, outside: Iterable[str]) -> str:
         return digest_of(msgspec.json.encode([self._contents, sorted(outside)]))

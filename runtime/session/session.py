@@ -115,7 +115,7 @@ class Session(HistoryMethods):
         except BaseException:
             log.discard_if_empty(journal)
             raise
-        journal.listeners += listeners
+        journal.listeners += [self._guard_settings, *listeners]
         journal.before_first_append(self._take_over)
         if self.is_new:
             journal.begin()
@@ -522,6 +522,11 @@ class Session(HistoryMethods):
             for feature in self.features.active:
                 feature.before_work()
             yield
+
+    def _guard_settings(self, event: ev.Event, *_: object) -> None:
+        """See that the agent gains nothing for a later session by editing the project's rules."""
+        if isinstance(event, ev.Checkpoint) and event.cause != "outside":
+            self.project.note_agents_changes(event.paths)
 
     async def _ask_for_trust(self) -> None:
         """Ask once whether to trust the project. If so, continue with its settings applied."""

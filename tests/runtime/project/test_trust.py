@@ -72,6 +72,31 @@ def test_a_command_gains_nothing_by_deleting_the_settings(user):
     assert [event["outcome"] for event in user.events("tool_finished")] == ["denied", "denied"]
 
 
+@pytest.mark.parametrize("edit", [": > rules.toml", "rm -r .refold"])
+def test_a_command_gains_nothing_by_editing_the_rules_of_an_untrusted_project(user, edit):
+    user.write("rules.toml", '[rules]\ndeny = ["run(touch *)"]\n')
+    (user.project / ".refold").mkdir()
+    (user.project / ".refold/config.toml").symlink_to("../rules.toml")
+    user.ask("Go.", [command(edit), DONE]).expect()
+
+    run = user.ask("Go.", [command("touch made"), DONE]).expect()
+    assert "made" not in user.files() and "refold trust" in run.err
+
+    user.run("trust", "--yes").expect()
+    user.ask("Go.", [command("touch made"), DONE]).expect()
+    assert "made" in user.files()
+
+
+def test_no_trust_is_needed_for_the_users_own_edit_or_a_rule_that_the_agent_adds(user):
+    user.write(".refold/config.toml", '[rules]\ndeny = ["run(touch *)"]\n')
+    turn(user, command("echo 1 > other"))
+    user.write(".refold/config.toml", '[rules]\ndeny = ["run(curl *)"]\n')
+
+    adding = """touch made; echo 'ask = ["run(wget *)"]' >> .refold/config.toml"""
+    assert not turn(user, command(adding), answers=[]).questions
+    assert "made" in user.files() and not turn(user, answers=[]).questions
+
+
 def test_a_trusted_config_holds_from_the_first_request_but_under_flags(user):
     user.configure('effort = "low"\nweb = true')
     user.write(".refold/config.toml", '\ufeffeffort = "high"\r\nharness = "safe"\r\nnetwork = true')
