@@ -102,19 +102,22 @@ class Effects:
         for thread, (noted_at, writes) in list(self._latest.items()):
             if thread == caller.thread:
                 continue
-            while self._is_in_flight(writes[-1]) and time.monotonic() < noted_at + _MAX_WAIT_S:
+            while self._is_in_flight(writes) and time.monotonic() < noted_at + _MAX_WAIT_S:
                 if not caller.may_block:
                     raise WouldBlock
                 if not os.path.exists(f"/proc/{thread}"):
                     break  # The call has failed.
                 time.sleep(0.0002)
-            if noted_at < now - _IN_FLIGHT_S or not self._is_in_flight(writes[-1]):
+            if noted_at < now - _IN_FLIGHT_S or not self._is_in_flight(writes):
                 del self._latest[thread]
 
-    def _is_in_flight(self, write: Write) -> bool:
-        path = os.fsdecode(write.path)
-        is_unconfirmed = write.status in ("predicted", "open") and self._pending.last(path) is write
-        return is_unconfirmed and matches(write.before, self.version_at(path))
+    def _is_in_flight(self, writes: list[Write]) -> bool:
+        """Judge a call by its last unconfirmed write. Moving an open file confirms one at once."""
+        for write in reversed(writes):
+            path = os.fsdecode(write.path)
+            if write.status in ("predicted", "open") and self._pending.last(path) is write:
+                return matches(write.before, self.version_at(path))
+        return False
 
     def version_at(self, path: str) -> Version | None:
         """Return what is at a path now, with the key that its content is known by."""
