@@ -125,7 +125,8 @@ def _recognised(
     sources: list[VerifiedLog], home: Home, workspace: Path, environment: Mapping[str, str]
 ) -> set[str]:
     own = Keys(environment, workspace, home).secrets
-    known = {*own, *(each.value for each in own.find_credentials() if not each.is_word)}
+    # The session may not have stored every .env file. Naming one has all folders searched.
+    known = {*own, *(each.value for each in own.find_credentials(".env") if not each.is_word)}
     files = {(v.path, v.blob) for source in sources for v in source.refs.versions if v.blob}
     for path, digest in files:
         if patterns.is_env_file(path):

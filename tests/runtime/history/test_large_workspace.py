@@ -300,6 +300,18 @@ def test_an_export_after_a_kill_masks_the_private_files_of_unread_folders(user, 
         assert word in user.logged() and word not in unpacked(export) + page.read_bytes()
 
 
+def test_a_purge_after_a_kill_finds_the_secrets_of_unread_folders(user, reader):
+    user.write("docs/a1/b/c/d/e/local.env", "DB_PASSWORD=walrus-gambit-77\n")
+    user.write("show.sh", "cat docs/a1/b/c/d/e/*")
+    with running(user, shell("sh show.sh"), until='"Done."') as process:
+        process.kill()
+    assert is_partial(user) and b"walrus" in user.logged()
+
+    user.run("purge", "last", "-y", input=b"").expect()
+
+    assert b"walrus" not in user.stored()
+
+
 def test_an_export_after_a_kill_is_replayed_from_its_own_files(user, reader):
     with running(user, shell("echo 1 >>src/app.py"), until='"Done."') as process:
         process.kill()
