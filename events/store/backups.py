@@ -193,7 +193,7 @@ class BackupStore:
             if plain + chunked <= keep_bytes:
                 break
             if folder.name not in spared:
-                had_chunks = any(folder.glob("*.blob"))
+                had_chunks = any(_pointers([folder]))
                 shutil.rmtree(folder, ignore_errors=True)
                 plain -= size
                 chunked = self._sweep_chunks() if had_chunks else chunked
@@ -220,9 +220,9 @@ class BackupStore:
     def erase_blobs(self, digests: Set[str]) -> None:
         """Delete these large files, so that an undo reports them as missing."""
         if digests:
-            for pointer in self._files.glob("*/*.blob"):
-                if pointer.read_text() in digests:
-                    pointer.unlink()
+            for pointer, digest in _pointers(self._files.glob("*")):
+                if digest in digests:
+                    pointer.unlink(missing_ok=True)
             self.blobs.erase(digests)
 
     def _make_batch(self, key: str) -> bool:
@@ -240,10 +240,7 @@ class BackupStore:
                 yield folder, int((folder / "size").read_text())
 
     def _sweep_chunks(self) -> int:
-        kept = set()
-        for pointer in self._files.glob("*/*.blob"):
-            with suppress(FileNotFoundError):
-                kept.add(pointer.read_text())
+        kept = {digest for _, digest in _pointers(self._files.glob("*"))}
         # Another session may have stored a blob and not yet its pointer.
         self.blobs.sweep(kept, spare_newer_than_s=5)
         return self.blobs.size()
@@ -251,6 +248,15 @@ class BackupStore:
 
 def batch_of(key: str) -> str:
     return key.partition("/")[0]
+
+
+def _pointers(batches: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    """Yield each `.blob` file with its hash. Other sessions may remove any of these meanwhile."""
+    for batch in batches:
+        with suppress(FileNotFoundError):
+            for pointer in batch.glob("*.blob"):
+                with suppress(FileNotFoundError):
+                    yield pointer, pointer.read_text()
 
 
 def _size_of(folder: Path) -> int:
