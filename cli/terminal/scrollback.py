@@ -14,7 +14,7 @@ from refold.cli.terminal.entries import Entry
 from refold.cli.terminal.screen import REDRAWN_ROWS, Screen
 from refold.cli.terminal.styled_text import painted, paragraphs
 
-MAX_ROWS = 10_000  # For a resume. The viewer has what is older.
+MAX_ROWS = 10_000  # For a resume or a report. The viewer has what is older.
 _SLICE_S = 0.004
 
 
@@ -125,7 +125,8 @@ class Scrollback:
         total = sum(entry.starts_turn for entry in entries)
         shown = sum(entry.starts_turn for entry in entries[first:])
         part = f"last {shown:,} of" if 0 < shown < total else "end of"
-        note = f"Showing the {part} {formatting.counted(total, 'turn')}. Ctrl-O shows everything."
+        whole = formatting.counted(total, "turn") if total else "this output"
+        note = f"Showing the {part} {whole}. Ctrl-O shows everything."
         return ["", *painted(paragraphs(note, width, "dim")), *lines]
 
     def _drawn(self, entry: Entry, width: int) -> list[str]:

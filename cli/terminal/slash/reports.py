@@ -48,11 +48,11 @@ async def _report(app: TerminalApp, *arguments: str) -> None:
     with app.waiting("Running"):
         report, remarks = await external_programs.refold_report(workspace, arguments, width - 3)
         if arguments[0] == "diff" and (files := list(diff_rows.files_in(_plain(report)))):
-            for diff in files:
-                app.transcript.add(_diff_entry(diff))
+            shown = list(map(_diff_entry, files))
         else:
             lines = report.rstrip().split("\n") if report.strip() else []
-            await app.transcript.add_many([Entry(partial(_rows, lines))])
+            shown = [Entry(partial(_rows, lines))]
+        await app.transcript.add_many(shown)
         app.transcript.notes((line, "yellow") for line in remarks.splitlines())
 
 

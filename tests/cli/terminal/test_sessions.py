@@ -142,6 +142,14 @@ def test_reports_are_the_headless_commands_and_no_module_of_the_project_runs(use
     assert "Go." in user.read("out.md")
 
 
+def test_a_very_long_diff_prints_its_end_and_says_so(user):
+    write = shell("for name in $(seq 10 39); do seq 399 > file$name.txt; done")
+    with terminal(user, [write, DONE]) as t:
+        t.ask("Go.")
+        t.send("/diff")
+        t.until(lambda: b"file39.txt" in t.raw.partition(b"Showing the end of this output.")[2])
+
+
 def test_compacting_shows_its_result_and_not_its_summary(user):
     with terminal(user, [Reply("word " * 50), DONE, Reply("The summary.")]) as t:
         t.ask("First.")
