@@ -279,10 +279,12 @@ def _interactive(workspace: Path, prompt: str, resume: str | None, options: dict
 
 
 def _to_continue(workspace: Path, resume: str | None) -> str | None:
+    if resume != "last":
+        return resume  # Without the imports below, which would delay the terminal's first frame.
     from refold.cli.arguments import home
     from refold.runtime.history.log import session_to_continue
 
-    return session_to_continue(home(), workspace) if resume == "last" else resume
+    return session_to_continue(home(), workspace)
 
 
 def _headless(
