@@ -10,14 +10,17 @@ import os
 from collections.abc import Iterator
 
 from refold.sandbox.files.inotify import Inotify, parse_events
+from refold.sandbox.kernel import call
 
 _BATCH_BYTES = 64 * 1024
+_MFD_CLOEXEC = 1
 
 
 class EventQueue(Inotify):
     def __init__(self) -> None:
         super().__init__()
-        self._memory = os.fdopen(os.memfd_create("events"), "r+b", 0)
+        # Python builds for older systems, such as conda's, have no `os.memfd_create`.
+        self._memory = os.fdopen(call("memfd_create", b"events", _MFD_CLOEXEC), "r+b", 0)
         self._memory.truncate(_BATCH_BYTES)
         self._batch = mmap.mmap(self._memory.fileno(), _BATCH_BYTES)
 
