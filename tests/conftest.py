@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 User.starts_warm = not os.environ.get("REFOLD_TEST_COLD")
+# A script's `make test &` ignores SIGINT, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
