@@ -280,7 +280,8 @@ def _interactive(workspace: Path, prompt: str, resume: str | None, options: dict
 
 def _to_continue(workspace: Path, resume: str | None) -> str | None:
     if resume != "last":
-        return resume  # Without the imports below, which would delay the terminal's first frame.
+        return resume
+    # These are imported only when needed, because they would delay the terminal's first frame.
     from refold.cli.arguments import home
     from refold.runtime.history.log import session_to_continue
 
